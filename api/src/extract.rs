@@ -1,0 +1,144 @@
+//! Reads the parts of a request, refusing bad ones with a problem that names the cause.
+
+use std::time::Duration;
+
+use axum::{
+    body::Bytes,
+    extract::{self, FromRequest, FromRequestParts, Request},
+    http::{StatusCode, header, request::Parts},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use spanlease_broker::{Broker, Caller, IdempotencyKey, Paging, User};
+use spanlease_model::problem::{Code, Failure};
+use utoipa::IntoParams;
+
+use crate::problem::{ApiError, Result};
+
+pub(crate) const MAX_BODY: usize = 2 << 20;
+const BODY_WITHIN: Duration = Duration::from_secs(30);
+/// A parser's message may quote its input.
+const MAX_DETAIL: usize = 500;
+
+/// Whoever the bearer token stands for.
+pub(crate) struct Bearer(pub(crate) Caller);
+
+impl FromRequestParts<Broker> for Bearer {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, broker: &Broker) -> Result<Self> {
+        let header = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let (_, token) = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(|| {
+            ApiError::new(
+                Code::Unauthenticated,
+                "send `Authorization: Bearer TOKEN`, with the token from a context file",
+            )
+        })?;
+        Ok(Self(broker.authenticate(token.trim()).await?))
+    }
+}
+
+/// An operator or a tenant.
+pub(crate) struct Signed(pub(crate) User);
+
+impl FromRequestParts<Broker> for Signed {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, broker: &Broker) -> Result<Self> {
+        match Bearer::from_request_parts(parts, broker).await?.0 {
+            Caller::User(user) => Ok(Self(user)),
+            Caller::Agent(_) | Caller::Invite(_) => {
+                Err(ApiError::new(Code::Forbidden, "this needs an operator's or a tenant's token"))
+            }
+        }
+    }
+}
+
+pub(crate) struct Once(pub(crate) IdempotencyKey);
+
+impl FromRequestParts<Broker> for Once {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &Broker) -> Result<Self> {
+        Ok(Self(IdempotencyKey::new(parts.headers.get("idempotency-key").map(|value| value.as_bytes()))?))
+    }
+}
+
+/// A path parameter. One that cannot be an id or a name finds nothing.
+pub(crate) struct Id<T>(pub(crate) T);
+
+impl<T: DeserializeOwned + Send> FromRequestParts<Broker> for Id<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, broker: &Broker) -> Result<Self> {
+        let path = extract::Path::from_request_parts(parts, broker).await;
+        path.map(|path| Self(path.0))
+            .map_err(|_| ApiError::new(Code::NotFound, "nothing has that id or name, which is not of the right form"))
+    }
+}
+
+pub(crate) struct Options<T>(pub(crate) T);
+
+impl<T: DeserializeOwned> FromRequestParts<Broker> for Options<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &Broker) -> Result<Self> {
+        let query = extract::Query::try_from_uri(&parts.uri);
+        query
+            .map(|query| Self(query.0))
+            .map_err(|error| ApiError::new(Code::InvalidRequest, shortened(&error.body_text())))
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct PageOptions {
+    /// The `next_cursor` of the page before.
+    cursor: Option<String>,
+    #[param(minimum = 1, maximum = 500, default = 100)]
+    limit: Option<u32>,
+}
+
+impl PageOptions {
+    pub(crate) fn paging(&self) -> Result<Paging> {
+        Ok(Paging::new(self.cursor.as_deref(), self.limit)?)
+    }
+}
+
+pub(crate) struct Raw(pub(crate) Bytes);
+
+impl FromRequest<Broker> for Raw {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, broker: &Broker) -> Result<Self> {
+        match tokio::time::timeout(BODY_WITHIN, Bytes::from_request(request, broker)).await {
+            Ok(Ok(bytes)) => Ok(Self(bytes)),
+            Ok(Err(error)) if error.status() == StatusCode::PAYLOAD_TOO_LARGE => {
+                Err(ApiError::new(Code::TooLarge, format!("a body has at most {MAX_BODY} bytes")))
+            }
+            _ => Err(ApiError::new(Code::InvalidRequest, "the body did not arrive whole")),
+        }
+    }
+}
+
+/// A JSON body, whatever its stated type. Nothing is authorised by a cookie, so a browser cannot be tricked by that.
+pub(crate) struct Body<T>(pub(crate) T);
+
+impl<T: DeserializeOwned> FromRequest<Broker> for Body<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, broker: &Broker) -> Result<Self> {
+        let Raw(bytes) = Raw::from_request(request, broker).await?;
+        let mut reader =
+            serde_json::Deserializer::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes));
+        let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
+            let field = Some(shortened(&error.path().to_string())).filter(|path| !matches!(path.as_str(), "." | "?"));
+            ApiError(Failure { code: Code::InvalidRequest, detail: shortened(&error.inner().to_string()), field })
+        })?;
+        reader.end().map_err(|error| ApiError::new(Code::InvalidRequest, error.to_string()))?;
+        Ok(Self(value))
+    }
+}
+
+fn shortened(text: &str) -> String {
+    text.chars().take(MAX_DETAIL).collect()
+}

@@ -1,0 +1,106 @@
+use std::convert::Infallible;
+
+use axum::{
+    Json,
+    extract::{
+        State, WebSocketUpgrade,
+        ws::{CloseFrame, Message, WebSocket, close_code, rejection::WebSocketUpgradeRejection},
+    },
+    response::Response,
+};
+use chrono::Utc;
+use spanlease_broker::{AgentLink, Broker, Caller, Changes};
+use spanlease_model::{
+    control::{KEEP_ALIVE, ToAgent, ToBroker},
+    directory::{Enrolment, NewAgent},
+    problem::Code,
+};
+use tokio::time::{Instant, interval, timeout, timeout_at};
+use uuid::Uuid;
+
+use super::Reply;
+use crate::{
+    extract::{Bearer, Body},
+    problem::{ApiError, Result},
+};
+
+/// The largest message from an agent, in bytes.
+const MAX_INCOMING: usize = 1 << 20;
+
+/// Enrol an agent (with an invite as the token)
+#[utoipa::path(post, path = "/v1/agents", tag = "agents", request_body = NewAgent, responses((status = 200, description = "The agent's credential", body = Enrolment)))]
+pub(super) async fn enrol_agent(
+    State(broker): State<Broker>,
+    Bearer(caller): Bearer,
+    Body(request): Body<NewAgent>,
+) -> Reply<Enrolment> {
+    let Caller::Invite(invite) = caller else {
+        return Err(ApiError::new(Code::Forbidden, "this needs an invite from `spanlease agent invite`, not a context"));
+    };
+    Ok(Json(broker.enrol(invite, request).await?))
+}
+
+/// Open an agent's control connection (agents)
+#[utoipa::path(get, path = "/v1/agents/connection", tag = "agents", responses((status = 101, description = "A WebSocket")))]
+pub(super) async fn connect_agent(
+    State(broker): State<Broker>,
+    Bearer(caller): Bearer,
+    upgrade: std::result::Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
+) -> Result<Response> {
+    let Caller::Agent(agent) = caller else {
+        return Err(ApiError::new(Code::Forbidden, "this needs an agent's token"));
+    };
+    let upgrade = upgrade.map_err(|error| ApiError::new(Code::InvalidRequest, error.body_text()))?;
+    Ok(upgrade.max_message_size(MAX_INCOMING).max_frame_size(MAX_INCOMING).on_upgrade(async move |mut socket| {
+        let Err(ApiError(failure)) = serve(&broker, agent, &mut socket).await;
+        tracing::info!(%agent, "disconnected: {failure}");
+        let reason = &failure.detail[..failure.detail.floor_char_boundary(120)];
+        let _ = timeout(
+            KEEP_ALIVE,
+            socket.send(Message::Close(Some(CloseFrame { code: close_code::AWAY, reason: reason.into() }))),
+        )
+        .await;
+    }))
+}
+
+fn gone(why: &str) -> ApiError {
+    ApiError::new(Code::Unavailable, why)
+}
+
+async fn hear(socket: &mut WebSocket, since: Instant) -> Result<ToBroker> {
+    match timeout_at(since + 3 * KEEP_ALIVE, socket.recv()).await.map_err(|_| gone("it fell silent"))? {
+        Some(Ok(Message::Text(text))) => serde_json::from_str(&text).map_err(|_| gone("its message is not understood")),
+        Some(Ok(Message::Close(_)) | Err(_)) | None => Err(gone("it hung up")),
+        Some(Ok(_)) => Ok(ToBroker::Unknown),
+    }
+}
+
+async fn say(socket: &mut WebSocket, message: &ToAgent) -> Result<()> {
+    let sent = timeout(3 * KEEP_ALIVE, socket.send(Message::text(serde_json::json!(message).to_string()))).await;
+    sent.ok().and_then(|sent| sent.ok()).ok_or_else(|| gone("it takes no messages"))
+}
+
+async fn serve(broker: &Broker, agent: Uuid, socket: &mut WebSocket) -> Result<Infallible> {
+    let ToBroker::Hello(hello) = hear(socket, Instant::now()).await? else { return Err(gone("it did not say hello")) };
+    let (mut link, changes) = broker.connect_agent(agent, hello).await?;
+    tracing::info!(%agent, "connected");
+    let ended = converse(&mut link, changes, socket).await;
+    link.close().await?;
+    ended
+}
+
+async fn converse(link: &mut AgentLink, mut changes: Changes, socket: &mut WebSocket) -> Result<Infallible> {
+    let (mut pings, mut heard) = (interval(KEEP_ALIVE), Instant::now());
+    loop {
+        tokio::select! {
+            message = hear(socket, heard) => {
+                heard = Instant::now();
+                link.heard(message?).await?;
+            }
+            () = changes.next() => if let Some(grants) = link.news().await? {
+                say(socket, &ToAgent::Grants { grants }).await?;
+            },
+            _ = pings.tick() => say(socket, &ToAgent::Ping { sent_at: Utc::now() }).await?,
+        }
+    }
+}

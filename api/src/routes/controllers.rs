@@ -1,0 +1,67 @@
+use axum::{
+    Json,
+    extract::State,
+    http::{HeaderMap, StatusCode},
+};
+use spanlease_broker::Broker;
+use spanlease_model::{
+    Name, Page,
+    controller::{Controller, ControllerCallback, ControllerSettings},
+};
+
+use super::Reply;
+use crate::{
+    extract::{Body, Id, Raw, Signed},
+    problem::Result,
+};
+
+/// List controllers (operators)
+#[utoipa::path(get, path = "/v1/controllers", tag = "controllers", responses((status = 200, description = "All of them, on one page", body = Page<Controller>)))]
+pub(super) async fn list_controllers(State(broker): State<Broker>, Signed(user): Signed) -> Reply<Page<Controller>> {
+    Ok(Json(Page { items: broker.controllers(user).await?, next_cursor: None }))
+}
+
+/// Register a controller, or change its settings (operators)
+///
+/// The broker posts each `ControllerCall` to its URL, signed as Standard Webhooks specifies.
+#[utoipa::path(
+    put, path = "/v1/controllers/{name}", tag = "controllers", params(("name" = String, Path)), request_body = ControllerSettings,
+    responses((status = 200, description = "The controller and its secret", body = Controller)),
+)]
+pub(super) async fn register_controller(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Id(name): Id<Name>,
+    Body(settings): Body<ControllerSettings>,
+) -> Reply<Controller> {
+    Ok(Json(broker.register_controller(user, &name, settings).await?))
+}
+
+/// Remove a controller that no link names (operators)
+#[utoipa::path(delete, path = "/v1/controllers/{name}", tag = "controllers", params(("name" = String, Path)), responses((status = 204, description = "Removed")))]
+pub(super) async fn remove_controller(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Id(name): Id<Name>,
+) -> Result<StatusCode> {
+    broker.remove_controller(user, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Give a decision that was put off with 202 (controllers)
+///
+/// It carries no bearer token, and is signed with the controller's secret as Standard Webhooks specifies.
+#[utoipa::path(
+    post, path = "/v1/controllers/{name}/callbacks", tag = "controllers", security(()), request_body = ControllerCallback,
+    params(("name" = String, Path), ("webhook-id" = String, Header), ("webhook-timestamp" = String, Header), ("webhook-signature" = String, Header)),
+    responses((status = 204, description = "Taken, or no longer needed")),
+)]
+pub(super) async fn controller_callback(
+    State(broker): State<Broker>,
+    Id(name): Id<Name>,
+    headers: HeaderMap,
+    Raw(body): Raw,
+) -> Result<StatusCode> {
+    broker.controller_callback(&name, &headers, &body).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

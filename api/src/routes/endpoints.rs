@@ -1,0 +1,32 @@
+use axum::{Json, extract::State};
+use spanlease_broker::Broker;
+use spanlease_model::{
+    Page,
+    directory::{Endpoint, Invite, NewInvite},
+};
+
+use super::{Created, Reply, created};
+use crate::extract::{Body, Once, Options, PageOptions, Signed};
+
+/// List endpoints
+#[utoipa::path(get, path = "/v1/endpoints", tag = "endpoints", params(PageOptions), responses((status = 200, description = "A page", body = Page<Endpoint>)))]
+pub(super) async fn list_endpoints(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Options(page): Options<PageOptions>,
+) -> Reply<Page<Endpoint>> {
+    Ok(Json(broker.endpoints(user, page.paging()?).await?))
+}
+
+/// Invite an agent
+///
+/// The invite works once, within 24 hours. An invite file is a context file with this token in it.
+#[utoipa::path(post, path = "/v1/invites", tag = "endpoints", request_body = NewInvite, responses((status = 201, description = "The invite", body = Invite)))]
+pub(super) async fn create_invite(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Once(key): Once,
+    Body(request): Body<NewInvite>,
+) -> Created<Invite> {
+    created(broker.create_invite(user, key, request).await?)
+}

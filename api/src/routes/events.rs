@@ -1,0 +1,111 @@
+use axum::{
+    extract::State,
+    http::HeaderMap,
+    response::sse::{Event, KeepAlive, Sse},
+};
+use futures_util::{Stream, StreamExt, stream};
+use serde::Deserialize;
+use spanlease_broker::{Broker, Changes, Update, User};
+use spanlease_model::{
+    problem::{Code, Failure},
+    transfer::Transfer,
+};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use utoipa::IntoParams;
+use uuid::Uuid;
+
+use crate::{
+    extract::{Id, Options, Signed},
+    problem::{ApiError, Result},
+};
+
+const MAX_STREAMS: usize = 512;
+static STREAMS: Semaphore = Semaphore::const_new(MAX_STREAMS);
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Following {
+    /// With `false`, the stream ends after what has happened so far.
+    #[param(default = true)]
+    follow: Option<bool>,
+}
+
+struct Follower {
+    broker: Broker,
+    user: User,
+    id: Uuid,
+    follow: bool,
+    changes: Changes,
+    after: u64,
+    shown: Option<Transfer>,
+    /// The update to send next. `None` means that one must be waited for.
+    ready: Option<Update>,
+    _slot: SemaphorePermit<'static>,
+}
+
+impl Follower {
+    /// The next messages, and this follower again unless they are the last. An error ends the stream, and the
+    /// client resumes.
+    async fn step(mut self) -> Option<(Vec<std::result::Result<Event, axum::Error>>, Option<Self>)> {
+        let update = match self.ready.take() {
+            Some(update) => update,
+            None => {
+                self.changes.next().await;
+                self.broker.transfer_update(self.user, self.id, self.after).await.ok()?
+            }
+        };
+        let mut messages: Vec<_> = update
+            .events
+            .iter()
+            .map(|event| Event::default().event("event").id(event.id.to_string()).json_data(event))
+            .collect();
+        self.after = update.events.last().map_or(self.after, |event| event.id);
+        if update.more {
+            self.ready = Some(self.broker.transfer_update(self.user, self.id, self.after).await.ok()?);
+        } else if self.shown.as_ref() != Some(&update.transfer) {
+            messages.push(Event::default().event("transfer").json_data(self.shown.insert(update.transfer)));
+        }
+        let goes_on = update.more || (self.follow && !update.last);
+        Some((messages, goes_on.then_some(self)))
+    }
+}
+
+/// Follow a transfer
+///
+/// Server-sent events. An `event` message holds an `Event`, and has an id from which the stream can resume. A
+/// `transfer` message holds the whole `Transfer` whenever it changes. The stream ends once the transfer has ended
+/// and its bandwidth has been given back.
+#[utoipa::path(
+    get, path = "/v1/transfers/{id}/events", tag = "transfers",
+    params(("id" = Uuid, Path), ("Last-Event-ID" = Option<u64>, Header, description = "Only later events are sent."), Following),
+    responses((status = 200, description = "The stream", content_type = "text/event-stream", body = String)),
+)]
+pub(super) async fn follow_transfer(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Id(id): Id<Uuid>,
+    Options(options): Options<Following>,
+    headers: HeaderMap,
+) -> Result<Sse<impl Stream<Item = std::result::Result<Event, axum::Error>>>> {
+    let after = headers.get("last-event-id").map_or(Some(0), |value| value.to_str().ok()?.parse().ok());
+    let after = after.ok_or_else(|| ApiError(Failure::invalid("Last-Event-ID", "pass the id of an event")))?;
+    let slot = STREAMS.try_acquire().map_err(|_| {
+        ApiError::new(Code::LimitReached, format!("a broker serves at most {MAX_STREAMS} event streams"))
+    })?;
+    let changes = broker.watch_task(id);
+    let ready = Some(broker.transfer_update(user, id, after).await?);
+    let follower = Follower {
+        broker,
+        user,
+        id,
+        follow: options.follow.unwrap_or(true),
+        changes,
+        after,
+        shown: None,
+        ready,
+        _slot: slot,
+    };
+    let batches = stream::unfold(Some(follower), |follower| async { follower?.step().await });
+    Ok(Sse::new(batches.flat_map(stream::iter))
+        .keep_alive(KeepAlive::new().interval(std::time::Duration::from_secs(5))))
+}

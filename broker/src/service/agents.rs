@@ -1,0 +1,147 @@
+//! The broker's end of an agent's connection.
+
+use std::collections::HashMap;
+
+use chrono::Utc;
+use spanlease_model::{
+    Secret,
+    control::{Hello, PROTOCOL, Report, SignedGrant, Stage, ToBroker},
+    inert,
+    problem::Code,
+    transfer::MAX_LISTED_PROBLEMS,
+};
+use sqlx::types::Json;
+use uuid::Uuid;
+
+use crate::{Broker, Changes, Error, Result, hub};
+
+const MAX_ADDRESSES: usize = 16;
+const MAX_TEXT: usize = 8192;
+
+pub struct AgentLink {
+    broker: Broker,
+    agent: Uuid,
+    connection: Uuid,
+    /// What the agent was last told. `None` before the first time.
+    told: Option<Vec<SignedGrant>>,
+    last_reports: HashMap<Uuid, Report>,
+}
+
+/// Makes an agent's words safe to store and to show.
+fn tame(text: &mut String) {
+    *text = inert(&*text).chars().take(MAX_TEXT).collect();
+}
+
+impl Broker {
+    /// Marks the agent as online. The changes say when its grants are worth reading again.
+    pub async fn connect_agent(&self, agent: Uuid, mut hello: Hello) -> Result<(AgentLink, Changes)> {
+        if hello.protocol != PROTOCOL {
+            return Err(Error::new(
+                Code::InvalidRequest,
+                format!("this broker speaks agent protocol {PROTOCOL}, not {}", hello.protocol),
+            ));
+        }
+        hello.addresses.truncate(MAX_ADDRESSES);
+        tame(&mut hello.release);
+        let (connection, changes) = (Uuid::new_v4(), self.0.hub.watch(agent));
+        let mut transaction = self.pool().begin().await?;
+        let query = sqlx::query("UPDATE agents SET hello = $2, connection_id = $3, last_seen_at = now() WHERE id = $1");
+        query.bind(agent).bind(Json(&hello)).bind(connection).execute(&mut *transaction).await?;
+        hub::announce(&mut transaction, &[hub::PLAN]).await?;
+        transaction.commit().await?;
+        Ok((AgentLink { broker: self.clone(), agent, connection, told: None, last_reports: HashMap::new() }, changes))
+    }
+}
+
+impl AgentLink {
+    /// All of the agent's grants, if they differ from what it was last told.
+    pub async fn news(&mut self) -> Result<Option<Vec<SignedGrant>>> {
+        let query = sqlx::query_as("SELECT grant_id, token FROM grant_holders WHERE agent_id = $1 ORDER BY task_id");
+        let rows: Vec<(Uuid, Option<String>)> = query.bind(self.agent).fetch_all(self.broker.pool()).await?;
+        let grants: Vec<SignedGrant> =
+            rows.into_iter().map(|(id, token)| SignedGrant { id, token: token.map(Secret::new) }).collect();
+        self.last_reports.retain(|id, _| grants.iter().any(|grant| grant.id == *id));
+        Ok((self.told.replace(grants.clone()).as_ref() != Some(&grants)).then_some(grants))
+    }
+
+    /// An agent can touch only the rows of grants that it holds.
+    pub async fn heard(&mut self, message: ToBroker) -> Result<()> {
+        let (grant, report, refusal, stopped) = match message {
+            ToBroker::Pong { sent_at, clock } => {
+                let offset = clock - (sent_at + (Utc::now() - sent_at) / 2);
+                let query = sqlx::query(
+                    "UPDATE agents SET last_seen_at = now(), clock_offset_ms = $3 WHERE id = $1 AND connection_id = $2",
+                );
+                let updated = query
+                    .bind(self.agent)
+                    .bind(self.connection)
+                    .bind(offset.num_milliseconds())
+                    .execute(self.broker.pool())
+                    .await?;
+                return if updated.rows_affected() == 1 {
+                    Ok(())
+                } else {
+                    Err(Error::new(Code::InUse, "another process has connected with this agent's key"))
+                };
+            }
+            ToBroker::Report(report) => (report.grant, Some(tamed(*report)), None, false),
+            ToBroker::GrantRefused { grant, mut reason } => {
+                tame(&mut reason);
+                (grant, None, Some(reason), false)
+            }
+            ToBroker::Stopped { grant } => (grant, None, None, true),
+            ToBroker::Hello(_) | ToBroker::Unknown => return Ok(()),
+        };
+        if !self.told.iter().flatten().any(|held| held.id == grant) {
+            return Ok(());
+        }
+        let urgent = report.as_ref().is_none_or(|report| {
+            self.last_reports.insert(grant, report.clone()).is_none_or(|last| report.matters_since(&last))
+        });
+        // This need not be durable: the agent repeats itself until the plan has moved on.
+        sqlx::query(
+            "WITH lazily AS (SELECT set_config('synchronous_commit', 'off', true))
+             UPDATE grant_holders SET
+                 refusal = CASE WHEN $3::jsonb->'version' IS DISTINCT FROM report->'version' AND $3 IS NOT NULL THEN NULL ELSE coalesce($4, refusal) END,
+                 report = coalesce($3, report), reported_at = CASE WHEN $3 IS NULL THEN reported_at ELSE clock_timestamp() END,
+                 stopped = stopped OR ($5 AND token IS NULL)
+             FROM lazily WHERE agent_id = $1 AND grant_id = $2",
+        )
+        .bind(self.agent)
+        .bind(grant)
+        .bind(report.map(Json))
+        .bind(refusal)
+        .bind(stopped)
+        .execute(self.broker.pool())
+        .await?;
+        if urgent {
+            hub::announce(&mut *self.broker.pool().acquire().await?, &[hub::PLAN]).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn close(self) -> Result<()> {
+        let query = sqlx::query(
+            "UPDATE agents SET connection_id = NULL, last_seen_at = now() WHERE id = $1 AND connection_id = $2",
+        );
+        query.bind(self.agent).bind(self.connection).execute(self.broker.pool()).await?;
+        Ok(())
+    }
+}
+
+fn tamed(mut report: Report) -> Report {
+    report.tally.problems.truncate(MAX_LISTED_PROBLEMS);
+    for problem in &mut report.tally.problems {
+        tame(&mut problem.path);
+        tame(&mut problem.reason);
+    }
+    match &mut report.stage {
+        Stage::Interrupted(reason) => tame(reason),
+        Stage::Failed(failure) => {
+            failure.field = None;
+            tame(&mut failure.detail);
+        }
+        Stage::Scanning | Stage::Scanned | Stage::Finished => {}
+    }
+    report
+}

@@ -1,0 +1,235 @@
+//! Endpoints, and the invites by which agents join them.
+
+use chrono::{SubsecRound, TimeDelta, Utc};
+use spanlease_model::{
+    EndpointRef, Name, Page, Rate,
+    directory::{Endpoint, Enrolment, Invite, NewAgent, NewInvite},
+    problem::{Code, Failure},
+};
+use sqlx::PgConnection;
+use uuid::Uuid;
+
+use super::{IdempotencyKey, Paging, tenants};
+use crate::{
+    Broker, Error, Result, User,
+    auth::Holder,
+    store,
+    task::{End, TenantRef},
+};
+
+const INVITE_LASTS: TimeDelta = TimeDelta::hours(24);
+const MAX_AGENTS: i64 = 64;
+const MAX_FILES_PER_S: u32 = 10_000_000;
+
+#[derive(sqlx::FromRow)]
+pub(super) struct Row {
+    id: Uuid,
+    #[sqlx(try_from = "String")]
+    name: Name,
+    #[sqlx(try_from = "String")]
+    site: Name,
+    max_rate_bps: Option<i64>,
+    max_files_per_s: Option<i32>,
+    tenant_id: Uuid,
+    #[sqlx(try_from = "String")]
+    tenant_name: Name,
+    tenant_number: i32,
+}
+
+impl Row {
+    pub(super) fn end(&self) -> End {
+        End { endpoint: self.id, name: self.name.clone(), site: self.site.clone() }
+    }
+
+    pub(super) fn tenant(&self) -> TenantRef {
+        TenantRef { id: self.tenant_id, name: self.tenant_name.clone(), number: self.tenant_number as u32 }
+    }
+}
+
+/// The endpoints that `user` may see, narrowed to a reference or to a page.
+async fn select(
+    connection: &mut PgConnection,
+    user: User,
+    wanted: Option<&EndpointRef>,
+    paging: Option<Paging>,
+) -> Result<Vec<Row>> {
+    let query = sqlx::query_as(
+        "SELECT e.id, e.name, e.site, e.max_rate_bps, e.max_files_per_s, t.id AS tenant_id, t.name AS tenant_name, t.number AS tenant_number
+         FROM endpoints e JOIN tenants t ON t.id = e.tenant_id
+         WHERE ($1::uuid IS NULL OR t.id = $1) AND ($2::text IS NULL OR t.name = $2) AND ($3::text IS NULL OR e.name = $3) AND ($4::uuid IS NULL OR e.id > $4)
+         ORDER BY e.id LIMIT $5",
+    );
+    let query = query
+        .bind(user.scope())
+        .bind(wanted.and_then(|it| it.tenant.as_ref()).map(Name::as_str))
+        .bind(wanted.map(|it| it.name.as_str()));
+    Ok(query.bind(paging.and_then(|it| it.after)).bind(paging.map_or(2, |it| it.rows())).fetch_all(connection).await?)
+}
+
+/// Another tenant's endpoint gives the same error as one that does not exist.
+pub(super) async fn find(connection: &mut PgConnection, user: User, wanted: &EndpointRef) -> Result<Row> {
+    let mut found = select(connection, user, Some(wanted), None).await?;
+    match (found.pop(), found.is_empty()) {
+        (Some(row), true) => Ok(row),
+        (Some(_), false) => Err(Error::new(
+            Code::InvalidRequest,
+            format!("several tenants have an endpoint named {wanted}; write TENANT/{wanted}"),
+        )),
+        (None, _) => Err(Error::new(Code::NotFound, format!("there is no endpoint named {wanted}"))),
+    }
+}
+
+/// Creates the endpoint or updates its limits, as only an operator may.
+async fn declare(connection: &mut PgConnection, request: &NewInvite) -> Result<()> {
+    let tenant = request.tenant.as_ref().ok_or_else(|| Failure::invalid("tenant", "say whose endpoint it is"))?;
+    let tenant = tenants::find(connection, User::Operator, tenant).await?;
+    request.max_rate_bps.map(Rate::checked).transpose().map_err(|error| Failure::invalid("max_rate_bps", error))?;
+    if request.max_files_per_s.is_some_and(|files| !(1..=MAX_FILES_PER_S).contains(&files)) {
+        return Err(Failure::invalid("max_files_per_s", format!("this lies between 1 and {MAX_FILES_PER_S}")).into());
+    }
+    if let Some(site) = &request.site {
+        if !store::lock(connection).await?.1.has_site(site) {
+            return Err(Error::new(Code::NotFound, format!("the topology has no site named {site}")));
+        }
+        let query = sqlx::query(
+            "INSERT INTO endpoints (id, tenant_id, name, site) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+        );
+        query
+            .bind(Uuid::now_v7())
+            .bind(tenant.id)
+            .bind(request.endpoint.as_str())
+            .bind(site.as_str())
+            .execute(&mut *connection)
+            .await?;
+    }
+    let updated = sqlx::query(
+        "UPDATE endpoints SET max_rate_bps = coalesce($3, max_rate_bps), max_files_per_s = coalesce($4, max_files_per_s) WHERE tenant_id = $1 AND name = $2",
+    )
+    .bind(tenant.id)
+    .bind(request.endpoint.as_str())
+    .bind(request.max_rate_bps.map(|rate| rate.0 as i64))
+    .bind(request.max_files_per_s.map(|files| files as i32))
+    .execute(connection)
+    .await?;
+    if updated.rows_affected() == 0 {
+        Err(Failure::invalid("site", "a new endpoint needs a site").into())
+    } else {
+        Ok(())
+    }
+}
+
+impl Broker {
+    pub async fn endpoints(&self, user: User, paging: Paging) -> Result<Page<Endpoint>> {
+        let mut connection = self.pool().acquire().await?;
+        let rows = select(&mut connection, user, None, Some(paging)).await?;
+        let agents = store::agents_of(&mut connection, &rows.iter().map(|row| row.id).collect::<Vec<_>>()).await?;
+        let view = |row: Row| {
+            let agents: Vec<_> =
+                agents.iter().filter(|agent| agent.endpoint_id == row.id).map(store::AgentRow::view).collect();
+            Endpoint {
+                id: row.id,
+                name: row.name,
+                tenant: row.tenant_name,
+                site: row.site,
+                online: agents.iter().any(|agent| agent.online),
+                max_rate_bps: row.max_rate_bps.map(|rate| Rate(rate as u64)),
+                max_files_per_s: row.max_files_per_s.map(|files| files as u32),
+                agents,
+            }
+        };
+        Ok(paging.page(rows.into_iter().map(view).collect(), |endpoint| endpoint.id))
+    }
+
+    /// A tenant may invite more agents to an endpoint that it has. Only an operator creates or changes one.
+    pub async fn create_invite(&self, user: User, key: IdempotencyKey, request: NewInvite) -> Result<Invite> {
+        let mut transaction = self.pool().begin().await?;
+        if let Some(earlier) = key.claim(&mut transaction, user, &("invite", &request)).await? {
+            return Ok(earlier);
+        }
+        if user == User::Operator {
+            declare(&mut transaction, &request).await?;
+        } else if request.max_rate_bps.is_some() || request.max_files_per_s.is_some() {
+            return Err(Error::new(Code::Forbidden, "only an operator may declare an endpoint's limits"));
+        }
+        let wanted = EndpointRef { tenant: request.tenant.clone(), name: request.endpoint.clone() };
+        let Some(endpoint) = select(&mut transaction, user, Some(&wanted), None).await?.pop() else {
+            return Err(Error::new(
+                Code::Forbidden,
+                format!("you have no endpoint named {wanted}, and only an operator may create one"),
+            ));
+        };
+        if request.site.is_some_and(|site| site != endpoint.site) {
+            return Err(Error::new(
+                Code::AlreadyExists,
+                format!("endpoint {} is already at site {}", endpoint.name, endpoint.site),
+            ));
+        }
+        let expires_at = (Utc::now() + INVITE_LASTS).trunc_subsecs(0);
+        let (id, token) =
+            self.0.keys.issue(&mut transaction, Holder::Invite { endpoint: endpoint.id, until: expires_at }).await?;
+        let invite = Invite { id, endpoint: endpoint.name, token, expires_at };
+        key.remember(&mut transaction, user, &invite).await?;
+        transaction.commit().await?;
+        Ok(invite)
+    }
+
+    /// Spends an invite on a key.
+    pub async fn enrol(&self, invite: Uuid, request: NewAgent) -> Result<Enrolment> {
+        let mut transaction = self.pool().begin().await?;
+        let (endpoint_id, endpoint, used_by): (Uuid, String, Option<Uuid>) =
+            sqlx::query_as("SELECT e.id, e.name, t.agent_id FROM tokens t JOIN endpoints e ON e.id = t.endpoint_id WHERE t.id = $1 FOR NO KEY UPDATE")
+                .bind(invite)
+                .fetch_one(&mut *transaction)
+                .await?;
+        let key = request.key.to_string();
+        let known: Option<(Uuid, bool)> = sqlx::query_as("SELECT id, hello IS NOT NULL FROM agents WHERE key = $1")
+            .bind(&key)
+            .fetch_optional(&mut *transaction)
+            .await?;
+        let agent_id = match (used_by, known) {
+            // The answer was lost. A pin is no secret, so this works only until the agent first connects.
+            (Some(user), Some((known, false))) if user == known => known,
+            (Some(_), _) => {
+                return Err(Error::new(Code::Forbidden, "this invite has been used; each agent needs one of its own"));
+            }
+            (None, Some(_)) => {
+                return Err(Error::new(
+                    Code::AlreadyExists,
+                    "this key is enrolled already; use its first invite, or an empty --dir",
+                ));
+            }
+            (None, None) => {
+                let query = sqlx::query_scalar(
+                    "INSERT INTO agents (id, endpoint_id, key) SELECT $1, $2, $3 WHERE (SELECT count(*) FROM agents WHERE endpoint_id = $2) < $4 RETURNING id",
+                );
+                let id: Option<Uuid> = query
+                    .bind(Uuid::now_v7())
+                    .bind(endpoint_id)
+                    .bind(&key)
+                    .bind(MAX_AGENTS)
+                    .fetch_optional(&mut *transaction)
+                    .await?;
+                id.ok_or_else(|| {
+                    Error::new(Code::LimitReached, format!("an endpoint has at most {MAX_AGENTS} agents"))
+                })?
+            }
+        };
+        sqlx::query("UPDATE tokens SET agent_id = $2 WHERE id = $1")
+            .bind(invite)
+            .bind(agent_id)
+            .execute(&mut *transaction)
+            .await?;
+        sqlx::query("DELETE FROM tokens WHERE role = 'agent' AND agent_id = $1")
+            .bind(agent_id)
+            .execute(&mut *transaction)
+            .await?;
+        let (_, token) = self.0.keys.issue(&mut transaction, Holder::Agent(agent_id)).await?;
+        transaction.commit().await?;
+        Ok(Enrolment {
+            agent_id,
+            endpoint: endpoint.parse().map_err(anyhow::Error::from)?,
+            token,
+            grant_keys: vec![self.0.keys.public.clone()],
+        })
+    }
+}

@@ -1,0 +1,127 @@
+//! Agents, the grants that they hold, and what they have said about them.
+
+use std::collections::BTreeMap;
+
+use spanlease_model::{
+    Time,
+    control::{Hello, KEEP_ALIVE, Report},
+    directory::Agent,
+};
+use sqlx::{PgConnection, types::Json};
+use uuid::Uuid;
+
+use crate::{
+    Result,
+    auth::Keys,
+    task::{AgentState, Heard, Task},
+};
+
+#[derive(sqlx::FromRow)]
+pub(crate) struct AgentRow {
+    id: Uuid,
+    pub(crate) endpoint_id: Uuid,
+    #[sqlx(try_from = "String")]
+    key: spanlease_model::pin::Pin,
+    hello: Option<Json<Hello>>,
+    online: bool,
+    last_seen_at: Option<Time>,
+    clock_offset_ms: i64,
+}
+
+impl AgentRow {
+    /// `None` if it has never connected.
+    pub(super) fn into_state(self) -> Option<AgentState> {
+        let Self { id, endpoint_id, key, hello, online, last_seen_at, clock_offset_ms } = self;
+        Some(AgentState {
+            id,
+            endpoint: endpoint_id,
+            key,
+            hello: hello?.0,
+            online,
+            last_seen: last_seen_at?,
+            clock_offset_ms,
+        })
+    }
+
+    pub(crate) fn view(&self) -> Agent {
+        Agent {
+            id: self.id,
+            key: self.key,
+            online: self.online,
+            last_seen_at: self.last_seen_at,
+            host: self.hello.clone().map(|hello| hello.0),
+        }
+    }
+}
+
+pub(crate) async fn agents_of(connection: &mut PgConnection, endpoints: &[Uuid]) -> Result<Vec<AgentRow>> {
+    let query = sqlx::query_as(
+        "SELECT id, endpoint_id, key, hello, last_seen_at, clock_offset_ms,
+                connection_id IS NOT NULL AND last_seen_at > now() - make_interval(secs => $2) AS online
+         FROM agents WHERE endpoint_id = ANY($1) ORDER BY id",
+    );
+    Ok(query.bind(endpoints).bind(3.0 * KEEP_ALIVE.as_secs_f64()).fetch_all(connection).await?)
+}
+
+#[derive(sqlx::FromRow)]
+struct HolderRow {
+    grant_id: Uuid,
+    agent_id: Uuid,
+    report: Option<Json<Report>>,
+    reported_at: Option<Time>,
+    refusal: Option<String>,
+    stopped: bool,
+}
+
+pub(super) async fn heard(connection: &mut PgConnection) -> Result<BTreeMap<(Uuid, Uuid), Heard>> {
+    let rows: Vec<HolderRow> =
+        sqlx::query_as("SELECT grant_id, agent_id, report, reported_at, refusal, stopped FROM grant_holders")
+            .fetch_all(connection)
+            .await?;
+    let entry = |row: HolderRow| {
+        (
+            (row.grant_id, row.agent_id),
+            Heard {
+                report: row.report.map(|report| report.0).zip(row.reported_at),
+                refusal: row.refusal,
+                stopped: row.stopped,
+            },
+        )
+    };
+    Ok(rows.into_iter().map(entry).collect())
+}
+
+/// Signs and stores the task's grant, or withdraws it, if it has changed. Returns the agents to tell.
+pub(super) async fn save_grant(
+    connection: &mut PgConnection,
+    keys: &Keys,
+    task: &Task,
+    before: Option<&Task>,
+) -> Result<Vec<Uuid>> {
+    let terms = |task: &Task| task.pairing.issued.as_ref().map(|grant| (grant.version, task.is_final()));
+    if terms(task) == before.and_then(terms) {
+        return Ok(Vec::new());
+    }
+    let grant = task.pairing.issued.as_ref();
+    // The destination hears first, so that it is ready for a higher rate when the source begins.
+    let mut holders: Vec<Uuid> = grant.iter().flat_map(|grant| [grant.destination.agent, grant.source.agent]).collect();
+    let former: Vec<Uuid> =
+        sqlx::query_scalar("DELETE FROM grant_holders WHERE task_id = $1 AND agent_id <> ALL($2) RETURNING agent_id")
+            .bind(task.id)
+            .bind(&holders)
+            .fetch_all(&mut *connection)
+            .await?;
+    let token = grant.filter(|_| !task.is_final()).map(|grant| keys.sign(grant)).transpose()?;
+    sqlx::query(
+        "INSERT INTO grant_holders (grant_id, agent_id, task_id, token) SELECT $1, unnest($2::uuid[]), $3, $4
+         ON CONFLICT (agent_id, grant_id) DO UPDATE SET token = $4",
+    )
+    .bind(task.pairing.grant_id)
+    .bind(&holders)
+    .bind(task.id)
+    .bind(token.as_ref().map(|token| token.expose()))
+    .execute(connection)
+    .await?;
+    holders.extend(former);
+    Ok(holders)
+}

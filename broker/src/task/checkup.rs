@@ -1,0 +1,217 @@
+//! Judges the paths and the two hosts once a checkup's agents have probed.
+
+use std::time::Duration;
+
+use chrono::TimeDelta;
+use spanlease_model::{
+    Name, Rate, Time,
+    checkup::{Check, Finding, Verdict},
+    topology::Topology,
+    transfer::{PathState, State},
+    units::{format_duration, format_size},
+};
+
+use super::{AgentState, Allocation, Kind, Task};
+
+/// Long enough to give up on a blocked path. The search for the MTU adds round trips.
+const PROBE_FOR: TimeDelta = TimeDelta::seconds(3);
+const PROBE_ROUND_TRIPS: i64 = 40;
+/// A socket should hold what arrives while its agent is off the processor for this long.
+const BUFFER_FOR: f64 = 0.02;
+const BUFFER_RANGE: (u64, u64) = (2 << 20, 32 << 20);
+/// Notifications are refused from 5 s.
+const CLOCK_WARNING_MS: i64 = 1000;
+/// Spare capacity is granted for a minute at a time.
+const CLOCK_FAILURE_MS: i64 = 30_000;
+
+fn finding(check: Check, subject: &str, detail: String, problem: Option<(Verdict, String)>) -> Finding {
+    let (verdict, fix) = problem.map_or((Verdict::Ok, None), |(verdict, fix)| (verdict, Some(fix)));
+    Finding { check, verdict, subject: subject.into(), detail, fix }
+}
+
+impl Task {
+    pub(crate) fn conclude_checkup(&mut self, topology: &Topology, agents: &[AgentState], lead: TimeDelta, now: Time) {
+        let rtt = self
+            .allocations
+            .iter()
+            .map(|it| it.health.rtt_us.unwrap_or(0).max(it.route.rtt_us).min(500_000))
+            .max()
+            .unwrap_or(0);
+        let probing = if self.allocations.iter().any(|it| !it.probe_rate(true).is_zero()) {
+            lead * 2 + PROBE_FOR
+        } else {
+            TimeDelta::zero()
+        };
+        if now < self.created_at + PROBE_FOR + probing + TimeDelta::microseconds(rtt as i64 * PROBE_ROUND_TRIPS) {
+            return;
+        }
+        let mut findings: Vec<Finding> =
+            self.allocations.iter().flat_map(|allocation| self.judge_path(allocation)).collect();
+        if findings.is_empty() {
+            let detail =
+                format!("the topology has no path from site {} to site {}", self.source.site, self.destination.site);
+            findings.push(finding(
+                Check::Reachability,
+                "topology",
+                detail,
+                Some((Verdict::Failed, "add a link with `spanlease topology apply`".into())),
+            ));
+        }
+        let capacity = |it: &Allocation| {
+            it.route.hops.iter().filter_map(|hop| topology.link(&hop.link)).map(|link| link.capacity_bps).min()
+        };
+        let widest = self.allocations.iter().filter_map(capacity).max().unwrap_or_default();
+        for (member, end) in self.pairing.members.iter().zip([&self.source, &self.destination]) {
+            findings.extend(
+                agents
+                    .iter()
+                    .filter(|agent| agent.id == member.party.agent)
+                    .flat_map(|agent| judge_host(&end.name, agent, widest)),
+            );
+        }
+        self.kind = Kind::Checkup { findings };
+        self.enter(State::Succeeded, "checked", now);
+    }
+
+    fn judge_path(&self, allocation: &Allocation) -> Vec<Finding> {
+        let (Some(steering), health) = (allocation.steering, &allocation.health) else { return Vec::new() };
+        let subject = format!("path {}", allocation.route.label());
+        let (source, destination) = (&self.source.name, &self.destination.name);
+        let (Some(rtt_us), Some(mtu), false) = (health.rtt_us, health.mtu_bytes, health.state == PathState::Down)
+        else {
+            let ports = self
+                .pairing
+                .members
+                .each_ref()
+                .map(|member| format!("{}-{}", member.hello.first_port, member.hello.last_port));
+            let (detail, fix) = match &self.status.grant_refusal {
+                Some(refusal) => {
+                    (refusal.clone(), "set that gateway's clock, or enrol its agent with this broker".into())
+                }
+                None => (
+                    format!(
+                        "nothing answers on UDP at {} ({destination}) or {} ({source})",
+                        steering.destination(),
+                        steering.source()
+                    ),
+                    format!(
+                        "allow UDP ports {} in to {}, or ports {} in to {}, and check the routes between them",
+                        ports[1], steering.destination_address, ports[0], steering.source_address
+                    ),
+                ),
+            };
+            return vec![finding(Check::Reachability, &subject, detail, Some((Verdict::Failed, fix)))];
+        };
+        let reach = match (health.dialled, allocation.dialled_back) {
+            (true, false) => format!(
+                "{source} can dial {}; {} takes no calls, which does no harm",
+                steering.destination(),
+                steering.source()
+            ),
+            (false, true) => format!(
+                "{destination} can dial {}; {} takes no calls, which does no harm",
+                steering.source(),
+                steering.destination()
+            ),
+            _ => format!("{} and {} can dial each other", steering.source(), steering.destination()),
+        };
+        let [measured, stated] =
+            [rtt_us, allocation.route.rtt_us].map(|micros| format_duration(Duration::from_micros(micros)));
+        let slow = (rtt_us > allocation.route.rtt_us * 2 + 5000).then(|| {
+            (
+                Verdict::Warning,
+                "correct the links' one-way `delay` in the topology, or look for a detour or a full queue".into(),
+            )
+        });
+        let narrow = (mtu < 1400).then(|| {
+            (
+                Verdict::Warning,
+                "raise the MTU of the tunnel or device that drops larger packets; small ones cost a few percent".into(),
+            )
+        });
+        vec![
+            finding(Check::Reachability, &subject, reach, None),
+            finding(
+                Check::Delay,
+                &subject,
+                format!("the round trip is {measured}, and the topology says {stated}"),
+                slow,
+            ),
+            finding(Check::Mtu, &subject, format!("packets of {mtu} bytes pass"), narrow),
+        ]
+    }
+}
+
+fn judge_host(name: &Name, agent: &AgentState, rate: Rate) -> [Finding; 2] {
+    let subject = format!("endpoint {name}");
+    let (receive, send) = (agent.hello.receive_buffer_bytes, agent.hello.send_buffer_bytes);
+    let needed =
+        ((rate.bytes_per_second() * BUFFER_FOR) as u64).clamp(BUFFER_RANGE.0, BUFFER_RANGE.1).next_power_of_two();
+    let small = (receive.min(send) < needed)
+        .then(|| (Verdict::Warning, format!("on its gateway run `sysctl -w net.core.rmem_max={needed} net.core.wmem_max={needed}`, and restart the agent")));
+    let buffers = format!(
+        "UDP buffers are {} in and {} out, and {rate} needs {}",
+        format_size(receive),
+        format_size(send),
+        format_size(needed)
+    );
+
+    let offset = agent.clock_offset_ms;
+    let verdict = if offset.abs() > CLOCK_FAILURE_MS { Verdict::Failed } else { Verdict::Warning };
+    let wrong = (offset.abs() > CLOCK_WARNING_MS)
+        .then(|| (verdict, "on its gateway run `timedatectl set-ntp true`, and check the broker's clock too".into()));
+    let clock = format!(
+        "its clock is {} {} the broker's",
+        format_duration(Duration::from_millis(offset.unsigned_abs())),
+        if offset < 0 { "behind" } else { "ahead of" }
+    );
+    [finding(Check::Buffers, &subject, buffers, small), finding(Check::Clock, &subject, clock, wrong)]
+}
+
+#[cfg(test)]
+mod tests {
+    use spanlease_model::{control::Hello, pin::Pin};
+    use uuid::Uuid;
+
+    use super::*;
+
+    fn host(buffer: u64, clock_offset_ms: i64) -> [Finding; 2] {
+        let id = Uuid::nil();
+        let hello = Hello {
+            protocol: 1,
+            release: String::new(),
+            boot_id: id,
+            addresses: vec![],
+            first_port: 1,
+            last_port: 2,
+            has_root: true,
+            read_only: false,
+            receive_buffer_bytes: buffer,
+            send_buffer_bytes: buffer,
+        };
+        let agent = AgentState {
+            id,
+            endpoint: id,
+            key: Pin::of_key(b""),
+            hello,
+            online: true,
+            last_seen: Time::UNIX_EPOCH,
+            clock_offset_ms,
+        };
+        judge_host(&"hq".parse().unwrap(), &agent, Rate::mbit(1000))
+    }
+
+    #[test]
+    fn a_default_linux_buffer_gets_the_setting_to_change() {
+        let [buffers, clock] = host(208 << 10, 20);
+        assert_eq!((buffers.verdict, clock.verdict), (Verdict::Warning, Verdict::Ok));
+        assert!(buffers.fix.unwrap().contains("net.core.rmem_max=4194304"));
+    }
+
+    #[test]
+    fn a_clock_that_would_expire_grants_fails() {
+        let [buffers, clock] = host(4 << 20, -45_000);
+        assert_eq!((buffers.verdict, clock.verdict), (Verdict::Ok, Verdict::Failed));
+        assert_eq!(clock.detail, "its clock is 45s behind the broker's");
+    }
+}

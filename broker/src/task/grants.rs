@@ -1,0 +1,103 @@
+//! Turns a task's confirmed rates into the grant that its agents obey.
+
+use chrono::{SubsecRound, TimeDelta};
+use spanlease_model::{
+    Rate, Time,
+    grant::{AUDIENCE, Grant, PathGrant, STANDBY_RATE, Work, reverse_of},
+    transfer::EventKind,
+};
+
+use super::{Allocation, Heard, Kind, Task};
+
+/// Unrenewed, how long a transfer keeps its guarantee.
+const GRANT_LASTS: TimeDelta = TimeDelta::minutes(15);
+/// Unrenewed, how long it keeps more than that.
+const SPARE_LASTS: TimeDelta = TimeDelta::seconds(60);
+const RENEW_EVERY: TimeDelta = TimeDelta::seconds(10);
+/// How long a withdrawn grant is kept for the agents to answer. One that is away learns from its absence.
+const STOP_WITHIN: TimeDelta = TimeDelta::seconds(5);
+
+impl Task {
+    fn path_grant(&self, allocation: &Allocation, now: Time) -> Option<PathGrant> {
+        let allocated = !allocation.granted.is_zero();
+        let talking = !self.status.scanned || self.needs_no_bandwidth();
+        let unbooked = if talking { allocation.route.control_rate } else { STANDBY_RATE };
+        let segment = self.booking.at(now);
+        Some(PathGrant {
+            allocation: allocation.id,
+            links: allocation.route.links(),
+            steering: allocation.steering.filter(|_| !allocation.retired)?,
+            rtt_us: allocation.route.rtt_us,
+            shared: allocation.route.is_shared(),
+            allocated,
+            forward_bps: if allocated { allocation.granted } else { unbooked },
+            reverse_bps: if allocated { reverse_of(allocation.granted) } else { unbooked },
+            guaranteed_bps: segment.map_or(Rate::ZERO, |segment| segment.rate(allocation.id)).min(allocation.granted),
+            guaranteed_until: segment.map_or(Time::UNIX_EPOCH, |segment| segment.end),
+        })
+    }
+
+    /// Issues a new grant if the terms have changed or the last one is due for renewal.
+    pub(crate) fn regrant(&mut self, epoch: u64, now: Time) {
+        let work = match &self.kind {
+            Kind::Transfer(spec) => {
+                // File contents must not start on the control rate, which is booked nowhere.
+                Work::Copy {
+                    from: spec.from.clone(),
+                    to: spec.to.clone(),
+                    admitted: self.status.quote.is_some() && self.status.scanned,
+                }
+            }
+            Kind::Checkup { .. } => Work::Probe,
+        };
+        let paths: Vec<PathGrant> =
+            self.allocations.iter().filter_map(|allocation| self.path_grant(allocation, now)).collect();
+        let current = self.pairing.issued.as_ref().is_some_and(|issued| {
+            let fresh = now + SPARE_LASTS < issued.spare_until + RENEW_EVERY
+                || (issued.spare_until == issued.exp && now < issued.exp - RENEW_EVERY);
+            fresh
+                && (issued.attempt, issued.version.epoch, &issued.work, &issued.paths)
+                    == (self.pairing.attempt, epoch, &work, &paths)
+        });
+        if current {
+            return;
+        }
+        let leases = self
+            .allocations
+            .iter()
+            .filter(|allocation| !allocation.granted.is_zero())
+            .filter_map(Allocation::confirmed_until);
+        let exp = leases.fold(now + GRANT_LASTS, Time::min).trunc_subsecs(0);
+        let [source, destination] = self.pairing.members.clone().map(|member| member.party);
+        self.pairing.issued = Some(Grant {
+            aud: AUDIENCE.into(),
+            exp,
+            id: self.pairing.grant_id,
+            task: self.id,
+            attempt: self.pairing.attempt,
+            version: self.next_version(epoch),
+            source,
+            destination,
+            work,
+            max_rate_bps: self.transfer().and_then(|spec| spec.max_rate),
+            spare_until: exp.min(now + SPARE_LASTS),
+            paths,
+        });
+    }
+
+    /// For a task that has ended: forgets the grant once nothing depends on the agents' answer.
+    pub(crate) fn wind_up(&mut self, heard: [&Heard; 2], now: Time) {
+        let answered =
+            heard.iter().all(|heard| heard.stopped) || self.status.finished_at.is_some_and(|at| now > at + STOP_WITHIN);
+        if answered && self.allocations.iter().all(|allocation| allocation.lingering.is_none()) {
+            self.pairing.issued = None;
+        }
+    }
+
+    /// Call this once, when the task has stopped being live.
+    pub(crate) fn note_release(&mut self, now: Time) {
+        if self.status.quote.is_some() && !self.transfer().is_some_and(|spec| spec.dry_run) {
+            self.note(EventKind::Released, "all bandwidth has been given back", now);
+        }
+    }
+}

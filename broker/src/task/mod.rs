@@ -1,0 +1,179 @@
+//! A task as it is stored, and the rules by which it changes. Nothing here does I/O or reads a clock.
+//!
+//! These types are the stored format. A new field needs `#[serde(default)]`, and any other change a migration.
+
+mod allocation;
+mod checkup;
+mod grants;
+mod pairing;
+mod promise;
+mod provision;
+mod reports;
+mod view;
+
+use serde::{Deserialize, Serialize};
+use spanlease_model::{
+    Name, Rate, RootedPath, Time,
+    checkup::Finding,
+    control::Tally,
+    controller::Version,
+    problem::Failure,
+    transfer::{Event, EventKind, Limit, Quote, Refusal, State},
+};
+use uuid::Uuid;
+
+pub(crate) use self::{
+    allocation::Allocation,
+    pairing::{AgentState, Pairing, Ports},
+    promise::EndpointLimits,
+    provision::Answer,
+    reports::Heard,
+};
+use crate::planner::Booking;
+
+/// The version of this layout.
+pub(crate) const FORMAT: i32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Task {
+    pub(crate) id: Uuid,
+    pub(crate) tenant: TenantRef,
+    pub(crate) by_operator: bool,
+    pub(crate) created_at: Time,
+    pub(crate) source: End,
+    pub(crate) destination: End,
+    pub(crate) kind: Kind,
+    pub(crate) status: Status,
+    pub(crate) booking: Booking,
+    pub(crate) allocations: Vec<Allocation>,
+    pub(crate) pairing: Pairing,
+    /// The revision of the topology that the allocations follow.
+    pub(crate) topology_revision: i64,
+    /// The last sequence number used, for a grant or a controller.
+    pub(crate) sequence: u64,
+    /// Events that are yet to be stored with the task.
+    #[serde(skip)]
+    pub(crate) events: Vec<Event>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TenantRef {
+    pub(crate) id: Uuid,
+    pub(crate) name: Name,
+    pub(crate) number: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct End {
+    pub(crate) endpoint: Uuid,
+    pub(crate) name: Name,
+    pub(crate) site: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(crate) enum Kind {
+    Transfer(TransferSpec),
+    Checkup { findings: Vec<Finding> },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TransferSpec {
+    pub(crate) from: RootedPath,
+    pub(crate) to: RootedPath,
+    pub(crate) deadline: Option<Time>,
+    pub(crate) max_rate: Option<Rate>,
+    pub(crate) stated_bytes: Option<u64>,
+    pub(crate) dry_run: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Status {
+    pub(crate) state: State,
+    pub(crate) finished_at: Option<Time>,
+    /// Why the deadline is no longer guaranteed.
+    pub(crate) risk: Option<String>,
+    pub(crate) late: bool,
+    /// Set at admission.
+    pub(crate) quote: Option<Quote>,
+    pub(crate) refusal: Option<Refusal>,
+    pub(crate) error: Option<Failure>,
+    /// Why an agent will not take the grant.
+    pub(crate) grant_refusal: Option<String>,
+    /// The endpoint whose agent is away.
+    pub(crate) waiting_for: Option<Name>,
+    /// Whether this attempt's totals are known.
+    pub(crate) scanned: bool,
+    /// This attempt's.
+    pub(crate) tally: Tally,
+    /// The bytes and files that were left to copy when that was last known.
+    pub(crate) remaining: Option<(u64, u64)>,
+    /// The bytes and files that earlier attempts copied.
+    pub(crate) carried: (u64, u64),
+    pub(crate) rate: Rate,
+    /// When the rate was last measured, and the bytes received by then.
+    pub(crate) rate_sample: Option<(Time, u64)>,
+    pub(crate) limited_by: Option<Limit>,
+    pub(crate) longest_stall_us: u64,
+    pub(crate) rebooked_at: Option<Time>,
+}
+
+impl Task {
+    pub(crate) fn transfer(&self) -> Option<&TransferSpec> {
+        match &self.kind {
+            Kind::Transfer(spec) => Some(spec),
+            Kind::Checkup { .. } => None,
+        }
+    }
+
+    pub(crate) fn kind_name(&self) -> &'static str {
+        if self.transfer().is_some() { "transfer" } else { "checkup" }
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Time> {
+        self.transfer()?.deadline
+    }
+
+    pub(crate) fn is_final(&self) -> bool {
+        self.status.state.is_final()
+    }
+
+    /// Whether the reconciler still has work here.
+    pub(crate) fn is_live(&self) -> bool {
+        !self.is_final()
+            || self.pairing.issued.is_some()
+            || self.allocations.iter().any(|allocation| !allocation.held().is_zero())
+    }
+
+    pub(crate) fn next_version(&mut self, epoch: u64) -> Version {
+        self.sequence += 1;
+        Version { epoch, sequence: self.sequence }
+    }
+
+    /// Operators see events too, so a message never holds a file's name.
+    pub(crate) fn note(&mut self, kind: EventKind, message: impl Into<String>, now: Time) {
+        self.events.push(Event { id: 0, at: now, kind, state: self.status.state, message: message.into() });
+    }
+
+    /// The one place where the state changes. A final state stays.
+    pub(crate) fn enter(&mut self, state: State, message: impl Into<String>, now: Time) {
+        if self.is_final() || state == self.status.state {
+            return;
+        }
+        self.status.state = state;
+        if state.is_final() {
+            self.status.finished_at = Some(now);
+            self.status.late |= self.status.quote.is_some() && self.deadline().is_some_and(|deadline| now > deadline);
+            (self.status.risk, self.status.rate, self.status.limited_by) = (None, Rate::ZERO, None);
+        }
+        self.note(EventKind::StateChanged, message, now);
+    }
+
+    pub(crate) fn fail(&mut self, failure: Failure, now: Time) {
+        if !self.is_final() {
+            self.enter(State::Failed, view::without_names(&failure).detail, now);
+            self.status.error = Some(failure);
+        }
+    }
+}

@@ -1,0 +1,315 @@
+//! Which two agents do a task's work, and at which addresses and ports they meet.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use chrono::TimeDelta;
+use serde::{Deserialize, Serialize};
+use spanlease_model::{
+    Time,
+    control::Hello,
+    controller::Steering,
+    grant::{Grant, Party},
+    pin::Pin,
+    problem::{Code, Failure},
+    transfer::{Enforcer, EventKind, PathHealth},
+};
+use uuid::Uuid;
+
+use super::{Allocation, End, Task};
+
+/// An agent that was connected this recently may still be given work, since it is probably reconnecting.
+const RECENT: TimeDelta = TimeDelta::seconds(5);
+/// Where controllers enforce rates, how long an agent gets to obey a lower one before they do.
+const OBEY_WITHIN: TimeDelta = TimeDelta::seconds(2);
+const MAX_BUSY_PORTS: usize = 64;
+
+/// An agent that has connected at least once.
+#[derive(Clone, Debug)]
+pub(crate) struct AgentState {
+    pub(crate) id: Uuid,
+    pub(crate) endpoint: Uuid,
+    pub(crate) key: Pin,
+    pub(crate) hello: Hello,
+    pub(crate) online: bool,
+    pub(crate) last_seen: Time,
+    pub(crate) clock_offset_ms: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Member {
+    pub(crate) party: Party,
+    /// As it was when this attempt began.
+    pub(crate) hello: Hello,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Pairing {
+    pub(crate) grant_id: Uuid,
+    pub(crate) attempt: u32,
+    pub(crate) attempt_began: Time,
+    /// Interruptions since an attempt last copied something.
+    pub(crate) interruptions: u32,
+    /// The source, then the destination.
+    pub(crate) members: [Member; 2],
+    /// The latest grant. It stays after the task ends, until the agents have stopped.
+    pub(crate) issued: Option<Grant>,
+    /// Ports that another program holds on one of the two hosts.
+    busy_ports: Vec<u16>,
+}
+
+/// The listening ports in use, by agent and by address, since several agents may share a host.
+#[derive(Default)]
+pub(crate) struct Ports {
+    by_agent: BTreeSet<(Uuid, u16)>,
+    by_address: BTreeSet<(IpAddr, u16)>,
+}
+
+impl Ports {
+    pub(crate) fn in_use(tasks: &[Task]) -> Self {
+        let mut ports = Self::default();
+        for task in tasks.iter().filter(|task| task.is_live()) {
+            for steering in task.allocations.iter().filter_map(|allocation| allocation.steering) {
+                for (member, socket) in task.pairing.members.iter().zip([steering.source(), steering.destination()]) {
+                    ports.by_agent.insert((member.party.agent, socket.port()));
+                    ports.by_address.insert((socket.ip(), socket.port()));
+                }
+            }
+        }
+        ports
+    }
+
+    /// The search starts at a random port, so that one just freed is rarely taken again at once.
+    fn take(&mut self, member: &Member, address: IpAddr, busy: &[u16]) -> Option<u16> {
+        let range = member.hello.first_port..=member.hello.last_port;
+        let skip = rand::random_range(0..range.len().max(1));
+        let free = |port: &u16| {
+            !busy.contains(port)
+                && !self.by_agent.contains(&(member.party.agent, *port))
+                && !self.by_address.contains(&(address, *port))
+        };
+        let port = range.clone().skip(skip).chain(range.take(skip)).find(free)?;
+        self.by_agent.insert((member.party.agent, port));
+        self.by_address.insert((address, port));
+        Some(port)
+    }
+}
+
+/// The addresses at which two agents most likely reach each other, where the topology gives none.
+fn meeting_addresses(source: &[IpAddr], destination: &[IpAddr]) -> Option<[IpAddr; 2]> {
+    let common_bits = |a: IpAddr, b: IpAddr| match (a, b) {
+        (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+        (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+        _ => 0,
+    };
+    let pairs = source
+        .iter()
+        .enumerate()
+        .flat_map(|(i, &a)| destination.iter().enumerate().map(move |(j, &b)| (a, b, i == 0, j == 0)));
+    // An agent on the broker's own host comes from loopback, which means nothing to a peer elsewhere.
+    let possible = pairs.filter(|(a, b, ..)| a.is_ipv4() == b.is_ipv4()).rev();
+    possible
+        .max_by_key(|&(a, b, first_a, first_b)| {
+            (a.is_loopback() == b.is_loopback(), u8::from(first_a) + u8::from(first_b), common_bits(a, b))
+        })
+        .map(|(a, b, ..)| [a, b])
+}
+
+impl Member {
+    fn of(agent: &AgentState) -> Self {
+        Self { party: Party { agent: agent.id, key: agent.key }, hello: agent.hello.clone() }
+    }
+
+    /// The endpoint's agent that is best placed for this end of the work.
+    fn choose(end: &End, agents: &[AgentState], needs: Needs, now: Time) -> Result<Self, Failure> {
+        let present = agents
+            .iter()
+            .filter(|agent| agent.endpoint == end.endpoint && (agent.online || now < agent.last_seen + RECENT));
+        let lack = |agent: &AgentState| match needs {
+            Needs::Reading | Needs::Writing if !agent.hello.has_root => {
+                Some("has no storage: its agent runs without --root")
+            }
+            Needs::Writing if agent.hello.read_only => Some("cannot be written to: its agent runs with --read-only"),
+            _ => None,
+        };
+        match present.min_by_key(|agent| (lack(agent).is_some(), !agent.online, agent.id)) {
+            None => Err(Failure::new(Code::EndpointOffline, format!("endpoint {} has no agent connected", end.name))),
+            Some(agent) => match lack(agent) {
+                Some(lack) => Err(Failure::new(Code::Forbidden, format!("endpoint {} {lack}", end.name))),
+                None => Ok(Self::of(agent)),
+            },
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Needs {
+    Nothing,
+    Reading,
+    Writing,
+}
+
+impl Needs {
+    fn of(copies: bool) -> [Self; 2] {
+        if copies { [Self::Reading, Self::Writing] } else { [Self::Nothing; 2] }
+    }
+}
+
+impl Pairing {
+    pub(crate) fn new(ends: [&End; 2], copies: bool, agents: &[AgentState], now: Time) -> Result<Self, Failure> {
+        let [source, destination] = [0, 1].map(|side| Member::choose(ends[side], agents, Needs::of(copies)[side], now));
+        Ok(Self {
+            grant_id: Uuid::new_v4(),
+            attempt: 1,
+            attempt_began: now,
+            interruptions: 0,
+            members: [source?, destination?],
+            issued: None,
+            busy_ports: Vec::new(),
+        })
+    }
+
+    pub(super) fn can_use(&self, steering: &Steering) -> bool {
+        let sockets = [steering.source(), steering.destination()];
+        let listens = self
+            .members
+            .iter()
+            .zip(sockets)
+            .all(|(it, socket)| (it.hello.first_port..=it.hello.last_port).contains(&socket.port()));
+        listens && steering.dscp < 64 && sockets[0].is_ipv4() == sockets[1].is_ipv4()
+    }
+
+    /// Until when an agent that hears nothing more could go on using this allocation's present rate.
+    pub(super) fn usable_until(&self, allocation: &Allocation, now: Time) -> Time {
+        let Some(grant) = &self.issued else { return now };
+        let guaranteed =
+            grant.paths.iter().filter(|path| path.allocation == allocation.id && !path.guaranteed_bps.is_zero());
+        let lapses = guaranteed.map(|path| path.guaranteed_until).fold(grant.spare_until, Time::max).min(grant.exp);
+        if allocation.route.enforced_by == Enforcer::Controller { lapses.min(now + OBEY_WITHIN) } else { lapses }
+    }
+}
+
+impl Task {
+    /// Gives addresses and ports to the allocations that have none, or whose port turned out to be taken.
+    pub(crate) fn steer(&mut self, ports: &mut Ports) -> Result<(), Failure> {
+        let Pairing { members: [source, destination], busy_ports, .. } = &self.pairing;
+        let mut lack = None;
+        for allocation in self.allocations.iter_mut().filter(|allocation| !allocation.retired) {
+            let reported = || meeting_addresses(&source.hello.addresses, &destination.hello.addresses);
+            let Some([from, to]) = allocation.route.addresses.or_else(reported) else {
+                lack = Some(Failure::new(
+                    Code::Unreachable,
+                    "the two agents have no address family in common; give one --advertise",
+                ));
+                continue;
+            };
+            let busy = |steering: &Steering| {
+                busy_ports.contains(&steering.source_port) || busy_ports.contains(&steering.destination_port)
+            };
+            if allocation.steering.is_some_and(|steering| !busy(&steering) && self.pairing.can_use(&steering)) {
+                continue;
+            }
+            match [ports.take(source, from, busy_ports), ports.take(destination, to, busy_ports)] {
+                [Some(source_port), Some(destination_port)] => {
+                    allocation.steering = Some(Steering {
+                        source_address: from,
+                        source_port,
+                        destination_address: to,
+                        destination_port,
+                        dscp: 0,
+                    });
+                }
+                [at_source, _] => {
+                    let end = if at_source.is_none() { &self.source.name } else { &self.destination.name };
+                    lack = Some(Failure::new(
+                        Code::LimitReached,
+                        format!(
+                            "endpoint {end} has no free port: each path of each unfinished transfer takes one of its agent's --ports"
+                        ),
+                    ));
+                }
+            }
+        }
+        lack.map_or(Ok(()), Err)
+    }
+
+    pub(super) fn avoid_ports(&mut self, ports: &[u16]) {
+        for port in ports {
+            if !self.pairing.busy_ports.contains(port) && self.pairing.busy_ports.len() < MAX_BUSY_PORTS {
+                self.pairing.busy_ports.push(*port);
+            }
+        }
+    }
+
+    /// Starts a new attempt if an agent has restarted, or has gone and another can take its place.
+    pub(crate) fn follow_agents(&mut self, agents: &[AgentState], ports: &mut Ports, now: Time) {
+        for side in 0..2 {
+            let (member, end) = (&self.pairing.members[side], [&self.source, &self.destination][side]);
+            let successor = match agents.iter().find(|agent| agent.id == member.party.agent) {
+                Some(agent) if agent.online || now < agent.last_seen + RECENT => Some(Member::of(agent)),
+                _ => Member::choose(end, agents, Needs::of(self.transfer().is_some())[side], now).ok(),
+            };
+            let Some(successor) = successor.filter(|successor| successor.hello.boot_id != member.hello.boot_id) else {
+                continue;
+            };
+            let message = format!("the agent of {} was restarted or replaced", end.name);
+            let moved =
+                successor.hello.addresses.first() != member.hello.addresses.first() || successor.party != member.party;
+            self.pairing.members[side] = successor;
+            if moved {
+                // The old steering stays wherever no new one can be found, since controllers are told in terms of it.
+                let old: Vec<_> = self.allocations.iter_mut().map(|allocation| allocation.steering.take()).collect();
+                let _ = self.steer(ports);
+                self.allocations
+                    .iter_mut()
+                    .zip(old)
+                    .for_each(|(allocation, old)| allocation.steering = allocation.steering.or(old));
+            }
+            self.restart(message, now);
+        }
+    }
+
+    /// The agents compare listings again, and so skip the files that have arrived.
+    pub(super) fn restart(&mut self, why: String, now: Time) {
+        let status = &mut self.status;
+        let tally = std::mem::take(&mut status.tally);
+        if status.scanned {
+            status.remaining = Some((
+                tally.needed_bytes.saturating_sub(tally.copied_bytes),
+                tally.needed_files.saturating_sub(tally.files.copied),
+            ));
+        }
+        status.carried =
+            (status.carried.0.saturating_add(tally.copied_bytes), status.carried.1.saturating_add(tally.files.copied));
+        (status.scanned, status.rate_sample, status.rate) = (false, None, Default::default());
+        for allocation in &mut self.allocations {
+            allocation.delivered = (allocation.delivered.0.saturating_add(allocation.delivered.1), 0);
+            (allocation.health, allocation.down_since) = (PathHealth::default(), None);
+        }
+        (self.pairing.attempt, self.pairing.attempt_began) = (self.pairing.attempt + 1, now);
+        self.note(EventKind::Restarted, format!("attempt {}: {why}", self.pairing.attempt), now);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn meet(source: &[&str], destination: &[&str]) -> Option<[String; 2]> {
+        let parse = |list: &[&str]| list.iter().map(|text| text.parse().unwrap()).collect::<Vec<IpAddr>>();
+        meeting_addresses(&parse(source), &parse(destination)).map(|pair| pair.map(|ip| ip.to_string()))
+    }
+
+    #[test]
+    fn agents_meet_where_they_reach_the_broker_unless_that_is_one_side_s_loopback() {
+        assert_eq!(
+            meet(&["192.0.2.1", "198.51.100.1"], &["203.0.113.2", "198.51.100.2"]).unwrap(),
+            ["192.0.2.1", "203.0.113.2"]
+        );
+        assert_eq!(meet(&["127.0.0.1", "192.0.2.1"], &["127.0.0.1", "192.0.2.1"]).unwrap(), ["127.0.0.1"; 2]);
+        assert_eq!(
+            meet(&["127.0.0.1", "192.0.2.1", "198.51.100.1"], &["198.51.100.2"]).unwrap(),
+            ["198.51.100.1", "198.51.100.2"]
+        );
+        assert_eq!(meet(&["2001:db8::1"], &["192.0.2.1"]), None);
+    }
+}

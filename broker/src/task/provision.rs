@@ -1,0 +1,291 @@
+//! What one controller has been asked for one allocation, and what it has confirmed.
+//!
+//! An unanswered call may have taken effect, so its rate counts as held until a later call is confirmed or it expires.
+
+use chrono::TimeDelta;
+use serde::{Deserialize, Serialize};
+use spanlease_model::{
+    Name, Rate, Time,
+    controller::{Decision, Steering, Version},
+    inert,
+};
+
+/// How long an allocation lasts at its controller.
+const LEASE: TimeDelta = TimeDelta::minutes(20);
+/// It is renewed when this much is left, so that it always covers a whole grant.
+const RENEW_AT: TimeDelta = TimeDelta::minutes(16);
+/// A call with no outcome by then, as after a crash, is made again.
+const CALL_AGAIN: TimeDelta = TimeDelta::seconds(12);
+/// Beyond twice its lead time, how long a controller may keep the broker waiting before promises stop counting on it.
+const PATIENCE: TimeDelta = TimeDelta::seconds(3);
+const MAX_REASON: usize = 300;
+
+/// How a call to a controller ended.
+#[derive(Clone, Debug)]
+pub(crate) enum Answer {
+    Decided(Decision),
+    /// A callback will follow.
+    Accepted,
+    Failed(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Lease {
+    pub(crate) version: Version,
+    pub(crate) rate: Rate,
+    pub(crate) steering: Steering,
+    pub(crate) until: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Pending {
+    lease: Lease,
+    /// Since when some call has been unanswered.
+    since: Time,
+    call_at: Time,
+    /// The ceiling if this call turns out to have changed nothing.
+    ceiling_before: Rate,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Provision {
+    pub(crate) controller: Name,
+    pending: Option<Pending>,
+    confirmed: Option<Lease>,
+    /// The most that the controller may be holding, and until when.
+    ceiling: (Rate, Time),
+    /// After a refusal: the most to ask for, and when to try for more again.
+    refused_above: Option<(Rate, Time)>,
+    setbacks: u32,
+    pub(crate) error: Option<String>,
+}
+
+impl Provision {
+    pub(crate) fn new(controller: Name) -> Self {
+        Self {
+            controller,
+            pending: None,
+            confirmed: None,
+            ceiling: (Rate::ZERO, Time::UNIX_EPOCH),
+            refused_above: None,
+            setbacks: 0,
+            error: None,
+        }
+    }
+
+    pub(crate) fn held(&self) -> Rate {
+        self.ceiling.0
+    }
+
+    pub(crate) fn confirmed(&self) -> Option<Lease> {
+        self.confirmed
+    }
+
+    pub(crate) fn is_settled(&self) -> bool {
+        self.pending.is_none()
+    }
+
+    /// What is in force for this steering whatever becomes of a call under way.
+    pub(crate) fn usable(&self, steering: Steering, now: Time) -> Rate {
+        let leases = self
+            .confirmed
+            .iter()
+            .chain(self.pending.as_ref().map(|pending| &pending.lease).filter(|_| self.confirmed.is_some()));
+        leases
+            .map(|lease| if lease.steering == steering && now < lease.until { lease.rate } else { Rate::ZERO })
+            .min()
+            .unwrap_or_default()
+    }
+
+    /// The most that is worth asking for now.
+    pub(crate) fn ask_limit(&self, now: Time) -> Rate {
+        self.refused_above.filter(|(_, until)| now < *until).map_or(Rate::MAX, |(rate, _)| rate)
+    }
+
+    /// The most that a promise may count on.
+    pub(crate) fn promise_limit(&self, lead: TimeDelta, now: Time) -> Rate {
+        let stuck = self.pending.as_ref().is_some_and(|pending| now > pending.since + lead * 2 + PATIENCE);
+        let in_force = self.confirmed.filter(|lease| now < lease.until).map_or(Rate::ZERO, |lease| lease.rate);
+        if stuck { in_force } else { self.refused_above.map_or(Rate::MAX, |(rate, _)| rate) }
+    }
+
+    /// Records a call to make, unless the controller is at `rate` or on its way there.
+    pub(crate) fn want(&mut self, rate: Rate, steering: Steering, version: Version, now: Time) -> bool {
+        if self.ceiling.1 <= now && rate.is_zero() {
+            (self.ceiling.0, self.pending, self.confirmed) = (Rate::ZERO, None, None);
+        }
+        let needed = match (&self.pending, self.confirmed) {
+            // A raise waits for the answer to the last call, or a slow controller would never get to confirm one.
+            (Some(Pending { lease, .. }), _) => {
+                rate < lease.rate || lease.version.epoch < version.epoch || lease.until < now + RENEW_AT / 2
+            }
+            (None, _) if rate.is_zero() => !self.held().is_zero(),
+            (None, Some(lease)) => (lease.rate, lease.steering) != (rate, steering) || (lease.until < now + RENEW_AT),
+            (None, None) => true,
+        };
+        if needed {
+            let (lease, since) = (
+                Lease { version, rate, steering, until: now + LEASE },
+                self.pending.as_ref().map_or(now, |pending| pending.since),
+            );
+            self.pending = Some(Pending { lease, since, call_at: now, ceiling_before: self.held() });
+            if !rate.is_zero() {
+                self.ceiling = (self.held().max(rate), lease.until);
+            }
+        }
+        needed
+    }
+
+    /// The call to make now, if one is due.
+    pub(crate) fn take_call(&mut self, now: Time) -> Option<Lease> {
+        let pending = self.pending.as_mut().filter(|pending| pending.call_at <= now)?;
+        pending.call_at = now + CALL_AGAIN;
+        Some(pending.lease)
+    }
+
+    /// The controller does not hold what it confirmed, so the next call states it afresh.
+    pub(crate) fn lost(&mut self) {
+        self.confirmed = None;
+    }
+
+    /// Returns the lease if this answer confirms it. An answer to any call but the latest is ignored.
+    pub(crate) fn answered(&mut self, version: Version, answer: Answer, lead: TimeDelta, now: Time) -> Option<Lease> {
+        let pending = self.pending.as_mut().filter(|pending| pending.lease.version == version)?;
+        let in_force = self.confirmed.map_or(Rate::ZERO, |lease| lease.rate);
+        let clean = |reason: &str| inert(reason).chars().take(MAX_REASON).collect::<String>();
+        let error = match answer {
+            Answer::Accepted => {
+                pending.call_at = now + lead * 2 + CALL_AGAIN / 2;
+                return None;
+            }
+            Answer::Decided(Decision::Confirmed { steering }) => {
+                let lease = Lease { steering: steering.unwrap_or(pending.lease.steering), ..pending.lease };
+                (self.pending, self.confirmed, self.ceiling) = (None, Some(lease), (lease.rate, lease.until));
+                if self.refused_above.is_none_or(|(limit, _)| lease.rate > limit) {
+                    (self.refused_above, self.setbacks, self.error) = (None, 0, None);
+                }
+                return Some(lease);
+            }
+            Answer::Decided(Decision::Refused { reason, available_bps }) if pending.lease.rate > in_force => {
+                let offered = available_bps.filter(|offered| *offered < pending.lease.rate).unwrap_or_default();
+                self.refused_above = Some((offered.max(in_force), now + TimeDelta::seconds(2 << self.setbacks.min(5))));
+                (self.ceiling.0, self.pending) = (pending.ceiling_before, None);
+                format!("refused: {}", clean(&reason))
+            }
+            // A lowering or a release has to happen, so a refusal of one is tried again like any failure.
+            Answer::Decided(Decision::Refused { reason, .. }) | Answer::Failed(reason) => {
+                pending.call_at = now + TimeDelta::milliseconds(250 << self.setbacks.min(4));
+                format!("failed: {}", clean(&reason))
+            }
+        };
+        self.setbacks = self.setbacks.saturating_add(1);
+        self.error = Some(format!("controller {} {error}", self.controller));
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CONFIRMED: Answer = Answer::Decided(Decision::Confirmed { steering: None });
+
+    struct Scene {
+        provision: Provision,
+        steering: Steering,
+        version: Version,
+        now: Time,
+    }
+
+    impl Scene {
+        fn confirmed_at(mbit: u64) -> Self {
+            let ip = "127.0.0.1".parse().unwrap();
+            let steering =
+                Steering { source_address: ip, source_port: 1, destination_address: ip, destination_port: 2, dscp: 0 };
+            let mut scene = Self {
+                provision: Provision::new("c".parse().unwrap()),
+                steering,
+                version: Version::default(),
+                now: Time::UNIX_EPOCH,
+            };
+            scene.want(mbit);
+            scene.answer(CONFIRMED);
+            scene
+        }
+
+        fn want(&mut self, mbit: u64) -> bool {
+            let next = Version { sequence: self.version.sequence + 1, ..self.version };
+            let asked = self.provision.want(Rate::mbit(mbit), self.steering, next, self.now);
+            self.version = if asked { next } else { self.version };
+            asked
+        }
+
+        fn answer(&mut self, answer: Answer) {
+            self.provision.answered(self.version, answer, TimeDelta::zero(), self.now);
+        }
+
+        fn usable_and_held(&self) -> (u64, u64) {
+            (self.provision.usable(self.steering, self.now).0 / 1_000_000, self.provision.held().0 / 1_000_000)
+        }
+    }
+
+    #[test]
+    fn a_raise_is_held_at_once_and_usable_only_when_confirmed() {
+        let mut scene = Scene::confirmed_at(100);
+        assert!(!scene.want(100) && scene.want(500) && !scene.want(600));
+        assert_eq!(scene.usable_and_held(), (100, 500));
+        scene.answer(CONFIRMED);
+        assert_eq!(scene.usable_and_held(), (500, 500));
+    }
+
+    #[test]
+    fn a_failed_release_stays_held_and_visible_until_the_lease_expires() {
+        let mut scene = Scene::confirmed_at(100);
+        scene.want(0);
+        scene.answer(Answer::Failed("status 503".into()));
+        assert_eq!(scene.usable_and_held(), (0, 100));
+        assert_eq!(scene.provision.error.as_deref(), Some("controller c failed: status 503"));
+        assert!(
+            scene.provision.take_call(scene.now).is_none()
+                && scene.provision.take_call(scene.now + TimeDelta::seconds(1)).is_some()
+        );
+        scene.now += LEASE;
+        scene.want(0);
+        assert_eq!(scene.usable_and_held(), (0, 0));
+    }
+
+    #[test]
+    fn a_late_answer_to_a_superseded_call_changes_nothing() {
+        let mut scene = Scene::confirmed_at(100);
+        scene.want(500);
+        let raise = scene.version;
+        scene.want(0);
+        assert!(scene.provision.answered(raise, CONFIRMED, TimeDelta::zero(), scene.now).is_none());
+        assert_eq!(scene.usable_and_held(), (0, 500));
+    }
+
+    #[test]
+    fn after_a_refusal_the_offered_rate_is_the_limit_for_a_while() {
+        let mut scene = Scene::confirmed_at(100);
+        scene.want(500);
+        scene
+            .answer(Answer::Decided(Decision::Refused { reason: "full".into(), available_bps: Some(Rate::mbit(300)) }));
+        assert_eq!(scene.usable_and_held(), (100, 100));
+        let later = scene.now + TimeDelta::minutes(2);
+        assert_eq!(
+            (scene.provision.ask_limit(scene.now), scene.provision.ask_limit(later)),
+            (Rate::mbit(300), Rate::MAX)
+        );
+        assert_eq!(scene.provision.promise_limit(TimeDelta::zero(), later), Rate::mbit(300));
+    }
+
+    #[test]
+    fn a_lease_is_renewed_while_it_still_covers_a_whole_grant() {
+        let mut scene = Scene::confirmed_at(100);
+        scene.now += TimeDelta::minutes(3);
+        assert!(!scene.want(100));
+        scene.now += TimeDelta::seconds(90);
+        assert!(scene.want(100));
+        assert_eq!(scene.usable_and_held(), (100, 100));
+    }
+}

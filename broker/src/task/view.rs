@@ -1,0 +1,126 @@
+//! A task as the API shows it.
+
+use chrono::TimeDelta;
+use spanlease_model::{
+    Time,
+    checkup::Checkup,
+    problem::{Code, Failure},
+    transfer::{FileCounts, PathState, Place, State, Transfer, TransferPath},
+};
+
+use super::{Kind, Task};
+
+/// An error as operators see it. What an agent says about its storage holds a tenant's file names.
+pub(super) fn without_names(failure: &Failure) -> Failure {
+    let detail = match failure.code {
+        Code::Unreachable | Code::EndpointOffline | Code::Internal => return failure.clone(),
+        Code::NotFound => "a path does not exist",
+        Code::Forbidden => "a path may not be read or written",
+        Code::NoSpace => "the destination has too little space",
+        _ => "the storage at one end cannot be used",
+    };
+    Failure::new(failure.code, detail)
+}
+
+impl Task {
+    /// Files that an earlier attempt copied look unchanged to this one.
+    pub(super) fn files(&self) -> FileCounts {
+        let files = self.status.tally.files;
+        let earlier =
+            if self.status.scanned { self.status.carried.1.min(files.unchanged) } else { self.status.carried.1 };
+        FileCounts {
+            copied: files.copied.saturating_add(earlier),
+            unchanged: files.unchanged.saturating_sub(earlier),
+            ..files
+        }
+    }
+
+    fn paths(&self) -> Vec<TransferPath> {
+        let path = |allocation: &super::Allocation| {
+            let mut health = allocation.health.clone();
+            if self.is_final() {
+                (health.rate_bps, health.usable_bps, health.lanes) = (Default::default(), None, 0);
+            }
+            TransferPath {
+                allocation_id: allocation.id,
+                links: allocation.route.links(),
+                enforced_by: allocation.route.enforced_by,
+                controllers: allocation.route.controllers.clone(),
+                steering: allocation.steering,
+                granted_bps: allocation.granted,
+                held_bps: allocation.held(),
+                delivered_bytes: allocation.delivered.0.saturating_add(allocation.delivered.1),
+                controller_error: allocation.controller_error().cloned(),
+                health,
+            }
+        };
+        self.allocations.iter().map(path).collect()
+    }
+
+    fn notice(&self) -> Option<String> {
+        let status = &self.status;
+        let holding = self.allocations.iter().filter(|it| !self.is_final() || !it.held().is_zero());
+        let controller = holding.filter_map(|allocation| allocation.controller_error()).next().cloned();
+        if self.is_final() {
+            return controller.map(|error| format!("bandwidth is still held: {error}"));
+        }
+        let away = status.waiting_for.as_ref().map(|end| format!("the agent of {end} is not connected"));
+        let cut_off = self
+            .allocations
+            .iter()
+            .all(|it| it.retired || it.health.state == PathState::Down)
+            .then(|| self.blocked_ports());
+        status.grant_refusal.clone().or(away).or(cut_off).or(status.risk.clone()).or(controller)
+    }
+
+    fn estimated_finish(&self) -> Option<Time> {
+        let (bytes, _) = self.remaining().filter(|_| !self.is_final())?;
+        match self.status.rate_sample {
+            Some((at, _)) if self.status.state == State::Running && !self.status.rate.is_zero() => at
+                .checked_add_signed(TimeDelta::try_milliseconds(
+                    (bytes as f64 / self.status.rate.bytes_per_second() * 1e3).min(3e11) as i64,
+                )?),
+            _ => self.booking.end(),
+        }
+    }
+
+    /// `None` for another kind of task. Operators see names of files only in what an operator submitted.
+    pub(crate) fn as_transfer(&self, for_operator: bool) -> Option<Transfer> {
+        let (spec, status) = (self.transfer()?, &self.status);
+        let named = !for_operator || self.by_operator;
+        let left =
+            if status.scanned { Some(status.tally.needed_bytes) } else { self.remaining().map(|(bytes, _)| bytes) };
+        Some(Transfer {
+            id: self.id,
+            tenant: self.tenant.name.clone(),
+            state: status.state,
+            at_risk: status.risk.is_some(),
+            late: status.late,
+            dry_run: spec.dry_run,
+            source: Place { endpoint: self.source.name.clone(), path: named.then(|| spec.from.clone()) },
+            destination: Place { endpoint: self.destination.name.clone(), path: named.then(|| spec.to.clone()) },
+            created_at: self.created_at,
+            deadline: spec.deadline,
+            finished_at: status.finished_at,
+            max_rate_bps: spec.max_rate,
+            size_bytes: left.map(|left| left.saturating_add(status.carried.0)),
+            transferred_bytes: status.carried.0.saturating_add(status.tally.received_bytes),
+            files: self.files(),
+            rate_bps: status.rate,
+            limited_by: status.limited_by.filter(|_| status.state == State::Running && status.scanned),
+            estimated_finish: self.estimated_finish(),
+            longest_stall_us: status.longest_stall_us,
+            notice: self.notice(),
+            quote: status.quote.clone(),
+            refusal: status.refusal.clone(),
+            error: status.error.as_ref().map(|error| if named { error.clone() } else { without_names(error) }),
+            problems: if named { status.tally.problems.clone() } else { Vec::new() },
+            paths: self.paths(),
+        })
+    }
+
+    pub(crate) fn as_checkup(&self) -> Option<Checkup> {
+        let Kind::Checkup { findings } = &self.kind else { return None };
+        Some(Checkup { id: self.id, done: self.is_final(), findings: findings.clone(), paths: self.paths() })
+    }
+}

@@ -1,0 +1,74 @@
+//! Orders to a running lab. Over its Unix socket, each order and each answer is one line of JSON.
+
+use std::{path::Path, sync::Arc, time::Instant};
+
+use anyhow::{Context, anyhow};
+use serde::{Deserialize, Serialize};
+use spanlease_model::{Name, controller::Allocation};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::{UnixListener, UnixStream},
+};
+use uuid::Uuid;
+
+use crate::{Behaviour, Change, Lab, LinkStatus};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    Status,
+    Link(Name, Change),
+    Controller(Behaviour),
+    /// Loses an allocation, as a restarted controller might.
+    Forget(Uuid),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub controller_url: String,
+    pub links: Vec<LinkStatus>,
+    pub allocations: Vec<Allocation>,
+}
+
+impl Lab {
+    /// Answers with the status after the order.
+    pub fn obey(&self, order: &Order) -> Result<Status, String> {
+        let mut wan = self.wan.lock();
+        match order {
+            Order::Status => {}
+            Order::Link(link, change) => wan.change(link, change, Instant::now())?,
+            Order::Controller(behaviour) => self.controller.behave(*behaviour),
+            Order::Forget(id) => wan.release(*id),
+        }
+        Ok(Status { controller_url: self.controller.url.clone(), links: wan.links(), allocations: wan.allocations() })
+    }
+
+    pub async fn serve(self, socket: &Path) -> anyhow::Result<()> {
+        let _ = std::fs::remove_file(socket);
+        let listener = UnixListener::bind(socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
+        let lab = Arc::new(self);
+        loop {
+            let (stream, lab) = (listener.accept().await?.0, lab.clone());
+            tokio::spawn(async move {
+                let (input, mut output) = stream.into_split();
+                let mut lines = BufReader::new(input).lines();
+                while let Ok(Some(line)) = lines.next_line().await {
+                    let answer = serde_json::from_str(&line)
+                        .map_err(|error| error.to_string())
+                        .and_then(|order| lab.obey(&order));
+                    if output.write_all(format!("{}\n", serde_json::json!(answer)).as_bytes()).await.is_err() {
+                        break;
+                    }
+                }
+            });
+        }
+    }
+}
+
+pub async fn ask(socket: &Path, order: &Order) -> anyhow::Result<Status> {
+    let mut stream =
+        UnixStream::connect(socket).await.with_context(|| format!("no lab is running at {}", socket.display()))?;
+    stream.write_all(format!("{}\n", serde_json::json!(order)).as_bytes()).await?;
+    let line = BufReader::new(stream).lines().next_line().await?.context("the lab hung up")?;
+    serde_json::from_str::<Result<Status, String>>(&line)?.map_err(|cause| anyhow!(spanlease_model::Invalid(cause)))
+}

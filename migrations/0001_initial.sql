@@ -1,0 +1,113 @@
+-- One row. Every planning transaction locks it first, so they run one at a time across all replicas.
+CREATE TABLE planner (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    epoch bigint NOT NULL DEFAULT 0,
+    topology_revision bigint NOT NULL DEFAULT 0,
+    topology jsonb NOT NULL DEFAULT '{"sites": [], "links": []}'
+);
+INSERT INTO planner DEFAULT VALUES;
+
+CREATE TABLE signing_keys (
+    id text PRIMARY KEY,
+    pkcs8 bytea NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now()
+);
+
+CREATE TABLE controllers (
+    name text PRIMARY KEY,
+    url text NOT NULL,
+    secret text NOT NULL,
+    lead_time_ms bigint NOT NULL,
+    ca_pem text,
+    error text
+);
+
+CREATE TABLE tenants (
+    id uuid PRIMARY KEY,
+    name text NOT NULL UNIQUE,
+    number integer GENERATED ALWAYS AS IDENTITY UNIQUE,
+    created_at timestamptz NOT NULL DEFAULT now()
+);
+
+CREATE TABLE endpoints (
+    id uuid PRIMARY KEY,
+    tenant_id uuid NOT NULL REFERENCES tenants,
+    name text NOT NULL,
+    site text NOT NULL,
+    max_rate_bps bigint,
+    max_files_per_s integer,
+    UNIQUE (tenant_id, name)
+);
+
+CREATE TABLE agents (
+    id uuid PRIMARY KEY,
+    endpoint_id uuid NOT NULL REFERENCES endpoints,
+    key text NOT NULL UNIQUE,
+    hello jsonb,
+    -- The WebSocket that is open now, if any. A broker that is killed cannot clear it, so it also lapses.
+    connection_id uuid,
+    last_seen_at timestamptz,
+    clock_offset_ms bigint NOT NULL DEFAULT 0
+);
+CREATE INDEX ON agents (endpoint_id);
+
+-- A JWT is honoured only while its row exists.
+CREATE TABLE tokens (
+    id uuid PRIMARY KEY,
+    role text NOT NULL CHECK (role IN ('operator', 'tenant', 'agent', 'invite')),
+    tenant_id uuid REFERENCES tenants,
+    endpoint_id uuid REFERENCES endpoints,
+    -- For an invite, the agent that used it.
+    agent_id uuid REFERENCES agents,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    expires_at timestamptz
+);
+
+CREATE TABLE tasks (
+    id uuid PRIMARY KEY,
+    tenant_id uuid NOT NULL REFERENCES tenants,
+    kind text NOT NULL,
+    state text NOT NULL,
+    dry_run boolean NOT NULL,
+    -- The task is running, or still holds bandwidth or a grant.
+    live boolean NOT NULL,
+    -- The version of the record's layout.
+    format integer NOT NULL,
+    -- The request, status, booking and allocations, with the calls owed to controllers.
+    record jsonb NOT NULL
+);
+CREATE INDEX ON tasks (id) WHERE live;
+CREATE INDEX ON tasks (tenant_id, id);
+
+CREATE TABLE events (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    task_id uuid NOT NULL REFERENCES tasks ON DELETE CASCADE,
+    body jsonb NOT NULL
+);
+CREATE INDEX ON events (task_id, id);
+
+-- One row for each of a grant's two agents: what it is to be told, and what it last said.
+CREATE TABLE grant_holders (
+    grant_id uuid NOT NULL,
+    agent_id uuid NOT NULL REFERENCES agents,
+    task_id uuid NOT NULL REFERENCES tasks ON DELETE CASCADE,
+    -- Null once withdrawn.
+    token text,
+    report jsonb,
+    reported_at timestamptz,
+    refusal text,
+    stopped boolean NOT NULL DEFAULT false,
+    PRIMARY KEY (agent_id, grant_id)
+);
+CREATE INDEX ON grant_holders (task_id);
+
+CREATE TABLE idempotency_keys (
+    -- The tenant's id, or the nil id for operators.
+    owner uuid NOT NULL,
+    key text NOT NULL,
+    fingerprint bytea NOT NULL,
+    response jsonb,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (owner, key)
+);
+CREATE INDEX ON idempotency_keys (created_at);

@@ -1,0 +1,150 @@
+//! Messages on the WebSocket that each agent opens to the broker.
+//!
+//! Each message states a whole current condition, so after a lost connection either side just says it again.
+//! Unknown fields and unknown message types are ignored.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::{
+    Secret, Time,
+    controller::Version,
+    problem::Failure,
+    transfer::{FileCounts, FileProblem, Limit, PathHealth},
+};
+
+pub const PROTOCOL: u32 = 1;
+
+/// The largest message, in bytes.
+pub const MAX_MESSAGE: usize = 8 << 20;
+
+/// Both sides send something at least this often, and hang up after three times as long a silence.
+pub const KEEP_ALIVE: std::time::Duration = std::time::Duration::from_secs(3);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum ToBroker {
+    /// Always first.
+    Hello(Hello),
+    Report(Box<Report>),
+    /// Nothing is being sent or written under this grant any more.
+    Stopped {
+        grant: Uuid,
+    },
+    GrantRefused {
+        grant: Uuid,
+        reason: String,
+    },
+    /// Answers [`ToAgent::Ping`], and lets the broker compare clocks.
+    Pong {
+        sent_at: Time,
+        clock: Time,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum ToAgent {
+    /// Every grant that the agent holds. Work under any other stops.
+    Grants {
+        grants: Vec<SignedGrant>,
+    },
+    Ping {
+        sent_at: Time,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SignedGrant {
+    pub id: Uuid,
+    /// Absent once the grant is withdrawn, until the agent has answered [`ToBroker::Stopped`].
+    pub token: Option<Secret>,
+}
+
+/// An agent's description of itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Hello {
+    pub protocol: u32,
+    pub release: String,
+    /// New at each start of the process.
+    pub boot_id: Uuid,
+    /// Where peers may reach it, the likeliest first.
+    #[schema(value_type = Vec<String>)]
+    pub addresses: Vec<IpAddr>,
+    /// The UDP ports on which it may listen.
+    pub first_port: u16,
+    pub last_port: u16,
+    pub has_root: bool,
+    pub read_only: bool,
+    /// The UDP socket buffers that the kernel gives it.
+    pub receive_buffer_bytes: u64,
+    pub send_buffer_bytes: u64,
+}
+
+/// How one side's work under a grant stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    pub grant: Uuid,
+    pub attempt: u32,
+    /// The grant whose rates are in force.
+    pub version: Version,
+    pub stage: Stage,
+    /// Kept by the destination, since only it knows what is safely stored.
+    pub tally: Tally,
+    pub paths: Vec<PathReport>,
+    pub limited_by: Option<Limit>,
+    pub longest_stall_us: u64,
+    /// Listening ports in the grant that another program holds.
+    pub busy_ports: Vec<u16>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    #[default]
+    Scanning,
+    /// The totals in the tally are final.
+    Scanned,
+    /// The whole tally is final, and what it counts as copied is durable.
+    Finished,
+    /// Another attempt may succeed.
+    Interrupted(String),
+    Failed(Failure),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tally {
+    pub files: FileCounts,
+    pub needed_files: u64,
+    pub needed_bytes: u64,
+    pub received_bytes: u64,
+    pub copied_bytes: u64,
+    pub problems: Vec<FileProblem>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PathReport {
+    pub allocation: Uuid,
+    pub health: PathHealth,
+    /// Stream bytes that arrived first over this path.
+    pub delivered_bytes: u64,
+}
+
+impl Report {
+    /// Whether something has changed that the broker should act on at once.
+    pub fn matters_since(&self, earlier: &Self) -> bool {
+        let states = |report: &Self| report.paths.iter().map(|path| path.health.state).collect::<Vec<_>>();
+        (self.attempt, self.version, &self.stage, &self.busy_ports, states(self))
+            != (earlier.attempt, earlier.version, &earlier.stage, &earlier.busy_ports, states(earlier))
+    }
+}

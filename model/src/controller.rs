@@ -1,0 +1,159 @@
+//! The contract between the broker and a network controller. Requests are signed both ways as Standard Webhooks.
+
+use std::net::{IpAddr, SocketAddr};
+
+use serde::{Deserialize, Serialize};
+use standardwebhooks::{Webhook, WebhookError};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::{Name, Rate, Secret, Time, topology::Hop};
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ControllerSettings {
+    pub url: String,
+    /// `whsec_` and 24 to 64 bytes in base64. If this is absent, a new controller gets one and an old one keeps its own.
+    pub secret: Option<Secret>,
+    /// How long the controller usually needs for a change. At most two minutes.
+    #[serde(default)]
+    pub lead_time_ms: u64,
+    /// The only certificate authority to trust for this controller, in PEM.
+    pub ca_pem: Option<String>,
+    /// Permits plain HTTP off loopback. Calls are still signed, but answers can be forged.
+    #[serde(default)]
+    pub allow_http: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Controller {
+    pub name: Name,
+    pub url: String,
+    pub lead_time_ms: u64,
+    /// Why it last failed to list its allocations. Null while it answers.
+    pub error: Option<String>,
+    /// Present only in the answer to a registration.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<Secret>,
+}
+
+/// Which packets belong to an allocation, both ways.
+///
+/// Either agent may dial, from a port that changes, to the other's listening port. So a UDP packet matches when it
+/// travels between the two addresses and uses `source_port` at the source end or `destination_port` at the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Steering {
+    #[schema(value_type = String)]
+    pub source_address: IpAddr,
+    pub source_port: u16,
+    #[schema(value_type = String)]
+    pub destination_address: IpAddr,
+    pub destination_port: u16,
+    #[schema(maximum = 63)]
+    pub dscp: u8,
+}
+
+impl Steering {
+    pub fn source(&self) -> SocketAddr {
+        SocketAddr::new(self.source_address, self.source_port)
+    }
+
+    pub fn destination(&self) -> SocketAddr {
+        SocketAddr::new(self.destination_address, self.destination_port)
+    }
+
+    /// Whether a packet between these two sockets, whichever way it goes, belongs here.
+    pub fn matches(&self, source_end: SocketAddr, destination_end: SocketAddr) -> bool {
+        (source_end.ip(), destination_end.ip()) == (self.source_address, self.destination_address)
+            && (source_end.port() == self.source_port || destination_end.port() == self.destination_port)
+    }
+}
+
+/// Orders the changes to one allocation or grant. A receiver refuses a version below the one it holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+pub struct Version {
+    /// Rises whenever another broker process takes over planning.
+    pub epoch: u64,
+    pub sequence: u64,
+}
+
+/// The whole wanted state of one allocation. Rates of zero release it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Allocation {
+    pub id: Uuid,
+    #[serde(flatten)]
+    pub version: Version,
+    pub tenant_number: u32,
+    /// The whole path from source to destination, other controllers' links included.
+    pub hops: Vec<Hop>,
+    pub steering: Steering,
+    pub forward_bps: Rate,
+    pub reverse_bps: Rate,
+    /// The controller releases the allocation by itself at this time.
+    #[schema(value_type = String, format = DateTime)]
+    pub until: Time,
+}
+
+/// What the broker posts to a controller.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "type")]
+pub enum ControllerCall {
+    /// Answered by 200 with a `Decision`, or by 202 and a callback later.
+    #[serde(rename = "allocation.set")]
+    Set { allocation: Allocation, callback_url: String },
+    /// Answered by 200 with `Holdings`.
+    #[serde(rename = "allocation.list")]
+    List,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "status", rename_all = "snake_case")]
+pub enum Decision {
+    /// The change is in force.
+    Confirmed {
+        /// Addresses, ports or a DSCP that the agents must use instead of the proposed ones.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        steering: Option<Steering>,
+    },
+    /// Nothing changed.
+    Refused {
+        reason: String,
+        /// A forward rate that would be confirmed.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        available_bps: Option<Rate>,
+    },
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Holdings {
+    pub allocations: Vec<Allocation>,
+}
+
+/// What a controller posts to the broker.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "type")]
+pub enum ControllerCallback {
+    #[serde(rename = "allocation.decided")]
+    Decided {
+        allocation_id: Uuid,
+        #[serde(flatten)]
+        version: Version,
+        decision: Decision,
+    },
+}
+
+/// The Standard Webhooks headers that sign `body` as message `id`.
+pub fn signature_headers(
+    secret: &Secret,
+    id: &str,
+    now: Time,
+    body: &[u8],
+) -> Result<[(&'static str, String); 4], WebhookError> {
+    let signature = Webhook::new(secret.expose())?.sign(id, now.timestamp(), body)?;
+    Ok([
+        ("content-type", "application/json".into()),
+        (standardwebhooks::HEADER_WEBHOOK_ID, id.into()),
+        (standardwebhooks::HEADER_WEBHOOK_TIMESTAMP, now.timestamp().to_string()),
+        (standardwebhooks::HEADER_WEBHOOK_SIGNATURE, signature),
+    ])
+}

@@ -1,0 +1,94 @@
+//! Tenants, their endpoints, and the agents that serve them.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::{Name, Rate, Secret, Time, control::Hello, grant::GrantKey, pin::Pin};
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewTenant {
+    pub name: Name,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Tenant {
+    pub id: Uuid,
+    pub name: Name,
+    /// Stands for the tenant in calls to controllers.
+    pub number: u32,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Time,
+}
+
+/// A tenant, with a new bearer token that acts for it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct TenantCredential {
+    #[serde(flatten)]
+    pub tenant: Tenant,
+    pub token: Secret,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Endpoint {
+    pub id: Uuid,
+    pub name: Name,
+    pub tenant: Name,
+    pub site: Name,
+    /// At least one of its agents is connected.
+    pub online: bool,
+    /// What its gateway and storage can do each way, if declared.
+    pub max_rate_bps: Option<Rate>,
+    pub max_files_per_s: Option<u32>,
+    pub agents: Vec<Agent>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Agent {
+    pub id: Uuid,
+    pub key: Pin,
+    pub online: bool,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub last_seen_at: Option<Time>,
+    /// What it said of itself when it last connected.
+    pub host: Option<Hello>,
+}
+
+/// Asks for a single-use invite. An operator's request creates the endpoint if it is new.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewInvite {
+    pub endpoint: Name,
+    /// Needed for a new endpoint.
+    pub site: Option<Name>,
+    /// Needed from an operator.
+    pub tenant: Option<Name>,
+    /// Declares what the endpoint's gateway and storage can do each way.
+    pub max_rate_bps: Option<Rate>,
+    pub max_files_per_s: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Invite {
+    pub id: Uuid,
+    pub endpoint: Name,
+    pub token: Secret,
+    #[schema(value_type = String, format = DateTime)]
+    pub expires_at: Time,
+}
+
+/// Sent with an invite as the bearer token. Repeating it with the same key gives the same agent.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct NewAgent {
+    pub key: Pin,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Enrolment {
+    pub agent_id: Uuid,
+    pub endpoint: Name,
+    pub token: Secret,
+    /// The agent obeys only grants signed by these.
+    pub grant_keys: Vec<GrantKey>,
+}

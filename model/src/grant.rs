@@ -1,0 +1,215 @@
+//! The broker's signed permission for two agents to work together, and at what rates.
+
+use jsonwebtoken::{Algorithm, DecodingKey, Validation, errors::ErrorKind};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::{
+    Name, Rate, RootedPath, Time,
+    controller::{Steering, Version},
+    pin::Pin,
+};
+
+/// The `aud` claim of every grant, which keeps grants and API tokens apart.
+pub const AUDIENCE: &str = "spanlease:grant:1";
+
+/// What a path with no allocation may carry each way: heartbeats and acknowledgements.
+pub const STANDBY_RATE: Rate = Rate(64_000);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    pub aud: String,
+    #[serde(with = "chrono::serde::ts_seconds")]
+    pub exp: Time,
+    /// Stays the same through renewals and attempts.
+    pub id: Uuid,
+    pub task: Uuid,
+    /// Rises when the agents must start afresh. Lanes of different attempts do not connect.
+    pub attempt: u32,
+    #[serde(flatten)]
+    pub version: Version,
+    pub source: Party,
+    pub destination: Party,
+    pub work: Work,
+    /// A cap on the sum of the forward rates.
+    pub max_rate_bps: Option<Rate>,
+    /// From this time each path has only its guarantee.
+    pub spare_until: Time,
+    pub paths: Vec<PathGrant>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Party {
+    pub agent: Uuid,
+    pub key: Pin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Side {
+    Source,
+    Destination,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Work {
+    Copy {
+        from: RootedPath,
+        to: RootedPath,
+        /// Until this is set, the agents only compare listings.
+        admitted: bool,
+    },
+    /// Bring up lanes and report on them.
+    Probe,
+}
+
+/// Both agents listen as `steering` says, and both dial.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PathGrant {
+    pub allocation: Uuid,
+    pub links: Vec<Name>,
+    pub steering: Steering,
+    /// As the topology has it.
+    pub rtt_us: u64,
+    /// The rates are only a cap over ordinary congestion control.
+    pub shared: bool,
+    /// The rates come from an allocation. Without one, packets may take another route.
+    pub allocated: bool,
+    pub forward_bps: Rate,
+    pub reverse_bps: Rate,
+    /// The part of the forward rate that outlasts `spare_until`.
+    pub guaranteed_bps: Rate,
+    pub guaranteed_until: Time,
+}
+
+/// A transfer's reverse rate, for acknowledgements: 2% of the forward rate.
+pub fn reverse_of(forward: Rate) -> Rate {
+    Rate(forward.0.div_ceil(50))
+}
+
+/// An Ed25519 key that signs grants.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct GrantKey {
+    pub kid: String,
+    /// The public key in base64url, as in a JWK.
+    pub x: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum GrantError {
+    #[error("the grant is not signed by this agent's broker")]
+    Forged,
+    #[error("the grant is not of a kind that this agent understands: {0}")]
+    Unreadable(String),
+    #[error("the grant expired at {expired}, and this gateway's clock says {now}")]
+    Expired { expired: Time, now: Time },
+    #[error("the grant is for other agents")]
+    NotAddressed,
+    #[error("the grant is older than the one in force")]
+    Stale,
+}
+
+impl Grant {
+    /// Checks the signature, the expiry, and that `holder` is one of the two parties.
+    pub fn verify(token: &str, keys: &[GrantKey], holder: &Party, now: Time) -> Result<(Self, Side), GrantError> {
+        let kid = jsonwebtoken::decode_header(token).map_err(|_| GrantError::Forged)?.kid;
+        let key = keys.iter().find(|key| Some(&key.kid) == kid.as_ref()).ok_or(GrantError::Forged)?;
+        let key = DecodingKey::from_ed_components(&key.x).map_err(|_| GrantError::Forged)?;
+        let mut validation = Validation::new(Algorithm::EdDSA);
+        validation.set_audience(&[AUDIENCE]);
+        // Checked below against the caller's clock, without the library's minute of leeway.
+        validation.validate_exp = false;
+        let grant = jsonwebtoken::decode::<Self>(token, &key, &validation)
+            .map_err(|error| match error.kind() {
+                ErrorKind::Json(_) | ErrorKind::InvalidAudience => GrantError::Unreadable(error.to_string()),
+                _ => GrantError::Forged,
+            })?
+            .claims;
+        if grant.exp <= now {
+            return Err(GrantError::Expired { expired: grant.exp, now });
+        }
+        let side = match holder {
+            holder if *holder == grant.source => Side::Source,
+            holder if *holder == grant.destination => Side::Destination,
+            _ => return Err(GrantError::NotAddressed),
+        };
+        Ok((grant, side))
+    }
+
+    /// The paths, with the rates that still hold at `now`. An expired grant has none.
+    pub fn paths_at(&self, now: Time) -> Vec<PathGrant> {
+        let mut left = self.max_rate_bps.unwrap_or(Rate::MAX);
+        let mut paths = if now < self.exp { self.paths.clone() } else { Vec::new() };
+        for path in &mut paths {
+            if now >= self.spare_until {
+                let kept = if now < path.guaranteed_until { path.guaranteed_bps } else { Rate::ZERO };
+                (path.forward_bps, path.reverse_bps) = (kept, reverse_of(kept));
+            }
+            if path.allocated {
+                path.forward_bps = path.forward_bps.min(left);
+                left = left.saturating_sub(path.forward_bps);
+            }
+            path.forward_bps = path.forward_bps.max(STANDBY_RATE);
+            path.reverse_bps = path.reverse_bps.max(STANDBY_RATE);
+        }
+        paths
+    }
+
+    /// The next time after `now` at which [`Self::paths_at`] changes.
+    pub fn next_change(&self, now: Time) -> Option<Time> {
+        let guarantees = self.paths.iter().map(|path| path.guaranteed_until);
+        guarantees.chain([self.spare_until, self.exp]).filter(|time| *time > now).min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unrenewed_grant_loses_its_spare_rate_then_its_guarantee_then_its_paths() {
+        let at = |seconds| Time::from_timestamp(seconds, 0).unwrap();
+        let party = Party { agent: Uuid::nil(), key: Pin::of_key(b"") };
+        let ip = "127.0.0.1".parse().unwrap();
+        let path = PathGrant {
+            allocation: Uuid::nil(),
+            links: vec![],
+            steering: Steering {
+                source_address: ip,
+                source_port: 1,
+                destination_address: ip,
+                destination_port: 2,
+                dscp: 0,
+            },
+            rtt_us: 5000,
+            shared: false,
+            allocated: true,
+            forward_bps: Rate::mbit(900),
+            reverse_bps: Rate::mbit(18),
+            guaranteed_bps: Rate::mbit(100),
+            guaranteed_until: at(600),
+        };
+        let grant = Grant {
+            aud: AUDIENCE.into(),
+            exp: at(900),
+            id: Uuid::nil(),
+            task: Uuid::nil(),
+            attempt: 1,
+            version: Version::default(),
+            source: party.clone(),
+            destination: party,
+            work: Work::Probe,
+            max_rate_bps: Some(Rate::mbit(1000)),
+            spare_until: at(60),
+            paths: vec![path.clone(), path],
+        };
+        let rates = |seconds| grant.paths_at(at(seconds)).iter().map(|path| path.forward_bps).collect::<Vec<_>>();
+        assert_eq!(rates(59), [Rate::mbit(900), Rate::mbit(100)]);
+        assert_eq!(rates(60), [Rate::mbit(100); 2]);
+        assert_eq!(rates(600), [STANDBY_RATE; 2]);
+        assert_eq!(rates(900), []);
+        assert_eq!(grant.next_change(at(60)), Some(at(600)));
+    }
+}

@@ -1,0 +1,41 @@
+//! The vocabulary that Spanlease's broker, agents and clients share. Nothing here does I/O.
+#![deny(clippy::disallowed_methods)]
+
+pub mod checkup;
+pub mod context;
+pub mod control;
+pub mod controller;
+pub mod directory;
+pub mod grant;
+pub mod notification;
+pub mod pin;
+pub mod problem;
+pub mod topology;
+pub mod transfer;
+pub mod units;
+
+mod name;
+mod text;
+
+pub use name::{EndpointRef, Name, RootedPath};
+pub use text::{Secret, inert};
+pub use units::Rate;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// An instant, written as RFC 3339.
+pub type Time = chrono::DateTime<chrono::Utc>;
+
+/// One page of a list.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// Pass this as `cursor` for the next page. Null on the last one.
+    pub next_cursor: Option<String>,
+}
+
+/// Input that was refused, with the cause in words for the person who typed it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);

@@ -1,0 +1,80 @@
+//! Errors as the API reports them (RFC 9457).
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// What went wrong, for programs. A code keeps its meaning; new ones may appear.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    InvalidRequest,
+    Unauthenticated,
+    Forbidden,
+    NotFound,
+    MethodNotAllowed,
+    AlreadyExists,
+    /// The change would remove something that is in use.
+    InUse,
+    /// An `Idempotency-Key` came again with a different request.
+    IdempotencyMismatch,
+    TooLarge,
+    /// A documented count has been reached. Try again once other work has ended.
+    LimitReached,
+    EndpointOffline,
+    /// The agents cannot exchange packets.
+    Unreachable,
+    NoSpace,
+    StorageError,
+    Unavailable,
+    #[serde(other)]
+    Internal,
+}
+
+impl Code {
+    pub fn status(self) -> u16 {
+        match self {
+            Self::InvalidRequest => 400,
+            Self::Unauthenticated => 401,
+            Self::Forbidden => 403,
+            Self::NotFound => 404,
+            Self::MethodNotAllowed => 405,
+            Self::AlreadyExists | Self::InUse | Self::EndpointOffline => 409,
+            Self::TooLarge => 413,
+            Self::IdempotencyMismatch => 422,
+            Self::LimitReached => 429,
+            Self::Unavailable => 503,
+            Self::Unreachable | Self::NoSpace | Self::StorageError | Self::Internal => 500,
+        }
+    }
+}
+
+/// Why a request or a task failed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, thiserror::Error)]
+#[error("{detail}")]
+pub struct Failure {
+    pub code: Code,
+    /// The cause, for people.
+    pub detail: String,
+    /// The request field at fault, such as `source.path`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub field: Option<String>,
+}
+
+impl Failure {
+    pub fn new(code: Code, detail: impl Into<String>) -> Self {
+        Self { code, detail: detail.into(), field: None }
+    }
+
+    pub fn invalid(field: impl Into<String>, detail: impl ToString) -> Self {
+        Self { code: Code::InvalidRequest, detail: detail.to_string(), field: Some(field.into()) }
+    }
+}
+
+/// The body of every error response.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Problem {
+    pub status: u16,
+    pub title: String,
+    #[serde(flatten)]
+    pub failure: Failure,
+}

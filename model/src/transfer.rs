@@ -1,0 +1,279 @@
+//! Transfers as the API takes and shows them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::{EndpointRef, Name, Rate, RootedPath, Time, controller::Steering, problem::Failure};
+
+/// How many files a transfer lists by name as failed or skipped. All of them are counted.
+pub const MAX_LISTED_PROBLEMS: usize = 100;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Location {
+    pub endpoint: EndpointRef,
+    pub path: RootedPath,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewTransfer {
+    /// A directory, whose contents are copied, or one file.
+    pub source: Location,
+    /// A directory, created if it is missing. Nothing in it is deleted.
+    pub destination: Location,
+    /// At most 366 days ahead. Give this, `within_s` or neither.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub deadline: Option<Time>,
+    /// The deadline, in seconds from submission.
+    pub within_s: Option<u64>,
+    pub max_rate_bps: Option<Rate>,
+    /// The volume, if known. The transfer is then admitted or refused at once, before the scan.
+    pub size_bytes: Option<u64>,
+    /// Scan and quote, but book nothing and write nothing.
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+/// Gives an enum's variants their names in the API.
+macro_rules! display_as_json {
+    ($($type:ty),*) => {$(
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(serde_json::json!(self).as_str().unwrap_or_default())
+            }
+        }
+    )*};
+}
+display_as_json!(State, PathState, Limit, Enforcer, EventKind);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// The agents are comparing listings.
+    #[default]
+    Scanning,
+    /// Admitted, and waiting for bandwidth.
+    Scheduled,
+    Running,
+    /// An agent is away. Finished files are kept.
+    Paused,
+    Succeeded,
+    /// Finished, but some files failed.
+    Partial,
+    Failed,
+    Refused,
+    Cancelled,
+}
+
+impl State {
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Scanning | Self::Scheduled | Self::Running | Self::Paused)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Transfer {
+    pub id: Uuid,
+    pub tenant: Name,
+    pub state: State,
+    /// The deadline can no longer be guaranteed. `notice` says why.
+    pub at_risk: bool,
+    /// The deadline passed before the transfer ended.
+    pub late: bool,
+    pub dry_run: bool,
+    pub source: Place,
+    pub destination: Place,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Time,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub deadline: Option<Time>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub finished_at: Option<Time>,
+    pub max_rate_bps: Option<Rate>,
+    /// What has to be copied. Null until it is known.
+    pub size_bytes: Option<u64>,
+    pub transferred_bytes: u64,
+    pub files: FileCounts,
+    /// File bytes arriving now.
+    pub rate_bps: Rate,
+    pub limited_by: Option<Limit>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub estimated_finish: Option<Time>,
+    /// The longest that in-order delivery has waited while later data had arrived.
+    pub longest_stall_us: u64,
+    /// What is holding the transfer up, if anything.
+    pub notice: Option<String>,
+    /// Present once admitted.
+    pub quote: Option<Quote>,
+    pub refusal: Option<Refusal>,
+    pub error: Option<Failure>,
+    /// The first 100 files that failed or were skipped.
+    pub problems: Vec<FileProblem>,
+    pub paths: Vec<TransferPath>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Place {
+    pub endpoint: Name,
+    /// Null for an operator, unless an operator submitted the transfer.
+    pub path: Option<RootedPath>,
+}
+
+/// Everything but directories, plus directories that failed. At the end, `found` is the sum of the rest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct FileCounts {
+    pub found: u64,
+    /// Verified and durable under their final names.
+    pub copied: u64,
+    /// Already there with the same size and modification time.
+    pub unchanged: u64,
+    /// Devices, sockets and FIFOs.
+    pub skipped: u64,
+    pub failed: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct FileProblem {
+    /// Below the transfer's directory. Control characters and bytes that are not UTF-8 are spelt out.
+    pub path: String,
+    pub skipped: bool,
+    pub reason: String,
+}
+
+/// What the planner offered at admission.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Quote {
+    /// When the booked bandwidth alone finishes the work.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub guaranteed_finish: Option<Time>,
+    /// When it finishes if it gets all that is free.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub earliest_finish: Option<Time>,
+    /// The highest booked rate.
+    pub peak_rate_bps: Rate,
+    /// Limits that nobody declared, and that the promise takes for granted.
+    pub assumptions: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Refusal {
+    pub detail: String,
+    /// The links or endpoints that are full, or `max_rate_bps`.
+    pub bottlenecks: Vec<String>,
+    /// The earliest deadline that fits, with a few seconds in which to submit it. Null if none does.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub earliest_deadline: Option<Time>,
+    /// The same, as a value for `within_s`.
+    pub earliest_within_s: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct TransferPath {
+    pub allocation_id: Uuid,
+    pub links: Vec<Name>,
+    pub enforced_by: Enforcer,
+    pub controllers: Vec<Name>,
+    pub steering: Option<Steering>,
+    /// What the agents may send now.
+    pub granted_bps: Rate,
+    /// What no other task can have until its release is confirmed.
+    pub held_bps: Rate,
+    pub delivered_bytes: u64,
+    /// The last refusal or error from a controller, until a later call is confirmed.
+    pub controller_error: Option<String>,
+    #[serde(flatten)]
+    pub health: PathHealth,
+}
+
+/// Who keeps other traffic out of a booking.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Enforcer {
+    /// Every link has a controller.
+    Controller,
+    /// On some link, only the agents' own pacing.
+    Agents,
+    /// Nobody: a link is shared.
+    None,
+}
+
+/// A path as the sending agent measures it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct PathHealth {
+    pub state: PathState,
+    /// IP-level bits being acknowledged.
+    pub rate_bps: Rate,
+    /// Set while congestion holds the path below its grant.
+    pub usable_bps: Option<Rate>,
+    pub rtt_us: Option<u64>,
+    /// The share of recent packets that were lost, from 0 to 1.
+    pub loss: f64,
+    /// The largest IP packet known to pass.
+    pub mtu_bytes: Option<u16>,
+    pub lanes: u32,
+    /// Whether dialling out from this end has worked.
+    pub dialled: bool,
+    pub sent_packets: u64,
+    pub lost_packets: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum PathState {
+    #[default]
+    Connecting,
+    Up,
+    /// Heavy loss, or far less capacity than granted.
+    Degraded,
+    /// Answering again, but left unused for a while because it failed.
+    Recovering,
+    Down,
+}
+
+/// What keeps a running transfer from going faster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Limit {
+    Grant,
+    Path,
+    SourceDisk,
+    DestinationDisk,
+    Cpu,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Event {
+    /// Rises within a task. Pass it as `Last-Event-ID` to resume.
+    pub id: u64,
+    #[schema(value_type = String, format = DateTime)]
+    pub at: Time,
+    pub kind: EventKind,
+    /// The task's state after the event.
+    pub state: State,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum EventKind {
+    Submitted,
+    Scanned,
+    Admitted,
+    StateChanged,
+    RateChanged,
+    Released,
+    PathChanged,
+    ControllerRefused,
+    ControllerFailed,
+    GrantRefused,
+    Restarted,
+    AtRisk,
+    OnTrack,
+    Late,
+    #[serde(other)]
+    Other,
+}

@@ -1,0 +1,164 @@
+//! The REST client.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Context as _;
+use reqwest::{Method, RequestBuilder, Response};
+use serde::{Serialize, de::DeserializeOwned};
+use spanlease_model::{
+    Invalid, Page,
+    context::Context,
+    problem::{Code, Failure, Problem},
+};
+use uuid::Uuid;
+
+/// Every request is safe to repeat, so a broker that is restarting gets this many tries.
+const TRIES: u32 = 4;
+/// The longest that the broker may stay silent. Event streams say something every 5 s.
+const SILENCE: Duration = Duration::from_secs(20);
+/// The most that a context, topology or key file may hold.
+const MAX_FILE: u64 = 2 << 20;
+
+pub(crate) struct Client {
+    pub(crate) context: Context,
+    path: PathBuf,
+    http: reqwest::Client,
+}
+
+/// Reads a small file that the user named, and makes sense of it. An error names the file.
+pub(crate) fn read_file<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, Invalid>) -> Result<T, Invalid> {
+    use std::io::Read;
+    let mut bytes = Vec::new();
+    let parsed = match fs::File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes)) {
+        Err(error) => Err(Invalid(error.to_string())),
+        Ok(len) if len as u64 > MAX_FILE => Err(Invalid(format!("the file is larger than {MAX_FILE} bytes"))),
+        Ok(_) => parse(&bytes),
+    };
+    parsed.map_err(|error| Invalid(format!("{}: {error}", path.display())))
+}
+
+/// A file that is about to get a secret. It is checked first, so that the secret is not made and then lost.
+pub(crate) struct SecretFile<'a>(&'a Path);
+
+impl SecretFile<'_> {
+    pub(crate) fn write(&self, contents: &str) -> anyhow::Result<()> {
+        spanlease_agent::write_private(self.0, contents.as_bytes())
+            .with_context(|| format!("cannot write {}", self.0.display()))
+    }
+}
+
+impl Client {
+    pub(crate) fn open(path: Option<&Path>) -> anyhow::Result<Self> {
+        let path = path.ok_or_else(|| {
+            Invalid(
+                "no context: set SPANLEASE_CONTEXT to a context file, such as the admin.context in the server's --dir"
+                    .into(),
+            )
+        })?;
+        let context = read_file(path, Context::parse)?;
+        let builder = reqwest::Client::builder()
+            .tls_backend_preconfigured(context.tls_config()?)
+            .redirect(reqwest::redirect::Policy::none());
+        let http = builder.no_proxy().connect_timeout(Duration::from_secs(5)).read_timeout(SILENCE).build()?;
+        Ok(Self { context, path: path.into(), http })
+    }
+
+    pub(crate) fn secret_file<'a>(&self, path: &'a Path) -> Result<SecretFile<'a>, Invalid> {
+        let refused = |why: String| Invalid(format!("cannot write {}: {why}", path.display()));
+        if path.canonicalize().is_ok_and(|path| self.path.canonicalize().is_ok_and(|own| own == path)) {
+            return Err(refused("it is the context in use".into()));
+        }
+        if fs::symlink_metadata(path).is_ok_and(|existing| !existing.is_file()) {
+            return Err(refused("it is not a regular file".into()));
+        }
+        let dir = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        tempfile::tempfile_in(dir).map(|_| SecretFile(path)).map_err(|error| refused(error.to_string()))
+    }
+
+    pub(crate) fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}/v1{path}", self.context.url)).bearer_auth(self.context.token.expose())
+    }
+
+    /// One try. Any answer but success is an error.
+    pub(crate) async fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
+        let response = request.send().await.map_err(|error| {
+            let cause = anyhow::Error::from(error).root_cause().to_string();
+            let (code, what) =
+                if cause.contains("certificate") { (Code::Forbidden, "trust") } else { (Code::Unavailable, "reach") };
+            Failure::new(code, format!("cannot {what} the broker at {}: {cause}", self.context.url))
+        })?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let foreign = Failure::new(
+            if status.is_server_error() { Code::Unavailable } else { Code::Internal },
+            format!("{} answered {status}", self.context.url),
+        );
+        Err(response.json::<Problem>().await.map_or(foreign, |problem| problem.failure))
+    }
+
+    async fn persist(&self, request: impl Fn() -> RequestBuilder) -> Result<Response, Failure> {
+        for tried in 1..TRIES {
+            match self.send(request()).await {
+                Err(failure) if failure.code == Code::Unavailable => {
+                    tokio::time::sleep(Duration::from_millis(250) * tried).await
+                }
+                answered => return answered,
+            }
+        }
+        self.send(request()).await
+    }
+
+    async fn call<T: DeserializeOwned>(&self, request: impl Fn() -> RequestBuilder) -> anyhow::Result<T> {
+        self.persist(request).await?.json().await.context("the broker's answer is not understood")
+    }
+
+    pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
+        self.call(|| self.request(Method::GET, path)).await
+    }
+
+    pub(crate) async fn put<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> anyhow::Result<T> {
+        self.call(|| self.request(Method::PUT, path).json(body)).await
+    }
+
+    pub(crate) async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> anyhow::Result<T> {
+        let key = Uuid::new_v4().to_string();
+        self.call(|| self.request(Method::POST, path).header("idempotency-key", &key).json(body)).await
+    }
+
+    pub(crate) async fn delete(&self, path: &str) -> anyhow::Result<()> {
+        Ok(self.persist(|| self.request(Method::DELETE, path)).await.map(drop)?)
+    }
+
+    /// Reads page after page, until there are `most` items.
+    pub(crate) async fn list<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        filter: &[(&str, String)],
+        most: usize,
+    ) -> anyhow::Result<Vec<T>> {
+        let (mut items, mut cursor) = (Vec::new(), None);
+        while items.len() < most {
+            let limit = (most - items.len()).min(500);
+            let page: Page<T> = self
+                .call(|| {
+                    self.request(Method::GET, path)
+                        .query(filter)
+                        .query(&[("limit", limit)])
+                        .query(&[("cursor", &cursor)])
+                })
+                .await?;
+            items.extend(page.items);
+            cursor = page.next_cursor;
+            if cursor.is_none() {
+                break;
+            }
+        }
+        Ok(items)
+    }
+}

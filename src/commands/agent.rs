@@ -1,0 +1,170 @@
+//! `spanlease agent`
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    ops::RangeInclusive,
+    path::PathBuf,
+    time::Duration,
+};
+
+use spanlease_agent::{BfdPeer, Config};
+use spanlease_model::{
+    Invalid, Name, Rate,
+    directory::{Invite, NewInvite},
+    notification::NotificationKey,
+    units::parse_duration,
+};
+
+use crate::{
+    client::{Client, read_file},
+    output::Output,
+    process, render,
+};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Write a single-use invite for an agent, creating the endpoint if it is new
+    Invite(InviteArgs),
+    /// Run an agent on a storage gateway
+    Run(RunArgs),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct InviteArgs {
+    endpoint: Name,
+    /// The site of a new endpoint
+    #[arg(long)]
+    site: Option<Name>,
+    /// Whose endpoint it is; an operator must say
+    #[arg(long)]
+    tenant: Option<Name>,
+    /// Where to write the invite [default: ENDPOINT.invite]
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// What the endpoint's gateway and storage can do each way; 10Gbit/s is assumed otherwise
+    #[arg(long, value_name = "RATE")]
+    max_rate: Option<Rate>,
+    /// How many files a second it can open or sync; 2000 is assumed otherwise
+    #[arg(long, value_name = "COUNT")]
+    max_files_per_s: Option<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Transport {
+    Auto,
+    Quic,
+    Rdma,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RunArgs {
+    /// Where the agent keeps its key and enrolment
+    #[arg(long)]
+    dir: PathBuf,
+    /// The invite to enrol with, needed only the first time
+    #[arg(long, value_name = "FILE")]
+    invite: Option<PathBuf>,
+    /// The storage that transfers may use; nothing outside it is read or written
+    #[arg(long, value_name = "PATH")]
+    root: Option<PathBuf>,
+    /// Refuse every write to the root
+    #[arg(long)]
+    read_only: bool,
+    /// What carries the lanes; this release has only QUIC
+    #[arg(long, value_enum, default_value = "auto")]
+    transport: Transport,
+    /// The UDP ports to listen on; each path of each unfinished transfer takes one
+    #[arg(long, value_parser = ports, default_value = "4433-4532", value_name = "FIRST-LAST")]
+    ports: RangeInclusive<u16>,
+    /// The address that peers dial where a link has none [default: the one that reaches the broker]
+    #[arg(long, value_name = "ADDR")]
+    advertise: Option<IpAddr>,
+    /// Use only this local address for lanes
+    #[arg(long, value_name = "ADDR")]
+    bind: Option<IpAddr>,
+    /// Take routers' notifications on this UDP address
+    #[arg(long, value_name = "ADDR:PORT", requires = "notify_key_file")]
+    notify_listen: Option<SocketAddr>,
+    /// The key that notifications are signed with
+    #[arg(long, value_name = "FILE", requires = "notify_listen")]
+    notify_key_file: Option<PathBuf>,
+    /// Watch a link by BFD from a local address to its next-hop router; repeatable
+    #[arg(long, value_parser = bfd_peer, value_name = "LINK=LOCAL,ROUTER")]
+    bfd: Vec<BfdPeer>,
+    /// The BFD interval, from 3ms to 10s; three missed packets mean down
+    #[arg(long, value_parser = bfd_interval, default_value = "50ms", value_name = "DURATION")]
+    bfd_interval: Duration,
+}
+
+fn ports(text: &str) -> Result<RangeInclusive<u16>, Invalid> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    match (first.trim().parse(), last.trim().parse()) {
+        (Ok(first @ 1..), Ok(last)) if first <= last => Ok(first..=last),
+        _ => Err(Invalid("write the ports as FIRST-LAST, between 1 and 65535".into())),
+    }
+}
+
+fn bfd_peer(text: &str) -> Result<BfdPeer, Invalid> {
+    let malformed = || {
+        Invalid(
+            "write it as LINK=LOCAL,ROUTER with two addresses of one family, such as north=192.0.2.2,192.0.2.1".into(),
+        )
+    };
+    let (link, addresses) = text.split_once('=').ok_or_else(malformed)?;
+    match addresses.split_once(',').map(|(local, peer)| (local.trim().parse::<IpAddr>(), peer.trim().parse::<IpAddr>()))
+    {
+        Some((Ok(local), Ok(peer))) if local.is_ipv4() == peer.is_ipv4() => {
+            Ok(BfdPeer { link: link.parse()?, local, peer })
+        }
+        _ => Err(malformed()),
+    }
+}
+
+fn bfd_interval(text: &str) -> Result<Duration, Invalid> {
+    let allowed = Duration::from_millis(3)..=Duration::from_secs(10);
+    Some(parse_duration(text)?)
+        .filter(|interval| allowed.contains(interval))
+        .ok_or_else(|| Invalid("the interval lies between 3ms and 10s".into()))
+}
+
+pub(crate) async fn invite(client: &Client, args: InviteArgs, output: Output) -> anyhow::Result<()> {
+    let InviteArgs { endpoint, site, tenant, out, max_rate, max_files_per_s } = args;
+    let out = out.unwrap_or_else(|| format!("{endpoint}.invite").into());
+    let file = client.secret_file(&out)?;
+    let Invite { id, endpoint, token, expires_at } =
+        client.post("/invites", &NewInvite { endpoint, site, tenant, max_rate_bps: max_rate, max_files_per_s }).await?;
+    file.write(&client.context.with_token(token).to_json())?;
+    let summary = serde_json::json!({ "id": id, "endpoint": endpoint, "expires_at": expires_at });
+    output.result(&summary, [id], || {
+        format!(
+            "wrote an invite for endpoint {endpoint} to {}; it works once, until {}",
+            out.display(),
+            render::time(expires_at)
+        )
+    });
+    Ok(())
+}
+
+pub(crate) async fn run(args: RunArgs) -> anyhow::Result<()> {
+    if args.transport == Transport::Rdma {
+        return Err(Invalid("this release has no RDMA lanes; use --transport auto or quic".into()).into());
+    }
+    if [args.advertise, args.bind].iter().flatten().any(|address| address.is_unspecified() || address.is_multicast()) {
+        return Err(Invalid("--advertise and --bind each take one host's own address".into()).into());
+    }
+    let key = args.notify_key_file.map(|path| read_file(&path, NotificationKey::parse)).transpose()?;
+    let RunArgs { dir, invite, root, read_only, ports, advertise, bind, bfd, bfd_interval, .. } = args;
+    let config = Config {
+        dir,
+        invite,
+        root,
+        read_only,
+        ports,
+        advertise,
+        bind,
+        notifications: args.notify_listen.zip(key),
+        bfd,
+        bfd_interval,
+    };
+    spanlease_agent::run(config, process::become_service()?).await
+}

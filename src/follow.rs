@@ -1,0 +1,182 @@
+//! Follows a transfer's event stream through broker restarts, and shows its progress on stderr.
+
+use std::time::{Duration, Instant};
+
+use eventsource_stream::Eventsource;
+use futures_util::{StreamExt, stream::BoxStream};
+use indicatif::{ProgressBar, ProgressStyle};
+use reqwest::Method;
+use spanlease_model::{
+    inert,
+    problem::Code,
+    transfer::{Event, EventKind, Transfer},
+};
+use uuid::Uuid;
+
+use crate::{client::Client, output::Output, render};
+
+const RECONNECT_EVERY: Duration = Duration::from_millis(500);
+/// Where stderr is not a terminal, progress is a line this often.
+const LINE_EVERY: Duration = Duration::from_secs(5);
+
+pub(crate) enum Message {
+    Event(Event),
+    Transfer(Box<Transfer>),
+    /// The broker has gone away, and is being tried again.
+    Lost(String),
+}
+
+pub(crate) struct Feed<'a> {
+    client: &'a Client,
+    id: Uuid,
+    follow: bool,
+    last_event: u64,
+    messages: Option<BoxStream<'static, Result<eventsource_stream::Event, String>>>,
+    /// The last `Transfer` was the end of what was asked for.
+    complete: bool,
+    ever_connected: bool,
+    lost: bool,
+}
+
+impl<'a> Feed<'a> {
+    /// Without `follow`, it ends after what has happened so far.
+    pub(crate) fn new(client: &'a Client, id: Uuid, follow: bool) -> Self {
+        Self { client, id, follow, last_event: 0, messages: None, complete: false, ever_connected: false, lost: false }
+    }
+
+    /// For a transfer that is known to exist, so that a broker that is down from the start is waited for too.
+    pub(crate) fn patient(mut self) -> Self {
+        self.ever_connected = true;
+        self
+    }
+
+    pub(crate) async fn next(&mut self) -> anyhow::Result<Option<Message>> {
+        loop {
+            let Some(messages) = &mut self.messages else {
+                let request =
+                    self.client.request(Method::GET, &format!("/transfers/{}/events?follow={}", self.id, self.follow));
+                match self.client.send(request.header("last-event-id", self.last_event)).await {
+                    Ok(response) => {
+                        self.messages = Some(
+                            response
+                                .bytes_stream()
+                                .eventsource()
+                                .map(|message| message.map_err(|error| error.to_string()))
+                                .boxed(),
+                        );
+                        (self.ever_connected, self.lost) = (true, false);
+                    }
+                    Err(failure)
+                        if self.ever_connected && matches!(failure.code, Code::Unavailable | Code::LimitReached) =>
+                    {
+                        if !std::mem::replace(&mut self.lost, true) {
+                            return Ok(Some(Message::Lost(failure.detail)));
+                        }
+                        tokio::time::sleep(RECONNECT_EVERY).await;
+                    }
+                    Err(failure) => return Err(failure.into()),
+                }
+                continue;
+            };
+            match messages.next().await {
+                Some(Ok(message)) if message.event == "event" => {
+                    let event: Event = serde_json::from_str(&message.data)?;
+                    self.last_event = event.id;
+                    return Ok(Some(Message::Event(event)));
+                }
+                Some(Ok(message)) if message.event == "transfer" => {
+                    let transfer: Box<Transfer> = serde_json::from_str(&message.data)?;
+                    self.complete = !self.follow || transfer.state.is_final();
+                    return Ok(Some(Message::Transfer(transfer)));
+                }
+                Some(Ok(_)) => {}
+                None if self.complete => return Ok(None),
+                None | Some(Err(_)) => {
+                    self.messages = None;
+                    tokio::time::sleep(RECONNECT_EVERY).await;
+                }
+            }
+        }
+    }
+}
+
+/// The live display.
+pub(crate) struct Display {
+    bar: ProgressBar,
+    output: Output,
+    /// Shows every event, and not just those that a waiting user should know of.
+    verbose: bool,
+    last_line: Option<Instant>,
+}
+
+impl Display {
+    pub(crate) fn new(output: Output, verbose: bool) -> Self {
+        let bar = if output.quiet { ProgressBar::hidden() } else { ProgressBar::new(1000) };
+        if let Ok(style) = ProgressStyle::with_template("[{bar:24}] {prefix}\n{msg}") {
+            bar.set_style(style.progress_chars("=> "));
+        }
+        Self { bar, output, verbose, last_line: (!verbose).then(Instant::now) }
+    }
+
+    pub(crate) fn say(&self, text: impl std::fmt::Display) {
+        self.bar.suspend(|| self.output.note(text));
+    }
+
+    pub(crate) fn show(&mut self, message: &Message) {
+        match message {
+            Message::Lost(cause) => self.say(format_args!("{cause}; the transfer goes on, and so does this wait")),
+            Message::Event(event) => {
+                let routine = [
+                    EventKind::Submitted,
+                    EventKind::Scanned,
+                    EventKind::Admitted,
+                    EventKind::StateChanged,
+                    EventKind::RateChanged,
+                    EventKind::Released,
+                ];
+                if self.verbose || !routine.contains(&event.kind) {
+                    self.say(render::event(event));
+                }
+            }
+            Message::Transfer(transfer) if transfer.state.is_final() => {}
+            Message::Transfer(transfer) if !self.bar.is_hidden() => {
+                self.bar.set_position((render::fraction(transfer) * 1000.0) as u64);
+                self.bar.set_prefix(render::progress(transfer));
+                let notice = transfer.notice.as_ref().map(|notice| format!("\n{}", inert(notice))).unwrap_or_default();
+                self.bar.set_message(render::paths(&transfer.paths) + &notice);
+            }
+            Message::Transfer(transfer) if self.last_line.is_none_or(|at| at.elapsed() >= LINE_EVERY) => {
+                self.last_line = Some(Instant::now());
+                self.say(render::progress(transfer));
+                if self.verbose {
+                    self.say(render::paths(&transfer.paths));
+                }
+                transfer.notice.iter().for_each(|notice| self.say(inert(notice)));
+            }
+            Message::Transfer(_) => {}
+        }
+    }
+
+    /// Shows the feed until the transfer is as `done` wants it, or has ended.
+    pub(crate) async fn until(
+        &mut self,
+        feed: &mut Feed<'_>,
+        done: impl Fn(&Transfer) -> bool,
+    ) -> anyhow::Result<Transfer> {
+        while let Some(message) = feed.next().await? {
+            self.show(&message);
+            if let Message::Transfer(transfer) = message
+                && (transfer.state.is_final() || done(&transfer))
+            {
+                return Ok(*transfer);
+            }
+        }
+        anyhow::bail!("the event stream ended early")
+    }
+}
+
+impl Drop for Display {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}

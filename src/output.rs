@@ -1,0 +1,75 @@
+//! Results go to stdout, in the form that was asked for. Everything else goes to stderr.
+
+use std::{fmt::Display, io::Write};
+
+use comfy_table::{Table, presets};
+use serde::Serialize;
+use spanlease_model::{inert, problem::Failure};
+
+use crate::exit::{self, Exit};
+
+#[derive(Clone, Copy, clap::Args)]
+#[command(next_help_heading = "Common options")]
+pub(crate) struct Output {
+    /// Print JSON on stdout
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    /// Print only the id, and no progress
+    #[arg(short, long, global = true, conflicts_with = "json")]
+    pub(crate) quiet: bool,
+}
+
+/// Keeps the line breaks, and spells out any other control character.
+fn safe(text: &str) -> String {
+    text.lines().map(|line| inert(line.trim_end())).collect::<Vec<_>>().join("\n")
+}
+
+/// A reader that has gone away, as `head` does, is no error.
+pub(crate) fn print(text: impl Display) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+pub(crate) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header).add_rows(rows.into_iter().map(|row| row.map(inert)));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+impl Output {
+    /// `ids` is what `--quiet` prints, one on each line.
+    pub(crate) fn result(
+        self,
+        value: &impl Serialize,
+        ids: impl IntoIterator<Item = impl Display>,
+        text: impl FnOnce() -> String,
+    ) {
+        if self.json {
+            print(serde_json::to_string_pretty(value).unwrap_or_default());
+        } else if self.quiet {
+            ids.into_iter().for_each(print);
+        } else {
+            print(safe(&text()));
+        }
+    }
+
+    pub(crate) fn note(self, text: impl Display) {
+        if !self.quiet {
+            self.warn(text);
+        }
+    }
+
+    pub(crate) fn warn(self, text: impl Display) {
+        let _ = writeln!(std::io::stderr(), "{}", safe(&text.to_string()));
+    }
+
+    pub(crate) fn error(self, error: &anyhow::Error) -> Exit {
+        let field = error.downcast_ref::<Failure>().and_then(|failure| failure.field.clone());
+        let failure = Failure { code: exit::code_of(error), detail: format!("{error:#}"), field };
+        self.warn(format_args!("error: {}", inert(&failure.detail)));
+        if self.json {
+            print(serde_json::to_string_pretty(&failure).unwrap_or_default());
+        }
+        failure.code.into()
+    }
+}

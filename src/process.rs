@@ -1,0 +1,44 @@
+//! What a command that runs until it is stopped needs of its process.
+
+use std::io::IsTerminal;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+
+/// Takes over both signals now, and completes when one arrives.
+pub(crate) fn stop() -> std::io::Result<impl Future<Output = ()> + Send + 'static> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+/// Each lane, connection and staged file takes a descriptor, and the usual soft limit is low.
+fn raise_descriptor_limit() {
+    use rustix::process::{Resource, getrlimit, setrlimit};
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.current.map(|current| current.max(limit.maximum.unwrap_or(u64::MAX).min(65_536)));
+    let _ = setrlimit(Resource::Nofile, limit);
+}
+
+/// Sets up logging and limits, and returns [`stop`].
+pub(crate) fn become_service() -> std::io::Result<impl Future<Output = ()> + Send + 'static> {
+    log_to_stderr();
+    raise_descriptor_limit();
+    stop()
+}
+
+fn log_to_stderr() {
+    let level =
+        std::env::var("SPANLEASE_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::INFO);
+    // Libraries stay at warnings whatever the level, because some of them trace headers and messages with tokens.
+    let filter = Targets::new()
+        .with_default(tracing::Level::WARN.min(level))
+        .with_target("spanlease", level)
+        .with_target("quinn_proto", tracing::Level::ERROR);
+    let layer = fmt::layer().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).with_target(false);
+    tracing_subscriber::registry().with(layer).with(filter).init();
+}

@@ -1,0 +1,159 @@
+//! `spanlease server`
+
+mod tls;
+
+use std::{
+    fs::{self, DirBuilder, File},
+    net::{IpAddr, SocketAddr, TcpListener},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context as _, ensure};
+use spanlease_broker::{Broker, Caller, LocalPostgres, User};
+use spanlease_model::{
+    Invalid,
+    context::{Context, is_private_channel},
+    pin::Pin,
+};
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
+use url::Url;
+
+use crate::process;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "State is kept in the PostgreSQL that DATABASE_URL names. Without one, the system's PostgreSQL is run as a child, in DIR/postgres."
+)]
+pub(crate) struct Args {
+    /// Where the broker keeps admin.context, its TLS key and its own database
+    #[arg(long)]
+    dir: PathBuf,
+    /// The address to listen on; anything but loopback gets TLS
+    #[arg(long, default_value = "127.0.0.1:7443", value_name = "ADDR:PORT")]
+    listen: SocketAddr,
+    /// How clients, agents and controllers reach the broker [default: from --listen]
+    #[arg(long)]
+    url: Option<Url>,
+    /// A certificate chain from an authority that clients trust, instead of a self-signed and pinned one
+    #[arg(long, value_name = "PEM", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key
+    #[arg(long, value_name = "PEM", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Serve plain HTTP on loopback to a proxy that answers at an https --url
+    #[arg(long, requires = "url", conflicts_with = "tls_cert")]
+    behind_proxy: bool,
+}
+
+impl Args {
+    fn uses_tls(&self) -> bool {
+        let asked = self.tls_cert.is_some() || self.url.as_ref().is_some_and(|url| url.scheme() == "https");
+        !self.listen.ip().is_loopback() || (asked && !self.behind_proxy)
+    }
+
+    fn public_url(&self, bound: SocketAddr) -> Result<Url, Invalid> {
+        let scheme = if self.uses_tls() { "https" } else { "http" };
+        let Some(url) = self.url.clone() else {
+            let host = SocketAddr::new(
+                if bound.ip().is_unspecified() { own_address(bound.ip()) } else { bound.ip() },
+                bound.port(),
+            );
+            return Url::parse(&format!("{scheme}://{host}")).map_err(|error| Invalid(format!("give --url: {error}")));
+        };
+        if !is_private_channel(&url) || (self.uses_tls() && url.scheme() != "https") {
+            return Err(Invalid("--url must start with https://, unless it and --listen are both on loopback".into()));
+        }
+        if url.query().is_some() || url.fragment().is_some() || !url.username().is_empty() || url.password().is_some() {
+            return Err(Invalid("--url takes no user, password, query or fragment".into()));
+        }
+        Ok(url)
+    }
+}
+
+/// This host's first address that others might reach.
+fn own_address(like: IpAddr) -> IpAddr {
+    let mut interfaces = if_addrs::get_if_addrs().unwrap_or_default();
+    interfaces.retain(|interface| interface.ip().is_ipv4() == like.is_ipv4() && !interface.is_link_local());
+    interfaces.iter().min_by_key(|interface| interface.is_loopback()).map_or(like, |interface| interface.ip())
+}
+
+/// The database that `DATABASE_URL` names, if it is set.
+fn given_database() -> Result<Option<PgConnectOptions>, Invalid> {
+    let Some(url) = std::env::var("DATABASE_URL").ok().filter(|url| !url.is_empty()) else { return Ok(None) };
+    // The URL may hold a password, so it is never quoted.
+    let malformed = || Invalid("DATABASE_URL is not of the form postgres://USER:PASSWORD@HOST/DATABASE".into());
+    let options: PgConnectOptions =
+        Some(&url).filter(|url| url.starts_with("postgres")).and_then(|url| url.parse().ok()).ok_or_else(malformed)?;
+    let host = options.get_host().trim_matches(['[', ']']);
+    let local = options.get_socket().is_some()
+        || host.starts_with('/')
+        || host == "localhost"
+        || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    // The usual default, `prefer`, verifies nothing, and this database holds the signing key.
+    let chosen = url.contains("sslmode=") || url.contains("ssl-mode=") || std::env::var_os("PGSSLMODE").is_some();
+    Ok(Some(if local || chosen { options } else { options.ssl_mode(PgSslMode::VerifyFull) }))
+}
+
+/// Keeps the token if it is still good, so that copies of the file go on working.
+async fn write_admin_context(broker: &Broker, path: &Path, url: &Url, pin: Option<Pin>) -> anyhow::Result<()> {
+    let old = fs::read(path).ok().and_then(|file| Context::parse(&file).ok());
+    let token = match &old {
+        Some(old)
+            if broker
+                .authenticate(old.token.expose())
+                .await
+                .is_ok_and(|caller| caller == Caller::User(User::Operator)) =>
+        {
+            old.token.clone()
+        }
+        _ => broker.new_operator_token().await?,
+    };
+    let context = Context::new(url.as_str(), pin, token);
+    if old.as_ref() != Some(&context) {
+        spanlease_agent::write_private(path, context.to_json().as_bytes())
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+    let stop = process::become_service()?;
+    let dir = &args.dir;
+    let database = given_database()?;
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(dir)
+        .with_context(|| format!("cannot create {}", dir.display()))?;
+    let lock = File::create(dir.join("lock")).with_context(|| format!("cannot write in {}", dir.display()))?;
+    ensure!(lock.try_lock().is_ok(), "another server is running in {}", dir.display());
+
+    let listener = TcpListener::bind(args.listen).with_context(|| format!("cannot listen on {}", args.listen))?;
+    let url = args.public_url(listener.local_addr()?)?;
+    let (tls, pin) = match args.tls_cert.as_deref().zip(args.tls_key.as_deref()) {
+        Some((certificate, key)) => (Some(tls::given(certificate, key)?), None),
+        None => args.uses_tls().then(|| tls::self_signed(dir, &url)).transpose()?.unzip(),
+    };
+    let (database, postgres) = match database {
+        Some(options) => (options, None),
+        None => {
+            LocalPostgres::start(&dir.join("postgres")).await.map(|postgres| (postgres.options(), Some(postgres)))?
+        }
+    };
+    let broker = Broker::open(database, url.as_str()).await?;
+    let context = dir.join("admin.context");
+    write_admin_context(&broker, &context, &url, pin).await?;
+    tracing::info!(
+        "serving {url}; to manage it, export SPANLEASE_CONTEXT={}",
+        std::path::absolute(&context)?.display()
+    );
+
+    let served = tokio::select! {
+        served = spanlease_api::serve(broker.clone(), listener, tls, stop) => served,
+        () = broker.run() => Ok(()),
+    };
+    let _ = tokio::time::timeout(std::time::Duration::from_secs(1), broker.close()).await;
+    drop(postgres);
+    Ok(served?)
+}

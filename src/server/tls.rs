@@ -1,0 +1,59 @@
+//! The broker's certificate: the operator's, or a self-signed one whose key clients pin.
+
+use std::{fs, io, path::Path};
+
+use anyhow::Context;
+use rcgen::{CertificateParams, DnType, KeyPair, PublicKeyData};
+use rustls::{
+    ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use spanlease_agent::write_private;
+use spanlease_model::{
+    Invalid,
+    pin::{self, Pin},
+};
+use url::Url;
+
+use crate::client::read_file;
+
+fn config(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<ServerConfig, rustls::Error> {
+    let mut config = ServerConfig::builder_with_provider(pin::provider())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, key)?;
+    config.alpn_protocols = vec![b"http/1.1".to_vec()];
+    Ok(config)
+}
+
+pub(super) fn given(certificate: &Path, key: &Path) -> Result<ServerConfig, Invalid> {
+    let chain = read_file(certificate, |file| {
+        CertificateDer::pem_slice_iter(file).collect::<Result<Vec<_>, _>>().map_err(|error| Invalid(error.to_string()))
+    })?;
+    let key = read_file(key, |file| {
+        PrivateKeyDer::from_pem_slice(file).map_err(|_| Invalid("there is no private key in PEM in this file".into()))
+    })?;
+    config(chain, key).map_err(|error| Invalid(format!("--tls-cert and --tls-key cannot be used: {error}")))
+}
+
+/// The key lasts, so pins stay valid. The certificate is made anew for the URL, for clients that take a CA file.
+pub(super) fn self_signed(dir: &Path, url: &Url) -> anyhow::Result<(ServerConfig, Pin)> {
+    let path = dir.join("tls.key");
+    let key = match fs::read_to_string(&path) {
+        Ok(pem) => KeyPair::from_pem(&pem).with_context(|| format!("{} is damaged", path.display()))?,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            let key = KeyPair::generate()?;
+            write_private(&path, key.serialize_pem().as_bytes())?;
+            key
+        }
+        Err(error) => return Err(error).with_context(|| format!("cannot read {}", path.display())),
+    };
+    let mut params = CertificateParams::new([url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned()])?;
+    params.distinguished_name.push(DnType::CommonName, "Spanlease broker");
+    let certificate = params.self_signed(&key)?;
+    fs::write(dir.join("tls.crt"), certificate.pem())?;
+    Ok((
+        config(vec![certificate.into()], PrivateKeyDer::Pkcs8(key.serialize_der().into()))?,
+        Pin::of_key(&key.subject_public_key_info()),
+    ))
+}

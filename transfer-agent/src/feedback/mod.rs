@@ -1,0 +1,129 @@
+//! What routers tell the agent directly, passed at once to every session on the link concerned.
+
+#[deny(clippy::disallowed_methods)]
+mod bfd;
+#[cfg(target_os = "linux")]
+mod bfd_socket;
+
+use std::{
+    collections::HashMap,
+    net::{IpAddr, UdpSocket},
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use chrono::Utc;
+use parking_lot::Mutex;
+use spanlease_model::{
+    Name, Rate,
+    notification::{Inbox, LinkEvent},
+};
+use uuid::Uuid;
+
+use crate::{
+    Config,
+    multipath::{NOTICE_LASTS, PathSpec, Session},
+};
+
+/// A BFD session that stands for a link.
+#[derive(Clone, Debug)]
+pub struct BfdPeer {
+    pub link: Name,
+    pub local: IpAddr,
+    /// The next-hop router.
+    pub peer: IpAddr,
+}
+
+#[derive(Default)]
+pub(crate) struct Feedback(Mutex<Board>);
+
+#[derive(Default)]
+struct Board {
+    sessions: HashMap<Uuid, (Session, Vec<PathSpec>)>,
+    /// `down` and `capacity` notices, for sessions that start while they last.
+    standing: Vec<(Name, LinkEvent, Instant)>,
+}
+
+impl Board {
+    fn tell(&self, link: &Name, event: LinkEvent) {
+        let on_link = |paths: &[PathSpec]| {
+            paths.iter().filter(|path| path.links.contains(link)).map(|path| path.send_rate).sum::<Rate>()
+        };
+        let granted = self.sessions.values().map(|(_, paths)| on_link(paths)).sum();
+        for (session, _) in self.sessions.values().filter(|(_, paths)| !on_link(paths).is_zero()) {
+            session.notify(link.clone(), event, granted);
+        }
+    }
+
+    /// Says again what still stands, since a changed grant changes each session's part of a capacity.
+    fn repeat(&mut self) {
+        self.standing.retain(|(.., at)| at.elapsed() < NOTICE_LASTS);
+        for (link, event, _) in &self.standing {
+            self.tell(link, *event);
+        }
+    }
+}
+
+impl Feedback {
+    pub(crate) fn start(config: &Config) -> anyhow::Result<Arc<Self>> {
+        let feedback = Arc::<Self>::default();
+        if let Some((address, key)) = config.notifications.clone() {
+            let socket =
+                UdpSocket::bind(address).with_context(|| format!("cannot listen for notifications on {address}"))?;
+            tracing::info!("listening for notifications on UDP {}", socket.local_addr()?);
+            let (feedback, inbox) = (feedback.clone(), Inbox::new(key, Utc::now()));
+            thread::Builder::new().name("notifications".into()).spawn(move || feedback.listen(&socket, inbox))?;
+        }
+        #[cfg(target_os = "linux")]
+        bfd_socket::start(&config.bfd, config.bfd_interval, &feedback)?;
+        #[cfg(not(target_os = "linux"))]
+        anyhow::ensure!(config.bfd.is_empty(), "BFD needs Linux");
+        Ok(feedback)
+    }
+
+    fn listen(&self, socket: &UdpSocket, mut inbox: Inbox) {
+        let mut datagram = [0; 512];
+        let mut last_complaint: Option<Instant> = None;
+        loop {
+            let Ok((len, from)) = socket.recv_from(&mut datagram) else { continue };
+            match inbox.open(&datagram[..len], Utc::now()) {
+                Ok(notification) => self.publish(&notification.link, notification.event),
+                Err(rejected) if last_complaint.is_none_or(|at| at.elapsed() > Duration::from_secs(1)) => {
+                    last_complaint = Some(Instant::now());
+                    tracing::warn!("dropped a notification from {from}: {rejected}");
+                }
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn publish(&self, link: &Name, event: LinkEvent) {
+        let mut board = self.0.lock();
+        board.tell(link, event);
+        let same_kind = |old: &LinkEvent| std::mem::discriminant(old) == std::mem::discriminant(&event);
+        board.standing.retain(|(name, old, at)| {
+            at.elapsed() < NOTICE_LASTS && !(name == link && (event == LinkEvent::Up || same_kind(old)))
+        });
+        if matches!(event, LinkEvent::Down | LinkEvent::Capacity(_)) {
+            board.standing.push((link.clone(), event, Instant::now()));
+        }
+        drop(board);
+        if !matches!(event, LinkEvent::Congested(_)) {
+            tracing::info!("a router reports link {link}: {event:?}");
+        }
+    }
+
+    pub(crate) fn subscribe(&self, id: Uuid, session: &Session, paths: &[PathSpec]) {
+        let mut board = self.0.lock();
+        board.sessions.insert(id, (session.clone(), paths.to_vec()));
+        board.repeat();
+    }
+
+    pub(crate) fn forget(&self, id: Uuid) {
+        let mut board = self.0.lock();
+        board.sessions.remove(&id);
+        board.repeat();
+    }
+}

@@ -1,0 +1,75 @@
+//! The transfer agent. It runs on a storage gateway, obeys signed grants, and moves data to its peers.
+
+mod copy;
+mod feedback;
+mod identity;
+mod job;
+mod multipath;
+mod storage;
+mod supervisor;
+mod uplink;
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    ops::RangeInclusive,
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use spanlease_model::notification::NotificationKey;
+use tokio::sync::broadcast;
+
+pub use self::{feedback::BfdPeer, identity::write_private};
+use self::{feedback::Feedback, identity::Identity, storage::Storage, supervisor::Supervisor};
+
+/// An agent's local settings. They bound what any grant can make it do.
+#[derive(Debug)]
+pub struct Config {
+    /// Holds the agent's key and enrolment.
+    pub dir: PathBuf,
+    /// Read only if the agent has not enrolled yet.
+    pub invite: Option<PathBuf>,
+    pub root: Option<PathBuf>,
+    pub read_only: bool,
+    pub ports: RangeInclusive<u16>,
+    /// The address that peers dial, where the topology gives none.
+    pub advertise: Option<IpAddr>,
+    /// The only local address that lanes use.
+    pub bind: Option<IpAddr>,
+    pub notifications: Option<(SocketAddr, NotificationKey)>,
+    pub bfd: Vec<BfdPeer>,
+    pub bfd_interval: Duration,
+}
+
+/// What every part of a running agent shares.
+struct Agent {
+    config: Config,
+    identity: Identity,
+    storage: Storage,
+    feedback: Arc<Feedback>,
+    /// Messages for the broker. They are dropped while it is away, and said again later.
+    uplink: broadcast::Sender<spanlease_model::control::ToBroker>,
+}
+
+/// Enrols if need be, then serves until `stop` completes or the broker disowns the agent.
+pub async fn run(config: Config, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+    let mut stop = std::pin::pin!(stop);
+    let lock = identity::lock(&config.dir)?;
+    let storage = Storage::open(&config)?;
+    let feedback = Feedback::start(&config)?;
+    let identity = tokio::select! {
+        identity = Identity::load_or_enrol(&config) => identity?,
+        () = &mut stop => return Ok(()),
+    };
+    storage.remove_leftovers();
+    let agent = Arc::new(Agent { config, identity, storage, feedback, uplink: broadcast::channel(1024).0 });
+    let mut supervisor = Supervisor::new(agent.clone());
+    let result = tokio::select! {
+        error = uplink::serve(&agent, &mut supervisor) => Err(error),
+        () = stop => Ok(()),
+    };
+    supervisor.obey(Vec::new()).await;
+    drop(lock);
+    result
+}

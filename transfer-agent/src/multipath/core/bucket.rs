@@ -1,0 +1,57 @@
+//! A token bucket that may go into debt, so that a sender can always emit a whole batch.
+
+use std::time::{Duration, Instant};
+
+/// Amounts are bytes, and rates are bytes per second.
+#[derive(Debug)]
+pub(crate) struct Bucket {
+    rate: f64,
+    depth: f64,
+    tokens: f64,
+    updated: Instant,
+}
+
+impl Bucket {
+    /// How much of the rate may be made up after a late wake-up, in seconds.
+    const CATCH_UP: f64 = 0.004;
+    /// Enough for a handshake.
+    const MIN_DEPTH: f64 = 6000.0;
+
+    pub(crate) fn full(rate: f64, depth: f64, now: Instant) -> Self {
+        Self { rate, depth, tokens: depth, updated: now }
+    }
+
+    pub(crate) fn pacer(rate: f64, now: Instant) -> Self {
+        Self::full(rate, Self::pacing_depth(rate), now)
+    }
+
+    fn pacing_depth(rate: f64) -> f64 {
+        (rate * Self::CATCH_UP).max(Self::MIN_DEPTH)
+    }
+
+    pub(crate) fn pace_at(&mut self, rate: f64, now: Instant) {
+        self.refill(now);
+        self.depth = Self::pacing_depth(rate);
+        // A debt run up at a high rate would silence the path for seconds at a low one.
+        if rate < self.rate {
+            self.tokens = self.tokens.max(-self.depth / 2.0);
+        }
+        self.rate = rate;
+    }
+
+    fn refill(&mut self, now: Instant) {
+        self.tokens =
+            self.depth.min(self.tokens + self.rate * now.saturating_duration_since(self.updated).as_secs_f64());
+        self.updated = self.updated.max(now);
+    }
+
+    pub(crate) fn charge(&mut self, bytes: usize, now: Instant) {
+        self.refill(now);
+        self.tokens -= bytes as f64;
+    }
+
+    /// When the debt will be no more than `overdraft`.
+    pub(crate) fn ready_at(&self, overdraft: f64) -> Instant {
+        self.updated + Duration::from_secs_f64((-overdraft - self.tokens).max(0.0) / self.rate.max(1.0))
+    }
+}

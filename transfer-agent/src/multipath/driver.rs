@@ -1,0 +1,262 @@
+//! The thread that runs one session's engine over real sockets.
+//!
+//! It is a thread and not a task because pacing and heartbeats need timers finer than a millisecond, and must not
+//! wait behind other work.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    io::{self, IoSliceMut, Read},
+    os::unix::net::UnixStream,
+    sync::{Arc, mpsc},
+    time::{Duration, Instant},
+};
+
+use bytes::{Bytes, BytesMut};
+use quinn_proto::EcnCodepoint;
+use quinn_udp::RecvMeta;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use spanlease_model::{Name, Rate, notification::LinkEvent, transfer::Limit};
+use tokio::sync::{Semaphore, mpsc::UnboundedSender, oneshot, watch};
+
+use super::{
+    PathSpec, SessionStatus, SocketId,
+    core::frame::StreamId,
+    engine::{Engine, Output},
+    socket::LaneSocket,
+};
+
+const STATUS_EVERY: Duration = Duration::from_millis(100);
+/// Offload batches read from one socket, or sent, before the rest gets a turn.
+const BATCHES: usize = 8;
+const BATCH_BYTES: usize = 1 << 16;
+
+pub(super) enum Command {
+    /// The sender is dropped once the rates are in force.
+    Paths(Vec<PathSpec>, oneshot::Sender<()>),
+    /// The sender is dropped once the status is fresh.
+    Publish(oneshot::Sender<()>),
+    Notify {
+        link: Name,
+        event: LinkEvent,
+        granted: Rate,
+    },
+    OpenWriter {
+        stream: StreamId,
+        urgent: bool,
+        room: Arc<Semaphore>,
+    },
+    Write(StreamId, Bytes),
+    Finish(StreamId),
+    /// The reader gets each piece with a flag for the last.
+    OpenReader(StreamId, UnboundedSender<(Bytes, bool)>),
+    Consumed(StreamId, usize),
+    Stop,
+}
+
+enum Reader {
+    /// What arrived before the stream was opened here.
+    Expected(Vec<(Bytes, bool)>),
+    Open(UnboundedSender<(Bytes, bool)>),
+}
+
+pub(super) struct Driver {
+    engine: Engine,
+    commands: mpsc::Receiver<Command>,
+    bell: UnixStream,
+    status: watch::Sender<SessionStatus>,
+    published: Instant,
+    /// How long the thread has waited since then.
+    slept: Duration,
+    sockets: BTreeMap<SocketId, LaneSocket>,
+    /// Listening sockets that could not be bound, with their ports.
+    unbound: BTreeMap<SocketId, u16>,
+    writers: HashMap<StreamId, Arc<Semaphore>>,
+    readers: HashMap<StreamId, Reader>,
+}
+
+impl Driver {
+    pub(super) fn new(
+        engine: Engine,
+        commands: mpsc::Receiver<Command>,
+        bell: UnixStream,
+        status: watch::Sender<SessionStatus>,
+    ) -> Self {
+        Self {
+            engine,
+            commands,
+            bell,
+            status,
+            published: Instant::now(),
+            slept: Duration::ZERO,
+            sockets: BTreeMap::new(),
+            unbound: BTreeMap::new(),
+            writers: HashMap::new(),
+            readers: HashMap::new(),
+        }
+    }
+
+    pub(super) fn run(mut self) -> io::Result<()> {
+        let result = self.serve();
+        self.engine.set_paths(Vec::new(), Instant::now());
+        let _ = self.carry_out();
+        result
+    }
+
+    fn serve(&mut self) -> io::Result<()> {
+        let mut incoming = vec![0; BATCHES * BATCH_BYTES];
+        let mut outgoing = Vec::with_capacity(BATCH_BYTES);
+        loop {
+            let before = Instant::now();
+            let wake = self.engine.next_wake().min(self.published + STATUS_EVERY);
+            let (rung, readable) = self.wait(wake.saturating_duration_since(before))?;
+            self.slept += before.elapsed();
+            for socket in readable {
+                self.receive(socket, &mut incoming);
+            }
+            if rung && !self.obey() {
+                return Ok(());
+            }
+            self.engine.advance(Instant::now());
+            self.carry_out()?;
+            for _ in 0..BATCHES {
+                let sockets = &self.sockets;
+                let sent = self.engine.transmit(Instant::now(), &mut outgoing, |socket, transmit, contents| {
+                    if let Some(socket) = sockets.get(&socket) {
+                        socket.send(transmit, contents);
+                    }
+                });
+                if !sent {
+                    break;
+                }
+            }
+            self.carry_out()?;
+
+            if self.published.elapsed() >= STATUS_EVERY {
+                self.publish();
+            }
+        }
+    }
+
+    fn publish(&mut self) {
+        let now = Instant::now();
+        let mut status = self.engine.status(now);
+        status.busy_ports = self.unbound.values().copied().collect();
+        if self.slept < (now - self.published) / 5 {
+            status.limited_by = Some(Limit::Cpu);
+        }
+        self.status.send_replace(status);
+        (self.published, self.slept) = (now, Duration::ZERO);
+    }
+
+    /// Whether there are commands, and which sockets have datagrams.
+    fn wait(&self, timeout: Duration) -> io::Result<(bool, Vec<SocketId>)> {
+        let mut polled = vec![PollFd::new(&self.bell, PollFlags::IN)];
+        polled.extend(self.sockets.values().map(|socket| PollFd::new(socket, PollFlags::IN)));
+        let timeout = Timespec::try_from(timeout).map_err(io::Error::other)?;
+        match rustix::event::poll(&mut polled, Some(&timeout)) {
+            Ok(_) | Err(rustix::io::Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let readable = self.sockets.keys().zip(&polled[1..]).filter(|(_, fd)| !fd.revents().is_empty());
+        Ok((!polled[0].revents().is_empty(), readable.map(|(&id, _)| id).collect()))
+    }
+
+    fn receive(&mut self, id: SocketId, memory: &mut [u8]) {
+        let Some(socket) = self.sockets.get(&id) else { return };
+        let mut buffers: Vec<IoSliceMut<'_>> = memory.chunks_mut(BATCH_BYTES).map(IoSliceMut::new).collect();
+        let mut metas = [RecvMeta::default(); BATCHES];
+        // Several rounds, for senders whose packets arrive one by one.
+        for _ in 0..BATCHES {
+            let Ok(count) = socket.receive(&mut buffers, &mut metas) else { return };
+            let now = Instant::now();
+            for (meta, buffer) in metas[..count].iter().zip(&buffers) {
+                let mut batch = BytesMut::from(&buffer[..meta.len]);
+                let ecn = meta.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));
+                while !batch.is_empty() {
+                    let datagram = batch.split_to(meta.stride.clamp(1, batch.len()));
+                    self.engine.receive(now, id, meta.addr, meta.dst_ip, ecn, datagram);
+                }
+            }
+            if count < BATCHES || metas.iter().map(|meta| meta.len).sum::<usize>() > 2 * BATCH_BYTES {
+                return;
+            }
+        }
+    }
+
+    /// False once told to stop.
+    fn obey(&mut self) -> bool {
+        let hung_up = matches!(self.bell.read(&mut [0; 512]), Ok(0));
+        while let Ok(command) = self.commands.try_recv() {
+            match command {
+                Command::Publish(_published) => self.publish(),
+                Command::Paths(paths, _applied) => self.engine.set_paths(paths, Instant::now()),
+                Command::Notify { link, event, granted } => self.engine.notified(&link, event, granted, Instant::now()),
+                Command::OpenWriter { stream, urgent, room } => {
+                    if urgent {
+                        self.engine.outbox().set_urgent(stream);
+                    }
+                    self.writers.insert(stream, room);
+                }
+                Command::Write(stream, data) => self.engine.outbox().write(stream, data),
+                Command::Finish(stream) => self.engine.outbox().finish(stream),
+                Command::OpenReader(stream, reader) => {
+                    if let Some(Reader::Expected(early)) = self.readers.insert(stream, Reader::Open(reader.clone())) {
+                        early.into_iter().for_each(|piece| drop(reader.send(piece)));
+                    }
+                    self.engine.consumed(stream, 0);
+                }
+                Command::Consumed(stream, bytes) => self.engine.consumed(stream, bytes),
+                Command::Stop => return false,
+            }
+        }
+        !hung_up
+    }
+
+    fn carry_out(&mut self) -> io::Result<()> {
+        while let Some(output) = self.engine.poll_output() {
+            match output {
+                Output::Open { socket, local, dscp } => match LaneSocket::bind(local, dscp) {
+                    Ok(bound) => drop(self.sockets.insert(socket, bound)),
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot bind UDP {local}");
+                        if error.kind() == io::ErrorKind::AddrInUse {
+                            self.unbound.insert(socket, local.port());
+                        }
+                    }
+                },
+                Output::Farewell { socket, transmit, datagram } => {
+                    if let Some(socket) = self.sockets.get(&socket) {
+                        socket.send(&transmit, &datagram);
+                    }
+                }
+                Output::Close(socket) => {
+                    self.sockets.remove(&socket);
+                    self.unbound.remove(&socket);
+                }
+                Output::Data { stream, data, last } => {
+                    match self.readers.entry(stream).or_insert(Reader::Expected(Vec::new())) {
+                        Reader::Expected(early) => early.push((data, last)),
+                        Reader::Open(reader) => drop(reader.send((data, last))),
+                    }
+                }
+                Output::Taken { stream, bytes } => {
+                    self.writers.get(&stream).into_iter().for_each(|room| room.add_permits(bytes))
+                }
+                Output::Broken(violation) => return Err(io::Error::other(violation)),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Driver {
+    /// Wakes every writer, however the thread ended. Readers wake when their channels close.
+    fn drop(&mut self) {
+        for command in self.commands.try_iter() {
+            if let Command::OpenWriter { room, .. } = command {
+                room.close();
+            }
+        }
+        self.writers.values().for_each(|room| room.close());
+    }
+}

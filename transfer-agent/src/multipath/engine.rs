@@ -1,0 +1,333 @@
+//! A session as a state machine: datagrams and time go in, and datagrams and [`Output`]s come out.
+
+mod dialling;
+mod placement;
+
+use std::{
+    collections::VecDeque,
+    net::{IpAddr, SocketAddr},
+    time::{Duration, Instant},
+};
+
+use bytes::{Bytes, BytesMut};
+use quinn_proto::{DatagramEvent, EcnCodepoint, Transmit};
+use spanlease_model::{Name, Rate, notification::LinkEvent, transfer::Limit};
+
+use super::{
+    PathSpec, SessionStatus, SocketId,
+    core::{
+        frame::{Header, StreamId, Violation},
+        outbox::Outbox,
+        reorder::{MAX_STREAMS, Reorder},
+    },
+    path::Path,
+    quic::{Connector, Signal},
+};
+
+/// Heartbeats stay fast for this long after the last data.
+const BUSY_FOR: Duration = Duration::from_secs(1);
+const HOUSEKEEPING: Duration = Duration::from_millis(100);
+const MIN_WINDOW: f64 = 16e6;
+const MAX_WINDOW: f64 = 256e6;
+
+/// What the engine needs done.
+#[derive(Debug)]
+pub(super) enum Output {
+    /// Port 0 asks for any port.
+    Open {
+        socket: SocketId,
+        local: SocketAddr,
+        dscp: u8,
+    },
+    /// Send the datagram, which is a lane's last.
+    Farewell {
+        socket: SocketId,
+        transmit: Transmit,
+        datagram: Vec<u8>,
+    },
+    Close(SocketId),
+    Data {
+        stream: StreamId,
+        data: Bytes,
+        last: bool,
+    },
+    /// This much of a stream has left the queue.
+    Taken {
+        stream: StreamId,
+        bytes: usize,
+    },
+    Broken(Violation),
+}
+
+pub(super) struct Engine {
+    connector: Connector,
+    paths: Vec<Path>,
+    outbox: Outbox,
+    reorder: Reorder,
+    outputs: VecDeque<Output>,
+    signals: Vec<Signal>,
+    /// The source of lane and socket ids.
+    last_id: u64,
+    last_data: Option<Instant>,
+    last_advance: Instant,
+    last_status: Instant,
+    /// How long each thing has held the sender back since the last status.
+    limits: Vec<(Limit, Duration)>,
+}
+
+impl Engine {
+    pub(super) fn new(connector: Connector, now: Instant) -> Self {
+        Self {
+            connector,
+            paths: Vec::new(),
+            outbox: Outbox::default(),
+            reorder: Reorder::default(),
+            outputs: VecDeque::new(),
+            signals: Vec::new(),
+            last_id: 0,
+            last_data: None,
+            last_advance: now,
+            last_status: now,
+            limits: Vec::new(),
+        }
+    }
+
+    /// Follows a grant. Streams carry on across any change, even to no path at all.
+    pub(super) fn set_paths(&mut self, specs: Vec<PathSpec>, now: Instant) {
+        let same = |a: &PathSpec, b: &PathSpec| (a.id, a.local, a.remote, a.dscp) == (b.id, b.local, b.remote, b.dscp);
+        let mut delivered = Vec::new();
+        for index in (0..self.paths.len()).rev() {
+            if !specs.iter().any(|spec| same(spec, &self.paths[index].spec)) {
+                self.close_lanes(index, now, |_| true);
+                let path = self.paths.remove(index);
+                delivered.push((path.spec.id, path.delivered));
+                self.outputs.push_back(Output::Close(path.listener));
+            }
+        }
+        for spec in specs {
+            if let Some(path) = self.paths.iter_mut().find(|path| same(&spec, &path.spec)) {
+                path.regrant(spec, now);
+            } else {
+                let listener = self.open_socket(spec.local, spec.dscp);
+                let mut path = Path::new(spec, listener, now);
+                path.delivered = delivered.iter().find(|(id, _)| *id == path.spec.id).map_or(0, |(_, bytes)| *bytes);
+                self.paths.push(path);
+            }
+        }
+        self.review_flights();
+    }
+
+    /// `granted` is what all of this agent's sessions may send on the link, among which a notified rate is divided.
+    pub(super) fn notified(&mut self, link: &Name, event: LinkEvent, granted: Rate, now: Instant) {
+        for path in self.paths.iter_mut().filter(|path| path.spec.links.contains(link)) {
+            let own = path.spec.send_rate;
+            let part = |rate: Rate| Rate((rate.0 as f64 * own.0 as f64 / granted.max(own).0 as f64) as u64);
+            let event = match event {
+                LinkEvent::Congested(rate) => LinkEvent::Congested(rate.map(part)),
+                LinkEvent::Capacity(rate) => LinkEvent::Capacity(part(rate)),
+                other => other,
+            };
+            path.notified(link, event, now);
+        }
+        if event == LinkEvent::Down {
+            self.review_flights();
+        }
+    }
+
+    pub(super) fn outbox(&mut self) -> &mut Outbox {
+        &mut self.outbox
+    }
+
+    /// Zero bytes announces a stream's reader.
+    pub(super) fn consumed(&mut self, stream: StreamId, bytes: usize) {
+        self.reorder.consumed(stream, bytes);
+    }
+
+    pub(super) fn poll_output(&mut self) -> Option<Output> {
+        self.outputs.pop_front()
+    }
+
+    /// Call [`Self::advance`] after a batch of these.
+    pub(super) fn receive(
+        &mut self,
+        now: Instant,
+        socket: SocketId,
+        from: SocketAddr,
+        to: Option<IpAddr>,
+        ecn: Option<EcnCodepoint>,
+        datagram: BytesMut,
+    ) {
+        let size = datagram.len();
+        match self.connector.route(now, from, to, ecn, datagram) {
+            Some(DatagramEvent::ConnectionEvent(handle, event)) => {
+                for path in &mut self.paths {
+                    if let Some(lane) = path.lanes.iter_mut().find(|lane| lane.link.handle() == handle) {
+                        // The receiver's half of enforcing the grant.
+                        if path.policer.ready_at(0.0) <= now {
+                            path.policer.charge(size, now);
+                            lane.link.receive(event);
+                            lane.pending = true;
+                        }
+                        return;
+                    }
+                }
+            }
+            Some(DatagramEvent::NewConnection(incoming)) => self.accept(now, socket, incoming),
+            Some(DatagramEvent::Response(_)) | None => {}
+        }
+    }
+
+    /// Acts on what has arrived and on the passing of time.
+    pub(super) fn advance(&mut self, now: Instant) {
+        let mut signals = std::mem::take(&mut self.signals);
+        for path in 0..self.paths.len() {
+            for lane in 0..self.paths[path].lanes.len() {
+                let polled = &mut self.paths[path].lanes[lane];
+                polled.pending |= polled.link.poll(now, &mut self.connector, &mut signals);
+                for signal in signals.drain(..) {
+                    if let Err(violation) = self.handle(path, lane, signal, now) {
+                        self.outputs.push_back(Output::Broken(violation));
+                    }
+                }
+            }
+        }
+        self.signals = signals;
+
+        let busy = self.last_data.is_some_and(|at| now < at + BUSY_FOR);
+        for index in 0..self.paths.len() {
+            let others_answer = self.paths.iter().enumerate().any(|(other, path)| other != index && path.answers());
+            if self.paths[index].check_lanes(now, busy, others_answer) {
+                self.review_flights();
+            }
+            self.tend_lanes(index, now);
+            self.paths[index].divide(now);
+        }
+        let window = self.window();
+        for (stream, limit) in self.reorder.credits(window) {
+            self.outbox.signal(Header::Credit { stream, limit }, now);
+        }
+        self.note_limit(now);
+    }
+
+    fn handle(&mut self, path_index: usize, lane_index: usize, signal: Signal, now: Instant) -> Result<(), Violation> {
+        let path = &mut self.paths[path_index];
+        let allowance = path.allowance();
+        let lane = &mut path.lanes[lane_index];
+        match signal {
+            Signal::Connected => path.connected(lane_index, now),
+            Signal::Closed => lane.closed = true,
+            Signal::Acked(ack) if lane.connected => {
+                lane.heartbeat.answered(now, ack.sent);
+                lane.rate.acked(ack, lane.share, allowance);
+                path.acked += ack.bytes;
+            }
+            Signal::Acked(_) | Signal::Frame(Header::Unknown { .. }, _) => {}
+            Signal::Lost { sent, bytes } => lane.rate.congestion(sent, bytes),
+            Signal::Delivered(id) => {
+                if self.outbox.delivered(id).is_some_and(|flight| flight.lanes.len() > 1) {
+                    for lane in self.paths.iter_mut().flat_map(|path| &mut path.lanes) {
+                        lane.link.abandon(id);
+                    }
+                }
+            }
+            Signal::Frame(Header::Data { stream, offset, len, last }, data) => {
+                self.last_data = Some(now);
+                let deliver = |data, last| self.outputs.push_back(Output::Data { stream, data, last });
+                if self.reorder.arrived(now, (stream, offset, last), data, deliver)? {
+                    path.delivered += u64::from(len);
+                }
+            }
+            Signal::Frame(Header::Credit { stream, limit }, _) => {
+                self.outbox.credit(stream, limit);
+                if self.outbox.stream_count() > MAX_STREAMS {
+                    return Err(Violation("opened too many streams"));
+                }
+            }
+            Signal::Frame(Header::Dial, _) => self.dial(path_index, now),
+            Signal::Violated(violation) => return Err(violation),
+        }
+        Ok(())
+    }
+
+    /// How far a stream may run ahead of its reader: enough to keep sending through a few resends or a failover.
+    fn window(&self) -> u64 {
+        let rate: f64 = self.paths.iter().map(|path| path.spec.receive_rate.bytes_per_second()).sum();
+        let rtts = self
+            .paths
+            .iter()
+            .flat_map(|path| path.lanes.iter().filter_map(|lane| lane.rate.base_rtt()).chain([path.spec.rtt]));
+        (rate * (5.0 * rtts.max().unwrap_or_default().as_secs_f64() + 0.1)).clamp(MIN_WINDOW, MAX_WINDOW) as u64
+    }
+
+    /// Gives each lane one turn to send. False if none had anything that it may send now.
+    pub(super) fn transmit(
+        &mut self,
+        now: Instant,
+        buffer: &mut Vec<u8>,
+        mut send: impl FnMut(SocketId, &Transmit, &[u8]),
+    ) -> bool {
+        self.place(now);
+        let mut any = false;
+        for path in &mut self.paths {
+            let (overdraft, count, first) = (path.overdraft(), path.lanes.len(), path.turn);
+            for index in (first..first + count).map(|index| index % count) {
+                let lane = &mut path.lanes[index];
+                if let Some(transmit) = lane.transmit(now, &mut path.bucket, overdraft, path.beat, buffer) {
+                    send(lane.socket, &transmit, &buffer[..transmit.size]);
+                    (any, path.turn) = (true, index + 1);
+                }
+            }
+        }
+        // A lane that just found itself empty takes more now, so that `next_wake` sees that it has work.
+        self.place(now);
+        any
+    }
+
+    pub(super) fn next_wake(&mut self) -> Instant {
+        let mut wake = self.last_advance + HOUSEKEEPING;
+        for path in &mut self.paths {
+            let overdraft = path.overdraft();
+            wake = path
+                .lanes
+                .iter_mut()
+                .filter_map(|lane| lane.next_wake(&path.bucket, overdraft, path.beat))
+                .fold(wake, Instant::min);
+        }
+        wake
+    }
+
+    fn note_limit(&mut self, now: Instant) {
+        let elapsed = now.saturating_duration_since(std::mem::replace(&mut self.last_advance, now));
+        let granted: f64 = self.paths.iter().map(|path| path.spec.send_rate.bytes_per_second()).sum();
+        let in_use = self.paths.iter().filter(|path| !path.shunned(now));
+        let reached: f64 =
+            in_use.flat_map(|path| path.lanes.iter().map(|lane| lane.offer(path.spec.shared).rate)).sum();
+        let limit = if self.outbox.queued() == 0 {
+            Limit::SourceDisk
+        } else if self.outbox.waiting().is_none() {
+            // Out of credit: either the reader is slow, or it is waiting for a flowlet.
+            if self.overdue(now, 1).next().is_some() { Limit::Path } else { Limit::DestinationDisk }
+        } else if reached < 0.9 * granted {
+            Limit::Path
+        } else {
+            Limit::Grant
+        };
+        match self.limits.iter_mut().find(|(noted, _)| *noted == limit) {
+            Some((_, total)) => *total += elapsed,
+            None => self.limits.push((limit, elapsed)),
+        }
+    }
+
+    /// Rates and the limit cover the time since the last call.
+    pub(super) fn status(&mut self, now: Instant) -> SessionStatus {
+        let elapsed = now - std::mem::replace(&mut self.last_status, now);
+        // A sender that waits a fifth of the time is well short of its grant, so that wait is the news.
+        let weight = |(limit, time): &(Limit, Duration)| if *limit == Limit::Grant { *time / 4 } else { *time };
+        SessionStatus {
+            paths: self.paths.iter_mut().map(|path| path.report(now, elapsed)).collect(),
+            limited_by: self.limits.drain(..).max_by_key(weight).map(|(limit, _)| limit),
+            longest_stall: self.reorder.longest_stall(),
+            busy_ports: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Puts flowlets on lanes: first those that need another lane, then new ones.
+
+use std::time::{Duration, Instant};
+
+use super::{Engine, Output};
+use crate::multipath::{
+    core::{
+        outbox::{Flight, FlightId, LaneId},
+        scheduler::{self, Offer},
+    },
+    lane::Lane,
+};
+
+/// A path's index, and a lane's index within it.
+type Seat = (usize, usize);
+
+/// A frame this small goes out at once, even on a lane with a backlog.
+const SMALL: usize = 256;
+/// How many of the oldest flights are checked for being overdue.
+const WATCHED: usize = 4;
+
+impl Engine {
+    /// After a lane or path has changed for the worse, looks again at where every flight is. A flight whose lane
+    /// recovers before its turn is not resent, so a false alarm costs only the duplicates made meanwhile.
+    pub(super) fn review_flights(&mut self) {
+        let all: Vec<FlightId> = self.outbox.flights().map(|(id, _)| id).collect();
+        self.outbox.stranded.extend(all);
+    }
+
+    fn lane(&self, id: LaneId) -> Option<(usize, &Lane)> {
+        self.paths
+            .iter()
+            .enumerate()
+            .find_map(|(index, path)| Some((index, path.lanes.iter().find(|lane| lane.id == id)?)))
+    }
+
+    /// Whether the flight has been on its last lane for several times what delivery should take.
+    fn is_overdue(&self, flight: &Flight, now: Instant) -> bool {
+        flight.lanes.last().and_then(|&id| self.lane(id)).is_some_and(|(path, lane)| {
+            let sending = Duration::from_secs_f64(flight.len as f64 / self.paths[path].allowance());
+            now > flight.last_sent + 4 * (lane.link.rtt() + sending) + Duration::from_millis(20)
+        })
+    }
+
+    pub(super) fn overdue(&self, now: Instant, among: usize) -> impl Iterator<Item = FlightId> {
+        self.outbox.flights().take(among).filter(move |(_, flight)| self.is_overdue(flight, now)).map(|(id, _)| id)
+    }
+
+    /// The paths that may take a frame. One that is shunned will do when no other answers.
+    fn open_paths(&self, now: Instant, urgent: bool) -> Vec<usize> {
+        let mut open: Vec<usize> = (0..self.paths.len())
+            .filter(|&index| self.paths[index].answers() && (urgent || self.paths[index].carries_bulk()))
+            .collect();
+        if open.iter().any(|&index| !self.paths[index].shunned(now)) {
+            open.retain(|&index| !self.paths[index].shunned(now));
+        }
+        open
+    }
+
+    fn offers(&self, paths: &[usize]) -> Vec<(Seat, Offer)> {
+        let lanes = paths
+            .iter()
+            .flat_map(|&path| self.paths[path].lanes.iter().enumerate().map(move |(lane, it)| ((path, lane), it)));
+        lanes
+            .filter(|(_, lane)| lane.share > 0.0 && !lane.retiring)
+            .map(|(seat, lane)| (seat, lane.offer(self.paths[seat.0].spec.shared)))
+            .collect()
+    }
+
+    fn board(&mut self, id: FlightId, (path, lane): Seat, now: Instant) -> bool {
+        let (lane, Some(flight)) = (&mut self.paths[path].lanes[lane], self.outbox.flight(id)) else { return true };
+        let sent = lane.link.send(Some(id), &flight.chunks, flight.urgent || !flight.lanes.is_empty());
+        if sent {
+            flight.lanes.push(lane.id);
+            flight.last_sent = now;
+            lane.pending = true;
+        }
+        sent
+    }
+
+    pub(super) fn place(&mut self, now: Instant) {
+        let open = [self.open_paths(now, false), self.open_paths(now, true)];
+        if self.place_stranded(now, &open) {
+            while let Some(waiting) = self.outbox.waiting() {
+                let offers = self.offers(&open[usize::from(waiting.urgent)]);
+                let Some((seat, offer)) = scheduler::choose(&offers, waiting.queued) else { break };
+                let (id, bytes) = self.outbox.cut(waiting.stream, offer.flowlet_size(), now);
+                self.outputs.push_back(Output::Taken { stream: waiting.stream, bytes });
+                self.last_data = Some(now);
+                if !self.board(id, seat, now) {
+                    self.outbox.stranded.insert(id);
+                    break;
+                }
+            }
+        }
+        for lane in self.paths.iter_mut().flat_map(|path| &mut path.lanes).filter(|lane| lane.link.backlog() == 0) {
+            lane.rate.starved();
+        }
+    }
+
+    /// False if some flight is still waiting for a lane, in which case new data must wait behind it.
+    fn place_stranded(&mut self, now: Instant, open: &[Vec<usize>; 2]) -> bool {
+        if open[0].len() > 1 {
+            let overdue: Vec<FlightId> = self.overdue(now, WATCHED).collect();
+            self.outbox.stranded.extend(overdue);
+        }
+        if open[1].is_empty() {
+            return false;
+        }
+        let mut blocked = false;
+        let mut next = 0;
+        while let Some(&id) = self.outbox.stranded.range(next..).next() {
+            next = id + 1;
+            let Some(flight) = self.outbox.get(id) else {
+                self.outbox.stranded.remove(&id);
+                continue;
+            };
+            if blocked && !flight.urgent {
+                continue;
+            }
+            let paths = &open[usize::from(flight.urgent)];
+            let carriers = flight.lanes.iter().filter_map(|&lane| self.lane(lane));
+            let healthy: Vec<usize> =
+                carriers.filter(|(path, lane)| lane.usable && paths.contains(path)).map(|(path, _)| path).collect();
+            let elsewhere: Vec<usize> = paths.iter().copied().filter(|path| !healthy.contains(path)).collect();
+            let mut offers = self.offers(&elsewhere);
+            if !healthy.is_empty() && (offers.is_empty() || !self.is_overdue(flight, now)) {
+                self.outbox.stranded.remove(&id);
+                continue;
+            }
+            let len = flight.len;
+            offers.iter_mut().for_each(|(_, offer)| offer.has_room |= len <= SMALL);
+            // The receiver is waiting for this one, so it goes to the best lane even if that means waiting for room.
+            let best = offers
+                .iter()
+                .min_by(|a, b| a.1.arrival(len).total_cmp(&b.1.arrival(len)))
+                .filter(|(_, offer)| offer.has_room);
+            if best.is_some_and(|&(seat, _)| self.board(id, seat, now)) {
+                self.outbox.stranded.remove(&id);
+            } else {
+                blocked = true;
+            }
+        }
+        !blocked
+    }
+}

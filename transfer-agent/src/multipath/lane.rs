@@ -1,0 +1,141 @@
+//! A lane's pacing, rate control and heartbeats, around its transport.
+
+use std::time::{Duration, Instant};
+
+use quinn_proto::Transmit;
+
+use super::{
+    PathSpec, SocketId,
+    core::{bucket::Bucket, liveness::Heartbeat, outbox::LaneId, rate::RateControl, scheduler::Offer},
+    quic::QuicLane,
+};
+
+/// The most that one system call sends.
+const LARGEST_BATCH: f64 = 65_000.0;
+/// A lane with no share still finishes what it has, at this many bytes per second.
+const TRICKLE: f64 = 32_000.0;
+/// Allows for the scheduling of the two processes, on top of the path's own round trip.
+const WINDOW_SLACK: Duration = Duration::from_millis(5);
+
+pub(super) struct Lane {
+    pub(super) id: LaneId,
+    pub(super) socket: SocketId,
+    pub(super) link: QuicLane,
+    pub(super) dialled: bool,
+    pub(super) opened: Instant,
+    pub(super) connected: bool,
+    pub(super) closed: bool,
+    /// Takes no new flowlets, and closes once it has delivered the old.
+    pub(super) retiring: bool,
+    /// Connected, and known to answer since the last alarm on its path.
+    pub(super) usable: bool,
+    /// The transport may have something to send.
+    pub(super) pending: bool,
+    pub(super) heartbeat: Heartbeat,
+    pub(super) rate: RateControl,
+    /// Its part of the path's grant, in bytes per second.
+    pub(super) share: f64,
+    bucket: Bucket,
+}
+
+/// About a millisecond of `rate`, in bytes.
+pub(super) fn batch(rate: f64) -> f64 {
+    (rate * 0.001).clamp(3000.0, LARGEST_BATCH)
+}
+
+impl Lane {
+    pub(super) fn new(id: LaneId, socket: SocketId, link: QuicLane, dialled: bool, now: Instant) -> Self {
+        Self {
+            id,
+            socket,
+            link,
+            dialled,
+            opened: now,
+            connected: false,
+            closed: false,
+            retiring: false,
+            usable: false,
+            pending: true,
+            heartbeat: Heartbeat::new(now),
+            rate: RateControl::new(None, None, now),
+            share: 0.0,
+            bucket: Bucket::pacer(TRICKLE, now),
+        }
+    }
+
+    pub(super) fn is_silent(&self) -> bool {
+        self.heartbeat.silent_since().is_some()
+    }
+
+    pub(super) fn set_share(&mut self, share: f64, path: &PathSpec, now: Instant) {
+        if share != self.share {
+            self.bucket.pace_at(share.max(TRICKLE), now);
+            self.share = share;
+            self.pending = true;
+        }
+        if self.is_silent() {
+            // A window full of lost packets must not hold back the heartbeats that find the lane again.
+            self.link.set_window(f64::MAX, false);
+        } else {
+            let rtt = self.link.rtt().min(2 * self.rate.base_rtt().unwrap_or(path.rtt) + WINDOW_SLACK);
+            let rate = if share > 0.0 { share } else { path.send_rate.bytes_per_second() };
+            self.link.set_window(2.0 * rate * (rtt + WINDOW_SLACK).as_secs_f64(), path.shared);
+        }
+    }
+
+    pub(super) fn offer(&self, shared: bool) -> Offer {
+        let rate = if shared { self.share.min(self.link.window_rate()) } else { self.share };
+        let backlog = self.link.backlog() as f64;
+        Offer {
+            rate,
+            backlog,
+            rtt: self.link.rtt(),
+            loss: self.rate.loss(),
+            has_room: backlog < 1.5 * batch(rate) && self.link.keeps_up(),
+        }
+    }
+
+    /// When the lane may next send. Data waits for the path's bucket to be out of debt; acknowledgements and
+    /// heartbeats may overdraw it by a batch, so that they never queue behind data.
+    fn turns(&self, path: &Bucket, overdraft: f64, beat: Duration) -> (Option<Instant>, Option<Instant>) {
+        let small = path.ready_at(overdraft);
+        let regular = if self.link.backlog() > 0 { path.ready_at(0.0).max(self.bucket.ready_at(0.0)) } else { small };
+        (self.pending.then_some(regular), self.connected.then(|| self.heartbeat.due_at(beat).max(small)))
+    }
+
+    pub(super) fn next_wake(&mut self, path: &Bucket, overdraft: f64, beat: Duration) -> Option<Instant> {
+        let (regular, ping) = self.turns(path, overdraft, beat);
+        [regular, ping, self.heartbeat.suspect_at(self.link.rtt(), beat), self.link.timeout()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    pub(super) fn transmit(
+        &mut self,
+        now: Instant,
+        path: &mut Bucket,
+        overdraft: f64,
+        beat: Duration,
+        buffer: &mut Vec<u8>,
+    ) -> Option<Transmit> {
+        let (regular, ping) = self.turns(path, overdraft, beat);
+        let [regular, ping] = [regular, ping].map(|turn| turn.is_some_and(|at| at <= now));
+        if ping {
+            self.link.ping();
+            self.heartbeat.sent(now);
+        } else if !regular {
+            return None;
+        }
+        let had_data = self.link.backlog() > 0;
+        let packets = if regular { (batch(self.share) as usize / self.link.mtu()).max(1) } else { 1 };
+        let sent = self.link.transmit(now, packets, buffer);
+        self.pending = sent.is_some();
+        let (transmit, on_wire) = sent?;
+        path.charge(on_wire, now);
+        if had_data {
+            self.bucket.charge(on_wire, now);
+        }
+        Some(transmit)
+    }
+}

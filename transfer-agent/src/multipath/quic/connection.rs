@@ -1,0 +1,285 @@
+//! Frames over one QUIC connection, each on a short stream of its own.
+//!
+//! QUIC's acknowledgement counts as delivery. That is sound because [`QuicLane::poll`] empties every readable stream
+//! before the connection is next allowed to send.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use quinn_proto::{
+    Connection, ConnectionEvent, ConnectionHandle, Dir, EndpointEvent, Event, ReadError, StreamEvent, StreamId,
+    Transmit,
+};
+
+use super::{
+    Connector,
+    window::{Feedback, Window},
+};
+use crate::multipath::core::{
+    frame::{HEADER_LEN, Header, Violation},
+    outbox::FlightId,
+    rate::Acked,
+};
+
+/// A little more than QUIC adds to a packet, so that the backlog is never underestimated.
+const PACKET_OVERHEAD: usize = 36;
+
+#[derive(Debug)]
+pub(crate) enum Signal {
+    Connected,
+    Closed,
+    Acked(Acked),
+    /// No bytes means an ECN mark.
+    Lost {
+        sent: Instant,
+        bytes: f64,
+    },
+    Delivered(FlightId),
+    Frame(Header, Bytes),
+    Violated(Violation),
+}
+
+/// A frame that has begun to arrive.
+#[derive(Default)]
+struct Partial {
+    header: Option<Header>,
+    buffer: Vec<u8>,
+}
+
+impl Partial {
+    fn extend(&mut self, mut bytes: &[u8]) -> Result<(), Violation> {
+        if self.header.is_none() {
+            let (head, rest) = bytes.split_at(bytes.len().min(HEADER_LEN - self.buffer.len()));
+            self.buffer.extend_from_slice(head);
+            let Some(whole) = self.buffer.first_chunk() else { return Ok(()) };
+            let header = Header::decode(whole)?;
+            *self = Self { header: Some(header), buffer: Vec::with_capacity(header.payload_len()) };
+            bytes = rest;
+        }
+        if self.header.is_some_and(|header| self.buffer.len() + bytes.len() > header.payload_len()) {
+            return Err(Violation("sent a frame longer than its header says"));
+        }
+        self.buffer.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn complete(self) -> Signal {
+        match self.header.filter(|header| header.payload_len() == self.buffer.len()) {
+            Some(header) => Signal::Frame(header, self.buffer.into()),
+            None => Signal::Violated(Violation("sent a frame shorter than its header says")),
+        }
+    }
+}
+
+pub(crate) struct QuicLane {
+    handle: ConnectionHandle,
+    connection: Connection,
+    window: Arc<Window>,
+    /// Each undelivered frame's flight, if it has one, and its length.
+    sending: BTreeMap<StreamId, (Option<FlightId>, usize)>,
+    undelivered: usize,
+    receiving: HashMap<StreamId, Partial>,
+    /// An estimate of the bytes written or lost but not yet sent, which quinn does not tell.
+    backlog: usize,
+    in_flight: u64,
+    ip_header: usize,
+}
+
+impl QuicLane {
+    pub(super) fn new(handle: ConnectionHandle, connection: Connection, window: Arc<Window>) -> Self {
+        let ip_header = if connection.remote_address().is_ipv4() { 28 } else { 48 };
+        Self {
+            handle,
+            connection,
+            window,
+            sending: BTreeMap::new(),
+            undelivered: 0,
+            receiving: HashMap::new(),
+            backlog: 0,
+            in_flight: 0,
+            ip_header,
+        }
+    }
+
+    pub(crate) fn handle(&self) -> ConnectionHandle {
+        self.handle
+    }
+
+    pub(crate) fn rtt(&self) -> Duration {
+        self.connection.rtt()
+    }
+
+    /// The largest IP packet that it sends.
+    pub(crate) fn mtu(&self) -> usize {
+        usize::from(self.connection.current_mtu()) + self.ip_header
+    }
+
+    pub(crate) fn backlog(&self) -> usize {
+        self.backlog
+    }
+
+    /// What the congestion window lets through, in bytes per second.
+    pub(crate) fn window_rate(&self) -> f64 {
+        self.connection.congestion_state().window() as f64 / self.rtt().as_secs_f64().max(1e-6)
+    }
+
+    /// False once far more is outstanding than the window explains.
+    pub(crate) fn keeps_up(&self) -> bool {
+        self.undelivered as u64 <= 4 * self.connection.congestion_state().window().max(Window::MIN)
+    }
+
+    /// Packets sent and lost.
+    pub(crate) fn packets(&self) -> (u64, u64) {
+        let path = self.connection.stats().path;
+        (path.sent_packets, path.lost_packets)
+    }
+
+    pub(crate) fn flights(&self) -> impl Iterator<Item = FlightId> {
+        self.sending.values().filter_map(|(flight, _)| *flight)
+    }
+
+    pub(crate) fn set_window(&self, bytes: f64, cubic: bool) {
+        self.window.bound.store((bytes as u64).max(Window::MIN), Relaxed);
+        self.window.cubic.store(cubic, Relaxed);
+    }
+
+    pub(crate) fn receive(&mut self, event: ConnectionEvent) {
+        self.connection.handle_event(event);
+    }
+
+    pub(crate) fn ping(&mut self) {
+        self.connection.ping();
+    }
+
+    /// False if the peer allows no more streams for now.
+    pub(crate) fn send(&mut self, flight: Option<FlightId>, chunks: &[Bytes], urgent: bool) -> bool {
+        let Some(id) = self.connection.streams().open(Dir::Uni) else { return false };
+        let len = chunks.iter().map(Bytes::len).sum();
+        let mut stream = self.connection.send_stream(id);
+        let whole = stream.set_priority(i32::from(urgent)).is_ok()
+            && stream.write_chunks(&mut chunks.to_vec()).is_ok_and(|written| written.bytes == len)
+            && stream.finish().is_ok();
+        if whole {
+            self.sending.insert(id, (flight, len));
+            self.undelivered += len;
+            self.backlog += len;
+        } else {
+            let _ = stream.reset(0u32.into());
+        }
+        whole
+    }
+
+    /// Stops resending a flight that another lane delivered.
+    pub(crate) fn abandon(&mut self, flight: FlightId) {
+        for (id, (_, len)) in self.sending.extract_if(.., |_, (carried, _)| *carried == Some(flight)) {
+            let _ = self.connection.send_stream(id).reset(0u32.into());
+            self.undelivered -= len;
+        }
+        self.backlog = self.backlog.min(self.undelivered);
+    }
+
+    pub(crate) fn timeout(&mut self) -> Option<Instant> {
+        self.connection.poll_timeout()
+    }
+
+    /// Runs timers and collects all that has happened. True if a timer fired.
+    pub(crate) fn poll(&mut self, now: Instant, connector: &mut Connector, signals: &mut Vec<Signal>) -> bool {
+        let fired = self.timeout().is_some_and(|at| at <= now);
+        if fired {
+            self.connection.handle_timeout(now);
+        }
+        while let Some(event) = self.connection.poll_endpoint_events() {
+            if let Some(reply) = connector.endpoint.handle_event(self.handle, event) {
+                self.connection.handle_event(reply);
+            }
+        }
+        while let Some(event) = self.connection.poll() {
+            match event {
+                Event::Connected => signals.push(Signal::Connected),
+                Event::ConnectionLost { reason } => {
+                    tracing::debug!(%reason, "lane closed");
+                    signals.push(Signal::Closed);
+                }
+                Event::Stream(StreamEvent::Opened { dir }) => {
+                    while let Some(id) = self.connection.streams().accept(dir) {
+                        self.receiving.insert(id, Partial::default());
+                        signals.extend(self.read(id));
+                    }
+                }
+                Event::Stream(StreamEvent::Readable { id }) => signals.extend(self.read(id)),
+                Event::Stream(StreamEvent::Finished { id }) => {
+                    if let Some((flight, len)) = self.sending.remove(&id) {
+                        self.undelivered -= len;
+                        signals.extend(flight.map(Signal::Delivered));
+                    }
+                }
+                _ => {}
+            }
+        }
+        for feedback in self.window.feedback.lock().drain(..) {
+            signals.push(match feedback {
+                Feedback::Acked { at, sent, bytes, packets, in_flight } => {
+                    self.in_flight = in_flight;
+                    Signal::Acked(Acked { at, sent, bytes: (bytes + packets * self.ip_header as u64) as f64 })
+                }
+                Feedback::Lost { sent, bytes } => {
+                    self.backlog += bytes as usize;
+                    Signal::Lost { sent, bytes: bytes as f64 }
+                }
+            });
+        }
+        self.backlog = self.backlog.min(self.undelivered);
+        fired
+    }
+
+    fn read(&mut self, id: StreamId) -> Option<Signal> {
+        let partial = self.receiving.get_mut(&id)?;
+        let mut stream = self.connection.recv_stream(id);
+        let mut chunks = stream.read(true).ok()?;
+        let complete = loop {
+            match chunks.next(usize::MAX) {
+                Ok(Some(chunk)) => {
+                    if let Err(violation) = partial.extend(&chunk.bytes) {
+                        return Some(Signal::Violated(violation));
+                    }
+                }
+                Ok(None) => break true,
+                Err(ReadError::Reset(_)) => break false,
+                Err(ReadError::Blocked) => return None,
+            }
+        };
+        self.receiving.remove(&id).filter(|_| complete).map(Partial::complete)
+    }
+
+    /// Builds up to `packets` packets, and gives their size at the IP level.
+    pub(crate) fn transmit(&mut self, now: Instant, packets: usize, buffer: &mut Vec<u8>) -> Option<(Transmit, usize)> {
+        buffer.clear();
+        let Some(transmit) = self.connection.poll_transmit(now, packets, buffer) else {
+            if self.in_flight + 2 * (self.mtu() as u64) < self.connection.congestion_state().window() {
+                self.backlog = 0;
+            }
+            return None;
+        };
+        let count = transmit.segment_size.map_or(1, |size| transmit.size.div_ceil(size));
+        self.backlog = self.backlog.saturating_sub(transmit.size.saturating_sub(count * PACKET_OVERHEAD));
+        self.in_flight += transmit.size as u64;
+        let on_wire = transmit.size + count * self.ip_header;
+        Some((transmit, on_wire))
+    }
+
+    /// Forgets the connection. Returns a last datagram that tells the peer, if one is due.
+    pub(crate) fn close(mut self, now: Instant, connector: &mut Connector) -> Option<(Transmit, Vec<u8>)> {
+        let mut buffer = Vec::new();
+        let open = !self.connection.is_closed();
+        self.connection.close(now, 0u32.into(), Bytes::new());
+        let farewell = self.connection.poll_transmit(now, 1, &mut buffer).filter(|_| open);
+        if !self.connection.is_drained() {
+            connector.endpoint.handle_event(self.handle, EndpointEvent::drained());
+        }
+        farewell.map(|transmit| (transmit, buffer))
+    }
+}

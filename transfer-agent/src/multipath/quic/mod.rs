@@ -1,0 +1,9 @@
+//! Lanes over QUIC: one quinn connection each, driven by the session so that pacing comes before packets are built.
+
+mod config;
+mod connection;
+mod window;
+
+pub(super) use config::Connector;
+pub(crate) use config::Credentials;
+pub(super) use connection::{QuicLane, Signal};

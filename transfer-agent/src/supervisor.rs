@@ -1,0 +1,98 @@
+//! Keeps one job running for each valid grant, and no other.
+
+use std::{collections::HashMap, sync::Arc};
+
+use chrono::Utc;
+use spanlease_model::{
+    Secret,
+    control::{SignedGrant, ToBroker},
+    grant::{Grant, GrantError, Side},
+};
+use tokio::{sync::watch, task::JoinHandle};
+use uuid::Uuid;
+
+use crate::{Agent, job};
+
+struct Running {
+    token: Secret,
+    /// Dropping this ends the job.
+    grant: watch::Sender<Grant>,
+    job: JoinHandle<()>,
+}
+
+impl Running {
+    async fn stop(self) {
+        drop(self.grant);
+        let _ = self.job.await;
+    }
+}
+
+pub(crate) struct Supervisor {
+    agent: Arc<Agent>,
+    running: HashMap<Uuid, Running>,
+}
+
+impl Supervisor {
+    pub(crate) fn new(agent: Arc<Agent>) -> Self {
+        Self { agent, running: HashMap::new() }
+    }
+
+    /// `grants` is all that the broker has for this agent.
+    pub(crate) async fn obey(&mut self, grants: Vec<SignedGrant>) {
+        let withdrawn = |id: &Uuid| !grants.iter().any(|signed| signed.id == *id && signed.token.is_some());
+        for (_, running) in self.running.extract_if(|id, _| withdrawn(id)) {
+            running.stop().await;
+        }
+        for SignedGrant { id, token } in grants {
+            let answer = match token {
+                None => Some(ToBroker::Stopped { grant: id }),
+                Some(token) => self.accept(id, token).await.err().map(|error| {
+                    tracing::warn!(grant = %id, "refused: {error}");
+                    ToBroker::GrantRefused { grant: id, reason: error.to_string() }
+                }),
+            };
+            if let Some(answer) = answer {
+                let _ = self.agent.uplink.send(answer);
+            }
+        }
+    }
+
+    /// A refused grant leaves the one before it in force.
+    async fn accept(&mut self, id: Uuid, token: Secret) -> Result<(), GrantError> {
+        if self.running.get(&id).is_some_and(|running| running.token == token) {
+            return Ok(());
+        }
+        let identity = &self.agent.identity;
+        let (grant, side) =
+            Grant::verify(token.expose(), &identity.enrolled.grant_keys, &identity.party(), Utc::now())?;
+        if grant.id != id {
+            return Err(GrantError::Forged);
+        }
+        if let Some(running) = self.running.get_mut(&id) {
+            let (version, attempt) = {
+                let held = running.grant.borrow();
+                (held.version, held.attempt)
+            };
+            if grant.version < version {
+                return Err(GrantError::Stale);
+            }
+            if grant.attempt == attempt {
+                running.token = token;
+                running.grant.send_replace(grant);
+                return Ok(());
+            }
+        }
+        self.restart(token, grant, side).await;
+        Ok(())
+    }
+
+    async fn restart(&mut self, token: Secret, grant: Grant, side: Side) {
+        let id = grant.id;
+        if let Some(old) = self.running.remove(&id) {
+            old.stop().await;
+        }
+        let (grant, updates) = watch::channel(grant);
+        let job = tokio::spawn(job::run(self.agent.clone(), updates, side));
+        self.running.insert(id, Running { token, grant, job });
+    }
+}
