@@ -84,9 +84,9 @@ pub struct PathGrant {
     pub guaranteed_until: Time,
 }
 
-/// A transfer's reverse rate, for acknowledgements: 2% of the forward rate.
+/// A transfer's reverse rate, for acknowledgements: 2% of the forward rate, and enough for a handshake.
 pub fn reverse_of(forward: Rate) -> Rate {
-    Rate(forward.0.div_ceil(50))
+    if forward.is_zero() { Rate::ZERO } else { Rate(forward.0.div_ceil(50)).max(STANDBY_RATE) }
 }
 
 /// An Ed25519 key that signs grants.

@@ -23,8 +23,11 @@ const REPORT_EVERY: Duration = Duration::from_millis(200);
 /// An unchanged report is repeated this often, in case it was lost.
 const REPEAT_EVERY: Duration = Duration::from_secs(1);
 
+/// Held by an attempt's copy thread, so that the next attempt starts only once the last has cleared its staging away.
+pub(crate) type Baton = Arc<parking_lot::Mutex<()>>;
+
 /// Runs until `grants` closes.
-pub(crate) async fn run(agent: Arc<Agent>, mut grants: watch::Receiver<Grant>, side: Side) {
+pub(crate) async fn run(agent: Arc<Agent>, mut grants: watch::Receiver<Grant>, side: Side, baton: Baton) {
     let grant = grants.borrow().clone();
     tracing::info!(task = %grant.task, attempt = grant.attempt, "starting as {side:?}");
     let peer = if side == Side::Source { grant.destination.key } else { grant.source.key };
@@ -35,6 +38,7 @@ pub(crate) async fn run(agent: Arc<Agent>, mut grants: watch::Receiver<Grant>, s
         if let Work::Copy { from, to, .. } = grant.work.clone() {
             let (agent, session, progress) = (agent.clone(), session.clone(), progress.clone());
             thread::Builder::new().name("copy".into()).spawn(move || {
+                let _turn = baton.lock();
                 progress.settle(match side {
                     Side::Source => copy::send(&agent.storage, &from, &session, permit),
                     Side::Destination => copy::receive(&agent.storage, &to, &label, &session, permit, &progress),

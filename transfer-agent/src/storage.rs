@@ -9,7 +9,6 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::Context;
 use cap_std::{ambient_authority, fs::DirBuilderExt};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
 use serde::{Deserialize, Serialize};
@@ -22,6 +21,7 @@ use uuid::Uuid;
 use crate::{Config, write_private};
 
 const STAGING_PREFIX: &str = ".spanlease-";
+const NOTE_PREFIX: &str = "staging-";
 const READ_DIR: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 pub(crate) struct Storage {
@@ -82,8 +82,7 @@ impl Storage {
             fs::read_dir(root)
                 .map_err(|error| Failure::new(Code::InvalidRequest, format!("--root {}: {error}", root.display())))?;
         }
-        fs::create_dir_all(config.dir.join("staging"))
-            .with_context(|| format!("cannot write in {}", config.dir.display()))?;
+
         Ok(Self {
             root: config.root.clone(),
             read_only: config.read_only,
@@ -161,7 +160,7 @@ impl Storage {
 
     /// `label` is the grant's id and the attempt, so no two writers share a staging directory.
     pub(crate) fn stage(&self, destination: &RootedPath, base: &Folder, label: &str) -> io::Result<Staging> {
-        let (name, note) = (format!("{STAGING_PREFIX}{label}"), self.state_dir.join("staging").join(label));
+        let (name, note) = (format!("{STAGING_PREFIX}{label}"), self.state_dir.join(format!("{NOTE_PREFIX}{label}")));
         write_private(&note, &serde_json::to_vec(&StagingNote { version: 1, destination: destination.clone() })?)?;
         let folder = base.create(name.as_bytes())?;
         Ok(Staging { folder, parent: base.fd.try_clone()?.into(), name, note })
@@ -169,10 +168,13 @@ impl Storage {
 
     /// Removes the staging directories that an earlier run left.
     pub(crate) fn remove_leftovers(&self) {
-        for entry in fs::read_dir(self.state_dir.join("staging")).into_iter().flatten().flatten() {
+        for entry in fs::read_dir(&self.state_dir).into_iter().flatten().flatten() {
+            let Some(label) = entry.file_name().to_string_lossy().strip_prefix(NOTE_PREFIX).map(str::to_owned) else {
+                continue;
+            };
             let removed = fs::read(entry.path()).and_then(|file| {
                 let Ok(note) = serde_json::from_slice::<StagingNote>(&file) else { return Ok(()) };
-                let name = format!("{STAGING_PREFIX}{}", entry.file_name().display());
+                let name = format!("{STAGING_PREFIX}{label}");
                 self.root()?.open_dir(note.destination.relative())?.remove_dir_all(name)
             });
             forget_note(removed, &entry.path());

@@ -18,6 +18,7 @@ struct Running {
     /// Dropping this ends the job.
     grant: watch::Sender<Grant>,
     job: JoinHandle<()>,
+    baton: job::Baton,
 }
 
 impl Running {
@@ -88,11 +89,13 @@ impl Supervisor {
 
     async fn restart(&mut self, token: Secret, grant: Grant, side: Side) {
         let id = grant.id;
+        let mut baton = job::Baton::default();
         if let Some(old) = self.running.remove(&id) {
+            baton = old.baton.clone();
             old.stop().await;
         }
         let (grant, updates) = watch::channel(grant);
-        let job = tokio::spawn(job::run(self.agent.clone(), updates, side));
-        self.running.insert(id, Running { token, grant, job });
+        let job = tokio::spawn(job::run(self.agent.clone(), updates, side, baton.clone()));
+        self.running.insert(id, Running { token, grant, job, baton });
     }
 }

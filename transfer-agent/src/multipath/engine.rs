@@ -18,6 +18,7 @@ use super::{
     core::{
         frame::{Header, StreamId, Violation},
         outbox::Outbox,
+        rate::PathLoad,
         reorder::{MAX_STREAMS, Reorder},
     },
     path::Path,
@@ -211,18 +212,25 @@ impl Engine {
 
     fn handle(&mut self, path_index: usize, lane_index: usize, signal: Signal, now: Instant) -> Result<(), Violation> {
         let path = &mut self.paths[path_index];
-        let allowance = path.allowance();
+        let load = PathLoad { grant: path.allowance(), rate: path.total_share(), loss: path.meter.loss() };
         let lane = &mut path.lanes[lane_index];
         match signal {
             Signal::Connected => path.connected(lane_index, now),
             Signal::Closed => lane.closed = true,
             Signal::Acked(ack) if lane.connected => {
                 lane.heartbeat.answered(now, ack.sent);
-                lane.rate.acked(ack, lane.share, allowance);
-                path.acked += ack.bytes;
+                lane.rate.acked(ack, load);
+                path.meter.acked(ack.bytes, now);
             }
             Signal::Acked(_) | Signal::Frame(Header::Unknown { .. }, _) => {}
-            Signal::Lost { sent, bytes } => lane.rate.congestion(sent, bytes),
+            Signal::Lost { sent, bytes } => {
+                lane.rate.congestion(sent, bytes);
+                // What a silent lane loses says nothing about the others.
+                if lane.usable {
+                    path.meter.lost(bytes);
+                }
+            }
+            Signal::Shrunk => lane.rate.shrunk(now),
             Signal::Delivered(id) => {
                 if self.outbox.delivered(id).is_some_and(|flight| flight.lanes.len() > 1) {
                     for lane in self.paths.iter_mut().flat_map(|path| &mut path.lanes) {
@@ -300,8 +308,7 @@ impl Engine {
         let elapsed = now.saturating_duration_since(std::mem::replace(&mut self.last_advance, now));
         let granted: f64 = self.paths.iter().map(|path| path.spec.send_rate.bytes_per_second()).sum();
         let in_use = self.paths.iter().filter(|path| !path.shunned(now));
-        let reached: f64 =
-            in_use.flat_map(|path| path.lanes.iter().map(|lane| lane.offer(path.spec.shared).rate)).sum();
+        let reached: f64 = in_use.flat_map(|path| path.lanes.iter().map(|lane| lane.offer(now).rate)).sum();
         let limit = if self.outbox.queued() == 0 {
             Limit::SourceDisk
         } else if self.outbox.waiting().is_none() {

@@ -12,10 +12,14 @@ use super::{
 
 /// The most that one system call sends.
 const LARGEST_BATCH: f64 = 65_000.0;
-/// A lane with no share still finishes what it has, at this many bytes per second.
+/// The pace of a lane that is not answering, in bytes per second.
 const TRICKLE: f64 = 32_000.0;
 /// Allows for the scheduling of the two processes, on top of the path's own round trip.
 const WINDOW_SLACK: Duration = Duration::from_millis(5);
+
+const LEAST_WINDOW: f64 = 64_000.0;
+/// On a shared link, the pace is this many times CUBIC's window in a round trip.
+const CUBIC_GAIN: f64 = 1.5;
 
 pub(super) struct Lane {
     pub(super) id: LaneId,
@@ -35,7 +39,11 @@ pub(super) struct Lane {
     pub(super) rate: RateControl,
     /// Its part of the path's grant, in bytes per second.
     pub(super) share: f64,
+    /// From this time it takes no flowlet until it has run empty, which is the only time that quinn probes the MTU.
+    drain_at: Instant,
     bucket: Bucket,
+    /// The most data in flight. Unless the link is shared, this is only a safety bound.
+    window: f64,
 }
 
 /// About a millisecond of `rate`, in bytes.
@@ -57,8 +65,10 @@ impl Lane {
             usable: false,
             pending: true,
             heartbeat: Heartbeat::new(now),
-            rate: RateControl::new(None, None, now),
+            rate: RateControl::new(None, now),
             share: 0.0,
+            window: LEAST_WINDOW,
+            drain_at: now,
             bucket: Bucket::pacer(TRICKLE, now),
         }
     }
@@ -68,30 +78,32 @@ impl Lane {
     }
 
     pub(super) fn set_share(&mut self, share: f64, path: &PathSpec, now: Instant) {
-        if share != self.share {
-            self.bucket.pace_at(share.max(TRICKLE), now);
-            self.share = share;
-            self.pending = true;
-        }
-        if self.is_silent() {
-            // A window full of lost packets must not hold back the heartbeats that find the lane again.
-            self.link.set_window(f64::MAX, false);
-        } else {
-            let rtt = self.link.rtt().min(2 * self.rate.base_rtt().unwrap_or(path.rtt) + WINDOW_SLACK);
-            let rate = if share > 0.0 { share } else { path.send_rate.bytes_per_second() };
-            self.link.set_window(2.0 * rate * (rtt + WINDOW_SLACK).as_secs_f64(), path.shared);
-        }
+        // What a lane has taken holds up the receiver, so it goes as fast as the lane can, whatever the share is now.
+        let rtt = self.link.rtt().as_secs_f64();
+        let limit =
+            if path.shared { Some(CUBIC_GAIN * self.link.cubic_window() / rtt.max(1e-4)) } else { self.rate.limit() };
+        let pace = if self.usable { limit.unwrap_or(f64::MAX).min(path.send_rate.bytes_per_second()) } else { TRICKLE };
+        self.bucket.pace_at(pace, now);
+        self.share = share;
+
+        let longest_rtt = (2 * self.rate.base_rtt().unwrap_or(path.rtt) + WINDOW_SLACK).as_secs_f64();
+        let bound = (2.0 * pace * (rtt.min(longest_rtt) + WINDOW_SLACK.as_secs_f64())).max(LEAST_WINDOW);
+        self.window = if path.shared { bound.min(self.link.cubic_window()) } else { bound };
     }
 
-    pub(super) fn offer(&self, shared: bool) -> Offer {
-        let rate = if shared { self.share.min(self.link.window_rate()) } else { self.share };
+    pub(super) fn is_draining(&self, now: Instant) -> bool {
+        self.pending && now >= self.drain_at
+    }
+
+    pub(super) fn offer(&self, now: Instant) -> Offer {
+        let rate = self.share.min(self.bucket.rate());
         let backlog = self.link.backlog() as f64;
         Offer {
             rate,
             backlog,
             rtt: self.link.rtt(),
             loss: self.rate.loss(),
-            has_room: backlog < 1.5 * batch(rate) && self.link.keeps_up(),
+            has_room: backlog < 1.5 * batch(rate) && !self.is_draining(now),
         }
     }
 
@@ -100,7 +112,8 @@ impl Lane {
     fn turns(&self, path: &Bucket, overdraft: f64, beat: Duration) -> (Option<Instant>, Option<Instant>) {
         let small = path.ready_at(overdraft);
         let regular = if self.link.backlog() > 0 { path.ready_at(0.0).max(self.bucket.ready_at(0.0)) } else { small };
-        (self.pending.then_some(regular), self.connected.then(|| self.heartbeat.due_at(beat).max(small)))
+        let open = self.link.backlog() == 0 || self.link.in_flight() < self.window;
+        ((self.pending && open).then_some(regular), self.connected.then(|| self.heartbeat.due_at(beat).max(small)))
     }
 
     pub(super) fn next_wake(&mut self, path: &Bucket, overdraft: f64, beat: Duration) -> Option<Instant> {
@@ -128,9 +141,16 @@ impl Lane {
             return None;
         }
         let had_data = self.link.backlog() > 0;
-        let packets = if regular { (batch(self.share) as usize / self.link.mtu()).max(1) } else { 1 };
+        let packets = if regular {
+            (batch(self.bucket.rate()).min(self.window - self.link.in_flight()) as usize / self.link.mtu()).max(1)
+        } else {
+            1
+        };
         let sent = self.link.transmit(now, packets, buffer);
         self.pending = sent.is_some();
+        if sent.is_none() {
+            self.drain_at = now + self.link.rtt().max(Duration::from_millis(10));
+        }
         let (transmit, on_wire) = sent?;
         path.charge(on_wire, now);
         if had_data {

@@ -15,6 +15,7 @@ use super::{
     core::{
         bucket::Bucket,
         liveness::{Damper, Heartbeat},
+        meter::Meter,
         rate::RateControl,
         scheduler::Explorer,
     },
@@ -27,8 +28,10 @@ const CONNECT_WITHIN: Duration = Duration::from_secs(2);
 const DOWN_AFTER: Duration = Duration::from_millis(50);
 /// A lane with more loss than this gives way to cleaner ones.
 const LOSSY: f64 = 0.04;
+/// A path that reaches this part of its grant looks no further.
+const ENOUGH: f64 = 0.92;
 /// The part of the grant at which an extra lane starts.
-const PROBE_SHARE: f64 = 0.02;
+const PROBE_SHARE: f64 = 0.03;
 /// The part of the grant at which a repaired path starts.
 const RETURN_SHARE: f64 = 0.125;
 /// A peer's new grant can arrive before this agent's. The policer lets that much through.
@@ -56,7 +59,7 @@ pub(super) struct Path {
     pub(super) delivered: u64,
     /// Packets sent and lost on lanes that have closed.
     pub(super) past_packets: (u64, u64),
-    pub(super) acked: f64,
+    pub(super) meter: Meter,
     /// The lane that sends first next time.
     pub(super) turn: usize,
     created: Instant,
@@ -70,6 +73,10 @@ pub(super) struct Path {
     last_advice: Option<Instant>,
     /// Since when the path has been lossy or far below its grant.
     poor_since: Option<Instant>,
+    /// Since when one lane has not been enough.
+    short_since: Option<Instant>,
+    /// Whether more than one lane has a share.
+    spread: bool,
 }
 
 fn policer(spec: &PathSpec, now: Instant) -> Bucket {
@@ -92,7 +99,7 @@ impl Path {
             dialled: false,
             delivered: 0,
             past_packets: (0, 0),
-            acked: 0.0,
+            meter: Meter::default(),
             turn: 0,
             created: now,
             ever_up: false,
@@ -103,39 +110,48 @@ impl Path {
             declared_capacity: Vec::new(),
             last_advice: None,
             poor_since: None,
+            short_since: None,
+            spread: false,
         }
     }
 
     /// Follows a new grant for the same addresses.
     pub(super) fn regrant(&mut self, spec: PathSpec, now: Instant) {
-        self.bucket.pace_at(spec.send_rate.bytes_per_second(), now);
         if spec.receive_rate != self.spec.receive_rate {
             self.policer = policer(&spec, now);
         }
         let rerouted = spec.allocated != self.spec.allocated;
+        let outgrown = spec.send_rate.0 > 2 * self.spec.send_rate.0;
         self.spec = spec;
+        self.bucket.pace_at(self.allowance(), now);
         if rerouted {
             // A controller has changed where these packets go, so what was measured no longer holds.
             self.restart_rates(None, now);
             self.last_dial = None;
+        } else if outgrown {
+            // A limit that was found under a far smaller grant would take too long to climb from.
+            let least = self.allowance() * RETURN_SHARE;
+            if self.lanes.first().is_some_and(|best| best.rate.limit().is_some_and(|limit| limit < least)) {
+                self.restart_rates(Some(least), now);
+            }
         }
     }
 
     fn restart_rates(&mut self, first: Option<f64>, now: Instant) {
         let probe = self.probe_rate();
+        (self.short_since, self.spread) = (None, false);
         self.lanes.sort_by_key(|lane| !lane.usable);
         for (index, lane) in self.lanes.iter_mut().enumerate() {
-            lane.rate = RateControl::new(if index == 0 { first } else { Some(probe) }, None, now);
+            lane.rate = RateControl::new(if index == 0 { first } else { Some(probe) }, now);
         }
     }
 
     pub(super) fn connected(&mut self, index: usize, now: Instant) {
-        let limit = self.answers().then(|| self.probe_rate());
-        let base_rtt = self.lanes.iter().filter(|lane| lane.usable).filter_map(|lane| lane.rate.base_rtt()).min();
+        let rate = self.lanes.iter().find(|lane| lane.usable).map(|best| best.rate.sibling(self.probe_rate(), now));
         let lane = &mut self.lanes[index];
         (lane.connected, lane.usable) = (true, true);
         lane.heartbeat = Heartbeat::new(now);
-        lane.rate = RateControl::new(limit, base_rtt, now);
+        lane.rate = rate.unwrap_or_else(|| RateControl::new(None, now));
         if lane.dialled {
             (self.dialled, self.failed_dials) = (true, 0);
         }
@@ -172,14 +188,14 @@ impl Path {
         self.lanes.iter().map(|lane| lane.share).sum()
     }
 
-    fn loss(&self) -> f64 {
-        self.lanes.iter().map(|lane| lane.rate.loss() * lane.share).sum::<f64>() / self.total_share().max(1.0)
-    }
-
     /// What the path reaches, if that is too little or too lossy to settle for.
     pub(super) fn shortfall(&self) -> Option<f64> {
         let reached = self.total_share();
-        (self.answers() && (reached < 0.92 * self.allowance() || self.loss() > LOSSY)).then_some(reached)
+        (self.answers() && (reached < ENOUGH * self.allowance() || self.meter.loss() > LOSSY)).then_some(reached)
+    }
+
+    pub(super) fn exploring_pace(&self) -> Duration {
+        Explorer::pace(self.spec.rtt, self.lanes.iter().any(|lane| lane.usable && lane.rate.is_shallow()))
     }
 
     /// Rates in `event` are this path's own part.
@@ -261,29 +277,46 @@ impl Path {
     /// Gives each lane, best first, as much of the allowance as it has shown that it can carry.
     pub(super) fn divide(&mut self, now: Instant) {
         let (allowance, probe) = (self.allowance(), self.probe_rate());
+        self.bucket.pace_at(allowance, now); // A brief dip is better waited out on one lane than spread over slow ones.
+        let enough = |lane: &Lane| {
+            lane.rate.noise() <= LOSSY && lane.rate.limit().is_none_or(|limit| limit >= ENOUGH * allowance)
+        };
+        let short = !self.spec.shared && !self.lanes.iter().any(|lane| lane.usable && !lane.retiring && enough(lane));
+        self.short_since = short.then(|| self.short_since.unwrap_or(now));
+        let spread = self.short_since.is_some_and(|since| now > since + self.exploring_pace());
         self.lanes.sort_by(|a, b| {
-            let class = |lane: &Lane| (!lane.usable || lane.retiring, lane.rate.loss() > LOSSY);
-            let limit = |lane: &Lane| lane.rate.limit().unwrap_or(f64::MAX);
+            let class = |lane: &Lane| (!lane.usable || lane.retiring, (spread || !short) && lane.rate.noise() > LOSSY);
             // On a shared link the order stays put, since CUBIC's state does not move between lanes.
+            let limit = |lane: &Lane| lane.rate.limit().unwrap_or(f64::MAX);
             if self.spec.shared {
                 class(a).0.cmp(&class(b).0)
             } else {
                 class(a).cmp(&class(b)).then(limit(b).total_cmp(&limit(a)))
             }
         });
+        if let Some((best, rest)) = self.lanes.split_first_mut().filter(|_| spread && !self.spread) {
+            for lane in rest.iter_mut().filter(|lane| lane.share == 0.0) {
+                lane.rate = best.rate.sibling(probe, now);
+            }
+        }
+        self.spread = spread;
         let mut left = allowance;
         for (index, lane) in self.lanes.iter_mut().enumerate() {
             let limit = lane.rate.limit().filter(|_| !self.spec.shared).unwrap_or(f64::MAX);
-            let share = if lane.usable { left.min(limit) } else { 0.0 };
+            let share = if lane.usable && (index == 0 || spread) { left.min(limit) } else { 0.0 };
             left -= share;
-            if index > 0 && lane.usable && !lane.retiring {
+            if index > 0 && lane.usable && (share > 0.0 || lane.link.flights().next().is_none()) {
                 lane.rate.cap(probe.max(2.0 * share));
             }
             lane.set_share(share, &self.spec, now);
         }
-        let poor = self.answers()
-            && (self.total_share() < 0.6 * self.spec.send_rate.bytes_per_second() || self.loss() > LOSSY);
-        self.poor_since = poor.then(|| self.poor_since.unwrap_or(now));
+        if self.answers() {
+            // Once poor, a path must do clearly better to count as well again.
+            let (least, most_loss) = if self.poor_since.is_some() { (0.85, LOSSY / 2.0) } else { (0.7, LOSSY) };
+            let poor =
+                self.total_share() < least * self.spec.send_rate.bytes_per_second() || self.meter.loss() > most_loss;
+            self.poor_since = poor.then(|| self.poor_since.unwrap_or(now));
+        }
     }
 
     fn state(&self, now: Instant) -> PathState {
@@ -311,11 +344,11 @@ impl Path {
         let share = self.total_share();
         let health = PathHealth {
             state: self.state(now),
-            rate_bps: Rate::of(std::mem::take(&mut self.acked) as u64, elapsed),
-            usable_bps: (self.answers() && share < 0.92 * self.spec.send_rate.bytes_per_second())
+            rate_bps: self.meter.take_rate(elapsed),
+            usable_bps: (self.answers() && share < ENOUGH * self.spec.send_rate.bytes_per_second())
                 .then_some(Rate(share as u64 * 8)),
             rtt_us: best.map(|lane| lane.link.rtt().as_micros() as u64),
-            loss: (self.loss() * 1e4).round() / 1e4,
+            loss: (self.meter.loss() * 1e4).round() / 1e4,
             mtu_bytes: best.map(|lane| lane.link.mtu() as u16),
             lanes: self.lanes.iter().filter(|lane| lane.usable).count() as u32,
             dialled: self.dialled,

@@ -29,6 +29,10 @@ impl Bucket {
         (rate * Self::CATCH_UP).max(Self::MIN_DEPTH)
     }
 
+    pub(crate) fn rate(&self) -> f64 {
+        self.rate
+    }
+
     pub(crate) fn pace_at(&mut self, rate: f64, now: Instant) {
         self.refill(now);
         self.depth = Self::pacing_depth(rate);

@@ -3,6 +3,7 @@
 pub(super) mod bucket;
 pub(super) mod frame;
 pub(super) mod liveness;
+pub(super) mod meter;
 pub(super) mod outbox;
 pub(super) mod rate;
 pub(super) mod reorder;

@@ -14,7 +14,11 @@ const QUEUE_ALLOWED: Duration = Duration::from_millis(5);
 const LOSS_ALLOWED: f64 = 0.02;
 /// Loss above this is never taken for noise.
 const BREAKER_LOSS: f64 = 0.25;
+/// A cut is judged once this many packets would have been lost without it.
+const TRIAL_LOSSES: f64 = 30.0;
 const FIRST_STEP: f64 = 0.02;
+/// The largest step while near a capacity that was met before.
+const NEAR_STEP: f64 = 0.08;
 const LARGEST_STEP: f64 = 0.5;
 
 /// What one acknowledgement covered.
@@ -24,6 +28,15 @@ pub(crate) struct Acked {
     /// When the newest of its packets left.
     pub(crate) sent: Instant,
     pub(crate) bytes: f64,
+}
+
+/// The path as a whole.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PathLoad {
+    pub(crate) grant: f64,
+    /// What all of its lanes may send.
+    pub(crate) rate: f64,
+    pub(crate) loss: f64,
 }
 
 /// The fate of the packets sent since the rate last changed.
@@ -51,17 +64,29 @@ struct Outcome {
     loss: f64,
     packets: f64,
     queue: Duration,
+    /// The queue that the last packet met.
+    last_queue: Duration,
     /// The time from a change of rate to the verdict on it.
     period: Duration,
+    path: PathLoad,
 }
 
-/// A run of cuts. If they do not relieve the symptom, this lane is not its cause, and they are undone.
+/// A run of cuts for a queue. If they do not shorten it, it is another's queue or a longer route, and they are undone.
 #[derive(Debug)]
-struct Episode {
+struct Draining {
     limit_before: Option<f64>,
     queue: Duration,
-    loss: f64,
     unrelieved: u32,
+}
+
+/// A cut for loss. If the loss goes on regardless, it is noise, and the cut is undone.
+#[derive(Debug)]
+struct Trial {
+    limit_before: Option<f64>,
+    loss_before: f64,
+    path_rate_before: f64,
+    packets: f64,
+    lost: f64,
 }
 
 #[derive(Debug)]
@@ -70,9 +95,15 @@ pub(crate) struct RateControl {
     limit: Option<f64>,
     /// What the lane delivered when it last met congestion.
     capacity: f64,
+    /// Where to stay once the queue has drained: at that capacity, or a little below if the path has no queue to absorb an error.
+    settled: f64,
     base_rtt: Option<Duration>,
     round: Round,
-    episode: Option<Episode>,
+    draining: Option<Draining>,
+    trial: Option<Trial>,
+    congested: bool,
+    /// The last congestion showed as loss with no queue before it.
+    shallow: bool,
     /// Loss that did not respond to the rate.
     ambient_loss: f64,
     loss: f64,
@@ -84,18 +115,35 @@ pub(crate) struct RateControl {
 
 impl RateControl {
     /// With a limit, the lane starts there and climbs quickly.
-    pub(crate) fn new(limit: Option<f64>, base_rtt: Option<Duration>, now: Instant) -> Self {
+    pub(crate) fn new(limit: Option<f64>, now: Instant) -> Self {
         Self {
             limit,
             capacity: 0.0,
-            base_rtt,
+            settled: 0.0,
+            base_rtt: None,
             round: Round::new(now),
-            episode: None,
+            draining: None,
+            trial: None,
+            congested: false,
+            shallow: false,
             ambient_loss: 0.0,
             loss: 0.0,
             step: LARGEST_STEP,
             hold_until: now,
             failed_probes: 0,
+        }
+    }
+
+    /// For an idle lane on the same path, which would otherwise have to learn at a cost what this one knows, and
+    /// would take a standing queue for the path's own delay.
+    pub(crate) fn sibling(&self, limit: f64, now: Instant) -> Self {
+        let (limit, step) = if self.shallow { (limit / 3.0, FIRST_STEP) } else { (limit, LARGEST_STEP) };
+        Self {
+            base_rtt: self.base_rtt,
+            ambient_loss: self.ambient_loss,
+            shallow: self.shallow,
+            step,
+            ..Self::new(Some(limit), now)
         }
     }
 
@@ -111,17 +159,33 @@ impl RateControl {
         self.loss
     }
 
+    /// Whether the bottleneck drops packets without warning, so that every probe for more costs some.
+    pub(crate) fn is_shallow(&self) -> bool {
+        self.shallow
+    }
+
+    /// The part of the loss that a lower rate would not cure.
+    pub(crate) fn noise(&self) -> f64 {
+        self.loss.min(self.ambient_loss)
+    }
+
     /// Lowers the limit without taking that for congestion.
     pub(crate) fn cap(&mut self, rate: f64) {
         self.limit = Some(self.limit.map_or(rate, |limit| limit.min(rate)));
+        self.settled = self.settled.min(rate);
     }
 
     /// A router said that the lane's queue drains at `rate`.
     pub(crate) fn advised(&mut self, rate: f64, now: Instant) {
-        self.capacity = rate;
         self.cap(rate * 0.9);
+        (self.capacity, self.settled) = (rate, rate);
         self.hold(now, self.base_rtt.unwrap_or_default() + MIN_ROUND);
         self.round = Round::new(now);
+    }
+
+    /// The packets were too large, so their loss was no congestion, and the lane may climb straight back.
+    pub(crate) fn shrunk(&mut self, now: Instant) {
+        *self = Self { base_rtt: self.base_rtt, ambient_loss: self.ambient_loss, ..Self::new(self.limit, now) };
     }
 
     /// The lane ran out of data, so this round says little about what it could carry.
@@ -137,8 +201,7 @@ impl RateControl {
         }
     }
 
-    /// `share` is the rate at which the lane is being paced, and `grant` is its path's.
-    pub(crate) fn acked(&mut self, ack: Acked, share: f64, grant: f64) {
+    pub(crate) fn acked(&mut self, ack: Acked, path: PathLoad) {
         let rtt = ack.at.saturating_duration_since(ack.sent);
         let base = self.base_rtt.map_or(rtt, |base| base.min(rtt));
         self.base_rtt = Some(base);
@@ -168,10 +231,12 @@ impl RateControl {
             loss: round.lost / total,
             packets: total / PACKET,
             queue: round.least_rtt - base,
+            last_queue: rtt - base,
             period: rtt + span,
+            path,
         };
         let before = self.limit;
-        self.judge(&outcome, ack.at, share, grant);
+        self.judge(&outcome, ack.at, path.grant);
         self.round = if self.limit == before {
             Round { first: Some(ack), ..Round::new(self.round.since) }
         } else {
@@ -179,79 +244,117 @@ impl RateControl {
         };
     }
 
-    fn judge(&mut self, outcome: &Outcome, now: Instant, share: f64, grant: f64) {
-        self.loss += (outcome.loss - self.loss) * (outcome.packets / 400.0).clamp(0.02, 0.3);
-        let expected = LOSS_ALLOWED.max(self.ambient_loss * 1.5).min(BREAKER_LOSS) * outcome.packets;
+    fn judge(&mut self, outcome: &Outcome, now: Instant, grant: f64) {
+        let weight = (outcome.packets / 400.0).clamp(0.02, 0.3);
+        self.loss += (outcome.loss - self.loss) * weight;
+        self.ambient_loss += (outcome.loss - self.ambient_loss).min(0.0) * weight / 8.0;
+        if self.loss_is_noise(outcome) {
+            return;
+        }
+        // Below the grant, loss is how a policer answers a probe, so much less of it counts.
+        let allowed_loss = if self.shallow { LOSS_ALLOWED / 8.0 } else { LOSS_ALLOWED };
+        let expected = allowed_loss.max(self.ambient_loss * 1.5).min(BREAKER_LOSS) * outcome.packets;
         // Three standard deviations, so that a small round is not condemned by chance.
         let lossy = outcome.loss * outcome.packets > expected + 3.0 * expected.sqrt() + 1.0;
         // At a low rate, a few packets and a paced acknowledgement are already a long wait.
         let allowed =
             QUEUE_ALLOWED.max(self.base_rtt.unwrap_or_default() / 8).max(Duration::from_secs_f64(6.0 * PACKET / grant));
         let queued = outcome.queue > allowed;
-        if lossy || queued || self.round.marked {
-            self.back_off(outcome, now, lossy, queued, share, grant);
-        } else {
-            self.recover(outcome, now, grant);
-        }
-    }
-
-    fn back_off(&mut self, outcome: &Outcome, now: Instant, lossy: bool, queued: bool, share: f64, grant: f64) {
-        let fresh = self.episode.is_none();
-        let episode = self.episode.get_or_insert(Episode {
-            limit_before: self.limit,
-            queue: Duration::MAX,
-            loss: 1.0,
-            unrelieved: 0,
-        });
-        let relieved = if lossy {
-            outcome.loss < episode.loss * 0.6
-        } else {
-            !queued || outcome.queue < episode.queue.mul_f64(0.45).saturating_mul(2)
-        };
-        episode.unrelieved = if relieved { 0 } else { episode.unrelieved + 1 };
-        (episode.queue, episode.loss) = (outcome.queue, outcome.loss);
-        if episode.unrelieved >= 3 && outcome.loss < BREAKER_LOSS {
-            if lossy {
-                (self.ambient_loss, self.loss) = (outcome.loss, outcome.loss);
-            } else {
-                self.base_rtt = Some(self.round.least_rtt);
-            }
-            self.limit = episode.limit_before;
-            self.episode = None;
+        if !queued {
+            self.draining = None;
+        } else if self.queue_is_not_ours(outcome) && !lossy {
             return;
         }
-
-        let mut capacity = outcome.delivered.min(grant);
-        if self.round.starved && !lossy {
-            capacity = capacity.max(share * 0.7);
+        if lossy && !queued && outcome.loss < BREAKER_LOSS {
+            self.trial.get_or_insert(Trial {
+                limit_before: self.limit,
+                loss_before: outcome.loss,
+                path_rate_before: outcome.path.rate,
+                packets: 0.0,
+                lost: 0.0,
+            });
         }
-        if fresh {
+        let congested = lossy || queued || self.round.marked;
+        if congested {
+            self.shallow = !queued && (lossy || self.shallow);
+            self.back_off(outcome, now, lossy, grant);
+        } else {
+            self.recover(outcome, now, outcome.last_queue > allowed, grant);
+        }
+        self.congested = congested;
+    }
+
+    fn loss_is_noise(&mut self, outcome: &Outcome) -> bool {
+        let Some(trial) = &mut self.trial else { return false };
+        (trial.packets, trial.lost) = (trial.packets + outcome.packets, trial.lost + outcome.packets * outcome.loss);
+        let Some(trial) = self.trial.take_if(|trial| trial.packets * trial.loss_before >= TRIAL_LOSSES) else {
+            return false;
+        };
+        let loss = trial.lost / trial.packets;
+        // If other lanes took up what this one gave, the cut has shown nothing.
+        let tested = outcome.path.rate < trial.path_rate_before * (1.0 - trial.loss_before);
+        let noise = tested && (trial.loss_before / 2.0..BREAKER_LOSS).contains(&loss);
+        if noise {
+            (self.ambient_loss, self.limit, self.step) = (loss, trial.limit_before, LARGEST_STEP);
+            self.shallow = false;
+        }
+        noise
+    }
+
+    fn queue_is_not_ours(&mut self, outcome: &Outcome) -> bool {
+        let run =
+            self.draining.get_or_insert(Draining { limit_before: self.limit, queue: outcome.queue * 2, unrelieved: 0 });
+        run.unrelieved = if outcome.queue.abs_diff(run.queue) > run.queue / 16 { 0 } else { run.unrelieved + 1 };
+        run.queue = outcome.queue;
+        let Some(run) = self
+            .draining
+            .take_if(|run| run.unrelieved >= 3 && outcome.loss < LOSS_ALLOWED.max(self.ambient_loss * 2.0))
+        else {
+            return false;
+        };
+        (self.base_rtt, self.limit) = (Some(self.round.least_rtt), run.limit_before);
+        true
+    }
+
+    fn back_off(&mut self, outcome: &Outcome, now: Instant, lossy: bool, grant: f64) {
+        let pace = self.limit.unwrap_or(grant).min(grant);
+        // One burst of loss, as when the MTU shrinks, must not bring the lane to a crawl.
+        let mut capacity = outcome.delivered.clamp(pace / 4.0, grant);
+        if self.round.starved && !lossy {
+            capacity = capacity.max(pace * 0.7);
+        }
+        if !self.congested {
             let same = (capacity - self.capacity).abs() < self.capacity * 0.15;
             self.failed_probes = if same { (self.failed_probes + 1).min(3) } else { 0 };
         }
-        self.capacity = capacity;
-        // Aim to drain the queue in two periods. The bottleneck stays busy meanwhile, so this costs nothing.
-        let drain = (outcome.queue.as_secs_f64() / (2.0 * outcome.period.as_secs_f64())).clamp(0.04, 0.3);
-        let floor = (grant / 200.0).max(10.0 * PACKET).min(grant);
-        self.limit = Some((capacity * (1.0 - drain)).min(share.max(floor) * 0.98).max(floor));
+        (self.capacity, self.settled) = (capacity, capacity * if outcome.queue < QUEUE_ALLOWED { 0.97 } else { 1.0 });
+        // Aim to drain most of the queue in two periods. The bottleneck stays busy meanwhile, so this costs nothing.
+        let excess = outcome.queue.saturating_sub(QUEUE_ALLOWED * 3 / 4);
+        let drain = (excess.as_secs_f64() / (2.0 * outcome.period.as_secs_f64())).clamp(0.04, 0.3);
+        let floor = (grant / 100.0).max(10.0 * PACKET).min(grant);
+        self.limit = Some((capacity * (1.0 - drain)).min(pace * 0.98).max(floor));
         self.hold(now, outcome.period);
     }
 
     fn hold(&mut self, now: Instant, period: Duration) {
-        self.step = FIRST_STEP;
-        self.hold_until = now + period * (2 << self.failed_probes);
+        let (step, rounds) = if self.shallow { (FIRST_STEP / 2.0, 6) } else { (FIRST_STEP, 2) };
+        (self.step, self.hold_until) = (step, now + period * (rounds << self.failed_probes));
     }
 
-    fn recover(&mut self, outcome: &Outcome, now: Instant, grant: f64) {
-        self.episode = None;
-        self.ambient_loss = self.ambient_loss.min(self.loss * 1.5);
+    fn recover(&mut self, outcome: &Outcome, now: Instant, filling: bool, grant: f64) {
         let Some(limit) = self.limit else { return };
-        let settled = self.capacity * 0.97;
-        if limit < settled {
-            self.limit = Some(settled);
-        } else if now >= self.hold_until && outcome.offered > limit * 0.8 {
+        // A small lane sees too few of the losses that its growth causes to notice them itself.
+        let filling = filling || (self.shallow && outcome.path.loss > self.ambient_loss * 1.5 + LOSS_ALLOWED / 8.0);
+        if limit < self.settled {
+            self.limit = Some(self.settled);
+        } else if now >= self.hold_until && !filling && outcome.offered > limit * 0.8 {
             self.limit = Some(limit * (1.0 + self.step)).filter(|raised| *raised < grant);
-            self.step = (self.step * 2.0).min(LARGEST_STEP);
+            self.shallow &= self.limit.is_some();
+            self.step = (self.step * if self.shallow { 1.4 } else { 2.0 }).min(if limit < self.capacity * 1.5 {
+                NEAR_STEP
+            } else {
+                LARGEST_STEP
+            });
         }
     }
 }

@@ -17,9 +17,10 @@ pub(crate) struct Offer {
 }
 
 impl Offer {
-    /// About 2 ms of the lane's rate.
+    /// About 2 ms of the lane's rate. On a slow lane even the usual least would hold up the receiver, so it shrinks.
     pub(crate) fn flowlet_size(&self) -> usize {
-        ((self.rate * 0.002) as usize).clamp(MIN_FLOWLET, MAX_FLOWLET)
+        let least = ((self.rate * 0.008) as usize).clamp(MIN_FLOWLET / 4, MIN_FLOWLET);
+        ((self.rate * 0.002) as usize).clamp(least, MAX_FLOWLET)
     }
 
     /// Seconds until `bytes` more would have arrived, with the likely wait for a resend.
@@ -51,17 +52,18 @@ impl Explorer {
     const PATIENCE: u32 = 32;
     const SLOW_PACE: Duration = Duration::from_secs(5);
 
-    pub(crate) fn pace(rtt: Duration) -> Duration {
-        (rtt * 6).max(Duration::from_millis(80))
+    /// Where every try costs packets, they come much more rarely.
+    pub(crate) fn pace(rtt: Duration, shallow: bool) -> Duration {
+        (rtt * 6).max(Duration::from_millis(80)) * if shallow { 10 } else { 1 }
     }
 
     /// `shortfall` is the rate that the path reaches, while that is too little. True when it is time to try.
-    pub(crate) fn due(&mut self, now: Instant, rtt: Duration, shortfall: Option<f64>) -> bool {
+    pub(crate) fn due(&mut self, now: Instant, pace: Duration, shortfall: Option<f64>) -> bool {
         let Some(rate) = shortfall else {
             self.next_try = self.next_try.filter(|at| now < *at && self.fruitless >= Self::PATIENCE);
             return false;
         };
-        if now < *self.next_try.get_or_insert(now + 2 * Self::pace(rtt)) {
+        if now < *self.next_try.get_or_insert(now + 2 * pace) {
             return false;
         }
         // A clear gain means that there is more to find, and a clear fall that the path has changed.
@@ -69,7 +71,7 @@ impl Explorer {
             (self.best, self.fruitless) = (rate, 0);
         }
         self.fruitless += 1;
-        self.next_try = Some(now + if self.fruitless < Self::PATIENCE { Self::pace(rtt) } else { Self::SLOW_PACE });
+        self.next_try = Some(now + if self.fruitless < Self::PATIENCE { pace } else { pace.max(Self::SLOW_PACE) });
         true
     }
 }

@@ -103,12 +103,13 @@ impl Engine {
         let path = &mut self.paths[index];
         let shortfall =
             path.shortfall().filter(|_| wanted && path.spec.allocated && !path.spec.shared && !path.shunned(now));
-        if !path.explorer.due(now, path.spec.rtt, shortfall) {
+        let pace = path.exploring_pace();
+        if !path.explorer.due(now, pace, shortfall) {
             return;
         }
         if path.lanes.iter().filter(|lane| !lane.retiring).count() >= Explorer::LANES {
             // The slowest lane most likely shares its member with another. A young one has not had its chance.
-            let mature = now.checked_sub(3 * Explorer::pace(path.spec.rtt));
+            let mature = now.checked_sub(3 * pace);
             let candidates = path.lanes.iter_mut().filter(|lane| !lane.retiring && Some(lane.opened) < mature);
             let Some(slowest) = candidates.min_by(|a, b| a.share.total_cmp(&b.share)) else { return };
             slowest.retiring = true;

@@ -16,8 +16,10 @@ type Seat = (usize, usize);
 
 /// A frame this small goes out at once, even on a lane with a backlog.
 const SMALL: usize = 256;
+/// A resent flowlet overtakes new data, so it may join a backlog of this many seconds.
+const RESCUE_BACKLOG: f64 = 0.006;
 /// How many of the oldest flights are checked for being overdue.
-const WATCHED: usize = 4;
+const WATCHED: usize = 16;
 
 impl Engine {
     /// After a lane or path has changed for the worse, looks again at where every flight is. A flight whose lane
@@ -57,13 +59,13 @@ impl Engine {
         open
     }
 
-    fn offers(&self, paths: &[usize]) -> Vec<(Seat, Offer)> {
+    fn offers(&self, paths: &[usize], now: Instant) -> Vec<(Seat, Offer)> {
         let lanes = paths
             .iter()
             .flat_map(|&path| self.paths[path].lanes.iter().enumerate().map(move |(lane, it)| ((path, lane), it)));
         lanes
             .filter(|(_, lane)| lane.share > 0.0 && !lane.retiring)
-            .map(|(seat, lane)| (seat, lane.offer(self.paths[seat.0].spec.shared)))
+            .map(|(seat, lane)| (seat, lane.offer(now)))
             .collect()
     }
 
@@ -82,7 +84,7 @@ impl Engine {
         let open = [self.open_paths(now, false), self.open_paths(now, true)];
         if self.place_stranded(now, &open) {
             while let Some(waiting) = self.outbox.waiting() {
-                let offers = self.offers(&open[usize::from(waiting.urgent)]);
+                let offers = self.offers(&open[usize::from(waiting.urgent)], now);
                 let Some((seat, offer)) = scheduler::choose(&offers, waiting.queued) else { break };
                 let (id, bytes) = self.outbox.cut(waiting.stream, offer.flowlet_size(), now);
                 self.outputs.push_back(Output::Taken { stream: waiting.stream, bytes });
@@ -93,17 +95,20 @@ impl Engine {
                 }
             }
         }
-        for lane in self.paths.iter_mut().flat_map(|path| &mut path.lanes).filter(|lane| lane.link.backlog() == 0) {
+        for lane in self
+            .paths
+            .iter_mut()
+            .flat_map(|path| &mut path.lanes)
+            .filter(|lane| lane.link.backlog() == 0 && !lane.is_draining(now))
+        {
             lane.rate.starved();
         }
     }
 
     /// False if some flight is still waiting for a lane, in which case new data must wait behind it.
     fn place_stranded(&mut self, now: Instant, open: &[Vec<usize>; 2]) -> bool {
-        if open[0].len() > 1 {
-            let overdue: Vec<FlightId> = self.overdue(now, WATCHED).collect();
-            self.outbox.stranded.extend(overdue);
-        }
+        let overdue: Vec<FlightId> = self.overdue(now, WATCHED).collect();
+        self.outbox.stranded.extend(overdue);
         if open[1].is_empty() {
             return false;
         }
@@ -119,17 +124,18 @@ impl Engine {
                 continue;
             }
             let paths = &open[usize::from(flight.urgent)];
-            let carriers = flight.lanes.iter().filter_map(|&lane| self.lane(lane));
-            let healthy: Vec<usize> =
-                carriers.filter(|(path, lane)| lane.usable && paths.contains(path)).map(|(path, _)| path).collect();
-            let elsewhere: Vec<usize> = paths.iter().copied().filter(|path| !healthy.contains(path)).collect();
-            let mut offers = self.offers(&elsewhere);
-            if !healthy.is_empty() && (offers.is_empty() || !self.is_overdue(flight, now)) {
+            let mut carriers = flight.lanes.iter().filter_map(|&lane| self.lane(lane));
+            let healthy = carriers.any(|(path, lane)| lane.usable && paths.contains(&path));
+            let mut offers = self.offers(paths, now);
+            offers.retain(|&((path, lane), _)| !flight.lanes.contains(&self.paths[path].lanes[lane].id));
+            if healthy && (offers.is_empty() || !self.is_overdue(flight, now)) {
                 self.outbox.stranded.remove(&id);
                 continue;
             }
             let len = flight.len;
-            offers.iter_mut().for_each(|(_, offer)| offer.has_room |= len <= SMALL);
+            offers
+                .iter_mut()
+                .for_each(|(_, offer)| offer.has_room |= len <= SMALL || offer.backlog < offer.rate * RESCUE_BACKLOG);
             // The receiver is waiting for this one, so it goes to the best lane even if that means waiting for room.
             let best = offers
                 .iter()

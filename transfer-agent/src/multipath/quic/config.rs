@@ -84,8 +84,10 @@ impl Connector {
         config.max_udp_payload_size(PathSpec::LARGEST_DATAGRAM).context("datagram size")?;
         // A session has a few dozen connections at most, and each byte here is paid on every packet.
         config.cid_generator(|| Box::new(RandomConnectionIdGenerator::new(4)));
+        // The scenarios on a virtual clock must run the same way every time.
+        let seed = cfg!(test).then_some([7; 32]);
         Ok(Self {
-            endpoint: Endpoint::new(Arc::new(config), Some(Arc::new(server.clone())), true, None),
+            endpoint: Endpoint::new(Arc::new(config), Some(Arc::new(server.clone())), true, seed),
             client: ClientConfig::new(Arc::new(QuicClientConfig::try_from(client)?)),
             server,
             scratch: Vec::new(),
@@ -93,7 +95,7 @@ impl Connector {
     }
 
     pub(crate) fn dial(&mut self, now: Instant, path: &PathSpec) -> Option<QuicLane> {
-        let window = Window::new();
+        let window = Arc::<Window>::default();
         let mut config = self.client.clone();
         config.transport_config(transport(path, &window));
         let dialled = self.endpoint.connect(now, config, path.remote, "agent");
@@ -103,7 +105,7 @@ impl Connector {
     }
 
     pub(crate) fn accept(&mut self, now: Instant, incoming: Incoming, path: &PathSpec) -> Option<QuicLane> {
-        let window = Window::new();
+        let window = Arc::<Window>::default();
         let mut config = self.server.clone();
         config.transport_config(transport(path, &window));
         self.scratch.clear();

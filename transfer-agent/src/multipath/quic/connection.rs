@@ -5,7 +5,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -28,6 +28,9 @@ use crate::multipath::core::{
 /// A little more than QUIC adds to a packet, so that the backlog is never underestimated.
 const PACKET_OVERHEAD: usize = 36;
 
+/// Ten packets, until CUBIC has spoken.
+const INITIAL_WINDOW: u64 = 12_000;
+
 #[derive(Debug)]
 pub(crate) enum Signal {
     Connected,
@@ -38,6 +41,8 @@ pub(crate) enum Signal {
         sent: Instant,
         bytes: f64,
     },
+    /// Large packets have begun to vanish, and smaller ones are used now.
+    Shrunk,
     Delivered(FlightId),
     Frame(Header, Bytes),
     Violated(Violation),
@@ -85,8 +90,12 @@ pub(crate) struct QuicLane {
     receiving: HashMap<StreamId, Partial>,
     /// An estimate of the bytes written or lost but not yet sent, which quinn does not tell.
     backlog: usize,
+    /// Nothing has been sent since the last write.
+    untouched: bool,
     in_flight: u64,
+    cubic_window: u64,
     ip_header: usize,
+    last_mtu: u16,
 }
 
 impl QuicLane {
@@ -100,7 +109,10 @@ impl QuicLane {
             undelivered: 0,
             receiving: HashMap::new(),
             backlog: 0,
+            last_mtu: 0,
+            untouched: false,
             in_flight: 0,
+            cubic_window: INITIAL_WINDOW,
             ip_header,
         }
     }
@@ -122,14 +134,13 @@ impl QuicLane {
         self.backlog
     }
 
-    /// What the congestion window lets through, in bytes per second.
-    pub(crate) fn window_rate(&self) -> f64 {
-        self.connection.congestion_state().window() as f64 / self.rtt().as_secs_f64().max(1e-6)
+    pub(crate) fn in_flight(&self) -> f64 {
+        self.in_flight as f64
     }
 
-    /// False once far more is outstanding than the window explains.
-    pub(crate) fn keeps_up(&self) -> bool {
-        self.undelivered as u64 <= 4 * self.connection.congestion_state().window().max(Window::MIN)
+    /// The bytes in flight that CUBIC would allow.
+    pub(crate) fn cubic_window(&self) -> f64 {
+        self.cubic_window as f64
     }
 
     /// Packets sent and lost.
@@ -140,11 +151,6 @@ impl QuicLane {
 
     pub(crate) fn flights(&self) -> impl Iterator<Item = FlightId> {
         self.sending.values().filter_map(|(flight, _)| *flight)
-    }
-
-    pub(crate) fn set_window(&self, bytes: f64, cubic: bool) {
-        self.window.bound.store((bytes as u64).max(Window::MIN), Relaxed);
-        self.window.cubic.store(cubic, Relaxed);
     }
 
     pub(crate) fn receive(&mut self, event: ConnectionEvent) {
@@ -167,6 +173,7 @@ impl QuicLane {
             self.sending.insert(id, (flight, len));
             self.undelivered += len;
             self.backlog += len;
+            self.untouched = true;
         } else {
             let _ = stream.reset(0u32.into());
         }
@@ -222,15 +229,19 @@ impl QuicLane {
         }
         for feedback in self.window.feedback.lock().drain(..) {
             signals.push(match feedback {
-                Feedback::Acked { at, sent, bytes, packets, in_flight } => {
-                    self.in_flight = in_flight;
+                Feedback::Acked { at, sent, bytes, packets, in_flight, cubic } => {
+                    (self.in_flight, self.cubic_window) = (in_flight, cubic);
                     Signal::Acked(Acked { at, sent, bytes: (bytes + packets * self.ip_header as u64) as f64 })
                 }
-                Feedback::Lost { sent, bytes } => {
+                Feedback::Lost { sent, bytes, cubic } => {
+                    (self.in_flight, self.cubic_window) = (self.in_flight.saturating_sub(bytes), cubic);
                     self.backlog += bytes as usize;
                     Signal::Lost { sent, bytes: bytes as f64 }
                 }
             });
+        }
+        if std::mem::replace(&mut self.last_mtu, self.connection.current_mtu()) > self.last_mtu {
+            signals.push(Signal::Shrunk);
         }
         self.backlog = self.backlog.min(self.undelivered);
         fired
@@ -259,11 +270,13 @@ impl QuicLane {
     pub(crate) fn transmit(&mut self, now: Instant, packets: usize, buffer: &mut Vec<u8>) -> Option<(Transmit, usize)> {
         buffer.clear();
         let Some(transmit) = self.connection.poll_transmit(now, packets, buffer) else {
-            if self.in_flight + 2 * (self.mtu() as u64) < self.connection.congestion_state().window() {
+            // If nothing came of a write, QUIC itself is holding it back, as it does until a new address is validated.
+            if !self.untouched {
                 self.backlog = 0;
             }
             return None;
         };
+        self.untouched = false;
         let count = transmit.segment_size.map_or(1, |size| transmit.size.div_ceil(size));
         self.backlog = self.backlog.saturating_sub(transmit.size.saturating_sub(count * PACKET_OVERHEAD));
         self.in_flight += transmit.size as u64;

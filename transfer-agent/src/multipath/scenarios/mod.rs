@@ -1,0 +1,6 @@
+//! Whole sessions, with real QUIC, across the lab's links on a virtual clock.
+
+mod failure;
+mod network;
+mod rate;
+mod rig;
