@@ -10,7 +10,7 @@ mod process;
 mod render;
 mod server;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{ffi::OsString, path::Path, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
@@ -24,7 +24,7 @@ struct Cli {
     command: Command,
     /// The file with the broker's URL, its key pin and your token
     #[arg(long, global = true, env = "SPANLEASE_CONTEXT", value_name = "FILE", help_heading = "Common options")]
-    context: Option<PathBuf>,
+    context: Option<OsString>,
     #[command(flatten)]
     output: Output,
 }
@@ -74,7 +74,7 @@ enum Command {
 }
 
 async fn run(Cli { command, context, output }: Cli) -> anyhow::Result<Exit> {
-    let client = || Client::open(context.as_deref());
+    let client = || Client::open(context.as_deref().filter(|path| !path.is_empty()).map(Path::new));
     match command {
         Command::Copy(args) => return copy::run(&client()?, args, output).await,
         Command::Watch(args) => return transfers::wait(&client()?, args, true, output).await,

@@ -23,7 +23,7 @@ pub enum Caller {
     Invite(Uuid),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum User {
     Operator,
     Tenant(Uuid),

@@ -27,6 +27,8 @@ use sqlx::{Connection, PgConnection, postgres::PgConnectOptions};
 
 const START_WITHIN: Duration = Duration::from_secs(60);
 const CHECK_EVERY: Duration = Duration::from_millis(200);
+/// Begins the name of a data directory that `initdb` has not finished.
+const UNFINISHED: &str = ".unfinished-";
 const ROLE: &str = "spanlease";
 
 /// It is restarted if it dies, and shut down when this is dropped.
@@ -124,9 +126,10 @@ impl Cluster {
 
     /// The data gets its final name only when complete, so an interrupted first start does no harm.
     fn create(&self) -> anyhow::Result<()> {
-        let scratch = format!("data.{}", uuid::Uuid::new_v4().simple());
-        for old in
-            fs::read_dir(&self.dir)?.flatten().filter(|entry| entry.file_name().to_string_lossy().starts_with("data."))
+        let scratch = format!("{UNFINISHED}{}", uuid::Uuid::new_v4().simple());
+        for old in fs::read_dir(&self.dir)?
+            .flatten()
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with(UNFINISHED))
         {
             let _ = fs::remove_dir_all(old.path());
         }

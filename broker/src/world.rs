@@ -56,13 +56,21 @@ impl Surroundings {
 }
 
 impl World {
-    fn calendar(&self) -> Calendar {
+    fn calendar(&self, now: Time) -> Calendar {
         let mut calendar = Calendar::new(&self.around.topology);
         for (id, limits) in &self.around.endpoints {
             calendar.add_endpoint(*id, limits.rate_or_assumed());
         }
-        for task in self.tasks.iter().filter(|task| !task.is_final()) {
-            calendar.add(&task.ways(|_| Rate::MAX), &task.booking);
+        for task in &self.tasks {
+            let ways = task.ways(|_| Rate::MAX);
+            if !task.is_final() {
+                calendar.add(&ways, &task.booking);
+            }
+            for allocation in &task.allocations {
+                if let Some((rate, until)) = allocation.unreleased(self.around.lead(task), now) {
+                    calendar.add(&ways, &Booking::flat(allocation.id, rate, now, until));
+                }
+            }
         }
         calendar
     }
@@ -98,7 +106,7 @@ impl World {
         task.steer(&mut Ports::in_use(&self.tasks))?;
         task.note(EventKind::Submitted, format!("from {} to {}", task.source.name, task.destination.name), now);
         if task.transfer().is_some() {
-            task.decide(&mut self.calendar(), self.around.limits(&task), self.around.lead(&task), now);
+            task.decide(&mut self.calendar(now), self.around.limits(&task), self.around.lead(&task), now);
         }
         self.tasks.push(task);
         Ok(&self.tasks[self.tasks.len() - 1])
@@ -140,7 +148,7 @@ impl World {
             }
         }
 
-        let mut calendar = self.calendar();
+        let mut calendar = self.calendar(now);
         let around = &self.around;
         // Newest first, so that when capacity has shrunk it is the newest promises that move.
         for task in self.tasks.iter_mut().rev().filter(|task| !task.is_final() && task.status.quote.is_some()) {
@@ -164,6 +172,11 @@ impl World {
                 .for_each(|(allocation, way)| unheld.take(way, Rate::ZERO, allocation.held()));
         }
 
+        let mut sharing = BTreeMap::new();
+        for allocation in self.tasks.iter().filter(|task| task.uses_control_rate()).flat_map(|task| &task.allocations) {
+            allocation.route.links().into_iter().for_each(|link| *sharing.entry(link).or_default() += 1);
+        }
+
         let mut calls = Vec::new();
         for (task, targets) in self.tasks.iter_mut().zip(targets) {
             task.converge(&targets, &mut unheld, around.epoch, now);
@@ -171,7 +184,7 @@ impl World {
             if task.is_final() {
                 task.wind_up(around.heard(task), now);
             } else {
-                task.regrant(around.epoch, now);
+                task.regrant(&sharing, around.epoch, now);
             }
             calls.extend(task.take_calls(now));
         }

@@ -35,7 +35,10 @@ pub(super) async fn enrol_agent(
     Body(request): Body<NewAgent>,
 ) -> Reply<Enrolment> {
     let Caller::Invite(invite) = caller else {
-        return Err(ApiError::new(Code::Forbidden, "this needs an invite from `spanlease agent invite`, not a context"));
+        return Err(ApiError::new(
+            Code::Forbidden,
+            "this needs an invite from `spanlease agent invite`, not a context",
+        ));
     };
     Ok(Json(broker.enrol(invite, request).await?))
 }

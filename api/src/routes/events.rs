@@ -1,3 +1,5 @@
+use std::{collections::BTreeMap, sync::Arc};
+
 use axum::{
     extract::State,
     http::HeaderMap,
@@ -10,7 +12,7 @@ use spanlease_model::{
     problem::{Code, Failure},
     transfer::Transfer,
 };
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use utoipa::IntoParams;
 use uuid::Uuid;
 
@@ -19,8 +21,9 @@ use crate::{
     problem::{ApiError, Result},
 };
 
-const MAX_STREAMS: usize = 512;
-static STREAMS: Semaphore = Semaphore::const_new(MAX_STREAMS);
+/// For each tenant, and for the operators together.
+const MAX_STREAMS: usize = 256;
+static STREAMS: Mutex<BTreeMap<User, Arc<Semaphore>>> = Mutex::const_new(BTreeMap::new());
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -40,7 +43,7 @@ struct Follower {
     shown: Option<Transfer>,
     /// The update to send next. `None` means that one must be waited for.
     ready: Option<Update>,
-    _slot: SemaphorePermit<'static>,
+    _slot: OwnedSemaphorePermit,
 }
 
 impl Follower {
@@ -89,8 +92,9 @@ pub(super) async fn follow_transfer(
 ) -> Result<Sse<impl Stream<Item = std::result::Result<Event, axum::Error>>>> {
     let after = headers.get("last-event-id").map_or(Some(0), |value| value.to_str().ok()?.parse().ok());
     let after = after.ok_or_else(|| ApiError(Failure::invalid("Last-Event-ID", "pass the id of an event")))?;
-    let slot = STREAMS.try_acquire().map_err(|_| {
-        ApiError::new(Code::LimitReached, format!("a broker serves at most {MAX_STREAMS} event streams"))
+    let slots = STREAMS.lock().await.entry(user).or_insert_with(|| Arc::new(Semaphore::new(MAX_STREAMS))).clone();
+    let slot = slots.try_acquire_owned().map_err(|_| {
+        ApiError::new(Code::LimitReached, format!("a broker serves each tenant at most {MAX_STREAMS} event streams"))
     })?;
     let changes = broker.watch_task(id);
     let ready = Some(broker.transfer_update(user, id, after).await?);

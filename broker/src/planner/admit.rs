@@ -66,6 +66,10 @@ impl Segment {
 pub(crate) struct Booking(Vec<Segment>);
 
 impl Booking {
+    pub(crate) fn flat(way: Uuid, rate: Rate, start: Time, end: Time) -> Self {
+        Self(Vec::from_iter((start < end).then(|| Segment { start, end, rates: [(way, rate)].into() })))
+    }
+
     pub(crate) fn segments(&self) -> &[Segment] {
         &self.0
     }
@@ -90,6 +94,12 @@ impl Booking {
             .map(|segment| segment.rate(way))
             .max()
             .unwrap_or_default()
+    }
+
+    /// Whether all that is still to come lies on these ways, within their caps.
+    pub(crate) fn fits(&self, ways: &[Way], now: Time) -> bool {
+        let mut rates = self.0.iter().filter(|segment| now < segment.end).flat_map(|segment| &segment.rates);
+        rates.all(|(id, rate)| ways.iter().any(|way| way.id == *id && *rate <= way.cap))
     }
 
     pub(crate) fn bits_after(&self, time: Time) -> u128 {

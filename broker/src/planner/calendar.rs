@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use spanlease_model::{
     Rate, Time,
-    grant::reverse_of,
+    grant::{STANDBY_RATE, reverse_of},
     topology::{Hop, Topology},
 };
 use uuid::Uuid;
@@ -75,11 +75,10 @@ impl Free {
     /// The highest forward rate, up to `most`, to which a way that already holds `held` can be raised.
     pub(crate) fn reach(&self, way: &Way, held: Rate, most: Rate) -> Rate {
         let forward = way.forward.iter().filter_map(|resource| self.0.get(resource)).map(|free| *free + held);
-        let reverse = way
-            .reverse
-            .iter()
-            .filter_map(|resource| self.0.get(resource))
-            .map(|free| Rate((*free + reverse_of(held)).0.saturating_mul(50)));
+        let reverse =
+            way.reverse.iter().filter_map(|resource| self.0.get(resource)).map(|free| *free + reverse_of(held));
+        let reverse =
+            reverse.map(|room| if room < STANDBY_RATE { Rate::ZERO } else { Rate(room.0.saturating_mul(50)) });
         let reach = forward.chain(reverse).fold(most, Rate::min);
         if reach < LEAST_RATE { held.min(most) } else { reach }
     }

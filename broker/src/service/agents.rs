@@ -16,6 +16,7 @@ use uuid::Uuid;
 use crate::{Broker, Changes, Error, Result, hub};
 
 const MAX_ADDRESSES: usize = 16;
+const MAX_PATHS: usize = 16;
 const MAX_TEXT: usize = 8192;
 
 pub struct AgentLink {
@@ -130,6 +131,13 @@ impl AgentLink {
 }
 
 fn tamed(mut report: Report) -> Report {
+    report.busy_ports.truncate(MAX_PATHS);
+    report.paths.truncate(MAX_PATHS);
+    report.paths.sort_by_key(|path| path.allocation);
+    report.paths.dedup_by_key(|path| path.allocation);
+    for path in &mut report.paths {
+        path.health.loss = (path.health.loss.clamp(0.0, 1.0) * 1e4).round() / 1e4;
+    }
     report.tally.problems.truncate(MAX_LISTED_PROBLEMS);
     for problem in &mut report.tally.problems {
         tame(&mut problem.path);

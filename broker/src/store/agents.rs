@@ -67,7 +67,7 @@ pub(crate) async fn agents_of(connection: &mut PgConnection, endpoints: &[Uuid])
 struct HolderRow {
     grant_id: Uuid,
     agent_id: Uuid,
-    report: Option<Json<Report>>,
+    report: Option<String>,
     reported_at: Option<Time>,
     refusal: Option<String>,
     stopped: bool,
@@ -75,17 +75,15 @@ struct HolderRow {
 
 pub(super) async fn heard(connection: &mut PgConnection) -> Result<BTreeMap<(Uuid, Uuid), Heard>> {
     let rows: Vec<HolderRow> =
-        sqlx::query_as("SELECT grant_id, agent_id, report, reported_at, refusal, stopped FROM grant_holders")
+        sqlx::query_as("SELECT grant_id, agent_id, report::text, reported_at, refusal, stopped FROM grant_holders")
             .fetch_all(connection)
             .await?;
     let entry = |row: HolderRow| {
+        // A report that cannot be read is one agent's trouble, and must not stop planning for all.
+        let report: Option<Report> = row.report.and_then(|text| serde_json::from_str(&text).ok());
         (
             (row.grant_id, row.agent_id),
-            Heard {
-                report: row.report.map(|report| report.0).zip(row.reported_at),
-                refusal: row.refusal,
-                stopped: row.stopped,
-            },
+            Heard { report: report.zip(row.reported_at), refusal: row.refusal, stopped: row.stopped },
         )
     };
     Ok(rows.into_iter().map(entry).collect())

@@ -14,7 +14,7 @@ use spanlease_model::{
 };
 use uuid::Uuid;
 
-use super::{Answer, Task, provision::Provision};
+use super::{Answer, Task, pairing::OBEY_WITHIN, provision::Provision};
 use crate::planner::{self, Free, Route, Way};
 
 /// What a path keeps while it is down, so that its heartbeats stay on it and find its repair.
@@ -31,8 +31,7 @@ pub(crate) struct Allocation {
     /// The topology no longer has this route.
     pub(crate) retired: bool,
     pub(crate) granted: Rate,
-    /// A higher rate that the source may still be using, and until when it could without a new grant.
-    pub(crate) lingering: Option<(Rate, Time)>,
+    pub(crate) lingering: Option<Lingering>,
     pub(crate) provisions: Vec<Provision>,
     /// The path has been seen down, so it may carry nothing without an allocation.
     pub(crate) needs_probe: bool,
@@ -44,7 +43,26 @@ pub(crate) struct Allocation {
     pub(crate) delivered: (u64, u64),
 }
 
+/// A rate above the grant that the source may still be using.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Lingering {
+    rate: Rate,
+    since: Time,
+    /// When it lapses even if the source hears nothing.
+    until: Time,
+}
+
 impl Allocation {
+    /// What should have been given back by now and has not, and when that lapses by itself.
+    pub(crate) fn unreleased(&self, lead: TimeDelta, now: Time) -> Option<(Rate, Time)> {
+        let by_agent = self
+            .lingering
+            .filter(|it| now > it.since + OBEY_WITHIN)
+            .map(|it| (it.rate.saturating_sub(self.granted), it.until));
+        let overdue = self.provisions.iter().filter_map(|provision| provision.unreleased(lead, now)).chain(by_agent);
+        overdue.filter(|(rate, _)| !rate.is_zero()).reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)))
+    }
+
     fn new(route: Route) -> Self {
         Self {
             id: Uuid::new_v4(),
@@ -64,7 +82,7 @@ impl Allocation {
 
     /// What the source may be sending.
     fn in_use(&self) -> Rate {
-        self.granted.max(self.lingering.map_or(Rate::ZERO, |(rate, _)| rate))
+        self.granted.max(self.lingering.map_or(Rate::ZERO, |lingering| lingering.rate))
     }
 
     pub(crate) fn held(&self) -> Rate {
@@ -163,11 +181,12 @@ impl Task {
             // A destination that has finished has nothing more coming, so there is no need to wait for the source.
             if granted < before && !matches!(self.status.state, State::Succeeded | State::Partial) {
                 let until = self.pairing.usable_until(allocation, now);
-                allocation.lingering =
-                    Some((allocation.in_use(), allocation.lingering.map_or(until, |(_, earlier)| earlier.max(until))));
+                let (since, until) =
+                    allocation.lingering.map_or((now, until), |earlier| (earlier.since, earlier.until.max(until)));
+                allocation.lingering = Some(Lingering { rate: allocation.in_use(), since, until });
             }
             allocation.granted = granted;
-            allocation.lingering.take_if(|(_, until)| *until <= now);
+            allocation.lingering.take_if(|lingering| lingering.until <= now);
 
             let asked = wanted.max(allocation.in_use());
             for provision in &mut allocation.provisions {

@@ -1,8 +1,10 @@
 //! Turns a task's confirmed rates into the grant that its agents obey.
 
+use std::collections::BTreeMap;
+
 use chrono::{SubsecRound, TimeDelta};
 use spanlease_model::{
-    Rate, Time,
+    Name, Rate, Time,
     grant::{AUDIENCE, Grant, PathGrant, STANDBY_RATE, Work, reverse_of},
     transfer::EventKind,
 };
@@ -12,16 +14,26 @@ use super::{Allocation, Heard, Kind, Task};
 /// Unrenewed, how long a transfer keeps its guarantee.
 const GRANT_LASTS: TimeDelta = TimeDelta::minutes(15);
 /// Unrenewed, how long it keeps more than that.
-const SPARE_LASTS: TimeDelta = TimeDelta::seconds(60);
+pub(super) const SPARE_LASTS: TimeDelta = TimeDelta::seconds(60);
 const RENEW_EVERY: TimeDelta = TimeDelta::seconds(10);
 /// How long a withdrawn grant is kept for the agents to answer. One that is away learns from its absence.
 const STOP_WITHIN: TimeDelta = TimeDelta::seconds(5);
 
+/// How many tasks share each link's control rate.
+type Sharing = BTreeMap<Name, u64>;
+
 impl Task {
-    fn path_grant(&self, allocation: &Allocation, now: Time) -> Option<PathGrant> {
+    /// Whether the agents have work to do that needs no allocation, such as comparing listings.
+    pub(crate) fn uses_control_rate(&self) -> bool {
+        !self.is_final() && (!self.status.scanned || self.needs_no_bandwidth())
+    }
+
+    fn path_grant(&self, allocation: &Allocation, sharing: &Sharing, now: Time) -> Option<PathGrant> {
         let allocated = !allocation.granted.is_zero();
-        let talking = !self.status.scanned || self.needs_no_bandwidth();
-        let unbooked = if talking { allocation.route.control_rate } else { STANDBY_RATE };
+        let sharers =
+            allocation.route.hops.iter().filter_map(|hop| sharing.get(&hop.link)).max().map_or(1, |count| *count);
+        let control_rate = Rate(allocation.route.control_rate.0 / sharers).min(self.max_rate()).max(Rate::MIN);
+        let unbooked = if self.uses_control_rate() { control_rate } else { STANDBY_RATE };
         let segment = self.booking.at(now);
         Some(PathGrant {
             allocation: allocation.id,
@@ -38,7 +50,7 @@ impl Task {
     }
 
     /// Issues a new grant if the terms have changed or the last one is due for renewal.
-    pub(crate) fn regrant(&mut self, epoch: u64, now: Time) {
+    pub(crate) fn regrant(&mut self, sharing: &Sharing, epoch: u64, now: Time) {
         let work = match &self.kind {
             Kind::Transfer(spec) => {
                 // File contents must not start on the control rate, which is booked nowhere.
@@ -51,7 +63,7 @@ impl Task {
             Kind::Checkup { .. } => Work::Probe,
         };
         let paths: Vec<PathGrant> =
-            self.allocations.iter().filter_map(|allocation| self.path_grant(allocation, now)).collect();
+            self.allocations.iter().filter_map(|allocation| self.path_grant(allocation, sharing, now)).collect();
         let current = self.pairing.issued.as_ref().is_some_and(|issued| {
             let fresh = now + SPARE_LASTS < issued.spare_until + RENEW_EVERY
                 || (issued.spare_until == issued.exp && now < issued.exp - RENEW_EVERY);

@@ -103,6 +103,10 @@ pub(crate) struct Status {
     pub(crate) grant_refusal: Option<String>,
     /// The endpoint whose agent is away.
     pub(crate) waiting_for: Option<Name>,
+    /// An agent has been away so long that its spare rate has lapsed.
+    pub(crate) unattended: bool,
+    /// What the first complete scan found.
+    pub(crate) first_scan: Option<Scan>,
     /// Whether this attempt's totals are known.
     pub(crate) scanned: bool,
     /// This attempt's.
@@ -117,6 +121,13 @@ pub(crate) struct Status {
     pub(crate) limited_by: Option<Limit>,
     pub(crate) longest_stall_us: u64,
     pub(crate) rebooked_at: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Scan {
+    pub(crate) found: u64,
+    pub(crate) unchanged: u64,
+    pub(crate) needed_bytes: u64,
 }
 
 impl Task {

@@ -19,8 +19,8 @@ use super::{Allocation, End, Task};
 
 /// An agent that was connected this recently may still be given work, since it is probably reconnecting.
 const RECENT: TimeDelta = TimeDelta::seconds(5);
-/// Where controllers enforce rates, how long an agent gets to obey a lower one before they do.
-const OBEY_WITHIN: TimeDelta = TimeDelta::seconds(2);
+/// How long an agent gets to obey a lower rate. Then a controller enforces it, or else the old rate stays booked.
+pub(super) const OBEY_WITHIN: TimeDelta = TimeDelta::seconds(2);
 const MAX_BUSY_PORTS: usize = 64;
 
 /// An agent that has connected at least once.
@@ -82,12 +82,14 @@ impl Ports {
     fn take(&mut self, member: &Member, address: IpAddr, busy: &[u16]) -> Option<u16> {
         let range = member.hello.first_port..=member.hello.last_port;
         let skip = rand::random_range(0..range.len().max(1));
-        let free = |port: &u16| {
-            !busy.contains(port)
-                && !self.by_agent.contains(&(member.party.agent, *port))
-                && !self.by_address.contains(&(address, *port))
-        };
-        let port = range.clone().skip(skip).chain(range.take(skip)).find(free)?;
+        let free = |port: &u16| !busy.contains(port) && !self.by_agent.contains(&(member.party.agent, *port));
+        // Anyone can claim an address, so a port that is in use there is only a last resort.
+        let port = range
+            .clone()
+            .skip(skip)
+            .chain(range.take(skip))
+            .filter(free)
+            .min_by_key(|port| self.by_address.contains(&(address, *port)))?;
         self.by_agent.insert((member.party.agent, port));
         self.by_address.insert((address, port));
         Some(port)

@@ -42,7 +42,7 @@ fn refusal_because(detail: String) -> Refusal {
 }
 
 impl Task {
-    fn max_rate(&self) -> Rate {
+    pub(super) fn max_rate(&self) -> Rate {
         self.transfer().and_then(|spec| spec.max_rate).unwrap_or(Rate::MAX)
     }
 
@@ -204,14 +204,15 @@ impl Task {
             return;
         };
         request.deadline = request.deadline.filter(|_| !self.status.late);
-        let unsound = request.ways.iter().any(|way| self.booking.peak_on(way.id, now, Time::MAX_UTC) > way.cap)
-            || calendar.overbooks(&request.ways, &self.booking);
+        let unsound = !self.booking.fits(&request.ways, now) || calendar.overbooks(&request.ways, &self.booking);
         // Reports lag by up to a second, which must not look like falling behind.
         let slack = self.booking.at(now).map_or(0, |_| u128::from(self.booking.peak().0)) + request.bits / 100;
         let short = self.booking.bits_after(now) + slack < request.bits;
+        // What is left may be mostly small files, which the endpoints cannot take at the booked rate.
+        let too_fast = self.booking.peak().0 / 5 * 4 > request.max_rate.0;
         let rested = self.status.rebooked_at.is_none_or(|at| now >= at + REBOOK_EVERY);
 
-        let booking = if unsound || (rested && (short || self.status.risk.is_some())) {
+        let booking = if unsound || (rested && (short || too_fast || self.status.risk.is_some())) {
             calendar.remove(&request.ways, &self.booking);
             self.status.rebooked_at = Some(now);
             let outcome = planner::rebook(calendar, &request, now);
@@ -273,7 +274,7 @@ impl Task {
                 .map(|it| booked(it, now + lead + LOOK_AHEAD).max(it.probe_rate(!self.status.scanned)))
                 .collect(),
             max_rate: self.max_rate(),
-            elastic: working && self.status.remaining.is_some(),
+            elastic: working && !self.status.unattended && self.status.remaining.is_some(),
         }
     }
 

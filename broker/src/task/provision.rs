@@ -104,9 +104,24 @@ impl Provision {
 
     /// The most that a promise may count on.
     pub(crate) fn promise_limit(&self, lead: TimeDelta, now: Time) -> Rate {
-        let stuck = self.pending.as_ref().is_some_and(|pending| now > pending.since + lead * 2 + PATIENCE);
-        let in_force = self.confirmed.filter(|lease| now < lease.until).map_or(Rate::ZERO, |lease| lease.rate);
-        if stuck { in_force } else { self.refused_above.map_or(Rate::MAX, |(rate, _)| rate) }
+        if self.overdue(lead, now).is_some() {
+            self.in_force(now)
+        } else {
+            self.refused_above.map_or(Rate::MAX, |(rate, _)| rate)
+        }
+    }
+
+    /// What the controller should have given up by now and has not, and when that lapses by itself.
+    pub(crate) fn unreleased(&self, lead: TimeDelta, now: Time) -> Option<(Rate, Time)> {
+        self.overdue(lead, now).map(|lease| (self.held().saturating_sub(lease.rate), self.ceiling.1))
+    }
+
+    fn overdue(&self, lead: TimeDelta, now: Time) -> Option<Lease> {
+        self.pending.as_ref().filter(|pending| now > pending.since + lead * 2 + PATIENCE).map(|pending| pending.lease)
+    }
+
+    fn in_force(&self, now: Time) -> Rate {
+        self.confirmed.filter(|lease| now < lease.until).map_or(Rate::ZERO, |lease| lease.rate)
     }
 
     /// Records a call to make, unless the controller is at `rate` or on its way there.
@@ -124,6 +139,14 @@ impl Provision {
             (None, None) => true,
         };
         if needed {
+            if let (Some(confirmed), Some(superseded)) = (&mut self.confirmed, &self.pending) {
+                // That call may have taken effect.
+                confirmed.rate = if confirmed.steering == superseded.lease.steering {
+                    confirmed.rate.min(superseded.lease.rate)
+                } else {
+                    Rate::ZERO
+                };
+            }
             let (lease, since) = (
                 Lease { version, rate, steering, until: now + LEASE },
                 self.pending.as_ref().map_or(now, |pending| pending.since),
@@ -150,8 +173,8 @@ impl Provision {
 
     /// Returns the lease if this answer confirms it. An answer to any call but the latest is ignored.
     pub(crate) fn answered(&mut self, version: Version, answer: Answer, lead: TimeDelta, now: Time) -> Option<Lease> {
+        let in_force = self.in_force(now);
         let pending = self.pending.as_mut().filter(|pending| pending.lease.version == version)?;
-        let in_force = self.confirmed.map_or(Rate::ZERO, |lease| lease.rate);
         let clean = |reason: &str| inert(reason).chars().take(MAX_REASON).collect::<String>();
         let error = match answer {
             Answer::Accepted => {
@@ -277,6 +300,25 @@ mod tests {
             (Rate::mbit(300), Rate::MAX)
         );
         assert_eq!(scene.provision.promise_limit(TimeDelta::zero(), later), Rate::mbit(300));
+    }
+
+    #[test]
+    fn a_lowering_of_unknown_outcome_is_not_undone_without_a_confirmation() {
+        let mut scene = Scene::confirmed_at(500);
+        scene.want(100);
+        scene.version.epoch += 1;
+        assert!(scene.want(500));
+        assert_eq!(scene.usable_and_held(), (100, 500));
+    }
+
+    #[test]
+    fn after_a_lease_has_lapsed_a_refusal_of_the_same_rate_counts_as_one() {
+        let mut scene = Scene::confirmed_at(500);
+        scene.now += LEASE;
+        scene.want(500);
+        scene
+            .answer(Answer::Decided(Decision::Refused { reason: "full".into(), available_bps: Some(Rate::mbit(300)) }));
+        assert_eq!(scene.provision.ask_limit(scene.now), Rate::mbit(300));
     }
 
     #[test]

@@ -9,7 +9,7 @@ use spanlease_model::{
     units::{MAX_BYTES, format_size},
 };
 
-use super::{AgentState, Task};
+use super::{AgentState, Scan, Task, grants::SPARE_LASTS};
 
 const MAX_INTERRUPTIONS: u32 = 5;
 /// Beyond twice the controllers' lead time, how long a new task's agents have to reach each other.
@@ -18,7 +18,7 @@ const MEET_WITHIN: TimeDelta = TimeDelta::seconds(6);
 const PAUSE_AFTER: TimeDelta = TimeDelta::seconds(2);
 /// With no such evidence, the data may still be flowing, and only the grant's own life is a reason to stop.
 const GIVE_UP_AFTER: TimeDelta = TimeDelta::minutes(15);
-/// A task that is not admitted yet waits this long for an agent.
+/// A task that has not been scanned yet waits this long for an agent.
 const SCAN_WAITS: TimeDelta = TimeDelta::seconds(60);
 
 /// What one agent last said about a grant.
@@ -92,6 +92,10 @@ impl Task {
     }
 
     fn absorb_tally(&mut self, report: &Report, at: Time, now: Time) {
+        if self.status.scanned && report.stage == Stage::Scanning {
+            // The agent has restarted, and is about to get a new attempt.
+            return;
+        }
         for path in &report.paths {
             if let Some(allocation) = self.allocations.iter_mut().find(|allocation| allocation.id == path.allocation) {
                 (allocation.delivered.1, allocation.dialled_back) = (path.delivered_bytes, path.health.dialled);
@@ -120,6 +124,20 @@ impl Task {
                 format_size(tally.needed_bytes)
             );
             self.note(EventKind::Scanned, message, now);
+            let scan =
+                Scan { found: tally.files.found, unchanged: tally.files.unchanged, needed_bytes: tally.needed_bytes };
+            let first = *self.status.first_scan.get_or_insert(scan);
+            // Exact, where the last report of an attempt that was killed may have been behind.
+            self.status.carried =
+                (first.needed_bytes.saturating_sub(scan.needed_bytes), scan.unchanged.saturating_sub(first.unchanged));
+            // Most likely its storage was not mounted when the gateway came back, and copying nothing is no success.
+            if first.found > 0 && scan.found == 0 {
+                let detail = format!(
+                    "the source at {} had files and is now empty; check that its storage is mounted, and copy again",
+                    self.source.name
+                );
+                self.fail(Failure::new(Code::StorageError, detail), now);
+            }
         }
     }
 
@@ -196,7 +214,8 @@ impl Task {
         });
         let gone = (0..2).find(|&side| away[side] > if cut_off(heard[1 - side]) { PAUSE_AFTER } else { GIVE_UP_AFTER });
         self.status.waiting_for = gone.map(|side| [&self.source, &self.destination][side].name.clone());
-        if self.status.quote.is_some() || self.transfer().is_none() {
+        self.status.unattended = away.iter().any(|away| *away > SPARE_LASTS);
+        if self.status.remaining.is_some() || self.transfer().is_none() {
             return;
         }
         let never_met = self

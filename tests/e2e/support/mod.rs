@@ -1,0 +1,49 @@
+mod cluster;
+#[cfg(target_os = "linux")]
+mod netns;
+mod process;
+mod tree;
+
+use std::time::{Duration, Instant};
+
+#[cfg(target_os = "linux")]
+pub(crate) use self::netns::Namespace;
+pub(crate) use self::{cluster::*, process::*, tree::*};
+
+/// Far longer than anything should take, even on a busy machine.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+#[track_caller]
+pub(crate) fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(value) = check() {
+            return value;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[track_caller]
+pub(crate) fn wait_until(what: &str, mut check: impl FnMut() -> bool) {
+    wait_for(what, || check().then_some(()));
+}
+
+#[track_caller]
+pub(crate) fn assert_contains(text: impl ToString, part: &str) {
+    let text = text.to_string();
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+/// False, after saying so loudly, if a test that needs root must be skipped. CI never skips.
+pub(crate) fn is_root(test: &str) -> bool {
+    use std::io::Write;
+    let root = rustix::process::geteuid().is_root();
+    assert!(root || std::env::var_os("CI").is_none(), "CI must run as root");
+    if !root {
+        // Straight to stderr, past the test runner's capture.
+        let _ = writeln!(std::io::stderr(), "\n*** SKIPPED, because it needs root: {test} ***");
+    }
+    root
+}

@@ -1,0 +1,31 @@
+//! Test data, and an independent check of a copy.
+
+use std::{fs, io::Read, path::Path, process::Command};
+
+/// Incompressible bytes that depend on the file's name.
+pub(crate) fn write_noise(path: &Path, bytes: u64) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    let noise = blake3::Hasher::new().update(path.as_os_str().as_encoded_bytes()).finalize_xof();
+    std::io::copy(
+        &mut noise.take(bytes),
+        &mut std::io::BufWriter::with_capacity(1 << 20, fs::File::create(path).unwrap()),
+    )
+    .unwrap();
+}
+
+/// One file for each megabyte.
+pub(crate) fn write_dataset(dir: &Path, megabytes: u64) {
+    (0..megabytes).for_each(|index| write_noise(&dir.join(format!("part-{}/{index}", index % 3)), 1_000_000));
+}
+
+#[track_caller]
+pub(crate) fn assert_same_tree(a: &Path, b: &Path) {
+    super::run(Command::new("diff").args(["-r", "--no-dereference"]).args([a, b])).exits(0);
+}
+
+pub(crate) fn names_in(dir: &Path) -> Vec<String> {
+    let mut names: Vec<String> =
+        fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().file_name().to_string_lossy().into()).collect();
+    names.sort();
+    names
+}
