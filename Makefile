@@ -1,0 +1,34 @@
+export PATH := $(CURDIR)/target/tools/bin:$(PATH):/usr/sbin:/sbin
+PYTHON_TOOLS := target/tools/python/bin
+
+.PHONY: build demo test lint openapi bench
+
+build:
+	@scripts/install-tools.sh run
+	cargo build --release --locked
+
+# For example: make demo ARGS="--source /data/samples --keep"
+demo: build
+	target/release/spanlease demo $(ARGS)
+
+test: lint
+	cargo test --workspace --locked --no-fail-fast
+
+lint:
+	@scripts/install-tools.sh test
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	shellcheck scripts/*.sh .ci/run
+	$(PYTHON_TOOLS)/ruff check bench
+	$(PYTHON_TOOLS)/ruff format --check bench
+	$(PYTHON_TOOLS)/mypy
+
+# Rewrites openapi/spanlease.json from the code.
+openapi:
+	@scripts/install-tools.sh test
+	UPDATE_OPENAPI=1 cargo test --workspace --locked the_committed_spec
+
+# Needs root and 9 GiB in /dev/shm. For some cases only, without touching the docs: make bench CASES="cut ecmp"
+bench: build
+	@scripts/install-tools.sh bench
+	python3 -B -m bench $(CASES)

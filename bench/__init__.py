@@ -1,0 +1,1 @@
+"""Spanlease and its peers over the same emulated links. Run it with `make bench`."""

@@ -1,0 +1,68 @@
+"""The file transfer tools that Spanlease is measured beside. Each copies from host a to host b."""
+
+import resource
+import shutil
+from pathlib import Path
+
+from .rig import Rig, cpu_seconds
+
+SSH = ["-oIdentityFile=key", "-oUserKnownHostsFile=known_hosts", "-oCiphers=aes128-gcm@openssh.com"]
+
+
+class Peers:
+    def __init__(self, rig: Rig) -> None:
+        self.rig = rig
+        rig.run("a", "ssh-keygen -q -t ed25519 -f key -N", "")
+        (rig.dir / "known_hosts").write_text(f"10.77.1.2 {(rig.dir / 'key.pub').read_text()}")
+        Path("/run/sshd").mkdir(exist_ok=True)
+        rig.start(
+            "b",
+            f"/usr/sbin/sshd -D -f /dev/null -h {rig.dir}/key -o ListenAddress=10.77.1.2 -o PidFile=none"
+            f" -o AuthorizedKeysFile={rig.dir}/key.pub -o StrictModes=no -o PasswordAuthentication=no",
+        )
+        rig.run(
+            "a",
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=bench"
+            " -addext subjectAltName=IP:10.77.1.1 -keyout tls.key -out tls.crt",
+        )
+        serve = f"rclone --config /dev/null serve http {rig.data} --addr 10.77.1.1:8443 --cert tls.crt --key tls.key"
+        self.server = rig.start("a", serve).pid
+        rig.wait_for_port("a", 8443)
+        rig.wait_for_port("b", 22)
+        self.rclone_cpu = 0.0
+
+    def rclone(self, name: str) -> float:
+        """HTTPS over 8 TCP connections with BBR. The processor time of both ends is added to `rclone_cpu`."""
+
+        def used() -> float:
+            children = resource.getrusage(resource.RUSAGE_CHILDREN)
+            return children.ru_utime + children.ru_stime + cpu_seconds(self.server)
+
+        def copy() -> None:
+            before = used()
+            self.rig.run(
+                "b",
+                "env NO_PROXY=* rclone --config /dev/null copy --ca-cert tls.crt --disable-http2 --inplace"
+                " --http-url https://10.77.1.1:8443 --local-no-preallocate --multi-thread-streams 8"
+                f" --multi-thread-cutoff 1M :http:{name} {self.rig.out}/{name}",
+            )
+            self.rclone_cpu += used() - before
+
+        return self.rig.timed(name, copy)
+
+    def qcp(self, name: str) -> float:
+        """QUIC with BBR, told the link's rate and its round trip with the queue."""
+        rig, link = self.rig, self.rig.links[0]
+        (rig.out / name).mkdir(exist_ok=True)
+        line = (
+            f"qcp -q --congestion bbr --rx {link.mbit // 8}M --rtt {int(link.rtt_ms) + 20}"
+            f" --remote-qcp-binary {shutil.which('qcp')} {' '.join(f'-S {option}' for option in SSH)}"
+            f" {rig.data}/{name}/file 10.77.1.2:{rig.out}/{name}/"
+        )
+        return rig.timed(name, lambda: rig.run("a", line))
+
+    def rsync(self, name: str) -> float:
+        """Over ssh, with BBR."""
+        rig = self.rig
+        line = f"rsync -a --inplace {rig.data}/{name} 10.77.1.2:{rig.out}/ -e"
+        return rig.timed(name, lambda: rig.run("a", line, " ".join(["ssh -F none", *SSH])))

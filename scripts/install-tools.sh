@@ -1,0 +1,93 @@
+#!/usr/bin/env bash
+# Installs what a make target needs, and says what it installs. Off Debian and Ubuntu it names what is missing.
+# usage: scripts/install-tools.sh run|test|bench
+set -euo pipefail
+cd "$(dirname "$0")/.."
+tools=$PWD/target/tools
+PATH=$tools/bin:$PATH:/usr/sbin:/sbin
+missing=()
+
+# need PACKAGE COMMAND...: the package is missing unless the command succeeds.
+need() {
+    "${@:2}" >/dev/null 2>&1 || missing+=("$1")
+}
+
+has_postgres() {
+    command -v initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' || compgen -G '/usr/pgsql-*/bin/initdb'
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+if ! command -v cargo >/dev/null; then
+    echo "Rust 1.95 or later is missing; see https://rustup.rs" >&2
+    exit 1
+fi
+need build-essential command -v cc
+need postgresql has_postgres
+case $1 in
+test)
+    need bird2 command -v bird
+    need ca-certificates test -d /etc/ssl/certs
+    need curl command -v curl
+    need diffutils command -v diff
+    need nftables command -v nft
+    need python3-venv python3 -c 'import ensurepip'
+    need shellcheck command -v shellcheck
+    need util-linux command -v prlimit
+    ;;
+bench)
+    need openssh-server command -v sshd
+    need openssl command -v openssl
+    need python3 command -v python3
+    need rsync command -v rsync
+    ;;
+esac
+case $1 in
+test | bench)
+    need iproute2 command -v ip
+    need procps command -v sysctl
+    ;;
+esac
+
+if [ ${#missing[@]} -gt 0 ]; then
+    if ! command -v apt-get >/dev/null; then
+        echo "Please install your system's equivalent of these Debian packages: ${missing[*]}" >&2
+        exit 1
+    fi
+    echo "Installing with apt-get: ${missing[*]}"
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+fi
+
+if [ "$1" = test ]; then
+    if ! cargo fmt --version >/dev/null 2>&1 || ! cargo clippy --version >/dev/null 2>&1; then
+        echo "Installing with rustup: rustfmt clippy"
+        rustup component add rustfmt clippy
+    fi
+    if ! cmp -s scripts/requirements.txt "$tools/python/requirements.txt"; then
+        echo "Installing into target/tools/python: $(xargs <scripts/requirements.txt)"
+        python3 -m venv "$tools/python"
+        "$tools/python/bin/pip" install -q -r scripts/requirements.txt
+        cp scripts/requirements.txt "$tools/python/"
+    fi
+fi
+
+if [ "$1" = bench ]; then
+    if ! command -v qcp >/dev/null; then
+        echo "Installing into target/tools: qcp"
+        cargo install qcp --version 0.9.1 --root "$tools"
+    fi
+    # Debian's rclone is too old to download one file over several streams in place.
+    if ! rclone help flags 2>/dev/null | grep -- --inplace >/dev/null; then
+        if ! command -v micromamba >/dev/null; then
+            echo "Please put rclone 1.63 or later on PATH, or micromamba so that it can be installed from conda-forge" >&2
+            exit 1
+        fi
+        echo "Installing into target/tools from conda-forge: rclone"
+        micromamba create -y -q -p "$tools/conda" -c conda-forge rclone
+        mkdir -p "$tools/bin"
+        ln -sf "$tools/conda/bin/rclone" "$tools/bin/rclone"
+    fi
+fi
