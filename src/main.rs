@@ -16,6 +16,10 @@ use clap::{Parser, Subcommand};
 
 use self::{client::Client, commands::*, exit::Exit, output::Output};
 
+/// The system's allocator hands flowlet buffers back to the kernel and faults them in again, at every flowlet.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// WAN bandwidth on demand: book a deadline, and the data arrives by it
 #[derive(Parser)]
 #[command(version, after_help = exit::HELP)]

@@ -30,6 +30,12 @@ const STATUS_EVERY: Duration = Duration::from_millis(100);
 const BATCHES: usize = 8;
 const BATCH_BYTES: usize = 1 << 16;
 
+/// A turn that moves more than this many bytes means that there is load, which is then taken to last a while.
+const LOAD_ABOVE: usize = 8 << 10;
+const LOAD_LASTS: Duration = Duration::from_millis(3);
+/// Under load, turns begin no more often than this.
+const TURN_EVERY: Duration = Duration::from_micros(700);
+
 pub(super) enum Command {
     /// The sender is dropped once the rates are in force.
     Paths(Vec<PathSpec>, oneshot::Sender<()>),
@@ -67,6 +73,8 @@ pub(super) struct Driver {
     published: Instant,
     /// How long the thread has waited since then.
     slept: Duration,
+    /// One busy period alone is more often a hiccup than a load.
+    was_busy: bool,
     sockets: BTreeMap<SocketId, LaneSocket>,
     /// Listening sockets that could not be bound, with their ports.
     unbound: BTreeMap<SocketId, u16>,
@@ -88,6 +96,7 @@ impl Driver {
             status,
             published: Instant::now(),
             slept: Duration::ZERO,
+            was_busy: false,
             sockets: BTreeMap::new(),
             unbound: BTreeMap::new(),
             writers: HashMap::new(),
@@ -105,14 +114,21 @@ impl Driver {
     fn serve(&mut self) -> io::Result<()> {
         let mut incoming = vec![0; BATCHES * BATCH_BYTES];
         let mut outgoing = Vec::with_capacity(BATCH_BYTES);
+        let (mut began, mut loaded_until, mut moved) = (Instant::now(), Instant::now(), 0);
         loop {
             let before = Instant::now();
-            let wake = self.engine.next_wake().min(self.published + STATUS_EVERY);
-            let (rung, readable) = self.wait(wake.saturating_duration_since(before))?;
-            self.slept += before.elapsed();
-            for socket in readable {
-                self.receive(socket, &mut incoming);
+            // Under load, waking for each packet costs more than handling it, so work is left to gather for a moment.
+            if moved > LOAD_ABOVE {
+                loaded_until = before + LOAD_LASTS;
             }
+            if before < loaded_until && moved < BATCHES * BATCH_BYTES / 2 {
+                std::thread::sleep(TURN_EVERY.saturating_sub(before - began));
+            }
+            let wake = self.engine.next_wake().min(self.published + STATUS_EVERY);
+            let (rung, readable) = self.wait(wake.saturating_duration_since(Instant::now()))?;
+            began = Instant::now();
+            self.slept += began - before;
+            moved = readable.into_iter().map(|socket| self.receive(socket, &mut incoming)).sum();
             if rung && !self.obey() {
                 return Ok(());
             }
@@ -123,6 +139,7 @@ impl Driver {
                 let sent = self.engine.transmit(Instant::now(), &mut outgoing, |socket, transmit, contents| {
                     if let Some(socket) = sockets.get(&socket) {
                         socket.send(transmit, contents);
+                        moved += contents.len();
                     }
                 });
                 if !sent {
@@ -141,7 +158,9 @@ impl Driver {
         let now = Instant::now();
         let mut status = self.engine.status(now);
         status.busy_ports = self.unbound.values().copied().collect();
-        if self.slept < (now - self.published) / 5 {
+        let busy = self.slept < (now - self.published) / 5;
+        if std::mem::replace(&mut self.was_busy, busy) && busy {
+            self.engine.overloaded(now);
             status.limited_by = Some(Limit::Cpu);
         }
         self.status.send_replace(status);
@@ -161,13 +180,14 @@ impl Driver {
         Ok((!polled[0].revents().is_empty(), readable.map(|(&id, _)| id).collect()))
     }
 
-    fn receive(&mut self, id: SocketId, memory: &mut [u8]) {
-        let Some(socket) = self.sockets.get(&id) else { return };
+    /// Returns how many bytes there were.
+    fn receive(&mut self, id: SocketId, memory: &mut [u8]) -> usize {
+        let Some(socket) = self.sockets.get(&id) else { return 0 };
         let mut buffers: Vec<IoSliceMut<'_>> = memory.chunks_mut(BATCH_BYTES).map(IoSliceMut::new).collect();
-        let mut metas = [RecvMeta::default(); BATCHES];
+        let (mut metas, mut total) = ([RecvMeta::default(); BATCHES], 0);
         // Several rounds, for senders whose packets arrive one by one.
         for _ in 0..BATCHES {
-            let Ok(count) = socket.receive(&mut buffers, &mut metas) else { return };
+            let Ok(count) = socket.receive(&mut buffers, &mut metas) else { break };
             let now = Instant::now();
             for (meta, buffer) in metas[..count].iter().zip(&buffers) {
                 let mut batch = BytesMut::from(&buffer[..meta.len]);
@@ -176,11 +196,13 @@ impl Driver {
                     let datagram = batch.split_to(meta.stride.clamp(1, batch.len()));
                     self.engine.receive(now, id, meta.addr, meta.dst_ip, ecn, datagram);
                 }
+                total += meta.len;
             }
-            if count < BATCHES || metas.iter().map(|meta| meta.len).sum::<usize>() > 2 * BATCH_BYTES {
-                return;
+            if count < BATCHES || total > BATCHES * BATCH_BYTES / 2 {
+                break;
             }
         }
+        total
     }
 
     /// False once told to stop.

@@ -18,14 +18,13 @@ use super::{
     core::{
         frame::{Header, StreamId, Violation},
         outbox::Outbox,
-        rate::PathLoad,
         reorder::{MAX_STREAMS, Reorder},
     },
     path::Path,
     quic::{Connector, Signal},
 };
 
-/// Heartbeats stay fast for this long after the last data.
+/// Heartbeats stay fast for this long after the last data, and an overload is believed for as long.
 const BUSY_FOR: Duration = Duration::from_secs(1);
 const HOUSEKEEPING: Duration = Duration::from_millis(100);
 const MIN_WINDOW: f64 = 16e6;
@@ -70,6 +69,8 @@ pub(super) struct Engine {
     /// The source of lane and socket ids.
     last_id: u64,
     last_data: Option<Instant>,
+    /// Until then, one of the two ends is taken to be short of processor time.
+    cpu_bound_until: Instant,
     last_advance: Instant,
     last_status: Instant,
     /// How long each thing has held the sender back since the last status.
@@ -87,6 +88,7 @@ impl Engine {
             signals: Vec::new(),
             last_id: 0,
             last_data: None,
+            cpu_bound_until: now,
             last_advance: now,
             last_status: now,
             limits: Vec::new(),
@@ -133,6 +135,12 @@ impl Engine {
         if event == LinkEvent::Down {
             self.review_flights();
         }
+    }
+
+    /// This end is short of processor time. The queue that this causes is not the path's.
+    pub(super) fn overloaded(&mut self, now: Instant) {
+        self.cpu_bound_until = now + BUSY_FOR;
+        self.outbox.signal(Header::Busy, now);
     }
 
     pub(super) fn outbox(&mut self) -> &mut Outbox {
@@ -201,8 +209,9 @@ impl Engine {
                 self.review_flights();
             }
             self.tend_lanes(index, now);
-            self.paths[index].divide(now);
+            self.paths[index].divide(now, now < self.cpu_bound_until);
         }
+        self.review_overdue(now);
         let window = self.window();
         for (stream, limit) in self.reorder.credits(window) {
             self.outbox.signal(Header::Credit { stream, limit }, now);
@@ -212,7 +221,7 @@ impl Engine {
 
     fn handle(&mut self, path_index: usize, lane_index: usize, signal: Signal, now: Instant) -> Result<(), Violation> {
         let path = &mut self.paths[path_index];
-        let load = PathLoad { grant: path.allowance(), rate: path.total_share(), loss: path.meter.loss() };
+        let load = path.load(now < self.cpu_bound_until);
         let lane = &mut path.lanes[lane_index];
         match signal {
             Signal::Connected => path.connected(lane_index, now),
@@ -252,6 +261,7 @@ impl Engine {
                 }
             }
             Signal::Frame(Header::Dial, _) => self.dial(path_index, now),
+            Signal::Frame(Header::Busy, _) => self.cpu_bound_until = now + BUSY_FOR,
             Signal::Violated(violation) => return Err(violation),
         }
         Ok(())
@@ -315,7 +325,7 @@ impl Engine {
             // Out of credit: either the reader is slow, or it is waiting for a flowlet.
             if self.overdue(now, 1).next().is_some() { Limit::Path } else { Limit::DestinationDisk }
         } else if reached < 0.9 * granted {
-            Limit::Path
+            if now < self.cpu_bound_until { Limit::Cpu } else { Limit::Path }
         } else {
             Limit::Grant
         };

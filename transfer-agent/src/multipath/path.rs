@@ -16,7 +16,7 @@ use super::{
         bucket::Bucket,
         liveness::{Damper, Heartbeat},
         meter::Meter,
-        rate::RateControl,
+        rate::{PathLoad, RateControl},
         scheduler::Explorer,
     },
     lane::{Lane, batch},
@@ -30,6 +30,8 @@ const DOWN_AFTER: Duration = Duration::from_millis(50);
 const LOSSY: f64 = 0.04;
 /// A path that reaches this part of its grant looks no further.
 const ENOUGH: f64 = 0.92;
+/// One that reaches this part looks further only now and then.
+const NEARLY: f64 = 0.83;
 /// The part of the grant at which an extra lane starts.
 const PROBE_SHARE: f64 = 0.03;
 /// The part of the grant at which a repaired path starts.
@@ -76,7 +78,7 @@ pub(super) struct Path {
     /// Since when one lane has not been enough.
     short_since: Option<Instant>,
     /// Whether more than one lane has a share.
-    spread: bool,
+    pub(super) spread: bool,
 }
 
 fn policer(spec: &PathSpec, now: Instant) -> Bucket {
@@ -190,8 +192,17 @@ impl Path {
 
     /// What the path reaches, if that is too little or too lossy to settle for.
     pub(super) fn shortfall(&self) -> Option<f64> {
-        let reached = self.total_share();
+        // Several lanes' limits add up to more than they deliver, since some are always probing.
+        let reached = if self.spread { self.meter.rate() } else { self.total_share() };
         (self.answers() && (reached < ENOUGH * self.allowance() || self.meter.loss() > LOSSY)).then_some(reached)
+    }
+
+    pub(super) fn is_far_short(&self) -> bool {
+        self.shortfall().is_some_and(|reached| reached < NEARLY * self.allowance() || self.meter.loss() > LOSSY)
+    }
+
+    pub(super) fn load(&self, cpu_bound: bool) -> PathLoad {
+        PathLoad { grant: self.allowance(), rate: self.total_share(), loss: self.meter.loss(), cpu_bound }
     }
 
     pub(super) fn exploring_pace(&self) -> Duration {
@@ -275,7 +286,7 @@ impl Path {
     }
 
     /// Gives each lane, best first, as much of the allowance as it has shown that it can carry.
-    pub(super) fn divide(&mut self, now: Instant) {
+    pub(super) fn divide(&mut self, now: Instant, cpu_bound: bool) {
         let (allowance, probe) = (self.allowance(), self.probe_rate());
         self.bucket.pace_at(allowance, now); // A brief dip is better waited out on one lane than spread over slow ones.
         let enough = |lane: &Lane| {
@@ -283,7 +294,9 @@ impl Path {
         };
         let short = !self.spec.shared && !self.lanes.iter().any(|lane| lane.usable && !lane.retiring && enough(lane));
         self.short_since = short.then(|| self.short_since.unwrap_or(now));
-        let spread = self.short_since.is_some_and(|since| now > since + self.exploring_pace());
+        // More lanes cost processor time, but those that already carry their part are kept.
+        let spread =
+            self.short_since.is_some_and(|since| now > since + self.exploring_pace()) && (self.spread || !cpu_bound);
         self.lanes.sort_by(|a, b| {
             let class = |lane: &Lane| (!lane.usable || lane.retiring, (spread || !short) && lane.rate.noise() > LOSSY);
             // On a shared link the order stays put, since CUBIC's state does not move between lanes.
@@ -303,14 +316,20 @@ impl Path {
         let mut left = allowance;
         for (index, lane) in self.lanes.iter_mut().enumerate() {
             let limit = lane.rate.limit().filter(|_| !self.spec.shared).unwrap_or(f64::MAX);
-            let share = if lane.usable && (index == 0 || spread) { left.min(limit) } else { 0.0 };
+            let share = if lane.usable && (index == 0 || !lane.retiring) && (index == 0 || spread) {
+                left.min(limit)
+            } else {
+                0.0
+            };
             left -= share;
             if index > 0 && lane.usable && (share > 0.0 || lane.link.flights().next().is_none()) {
                 lane.rate.cap(probe.max(2.0 * share));
             }
             lane.set_share(share, &self.spec, now);
         }
-        if self.answers() {
+        if cpu_bound {
+            self.poor_since = None;
+        } else if self.answers() {
             // Once poor, a path must do clearly better to count as well again.
             let (least, most_loss) = if self.poor_since.is_some() { (0.85, LOSSY / 2.0) } else { (0.7, LOSSY) };
             let poor =

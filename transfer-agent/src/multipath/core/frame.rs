@@ -19,6 +19,8 @@ pub(crate) enum Header {
     Credit { stream: StreamId, limit: u64 },
     /// Asks the peer to dial another lane on this path.
     Dial,
+    /// The sender of this frame is short of processor time, so more lanes would not help.
+    Busy,
     /// From a later release. It is skipped.
     Unknown { len: u32 },
 }
@@ -32,7 +34,7 @@ impl Header {
     pub(crate) fn payload_len(&self) -> usize {
         match *self {
             Self::Data { len, .. } | Self::Unknown { len } => len as usize,
-            Self::Credit { .. } | Self::Dial => 0,
+            Self::Credit { .. } | Self::Dial | Self::Busy => 0,
         }
     }
 
@@ -41,6 +43,7 @@ impl Header {
             Self::Data { stream, offset, last, .. } => (u8::from(last), stream, offset),
             Self::Credit { stream, limit } => (2, stream, limit),
             Self::Dial => (3, 0, 0),
+            Self::Busy => (4, 0, 0),
             Self::Unknown { .. } => (u8::MAX, 0, 0),
         };
         let mut out = BytesMut::with_capacity(HEADER_LEN);
@@ -62,6 +65,7 @@ impl Header {
             0 | 1 => Self::Data { stream, offset, len, last: kind == 1 },
             2 => Self::Credit { stream, limit: offset },
             3 => Self::Dial,
+            4 => Self::Busy,
             _ => Self::Unknown { len },
         })
     }

@@ -29,6 +29,11 @@ impl Meter {
         self.lost += bytes;
     }
 
+    /// In bytes per second. It trails a change by about a second.
+    pub(crate) fn rate(&self) -> f64 {
+        self.acked * std::f64::consts::LN_2 / HALF_LIFE
+    }
+
     /// From 0 to 1.
     pub(crate) fn loss(&self) -> f64 {
         self.lost / (self.acked + self.lost).max(PRIOR_BYTES)

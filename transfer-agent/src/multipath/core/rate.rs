@@ -10,6 +10,9 @@ const MIN_ROUND_PACKETS: f64 = 8.0;
 const PACKET: f64 = 1500.0;
 /// Above what pacing bursts and acknowledgement delay add on their own.
 const QUEUE_ALLOWED: Duration = Duration::from_millis(5);
+
+/// A busy host adds delays of its own, and needs work waiting whenever it gets the processor.
+const BUSY_QUEUE_ALLOWED: Duration = Duration::from_millis(15);
 /// Loss below this is never taken for congestion.
 const LOSS_ALLOWED: f64 = 0.02;
 /// Loss above this is never taken for noise.
@@ -37,6 +40,9 @@ pub(crate) struct PathLoad {
     /// What all of its lanes may send.
     pub(crate) rate: f64,
     pub(crate) loss: f64,
+
+    /// One of the two ends is short of processor time.
+    pub(crate) cpu_bound: bool,
 }
 
 /// The fate of the packets sent since the rate last changed.
@@ -257,8 +263,9 @@ impl RateControl {
         // Three standard deviations, so that a small round is not condemned by chance.
         let lossy = outcome.loss * outcome.packets > expected + 3.0 * expected.sqrt() + 1.0;
         // At a low rate, a few packets and a paced acknowledgement are already a long wait.
-        let allowed =
-            QUEUE_ALLOWED.max(self.base_rtt.unwrap_or_default() / 8).max(Duration::from_secs_f64(6.0 * PACKET / grant));
+        let allowed = (self.base_rtt.unwrap_or_default() / 8).max(Duration::from_secs_f64(6.0 * PACKET / grant));
+        let busy_host = outcome.path.cpu_bound && outcome.path.loss < LOSS_ALLOWED / 8.0;
+        let allowed = allowed.max(if busy_host { BUSY_QUEUE_ALLOWED } else { QUEUE_ALLOWED });
         let queued = outcome.queue > allowed;
         if !queued {
             self.draining = None;
@@ -276,7 +283,7 @@ impl RateControl {
         }
         let congested = lossy || queued || self.round.marked;
         if congested {
-            self.shallow = !queued && (lossy || self.shallow);
+            self.shallow = outcome.last_queue <= allowed && (lossy || self.shallow);
             self.back_off(outcome, now, lossy, grant);
         } else {
             self.recover(outcome, now, outcome.last_queue > allowed, grant);

@@ -41,7 +41,8 @@ pub(crate) fn choose<K: Copy>(lanes: &[(K, Offer)], queued: usize) -> Option<(K,
 /// Decides when a path that stays below its grant tries another source port, and so another ECMP member.
 #[derive(Debug, Default)]
 pub(crate) struct Explorer {
-    next_try: Option<Instant>,
+    /// The last try, or the start of the shortfall.
+    since: Option<Instant>,
     best: f64,
     fruitless: u32,
 }
@@ -49,21 +50,23 @@ pub(crate) struct Explorer {
 impl Explorer {
     /// Lanes beyond this replace the slowest.
     pub(crate) const LANES: usize = 8;
-    const PATIENCE: u32 = 32;
+    const PATIENCE: u32 = 40;
     const SLOW_PACE: Duration = Duration::from_secs(5);
 
     /// Where every try costs packets, they come much more rarely.
     pub(crate) fn pace(rtt: Duration, shallow: bool) -> Duration {
-        (rtt * 6).max(Duration::from_millis(80)) * if shallow { 10 } else { 1 }
+        (rtt * 6).max(Duration::from_millis(60)) * if shallow { 10 } else { 1 }
     }
 
-    /// `shortfall` is the rate that the path reaches, while that is too little. True when it is time to try.
-    pub(crate) fn due(&mut self, now: Instant, pace: Duration, shortfall: Option<f64>) -> bool {
+    /// `shortfall` is the rate that the path reaches, while that is too little. Each try disturbs the lanes that are
+    /// there, so they come quickly only if the path is `far_short`. True when it is time to try.
+    pub(crate) fn due(&mut self, now: Instant, pace: Duration, shortfall: Option<f64>, far_short: bool) -> bool {
         let Some(rate) = shortfall else {
-            self.next_try = self.next_try.filter(|at| now < *at && self.fruitless >= Self::PATIENCE);
+            self.since = None;
             return false;
         };
-        if now < *self.next_try.get_or_insert(now + 2 * pace) {
+        let wait = if far_short && self.fruitless < Self::PATIENCE { pace } else { pace.max(Self::SLOW_PACE) };
+        if now < *self.since.get_or_insert(now + pace) + wait {
             return false;
         }
         // A clear gain means that there is more to find, and a clear fall that the path has changed.
@@ -71,7 +74,7 @@ impl Explorer {
             (self.best, self.fruitless) = (rate, 0);
         }
         self.fruitless += 1;
-        self.next_try = Some(now + if self.fruitless < Self::PATIENCE { pace } else { pace.max(Self::SLOW_PACE) });
+        self.since = Some(now);
         true
     }
 }

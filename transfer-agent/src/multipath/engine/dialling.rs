@@ -101,16 +101,21 @@ impl Engine {
     fn explore(&mut self, index: usize, now: Instant) {
         let wanted = self.outbox.queued() > 0;
         let path = &mut self.paths[index];
+        let wanted = wanted && (path.spread || now >= self.cpu_bound_until);
         let shortfall =
             path.shortfall().filter(|_| wanted && path.spec.allocated && !path.spec.shared && !path.shunned(now));
         let pace = path.exploring_pace();
-        if !path.explorer.due(now, pace, shortfall) {
+        if !path.explorer.due(now, pace, shortfall, path.is_far_short()) {
             return;
         }
         if path.lanes.iter().filter(|lane| !lane.retiring).count() >= Explorer::LANES {
-            // The slowest lane most likely shares its member with another. A young one has not had its chance.
+            // The slowest lane most likely shares its member with another. A young one has not had its chance, and
+            // the peer would only dial again if its one lane were closed.
             let mature = now.checked_sub(3 * pace);
-            let candidates = path.lanes.iter_mut().filter(|lane| !lane.retiring && Some(lane.opened) < mature);
+            let candidates = path
+                .lanes
+                .iter_mut()
+                .filter(|lane| !lane.retiring && lane.dialled == path.dialled && Some(lane.opened) < mature);
             let Some(slowest) = candidates.min_by(|a, b| a.share.total_cmp(&b.share)) else { return };
             slowest.retiring = true;
         }

@@ -44,6 +44,11 @@ impl Engine {
         })
     }
 
+    pub(super) fn review_overdue(&mut self, now: Instant) {
+        let overdue: Vec<FlightId> = self.overdue(now, WATCHED).collect();
+        self.outbox.stranded.extend(overdue);
+    }
+
     pub(super) fn overdue(&self, now: Instant, among: usize) -> impl Iterator<Item = FlightId> {
         self.outbox.flights().take(among).filter(move |(_, flight)| self.is_overdue(flight, now)).map(|(id, _)| id)
     }
@@ -81,18 +86,10 @@ impl Engine {
     }
 
     pub(super) fn place(&mut self, now: Instant) {
-        let open = [self.open_paths(now, false), self.open_paths(now, true)];
-        if self.place_stranded(now, &open) {
-            while let Some(waiting) = self.outbox.waiting() {
-                let offers = self.offers(&open[usize::from(waiting.urgent)], now);
-                let Some((seat, offer)) = scheduler::choose(&offers, waiting.queued) else { break };
-                let (id, bytes) = self.outbox.cut(waiting.stream, offer.flowlet_size(), now);
-                self.outputs.push_back(Output::Taken { stream: waiting.stream, bytes });
-                self.last_data = Some(now);
-                if !self.board(id, seat, now) {
-                    self.outbox.stranded.insert(id);
-                    break;
-                }
+        if !self.outbox.stranded.is_empty() || self.outbox.waiting().is_some() {
+            let open = [self.open_paths(now, false), self.open_paths(now, true)];
+            if self.place_stranded(now, &open) {
+                self.place_new(now, &open);
             }
         }
         for lane in self
@@ -105,10 +102,22 @@ impl Engine {
         }
     }
 
+    fn place_new(&mut self, now: Instant, open: &[Vec<usize>; 2]) {
+        while let Some(waiting) = self.outbox.waiting() {
+            let offers = self.offers(&open[usize::from(waiting.urgent)], now);
+            let Some((seat, offer)) = scheduler::choose(&offers, waiting.queued) else { break };
+            let (id, bytes) = self.outbox.cut(waiting.stream, offer.flowlet_size(), now);
+            self.outputs.push_back(Output::Taken { stream: waiting.stream, bytes });
+            self.last_data = Some(now);
+            if !self.board(id, seat, now) {
+                self.outbox.stranded.insert(id);
+                break;
+            }
+        }
+    }
+
     /// False if some flight is still waiting for a lane, in which case new data must wait behind it.
     fn place_stranded(&mut self, now: Instant, open: &[Vec<usize>; 2]) -> bool {
-        let overdue: Vec<FlightId> = self.overdue(now, WATCHED).collect();
-        self.outbox.stranded.extend(overdue);
         if open[1].is_empty() {
             return false;
         }

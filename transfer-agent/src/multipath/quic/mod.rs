@@ -2,6 +2,7 @@
 
 mod config;
 mod connection;
+mod cubic;
 mod window;
 
 pub(super) use config::Connector;

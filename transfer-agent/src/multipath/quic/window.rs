@@ -8,8 +8,10 @@ use std::{any::Any, sync::Arc, time::Instant};
 use parking_lot::Mutex;
 use quinn_proto::{
     RttEstimator,
-    congestion::{Controller, ControllerFactory, CubicConfig},
+    congestion::{Controller, ControllerFactory},
 };
+
+use super::cubic::PoliteCubic;
 
 const UNLIMITED: u64 = 1 << 40;
 
@@ -29,46 +31,40 @@ pub(super) struct Window {
 
 impl ControllerFactory for Window {
     fn build(self: Arc<Self>, now: Instant, mtu: u16) -> Box<dyn Controller> {
-        Box::new(Observer {
-            window: self,
-            cubic: Arc::new(CubicConfig::default()).build(now, mtu),
-            batch: None,
-            tested: true,
-        })
+        Box::new(Observer { window: self, cubic: PoliteCubic::new(now, mtu), batch: None })
     }
 }
 
+#[derive(Clone)]
 struct Observer {
     window: Arc<Window>,
-    cubic: Box<dyn Controller>,
+    cubic: PoliteCubic,
     /// The newest send time, the bytes and the packets of the acknowledgement being processed.
     batch: Option<(Instant, u64, u64)>,
-    /// Whether enough was in flight to put CUBIC's window to the test. If not, it must not grow.
-    tested: bool,
 }
 
 impl Controller for Observer {
     fn on_ack(&mut self, now: Instant, sent: Instant, bytes: u64, _: bool, rtt: &RttEstimator) {
         let (newest, total, packets) = self.batch.unwrap_or((sent, 0, 0));
         self.batch = Some((newest.max(sent), total + bytes, packets + 1));
-        self.cubic.on_ack(now, sent, bytes, !self.tested, rtt);
+        self.cubic.acked(now, sent, bytes, rtt);
     }
 
     fn on_end_acks(&mut self, now: Instant, in_flight: u64, _: bool, _: Option<u64>) {
         if let Some((sent, bytes, packets)) = self.batch.take() {
+            self.cubic.acks_ended(now, in_flight + bytes);
             let cubic = self.cubic.window();
-            self.tested = 2 * (in_flight + bytes) >= cubic;
             self.window.feedback.lock().push(Feedback::Acked { at: now, sent, bytes, packets, in_flight, cubic });
         }
     }
 
     fn on_congestion_event(&mut self, now: Instant, sent: Instant, persistent: bool, bytes: u64) {
-        self.cubic.on_congestion_event(now, sent, persistent, bytes);
+        self.cubic.lost(now, sent, persistent, bytes);
         self.window.feedback.lock().push(Feedback::Lost { sent, bytes, cubic: self.cubic.window() });
     }
 
     fn on_mtu_update(&mut self, mtu: u16) {
-        self.cubic.on_mtu_update(mtu);
+        self.cubic.set_mtu(mtu);
     }
 
     fn window(&self) -> u64 {
@@ -76,7 +72,7 @@ impl Controller for Observer {
     }
 
     fn clone_box(&self) -> Box<dyn Controller> {
-        Box::new(Self { window: self.window.clone(), cubic: self.cubic.clone_box(), batch: None, tested: self.tested })
+        Box::new(self.clone())
     }
 
     fn initial_window(&self) -> u64 {
