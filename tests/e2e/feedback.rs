@@ -10,7 +10,7 @@ use crate::support::*;
 fn two_paths() -> (Cluster, String) {
     let cluster = Cluster::with_lab(&controlled(&["north hq aidc 40", "south hq aidc 30"]));
     write_noise(&cluster.path("hq-root/data/file"), 400_000_000);
-    let id = cluster.submit("--within 100s");
+    let id = cluster.submit("--within 80s");
     cluster.wait_for_bytes(&id, 1);
     (cluster, id)
 }

@@ -13,8 +13,8 @@ use spanlease_model::{
 
 use super::{AgentState, Allocation, Kind, Task};
 
-/// Long enough to give up on a blocked path. The search for the MTU adds round trips.
-const PROBE_FOR: TimeDelta = TimeDelta::seconds(3);
+/// Long enough to give up on a blocked path, and to search down from a jumbo MTU. Long paths add round trips.
+const PROBE_FOR: TimeDelta = TimeDelta::seconds(4);
 const PROBE_ROUND_TRIPS: i64 = 40;
 /// A socket should hold what arrives while its agent is off the processor for this long.
 const BUFFER_FOR: f64 = 0.02;
@@ -38,7 +38,7 @@ impl Task {
             .max()
             .unwrap_or(0);
         let probing = if self.allocations.iter().any(|it| !it.probe_rate(true).is_zero()) {
-            lead * 2 + PROBE_FOR
+            lead * 2 + PROBE_FOR / 2
         } else {
             TimeDelta::zero()
         };

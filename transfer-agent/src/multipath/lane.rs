@@ -78,10 +78,10 @@ impl Lane {
     }
 
     pub(super) fn set_share(&mut self, share: f64, path: &PathSpec, now: Instant) {
-        // What a lane has taken holds up the receiver, so it goes as fast as the lane can, whatever the share is now.
         let rtt = self.link.rtt().as_secs_f64();
         let limit =
             if path.shared { Some(CUBIC_GAIN * self.link.cubic_window() / rtt.max(1e-4)) } else { self.rate.limit() };
+        // What a lane has taken holds up the receiver, so it goes as fast as the lane can, whatever the share is now.
         let pace = if self.usable { limit.unwrap_or(f64::MAX).min(path.send_rate.bytes_per_second()) } else { TRICKLE };
         self.bucket.pace_at(pace, now);
         self.share = share;
