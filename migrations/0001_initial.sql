@@ -2,6 +2,8 @@
 CREATE TABLE planner (
     only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
     epoch bigint NOT NULL DEFAULT 0,
+    -- Rises with every change to the topology, links, controllers, tenants, tariffs or endpoints.
+    settings_revision bigint NOT NULL DEFAULT 0,
     topology_revision bigint NOT NULL DEFAULT 0,
     topology jsonb NOT NULL DEFAULT '{"sites": [], "links": []}'
 );
@@ -18,6 +20,11 @@ CREATE TABLE controllers (
     url text NOT NULL,
     secret text NOT NULL,
     lead_time_ms bigint NOT NULL,
+    min_interval_ms bigint NOT NULL,
+    -- Whether it gives an allocation up by itself when its time has passed.
+    expires boolean NOT NULL DEFAULT true,
+    orphans_released bigint NOT NULL DEFAULT 0,
+    unknown_allocations uuid[] NOT NULL DEFAULT '{}',
     ca_pem text,
     error text
 );

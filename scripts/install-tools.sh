@@ -32,6 +32,7 @@ test)
     need ca-certificates test -d /etc/ssl/certs
     need curl command -v curl
     need diffutils command -v diff
+    need libyang2-tools command -v yanglint
     need nftables command -v nft
     need python3-venv python3 -c 'import ensurepip'
     need shellcheck command -v shellcheck

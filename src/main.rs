@@ -95,6 +95,7 @@ async fn run(Cli { command, context, output }: Cli) -> anyhow::Result<Exit> {
         Command::Server(args) => server::run(args).await,
         Command::Topology(command) => topology::run(&client()?, command, output).await,
         Command::Tenant(command) => tenant::run(&client()?, command, output).await,
+        Command::Controller(controller::Command::Linux(args)) => router::run(args).await,
         Command::Controller(command) => controller::run(&client()?, command, output).await,
         Command::Notify(args) => notify::run(args),
         Command::Lab(command) => lab::run(command, output).await,

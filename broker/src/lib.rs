@@ -73,6 +73,10 @@ impl Broker {
         self.0.pool.close().await;
     }
 
+    async fn plan(&self) -> Result<store::Planning> {
+        store::Planning::begin(self.pool()).await
+    }
+
     fn pool(&self) -> &PgPool {
         &self.0.pool
     }

@@ -218,7 +218,9 @@ impl Wan {
         self.allocations.values().find_map(|(allocation, routes)| {
             [(from, to), (to, from)]
                 .iter()
-                .position(|&(source, destination)| allocation.steering.matches(source, destination))
+                .position(|&(source, destination)| {
+                    allocation.steering.is_some_and(|it| it.matches(source, destination))
+                })
                 .map(|way| routes[way].clone())
         })
     }

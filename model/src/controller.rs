@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use standardwebhooks::{Webhook, WebhookError};
 use utoipa::ToSchema;
@@ -18,6 +19,9 @@ pub struct ControllerSettings {
     /// How long the controller usually needs for a change. At most two minutes.
     #[serde(default)]
     pub lead_time_ms: u64,
+    /// The least time between two changes to one allocation. At most two minutes.
+    #[serde(default)]
+    pub min_interval_ms: u64,
     /// The only certificate authority to trust for this controller, in PEM.
     pub ca_pem: Option<String>,
     /// Permits plain HTTP off loopback. Calls are still signed, but answers can be forged.
@@ -30,6 +34,11 @@ pub struct Controller {
     pub name: Name,
     pub url: String,
     pub lead_time_ms: u64,
+    pub min_interval_ms: u64,
+    /// How many allocations it has been told to release because no task owned them.
+    pub orphans_released: u64,
+    /// Allocations that it holds and that may date from after the database's last backup. They are left alone.
+    pub unknown_allocations: Vec<Uuid>,
     /// Why it last failed to list its allocations. Null while it answers.
     pub error: Option<String>,
     /// Present only in the answer to a registration.
@@ -69,6 +78,22 @@ impl Steering {
     }
 }
 
+/// Traffic between hosts that bypasses the agents, such as native RoCE.
+///
+/// A packet matches when it travels between a `source` and a `destination` prefix, either way, and has the DSCP if
+/// one is given.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Prefixes {
+    #[schema(value_type = Vec<String>)]
+    pub source: Vec<IpNet>,
+    #[schema(value_type = Vec<String>)]
+    pub destination: Vec<IpNet>,
+    #[schema(maximum = 63)]
+    pub dscp: Option<u8>,
+    /// Where several allocations match a packet, it takes the one with the lowest number whose links are up.
+    pub preference: u8,
+}
+
 /// Orders the changes to one allocation or grant. A receiver refuses a version below the one it holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 pub struct Version {
@@ -86,7 +111,11 @@ pub struct Allocation {
     pub tenant_number: u32,
     /// The whole path from source to destination, other controllers' links included.
     pub hops: Vec<Hop>,
-    pub steering: Steering,
+    /// The agents' own packets. Null for a reservation whose endpoints have no agents connected.
+    pub steering: Option<Steering>,
+    /// Other packets that belong here too. They share the rates.
+    #[serde(default)]
+    pub prefixes: Option<Prefixes>,
     pub forward_bps: Rate,
     pub reverse_bps: Rate,
     /// The controller releases the allocation by itself at this time.
@@ -140,6 +169,18 @@ pub enum ControllerCallback {
         version: Version,
         decision: Decision,
     },
+    /// The whole present condition of one of this controller's links.
+    #[serde(rename = "link.changed")]
+    LinkChanged {
+        link: Name,
+        up: bool,
+        /// What it can carry each way, if that is less than the topology says.
+        #[serde(default)]
+        capacity_bps: Option<Rate>,
+    },
+    /// What an allocation carries or is offered now, in its busier direction. A reservation bursts on this.
+    #[serde(rename = "allocation.usage")]
+    Usage { allocation_id: Uuid, rate_bps: Rate },
 }
 
 /// The Standard Webhooks headers that sign `body` as message `id`.

@@ -21,6 +21,8 @@ pub(crate) enum Command {
     List,
     /// Remove a controller that no link names
     Remove { name: Name },
+    /// Run the controller for a Linux router
+    Linux(super::router::Args),
 }
 
 #[derive(clap::Args)]
@@ -35,6 +37,9 @@ pub(crate) struct Args {
     /// How long the controller usually needs for a change
     #[arg(long, value_parser = parse_duration, default_value = "0s", value_name = "DURATION")]
     lead_time: Duration,
+    /// The least time between two changes to one allocation
+    #[arg(long, value_parser = parse_duration, default_value = "0s", value_name = "DURATION")]
+    min_interval: Duration,
     /// Trust only this certificate authority for the controller's HTTPS
     #[arg(long, value_name = "PEM")]
     ca: Option<PathBuf>,
@@ -54,6 +59,7 @@ async fn register(client: &Client, args: Args, output: Output) -> anyhow::Result
         url: args.url,
         secret,
         lead_time_ms,
+        min_interval_ms: args.min_interval.as_millis().try_into().unwrap_or(u64::MAX),
         ca_pem: args.ca.as_deref().map(text).transpose()?,
         allow_http: args.allow_http,
     };
@@ -70,6 +76,7 @@ async fn register(client: &Client, args: Args, output: Output) -> anyhow::Result
 pub(crate) async fn run(client: &Client, command: Command, output: Output) -> anyhow::Result<()> {
     match command {
         Command::Register(args) => register(client, args, output).await?,
+        Command::Linux(args) => super::router::run(args).await?,
         Command::List => {
             let controllers: Vec<Controller> = client.list("/controllers", &[], usize::MAX).await?;
             let row = |it: &Controller| {

@@ -7,6 +7,7 @@ pub(crate) mod doctor;
 pub(crate) mod endpoint;
 pub(crate) mod lab;
 pub(crate) mod notify;
+pub(crate) mod router;
 pub(crate) mod tenant;
 pub(crate) mod topology;
 pub(crate) mod transfers;

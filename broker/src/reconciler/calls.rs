@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use crate::{
     Broker, Result,
-    controllers::{Address, Webhook},
+    controllers::{Address, Driver},
     task::Answer,
     world::World,
 };
@@ -30,17 +30,9 @@ enum Outcome {
     Listed(Vec<Allocation>, Vec<(Uuid, Version)>),
 }
 
-#[derive(sqlx::FromRow)]
-struct Row {
-    #[sqlx(try_from = "String")]
-    name: Name,
-    #[sqlx(flatten)]
-    address: Address,
-}
-
 pub(super) struct Calls {
     broker: Broker,
-    webhooks: HashMap<Name, Webhook>,
+    drivers: HashMap<Name, Driver>,
     running: JoinSet<()>,
     /// An outcome that is lost here is simply asked for again.
     outcomes: Arc<Mutex<Vec<(Name, Outcome)>>>,
@@ -64,7 +56,7 @@ impl Calls {
     pub(super) fn new(broker: Broker) -> Self {
         Self {
             broker,
-            webhooks: HashMap::new(),
+            drivers: HashMap::new(),
             running: JoinSet::new(),
             outcomes: Arc::default(),
             audit_at: Instant::now(),
@@ -91,16 +83,13 @@ impl Calls {
     }
 
     async fn refresh(&mut self) -> Result<()> {
-        let rows: Vec<Row> =
-            sqlx::query_as("SELECT name, url, secret, ca_pem FROM controllers").fetch_all(self.broker.pool()).await?;
-        let mut old = std::mem::take(&mut self.webhooks);
-        for Row { name, address } in rows {
-            match old
-                .remove(&name)
-                .filter(|webhook| webhook.address == address)
-                .map_or_else(|| Webhook::new(address), Ok)
+        let rows: Vec<Address> = sqlx::query_as("SELECT * FROM controllers").fetch_all(self.broker.pool()).await?;
+        let mut old = std::mem::take(&mut self.drivers);
+        for address in rows {
+            let name = address.name.clone();
+            match old.remove(&name).filter(|driver| driver.address == address).map_or_else(|| Driver::new(address), Ok)
             {
-                Ok(webhook) => drop(self.webhooks.insert(name, webhook)),
+                Ok(driver) => drop(self.drivers.insert(name, driver)),
                 Err(error) => tracing::warn!("controller {name} cannot be called: {error:#}"),
             }
         }
@@ -124,11 +113,11 @@ impl Calls {
         }
         self.refresh().await?;
         for (controller, allocation) in due {
-            let (webhook, id, version) = (self.webhooks.get(&controller).cloned(), allocation.id, allocation.version);
+            let (driver, id, version) = (self.drivers.get(&controller).cloned(), allocation.id, allocation.version);
             let callback_url = format!("{}/v1/controllers/{controller}/callbacks", self.broker.0.url);
             self.spawn(controller, async move {
-                let answer = match webhook {
-                    Some(webhook) => webhook.set(allocation, callback_url).await,
+                let answer = match driver {
+                    Some(driver) => driver.set(allocation, callback_url).await,
                     None => Answer::Failed("it is not registered, or its settings cannot be used".into()),
                 };
                 Some(Outcome::Answered(id, version, answer))
@@ -136,11 +125,11 @@ impl Calls {
         }
         let Some(mut confirmed) = audit else { return Ok(()) };
         self.audit_at = Instant::now() + AUDIT_EVERY;
-        for (controller, webhook) in self.webhooks.clone() {
+        for (controller, driver) in self.drivers.clone() {
             let (known, pool, name) =
                 (confirmed.remove(&controller).unwrap_or_default(), self.broker.pool().clone(), controller.to_string());
             self.spawn(controller, async move {
-                let listed = webhook.list().await;
+                let listed = driver.list().await;
                 let error = listed.as_ref().err().map(|error| inert(error.root_cause().to_string()));
                 let _ = sqlx::query("UPDATE controllers SET error = $2 WHERE name = $1 AND error IS DISTINCT FROM $2")
                     .bind(name)

@@ -1,17 +1,15 @@
-//! Registering controllers, and taking their callbacks.
+//! Registering and removing controllers.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use chrono::Utc;
-use http::HeaderMap;
 use spanlease_model::{
     Name, Secret,
     context::is_private_channel,
-    controller::{Controller, ControllerCallback, ControllerSettings},
+    controller::{Controller, ControllerSettings},
     problem::{Code, Failure},
 };
 use url::Url;
 
-use crate::{Broker, Error, Result, User, controllers, store::Planning, task::Answer};
+use crate::{Broker, Error, Result, User, controllers, store};
 
 const MAX_CONTROLLERS: i64 = 256;
 const MAX_LEAD_TIME_MS: u64 = 120_000;
@@ -24,13 +22,25 @@ struct Row {
     url: String,
     secret: String,
     lead_time_ms: i64,
+    min_interval_ms: i64,
+    orphans_released: i64,
+    unknown_allocations: Vec<uuid::Uuid>,
     error: Option<String>,
 }
 
 impl Row {
     fn view(self, with_secret: bool) -> Controller {
         let secret = with_secret.then(|| Secret::new(self.secret));
-        Controller { name: self.name, url: self.url, lead_time_ms: self.lead_time_ms as u64, error: self.error, secret }
+        Controller {
+            name: self.name,
+            url: self.url,
+            lead_time_ms: self.lead_time_ms as u64,
+            min_interval_ms: self.min_interval_ms as u64,
+            orphans_released: self.orphans_released as u64,
+            unknown_allocations: self.unknown_allocations,
+            error: self.error,
+            secret,
+        }
     }
 }
 
@@ -55,6 +65,9 @@ fn check(settings: &ControllerSettings) -> std::result::Result<Url, Failure> {
     }
     if settings.lead_time_ms > MAX_LEAD_TIME_MS {
         return Err(Failure::invalid("lead_time_ms", format!("the lead time is at most {MAX_LEAD_TIME_MS} ms")));
+    }
+    if settings.min_interval_ms > MAX_LEAD_TIME_MS {
+        return Err(Failure::invalid("min_interval_ms", format!("the interval is at most {MAX_LEAD_TIME_MS} ms")));
     }
     let key = |secret: &Secret| BASE64_STANDARD.decode(secret.expose().strip_prefix("whsec_")?).ok();
     if settings.secret.as_ref().is_some_and(|secret| !key(secret).is_some_and(|key| (24..=64).contains(&key.len()))) {
@@ -81,11 +94,13 @@ impl Broker {
     ) -> Result<Controller> {
         user.must_operate()?;
         let url = check(&settings)?;
+        let mut transaction = self.pool().begin().await?;
+        store::revise(&mut transaction).await?;
         let row: Option<Row> = sqlx::query_as(
-            "INSERT INTO controllers AS old (name, url, secret, lead_time_ms, ca_pem)
-             SELECT $1, $2, coalesce($3, $4), $5, $6 WHERE (SELECT count(*) FROM controllers WHERE name <> $1) < $7
-             ON CONFLICT (name) DO UPDATE SET url = $2, secret = coalesce($3, old.secret), lead_time_ms = $5, ca_pem = $6, error = NULL
-             RETURNING name, url, secret, lead_time_ms, error",
+            "INSERT INTO controllers AS old (name, url, secret, lead_time_ms, ca_pem, min_interval_ms)
+             SELECT $1, $2, coalesce($3, $4), $5, $6, $8 WHERE (SELECT count(*) FROM controllers WHERE name <> $1) < $7
+             ON CONFLICT (name) DO UPDATE SET url = $2, secret = coalesce($3, old.secret), lead_time_ms = $5, ca_pem = $6, min_interval_ms = $8, error = NULL
+             RETURNING *",
         )
         .bind(name.as_str())
         .bind(url.as_str())
@@ -94,37 +109,25 @@ impl Broker {
         .bind(settings.lead_time_ms as i64)
         .bind(&settings.ca_pem)
         .bind(MAX_CONTROLLERS)
-        .fetch_optional(self.pool())
+        .bind(settings.min_interval_ms as i64)
+        .fetch_optional(&mut *transaction)
         .await?;
+        transaction.commit().await?;
         row.map(|row| row.view(true))
             .ok_or_else(|| Error::new(Code::LimitReached, format!("there are at most {MAX_CONTROLLERS} controllers")))
     }
 
     pub async fn controllers(&self, user: User) -> Result<Vec<Controller>> {
         user.must_operate()?;
-        let rows: Vec<Row> =
-            sqlx::query_as("SELECT name, url, secret, lead_time_ms, error FROM controllers ORDER BY name")
-                .fetch_all(self.pool())
-                .await?;
+        let rows: Vec<Row> = sqlx::query_as("SELECT * FROM controllers ORDER BY name").fetch_all(self.pool()).await?;
         Ok(rows.into_iter().map(|row| row.view(false)).collect())
     }
 
     pub async fn remove_controller(&self, user: User, name: &Name) -> Result<()> {
         user.must_operate()?;
-        let mut planning = Planning::begin(self.pool()).await?;
-        if let Some(link) =
-            planning.world.around.topology.links.iter().find(|link| link.controller.as_ref() == Some(name))
-        {
-            return Err(Error::new(Code::InUse, format!("link {} still names controller {name}", link.name)));
-        }
-        let mut provisions = planning
-            .world
-            .tasks
-            .iter()
-            .flat_map(|task| &task.allocations)
-            .flat_map(|allocation| &allocation.provisions);
-        if provisions.any(|provision| provision.controller == *name && !provision.held().is_zero()) {
-            return Err(Error::new(Code::InUse, format!("controller {name} still holds bandwidth")));
+        let mut planning = self.plan().await?;
+        if let Some(need) = planning.need_for(name) {
+            return Err(Error::new(Code::InUse, need));
         }
         if sqlx::query("DELETE FROM controllers WHERE name = $1")
             .bind(name.as_str())
@@ -135,27 +138,6 @@ impl Broker {
         {
             return Err(Error::new(Code::NotFound, format!("there is no controller named {name}")));
         }
-        Ok(planning.transaction.commit().await?)
-    }
-
-    /// A decision about an unknown allocation, or about a call that has been superseded, is taken and ignored.
-    pub async fn controller_callback(&self, name: &Name, headers: &HeaderMap, body: &[u8]) -> Result<()> {
-        let secret: Option<String> = sqlx::query_scalar("SELECT secret FROM controllers WHERE name = $1")
-            .bind(name.as_str())
-            .fetch_optional(self.pool())
-            .await?;
-        if secret.is_none_or(|secret| {
-            standardwebhooks::Webhook::new(&secret).and_then(|webhook| webhook.verify(body, headers)).is_err()
-        }) {
-            return Err(Error::new(
-                Code::Unauthenticated,
-                "the signature is missing, wrong, or more than five minutes old",
-            ));
-        }
-        let ControllerCallback::Decided { allocation_id, version, decision } =
-            serde_json::from_slice(body).map_err(|error| Error::new(Code::InvalidRequest, error.to_string()))?;
-        let mut planning = Planning::begin(self.pool()).await?;
-        planning.world.controller_answered(name, allocation_id, version, Answer::Decided(decision), Utc::now());
-        planning.commit(&self.0.keys, true).await
+        planning.commit(&self.0.keys, false).await
     }
 }

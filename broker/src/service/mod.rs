@@ -1,6 +1,7 @@
 //! What users, agents and controllers can ask of the broker. Every check of who may do what is made here.
 
 mod agents;
+mod callbacks;
 mod controllers;
 mod endpoints;
 mod idempotency;

@@ -39,6 +39,12 @@ pub(crate) async fn lock(connection: &mut PgConnection) -> Result<(u64, Topology
     Ok((epoch as u64, topology, revision))
 }
 
+/// Tells every broker to read its settings again. Call it before writing them, in the same transaction.
+pub(crate) async fn revise(connection: &mut PgConnection) -> Result<()> {
+    sqlx::query("UPDATE planner SET settings_revision = settings_revision + 1").execute(&mut *connection).await?;
+    Ok(hub::announce(connection, &[hub::PLAN]).await?)
+}
+
 impl Planning {
     pub(crate) async fn begin(pool: &PgPool) -> Result<Self> {
         Self::within(pool.begin().await?, &[]).await
@@ -86,6 +92,19 @@ impl Planning {
         }
         let before = tasks.iter().map(|task| (task.id, task.clone())).collect();
         Ok(Self { transaction, world: World { around, tasks }, before })
+    }
+
+    /// Whether a link names the controller, or a task still holds bandwidth through it.
+    pub(crate) fn need_for(&self, controller: &spanlease_model::Name) -> Option<String> {
+        if let Some(link) =
+            self.world.around.topology.links.iter().find(|link| link.controller.as_ref() == Some(controller))
+        {
+            return Some(format!("link {} still names controller {controller}", link.name));
+        }
+        let mut provisions = self.world.tasks.iter().flat_map(|task| &task.allocations).flat_map(|it| &it.provisions);
+        provisions
+            .any(|it| it.controller == *controller && !it.held().is_zero())
+            .then(|| format!("controller {controller} still holds bandwidth"))
     }
 
     /// `replan` wakes the reconciler, for a change that it did not make itself.

@@ -20,13 +20,15 @@ const MAX_ANSWER: usize = 16 << 20;
 /// What is needed to reach a controller.
 #[derive(Clone, PartialEq, Eq, sqlx::FromRow)]
 pub(crate) struct Address {
+    #[sqlx(try_from = "String")]
+    pub(crate) name: spanlease_model::Name,
     pub(crate) url: String,
     secret: String,
     ca_pem: Option<String>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Webhook {
+pub(crate) struct Driver {
     pub(crate) address: Address,
     client: Client,
 }
@@ -45,7 +47,7 @@ pub(crate) fn client(url: &str, ca_pem: Option<&str>) -> anyhow::Result<Client> 
     Ok(builder.build()?)
 }
 
-impl Webhook {
+impl Driver {
     pub(crate) fn new(address: Address) -> anyhow::Result<Self> {
         Ok(Self { client: client(&address.url, address.ca_pem.as_deref())?, address })
     }
