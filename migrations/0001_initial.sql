@@ -4,10 +4,30 @@ CREATE TABLE planner (
     epoch bigint NOT NULL DEFAULT 0,
     -- Rises with every change to the topology, links, controllers, tenants, tariffs or endpoints.
     settings_revision bigint NOT NULL DEFAULT 0,
-    topology_revision bigint NOT NULL DEFAULT 0,
+    -- Rises with every change to a task.
+    revision bigint NOT NULL DEFAULT 0,
+    -- When the reconciler last changed a task.
+    planned_at timestamptz NOT NULL DEFAULT 'epoch',
     topology jsonb NOT NULL DEFAULT '{"sites": [], "links": []}'
 );
 INSERT INTO planner DEFAULT VALUES;
+
+-- From each leader's last change to the next leader's start. A restore from backup loses what was made in such a time.
+CREATE TABLE blind_spots (
+    began_at timestamptz PRIMARY KEY,
+    ended_at timestamptz NOT NULL
+);
+
+-- What a link's controller has reported of it, and its drain.
+CREATE TABLE link_conditions (
+    link text PRIMARY KEY,
+    condition jsonb NOT NULL
+);
+
+CREATE TABLE tariffs (
+    name text PRIMARY KEY,
+    prices jsonb NOT NULL
+);
 
 CREATE TABLE signing_keys (
     id text PRIMARY KEY,
@@ -33,6 +53,7 @@ CREATE TABLE tenants (
     id uuid PRIMARY KEY,
     name text NOT NULL UNIQUE,
     number integer GENERATED ALWAYS AS IDENTITY UNIQUE,
+    terms jsonb NOT NULL DEFAULT '{}',
     created_at timestamptz NOT NULL DEFAULT now()
 );
 
@@ -70,6 +91,7 @@ CREATE TABLE tokens (
     expires_at timestamptz
 );
 
+-- Transfers, reservations, schedules and checkups.
 CREATE TABLE tasks (
     id uuid PRIMARY KEY,
     tenant_id uuid NOT NULL REFERENCES tenants,
@@ -80,9 +102,14 @@ CREATE TABLE tasks (
     live boolean NOT NULL,
     -- The version of the record's layout.
     format integer NOT NULL,
-    -- The request, status, booking and allocations, with the calls owed to controllers.
-    record jsonb NOT NULL
+    -- The planner's revision when this was last written.
+    revision bigint NOT NULL,
+    -- In JSON: the request, status, booking and allocations, with the calls owed to controllers.
+    record text NOT NULL
 );
+-- A re-plan writes thousands of records at once, and compressing them would take most of its time.
+ALTER TABLE tasks ALTER record SET STORAGE EXTERNAL, SET (toast_tuple_target = 8160);
+CREATE INDEX ON tasks (revision);
 CREATE INDEX ON tasks (id) WHERE live;
 CREATE INDEX ON tasks (tenant_id, id);
 

@@ -13,6 +13,7 @@ use spanlease_model::{
     Invalid, Page,
     context::Context,
     problem::{Code, Failure, Problem},
+    task::{Task, TaskKind},
 };
 use uuid::Uuid;
 
@@ -31,11 +32,19 @@ pub(crate) struct Client {
 
 /// Reads a small file that the user named, and makes sense of it. An error names the file.
 pub(crate) fn read_file<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, Invalid>) -> Result<T, Invalid> {
+    read_up_to(path, MAX_FILE, parse)
+}
+
+pub(crate) fn read_up_to<T>(
+    path: &Path,
+    most: u64,
+    parse: impl FnOnce(&[u8]) -> Result<T, Invalid>,
+) -> Result<T, Invalid> {
     use std::io::Read;
     let mut bytes = Vec::new();
-    let parsed = match fs::File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes)) {
+    let parsed = match fs::File::open(path).and_then(|file| file.take(most + 1).read_to_end(&mut bytes)) {
         Err(error) => Err(Invalid(error.to_string())),
-        Ok(len) if len as u64 > MAX_FILE => Err(Invalid(format!("the file is larger than {MAX_FILE} bytes"))),
+        Ok(len) if len as u64 > most => Err(Invalid(format!("the file is larger than {most} bytes"))),
         Ok(_) => parse(&bytes),
     };
     parsed.map_err(|error| Invalid(format!("{}: {error}", path.display())))
@@ -123,7 +132,22 @@ impl Client {
     }
 
     pub(crate) async fn put<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> anyhow::Result<T> {
-        self.call(|| self.request(Method::PUT, path).json(body)).await
+        self.exchange(Method::PUT, path, body).await
+    }
+
+    pub(crate) async fn exchange<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: &impl Serialize,
+    ) -> anyhow::Result<T> {
+        self.call(|| self.request(method.clone(), path).json(body)).await
+    }
+
+    /// A post that is answered with a task of this kind.
+    pub(crate) async fn submit(&self, kind: TaskKind, path: &str, body: &impl Serialize) -> anyhow::Result<Task> {
+        let answer: serde_json::Value = self.post(path, body).await?;
+        kind.parse(&answer.to_string()).context("the broker's answer is not understood")
     }
 
     pub(crate) async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> anyhow::Result<T> {

@@ -3,6 +3,7 @@
 use spanlease_model::{
     Invalid,
     problem::{Code, Failure},
+    task::Task,
     transfer::{State, Transfer},
 };
 
@@ -37,10 +38,14 @@ pub(crate) fn code_of(error: &anyhow::Error) -> Code {
 impl From<Code> for Exit {
     fn from(code: Code) -> Self {
         match code {
-            Code::InvalidRequest | Code::TooLarge | Code::AlreadyExists | Code::InUse | Code::IdempotencyMismatch => {
-                Self::BadInput
-            }
+            Code::InvalidRequest
+            | Code::TooLarge
+            | Code::AlreadyExists
+            | Code::InUse
+            | Code::IdempotencyMismatch
+            | Code::WrongState => Self::BadInput,
             Code::NotFound => Self::NotFound,
+            Code::NoCapacity => Self::NoCapacity,
             Code::Unauthenticated | Code::Forbidden => Self::NotAllowed,
             Code::LimitReached | Code::EndpointOffline | Code::Unavailable => Self::TryAgain,
             Code::MethodNotAllowed | Code::Unreachable | Code::NoSpace | Code::StorageError | Code::Internal => {
@@ -52,11 +57,23 @@ impl From<Code> for Exit {
 
 impl From<&Transfer> for Exit {
     fn from(transfer: &Transfer) -> Self {
-        match transfer.state {
+        transfer.error.as_ref().map_or(transfer.state.into(), |error| error.code.into())
+    }
+}
+
+impl From<&Task> for Exit {
+    fn from(task: &Task) -> Self {
+        if let Task::Transfer(transfer) = task { transfer.as_ref().into() } else { task.state().into() }
+    }
+}
+
+impl From<State> for Exit {
+    fn from(state: State) -> Self {
+        match state {
             State::Partial => Self::Partial,
             State::Refused => Self::NoCapacity,
             State::Cancelled => Self::Cancelled,
-            State::Failed => transfer.error.as_ref().map_or(Self::Failed, |error| error.code.into()),
+            State::Failed => Self::Failed,
             State::Scanning | State::Scheduled | State::Running | State::Paused | State::Succeeded => Self::Done,
         }
     }

@@ -1,4 +1,4 @@
-//! Follows a transfer's event stream through broker restarts, and shows its progress on stderr.
+//! Follows a task's event stream through broker restarts, and shows its progress on stderr.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,8 @@ use reqwest::Method;
 use spanlease_model::{
     inert,
     problem::Code,
-    transfer::{Event, EventKind, Transfer},
+    task::{Task, TaskKind},
+    transfer::{Event, EventKind},
 };
 use uuid::Uuid;
 
@@ -21,40 +22,35 @@ const LINE_EVERY: Duration = Duration::from_secs(5);
 
 pub(crate) enum Message {
     Event(Event),
-    Transfer(Box<Transfer>),
+    Task(Task),
     /// The broker has gone away, and is being tried again.
     Lost(String),
 }
 
 pub(crate) struct Feed<'a> {
     client: &'a Client,
+    kind: TaskKind,
     id: Uuid,
     follow: bool,
     last_event: u64,
     messages: Option<BoxStream<'static, Result<eventsource_stream::Event, String>>>,
-    /// The last `Transfer` was the end of what was asked for.
+    /// The last `Task` was the end of what was asked for.
     complete: bool,
-    ever_connected: bool,
     lost: bool,
 }
 
 impl<'a> Feed<'a> {
-    /// Without `follow`, it ends after what has happened so far.
-    pub(crate) fn new(client: &'a Client, id: Uuid, follow: bool) -> Self {
-        Self { client, id, follow, last_event: 0, messages: None, complete: false, ever_connected: false, lost: false }
-    }
-
-    /// For a transfer that is known to exist, so that a broker that is down from the start is waited for too.
-    pub(crate) fn patient(mut self) -> Self {
-        self.ever_connected = true;
-        self
+    /// For a task that is known to exist. Without `follow`, it ends after what has happened so far.
+    pub(crate) fn new(client: &'a Client, kind: TaskKind, id: Uuid, follow: bool) -> Self {
+        Self { client, kind, id, follow, last_event: 0, messages: None, complete: false, lost: false }
     }
 
     pub(crate) async fn next(&mut self) -> anyhow::Result<Option<Message>> {
         loop {
             let Some(messages) = &mut self.messages else {
-                let request =
-                    self.client.request(Method::GET, &format!("/transfers/{}/events?follow={}", self.id, self.follow));
+                let request = self
+                    .client
+                    .request(Method::GET, &format!("/{}s/{}/events?follow={}", self.kind, self.id, self.follow));
                 match self.client.send(request.header("last-event-id", self.last_event)).await {
                     Ok(response) => {
                         self.messages = Some(
@@ -64,11 +60,9 @@ impl<'a> Feed<'a> {
                                 .map(|message| message.map_err(|error| error.to_string()))
                                 .boxed(),
                         );
-                        (self.ever_connected, self.lost) = (true, false);
+                        self.lost = false;
                     }
-                    Err(failure)
-                        if self.ever_connected && matches!(failure.code, Code::Unavailable | Code::LimitReached) =>
-                    {
+                    Err(failure) if matches!(failure.code, Code::Unavailable | Code::LimitReached) => {
                         if !std::mem::replace(&mut self.lost, true) {
                             return Ok(Some(Message::Lost(failure.detail)));
                         }
@@ -84,10 +78,10 @@ impl<'a> Feed<'a> {
                     self.last_event = event.id;
                     return Ok(Some(Message::Event(event)));
                 }
-                Some(Ok(message)) if message.event == "transfer" => {
-                    let transfer: Box<Transfer> = serde_json::from_str(&message.data)?;
-                    self.complete = !self.follow || transfer.state.is_final();
-                    return Ok(Some(Message::Transfer(transfer)));
+                Some(Ok(message)) if message.event == self.kind.to_string() => {
+                    let task = self.kind.parse(&message.data)?;
+                    self.complete = !self.follow || task.state().is_final();
+                    return Ok(Some(Message::Task(task)));
                 }
                 Some(Ok(_)) => {}
                 None if self.complete => return Ok(None),
@@ -124,7 +118,7 @@ impl Display {
 
     pub(crate) fn show(&mut self, message: &Message) {
         match message {
-            Message::Lost(cause) => self.say(format_args!("{cause}; the transfer goes on, and so does this wait")),
+            Message::Lost(cause) => self.say(format_args!("{cause}; the task goes on, and so does this wait")),
             Message::Event(event) => {
                 let routine = [
                     EventKind::Submitted,
@@ -138,37 +132,32 @@ impl Display {
                     self.say(render::event(event));
                 }
             }
-            Message::Transfer(transfer) if transfer.state.is_final() => {}
-            Message::Transfer(transfer) if !self.bar.is_hidden() => {
-                self.bar.set_position((render::fraction(transfer) * 1000.0) as u64);
-                self.bar.set_prefix(render::progress(transfer));
-                let notice = transfer.notice.as_ref().map(|notice| format!("\n{}", inert(notice))).unwrap_or_default();
-                self.bar.set_message(render::paths(&transfer.paths) + &notice);
+            Message::Task(task) if task.state().is_final() => {}
+            Message::Task(task) if !self.bar.is_hidden() => {
+                let (line, done, paths, notice) = render::progress(task);
+                self.bar.set_position((done * 1000.0) as u64);
+                self.bar.set_prefix(line);
+                self.bar.set_message(paths + &notice.map(|notice| format!("\n{}", inert(notice))).unwrap_or_default());
             }
-            Message::Transfer(transfer) if self.last_line.is_none_or(|at| at.elapsed() >= LINE_EVERY) => {
+            Message::Task(task) if self.last_line.is_none_or(|at| at.elapsed() >= LINE_EVERY) => {
                 self.last_line = Some(Instant::now());
-                self.say(render::progress(transfer));
-                if self.verbose {
-                    self.say(render::paths(&transfer.paths));
-                }
-                transfer.notice.iter().for_each(|notice| self.say(inert(notice)));
+                let (line, _, paths, notice) = render::progress(task);
+                let lines =
+                    [Some(line), Some(paths).filter(|paths| self.verbose && !paths.is_empty()), notice.map(inert)];
+                lines.into_iter().flatten().for_each(|line| self.say(line));
             }
-            Message::Transfer(_) => {}
+            Message::Task(_) => {}
         }
     }
 
-    /// Shows the feed until the transfer is as `done` wants it, or has ended.
-    pub(crate) async fn until(
-        &mut self,
-        feed: &mut Feed<'_>,
-        done: impl Fn(&Transfer) -> bool,
-    ) -> anyhow::Result<Transfer> {
+    /// Shows the feed until the task is as `done` wants it, or has ended.
+    pub(crate) async fn until(&mut self, feed: &mut Feed<'_>, done: impl Fn(&Task) -> bool) -> anyhow::Result<Task> {
         while let Some(message) = feed.next().await? {
             self.show(&message);
-            if let Message::Transfer(transfer) = message
-                && (transfer.state.is_final() || done(&transfer))
+            if let Message::Task(task) = message
+                && (task.state().is_final() || done(&task))
             {
-                return Ok(*transfer);
+                return Ok(task);
             }
         }
         anyhow::bail!("the event stream ended early")

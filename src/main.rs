@@ -9,6 +9,7 @@ mod output;
 mod process;
 mod render;
 mod server;
+mod when;
 
 use std::{ffi::OsString, path::Path, process::ExitCode};
 
@@ -37,18 +38,32 @@ struct Cli {
 enum Command {
     /// Copy a directory between two endpoints, by a deadline
     Copy(copy::Args),
-    /// List transfers, newest first
-    List(transfers::ListArgs),
-    /// Show a transfer
-    Show(transfers::Id),
-    /// Follow a transfer's progress, paths and events until it ends
-    Watch(transfers::WaitArgs),
-    /// Wait for a transfer to end; the exit code says how it did
-    Wait(transfers::WaitArgs),
-    /// Print a transfer's events
-    Events(transfers::EventsArgs),
-    /// Cancel a transfer and give its bandwidth back
-    Cancel(transfers::Id),
+    /// Ask what a volume would be promised and what it would cost
+    Quote(quote::Args),
+    /// Reserve a rate between endpoints for a window
+    Reserve(reserve::Args),
+    /// Copy a directory again and again, by a cron pattern
+    Schedule(schedule::Args),
+    /// List transfers, reservations or schedules, newest first
+    List(tasks::ListArgs),
+    /// Show a transfer, reservation or schedule
+    Show(tasks::Id),
+    /// Follow a task's progress, paths and events until it ends
+    Watch(tasks::WaitArgs),
+    /// Wait for a task to end; the exit code says how it did
+    Wait(tasks::WaitArgs),
+    /// Print a task's events
+    Events(tasks::EventsArgs),
+    /// Change a transfer's deadline or rate limit, or a reservation's rate or window
+    Change(change::Args),
+    /// Pause a task; it keeps its progress and its booking
+    Pause(tasks::Id),
+    /// Resume a paused task
+    Resume(tasks::Id),
+    /// End a reservation early, as a success
+    Release(tasks::Id),
+    /// Cancel a task and give its bandwidth back
+    Cancel(tasks::Id),
     /// Check reachability, MTU, buffers and clocks between two endpoints
     Doctor(doctor::Args),
     /// List endpoints
@@ -62,7 +77,15 @@ enum Command {
     /// Describe the WAN
     #[command(subcommand)]
     Topology(topology::Command),
-    /// Create and list tenants
+    /// List and drain links
+    #[command(subcommand)]
+    Link(link::Command),
+    /// Run the planner over a file of requests, beside a circuit service; needs no broker
+    Simulate(simulate::Args),
+    /// Set prices
+    #[command(subcommand)]
+    Tariff(tariff::Command),
+    /// Create tenants and set their terms
     #[command(subcommand)]
     Tenant(tenant::Command),
     /// Register network controllers
@@ -81,14 +104,24 @@ async fn run(Cli { command, context, output }: Cli) -> anyhow::Result<Exit> {
     let client = || Client::open(context.as_deref().filter(|path| !path.is_empty()).map(Path::new));
     match command {
         Command::Copy(args) => return copy::run(&client()?, args, output).await,
-        Command::Watch(args) => return transfers::wait(&client()?, args, true, output).await,
-        Command::Wait(args) => return transfers::wait(&client()?, args, false, output).await,
+        Command::Watch(args) => return tasks::wait(&client()?, args, true, output).await,
+        Command::Wait(args) => return tasks::wait(&client()?, args, false, output).await,
         Command::Doctor(args) => return doctor::run(&client()?, args, output).await,
         Command::Demo(args) => return demo::run(args, output).await,
-        Command::List(args) => transfers::list(&client()?, args, output).await,
-        Command::Show(id) => transfers::show(&client()?, id, output).await,
-        Command::Events(args) => transfers::events(&client()?, args, output).await,
-        Command::Cancel(id) => transfers::cancel(&client()?, id, output).await,
+        Command::Quote(args) => return quote::run(&client()?, args, output).await,
+        Command::Reserve(args) => return reserve::run(&client()?, args, output).await,
+        Command::Schedule(args) => schedule::run(&client()?, args, output).await,
+        Command::List(args) => tasks::list(&client()?, args, output).await,
+        Command::Show(id) => tasks::show(&client()?, id, output).await,
+        Command::Events(args) => tasks::events(&client()?, args, output).await,
+        Command::Change(args) => change::run(&client()?, args, output).await,
+        Command::Pause(id) => tasks::act(&client()?, id, "pause", output).await,
+        Command::Resume(id) => tasks::act(&client()?, id, "resume", output).await,
+        Command::Release(id) => tasks::act(&client()?, id, "release", output).await,
+        Command::Cancel(id) => tasks::act(&client()?, id, "cancel", output).await,
+        Command::Link(command) => link::run(&client()?, command, output).await,
+        Command::Simulate(args) => simulate::run(args, output),
+        Command::Tariff(command) => tariff::run(&client()?, command, output).await,
         Command::Endpoint(command) => endpoint::run(&client()?, command, output).await,
         Command::Agent(agent::Command::Invite(args)) => agent::invite(&client()?, args, output).await,
         Command::Agent(agent::Command::Run(args)) => agent::run(args).await,

@@ -1,6 +1,9 @@
 //! Results go to stdout, in the form that was asked for. Everything else goes to stderr.
 
-use std::{fmt::Display, io::Write};
+use std::{
+    fmt::Display,
+    io::{IsTerminal, Write},
+};
 
 use comfy_table::{Table, presets};
 use serde::Serialize;
@@ -63,10 +66,21 @@ impl Output {
         let _ = writeln!(std::io::stderr(), "{}", safe(&text.to_string()));
     }
 
+    /// Repeats on stderr why the result is a failure, unless a terminal has just shown that.
+    pub(crate) fn echo(self, text: impl Display) {
+        if self.json || self.quiet || !std::io::stdout().is_terminal() {
+            self.warn(text);
+        }
+    }
+
     pub(crate) fn error(self, error: &anyhow::Error) -> Exit {
-        let field = error.downcast_ref::<Failure>().and_then(|failure| failure.field.clone());
-        let failure = Failure { code: exit::code_of(error), detail: format!("{error:#}"), field };
+        let (field, refusal) =
+            error.downcast_ref::<Failure>().map(|it| (it.field.clone(), it.refusal.clone())).unwrap_or_default();
+        let failure = Failure { code: exit::code_of(error), detail: format!("{error:#}"), field, refusal };
         self.warn(format_args!("error: {}", inert(&failure.detail)));
+        for alternative in failure.refusal.iter().flat_map(|refusal| &refusal.alternatives) {
+            self.warn(format_args!("would fit: {}", inert(&alternative.description)));
+        }
         if self.json {
             print(serde_json::to_string_pretty(&failure).unwrap_or_default());
         }

@@ -132,7 +132,7 @@ impl<T: DeserializeOwned> FromRequest<Broker> for Body<T> {
             serde_json::Deserializer::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes));
         let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
             let field = Some(shortened(&error.path().to_string())).filter(|path| !matches!(path.as_str(), "." | "?"));
-            ApiError(Failure { code: Code::InvalidRequest, detail: shortened(&error.inner().to_string()), field })
+            ApiError(Failure { field, ..Failure::new(Code::InvalidRequest, shortened(&error.inner().to_string())) })
         })?;
         reader.end().map_err(|error| ApiError::new(Code::InvalidRequest, error.to_string()))?;
         Ok(Self(value))

@@ -6,7 +6,7 @@ use sqlx::{PgConnection, PgPool, postgres::PgListener};
 use tokio::sync::{Notify, broadcast};
 use uuid::Uuid;
 
-const CHANNEL: &str = "spanlease";
+pub(crate) const CHANNEL: &str = "spanlease";
 const POLL_EVERY: Duration = Duration::from_secs(1);
 
 /// Stands for the plan as a whole, where a hint otherwise names a task or an agent.

@@ -4,13 +4,19 @@
 
 mod auth;
 mod controllers;
+#[deny(clippy::disallowed_methods)]
+mod desk;
 mod error;
 mod hub;
 #[deny(clippy::disallowed_methods)]
 mod planner;
 mod postgres;
 mod reconciler;
+#[deny(clippy::disallowed_methods)]
+mod record;
 mod service;
+#[deny(clippy::disallowed_methods)]
+mod simulation;
 mod store;
 #[deny(clippy::disallowed_methods)]
 mod task;
@@ -20,21 +26,35 @@ mod world;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
+use chrono::TimeDelta;
+use spanlease_model::Time;
 use sqlx::{
     PgPool,
     postgres::{PgConnectOptions, PgPoolOptions},
 };
+use uuid::Uuid;
 
-use self::{auth::Keys, hub::Hub};
+use self::{auth::Keys, hub::Hub, world::World};
 pub use self::{
     auth::{Caller, User},
     error::{Error, Result},
     hub::Changes,
     postgres::LocalPostgres,
+    record::Action,
     service::{AgentLink, IdempotencyKey, Paging, Update},
+    simulation::{Conditions, simulate},
 };
 
 const CONNECTIONS: u32 = 16;
+/// How far ahead anything may start, and how long after its start it may end.
+const FURTHEST: TimeDelta = TimeDelta::days(366);
+
+/// An id that sorts by `now`, and from which that can be read back to the millisecond.
+fn new_id(now: Time) -> Uuid {
+    let mut rest: [u8; 10] = rand::random();
+    rest[..2].copy_from_slice(&((now.timestamp_subsec_nanos() % 1_000_000 / 250) as u16).to_be_bytes());
+    uuid::Builder::from_unix_timestamp_millis(now.timestamp_millis() as u64, &rest).into_uuid()
+}
 
 /// Clones share one broker.
 #[derive(Clone)]
@@ -44,6 +64,7 @@ struct Shared {
     pool: PgPool,
     keys: Keys,
     hub: Hub,
+    world: Arc<tokio::sync::Mutex<World>>,
     /// Where controllers reach this broker, without a trailing slash.
     url: String,
 }
@@ -61,7 +82,13 @@ impl Broker {
         let pool = options.connect_with(database).await.context("cannot connect to PostgreSQL")?;
         sqlx::migrate!("../migrations").run(&pool).await.context("cannot migrate the database")?;
         let keys = Keys::load(&pool).await?;
-        Ok(Self(Arc::new(Shared { pool, keys, hub: Hub::new(), url: url.trim_end_matches('/').into() })))
+        Ok(Self(Arc::new(Shared {
+            pool,
+            keys,
+            hub: Hub::new(),
+            world: Arc::default(),
+            url: url.trim_end_matches('/').into(),
+        })))
     }
 
     /// Relays changes between replicas, and reconciles whenever this one leads. It never returns.
@@ -74,7 +101,7 @@ impl Broker {
     }
 
     async fn plan(&self) -> Result<store::Planning> {
-        store::Planning::begin(self.pool()).await
+        store::Planning::within(self.pool().begin().await?, &self.0.world).await
     }
 
     fn pool(&self) -> &PgPool {

@@ -1,5 +1,6 @@
 //! Tenants, their endpoints, and the agents that serve them.
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
@@ -20,6 +21,34 @@ pub struct Tenant {
     pub number: u32,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Time,
+    pub terms: Terms,
+}
+
+/// What an operator allows a tenant. What is left out takes its default.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Terms {
+    /// Its part of spare capacity, against other tenants' weights.
+    #[schema(minimum = 1, maximum = 1000)]
+    pub weight: u32,
+    /// The most that all its tasks together may have at one time.
+    pub quota_bps: Option<Rate>,
+    /// The most unfinished transfers, reservations and schedules.
+    #[schema(minimum = 0, maximum = 100_000)]
+    pub max_tasks: u32,
+    /// Null for the tariff named `default`.
+    pub tariff: Option<Name>,
+    /// Its reservations may name these and parts of them.
+    #[schema(value_type = Vec<String>)]
+    pub prefixes: Vec<IpNet>,
+    /// The DSCPs that its reservations may name.
+    pub dscps: Vec<u8>,
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        Self { weight: 1, quota_bps: None, max_tasks: 25_000, tariff: None, prefixes: Vec::new(), dscps: Vec::new() }
+    }
 }
 
 /// A tenant, with a new bearer token that acts for it.

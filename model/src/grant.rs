@@ -82,6 +82,9 @@ pub struct PathGrant {
     /// The part of the forward rate that outlasts `spare_until`.
     pub guaranteed_bps: Rate,
     pub guaranteed_until: Time,
+    /// The guarantee holds in reverse too.
+    #[serde(default)]
+    pub symmetric: bool,
 }
 
 /// A transfer's reverse rate, for acknowledgements: 2% of the forward rate, and enough for a handshake.
@@ -145,7 +148,7 @@ impl Grant {
         for path in &mut paths {
             if now >= self.spare_until {
                 let kept = if now < path.guaranteed_until { path.guaranteed_bps } else { Rate::ZERO };
-                (path.forward_bps, path.reverse_bps) = (kept, reverse_of(kept));
+                (path.forward_bps, path.reverse_bps) = (kept, if path.symmetric { kept } else { reverse_of(kept) });
             }
             if path.allocated {
                 path.forward_bps = path.forward_bps.min(left);
@@ -190,6 +193,7 @@ mod tests {
             reverse_bps: Rate::mbit(18),
             guaranteed_bps: Rate::mbit(100),
             guaranteed_until: at(600),
+            symmetric: false,
         };
         let grant = Grant {
             aud: AUDIENCE.into(),

@@ -107,7 +107,7 @@ impl fmt::Display for EndpointRef {
 }
 
 /// A path below an endpoint's root, of at most 4,096 bytes and without `..`. `/` is the root itself.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schema(value_type = String, example = "/samples")]
 pub struct RootedPath(String);

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::quote::Refusal;
+
 /// What went wrong, for programs. A code keeps its meaning; new ones may appear.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -21,6 +23,10 @@ pub enum Code {
     /// A documented count has been reached. Try again once other work has ended.
     LimitReached,
     EndpointOffline,
+    /// A change does not fit, and the task keeps its old terms.
+    NoCapacity,
+    /// The task's state does not allow this.
+    WrongState,
     /// The agents cannot exchange packets.
     Unreachable,
     NoSpace,
@@ -38,7 +44,7 @@ impl Code {
             Self::Forbidden => 403,
             Self::NotFound => 404,
             Self::MethodNotAllowed => 405,
-            Self::AlreadyExists | Self::InUse | Self::EndpointOffline => 409,
+            Self::AlreadyExists | Self::InUse | Self::EndpointOffline | Self::NoCapacity | Self::WrongState => 409,
             Self::TooLarge => 413,
             Self::IdempotencyMismatch => 422,
             Self::LimitReached => 429,
@@ -58,15 +64,25 @@ pub struct Failure {
     /// The request field at fault, such as `source.path`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub field: Option<String>,
+    /// With `no_capacity`, what stands in the way and what would fit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<Box<Refusal>>,
 }
 
 impl Failure {
     pub fn new(code: Code, detail: impl Into<String>) -> Self {
-        Self { code, detail: detail.into(), field: None }
+        Self { code, detail: detail.into(), field: None, refusal: None }
     }
 
     pub fn invalid(field: impl Into<String>, detail: impl ToString) -> Self {
-        Self { code: Code::InvalidRequest, detail: detail.to_string(), field: Some(field.into()) }
+        Self { field: Some(field.into()), ..Self::new(Code::InvalidRequest, detail.to_string()) }
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        let failure = Self::new(Code::NoCapacity, &refusal.detail);
+        Self { refusal: Some(Box::new(refusal)), ..failure }
     }
 }
 

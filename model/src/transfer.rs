@@ -6,7 +6,14 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::{EndpointRef, Name, Rate, RootedPath, Time, controller::Steering, problem::Failure};
+use crate::{
+    EndpointRef, Name, Rate, RootedPath, Time,
+    controller::Steering,
+    problem::Failure,
+    quote::{Quote, Refusal},
+    reservation::Purpose,
+    task::TaskKind,
+};
 
 /// How many files a transfer lists by name as failed or skipped. All of them are counted.
 pub const MAX_LISTED_PROBLEMS: usize = 100;
@@ -25,10 +32,13 @@ pub struct NewTransfer {
     pub source: Location,
     /// A directory, created if it is missing. Nothing in it is deleted.
     pub destination: Location,
+    /// Books it now, and starts it no sooner than this. It needs `size_bytes`.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub start: Option<Time>,
     /// At most 366 days ahead. Give this, `within_s` or neither.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub deadline: Option<Time>,
-    /// The deadline, in seconds from submission.
+    /// The deadline, in seconds from submission, or from `start` if that is given.
     pub within_s: Option<u64>,
     pub max_rate_bps: Option<Rate>,
     /// The volume, if known. The transfer is then admitted or refused at once, before the scan.
@@ -36,6 +46,18 @@ pub struct NewTransfer {
     /// Scan and quote, but book nothing and write nothing.
     #[serde(default)]
     pub dry_run: bool,
+}
+
+/// What is left out stays as it is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TransferChange {
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub deadline: Option<Time>,
+    /// The deadline, in seconds from now, or from the start if that is still to come.
+    pub within_s: Option<u64>,
+    /// 0 lifts the limit.
+    pub max_rate_bps: Option<Rate>,
 }
 
 /// Gives an enum's variants their names in the API.
@@ -48,7 +70,7 @@ macro_rules! display_as_json {
         }
     )*};
 }
-display_as_json!(State, PathState, Limit, Enforcer, EventKind);
+display_as_json!(State, PathState, Limit, Enforcer, EventKind, TaskKind, Purpose);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -59,7 +81,7 @@ pub enum State {
     /// Admitted, and waiting for bandwidth.
     Scheduled,
     Running,
-    /// An agent is away. Finished files are kept.
+    /// On request, or because an agent is away. Progress is kept.
     Paused,
     Succeeded,
     /// Finished, but some files failed.
@@ -89,6 +111,10 @@ pub struct Transfer {
     pub destination: Place,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Time,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub start: Option<Time>,
+    /// The schedule of which it is a run.
+    pub schedule_id: Option<Uuid>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub deadline: Option<Time>,
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -142,33 +168,6 @@ pub struct FileProblem {
     pub path: String,
     pub skipped: bool,
     pub reason: String,
-}
-
-/// What the planner offered at admission.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Quote {
-    /// When the booked bandwidth alone finishes the work.
-    #[schema(value_type = Option<String>, format = DateTime)]
-    pub guaranteed_finish: Option<Time>,
-    /// When it finishes if it gets all that is free.
-    #[schema(value_type = Option<String>, format = DateTime)]
-    pub earliest_finish: Option<Time>,
-    /// The highest booked rate.
-    pub peak_rate_bps: Rate,
-    /// Limits that nobody declared, and that the promise takes for granted.
-    pub assumptions: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Refusal {
-    pub detail: String,
-    /// The links or endpoints that are full, or `max_rate_bps`.
-    pub bottlenecks: Vec<String>,
-    /// The earliest deadline that fits, with a few seconds in which to submit it. Null if none does.
-    #[schema(value_type = Option<String>, format = DateTime)]
-    pub earliest_deadline: Option<Time>,
-    /// The same, as a value for `within_s`.
-    pub earliest_within_s: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -274,6 +273,16 @@ pub enum EventKind {
     AtRisk,
     OnTrack,
     Late,
+    /// Its terms were changed on request.
+    Changed,
+    /// A change to the network moved its booking, and the promise holds.
+    Replanned,
+    RunStarted,
+    RunSkipped,
+    RunRefused,
+    RunLate,
+    RunFailed,
+    RunSucceeded,
     #[serde(other)]
     Other,
 }

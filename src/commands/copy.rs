@@ -2,15 +2,31 @@
 
 use std::time::Duration;
 
-use chrono::{DateTime, Local, MappedLocalTime, NaiveDateTime, NaiveTime, TimeZone};
 use spanlease_model::{
-    Invalid, Rate, Time, inert,
-    transfer::{Location, NewTransfer, Transfer},
+    Invalid, Rate, Time,
+    task::{Task, TaskKind},
+    transfer::{Location, NewTransfer},
     units::{parse_duration, parse_size},
 };
 
-use super::transfers;
-use crate::{client::Client, exit::Exit, output::Output};
+use super::tasks;
+use crate::{client::Client, exit::Exit, output::Output, when};
+
+#[derive(clap::Args)]
+pub(crate) struct Promise {
+    /// Finish within this long of now, or of --start, such as 3h
+    #[arg(long, value_parser = parse_duration, value_name = "DURATION", conflicts_with = "by")]
+    pub(super) within: Option<Duration>,
+    /// Finish by this time: 2027-01-31T06:00:00Z, or in local time "2027-01-31 06:00" or 06:00
+    #[arg(long, value_parser = when::time, value_name = "TIME")]
+    pub(super) by: Option<Time>,
+    /// Book it now, and start no sooner than this; it needs --size
+    #[arg(long, value_parser = when::time, value_name = "TIME", requires = "size")]
+    pub(super) start: Option<Time>,
+    /// Never go faster than this, such as 2Gbit/s
+    #[arg(long, value_name = "RATE")]
+    pub(super) max_rate: Option<Rate>,
+}
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -20,15 +36,8 @@ pub(crate) struct Args {
     /// ENDPOINT:/PATH of a directory, created if it is missing; nothing in it is deleted
     #[arg(value_parser = location)]
     destination: Location,
-    /// Finish within this long of now, such as 3h
-    #[arg(long, value_parser = parse_duration, value_name = "DURATION", conflicts_with = "by")]
-    within: Option<Duration>,
-    /// Finish by this time: 2027-01-31T06:00:00Z, or in local time "2027-01-31 06:00" or 06:00
-    #[arg(long, value_parser = |text: &str| deadline(text, &Local::now()), value_name = "TIME")]
-    by: Option<Time>,
-    /// Never go faster than this, such as 2Gbit/s
-    #[arg(long, value_name = "RATE")]
-    max_rate: Option<Rate>,
+    #[command(flatten)]
+    promise: Promise,
     /// The volume, such as 10TB, to be admitted or refused without waiting for the scan
     #[arg(long, value_parser = parse_size)]
     size: Option<u64>,
@@ -43,76 +52,27 @@ pub(crate) struct Args {
     timeout: Option<Duration>,
 }
 
-fn location(text: &str) -> Result<Location, Invalid> {
+pub(super) fn location(text: &str) -> Result<Location, Invalid> {
     let (endpoint, path) =
         text.split_once(':').ok_or_else(|| Invalid("write it as ENDPOINT:/PATH, such as hq:/samples".into()))?;
     Ok(Location { endpoint: endpoint.parse()?, path: path.parse()? })
-}
-
-/// A time of day alone means its next occurrence.
-fn deadline<Zone: TimeZone>(text: &str, now: &DateTime<Zone>) -> Result<Time, Invalid> {
-    let text = text.trim().to_uppercase().replacen('T', " ", 1);
-    if let Some(exact) =
-        ["%F %T%.f%#z", "%F %R%#z"].iter().find_map(|format| DateTime::parse_from_str(&text, format).ok())
-    {
-        return Ok(exact.to_utc());
-    }
-    let dated = ["%F %T", "%F %R"].iter().find_map(|format| NaiveDateTime::parse_from_str(&text, format).ok());
-    let next = ["%T", "%R"]
-        .iter()
-        .find_map(|format| NaiveTime::parse_from_str(&text, format).ok())
-        .map(|time| now.date_naive().and_time(time) + chrono::Days::new(u64::from(time <= now.time())));
-    let local = dated.or(next).ok_or_else(|| {
-        Invalid(format!(
-            "\"{}\" is not a time; write it like 2027-01-31T06:00:00Z, \"2027-01-31 06:00\" or 06:00",
-            inert(&text)
-        ))
-    })?;
-    match now.timezone().from_local_datetime(&local) {
-        MappedLocalTime::Single(time) => Ok(time.to_utc()),
-        _ => Err(Invalid(format!(
-            "the clocks change around {local}, so it happens twice or never; add an offset such as +01:00"
-        ))),
-    }
 }
 
 pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::Result<Exit> {
     let request = NewTransfer {
         source: args.source,
         destination: args.destination,
-        deadline: args.by,
-        within_s: args.within.map(|within| within.as_secs_f64().ceil() as u64),
-        max_rate_bps: args.max_rate,
+        start: args.promise.start,
+        deadline: args.promise.by,
+        within_s: args.promise.within.map(when::seconds),
+        max_rate_bps: args.promise.max_rate,
         size_bytes: args.size,
         dry_run: args.dry_run,
     };
-    let transfer: Transfer = client.post("/transfers", &request).await?;
-    if args.wait && !transfer.state.is_final() {
-        output.note(format_args!("transfer {} is submitted; it goes on if you stop waiting", transfer.id));
+    let task = client.submit(TaskKind::Transfer, "/transfers", &request).await?;
+    if args.wait && !task.state().is_final() {
+        output.note(format_args!("transfer {} is submitted; it goes on if you stop waiting", task.id()));
     }
-    transfers::conclude(client, transfer.id, args.timeout, false, output, |transfer| {
-        !args.wait && transfer.quote.is_some()
-    })
-    .await
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_deadline_is_read_in_the_local_zone_unless_it_has_an_offset() {
-        let now = DateTime::parse_from_rfc3339("2027-01-30T22:00:00+01:00").unwrap();
-        for text in
-            ["06:00", "2027-01-31 06:00", "2027-01-31T05:00:00Z", "2027-01-31t07:00+02:00", "2027-01-31 06:00:00"]
-        {
-            assert_eq!(
-                deadline(text, &now).map(|time| time.to_rfc3339()).as_deref(),
-                Ok("2027-01-31T05:00:00+00:00"),
-                "{text}"
-            );
-        }
-        assert_eq!(deadline("23:00", &now).unwrap().to_rfc3339(), "2027-01-30T22:00:00+00:00");
-        assert!(deadline("01/02/2027", &now).is_err() && deadline("2027-01-31", &now).is_err());
-    }
+    let admitted = |task: &Task| !args.wait && matches!(task, Task::Transfer(transfer) if transfer.quote.is_some());
+    tasks::conclude(client, task, args.timeout, false, output, admitted).await
 }

@@ -2,11 +2,14 @@
 
 use std::path::PathBuf;
 
+use ipnet::IpNet;
 use spanlease_model::{
-    Name,
-    directory::{NewTenant, Tenant, TenantCredential},
+    Name, Rate,
+    directory::{NewTenant, Tenant, TenantCredential, Terms},
+    network::Impact,
 };
 
+use super::{change::rate_or_none, reserve::cidr};
 use crate::{
     client::Client,
     output::{Output, table},
@@ -19,6 +22,8 @@ pub(crate) enum Command {
     Create(Args),
     /// Write another context file for a tenant; earlier ones stay valid
     Context(Args),
+    /// Change a tenant's weight, quota, tariff, prefixes or DSCPs; what is left out stays
+    Set(SetArgs),
     /// List tenants
     List,
 }
@@ -31,18 +36,74 @@ pub(crate) struct Args {
     out: Option<PathBuf>,
 }
 
+#[derive(clap::Args)]
+pub(crate) struct SetArgs {
+    name: Name,
+    /// Its part of spare capacity against other tenants' weights, from 1 to 1000
+    #[arg(long)]
+    weight: Option<u32>,
+    /// The most that all its tasks together may have at one time, or `none`
+    #[arg(long, value_parser = rate_or_none, value_name = "RATE")]
+    quota: Option<Rate>,
+    /// The most unfinished transfers, reservations and schedules
+    #[arg(long, value_name = "COUNT")]
+    max_tasks: Option<u32>,
+    /// The name of its tariff
+    #[arg(long)]
+    tariff: Option<Name>,
+    /// All the prefixes that its reservations may name, with commas between; with no value, none
+    #[arg(long, visible_alias = "prefix", value_parser = cidr, num_args = 0..=1, value_delimiter = ',', value_name = "CIDRS")]
+    prefixes: Option<Vec<IpNet>>,
+    /// All the DSCPs that its reservations may name, with commas between; with no value, none
+    #[arg(long, visible_alias = "dscp", num_args = 0..=1, value_delimiter = ',')]
+    dscps: Option<Vec<u8>>,
+}
+
+fn terms_table(tenants: &[Tenant]) -> String {
+    let list = |items: Vec<String>| if items.is_empty() { "-".into() } else { items.join(",") };
+    let row = |Tenant { name, number, terms, .. }: &Tenant| {
+        [
+            name.to_string(),
+            number.to_string(),
+            terms.weight.to_string(),
+            list(terms.quota_bps.iter().map(ToString::to_string).collect()),
+            terms.max_tasks.to_string(),
+            terms.tariff.as_ref().map_or("default".into(), ToString::to_string),
+            list(terms.prefixes.iter().map(ToString::to_string).collect()),
+            list(terms.dscps.iter().map(ToString::to_string).collect()),
+        ]
+    };
+    table(["NAME", "NUMBER", "WEIGHT", "QUOTA", "MAX TASKS", "TARIFF", "PREFIXES", "DSCPS"], tenants.iter().map(row))
+}
+
+async fn set(client: &Client, args: SetArgs, output: Output) -> anyhow::Result<()> {
+    let tenant: Tenant = client.get(&format!("/tenants/{}", args.name)).await?;
+    let old = tenant.terms.clone();
+    let terms = Terms {
+        weight: args.weight.unwrap_or(old.weight),
+        quota_bps: args.quota.or(old.quota_bps).filter(|quota| !quota.is_zero()),
+        max_tasks: args.max_tasks.unwrap_or(old.max_tasks),
+        tariff: args.tariff.or(old.tariff).filter(|tariff| tariff.as_str() != "default"),
+        prefixes: args.prefixes.unwrap_or(old.prefixes),
+        dscps: args.dscps.unwrap_or(old.dscps),
+    };
+    let impact: Impact = client.put(&format!("/tenants/{}/terms", args.name), &terms).await?;
+    if impact != Impact::default() {
+        output.warn(render::impact(&impact));
+    }
+    let tenant = Tenant { terms, ..tenant };
+    output.result(&tenant, [&tenant.name], || terms_table(std::slice::from_ref(&tenant)));
+    Ok(())
+}
+
 pub(crate) async fn run(client: &Client, command: Command, output: Output) -> anyhow::Result<()> {
     let (route, Args { name, out }) = match command {
         Command::Create(args) => ("/tenants".into(), args),
         Command::Context(args) => (format!("/tenants/{}/tokens", args.name), args),
+        Command::Set(args) => return set(client, args, output).await,
         Command::List => {
             let tenants: Vec<Tenant> = client.list("/tenants", &[], usize::MAX).await?;
-            let rows = tenants
-                .iter()
-                .map(|tenant| [tenant.name.to_string(), tenant.number.to_string(), render::time(tenant.created_at)]);
-            output.result(&tenants, tenants.iter().map(|tenant| &tenant.name), || {
-                table(["NAME", "NUMBER", "CREATED"], rows)
-            });
+            output.result(&tenants, tenants.iter().map(|tenant| &tenant.name), || terms_table(&tenants));
             return Ok(());
         }
     };

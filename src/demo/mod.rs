@@ -13,6 +13,7 @@ use serde::Serialize;
 use spanlease_lab::{Change, Order, Status};
 use spanlease_model::{
     Invalid, Rate,
+    task::{Task, TaskKind},
     transfer::{Location, NewTransfer, Transfer},
     units::{format_duration, format_size, parse_size},
 };
@@ -53,6 +54,13 @@ struct Measured {
     released_after_seconds: f64,
     verified_files: u64,
     differing: Vec<String>,
+}
+
+async fn ending(client: &crate::client::Client, id: uuid::Uuid, mut display: Display) -> anyhow::Result<Transfer> {
+    match display.until(&mut Feed::new(client, TaskKind::Transfer, id, true), |_| false).await? {
+        Task::Transfer(transfer) => Ok(*transfer),
+        other => anyhow::bail!("{id} is a {}", other.kind()),
+    }
 }
 
 pub(crate) async fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
@@ -99,6 +107,7 @@ async fn perform(args: &Args, stage: &mut Stage, output: Output) -> anyhow::Resu
     let mut request = NewTransfer {
         source: from,
         destination: to,
+        start: None,
         deadline: None,
         within_s: None,
         max_rate_bps: None,
@@ -106,7 +115,7 @@ async fn perform(args: &Args, stage: &mut Stage, output: Output) -> anyhow::Resu
         dry_run: true,
     };
     let scan: Transfer = client.post("/transfers", &request).await?;
-    let scan = Display::new(output, false).until(&mut Feed::new(&client, scan.id, true), |_| false).await?;
+    let scan = ending(&client, scan.id, Display::new(output, false)).await?;
     let size = scan
         .size_bytes
         .filter(|_| scan.quote.is_some())
@@ -124,14 +133,12 @@ async fn perform(args: &Args, stage: &mut Stage, output: Output) -> anyhow::Resu
     (request.dry_run, request.within_s) = (false, Some(within));
     let started = Instant::now();
     let id = client.post::<Transfer>("/transfers", &request).await?.id;
-    let (mut display, mut feed) = (Display::new(output, true), Feed::new(&client, id, true));
     let (mut peaks, mut cut_after) = (Vec::new(), None);
     let transfer = tokio::select! {
-        transfer = display.until(&mut feed, |_| false) => transfer?,
+        transfer = ending(&client, id, Display::new(output, true)) => transfer?,
         Err(error) = sabotage(stage, size, started, &mut peaks, &mut cut_after) => return Err(error),
     };
     let took = started.elapsed();
-    drop(display);
     eventually("the bandwidth to go back", async || {
         stage.lab(Order::Status).await.ok().filter(|status| status.allocations.is_empty())
     })
@@ -207,7 +214,7 @@ impl Measured {
                 "result",
                 format!(
                     "{}: {} in {}, at {rate}",
-                    render::state(transfer),
+                    render::state(&Task::Transfer(transfer.clone().into())),
                     format_size(transfer.transferred_bytes),
                     seconds(self.seconds)
                 ),

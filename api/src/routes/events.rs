@@ -3,14 +3,17 @@ use std::{collections::BTreeMap, sync::Arc};
 use axum::{
     extract::State,
     http::HeaderMap,
-    response::sse::{Event, KeepAlive, Sse},
+    response::{
+        IntoResponse,
+        sse::{Event, KeepAlive, Sse},
+    },
 };
 use futures_util::{Stream, StreamExt, stream};
 use serde::Deserialize;
 use spanlease_broker::{Broker, Changes, Update, User};
 use spanlease_model::{
     problem::{Code, Failure},
-    transfer::Transfer,
+    task::{Task, TaskKind},
 };
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use utoipa::IntoParams;
@@ -36,11 +39,12 @@ pub(super) struct Following {
 struct Follower {
     broker: Broker,
     user: User,
+    kind: TaskKind,
     id: Uuid,
     follow: bool,
     changes: Changes,
     after: u64,
-    shown: Option<Transfer>,
+    shown: Option<Task>,
     /// The update to send next. `None` means that one must be waited for.
     ready: Option<Update>,
     _slot: OwnedSemaphorePermit,
@@ -54,7 +58,7 @@ impl Follower {
             Some(update) => update,
             None => {
                 self.changes.next().await;
-                self.broker.transfer_update(self.user, self.id, self.after).await.ok()?
+                self.broker.task_update(self.user, self.kind, self.id, self.after).await.ok()?
             }
         };
         let mut messages: Vec<_> = update
@@ -64,30 +68,63 @@ impl Follower {
             .collect();
         self.after = update.events.last().map_or(self.after, |event| event.id);
         if update.more {
-            self.ready = Some(self.broker.transfer_update(self.user, self.id, self.after).await.ok()?);
-        } else if self.shown.as_ref() != Some(&update.transfer) {
-            messages.push(Event::default().event("transfer").json_data(self.shown.insert(update.transfer)));
+            self.ready = Some(self.broker.task_update(self.user, self.kind, self.id, self.after).await.ok()?);
+        } else if self.shown.as_ref() != Some(&update.task) {
+            messages.push(
+                Event::default().event(self.kind.to_string()).json_data(self.shown.insert(update.task).untagged()),
+            );
         }
         let goes_on = update.more || (self.follow && !update.last);
         Some((messages, goes_on.then_some(self)))
     }
 }
 
-/// Follow a transfer
-///
-/// Server-sent events. An `event` message holds an `Event`, and has an id from which the stream can resume. A
-/// `transfer` message holds the whole `Transfer` whenever it changes. The stream ends once the transfer has ended
-/// and its bandwidth has been given back.
-#[utoipa::path(
-    get, path = "/v1/transfers/{id}/events", tag = "transfers",
-    params(("id" = Uuid, Path), ("Last-Event-ID" = Option<u64>, Header, description = "Only later events are sent."), Following),
-    responses((status = 200, description = "The stream", content_type = "text/event-stream", body = String)),
-)]
-pub(super) async fn follow_transfer(
-    State(broker): State<Broker>,
-    Signed(user): Signed,
-    Id(id): Id<Uuid>,
-    Options(options): Options<Following>,
+macro_rules! follow {
+    ($(#[doc = $doc:tt])* $name:ident, $kind:ident, $path:tt, $tag:tt) => {
+        $(#[doc = $doc])*
+        #[utoipa::path(
+            get, path = $path, tag = $tag,
+            params(("id" = Uuid, Path), ("Last-Event-ID" = Option<u64>, Header, description = "Only later events are sent."), Following),
+            responses((status = 200, description = "The stream", content_type = "text/event-stream", body = String)),
+        )]
+        pub(super) async fn $name(
+            State(broker): State<Broker>,
+            Signed(user): Signed,
+            Id(id): Id<Uuid>,
+            Options(options): Options<Following>,
+            headers: HeaderMap,
+        ) -> impl IntoResponse {
+            stream_of(broker, user, (TaskKind::$kind, id), options, headers).await
+        }
+    };
+}
+
+follow!(
+    /// Follow a transfer
+    ///
+    /// Server-sent events. An `event` message holds an `Event`, and has an id from which the stream can resume. A
+    /// `transfer` message holds the whole `Transfer` whenever it changes. The stream ends once the transfer has ended
+    /// and its bandwidth has been given back.
+    follow_transfer, Transfer, "/v1/transfers/{id}/events", "transfers"
+);
+follow!(
+    /// Follow a reservation
+    ///
+    /// As for a transfer, with `reservation` messages that hold the whole `Reservation`.
+    follow_reservation, Reservation, "/v1/reservations/{id}/events", "reservations"
+);
+follow!(
+    /// Follow a schedule
+    ///
+    /// As for a transfer, with `schedule` messages that hold the whole `Schedule`.
+    follow_schedule, Schedule, "/v1/schedules/{id}/events", "schedules"
+);
+
+async fn stream_of(
+    broker: Broker,
+    user: User,
+    (kind, id): (TaskKind, Uuid),
+    options: Following,
     headers: HeaderMap,
 ) -> Result<Sse<impl Stream<Item = std::result::Result<Event, axum::Error>>>> {
     let after = headers.get("last-event-id").map_or(Some(0), |value| value.to_str().ok()?.parse().ok());
@@ -97,10 +134,11 @@ pub(super) async fn follow_transfer(
         ApiError::new(Code::LimitReached, format!("a broker serves each tenant at most {MAX_STREAMS} event streams"))
     })?;
     let changes = broker.watch_task(id);
-    let ready = Some(broker.transfer_update(user, id, after).await?);
+    let ready = Some(broker.task_update(user, kind, id, after).await?);
     let follower = Follower {
         broker,
         user,
+        kind,
         id,
         follow: options.follow.unwrap_or(true),
         changes,

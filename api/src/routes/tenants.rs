@@ -2,7 +2,8 @@ use axum::{Json, extract::State};
 use spanlease_broker::Broker;
 use spanlease_model::{
     Name, Page,
-    directory::{NewTenant, Tenant, TenantCredential},
+    directory::{NewTenant, Tenant, TenantCredential, Terms},
+    network::Impact,
 };
 
 use super::{Created, Reply, created};
@@ -40,4 +41,25 @@ pub(super) async fn list_tenants(
     Options(page): Options<PageOptions>,
 ) -> Reply<Page<Tenant>> {
     Ok(Json(broker.tenants(user, page.paging()?).await?))
+}
+
+/// Show a tenant
+#[utoipa::path(get, path = "/v1/tenants/{name}", tag = "tenants", params(("name" = String, Path)), responses((status = 200, description = "The tenant", body = Tenant)))]
+pub(super) async fn get_tenant(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Id(name): Id<Name>,
+) -> Reply<Tenant> {
+    Ok(Json(broker.tenant(user, &name).await?))
+}
+
+/// Replace a tenant's weight, quota, tariff, prefixes and DSCPs (operators)
+#[utoipa::path(put, path = "/v1/tenants/{name}/terms", tag = "tenants", params(("name" = String, Path)), request_body = Terms, responses((status = 200, description = "What that did to its tasks", body = Impact)))]
+pub(super) async fn set_tenant_terms(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Id(name): Id<Name>,
+    Body(terms): Body<Terms>,
+) -> Reply<Impact> {
+    Ok(Json(broker.set_terms(user, &name, terms).await?))
 }

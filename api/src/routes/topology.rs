@@ -1,9 +1,25 @@
 use axum::{Json, extract::State};
+use serde::Deserialize;
 use spanlease_broker::Broker;
-use spanlease_model::topology::Topology;
+use spanlease_model::{
+    Name, Page,
+    network::{AppliedTopology, Drain, Impact, LinkStatus},
+    topology::Topology,
+};
+use utoipa::IntoParams;
 
 use super::Reply;
-use crate::extract::{Body, Signed};
+use crate::extract::{Body, Id, Options, Signed};
+
+/// A misspelt option must not make the change for real.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Trial {
+    /// Say what it would do, and change nothing.
+    #[serde(default)]
+    dry_run: bool,
+}
 
 /// Show the topology (operators)
 #[utoipa::path(get, path = "/v1/topology", tag = "topology", responses((status = 200, description = "The topology", body = Topology)))]
@@ -13,12 +29,44 @@ pub(super) async fn get_topology(State(broker): State<Broker>, Signed(user): Sig
 
 /// Replace the topology (operators)
 ///
-/// Running transfers follow it. One whose deadline no longer fits becomes `at_risk`.
-#[utoipa::path(put, path = "/v1/topology", tag = "topology", request_body = Topology, responses((status = 200, description = "The topology", body = Topology)))]
+/// Tasks are planned again before the answer. One whose promise no longer fits becomes `at_risk`.
+#[utoipa::path(put, path = "/v1/topology", tag = "topology", params(Trial), request_body = Topology, responses((status = 200, description = "The topology, what differs, and what that did", body = AppliedTopology)))]
 pub(super) async fn apply_topology(
     State(broker): State<Broker>,
     Signed(user): Signed,
+    Options(trial): Options<Trial>,
     Body(topology): Body<Topology>,
-) -> Reply<Topology> {
-    Ok(Json(broker.apply_topology(user, topology).await?))
+) -> Reply<AppliedTopology> {
+    Ok(Json(broker.apply_topology(user, topology, trial.dry_run).await?))
+}
+
+/// List links, with their condition and bookings (operators)
+#[utoipa::path(get, path = "/v1/links", tag = "topology", responses((status = 200, description = "All of them, on one page", body = Page<LinkStatus>)))]
+pub(super) async fn list_links(State(broker): State<Broker>, Signed(user): Signed) -> Reply<Page<LinkStatus>> {
+    Ok(Json(Page { items: broker.links(user).await?, next_cursor: None }))
+}
+
+/// Drain a link (operators)
+///
+/// Tasks are moved off it for that time. This replaces any drain that the link has.
+#[utoipa::path(put, path = "/v1/links/{name}/drain", tag = "topology", params(("name" = String, Path), Trial), request_body = Drain, responses((status = 200, description = "What that did", body = Impact)))]
+pub(super) async fn drain_link(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Id(name): Id<Name>,
+    Options(trial): Options<Trial>,
+    Body(drain): Body<Drain>,
+) -> Reply<Impact> {
+    Ok(Json(broker.drain_link(user, &name, Some(drain), trial.dry_run).await?))
+}
+
+/// Lift a link's drain (operators)
+#[utoipa::path(delete, path = "/v1/links/{name}/drain", tag = "topology", params(("name" = String, Path), Trial), responses((status = 200, description = "What that did", body = Impact)))]
+pub(super) async fn undrain_link(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Id(name): Id<Name>,
+    Options(trial): Options<Trial>,
+) -> Reply<Impact> {
+    Ok(Json(broker.drain_link(user, &name, None, trial.dry_run).await?))
 }

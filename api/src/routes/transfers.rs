@@ -1,14 +1,17 @@
 use axum::{Json, extract::State};
-use serde::Deserialize;
-use spanlease_broker::Broker;
+use spanlease_broker::{Action, Broker};
 use spanlease_model::{
     Page,
-    transfer::{self, NewTransfer, Transfer},
+    quote::{NewQuote, Offer},
+    task::TaskKind::Transfer as KIND,
+    transfer::{NewTransfer, Transfer, TransferChange},
 };
-use utoipa::IntoParams;
 use uuid::Uuid;
 
-use super::{Created, Reply, created};
+use super::{
+    Reply,
+    tasks::{Filter, Shown, created, listed, shown},
+};
 use crate::extract::{Body, Id, Once, Options, PageOptions, Signed};
 
 /// Submit a transfer
@@ -21,14 +24,20 @@ pub(super) async fn create_transfer(
     Signed(user): Signed,
     Once(key): Once,
     Body(request): Body<NewTransfer>,
-) -> Created<Transfer> {
+) -> Shown {
     created(broker.create_transfer(user, key, request).await?)
 }
 
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub(super) struct Filter {
-    state: Option<transfer::State>,
+/// Quote a transfer
+///
+/// Its finish time, rate profile and price, or what stands in the way. Nothing is booked or stored.
+#[utoipa::path(post, path = "/v1/quotes", tag = "transfers", request_body = NewQuote, responses((status = 200, description = "A quote or a refusal", body = Offer)))]
+pub(super) async fn quote_transfer(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Body(request): Body<NewQuote>,
+) -> Reply<Offer> {
+    Ok(Json(broker.quote(user, request).await?))
 }
 
 /// List transfers
@@ -40,28 +49,42 @@ pub(super) async fn list_transfers(
     Signed(user): Signed,
     Options(filter): Options<Filter>,
     Options(page): Options<PageOptions>,
-) -> Reply<Page<Transfer>> {
-    Ok(Json(broker.transfers(user, filter.state, page.paging()?).await?))
+) -> Shown {
+    listed(broker.tasks(user, KIND, filter.state, page.paging()?).await?)
 }
 
 /// Show a transfer
 #[utoipa::path(get, path = "/v1/transfers/{id}", tag = "transfers", params(("id" = Uuid, Path)), responses((status = 200, description = "The transfer", body = Transfer)))]
-pub(super) async fn get_transfer(
-    State(broker): State<Broker>,
-    Signed(user): Signed,
-    Id(id): Id<Uuid>,
-) -> Reply<Transfer> {
-    Ok(Json(broker.transfer(user, id).await?))
+pub(super) async fn get_transfer(State(broker): State<Broker>, Signed(user): Signed, Id(id): Id<Uuid>) -> Shown {
+    shown(broker.task(user, Some(KIND), id).await?)
 }
 
-/// Cancel a transfer
+/// Change a transfer's deadline or rate limit
 ///
-/// Files that have arrived stay. A transfer that has already ended is left as it is.
-#[utoipa::path(post, path = "/v1/transfers/{id}/cancel", tag = "transfers", params(("id" = Uuid, Path)), responses((status = 200, description = "The transfer", body = Transfer)))]
-pub(super) async fn cancel_transfer(
+/// A change that does not fit is answered with `no_capacity`, and the transfer stays as it was.
+#[utoipa::path(patch, path = "/v1/transfers/{id}", tag = "transfers", params(("id" = Uuid, Path)), request_body = TransferChange, responses((status = 200, description = "The transfer", body = Transfer)))]
+pub(super) async fn change_transfer(
     State(broker): State<Broker>,
     Signed(user): Signed,
     Id(id): Id<Uuid>,
-) -> Reply<Transfer> {
-    Ok(Json(broker.cancel_transfer(user, id).await?))
+    Body(change): Body<TransferChange>,
+) -> Shown {
+    shown(broker.change_transfer(user, id, change).await?)
 }
+
+action!(
+    /// Cancel a transfer
+    ///
+    /// Files that have arrived stay. A transfer that has already ended is left as it is.
+    cancel_transfer, Cancel, "/v1/transfers/{id}/cancel", "transfers", Transfer
+);
+action!(
+    /// Pause a transfer
+    ///
+    /// It keeps its progress, and its promise for as long as the rest still fits before the deadline.
+    pause_transfer, Pause, "/v1/transfers/{id}/pause", "transfers", Transfer
+);
+action!(
+    /// Resume a transfer
+    resume_transfer, Resume, "/v1/transfers/{id}/resume", "transfers", Transfer
+);

@@ -1,194 +1,377 @@
-//! What each link and endpoint has booked, as a step function in bit/s over half-open intervals.
+//! Every booking, and what they add up to on each link, endpoint and quota.
+//!
+//! Changes go into a journal, so that a plan can be tried and taken back.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use spanlease_model::{
     Rate, Time,
-    grant::{STANDBY_RATE, reverse_of},
-    topology::{Hop, Topology},
+    topology::{Hop, Link},
 };
 use uuid::Uuid;
 
-use super::Booking;
+use super::{
+    Booking, Free, Layer, Margins, Owner, Request, Resource, Slot, Traffic, Way,
+    booking::Segment,
+    steps::Steps,
+    way::{Draw, UNLIMITED, slots_of},
+};
 
-/// The least that is ever allocated on a path.
-pub(super) const LEAST_RATE: Rate = Rate(80_000);
-/// The part of each link that is never booked, in hundredths.
-const HEADROOM: u64 = 1;
+/// With more changes than this in a span, it is looked at through a grid, each cell as full as its fullest moment.
+const MAX_CUTS: usize = 64;
+/// The part of each link that transfers with no deadline may book, as a divisor.
+const FLOORS: u64 = 10;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Resource {
-    Link(Hop),
-    /// The part of a link that transfers' data may be promised. The rest stays open for the acknowledgements of
-    /// transfers going the other way, which a full link would otherwise shut out.
-    Data(Hop),
-    Sending(Uuid),
-    Receiving(Uuid),
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Entry {
+    pub(crate) ways: Vec<Way>,
+    pub(crate) booking: Booking,
+    /// What the booking is for, if the planner may move it.
+    pub(crate) request: Option<Request>,
 }
 
-/// One path of one task, as the resources that it draws on.
-#[derive(Clone, Debug)]
-pub(crate) struct Way {
-    /// The allocation's id.
-    pub(crate) id: Uuid,
-    pub(crate) forward: Vec<Resource>,
-    pub(crate) reverse: Vec<Resource>,
-    /// The most that it is thought to carry.
-    pub(crate) cap: Rate,
-}
-
-impl Way {
-    pub(crate) fn new(id: Uuid, hops: &[Hop], source: Uuid, destination: Uuid, cap: Rate) -> Self {
-        let links = hops.iter().flat_map(|hop| [Resource::Link(hop.clone()), Resource::Data(hop.clone())]);
-        Self {
-            id,
-            forward: links.chain([Resource::Sending(source), Resource::Receiving(destination)]).collect(),
-            reverse: hops.iter().map(|hop| Resource::Link(hop.reversed())).collect(),
-            cap,
-        }
+impl Entry {
+    pub(crate) fn firm(ways: Vec<Way>, booking: Booking) -> Self {
+        Self { ways, booking, request: None }
     }
 
-    pub(crate) fn resources(&self) -> impl Iterator<Item = &Resource> {
-        self.forward.iter().chain(&self.reverse)
+    /// Only a promise of a deadline is movable. A floor is small, and a promise that is already broken takes no more harm.
+    pub(crate) fn elastic(request: &Request, booking: Booking) -> Self {
+        let movable = request.deadline.is_some() && booking.end() <= request.deadline;
+        Self { ways: request.ways.clone(), booking, request: movable.then(|| request.clone()) }
     }
 
-    /// What it takes of each resource at a forward rate.
-    pub(super) fn demands(&self, rate: Rate) -> impl Iterator<Item = (&Resource, Rate)> {
-        self.forward
-            .iter()
-            .map(move |resource| (resource, rate))
-            .chain(self.reverse.iter().map(move |resource| (resource, reverse_of(rate))))
+    /// What it takes of each slot between two times.
+    pub(super) fn loads(&self, from: Time, to: Time) -> impl Iterator<Item = (Slot, (i64, i64), u64)> {
+        self.booking.between(from, to).flat_map(move |segment| {
+            let (start, end) = segment.span();
+            let span = (start.max(from.timestamp_millis()), end.min(to.timestamp_millis()));
+            let used = self.ways.iter().map(|way| (way, segment.rate(way.id))).filter(|(_, rate)| !rate.is_zero());
+            used.flat_map(move |(way, rate)| way.draws.iter().map(move |(slot, draw)| (*slot, span, draw.of(rate))))
+        })
     }
 }
 
-/// What is free of each resource at one time. A resource that is not listed sets no limit.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Free(pub(super) BTreeMap<Resource, Rate>);
-
-impl Free {
-    /// Only the links remain as limits.
-    pub(crate) fn links_only(mut self) -> Self {
-        self.0.retain(|resource, _| matches!(resource, Resource::Link(_)));
-        self
-    }
-
-    /// The highest forward rate, up to `most`, to which a way that already holds `held` can be raised.
-    pub(crate) fn reach(&self, way: &Way, held: Rate, most: Rate) -> Rate {
-        let forward = way.forward.iter().filter_map(|resource| self.0.get(resource)).map(|free| *free + held);
-        let reverse =
-            way.reverse.iter().filter_map(|resource| self.0.get(resource)).map(|free| *free + reverse_of(held));
-        let reverse =
-            reverse.map(|room| if room < STANDBY_RATE { Rate::ZERO } else { Rate(room.0.saturating_mul(50)) });
-        let reach = forward.chain(reverse).fold(most, Rate::min);
-        if reach < LEAST_RATE { held.min(most) } else { reach }
-    }
-
-    /// Records that a way has gone from `held` up to `rate`.
-    pub(crate) fn take(&mut self, way: &Way, held: Rate, rate: Rate) {
-        for ((resource, before), (_, after)) in way.demands(held).zip(way.demands(rate)) {
-            if let Some(free) = self.0.get_mut(resource) {
-                *free = free.saturating_sub(after.saturating_sub(before));
-            }
-        }
-    }
-
-    /// Raises `rates`, one way after another, as far as the ways' caps and a cap on their sum allow.
-    pub(super) fn fill(&mut self, ways: &[Way], rates: &mut [Rate], total: Rate) {
-        for (index, way) in ways.iter().enumerate() {
-            let held = rates[index];
-            let most = way.cap.min(held + total.saturating_sub(rates.iter().copied().sum()));
-            rates[index] = self.reach(way, held, most).max(held);
-            self.take(way, held, rates[index]);
-        }
-    }
-}
-
-#[derive(Clone, Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Calendar {
-    capacity: BTreeMap<Resource, Rate>,
-    /// Each entry is the rate booked from its time until the next entry.
-    booked: BTreeMap<Resource, BTreeMap<Time, Rate>>,
+    pub(crate) margins: Margins,
+    /// How many more re-packs may be tried. Whoever starts an operation sets this, to bound its time.
+    pub(crate) repacks: u32,
+    slots: HashMap<Resource, Slot>,
+    resources: Vec<Resource>,
+    capacity: Free,
+    booked: Vec<Steps>,
+    entries: BTreeMap<Uuid, Arc<Entry>>,
+    /// Each change's key, and the entry before it.
+    journal: Vec<(Uuid, Option<Arc<Entry>>)>,
+}
+
+/// What is free of some slots, interval by interval.
+pub(super) struct Outlook {
+    pub(super) cuts: Vec<i64>,
+    pub(super) slots: Vec<Slot>,
+    /// By slot, then by interval.
+    rooms: Vec<u64>,
+    scratch: Free,
+}
+
+impl Outlook {
+    pub(super) fn intervals(&self) -> std::ops::Range<usize> {
+        0..self.cuts.len().saturating_sub(1)
+    }
+
+    /// `slot` is an index into `slots`.
+    pub(super) fn room(&self, slot: usize, interval: usize) -> u64 {
+        self.rooms[slot * (self.cuts.len() - 1) + interval]
+    }
+
+    /// Fills the ways in one interval. Returns their rates, and what is then left.
+    pub(super) fn fill(&mut self, interval: usize, ways: &[Way], limit: Rate) -> (Vec<Rate>, &Free) {
+        for slot in 0..self.slots.len() {
+            self.scratch.0[self.slots[slot].0] = self.room(slot, interval);
+        }
+        let mut rates = vec![Rate::ZERO; ways.len()];
+        self.scratch.fill(ways, &mut rates, limit);
+        (rates, &self.scratch)
+    }
+
+    /// The most that each interval offers.
+    pub(super) fn offers(mut self, ways: &[Way], limit: Rate) -> impl DoubleEndedIterator<Item = Segment> {
+        self.intervals().filter_map(move |interval| {
+            let (rates, _) = self.fill(interval, ways, limit);
+            Segment::new(self.cuts[interval], self.cuts[interval + 1], ways, &rates)
+        })
+    }
 }
 
 impl Calendar {
-    pub(crate) fn new(topology: &Topology) -> Self {
-        let mut calendar = Self::default();
-        for link in &topology.links {
-            let bookable = link.capacity_bps.0 / 100 * (100 - HEADROOM);
-            for hop in link.hops() {
-                calendar.capacity.insert(Resource::Link(hop.clone()), Rate(bookable));
-                calendar.capacity.insert(Resource::Data(hop), Rate(bookable / 51 * 50));
-            }
-        }
-        calendar
-    }
-
-    pub(crate) fn add_endpoint(&mut self, id: Uuid, rate: Rate) {
-        self.capacity.extend([(Resource::Sending(id), rate), (Resource::Receiving(id), rate)]);
-    }
-
-    /// Every resource, as if nothing were booked.
-    pub(crate) fn capacity(&self) -> Free {
-        Free(self.capacity.clone())
-    }
-
-    fn booked_at(&self, resource: &Resource, at: Time) -> Rate {
-        self.booked.get(resource).and_then(|steps| steps.range(..=at).next_back()).map_or(Rate::ZERO, |(_, rate)| *rate)
-    }
-
-    fn capacity_of(&self, resource: &Resource) -> Rate {
-        self.capacity.get(resource).copied().unwrap_or_default()
-    }
-
-    pub(super) fn free_at(&self, ways: &[Way], at: Time) -> Free {
-        let free = |resource: &Resource| {
-            (resource.clone(), self.capacity_of(resource).saturating_sub(self.booked_at(resource, at)))
-        };
-        Free(ways.iter().flat_map(Way::resources).map(free).collect())
-    }
-
-    /// Splits a span of time into intervals within which nothing changes for these ways.
-    pub(super) fn intervals(&self, ways: &[Way], from: Time, to: Time) -> Vec<(Time, Time)> {
-        if from >= to {
-            return Vec::new();
-        }
-        let steps = ways.iter().flat_map(Way::resources).filter_map(|resource| self.booked.get(resource));
-        let cuts: BTreeSet<Time> =
-            steps.flat_map(|steps| steps.range(from..to).map(|(at, _)| *at)).chain([from, to]).collect();
-        cuts.iter().copied().zip(cuts.iter().copied().skip(1)).collect()
-    }
-
-    fn adjust(&mut self, ways: &[Way], booking: &Booking, change: fn(Rate, Rate) -> Rate) {
-        for segment in booking.segments() {
-            for (resource, rate) in
-                ways.iter().flat_map(|way| way.demands(segment.rate(way.id))).filter(|(_, rate)| !rate.is_zero())
-            {
-                let edges = [segment.start, segment.end].map(|at| (at, self.booked_at(resource, at)));
-                let steps = self.booked.entry(resource.clone()).or_default();
-                steps.extend(edges);
-                steps.range_mut(segment.start..segment.end).for_each(|(_, booked)| *booked = change(*booked, rate));
-            }
+    pub(crate) fn new(margins: Margins) -> Self {
+        Self {
+            margins,
+            repacks: 0,
+            slots: HashMap::new(),
+            resources: Vec::new(),
+            capacity: Free(Vec::new()),
+            booked: Vec::new(),
+            entries: BTreeMap::new(),
+            journal: Vec::new(),
         }
     }
 
-    pub(crate) fn add(&mut self, ways: &[Way], booking: &Booking) {
-        self.adjust(ways, booking, |booked, rate| booked + rate);
+    /// Until it is given a capacity, a link carries nothing and anything else sets no limit.
+    fn unset(resource: &Resource) -> u64 {
+        if matches!(resource, Resource::Link(_) | Resource::Data(_) | Resource::Floors(_)) { 0 } else { UNLIMITED }
     }
 
-    pub(crate) fn remove(&mut self, ways: &[Way], booking: &Booking) {
-        self.adjust(ways, booking, Rate::saturating_sub);
-    }
-
-    /// Whether a booking that is in the calendar lies on something that is now booked beyond its capacity.
-    pub(crate) fn overbooks(&self, ways: &[Way], booking: &Booking) -> bool {
-        booking.segments().iter().any(|segment| {
-            let mut used = ways.iter().filter(|way| !segment.rate(way.id).is_zero()).flat_map(Way::resources);
-            used.any(|resource| {
-                let later =
-                    self.booked.get(resource).into_iter().flat_map(|steps| steps.range(segment.start..segment.end));
-                later.map(|(_, rate)| *rate).fold(self.booked_at(resource, segment.start), Rate::max)
-                    > self.capacity_of(resource)
-            })
+    pub(crate) fn slot(&mut self, resource: Resource) -> Slot {
+        *self.slots.entry(resource).or_insert_with_key(|resource| {
+            self.resources.push(resource.clone());
+            self.capacity.0.push(Self::unset(resource));
+            self.booked.push(Steps::default());
+            Slot(self.resources.len() - 1)
         })
+    }
+
+    pub(crate) fn resource(&self, slot: Slot) -> &Resource {
+        &self.resources[slot.0]
+    }
+
+    /// Replaces every capacity. The bookings stay, and may then be more than there is.
+    pub(crate) fn set_capacities<'a>(
+        &mut self,
+        links: impl IntoIterator<Item = (&'a Link, Rate)>,
+        others: impl IntoIterator<Item = (Resource, Rate)>,
+    ) {
+        self.capacity = Free(self.resources.iter().map(Self::unset).collect());
+        let margins = self.margins;
+        let parts = links.into_iter().flat_map(|(link, capacity)| {
+            let bookable = margins.bookable(capacity).0;
+            link.hops().into_iter().flat_map(move |hop| {
+                let (data, floors) =
+                    (Draw::DataPart.of(Rate(bookable)), (bookable / FLOORS).max(Rate::MIN.0.min(bookable)));
+                [
+                    (Resource::Link(hop.clone()), bookable),
+                    (Resource::Data(hop.clone()), data),
+                    (Resource::Floors(hop), floors),
+                ]
+            })
+        });
+        for (resource, capacity) in parts.chain(others.into_iter().map(|(resource, rate)| (resource, rate.0))) {
+            let slot = self.slot(resource);
+            self.capacity.0[slot.0] = capacity;
+        }
+    }
+
+    pub(crate) fn way(&mut self, id: Uuid, hops: &[Hop], owner: Option<Owner>, traffic: Traffic) -> Way {
+        let mut draws = Vec::with_capacity(4 * hops.len() + 5);
+        let (elastic, acks) = (matches!(traffic, Traffic::Transfer | Traffic::Floor), self.margins.acknowledgements);
+        let mut draw = |resource, draw| draws.push((self.slot(resource), draw));
+        for hop in hops {
+            draw(Resource::Link(hop.clone()), Draw::Full);
+            if !elastic {
+                draw(Resource::Link(hop.reversed()), Draw::Full);
+                draw(Resource::Data(hop.clone()), Draw::DataPart);
+                draw(Resource::Data(hop.reversed()), Draw::DataPart);
+            } else if acks {
+                draw(Resource::Data(hop.clone()), Draw::Full);
+                draw(Resource::Link(hop.reversed()), Draw::Acks);
+            }
+            if traffic == Traffic::Floor {
+                draw(Resource::Floors(hop.clone()), Draw::Full);
+            }
+        }
+        if let Some(Owner { tenant, source, destination }) = owner {
+            let part = if traffic == Traffic::Protected { Draw::Half } else { Draw::Full };
+            draw(Resource::Quota(tenant), part);
+            for (endpoint, sends) in [(source, true), (destination, false)] {
+                draw(Resource::Gateway(endpoint, sends), part);
+                draw(
+                    if elastic { Resource::Storage(endpoint, sends) } else { Resource::Gateway(endpoint, !sends) },
+                    part,
+                );
+            }
+        }
+        Way { id, draws: draws.into(), hops: hops.len(), cap: Rate::MAX }
+    }
+
+    /// A firm entry that leaves nothing of a link for a while, whatever its capacity becomes.
+    pub(crate) fn blocker(&mut self, link: &Link, start: Time, end: Time) -> Entry {
+        let draws = link.hops().map(|hop| (self.slot(Resource::Link(hop)), Draw::Full));
+        let way = Way { id: Uuid::nil(), draws: draws.into(), hops: 1, cap: Rate::MAX };
+        Entry::firm(vec![way], Booking::flat([Uuid::nil()], Rate::MAX, start, end))
+    }
+
+    /// Every resource as if nothing were booked, except that those which `keep` rejects set no limit.
+    pub(crate) fn capacity(&self, keep: impl Fn(&Resource) -> bool) -> Free {
+        let limit = |(resource, capacity): (&Resource, &u64)| if keep(resource) { *capacity } else { UNLIMITED };
+        Free(self.resources.iter().zip(&self.capacity.0).map(limit).collect())
+    }
+
+    /// The most that a way could carry if nothing were booked.
+    pub(crate) fn width(&self, way: &Way) -> Rate {
+        let limits = way.draws.iter().filter(|(slot, _)| !matches!(self.resource(*slot), Resource::Floors(_)));
+        limits.map(|(slot, draw)| draw.reach(self.capacity.0[slot.0])).fold(way.cap, Rate::min)
+    }
+
+    pub(crate) fn peak(&self, slot: Slot, from: Time, to: Time, layer: Layer) -> Rate {
+        Rate(self.booked[slot.0].peak(from.timestamp_millis(), to.timestamp_millis(), layer))
+    }
+
+    /// The least that is free of a slot in a span.
+    pub(super) fn room(&self, slot: Slot, from: Time, to: Time, layer: Layer) -> u64 {
+        match self.capacity.0[slot.0] {
+            UNLIMITED => UNLIMITED,
+            capacity => capacity.saturating_sub(self.peak(slot, from, to, layer).0),
+        }
+    }
+
+    /// `None` if the way has room for `rate` throughout, and otherwise when the last obstacle ends.
+    pub(super) fn busy_until(&self, way: &Way, rate: Rate, from: Time, to: Time) -> Option<Time> {
+        let until =
+            way.draws.iter().filter(|(slot, _)| self.capacity.0[slot.0] != UNLIMITED).filter_map(|(slot, draw)| {
+                let Some(most) = self.capacity.0[slot.0].checked_sub(draw.of(rate)) else { return Some(i64::MAX) };
+                self.booked[slot.0].busy_until(from.timestamp_millis(), to.timestamp_millis(), most)
+            });
+        until.max().map(|at| Time::from_timestamp_millis(at).unwrap_or(Time::MAX_UTC))
+    }
+
+    pub(super) fn link_has_room(&self, link: &Link, rate: Rate, from: Time, to: Time, layer: Layer) -> bool {
+        let room =
+            |hop| self.slots.get(&Resource::Link(hop)).is_some_and(|slot| self.room(*slot, from, to, layer) >= rate.0);
+        link.hops().into_iter().all(room)
+    }
+
+    /// When the last booking on these ways ends.
+    pub(super) fn last_change(&self, ways: &[Way]) -> Option<Time> {
+        let ends =
+            slots_of(ways).into_iter().filter_map(|slot| self.booked[slot.0].changes(i64::MIN, i64::MAX).next_back());
+        Time::from_timestamp_millis(ends.max()?)
+    }
+
+    /// The span is cut at `also` and wherever these ways' resources change, or else by a grid.
+    pub(super) fn outlook<'a>(
+        &self,
+        ways: impl IntoIterator<Item = &'a Way>,
+        (from, to): (Time, Time),
+        also: &[i64],
+        layer: Layer,
+    ) -> Outlook {
+        let mut slots = slots_of(ways);
+        slots.retain(|slot| self.capacity.0[slot.0] != UNLIMITED);
+        let (from, to) = ((from.timestamp_micros() + 999).div_euclid(1000), to.timestamp_millis());
+        let changes = || slots.iter().map(|slot| self.booked[slot.0].changes(from, to));
+        let mut cuts: Vec<i64> = Vec::new();
+        let few = changes().all(|changes| changes.len() <= MAX_CUTS);
+        if few {
+            cuts.extend(changes().flatten());
+            cuts.sort_unstable();
+            cuts.dedup();
+        }
+        if !few || cuts.len() > MAX_CUTS {
+            // Cells of a power of two line up between requests, which keeps the steps few.
+            let first = changes().filter_map(|mut changes| changes.next()).min().unwrap_or(from);
+            let last = changes().filter_map(|mut changes| changes.next_back()).max().unwrap_or(to);
+            let cell = ((last - first) as u64 / MAX_CUTS as u64 + 1).next_power_of_two() as i64;
+            cuts = (first.div_euclid(cell)..=last.div_euclid(cell) + 1).map(|index| index * cell).collect();
+        }
+        cuts.extend(also.iter().chain([&from, &to]));
+        cuts.retain(|cut| (from..=to).contains(cut));
+        cuts.sort_unstable();
+        cuts.dedup();
+        let room = |slot: &Slot| {
+            let capacity = self.capacity.0[slot.0];
+            self.booked[slot.0].peaks(&cuts, layer).map(move |peak| capacity.saturating_sub(peak))
+        };
+        let rooms = slots.iter().flat_map(room).collect();
+        Outlook { cuts, slots, rooms, scratch: Free(vec![UNLIMITED; self.resources.len()]) }
+    }
+
+    fn adjust(&mut self, entry: &Entry, sign: i64) {
+        for (slot, (start, end), rate) in entry.loads(Time::MIN_UTC, Time::MAX_UTC) {
+            self.booked[slot.0].add(start, end, sign * rate as i64, entry.request.is_none());
+        }
+    }
+
+    fn replace(&mut self, key: Uuid, entry: Option<Arc<Entry>>) -> Option<Arc<Entry>> {
+        let old = self.entries.remove(&key);
+        let same = old.as_deref().zip(entry.as_deref()).is_some_and(|(old, new)| {
+            let draws = |entry: &Entry| entry.ways.iter().map(|way| (way.id, way.draws.clone())).collect::<Vec<_>>();
+            old.booking == new.booking && old.request.is_some() == new.request.is_some() && draws(old) == draws(new)
+        });
+        if !same {
+            old.iter().for_each(|old| self.adjust(old, -1));
+            entry.iter().for_each(|entry| self.adjust(entry, 1));
+        }
+        self.entries.extend(entry.map(|entry| (key, entry)));
+        old
+    }
+
+    pub(crate) fn put(&mut self, key: Uuid, entry: Entry) {
+        let old = self.replace(key, Some(Arc::new(entry)));
+        self.journal.push((key, old));
+    }
+
+    pub(crate) fn remove(&mut self, key: Uuid) -> Option<Arc<Entry>> {
+        let old = self.replace(key, None)?;
+        self.journal.push((key, Some(old.clone())));
+        Some(old)
+    }
+
+    pub(crate) fn get(&self, key: Uuid) -> Option<&Entry> {
+        self.entries.get(&key).map(Arc::as_ref)
+    }
+
+    pub(super) fn movable(&self) -> impl Iterator<Item = (Uuid, &Entry, &Request)> {
+        self.entries.iter().filter_map(|(key, entry)| Some((*key, entry.as_ref(), entry.request.as_ref()?)))
+    }
+
+    /// A point in the journal to which [`Self::undo`] can return.
+    pub(crate) fn mark(&self) -> usize {
+        self.journal.len()
+    }
+
+    pub(crate) fn undo(&mut self, mark: usize) {
+        // Only each key's oldest state matters.
+        for (key, old) in self.journal.split_off(mark).into_iter().rev().collect::<BTreeMap<_, _>>() {
+            self.replace(key, old);
+        }
+    }
+
+    pub(crate) fn changed_since(&self, mark: usize) -> BTreeSet<Uuid> {
+        self.journal[mark..].iter().map(|(key, _)| *key).collect()
+    }
+
+    /// Makes the changes so far final.
+    pub(crate) fn settle(&mut self) {
+        self.journal.clear();
+    }
+
+    /// The slots under an entry that are booked beyond their capacity while it uses them, from `now` on.
+    pub(crate) fn overbooked(&self, key: Uuid, now: Time) -> impl Iterator<Item = Slot> {
+        self.get(key).into_iter().flat_map(move |entry| entry.loads(now, Time::MAX_UTC)).filter_map(
+            |(slot, (start, end), _)| {
+                let capacity = self.capacity.0[slot.0];
+                (capacity != UNLIMITED && self.booked[slot.0].peak(start, end, Layer::All) > capacity).then_some(slot)
+            },
+        )
+    }
+
+    pub(crate) fn overbooks(&self, key: Uuid, now: Time) -> bool {
+        self.overbooked(key, now).next().is_some()
+    }
+
+    /// The entries that use a slot which is booked beyond its capacity at some time, though perhaps not at theirs.
+    pub(crate) fn suspects(&self, now: Time) -> BTreeSet<Uuid> {
+        let over = |(slot, capacity): (usize, &u64)| {
+            *capacity != UNLIMITED && self.peak(Slot(slot), now, Time::MAX_UTC, Layer::All).0 > *capacity
+        };
+        let over: Vec<bool> = self.capacity.0.iter().enumerate().map(over).collect();
+        let touches = |entry: &Entry| {
+            entry.ways.iter().any(|way| way.slots().any(|slot| over[slot.0]) && entry.booking.uses(way.id))
+        };
+        self.entries.iter().filter(|(_, entry)| touches(entry)).map(|(key, _)| *key).collect()
     }
 }

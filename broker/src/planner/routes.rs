@@ -1,15 +1,16 @@
 //! The paths between two sites that packets can really be steered onto.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeSet, HashMap},
     net::IpAddr,
+    sync::Arc,
 };
 
 use pathfinding::directed::{dijkstra::dijkstra, yen::yen};
 use serde::{Deserialize, Serialize};
 use spanlease_model::{
     Name, Rate,
-    topology::{Hop, Link, Topology},
+    topology::{Hop, Link},
     transfer::Enforcer,
 };
 
@@ -23,6 +24,7 @@ pub(crate) struct Route {
     pub(crate) controllers: Vec<Name>,
     pub(crate) enforced_by: Enforcer,
     /// The gateways' own addresses, source first, if the route is one link that has them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) addresses: Option<[IpAddr; 2]>,
     /// What the agents may send without an allocation, to compare listings.
     pub(crate) control_rate: Rate,
@@ -47,11 +49,7 @@ impl Route {
         Self {
             hops: steps.iter().map(|(hop, _)| hop.clone()).collect(),
             rtt_us: 2 * links().map(|link| link.delay_us).sum::<u64>(),
-            controllers: links()
-                .filter_map(|link| link.controller.clone())
-                .collect::<BTreeSet<_>>()
-                .into_iter()
-                .collect(),
+            controllers: Vec::from_iter(links().filter_map(|link| link.controller.clone()).collect::<BTreeSet<_>>()),
             enforced_by,
             addresses,
             control_rate: Rate(links().map(unbooked).min().unwrap_or(u64::MAX)).clamp(Rate::MIN, Rate::mbit(100)),
@@ -60,6 +58,11 @@ impl Route {
 
     pub(crate) fn is_shared(&self) -> bool {
         self.enforced_by == Enforcer::None
+    }
+
+    /// Whether an allocation on one can go on as an allocation on the other.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        (&self.hops, &self.controllers, self.addresses) == (&other.hops, &other.controllers, other.addresses)
     }
 
     pub(crate) fn links(&self) -> Vec<Name> {
@@ -75,85 +78,153 @@ impl Route {
     }
 }
 
-/// Links are nodes too, so that the search can tell parallel links apart.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Node<'a> {
-    Site(&'a Name),
-    /// A link's index, and the end at which it is entered.
-    Link(usize, usize),
+/// A link's index, and the end at which it is entered.
+type Edge = (usize, usize);
+
+/// The graph, and the routes found in it so far.
+#[derive(Debug, Default)]
+pub(crate) struct Atlas {
+    links: Vec<Link>,
+    /// By link: it has failed, or is drained until further notice.
+    closed: Vec<bool>,
+    link_numbers: HashMap<Name, usize>,
+    site_numbers: HashMap<Name, usize>,
+    /// By site: each way out, and the site that it leads to.
+    leaving: Vec<Vec<(Edge, usize)>>,
+    known: HashMap<(Name, Name), Arc<[Route]>>,
 }
 
-struct Graph<'a> {
-    links: &'a [Link],
-    leaving: BTreeMap<&'a Name, Vec<(usize, usize)>>,
-}
-
-impl<'a> Graph<'a> {
-    fn new(links: &'a [Link]) -> Self {
-        let mut leaving: BTreeMap<_, Vec<_>> = BTreeMap::new();
+impl Atlas {
+    pub(crate) fn new(links: &[Link], closed: impl Fn(&Link) -> bool) -> Self {
+        let mut atlas = Self { links: links.to_vec(), closed: links.iter().map(closed).collect(), ..Self::default() };
         for (index, link) in links.iter().enumerate() {
-            for (end, site) in link.between.iter().enumerate() {
-                leaving.entry(site).or_default().push((index, end));
-            }
+            atlas.link_numbers.insert(link.name.clone(), index);
+            let ends = link.between.clone().map(|site| {
+                let next = atlas.site_numbers.len();
+                *atlas.site_numbers.entry(site).or_insert(next)
+            });
+            atlas.leaving.resize(atlas.site_numbers.len(), Vec::new());
+            (0..2).for_each(|end| atlas.leaving[ends[end]].push(((index, end), ends[1 - end])));
         }
-        Self { links, leaving }
+        atlas
     }
 
-    fn onward(&self, node: &Node<'a>, allowed: impl Fn(&Link) -> bool) -> Vec<(Node<'a>, u64)> {
-        match *node {
-            Node::Link(index, end) => vec![(Node::Site(&self.links[index].between[1 - end]), 0)],
-            Node::Site(site) => {
-                let open =
-                    self.leaving.get(site).into_iter().flatten().filter(|(index, _)| allowed(&self.links[*index]));
-                open.map(|&(index, end)| (Node::Link(index, end), self.links[index].delay_us + 1)).collect()
-            }
-        }
+    pub(crate) fn link(&self, name: &Name) -> Option<&Link> {
+        self.link_numbers.get(name).map(|index| &self.links[*index])
     }
 
-    fn route(&self, nodes: &[Node<'a>]) -> Route {
-        let step = |node: &Node<'_>| match *node {
-            Node::Link(index, end) => Some((self.links[index].hops()[end].clone(), &self.links[index])),
-            Node::Site(_) => None,
+    fn route(&self, edges: &[Edge]) -> Route {
+        let step = |&(index, end): &Edge| (self.links[index].hops()[end].clone(), &self.links[index]);
+        Route::new(&edges.iter().map(step).collect::<Vec<_>>())
+    }
+
+    /// The route over these hops as the topology has it now, if each is still there and open.
+    pub(crate) fn refresh(&self, route: &Route) -> Option<Route> {
+        let edge = |hop: &Hop| {
+            let index = *self.link_numbers.get(&hop.link).filter(|index| !self.closed[**index])?;
+            Some((index, self.links[index].hops().iter().position(|own| own == hop)?))
         };
-        Route::new(&nodes.iter().filter_map(step).collect::<Vec<_>>())
+        Some(self.route(&route.hops.iter().map(edge).collect::<Option<Vec<_>>>()?))
     }
 
-    fn shortest(&self, from: &'a Name, to: &Name, allowed: impl Fn(&Link) -> bool) -> Option<Route> {
-        dijkstra(&Node::Site(from), |node| self.onward(node, &allowed), |node| *node == Node::Site(to))
-            .map(|(nodes, _)| self.route(&nodes))
+    fn cost(&self, (index, _): Edge) -> u64 {
+        self.links[index].delay_us + 1
     }
-}
 
-/// Up to four routes, shortest first.
-///
-/// A route can be steered if a controller runs each of its links, or if it is one link with addresses of its own.
-/// Where there is no such route, the network's own routing is taken to follow the shortest one.
-pub(crate) fn routes(topology: &Topology, from: &Name, to: &Name) -> Vec<Route> {
-    let graph = Graph::new(&topology.links);
-    let controlled = |link: &Link| link.controller.is_some();
-    let direct =
-        graph.leaving.get(from).into_iter().flatten().map(|&(index, end)| graph.route(&[Node::Link(index, end)]));
-    let mut found: Vec<Route> = direct.filter(|route| route.addresses.is_some() && route.hops[0].to == *to).collect();
-    // Disjoint routes come first, since they add both capacity and safety.
-    while from != to && found.len() < MAX_ROUTES {
-        let unused = |link: &Link| {
-            controlled(link) && !found.iter().flat_map(|route| &route.hops).any(|hop| hop.link == link.name)
+    fn shortest(&self, from: usize, to: usize, mut allowed: impl FnMut(usize) -> bool) -> Option<Vec<Edge>> {
+        let mut open = vec![None; self.links.len()];
+        let onward = |site: &usize| {
+            let edges = self.leaving[*site]
+                .iter()
+                .filter(|((index, _), _)| *open[*index].get_or_insert_with(|| allowed(*index)));
+            edges.map(|(edge, next)| (*next, self.cost(*edge))).collect::<Vec<_>>()
         };
-        let Some(route) = graph.shortest(from, to, unused) else { break };
-        found.push(route);
+        let (sites, _) = dijkstra(&from, onward, |site| *site == to)?;
+        let edge = |pair: &[usize]| {
+            let parallel = self.leaving[pair[0]]
+                .iter()
+                .filter(|((index, _), next)| *next == pair[1] && open[*index] == Some(true));
+            parallel.map(|(edge, _)| *edge).min_by_key(|edge| self.cost(*edge))
+        };
+        sites.windows(2).map(edge).collect()
     }
-    for (nodes, _) in
-        yen(&Node::Site(from), |node| graph.onward(node, controlled), |node| *node == Node::Site(to), MAX_ROUTES)
-    {
-        let route = graph.route(&nodes);
-        if found.len() < MAX_ROUTES && !found.contains(&route) {
-            found.push(route);
+
+    /// The shortest few, which may overlap. Links are nodes too, so that the search can tell parallel ones apart.
+    fn several(&self, from: usize, to: usize, allowed: impl Fn(usize) -> bool) -> Vec<Vec<Edge>> {
+        let onward = |&(site, over): &(usize, Option<Edge>)| match over {
+            Some(_) => vec![((site, None), 0)],
+            None => {
+                let open = self.leaving[site].iter().filter(|((index, _), _)| allowed(*index));
+                open.map(|(edge, next)| ((*next, Some(*edge)), self.cost(*edge))).collect()
+            }
+        };
+        let found = yen(&(from, None), onward, |node| *node == (to, None), MAX_ROUTES);
+        found.into_iter().map(|(nodes, _)| nodes.into_iter().filter_map(|(_, edge)| edge).collect()).collect()
+    }
+
+    /// Up to four routes, shortest first.
+    ///
+    /// A route can be steered if a controller runs each of its links, or if it is one link with addresses of its own.
+    /// Where there is no such route, the network's own routing is taken to follow the shortest one. Closed links
+    /// are used only where there is no other way, so that a task waits for them.
+    pub(crate) fn routes(&mut self, from: &Name, to: &Name) -> Arc<[Route]> {
+        let key = (from.clone(), to.clone());
+        if !self.known.contains_key(&key) {
+            let mut found = match (self.site_numbers.get(from), self.site_numbers.get(to)) {
+                _ if from == to => vec![self.route(&[])],
+                (Some(&from), Some(&to)) => Some(self.search(from, to, |index| !self.closed[index]))
+                    .filter(|found| !found.is_empty())
+                    .unwrap_or_else(|| self.search(from, to, |_| true)),
+                _ => Vec::new(),
+            };
+            found.sort_by_key(|route| (route.is_shared(), route.rtt_us));
+            found.truncate(MAX_ROUTES);
+            self.known.insert(key.clone(), found.into());
         }
+        self.known[&key].clone()
     }
-    if found.is_empty() {
-        found.extend(graph.shortest(from, to, |_| true));
+
+    fn search(&self, from: usize, to: usize, open: impl Fn(usize) -> bool) -> Vec<Route> {
+        let steerable = |index: usize| open(index) && self.links[index].controller.is_some();
+        let direct = self.leaving[from]
+            .iter()
+            .filter(|((index, _), next)| *next == to && open(*index) && self.links[*index].addresses.is_some());
+        let mut found: Vec<Vec<Edge>> = direct.map(|(edge, _)| vec![*edge]).collect();
+        // Disjoint routes come first, since they add both capacity and safety.
+        while found.len() < MAX_ROUTES {
+            let unused = |index| steerable(index) && !found.iter().flatten().any(|(used, _)| *used == index);
+            let Some(edges) = self.shortest(from, to, unused) else { break };
+            found.push(edges);
+        }
+        if found.len() < MAX_ROUTES {
+            let more: Vec<_> =
+                self.several(from, to, steerable).into_iter().filter(|edges| !found.contains(edges)).collect();
+            found.extend(more.into_iter().take(MAX_ROUTES - found.len()));
+        }
+        if found.is_empty() {
+            // Routing goes round a link that has failed, but knows nothing of a drain, so neither is assumed.
+            found.extend(self.shortest(from, to, |_| true).filter(|edges| edges.iter().all(|(index, _)| open(*index))));
+        }
+        found.iter().map(|edges| self.route(edges)).collect()
     }
-    found.sort_by_key(|route| (route.is_shared(), route.rtt_us));
-    found.truncate(MAX_ROUTES);
-    found
+
+    /// The shortest route that controllers can steer over links of a kind.
+    pub(super) fn detour(&self, from: &Name, to: &Name, allowed: impl Fn(&Link) -> bool) -> Option<Route> {
+        let usable = |index: usize| {
+            let link = &self.links[index];
+            !self.closed[index] && link.controller.is_some() && !link.shared && allowed(link)
+        };
+        let edges = self.shortest(*self.site_numbers.get(from)?, *self.site_numbers.get(to)?, usable)?;
+        Some(self.route(&edges))
+    }
+
+    /// Whether one failure could take both a route and a link.
+    pub(super) fn shares_fate(&self, route: &Route, link: &Link) -> bool {
+        let mut own = route.hops.iter().filter_map(|hop| self.link(&hop.link));
+        own.any(|own| own.name == link.name || own.risk_groups.iter().any(|group| link.risk_groups.contains(group)))
+    }
+
+    pub(crate) fn are_disjoint(&self, a: &Route, b: &Route) -> bool {
+        a.hops != b.hops && !b.hops.iter().filter_map(|hop| self.link(&hop.link)).any(|link| self.shares_fate(a, link))
+    }
 }

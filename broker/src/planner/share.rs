@@ -5,11 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use spanlease_model::{Rate, Time};
 use uuid::Uuid;
 
-use super::calendar::{Free, Resource, Way};
+use super::{
+    Calendar, Free, Resource, Slot, Way,
+    way::{Draw, UNLIMITED},
+};
+
+/// What one tenant cannot use of its part is divided again, this many times in all.
+const ROUNDS: usize = 4;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Claim {
     pub(crate) tenant: Uuid,
+    pub(crate) weight: u32,
+    /// Within a tenant, the earliest goes first. One with none gets an equal part.
     pub(crate) deadline: Option<Time>,
     /// Best first.
     pub(crate) ways: Vec<Way>,
@@ -18,59 +26,113 @@ pub(crate) struct Claim {
     /// For each way, what is needed next: a guarantee that starts within the controllers' lead time, or a probe.
     pub(crate) next: Vec<Rate>,
     pub(crate) max_rate: Rate,
-    /// Whether it can use more than that.
-    pub(crate) elastic: bool,
+    /// For each way, the most that it can use of spare capacity.
+    pub(crate) appetite: Vec<Rate>,
 }
 
-/// Each claim's forward rate on each of its ways. Guarantees come first. Tenants then get equal parts of what they
-/// compete for, and what remains goes to the earliest deadline. Ties go to the earlier claim.
-pub(crate) fn share(mut free: Free, claims: &[Claim]) -> Vec<Vec<Rate>> {
-    let mut rates: Vec<Vec<Rate>> = claims.iter().map(|claim| vec![Rate::ZERO; claim.ways.len()]).collect();
+struct Shares<'a> {
+    claims: &'a [Claim],
+    rates: Vec<Vec<Rate>>,
+    free: Free,
+}
+
+/// Each claim's forward rate on each of its ways. Guarantees come first. Tenants then get parts by weight of what they
+/// compete for, and use them by earliest deadline, shortest paths first. Ties go to the earlier claim.
+pub(crate) fn share(calendar: &Calendar, mut free: Free, claims: &[Claim]) -> Vec<Vec<Rate>> {
+    let rates = claims.iter().map(|claim| vec![Rate::ZERO; claim.ways.len()]).collect();
+    let unlimit = |free: &mut Free, which: fn(&Resource) -> bool| {
+        (0..free.0.len())
+            .filter(|slot| which(calendar.resource(Slot(*slot))))
+            .for_each(|slot| free.0[slot] = UNLIMITED);
+    };
+    unlimit(&mut free, |resource| matches!(resource, Resource::Floors(_)));
+    let mut shares = Shares { claims, rates, free };
     let mut order: Vec<usize> = (0..claims.len()).collect();
     order.sort_by_key(|&index| claims[index].deadline.unwrap_or(Time::MAX_UTC));
 
-    for wanted in [|claim: &Claim| claim.due.clone(), |claim: &Claim| claim.next.clone()] {
-        for &index in &order {
-            let claim = &claims[index];
-            let ways: Vec<Way> = claim
-                .ways
-                .iter()
-                .zip(wanted(claim))
-                .map(|(way, rate)| Way { cap: way.cap.min(rate), ..way.clone() })
-                .collect();
-            free.fill(&ways, &mut rates[index], claim.max_rate);
-        }
+    shares.raise(&order, |claim| &claim.due);
+    shares.raise(&order, |claim| &claim.next);
+    let mut open = order.clone();
+    for _ in 0..ROUNDS {
+        open.retain(|&index| shares.open_ways(index).next().is_some());
+        shares.divide(&open);
     }
-    order.retain(|&index| claims[index].elastic);
+    shares.raise(&open, |claim| &claim.appetite);
+    // Every claim has had its turn, so the room kept for acknowledgements can go too.
+    unlimit(&mut shares.free, |resource| matches!(resource, Resource::Data(_)));
+    shares.raise(&order, |claim| &claim.appetite);
+    shares.rates
+}
 
-    let mut contenders: BTreeMap<&Resource, BTreeSet<Uuid>> = BTreeMap::new();
-    for claim in order.iter().map(|&index| &claims[index]) {
-        for resource in claim.ways.iter().flat_map(|way| &way.forward) {
-            contenders.entry(resource).or_default().insert(claim.tenant);
+/// Raises the claims' best ways, then their second best, and so on.
+fn raise(
+    free: &mut Free,
+    claims: &[Claim],
+    rates: &mut [Vec<Rate>],
+    order: &[usize],
+    most: impl Fn(usize, usize) -> Rate,
+) {
+    for rank in 0..order.iter().map(|&index| claims[index].ways.len()).max().unwrap_or(0) {
+        for &index in order.iter().filter(|&&index| rank < claims[index].ways.len()) {
+            free.raise(&claims[index].ways, &mut rates[index], rank, most(index, rank), claims[index].max_rate);
         }
     }
-    // Acknowledgements need no part of their own: `Resource::Data` has left room for them.
-    let equal_part = |(resource, tenants): (&&Resource, &BTreeSet<Uuid>)| {
-        Some(((*resource).clone(), Rate(free.0.get(resource)?.0 / tenants.len() as u64)))
-    };
-    let part = Free(contenders.iter().filter_map(equal_part).collect());
-    let mut parts: BTreeMap<Uuid, Free> = BTreeMap::new();
-    for &index in &order {
-        let (claim, own) = (&claims[index], parts.entry(claims[index].tenant).or_insert_with(|| part.clone()));
-        let mut allowed = rates[index].clone();
-        own.fill(&claim.ways, &mut allowed, claim.max_rate);
-        let ways: Vec<Way> = claim.ways.iter().zip(allowed).map(|(way, cap)| Way { cap, ..way.clone() }).collect();
-        free.fill(&ways, &mut rates[index], claim.max_rate);
+}
+
+impl Shares<'_> {
+    fn raise(&mut self, order: &[usize], most: fn(&Claim) -> &Vec<Rate>) {
+        raise(&mut self.free, self.claims, &mut self.rates, order, |index, rank| most(&self.claims[index])[rank]);
     }
 
-    for last_pass in [false, true] {
-        if last_pass {
-            // Every claim has had its turn, so the room kept for acknowledgements can go too.
-            free.0.retain(|resource, _| !matches!(resource, Resource::Data(_)));
-        }
-        for &index in &order {
-            free.fill(&claims[index].ways, &mut rates[index], claims[index].max_rate);
-        }
+    /// The ways on which a claim could and would take more.
+    fn open_ways(&self, index: usize) -> impl Iterator<Item = &Way> {
+        let (claim, rates) = (&self.claims[index], &self.rates[index]);
+        let hungry = rates.iter().copied().sum::<Rate>() < claim.max_rate;
+        let ways = claim.ways.iter().zip(rates).zip(&claim.appetite);
+        ways.filter(move |((way, held), most)| hungry && self.free.reach(way, **held, way.cap.min(**most)) > **held)
+            .map(|((way, _), _)| way)
     }
-    rates
+
+    /// The slots on which a claim competes for its data. Acknowledgements need no part of their own, since
+    /// `Resource::Data` has left room for them.
+    fn contested(&self, index: usize) -> BTreeSet<Slot> {
+        let draws = self.open_ways(index).flat_map(|way| way.draws.iter());
+        draws
+            .filter(|(slot, draw)| *draw != Draw::Acks && self.free.0[slot.0] != UNLIMITED)
+            .map(|(slot, _)| *slot)
+            .collect()
+    }
+
+    /// One round: each tenant spends its part of what is free.
+    fn divide(&mut self, order: &[usize]) {
+        let mut tenants: BTreeMap<Uuid, (Vec<usize>, BTreeMap<Slot, u64>)> = BTreeMap::new();
+        for &index in order {
+            let (own, contenders) = tenants.entry(self.claims[index].tenant).or_default();
+            own.push(index);
+            self.contested(index).into_iter().for_each(|slot| *contenders.entry(slot).or_default() += 1);
+        }
+        let weight = |own: &[usize]| u128::from(self.claims[own[0]].weight);
+        let mut weights = vec![0; self.free.0.len()];
+        for (own, contenders) in tenants.values() {
+            contenders.keys().for_each(|slot| weights[slot.0] += weight(own));
+        }
+        let (whole, mut allowed) = (self.free.clone(), self.rates.clone());
+        for (own, contenders) in tenants.values() {
+            let mut part = Free(vec![UNLIMITED; whole.0.len()]);
+            contenders
+                .keys()
+                .for_each(|slot| part.0[slot.0] = (u128::from(whole.0[slot.0]) * weight(own) / weights[slot.0]) as u64);
+            let mut equal = part.clone();
+            let equal_parts: Vec<(Slot, u64)> =
+                contenders.iter().map(|(slot, count)| (*slot, part.0[slot.0] / count)).collect();
+            for &index in own.iter().filter(|&&index| self.claims[index].deadline.is_none()) {
+                equal_parts.iter().for_each(|(slot, rate)| equal.0[slot.0] = *rate);
+                raise(&mut equal, self.claims, &mut allowed, &[index], |index, rank| self.claims[index].appetite[rank]);
+                let ways = self.claims[index].ways.iter().zip(&self.rates[index]).zip(&allowed[index]);
+                ways.for_each(|((way, held), rate)| part.take(way, *held, *rate));
+            }
+            raise(&mut part, self.claims, &mut allowed, own, |index, rank| self.claims[index].appetite[rank]);
+        }
+        raise(&mut self.free, self.claims, &mut self.rates, order, |index, rank| allowed[index][rank]);
+    }
 }

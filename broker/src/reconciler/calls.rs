@@ -1,6 +1,10 @@
 //! Calls to controllers. They run beside the reconciler, which never waits for one.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use chrono::Utc;
 use parking_lot::Mutex;
@@ -12,6 +16,7 @@ use spanlease_model::{
 use tokio::{task::JoinSet, time::Instant};
 use uuid::Uuid;
 
+use super::orphans::Orphans;
 use crate::{
     Broker, Result,
     controllers::{Address, Driver},
@@ -21,65 +26,58 @@ use crate::{
 
 const AUDIT_EVERY: Duration = Duration::from_secs(10);
 
-/// The allocations and versions that each controller has confirmed.
-type Confirmed = HashMap<Name, Vec<(Uuid, Version)>>;
+/// What a controller is thought to hold: each allocation, with its version if no call is under way.
+type Holdings = BTreeMap<Uuid, Option<Version>>;
 
 enum Outcome {
     Answered(Uuid, Version, Answer),
-    /// What the controller listed, and what it had confirmed before it was asked.
-    Listed(Vec<Allocation>, Vec<(Uuid, Version)>),
+    /// What the controller listed, and what it was thought to hold before it was asked.
+    Listed(Vec<Allocation>, Holdings),
 }
 
 pub(super) struct Calls {
     broker: Broker,
+    orphans: Orphans,
     drivers: HashMap<Name, Driver>,
     running: JoinSet<()>,
     /// An outcome that is lost here is simply asked for again.
     outcomes: Arc<Mutex<Vec<(Name, Outcome)>>>,
     audit_at: Instant,
-}
-
-pub(super) fn confirmed(world: &World) -> Confirmed {
-    let mut confirmed = Confirmed::new();
-    for allocation in world.tasks.iter().flat_map(|task| &task.allocations) {
-        for provision in &allocation.provisions {
-            confirmed
-                .entry(provision.controller.clone())
-                .or_default()
-                .extend(provision.confirmed().map(|lease| (allocation.id, lease.version)));
-        }
-    }
-    confirmed
+    /// What each controller has just listed and no task owns.
+    unowned: Vec<(Name, Vec<Allocation>)>,
 }
 
 impl Calls {
-    pub(super) fn new(broker: Broker) -> Self {
+    pub(super) fn new(broker: Broker, orphans: Orphans) -> Self {
         Self {
             broker,
+            orphans,
             drivers: HashMap::new(),
             running: JoinSet::new(),
             outcomes: Arc::default(),
             audit_at: Instant::now(),
+            unowned: Vec::new(),
         }
     }
 
-    pub(super) fn audit_is_due(&self) -> bool {
-        Instant::now() >= self.audit_at
+    /// What every controller should hold, if it is time to ask them.
+    pub(super) fn audit_if_due(&self, world: &World) -> Option<HashMap<Name, Holdings>> {
+        let expected = |name: &Name| (name.clone(), world.holdings(name, Utc::now()));
+        (Instant::now() >= self.audit_at).then(|| world.desk.settings.paces.keys().map(expected).collect())
     }
 
     pub(super) fn apply_answers(&mut self, world: &mut World) {
         while self.running.try_join_next().is_some() {}
-        let now = Utc::now();
+        let (now, mut answers) = (Utc::now(), Vec::new());
         for (controller, outcome) in std::mem::take(&mut *self.outcomes.lock()) {
             match outcome {
-                Outcome::Answered(id, version, answer) => {
-                    world.controller_answered(&controller, id, version, answer, now)
-                }
-                Outcome::Listed(listed, known) => {
-                    world.tasks.iter_mut().for_each(|task| task.audit(&controller, &listed, &known, now))
+                Outcome::Answered(id, version, answer) => answers.push((controller, id, version, answer)),
+                Outcome::Listed(listed, before) => {
+                    self.unowned.push((controller.clone(), world.audit(&controller, listed, &before, now)))
                 }
             }
         }
+        world.controllers_answered(answers, now);
     }
 
     async fn refresh(&mut self) -> Result<()> {
@@ -107,7 +105,15 @@ impl Calls {
     }
 
     /// With `audit`, also asks every controller what it holds.
-    pub(super) async fn start(&mut self, due: Vec<(Name, Allocation)>, audit: Option<Confirmed>) -> Result<()> {
+    pub(super) async fn start(
+        &mut self,
+        mut due: Vec<(Name, Allocation)>,
+        audit: Option<HashMap<Name, Holdings>>,
+    ) -> Result<()> {
+        for (controller, unowned) in std::mem::take(&mut self.unowned) {
+            let releases = self.orphans.judge(self.broker.pool(), &controller, unowned).await?;
+            due.extend(releases.into_iter().map(|release| (controller.clone(), release)));
+        }
         if due.is_empty() && audit.is_none() {
             return Ok(());
         }
@@ -123,11 +129,11 @@ impl Calls {
                 Some(Outcome::Answered(id, version, answer))
             });
         }
-        let Some(mut confirmed) = audit else { return Ok(()) };
+        let Some(mut expected) = audit else { return Ok(()) };
         self.audit_at = Instant::now() + AUDIT_EVERY;
         for (controller, driver) in self.drivers.clone() {
-            let (known, pool, name) =
-                (confirmed.remove(&controller).unwrap_or_default(), self.broker.pool().clone(), controller.to_string());
+            let (before, pool, name) =
+                (expected.remove(&controller).unwrap_or_default(), self.broker.pool().clone(), controller.to_string());
             self.spawn(controller, async move {
                 let listed = driver.list().await;
                 let error = listed.as_ref().err().map(|error| inert(error.root_cause().to_string()));
@@ -136,7 +142,7 @@ impl Calls {
                     .bind(error)
                     .execute(&pool)
                     .await;
-                Some(Outcome::Listed(listed.ok()?, known))
+                Some(Outcome::Listed(listed.ok()?, before))
             });
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! The loop that converges controllers and agents on the stored plan. One broker at a time runs it.
 
 mod calls;
+mod orphans;
 
 use std::time::Duration;
 
@@ -8,8 +9,8 @@ use chrono::Utc;
 use sqlx::{Connection, PgConnection};
 use tokio::time::{Instant, sleep, timeout};
 
-use self::calls::Calls;
-use crate::{Broker, Result, store::Planning};
+use self::{calls::Calls, orphans::Orphans};
+use crate::{Broker, Result};
 
 /// The backstop for lost hints, and the pace of progress.
 const TICK: Duration = Duration::from_millis(200);
@@ -49,19 +50,23 @@ async fn lead(broker: &Broker) -> Result<()> {
     .await?;
     tracing::info!(epoch, "planning");
 
-    let (since, mut calls, mut tidy_at) = (Utc::now(), Calls::new(broker.clone()), Instant::now());
+    let mut calls = Calls::new(broker.clone(), Orphans::on_takeover(&mut seat, epoch as u64).await?);
+    let (since, mut tidy_at) = (Utc::now(), Instant::now());
     loop {
-        let mut planning = Planning::begin(broker.pool()).await?;
-        if planning.world.around.epoch != epoch as u64 {
+        let mut planning = broker.plan().await?;
+        if planning.world.epoch != epoch as u64 {
             tracing::info!("another broker has taken over planning");
             return Ok(());
         }
+        let awake = planning.world.records.awake(Utc::now());
+        let endpoints = planning.world.endpoints_of(&awake);
+        let field = planning.field(&endpoints, true).await?;
         calls.apply_answers(&mut planning.world);
-        let due = planning.world.step(since, Utc::now());
-        let confirmed = calls.audit_is_due().then(|| calls::confirmed(&planning.world));
+        let due = planning.world.step(&awake, &field, since, Utc::now());
+        let audit = calls.audit_if_due(&planning.world);
         planning.commit(&broker.0.keys, false).await?;
         // Only now, so that a controller never holds what the database does not know of.
-        calls.start(due, confirmed).await?;
+        calls.start(due, audit).await?;
 
         if Instant::now() >= tidy_at {
             sqlx::query("DELETE FROM idempotency_keys WHERE created_at < now() - interval '24 hours'")

@@ -21,13 +21,31 @@ impl Broker {
                 "the signature is missing, wrong, or more than five minutes old",
             ));
         }
-        let ControllerCallback::Decided { allocation_id, version, decision } =
-            serde_json::from_slice(body).map_err(|error| Error::new(Code::InvalidRequest, error.to_string()))?
-        else {
-            return Ok(());
-        };
+        let callback =
+            serde_json::from_slice(body).map_err(|error| Error::new(Code::InvalidRequest, error.to_string()))?;
         let mut planning = self.plan().await?;
-        planning.world.controller_answered(name, allocation_id, version, Answer::Decided(decision), Utc::now());
+        match callback {
+            ControllerCallback::Decided { allocation_id, version, decision } => {
+                planning.world.controllers_answered(
+                    vec![(name.clone(), allocation_id, version, Answer::Decided(decision))],
+                    Utc::now(),
+                );
+            }
+            ControllerCallback::Usage { allocation_id, rate_bps } => {
+                planning.world.allocation_used(name, allocation_id, rate_bps, Utc::now())
+            }
+            ControllerCallback::LinkChanged { link, up, capacity_bps } => {
+                let own = planning.world.desk.atlas.link(&link).filter(|link| link.controller.as_ref() == Some(name));
+                let own = own
+                    .ok_or_else(|| Error::new(Code::NotFound, format!("controller {name} has no link named {link}")))?;
+                let reported = capacity_bps.filter(|capacity| *capacity < own.capacity_bps);
+                if !planning.set_condition(&link, |it| (it.down, it.reported_capacity_bps) = (!up, reported)).await? {
+                    return Ok(());
+                }
+                let impact = planning.replan().await?;
+                tracing::info!(%link, up, impact.moved, impact.at_risk, impact.recovered, "a link has changed");
+            }
+        }
         planning.commit(&self.0.keys, true).await
     }
 }

@@ -22,7 +22,7 @@ const MAX_AGENTS: i64 = 64;
 const MAX_FILES_PER_S: u32 = 10_000_000;
 
 #[derive(sqlx::FromRow)]
-pub(super) struct Row {
+struct Row {
     id: Uuid,
     #[sqlx(try_from = "String")]
     name: Name,
@@ -37,11 +37,11 @@ pub(super) struct Row {
 }
 
 impl Row {
-    pub(super) fn end(&self) -> End {
+    fn end(&self) -> End {
         End { endpoint: self.id, name: self.name.clone(), site: self.site.clone() }
     }
 
-    pub(super) fn tenant(&self) -> TenantRef {
+    fn tenant(&self) -> TenantRef {
         TenantRef { id: self.tenant_id, name: self.tenant_name.clone(), number: self.tenant_number as u32 }
     }
 }
@@ -67,7 +67,7 @@ async fn select(
 }
 
 /// Another tenant's endpoint gives the same error as one that does not exist.
-pub(super) async fn find(connection: &mut PgConnection, user: User, wanted: &EndpointRef) -> Result<Row> {
+async fn find(connection: &mut PgConnection, user: User, wanted: &EndpointRef) -> Result<Row> {
     let mut found = select(connection, user, Some(wanted), None).await?;
     match (found.pop(), found.is_empty()) {
         (Some(row), true) => Ok(row),
@@ -79,6 +79,26 @@ pub(super) async fn find(connection: &mut PgConnection, user: User, wanted: &End
     }
 }
 
+/// The tenant and the ends of a task. They must be different endpoints of one tenant.
+pub(super) async fn find_all(
+    connection: &mut PgConnection,
+    user: User,
+    wanted: &[&EndpointRef],
+) -> Result<(TenantRef, Vec<End>)> {
+    let (mut tenant, mut ends) = (None, Vec::new());
+    for name in wanted {
+        let row = find(connection, user, name).await?;
+        if *tenant.get_or_insert_with(|| row.tenant()) != row.tenant() {
+            return Err(Error::new(Code::Forbidden, "the endpoints belong to different tenants"));
+        }
+        if ends.contains(&row.end()) {
+            return Err(Failure::invalid("destination", format!("the same endpoint, {name}, is given twice")).into());
+        }
+        ends.push(row.end());
+    }
+    Ok((tenant.ok_or_else(|| Failure::invalid("endpoints", "give two endpoints"))?, ends))
+}
+
 /// Creates the endpoint or updates its limits, as only an operator may.
 async fn declare(connection: &mut PgConnection, request: &NewInvite) -> Result<()> {
     let tenant = request.tenant.as_ref().ok_or_else(|| Failure::invalid("tenant", "say whose endpoint it is"))?;
@@ -88,7 +108,7 @@ async fn declare(connection: &mut PgConnection, request: &NewInvite) -> Result<(
         return Err(Failure::invalid("max_files_per_s", format!("this lies between 1 and {MAX_FILES_PER_S}")).into());
     }
     if let Some(site) = &request.site {
-        if !store::lock(connection).await?.1.has_site(site) {
+        if !store::lock(connection).await?.has_site(site) {
             return Err(Error::new(Code::NotFound, format!("the topology has no site named {site}")));
         }
         let query = sqlx::query(
@@ -147,6 +167,7 @@ impl Broker {
             return Ok(earlier);
         }
         if user == User::Operator {
+            store::revise(&mut transaction).await?;
             declare(&mut transaction, &request).await?;
         } else if request.max_rate_bps.is_some() || request.max_files_per_s.is_some() {
             return Err(Error::new(Code::Forbidden, "only an operator may declare an endpoint's limits"));

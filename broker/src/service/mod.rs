@@ -4,10 +4,14 @@ mod agents;
 mod callbacks;
 mod controllers;
 mod endpoints;
+mod fields;
 mod idempotency;
+mod reservations;
 mod tasks;
 mod tenants;
+mod terms;
 mod topology;
+mod transfers;
 
 use spanlease_model::{Page, problem::Failure};
 use uuid::Uuid;

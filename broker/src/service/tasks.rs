@@ -1,31 +1,30 @@
-//! Submitting, reading, following and cancelling tasks.
+//! Reading, following and steering transfers, reservations and schedules alike.
 
-use chrono::{TimeDelta, Utc};
+use chrono::Utc;
 use serde::Serialize;
 use spanlease_model::{
-    EndpointRef, Page, Rate, Time,
-    checkup::{Checkup, NewCheckup},
+    EndpointRef, Page, Time,
     problem::{Code, Failure},
-    transfer::{Event, NewTransfer, State, Transfer},
-    units::{MAX_BYTES, format_size},
+    task::{Task, TaskKind},
+    transfer::{Event, State},
 };
 use sqlx::types::Json;
 use uuid::Uuid;
 
 use super::{IdempotencyKey, Paging, endpoints};
 use crate::{
-    Broker, Changes, Error, Result, User,
-    store::{self, Planning, TaskRow},
-    task::{Kind, Task, TransferSpec},
+    Action, Broker, Changes, Error, Result, User,
+    record::Record,
+    store::{self, Planning, RecordRow},
+    task::{End, TenantRef},
+    world::World,
 };
 
-const FURTHEST_DEADLINE: TimeDelta = TimeDelta::days(366);
-const MAX_LIVE_PER_TENANT: usize = 1000;
 const EVENTS_AT_ONCE: i64 = 500;
 
-/// A transfer, and its events after some id.
+/// A task, and its events after some id.
 pub struct Update {
-    pub transfer: Transfer,
+    pub task: Task,
     pub events: Vec<Event>,
     /// More events are stored already.
     pub more: bool,
@@ -33,164 +32,136 @@ pub struct Update {
     pub last: bool,
 }
 
-fn missing(kind: &str, id: Uuid) -> Error {
+/// A create that has not been seen before, with the planning lock and its endpoints.
+pub(super) struct Submission {
+    pub(super) planning: Planning,
+    pub(super) tenant: TenantRef,
+    pub(super) ends: Vec<End>,
+    /// When the request came, before it waited for the lock.
+    pub(super) at: Time,
+}
+
+pub(super) fn missing(kind: impl std::fmt::Display, id: Uuid) -> Error {
     Error::new(Code::NotFound, format!("there is no {kind} {id}"))
 }
 
-fn spec(request: &NewTransfer, now: Time) -> std::result::Result<TransferSpec, Failure> {
-    let (field, left) = match (request.deadline, request.within_s) {
-        (Some(_), Some(_)) => return Err(Failure::invalid("within_s", "give a deadline or a duration, not both")),
-        (Some(deadline), None) => ("deadline", Some(deadline - now)),
-        (None, within) => ("within_s", within.map(|seconds| TimeDelta::seconds(seconds.min(u32::MAX.into()) as i64))),
-    };
-    if left.is_some_and(|left| left <= TimeDelta::zero()) {
-        return Err(Failure::invalid(
-            field,
-            format!("the deadline must be in the future, and it is now {}", now.format("%FT%TZ")),
-        ));
-    }
-    if left.is_some_and(|left| left > FURTHEST_DEADLINE) {
-        return Err(Failure::invalid(
-            field,
-            format!("the deadline is at most {} days ahead", FURTHEST_DEADLINE.num_days()),
-        ));
-    }
-    if request.size_bytes.is_some_and(|bytes| !(1..=MAX_BYTES).contains(&bytes)) {
-        return Err(Failure::invalid("size_bytes", format!("a size lies between 1 B and {}", format_size(MAX_BYTES))));
-    }
-    Ok(TransferSpec {
-        from: request.source.path.clone(),
-        to: request.destination.path.clone(),
-        deadline: left.map(|left| now + left),
-        max_rate: request
-            .max_rate_bps
-            .map(Rate::checked)
-            .transpose()
-            .map_err(|error| Failure::invalid("max_rate_bps", error))?,
-        stated_bytes: request.size_bytes,
-        dry_run: request.dry_run,
+/// Without a kind, any will do.
+pub(super) fn view(record: Option<&Record>, user: User, kind: Option<TaskKind>, id: Uuid) -> Result<Task> {
+    let own = record.filter(|record| user.scope().is_none_or(|tenant| tenant == record.tenant().id));
+    let task = own.and_then(|record| record.view(user == User::Operator, Utc::now()));
+    task.filter(|task| kind.is_none_or(|kind| kind == task.kind())).ok_or_else(|| match kind {
+        Some(kind) => missing(kind, id),
+        None => missing("transfer, reservation or schedule", id),
     })
 }
 
+impl Submission {
+    pub(super) fn pair(&self) -> [End; 2] {
+        [self.ends[0].clone(), self.ends[1].clone()]
+    }
+}
+
 impl Broker {
-    /// `kind` is called only for a request that is new, so that a repeat succeeds even after its deadline.
-    async fn submit(
+    /// Returns the record that an earlier request with this key made, or else what `create` adds to the world.
+    /// That runs only for a request that is new, so a repeat succeeds even after its deadline.
+    pub(super) async fn submit(
         &self,
-        user: User,
-        key: IdempotencyKey,
+        (user, key): (User, IdempotencyKey),
         request: &(impl Serialize + Sync),
-        ends: [&EndpointRef; 2],
-        kind: impl FnOnce(Time) -> std::result::Result<Kind, Failure>,
-    ) -> Result<Task> {
-        let submitted = Utc::now();
+        endpoints: &[&EndpointRef],
+        create: impl AsyncFnOnce(&mut Submission) -> Result<Uuid>,
+    ) -> Result<Record> {
+        let at = Utc::now();
         let mut transaction = self.pool().begin().await?;
         if let Some(id) = key.claim(&mut transaction, user, request).await? {
-            return store::task(&mut transaction, id, user.scope()).await?.ok_or_else(|| missing("task", id));
+            return store::record(&mut transaction, id, user.scope()).await?.ok_or_else(|| missing("task", id));
         }
-        let kind = kind(submitted)?;
-        let source = endpoints::find(&mut transaction, user, ends[0]).await?;
-        let destination = endpoints::find(&mut transaction, user, ends[1]).await?;
-        let (tenant, ends) = (source.tenant(), [source.end(), destination.end()]);
-        if tenant != destination.tenant() {
-            return Err(Error::new(Code::Forbidden, "the two endpoints belong to different tenants"));
+        let (tenant, ends) = endpoints::find_all(&mut transaction, user, endpoints).await?;
+        let mut submission =
+            Submission { planning: Planning::within(transaction, &self.0.world).await?, tenant, ends, at };
+        let id = create(&mut submission).await?;
+        let mut planning = submission.planning;
+        let record = planning.world.records.get(id).cloned().ok_or_else(|| missing("task", id))?;
+        // A transfer's dry run has a scan to do, and is followed like any transfer.
+        if !record.is_dry_run() || matches!(record, Record::Task(_)) {
+            key.remember(&mut planning.transaction, user, &id).await?;
+            planning.commit(&self.0.keys, true).await?;
         }
-        if ends[0] == ends[1] {
-            return Err(Failure::invalid("destination", "the source and the destination are the same endpoint").into());
-        }
-        let mut planning = Planning::within(transaction, &ends.each_ref().map(|end| end.endpoint)).await?;
-        if planning.world.tasks.iter().filter(|task| task.tenant.id == tenant.id).count() >= MAX_LIVE_PER_TENANT {
-            return Err(Error::new(
-                Code::LimitReached,
-                format!("a tenant has at most {MAX_LIVE_PER_TENANT} unfinished tasks"),
-            ));
-        }
-        let task =
-            planning.world.submit(Uuid::now_v7(), (tenant, user == User::Operator), ends, kind, submitted)?.clone();
-        key.remember(&mut planning.transaction, user, &task.id).await?;
-        planning.commit(&self.0.keys, true).await?;
-        Ok(task)
+        Ok(record)
     }
 
-    async fn task(&self, user: User, id: Uuid) -> Result<Option<Task>> {
-        store::task(&mut *self.pool().acquire().await?, id, user.scope()).await
+    pub(super) async fn record(&self, user: User, id: Uuid) -> Result<Option<Record>> {
+        store::record(&mut *self.pool().acquire().await?, id, user.scope()).await
     }
 
-    pub async fn create_transfer(&self, user: User, key: IdempotencyKey, request: NewTransfer) -> Result<Transfer> {
-        let ends = [&request.source.endpoint, &request.destination.endpoint];
-        let task = self
-            .submit(user, key, &("transfer", &request), ends, |now| spec(&request, now).map(Kind::Transfer))
-            .await?;
-        task.as_transfer(user == User::Operator).ok_or_else(|| missing("transfer", task.id))
-    }
-
-    pub async fn transfer(&self, user: User, id: Uuid) -> Result<Transfer> {
-        self.task(user, id)
-            .await?
-            .and_then(|task| task.as_transfer(user == User::Operator))
-            .ok_or_else(|| missing("transfer", id))
+    /// Without a kind, any will do.
+    pub async fn task(&self, user: User, kind: Option<TaskKind>, id: Uuid) -> Result<Task> {
+        view(self.record(user, id).await?.as_ref(), user, kind, id)
     }
 
     /// Newest first. Dry runs are left out.
-    pub async fn transfers(&self, user: User, state: Option<State>, paging: Paging) -> Result<Page<Transfer>> {
+    pub async fn tasks(&self, user: User, kind: TaskKind, state: Option<State>, paging: Paging) -> Result<Page<Task>> {
         let query = sqlx::query_as(
-            "SELECT id, format, record::text FROM tasks
-             WHERE kind = 'transfer' AND NOT dry_run AND ($1::uuid IS NULL OR tenant_id = $1) AND ($2::text IS NULL OR state = $2) AND ($3::uuid IS NULL OR id < $3)
+            "SELECT id, format, record FROM tasks
+             WHERE kind = $5 AND NOT dry_run AND ($1::uuid IS NULL OR tenant_id = $1) AND ($2::text IS NULL OR state = $2) AND ($3::uuid IS NULL OR id < $3)
              ORDER BY id DESC LIMIT $4",
         );
         let query =
             query.bind(user.scope()).bind(state.map(|state| state.to_string())).bind(paging.after).bind(paging.rows());
-        let tasks = query.fetch_all(self.pool()).await?.into_iter().map(TaskRow::read).collect::<Result<Vec<_>>>()?;
-        Ok(paging
-            .page(tasks.iter().filter_map(|task| task.as_transfer(user == User::Operator)).collect(), |transfer| {
-                transfer.id
-            }))
+        let rows = query.bind(kind.to_string()).fetch_all(self.pool()).await?;
+        let records = rows.into_iter().map(RecordRow::read).collect::<Result<Vec<_>>>()?;
+        Ok(paging.page(
+            records.iter().filter_map(|record| record.view(user == User::Operator, Utc::now())).collect(),
+            Task::id,
+        ))
     }
 
-    /// Cancelling a transfer that has ended changes nothing, and shows how it ended.
-    pub async fn cancel_transfer(&self, user: User, id: Uuid) -> Result<Transfer> {
-        if !self.transfer(user, id).await?.state.is_final() {
-            let mut planning = Planning::begin(self.pool()).await?;
-            if let Some(task) = planning.world.tasks.iter_mut().find(|task| task.id == id) {
-                task.enter(
-                    State::Cancelled,
-                    if user == User::Operator { "cancelled by an operator" } else { "cancelled by its tenant" },
-                    Utc::now(),
-                );
-            }
-            planning.commit(&self.0.keys, true).await?;
+    /// Changes a task that has not ended. After an error, it is as it was.
+    pub(super) async fn amend(
+        &self,
+        user: User,
+        (kind, id): (TaskKind, Uuid),
+        change: impl FnOnce(&mut World, Time) -> std::result::Result<(), Failure>,
+    ) -> Result<Task> {
+        let mut planning = self.plan().await?;
+        let stored = store::record(&mut planning.transaction, id, user.scope()).await?;
+        let state = view(stored.as_ref(), user, Some(kind), id)?.state();
+        if state.is_final() {
+            return Err(Error::new(Code::WrongState, format!("{kind} {id} has already ended: {state}")));
         }
-        self.transfer(user, id).await
+        change(&mut planning.world, Utc::now())?;
+        let task = view(planning.world.records.get(id), user, Some(kind), id)?;
+        planning.commit(&self.0.keys, true).await?;
+        Ok(task)
+    }
+
+    /// Cancelling or releasing a task that has ended changes nothing, and shows how it ended.
+    pub async fn act(&self, user: User, kind: TaskKind, id: Uuid, action: Action) -> Result<Task> {
+        let act = |world: &mut World, now| {
+            world.records.edit(id).into_iter().for_each(|record| record.act(action, user == User::Operator, now));
+            Ok(())
+        };
+        match (self.amend(user, (kind, id), act).await, action) {
+            (Err(Error::Refused(Failure { code: Code::WrongState, .. })), Action::Cancel | Action::Release) => {
+                self.task(user, Some(kind), id).await
+            }
+            (done, _) => done,
+        }
     }
 
     pub fn watch_task(&self, id: Uuid) -> Changes {
         self.0.hub.watch(id)
     }
 
-    pub async fn transfer_update(&self, user: User, id: Uuid, after_event: u64) -> Result<Update> {
+    pub async fn task_update(&self, user: User, kind: TaskKind, id: Uuid, after_event: u64) -> Result<Update> {
         // The task is read first, so the events are never behind what it shows.
-        let task = self.task(user, id).await?.ok_or_else(|| missing("transfer", id))?;
-        let transfer = task.as_transfer(user == User::Operator).ok_or_else(|| missing("transfer", id))?;
+        let record = self.record(user, id).await?;
+        let task = view(record.as_ref(), user, Some(kind), id)?;
         let query = sqlx::query_as("SELECT id, body FROM events WHERE task_id = $1 AND id > $2 ORDER BY id LIMIT $3");
-        let rows: Vec<(i64, Json<Event>)> = query
-            .bind(id)
-            .bind(i64::try_from(after_event).unwrap_or(i64::MAX))
-            .bind(EVENTS_AT_ONCE)
-            .fetch_all(self.pool())
-            .await?;
+        let query = query.bind(id).bind(i64::try_from(after_event).unwrap_or(i64::MAX)).bind(EVENTS_AT_ONCE);
+        let rows: Vec<(i64, Json<Event>)> = query.fetch_all(self.pool()).await?;
         let more = rows.len() as i64 == EVENTS_AT_ONCE;
         let events = rows.into_iter().map(|(id, Json(event))| Event { id: id as u64, ..event }).collect();
-        Ok(Update { transfer, events, more, last: !more && !task.is_live() })
-    }
-
-    pub async fn create_checkup(&self, user: User, key: IdempotencyKey, request: NewCheckup) -> Result<Checkup> {
-        let ends = [&request.source, &request.destination];
-        let task = self
-            .submit(user, key, &("checkup", &request), ends, |_| Ok(Kind::Checkup { findings: Vec::new() }))
-            .await?;
-        task.as_checkup().ok_or_else(|| missing("checkup", task.id))
-    }
-
-    pub async fn checkup(&self, user: User, id: Uuid) -> Result<Checkup> {
-        self.task(user, id).await?.and_then(|task| task.as_checkup()).ok_or_else(|| missing("checkup", id))
+        Ok(Update { task, events, more, last: !more && !record.is_some_and(|record| record.is_live()) })
     }
 }

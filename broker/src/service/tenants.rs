@@ -2,10 +2,10 @@
 
 use spanlease_model::{
     Name, Page, Time,
-    directory::{NewTenant, Tenant, TenantCredential},
+    directory::{NewTenant, Tenant, TenantCredential, Terms},
     problem::Code,
 };
-use sqlx::PgConnection;
+use sqlx::{PgConnection, types::Json};
 use uuid::Uuid;
 
 use super::{IdempotencyKey, Paging};
@@ -18,19 +18,18 @@ struct Row {
     name: Name,
     number: i32,
     created_at: Time,
+    terms: Json<Terms>,
 }
 
 impl From<Row> for Tenant {
     fn from(row: Row) -> Self {
-        Self { id: row.id, name: row.name, number: row.number as u32, created_at: row.created_at }
+        Self { id: row.id, name: row.name, number: row.number as u32, created_at: row.created_at, terms: row.terms.0 }
     }
 }
 
 /// A tenant finds only itself.
 pub(super) async fn find(connection: &mut PgConnection, user: User, name: &Name) -> Result<Tenant> {
-    let query = sqlx::query_as(
-        "SELECT id, name, number, created_at FROM tenants WHERE name = $1 AND ($2::uuid IS NULL OR id = $2)",
-    );
+    let query = sqlx::query_as("SELECT * FROM tenants WHERE name = $1 AND ($2::uuid IS NULL OR id = $2)");
     let row: Option<Row> = query.bind(name.as_str()).bind(user.scope()).fetch_optional(connection).await?;
     row.map(Into::into).ok_or_else(|| Error::new(Code::NotFound, format!("there is no tenant named {name}")))
 }
@@ -42,9 +41,7 @@ impl Broker {
         if let Some(earlier) = key.claim(&mut transaction, user, &("tenant", &request)).await? {
             return Ok(earlier);
         }
-        let query = sqlx::query_as(
-            "INSERT INTO tenants (id, name) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING id, name, number, created_at",
-        );
+        let query = sqlx::query_as("INSERT INTO tenants (id, name) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING *");
         let row: Option<Row> =
             query.bind(Uuid::now_v7()).bind(request.name.as_str()).fetch_optional(&mut *transaction).await?;
         let tenant = row.ok_or_else(|| {
@@ -81,9 +78,13 @@ impl Broker {
         Ok(credential)
     }
 
+    pub async fn tenant(&self, user: User, name: &Name) -> Result<Tenant> {
+        find(&mut *self.pool().acquire().await?, user, name).await
+    }
+
     pub async fn tenants(&self, user: User, paging: Paging) -> Result<Page<Tenant>> {
         let query = sqlx::query_as(
-            "SELECT id, name, number, created_at FROM tenants WHERE ($1::uuid IS NULL OR id = $1) AND ($2::uuid IS NULL OR id > $2) ORDER BY id LIMIT $3",
+            "SELECT * FROM tenants WHERE ($1::uuid IS NULL OR id = $1) AND ($2::uuid IS NULL OR id > $2) ORDER BY id LIMIT $3",
         );
         let rows: Vec<Row> =
             query.bind(user.scope()).bind(paging.after).bind(paging.rows()).fetch_all(self.pool()).await?;

@@ -13,6 +13,7 @@ use uuid::Uuid;
 use crate::{
     Result,
     auth::Keys,
+    record::Record,
     task::{AgentState, Heard, Task},
 };
 
@@ -89,26 +90,35 @@ pub(super) async fn heard(connection: &mut PgConnection) -> Result<BTreeMap<(Uui
     Ok(rows.into_iter().map(entry).collect())
 }
 
-/// Signs and stores the task's grant, or withdraws it, if it has changed. Returns the agents to tell.
-pub(super) async fn save_grant(
+/// Signs and stores, or withdraws, each of a record's grants that has changed. Returns the agents to tell.
+pub(super) async fn save_grants(
     connection: &mut PgConnection,
     keys: &Keys,
-    task: &Task,
-    before: Option<&Task>,
+    before: Option<&Record>,
+    after: &Record,
 ) -> Result<Vec<Uuid>> {
     let terms = |task: &Task| task.pairing.issued.as_ref().map(|grant| (grant.version, task.is_final()));
-    if terms(task) == before.and_then(terms) {
-        return Ok(Vec::new());
+    let mut told = Vec::new();
+    for (index, task) in after.tasks().iter().enumerate() {
+        if terms(task) != before.and_then(|before| terms(before.tasks().get(index)?)) {
+            told.extend(save_grant(connection, keys, after.id(), task).await?);
+        }
     }
+    Ok(told)
+}
+
+async fn save_grant(connection: &mut PgConnection, keys: &Keys, record: Uuid, task: &Task) -> Result<Vec<Uuid>> {
     let grant = task.pairing.issued.as_ref();
     // The destination hears first, so that it is ready for a higher rate when the source begins.
     let mut holders: Vec<Uuid> = grant.iter().flat_map(|grant| [grant.destination.agent, grant.source.agent]).collect();
-    let former: Vec<Uuid> =
-        sqlx::query_scalar("DELETE FROM grant_holders WHERE task_id = $1 AND agent_id <> ALL($2) RETURNING agent_id")
-            .bind(task.id)
-            .bind(&holders)
-            .fetch_all(&mut *connection)
-            .await?;
+    let former: Vec<Uuid> = sqlx::query_scalar(
+        "DELETE FROM grant_holders WHERE task_id = $1 AND grant_id = $3 AND agent_id <> ALL($2) RETURNING agent_id",
+    )
+    .bind(record)
+    .bind(&holders)
+    .bind(task.pairing.grant_id)
+    .fetch_all(&mut *connection)
+    .await?;
     let token = grant.filter(|_| !task.is_final()).map(|grant| keys.sign(grant)).transpose()?;
     sqlx::query(
         "INSERT INTO grant_holders (grant_id, agent_id, task_id, token) SELECT $1, unnest($2::uuid[]), $3, $4
@@ -116,7 +126,7 @@ pub(super) async fn save_grant(
     )
     .bind(task.pairing.grant_id)
     .bind(&holders)
-    .bind(task.id)
+    .bind(record)
     .bind(token.as_ref().map(|token| token.expose()))
     .execute(connection)
     .await?;

@@ -1,42 +1,77 @@
-//! Loads the world from Postgres and saves what planning changed. A change and its consequences commit together.
+//! Keeps a broker's world in step with Postgres. A change and its consequences commit together.
+//!
+//! Every planning transaction raises the revision and stamps it on the records that it writes, so a broker reads
+//! only what other brokers have changed.
 
 mod agents;
-mod tasks;
+mod records;
+mod settings;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    ops::{Deref, DerefMut},
+    sync::Arc,
+};
 
-use anyhow::Context;
 use chrono::{TimeDelta, Utc};
-use spanlease_model::{Rate, topology::Topology};
-use sqlx::{PgConnection, PgPool, Postgres, Transaction, types::Json};
+use spanlease_model::{Name, network::Impact, topology::Topology};
+use sqlx::{PgConnection, Postgres, Transaction, types::Json};
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use uuid::Uuid;
 
+use self::records::Batch;
 pub(crate) use self::{
     agents::{AgentRow, agents_of},
-    tasks::{TaskRow, task},
+    records::{RecordRow, record},
 };
 use crate::{
     Result,
     auth::Keys,
     hub,
-    task::{EndpointLimits, Task},
-    world::{Surroundings, World},
+    record::Record,
+    world::{Field, World},
 };
 
-/// A transaction that holds the planning lock, with the world as it was when the lock was taken.
-pub(crate) struct Planning {
-    pub(crate) transaction: Transaction<'static, Postgres>,
-    pub(crate) world: World,
-    before: BTreeMap<Uuid, Task>,
+/// A record that wakes later than this is left to the reconciler's next tick.
+const SOON: TimeDelta = TimeDelta::seconds(1);
+
+/// The world, lent to one transaction. What that has not committed is taken back.
+pub(crate) struct Lent(OwnedMutexGuard<World>);
+
+impl Deref for Lent {
+    type Target = World;
+    fn deref(&self) -> &World {
+        &self.0
+    }
 }
 
-/// Waits for every other planning transaction, on any replica. Returns the epoch, the topology and its revision.
-pub(crate) async fn lock(connection: &mut PgConnection) -> Result<(u64, Topology, i64)> {
-    let (epoch, Json(topology), revision): (i64, _, _) =
-        sqlx::query_as("SELECT epoch, topology, topology_revision FROM planner FOR UPDATE")
-            .fetch_one(connection)
-            .await?;
-    Ok((epoch as u64, topology, revision))
+impl DerefMut for Lent {
+    fn deref_mut(&mut self) -> &mut World {
+        &mut self.0
+    }
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            *self.0 = World::default();
+        } else {
+            self.0.roll_back(Utc::now());
+        }
+    }
+}
+
+/// A transaction that holds the planning lock, with the world as it is stored.
+pub(crate) struct Planning {
+    pub(crate) transaction: Transaction<'static, Postgres>,
+    pub(crate) world: Lent,
+}
+
+/// Waits for every other planning transaction, on any replica, and returns the topology.
+pub(crate) async fn lock(connection: &mut PgConnection) -> Result<Topology> {
+    Ok(sqlx::query_scalar::<_, Json<Topology>>("SELECT topology FROM planner FOR UPDATE")
+        .fetch_one(connection)
+        .await?
+        .0)
 }
 
 /// Tells every broker to read its settings again. Call it before writing them, in the same transaction.
@@ -46,88 +81,101 @@ pub(crate) async fn revise(connection: &mut PgConnection) -> Result<()> {
 }
 
 impl Planning {
-    pub(crate) async fn begin(pool: &PgPool) -> Result<Self> {
-        Self::within(pool.begin().await?, &[]).await
+    /// The transaction must not hold the planning lock yet, since the world is always taken first.
+    pub(crate) async fn within(
+        mut transaction: Transaction<'static, Postgres>,
+        world: &Arc<Mutex<World>>,
+    ) -> Result<Self> {
+        let mut world = Lent(world.clone().lock_owned().await);
+        let (epoch, revision, settings_revision): (i64, i64, i64) =
+            sqlx::query_as("SELECT epoch, revision, settings_revision FROM planner FOR UPDATE")
+                .fetch_one(&mut *transaction)
+                .await?;
+        // A database that has crashed or been restored may have lost what this world has.
+        if world.epoch != epoch as u64 || world.revision > Some(revision) {
+            *world = World::default();
+            world.epoch = epoch as u64;
+        }
+        let stale = world.revision.is_none() || world.desk.settings.revision != settings_revision;
+        let settings = if stale { Some(settings::load(&mut transaction).await?) } else { None };
+        let records = if world.revision == Some(revision) {
+            Vec::new()
+        } else {
+            records::since(&mut transaction, world.revision).await?
+        };
+        world.load(settings, records, Utc::now());
+        world.revision = Some(revision);
+        Ok(Self { transaction, world })
     }
 
-    /// `also` names endpoints that no live task may be using yet.
-    pub(crate) async fn within(mut transaction: Transaction<'static, Postgres>, also: &[Uuid]) -> Result<Self> {
-        let (epoch, topology, topology_revision) = lock(&mut transaction).await?;
-        let tasks = tasks::live(&mut transaction).await?;
-        let used = tasks.iter().flat_map(|task| [task.source.endpoint, task.destination.endpoint]);
-        let endpoints = Vec::from_iter(used.chain(also.iter().copied()).collect::<BTreeSet<_>>());
-        let mut around = Surroundings {
-            epoch,
-            topology,
-            topology_revision,
-            lead_times: BTreeMap::new(),
-            endpoints: BTreeMap::new(),
-            agents: Vec::new(),
-            heard: BTreeMap::new(),
-        };
+    /// The agents of these endpoints and, with `reports`, all that agents have said.
+    pub(crate) async fn field(&mut self, endpoints: &[Uuid], reports: bool) -> Result<Field> {
+        let mut field = Field::default();
         if !endpoints.is_empty() {
-            let leads: Vec<(String, i64)> =
-                sqlx::query_as("SELECT name, lead_time_ms FROM controllers").fetch_all(&mut *transaction).await?;
-            for (name, lead) in leads {
-                around.lead_times.insert(name.parse().context("a stored name")?, TimeDelta::milliseconds(lead));
+            field.agents = agents_of(&mut self.transaction, endpoints)
+                .await?
+                .into_iter()
+                .filter_map(AgentRow::into_state)
+                .collect();
+            if reports {
+                field.heard = agents::heard(&mut self.transaction).await?;
             }
-            let limits: Vec<(Uuid, Option<i64>, Option<i32>)> =
-                sqlx::query_as("SELECT id, max_rate_bps, max_files_per_s FROM endpoints WHERE id = ANY($1)")
-                    .bind(&endpoints)
-                    .fetch_all(&mut *transaction)
-                    .await?;
-            let limits = limits.into_iter().map(|(id, rate, files)| {
-                (
-                    id,
-                    EndpointLimits {
-                        rate: rate.map(|rate| Rate(rate as u64)),
-                        files_per_s: files.map(|files| files as u32),
-                    },
-                )
-            });
-            around.endpoints = limits.collect();
-            around.agents =
-                agents_of(&mut transaction, &endpoints).await?.into_iter().filter_map(AgentRow::into_state).collect();
-            around.heard = agents::heard(&mut transaction).await?;
         }
-        let before = tasks.iter().map(|task| (task.id, task.clone())).collect();
-        Ok(Self { transaction, world: World { around, tasks }, before })
+        Ok(field)
+    }
+
+    /// Plans again under the settings that this transaction has written.
+    pub(crate) async fn replan(&mut self) -> Result<Impact> {
+        revise(&mut self.transaction).await?;
+        let settings = settings::load(&mut self.transaction).await?;
+        Ok(self.world.reconfigure(settings, Utc::now()))
+    }
+
+    /// The same, and then commits unless it is a dry run.
+    pub(crate) async fn apply(mut self, keys: &Keys, dry_run: bool) -> Result<Impact> {
+        let impact = self.replan().await?;
+        if !dry_run {
+            self.commit(keys, true).await?;
+        }
+        Ok(Impact { dry_run, ..impact })
     }
 
     /// Whether a link names the controller, or a task still holds bandwidth through it.
-    pub(crate) fn need_for(&self, controller: &spanlease_model::Name) -> Option<String> {
-        if let Some(link) =
-            self.world.around.topology.links.iter().find(|link| link.controller.as_ref() == Some(controller))
-        {
-            return Some(format!("link {} still names controller {controller}", link.name));
+    pub(crate) fn need_for(&self, controller: &Name) -> Option<String> {
+        match self.world.desk.settings.topology.links.iter().find(|link| link.controller.as_ref() == Some(controller)) {
+            Some(link) => Some(format!("link {} still names controller {controller}", link.name)),
+            None if self.world.holdings(controller, Utc::now()).is_empty() => None,
+            None => Some(format!("controller {controller} still holds bandwidth")),
         }
-        let mut provisions = self.world.tasks.iter().flat_map(|task| &task.allocations).flat_map(|it| &it.provisions);
-        provisions
-            .any(|it| it.controller == *controller && !it.held().is_zero())
-            .then(|| format!("controller {controller} still holds bandwidth"))
     }
 
-    /// `replan` wakes the reconciler, for a change that it did not make itself.
-    pub(crate) async fn commit(mut self, keys: &Keys, replan: bool) -> Result<()> {
-        let mut hints = Vec::from_iter(replan.then_some(hub::PLAN));
-        let mut promises = replan;
-        for task in &mut self.world.tasks {
-            if !task.is_live() {
-                task.note_release(Utc::now());
-            }
-            let before = self.before.get(&task.id);
-            if before != Some(&*task) {
-                tasks::save(&mut self.transaction, task).await?;
-                hints.push(task.id);
-                hints.extend(agents::save_grant(&mut self.transaction, keys, task, before).await?);
-                promises |= !task.events.is_empty() || before.is_none_or(|before| before.sequence != task.sequence);
-            }
+    /// `asked` is true of a change that the reconciler did not make itself, and wakes it if there is work to do soon.
+    pub(crate) async fn commit(mut self, keys: &Keys, asked: bool) -> Result<()> {
+        let now = Utc::now();
+        self.world.conclude(now);
+        let world: &World = &self.world;
+        let changes: Vec<(Option<&Record>, &Record)> = world.changes().collect();
+        let revision = world.revision.unwrap_or(0) + i64::from(!changes.is_empty());
+        let mut batch = Batch { revision, records: Vec::new(), hints: Vec::new(), leading: !asked, durable: asked };
+        let sequences = |record: &Record| record.tasks().iter().map(|task| task.sequence).sum::<u64>();
+        for &(before, after) in &changes {
+            // Where only progress has changed, the agents will say that again after a crash.
+            batch.durable |= !after.events().is_empty() || before.map(sequences) != Some(sequences(after));
+            batch.hints.extend(before.map(Record::id));
+            batch.hints.extend(agents::save_grants(&mut self.transaction, keys, before, after).await?);
+            batch.records.push(after);
         }
-        if !promises {
-            // Only progress has changed, and the agents will say that again after a crash.
-            sqlx::query("SET LOCAL synchronous_commit = off").execute(&mut *self.transaction).await?;
+        if asked
+            && batch.records.iter().any(|record| record.is_live() && record.wakes_at(&world.desk.settings) < now + SOON)
+        {
+            batch.hints.push(hub::PLAN);
         }
-        hub::announce(&mut self.transaction, &hints).await?;
-        Ok(self.transaction.commit().await?)
+        if !changes.is_empty() {
+            batch.save(&mut self.transaction).await?;
+        }
+        self.transaction.commit().await?;
+        self.world.revision = Some(revision);
+        self.world.settle(now);
+        Ok(())
     }
 }

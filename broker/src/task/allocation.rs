@@ -3,19 +3,27 @@
 //! To raise a rate, the controllers go first and the grant follows. To lower one, the grant goes first, and the
 //! controllers follow once the agent has obeyed. Until then the old rate counts as held, and no other task gets it.
 
+use std::collections::BTreeMap;
+
 use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 use spanlease_model::{
     Name, Rate, Time,
     controller::{self, Decision, Steering, Version},
     grant::reverse_of,
-    topology::Topology,
     transfer::{EventKind, PathHealth, PathState, State},
 };
 use uuid::Uuid;
 
-use super::{Answer, Task, pairing::OBEY_WITHIN, provision::Provision};
-use crate::planner::{self, Free, Route, Way};
+use super::{
+    Answer, Task, is_default,
+    pairing::OBEY_WITHIN,
+    provision::{Aim, Provision, Wish},
+};
+use crate::{
+    desk::Settings,
+    planner::{Free, Route, Way},
+};
 
 /// What a path keeps while it is down, so that its heartbeats stay on it and find its repair.
 const PROBE_RATE: Rate = Rate::MIN;
@@ -26,16 +34,18 @@ const DOWN_FOR: TimeDelta = TimeDelta::milliseconds(300);
 pub(crate) struct Allocation {
     pub(crate) id: Uuid,
     pub(crate) route: Route,
-    /// `None` until the agents have ports to spare.
+    /// `None` until there are agents with ports to spare.
     pub(crate) steering: Option<Steering>,
     /// The topology no longer has this route.
     pub(crate) retired: bool,
     pub(crate) granted: Rate,
     pub(crate) lingering: Option<Lingering>,
-    pub(crate) provisions: Vec<Provision>,
-    /// The path has been seen down, so it may carry nothing without an allocation.
+    /// One for each of the route's controllers, from the first time that they are asked for something.
+    pub(crate) provisions: BTreeMap<Name, Provision>,
+    /// It may carry nothing without an allocation, since it has been seen down or is a standby.
     pub(crate) needs_probe: bool,
     pub(crate) down_since: Option<Time>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) health: PathHealth,
     /// Whether the destination's dialling has worked.
     pub(crate) dialled_back: bool,
@@ -59,14 +69,14 @@ impl Allocation {
             .lingering
             .filter(|it| now > it.since + OBEY_WITHIN)
             .map(|it| (it.rate.saturating_sub(self.granted), it.until));
-        let overdue = self.provisions.iter().filter_map(|provision| provision.unreleased(lead, now)).chain(by_agent);
+        let overdue = self.provisions.values().filter_map(|provision| provision.unreleased(lead, now)).chain(by_agent);
         overdue.filter(|(rate, _)| !rate.is_zero()).reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)))
     }
 
-    fn new(route: Route) -> Self {
+    pub(super) fn new(id: Uuid, route: Route) -> Self {
         Self {
-            id: Uuid::new_v4(),
-            provisions: route.controllers.iter().cloned().map(Provision::new).collect(),
+            id,
+            provisions: BTreeMap::new(),
             route,
             steering: None,
             retired: false,
@@ -86,11 +96,12 @@ impl Allocation {
     }
 
     pub(crate) fn held(&self) -> Rate {
-        self.provisions.iter().map(Provision::held).fold(self.in_use(), Rate::max)
+        self.provisions.values().map(Provision::held).fold(self.in_use(), Rate::max)
     }
 
-    pub(crate) fn is_usable(&self) -> bool {
-        !self.retired && self.steering.is_some()
+    /// What the network carries for it now, whether or not the agents have been told.
+    pub(crate) fn in_force(&self, now: Time) -> Rate {
+        self.provisions.values().map(|provision| provision.in_force(now)).min().unwrap_or(self.granted)
     }
 
     pub(crate) fn carries_data(&self) -> bool {
@@ -103,7 +114,7 @@ impl Allocation {
 
     /// The least that it needs, so that the agents can reach each other over it.
     pub(crate) fn probe_rate(&self, scanning: bool) -> Rate {
-        match (self.needs_probe && !self.provisions.is_empty(), scanning && self.down_since.is_none()) {
+        match (self.needs_probe && !self.route.controllers.is_empty(), scanning && self.down_since.is_none()) {
             (false, _) => Rate::ZERO,
             (true, true) => self.route.control_rate,
             (true, false) => PROBE_RATE,
@@ -112,71 +123,77 @@ impl Allocation {
 
     /// The most that is worth giving it now.
     pub(crate) fn share_limit(&self, lead: TimeDelta, now: Time) -> Rate {
-        let own = match (self.is_usable(), self.is_down(lead, now)) {
+        let own = match (!self.retired, self.is_down(lead, now)) {
             (false, _) => Rate::ZERO,
             (true, true) => self.probe_rate(false),
             (true, false) => Rate::MAX,
         };
-        self.provisions.iter().map(|provision| provision.ask_limit(now)).fold(own, Rate::min)
+        // A path is provisioned on all its controllers or on none, so one that stays silent sets the others back.
+        let silent = self.provisions.values().filter(|it| self.provisions.len() > 1 && it.overdue(lead, now).is_some());
+        let asks = self.provisions.values().map(|provision| provision.ask_limit(now));
+        asks.chain(silent.map(|provision| provision.in_force(now))).fold(own, Rate::min)
     }
 
     /// The most that a promise may count on.
     pub(crate) fn promise_limit(&self, lead: TimeDelta, now: Time) -> Rate {
         let own = match self.health.usable_bps {
-            _ if !self.is_usable() || self.route.is_shared() || self.is_down(lead, now) => Rate::ZERO,
+            _ if self.retired || self.route.is_shared() || self.is_down(lead, now) => Rate::ZERO,
             Some(usable) if self.health.state == PathState::Degraded => usable,
             _ => Rate::MAX,
         };
-        self.provisions.iter().map(|provision| provision.promise_limit(lead, now)).fold(own, Rate::min)
+        self.provisions.values().map(|provision| provision.promise_limit(lead, now)).fold(own, Rate::min)
     }
 
     pub(crate) fn controller_error(&self) -> Option<&String> {
-        self.provisions.iter().find_map(|provision| provision.error.as_ref())
+        self.provisions.values().find_map(|provision| provision.error.as_ref())
+    }
+
+    /// Why less than usual can be promised on it.
+    pub(crate) fn trouble(&self, lead: TimeDelta, now: Time) -> Option<String> {
+        Some(match self.controller_error() {
+            Some(error) => error.clone(),
+            None if self.route.is_shared() => "shared".into(),
+            None if self.down_since.is_some() => "down".into(),
+            None if self.health.state == PathState::Degraded => "degraded".into(),
+            None if self.provisions.values().any(|it| it.overdue(lead, now).is_some()) => {
+                "its controller has not confirmed".into()
+            }
+            None => return None,
+        })
     }
 
     /// When the first of its controllers' leases ends.
     pub(crate) fn confirmed_until(&self) -> Option<Time> {
-        self.provisions.iter().filter_map(Provision::confirmed).map(|lease| lease.until).min()
+        self.provisions.values().filter_map(Provision::confirmed).map(|lease| lease.until).min()
     }
 }
 
 impl Task {
-    /// One way for each allocation, in order.
-    pub(crate) fn ways(&self, cap: impl Fn(&Allocation) -> Rate) -> Vec<Way> {
-        let way =
-            |it: &Allocation| Way::new(it.id, &it.route.hops, self.source.endpoint, self.destination.endpoint, cap(it));
-        self.allocations.iter().map(way).collect()
-    }
-
-    /// Keeps the allocations whose routes still exist, retires the others, and adds new ones.
-    pub(crate) fn follow_topology(&mut self, topology: &Topology, revision: i64) {
-        let mut old = std::mem::take(&mut self.allocations);
-        for route in planner::routes(topology, &self.source.site, &self.destination.site) {
-            let same = |it: &Allocation| {
-                (&it.route.hops, &it.route.controllers, it.route.addresses)
-                    == (&route.hops, &route.controllers, route.addresses)
-            };
-            self.allocations.push(match old.iter().position(same) {
-                Some(index) => Allocation { route, retired: false, ..old.remove(index) },
-                None => Allocation::new(route),
-            });
-        }
-        let matters = |it: &Allocation| !it.held().is_zero() || it.delivered != (0, 0);
-        self.allocations.extend(old.into_iter().filter(matters).map(|it| Allocation { retired: true, ..it }));
-        self.topology_revision = revision;
-    }
-
     /// Moves each allocation one step toward its target. `unheld` is what no task holds of each link.
-    pub(crate) fn converge(&mut self, targets: &[Rate], unheld: &mut Free, epoch: u64, now: Time) {
-        for (index, way) in self.ways(|_| Rate::MAX).iter().enumerate() {
+    pub(crate) fn converge(
+        &mut self,
+        (ways, targets): (&[Way], &[Rate]),
+        unheld: &mut Free,
+        settings: &Settings,
+        epoch: u64,
+        now: Time,
+    ) {
+        let (lead, until) = (self.lead(settings), self.leg().map(|leg| leg.lease_end()));
+        for (index, way) in ways.iter().enumerate() {
+            let aim = Aim { steering: self.allocations[index].steering, preference: self.preference(index, lead, now) };
             let allocation = &mut self.allocations[index];
-            let Some(steering) = allocation.steering else { continue };
             let held = allocation.held();
             let wanted = unheld.reach(way, held, targets[index]);
             unheld.take(way, held, wanted);
 
-            let granted =
-                allocation.provisions.iter().map(|provision| provision.usable(steering, now)).fold(wanted, Rate::min);
+            for controller in allocation.route.controllers.iter().filter(|_| !wanted.is_zero()) {
+                allocation.provisions.entry(controller.clone()).or_default();
+            }
+            let granted = allocation
+                .provisions
+                .values()
+                .map(|provision| provision.usable(aim.steering, now))
+                .fold(wanted, Rate::min);
             let before = allocation.granted;
             // A destination that has finished has nothing more coming, so there is no need to wait for the source.
             if granted < before && !matches!(self.status.state, State::Succeeded | State::Partial) {
@@ -188,10 +205,10 @@ impl Task {
             allocation.granted = granted;
             allocation.lingering.take_if(|lingering| lingering.until <= now);
 
-            let asked = wanted.max(allocation.in_use());
-            for provision in &mut allocation.provisions {
-                self.sequence +=
-                    u64::from(provision.want(asked, steering, Version { epoch, sequence: self.sequence + 1 }, now));
+            let wish = Wish { rate: wanted.max(allocation.in_use()), aim, until };
+            for (controller, provision) in &mut allocation.provisions {
+                let version = Version { epoch, sequence: self.sequence + 1 };
+                self.sequence += u64::from(provision.want(wish, settings.pace(controller), version, now));
             }
             if granted != before && !self.status.state.is_final() {
                 let message = format!("{} is now granted {granted}", allocation.route.label());
@@ -202,22 +219,22 @@ impl Task {
 
     /// The calls that are due, each with its controller.
     pub(crate) fn take_calls(&mut self, now: Time) -> Vec<(Name, controller::Allocation)> {
-        let mut calls = Vec::new();
+        let (mut calls, leg) = (Vec::new(), self.leg().cloned());
         for allocation in &mut self.allocations {
-            for provision in &mut allocation.provisions {
+            for (controller, provision) in &mut allocation.provisions {
                 if let Some(lease) = provision.take_call(now) {
                     let call = controller::Allocation {
                         id: allocation.id,
                         version: lease.version,
                         tenant_number: self.tenant.number,
                         hops: allocation.route.hops.clone(),
-                        steering: Some(lease.steering),
-                        prefixes: None,
+                        steering: lease.aim.steering,
+                        prefixes: leg.as_ref().zip(lease.aim.preference).and_then(|(leg, rank)| leg.prefixes(rank)),
                         forward_bps: lease.rate,
-                        reverse_bps: reverse_of(lease.rate),
+                        reverse_bps: if leg.is_some() { lease.rate } else { reverse_of(lease.rate) },
                         until: lease.until,
                     };
-                    calls.push((provision.controller.clone(), call));
+                    calls.push((controller.clone(), call));
                 }
             }
         }
@@ -234,8 +251,7 @@ impl Task {
         now: Time,
     ) {
         let Some(allocation) = self.allocations.iter_mut().find(|allocation| allocation.id == id) else { return };
-        let Some(provision) = allocation.provisions.iter_mut().find(|provision| provision.controller == *controller)
-        else {
+        let Some(provision) = allocation.provisions.get_mut(controller) else {
             return;
         };
         let (kind, answer) = match answer {
@@ -250,46 +266,14 @@ impl Task {
         };
         let steers = matches!(answer, Answer::Decided(Decision::Confirmed { steering: Some(_) }));
         let earlier = provision.error.clone();
-        let confirmed = provision.answered(version, answer, lead, now);
+        let confirmed = provision.answered(controller, version, answer, lead, now);
         let news = provision.error.clone().filter(|error| Some(error) != earlier.as_ref());
-        if let Some(lease) = confirmed.filter(|_| steers) {
-            allocation.steering = Some(lease.steering);
+        if let Some(steering) = confirmed.filter(|_| steers).and_then(|lease| lease.aim.steering) {
+            allocation.steering = Some(steering);
         }
         if let Some(error) = news {
             let message = format!("{}: {error}", allocation.route.label());
             self.note(kind, message, now);
-        }
-    }
-
-    /// Compares with a controller's own list. `known` says which leases were confirmed before that list was asked for.
-    pub(crate) fn audit(
-        &mut self,
-        controller: &Name,
-        listed: &[controller::Allocation],
-        known: &[(Uuid, Version)],
-        now: Time,
-    ) {
-        for index in 0..self.allocations.len() {
-            let allocation = &mut self.allocations[index];
-            let Some(provision) =
-                allocation.provisions.iter_mut().find(|it| it.controller == *controller && it.is_settled())
-            else {
-                continue;
-            };
-            let Some(lease) = provision
-                .confirmed()
-                .filter(|lease| !lease.rate.is_zero() && known.contains(&(allocation.id, lease.version)))
-            else {
-                continue;
-            };
-            if !listed.iter().any(|it| it.id == allocation.id && it.forward_bps == lease.rate) {
-                provision.lost();
-                let message = format!(
-                    "{}: controller {controller} no longer holds what it confirmed, and is asked again",
-                    allocation.route.label()
-                );
-                self.note(EventKind::ControllerFailed, message, now);
-            }
         }
     }
 }

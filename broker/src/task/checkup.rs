@@ -38,7 +38,7 @@ impl Task {
             .max()
             .unwrap_or(0);
         let probing = if self.allocations.iter().any(|it| !it.probe_rate(true).is_zero()) {
-            lead * 2 + PROBE_FOR / 2
+            lead + PROBE_FOR / 2
         } else {
             TimeDelta::zero()
         };
@@ -61,7 +61,7 @@ impl Task {
             it.route.hops.iter().filter_map(|hop| topology.link(&hop.link)).map(|link| link.capacity_bps).min()
         };
         let widest = self.allocations.iter().filter_map(capacity).max().unwrap_or_default();
-        for (member, end) in self.pairing.members.iter().zip([&self.source, &self.destination]) {
+        for (member, end) in self.pairing.members().zip([&self.source, &self.destination]) {
             findings.extend(
                 agents
                     .iter()
@@ -79,11 +79,11 @@ impl Task {
         let (source, destination) = (&self.source.name, &self.destination.name);
         let (Some(rtt_us), Some(mtu), false) = (health.rtt_us, health.mtu_bytes, health.state == PathState::Down)
         else {
-            let ports = self
+            let ports: Vec<String> = self
                 .pairing
-                .members
-                .each_ref()
-                .map(|member| format!("{}-{}", member.hello.first_port, member.hello.last_port));
+                .members()
+                .map(|member| format!("{}-{}", member.hello.first_port, member.hello.last_port))
+                .collect();
             let (detail, fix) = match &self.status.grant_refusal {
                 Some(refusal) => {
                     (refusal.clone(), "set that gateway's clock, or enrol its agent with this broker".into())

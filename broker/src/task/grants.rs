@@ -6,7 +6,6 @@ use chrono::{SubsecRound, TimeDelta};
 use spanlease_model::{
     Name, Rate, Time,
     grant::{AUDIENCE, Grant, PathGrant, STANDBY_RATE, Work, reverse_of},
-    transfer::EventKind,
 };
 
 use super::{Allocation, Heard, Kind, Task};
@@ -25,7 +24,7 @@ type Sharing = BTreeMap<Name, u64>;
 impl Task {
     /// Whether the agents have work to do that needs no allocation, such as comparing listings.
     pub(crate) fn uses_control_rate(&self) -> bool {
-        !self.is_final() && (!self.status.scanned || self.needs_no_bandwidth())
+        !self.is_final() && self.leg().is_none() && (!self.status.scanned || self.needs_no_bandwidth())
     }
 
     fn path_grant(&self, allocation: &Allocation, sharing: &Sharing, now: Time) -> Option<PathGrant> {
@@ -43,14 +42,21 @@ impl Task {
             shared: allocation.route.is_shared(),
             allocated,
             forward_bps: if allocated { allocation.granted } else { unbooked },
-            reverse_bps: if allocated { reverse_of(allocation.granted) } else { unbooked },
+            reverse_bps: match (allocated, self.leg()) {
+                (true, None) => reverse_of(allocation.granted),
+                (true, Some(_)) => allocation.granted,
+                (false, _) => unbooked,
+            },
             guaranteed_bps: segment.map_or(Rate::ZERO, |segment| segment.rate(allocation.id)).min(allocation.granted),
             guaranteed_until: segment.map_or(Time::UNIX_EPOCH, |segment| segment.end),
+            symmetric: self.leg().is_some(),
         })
     }
 
     /// Issues a new grant if the terms have changed or the last one is due for renewal.
     pub(crate) fn regrant(&mut self, sharing: &Sharing, epoch: u64, now: Time) {
+        let Some(members) = self.pairing.members.as_ref().filter(|_| now >= self.start()) else { return };
+        let [source, destination] = members.each_ref().map(|member| member.party.clone());
         let work = match &self.kind {
             Kind::Transfer(spec) => {
                 // File contents must not start on the control rate, which is booked nowhere.
@@ -60,27 +66,24 @@ impl Task {
                     admitted: self.status.quote.is_some() && self.status.scanned,
                 }
             }
-            Kind::Checkup { .. } => Work::Probe,
+            Kind::Leg(_) | Kind::Checkup { .. } => Work::Probe,
         };
         let paths: Vec<PathGrant> =
             self.allocations.iter().filter_map(|allocation| self.path_grant(allocation, sharing, now)).collect();
+        let granted = self.allocations.iter().filter(|allocation| !allocation.granted.is_zero());
+        let longest = self.leg().map_or(now + GRANT_LASTS, |leg| leg.end + TimeDelta::milliseconds(999));
+        let exp = granted.filter_map(Allocation::confirmed_until).fold(longest, Time::min).trunc_subsecs(0);
         let current = self.pairing.issued.as_ref().is_some_and(|issued| {
-            let fresh = now + SPARE_LASTS < issued.spare_until + RENEW_EVERY
-                || (issued.spare_until == issued.exp && now < issued.exp - RENEW_EVERY);
+            let recent = now + SPARE_LASTS < issued.spare_until + RENEW_EVERY;
+            let fresh =
+                if issued.exp == exp { recent || issued.spare_until == exp } else { recent && self.leg().is_none() };
             fresh
-                && (issued.attempt, issued.version.epoch, &issued.work, &issued.paths)
-                    == (self.pairing.attempt, epoch, &work, &paths)
+                && (issued.attempt, issued.version.epoch, &issued.work, &issued.paths, issued.max_rate_bps)
+                    == (self.pairing.attempt, epoch, &work, &paths, self.transfer().and_then(|spec| spec.max_rate))
         });
         if current {
             return;
         }
-        let leases = self
-            .allocations
-            .iter()
-            .filter(|allocation| !allocation.granted.is_zero())
-            .filter_map(Allocation::confirmed_until);
-        let exp = leases.fold(now + GRANT_LASTS, Time::min).trunc_subsecs(0);
-        let [source, destination] = self.pairing.members.clone().map(|member| member.party);
         self.pairing.issued = Some(Grant {
             aud: AUDIENCE.into(),
             exp,
@@ -103,13 +106,6 @@ impl Task {
             heard.iter().all(|heard| heard.stopped) || self.status.finished_at.is_some_and(|at| now > at + STOP_WITHIN);
         if answered && self.allocations.iter().all(|allocation| allocation.lingering.is_none()) {
             self.pairing.issued = None;
-        }
-    }
-
-    /// Call this once, when the task has stopped being live.
-    pub(crate) fn note_release(&mut self, now: Time) {
-        if self.status.quote.is_some() && !self.transfer().is_some_and(|spec| spec.dry_run) {
-            self.note(EventKind::Released, "all bandwidth has been given back", now);
         }
     }
 }

@@ -1,16 +1,22 @@
-//! A task as it is stored, and the rules by which it changes. Nothing here does I/O or reads a clock.
+//! The work between two endpoints as it is stored, and the rules by which it changes. Nothing here does I/O or reads a clock.
 //!
 //! These types are the stored format. A new field needs `#[serde(default)]`, and any other change a migration.
 
 mod allocation;
+mod audit;
 mod checkup;
+mod claim;
 mod grants;
+mod leg;
 mod pairing;
 mod promise;
 mod provision;
+mod refusal;
 mod reports;
+mod upkeep;
 mod view;
 
+use chrono::{SecondsFormat, TimeDelta};
 use serde::{Deserialize, Serialize};
 use spanlease_model::{
     Name, Rate, RootedPath, Time,
@@ -18,21 +24,32 @@ use spanlease_model::{
     control::Tally,
     controller::Version,
     problem::Failure,
-    transfer::{Event, EventKind, Limit, Quote, Refusal, State},
+    quote::{Quote, Refusal},
+    transfer::{Event, EventKind, Limit, State},
 };
 use uuid::Uuid;
 
 pub(crate) use self::{
     allocation::Allocation,
+    leg::LegSpec,
     pairing::{AgentState, Pairing, Ports},
-    promise::EndpointLimits,
     provision::Answer,
+    refusal::{TIME_TO_RESUBMIT, three_figures},
     reports::Heard,
 };
-use crate::planner::Booking;
+use crate::{desk::Settings, planner::Booking};
 
-/// The version of this layout.
-pub(crate) const FORMAT: i32 = 1;
+/// Beyond the controllers' lead time, how long before its start a task finds its agents and ports.
+const PREPARE: TimeDelta = TimeDelta::seconds(2);
+
+/// Keeps the stored form of a task that has not begun small.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+pub(crate) fn timestamp(time: Time) -> String {
+    time.to_rfc3339_opts(SecondsFormat::Secs, true)
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Task {
@@ -47,8 +64,8 @@ pub(crate) struct Task {
     pub(crate) booking: Booking,
     pub(crate) allocations: Vec<Allocation>,
     pub(crate) pairing: Pairing,
-    /// The revision of the topology that the allocations follow.
-    pub(crate) topology_revision: i64,
+    /// The revision of the settings that the allocations follow.
+    pub(crate) settings_revision: i64,
     /// The last sequence number used, for a grant or a controller.
     pub(crate) sequence: u64,
     /// Events that are yet to be stored with the task.
@@ -74,13 +91,19 @@ pub(crate) struct End {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(crate) enum Kind {
     Transfer(TransferSpec),
-    Checkup { findings: Vec<Finding> },
+    /// One pair of a reservation.
+    Leg(LegSpec),
+    Checkup {
+        findings: Vec<Finding>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TransferSpec {
     pub(crate) from: RootedPath,
     pub(crate) to: RootedPath,
+    pub(crate) start: Option<Time>,
+    pub(crate) schedule: Option<Uuid>,
     pub(crate) deadline: Option<Time>,
     pub(crate) max_rate: Option<Rate>,
     pub(crate) stated_bytes: Option<u64>,
@@ -92,7 +115,9 @@ pub(crate) struct TransferSpec {
 pub(crate) struct Status {
     pub(crate) state: State,
     pub(crate) finished_at: Option<Time>,
-    /// Why the deadline is no longer guaranteed.
+    /// It is paused on request.
+    pub(crate) held_back: bool,
+    /// Why the promise is no longer guaranteed.
     pub(crate) risk: Option<String>,
     pub(crate) late: bool,
     /// Set at admission.
@@ -110,6 +135,7 @@ pub(crate) struct Status {
     /// Whether this attempt's totals are known.
     pub(crate) scanned: bool,
     /// This attempt's.
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) tally: Tally,
     /// The bytes and files that were left to copy when that was last known.
     pub(crate) remaining: Option<(u64, u64)>,
@@ -121,6 +147,14 @@ pub(crate) struct Status {
     pub(crate) limited_by: Option<Limit>,
     pub(crate) longest_stall_us: u64,
     pub(crate) rebooked_at: Option<Time>,
+    /// Since when a gateway has been what holds the transfer back.
+    pub(crate) slow_since: Option<Time>,
+    /// The IP-level rate that such a gateway has been seen to manage, and which part of it is the cause.
+    pub(crate) ceiling: Option<(Rate, Limit)>,
+    /// Until when a leg counts as busy, and may burst.
+    pub(crate) busy_until: Option<Time>,
+    /// A leg's agents have reached each other, so a path on which they cannot is really down.
+    pub(crate) met: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -131,15 +165,57 @@ pub(crate) struct Scan {
 }
 
 impl Task {
-    pub(crate) fn transfer(&self) -> Option<&TransferSpec> {
-        match &self.kind {
-            Kind::Transfer(spec) => Some(spec),
-            Kind::Checkup { .. } => None,
+    pub(crate) fn new(
+        id: Uuid,
+        (tenant, by_operator): (TenantRef, bool),
+        [source, destination]: [End; 2],
+        kind: Kind,
+        now: Time,
+    ) -> Self {
+        Self {
+            id,
+            tenant,
+            by_operator,
+            created_at: now,
+            source,
+            destination,
+            kind,
+            status: Status::default(),
+            booking: Booking::default(),
+            allocations: Vec::new(),
+            pairing: Pairing::new(now),
+            settings_revision: 0,
+            sequence: 0,
+            events: Vec::new(),
         }
     }
 
-    pub(crate) fn kind_name(&self) -> &'static str {
-        if self.transfer().is_some() { "transfer" } else { "checkup" }
+    pub(crate) fn transfer(&self) -> Option<&TransferSpec> {
+        if let Kind::Transfer(spec) = &self.kind { Some(spec) } else { None }
+    }
+
+    pub(crate) fn leg(&self) -> Option<&LegSpec> {
+        if let Kind::Leg(spec) = &self.kind { Some(spec) } else { None }
+    }
+
+    /// It carries nothing before this.
+    pub(crate) fn start(&self) -> Time {
+        self.leg().map(|leg| leg.start).or(self.transfer().and_then(|spec| spec.start)).unwrap_or(Time::UNIX_EPOCH)
+    }
+
+    pub(crate) fn lead(&self, settings: &Settings) -> TimeDelta {
+        settings.lead(self.allocations.iter().map(|allocation| &allocation.route))
+    }
+
+    /// Until then it has only a booking, and the reconciler need not look at it.
+    pub(crate) fn wakes_at(&self, settings: &Settings) -> Time {
+        let holds = self.allocations.iter().any(|allocation| !allocation.held().is_zero());
+        if holds || self.is_final() { Time::UNIX_EPOCH } else { self.start() - self.lead(settings) - PREPARE }
+    }
+
+    /// It has a promise, and has not ended.
+    pub(crate) fn is_booked(&self) -> bool {
+        !self.is_final() && (self.status.quote.is_some() || self.leg().is_some())
     }
 
     pub(crate) fn deadline(&self) -> Option<Time> {

@@ -49,8 +49,8 @@ pub(crate) struct Pairing {
     pub(crate) attempt_began: Time,
     /// Interruptions since an attempt last copied something.
     pub(crate) interruptions: u32,
-    /// The source, then the destination.
-    pub(crate) members: [Member; 2],
+    /// The source, then the destination. `None` until both endpoints have had an agent connected.
+    pub(crate) members: Option<[Member; 2]>,
     /// The latest grant. It stays after the task ends, until the agents have stopped.
     pub(crate) issued: Option<Grant>,
     /// Ports that another program holds on one of the two hosts.
@@ -65,11 +65,11 @@ pub(crate) struct Ports {
 }
 
 impl Ports {
-    pub(crate) fn in_use(tasks: &[Task]) -> Self {
+    pub(crate) fn in_use<'a>(tasks: impl Iterator<Item = &'a Task>) -> Self {
         let mut ports = Self::default();
-        for task in tasks.iter().filter(|task| task.is_live()) {
+        for task in tasks.filter(|task| task.is_live()) {
             for steering in task.allocations.iter().filter_map(|allocation| allocation.steering) {
-                for (member, socket) in task.pairing.members.iter().zip([steering.source(), steering.destination()]) {
+                for (member, socket) in task.pairing.members().zip([steering.source(), steering.destination()]) {
                     ports.by_agent.insert((member.party.agent, socket.port()));
                     ports.by_address.insert((socket.ip(), socket.port()));
                 }
@@ -157,24 +157,26 @@ impl Needs {
 }
 
 impl Pairing {
-    pub(crate) fn new(ends: [&End; 2], copies: bool, agents: &[AgentState], now: Time) -> Result<Self, Failure> {
-        let [source, destination] = [0, 1].map(|side| Member::choose(ends[side], agents, Needs::of(copies)[side], now));
-        Ok(Self {
+    pub(super) fn new(now: Time) -> Self {
+        Self {
             grant_id: Uuid::new_v4(),
             attempt: 1,
             attempt_began: now,
             interruptions: 0,
-            members: [source?, destination?],
+            members: None,
             issued: None,
             busy_ports: Vec::new(),
-        })
+        }
+    }
+
+    pub(crate) fn members(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().flatten()
     }
 
     pub(super) fn can_use(&self, steering: &Steering) -> bool {
         let sockets = [steering.source(), steering.destination()];
         let listens = self
-            .members
-            .iter()
+            .members()
             .zip(sockets)
             .all(|(it, socket)| (it.hello.first_port..=it.hello.last_port).contains(&socket.port()));
         listens && steering.dscp < 64 && sockets[0].is_ipv4() == sockets[1].is_ipv4()
@@ -191,9 +193,21 @@ impl Pairing {
 }
 
 impl Task {
+    /// Chooses the two agents, unless that has been done.
+    pub(crate) fn pair(&mut self, agents: &[AgentState], now: Time) -> Result<(), Failure> {
+        if self.pairing.members.is_none() {
+            let (ends, needs) = ([&self.source, &self.destination], Needs::of(self.transfer().is_some()));
+            let [source, destination] = [0, 1].map(|side| Member::choose(ends[side], agents, needs[side], now));
+            self.pairing.members = Some([source?, destination?]);
+            self.pairing.attempt_began = now.max(self.start());
+        }
+        Ok(())
+    }
+
     /// Gives addresses and ports to the allocations that have none, or whose port turned out to be taken.
     pub(crate) fn steer(&mut self, ports: &mut Ports) -> Result<(), Failure> {
-        let Pairing { members: [source, destination], busy_ports, .. } = &self.pairing;
+        let Pairing { members: Some([source, destination]), busy_ports, .. } = &self.pairing else { return Ok(()) };
+        let dscp = self.leg().and_then(|leg| leg.dscp).unwrap_or(0);
         let mut lack = None;
         for allocation in self.allocations.iter_mut().filter(|allocation| !allocation.retired) {
             let reported = || meeting_addresses(&source.hello.addresses, &destination.hello.addresses);
@@ -217,7 +231,7 @@ impl Task {
                         source_port,
                         destination_address: to,
                         destination_port,
-                        dscp: 0,
+                        dscp,
                     });
                 }
                 [at_source, _] => {
@@ -225,7 +239,7 @@ impl Task {
                     lack = Some(Failure::new(
                         Code::LimitReached,
                         format!(
-                            "endpoint {end} has no free port: each path of each unfinished transfer takes one of its agent's --ports"
+                            "endpoint {end} has no free port: each path of each running task takes one of its agent's --ports"
                         ),
                     ));
                 }
@@ -245,10 +259,11 @@ impl Task {
     /// Starts a new attempt if an agent has restarted, or has gone and another can take its place.
     pub(crate) fn follow_agents(&mut self, agents: &[AgentState], ports: &mut Ports, now: Time) {
         for side in 0..2 {
-            let (member, end) = (&self.pairing.members[side], [&self.source, &self.destination][side]);
+            let (end, needs) = ([&self.source, &self.destination][side], Needs::of(self.transfer().is_some())[side]);
+            let Some(member) = self.pairing.members.as_mut().map(|members| &mut members[side]) else { return };
             let successor = match agents.iter().find(|agent| agent.id == member.party.agent) {
                 Some(agent) if agent.online || now < agent.last_seen + RECENT => Some(Member::of(agent)),
-                _ => Member::choose(end, agents, Needs::of(self.transfer().is_some())[side], now).ok(),
+                _ => Member::choose(end, agents, needs, now).ok(),
             };
             let Some(successor) = successor.filter(|successor| successor.hello.boot_id != member.hello.boot_id) else {
                 continue;
@@ -256,7 +271,7 @@ impl Task {
             let message = format!("the agent of {} was restarted or replaced", end.name);
             let moved =
                 successor.hello.addresses.first() != member.hello.addresses.first() || successor.party != member.party;
-            self.pairing.members[side] = successor;
+            *member = successor;
             if moved {
                 // The old steering stays wherever no new one can be found, since controllers are told in terms of it.
                 let old: Vec<_> = self.allocations.iter_mut().map(|allocation| allocation.steering.take()).collect();
@@ -287,6 +302,7 @@ impl Task {
             allocation.delivered = (allocation.delivered.0.saturating_add(allocation.delivered.1), 0);
             (allocation.health, allocation.down_since) = (PathHealth::default(), None);
         }
+        (status.slow_since, status.ceiling, status.met) = (None, None, false);
         (self.pairing.attempt, self.pairing.attempt_began) = (self.pairing.attempt + 1, now);
         self.note(EventKind::Restarted, format!("attempt {}: {why}", self.pairing.attempt), now);
     }

@@ -10,13 +10,15 @@ use spanlease_model::{
     inert,
 };
 
-/// How long an allocation lasts at its controller.
+use crate::desk::Pace;
+
+/// How long a transfer's allocation lasts at its controller.
 const LEASE: TimeDelta = TimeDelta::minutes(20);
 /// It is renewed when this much is left, so that it always covers a whole grant.
 const RENEW_AT: TimeDelta = TimeDelta::minutes(16);
 /// A call with no outcome by then, as after a crash, is made again.
 const CALL_AGAIN: TimeDelta = TimeDelta::seconds(12);
-/// Beyond twice its lead time, how long a controller may keep the broker waiting before promises stop counting on it.
+/// Beyond its lead time, how long a controller may keep the broker waiting before promises stop counting on it.
 const PATIENCE: TimeDelta = TimeDelta::seconds(3);
 const MAX_REASON: usize = 300;
 
@@ -29,11 +31,28 @@ pub(crate) enum Answer {
     Failed(String),
 }
 
+/// Which packets a controller is to serve.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Aim {
+    pub(crate) steering: Option<Steering>,
+    /// Set if the reservation's prefixes belong here too.
+    pub(crate) preference: Option<u8>,
+}
+
+/// What a task wants of a controller now.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Wish {
+    pub(crate) rate: Rate,
+    pub(crate) aim: Aim,
+    /// Without one, the lease is short and is renewed.
+    pub(crate) until: Option<Time>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Lease {
     pub(crate) version: Version,
     pub(crate) rate: Rate,
-    pub(crate) steering: Steering,
+    pub(crate) aim: Aim,
     pub(crate) until: Time,
 }
 
@@ -47,10 +66,13 @@ struct Pending {
     ceiling_before: Rate,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// The dealings with one controller.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Provision {
-    pub(crate) controller: Name,
     pending: Option<Pending>,
+    /// When the last change was asked for.
+    changed_at: Time,
     confirmed: Option<Lease>,
     /// The most that the controller may be holding, and until when.
     ceiling: (Rate, Time),
@@ -61,18 +83,6 @@ pub(crate) struct Provision {
 }
 
 impl Provision {
-    pub(crate) fn new(controller: Name) -> Self {
-        Self {
-            controller,
-            pending: None,
-            confirmed: None,
-            ceiling: (Rate::ZERO, Time::UNIX_EPOCH),
-            refused_above: None,
-            setbacks: 0,
-            error: None,
-        }
-    }
-
     pub(crate) fn held(&self) -> Rate {
         self.ceiling.0
     }
@@ -86,13 +96,13 @@ impl Provision {
     }
 
     /// What is in force for this steering whatever becomes of a call under way.
-    pub(crate) fn usable(&self, steering: Steering, now: Time) -> Rate {
+    pub(crate) fn usable(&self, steering: Option<Steering>, now: Time) -> Rate {
         let leases = self
             .confirmed
             .iter()
             .chain(self.pending.as_ref().map(|pending| &pending.lease).filter(|_| self.confirmed.is_some()));
         leases
-            .map(|lease| if lease.steering == steering && now < lease.until { lease.rate } else { Rate::ZERO })
+            .map(|lease| if lease.aim.steering == steering && now < lease.until { lease.rate } else { Rate::ZERO })
             .min()
             .unwrap_or_default()
     }
@@ -116,44 +126,54 @@ impl Provision {
         self.overdue(lead, now).map(|lease| (self.held().saturating_sub(lease.rate), self.ceiling.1))
     }
 
-    fn overdue(&self, lead: TimeDelta, now: Time) -> Option<Lease> {
-        self.pending.as_ref().filter(|pending| now > pending.since + lead * 2 + PATIENCE).map(|pending| pending.lease)
+    pub(crate) fn overdue(&self, lead: TimeDelta, now: Time) -> Option<Lease> {
+        self.pending.as_ref().filter(|pending| now > pending.since + lead + PATIENCE).map(|pending| pending.lease)
     }
 
-    fn in_force(&self, now: Time) -> Rate {
+    pub(crate) fn in_force(&self, now: Time) -> Rate {
         self.confirmed.filter(|lease| now < lease.until).map_or(Rate::ZERO, |lease| lease.rate)
     }
 
-    /// Records a call to make, unless the controller is at `rate` or on its way there.
-    pub(crate) fn want(&mut self, rate: Rate, steering: Steering, version: Version, now: Time) -> bool {
-        if self.ceiling.1 <= now && rate.is_zero() {
+    /// Records a call to make, unless the controller is where it should be or on its way there.
+    pub(crate) fn want(&mut self, wish: Wish, pace: Pace, version: Version, now: Time) -> bool {
+        let Wish { rate, aim, .. } = wish;
+        if self.ceiling.1 <= now + RENEW_AT / 2 && pace.keeps && !self.held().is_zero() {
+            self.ceiling.1 = now + LEASE;
+        }
+        if self.ceiling.1 <= now && rate.is_zero() && !pace.keeps {
             (self.ceiling.0, self.pending, self.confirmed) = (Rate::ZERO, None, None);
         }
+        let runs_out =
+            |lease: &Lease, within| wish.until.map_or(lease.until < now + within, |until| until != lease.until);
         let needed = match (&self.pending, self.confirmed) {
-            // A raise waits for the answer to the last call, or a slow controller would never get to confirm one.
+            // A change waits for the answer to the last call, or a slow controller would never get to confirm one.
             (Some(Pending { lease, .. }), _) => {
-                rate < lease.rate || lease.version.epoch < version.epoch || lease.until < now + RENEW_AT / 2
+                let stuck = self.error.is_some() || self.overdue(pace.lead * 2, now).is_some();
+                (rate < lease.rate && (rate.is_zero() || stuck))
+                    || lease.version.epoch < version.epoch
+                    || (stuck && runs_out(lease, RENEW_AT / 2))
             }
             (None, _) if rate.is_zero() => !self.held().is_zero(),
-            (None, Some(lease)) => (lease.rate, lease.steering) != (rate, steering) || (lease.until < now + RENEW_AT),
+            (None, Some(lease)) => (lease.rate, lease.aim) != (rate, aim) || runs_out(&lease, RENEW_AT),
             (None, None) => true,
-        };
+        } && (pace.interval.is_zero() || now >= self.changed_at + pace.interval);
         if needed {
+            self.changed_at = now;
             if let (Some(confirmed), Some(superseded)) = (&mut self.confirmed, &self.pending) {
                 // That call may have taken effect.
-                confirmed.rate = if confirmed.steering == superseded.lease.steering {
+                confirmed.rate = if confirmed.aim.steering == superseded.lease.aim.steering {
                     confirmed.rate.min(superseded.lease.rate)
                 } else {
                     Rate::ZERO
                 };
             }
             let (lease, since) = (
-                Lease { version, rate, steering, until: now + LEASE },
+                Lease { version, rate, aim, until: wish.until.unwrap_or(now + LEASE) },
                 self.pending.as_ref().map_or(now, |pending| pending.since),
             );
             self.pending = Some(Pending { lease, since, call_at: now, ceiling_before: self.held() });
             if !rate.is_zero() {
-                self.ceiling = (self.held().max(rate), lease.until);
+                self.ceiling = (self.held().max(rate), lease.until.max(self.ceiling.1));
             }
         }
         needed
@@ -166,13 +186,20 @@ impl Provision {
         Some(pending.lease)
     }
 
-    /// The controller does not hold what it confirmed, so the next call states it afresh.
-    pub(crate) fn lost(&mut self) {
-        self.confirmed = None;
+    /// The controller holds this and not what it confirmed, so the next call states it afresh.
+    pub(crate) fn drifted(&mut self, rate: Rate, until: Time) {
+        (self.confirmed, self.ceiling) = (None, (self.held().max(rate), self.ceiling.1.max(until)));
     }
 
     /// Returns the lease if this answer confirms it. An answer to any call but the latest is ignored.
-    pub(crate) fn answered(&mut self, version: Version, answer: Answer, lead: TimeDelta, now: Time) -> Option<Lease> {
+    pub(crate) fn answered(
+        &mut self,
+        controller: &Name,
+        version: Version,
+        answer: Answer,
+        lead: TimeDelta,
+        now: Time,
+    ) -> Option<Lease> {
         let in_force = self.in_force(now);
         let pending = self.pending.as_mut().filter(|pending| pending.lease.version == version)?;
         let clean = |reason: &str| inert(reason).chars().take(MAX_REASON).collect::<String>();
@@ -182,7 +209,13 @@ impl Provision {
                 return None;
             }
             Answer::Decided(Decision::Confirmed { steering }) => {
-                let lease = Lease { steering: steering.unwrap_or(pending.lease.steering), ..pending.lease };
+                let lease = Lease {
+                    aim: Aim {
+                        steering: pending.lease.aim.steering.map(|own| steering.unwrap_or(own)),
+                        ..pending.lease.aim
+                    },
+                    ..pending.lease
+                };
                 (self.pending, self.confirmed, self.ceiling) = (None, Some(lease), (lease.rate, lease.until));
                 if self.refused_above.is_none_or(|(limit, _)| lease.rate > limit) {
                     (self.refused_above, self.setbacks, self.error) = (None, 0, None);
@@ -202,7 +235,7 @@ impl Provision {
             }
         };
         self.setbacks = self.setbacks.saturating_add(1);
-        self.error = Some(format!("controller {} {error}", self.controller));
+        self.error = Some(format!("controller {controller} {error}"));
         None
     }
 }
@@ -215,19 +248,16 @@ mod tests {
 
     struct Scene {
         provision: Provision,
-        steering: Steering,
+        pace: Pace,
         version: Version,
         now: Time,
     }
 
     impl Scene {
         fn confirmed_at(mbit: u64) -> Self {
-            let ip = "127.0.0.1".parse().unwrap();
-            let steering =
-                Steering { source_address: ip, source_port: 1, destination_address: ip, destination_port: 2, dscp: 0 };
             let mut scene = Self {
-                provision: Provision::new("c".parse().unwrap()),
-                steering,
+                provision: Provision::default(),
+                pace: Pace::default(),
                 version: Version::default(),
                 now: Time::UNIX_EPOCH,
             };
@@ -238,17 +268,22 @@ mod tests {
 
         fn want(&mut self, mbit: u64) -> bool {
             let next = Version { sequence: self.version.sequence + 1, ..self.version };
-            let asked = self.provision.want(Rate::mbit(mbit), self.steering, next, self.now);
+            let asked = self.provision.want(
+                Wish { rate: Rate::mbit(mbit), aim: Aim::default(), until: None },
+                self.pace,
+                next,
+                self.now,
+            );
             self.version = if asked { next } else { self.version };
             asked
         }
 
         fn answer(&mut self, answer: Answer) {
-            self.provision.answered(self.version, answer, TimeDelta::zero(), self.now);
+            self.provision.answered(&"c".parse().unwrap(), self.version, answer, TimeDelta::zero(), self.now);
         }
 
         fn usable_and_held(&self) -> (u64, u64) {
-            (self.provision.usable(self.steering, self.now).0 / 1_000_000, self.provision.held().0 / 1_000_000)
+            (self.provision.usable(None, self.now).0 / 1_000_000, self.provision.held().0 / 1_000_000)
         }
     }
 
@@ -278,12 +313,36 @@ mod tests {
     }
 
     #[test]
+    fn what_cannot_expire_stays_held_until_its_release_is_confirmed() {
+        let mut scene = Scene::confirmed_at(100);
+        scene.pace.keeps = true;
+        scene.want(0);
+        scene.now += LEASE * 3;
+        scene.want(0);
+        assert_eq!(scene.usable_and_held(), (0, 100));
+        scene.answer(CONFIRMED);
+        assert_eq!(scene.usable_and_held(), (0, 0));
+    }
+
+    #[test]
+    fn changes_keep_the_least_interval() {
+        let mut scene = Scene::confirmed_at(100);
+        scene.pace.interval = TimeDelta::seconds(30);
+        scene.now += TimeDelta::seconds(29);
+        assert!(!scene.want(500) && !scene.want(0));
+        scene.now += TimeDelta::seconds(1);
+        assert!(scene.want(500));
+    }
+
+    #[test]
     fn a_late_answer_to_a_superseded_call_changes_nothing() {
         let mut scene = Scene::confirmed_at(100);
         scene.want(500);
         let raise = scene.version;
         scene.want(0);
-        assert!(scene.provision.answered(raise, CONFIRMED, TimeDelta::zero(), scene.now).is_none());
+        assert!(
+            scene.provision.answered(&"c".parse().unwrap(), raise, CONFIRMED, TimeDelta::zero(), scene.now).is_none()
+        );
         assert_eq!(scene.usable_and_held(), (0, 500));
     }
 

@@ -12,7 +12,7 @@ use spanlease_model::{
 use super::{AgentState, Scan, Task, grants::SPARE_LASTS};
 
 const MAX_INTERRUPTIONS: u32 = 5;
-/// Beyond twice the controllers' lead time, how long a new task's agents have to reach each other.
+/// Beyond the controllers' lead time, how long a new task's agents have to reach each other.
 const MEET_WITHIN: TimeDelta = TimeDelta::seconds(6);
 /// An agent that is away, and that its peer cannot reach either, pauses its task after this long.
 const PAUSE_AFTER: TimeDelta = TimeDelta::seconds(2);
@@ -20,6 +20,9 @@ const PAUSE_AFTER: TimeDelta = TimeDelta::seconds(2);
 const GIVE_UP_AFTER: TimeDelta = TimeDelta::minutes(15);
 /// A task that has not been scanned yet waits this long for an agent.
 const SCAN_WAITS: TimeDelta = TimeDelta::seconds(60);
+
+/// A gateway that holds a transfer back for this long is planned for.
+const SLOW_AFTER: TimeDelta = TimeDelta::seconds(3);
 
 /// What one agent last said about a grant.
 #[derive(Clone, Debug, Default)]
@@ -36,7 +39,7 @@ impl Task {
             heard.map(|heard| heard.report.as_ref().filter(|(report, _)| report.attempt == self.pairing.attempt));
         if !self.is_final() {
             self.absorb_refusal(heard, now);
-            if let Some((source, _)) = reports[0] {
+            if let Some((source, _)) = reports[0].filter(|_| self.leg().is_none()) {
                 self.absorb_health(source, now);
             }
             if let Some((destination, at)) = reports[1] {
@@ -45,6 +48,7 @@ impl Task {
             let [source, destination] = reports.map(|report| report.and_then(|(report, _)| report.limited_by));
             self.status.limited_by =
                 destination.filter(|limit| *limit == Limit::Cpu && source != Some(Limit::Grant)).or(source);
+            self.absorb_slowness(now);
             for (report, _) in reports.into_iter().flatten() {
                 self.avoid_ports(&report.busy_ports);
             }
@@ -72,7 +76,25 @@ impl Task {
         self.status.grant_refusal = refusal;
     }
 
-    fn absorb_health(&mut self, report: &Report, now: Time) {
+    /// Measures a gateway whose disk or processor is slower than its grant.
+    fn absorb_slowness(&mut self, now: Time) {
+        let granted: Rate = self.allocations.iter().map(|allocation| allocation.granted).sum();
+        let status = &mut self.status;
+        let running = status.state == State::Running && status.scanned;
+        let Some(cause) = status.limited_by.filter(|limit| running && !matches!(limit, Limit::Grant | Limit::Path))
+        else {
+            status.slow_since = None;
+            status.ceiling.take_if(|(rate, _)| status.limited_by == Some(Limit::Grant) && granted.0 / 3 * 2 >= rate.0);
+            return;
+        };
+        let seen = Rate(status.rate.0.saturating_add(status.rate.0 / 20)).clamp(Rate::MIN, Rate::MAX);
+        let differs = status.ceiling.is_none_or(|(rate, _)| rate.0.abs_diff(seen.0) > rate.0 / 5);
+        if now >= *status.slow_since.get_or_insert(now) + SLOW_AFTER && differs {
+            status.ceiling = Some((seen, cause));
+        }
+    }
+
+    pub(super) fn absorb_health(&mut self, report: &Report, now: Time) {
         for path in &report.paths {
             let Some(allocation) = self.allocations.iter_mut().find(|allocation| allocation.id == path.allocation)
             else {
@@ -156,8 +178,11 @@ impl Task {
                 self.fail(Failure::new(failure.code, format!("at {end}, {}", failure.detail)), now)
             }
             Stage::Interrupted(reason) => {
-                self.pairing.interruptions =
-                    if self.status.tally.files.copied > 0 { 1 } else { self.pairing.interruptions + 1 };
+                // An outage is waited out, however long it lasts.
+                let cut_off = self.allocations.iter().all(|it| it.retired || it.health.state == PathState::Down);
+                let excused =
+                    self.status.tally.files.copied > 0 || self.leg().is_some() || (cut_off && self.is_booked());
+                self.pairing.interruptions = if excused { 1 } else { self.pairing.interruptions + 1 };
                 if self.pairing.interruptions > MAX_INTERRUPTIONS {
                     self.fail(
                         Failure::new(
@@ -182,7 +207,7 @@ impl Task {
         let quiet = match self.status.state {
             State::Succeeded | State::Partial => true,
             state if state.is_final() => heard.iter().any(|heard| heard.stopped),
-            State::Paused => heard.iter().any(|heard| obeyed(heard)),
+            _ if self.status.waiting_for.is_some() => heard.iter().any(|heard| obeyed(heard)),
             _ => obeyed(heard[0]),
         };
         if quiet {
@@ -206,12 +231,17 @@ impl Task {
                 .as_ref()
                 .is_some_and(|(report, _)| report.paths.iter().all(|path| path.health.state == PathState::Down))
         };
-        let away = self.pairing.members.each_ref().map(|member| {
-            match agents.iter().find(|agent| agent.id == member.party.agent) {
-                Some(agent) if agent.online => TimeDelta::zero(),
-                agent => now - agent.map_or(watching_since, |agent| agent.last_seen.max(watching_since)),
-            }
+        let Some(members) = &self.pairing.members else { return };
+        let away = members.each_ref().map(|member| match agents.iter().find(|agent| agent.id == member.party.agent) {
+            Some(agent) if agent.online => TimeDelta::zero(),
+            agent => now - agent.map_or(watching_since, |agent| agent.last_seen.max(watching_since)),
         });
+        if self.leg().is_some() {
+            return self.watch_leg(
+                heard[0].report.as_ref().map(|(report, _)| report).filter(|_| away.iter().all(TimeDelta::is_zero)),
+                now,
+            );
+        }
         let gone = (0..2).find(|&side| away[side] > if cut_off(heard[1 - side]) { PAUSE_AFTER } else { GIVE_UP_AFTER });
         self.status.waiting_for = gone.map(|side| [&self.source, &self.destination][side].name.clone());
         self.status.unattended = away.iter().any(|away| *away > SPARE_LASTS);
@@ -222,7 +252,7 @@ impl Task {
             .allocations
             .iter()
             .all(|it| it.delivered == (0, 0) && matches!(it.health.state, PathState::Down | PathState::Connecting));
-        let overdue = now > self.pairing.attempt_began.max(watching_since) + MEET_WITHIN + lead * 2;
+        let overdue = now > self.pairing.attempt_began.max(watching_since) + MEET_WITHIN + lead;
         if let Some(side) =
             (0..2).find(|&side| away[side] > if never_met && overdue { PAUSE_AFTER } else { SCAN_WAITS })
         {
@@ -234,6 +264,19 @@ impl Task {
         } else if never_met && overdue {
             let cause = self.status.grant_refusal.clone().unwrap_or_else(|| self.blocked_ports());
             self.fail(Failure::new(Code::Unreachable, cause), now);
+        }
+    }
+
+    /// A transfer that was booked ahead or by a schedule waits for its agents, and one with no promise not for long.
+    pub(crate) fn miss_agents(&mut self, failure: Failure, agents: &[AgentState], now: Time) {
+        if self.leg().is_some() || now < self.start() {
+            return;
+        }
+        let absent = |end: &&super::End| !agents.iter().any(|agent| agent.endpoint == end.endpoint && agent.online);
+        self.status.waiting_for =
+            [&self.source, &self.destination].into_iter().find(absent).map(|end| end.name.clone());
+        if failure.code != Code::EndpointOffline || (!self.is_booked() && now > self.created_at + SCAN_WAITS) {
+            self.fail(failure, now);
         }
     }
 

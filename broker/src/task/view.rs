@@ -35,7 +35,7 @@ impl Task {
         }
     }
 
-    fn paths(&self) -> Vec<TransferPath> {
+    pub(crate) fn paths(&self) -> Vec<TransferPath> {
         let path = |allocation: &super::Allocation| {
             let mut health = allocation.health.clone();
             if self.is_final() {
@@ -57,7 +57,7 @@ impl Task {
         self.allocations.iter().map(path).collect()
     }
 
-    fn notice(&self) -> Option<String> {
+    pub(crate) fn notice(&self) -> Option<String> {
         let status = &self.status;
         let holding = self.allocations.iter().filter(|it| !self.is_final() || !it.held().is_zero());
         let controller = holding.filter_map(|allocation| allocation.controller_error()).next().cloned();
@@ -65,10 +65,8 @@ impl Task {
             return controller.map(|error| format!("bandwidth is still held: {error}"));
         }
         let away = status.waiting_for.as_ref().map(|end| format!("the agent of {end} is not connected"));
-        let cut_off = self
-            .allocations
-            .iter()
-            .all(|it| it.retired || it.health.state == PathState::Down)
+        let mut tried = self.allocations.iter().filter(|it| !it.retired).peekable();
+        let cut_off = (tried.peek().is_some() && tried.all(|it| it.health.state == PathState::Down))
             .then(|| self.blocked_ports());
         status.grant_refusal.clone().or(away).or(cut_off).or(status.risk.clone()).or(controller)
     }
@@ -100,6 +98,8 @@ impl Task {
             source: Place { endpoint: self.source.name.clone(), path: named.then(|| spec.from.clone()) },
             destination: Place { endpoint: self.destination.name.clone(), path: named.then(|| spec.to.clone()) },
             created_at: self.created_at,
+            start: spec.start,
+            schedule_id: spec.schedule,
             deadline: spec.deadline,
             finished_at: status.finished_at,
             max_rate_bps: spec.max_rate,

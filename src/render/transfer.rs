@@ -2,22 +2,15 @@
 
 use std::time::Duration;
 
-use chrono::{Local, Utc};
+use chrono::Utc;
 use spanlease_model::{
-    Rate, Time, inert,
-    transfer::{Enforcer, Event, Place, State, Transfer, TransferPath},
+    Rate, inert,
+    transfer::{Enforcer, Place, State, Transfer, TransferPath},
     units::{format_duration, format_size},
 };
 
+use super::{Sheet, between, time};
 use crate::output::table;
-
-pub(crate) fn time(time: Time) -> String {
-    time.with_timezone(&Local).format("%F %T %:z").to_string()
-}
-
-fn between(from: Time, to: Time) -> Duration {
-    (to - from).to_std().unwrap_or_default()
-}
 
 pub(crate) fn place(place: &Place) -> String {
     place
@@ -26,16 +19,7 @@ pub(crate) fn place(place: &Place) -> String {
         .map_or(place.endpoint.to_string(), |path| format!("{}:{}", place.endpoint, inert(path.to_string())))
 }
 
-pub(crate) fn event(event: &Event) -> String {
-    let what = if event.kind == spanlease_model::transfer::EventKind::StateChanged {
-        event.state.to_string()
-    } else {
-        event.kind.to_string()
-    };
-    format!("{} {what}: {}", event.at.with_timezone(&Local).format("%T%.3f"), inert(&event.message))
-}
-
-pub(crate) fn state(transfer: &Transfer) -> String {
+pub(super) fn state(transfer: &Transfer) -> String {
     format!(
         "{}{}{}",
         transfer.state,
@@ -51,7 +35,7 @@ pub(crate) fn fraction(transfer: &Transfer) -> f64 {
     }
 }
 
-pub(crate) fn progress(transfer: &Transfer) -> String {
+pub(super) fn progress(transfer: &Transfer) -> String {
     let Some(size) = transfer.size_bytes else {
         return format!("{}: {} files so far", state(transfer), transfer.files.found);
     };
@@ -76,7 +60,7 @@ pub(crate) fn path_name(path: &TransferPath) -> String {
     }
 }
 
-fn enforcer(path: &TransferPath) -> String {
+pub(super) fn enforcer(path: &TransferPath) -> String {
     let controllers = path.controllers.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     match path.enforced_by {
         Enforcer::Controller => controllers,
@@ -108,73 +92,54 @@ pub(crate) fn paths(paths: &[TransferPath]) -> String {
 
 /// All that is worth knowing about a transfer in its present state.
 pub(crate) fn transfer(transfer: &Transfer) -> String {
-    let mut lines = Vec::new();
-    let mut line = |label: &str, text: String| lines.push(format!("{label:<11}{}", inert(text)));
+    let mut sheet = Sheet::default();
     let (files, booked) = (transfer.files, !transfer.dry_run && transfer.quote.is_some());
-    line(if transfer.dry_run { "dry run" } else { "transfer" }, transfer.id.to_string());
-    line("copy", format!("{} to {}", place(&transfer.source), place(&transfer.destination)));
-    line(
-        "state",
-        if transfer.dry_run && transfer.state == State::Succeeded {
-            "it would be admitted".into()
-        } else {
-            state(transfer)
-        },
-    );
-    if let Some(size) = transfer.size_bytes {
-        line(
-            "size",
-            if booked {
-                format!("{} of {} sent", format_size(transfer.transferred_bytes), format_size(size))
-            } else {
-                format_size(size)
-            },
-        );
-    }
+    let would_fit = transfer.dry_run && transfer.state == State::Succeeded;
+    sheet.line(if transfer.dry_run { "dry run" } else { "transfer" }, transfer.id);
+    sheet.line("copy", format!("{} to {}", place(&transfer.source), place(&transfer.destination)));
+    sheet.line("state", if would_fit { "it would be admitted".into() } else { state(transfer) });
+    sheet.maybe("schedule", transfer.schedule_id);
+    let sent = |size| if booked { format!("{} of {size} sent", format_size(transfer.transferred_bytes)) } else { size };
+    sheet.maybe("size", transfer.size_bytes.map(format_size).map(sent));
     if files.found > 0 || transfer.state == State::Succeeded {
-        line(
-            "files",
-            format!(
-                "{} found: {} copied, {} unchanged, {} skipped, {} failed",
-                files.found, files.copied, files.unchanged, files.skipped, files.failed
-            ),
+        let counts = format!(
+            "{} copied, {} unchanged, {} skipped, {} failed",
+            files.copied, files.unchanged, files.skipped, files.failed
         );
+        sheet.line("files", format!("{} found: {counts}", files.found));
     }
-    transfer.deadline.into_iter().for_each(|deadline| line("deadline", time(deadline)));
-    transfer.max_rate_bps.into_iter().for_each(|rate| line("max rate", rate.in_both_units()));
+    sheet.maybe("start", transfer.start.map(time));
+    sheet.maybe("deadline", transfer.deadline.map(time));
+    sheet.maybe("max rate", transfer.max_rate_bps.map(Rate::in_both_units));
     if let Some(finished) = transfer.finished_at.filter(|_| booked) {
-        let took = between(transfer.created_at, finished);
-        line(
+        let took = between(transfer.start.unwrap_or(transfer.created_at), finished);
+        sheet.line(
             "took",
             format!("{}, at {}", format_duration(took), Rate::of(transfer.transferred_bytes, took).in_both_units()),
         );
     } else if let Some(quote) = &transfer.quote {
-        match quote.guaranteed_finish.filter(|_| transfer.deadline.is_some()) {
-            Some(finish) => {
-                line("promise", format!("done by {}, on up to {}", time(finish), quote.peak_rate_bps.in_both_units()))
-            }
-            None if quote.peak_rate_bps.is_zero() => line("promise", "none; it runs on what is spare".into()),
-            None => line("promise", format!("at least {}, and all that is spare", quote.peak_rate_bps.in_both_units())),
-        }
+        sheet.promise(quote, transfer.deadline.is_some());
         let estimate = transfer.estimated_finish.filter(|_| !transfer.rate_bps.is_zero());
-        estimate
-            .or(quote.earliest_finish.filter(|at| transfer.dry_run || *at > Utc::now()))
-            .into_iter()
-            .for_each(|at| line("estimate", time(at)));
-        quote.assumptions.iter().for_each(|assumption| line("note", assumption.clone()));
+        let quoted = quote.earliest_finish.filter(|at| transfer.dry_run || (*at > Utc::now() && !transfer.at_risk));
+        sheet.maybe("estimate", estimate.or(quoted).map(time));
+        if transfer.dry_run {
+            sheet.profile(quote);
+        }
+        quote.assumptions.iter().for_each(|assumption| sheet.line("note", assumption));
     }
+    sheet.maybe("price", transfer.quote.as_ref().and_then(|quote| quote.price.as_ref()));
     if !transfer.rate_bps.is_zero() {
         let limit = transfer.limited_by.map(|limit| format!(", limited by {}", limit.to_string().replace('_', " ")));
-        line("rate", transfer.rate_bps.in_both_units() + &limit.unwrap_or_default());
+        sheet.line("rate", transfer.rate_bps.in_both_units() + &limit.unwrap_or_default());
     }
-    transfer.notice.iter().for_each(|notice| line("notice", notice.clone()));
+    sheet.maybe("notice", transfer.notice.as_ref());
     for problem in &transfer.problems {
-        line(if problem.skipped { "skipped" } else { "failed" }, format!("{}: {}", problem.path, problem.reason));
+        sheet.line(if problem.skipped { "skipped" } else { "failed" }, format!("{}: {}", problem.path, problem.reason));
     }
-    transfer.refusal.iter().for_each(|refusal| line("refused", refusal.detail.clone()));
-    transfer.error.iter().for_each(|error| line("error", error.detail.clone()));
+    sheet.refusal(transfer.refusal.as_ref());
+    sheet.maybe("error", transfer.error.as_ref());
     if transfer.quote.is_some() || !transfer.state.is_final() {
-        lines.extend([String::new(), paths(&transfer.paths)]);
+        sheet.block(paths(&transfer.paths));
     }
-    lines.join("\n")
+    sheet.text()
 }

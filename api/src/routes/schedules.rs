@@ -1,0 +1,62 @@
+use axum::extract::State;
+use spanlease_broker::{Action, Broker};
+use spanlease_model::{
+    Page,
+    schedule::{NewSchedule, Schedule},
+    task::TaskKind::Schedule as KIND,
+};
+use uuid::Uuid;
+
+use super::tasks::{Filter, Shown, created, listed, shown};
+use crate::extract::{Body, Id, Once, Options, PageOptions, Signed};
+
+/// Schedule a recurring transfer
+///
+/// Each run is a transfer of its own, and is admitted when its time comes. Runs never overlap.
+#[utoipa::path(post, path = "/v1/schedules", tag = "schedules", request_body = NewSchedule, responses((status = 201, description = "The schedule", body = Schedule)))]
+pub(super) async fn create_schedule(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Once(key): Once,
+    Body(request): Body<NewSchedule>,
+) -> Shown {
+    created(broker.create_schedule(user, key, request).await?)
+}
+
+/// List schedules
+///
+/// Newest first.
+#[utoipa::path(get, path = "/v1/schedules", tag = "schedules", params(Filter, PageOptions), responses((status = 200, description = "A page", body = Page<Schedule>)))]
+pub(super) async fn list_schedules(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Options(filter): Options<Filter>,
+    Options(page): Options<PageOptions>,
+) -> Shown {
+    listed(broker.tasks(user, KIND, filter.state, page.paging()?).await?)
+}
+
+/// Show a schedule
+#[utoipa::path(get, path = "/v1/schedules/{id}", tag = "schedules", params(("id" = Uuid, Path)), responses((status = 200, description = "The schedule", body = Schedule)))]
+pub(super) async fn get_schedule(State(broker): State<Broker>, Signed(user): Signed, Id(id): Id<Uuid>) -> Shown {
+    shown(broker.task(user, Some(KIND), id).await?)
+}
+
+action!(
+    /// End a schedule
+    ///
+    /// A run that is under way goes on.
+    cancel_schedule, Cancel, "/v1/schedules/{id}/cancel", "schedules", Schedule
+);
+action!(
+    /// Pause a schedule
+    ///
+    /// A run that is under way goes on.
+    pause_schedule, Pause, "/v1/schedules/{id}/pause", "schedules", Schedule
+);
+action!(
+    /// Resume a schedule
+    ///
+    /// Runs that fell in the pause are not made up.
+    resume_schedule, Resume, "/v1/schedules/{id}/resume", "schedules", Schedule
+);

@@ -1,0 +1,42 @@
+use axum::{Json, extract::State, http::StatusCode};
+use spanlease_broker::Broker;
+use spanlease_model::{
+    Name, Page,
+    quote::{Prices, Tariff},
+};
+
+use super::Reply;
+use crate::{
+    extract::{Body, Id, Signed},
+    problem::Result,
+};
+
+/// List tariffs
+///
+/// A tenant sees only the one that applies to it.
+#[utoipa::path(get, path = "/v1/tariffs", tag = "tariffs", responses((status = 200, description = "All of them, on one page", body = Page<Tariff>)))]
+pub(super) async fn list_tariffs(State(broker): State<Broker>, Signed(user): Signed) -> Reply<Page<Tariff>> {
+    Ok(Json(Page { items: broker.tariffs(user).await?, next_cursor: None }))
+}
+
+/// Create a tariff, or replace its prices (operators)
+#[utoipa::path(put, path = "/v1/tariffs/{name}", tag = "tariffs", params(("name" = String, Path)), request_body = Prices, responses((status = 200, description = "The tariff", body = Tariff)))]
+pub(super) async fn set_tariff(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Id(name): Id<Name>,
+    Body(prices): Body<Prices>,
+) -> Reply<Tariff> {
+    Ok(Json(broker.set_tariff(user, name, prices).await?))
+}
+
+/// Remove a tariff that no tenant names (operators)
+#[utoipa::path(delete, path = "/v1/tariffs/{name}", tag = "tariffs", params(("name" = String, Path)), responses((status = 204, description = "Removed")))]
+pub(super) async fn remove_tariff(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Id(name): Id<Name>,
+) -> Result<StatusCode> {
+    broker.remove_tariff(user, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,180 @@
+//! What a task is planned against: the operator's settings, and the calendar and routes that follow from them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::TimeDelta;
+use spanlease_model::{
+    Name, Rate, Time,
+    directory::Terms,
+    network::{Condition, Drain, LinkStatus},
+    quote::Tariff,
+    topology::{Link, Topology},
+};
+use uuid::Uuid;
+
+use crate::planner::{Atlas, Calendar, Free, Layer, Margins, Resource, Route};
+
+/// What an endpoint is taken to manage when nobody has declared it.
+pub(crate) const ASSUMED_RATE: Rate = Rate::mbit(10_000);
+pub(crate) const ASSUMED_FILES_PER_S: u32 = 2000;
+/// Stands for the end of a drain that has none.
+const FOR_EVER: TimeDelta = TimeDelta::days(36_600);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct EndpointLimits {
+    pub(crate) rate: Option<Rate>,
+    pub(crate) files_per_s: Option<u32>,
+}
+
+/// How a controller works.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Pace {
+    pub(crate) lead: TimeDelta,
+    /// The least time between two changes to one allocation.
+    pub(crate) interval: TimeDelta,
+    /// It holds an allocation until it is told to release it, whatever its time.
+    pub(crate) keeps: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Settings {
+    pub(crate) revision: i64,
+    pub(crate) topology: Topology,
+    pub(crate) conditions: BTreeMap<Name, Condition>,
+    pub(crate) paces: BTreeMap<Name, Pace>,
+    pub(crate) endpoints: BTreeMap<Uuid, EndpointLimits>,
+    pub(crate) tenants: BTreeMap<Uuid, Terms>,
+    pub(crate) tariffs: BTreeMap<Name, Tariff>,
+}
+
+impl Settings {
+    pub(crate) fn pace(&self, controller: &Name) -> Pace {
+        self.paces.get(controller).copied().unwrap_or_default()
+    }
+
+    /// How long it may take to put a rate in force on any of these routes: another task's may have to go down first.
+    pub(crate) fn lead<'a>(&self, routes: impl IntoIterator<Item = &'a Route>) -> TimeDelta {
+        let paces = routes.into_iter().flat_map(|route| &route.controllers).map(|name| self.pace(name));
+        paces.map(|pace| pace.lead * 2 + pace.interval).max().unwrap_or_default()
+    }
+
+    pub(crate) fn limits(&self, endpoint: Uuid) -> EndpointLimits {
+        self.endpoints.get(&endpoint).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn terms(&self, tenant: Uuid) -> Terms {
+        self.tenants.get(&tenant).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn tariff(&self, tenant: Uuid) -> Option<&Tariff> {
+        let name = self.terms(tenant).tariff.or("default".parse().ok())?;
+        self.tariffs.get(&name)
+    }
+
+    /// It has failed, or is drained until further notice.
+    fn is_closed(&self, link: &Link) -> bool {
+        self.conditions.get(&link.name).is_some_and(|it| it.down || it.drain == Some(Drain::default()))
+    }
+
+    fn capacity(&self, link: &Link) -> Rate {
+        let reported = self.conditions.get(&link.name).and_then(|it| it.reported_capacity_bps);
+        if self.is_closed(link) { Rate::ZERO } else { link.capacity_bps.min(reported.unwrap_or(Rate::MAX)) }
+    }
+
+    /// Why a link carries less than the topology says, at some time from `now` on.
+    pub(crate) fn trouble(&self, link: &Name, now: Time) -> Option<String> {
+        match self.conditions.get(link)? {
+            Condition { down: true, .. } => Some("down".into()),
+            Condition { drain: Some(drain), .. } if drain.end.is_none_or(|end| now < end) => Some("drained".into()),
+            condition => condition.reported_capacity_bps.map(|rate| format!("down to {rate}")),
+        }
+    }
+
+    /// The links on which a route that was made under `old` may no longer be what it was.
+    pub(crate) fn altered_since(&self, old: &Self) -> BTreeSet<Name> {
+        let shape = |link: &Link| Link { capacity_bps: Rate::ZERO, base_rate_bps: None, ..link.clone() };
+        let new: BTreeMap<&Name, &Link> = self.topology.links.iter().map(|link| (&link.name, link)).collect();
+        let altered =
+            old.topology.links.iter().filter(|link| new.get(&link.name).is_none_or(|new| shape(new) != shape(link)));
+        altered.map(|link| link.name.clone()).collect()
+    }
+}
+
+pub(crate) struct Desk {
+    pub(crate) settings: Settings,
+    pub(crate) calendar: Calendar,
+    pub(crate) atlas: Atlas,
+}
+
+/// The calendar's key for the drain of the topology's `index`th link. No task's id is this small.
+fn drain_key(index: usize) -> Uuid {
+    Uuid::from_u128(index as u128 + 1)
+}
+
+impl Desk {
+    pub(crate) fn new(margins: Margins) -> Self {
+        Self { settings: Settings::default(), calendar: Calendar::new(margins), atlas: Atlas::default() }
+    }
+
+    /// Returns the settings that were in force. The bookings stay, whether or not they still fit.
+    pub(crate) fn configure(&mut self, new: Settings) -> Settings {
+        let old = std::mem::replace(&mut self.settings, new);
+        let (settings, links) = (&self.settings, &self.settings.topology.links);
+        if (&old.topology, &old.conditions) != (&settings.topology, &settings.conditions) {
+            self.atlas = Atlas::new(links, |link| settings.is_closed(link));
+        }
+        let endpoints = settings.endpoints.iter().flat_map(|(id, limits)| {
+            [true, false].into_iter().flat_map(|sends| {
+                let assumed = (Resource::Storage(*id, sends), limits.rate.unwrap_or(ASSUMED_RATE));
+                limits.rate.map(|rate| (Resource::Gateway(*id, sends), rate)).into_iter().chain([assumed])
+            })
+        });
+        let quotas = settings.tenants.iter().filter_map(|(id, terms)| Some((Resource::Quota(*id), terms.quota_bps?)));
+        self.calendar.set_capacities(links.iter().map(|link| (link, settings.capacity(link))), endpoints.chain(quotas));
+
+        (0..old.topology.links.len()).for_each(|index| drop(self.calendar.remove(drain_key(index))));
+        for (index, link) in links.iter().enumerate().filter(|(_, link)| !settings.is_closed(link)) {
+            if let Some(drain) = settings.conditions.get(&link.name).and_then(|condition| condition.drain) {
+                let start = drain.start.unwrap_or(Time::UNIX_EPOCH);
+                let entry = self.calendar.blocker(link, start, drain.end.unwrap_or(start + FOR_EVER));
+                self.calendar.put(drain_key(index), entry);
+            }
+        }
+        old
+    }
+
+    /// What there is to hand out at this moment.
+    pub(crate) fn capacity(&self, now: Time) -> Free {
+        let mut free = self.calendar.capacity(|_| true);
+        let drains = (0..self.settings.topology.links.len()).filter_map(|index| self.calendar.get(drain_key(index)));
+        for drain in drains.filter(|drain| drain.booking.at(now).is_some()) {
+            drain.ways.iter().for_each(|way| free.take(way, Rate::ZERO, Rate::MAX));
+        }
+        free
+    }
+
+    pub(crate) fn links(&mut self, now: Time) -> Vec<LinkStatus> {
+        let status = |link: &Link| {
+            let slots = link.hops().map(|hop| self.calendar.slot(Resource::Link(hop)));
+            let mut condition = self.settings.conditions.get(&link.name).cloned().unwrap_or_default();
+            condition.drain.take_if(|drain| drain.end.is_some_and(|end| end <= now));
+            // A drain is in the calendar as a rate above any real one.
+            let (from, to) =
+                condition.drain.map_or((now, now), |it| (it.start.unwrap_or(now), it.end.unwrap_or(Time::MAX_UTC)));
+            let peak = |until: Time| {
+                let spans = [(now, from.min(until)), (to.max(now), until)].into_iter().filter(|(from, to)| from < to);
+                let peaks =
+                    spans.flat_map(|(from, to)| slots.map(|slot| self.calendar.peak(slot, from, to, Layer::All)));
+                peaks.max().unwrap_or_default()
+            };
+            LinkStatus {
+                name: link.name.clone(),
+                capacity_bps: link.capacity_bps,
+                booked_bps: peak(now + TimeDelta::milliseconds(1)),
+                peak_booked_bps: peak(Time::MAX_UTC),
+                condition,
+            }
+        };
+        self.settings.topology.links.iter().map(status).collect()
+    }
+}

@@ -1,0 +1,177 @@
+//! A task's guaranteed rates over time.
+
+use chrono::{SubsecRound, TimeDelta, serde::ts_milliseconds};
+use serde::{Deserialize, Serialize};
+use spanlease_model::{Rate, Time, quote::RateStep};
+use uuid::Uuid;
+
+use super::Way;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Segment {
+    #[serde(with = "ts_milliseconds")]
+    pub(crate) start: Time,
+    #[serde(with = "ts_milliseconds")]
+    pub(crate) end: Time,
+    /// Forward rates by allocation. None is zero.
+    pub(super) rates: Vec<(Uuid, Rate)>,
+}
+
+impl Segment {
+    /// `None` if every rate is zero.
+    pub(super) fn new(start: i64, end: i64, ways: &[Way], rates: &[Rate]) -> Option<Self> {
+        let rates: Vec<_> =
+            ways.iter().zip(rates).filter(|(_, rate)| !rate.is_zero()).map(|(way, rate)| (way.id, *rate)).collect();
+        let (start, end) = (Time::from_timestamp_millis(start)?, Time::from_timestamp_millis(end)?);
+        (!rates.is_empty()).then_some(Self { start, end, rates })
+    }
+
+    pub(crate) fn rate(&self, way: Uuid) -> Rate {
+        self.rates.iter().find(|(id, _)| *id == way).map_or(Rate::ZERO, |(_, rate)| *rate)
+    }
+
+    pub(crate) fn total(&self) -> Rate {
+        self.rates.iter().map(|(_, rate)| *rate).sum()
+    }
+
+    pub(super) fn span(&self) -> (i64, i64) {
+        (self.start.timestamp_millis(), self.end.timestamp_millis())
+    }
+
+    /// In thousandths of a bit, so that no rounding is lost between segments.
+    fn volume_after(&self, time: Time) -> u128 {
+        u128::from(self.total().0) * (self.end - self.start.max(time)).num_milliseconds().max(0) as u128
+    }
+
+    fn time_for(&self, volume: u128) -> TimeDelta {
+        TimeDelta::milliseconds(volume.div_ceil(u128::from(self.total().0)) as i64)
+    }
+}
+
+/// Segments in order.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Booking(Vec<Segment>);
+
+impl FromIterator<Segment> for Booking {
+    fn from_iter<I: IntoIterator<Item = Segment>>(segments: I) -> Self {
+        let mut joined: Vec<Segment> = Vec::new();
+        for segment in segments.into_iter().filter(|segment| segment.start < segment.end) {
+            match joined.last_mut() {
+                Some(last) if (last.end, &last.rates) == (segment.start, &segment.rates) => last.end = segment.end,
+                _ => joined.push(segment),
+            }
+        }
+        Self(joined)
+    }
+}
+
+impl Booking {
+    pub(crate) fn flat(ways: impl IntoIterator<Item = Uuid>, rate: Rate, start: Time, end: Time) -> Self {
+        let rates = ways.into_iter().map(|way| (way, rate)).collect();
+        [Segment { start: start.trunc_subsecs(3), end: end.trunc_subsecs(3), rates }].into_iter().collect()
+    }
+
+    /// As much of the offers as `bits` need. An error holds them all.
+    pub(super) fn earliest(earliest_first: impl Iterator<Item = Segment>, bits: u128) -> Result<Self, Self> {
+        let (taken, enough) = take(earliest_first, bits, |segment, time| segment.end = segment.start + time);
+        if enough { Ok(taken.into_iter().collect()) } else { Err(taken.into_iter().collect()) }
+    }
+
+    pub(super) fn latest(latest_first: impl Iterator<Item = Segment>, bits: u128) -> Option<Self> {
+        let (taken, enough) = take(latest_first, bits, |segment, time| segment.start = segment.end - time);
+        enough.then(|| taken.into_iter().rev().collect())
+    }
+
+    pub(crate) fn segments(&self) -> &[Segment] {
+        &self.0
+    }
+
+    pub(super) fn between(&self, from: Time, to: Time) -> impl Iterator<Item = &Segment> {
+        self.0.iter().filter(move |segment| segment.start < to && from < segment.end)
+    }
+
+    pub(crate) fn at(&self, time: Time) -> Option<&Segment> {
+        self.0.iter().find(|segment| (segment.start..segment.end).contains(&time))
+    }
+
+    pub(crate) fn end(&self) -> Option<Time> {
+        self.0.last().map(|segment| segment.end)
+    }
+
+    pub(crate) fn peak(&self) -> Rate {
+        self.0.iter().map(Segment::total).max().unwrap_or_default()
+    }
+
+    /// The lowest total rate in a span, which is zero if there is a gap.
+    pub(crate) fn least(&self, from: Time, to: Time) -> Rate {
+        let (mut covered, mut least) = (from, Rate::MAX);
+        for segment in self.between(from, to) {
+            (least, covered) =
+                (if segment.start > covered { Rate::ZERO } else { least.min(segment.total()) }, segment.end);
+        }
+        if covered < to { Rate::ZERO } else { least }
+    }
+
+    /// The highest rate booked on a way at any time from `from` to `to`, both included.
+    pub(crate) fn peak_on(&self, way: Uuid, from: Time, to: Time) -> Rate {
+        let touched = self.0.iter().filter(|segment| segment.start <= to && from < segment.end);
+        touched.map(|segment| segment.rate(way)).max().unwrap_or_default()
+    }
+
+    pub(crate) fn uses(&self, way: Uuid) -> bool {
+        self.0.iter().any(|segment| !segment.rate(way).is_zero())
+    }
+
+    /// Whether all that is still to come lies on these ways, within their caps.
+    pub(crate) fn fits(&self, ways: &[Way], now: Time) -> bool {
+        let mut rates = self.between(now, Time::MAX_UTC).flat_map(|segment| &segment.rates);
+        rates.all(|(id, rate)| ways.iter().any(|way| way.id == *id && *rate <= way.cap))
+    }
+
+    pub(crate) fn bits_after(&self, time: Time) -> u128 {
+        self.0.iter().map(|segment| segment.volume_after(time)).sum::<u128>() / 1000
+    }
+
+    /// Gives up what `bits` no longer need. One that starts after `begun_by` loses its head, which frees the near
+    /// future. One that has begun loses its tail, or it would stop and start with every report.
+    pub(crate) fn trimmed(&self, bits: u128, now: Time, begun_by: Time) -> Self {
+        let left = || {
+            let clip =
+                |segment: &Segment| Segment { start: segment.start.max(now.trunc_subsecs(3)), ..segment.clone() };
+            self.between(now, Time::MAX_UTC).map(clip).collect::<Vec<_>>().into_iter()
+        };
+        let trimmed = match left().next() {
+            Some(first) if first.start <= begun_by => Self::earliest(left(), bits).ok(),
+            _ => Self::latest(left().rev(), bits),
+        };
+        trimmed.unwrap_or_else(|| self.clone())
+    }
+
+    /// The total rate over time.
+    pub(crate) fn profile(&self) -> Vec<RateStep> {
+        let flattened = self.0.iter().map(|it| Segment { rates: vec![(Uuid::nil(), it.total())], ..*it });
+        let step = |it: Segment| RateStep { start: it.start, end: it.end, rate_bps: it.total() };
+        flattened.collect::<Self>().0.into_iter().map(step).collect()
+    }
+}
+
+/// Takes offers until they hold `bits`, and has the last one shortened. Says whether that was reached.
+fn take(
+    offers: impl Iterator<Item = Segment>,
+    bits: u128,
+    shorten: fn(&mut Segment, TimeDelta),
+) -> (Vec<Segment>, bool) {
+    let (mut taken, mut volume) = (Vec::new(), bits * 1000);
+    for mut segment in offers {
+        let holds = segment.volume_after(segment.start);
+        if holds >= volume {
+            let time = segment.time_for(volume);
+            shorten(&mut segment, time);
+            taken.push(segment);
+            return (taken, true);
+        }
+        volume -= holds;
+        taken.push(segment);
+    }
+    (taken, false)
+}

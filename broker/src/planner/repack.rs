@@ -1,0 +1,158 @@
+//! Makes room by moving transfers within their deadlines: first a few by hand, then all nearby by linear programming.
+
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
+
+use spanlease_model::Time;
+use uuid::Uuid;
+
+use super::{
+    Booking, Calendar, Entry, Layer, Request, Slot,
+    admit::{admit, bottlenecks, latest},
+    exact::{self, Member},
+};
+
+/// How many transfers are taken out and booked again, in each try.
+const EVICTIONS: [usize; 3] = [2, 6, 16];
+
+/// The window within which a booked transfer may be moved. It never has less than it was given.
+fn leeway(calendar: &Calendar, entry: &Entry, request: &Request, now: Time) -> (Time, Time) {
+    let (opens, closes) = request.window(&calendar.margins, now);
+    (opens, entry.booking.end().map_or(closes, |end| end.max(closes)))
+}
+
+/// The movable entries that use these slots in a window, those that take most of them first.
+fn blockers(calendar: &Calendar, full: &BTreeSet<Slot>, (from, to): (Time, Time)) -> Vec<Uuid> {
+    let Some(last) = full.last() else { return Vec::new() };
+    let mut wanted = vec![false; last.0 + 1];
+    full.iter().for_each(|slot| wanted[slot.0] = true);
+    let is_full = |slot: Slot| wanted.get(slot.0) == Some(&true);
+    let mut found: Vec<(bool, u128, Uuid)> = Vec::new();
+    for (key, entry, request) in
+        calendar.movable().filter(|(_, entry, _)| entry.booking.between(from, to).next().is_some())
+    {
+        if entry.ways.iter().any(|way| way.slots().any(is_full)) {
+            let loads = entry.loads(from, to).filter(|(slot, ..)| is_full(*slot));
+            let taken = loads.map(|(_, (start, end), rate)| u128::from(rate) * (end - start) as u128).sum();
+            let elsewhere = entry.ways.iter().any(|way| !way.cap.is_zero() && !way.slots().any(is_full));
+            found.push((elsewhere || request.deadline > Some(to) || request.start < from, taken, key));
+        }
+    }
+    found.retain(|(_, taken, _)| *taken > 0);
+    found.sort_by_key(|&(can_leave, taken, key)| Reverse((can_leave, taken, key)));
+    found.into_iter().map(|(.., key)| key).collect()
+}
+
+/// Takes out ever more blockers, until `place` succeeds and they all fit again.
+fn shuffle(
+    calendar: &mut Calendar,
+    blockers: &[Uuid],
+    now: Time,
+    mut place: impl FnMut(&mut Calendar) -> bool,
+) -> bool {
+    let mark = calendar.mark();
+    for count in EVICTIONS {
+        let mut evicted: Vec<(Uuid, Arc<Entry>)> =
+            blockers.iter().take(count).filter_map(|key| Some((*key, calendar.remove(*key)?))).collect();
+        evicted.sort_by_key(|(_, entry)| entry.request.as_ref().map(|request| request.deadline));
+        let rebook = |calendar: &mut Calendar, (key, entry): (Uuid, Arc<Entry>)| {
+            let request = entry.request.as_ref()?;
+            let booking = latest(calendar, request, leeway(calendar, &entry, request, now), Layer::All)?;
+            calendar.put(key, Entry::elastic(request, booking));
+            Some(())
+        };
+        if place(calendar) && evicted.into_iter().all(|evicted| rebook(calendar, evicted).is_some()) {
+            return true;
+        }
+        calendar.undo(mark);
+        if count >= blockers.len() {
+            break;
+        }
+    }
+    false
+}
+
+/// The blockers and, while the programme stays small, the other transfers that they could trade room with.
+fn group(calendar: &Calendar, blockers: &[Uuid], now: Time) -> Option<Vec<Member>> {
+    let member = |key: Uuid| {
+        let entry = calendar.get(key)?;
+        let request = entry.request.as_ref()?;
+        Some(Member { key, window: leeway(calendar, entry, request, now), request: request.clone() })
+    };
+    if blockers.len() >= exact::MAX_MEMBERS {
+        return None;
+    }
+    let mut members: Vec<Member> = blockers.iter().copied().filter_map(member).collect();
+    let slots: BTreeSet<Slot> = members.iter().flat_map(|it| &it.request.ways).flat_map(|way| way.slots()).collect();
+    let window = (members.iter().map(|it| it.window.0).min()?, members.iter().map(|it| it.window.1).max()?);
+    let others: Vec<Uuid> =
+        self::blockers(calendar, &slots, window).into_iter().filter(|key| !blockers.contains(key)).collect();
+    if members.len() + others.len() < exact::MAX_MEMBERS {
+        members.extend(others.into_iter().filter_map(member));
+    }
+    // One that is already behind cannot be planned afresh, and stays where it is.
+    members.retain(|it| latest(calendar, &it.request, it.window, Layer::Firm).is_some());
+    Some(members)
+}
+
+fn may_repack(calendar: &mut Calendar) -> bool {
+    let left = calendar.repacks.checked_sub(1);
+    calendar.repacks = left.unwrap_or(0);
+    left.is_some()
+}
+
+/// Books a transfer under `key`, which must have no entry, and moves others if it must. On failure nothing has changed.
+pub(crate) fn fit(calendar: &mut Calendar, key: Uuid, request: &Request, now: Time) -> Option<Booking> {
+    let place = |calendar: &mut Calendar| {
+        admit(calendar, request, now).map(|booking| calendar.put(key, Entry::elastic(request, booking))).is_some()
+    };
+    let window = request.window(&calendar.margins, now);
+    let placed = place(calendar)
+        || calendar.repacks > 0
+            && latest(calendar, request, window, Layer::Firm).is_some()
+            && may_repack(calendar)
+            && {
+                let blockers = blockers(calendar, &bottlenecks(calendar, request, now), window);
+                shuffle(calendar, &blockers, now, place)
+                    || group(calendar, &blockers, now).is_some_and(|mut members| {
+                        members.push(Member { key, window, request: request.clone() });
+                        exact::solve(calendar, &members, &[], now)
+                    })
+            };
+    calendar.get(key).filter(|_| placed).map(|entry| entry.booking.clone())
+}
+
+/// Moves transfers out from under firm entries that have just been put. On failure nothing has been moved.
+pub(super) fn make_room(calendar: &mut Calendar, keys: &[Uuid], window: (Time, Time), now: Time) -> bool {
+    let full: BTreeSet<Slot> = keys.iter().flat_map(|key| calendar.overbooked(*key, now)).collect();
+    full.is_empty()
+        || may_repack(calendar) && {
+            let blockers = blockers(calendar, &full, window);
+            shuffle(calendar, &blockers, now, |calendar| !keys.iter().any(|key| calendar.overbooks(*key, now)))
+                || group(calendar, &blockers, now).is_some_and(|members| exact::solve(calendar, &members, keys, now))
+                || sweep(calendar, &blockers, keys, now)
+        }
+}
+
+/// For more blockers than a programme can hold: moves them one at a time, until the firm entries fit.
+fn sweep(calendar: &mut Calendar, blockers: &[Uuid], keys: &[Uuid], now: Time) -> bool {
+    let mark = calendar.mark();
+    for &key in blockers.iter().take(2 * exact::MAX_MEMBERS) {
+        let before = calendar.mark();
+        let moved = calendar.overbooks(key, now).then(|| calendar.remove(key)).flatten().and_then(|entry| {
+            let request = entry.request.as_ref()?;
+            Some(Entry::elastic(
+                request,
+                latest(calendar, request, leeway(calendar, &entry, request, now), Layer::All)?,
+            ))
+        });
+        match moved {
+            Some(entry) => calendar.put(key, entry),
+            None => calendar.undo(before),
+        }
+        if !keys.iter().any(|key| calendar.overbooks(*key, now)) {
+            return true;
+        }
+    }
+    calendar.undo(mark);
+    false
+}

@@ -1,0 +1,140 @@
+//! Says why a reservation does not fit, and finds ones like it that do. Each is tried in the calendar first.
+
+use std::time::Duration;
+
+use chrono::{SubsecRound, TimeDelta};
+use serde_json::json;
+use spanlease_model::{
+    Rate, Time,
+    quote::{Alternative, Refusal},
+    units::format_duration,
+};
+
+use super::Reservation;
+use crate::{
+    desk::Desk,
+    planner::{self, Need, Shortfall},
+    task::{TIME_TO_RESUBMIT, three_figures, timestamp},
+};
+
+/// How many steps a search for a lower rate, an earlier end or a later start takes at most.
+const STEPS: usize = 10;
+
+/// Books the needs and takes that back. An error holds the need that found no room.
+fn attempt(desk: &mut Desk, needs: &[Need], now: Time, change: impl Fn(&mut Need)) -> Result<(), Need> {
+    let mut needs = needs.to_vec();
+    needs.iter_mut().for_each(change);
+    let mark = desk.calendar.mark();
+    let placed = planner::reserve(&mut desk.calendar, &mut desk.atlas, &needs, now);
+    desk.calendar.undo(mark);
+    placed.map(drop).map_err(|index| needs.swap_remove(index))
+}
+
+/// Nearly the highest value from `least` up to below `most` that fits, if `least` does.
+fn highest(least: u64, mut most: u64, round: fn(u64) -> u64, mut fits: impl FnMut(u64) -> bool) -> Option<u64> {
+    let mut best = Some(least).filter(|least| *least < most && fits(*least))?;
+    for _ in 0..STEPS {
+        // By orders of magnitude first, for a request that is far too large.
+        let middle =
+            round(if most / 64 > best { (most / 16).max(best.isqrt() * most.isqrt()) } else { best.midpoint(most) });
+        if middle <= best {
+            break;
+        }
+        *(if fits(middle) { &mut best } else { &mut most }) = middle;
+    }
+    Some(best)
+}
+
+impl Reservation {
+    /// `index` is the pair that found no room.
+    pub(super) fn explain(&self, index: usize, is_change: bool, desk: &mut Desk, now: Time) -> Refusal {
+        let (mut needs, leg) = (self.needs(desk, now), &self.legs[index]);
+        let shortfall = planner::shortfall(&mut desk.calendar, &mut desk.atlas, &needs[index], now);
+        let only = |cause: &str| vec![cause.to_owned()];
+        let bottlenecks = match &shortfall {
+            Shortfall::NoPath => only("the lack of a path in the topology"),
+            Shortfall::OnlyShared => only("a shared link on every path, on which nothing can be guaranteed"),
+            Shortfall::NoController => only("a link with no controller on every path, where prefixes cannot be served"),
+            Shortfall::TooFar(rtt) => {
+                only(&format!("the shortest round trip of {}", format_duration(Duration::from_micros(*rtt))))
+            }
+            Shortfall::NotDisjoint => only("the lack of two paths that share no link or risk group"),
+            Shortfall::Full(full, _) if full.is_empty() => only("the rate that its paths have together"),
+            Shortfall::Full(full, _) => leg.name_bottlenecks(full, desk, now),
+        };
+        let detail = format!(
+            "{} cannot be guaranteed between {} and {} from {} to {}, because of {}",
+            self.terms.rate,
+            leg.source.name,
+            leg.destination.name,
+            timestamp(self.terms.start),
+            timestamp(self.terms.end),
+            bottlenecks.join(" and ")
+        );
+        desk.calendar.repacks = 0;
+        let mut alternatives = Vec::new();
+        if matches!(shortfall, Shortfall::Full(..)) {
+            alternatives.extend(self.later_start(desk, &needs, now).filter(|_| !is_change || now < self.terms.start));
+            alternatives.extend(self.earlier_end(desk, &needs, now));
+        }
+        // A window that starts on submission ends later when it is submitted again.
+        if !is_change
+            && self.terms.start
+                < now
+                    + desk.settings.lead(desk.atlas.routes(&leg.source.site, &leg.destination.site).iter())
+                    + TIME_TO_RESUBMIT
+        {
+            needs.iter_mut().for_each(|need| need.window.1 += TIME_TO_RESUBMIT);
+        }
+        let fits = |rate| attempt(desk, &needs, now, |need| need.rate = Rate(rate)).is_ok();
+        if let Some(rate) = highest(Rate::MIN.0, self.terms.rate.0, three_figures, fits) {
+            alternatives.insert(
+                0,
+                Alternative { description: format!("a rate of {}", Rate(rate)), change: json!({"rate_bps": rate}) },
+            );
+        }
+        if !is_change && self.terms.protect && attempt(desk, &needs, now, |need| need.protect = false).is_ok() {
+            alternatives.push(Alternative { description: "no protection".into(), change: json!({"protect": false}) });
+        }
+        if !is_change
+            && self.terms.max_rtt_us.is_some()
+            && attempt(desk, &needs, now, |need| need.max_rtt_us = None).is_ok()
+        {
+            alternatives.push(Alternative {
+                description: "no limit on the round trip".into(),
+                change: json!({"max_rtt_us": null}),
+            });
+        }
+        Refusal { detail, bottlenecks, alternatives, ..Refusal::default() }
+    }
+
+    fn later_start(&self, desk: &mut Desk, needs: &[Need], now: Time) -> Option<Alternative> {
+        let (mut start, duration) = (self.terms.start, self.terms.end - self.terms.start);
+        for _ in 0..STEPS {
+            let Err(need) = attempt(desk, needs, now, |need| need.window = (start, start + duration)) else {
+                let change = json!({"start": start, "end": start + duration, "duration_s": null});
+                return Some(Alternative { description: format!("a start at {}", timestamp(start)), change });
+            };
+            let Shortfall::Full(_, Some(opening)) = planner::shortfall(&mut desk.calendar, &mut desk.atlas, &need, now)
+            else {
+                break;
+            };
+            let opening = Some(opening.max(now + TIME_TO_RESUBMIT)).filter(|at| *at < now + crate::FURTHEST)?;
+            start = (opening + TimeDelta::milliseconds(999)).trunc_subsecs(0);
+        }
+        None
+    }
+
+    /// Offered only if at least a tenth of the window is left.
+    fn earlier_end(&self, desk: &mut Desk, needs: &[Need], now: Time) -> Option<Alternative> {
+        let from = self.terms.start.max(now + TIME_TO_RESUBMIT).trunc_subsecs(0);
+        let seconds = u64::try_from((self.terms.end - from).num_seconds()).ok()?;
+        let end = |seconds: u64| from + TimeDelta::seconds(seconds as i64);
+        let fits = |seconds| attempt(desk, needs, now, |need| need.window.1 = end(seconds)).is_ok();
+        let end = end(highest(seconds / 10 + 2, seconds, std::convert::identity, fits)?);
+        Some(Alternative {
+            description: format!("an end at {}", timestamp(end)),
+            change: json!({"end": end, "duration_s": null}),
+        })
+    }
+}

@@ -1,0 +1,185 @@
+//! What is stored under one id: a task, a reservation with a task for each pair, or a schedule.
+//!
+//! These types are the stored format. A new field needs `#[serde(default)]`, and any other change a migration.
+
+mod alternatives;
+mod recurrence;
+mod reservation;
+mod schedule;
+
+use serde::{Deserialize, Serialize};
+use spanlease_model::{
+    Time,
+    task::Task as View,
+    transfer::{Event, EventKind, State},
+};
+use uuid::Uuid;
+
+pub(crate) use self::{recurrence::Recurrence, reservation::Reservation, schedule::Schedule};
+use crate::{
+    desk::Settings,
+    task::{Task, TenantRef},
+};
+
+/// The version of this layout.
+pub(crate) const FORMAT: i32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Record {
+    Task(Box<Task>),
+    Reservation(Box<Reservation>),
+    Schedule(Box<Schedule>),
+}
+
+/// What can be asked of a record that has not ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Cancel,
+    /// Ends a reservation as a success.
+    Release,
+    Pause,
+    Resume,
+}
+
+impl Record {
+    pub(crate) fn id(&self) -> Uuid {
+        match self {
+            Self::Task(it) => it.id,
+            Self::Reservation(it) => it.id,
+            Self::Schedule(it) => it.id,
+        }
+    }
+
+    pub(crate) fn tenant(&self) -> &TenantRef {
+        match self {
+            Self::Task(it) => &it.tenant,
+            Self::Reservation(it) => &it.tenant,
+            Self::Schedule(it) => &it.tenant,
+        }
+    }
+
+    pub(crate) fn state(&self) -> State {
+        match self {
+            Self::Task(it) => it.status.state,
+            Self::Reservation(it) => it.state,
+            Self::Schedule(it) => it.state,
+        }
+    }
+
+    pub(crate) fn kind_name(&self) -> &'static str {
+        match self {
+            Self::Task(task) if task.transfer().is_some() => "transfer",
+            Self::Task(_) => "checkup",
+            Self::Reservation(_) => "reservation",
+            Self::Schedule(_) => "schedule",
+        }
+    }
+
+    pub(crate) fn tasks(&self) -> &[Task] {
+        match self {
+            Self::Task(task) => std::slice::from_ref(task),
+            Self::Reservation(it) => &it.legs,
+            Self::Schedule(_) => &[],
+        }
+    }
+
+    pub(crate) fn tasks_mut(&mut self) -> &mut [Task] {
+        match self {
+            Self::Task(task) => std::slice::from_mut(task),
+            Self::Reservation(it) => &mut it.legs,
+            Self::Schedule(_) => &mut [],
+        }
+    }
+
+    /// Those that are yet to be stored with it.
+    pub(crate) fn events(&self) -> &[Event] {
+        match self {
+            Self::Task(it) => &it.events,
+            Self::Reservation(it) => &it.events,
+            Self::Schedule(it) => &it.events,
+        }
+    }
+
+    pub(crate) fn events_mut(&mut self) -> &mut Vec<Event> {
+        match self {
+            Self::Task(it) => &mut it.events,
+            Self::Reservation(it) => &mut it.events,
+            Self::Schedule(it) => &mut it.events,
+        }
+    }
+
+    pub(crate) fn note(&mut self, kind: EventKind, message: impl Into<String>, now: Time) {
+        let state = self.state();
+        self.events_mut().push(Event { id: 0, at: now, kind, state, message: message.into() });
+    }
+
+    pub(crate) fn is_dry_run(&self) -> bool {
+        match self {
+            Self::Task(task) => task.transfer().is_some_and(|spec| spec.dry_run),
+            Self::Reservation(it) => it.dry_run,
+            Self::Schedule(_) => false,
+        }
+    }
+
+    /// Whether the reconciler still has work here.
+    pub(crate) fn is_live(&self) -> bool {
+        !self.state().is_final() || self.tasks().iter().any(Task::is_live)
+    }
+
+    pub(crate) fn risk(&self) -> Option<String> {
+        match self {
+            Self::Task(task) => task.status.risk.clone(),
+            Self::Reservation(it) => it.risk(),
+            Self::Schedule(_) => None,
+        }
+    }
+
+    /// Until then the reconciler need not look at it.
+    pub(crate) fn wakes_at(&self, settings: &Settings) -> Time {
+        match self {
+            Self::Schedule(it) => it.next_run.unwrap_or(Time::MAX_UTC),
+            _ => self.tasks().iter().map(|task| task.wakes_at(settings)).min().unwrap_or(Time::MAX_UTC),
+        }
+    }
+
+    /// Asking twice changes nothing.
+    pub(crate) fn act(&mut self, action: Action, by_operator: bool, now: Time) {
+        let who = if by_operator { "an operator" } else { "its tenant" };
+        match (self, action) {
+            (Self::Task(task), Action::Cancel | Action::Release) => {
+                task.enter(State::Cancelled, format!("cancelled by {who}"), now)
+            }
+            (Self::Task(task), _) => {
+                (task.status.held_back, task.status.rebooked_at) = (action == Action::Pause, None);
+                task.settle_state(now);
+            }
+            (Self::Reservation(it), Action::Cancel) => it.enter(State::Cancelled, format!("cancelled by {who}"), now),
+            (Self::Reservation(it), Action::Release) => {
+                it.enter(State::Succeeded, format!("released early by {who}"), now)
+            }
+            (Self::Reservation(it), _) => it.hold_back(action == Action::Pause, now),
+            (Self::Schedule(it), action) => it.act(action, who, now),
+        }
+    }
+
+    /// Call this after each change to its tasks, before it is stored.
+    pub(crate) fn conclude(&mut self, now: Time) {
+        if let Self::Reservation(reservation) = self {
+            reservation.follow_legs(now);
+        }
+        let admitted = self.tasks().iter().any(|task| task.status.quote.is_some() || task.leg().is_some());
+        if !self.is_live() && admitted && !self.is_dry_run() && self.state() != State::Refused {
+            self.note(EventKind::Released, "all bandwidth has been given back", now);
+        }
+    }
+
+    /// `None` for a checkup. Operators see names of files only in what an operator submitted.
+    pub(crate) fn view(&self, for_operator: bool, now: Time) -> Option<View> {
+        Some(match self {
+            Self::Task(task) => View::Transfer(Box::new(task.as_transfer(for_operator)?)),
+            Self::Reservation(it) => View::Reservation(Box::new(it.view(now))),
+            Self::Schedule(it) => View::Schedule(Box::new(it.view(for_operator))),
+        })
+    }
+}

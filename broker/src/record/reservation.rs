@@ -1,0 +1,216 @@
+//! A reservation: its pairs are admitted and changed all or none.
+
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use spanlease_model::{
+    Name, Time,
+    quote::{Price, Refusal},
+    reservation::{self as api, Purpose},
+    transfer::{Event, EventKind, State},
+};
+use uuid::Uuid;
+
+use crate::{
+    desk::Desk,
+    planner::{self, Need},
+    task::{End, Kind, LegSpec, Task, TenantRef, timestamp},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Reservation {
+    pub(crate) id: Uuid,
+    pub(crate) tenant: TenantRef,
+    pub(crate) created_at: Time,
+    pub(crate) endpoints: Vec<Name>,
+    /// What each pair gets, apart from its prefixes.
+    pub(crate) terms: LegSpec,
+    pub(crate) prefixes: BTreeMap<Name, Vec<IpNet>>,
+    pub(crate) purpose: Option<Purpose>,
+    pub(crate) dry_run: bool,
+    pub(crate) state: State,
+    pub(crate) finished_at: Option<Time>,
+    pub(crate) price: Option<Price>,
+    pub(crate) refusal: Option<Refusal>,
+    pub(crate) legs: Vec<Task>,
+    #[serde(skip)]
+    pub(crate) events: Vec<Event>,
+}
+
+fn label(leg: &Task) -> String {
+    format!("{} - {}", leg.source.name, leg.destination.name)
+}
+
+impl Reservation {
+    pub(crate) fn new(
+        tenant: TenantRef,
+        request: &api::NewReservation,
+        terms: LegSpec,
+        pairs: Vec<[End; 2]>,
+        now: Time,
+    ) -> Self {
+        let leg = |ends: [End; 2]| {
+            let [source, destination] = ends.each_ref().map(|end| request.prefixes.get(&end.name).cloned());
+            let spec = LegSpec { prefixes: source.zip(destination).map(Into::into), ..terms.clone() };
+            Task::new(crate::new_id(now), (tenant.clone(), false), ends, Kind::Leg(spec), now)
+        };
+        Self {
+            id: crate::new_id(now),
+            legs: pairs.into_iter().map(leg).collect(),
+            tenant,
+            created_at: now,
+            endpoints: request.endpoints.iter().map(|endpoint| endpoint.name.clone()).collect(),
+            terms,
+            prefixes: request.prefixes.clone(),
+            purpose: request.purpose,
+            dry_run: request.dry_run,
+            state: State::Scheduled,
+            finished_at: None,
+            price: None,
+            refusal: None,
+            events: Vec::new(),
+        }
+    }
+
+    fn note(&mut self, kind: EventKind, message: String, now: Time) {
+        self.events.push(Event { id: 0, at: now, kind, state: self.state, message });
+    }
+
+    /// The one place where the state changes. A final state stays.
+    pub(super) fn enter(&mut self, state: State, message: String, now: Time) {
+        if self.state.is_final() || state == self.state {
+            return;
+        }
+        self.state = state;
+        if state.is_final() {
+            self.finished_at = Some(now);
+            // However it ends, its agents may still be sending, and have to be told to stop.
+            self.legs.iter_mut().for_each(|leg| leg.enter(State::Cancelled, "", now));
+        }
+        self.note(EventKind::StateChanged, message, now);
+    }
+
+    fn summary(&self) -> String {
+        let LegSpec { rate, start, end, .. } = self.terms;
+        format!("{rate} each way from {} to {}", timestamp(start), timestamp(end))
+    }
+
+    pub(super) fn needs(&self, desk: &Desk, now: Time) -> Vec<Need> {
+        self.legs.iter().filter_map(|leg| leg.need(desk, now)).collect()
+    }
+
+    /// The legs must have no entries in the calendar.
+    fn book(&mut self, is_change: bool, desk: &mut Desk, now: Time) -> Result<(), Refusal> {
+        let needs = self.needs(desk, now);
+        let placements = planner::reserve(&mut desk.calendar, &mut desk.atlas, &needs, now);
+        let placements = placements.map_err(|index| self.explain(index, is_change, desk, now))?;
+        for (leg, placement) in self.legs.iter_mut().zip(placements) {
+            leg.settle_on(placement);
+            (leg.settings_revision, leg.status.risk) = (desk.settings.revision, None);
+            leg.book(desk, now);
+        }
+        let LegSpec { rate, start, end, protect, .. } = self.terms;
+        let (seconds, paths) = ((end - start).num_seconds() as u64, self.legs.len() << u8::from(protect));
+        self.price = desk.settings.tariff(self.tenant.id).map(|tariff| tariff.of_reservation(rate, seconds, paths));
+        Ok(())
+    }
+
+    pub(crate) fn decide(&mut self, desk: &mut Desk, now: Time) {
+        let names: Vec<&str> = self.endpoints.iter().map(Name::as_str).collect();
+        self.note(EventKind::Submitted, format!("between {}", names.join(", ")), now);
+        match self.book(false, desk, now) {
+            Ok(()) if self.dry_run => {
+                self.enter(State::Succeeded, "it would be admitted; nothing was booked".into(), now)
+            }
+            Ok(()) => self.note(EventKind::Admitted, self.summary(), now),
+            Err(refusal) => {
+                self.enter(State::Refused, refusal.detail.clone(), now);
+                self.refusal = Some(refusal);
+            }
+        }
+    }
+
+    /// Gives it another rate or window. After an error, the reservation and the calendar must both be rolled back.
+    pub(crate) fn amend(&mut self, terms: LegSpec, desk: &mut Desk, now: Time) -> Result<(), Refusal> {
+        let was_at_risk = self.risk().is_some();
+        for leg in &mut self.legs {
+            leg.follow_topology(desk, now);
+            desk.calendar.remove(leg.id);
+            leg.kind = Kind::Leg(LegSpec { prefixes: leg.leg().and_then(|it| it.prefixes.clone()), ..terms.clone() });
+        }
+        self.terms = terms;
+        self.book(true, desk, now)?;
+        self.note(EventKind::Changed, self.summary(), now);
+        if was_at_risk {
+            self.note(EventKind::OnTrack, "the promise is guaranteed again".into(), now);
+        }
+        Ok(())
+    }
+
+    /// While it is paused its booking stays, and its rate is spare capacity for others.
+    pub(super) fn hold_back(&mut self, paused: bool, now: Time) {
+        self.legs.iter_mut().for_each(|leg| leg.status.held_back = paused);
+        if paused {
+            self.enter(State::Paused, "paused on request; its booking stays".into(), now);
+        } else if self.state == State::Paused {
+            self.enter(State::Scheduled, "resumed".into(), now);
+        }
+    }
+
+    pub(crate) fn watch_window(&mut self, now: Time) {
+        if now >= self.terms.end {
+            self.enter(State::Succeeded, "its window has ended".into(), now);
+        }
+    }
+
+    /// Takes over the legs' events, and derives the state from theirs.
+    pub(super) fn follow_legs(&mut self, now: Time) {
+        for leg in &mut self.legs {
+            for event in
+                std::mem::take(&mut leg.events).into_iter().filter(|event| event.kind != EventKind::StateChanged)
+            {
+                self.events.push(Event {
+                    state: self.state,
+                    message: format!("{}: {}", label(leg), event.message),
+                    ..event
+                });
+            }
+        }
+        if self.state == State::Scheduled && self.legs.iter().all(|leg| leg.is_in_force(now)) {
+            self.enter(State::Running, "bandwidth is in force".into(), now);
+        }
+    }
+
+    pub(super) fn risk(&self) -> Option<String> {
+        self.legs.iter().find_map(|leg| Some(format!("{}: {}", label(leg), leg.status.risk.as_ref()?)))
+    }
+
+    pub(super) fn view(&self, now: Time) -> api::Reservation {
+        let LegSpec { rate, burst, start, end, max_rtt_us, protect, dscp, .. } = self.terms;
+        let notice = || self.legs.iter().find_map(|leg| Some(format!("{}: {}", label(leg), leg.notice()?)));
+        api::Reservation {
+            id: self.id,
+            tenant: self.tenant.name.clone(),
+            state: self.state,
+            at_risk: self.risk().is_some(),
+            dry_run: self.dry_run,
+            purpose: self.purpose,
+            endpoints: self.endpoints.clone(),
+            rate_bps: rate,
+            burst_bps: burst,
+            created_at: self.created_at,
+            start,
+            end,
+            finished_at: self.finished_at,
+            max_rtt_us,
+            protect,
+            prefixes: self.prefixes.clone(),
+            dscp,
+            price: self.price.clone(),
+            notice: self.risk().or_else(notice),
+            refusal: self.refusal.clone(),
+            pairs: self.legs.iter().filter_map(|leg| leg.as_pair(now)).collect(),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Checks of the times, rates and sizes in requests. Each error names its field.
+
+use chrono::{SubsecRound, TimeDelta};
+use spanlease_model::{
+    Rate, Time,
+    problem::Failure,
+    units::{MAX_BYTES, format_size},
+};
+
+use crate::{FURTHEST, task::timestamp};
+
+pub(super) type Checked<T> = Result<T, Failure>;
+
+/// A start this recent is taken as now, since a request takes time to arrive and clocks differ.
+const JUST_NOW: TimeDelta = TimeDelta::seconds(5);
+
+pub(super) fn rate(field: &str, rate: Option<Rate>) -> Checked<Option<Rate>> {
+    rate.map(Rate::checked).transpose().map_err(|error| Failure::invalid(field, error))
+}
+
+pub(super) fn size(bytes: Option<u64>) -> Checked<Option<u64>> {
+    if bytes.is_some_and(|bytes| !(1..=MAX_BYTES).contains(&bytes)) {
+        return Err(Failure::invalid("size_bytes", format!("a size lies between 1 B and {}", format_size(MAX_BYTES))));
+    }
+    Ok(bytes)
+}
+
+pub(super) fn start(start: Option<Time>, now: Time) -> Checked<Option<Time>> {
+    match start {
+        Some(start) if start < now - JUST_NOW => {
+            Err(Failure::invalid("start", format!("the start is in the past: it is now {}", timestamp(now))))
+        }
+        Some(start) if start > now + FURTHEST => {
+            Err(Failure::invalid("start", format!("the start is at most {} days ahead", FURTHEST.num_days())))
+        }
+        start => Ok(start.map(|start| start.max(now).trunc_subsecs(3))),
+    }
+}
+
+/// An end that is given as a time or as seconds from `from`. Each comes with its field's name.
+pub(super) fn end(
+    (name, time): (&str, Option<Time>),
+    (other, seconds): (&str, Option<u64>),
+    from: Time,
+    now: Time,
+) -> Checked<Option<Time>> {
+    let (field, end) = match (time, seconds) {
+        (Some(_), Some(_)) => return Err(Failure::invalid(other, format!("give `{name}` or `{other}`, not both"))),
+        (Some(time), None) => (name, time),
+        (None, Some(seconds)) => (other, from + TimeDelta::seconds(seconds.min(u32::MAX.into()) as i64)),
+        (None, None) => return Ok(None),
+    };
+    let flaw = if end <= now {
+        format!("must be in the future, and it is now {}", timestamp(now))
+    } else if end <= from {
+        format!("must be after the start, which is {}", timestamp(from))
+    } else if end > from + FURTHEST {
+        format!("is at most {} days ahead of the start", FURTHEST.num_days())
+    } else {
+        return Ok(Some(end));
+    };
+    Err(Failure::invalid(field, format!("the {name} {flaw}")))
+}
+
+pub(super) fn deadline(
+    deadline: Option<Time>,
+    within_s: Option<u64>,
+    start: Option<Time>,
+    now: Time,
+) -> Checked<Option<Time>> {
+    end(("deadline", deadline), ("within_s", within_s), start.unwrap_or(now).max(now), now)
+}

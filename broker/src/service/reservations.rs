@@ -1,0 +1,191 @@
+//! Submitting and changing reservations.
+
+use chrono::{SubsecRound, TimeDelta};
+use spanlease_model::{
+    EndpointRef, Rate, Time,
+    directory::Terms,
+    problem::{Code, Failure},
+    reservation::{MAX_ENDPOINTS, MAX_PREFIXES, NewReservation, ReservationChange, Shape},
+    task::{Task, TaskKind},
+};
+use uuid::Uuid;
+
+use super::{
+    IdempotencyKey,
+    fields::{self, Checked},
+    tasks::{Submission, view},
+};
+use crate::{
+    Broker, Result, User,
+    record::{Record, Reservation},
+    task::LegSpec,
+    world::World,
+};
+
+const SHORTEST: TimeDelta = TimeDelta::seconds(1);
+
+/// The pairs, as indices into the endpoints.
+fn pairs(request: &NewReservation) -> Checked<Vec<[usize; 2]>> {
+    let count = request.endpoints.len();
+    if !(2..=MAX_ENDPOINTS).contains(&count) {
+        return Err(Failure::invalid("endpoints", format!("a reservation has 2 to {MAX_ENDPOINTS} endpoints")));
+    }
+    if let Some(index) =
+        (1..count).find(|index| request.endpoints[..*index].iter().any(|it| it.name == request.endpoints[*index].name))
+    {
+        let cause = format!("the same endpoint, {}, is given twice", request.endpoints[index]);
+        return Err(Failure::invalid(format!("endpoints[{index}]"), cause));
+    }
+    let mesh = (0..count).flat_map(|a| (a + 1..count).map(move |b| [a, b]));
+    let named = match (&request.pairs, request.shape) {
+        (Some(_), Some(_)) => return Err(Failure::invalid("pairs", "give a shape or pairs, not both")),
+        (Some(named), None) => named,
+        (None, Some(Shape::Ring)) if count > 2 => return Ok((0..count).map(|a| [a, (a + 1) % count]).collect()),
+        (None, _) => return Ok(mesh.collect()),
+    };
+    let mut pairs: Vec<[usize; 2]> = Vec::new();
+    for (place, pair) in named.iter().enumerate() {
+        let refused = |cause: String| Failure::invalid(format!("pairs[{place}]"), cause);
+        let index = |wanted: &EndpointRef| {
+            let index = request.endpoints.iter().position(|endpoint| endpoint.name == wanted.name);
+            index.ok_or_else(|| refused(format!("{wanted} is not among the reservation's endpoints")))
+        };
+        let [a, b] = [index(&pair[0])?, index(&pair[1])?];
+        if a == b || pairs.contains(&[a, b]) || pairs.contains(&[b, a]) {
+            return Err(refused(format!("{} and {} are the same endpoint, or are paired twice", pair[0], pair[1])));
+        }
+        pairs.push([a, b]);
+    }
+    match (0..count).find(|index| !pairs.iter().flatten().any(|paired| paired == index)) {
+        Some(index) => Err(Failure::invalid("pairs", format!("{} is in no pair", request.endpoints[index]))),
+        None => Ok(pairs),
+    }
+}
+
+/// Steering stays within what an operator has given the tenant.
+fn check_steering(request: &NewReservation, terms: &Terms) -> Checked<()> {
+    let forbidden = |field: &str, what: String| Failure {
+        field: Some(field.into()),
+        ..Failure::new(
+            Code::Forbidden,
+            format!("{what} has not been given to this tenant; an operator can, with `spanlease tenant set`"),
+        )
+    };
+    if request.dscp.is_some_and(|dscp| dscp > 63) {
+        return Err(Failure::invalid("dscp", "a DSCP lies between 0 and 63"));
+    }
+    if let Some(dscp) = request.dscp.filter(|dscp| *dscp != 0 && !terms.dscps.contains(dscp)) {
+        return Err(forbidden("dscp", format!("DSCP {dscp}")));
+    }
+    let refused = |cause: String| Err(Failure::invalid("prefixes", cause));
+    if let Some(name) =
+        request.prefixes.keys().find(|name| !request.endpoints.iter().any(|endpoint| endpoint.name == **name))
+    {
+        return refused(format!("{name} is not among the reservation's endpoints"));
+    }
+    let mut earlier = Vec::new();
+    for endpoint in request.endpoints.iter().filter(|_| !request.prefixes.is_empty()) {
+        let own = request.prefixes.get(&endpoint.name).filter(|own| (1..=MAX_PREFIXES).contains(&own.len()));
+        let Some(own) = own else {
+            return refused(format!("every endpoint needs 1 to {MAX_PREFIXES} prefixes, and so does {endpoint}"));
+        };
+        for prefix in own {
+            if prefix.trunc() != *prefix {
+                return refused(format!("{prefix} has host bits set; write {}", prefix.trunc()));
+            }
+            if let Some(other) =
+                earlier.iter().find(|other: &&ipnet::IpNet| other.contains(prefix) || prefix.contains(*other))
+            {
+                return refused(format!("{prefix} overlaps {other}"));
+            }
+            if !terms.prefixes.iter().any(|given| given.contains(prefix)) {
+                return Err(forbidden("prefixes", format!("prefix {prefix}")));
+            }
+            earlier.push(*prefix);
+        }
+    }
+    let families =
+        |own: &Vec<ipnet::IpNet>| [true, false].map(|v4| own.iter().any(|prefix| prefix.addr().is_ipv4() == v4));
+    if request.prefixes.values().any(|own| Some(families(own)) != request.prefixes.values().next().map(families)) {
+        return refused("every endpoint needs prefixes of the same address families".into());
+    }
+    Ok(())
+}
+
+/// A burst at the guaranteed rate is none.
+fn rates(rate: Rate, burst: Option<Rate>) -> Checked<(Rate, Option<Rate>)> {
+    fields::rate("rate_bps", Some(rate))?;
+    match fields::rate("burst_bps", burst)? {
+        Some(burst) if burst < rate => Err(Failure::invalid(
+            "burst_bps",
+            format!("the burst is a total, so it cannot be below the rate of {rate}"),
+        )),
+        burst => Ok((rate, burst.filter(|burst| *burst > rate))),
+    }
+}
+
+fn window_end(end: Option<Time>, duration_s: Option<u64>, start: Time, now: Time) -> Checked<Option<Time>> {
+    let end = fields::end(("end", end), ("duration_s", duration_s), start, now)?.map(|end| end.trunc_subsecs(3));
+    if end.is_some_and(|end| end - start < SHORTEST) {
+        Err(Failure::invalid("end", "a reservation lasts at least 1 s"))
+    } else {
+        Ok(end)
+    }
+}
+
+impl Submission {
+    fn reserve(&mut self, request: &NewReservation) -> Result<Uuid> {
+        let (now, world) = (self.at, &mut *self.planning.world);
+        let pairs: Vec<_> =
+            pairs(request)?.into_iter().map(|pair| pair.map(|index| self.ends[index].clone())).collect();
+        check_steering(request, &world.desk.settings.terms(self.tenant.id))?;
+        let (rate, burst) = rates(request.rate_bps, request.burst_bps)?;
+        let routes: Vec<_> = pairs.iter().map(|[a, b]| world.desk.atlas.routes(&a.site, &b.site)).collect();
+        let soonest = (now + world.desk.settings.lead(routes.iter().flat_map(|routes| routes.iter()))).trunc_subsecs(3);
+        let start = fields::start(request.start, now)?.unwrap_or(soonest);
+        let end = window_end(request.end, request.duration_s, start, now)?;
+        let end = end.ok_or_else(|| Failure::invalid("duration_s", "give a duration or an end"))?;
+        let NewReservation { max_rtt_us, protect, dscp, .. } = *request;
+        let terms = LegSpec { rate, burst, start, end, max_rtt_us, protect, prefixes: None, dscp };
+        let reservation = Reservation::new(self.tenant.clone(), request, terms, pairs, now);
+        let id = reservation.id;
+        world.add(Record::Reservation(Box::new(reservation)), now)?;
+        Ok(id)
+    }
+}
+
+fn changed(old: &LegSpec, change: &ReservationChange, now: Time) -> Checked<LegSpec> {
+    let rate = change.rate_bps.unwrap_or(old.rate);
+    let (rate, burst) = rates(rate, change.burst_bps.or(old.burst.filter(|burst| *burst > rate)))?;
+    if change.start.is_some_and(|start| start != old.start) && old.start <= now {
+        return Err(Failure {
+            field: Some("start".into()),
+            ..Failure::new(Code::WrongState, "it has begun, so its start cannot change")
+        });
+    }
+    let start = fields::start(change.start.filter(|start| *start != old.start), now)?.unwrap_or(old.start);
+    let end = window_end(change.end, change.duration_s, start, now)?.unwrap_or(start + (old.end - old.start));
+    Ok(LegSpec { rate, burst, start, end, ..old.clone() })
+}
+
+impl Broker {
+    pub async fn create_reservation(&self, user: User, key: IdempotencyKey, request: NewReservation) -> Result<Task> {
+        pairs(&request)?;
+        let ends: Vec<&EndpointRef> = request.endpoints.iter().collect();
+        let create = async |submission: &mut Submission| submission.reserve(&request);
+        let record = self.submit((user, key), &("reservation", &request), &ends, create).await?;
+        view(Some(&record), user, Some(TaskKind::Reservation), record.id())
+    }
+
+    pub async fn change_reservation(&self, user: User, id: Uuid, change: ReservationChange) -> Result<Task> {
+        if change == ReservationChange::default() {
+            return Err(Failure::invalid("rate_bps", "give a rate or a window to change").into());
+        }
+        let amend = |world: &mut World, now| {
+            let Some(Record::Reservation(reservation)) = world.records.edit(id) else { return Ok(()) };
+            reservation.amend(changed(&reservation.terms, &change, now)?, &mut world.desk, now)?;
+            world.check_prefixes(id)
+        };
+        self.amend(user, (TaskKind::Reservation, id), amend).await
+    }
+}

@@ -1,0 +1,158 @@
+//! Submitting, quoting, scheduling and changing transfers, and checkups.
+
+use chrono::Utc;
+use spanlease_model::{
+    RootedPath, Time,
+    checkup::{Checkup, NewCheckup},
+    problem::Failure,
+    quote::{NewQuote, Offer},
+    schedule::NewSchedule,
+    task::{Task as View, TaskKind},
+    transfer::{EventKind, NewTransfer, State, TransferChange},
+};
+use uuid::Uuid;
+
+use super::{
+    IdempotencyKey, endpoints,
+    fields::{self, Checked},
+    tasks::{Submission, missing, view},
+};
+use crate::{
+    Broker, Result, User, new_id,
+    record::{Record, Recurrence, Schedule},
+    store::Planning,
+    task::{Kind, Task, TransferSpec, timestamp},
+    world::World,
+};
+
+fn spec(request: &NewTransfer, now: Time) -> Checked<TransferSpec> {
+    let start = fields::start(request.start, now)?;
+    if start.is_some() && request.size_bytes.is_none() {
+        return Err(Failure::invalid(
+            "size_bytes",
+            "a transfer with a start is booked before its scan, and so needs its size",
+        ));
+    }
+    Ok(TransferSpec {
+        from: request.source.path.clone(),
+        to: request.destination.path.clone(),
+        start,
+        schedule: None,
+        deadline: fields::deadline(request.deadline, request.within_s, start, now)?,
+        max_rate: fields::rate("max_rate_bps", request.max_rate_bps)?,
+        stated_bytes: fields::size(request.size_bytes)?,
+        dry_run: request.dry_run,
+    })
+}
+
+impl Submission {
+    /// A task that starts at once must find its agents now.
+    async fn add(&mut self, user: User, kind: Kind) -> Result<Uuid> {
+        let task =
+            Task::new(new_id(self.at), (self.tenant.clone(), user == User::Operator), self.pair(), kind, self.at);
+        let (id, endpoints) = (task.id, [task.source.endpoint, task.destination.endpoint]);
+        let later = task.transfer().is_some_and(|spec| spec.start.is_some());
+        let field = if later { None } else { Some(self.planning.field(&endpoints, false).await?) };
+        self.planning.world.submit(task, field.as_ref().map(|field| field.agents.as_slice()), self.at)?;
+        Ok(id)
+    }
+}
+
+impl Broker {
+    pub async fn create_transfer(&self, user: User, key: IdempotencyKey, request: NewTransfer) -> Result<View> {
+        let ends = [&request.source.endpoint, &request.destination.endpoint];
+        let create = async |submission: &mut Submission| {
+            submission.add(user, Kind::Transfer(spec(&request, submission.at)?)).await
+        };
+        let record = self.submit((user, key), &("transfer", &request), &ends, create).await?;
+        view(Some(&record), user, Some(TaskKind::Transfer), record.id())
+    }
+
+    pub async fn quote(&self, user: User, request: NewQuote) -> Result<Offer> {
+        let (now, root) = (Utc::now(), RootedPath::default());
+        let start = fields::start(request.start, now)?;
+        let spec = TransferSpec {
+            from: root.clone(),
+            to: root,
+            start,
+            schedule: None,
+            deadline: fields::deadline(request.deadline, request.within_s, start, now)?,
+            max_rate: fields::rate("max_rate_bps", request.max_rate_bps)?,
+            stated_bytes: fields::size(Some(request.size_bytes))?,
+            dry_run: true,
+        };
+        let mut transaction = self.pool().begin().await?;
+        let (tenant, ends) =
+            endpoints::find_all(&mut transaction, user, &[&request.source, &request.destination]).await?;
+        let mut task =
+            Task::new(new_id(now), (tenant, false), [ends[0].clone(), ends[1].clone()], Kind::Transfer(spec), now);
+        let mut planning = Planning::within(transaction, &self.0.world).await?;
+        task.follow_topology(&mut planning.world.desk, now);
+        task.decide(&mut planning.world.desk, now);
+        Ok(Offer { quote: task.status.quote, refusal: task.status.refusal })
+    }
+
+    pub async fn change_transfer(&self, user: User, id: Uuid, change: TransferChange) -> Result<View> {
+        if change == TransferChange::default() {
+            return Err(Failure::invalid("deadline", "give a deadline or a rate to change").into());
+        }
+        let limit = change
+            .max_rate_bps
+            .map(|rate| fields::rate("max_rate_bps", Some(rate).filter(|rate| !rate.is_zero())))
+            .transpose()?;
+        let amend = |world: &mut World, now| {
+            let Some(Record::Task(task)) = world.records.edit(id) else { return Ok(()) };
+            let deadline = fields::deadline(change.deadline, change.within_s, Some(task.start()), now)?;
+            Ok(task.amend(deadline, limit, &mut world.desk, now)?)
+        };
+        self.amend(user, (TaskKind::Transfer, id), amend).await
+    }
+
+    pub async fn create_schedule(&self, user: User, key: IdempotencyKey, request: NewSchedule) -> Result<View> {
+        let create = async |submission: &mut Submission| {
+            let now = submission.at;
+            let recurrence = Recurrence::new(&request.cron, &request.time_zone, now)?;
+            fields::deadline(None, request.within_s, None, now)?;
+            let next_run = recurrence.after(now).next();
+            let mut schedule = Schedule {
+                id: new_id(now),
+                tenant: submission.tenant.clone(),
+                by_operator: user == User::Operator,
+                created_at: now,
+                ends: submission.pair(),
+                paths: [request.source.path.clone(), request.destination.path.clone()],
+                recurrence,
+                within_s: request.within_s,
+                max_rate: fields::rate("max_rate_bps", request.max_rate_bps)?,
+                state: State::Scheduled,
+                next_run,
+                last_run: None,
+                events: Vec::new(),
+            };
+            schedule.note(
+                EventKind::Submitted,
+                format!("its first run is at {}", next_run.map(timestamp).unwrap_or_default()),
+                now,
+            );
+            let id = schedule.id;
+            submission.planning.world.add(Record::Schedule(Box::new(schedule)), now)?;
+            Ok(id)
+        };
+        let ends = [&request.source.endpoint, &request.destination.endpoint];
+        let record = self.submit((user, key), &("schedule", &request), &ends, create).await?;
+        view(Some(&record), user, Some(TaskKind::Schedule), record.id())
+    }
+
+    pub async fn create_checkup(&self, user: User, key: IdempotencyKey, request: NewCheckup) -> Result<Checkup> {
+        let create =
+            async |submission: &mut Submission| submission.add(user, Kind::Checkup { findings: Vec::new() }).await;
+        let record =
+            self.submit((user, key), &("checkup", &request), &[&request.source, &request.destination], create).await?;
+        record.tasks().first().and_then(Task::as_checkup).ok_or_else(|| missing("checkup", record.id()))
+    }
+
+    pub async fn checkup(&self, user: User, id: Uuid) -> Result<Checkup> {
+        let record = self.record(user, id).await?;
+        record.and_then(|record| record.tasks().first()?.as_checkup()).ok_or_else(|| missing("checkup", id))
+    }
+}

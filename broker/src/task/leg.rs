@@ -1,0 +1,215 @@
+//! One pair of a reservation: the paths that it is booked on, its standby, and its demand.
+
+use chrono::{SubsecRound, TimeDelta};
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use spanlease_model::{
+    Rate, Time,
+    control::Report,
+    controller::Prefixes,
+    reservation::Pair,
+    transfer::{PathHealth, PathState},
+};
+
+use super::{Allocation, Task};
+use crate::{
+    desk::Desk,
+    planner::{self, Entry, Need, Placement},
+};
+
+/// A controller keeps a reservation this long past its window, if it is not told to release it.
+const LEASE_OUTLASTS: TimeDelta = TimeDelta::seconds(5);
+/// A pair may burst for this long after it was last seen using nine tenths of its guarantee.
+const BUSY_FOR: TimeDelta = TimeDelta::seconds(10);
+/// How many paths that have failed a pair remembers, so as not to go back to them.
+const MAX_TROUBLED: usize = 4;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LegSpec {
+    pub(crate) rate: Rate,
+    pub(crate) burst: Option<Rate>,
+    pub(crate) start: Time,
+    pub(crate) end: Time,
+    pub(crate) max_rtt_us: Option<u64>,
+    pub(crate) protect: bool,
+    /// The source's, then the destination's.
+    pub(crate) prefixes: Option<[Vec<IpNet>; 2]>,
+    pub(crate) dscp: Option<u8>,
+}
+
+impl LegSpec {
+    pub(super) fn lease_end(&self) -> Time {
+        self.end + LEASE_OUTLASTS
+    }
+
+    pub(super) fn prefixes(&self, preference: u8) -> Option<Prefixes> {
+        self.prefixes.clone().map(|[source, destination]| Prefixes { source, destination, dscp: self.dscp, preference })
+    }
+
+    /// What is left of the window.
+    fn window(&self, now: Time) -> (Time, Time) {
+        (self.start.max(now.trunc_subsecs(3)), self.end)
+    }
+
+    /// Whether some packet would belong to both.
+    pub(crate) fn collides_with(&self, other: &Self) -> bool {
+        let overlap = |a: &[IpNet], b: &[IpNet]| a.iter().any(|a| b.iter().any(|b| a.contains(b) || b.contains(a)));
+        let (Some([a, b]), Some([c, d])) = (&self.prefixes, &other.prefixes) else { return false };
+        (self.start < other.end && other.start < self.end)
+            && self.dscp.zip(other.dscp).is_none_or(|(own, other)| own == other)
+            && ((overlap(a, c) && overlap(b, d)) || (overlap(a, d) && overlap(b, c)))
+    }
+}
+
+impl Task {
+    fn booked_paths(&self) -> impl Iterator<Item = &Allocation> {
+        self.allocations.iter().filter(|allocation| self.booking.uses(allocation.id))
+    }
+
+    /// The rank of an allocation among those that carry the reservation's prefixes.
+    pub(super) fn preference(&self, index: usize, lead: TimeDelta, now: Time) -> Option<u8> {
+        self.leg()?.prefixes.as_ref()?;
+        let allocation = &self.allocations[index];
+        let carries = !allocation.is_down(lead, now) && !self.status.held_back;
+        self.booked_paths().position(|it| it.id == allocation.id).filter(|_| carries).map(|rank| rank as u8)
+    }
+
+    pub(crate) fn need(&self, desk: &Desk, now: Time) -> Option<Need> {
+        let (leg, lead) = (self.leg()?, self.lead(&desk.settings));
+        let known = self
+            .allocations
+            .iter()
+            .filter(|it| !it.retired)
+            .map(|it| (it.id, it.route.clone(), it.promise_limit(lead, now)));
+        Some(Need {
+            key: self.id,
+            sites: [self.source.site.clone(), self.destination.site.clone()],
+            owner: self.owner(),
+            rate: leg.rate,
+            window: leg.window(now),
+            max_rtt_us: leg.max_rtt_us,
+            protect: leg.protect,
+            by_prefix: leg.prefixes.is_some(),
+            known: known.collect(),
+        })
+    }
+
+    /// The booked paths come first among the allocations, in the placement's order.
+    pub(crate) fn settle_on(&mut self, placement: Placement) {
+        self.booking = placement.booking;
+        for (rank, (route, way)) in placement.paths.into_iter().enumerate() {
+            let known =
+                self.allocations.iter().position(|it| it.id == way.id).map(|index| self.allocations.remove(index));
+            self.allocations.insert(rank, known.unwrap_or_else(|| Allocation::new(way.id, route)));
+        }
+    }
+
+    /// Keeps one healthy path beside the booked ones as a standby for the agents, and drops the rest.
+    pub(crate) fn keep_standby(&mut self, desk: &mut Desk, now: Time) {
+        let Some(leg) = self.leg() else { return };
+        let mut wanted = self.pairing.members.is_some() && self.booked_paths().count() == 1;
+        let (max_rtt_us, lead, mut troubled) = (leg.max_rtt_us.unwrap_or(u64::MAX), self.lead(&desk.settings), 0);
+        self.allocations.retain_mut(|it| {
+            if self.booking.uses(it.id) {
+                return true;
+            }
+            let healthy = it.promise_limit(lead, now) == Rate::MAX;
+            troubled += usize::from(!healthy && !it.retired);
+            let kept = if healthy { std::mem::take(&mut wanted) } else { !it.retired && troubled <= MAX_TROUBLED };
+            it.needs_probe = kept && it.steering.is_some();
+            kept || !it.held().is_zero()
+        });
+        if wanted && troubled < MAX_TROUBLED {
+            let routes = desk.atlas.routes(&self.source.site, &self.destination.site);
+            let new = routes.iter().filter(|route| !route.is_shared() && route.rtt_us <= max_rtt_us);
+            let standby = new.into_iter().find(|route| !self.allocations.iter().any(|it| it.route.is_same_as(route)));
+            self.allocations.extend(standby.map(|route| Allocation::new(crate::new_id(now), route.clone())));
+        }
+    }
+
+    /// Whether the booked paths are still short and disjoint enough. True of any other kind of task.
+    pub(super) fn leg_keeps_its_terms(&self, desk: &Desk) -> bool {
+        let Some(leg) = self.leg() else { return true };
+        let routes: Vec<_> = self.booked_paths().map(|allocation| &allocation.route).collect();
+        routes.iter().all(|route| leg.max_rtt_us.is_none_or(|most| route.rtt_us <= most))
+            && (!leg.protect || matches!(routes[..], [a, b] if desk.atlas.are_disjoint(a, b)))
+    }
+
+    pub(super) fn rebook_leg(&mut self, desk: &mut Desk, now: Time) -> bool {
+        let Some(need) = self.need(desk, now) else { return false };
+        let placed = planner::reserve(&mut desk.calendar, &mut desk.atlas, &[need], now);
+        placed.map(|placements| placements.into_iter().for_each(|placement| self.settle_on(placement))).is_ok()
+    }
+
+    /// Returns what is left of the guarantee, in words.
+    pub(super) fn salvage_leg(&mut self, desk: &mut Desk, now: Time) -> String {
+        let Some(need) = self.need(desk, now) else { return String::new() };
+        let placement = planner::salvage(&mut desk.calendar, &mut desk.atlas, &need, now);
+        let left = placement.booking.least(need.window.0, need.window.1);
+        let partly = placement.booking.peak() > left;
+        // Paths that are only failing keep their booking, or others would take it before they are repaired.
+        let ways = self.ways(&mut desk.calendar, |it| if it.retired { Rate::ZERO } else { Rate::MAX });
+        let whole = self.booking.fits(&ways, now) && self.booking.least(need.window.0, need.window.1) >= need.rate;
+        let working =
+            self.booked_paths().any(|it| need.known.iter().any(|(id, _, cap)| *id == it.id && *cap >= need.rate));
+        desk.calendar.put(self.id, Entry::firm(ways, self.booking.clone()));
+        if !whole
+            || desk.calendar.overbooks(self.id, now)
+            || !self.leg_keeps_its_terms(desk)
+            || (!working && left >= need.rate)
+        {
+            self.settle_on(placement);
+        }
+        match left {
+            left if left >= need.rate => format!("{left} is still guaranteed, but with no protection"),
+            Rate::ZERO if partly => "nothing is guaranteed for part of its window".into(),
+            Rate::ZERO => "nothing is guaranteed until a path has capacity again".into(),
+            left => format!("{left} of {} is still guaranteed", need.rate),
+        }
+    }
+
+    /// Takes in the source's report, which is `None` unless both agents are connected. A reservation needs no agents,
+    /// so their absence, or a firewall between them, says nothing about its paths.
+    pub(super) fn watch_leg(&mut self, report: Option<&Report>, now: Time) {
+        let report = report.filter(|report| report.attempt == self.pairing.attempt);
+        self.status.met =
+            report.is_some_and(|it| self.status.met || it.paths.iter().any(|path| path.health.state == PathState::Up));
+        match report.filter(|_| self.status.met) {
+            Some(report) => self.absorb_health(report, now),
+            None => {
+                self.allocations.iter_mut().for_each(|it| (it.health, it.down_since) = (PathHealth::default(), None))
+            }
+        }
+        self.observe_usage(self.allocations.iter().map(|allocation| allocation.health.rate_bps).sum(), now);
+    }
+
+    pub(crate) fn observe_usage(&mut self, rate: Rate, now: Time) {
+        if self.leg().is_some_and(|leg| leg.burst.is_some() && rate.0 >= leg.rate.0 / 10 * 9) {
+            // In whole seconds, so that it is not stored again at every report.
+            self.status.busy_until = Some((now + BUSY_FOR).trunc_subsecs(0));
+        }
+    }
+
+    /// Whether all that is booked for this moment is in force, and that is something.
+    pub(crate) fn is_in_force(&self, now: Time) -> bool {
+        let due = self.booking.at(now);
+        due.is_some_and(|due| self.allocations.iter().all(|it| it.in_force(now) >= due.rate(it.id)))
+    }
+
+    pub(crate) fn as_pair(&self, now: Time) -> Option<Pair> {
+        let leg = self.leg()?;
+        let rates = self.booked_paths().map(|allocation| allocation.in_force(now));
+        let (from, to) = leg.window(now);
+        let open = !self.is_final() && from < to;
+        Some(Pair {
+            between: [self.source.name.clone(), self.destination.name.clone()],
+            booked_bps: if open { self.booking.least(from, to).min(leg.rate) } else { Rate::ZERO },
+            in_force_bps: match (open && now >= leg.start, leg.protect) {
+                (false, _) => Rate::ZERO,
+                (true, true) => rates.max().unwrap_or_default(),
+                (true, false) => rates.sum(),
+            },
+            paths: self.paths(),
+        })
+    }
+}

@@ -1,0 +1,194 @@
+//! Keeps a task's routes, its booking and its entry in the calendar in step with each other and with the network.
+
+use chrono::TimeDelta;
+use spanlease_model::{
+    Rate, Time,
+    transfer::{Enforcer, EventKind},
+};
+
+use super::{Allocation, Task};
+use crate::{
+    desk::Desk,
+    planner::{Booking, Calendar, Entry, Owner, Traffic, Way},
+};
+
+const REBOOK_EVERY: TimeDelta = TimeDelta::seconds(1);
+
+impl Task {
+    pub(super) fn owner(&self) -> Owner {
+        Owner { tenant: self.tenant.id, source: self.source.endpoint, destination: self.destination.endpoint }
+    }
+
+    fn traffic(&self) -> Traffic {
+        match self.leg() {
+            // A pair that has lost its protection has one path, which carries all of its traffic.
+            Some(leg) if leg.protect && self.booking.peak() > leg.rate => Traffic::Protected,
+            Some(_) => Traffic::Reservation,
+            None if self.deadline().is_none() || self.status.late => Traffic::Floor,
+            None => Traffic::Transfer,
+        }
+    }
+
+    /// One way for each allocation, in order.
+    pub(super) fn ways(&self, calendar: &mut Calendar, cap: impl Fn(&Allocation) -> Rate) -> Vec<Way> {
+        let (owner, traffic) = (Some(self.owner()), self.traffic());
+        self.allocations.iter().map(|it| calendar.way(it.id, &it.route.hops, owner, traffic).capped(cap(it))).collect()
+    }
+
+    /// The ways on which a promise may be made.
+    pub(super) fn safe_ways(&self, desk: &mut Desk, now: Time) -> Vec<Way> {
+        let lead = self.lead(&desk.settings);
+        self.ways(&mut desk.calendar, |allocation| allocation.promise_limit(lead, now))
+    }
+
+    /// Puts the booking in the calendar, or takes it out if the task has ended.
+    pub(crate) fn book(&self, desk: &mut Desk, now: Time) {
+        if !self.is_booked() {
+            return drop(desk.calendar.remove(self.id));
+        }
+        let ways = self.safe_ways(desk, now);
+        let entry = match self.request(ways.clone(), desk) {
+            Some(request) => Entry::elastic(&request, self.booking.clone()),
+            None => Entry::firm(ways, self.booking.clone()),
+        };
+        desk.calendar.put(self.id, entry);
+    }
+
+    /// Books what should have been given back by now and has not, so that it is promised to nobody else.
+    pub(crate) fn book_unreleased(&self, desk: &mut Desk, now: Time) {
+        let lead = self.lead(&desk.settings);
+        for allocation in &self.allocations {
+            let Some((rate, until)) = allocation.unreleased(lead, now) else {
+                desk.calendar.remove(allocation.id);
+                continue;
+            };
+            let traffic = if self.leg().is_some() { Traffic::Reservation } else { Traffic::Transfer };
+            let way = desk.calendar.way(allocation.id, &allocation.route.hops, None, traffic);
+            desk.calendar.put(allocation.id, Entry::firm(vec![way], Booking::flat([allocation.id], rate, now, until)));
+        }
+    }
+
+    pub(crate) fn unbook(&self, calendar: &mut Calendar) {
+        self.allocations
+            .iter()
+            .map(|allocation| allocation.id)
+            .chain([self.id])
+            .for_each(|key| drop(calendar.remove(key)));
+    }
+
+    /// Takes over the booking from the calendar, where a re-pack for another task may have moved it.
+    pub(crate) fn adopt(&mut self, calendar: &Calendar) {
+        if let Some(entry) = calendar.get(self.id).filter(|entry| entry.booking != self.booking) {
+            self.booking = entry.booking.clone();
+        }
+    }
+
+    /// Retires the allocations whose routes have gone, and gives a transfer one on each of the best routes.
+    pub(crate) fn follow_topology(&mut self, desk: &mut Desk, now: Time) {
+        self.adopt(&desk.calendar);
+        self.book_unreleased(desk, now);
+        let listed = desk.atlas.routes(&self.source.site, &self.destination.site);
+        for allocation in &mut self.allocations {
+            let same = |route: &_| allocation.route.is_same_as(route);
+            let current = listed.iter().find(|route| same(route)).cloned().or_else(|| {
+                let booked = desk.atlas.refresh(&allocation.route).filter(|_| self.booking.uses(allocation.id));
+                booked.filter(|route| same(route) && route.enforced_by == Enforcer::Controller)
+            });
+            allocation.retired = current.is_none();
+            current.into_iter().for_each(|route| allocation.route = route);
+        }
+        self.allocations.retain(|it| !it.retired || !it.held().is_zero() || it.delivered != (0, 0));
+        if self.leg().is_none() {
+            for route in listed.iter() {
+                if !self.allocations.iter().any(|it| it.route.is_same_as(route)) {
+                    self.allocations.push(Allocation::new(crate::new_id(now), route.clone()));
+                }
+            }
+            self.allocations.sort_by_key(|it| (it.retired, it.route.is_shared(), it.route.rtt_us));
+        }
+        self.settings_revision = desk.settings.revision;
+    }
+
+    /// Whether the booking lies on paths that can be counted on, and overbooks nothing.
+    pub(crate) fn is_sound(&self, desk: &mut Desk, now: Time) -> bool {
+        let ways = self.safe_ways(desk, now);
+        self.booking.fits(&ways, now) && !desk.calendar.overbooks(self.id, now) && self.leg_keeps_its_terms(desk)
+    }
+
+    /// Plans again when the booking no longer keeps the promise, and shrinks it as work is done early.
+    pub(crate) fn maintain(&mut self, desk: &mut Desk, now: Time) {
+        self.adopt(&desk.calendar);
+        self.watch_deadline(now);
+        self.book(desk, now);
+        let rested = self.status.rebooked_at.is_none_or(|at| now >= at + REBOOK_EVERY);
+        let at_risk = self.status.risk.is_some();
+        let broken = (rested || !at_risk) && !self.is_sound(desk, now);
+        if broken || (rested && (at_risk || self.is_behind(desk, now))) {
+            if now >= self.start() {
+                self.status.rebooked_at = Some(now);
+            }
+            if !self.rebook(desk, now) {
+                self.salvage(desk, now);
+            }
+        } else {
+            self.trim(desk, now);
+        }
+    }
+
+    /// Tries for a booking that keeps the promise. If there is none, the task is left with no entry in the calendar.
+    pub(crate) fn rebook(&mut self, desk: &mut Desk, now: Time) -> bool {
+        desk.calendar.remove(self.id);
+        let kept = if self.leg().is_some() { self.rebook_leg(desk, now) } else { self.rebook_transfer(desk, now) };
+        if kept {
+            self.book(desk, now);
+            self.judge(None, now);
+        }
+        kept
+    }
+
+    /// Books the best that can still be done, and says that the promise is at risk.
+    pub(crate) fn salvage(&mut self, desk: &mut Desk, now: Time) {
+        let cause = self.cause_of_risk(desk, now);
+        let outlook = if self.leg().is_some() { self.salvage_leg(desk, now) } else { self.salvage_transfer(desk, now) };
+        self.book(desk, now);
+        self.judge(Some(format!("{cause}; {outlook}")), now);
+    }
+
+    fn cause_of_risk(&self, desk: &mut Desk, now: Time) -> String {
+        let lead = self.lead(&desk.settings);
+        let listed = desk.atlas.routes(&self.source.site, &self.destination.site);
+        let hops = self.allocations.iter().map(|it| &it.route).chain(listed.iter()).flat_map(|route| &route.hops);
+        let links =
+            hops.filter_map(|hop| Some(format!("link {} is {}", hop.link, desk.settings.trouble(&hop.link, now)?)));
+        let in_use = self.allocations.iter().filter(|it| !it.retired);
+        let paths = in_use.filter_map(|it| Some(format!("{}: {}", it.route.label(), it.trouble(lead, now)?)));
+        let slow = self
+            .status
+            .ceiling
+            .map(|(rate, cause)| format!("the {} manages only {rate}", cause.to_string().replace('_', " ")));
+        let paused = self.status.held_back.then(|| "it is paused".to_owned());
+        let away = self.status.waiting_for.as_ref().map(|end| format!("the agent of {end} is not connected"));
+        let mut causes: Vec<String> = Vec::new();
+        for cause in paused.into_iter().chain(away).chain(links).chain(paths).chain(slow) {
+            if !causes.contains(&cause) {
+                causes.push(cause);
+            }
+        }
+        match causes.is_empty() {
+            true if listed.is_empty() => "the topology has no path between its sites".into(),
+            true => "the capacity that is left no longer holds it".into(),
+            false => causes.join("; "),
+        }
+    }
+
+    pub(super) fn judge(&mut self, risk: Option<String>, now: Time) {
+        match (&self.status.risk, &risk) {
+            (None, Some(risk)) => self.note(EventKind::AtRisk, risk.clone(), now),
+            (Some(_), None) if !self.status.late => {
+                self.note(EventKind::OnTrack, "the promise is guaranteed again", now)
+            }
+            _ => {}
+        }
+        self.status.risk = risk;
+    }
+}

@@ -1,0 +1,139 @@
+//! The reconciler's one step: take in reports, plan, and move grants and allocations toward the plan.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use spanlease_model::{Name, Rate, Time, controller::Allocation, transfer::EventKind};
+use uuid::Uuid;
+
+use super::{Field, World};
+use crate::{
+    planner::{self, Resource},
+    record::Record,
+    task::{Heard, Kind, Ports, Task, timestamp},
+};
+
+static SILENCE: Heard = Heard { report: None, refusal: None, stopped: false };
+
+impl Field {
+    /// From the source, then from the destination.
+    fn heard(&self, task: &Task) -> [&Heard; 2] {
+        let Some(members) = &task.pairing.members else { return [&SILENCE; 2] };
+        members
+            .each_ref()
+            .map(|member| self.heard.get(&(task.pairing.grant_id, member.party.agent)).unwrap_or(&SILENCE))
+    }
+}
+
+impl World {
+    /// The endpoints whose agents a step over these records needs to know.
+    pub(crate) fn endpoints_of(&self, awake: &[Uuid]) -> Vec<Uuid> {
+        let ends = self.records.tasks(awake).flat_map(|task| [task.source.endpoint, task.destination.endpoint]);
+        Vec::from_iter(ends.collect::<BTreeSet<_>>())
+    }
+
+    /// Returns the calls that are owed to controllers. `leading_since` is when this broker began to plan.
+    pub(crate) fn step(
+        &mut self,
+        awake: &[Uuid],
+        field: &Field,
+        leading_since: Time,
+        now: Time,
+    ) -> Vec<(Name, Allocation)> {
+        for id in awake {
+            match self.records.edit(*id) {
+                Some(Record::Reservation(reservation)) => reservation.watch_window(now),
+                Some(Record::Schedule(_)) => self.run_schedule(*id, now),
+                _ => {}
+            }
+        }
+        self.listen(awake, field, leading_since, now);
+        let (records, desk) = (&mut self.records, &mut self.desk);
+        // Newest first, so that when capacity has shrunk it is the newest promises that move.
+        records.edit_tasks(awake.iter().rev(), |task| {
+            if task.is_booked() {
+                task.maintain(desk, now);
+            }
+        });
+        records.edit_tasks(awake, |task| {
+            if !task.is_final() && !task.is_booked() && task.transfer().is_some() {
+                task.decide(desk, now);
+            }
+        });
+        self.converge(awake, field, now)
+    }
+
+    fn run_schedule(&mut self, id: Uuid, now: Time) {
+        let Some(Record::Schedule(schedule)) = self.records.edit(id) else { return };
+        let Some((task, due)) = schedule.take_run(now) else { return };
+        let (run, submitted) = (task.id, self.submit(task, None, now));
+        let Some(Record::Schedule(schedule)) = self.records.edit(id) else { return };
+        match submitted {
+            Ok(()) => schedule.started(run, due, now),
+            Err(failure) => schedule.note(
+                EventKind::RunRefused,
+                format!("the run at {} is refused: {failure}", timestamp(due)),
+                now,
+            ),
+        }
+    }
+
+    /// Brings each task up to date with its agents and with the topology.
+    fn listen(&mut self, awake: &[Uuid], field: &Field, leading_since: Time, now: Time) {
+        let (mut ports, desk) = (Ports::in_use(self.records.tasks(awake)), &mut self.desk);
+        self.records.edit_tasks(awake, |task| {
+            task.absorb(field.heard(task), now);
+            task.book_unreleased(desk, now);
+            if !task.is_final() && task.settings_revision != desk.settings.revision {
+                task.follow_topology(desk, now);
+            }
+            if !task.is_final() && now >= task.wakes_at(&desk.settings) {
+                if let Err(failure) = task.pair(&field.agents, now) {
+                    task.miss_agents(failure, &field.agents, now);
+                }
+                task.follow_agents(&field.agents, &mut ports, now);
+                task.keep_standby(desk, now);
+                // A path with no port simply stays out of use until one is free.
+                let _ = task.steer(&mut ports);
+                let lead = task.lead(&desk.settings);
+                task.watch_agents(&field.agents, field.heard(task), lead, leading_since, now);
+                if matches!(task.kind, Kind::Checkup { .. }) {
+                    task.conclude_checkup(&desk.settings.topology, &field.agents, lead, now);
+                }
+            }
+            if task.is_final() {
+                desk.calendar.remove(task.id);
+            }
+        });
+    }
+
+    fn converge(&mut self, awake: &[Uuid], field: &Field, now: Time) -> Vec<(Name, Allocation)> {
+        let (records, desk, epoch) = (&mut self.records, &mut self.desk, self.epoch);
+        records.edit_tasks(awake, |task| task.adopt(&desk.calendar));
+        let claims: Vec<_> = records.tasks(awake).map(|task| task.claim(desk, now)).collect();
+        let targets = planner::share(&desk.calendar, desk.capacity(now), &claims);
+        let mut unheld = desk.calendar.capacity(|resource| matches!(resource, Resource::Link(_)));
+        let mut sharing = BTreeMap::new();
+        for (task, claim) in records.tasks(awake).zip(&claims) {
+            for (allocation, way) in task.allocations.iter().zip(&claim.ways) {
+                unheld.take(way, Rate::ZERO, allocation.held());
+                for hop in allocation.route.hops.iter().filter(|_| task.uses_control_rate() && now >= task.start()) {
+                    *sharing.entry(hop.link.clone()).or_default() += 1;
+                }
+            }
+        }
+
+        let (mut calls, mut plans) = (Vec::new(), claims.iter().zip(targets));
+        records.edit_tasks(awake, |task| {
+            let Some((claim, targets)) = plans.next() else { return };
+            task.converge((&claim.ways, &targets), &mut unheld, &desk.settings, epoch, now);
+            task.settle_state(now);
+            if task.is_final() {
+                task.wind_up(field.heard(task), now);
+            } else {
+                task.regrant(&sharing, epoch, now);
+            }
+            calls.extend(task.take_calls(now));
+        });
+        calls
+    }
+}

@@ -1,0 +1,191 @@
+//! What the planner offers, what it costs, and what would fit when a request does not.
+
+use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{EndpointRef, Name, Rate, Time, problem::Failure};
+
+const MAX_UNIT_PRICE: u64 = 1_000_000_000;
+
+/// Asks what a transfer of some volume would be promised. It needs no agents, and books nothing.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewQuote {
+    pub source: EndpointRef,
+    pub destination: EndpointRef,
+    pub size_bytes: u64,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub start: Option<Time>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub deadline: Option<Time>,
+    pub within_s: Option<u64>,
+    pub max_rate_bps: Option<Rate>,
+}
+
+/// One of the two is present.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Offer {
+    pub quote: Option<Quote>,
+    pub refusal: Option<Refusal>,
+}
+
+/// What the planner offered a transfer at admission, or at its last change.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Quote {
+    /// When the booked bandwidth alone finishes the work.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub guaranteed_finish: Option<Time>,
+    /// When it finishes if it gets all that is free.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub earliest_finish: Option<Time>,
+    /// The highest booked rate.
+    pub peak_rate_bps: Rate,
+    /// The booked rates. The planner may move them later, as long as the deadline holds.
+    pub profile: Vec<RateStep>,
+    /// Null if the tenant has no tariff.
+    pub price: Option<Price>,
+    /// Limits that nobody declared, and that the promise takes for granted.
+    pub assumptions: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct RateStep {
+    #[schema(value_type = String, format = DateTime)]
+    pub start: Time,
+    #[schema(value_type = String, format = DateTime)]
+    pub end: Time,
+    pub rate_bps: Rate,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Refusal {
+    pub detail: String,
+    /// The links, endpoints or limits that stand in the way.
+    pub bottlenecks: Vec<String>,
+    /// For a transfer, the earliest deadline that fits, with a few seconds in which to submit it.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub earliest_deadline: Option<Time>,
+    /// The same, as a value for `within_s`.
+    pub earliest_within_s: Option<u64>,
+    pub alternatives: Vec<Alternative>,
+}
+
+/// A request that was found to fit: the refused one with these fields replaced.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Alternative {
+    pub description: String,
+    /// Fields of the request. One that is null is to be left out.
+    #[schema(value_type = Object)]
+    pub change: serde_json::Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Price {
+    /// A decimal number, rounded to hundredths.
+    #[schema(value_type = String, example = "12.50")]
+    pub amount: Decimal,
+    pub currency: String,
+    pub tariff: Name,
+}
+
+/// An operator's prices. Each is a decimal number from 0 to 1,000,000,000.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Prices {
+    /// Three capital letters, as in ISO 4217.
+    #[schema(example = "EUR")]
+    pub currency: String,
+    /// For each 10^12 bytes of a transfer.
+    #[serde(default)]
+    #[schema(value_type = String, example = "2.00")]
+    pub per_tb: Decimal,
+    /// For each Gbit/s that a transfer must average to meet its deadline.
+    #[serde(default)]
+    #[schema(value_type = String, example = "1.50")]
+    pub per_deadline_gbps: Decimal,
+    /// For each guaranteed Gbit/s of a reservation, for each hour, pair and protecting path.
+    #[serde(default)]
+    #[schema(value_type = String, example = "0.40")]
+    pub per_gbps_hour: Decimal,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Tariff {
+    /// The tariff named `default` applies to every tenant that has no other.
+    pub name: Name,
+    pub prices: Prices,
+}
+
+impl Prices {
+    pub fn validate(&self) -> Result<(), Failure> {
+        if self.currency.len() != 3 || !self.currency.bytes().all(|letter| letter.is_ascii_uppercase()) {
+            return Err(Failure::invalid("currency", "a currency is three capital letters, such as EUR"));
+        }
+        let prices = [
+            ("per_tb", self.per_tb),
+            ("per_deadline_gbps", self.per_deadline_gbps),
+            ("per_gbps_hour", self.per_gbps_hour),
+        ];
+        match prices.iter().find(|(_, price)| !(Decimal::ZERO..=MAX_UNIT_PRICE.into()).contains(price)) {
+            Some((field, _)) => Err(Failure::invalid(*field, format!("a price lies between 0 and {MAX_UNIT_PRICE}"))),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Tariff {
+    /// `seconds` is the time from its start to its deadline, if it has one.
+    pub fn of_transfer(&self, bytes: u64, seconds: Option<u64>) -> Price {
+        let terabytes = Decimal::from(bytes) / Decimal::from(10u64.pow(12));
+        let gbps =
+            seconds.map_or(Decimal::ZERO, |seconds| terabytes * Decimal::from(8000) / Decimal::from(seconds.max(1)));
+        self.price(terabytes * self.prices.per_tb + gbps * self.prices.per_deadline_gbps)
+    }
+
+    /// `paths` counts every pair, and counts it twice if it is protected.
+    pub fn of_reservation(&self, rate: Rate, seconds: u64, paths: usize) -> Price {
+        let gbps = Decimal::from(rate.0) / Decimal::from(10u64.pow(9)) * Decimal::from(paths);
+        self.price(gbps * Decimal::from(seconds) * self.prices.per_gbps_hour / Decimal::from(3600))
+    }
+
+    fn price(&self, mut amount: Decimal) -> Price {
+        amount.rescale(2);
+        Price { amount, currency: self.prices.currency.clone(), tariff: self.name.clone() }
+    }
+}
+
+impl std::fmt::Display for Price {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.amount, self.currency)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::MAX_BYTES;
+
+    fn tariff(per_tb: &str, per_deadline_gbps: &str, per_gbps_hour: &str) -> Tariff {
+        let [per_tb, per_deadline_gbps, per_gbps_hour] =
+            [per_tb, per_deadline_gbps, per_gbps_hour].map(|text| text.parse().unwrap());
+        let prices = Prices { currency: "EUR".into(), per_tb, per_deadline_gbps, per_gbps_hour };
+        Tariff { name: "default".parse().unwrap(), prices }
+    }
+
+    #[test]
+    fn urgency_and_protection_cost_more() {
+        let tariff = tariff("2", "1.5", "0.4");
+        let ten_terabytes = |seconds| tariff.of_transfer(10u64.pow(13), seconds).to_string();
+        assert_eq!([None, Some(80_000), Some(8000)].map(ten_terabytes), ["20.00 EUR", "21.50 EUR", "35.00 EUR"]);
+        let half_a_day = |paths| tariff.of_reservation(Rate::mbit(40_000), 43_200, paths).to_string();
+        assert_eq!([1, 2].map(half_a_day), ["192.00 EUR", "384.00 EUR"]);
+    }
+
+    #[test]
+    fn the_largest_request_at_the_highest_price_does_not_overflow() {
+        let tariff = tariff("1000000000", "1000000000", "1000000000");
+        assert!(tariff.of_transfer(MAX_BYTES, Some(0)).amount > Decimal::ZERO);
+        assert!(tariff.of_reservation(Rate::MAX, 366 * 86_400, 240).amount > Decimal::ZERO);
+    }
+}

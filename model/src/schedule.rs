@@ -1,0 +1,55 @@
+//! Transfers that recur.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::{
+    Name, Rate, Time,
+    transfer::{Location, Place, State},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewSchedule {
+    pub source: Location,
+    pub destination: Location,
+    /// Minute, hour, day of month, month and day of week. A sixth field, first, is the second.
+    #[schema(example = "30 2 * * *")]
+    pub cron: String,
+    /// An IANA time zone.
+    #[schema(example = "Europe/Berlin")]
+    pub time_zone: String,
+    /// Each run's deadline, in seconds from its scheduled time.
+    pub within_s: Option<u64>,
+    pub max_rate_bps: Option<Rate>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Schedule {
+    pub id: Uuid,
+    pub tenant: Name,
+    /// `scheduled`, `running` while a run is under way, `paused` or `cancelled`.
+    pub state: State,
+    pub source: Place,
+    pub destination: Place,
+    pub cron: String,
+    pub time_zone: String,
+    pub within_s: Option<u64>,
+    pub max_rate_bps: Option<Rate>,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Time,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub next_run_at: Option<Time>,
+    pub last_run: Option<Run>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Run {
+    /// The transfer's id.
+    pub id: Uuid,
+    #[schema(value_type = String, format = DateTime)]
+    pub scheduled_at: Time,
+    pub state: State,
+    pub late: bool,
+}

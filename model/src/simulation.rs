@@ -1,0 +1,90 @@
+//! What `spanlease simulate` reads and writes. Times are seconds from any origin.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Invalid, Name, Rate, inert, text, topology::Topology, units::MAX_BYTES};
+
+pub const MAX_REQUESTS: usize = 100_000;
+const LATEST_S: f64 = 1e10;
+const LONGEST_WINDOW_S: f64 = 366.0 * 86_400.0;
+const MAX_ID: usize = 256;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Request {
+    pub id: String,
+    pub from: Name,
+    pub to: Name,
+    pub size_bytes: u64,
+    pub arrive_s: f64,
+    pub deadline_s: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub id: String,
+    pub admitted: bool,
+    pub sent: Vec<Sent>,
+    /// The paths that it could have used, each as its links.
+    pub paths: Vec<Vec<Name>>,
+    /// For one that was refused, the links that were full.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bottlenecks: Vec<Name>,
+    /// Whether a circuit service, given the same requests, takes this one.
+    pub circuit_admitted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sent {
+    pub links: Vec<Name>,
+    pub start_s: f64,
+    pub end_s: f64,
+    pub rate_bps: Rate,
+}
+
+impl Request {
+    /// Reads one JSON object from each line. An error starts with the line at fault.
+    pub fn from_json_lines(file: &[u8], topology: &Topology) -> Result<Vec<Self>, Invalid> {
+        let text = text::decode(file)?.replace("\r\n", "\n").replace('\r', "\n");
+        let (mut requests, mut lines) = (Vec::new(), HashMap::new());
+        for (line, number) in text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()) {
+            let at = |cause: String| {
+                Invalid(format!("line {number}: {}", inert(cause.chars().take(300).collect::<String>())))
+            };
+            if requests.len() == MAX_REQUESTS {
+                return Err(at(format!("a simulation has at most {MAX_REQUESTS} requests")));
+            }
+            let request: Self = serde_json::from_str(line.trim())
+                .map_err(|error| at(error.to_string().replace(" at line 1 column ", " at column ")))?;
+            request.check(topology).map_err(at)?;
+            if let Some(first) = lines.insert(request.id.clone(), number) {
+                return Err(at(format!("id \"{}\" is on line {first} too", request.id)));
+            }
+            requests.push(request);
+        }
+        if requests.is_empty() { Err(Invalid("there is no request in this file".into())) } else { Ok(requests) }
+    }
+
+    fn check(&self, topology: &Topology) -> Result<(), String> {
+        if let Some(site) = [&self.from, &self.to].into_iter().find(|site| !topology.has_site(site)) {
+            return Err(format!("the topology has no site named {site}"));
+        }
+        let flaws = [
+            (self.id.len() > MAX_ID, format!("an id has at most {MAX_ID} bytes")),
+            (self.from == self.to, "from and to are the same site".into()),
+            (!(1..=MAX_BYTES).contains(&self.size_bytes), format!("size_bytes lies between 1 and {MAX_BYTES}")),
+            (!(0.0..=LATEST_S).contains(&self.arrive_s), format!("arrive_s lies between 0 and {LATEST_S}")),
+            (
+                self.deadline_s <= self.arrive_s,
+                "deadline_s must be after arrive_s; both count from the same origin".into(),
+            ),
+            (
+                self.deadline_s - self.arrive_s > LONGEST_WINDOW_S,
+                "deadline_s is at most 366 days after arrive_s".into(),
+            ),
+        ];
+        flaws.into_iter().find(|(flawed, _)| *flawed).map_or(Ok(()), |(_, cause)| Err(cause))
+    }
+}

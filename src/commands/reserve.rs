@@ -1,0 +1,115 @@
+//! `spanlease reserve`
+
+use std::time::Duration;
+
+use ipnet::IpNet;
+use spanlease_model::{
+    EndpointRef, Invalid, Name, Rate, Time, inert,
+    reservation::{NewReservation, Purpose, Shape},
+    task::{Task, TaskKind},
+    transfer::State,
+    units::parse_duration,
+};
+
+use super::tasks;
+use crate::{client::Client, exit::Exit, output::Output, when};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Two or more endpoints; three or more make a mesh
+    #[arg(required = true, num_args = 2.., value_name = "ENDPOINT")]
+    endpoints: Vec<EndpointRef>,
+    /// Guaranteed each way, for each pair, such as 40Gbit/s
+    #[arg(long)]
+    rate: Rate,
+    /// How long, such as 12h
+    #[arg(long = "for", value_parser = parse_duration, value_name = "DURATION", required_unless_present = "until")]
+    duration: Option<Duration>,
+    /// The end, in place of --for
+    #[arg(long, value_parser = when::time, value_name = "TIME", conflicts_with = "duration")]
+    until: Option<Time>,
+    /// Begin at 2027-01-31T06:00:00Z, or in local time "2027-01-31 06:00" or 06:00 [default: at once]
+    #[arg(long, value_parser = when::time, value_name = "TIME")]
+    start: Option<Time>,
+    /// The total to which a pair may rise while it is busy and capacity is spare
+    #[arg(long, value_name = "RATE")]
+    burst: Option<Rate>,
+    /// Use only paths with no longer a round trip, such as 6ms
+    #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
+    max_rtt: Option<Duration>,
+    /// Book the full rate on two paths that share no link or risk group
+    #[arg(long)]
+    protect: bool,
+    /// Join each endpoint only with the next, and the last with the first
+    #[arg(long, conflicts_with = "pair")]
+    ring: bool,
+    /// Join only these two; repeat it for more pairs
+    #[arg(long, value_parser = pair, value_name = "A,B")]
+    pair: Vec<[EndpointRef; 2]>,
+    /// Have the controllers serve these hosts' own traffic, such as native RoCE; repeat it for each endpoint
+    #[arg(long, value_parser = prefix, value_name = "ENDPOINT=CIDR")]
+    prefix: Vec<(Name, IpNet)>,
+    /// Serve only the prefixes' packets that have this DSCP; the agents mark theirs with it
+    #[arg(long)]
+    dscp: Option<u8>,
+    /// A label for people
+    #[arg(long, value_parser = ["training", "inference", "access"])]
+    purpose: Option<String>,
+    /// Quote it, but book nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Wait until it is in force, and not only until it is admitted
+    #[arg(long)]
+    wait: bool,
+    /// Stop waiting after this long, with exit code 8; the reservation stays
+    #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
+    timeout: Option<Duration>,
+}
+
+fn pair(text: &str) -> Result<[EndpointRef; 2], Invalid> {
+    let (a, b) = text.split_once(',').ok_or_else(|| Invalid("write it as A,B, such as hq,aidc".into()))?;
+    Ok([a.trim().parse()?, b.trim().parse()?])
+}
+
+pub(super) fn cidr(text: &str) -> Result<IpNet, Invalid> {
+    text.trim().parse().map_err(|_| Invalid(format!("\"{}\" is not a prefix; write it like 10.1.0.0/16", inert(text))))
+}
+
+fn prefix(text: &str) -> Result<(Name, IpNet), Invalid> {
+    let (endpoint, prefix) =
+        text.split_once('=').ok_or_else(|| Invalid("write it as ENDPOINT=CIDR, such as hq=10.1.0.0/16".into()))?;
+    Ok((endpoint.parse::<EndpointRef>()?.name, cidr(prefix)?))
+}
+
+pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::Result<Exit> {
+    let mut request = NewReservation {
+        endpoints: args.endpoints,
+        shape: args.ring.then_some(Shape::Ring),
+        pairs: Some(args.pair).filter(|pairs| !pairs.is_empty()),
+        rate_bps: args.rate,
+        burst_bps: args.burst,
+        start: args.start,
+        end: args.until,
+        duration_s: args.duration.map(when::seconds),
+        max_rtt_us: args.max_rtt.map(|rtt| rtt.as_micros().try_into().unwrap_or(u64::MAX)),
+        protect: args.protect,
+        prefixes: Default::default(),
+        dscp: args.dscp,
+        purpose: serde_json::from_value::<Option<Purpose>>(args.purpose.into())?,
+        dry_run: args.dry_run,
+    };
+    args.prefix.into_iter().for_each(|(endpoint, prefix)| request.prefixes.entry(endpoint).or_default().push(prefix));
+    let task = client.submit(TaskKind::Reservation, "/reservations", &request).await?;
+    let waits = args.wait && !task.state().is_final();
+    if waits {
+        output.note(format_args!("reservation {} is admitted; it stays if you stop waiting", task.id()));
+    }
+    let in_force = std::cell::Cell::new(false);
+    let done = |task: &Task| {
+        in_force.set(task.state() == State::Running);
+        !waits || in_force.get()
+    };
+    let exit = tasks::conclude(client, task, args.timeout, false, output, done).await?;
+    anyhow::ensure!(!waits || in_force.get() || exit != Exit::Done, "the reservation ended before it was in force");
+    Ok(exit)
+}

@@ -1,0 +1,125 @@
+//! `spanlease simulate`
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use spanlease_broker::{Conditions, simulate};
+use spanlease_model::{
+    Invalid, Name, inert,
+    simulation::{Outcome, Request},
+    topology::Topology,
+    units::{format_duration, format_size, parse_duration},
+};
+
+use crate::{
+    client::{read_file, read_up_to},
+    output::{Output, print, table},
+};
+
+const MAX_REQUESTS_FILE: u64 = 64 << 20;
+const MAX_LEAD_TIME: Duration = Duration::from_secs(120);
+const LINKS_SHOWN: usize = 10;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A topology file, as for `topology apply`
+    #[arg(long, value_name = "FILE")]
+    topology: PathBuf,
+    /// One request on each line: {"id": "r1", "from": "hq", "to": "aidc", "size_bytes": 1000000000, "arrive_s": 0, "deadline_s": 600}
+    #[arg(long, value_name = "FILE")]
+    requests: PathBuf,
+    /// Allow nothing for overhead, guard, lead time or headroom
+    #[arg(long)]
+    ideal: bool,
+    /// How long a controller needs for a change
+    #[arg(long, value_parser = parse_duration, default_value = "0s", value_name = "DURATION", conflicts_with = "ideal")]
+    lead_time: Duration,
+}
+
+fn percent(part: f64, whole: f64) -> String {
+    format!("{:.1}%", 100.0 * part / whole)
+}
+
+/// The links that refused most and then carried most, with the load of each one's busier direction.
+fn links(topology: &Topology, runs: &[(&Request, &Outcome)], span: f64) -> String {
+    let by_name: BTreeMap<&Name, _> = topology.links.iter().map(|link| (&link.name, link)).collect();
+    let mut tally: BTreeMap<&Name, ([f64; 2], usize)> = BTreeMap::new();
+    for (request, outcome) in runs {
+        outcome.bottlenecks.iter().for_each(|link| tally.entry(link).or_default().1 += 1);
+        for sent in &outcome.sent {
+            let mut site = &request.from;
+            for link in sent.links.iter().filter_map(|link| by_name.get(link)) {
+                let end = usize::from(link.between[1] == *site);
+                tally.entry(&link.name).or_default().0[end] +=
+                    sent.rate_bps.0 as f64 * (sent.end_s - sent.start_s) / link.capacity_bps.0 as f64;
+                site = &link.between[1 - end];
+            }
+        }
+    }
+    let mut rows: Vec<(usize, f64, &Name)> =
+        tally.into_iter().map(|(name, ([a, b], refused))| (refused, a.max(b), name)).collect();
+    rows.sort_by(|a, b| b.0.cmp(&a.0).then(b.1.total_cmp(&a.1)));
+    let row = |&(refused, busy, name): &(usize, f64, &Name)| {
+        [name.to_string(), by_name[name].capacity_bps.to_string(), percent(busy, span), refused.to_string()]
+    };
+    table(["BUSIEST LINKS", "CAPACITY", "MEAN LOAD", "FULL FOR REFUSALS"], rows.iter().take(LINKS_SHOWN).map(row))
+}
+
+fn summary(topology: &Topology, requests: &[Request], outcomes: &[Outcome]) -> String {
+    let runs: Vec<(&Request, &Outcome)> = requests.iter().zip(outcomes).collect();
+    let volume = |taken: fn(&Outcome) -> bool| {
+        runs.iter().filter(|(_, it)| taken(it)).fold(0.0, |sum, (it, _)| sum + it.size_bytes as f64)
+    };
+    let (offered, first) = (volume(|_| true), requests.iter().map(|it| it.arrive_s).fold(f64::INFINITY, f64::min));
+    let span = requests.iter().map(|it| it.deadline_s).fold(first, f64::max) - first;
+    let size = |bytes: f64| {
+        if bytes < u64::MAX as f64 { format_size(bytes as u64) } else { format!("{:.0} EB", bytes / 1e18) }
+    };
+    let row = |name: &str, taken: fn(&Outcome) -> bool| {
+        let count = outcomes.iter().filter(|it| taken(it)).count();
+        let volume = format!("{} ({})", size(volume(taken)), percent(volume(taken), offered));
+        [name.into(), format!("{count} ({})", percent(count as f64, outcomes.len() as f64)), volume]
+    };
+    let rows = [row("Spanlease", |it| it.admitted), row("A circuit service", |it| it.circuit_admitted)];
+    let mut lines = vec![
+        format!(
+            "{} requests for {} over {}",
+            requests.len(),
+            size(offered),
+            format_duration(Duration::from_secs_f64(span))
+        ),
+        table(["ADMITTED BY", "REQUESTS", "VOLUME"], rows),
+    ];
+    let used = |(request, outcome): &(&Request, &Outcome)| {
+        let finish = outcome.sent.iter().map(|sent| sent.end_s).reduce(f64::max)?;
+        Some((finish - request.arrive_s) / (request.deadline_s - request.arrive_s))
+    };
+    let mut used: Vec<f64> = runs.iter().filter_map(used).collect();
+    used.sort_by(f64::total_cmp);
+    lines.extend(
+        used.get(used.len() / 2)
+            .map(|median| format!("The median transfer finished after {} of its time.", percent(*median, 1.0))),
+    );
+    let pathless = outcomes.iter().filter(|it| it.paths.is_empty()).count();
+    lines
+        .extend((pathless > 0).then(|| format!("{pathless} requests have no path, apart from any over shared links.")));
+    lines.push(links(topology, &runs, span));
+    lines.join("\n\n")
+}
+
+/// With `--json`, each outcome is one line, and the summary goes to stderr. `--quiet` prints the admitted ids.
+pub(crate) fn run(args: Args, output: Output) -> anyhow::Result<()> {
+    if args.lead_time > MAX_LEAD_TIME {
+        return Err(Invalid(format!("the lead time is at most {}", format_duration(MAX_LEAD_TIME))).into());
+    }
+    let topology = read_file(&args.topology, Topology::from_toml)?;
+    let requests = read_up_to(&args.requests, MAX_REQUESTS_FILE, |file| Request::from_json_lines(file, &topology))?;
+    let outcomes = simulate(&topology, &requests, Conditions { ideal: args.ideal, lead_time: args.lead_time });
+    if output.json {
+        outcomes.iter().try_for_each(|outcome| serde_json::to_string(outcome).map(print))?;
+        output.note(summary(&topology, &requests, &outcomes));
+    } else {
+        let admitted = outcomes.iter().filter(|it| it.admitted).map(|it| inert(&it.id));
+        output.result(&(), admitted, || summary(&topology, &requests, &outcomes));
+    }
+    Ok(())
+}

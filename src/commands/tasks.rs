@@ -1,0 +1,234 @@
+//! `spanlease list`, `show`, `watch`, `wait`, `events`, `cancel`, `release`, `pause` and `resume`
+
+use std::time::Duration;
+
+use serde::Serialize;
+use spanlease_model::{
+    inert,
+    problem::{Code, Failure},
+    reservation::Reservation,
+    schedule::Schedule,
+    task::{Task, TaskKind},
+    transfer::{State, Transfer},
+    units::{format_duration, format_size, parse_duration},
+};
+use uuid::Uuid;
+
+use crate::{
+    client::Client,
+    exit::Exit,
+    follow::{Display, Feed, Message},
+    output::{Output, print, table},
+    render,
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Id {
+    /// The id of a transfer, reservation or schedule
+    id: String,
+}
+
+impl Id {
+    pub(super) async fn find(&self, client: &Client) -> anyhow::Result<Task> {
+        let id: Uuid = self.id.trim().parse().map_err(|_| {
+            let detail = format!(
+                "there is no transfer, reservation or schedule {}; `spanlease list` shows the ids",
+                inert(&self.id)
+            );
+            Failure::new(Code::NotFound, detail)
+        })?;
+        client.get(&format!("/tasks/{id}")).await
+    }
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Kinds {
+    Transfers,
+    Reservations,
+    Schedules,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ListArgs {
+    #[arg(default_value = "transfers")]
+    kind: Kinds,
+    /// Only those in this state
+    #[arg(long, value_parser = ["scanning", "scheduled", "running", "paused", "succeeded", "partial", "failed", "refused", "cancelled"])]
+    state: Option<String>,
+    /// The most to list
+    #[arg(long, default_value_t = 50)]
+    limit: usize,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct WaitArgs {
+    #[command(flatten)]
+    id: Id,
+    /// Stop waiting after this long, with exit code 8; the task goes on
+    #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
+    timeout: Option<Duration>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct EventsArgs {
+    #[command(flatten)]
+    id: Id,
+    /// Go on until the task has ended and given its bandwidth back
+    #[arg(short, long)]
+    follow: bool,
+}
+
+pub(super) fn print_task(task: &Task, output: Output) {
+    output.result(&task.untagged(), [task.id()], || render::task(task));
+}
+
+fn print_list<T: Serialize, const N: usize>(
+    items: &[T],
+    header: [&str; N],
+    row: impl Fn(&T) -> [String; N],
+    output: Output,
+) {
+    output.result(&items, items.iter().map(|item| row(item)[0].clone()), || table(header, items.iter().map(&row)));
+}
+
+pub(crate) async fn list(client: &Client, args: ListArgs, output: Output) -> anyhow::Result<()> {
+    let filter = Vec::from_iter(args.state.map(|state| ("state", state)));
+    let time = |time: Option<_>| time.map_or("-".into(), render::time);
+    match args.kind {
+        Kinds::Transfers => {
+            let row = |it: &Transfer| {
+                let (state, size) =
+                    (render::state(&Task::Transfer(it.clone().into())), it.size_bytes.map_or("-".into(), format_size));
+                let done = format!("{:.0}%", (render::fraction(it) * 100.0).floor());
+                [
+                    it.id.to_string(),
+                    state,
+                    render::place(&it.source),
+                    render::place(&it.destination),
+                    size,
+                    done,
+                    time(it.deadline),
+                ]
+            };
+            let header = ["ID", "STATE", "FROM", "TO", "SIZE", "DONE", "DEADLINE"];
+            print_list(&client.list("/transfers", &filter, args.limit).await?, header, row, output);
+        }
+        Kinds::Reservations => {
+            let row = |it: &Reservation| {
+                let names: Vec<&str> = it.endpoints.iter().map(|name| name.as_str()).collect();
+                let state = render::state(&Task::Reservation(it.clone().into()));
+                [
+                    it.id.to_string(),
+                    state,
+                    names.join(", "),
+                    it.rate_bps.to_string(),
+                    render::time(it.start),
+                    render::time(it.end),
+                ]
+            };
+            let header = ["ID", "STATE", "BETWEEN", "RATE", "START", "END"];
+            print_list(&client.list("/reservations", &filter, args.limit).await?, header, row, output);
+        }
+        Kinds::Schedules => {
+            let row = |it: &Schedule| {
+                let (from, to, when) = (
+                    render::place(&it.source),
+                    render::place(&it.destination),
+                    format!("{} {}", it.cron, it.time_zone),
+                );
+                [it.id.to_string(), it.state.to_string(), from, to, when, time(it.next_run_at)]
+            };
+            let header = ["ID", "STATE", "FROM", "TO", "WHEN", "NEXT RUN"];
+            print_list(&client.list("/schedules", &filter, args.limit).await?, header, row, output);
+        }
+    }
+    Ok(())
+}
+
+pub(crate) async fn show(client: &Client, id: Id, output: Output) -> anyhow::Result<()> {
+    print_task(&id.find(client).await?, output);
+    Ok(())
+}
+
+/// `action` is the last part of the route: `cancel`, `release`, `pause` or `resume`.
+pub(crate) async fn act(client: &Client, id: Id, action: &str, output: Output) -> anyhow::Result<()> {
+    let before = id.find(client).await?;
+    let (kind, id) = (before.kind(), before.id());
+    if action == "release" && kind != TaskKind::Reservation {
+        return Err(Failure::new(
+            Code::WrongState,
+            format!("{id} is a {kind}, and only a reservation is released; cancel it instead"),
+        )
+        .into());
+    }
+    let task = client.submit(kind, &format!("/{kind}s/{id}/{action}"), &()).await?;
+    output.result(&task.untagged(), [id], || match (action, task.state()) {
+        ("cancel", State::Cancelled) if kind == TaskKind::Transfer => {
+            format!("transfer {id} is cancelled; the files that arrived stay")
+        }
+        ("cancel", State::Cancelled) => format!("{kind} {id} is cancelled"),
+        ("release", State::Succeeded) if !before.state().is_final() => format!("reservation {id} is released"),
+        (_, state) if state.is_final() => format!("{kind} {id} had already ended: {state}"),
+        ("pause", State::Scanning) => format!("transfer {id} will pause once its scan is done"),
+        _ => format!("{kind} {id} is {action}d"),
+    });
+    Ok(())
+}
+
+/// With `--json`, each event is one line.
+pub(crate) async fn events(client: &Client, args: EventsArgs, output: Output) -> anyhow::Result<()> {
+    let task = args.id.find(client).await?;
+    let mut feed = Feed::new(client, task.kind(), task.id(), args.follow);
+    while let Some(message) = feed.next().await? {
+        match message {
+            Message::Event(event) if output.json => print(serde_json::to_string(&event)?),
+            Message::Event(event) => output.result(&event, [event.id], || render::event(&event)),
+            Message::Lost(cause) => output.note(cause),
+            Message::Task(_) => {}
+        }
+    }
+    Ok(())
+}
+
+pub(crate) async fn wait(client: &Client, args: WaitArgs, verbose: bool, output: Output) -> anyhow::Result<Exit> {
+    conclude(client, args.id.find(client).await?, args.timeout, verbose, output, |_| false).await
+}
+
+/// Shows progress until the task ends or is `done`, prints it, and gives the exit code for its state.
+pub(super) async fn conclude(
+    client: &Client,
+    mut task: Task,
+    timeout: Option<Duration>,
+    verbose: bool,
+    output: Output,
+    done: impl Fn(&Task) -> bool,
+) -> anyhow::Result<Exit> {
+    let (kind, id, timeout) = (task.kind(), task.id(), timeout.unwrap_or(Duration::MAX));
+    if verbose || !(task.state().is_final() || done(&task)) {
+        let (mut feed, mut display) = (Feed::new(client, kind, id, true), Display::new(output, verbose));
+        let reached = tokio::time::timeout(timeout, display.until(&mut feed, done)).await;
+        drop(display);
+        let Ok(reached) = reached else {
+            if let Ok(task) = client.get(&format!("/tasks/{id}")).await {
+                print_task(&task, output);
+            }
+            output.warn(format_args!("error: gave up waiting after {}; {kind} {id} goes on", format_duration(timeout)));
+            return Ok(Exit::TimedOut);
+        };
+        task = reached?;
+    }
+    print_task(&task, output);
+    let exit = Exit::from(&task);
+    if exit != Exit::Done {
+        let cause = match &task {
+            Task::Transfer(it) if exit == Exit::Partial => {
+                Some(format!("{} of {} files failed", it.files.failed, it.files.found))
+            }
+            Task::Transfer(it) => it.refusal.clone().map(|it| it.detail).or(it.error.clone().map(|it| it.detail)),
+            Task::Reservation(it) => it.refusal.clone().map(|it| it.detail),
+            Task::Schedule(_) => None,
+        };
+        output.echo(format_args!("{}: {}", task.state(), inert(cause.unwrap_or_else(|| id.to_string()))));
+    }
+    Ok(exit)
+}

@@ -1,0 +1,156 @@
+//! Tasks as text for people.
+
+mod reservation;
+mod transfer;
+
+use std::time::Duration;
+
+use chrono::Local;
+use spanlease_model::{
+    Time, inert,
+    network::Impact,
+    quote::{Quote, Refusal},
+    schedule::Schedule,
+    task::Task,
+    transfer::{Event, EventKind},
+    units::format_duration,
+};
+
+pub(crate) use self::transfer::{fraction, path_name, paths, place, transfer};
+use crate::output::table;
+
+/// How many steps of a rate profile are shown.
+const PROFILE_STEPS: usize = 6;
+
+/// Labelled lines.
+#[derive(Default)]
+pub(crate) struct Sheet(Vec<String>);
+
+impl Sheet {
+    pub(crate) fn line(&mut self, label: &str, text: impl std::fmt::Display) {
+        self.0.push(format!("{label:<11}{}", inert(text.to_string())));
+    }
+
+    pub(crate) fn maybe(&mut self, label: &str, text: Option<impl std::fmt::Display>) {
+        text.into_iter().for_each(|text| self.line(label, text));
+    }
+
+    fn block(&mut self, text: String) {
+        self.0.extend([String::new(), text]);
+    }
+
+    pub(crate) fn refusal(&mut self, refusal: Option<&Refusal>) {
+        self.maybe("refused", refusal.map(|refusal| &refusal.detail));
+        refusal.iter().flat_map(|refusal| &refusal.alternatives).for_each(|it| self.line("would fit", &it.description));
+    }
+
+    pub(crate) fn promise(&mut self, quote: &Quote, has_deadline: bool) {
+        let peak = quote.peak_rate_bps.in_both_units();
+        match quote.guaranteed_finish.filter(|_| has_deadline) {
+            Some(finish) => self.line("promise", format!("done by {}, on up to {peak}", time(finish))),
+            None if quote.peak_rate_bps.is_zero() => self.line("promise", "none; it runs on what is spare"),
+            None => self.line("promise", format!("at least {peak}, and all that is spare")),
+        }
+    }
+
+    pub(crate) fn profile(&mut self, quote: &Quote) {
+        for step in quote.profile.iter().take(PROFILE_STEPS) {
+            let lasts = format_duration(between(step.start, step.end));
+            self.line("booking", format!("{} for {lasts} from {}", step.rate_bps, time(step.start)));
+        }
+        let more = quote.profile.len().saturating_sub(PROFILE_STEPS);
+        self.maybe("booking", (more > 0).then(|| format!("and {more} more steps, which --json shows")));
+    }
+
+    pub(crate) fn text(self) -> String {
+        self.0.join("\n")
+    }
+}
+
+pub(crate) fn time(time: Time) -> String {
+    time.with_timezone(&Local).format("%F %T %:z").to_string()
+}
+
+fn between(from: Time, to: Time) -> Duration {
+    (to - from).to_std().unwrap_or_default()
+}
+
+pub(crate) fn event(event: &Event) -> String {
+    let what = if event.kind == EventKind::StateChanged { event.state.to_string() } else { event.kind.to_string() };
+    format!("{} {what}: {}", event.at.with_timezone(&Local).format("%T%.3f"), inert(&event.message))
+}
+
+pub(crate) fn state(task: &Task) -> String {
+    match task {
+        Task::Transfer(it) => transfer::state(it),
+        Task::Reservation(it) if it.at_risk => format!("{}, at risk", it.state),
+        _ => task.state().to_string(),
+    }
+}
+
+/// One line on how it is going, how far along it is from 0 to 1, its paths, and what holds it up.
+pub(crate) fn progress(task: &Task) -> (String, f64, String, Option<String>) {
+    match task {
+        Task::Transfer(it) => (transfer::progress(it), fraction(it), paths(&it.paths), it.notice.clone()),
+        Task::Reservation(it) => {
+            let (line, done) = reservation::progress(it);
+            (format!("{}: {line}", state(task)), done, reservation::pairs(it), it.notice.clone())
+        }
+        Task::Schedule(it) => {
+            let next = it.next_run_at.map(|at| format!(": the next run is at {}", time(at)));
+            (format!("{}{}", it.state, next.unwrap_or_default()), 0.0, String::new(), None)
+        }
+    }
+}
+
+/// All that is worth knowing about a task in its present state.
+pub(crate) fn task(task: &Task) -> String {
+    match task {
+        Task::Transfer(it) => transfer(it),
+        Task::Reservation(it) => reservation::reservation(it, state(task)),
+        Task::Schedule(it) => schedule(it),
+    }
+}
+
+fn schedule(schedule: &Schedule) -> String {
+    let mut sheet = Sheet::default();
+    sheet.line("schedule", schedule.id);
+    sheet.line("copy", format!("{} to {}", place(&schedule.source), place(&schedule.destination)));
+    sheet.line("state", schedule.state);
+    sheet.line("when", format!("{} in {}", schedule.cron, schedule.time_zone));
+    sheet.maybe("within", schedule.within_s.map(|seconds| format_duration(Duration::from_secs(seconds))));
+    sheet.maybe("max rate", schedule.max_rate_bps.map(|rate| rate.in_both_units()));
+    sheet.maybe("next run", schedule.next_run_at.map(time));
+    let last = schedule.last_run.as_ref();
+    sheet.maybe(
+        "last run",
+        last.map(|run| {
+            format!("{}: {}{}, as {}", time(run.scheduled_at), run.state, if run.late { ", late" } else { "" }, run.id)
+        }),
+    );
+    sheet.text()
+}
+
+pub(crate) fn impact(impact: &Impact) -> String {
+    let would = |verb: &str, done: &str| if impact.dry_run { format!("would {verb}") } else { done.into() };
+    let counts = [
+        (impact.moved, would("move, with promises kept", "moved, with promises kept")),
+        (impact.at_risk, would("be put at risk", "put at risk")),
+        (impact.recovered, would("no longer be at risk", "no longer at risk")),
+    ];
+    let counted = counts.iter().filter(|(count, _)| *count > 0);
+    let mut lines: Vec<String> =
+        counted.map(|(count, what)| format!("{count} task{} {what}", if *count == 1 { "" } else { "s" })).collect();
+    if lines.is_empty() {
+        lines.push(format!("no booking {}", would("be affected", "is affected")));
+    }
+    if !impact.risks.is_empty() {
+        let rows = impact
+            .risks
+            .iter()
+            .map(|it| [it.id.to_string(), it.kind.to_string(), it.tenant.to_string(), it.reason.clone()]);
+        lines.push(table(["ID", "KIND", "TENANT", "WHY"], rows));
+    }
+    lines.extend(impact.dry_run.then(|| "this was a dry run, and nothing has changed".into()));
+    lines.join("\n")
+}
