@@ -1,7 +1,7 @@
 export PATH := $(CURDIR)/target/tools/bin:$(PATH):/usr/sbin:/sbin
 PYTHON_TOOLS := target/tools/python/bin
 
-.PHONY: build demo test lint openapi bench
+.PHONY: build demo test lint check-yang openapi bench
 
 build:
 	@scripts/install-tools.sh run
@@ -22,6 +22,11 @@ lint:
 	$(PYTHON_TOOLS)/ruff check bench
 	$(PYTHON_TOOLS)/ruff format --check bench
 	$(PYTHON_TOOLS)/mypy
+
+# Checks the RESTCONF driver's payloads with yanglint. It downloads the IETF's modules, unless given YANG_DIR=DIR.
+check-yang:
+	@scripts/install-tools.sh yang
+	scripts/check-yang.sh
 
 # Rewrites openapi/spanlease.json from the code.
 openapi:

@@ -17,8 +17,12 @@ CREATE TABLE signing_keys (
 
 CREATE TABLE controllers (
     name text PRIMARY KEY,
+    driver text NOT NULL DEFAULT 'webhook' CHECK (driver IN ('webhook', 'restconf')),
     url text NOT NULL,
     secret text NOT NULL,
+    -- For RESTCONF: the login, and where each link's ends meet the carrier.
+    credentials text,
+    attachments jsonb NOT NULL DEFAULT '[]',
     lead_time_ms bigint NOT NULL,
     min_interval_ms bigint NOT NULL,
     -- Whether it gives an allocation up by itself when its time has passed.

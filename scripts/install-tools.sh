@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target needs, and says what it installs. Off Debian and Ubuntu it names what is missing.
-# usage: scripts/install-tools.sh run|test|bench
+# usage: scripts/install-tools.sh run|test|yang|bench
 set -euo pipefail
 cd "$(dirname "$0")/.."
 tools=$PWD/target/tools
@@ -32,11 +32,15 @@ test)
     need ca-certificates test -d /etc/ssl/certs
     need curl command -v curl
     need diffutils command -v diff
-    need libyang2-tools command -v yanglint
     need nftables command -v nft
     need python3-venv python3 -c 'import ensurepip'
     need shellcheck command -v shellcheck
     need util-linux command -v prlimit
+    ;;
+yang)
+    need ca-certificates test -d /etc/ssl/certs
+    need curl command -v curl
+    need libyang2-tools command -v yanglint
     ;;
 bench)
     need openssh-server command -v sshd

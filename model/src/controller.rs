@@ -10,10 +10,60 @@ use uuid::Uuid;
 
 use crate::{Name, Rate, Secret, Time, topology::Hop};
 
+/// How the broker talks to a controller.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DriverKind {
+    /// Signed posts of `ControllerCall`.
+    #[default]
+    Webhook,
+    /// The IETF network slice service, over RESTCONF.
+    Restconf,
+}
+
+impl DriverKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Webhook => "webhook",
+            Self::Restconf => "restconf",
+        }
+    }
+}
+
+impl TryFrom<String> for DriverKind {
+    type Error = crate::Invalid;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let kind = [Self::Webhook, Self::Restconf].into_iter().find(|kind| text.eq_ignore_ascii_case(kind.as_str()));
+        kind.ok_or_else(|| crate::Invalid("a driver is webhook or restconf".into()))
+    }
+}
+
+/// Where one end of a link meets the carrier's network.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AttachmentPoint {
+    pub link: Name,
+    pub site: Name,
+    /// The carrier's id for its edge node.
+    pub node: String,
+    /// The carrier's id for the port on that node.
+    pub port: Option<String>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ControllerSettings {
+    /// It cannot be changed later.
+    #[serde(default)]
+    pub driver: DriverKind,
+    /// Where calls are posted, or the RESTCONF root.
     pub url: String,
+    /// For RESTCONF: `USER:PASSWORD`, or `Bearer TOKEN`. No answer ever holds it.
+    pub credentials: Option<Secret>,
+    /// For RESTCONF: both ends of each of the controller's links.
+    #[serde(default)]
+    pub attachments: Vec<AttachmentPoint>,
     /// `whsec_` and 24 to 64 bytes in base64. If this is absent, a new controller gets one and an old one keeps its own.
     pub secret: Option<Secret>,
     /// How long the controller usually needs for a change. At most two minutes.
@@ -24,7 +74,7 @@ pub struct ControllerSettings {
     pub min_interval_ms: u64,
     /// The only certificate authority to trust for this controller, in PEM.
     pub ca_pem: Option<String>,
-    /// Permits plain HTTP off loopback. Calls are still signed, but answers can be forged.
+    /// Permits plain HTTP off loopback. Calls are still signed, but answers can be forged. Not for RESTCONF.
     #[serde(default)]
     pub allow_http: bool,
 }
@@ -32,7 +82,9 @@ pub struct ControllerSettings {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Controller {
     pub name: Name,
+    pub driver: DriverKind,
     pub url: String,
+    pub attachments: Vec<AttachmentPoint>,
     pub lead_time_ms: u64,
     pub min_interval_ms: u64,
     /// How many allocations it has been told to release because no task owned them.
@@ -126,6 +178,7 @@ pub struct Allocation {
 /// What the broker posts to a controller.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "type")]
+#[allow(clippy::large_enum_variant, reason = "a call is made, sent and dropped")]
 pub enum ControllerCall {
     /// Answered by 200 with a `Decision`, or by 202 and a callback later.
     #[serde(rename = "allocation.set")]

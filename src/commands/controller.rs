@@ -3,8 +3,8 @@
 use std::{path::PathBuf, time::Duration};
 
 use spanlease_model::{
-    Name, Secret,
-    controller::{Controller, ControllerSettings},
+    Invalid, Name, Secret,
+    controller::{AttachmentPoint, Controller, ControllerSettings, DriverKind},
     units::{format_duration, parse_duration},
 };
 
@@ -15,7 +15,7 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Register a controller that takes the broker's signed calls, or change its settings
+    /// Register a controller, or change its settings
     Register(Args),
     /// List controllers, and whether they answer
     List,
@@ -28,12 +28,21 @@ pub(crate) enum Command {
 #[derive(clap::Args)]
 pub(crate) struct Args {
     name: Name,
-    /// Where the broker posts its calls
+    /// webhook for the broker's signed calls, or restconf for the IETF network slice service
+    #[arg(long, default_value = "webhook", value_parser = |text: &str| DriverKind::try_from(text.to_owned()))]
+    driver: DriverKind,
+    /// Where the broker posts its calls, or the RESTCONF root
     #[arg(long)]
     url: String,
     /// The shared signing secret: read from this file if it exists, and otherwise written to it
     #[arg(long, value_name = "FILE")]
-    secret_file: PathBuf,
+    secret_file: Option<PathBuf>,
+    /// For restconf: a file that holds USER:PASSWORD, or Bearer TOKEN
+    #[arg(long, value_name = "FILE")]
+    credentials_file: Option<PathBuf>,
+    /// For restconf: where a link's end meets the carrier; give both ends of each link
+    #[arg(long, value_name = "LINK:SITE=NODE[,PORT]", value_parser = attachment)]
+    attach: Vec<AttachmentPoint>,
     /// How long the controller usually needs for a change
     #[arg(long, value_parser = parse_duration, default_value = "0s", value_name = "DURATION")]
     lead_time: Duration,
@@ -48,15 +57,36 @@ pub(crate) struct Args {
     allow_http: bool,
 }
 
+fn attachment(text: &str) -> Result<AttachmentPoint, Invalid> {
+    let malformed = || Invalid("write it like north:hq=pe1 or north:hq=pe1,ge-0/0/1".into());
+    let (end, place) = text.split_once('=').ok_or_else(malformed)?;
+    let (link, site) = end.split_once(':').ok_or_else(malformed)?;
+    let (node, port) = place.split_once(',').map_or((place, None), |(node, port)| (node, Some(port.trim().into())));
+    Ok(AttachmentPoint { link: link.parse()?, site: site.parse()?, node: node.trim().into(), port })
+}
+
 async fn register(client: &Client, args: Args, output: Output) -> anyhow::Result<()> {
+    match args.driver {
+        DriverKind::Webhook if args.secret_file.is_none() => {
+            Err(Invalid("the webhook driver needs --secret-file".into()))
+        }
+        DriverKind::Restconf if args.credentials_file.is_none() => {
+            Err(Invalid("the restconf driver needs --credentials-file".into()))
+        }
+        _ => Ok(()),
+    }?;
     let text = |path| {
         read_file(path, |file| Ok(String::from_utf8_lossy(file).trim_start_matches('\u{feff}').trim().to_owned()))
     };
-    let secret = args.secret_file.exists().then(|| text(&args.secret_file).map(Secret::new)).transpose()?;
-    let file = secret.is_none().then(|| client.secret_file(&args.secret_file)).transpose()?;
+    let secret_file = args.secret_file.as_deref();
+    let secret = secret_file.filter(|path| path.exists()).map(text).transpose()?.map(Secret::new);
+    let file = secret_file.filter(|_| secret.is_none()).map(|path| client.secret_file(path)).transpose()?;
     let lead_time_ms = args.lead_time.as_millis().try_into().unwrap_or(u64::MAX);
     let settings = ControllerSettings {
+        driver: args.driver,
         url: args.url,
+        credentials: args.credentials_file.as_deref().map(text).transpose()?.map(Secret::new),
+        attachments: args.attach,
         secret,
         lead_time_ms,
         min_interval_ms: args.min_interval.as_millis().try_into().unwrap_or(u64::MAX),
@@ -68,9 +98,31 @@ async fn register(client: &Client, args: Args, output: Output) -> anyhow::Result
         file.write(&format!("{}\n", secret.expose()))?;
     }
     output.result(&controller, [&controller.name], || {
-        format!("controller {} is registered, with the secret in {}", controller.name, args.secret_file.display())
+        let secret = secret_file.map(|path| format!(", with the secret in {}", path.display()));
+        format!("controller {} is registered{}", controller.name, secret.unwrap_or_default())
     });
     Ok(())
+}
+
+fn listing(controllers: &[Controller]) -> String {
+    let row = |it: &Controller| {
+        [
+            it.name.to_string(),
+            it.driver.as_str().into(),
+            it.url.clone(),
+            format_duration(Duration::from_millis(it.lead_time_ms)),
+            format_duration(Duration::from_millis(it.min_interval_ms)),
+            it.orphans_released.to_string(),
+            it.unknown_allocations.len().to_string(),
+            it.error.clone().unwrap_or_else(|| "-".into()),
+        ]
+    };
+    let header = ["NAME", "DRIVER", "URL", "LEAD TIME", "MIN INTERVAL", "ORPHANS RELEASED", "UNKNOWN", "ERROR"];
+    let mut text = table(header, controllers.iter().map(row));
+    for Controller { name, unknown_allocations, .. } in controllers {
+        text.extend(unknown_allocations.iter().map(|id| format!("\n{name} holds unknown allocation {id}")));
+    }
+    text
 }
 
 pub(crate) async fn run(client: &Client, command: Command, output: Output) -> anyhow::Result<()> {
@@ -79,17 +131,7 @@ pub(crate) async fn run(client: &Client, command: Command, output: Output) -> an
         Command::Linux(args) => super::router::run(args).await?,
         Command::List => {
             let controllers: Vec<Controller> = client.list("/controllers", &[], usize::MAX).await?;
-            let row = |it: &Controller| {
-                [
-                    it.name.to_string(),
-                    it.url.clone(),
-                    format_duration(Duration::from_millis(it.lead_time_ms)),
-                    it.error.clone().unwrap_or_else(|| "-".into()),
-                ]
-            };
-            output.result(&controllers, controllers.iter().map(|it| &it.name), || {
-                table(["NAME", "URL", "LEAD TIME", "ERROR"], controllers.iter().map(row))
-            });
+            output.result(&controllers, controllers.iter().map(|it| &it.name), || listing(&controllers));
         }
         Command::Remove { name } => {
             client.delete(&format!("/controllers/{name}")).await?;

@@ -10,6 +10,7 @@ mod grants;
 mod namespaces;
 mod recovery;
 mod rest;
+mod restconf;
 mod server;
 mod support;
 mod transfers;

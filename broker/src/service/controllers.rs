@@ -4,9 +4,11 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use spanlease_model::{
     Name, Secret,
     context::is_private_channel,
-    controller::{Controller, ControllerSettings},
+    controller::{AttachmentPoint, Controller, ControllerSettings, DriverKind},
     problem::{Code, Failure},
+    topology::Topology,
 };
+use sqlx::{PgConnection, types::Json};
 use url::Url;
 
 use crate::{Broker, Error, Result, User, controllers, store};
@@ -19,7 +21,11 @@ const MAX_URL: usize = 2048;
 struct Row {
     #[sqlx(try_from = "String")]
     name: Name,
+    #[sqlx(try_from = "String")]
+    driver: DriverKind,
     url: String,
+    #[sqlx(json)]
+    attachments: Vec<AttachmentPoint>,
     secret: String,
     lead_time_ms: i64,
     min_interval_ms: i64,
@@ -33,7 +39,9 @@ impl Row {
         let secret = with_secret.then(|| Secret::new(self.secret));
         Controller {
             name: self.name,
+            driver: self.driver,
             url: self.url,
+            attachments: self.attachments,
             lead_time_ms: self.lead_time_ms as u64,
             min_interval_ms: self.min_interval_ms as u64,
             orphans_released: self.orphans_released as u64,
@@ -56,6 +64,13 @@ fn check(settings: &ControllerSettings) -> std::result::Result<Url, Failure> {
             "url",
             format!("give an http or https URL of at most {MAX_URL} characters, with no user or password"),
         ));
+    }
+    match settings.driver {
+        DriverKind::Restconf => controllers::check_restconf(&url, settings)?,
+        DriverKind::Webhook if settings.credentials.is_some() || !settings.attachments.is_empty() => {
+            return Err(Failure::invalid("driver", "credentials and attachments are for the restconf driver only"));
+        }
+        DriverKind::Webhook => {}
     }
     if !is_private_channel(&url) && !settings.allow_http {
         return Err(Failure::invalid(
@@ -84,6 +99,22 @@ fn check(settings: &ControllerSettings) -> std::result::Result<Url, Failure> {
     Ok(url)
 }
 
+/// A RESTCONF driver knows its links by their attachments alone, so it would pass over a link that has none.
+pub(super) async fn check_attachments(connection: &mut PgConnection, topology: &Topology) -> Result<()> {
+    let rows: Vec<Row> =
+        sqlx::query_as("SELECT * FROM controllers WHERE driver = 'restconf'").fetch_all(connection).await?;
+    for Row { name, attachments, .. } in rows {
+        for link in topology.links.iter().filter(|link| link.controller.as_ref() == Some(&name)) {
+            let attached = |site: &&Name| attachments.iter().any(|it| it.link == link.name && it.site == **site);
+            if let Some(site) = link.between.iter().find(|site| !attached(site)) {
+                let cause = format!("controller {name} needs an attachment for link {} at site {site}", link.name);
+                return Err(Failure::invalid("attachments", cause).into());
+            }
+        }
+    }
+    Ok(())
+}
+
 impl Broker {
     /// Creates the controller, or changes its settings.
     pub async fn register_controller(
@@ -97,9 +128,12 @@ impl Broker {
         let mut transaction = self.pool().begin().await?;
         store::revise(&mut transaction).await?;
         let row: Option<Row> = sqlx::query_as(
-            "INSERT INTO controllers AS old (name, url, secret, lead_time_ms, ca_pem, min_interval_ms)
-             SELECT $1, $2, coalesce($3, $4), $5, $6, $8 WHERE (SELECT count(*) FROM controllers WHERE name <> $1) < $7
-             ON CONFLICT (name) DO UPDATE SET url = $2, secret = coalesce($3, old.secret), lead_time_ms = $5, ca_pem = $6, min_interval_ms = $8, error = NULL
+            "INSERT INTO controllers AS old
+                 (name, url, secret, lead_time_ms, ca_pem, min_interval_ms, driver, credentials, attachments, expires)
+             SELECT $1, $2, coalesce($3, $4), $5, $6, $8, $9, $10, $11, $9 = 'webhook'
+             WHERE (SELECT count(*) FROM controllers WHERE name <> $1) < $7
+             ON CONFLICT (name) DO UPDATE SET url = $2, secret = coalesce($3, old.secret), lead_time_ms = $5, ca_pem = $6,
+                 min_interval_ms = $8, credentials = $10, attachments = $11, error = NULL
              RETURNING *",
         )
         .bind(name.as_str())
@@ -110,11 +144,23 @@ impl Broker {
         .bind(&settings.ca_pem)
         .bind(MAX_CONTROLLERS)
         .bind(settings.min_interval_ms as i64)
+        .bind(settings.driver.as_str())
+        .bind(settings.credentials.as_ref().map(Secret::expose))
+        .bind(Json(&settings.attachments))
         .fetch_optional(&mut *transaction)
         .await?;
+        let row = row.ok_or_else(|| {
+            Error::new(Code::LimitReached, format!("there are at most {MAX_CONTROLLERS} controllers"))
+        })?;
+        if row.driver != settings.driver {
+            // What it holds could no longer be released.
+            let cause = format!("controller {name} has the {} driver; remove it to change that", row.driver.as_str());
+            return Err(Failure::invalid("driver", cause).into());
+        }
+        let Json(topology) = sqlx::query_scalar("SELECT topology FROM planner").fetch_one(&mut *transaction).await?;
+        check_attachments(&mut transaction, &topology).await?;
         transaction.commit().await?;
-        row.map(|row| row.view(true))
-            .ok_or_else(|| Error::new(Code::LimitReached, format!("there are at most {MAX_CONTROLLERS} controllers")))
+        Ok(row.view(true))
     }
 
     pub async fn controllers(&self, user: User) -> Result<Vec<Controller>> {

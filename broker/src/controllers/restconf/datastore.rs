@@ -1,0 +1,150 @@
+//! The slices on a RESTCONF server (RFC 8040), read and edited one at a time.
+
+use anyhow::{Context, anyhow, bail};
+use reqwest::{
+    Client, Method, StatusCode,
+    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, ETAG, HeaderValue, IF_MATCH},
+};
+use serde_json::{Value, json};
+
+use super::settings::Credentials;
+use crate::controllers::{Address, transport};
+
+const MEDIA_TYPE: &str = "application/yang-data+json";
+const SERVICES: &str = "ietf-network-slice-service:network-slice-services";
+const SERVICE: &str = "ietf-network-slice-service:slice-service";
+
+pub(super) struct Datastore {
+    client: Client,
+    services_url: String,
+    credentials: Credentials,
+}
+
+/// A slice as it was read.
+pub(super) struct Found {
+    pub(super) slice: Value,
+    etag: Option<HeaderValue>,
+}
+
+/// How an edit ended, where that is certain.
+pub(super) enum Edit {
+    Done,
+    /// Someone else edited first, and nothing changed.
+    Raced,
+    /// Nothing changed, for this reason.
+    Denied(String),
+}
+
+struct Reply {
+    status: StatusCode,
+    etag: Option<HeaderValue>,
+    /// Null unless it was JSON.
+    body: Value,
+}
+
+impl Reply {
+    fn error(&self, field: &str) -> Option<&str> {
+        self.body["ietf-restconf:errors"]["error"][0][field].as_str()
+    }
+
+    /// A bare 404 may come from a wrong URL or a proxy, and must not pass for a slice that is gone.
+    fn is_missing(&self) -> bool {
+        self.error("error-tag").is_some_and(|tag| self.status == StatusCode::NOT_FOUND || tag == "data-missing")
+    }
+}
+
+impl Datastore {
+    pub(super) fn new(address: &Address) -> anyhow::Result<Self> {
+        Ok(Self {
+            client: transport::client(&address.url, address.ca_pem.as_deref())?,
+            services_url: format!("{}/data/{SERVICES}", address.url.trim_end_matches('/')),
+            credentials: address
+                .credentials
+                .as_deref()
+                .and_then(Credentials::parse)
+                .context("it has no credentials")?,
+        })
+    }
+
+    /// Calls the slice with this id, or else the container of them all.
+    async fn call(
+        &self,
+        method: Method,
+        id: Option<&str>,
+        over: Option<&Found>,
+        slice: Option<&Value>,
+    ) -> anyhow::Result<Reply> {
+        let url =
+            id.map_or_else(|| self.services_url.clone(), |id| format!("{}/slice-service={id}", self.services_url));
+        let mut login = HeaderValue::from_str(&self.credentials.header)?;
+        login.set_sensitive(true);
+        let mut request = self.client.request(method, url).header(AUTHORIZATION, login).header(ACCEPT, MEDIA_TYPE);
+        // A weak tag never satisfies If-Match.
+        if let Some(etag) = over.and_then(|found| found.etag.as_ref()).filter(|tag| !tag.as_bytes().starts_with(b"W/"))
+        {
+            request = request.header(IF_MATCH, etag);
+        }
+        if let Some(slice) = slice {
+            request = request.header(CONTENT_TYPE, MEDIA_TYPE).body(json!({SERVICE: [slice]}).to_string());
+        }
+        let response = transport::send(request).await?;
+        let (status, etag) = (response.status(), response.headers().get(ETAG).cloned());
+        Ok(Reply { status, etag, body: serde_json::from_slice(&transport::body(response).await?).unwrap_or_default() })
+    }
+
+    fn reason(&self, reply: &Reply) -> Option<String> {
+        reply.error("error-message").or(reply.error("error-tag")).map(|text| self.credentials.hide_in(text))
+    }
+
+    fn failure(&self, reply: &Reply) -> anyhow::Error {
+        let reason = self.reason(reply).map(|reason| format!(": {reason:.300}"));
+        anyhow!("it answered {}{}", reply.status, reason.unwrap_or_default())
+    }
+
+    async fn get(&self, id: Option<&str>) -> anyhow::Result<Option<Reply>> {
+        let reply = self.call(Method::GET, id, None, None).await?;
+        match reply.status {
+            StatusCode::OK => Ok(Some(reply)),
+            StatusCode::NO_CONTENT => Ok(None),
+            _ if reply.is_missing() => Ok(None),
+            _ => Err(self.failure(&reply)),
+        }
+    }
+
+    pub(super) async fn all(&self) -> anyhow::Result<Vec<Value>> {
+        let Some(Reply { mut body, .. }) = self.get(None).await? else { return Ok(Vec::new()) };
+        let empty = body == json!({});
+        match body.get_mut(SERVICES).and_then(Value::as_object_mut).map(|services| services.remove("slice-service")) {
+            Some(Some(Value::Array(slices))) => Ok(slices),
+            Some(None) => Ok(Vec::new()),
+            None if empty => Ok(Vec::new()),
+            _ => bail!("its answer is not a list of network slices in JSON"),
+        }
+    }
+
+    pub(super) async fn find(&self, id: &str) -> anyhow::Result<Option<Found>> {
+        let Some(Reply { body, etag, .. }) = self.get(Some(id)).await? else { return Ok(None) };
+        let slice = Some(&body[SERVICE][0]).filter(|slice| slice["id"] == id);
+        Ok(Some(Found { slice: slice.context("its answer is not the slice that was asked for")?.clone(), etag }))
+    }
+
+    /// Turns `found` into `wanted`, unless it has changed since it was read.
+    pub(super) async fn edit(&self, id: &str, found: Option<&Found>, wanted: Option<&Value>) -> anyhow::Result<Edit> {
+        let reply = match (found, wanted) {
+            (None, None) => return Ok(Edit::Done),
+            // Unlike PUT, this fails if the slice has appeared meanwhile.
+            (None, Some(_)) => self.call(Method::POST, None, None, wanted).await?,
+            (Some(_), Some(_)) => self.call(Method::PUT, Some(id), found, wanted).await?,
+            (Some(_), None) => self.call(Method::DELETE, Some(id), found, None).await?,
+        };
+        match (reply.status.as_u16(), reply.error("error-tag")) {
+            (200 | 201 | 204, _) => Ok(Edit::Done),
+            (412, _) | (409, Some("data-exists" | "in-use" | "lock-denied")) => Ok(Edit::Raced),
+            _ if found.is_some() && reply.is_missing() => Ok(Edit::Raced),
+            // `resource-denied` stands both for a slice that exists and for a lack of capacity.
+            (409, _) if found.is_none() && self.find(id).await?.is_some() => Ok(Edit::Raced),
+            (400 | 403 | 409, Some(_)) => Ok(Edit::Denied(self.reason(&reply).unwrap_or_default())),
+            _ => Err(self.failure(&reply)),
+        }
+    }
+}
