@@ -19,8 +19,8 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	shellcheck scripts/*.sh .ci/run
-	$(PYTHON_TOOLS)/ruff check bench
-	$(PYTHON_TOOLS)/ruff format --check bench
+	$(PYTHON_TOOLS)/ruff check bench examples
+	$(PYTHON_TOOLS)/ruff format --check bench examples
 	$(PYTHON_TOOLS)/mypy
 
 # Checks the RESTCONF driver's payloads with yanglint. It downloads the IETF's modules, unless given YANG_DIR=DIR.

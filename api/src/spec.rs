@@ -9,9 +9,11 @@ use spanlease_model::{
 use utoipa::{
     OpenApi,
     openapi::{
-        self, ContentBuilder, ObjectBuilder, Ref, ResponseBuilder, Type,
-        path::{ParameterBuilder, ParameterIn},
-        security::{HttpAuthScheme, HttpBuilder, SecurityScheme},
+        self, ContentBuilder, HttpMethod, ObjectBuilder, OneOfBuilder, PathItem, PathsBuilder, Ref, Required, Response,
+        ResponseBuilder, Type,
+        path::{OperationBuilder, ParameterBuilder, ParameterIn},
+        request_body::RequestBodyBuilder,
+        security::{HttpAuthScheme, HttpBuilder, SecurityRequirement, SecurityScheme},
     },
 };
 
@@ -29,8 +31,56 @@ use crate::routes;
 )]
 struct Base;
 
+/// The call that the broker makes, and that a controller serves.
+fn controller_call() -> PathItem {
+    let headers = [
+        ("webhook-id", "Names the message. A repeated `allocation.set` keeps it, and must be answered again."),
+        ("webhook-timestamp", "Seconds since 1970. Refuse one that is more than five minutes off."),
+        (
+            "webhook-signature",
+            "`v1,` and the base64 HMAC-SHA256 of `ID.TIMESTAMP.BODY`, keyed with the decoded secret.",
+        ),
+    ];
+    let headers = headers.map(|(name, description)| {
+        ParameterBuilder::new()
+            .name(name)
+            .parameter_in(ParameterIn::Header)
+            .required(Required::True)
+            .description(Some(description))
+            .schema(Some(ObjectBuilder::new().schema_type(Type::String)))
+            .build()
+    });
+    let call = ContentBuilder::new().schema(Some(Ref::from_schema_name("ControllerCall"))).build();
+    let answers = OneOfBuilder::new().item(Ref::from_schema_name("Decision")).item(Ref::from_schema_name("Holdings"));
+    let answered = ResponseBuilder::new()
+        .description("A `Decision` for `allocation.set`, or `Holdings` for `allocation.list`")
+        .content("application/json", ContentBuilder::new().schema(Some(answers)).build());
+    let operation = OperationBuilder::new()
+        .operation_id(Some("controller_call"))
+        .tag("controllers")
+        .summary(Some("Set an allocation, or list them all (served by controllers)"))
+        .description(Some(
+            "The broker posts this to a controller's registered URL, signed as Standard Webhooks specifies. \
+             `allocation.set` holds the whole wanted state, and rates of 0 release it. Refuse an (`epoch`, `sequence`) \
+             below the last one seen for that `id`, after a release too. Answer within 10 s, in at most 16 MiB.",
+        ))
+        .securities(Some(Vec::<SecurityRequirement>::new()))
+        .parameters(Some(headers))
+        .request_body(Some(
+            RequestBodyBuilder::new().required(Some(Required::True)).content("application/json", call).build(),
+        ))
+        .response("200", answered)
+        .response(
+            "202",
+            Response::new("For `allocation.set` only: `allocation.decided` will be posted to `callback_url`"),
+        )
+        .response("default", Response::new("The outcome is unknown, and the call is repeated"));
+    PathItem::new(HttpMethod::Post, operation)
+}
+
 pub fn openapi() -> openapi::OpenApi {
     let mut spec = Base::openapi().merge_from(routes::all().into_openapi());
+    spec.webhooks = Some(PathsBuilder::new().path("controller_call", controller_call()).build());
     let bearer = HttpBuilder::new().scheme(HttpAuthScheme::Bearer).bearer_format("JWT").build();
     spec.components.get_or_insert_default().add_security_scheme("bearer", SecurityScheme::Http(bearer));
 

@@ -3,6 +3,7 @@
 
 mod access;
 mod controllers;
+mod example;
 mod feedback;
 mod files;
 mod grants;

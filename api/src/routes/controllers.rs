@@ -7,6 +7,7 @@ use spanlease_broker::Broker;
 use spanlease_model::{
     Name, Page,
     controller::{Controller, ControllerCallback, ControllerSettings},
+    problem::Problem,
 };
 
 use super::Reply;
@@ -23,7 +24,8 @@ pub(super) async fn list_controllers(State(broker): State<Broker>, Signed(user):
 
 /// Register a controller, or change its settings (operators)
 ///
-/// The broker posts each `ControllerCall` to its URL, signed as Standard Webhooks specifies.
+/// With the `webhook` driver, the broker makes the `controller_call` webhook to its URL. With `restconf`, it keeps a
+/// network slice for each allocation there.
 #[utoipa::path(
     put, path = "/v1/controllers/{name}", tag = "controllers", params(("name" = String, Path)), request_body = ControllerSettings,
     responses((status = 200, description = "The controller and its secret", body = Controller)),
@@ -48,13 +50,17 @@ pub(super) async fn remove_controller(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Give a decision that was put off with 202 (controllers)
+/// Give a decision that was put off with 202, or report a link's state or an allocation's usage (controllers)
 ///
 /// It carries no bearer token, and is signed with the controller's secret as Standard Webhooks specifies.
 #[utoipa::path(
     post, path = "/v1/controllers/{name}/callbacks", tag = "controllers", security(()), request_body = ControllerCallback,
     params(("name" = String, Path), ("webhook-id" = String, Header), ("webhook-timestamp" = String, Header), ("webhook-signature" = String, Header)),
-    responses((status = 204, description = "Taken, or no longer needed")),
+    responses(
+        (status = 204, description = "Taken, or no longer needed"),
+        (status = 401, description = "The signature is missing, wrong, or more than five minutes off", body = Problem, content_type = "application/problem+json"),
+        (status = 404, description = "The link is not this controller's", body = Problem, content_type = "application/problem+json"),
+    ),
 )]
 pub(super) async fn controller_callback(
     State(broker): State<Broker>,
