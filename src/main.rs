@@ -93,6 +93,7 @@ async fn run(Cli { command, context, output }: Cli) -> anyhow::Result<Exit> {
         Command::Agent(agent::Command::Invite(args)) => agent::invite(&client()?, args, output).await,
         Command::Agent(agent::Command::Run(args)) => agent::run(args).await,
         Command::Server(args) => server::run(args).await,
+        Command::Topology(topology::Command::Import(args)) => topology_import::run(args, output),
         Command::Topology(command) => topology::run(&client()?, command, output).await,
         Command::Tenant(command) => tenant::run(&client()?, command, output).await,
         Command::Controller(controller::Command::Linux(args)) => router::run(args).await,

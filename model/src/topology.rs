@@ -1,6 +1,7 @@
 //! The WAN graph.
 
 mod file;
+pub mod node_link;
 
 use std::{collections::BTreeSet, net::IpAddr};
 

@@ -10,4 +10,5 @@ pub(crate) mod notify;
 pub(crate) mod router;
 pub(crate) mod tenant;
 pub(crate) mod topology;
+pub(crate) mod topology_import;
 pub(crate) mod transfers;

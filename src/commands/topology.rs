@@ -18,6 +18,8 @@ pub(crate) enum Command {
     Apply { file: PathBuf },
     /// Show the topology
     Show,
+    /// Turn node-link JSON into a topology file; needs no broker
+    Import(super::topology_import::Args),
 }
 
 fn row(link: &Link) -> [String; 6] {
@@ -39,6 +41,7 @@ fn row(link: &Link) -> [String; 6] {
 pub(crate) async fn run(client: &Client, command: Command, output: Output) -> anyhow::Result<()> {
     let topology: Topology = match command {
         Command::Apply { file } => client.put("/topology", &read_file(&file, Topology::from_toml)?).await?,
+        Command::Import(args) => return super::topology_import::run(args, output),
         Command::Show => client.get("/topology").await?,
     };
     output.result(&topology, topology.links.iter().map(|link| &link.name), || {

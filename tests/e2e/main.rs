@@ -7,6 +7,7 @@ mod example;
 mod feedback;
 mod files;
 mod grants;
+mod import;
 #[cfg(target_os = "linux")]
 mod namespaces;
 mod recovery;

@@ -87,7 +87,42 @@ impl From<LinkEntry> for Link {
     }
 }
 
+/// In the largest unit that loses nothing.
+fn exact(Rate(bits): Rate) -> String {
+    let units = [(1_000_000_000, "G"), (1_000_000, "M"), (1000, "k")];
+    let (scale, prefix) = units.into_iter().find(|(scale, _)| bits % scale == 0).unwrap_or((1, ""));
+    format!("{}{prefix}bit/s", bits / scale)
+}
+
+fn quoted(value: impl ToString) -> toml::Value {
+    value.to_string().into()
+}
+
+fn link_entry(link: &Link) -> String {
+    let Link { name, between, capacity_bps, delay_us, addresses, risk_groups, base_rate_bps, controller, shared } =
+        link;
+    let keys = [
+        ("name", Some(quoted(name))),
+        ("between", Some(Vec::from_iter(between.iter().map(quoted)).into())),
+        ("capacity", Some(quoted(exact(*capacity_bps)))),
+        ("delay", Some(quoted(format!("{}ms", *delay_us as f64 / 1000.0)))),
+        ("addresses", addresses.map(|pair| Vec::from(pair.map(quoted)).into())),
+        ("risk_groups", (!risk_groups.is_empty()).then(|| Vec::from_iter(risk_groups.iter().map(quoted)).into())),
+        ("base_rate", base_rate_bps.map(exact).map(quoted)),
+        ("controller", controller.as_ref().map(quoted)),
+        ("shared", shared.then_some(true.into())),
+    ];
+    let lines = keys.into_iter().filter_map(|(key, value)| Some(format!("{key} = {}\n", value?)));
+    format!("\n[[link]]\n{}", String::from_iter(lines))
+}
+
 impl Topology {
+    /// A file that [`Topology::from_toml`] reads back unchanged.
+    pub fn to_toml(&self) -> String {
+        let sites = self.sites.iter().map(|site| format!("[[site]]\nname = {}\n", quoted(&site.name)));
+        format!("version = {VERSION}\n\n{}", String::from_iter(sites.chain(self.links.iter().map(link_entry))))
+    }
+
     /// Reads and checks a topology file. An error starts with the line at fault.
     pub fn from_toml(file: &[u8]) -> Result<Self, Invalid> {
         let text = text::decode(file)?.replace("\r\n", "\n").replace('\r', "\n");
@@ -137,6 +172,19 @@ mod tests {
             utf16,
         ] {
             assert_eq!(Topology::from_toml(&saved), Ok(clean.clone()));
+        }
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn what_is_written_reads_back_exactly(digits in 1..1_000_000u64, power in 0..10u32, delay_us in 0..=2_000_000u64) {
+            let rest = "addresses = ['::1', '::2']\nrisk_groups = ['duct']\nbase_rate = '100001bit/s'\ncontroller = 'c'\nshared = true";
+            for file in [CLEAN.into(), format!("{CLEAN}{rest}")] {
+                let mut topology = Topology::from_toml(file.as_bytes()).unwrap();
+                topology.links[0].capacity_bps = Rate((digits * 10u64.pow(power)).max(100_001));
+                topology.links[0].delay_us = delay_us;
+                assert_eq!(Topology::from_toml(topology.to_toml().as_bytes()), Ok(topology));
+            }
         }
     }
 
