@@ -18,3 +18,4 @@ pub(crate) mod tariff;
 pub(crate) mod tasks;
 pub(crate) mod tenant;
 pub(crate) mod topology;
+pub(crate) mod topology_import;

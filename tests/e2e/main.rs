@@ -3,13 +3,16 @@
 
 mod access;
 mod controllers;
+mod example;
 mod feedback;
 mod files;
 mod grants;
+mod import;
 #[cfg(target_os = "linux")]
 mod namespaces;
 mod recovery;
 mod rest;
+mod restconf;
 mod server;
 mod support;
 mod transfers;
