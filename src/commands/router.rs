@@ -1,8 +1,92 @@
 //! `spanlease controller linux`
 
-#[derive(clap::Args)]
-pub(crate) struct Args {}
+use std::path::{Path, PathBuf};
 
-pub(crate) async fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
+use base64::{Engine, prelude::BASE64_STANDARD};
+use rustls::{
+    ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use spanlease_model::{Invalid, Secret, notification::NotificationKey, pin};
+use spanlease_router::{Config, Credentials, LinkEnd, Tls};
+
+use crate::{
+    client::read_file,
+    output::{print, table},
+    process,
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The TOML file that says which link is on which device of which router
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+    /// Check the file and the routers, list the links, and change nothing
+    #[arg(long)]
+    check: bool,
+    /// Remove this controller's qdiscs, routes and rules from its routers, and exit
+    #[arg(long, conflicts_with = "check")]
+    clean: bool,
+    #[arg(from_global)]
+    json: bool,
+}
+
+fn secret(file: &[u8]) -> Result<Secret, Invalid> {
+    let text = String::from_utf8_lossy(file);
+    let text = text.trim_start_matches('\u{feff}').trim();
+    match text.strip_prefix("whsec_").and_then(|key| BASE64_STANDARD.decode(key).ok()) {
+        Some(key) if (24..=64).contains(&key.len()) => Ok(Secret::new(text)),
+        _ => Err(Invalid("a secret is whsec_ and 24 to 64 bytes in base64, as `controller register` writes it".into())),
+    }
+}
+
+fn tls(files: &Tls) -> Result<ServerConfig, Invalid> {
+    let chain = read_file(&files.cert_file, |file| {
+        CertificateDer::pem_slice_iter(file).collect::<Result<Vec<_>, _>>().map_err(|error| Invalid(error.to_string()))
+    })?;
+    let key = read_file(&files.key_file, |file| {
+        PrivateKeyDer::from_pem_slice(file).map_err(|_| Invalid("there is no private key in PEM in this file".into()))
+    })?;
+    ServerConfig::builder_with_provider(pin::provider())
+        .with_safe_default_protocol_versions()
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
+        .map_err(|error| Invalid(format!("the certificate and key in [tls] cannot be used: {error}")))
+}
+
+fn credentials(config: &Config) -> Result<Credentials, Invalid> {
+    let agents = config.agents.iter().map(|it| Ok((it.clone(), read_file(&it.key_file, NotificationKey::parse)?)));
+    Ok(Credentials {
+        secret: read_file(&config.secret_file, secret)?,
+        tls: config.tls.as_ref().map(tls).transpose()?,
+        agents: agents.collect::<Result<_, Invalid>>()?,
+    })
+}
+
+fn row(end: &LinkEnd) -> [String; 6] {
+    [
+        end.site.to_string(),
+        end.link.to_string(),
+        end.device.clone(),
+        end.next_hops.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "),
+        end.capacity_bps.to_string(),
+        if end.up { "up" } else { "down" }.into(),
+    ]
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+    let config = read_file(&args.config, |file| Config::parse(file, args.config.parent().unwrap_or(Path::new(""))))?;
+    if args.clean {
+        return spanlease_router::clean(&config).await;
+    }
+    let credentials = credentials(&config)?;
+    if !args.check {
+        return spanlease_router::serve(config, credentials, process::become_service()?).await;
+    }
+    let ends = spanlease_router::check(&config).await?;
+    print(if args.json {
+        serde_json::to_string_pretty(&ends)?
+    } else {
+        table(["SITE", "LINK", "DEVICE", "NEXT HOPS", "CAPACITY", "STATE"], ends.iter().map(row))
+    });
+    Ok(())
 }

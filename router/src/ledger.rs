@@ -1,0 +1,147 @@
+//! What the controller has confirmed, and the newest version that it has seen of each allocation.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::TimeDelta;
+use serde::{Deserialize, Serialize};
+use spanlease_model::{
+    Time,
+    controller::{Allocation, Decision, Version},
+};
+use url::Url;
+use uuid::Uuid;
+
+use crate::{
+    admit::{admit, is_release, refusal},
+    config::Router,
+};
+
+const MAX_ALLOCATIONS: u16 = 1000;
+/// Class numbers below this are for traffic that has no allocation.
+pub(crate) const FIRST_CLASS: u16 = 0x10;
+/// How long a version outlives its allocation. A delayed call's signature is too old after five minutes.
+const REMEMBER: TimeDelta = TimeDelta::hours(1);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Held {
+    pub(crate) allocation: Allocation,
+    /// The number of its HTB class, on every device that it leaves by.
+    pub(crate) class: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Seen {
+    version: Version,
+    /// Null if the call could not be carried out, so that it is tried again when repeated.
+    decision: Option<Decision>,
+    at: Time,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ledger {
+    pub(crate) held: BTreeMap<Uuid, Held>,
+    seen: BTreeMap<Uuid, Seen>,
+    /// From the broker's latest call.
+    pub(crate) callback_url: Option<Url>,
+}
+
+impl Ledger {
+    /// Decides a call, and records it as if the routers had obeyed.
+    pub(crate) fn set(&mut self, allocation: &Allocation, routers: &[Router], now: Time) -> Decision {
+        match self.seen.get(&allocation.id) {
+            Some(seen) if allocation.version < seen.version => return refusal("a newer version has been seen"),
+            Some(Seen { version, decision: Some(decision), .. }) if allocation.version == *version => {
+                return decision.clone();
+            }
+            _ => {}
+        }
+        let decision = self.hold(allocation, routers, now).err().unwrap_or(Decision::Confirmed { steering: None });
+        self.seen
+            .insert(allocation.id, Seen { version: allocation.version, decision: Some(decision.clone()), at: now });
+        decision
+    }
+
+    fn hold(&mut self, allocation: &Allocation, routers: &[Router], now: Time) -> Result<(), Decision> {
+        if is_release(allocation) {
+            self.held.remove(&allocation.id);
+            return Ok(());
+        }
+        let in_force = self.held.values().map(|held| &held.allocation).filter(|it| now < it.until);
+        admit(allocation, &in_force.collect::<Vec<_>>(), routers, now)?;
+        let taken: BTreeSet<u16> = self.held.values().map(|held| held.class).collect();
+        let free = (FIRST_CLASS..FIRST_CLASS + MAX_ALLOCATIONS).find(|class| !taken.contains(class));
+        let class = self.held.get(&allocation.id).map(|held| held.class).or(free);
+        let class =
+            class.ok_or_else(|| refusal(format!("the controller is full, at {MAX_ALLOCATIONS} allocations")))?;
+        self.held.insert(allocation.id, Held { allocation: allocation.clone(), class });
+        Ok(())
+    }
+
+    /// Records a call that was rolled back. Its version still shuts out older ones.
+    pub(crate) fn failed(&mut self, allocation: &Allocation, now: Time) {
+        self.seen.insert(allocation.id, Seen { version: allocation.version, decision: None, at: now });
+    }
+
+    /// Drops the allocations whose time has come, and returns their ids.
+    pub(crate) fn expire(&mut self, now: Time) -> Vec<Uuid> {
+        let expired: Vec<Uuid> =
+            self.held.extract_if(.., |_, held| held.allocation.until <= now).map(|(id, _)| id).collect();
+        for id in &expired {
+            self.seen.entry(*id).and_modify(|seen| (seen.decision, seen.at) = (None, now));
+        }
+        self.seen.retain(|id, seen| self.held.contains_key(id) || now < seen.at + REMEMBER);
+        expired
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::*;
+
+    fn confirms(ledger: &mut Ledger, id: u8, sequence: u64, mbit: u64) -> bool {
+        let allocation = Allocation { version: Version { epoch: 1, sequence }, ..allocation(id, TRANSIT, mbit, mbit) };
+        matches!(ledger.set(&allocation, &config().routers, NOW), Decision::Confirmed { .. })
+    }
+
+    #[test]
+    fn a_delayed_call_cannot_bring_a_released_allocation_back() {
+        let mut ledger = Ledger::default();
+        assert!(confirms(&mut ledger, 1, 1, 10) && confirms(&mut ledger, 1, 2, 0));
+        ledger.expire(NOW + TimeDelta::minutes(10));
+        assert!(!confirms(&mut ledger, 1, 1, 10) && ledger.held.is_empty());
+        ledger.expire(NOW + REMEMBER);
+        assert_eq!(ledger, Ledger::default());
+    }
+
+    #[test]
+    fn a_repeated_call_gets_its_first_answer_though_there_is_room_now() {
+        let mut ledger = Ledger::default();
+        assert!(confirms(&mut ledger, 1, 1, 90) && !confirms(&mut ledger, 2, 1, 90));
+        assert!(confirms(&mut ledger, 1, 2, 0));
+        assert!(!confirms(&mut ledger, 2, 1, 90) && confirms(&mut ledger, 2, 2, 90));
+    }
+
+    #[test]
+    fn an_expired_allocation_is_not_confirmed_again() {
+        let (mut ledger, allocation) = (Ledger::default(), allocation(1, TRANSIT, 10, 10));
+        assert!(confirms(&mut ledger, 1, 1, 10));
+        assert_eq!(ledger.expire(allocation.until), [allocation.id]);
+        assert_ne!(
+            ledger.set(&allocation, &config().routers, allocation.until),
+            Decision::Confirmed { steering: None }
+        );
+    }
+
+    #[test]
+    fn a_full_controller_still_changes_what_it_holds() {
+        let (mut ledger, routers) = (Ledger::default(), config().routers);
+        assert!(confirms(&mut ledger, 1, 1, 10));
+        for class in FIRST_CLASS + 1..FIRST_CLASS + MAX_ALLOCATIONS {
+            ledger.held.insert(Uuid::new_v4(), Held { allocation: allocation(9, DIRECT, 0, 0), class });
+        }
+        let full = refusal("the controller is full, at 1000 allocations");
+        assert_eq!(ledger.set(&allocation(2, TRANSIT, 1, 1), &routers, NOW), full);
+        assert!(confirms(&mut ledger, 1, 2, 20));
+    }
+}
