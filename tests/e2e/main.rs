@@ -10,6 +10,8 @@ mod grants;
 mod namespaces;
 mod recovery;
 mod rest;
+#[cfg(target_os = "linux")]
+mod router;
 mod server;
 mod support;
 mod transfers;

@@ -1,6 +1,8 @@
 //! Test hosts in network namespaces of their own.
 
-use std::{path::Path, process::Command};
+use std::{fs::File, os::fd::AsFd, path::Path, process::Command, thread};
+
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::{BINARY, run};
 
@@ -14,6 +16,20 @@ impl Namespace {
         let namespace = Self(name);
         namespace.run("ip link set lo up");
         namespace
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.0
+    }
+
+    /// Runs `open` inside the namespace. A socket that it makes stays there.
+    pub(crate) fn enter<T: Send>(&self, open: impl FnOnce() -> T + Send) -> T {
+        let namespace = File::open(Path::new("/run/netns").join(&self.0)).unwrap();
+        let inside = || {
+            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+            open()
+        };
+        thread::scope(|scope| scope.spawn(inside).join().unwrap())
     }
 
     /// `line` is split at spaces.
