@@ -14,7 +14,8 @@ use crate::{
 };
 
 const MAX_HOPS: usize = 64;
-const MAX_PREFIXES: usize = 256;
+/// Over all allocations. The time that nftables takes to load a table grows with the square of its sets.
+const MAX_PREFIXES: usize = 1024;
 const MAX_DAYS: i64 = 800;
 
 pub(crate) fn refusal(reason: impl Into<String>) -> Decision {
@@ -34,6 +35,10 @@ pub(crate) fn admit(
 ) -> Result<(), Decision> {
     if wanted.until <= now || wanted.until > now + TimeDelta::days(MAX_DAYS) {
         return Err(refusal(format!("`until` must lie within the next {MAX_DAYS} days by the controller's clock")));
+    }
+    let all = in_force.iter().filter(|it| it.id != wanted.id).chain([&wanted]).filter_map(|it| it.prefixes.as_ref());
+    if all.map(|it| it.source.len() + it.destination.len()).sum::<usize>() > MAX_PREFIXES {
+        return Err(refusal(format!("the controller holds at most {MAX_PREFIXES} prefixes in all")));
     }
     check_path(wanted, routers).and_then(|()| check_traffic(wanted, routers)).map_err(refusal)?;
     let shortfalls = routers.iter().flat_map(|router| {
@@ -91,9 +96,6 @@ fn check_traffic(allocation: &Allocation, routers: &[Router]) -> Result<(), Stri
         families.insert(steering.source_address.is_ipv4());
     }
     if let Some(prefixes) = &allocation.prefixes {
-        if prefixes.source.len().max(prefixes.destination.len()) > MAX_PREFIXES {
-            return Err(format!("an allocation has at most {MAX_PREFIXES} prefixes at each end"));
-        }
         if prefixes.dscp.is_some_and(|dscp| dscp > 63) {
             return Err("a DSCP is at most 63".into());
         }
@@ -139,6 +141,14 @@ mod tests {
         let before = allocation(1, TRANSIT, 500, 500);
         assert_eq!(refused(&allocation(1, TRANSIT, 400, 400), &[&before]), None);
         assert_eq!(refused(&allocation(1, TRANSIT, 600, 600), &[&before]).unwrap().1, Some(Rate::mbit(500)));
+    }
+
+    #[test]
+    fn prefixes_are_limited_over_all_allocations() {
+        let mut large = allocation(1, TRANSIT, 1, 1);
+        large.prefixes.as_mut().unwrap().source = vec!["10.1.0.0/24".parse().unwrap(); MAX_PREFIXES - 1];
+        assert_eq!(refused(&large, &[&large]), None);
+        assert!(refused(&allocation(2, TRANSIT, 1, 1), &[&large]).unwrap().0.contains("at most 1024 prefixes"));
     }
 
     #[test]

@@ -159,8 +159,9 @@ impl Controller {
     async fn move_to<'a>(&self, ledger: &Ledger, sites: &[&'a Site]) -> Option<&'a Site> {
         self.want(ledger);
         let followed = join_all(sites.iter().map(|site| self.converge(site))).await;
-        let failed = sites.iter().zip(followed).filter(|(_, followed)| !followed).map(|(site, _)| *site);
-        failed.inspect(|site| site.wake.notify_one()).last()
+        let failed: Vec<_> = sites.iter().zip(followed).filter(|(_, followed)| !followed).map(|it| *it.0).collect();
+        failed.iter().for_each(|site| site.wake.notify_one());
+        failed.first().copied()
     }
 
     /// True if the router now holds what is wanted.

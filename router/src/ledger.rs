@@ -138,7 +138,8 @@ mod tests {
         let (mut ledger, routers) = (Ledger::default(), config().routers);
         assert!(confirms(&mut ledger, 1, 1, 10));
         for class in FIRST_CLASS + 1..FIRST_CLASS + MAX_ALLOCATIONS {
-            ledger.held.insert(Uuid::new_v4(), Held { allocation: allocation(9, DIRECT, 0, 0), class });
+            let allocation = Allocation { prefixes: None, ..allocation(9, DIRECT, 0, 0) };
+            ledger.held.insert(Uuid::new_v4(), Held { allocation, class });
         }
         let full = refusal("the controller is full, at 1000 allocations");
         assert_eq!(ledger.set(&allocation(2, TRANSIT, 1, 1), &routers, NOW), full);
