@@ -15,7 +15,7 @@ pub(crate) fn seconds(duration: Duration) -> u64 {
 }
 
 /// A time of day alone means its next occurrence.
-fn deadline<Zone: TimeZone>(text: &str, now: &DateTime<Zone>) -> Result<Time, Invalid> {
+fn time_from<Zone: TimeZone>(text: &str, now: &DateTime<Zone>) -> Result<Time, Invalid> {
     let text = text.trim().to_uppercase().replacen('T', " ", 1);
     if let Some(exact) =
         ["%F %T%.f%#z", "%F %R%#z"].iter().find_map(|format| DateTime::parse_from_str(&text, format).ok())

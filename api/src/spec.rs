@@ -104,7 +104,9 @@ pub fn openapi() -> openapi::OpenApi {
         ))
         .build();
     for item in spec.paths.paths.values_mut() {
-        for operation in [&mut item.get, &mut item.put, &mut item.post, &mut item.delete].into_iter().flatten() {
+        for operation in
+            [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete].into_iter().flatten()
+        {
             if operation.responses.responses.contains_key("201") {
                 operation.parameters.get_or_insert_default().push(key.clone().into());
             }

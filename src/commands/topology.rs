@@ -3,6 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use spanlease_model::{
+    network::{AppliedTopology, Difference, Edit},
     topology::{Link, Topology},
     units::format_duration,
 };
@@ -10,12 +11,18 @@ use spanlease_model::{
 use crate::{
     client::{Client, read_file},
     output::{Output, table},
+    render,
 };
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Replace the topology with a TOML file's
-    Apply { file: PathBuf },
+    /// Replace the topology with a TOML file's, and show what differs and what that breaks
+    Apply {
+        file: PathBuf,
+        /// Show that, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Show the topology
     Show,
     /// Turn node-link JSON into a topology file; needs no broker
@@ -38,17 +45,44 @@ fn row(link: &Link) -> [String; 6] {
     ]
 }
 
+fn difference(Difference { change, kind, name, details }: &Difference) -> String {
+    match change {
+        Edit::Added => format!("+ {kind} {name}"),
+        Edit::Removed => format!("- {kind} {name}"),
+        Edit::Changed => format!("~ {kind} {name}: {}", details.join(", ")),
+    }
+}
+
+async fn apply(client: &Client, topology: Topology, dry_run: bool, output: Output) -> anyhow::Result<()> {
+    let applied: AppliedTopology = client.put(&format!("/topology?dry_run={dry_run}"), &topology).await?;
+    output.result(&applied, applied.links.iter().map(|link| &link.name), || {
+        let mut lines: Vec<String> = applied.changes.iter().map(difference).collect();
+        lines.extend(lines.is_empty().then(|| "nothing differs".into()));
+        let added =
+            |link: &&Link| applied.changes.iter().any(|it| (it.kind.as_str(), &it.name) == ("link", &link.name));
+        let touched: Vec<&Link> = applied.links.iter().filter(added).collect();
+        lines.extend((!touched.is_empty()).then(|| links(touched)));
+        lines.push(render::impact(&applied.impact));
+        lines.join("\n")
+    });
+    Ok(())
+}
+
+fn links<'a>(links: impl IntoIterator<Item = &'a Link>) -> String {
+    table(["LINK", "BETWEEN", "CAPACITY", "DELAY", "ADDRESSES", "ENFORCED BY"], links.into_iter().map(row))
+}
+
 pub(crate) async fn run(client: &Client, command: Command, output: Output) -> anyhow::Result<()> {
     let topology: Topology = match command {
-        Command::Apply { file } => client.put("/topology", &read_file(&file, Topology::from_toml)?).await?,
+        Command::Apply { file, dry_run } => {
+            return apply(client, read_file(&file, Topology::from_toml)?, dry_run, output).await;
+        }
         Command::Import(args) => return super::topology_import::run(args, output),
         Command::Show => client.get("/topology").await?,
     };
     output.result(&topology, topology.links.iter().map(|link| &link.name), || {
         let sites: Vec<&str> = topology.sites.iter().map(|site| site.name.as_str()).collect();
-        let links =
-            table(["LINK", "BETWEEN", "CAPACITY", "DELAY", "ADDRESSES", "ENFORCED BY"], topology.links.iter().map(row));
-        format!("sites: {}\n{links}", sites.join(", "))
+        format!("sites: {}\n{}", sites.join(", "), links(&topology.links))
     });
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! `spanlease server`
 
-mod tls;
+pub(crate) mod tls;
 
 use std::{
     fs::{self, DirBuilder, File},

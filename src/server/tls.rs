@@ -26,14 +26,15 @@ fn config(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> R
     Ok(config)
 }
 
-pub(super) fn given(certificate: &Path, key: &Path) -> Result<ServerConfig, Invalid> {
+pub(crate) fn given(certificate: &Path, key: &Path) -> Result<ServerConfig, Invalid> {
     let chain = read_file(certificate, |file| {
         CertificateDer::pem_slice_iter(file).collect::<Result<Vec<_>, _>>().map_err(|error| Invalid(error.to_string()))
     })?;
+    let files = format!("{} and {}", certificate.display(), key.display());
     let key = read_file(key, |file| {
         PrivateKeyDer::from_pem_slice(file).map_err(|_| Invalid("there is no private key in PEM in this file".into()))
     })?;
-    config(chain, key).map_err(|error| Invalid(format!("--tls-cert and --tls-key cannot be used: {error}")))
+    config(chain, key).map_err(|error| Invalid(format!("{files} cannot be used: {error}")))
 }
 
 /// The key lasts, so pins stay valid. The certificate is made anew for the URL, for clients that take a CA file.

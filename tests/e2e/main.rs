@@ -13,6 +13,8 @@ mod namespaces;
 mod recovery;
 mod rest;
 mod restconf;
+#[cfg(target_os = "linux")]
+mod router;
 mod server;
 mod support;
 mod transfers;

@@ -39,6 +39,7 @@ impl Planning {
                 return Err(Failure::invalid(format!("links[{index}].controller"), cause).into());
             }
         }
+        super::controllers::check_attachments(&mut self.transaction, topology).await?;
         let sites: Vec<&str> = topology.sites.iter().map(|site| site.name.as_str()).collect();
         let query =
             sqlx::query_as::<_, (String, String)>("SELECT site, name FROM endpoints WHERE site <> ALL($1) LIMIT 1");
