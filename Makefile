@@ -1,7 +1,7 @@
 export PATH := $(CURDIR)/target/tools/bin:$(PATH):/usr/sbin:/sbin
 PYTHON_TOOLS := target/tools/python/bin
 
-.PHONY: build demo test lint check-yang openapi bench
+.PHONY: build demo test lint check-yang openapi bench bench-broker
 
 build:
 	@scripts/install-tools.sh run
@@ -37,3 +37,8 @@ openapi:
 bench: build
 	@scripts/install-tools.sh bench
 	python3 -B -m bench $(CASES)
+
+# TOPOLOGIES is a directory with b4.json and esnet6.json; docs/performance.md says where they come from.
+bench-broker: build
+	@scripts/install-tools.sh bench-broker
+	target/tools/solver/bin/python -B -m bench.planning "$(TOPOLOGIES)" $(CASES)

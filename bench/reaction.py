@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from .rig import Link, Rig, rig
+from .rig import Link, Rig, rig, wait_for
 from .row import Row
 
 TRIALS = 20
@@ -180,3 +180,20 @@ def shared(data: Path) -> Iterator[Row]:
     theirs = findings["mbit"] / 2
     case = "A shared link of 200 Mbit/s, 20 ms, that a CUBIC flow joins"
     yield Row(case, f"{ours / 2:.0f}% of the link", f"CUBIC {theirs:.0f}%", "a third for CUBIC", theirs >= 100 / 3)
+
+
+def first_byte(data: Path) -> Iterator[Row]:
+    def staged(wan: Rig) -> bool:
+        return any(file.stat().st_size for file in wan.out.glob("4G/.spanlease-*/1"))
+
+    delays = []
+    with rig(data, Link(1000, 5)) as wan:
+        for _ in range(TRIALS):
+            started = time.monotonic()
+            copy = wan.start("a", "spanlease --context acme.context copy a:/4G b:/4G --within 1h -q")
+            wait_for("the first byte", lambda: staged(wan))
+            delays.append((time.monotonic() - started) * 1e3)
+            wan.cancel(copy.communicate()[0].strip(), "4G")
+    measured = f"median {median(delays):.0f} ms, worst {max(delays):.0f} ms"
+    case = f"From starting `spanlease copy` to the first byte written, 5 ms, {TRIALS} trials"
+    yield Row(case, measured, "", "300 ms", max(delays) <= 300)

@@ -182,6 +182,9 @@ class Rig:
         task = self.run("a", f"spanlease --context acme.context copy a:/{name} b:/{name} -q").strip()
         with wait_for("the first byte", lambda: next(self.out.glob(f"{name}/.spanlease-*/1"), None)).open() as staged:
             yield lambda: os.fstat(staged.fileno()).st_size
+        self.cancel(task, name)
+
+    def cancel(self, task: str, name: str) -> None:
         self.admin(f"cancel {task}")
         self.admin(f"events {task} --follow")
         wait_for("the clean-up", lambda: not any((self.out / name).iterdir()))

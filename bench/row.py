@@ -1,6 +1,10 @@
-"""One line of the results table."""
+"""The tables of results."""
 
+import os
+import platform
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -16,3 +20,26 @@ class Row:
 
 
 HEADER = "| Case | Spanlease | Beside it | Target | Met |\n|---|---|---|---|---|"
+PAGE = Path("docs/performance.md")
+
+
+def run_cases(cases: Sequence[Callable[[Path], Iterator[Row]]], data: Path) -> list[Row]:
+    print(HEADER)
+    rows = []
+    for case in cases:
+        for row in case(data):
+            print(row, flush=True)
+            rows.append(row)
+    return rows
+
+
+def machine() -> str:
+    processor = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0].strip(" \t:")
+    return f"{os.cpu_count()} cores ({processor}), Linux {platform.release().partition('-')[0]}"
+
+
+def publish(command: str, caption: str, rows: list[Row]) -> None:
+    """Replaces the table that this command wrote before."""
+    head, begin, rest = PAGE.read_text().partition(f"<!-- written by {command} -->\n")
+    _, end, tail = rest.partition("<!-- end -->\n")
+    PAGE.write_text(head + begin + "\n".join([caption, "", HEADER, *map(str, rows), ""]) + end + tail)

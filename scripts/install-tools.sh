@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target needs, and says what it installs. Off Debian and Ubuntu it names what is missing.
-# usage: scripts/install-tools.sh run|test|yang|bench
+# usage: scripts/install-tools.sh run|test|yang|bench|bench-broker
 set -euo pipefail
 cd "$(dirname "$0")/.."
 tools=$PWD/target/tools
@@ -42,7 +42,12 @@ yang)
     need curl command -v curl
     need libyang2-tools command -v yanglint
     ;;
+bench-broker)
+    need python3-venv python3 -c 'import ensurepip'
+    ;;
 bench)
+    need curl command -v curl
+    need nftables command -v nft
     need openssh-server command -v sshd
     need openssl command -v openssl
     need python3 command -v python3
@@ -77,6 +82,12 @@ if [ "$1" = test ]; then
         "$tools/python/bin/pip" install -q -r scripts/requirements.txt
         cp scripts/requirements.txt "$tools/python/"
     fi
+fi
+
+if [ "$1" = bench-broker ] && ! "$tools/solver/bin/python" -c 'import scipy' 2>/dev/null; then
+    echo "Installing into target/tools/solver: scipy"
+    python3 -m venv "$tools/solver"
+    "$tools/solver/bin/pip" install -q scipy
 fi
 
 if [ "$1" = bench ]; then

@@ -52,10 +52,11 @@ impl Settings {
         self.paces.get(controller).copied().unwrap_or_default()
     }
 
-    /// How long it may take to put a rate in force on any of these routes: another task's may have to go down first.
+    /// How long it may take to put a rate in force on any of these routes. Another task's may have to go down first,
+    /// and that may have to wait for the change before it.
     pub(crate) fn lead<'a>(&self, routes: impl IntoIterator<Item = &'a Route>) -> TimeDelta {
         let paces = routes.into_iter().flat_map(|route| &route.controllers).map(|name| self.pace(name));
-        paces.map(|pace| pace.lead * 2 + pace.interval).max().unwrap_or_default()
+        paces.map(|pace| pace.lead * 2 + pace.lead.max(pace.interval)).max().unwrap_or_default()
     }
 
     pub(crate) fn limits(&self, endpoint: Uuid) -> EndpointLimits {

@@ -76,7 +76,7 @@ pub fn simulate(topology: &Topology, requests: &[Request], conditions: Condition
         calendar: calendar(),
         circuits: calendar(),
         atlas: Atlas::new(&links, |_| false),
-        lead: TimeDelta::milliseconds(2 * lead.num_milliseconds()),
+        lead: TimeDelta::milliseconds(3 * lead.num_milliseconds()),
         flows: Vec::new(),
         outcomes: requests.iter().map(blank).collect(),
         now: Time::UNIX_EPOCH,

@@ -11,8 +11,11 @@ use super::{Booking, Calendar, Layer, Slot, Way, booking::Segment, way::LEAST_RA
 const HORIZON: TimeDelta = TimeDelta::days(3660);
 /// A transfer with no deadline books this fraction of its widest path.
 const FLOOR_DIVISOR: u64 = 100;
-/// How often a deadline that a coarse look at the calendar rejects is pushed back.
+/// How often a deadline that does not fit is pushed back, by twice as much each time.
 const DEADLINE_TRIES: usize = 12;
+
+/// How often a booking is lengthened to make up for the handovers in it.
+const HANDOVER_TRIES: usize = 4;
 
 /// What the planner allows for beyond a fluid that fills every link.
 #[derive(Clone, Copy, Debug)]
@@ -55,7 +58,7 @@ pub(crate) struct Request {
     /// It sends nothing before this.
     pub(crate) start: Time,
     pub(crate) deadline: Option<Time>,
-    /// How long the controllers need to hand capacity over.
+    /// How long the controllers may need to hand capacity over, which is at least three of their changes.
     pub(crate) lead: TimeDelta,
 }
 
@@ -65,20 +68,31 @@ impl Request {
         self.max_rate.min(Rate(shortest.and_then(|rate| rate.try_into().ok()).unwrap_or(u64::MAX)).max(LEAST_RATE))
     }
 
-    fn opens(&self, now: Time) -> Time {
-        self.start.max(now + self.lead)
+    /// For how long after a rise in its booking it may still not have the new rate.
+    pub(crate) fn handover(&self, margins: &Margins) -> TimeDelta {
+        self.lead + margins.set_up
+    }
+
+    /// Whether a booking holds the volume, even if each of its rises is late.
+    pub(super) fn is_met_by(&self, booking: &Booking, margins: &Margins) -> bool {
+        booking.bits_after(Time::MIN_UTC) >= self.bits + booking.lost_to(self.handover(margins))
+    }
+
+    /// The part of the guard that does not grow with its time.
+    fn least_guard(&self, margins: &Margins) -> TimeDelta {
+        self.lead / 3 + margins.set_up
     }
 
     /// From when it can send until its guard begins.
     pub(super) fn window(&self, margins: &Margins, now: Time) -> (Time, Time) {
-        let opens = self.opens(now);
-        let given = self.deadline.map_or(HORIZON, |deadline| deadline - opens - self.lead - margins.set_up);
+        let opens = self.start.max(now);
+        let given = self.deadline.map_or(HORIZON, |deadline| deadline - opens - self.least_guard(margins));
         (opens, opens + TimeDelta::milliseconds(given.num_milliseconds() * 100 / (100 + margins.guard)))
     }
 
     /// All that is free from its opening on, looked at in spans that double, so that the near future is seen in detail.
     fn offers(&self, calendar: &Calendar, limit: Rate, now: Time) -> impl Iterator<Item = Segment> {
-        let (opens, horizon) = (self.opens(now), now + HORIZON);
+        let (opens, horizon) = (self.start.max(now + self.lead), now + HORIZON);
         let widest =
             self.ways.iter().map(|way| calendar.width(way)).sum::<Rate>().clamp(LEAST_RATE, limit.max(LEAST_RATE));
         let first = (self.bits * 2000 / u128::from(widest.0)).clamp(1000, HORIZON.num_milliseconds() as u128);
@@ -108,7 +122,16 @@ pub(super) fn latest(calendar: &Calendar, request: &Request, window: (Time, Time
     let limit = request.rate_limit(&calendar.margins);
     let open = (1..=request.ways.len()).filter(|count| !request.ways[count - 1].cap.is_zero());
     open.map(|count| &request.ways[..count]).find_map(|ways| {
-        Booking::latest(calendar.outlook(ways, window, &[], layer).offers(ways, limit).rev(), request.bits)
+        let offers: Vec<Segment> = calendar.outlook(ways, window, &[], layer).offers(ways, limit).collect();
+        let mut lost = 0;
+        for _ in 0..HANDOVER_TRIES {
+            let booking = Booking::latest(offers.iter().rev().cloned(), request.bits + lost)?;
+            if request.is_met_by(&booking, &calendar.margins) {
+                return Some(booking);
+            }
+            lost = booking.lost_to(request.handover(&calendar.margins));
+        }
+        Some(offers.into_iter().collect()).filter(|all| request.is_met_by(all, &calendar.margins))
     })
 }
 
@@ -121,24 +144,34 @@ pub(crate) fn admit(calendar: &Calendar, request: &Request, now: Time) -> Option
 }
 
 /// How many bits the request's window holds.
-pub(crate) fn room_for(calendar: &Calendar, request: &Request, now: Time) -> u128 {
-    let outlook = calendar.outlook(&request.ways, request.window(&calendar.margins, now), &[], Layer::All);
-    outlook.offers(&request.ways, request.rate_limit(&calendar.margins)).collect::<Booking>().bits_after(now)
+pub(crate) fn room_for(calendar: &Calendar, request: &Request, layer: Layer, now: Time) -> u128 {
+    let outlook = calendar.outlook(&request.ways, request.window(&calendar.margins, now), &[], layer);
+    let all: Booking = outlook.offers(&request.ways, request.rate_limit(&calendar.margins)).collect();
+    all.bits_after(now).saturating_sub(all.lost_to(request.handover(&calendar.margins)))
 }
 
-/// The earliest deadline with which [`admit`] takes the request.
+/// The earliest deadline with which [`admit`] takes the request, to within a second or half a percent.
 pub(crate) fn earliest_deadline(calendar: &Calendar, request: &Request, now: Time) -> Option<Time> {
-    let (opens, margins) = (request.opens(now), &calendar.margins);
-    let mut needs = finish_soonest(calendar, request, now)?.end()? - opens;
-    for _ in 0..DEADLINE_TRIES {
-        let guarded = TimeDelta::milliseconds(needs.num_milliseconds() * (100 + margins.guard) / 100 + 10);
-        let deadline = Some(opens + guarded + request.lead + margins.set_up);
-        if admit(calendar, &Request { deadline, ..request.clone() }, now).is_some() {
-            return deadline;
+    let (opens, margins) = (request.start.max(now), &calendar.margins);
+    let deadline = |needs: i64| {
+        opens + TimeDelta::milliseconds(needs * (100 + margins.guard) / 100 + 10) + request.least_guard(margins)
+    };
+    let fits = |needs| admit(calendar, &Request { deadline: Some(deadline(needs)), ..request.clone() }, now).is_some();
+    let soonest = finish_soonest(calendar, &Request { lead: TimeDelta::zero(), ..request.clone() }, now)?.end()?;
+    let (mut short, mut extra) = ((soonest - opens).num_milliseconds(), request.handover(margins).num_milliseconds());
+    let mut enough = (0..DEADLINE_TRIES).find_map(|_| {
+        let needs = short + extra;
+        if fits(needs) {
+            return Some(needs);
         }
-        needs = needs * 26 / 25;
+        (short, extra) = (needs, (2 * extra).max(needs / 64));
+        None
+    })?;
+    while enough - short > (enough / 200).max(1000) {
+        let middle = short.midpoint(enough);
+        *(if fits(middle) { &mut enough } else { &mut short }) = middle;
     }
-    None
+    Some(deadline(enough))
 }
 
 /// What is full in some interval where the request would have taken more. Empty if its own rate limit binds.

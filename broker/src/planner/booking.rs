@@ -34,10 +34,6 @@ impl Segment {
         self.rates.iter().map(|(_, rate)| *rate).sum()
     }
 
-    pub(super) fn span(&self) -> (i64, i64) {
-        (self.start.timestamp_millis(), self.end.timestamp_millis())
-    }
-
     /// In thousandths of a bit, so that no rounding is lost between segments.
     fn volume_after(&self, time: Time) -> u128 {
         u128::from(self.total().0) * (self.end - self.start.max(time)).num_milliseconds().max(0) as u128
@@ -90,6 +86,15 @@ impl Booking {
         self.0.iter().filter(move |segment| segment.start < to && from < segment.end)
     }
 
+    /// One way's rates from a time on, each with its start and end. All are in milliseconds.
+    pub(super) fn runs(&self, way: Uuid, from: i64) -> impl Iterator<Item = (i64, i64, Rate)> {
+        let runs = self.0.chunk_by(move |a, b| a.end == b.start && a.rate(way) == b.rate(way));
+        runs.map(move |run| {
+            (run[0].start.timestamp_millis().max(from), run[run.len() - 1].end.timestamp_millis(), run[0].rate(way))
+        })
+        .filter(|(start, end, rate)| start < end && !rate.is_zero())
+    }
+
     pub(crate) fn at(&self, time: Time) -> Option<&Segment> {
         self.0.iter().find(|segment| (segment.start..segment.end).contains(&time))
     }
@@ -130,6 +135,18 @@ impl Booking {
 
     pub(crate) fn bits_after(&self, time: Time) -> u128 {
         self.0.iter().map(|segment| segment.volume_after(time)).sum::<u128>() / 1000
+    }
+
+    /// The most bits that it fails to carry if each rise in a rate comes this much late.
+    pub(crate) fn lost_to(&self, delay: TimeDelta) -> u128 {
+        let rises = self.0.iter().enumerate().flat_map(|(index, segment)| {
+            let before = index.checked_sub(1).map(|index| &self.0[index]).filter(|before| before.end == segment.start);
+            segment
+                .rates
+                .iter()
+                .map(move |(way, rate)| rate.saturating_sub(before.map_or(Rate::ZERO, |it| it.rate(*way))))
+        });
+        u128::from(rises.sum::<Rate>().0) * delay.num_milliseconds() as u128 / 1000
     }
 
     /// Gives up what `bits` no longer need. One that starts after `begun_by` loses its head, which frees the near

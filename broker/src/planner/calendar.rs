@@ -22,6 +22,8 @@ use super::{
 
 /// With more changes than this in a span, it is looked at through a grid, each cell as full as its fullest moment.
 const MAX_CUTS: usize = 64;
+/// The most cells of such a grid.
+const CELLS: u64 = 32;
 /// The part of each link that transfers with no deadline may book, as a divisor.
 const FLOORS: u64 = 10;
 
@@ -44,14 +46,9 @@ impl Entry {
         Self { ways: request.ways.clone(), booking, request: movable.then(|| request.clone()) }
     }
 
-    /// What it takes of each slot between two times.
-    pub(super) fn loads(&self, from: Time, to: Time) -> impl Iterator<Item = (Slot, (i64, i64), u64)> {
-        self.booking.between(from, to).flat_map(move |segment| {
-            let (start, end) = segment.span();
-            let span = (start.max(from.timestamp_millis()), end.min(to.timestamp_millis()));
-            let used = self.ways.iter().map(|way| (way, segment.rate(way.id))).filter(|(_, rate)| !rate.is_zero());
-            used.flat_map(move |(way, rate)| way.draws.iter().map(move |(slot, draw)| (*slot, span, draw.of(rate))))
-        })
+    /// The ways that it is booked on.
+    pub(super) fn used(&self) -> impl Iterator<Item = &Way> {
+        self.ways.iter().filter(|way| self.booking.uses(way.id))
     }
 }
 
@@ -63,6 +60,7 @@ pub(crate) struct Calendar {
     slots: HashMap<Resource, Slot>,
     resources: Vec<Resource>,
     capacity: Free,
+    /// Empty for a slot that sets no limit.
     booked: Vec<Steps>,
     entries: BTreeMap<Uuid, Arc<Entry>>,
     /// Each change's key, and the entry before it.
@@ -145,7 +143,7 @@ impl Calendar {
         links: impl IntoIterator<Item = (&'a Link, Rate)>,
         others: impl IntoIterator<Item = (Resource, Rate)>,
     ) {
-        self.capacity = Free(self.resources.iter().map(Self::unset).collect());
+        let before = std::mem::replace(&mut self.capacity, Free(self.resources.iter().map(Self::unset).collect()));
         let margins = self.margins;
         let parts = links.into_iter().flat_map(|(link, capacity)| {
             let bookable = margins.bookable(capacity).0;
@@ -162,6 +160,22 @@ impl Calendar {
         for (resource, capacity) in parts.chain(others.into_iter().map(|(resource, rate)| (resource, rate.0))) {
             let slot = self.slot(resource);
             self.capacity.0[slot.0] = capacity;
+        }
+        let flipped: Vec<bool> = before
+            .0
+            .iter()
+            .zip(&self.capacity.0)
+            .map(|(old, new)| (*old == UNLIMITED) != (*new == UNLIMITED))
+            .collect();
+        if flipped.contains(&true) {
+            self.booked
+                .iter_mut()
+                .zip(&flipped)
+                .filter(|(_, flipped)| **flipped)
+                .for_each(|(steps, _)| *steps = Steps::default());
+            for entry in Vec::from_iter(self.entries.values().cloned()) {
+                self.adjust(&entry, 1, |slot| flipped.get(slot.0) == Some(&true));
+            }
         }
     }
 
@@ -274,7 +288,7 @@ impl Calendar {
             // Cells of a power of two line up between requests, which keeps the steps few.
             let first = changes().filter_map(|mut changes| changes.next()).min().unwrap_or(from);
             let last = changes().filter_map(|mut changes| changes.next_back()).max().unwrap_or(to);
-            let cell = ((last - first) as u64 / MAX_CUTS as u64 + 1).next_power_of_two() as i64;
+            let cell = ((last - first) as u64 / CELLS + 1).next_power_of_two() as i64;
             cuts = (first.div_euclid(cell)..=last.div_euclid(cell) + 1).map(|index| index * cell).collect();
         }
         cuts.extend(also.iter().chain([&from, &to]));
@@ -289,9 +303,16 @@ impl Calendar {
         Outlook { cuts, slots, rooms, scratch: Free(vec![UNLIMITED; self.resources.len()]) }
     }
 
-    fn adjust(&mut self, entry: &Entry, sign: i64) {
-        for (slot, (start, end), rate) in entry.loads(Time::MIN_UTC, Time::MAX_UTC) {
-            self.booked[slot.0].add(start, end, sign * rate as i64, entry.request.is_none());
+    fn adjust(&mut self, entry: &Entry, sign: i64, wanted: impl Fn(Slot) -> bool) {
+        for way in entry.used() {
+            let runs: Vec<_> = entry.booking.runs(way.id, i64::MIN).collect();
+            for (slot, draw) in
+                way.draws.iter().filter(|(slot, _)| self.capacity.0[slot.0] != UNLIMITED && wanted(*slot))
+            {
+                for &(start, end, rate) in &runs {
+                    self.booked[slot.0].add(start, end, sign * draw.of(rate) as i64, entry.request.is_none());
+                }
+            }
         }
     }
 
@@ -302,8 +323,8 @@ impl Calendar {
             old.booking == new.booking && old.request.is_some() == new.request.is_some() && draws(old) == draws(new)
         });
         if !same {
-            old.iter().for_each(|old| self.adjust(old, -1));
-            entry.iter().for_each(|entry| self.adjust(entry, 1));
+            old.iter().for_each(|old| self.adjust(old, -1, |_| true));
+            entry.iter().for_each(|entry| self.adjust(entry, 1, |_| true));
         }
         self.entries.extend(entry.map(|entry| (key, entry)));
         old
@@ -351,12 +372,14 @@ impl Calendar {
 
     /// The slots under an entry that are booked beyond their capacity while it uses them, from `now` on.
     pub(crate) fn overbooked(&self, key: Uuid, now: Time) -> impl Iterator<Item = Slot> {
-        self.get(key).into_iter().flat_map(move |entry| entry.loads(now, Time::MAX_UTC)).filter_map(
-            |(slot, (start, end), _)| {
-                let capacity = self.capacity.0[slot.0];
-                (capacity != UNLIMITED && self.booked[slot.0].peak(start, end, Layer::All) > capacity).then_some(slot)
-            },
-        )
+        let used = self.get(key).into_iter().flat_map(|entry| entry.used().map(move |way| (way, &entry.booking)));
+        used.flat_map(move |(way, booking)| {
+            let runs: Vec<_> = booking.runs(way.id, now.timestamp_millis()).collect();
+            way.slots().filter(move |slot| {
+                runs.iter()
+                    .any(|&(start, end, _)| self.booked[slot.0].peak(start, end, Layer::All) > self.capacity.0[slot.0])
+            })
+        })
     }
 
     pub(crate) fn overbooks(&self, key: Uuid, now: Time) -> bool {
@@ -369,9 +392,7 @@ impl Calendar {
             *capacity != UNLIMITED && self.peak(Slot(slot), now, Time::MAX_UTC, Layer::All).0 > *capacity
         };
         let over: Vec<bool> = self.capacity.0.iter().enumerate().map(over).collect();
-        let touches = |entry: &Entry| {
-            entry.ways.iter().any(|way| way.slots().any(|slot| over[slot.0]) && entry.booking.uses(way.id))
-        };
+        let touches = |entry: &Entry| entry.used().any(|way| way.slots().any(|slot| over[slot.0]));
         self.entries.iter().filter(|(_, entry)| touches(entry)).map(|(key, _)| *key).collect()
     }
 }

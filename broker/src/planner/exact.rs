@@ -41,7 +41,7 @@ pub(super) fn solve(calendar: &mut Calendar, members: &[Member], firm: &[Uuid], 
     let bookings = if overbooks(calendar) { None } else { plan(calendar, members) };
     let sound = bookings.is_some_and(|bookings| {
         members.iter().zip(bookings).all(|(member, booking)| {
-            let whole = booking.bits_after(now) >= member.request.bits;
+            let whole = member.request.is_met_by(&booking, &calendar.margins);
             calendar.put(member.key, Entry::elastic(&member.request, booking));
             whole && !calendar.overbooks(member.key, now)
         })
@@ -94,6 +94,9 @@ fn plan(calendar: &Calendar, members: &[Member]) -> Option<Vec<Booking>> {
 fn add_member(problem: &mut Problem, calendar: &Calendar, outlook: &mut Outlook, member: &Member) -> Option<Vec<Flow>> {
     let (request, [opens, closes]) = (&member.request, span(member));
     let limit = request.rate_limit(&calendar.margins);
+    // The programme knows nothing of handovers, so room is left for two to the highest rate.
+    let peak = request.ways.iter().map(|way| calendar.width(way)).sum::<Rate>().min(limit);
+    let bits = request.bits as f64 + 2.0 * peak.0 as f64 * request.handover(&calendar.margins).as_seconds_f64();
     let (mut flows, mut volume) = (Vec::new(), Vec::new());
     for interval in outlook.intervals() {
         let (start, end) = (outlook.cuts[interval], outlook.cuts[interval + 1]);
@@ -103,7 +106,7 @@ fn add_member(problem: &mut Problem, calendar: &Calendar, outlook: &mut Outlook,
         let first = flows.len();
         for (index, way) in request.ways.iter().enumerate() {
             let most = outlook.fill(interval, std::slice::from_ref(way), limit).0[0].0 as f64;
-            let part = most * (end - start) as f64 / 1000.0 / request.bits as f64;
+            let part = most * (end - start) as f64 / 1000.0 / bits;
             if part > SAFETY {
                 // Short paths leave most for others, and after that late times do.
                 let earliness = (closes - end) as f64 / (closes - opens) as f64;

@@ -10,7 +10,7 @@ mod routes;
 mod share;
 mod steps;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod way;
 
 pub(crate) use self::{

@@ -1,4 +1,4 @@
-//! Makes room by moving transfers within their deadlines: first a few by hand, then all nearby by linear programming.
+//! Makes room by moving transfers within their deadlines: first a few in turn, then all nearby by linear programming.
 
 use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
@@ -6,13 +6,17 @@ use spanlease_model::Time;
 use uuid::Uuid;
 
 use super::{
-    Booking, Calendar, Entry, Layer, Request, Slot,
-    admit::{admit, bottlenecks, latest},
+    Booking, Calendar, Entry, Layer, Request, Slot, Way,
+    admit::{admit, bottlenecks, latest, room_for},
     exact::{self, Member},
 };
 
 /// How many transfers are taken out and booked again, in each try.
 const EVICTIONS: [usize; 3] = [2, 6, 16];
+
+/// How many blockers are moved one at a time, and after how many that cannot move that is given up.
+const MOST_MOVED: usize = 256;
+const MOST_STUCK: usize = 6;
 
 /// The window within which a booked transfer may be moved. It never has less than it was given.
 fn leeway(calendar: &Calendar, entry: &Entry, request: &Request, now: Time) -> (Time, Time) {
@@ -26,20 +30,26 @@ fn blockers(calendar: &Calendar, full: &BTreeSet<Slot>, (from, to): (Time, Time)
     let mut wanted = vec![false; last.0 + 1];
     full.iter().for_each(|slot| wanted[slot.0] = true);
     let is_full = |slot: Slot| wanted.get(slot.0) == Some(&true);
+    let blocks = |way: &&Way| way.slots().any(is_full);
     let mut found: Vec<(bool, u128, Uuid)> = Vec::new();
-    for (key, entry, request) in
-        calendar.movable().filter(|(_, entry, _)| entry.booking.between(from, to).next().is_some())
-    {
-        if entry.ways.iter().any(|way| way.slots().any(is_full)) {
-            let loads = entry.loads(from, to).filter(|(slot, ..)| is_full(*slot));
-            let taken = loads.map(|(_, (start, end), rate)| u128::from(rate) * (end - start) as u128).sum();
-            let elsewhere = entry.ways.iter().any(|way| !way.cap.is_zero() && !way.slots().any(is_full));
-            found.push((elsewhere || request.deadline > Some(to) || request.start < from, taken, key));
-        }
+    for (key, entry, request) in calendar.movable() {
+        let runs = entry.used().filter(blocks).flat_map(|way| entry.booking.runs(way.id, from.timestamp_millis()));
+        let taken = runs
+            .map(|(start, end, rate)| u128::from(rate.0) * (end.min(to.timestamp_millis()) - start).max(0) as u128)
+            .sum();
+        let elsewhere = || entry.ways.iter().any(|way| !way.cap.is_zero() && !blocks(&way));
+        found.push((taken > 0 && (request.deadline > Some(to) || request.start < from || elsewhere()), taken, key));
     }
     found.retain(|(_, taken, _)| *taken > 0);
     found.sort_by_key(|&(can_leave, taken, key)| Reverse((can_leave, taken, key)));
     found.into_iter().map(|(.., key)| key).collect()
+}
+
+/// Books an entry that has been taken out into what is free now.
+fn rebook(calendar: &mut Calendar, key: Uuid, entry: &Entry, now: Time) -> bool {
+    let Some(request) = &entry.request else { return false };
+    let booking = latest(calendar, request, leeway(calendar, entry, request, now), Layer::All);
+    booking.map(|booking| calendar.put(key, Entry::elastic(request, booking))).is_some()
 }
 
 /// Takes out ever more blockers, until `place` succeeds and they all fit again.
@@ -54,13 +64,7 @@ fn shuffle(
         let mut evicted: Vec<(Uuid, Arc<Entry>)> =
             blockers.iter().take(count).filter_map(|key| Some((*key, calendar.remove(*key)?))).collect();
         evicted.sort_by_key(|(_, entry)| entry.request.as_ref().map(|request| request.deadline));
-        let rebook = |calendar: &mut Calendar, (key, entry): (Uuid, Arc<Entry>)| {
-            let request = entry.request.as_ref()?;
-            let booking = latest(calendar, request, leeway(calendar, &entry, request, now), Layer::All)?;
-            calendar.put(key, Entry::elastic(request, booking));
-            Some(())
-        };
-        if place(calendar) && evicted.into_iter().all(|evicted| rebook(calendar, evicted).is_some()) {
+        if place(calendar) && evicted.iter().all(|(key, entry)| rebook(calendar, *key, entry, now)) {
             return true;
         }
         calendar.undo(mark);
@@ -72,7 +76,7 @@ fn shuffle(
 }
 
 /// The blockers and, while the programme stays small, the other transfers that they could trade room with.
-fn group(calendar: &Calendar, blockers: &[Uuid], now: Time) -> Option<Vec<Member>> {
+fn group(calendar: &Calendar, blockers: &[Uuid], newcomer: Option<Member>, now: Time) -> Option<Vec<Member>> {
     let member = |key: Uuid| {
         let entry = calendar.get(key)?;
         let request = entry.request.as_ref()?;
@@ -83,14 +87,16 @@ fn group(calendar: &Calendar, blockers: &[Uuid], now: Time) -> Option<Vec<Member
     }
     let mut members: Vec<Member> = blockers.iter().copied().filter_map(member).collect();
     let slots: BTreeSet<Slot> = members.iter().flat_map(|it| &it.request.ways).flat_map(|way| way.slots()).collect();
-    let window = (members.iter().map(|it| it.window.0).min()?, members.iter().map(|it| it.window.1).max()?);
-    let others: Vec<Uuid> =
-        self::blockers(calendar, &slots, window).into_iter().filter(|key| !blockers.contains(key)).collect();
-    if members.len() + others.len() < exact::MAX_MEMBERS {
-        members.extend(others.into_iter().filter_map(member));
+    if let Some(window) = members.iter().map(|it| it.window).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))) {
+        let others: Vec<Uuid> =
+            self::blockers(calendar, &slots, window).into_iter().filter(|key| !blockers.contains(key)).collect();
+        if members.len() + others.len() < exact::MAX_MEMBERS {
+            members.extend(others.into_iter().filter_map(member));
+        }
     }
     // One that is already behind cannot be planned afresh, and stays where it is.
     members.retain(|it| latest(calendar, &it.request, it.window, Layer::Firm).is_some());
+    members.extend(newcomer);
     Some(members)
 }
 
@@ -106,18 +112,21 @@ pub(crate) fn fit(calendar: &mut Calendar, key: Uuid, request: &Request, now: Ti
         admit(calendar, request, now).map(|booking| calendar.put(key, Entry::elastic(request, booking))).is_some()
     };
     let window = request.window(&calendar.margins, now);
-    let placed = place(calendar)
-        || calendar.repacks > 0
-            && latest(calendar, request, window, Layer::Firm).is_some()
-            && may_repack(calendar)
-            && {
-                let blockers = blockers(calendar, &bottlenecks(calendar, request, now), window);
-                shuffle(calendar, &blockers, now, place)
-                    || group(calendar, &blockers, now).is_some_and(|mut members| {
-                        members.push(Member { key, window, request: request.clone() });
-                        exact::solve(calendar, &members, &[], now)
-                    })
-            };
+    // An upper bound, since the paths may share links.
+    let could_fit = |calendar: &Calendar| {
+        let alone =
+            |way: &Way| room_for(calendar, &Request { ways: vec![way.clone()], ..request.clone() }, Layer::Firm, now);
+        request.ways.iter().map(alone).sum::<u128>() >= request.bits
+    };
+    let repack = |calendar: &mut Calendar| {
+        let blockers = blockers(calendar, &bottlenecks(calendar, request, now), window);
+        let newcomer = Member { key, window, request: request.clone() };
+        (latest(calendar, request, window, Layer::Firm).is_some() && shuffle(calendar, &blockers, now, place))
+            || group(calendar, &blockers, Some(newcomer), now)
+                .is_some_and(|members| exact::solve(calendar, &members, &[], now))
+    };
+    let placed =
+        place(calendar) || (calendar.repacks > 0 && could_fit(calendar) && may_repack(calendar) && repack(calendar));
     calendar.get(key).filter(|_| placed).map(|entry| entry.booking.clone())
 }
 
@@ -127,30 +136,26 @@ pub(super) fn make_room(calendar: &mut Calendar, keys: &[Uuid], window: (Time, T
     full.is_empty()
         || may_repack(calendar) && {
             let blockers = blockers(calendar, &full, window);
-            shuffle(calendar, &blockers, now, |calendar| !keys.iter().any(|key| calendar.overbooks(*key, now)))
-                || group(calendar, &blockers, now).is_some_and(|members| exact::solve(calendar, &members, keys, now))
-                || sweep(calendar, &blockers, keys, now)
+            sweep(calendar, &blockers, keys, now)
+                || group(calendar, &blockers, None, now)
+                    .is_some_and(|members| exact::solve(calendar, &members, keys, now))
         }
 }
 
-/// For more blockers than a programme can hold: moves them one at a time, until the firm entries fit.
+/// Moves the blockers one at a time, until the firm entries fit.
 fn sweep(calendar: &mut Calendar, blockers: &[Uuid], keys: &[Uuid], now: Time) -> bool {
-    let mark = calendar.mark();
-    for &key in blockers.iter().take(2 * exact::MAX_MEMBERS) {
+    let (mark, mut stuck) = (calendar.mark(), 0);
+    for &key in blockers.iter().take(MOST_MOVED) {
         let before = calendar.mark();
-        let moved = calendar.overbooks(key, now).then(|| calendar.remove(key)).flatten().and_then(|entry| {
-            let request = entry.request.as_ref()?;
-            Some(Entry::elastic(
-                request,
-                latest(calendar, request, leeway(calendar, &entry, request, now), Layer::All)?,
-            ))
-        });
-        match moved {
-            Some(entry) => calendar.put(key, entry),
-            None => calendar.undo(before),
-        }
-        if !keys.iter().any(|key| calendar.overbooks(*key, now)) {
+        let Some(entry) = calendar.overbooks(key, now).then(|| calendar.remove(key)).flatten() else { continue };
+        if !rebook(calendar, key, &entry, now) {
+            calendar.undo(before);
+            stuck += 1;
+        } else if !keys.iter().any(|key| calendar.overbooks(*key, now)) {
             return true;
+        }
+        if stuck == MOST_STUCK {
+            break;
         }
     }
     calendar.undo(mark);

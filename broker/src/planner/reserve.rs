@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use chrono::TimeDelta;
 use spanlease_model::{Name, Rate, Time};
 use uuid::Uuid;
 
@@ -14,7 +15,9 @@ pub(crate) struct Need {
     pub(crate) sites: [Name; 2],
     pub(crate) owner: Owner,
     pub(crate) rate: Rate,
+    /// It opens `lead` before the reservation does, so that the controllers have room to put it in force.
     pub(crate) window: (Time, Time),
+    pub(crate) lead: TimeDelta,
     pub(crate) max_rtt_us: Option<u64>,
     pub(crate) protect: bool,
     /// The controllers steer it by prefix, so it can neither be split nor cross a link without one.
@@ -177,7 +180,17 @@ pub(crate) fn salvage(calendar: &mut Calendar, atlas: &mut Atlas, need: &Need, n
     })
 }
 
-pub(crate) fn shortfall(calendar: &mut Calendar, atlas: &mut Atlas, need: &Need, now: Time) -> Shortfall {
+/// Why the last of these pairs finds no room beside the others, which do.
+pub(crate) fn shortfall(calendar: &mut Calendar, atlas: &mut Atlas, needs: &[Need], now: Time) -> Shortfall {
+    let Some((need, others)) = needs.split_last() else { return Shortfall::NoPath };
+    let mark = calendar.mark();
+    let _ = reserve(calendar, atlas, others, now);
+    let shortfall = shortfall_of(calendar, atlas, need, now);
+    calendar.undo(mark);
+    shortfall
+}
+
+fn shortfall_of(calendar: &mut Calendar, atlas: &mut Atlas, need: &Need, now: Time) -> Shortfall {
     let routes = atlas.routes(&need.sites[0], &need.sites[1]);
     let candidates = need.candidates(calendar, atlas, now);
     let Some(nearest) = routes.first() else { return Shortfall::NoPath };

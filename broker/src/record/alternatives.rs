@@ -20,14 +20,14 @@ use crate::{
 /// How many steps a search for a lower rate, an earlier end or a later start takes at most.
 const STEPS: usize = 10;
 
-/// Books the needs and takes that back. An error holds the need that found no room.
-fn attempt(desk: &mut Desk, needs: &[Need], now: Time, change: impl Fn(&mut Need)) -> Result<(), Need> {
+/// Books the needs and takes that back. An error holds them up to the one that found no room.
+fn attempt(desk: &mut Desk, needs: &[Need], now: Time, change: impl Fn(&mut Need)) -> Result<(), Vec<Need>> {
     let mut needs = needs.to_vec();
     needs.iter_mut().for_each(change);
     let mark = desk.calendar.mark();
     let placed = planner::reserve(&mut desk.calendar, &mut desk.atlas, &needs, now);
     desk.calendar.undo(mark);
-    placed.map(drop).map_err(|index| needs.swap_remove(index))
+    placed.map(drop).map_err(|index| needs[..=index].to_vec())
 }
 
 /// Nearly the highest value from `least` up to below `most` that fits, if `least` does.
@@ -49,7 +49,7 @@ impl Reservation {
     /// `index` is the pair that found no room.
     pub(super) fn explain(&self, index: usize, is_change: bool, desk: &mut Desk, now: Time) -> Refusal {
         let (mut needs, leg) = (self.needs(desk, now), &self.legs[index]);
-        let shortfall = planner::shortfall(&mut desk.calendar, &mut desk.atlas, &needs[index], now);
+        let shortfall = planner::shortfall(&mut desk.calendar, &mut desk.atlas, &needs[..=index], now);
         let only = |cause: &str| vec![cause.to_owned()];
         let bottlenecks = match &shortfall {
             Shortfall::NoPath => only("the lack of a path in the topology"),
@@ -78,12 +78,7 @@ impl Reservation {
             alternatives.extend(self.earlier_end(desk, &needs, now));
         }
         // A window that starts on submission ends later when it is submitted again.
-        if !is_change
-            && self.terms.start
-                < now
-                    + desk.settings.lead(desk.atlas.routes(&leg.source.site, &leg.destination.site).iter())
-                    + TIME_TO_RESUBMIT
-        {
+        if !is_change && needs[index].window.0 < now + TIME_TO_RESUBMIT {
             needs.iter_mut().for_each(|need| need.window.1 += TIME_TO_RESUBMIT);
         }
         let fits = |rate| attempt(desk, &needs, now, |need| need.rate = Rate(rate)).is_ok();
@@ -111,15 +106,19 @@ impl Reservation {
     fn later_start(&self, desk: &mut Desk, needs: &[Need], now: Time) -> Option<Alternative> {
         let (mut start, duration) = (self.terms.start, self.terms.end - self.terms.start);
         for _ in 0..STEPS {
-            let Err(need) = attempt(desk, needs, now, |need| need.window = (start, start + duration)) else {
+            let Err(tried) =
+                attempt(desk, needs, now, |need| need.window = ((start - need.lead).max(now), start + duration))
+            else {
                 let change = json!({"start": start, "end": start + duration, "duration_s": null});
                 return Some(Alternative { description: format!("a start at {}", timestamp(start)), change });
             };
-            let Shortfall::Full(_, Some(opening)) = planner::shortfall(&mut desk.calendar, &mut desk.atlas, &need, now)
+            let Shortfall::Full(_, Some(opening)) =
+                planner::shortfall(&mut desk.calendar, &mut desk.atlas, &tried, now)
             else {
                 break;
             };
-            let opening = Some(opening.max(now + TIME_TO_RESUBMIT)).filter(|at| *at < now + crate::FURTHEST)?;
+            let opening = Some(opening.max(now + TIME_TO_RESUBMIT) + tried.last()?.lead)
+                .filter(|at| *at < now + crate::FURTHEST)?;
             start = (opening + TimeDelta::milliseconds(999)).trunc_subsecs(0);
         }
         None

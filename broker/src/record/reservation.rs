@@ -96,7 +96,7 @@ impl Reservation {
         format!("{rate} each way from {} to {}", timestamp(start), timestamp(end))
     }
 
-    pub(super) fn needs(&self, desk: &Desk, now: Time) -> Vec<Need> {
+    pub(super) fn needs(&self, desk: &mut Desk, now: Time) -> Vec<Need> {
         self.legs.iter().filter_map(|leg| leg.need(desk, now)).collect()
     }
 

@@ -22,11 +22,13 @@ use super::{
 };
 use crate::{
     desk::Settings,
-    planner::{Free, Route, Way},
+    planner::{Claim, Free, Route},
 };
 
 /// What a path keeps while it is down, so that its heartbeats stay on it and find its repair.
 const PROBE_RATE: Rate = Rate::MIN;
+/// A raise of spare capacity by less than this part of the rate is not worth a controller's time.
+const TRIFLE: u64 = 100;
 /// Beyond the controllers' lead time, how long a path is down before its bandwidth goes back.
 const DOWN_FOR: TimeDelta = TimeDelta::milliseconds(300);
 
@@ -172,18 +174,29 @@ impl Task {
     /// Moves each allocation one step toward its target. `unheld` is what no task holds of each link.
     pub(crate) fn converge(
         &mut self,
-        (ways, targets): (&[Way], &[Rate]),
+        (claim, targets): (&Claim, &[Rate]),
         unheld: &mut Free,
         settings: &Settings,
         epoch: u64,
         now: Time,
     ) {
         let (lead, until) = (self.lead(settings), self.leg().map(|leg| leg.lease_end()));
-        for (index, way) in ways.iter().enumerate() {
+        for (index, way) in claim.ways.iter().enumerate() {
             let aim = Aim { steering: self.allocations[index].steering, preference: self.preference(index, lead, now) };
             let allocation = &mut self.allocations[index];
             let held = allocation.held();
-            let wanted = unheld.reach(way, held, targets[index]);
+            let (wanted, needed) = (unheld.reach(way, held, targets[index]), claim.due[index].max(claim.next[index]));
+            let trifling =
+                allocation.granted >= needed && wanted.0 < allocation.granted.0 + allocation.granted.0 / TRIFLE;
+            // A part of a guarantee would use up a slow controller's turn, just before the rest has been given back.
+            let premature = !lead.is_zero() && wanted < needed.min(targets[index]);
+            let wanted = if premature {
+                wanted.min(held)
+            } else if trifling {
+                wanted.min(allocation.granted)
+            } else {
+                wanted
+            };
             unheld.take(way, held, wanted);
 
             for controller in allocation.route.controllers.iter().filter(|_| !wanted.is_zero()) {

@@ -21,6 +21,10 @@ use crate::{
 const LEASE_OUTLASTS: TimeDelta = TimeDelta::seconds(5);
 /// A pair may burst for this long after it was last seen using nine tenths of its guarantee.
 const BUSY_FOR: TimeDelta = TimeDelta::seconds(10);
+/// A pair whose rate is out of force for this long is at risk.
+const SHORT_FOR: TimeDelta = TimeDelta::seconds(1);
+pub(crate) const NOT_IN_FORCE: &str =
+    "its rate is booked, but the controllers have yet to put it in force on a path that works";
 /// How many paths that have failed a pair remembers, so as not to go back to them.
 const MAX_TROUBLED: usize = 4;
 
@@ -74,8 +78,9 @@ impl Task {
         self.booked_paths().position(|it| it.id == allocation.id).filter(|_| carries).map(|rank| rank as u8)
     }
 
-    pub(crate) fn need(&self, desk: &Desk, now: Time) -> Option<Need> {
-        let (leg, lead) = (self.leg()?, self.lead(&desk.settings));
+    pub(crate) fn need(&self, desk: &mut Desk, now: Time) -> Option<Need> {
+        let listed = desk.atlas.routes(&self.source.site, &self.destination.site);
+        let (leg, lead) = (self.leg()?, self.lead(&desk.settings).max(desk.settings.lead(listed.iter())));
         let known = self
             .allocations
             .iter()
@@ -86,7 +91,8 @@ impl Task {
             sites: [self.source.site.clone(), self.destination.site.clone()],
             owner: self.owner(),
             rate: leg.rate,
-            window: leg.window(now),
+            window: ((leg.start - lead).max(now.trunc_subsecs(3)), leg.end),
+            lead,
             max_rtt_us: leg.max_rtt_us,
             protect: leg.protect,
             by_prefix: leg.prefixes.is_some(),
@@ -169,11 +175,12 @@ impl Task {
     }
 
     /// Takes in the source's report, which is `None` unless both agents are connected. A reservation needs no agents,
-    /// so their absence, or a firewall between them, says nothing about its paths.
+    /// so their absence says nothing about its paths. With prefixes, neither does a firewall between them.
     pub(super) fn watch_leg(&mut self, report: Option<&Report>, now: Time) {
         let report = report.filter(|report| report.attempt == self.pairing.attempt);
-        self.status.met =
-            report.is_some_and(|it| self.status.met || it.paths.iter().any(|path| path.health.state == PathState::Up));
+        let only_agents = self.leg().is_some_and(|leg| leg.prefixes.is_none());
+        let any_up = |report: &Report| report.paths.iter().any(|path| path.health.state == PathState::Up);
+        self.status.met = report.is_some_and(|report| only_agents || self.status.met || any_up(report));
         match report.filter(|_| self.status.met) {
             Some(report) => self.absorb_health(report, now),
             None => {
@@ -192,8 +199,17 @@ impl Task {
 
     /// Whether all that is booked for this moment is in force, and that is something.
     pub(crate) fn is_in_force(&self, now: Time) -> bool {
-        let due = self.booking.at(now);
+        let due = self.booking.at(now).filter(|_| now >= self.start());
         due.is_some_and(|due| self.allocations.iter().all(|it| it.in_force(now) >= due.rate(it.id)))
+    }
+
+    /// A risk that no booking can mend: the rate is due, and for a while has not been there.
+    pub(super) fn watch_force(&mut self, now: Time) -> Option<String> {
+        let due = self.leg().is_some() && now >= self.start() && !self.status.held_back;
+        let short = due && (!self.is_in_force(now) || self.booked_paths().any(|it| it.down_since.is_some()));
+        self.status.short_since = short.then(|| self.status.short_since.unwrap_or(now));
+        let overdue = self.status.short_since.is_some_and(|since| now >= since + SHORT_FOR);
+        overdue.then(|| NOT_IN_FORCE.into())
     }
 
     pub(crate) fn as_pair(&self, now: Time) -> Option<Pair> {

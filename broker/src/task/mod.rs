@@ -31,7 +31,7 @@ use uuid::Uuid;
 
 pub(crate) use self::{
     allocation::Allocation,
-    leg::LegSpec,
+    leg::{LegSpec, NOT_IN_FORCE},
     pairing::{AgentState, Pairing, Ports},
     provision::Answer,
     refusal::{TIME_TO_RESUBMIT, three_figures},
@@ -151,9 +151,11 @@ pub(crate) struct Status {
     pub(crate) slow_since: Option<Time>,
     /// The IP-level rate that such a gateway has been seen to manage, and which part of it is the cause.
     pub(crate) ceiling: Option<(Rate, Limit)>,
+    /// Since when a leg has had less than its booking on paths that work.
+    pub(crate) short_since: Option<Time>,
     /// Until when a leg counts as busy, and may burst.
     pub(crate) busy_until: Option<Time>,
-    /// A leg's agents have reached each other, so a path on which they cannot is really down.
+    /// A path on which a leg's agents cannot reach each other counts as down.
     pub(crate) met: bool,
 }
 

@@ -186,7 +186,7 @@ impl Task {
     pub(super) fn trim(&mut self, desk: &mut Desk, now: Time) {
         let Some(request) = self.request(Vec::new(), desk) else { return };
         // In steps, since each one means a new grant if the guarantee has begun.
-        let kept = request.bits + u128::from(self.booking.peak().0) / 2;
+        let kept = request.bits + self.booking.lost_to(request.handover(&desk.calendar.margins));
         if self.booking.bits_after(now) > kept + kept / 20 {
             self.booking = self.booking.trimmed(kept, now, now + request.lead + LOOK_AHEAD);
             self.book(desk, now);

@@ -13,7 +13,7 @@ use spanlease_model::{
 use super::{Task, timestamp};
 use crate::{
     desk::{ASSUMED_RATE, Desk},
-    planner::{self, Request, Resource, Slot},
+    planner::{self, Layer, Request, Resource, Slot},
 };
 
 /// The time that a refusal leaves for submitting one of its alternatives.
@@ -121,7 +121,7 @@ impl Task {
         }
         let margins = &desk.calendar.margins;
         let bytes = self.remaining().map_or(0, |(bytes, _)| bytes);
-        let part = planner::room_for(&desk.calendar, request, later) as f64 / request.bits as f64;
+        let part = planner::room_for(&desk.calendar, request, Layer::All, later) as f64 / request.bits as f64;
         let smaller = three_figures((bytes as f64 * part.min(1.0) * 0.999) as u64);
         if !self.status.scanned
             && smaller > 0

@@ -132,6 +132,7 @@ impl Task {
             }
         } else {
             self.trim(desk, now);
+            self.judge(self.status.risk.clone(), now);
         }
     }
 
@@ -182,6 +183,7 @@ impl Task {
     }
 
     pub(super) fn judge(&mut self, risk: Option<String>, now: Time) {
+        let risk = risk.or(self.watch_force(now));
         match (&self.status.risk, &risk) {
             (None, Some(risk)) => self.note(EventKind::AtRisk, risk.clone(), now),
             (Some(_), None) if !self.status.late => {

@@ -11,7 +11,11 @@ use spanlease_model::{
 use uuid::Uuid;
 
 use super::World;
-use crate::{desk::Settings, record::Record, task::Task};
+use crate::{
+    desk::Settings,
+    record::Record,
+    task::{NOT_IN_FORCE, Task},
+};
 
 /// A record's id, and the index of one of its tasks.
 type Seat = (Uuid, usize);
@@ -80,7 +84,8 @@ impl World {
         let mut impact = Impact::default();
         for (id, was_at_risk) in was_at_risk {
             let Some(record) = self.records.edit(id) else { continue };
-            match (was_at_risk, record.risk()) {
+            // A booking that is whole again takes the controllers a moment, and counts as recovered.
+            match (was_at_risk, record.risk().filter(|risk| !risk.ends_with(NOT_IN_FORCE))) {
                 (true, Some(_)) => {}
                 (true, None) => impact.recovered += 1,
                 (false, None) => {

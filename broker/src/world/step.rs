@@ -125,7 +125,7 @@ impl World {
         let (mut calls, mut plans) = (Vec::new(), claims.iter().zip(targets));
         records.edit_tasks(awake, |task| {
             let Some((claim, targets)) = plans.next() else { return };
-            task.converge((&claim.ways, &targets), &mut unheld, &desk.settings, epoch, now);
+            task.converge((claim, &targets), &mut unheld, &desk.settings, epoch, now);
             task.settle_state(now);
             if task.is_final() {
                 task.wind_up(field.heard(task), now);

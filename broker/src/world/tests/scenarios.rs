@@ -1,0 +1,211 @@
+use spanlease_model::{directory::Terms, network::Drain, transfer::State};
+
+use super::*;
+use crate::{
+    Action,
+    desk::EndpointLimits,
+    planner::tests::{TRIANGLE, controlled},
+};
+
+const AB: (&str, &str) = ("a", "b");
+const LINE: [&str; 1] = ["ab a b 1000 2"];
+
+fn down() -> Condition {
+    Condition { down: true, ..Condition::default() }
+}
+
+#[test]
+fn a_controller_that_takes_thirty_seconds_keeps_every_promise_and_its_interval() {
+    let mut scene = Scene::new(controlled(&LINE), 30);
+    let hog = scene.copy(1, AB, 200_000, None);
+    scene.run(40);
+    let (urgent, reserved) = (scene.copy(2, AB, 8000, Some(300)), scene.reserve(&[AB], 400, (100, 160), |_| {}));
+    scene.run(101);
+    assert_eq!((scene.record(reserved).state(), scene.in_force(reserved)), (State::Running, 400));
+    scene.run(199);
+    assert_eq!([urgent, reserved].map(|id| scene.record(id).state()), [State::Succeeded; 2]);
+    assert!([hog, urgent, reserved].iter().all(|id| scene.first(*id, EventKind::AtRisk).is_none()));
+    let mut last = BTreeMap::new();
+    for (at, call) in &scene.calls {
+        assert!(last.insert(call.id, *at).is_none_or(|last| *at >= last + TimeDelta::seconds(30)));
+    }
+}
+
+#[test]
+fn a_path_over_two_controllers_is_provisioned_on_both_or_neither() {
+    let mut scene = Scene::new(controlled(&["at a t 500 2", "tb t b 500 2 controller = 'other'"]), 0);
+    scene.silent.insert(name("other"));
+    let id = scene.copy(1, AB, 500, Some(600));
+    scene.run(1);
+    assert!(scene.held.values().any(|it| it.forward_bps > Rate::mbit(400)));
+    scene.run(4);
+    assert!(scene.held.values().all(|it| it.forward_bps.is_zero()) && scene.bytes[&id].1 == 0.0);
+    assert!(scene.first(id, EventKind::AtRisk).unwrap().message.contains("has not confirmed"));
+    scene.silent.clear();
+    scene.run(30);
+    assert_eq!(scene.record(id).state(), State::Succeeded);
+}
+
+#[test]
+fn a_mesh_is_admitted_whole_or_leaves_nothing_behind() {
+    let mut scene = Scene::new(controlled(&["ab a b 1000 2", "at a t 500 2"]), 0);
+    let refused = scene.reserve(&[AB, ("a", "t"), ("b", "t")], 300, (0, 100), |_| {});
+    let Record::Reservation(refused) = scene.record(refused) else { panic!() };
+    let refusal = refused.refusal.unwrap();
+    assert_eq!(
+        (refusal.bottlenecks, &refusal.alternatives[0].description[..]),
+        (vec!["link at".to_owned()], "a rate of 247 Mbit/s")
+    );
+    assert!(scene.world.desk.links(scene.now).iter().all(|link| link.peak_booked_bps.is_zero()));
+    let admitted = scene.reserve(&[AB, ("a", "t"), ("b", "t")], 247, (0, 100), |_| {});
+    scene.run(1);
+    assert_eq!((scene.record(admitted).state(), scene.in_force(admitted)), (State::Running, 741));
+}
+
+#[test]
+fn a_failed_link_moves_what_fits_and_names_what_does_not_until_it_is_repaired() {
+    let mut scene = Scene::new(controlled(&TRIANGLE), 0);
+    let [older, newer] = [400, 300].map(|mbit| {
+        scene.tick();
+        scene.reserve(&[AB], mbit, (3600, 7200), |_| {})
+    });
+    let stored = scene.stored.clone();
+    let trial = scene.configure(false, |settings| _ = settings.conditions.insert(name("ab"), down()));
+    scene.run(1);
+    assert_eq!(scene.stored, stored);
+
+    let impact = scene.set_link("ab", down());
+    assert_eq!((impact.moved, impact.at_risk, impact.risks[0].id, &impact), (1, 1, newer, &trial));
+    assert!(impact.risks[0].reason.ends_with("95 Mbit/s of 300 Mbit/s is still guaranteed"), "{impact:?}");
+    assert!(scene.first(older, EventKind::Replanned).is_some());
+    assert_eq!(scene.set_link("ab", Condition::default()).recovered, 1);
+}
+
+#[test]
+fn a_booking_at_risk_takes_room_that_is_freed_long_before_its_start() {
+    let mut scene = Scene::new(controlled(&LINE), 0);
+    let ids = [0, 1].map(|_| {
+        scene.tick();
+        scene.reserve(&[AB], 400, (3600, 7200), |_| {})
+    });
+    scene.set_link("ab", Condition { reported_capacity_bps: Some(Rate::mbit(500)), ..Condition::default() });
+    assert!(scene.record(ids[1]).risk().is_some());
+    scene.world.records.edit(ids[0]).unwrap().act(Action::Cancel, false, scene.now);
+    scene.commit();
+    scene.run(21);
+    assert!(scene.first(ids[1], EventKind::OnTrack).is_some());
+}
+
+#[test]
+fn a_transfer_is_planned_round_a_drain_and_sends_nothing_in_it() {
+    let mut scene = Scene::new(controlled(&LINE), 0);
+    let id = scene.copy(1, AB, 3000, Some(60));
+    let impact = scene.set_link(
+        "ab",
+        Condition { drain: Some(Drain { start: Some(at(20)), end: Some(at(45)) }), ..Condition::default() },
+    );
+    assert_eq!((impact.moved, impact.at_risk), (1, 0));
+    scene.run(21);
+    let before = scene.bytes[&id].1;
+    scene.run(23);
+    assert_eq!(scene.bytes[&id].1, before);
+    scene.run(16);
+    assert!(scene.record(id).state() == State::Succeeded && scene.first(id, EventKind::AtRisk).is_none());
+}
+
+#[test]
+fn a_slow_disk_is_announced_early_frees_the_link_and_the_late_transfer_goes_on() {
+    let mut scene = Scene::new(controlled(&LINE), 0);
+    scene.disk = Rate::mbit(100);
+    let id = scene.copy(1, AB, 1000, Some(40));
+    scene.run(6);
+    let message = &scene.first(id, EventKind::AtRisk).unwrap().message;
+    assert!(
+        message.starts_with("the destination disk manages only 100 Mbit/s; it can finish by 2027-01-15T08:01:2"),
+        "{message}"
+    );
+    assert!((199..=200).contains(&scene.in_force(id)));
+    scene.run(36);
+    assert!(scene.first(id, EventKind::Late).is_some());
+    scene.disk = Rate::MAX;
+    scene.run(7);
+    assert_eq!(scene.record(id).state(), State::Succeeded);
+}
+
+#[test]
+fn a_paused_transfer_keeps_its_promise_until_the_rest_no_longer_fits() {
+    let mut scene = Scene::new(controlled(&LINE), 0);
+    let id = scene.copy(1, AB, 2000, Some(60));
+    scene.run(2);
+    scene.world.records.edit(id).unwrap().act(Action::Pause, false, scene.now);
+    scene.run(30);
+    assert_eq!((scene.in_force(id), scene.record(id).risk()), (0, None));
+    scene.run(15);
+    assert!(scene.record(id).risk().unwrap().starts_with("it is paused"));
+    assert!(scene.world.desk.links(scene.now)[0].peak_booked_bps.is_zero());
+}
+
+#[test]
+fn a_reservation_bursts_only_while_it_is_busy_and_never_into_a_guarantee() {
+    let mut scene = Scene::new(controlled(&LINE), 0);
+    let id = scene.reserve(&[AB], 200, (0, 100), |terms| terms.burst = Some(Rate::mbit(900)));
+    scene.reserve(&[AB], 300, (5, 100), |_| {});
+    let allocation = scene.record(id).tasks()[0].allocations[0].id;
+    let mut after = |usage, seconds| {
+        scene.world.allocation_used(&name("c"), allocation, Rate::mbit(usage), scene.now);
+        scene.run(seconds);
+        scene.in_force(id)
+    };
+    assert_eq!([after(170, 1), after(170, 1), after(190, 1), after(900, 4), after(100, 8)], [200, 200, 900, 690, 200]);
+}
+
+#[test]
+fn a_protected_pair_outlives_a_silent_cut_and_a_plain_one_moves_to_its_standby() {
+    let mut scene = Scene::new(controlled(&TRIANGLE), 0);
+    let [protected, plain] =
+        [true, false].map(|protect| scene.reserve(&[AB], 200, (0, 100), |terms| terms.protect = protect));
+    scene.run(2);
+    assert_eq!([protected, plain].map(|id| scene.in_force(id)), [400, 200]);
+    assert!(scene.held.values().any(|it| it.forward_bps == Rate::MIN && it.hops.len() == 2));
+    scene.cut.insert(name("ab"));
+    assert_eq!([protected, plain].map(|id| scene.in_force(id)), [200, 0]);
+    scene.run(2);
+    assert_eq!([protected, plain].map(|id| scene.in_force(id)), [200, 200]);
+    assert!(
+        scene.record(protected).risk().unwrap().ends_with("with no protection") && scene.record(plain).risk().is_none()
+    );
+    scene.cut.clear();
+    scene.run(3);
+    assert_eq!((scene.in_force(protected), scene.record(protected).risk()), (400, None));
+}
+
+#[test]
+fn a_quota_and_an_endpoint_s_rate_bound_promises_and_spare_capacity_alike() {
+    let mut scene = Scene::new(controlled(&TRIANGLE), 0);
+    scene.configure(true, |settings| {
+        settings.tenants.insert(tenant(1).id, Terms { quota_bps: Some(Rate::mbit(100)), ..Terms::default() });
+        settings.endpoints.insert(end("t").endpoint, EndpointLimits { rate: Some(Rate::mbit(50)), files_per_s: None });
+    });
+    for (owner, pair, bottleneck, mbit) in
+        [(1, AB, "the tenant's quota of 100 Mbit/s", 100), (2, ("a", "t"), "endpoint t (50 Mbit/s)", 50)]
+    {
+        let [refused, admitted] = [20, 600].map(|within| scene.copy(owner, pair, 1000, Some(within)));
+        assert_eq!(scene.record(refused).tasks()[0].status.refusal.as_ref().unwrap().bottlenecks, [bottleneck]);
+        scene.run(1);
+        assert_eq!(scene.in_force(admitted), mbit);
+    }
+}
+
+#[test]
+fn an_audit_repairs_drift_and_hands_back_what_no_task_owns() {
+    let mut scene = Scene::new(controlled(&LINE), 0);
+    let id = scene.reserve(&[AB], 200, (0, 100), |_| {});
+    scene.run(2);
+    let own = scene.held.values_mut().next().unwrap();
+    own.forward_bps = Rate::mbit(700);
+    let listed = vec![own.clone(), Allocation { id: Uuid::nil(), ..own.clone() }];
+    let before = scene.world.holdings(&name("c"), scene.now);
+    assert_eq!(scene.world.audit(&name("c"), listed.clone(), &before, scene.now), listed[1..]);
+    scene.run(1);
+    assert_eq!(scene.in_force(id), 200);
+}
