@@ -17,7 +17,7 @@ use crate::{client::Client, exit::Exit, output::Output, when};
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Two or more endpoints; three or more make a mesh
-    #[arg(required = true, num_args = 2.., value_name = "ENDPOINT")]
+    #[arg(required = true, value_name = "ENDPOINT")]
     endpoints: Vec<EndpointRef>,
     /// Guaranteed each way, for each pair, such as 40Gbit/s
     #[arg(long)]

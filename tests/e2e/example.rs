@@ -4,10 +4,7 @@ use std::{fs, path::Path, process::Command};
 
 use chrono::{TimeDelta, Utc};
 use serde_json::{Value, json};
-use spanlease_model::{
-    Secret,
-    controller::{ControllerCall, ControllerCallback, signature_headers},
-};
+use spanlease_model::controller::{ControllerCall, ControllerCallback};
 
 use crate::support::*;
 
@@ -27,18 +24,6 @@ fn start(dir: &Path, flags: &str) -> (Daemon, String) {
     (example, url)
 }
 
-fn post(url: &str, secret: &str, call: &Value) -> (u16, Value) {
-    let body = call.to_string();
-    let mut curl = Command::new("curl");
-    curl.args(["-sS", "--noproxy", "*", "-w", "%{http_code}", "-d", &body, url]);
-    for (name, value) in signature_headers(&Secret::new(secret), "test", Utc::now(), body.as_bytes()).unwrap() {
-        curl.args(["-H", &format!("{name}: {value}")]);
-    }
-    let output = run(&mut curl).exits(0).stdout;
-    let (body, status) = output.split_at(output.len() - 3);
-    (status.parse().unwrap(), serde_json::from_str(body).unwrap())
-}
-
 fn documented_messages() -> Vec<Value> {
     let page = fs::read_to_string(Path::new(ROOT).join("docs/controllers.md")).unwrap();
     page.split("```json").skip(1).map(|rest| serde_json::from_str(rest.split("```").next().unwrap()).unwrap()).collect()
@@ -52,7 +37,7 @@ fn transfer(flags: &str) -> (Vec<u64>, String) {
     cluster.populate(&controlled(&["line hq aidc 100"]));
     write_dataset(&cluster.path("hq-root/data"), 5);
     cluster.finish(&cluster.submit("--within 10m"));
-    assert_eq!(post(&url, LAB_SECRET, &json!({"type": "allocation.list"})), (200, json!({"allocations": []})));
+    assert_eq!(post_signed(&url, LAB_SECRET, &json!({"type": "allocation.list"})), (200, json!({"allocations": []})));
     let log = example.log();
     let rates = log.lines().filter_map(|line| line.split_once(" bit/s forward")?.0.rsplit(' ').next()?.parse().ok());
     (rates.collect(), log)
@@ -80,9 +65,11 @@ fn the_example_keeps_the_rules_on_signatures_order_and_expiry() {
         let it = &mut call["allocation"];
         (it["sequence"], it["forward_bps"], it["reverse_bps"]) = (json!(sequence), json!(rate), json!(rate));
         it["until"] = json!(Utc::now() + TimeDelta::minutes(minutes));
-        let (status, answer) = post(&url, secret, &call);
-        let held =
-            post(&url, LAB_SECRET, &json!({"type": "allocation.list"})).1["allocations"].as_array().unwrap().len();
+        let (status, answer) = post_signed(&url, secret, &call);
+        let held = post_signed(&url, LAB_SECRET, &json!({"type": "allocation.list"})).1["allocations"]
+            .as_array()
+            .unwrap()
+            .len();
         format!("{status} {}, holding {held}", answer["status"].as_str().unwrap_or("-"))
     };
     assert_eq!(set(&format!("whsec_{}", "A".repeat(32)), 1, 1000, 20), "401 -, holding 0");

@@ -10,11 +10,14 @@ mod grants;
 mod import;
 #[cfg(target_os = "linux")]
 mod namespaces;
+mod planning;
 mod recovery;
+mod reservations;
 mod rest;
 mod restconf;
 #[cfg(target_os = "linux")]
 mod router;
 mod server;
+mod simulate;
 mod support;
 mod transfers;

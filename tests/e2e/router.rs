@@ -286,3 +286,19 @@ fn off_loopback_it_serves_tls_and_calls_back_only_the_pinned_broker() {
     assert_eq!(listed, (200, r#"{"allocations":[]}"#.into()));
     wan.wait_for_log("the peer's key is not the pinned one");
 }
+
+#[test]
+fn a_reservation_s_roce_traffic_takes_the_planned_path_through_a_flood() {
+    if !is_root("Linux routers") {
+        return;
+    }
+    let wan = Wan::with_broker();
+    wan.admin(&format!("tenant set acme --prefixes {} --dscps 26", PREFIXES.join(","))).exits(0);
+    let prefixes = format!("--prefix a={} --prefix b={} --dscp 26", PREFIXES[0], PREFIXES[1]);
+    let id = wan.tenant(&format!("reserve a b --rate 4Mbit/s --for 10m {prefixes} --wait -q")).exits(0).stdout;
+    wan.assert_roce_survives_a_flood();
+    wan.metro.run("ip link set east down");
+    wait_until("the risk", || wan.tenant(&format!("show {id}")).stdout.contains("link east is down"));
+    wan.tenant(&format!("release {id}")).exits(0);
+    wait_until("the release", || wan.held().is_empty());
+}

@@ -16,6 +16,8 @@ mod reports;
 mod upkeep;
 mod view;
 
+use std::collections::BTreeSet;
+
 use chrono::{SecondsFormat, TimeDelta};
 use serde::{Deserialize, Serialize};
 use spanlease_model::{
@@ -119,6 +121,9 @@ pub(crate) struct Status {
     pub(crate) held_back: bool,
     /// Why the promise is no longer guaranteed.
     pub(crate) risk: Option<String>,
+    /// The links of the paths that it was booked on and has lost, until its promise is whole again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) lost_links: BTreeSet<Name>,
     pub(crate) late: bool,
     /// Set at admission.
     pub(crate) quote: Option<Quote>,

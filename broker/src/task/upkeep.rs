@@ -95,6 +95,9 @@ impl Task {
                 booked.filter(|route| same(route) && route.enforced_by == Enforcer::Controller)
             });
             allocation.retired = current.is_none();
+            if allocation.retired && self.booking.uses(allocation.id) {
+                self.status.lost_links.extend(allocation.route.links());
+            }
             current.into_iter().for_each(|route| allocation.route = route);
         }
         self.allocations.retain(|it| !it.retired || !it.held().is_zero() || it.delivered != (0, 0));
@@ -141,6 +144,7 @@ impl Task {
         desk.calendar.remove(self.id);
         let kept = if self.leg().is_some() { self.rebook_leg(desk, now) } else { self.rebook_transfer(desk, now) };
         if kept {
+            self.status.lost_links.clear();
             self.book(desk, now);
             self.judge(None, now);
         }
@@ -159,8 +163,9 @@ impl Task {
         let lead = self.lead(&desk.settings);
         let listed = desk.atlas.routes(&self.source.site, &self.destination.site);
         let hops = self.allocations.iter().map(|it| &it.route).chain(listed.iter()).flat_map(|route| &route.hops);
-        let links =
-            hops.filter_map(|hop| Some(format!("link {} is {}", hop.link, desk.settings.trouble(&hop.link, now)?)));
+        let trouble = |link| desk.atlas.link(link).map_or(Some("gone".into()), |_| desk.settings.trouble(link, now));
+        let links = self.status.lost_links.iter().chain(hops.map(|hop| &hop.link));
+        let links = links.filter_map(|link| Some(format!("link {link} is {}", trouble(link)?)));
         let in_use = self.allocations.iter().filter(|it| !it.retired);
         let paths = in_use.filter_map(|it| Some(format!("{}: {}", it.route.label(), it.trouble(lead, now)?)));
         let slow = self
@@ -177,6 +182,9 @@ impl Task {
         }
         match causes.is_empty() {
             true if listed.is_empty() => "the topology has no path between its sites".into(),
+            true if self.leg().is_some_and(|leg| leg.protect || leg.max_rtt_us.is_some()) => {
+                "no paths with room meet its terms".into()
+            }
             true => "the capacity that is left no longer holds it".into(),
             false => causes.join("; "),
         }

@@ -2,13 +2,14 @@ mod cluster;
 #[cfg(target_os = "linux")]
 mod netns;
 mod process;
+mod signed;
 mod tree;
 
 use std::time::{Duration, Instant};
 
 #[cfg(target_os = "linux")]
 pub(crate) use self::netns::Namespace;
-pub(crate) use self::{cluster::*, process::*, tree::*};
+pub(crate) use self::{cluster::*, process::*, signed::*, tree::*};
 
 /// Far longer than anything should take, even on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(90);
