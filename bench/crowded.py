@@ -24,7 +24,7 @@ from .row import Row
 
 SIZES = [1000, 10_000]
 # The mean rates of all bookings add up to this, whatever their number. About a tenth of requests are then refused.
-DEMAND_BPS = float(os.environ.get("DEMAND", 5e12))
+DEMAND_BPS = float(os.environ.get("DEMAND", 5.7e12))
 MEASURED, CLIENTS = 2000, 4
 Json = dict[str, Any]
 Request = tuple[str, bytes]

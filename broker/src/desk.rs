@@ -125,9 +125,10 @@ impl Desk {
             self.atlas = Atlas::new(links, |link| settings.is_closed(link));
         }
         let endpoints = settings.endpoints.iter().flat_map(|(id, limits)| {
-            [true, false].into_iter().flat_map(|sends| {
-                let assumed = (Resource::Storage(*id, sends), limits.rate.unwrap_or(ASSUMED_RATE));
-                limits.rate.map(|rate| (Resource::Gateway(*id, sends), rate)).into_iter().chain([assumed])
+            [true, false].map(|sends| {
+                limits
+                    .rate
+                    .map_or((Resource::Storage(*id, sends), ASSUMED_RATE), |rate| (Resource::Gateway(*id, sends), rate))
             })
         });
         let quotas = settings.tenants.iter().filter_map(|(id, terms)| Some((Resource::Quota(*id), terms.quota_bps?)));

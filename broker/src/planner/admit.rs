@@ -17,6 +17,10 @@ const DEADLINE_TRIES: usize = 12;
 /// How often a booking is lengthened to make up for the handovers in it.
 const HANDOVER_TRIES: usize = 4;
 
+/// A guarantee first tries for no more than this many times the mean rate that its window needs. At the links' full
+/// rate it would be a spike, and spikes leave no room for anything that needs a steady rate.
+const PEAK_OVER_MEAN: u128 = 4;
+
 /// What the planner allows for beyond a fluid that fills every link.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Margins {
@@ -102,7 +106,9 @@ impl Request {
             std::iter::successors(Some((opens, end(opens, TimeDelta::milliseconds(first as i64)))), move |&(_, to)| {
                 (to < horizon).then(|| (to, end(to, to - opens)))
             });
-        spans.flat_map(move |span| calendar.outlook(&self.ways, span, &[], Layer::All).offers(&self.ways, limit))
+        spans.flat_map(move |span| {
+            calendar.outlook((&self.ways, limit), span, &[], Layer::All).offers(&self.ways, limit)
+        })
     }
 }
 
@@ -117,22 +123,36 @@ fn floor(calendar: &Calendar, request: &Request, now: Time) -> Booking {
     Booking::earliest(request.offers(calendar, rate, now), request.bits).unwrap_or_else(|partial| partial)
 }
 
+/// The last of the offers that hold the volume, and make up for their own handovers.
+fn latest_of(offers: Vec<Segment>, request: &Request, margins: &Margins) -> Option<Booking> {
+    let mut lost = 0;
+    for _ in 0..HANDOVER_TRIES {
+        let booking = Booking::latest(offers.iter().rev().cloned(), request.bits + lost)?;
+        if request.is_met_by(&booking, margins) {
+            return Some(booking);
+        }
+        lost = booking.lost_to(request.handover(margins));
+    }
+    Some(offers.into_iter().collect()).filter(|all| request.is_met_by(all, margins))
+}
+
 /// As late as the window allows, on as few of the best paths as will do.
 pub(super) fn latest(calendar: &Calendar, request: &Request, window: (Time, Time), layer: Layer) -> Option<Booking> {
     let limit = request.rate_limit(&calendar.margins);
-    let open = (1..=request.ways.len()).filter(|count| !request.ways[count - 1].cap.is_zero());
-    open.map(|count| &request.ways[..count]).find_map(|ways| {
-        let offers: Vec<Segment> = calendar.outlook(ways, window, &[], layer).offers(ways, limit).collect();
-        let mut lost = 0;
-        for _ in 0..HANDOVER_TRIES {
-            let booking = Booking::latest(offers.iter().rev().cloned(), request.bits + lost)?;
-            if request.is_met_by(&booking, &calendar.margins) {
-                return Some(booking);
-            }
-            lost = booking.lost_to(request.handover(&calendar.margins));
-        }
-        Some(offers.into_iter().collect()).filter(|all| request.is_met_by(all, &calendar.margins))
-    })
+    let mean =
+        request.bits * 1000 / u128::try_from((window.1 - window.0).num_milliseconds()).ok().filter(|span| *span > 0)?;
+    let gentle = Rate((mean * PEAK_OVER_MEAN).try_into().unwrap_or(u64::MAX)).max(Rate::MIN);
+    let counts: Vec<usize> = (1..=request.ways.len()).filter(|count| !request.ways[count - 1].cap.is_zero()).collect();
+    // The best path alone is usually enough, and is quicker to look at.
+    let (best, more) = counts.split_at_checked(1)?;
+    let within = |limit: Rate, counts: &[usize]| {
+        let mut outlook = calendar.outlook((&request.ways[..*counts.last()?], limit), window, &[], layer);
+        counts
+            .iter()
+            .find_map(|count| latest_of(outlook.offers(&request.ways[..*count], limit), request, &calendar.margins))
+    };
+    let gently = (gentle < limit).then(|| within(gentle, best).or_else(|| within(gentle, more)));
+    gently.flatten().or_else(|| within(limit, &counts))
 }
 
 /// A booking in what is free. One with no deadline always gets its floor.
@@ -145,8 +165,10 @@ pub(crate) fn admit(calendar: &Calendar, request: &Request, now: Time) -> Option
 
 /// How many bits the request's window holds.
 pub(crate) fn room_for(calendar: &Calendar, request: &Request, layer: Layer, now: Time) -> u128 {
-    let outlook = calendar.outlook(&request.ways, request.window(&calendar.margins, now), &[], layer);
-    let all: Booking = outlook.offers(&request.ways, request.rate_limit(&calendar.margins)).collect();
+    let (ways, limit) = (&request.ways, request.rate_limit(&calendar.margins));
+    let all = Booking::from_iter(
+        calendar.outlook((ways, limit), request.window(&calendar.margins, now), &[], layer).offers(ways, limit),
+    );
     all.bits_after(now).saturating_sub(all.lost_to(request.handover(&calendar.margins)))
 }
 
@@ -182,7 +204,7 @@ pub(crate) fn bottlenecks(calendar: &Calendar, request: &Request, now: Time) -> 
 }
 
 pub(super) fn full(calendar: &Calendar, ways: &[Way], limit: Rate, window: (Time, Time)) -> BTreeSet<Slot> {
-    let mut outlook = calendar.outlook(ways, window, &[], Layer::All);
+    let mut outlook = calendar.outlook((ways, limit), window, &[], Layer::All);
     let mut full = BTreeSet::new();
     for interval in outlook.intervals() {
         let (rates, free) = outlook.fill(interval, ways, limit);
@@ -203,6 +225,8 @@ pub(crate) fn circuit(calendar: &Calendar, request: &Request, now: Time) -> Opti
     let (from, to) = request.window(&calendar.margins, now);
     let milliseconds = u128::try_from((to - from).num_milliseconds()).ok().filter(|span| *span > 0)?;
     let rate = Rate((request.bits * 1000).div_ceil(milliseconds).try_into().ok()?);
-    let way = request.ways.iter().find(|way| calendar.busy_until(way, rate, from, to).is_none())?;
+    let way = request.ways.iter().find(|way| {
+        way.draws.iter().all(|(slot, draw)| calendar.has_room(*slot, draw.of(rate), (from, to), Layer::All))
+    })?;
     Some(Booking::flat([way.id], rate, from, to))
 }

@@ -16,12 +16,14 @@ use uuid::Uuid;
 use super::{
     Booking, Free, Layer, Margins, Owner, Request, Resource, Slot, Traffic, Way,
     booking::Segment,
-    steps::Steps,
+    ledger::Ledger,
     way::{Draw, UNLIMITED, slots_of},
 };
 
 /// With more changes than this in a span, it is looked at through a grid, each cell as full as its fullest moment.
 const MAX_CUTS: usize = 64;
+/// More than the least acknowledgements of every path take together.
+const AMPLE: Rate = Rate::mbit(2);
 /// The most cells of such a grid.
 const CELLS: u64 = 32;
 /// The part of each link that transfers with no deadline may book, as a divisor.
@@ -58,10 +60,12 @@ pub(crate) struct Calendar {
     /// How many more re-packs may be tried. Whoever starts an operation sets this, to bound its time.
     pub(crate) repacks: u32,
     slots: HashMap<Resource, Slot>,
+    /// For each hop: its link, data and floors, and the link and data of its reverse.
+    hop_slots: HashMap<Hop, [Slot; 5]>,
     resources: Vec<Resource>,
     capacity: Free,
     /// Empty for a slot that sets no limit.
-    booked: Vec<Steps>,
+    booked: Vec<Ledger>,
     entries: BTreeMap<Uuid, Arc<Entry>>,
     /// Each change's key, and the entry before it.
     journal: Vec<(Uuid, Option<Arc<Entry>>)>,
@@ -97,11 +101,13 @@ impl Outlook {
     }
 
     /// The most that each interval offers.
-    pub(super) fn offers(mut self, ways: &[Way], limit: Rate) -> impl DoubleEndedIterator<Item = Segment> {
-        self.intervals().filter_map(move |interval| {
+    pub(super) fn offers(&mut self, ways: &[Way], limit: Rate) -> Vec<Segment> {
+        let intervals = self.intervals();
+        let offer = |interval| {
             let (rates, _) = self.fill(interval, ways, limit);
             Segment::new(self.cuts[interval], self.cuts[interval + 1], ways, &rates)
-        })
+        };
+        intervals.filter_map(offer).collect()
     }
 }
 
@@ -111,6 +117,7 @@ impl Calendar {
             margins,
             repacks: 0,
             slots: HashMap::new(),
+            hop_slots: HashMap::new(),
             resources: Vec::new(),
             capacity: Free(Vec::new()),
             booked: Vec::new(),
@@ -128,7 +135,7 @@ impl Calendar {
         *self.slots.entry(resource).or_insert_with_key(|resource| {
             self.resources.push(resource.clone());
             self.capacity.0.push(Self::unset(resource));
-            self.booked.push(Steps::default());
+            self.booked.push(Ledger::default());
             Slot(self.resources.len() - 1)
         })
     }
@@ -172,7 +179,7 @@ impl Calendar {
                 .iter_mut()
                 .zip(&flipped)
                 .filter(|(_, flipped)| **flipped)
-                .for_each(|(steps, _)| *steps = Steps::default());
+                .for_each(|(steps, _)| *steps = Ledger::default());
             for entry in Vec::from_iter(self.entries.values().cloned()) {
                 self.adjust(&entry, 1, |slot| flipped.get(slot.0) == Some(&true));
             }
@@ -182,21 +189,28 @@ impl Calendar {
     pub(crate) fn way(&mut self, id: Uuid, hops: &[Hop], owner: Option<Owner>, traffic: Traffic) -> Way {
         let mut draws = Vec::with_capacity(4 * hops.len() + 5);
         let (elastic, acks) = (matches!(traffic, Traffic::Transfer | Traffic::Floor), self.margins.acknowledgements);
-        let mut draw = |resource, draw| draws.push((self.slot(resource), draw));
         for hop in hops {
-            draw(Resource::Link(hop.clone()), Draw::Full);
+            let [link, data, floors, back, back_data] = self.hop_slots.get(hop).copied().unwrap_or_else(|| {
+                let (there, back) = (|| hop.clone(), || hop.reversed());
+                let parts = [
+                    Resource::Link(there()),
+                    Resource::Data(there()),
+                    Resource::Floors(there()),
+                    Resource::Link(back()),
+                    Resource::Data(back()),
+                ];
+                let slots = parts.map(|resource| self.slot(resource));
+                *self.hop_slots.entry(hop.clone()).or_insert(slots)
+            });
+            draws.push((link, Draw::Full));
             if !elastic {
-                draw(Resource::Link(hop.reversed()), Draw::Full);
-                draw(Resource::Data(hop.clone()), Draw::DataPart);
-                draw(Resource::Data(hop.reversed()), Draw::DataPart);
+                draws.extend([(back, Draw::Full), (data, Draw::DataPart), (back_data, Draw::DataPart)]);
             } else if acks {
-                draw(Resource::Data(hop.clone()), Draw::Full);
-                draw(Resource::Link(hop.reversed()), Draw::Acks);
+                draws.extend([(data, Draw::Full), (back, Draw::Acks)]);
             }
-            if traffic == Traffic::Floor {
-                draw(Resource::Floors(hop.clone()), Draw::Full);
-            }
+            draws.extend((traffic == Traffic::Floor).then_some((floors, Draw::Full)));
         }
+        let mut draw = |resource, draw| draws.push((self.slot(resource), draw));
         if let Some(Owner { tenant, source, destination }) = owner {
             let part = if traffic == Traffic::Protected { Draw::Half } else { Draw::Full };
             draw(Resource::Quota(tenant), part);
@@ -231,15 +245,13 @@ impl Calendar {
     }
 
     pub(crate) fn peak(&self, slot: Slot, from: Time, to: Time, layer: Layer) -> Rate {
-        Rate(self.booked[slot.0].peak(from.timestamp_millis(), to.timestamp_millis(), layer))
+        Rate(self.booked[slot.0].steps().peak(from.timestamp_millis(), to.timestamp_millis(), layer))
     }
 
-    /// The least that is free of a slot in a span.
-    pub(super) fn room(&self, slot: Slot, from: Time, to: Time, layer: Layer) -> u64 {
-        match self.capacity.0[slot.0] {
-            UNLIMITED => UNLIMITED,
-            capacity => capacity.saturating_sub(self.peak(slot, from, to, layer).0),
-        }
+    /// Whether this much of a slot is free throughout a span.
+    pub(super) fn has_room(&self, slot: Slot, amount: u64, (from, to): (Time, Time), layer: Layer) -> bool {
+        let exceeds = |most| self.booked[slot.0].exceeds(from.timestamp_millis(), to.timestamp_millis(), layer, most);
+        self.capacity.0[slot.0].checked_sub(amount).is_some_and(|most| !exceeds(most))
     }
 
     /// `None` if the way has room for `rate` throughout, and otherwise when the last obstacle ends.
@@ -247,47 +259,55 @@ impl Calendar {
         let until =
             way.draws.iter().filter(|(slot, _)| self.capacity.0[slot.0] != UNLIMITED).filter_map(|(slot, draw)| {
                 let Some(most) = self.capacity.0[slot.0].checked_sub(draw.of(rate)) else { return Some(i64::MAX) };
-                self.booked[slot.0].busy_until(from.timestamp_millis(), to.timestamp_millis(), most)
+                self.booked[slot.0].steps().busy_until(from.timestamp_millis(), to.timestamp_millis(), most)
             });
         until.max().map(|at| Time::from_timestamp_millis(at).unwrap_or(Time::MAX_UTC))
     }
 
     pub(super) fn link_has_room(&self, link: &Link, rate: Rate, from: Time, to: Time, layer: Layer) -> bool {
-        let room =
-            |hop| self.slots.get(&Resource::Link(hop)).is_some_and(|slot| self.room(*slot, from, to, layer) >= rate.0);
+        let room = |hop| {
+            self.slots.get(&Resource::Link(hop)).is_some_and(|slot| self.has_room(*slot, rate.0, (from, to), layer))
+        };
         link.hops().into_iter().all(room)
     }
 
     /// When the last booking on these ways ends.
     pub(super) fn last_change(&self, ways: &[Way]) -> Option<Time> {
-        let ends =
-            slots_of(ways).into_iter().filter_map(|slot| self.booked[slot.0].changes(i64::MIN, i64::MAX).next_back());
-        Time::from_timestamp_millis(ends.max()?)
+        let ends = slots_of(ways).into_iter().filter_map(|slot| self.booked[slot.0].steps().extent());
+        Time::from_timestamp_millis(ends.map(|(_, last)| last).max()?)
     }
 
-    /// The span is cut at `also` and wherever these ways' resources change, or else by a grid.
+    /// The span is cut at `also` and wherever these ways' resources change, or else by a grid. Resources that always
+    /// have room for `limit` on all the ways together are left out.
     pub(super) fn outlook<'a>(
         &self,
-        ways: impl IntoIterator<Item = &'a Way>,
+        (ways, limit): (impl IntoIterator<Item = &'a Way>, Rate),
         (from, to): (Time, Time),
         also: &[i64],
         layer: Layer,
     ) -> Outlook {
-        let mut slots = slots_of(ways);
-        slots.retain(|slot| self.capacity.0[slot.0] != UNLIMITED);
+        let (mut slots, ample) = (slots_of(ways), (limit + AMPLE).0);
+        slots.retain(|slot| {
+            let capacity = self.capacity.0[slot.0];
+            capacity != UNLIMITED
+                && capacity.checked_sub(ample).is_none_or(|most| self.booked[slot.0].ever_exceeds(layer, most))
+        });
         let (from, to) = ((from.timestamp_micros() + 999).div_euclid(1000), to.timestamp_millis());
-        let changes = || slots.iter().map(|slot| self.booked[slot.0].changes(from, to));
         let mut cuts: Vec<i64> = Vec::new();
-        let few = changes().all(|changes| changes.len() <= MAX_CUTS);
-        if few {
-            cuts.extend(changes().flatten());
-            cuts.sort_unstable();
-            cuts.dedup();
+        for slot in &slots {
+            let mut own = Vec::new();
+            self.booked[slot.0].steps().changes(from, to, MAX_CUTS, &mut own);
+            own.retain(|cut| !cuts.contains(cut));
+            cuts.extend(own);
+            if cuts.len() > MAX_CUTS {
+                break;
+            }
         }
-        if !few || cuts.len() > MAX_CUTS {
+        if cuts.len() > MAX_CUTS {
             // Cells of a power of two line up between requests, which keeps the steps few.
-            let first = changes().filter_map(|mut changes| changes.next()).min().unwrap_or(from);
-            let last = changes().filter_map(|mut changes| changes.next_back()).max().unwrap_or(to);
+            let extents = || slots.iter().filter_map(|slot| self.booked[slot.0].steps().extent());
+            let first = extents().map(|(first, _)| first).min().unwrap_or(from).max(from);
+            let last = extents().map(|(_, last)| last).max().unwrap_or(to).min(to);
             let cell = ((last - first) as u64 / CELLS + 1).next_power_of_two() as i64;
             cuts = (first.div_euclid(cell)..=last.div_euclid(cell) + 1).map(|index| index * cell).collect();
         }
@@ -295,23 +315,23 @@ impl Calendar {
         cuts.retain(|cut| (from..=to).contains(cut));
         cuts.sort_unstable();
         cuts.dedup();
-        let room = |slot: &Slot| {
-            let capacity = self.capacity.0[slot.0];
-            self.booked[slot.0].peaks(&cuts, layer).map(move |peak| capacity.saturating_sub(peak))
-        };
-        let rooms = slots.iter().flat_map(room).collect();
+        let mut rooms = Vec::with_capacity(slots.len() * cuts.len());
+        for slot in &slots {
+            self.booked[slot.0]
+                .steps()
+                .peaks(&cuts, layer, |peak| rooms.push(self.capacity.0[slot.0].saturating_sub(peak)));
+        }
         Outlook { cuts, slots, rooms, scratch: Free(vec![UNLIMITED; self.resources.len()]) }
     }
 
     fn adjust(&mut self, entry: &Entry, sign: i64, wanted: impl Fn(Slot) -> bool) {
         for way in entry.used() {
-            let runs: Vec<_> = entry.booking.runs(way.id, i64::MIN).collect();
+            let runs: Vec<_> = entry.booking.runs(way.id, 0).collect();
             for (slot, draw) in
                 way.draws.iter().filter(|(slot, _)| self.capacity.0[slot.0] != UNLIMITED && wanted(*slot))
             {
-                for &(start, end, rate) in &runs {
-                    self.booked[slot.0].add(start, end, sign * draw.of(rate) as i64, entry.request.is_none());
-                }
+                let spans = runs.iter().map(|&(start, end, rate)| (start, end, sign * draw.of(rate) as i64));
+                self.booked[slot.0].add(spans, entry.request.is_none());
             }
         }
     }
@@ -376,8 +396,9 @@ impl Calendar {
         used.flat_map(move |(way, booking)| {
             let runs: Vec<_> = booking.runs(way.id, now.timestamp_millis()).collect();
             way.slots().filter(move |slot| {
-                runs.iter()
-                    .any(|&(start, end, _)| self.booked[slot.0].peak(start, end, Layer::All) > self.capacity.0[slot.0])
+                runs.iter().any(|&(start, end, _)| {
+                    self.booked[slot.0].exceeds(start, end, Layer::All, self.capacity.0[slot.0])
+                })
             })
         })
     }
@@ -389,7 +410,7 @@ impl Calendar {
     /// The entries that use a slot which is booked beyond its capacity at some time, though perhaps not at theirs.
     pub(crate) fn suspects(&self, now: Time) -> BTreeSet<Uuid> {
         let over = |(slot, capacity): (usize, &u64)| {
-            *capacity != UNLIMITED && self.peak(Slot(slot), now, Time::MAX_UTC, Layer::All).0 > *capacity
+            self.booked[slot].exceeds(now.timestamp_millis(), i64::MAX, Layer::All, *capacity)
         };
         let over: Vec<bool> = self.capacity.0.iter().enumerate().map(over).collect();
         let touches = |entry: &Entry| entry.used().any(|way| way.slots().any(|slot| over[slot.0]));

@@ -59,7 +59,8 @@ fn span(member: &Member) -> [i64; 2] {
 fn plan(calendar: &Calendar, members: &[Member]) -> Option<Vec<Booking>> {
     let whole = (members.iter().map(|it| it.window.0).min()?, members.iter().map(|it| it.window.1).max()?);
     let edges: Vec<i64> = members.iter().flat_map(span).collect();
-    let mut outlook = calendar.outlook(members.iter().flat_map(|it| &it.request.ways), whole, &edges, Layer::All);
+    let mut outlook =
+        calendar.outlook((members.iter().flat_map(|it| &it.request.ways), Rate(u64::MAX)), whole, &edges, Layer::All);
     let mut problem = Problem::new(OptimizationDirection::Minimize);
     problem.set_time_limit(TIME_LIMIT);
     let mut flows = Vec::new();

@@ -4,6 +4,7 @@ mod admit;
 mod booking;
 mod calendar;
 mod exact;
+mod ledger;
 mod repack;
 mod reserve;
 mod routes;

@@ -15,7 +15,7 @@ use super::{
 const EVICTIONS: [usize; 3] = [2, 6, 16];
 
 /// How many blockers are moved one at a time, and after how many that cannot move that is given up.
-const MOST_MOVED: usize = 256;
+const MOST_MOVED: usize = 32;
 const MOST_STUCK: usize = 6;
 
 /// The window within which a booked transfer may be moved. It never has less than it was given.
@@ -32,7 +32,9 @@ fn blockers(calendar: &Calendar, full: &BTreeSet<Slot>, (from, to): (Time, Time)
     let is_full = |slot: Slot| wanted.get(slot.0) == Some(&true);
     let blocks = |way: &&Way| way.slots().any(is_full);
     let mut found: Vec<(bool, u128, Uuid)> = Vec::new();
-    for (key, entry, request) in calendar.movable() {
+    for (key, entry, request) in
+        calendar.movable().filter(|(_, entry, _)| entry.booking.between(from, to).next().is_some())
+    {
         let runs = entry.used().filter(blocks).flat_map(|way| entry.booking.runs(way.id, from.timestamp_millis()));
         let taken = runs
             .map(|(start, end, rate)| u128::from(rate.0) * (end.min(to.timestamp_millis()) - start).max(0) as u128)
@@ -144,8 +146,8 @@ pub(super) fn make_room(calendar: &mut Calendar, keys: &[Uuid], window: (Time, T
 
 /// Moves the blockers one at a time, until the firm entries fit.
 fn sweep(calendar: &mut Calendar, blockers: &[Uuid], keys: &[Uuid], now: Time) -> bool {
-    let (mark, mut stuck) = (calendar.mark(), 0);
-    for &key in blockers.iter().take(MOST_MOVED) {
+    let (mark, mut tried, mut stuck) = (calendar.mark(), 0, 0);
+    for &key in blockers {
         let before = calendar.mark();
         let Some(entry) = calendar.overbooks(key, now).then(|| calendar.remove(key)).flatten() else { continue };
         if !rebook(calendar, key, &entry, now) {
@@ -154,7 +156,8 @@ fn sweep(calendar: &mut Calendar, blockers: &[Uuid], keys: &[Uuid], now: Time) -
         } else if !keys.iter().any(|key| calendar.overbooks(*key, now)) {
             return true;
         }
-        if stuck == MOST_STUCK {
+        tried += 1;
+        if stuck == MOST_STUCK || tried == MOST_MOVED {
             break;
         }
     }

@@ -82,7 +82,7 @@ impl Need {
         let draws = || ways.iter().flat_map(|way| way.draws.iter());
         let taken = |slot| draws().filter(|(other, _)| *other == slot).map(|(_, draw)| draw.of(self.rate)).sum::<u64>();
         ways.iter().all(|way| way.cap >= self.rate)
-            && draws().all(|(slot, _)| calendar.room(*slot, self.window.0, self.window.1, layer) >= taken(*slot))
+            && draws().all(|(slot, _)| calendar.has_room(*slot, taken(*slot), self.window, layer))
     }
 
     /// The shortest route with room that avoids the known troubles, and the fate of `apart`.
@@ -105,7 +105,8 @@ impl Need {
     /// As much of the rate as these paths have together, moment by moment.
     fn spread(&self, calendar: &Calendar, mut paths: Vec<Path>, layer: Layer) -> Placement {
         let ways: Vec<Way> = paths.iter().map(|(_, way)| way.clone()).collect();
-        let booking: Booking = calendar.outlook(&ways, self.window, &[], layer).offers(&ways, self.rate).collect();
+        let booking: Booking =
+            Booking::from_iter(calendar.outlook((&ways, self.rate), self.window, &[], layer).offers(&ways, self.rate));
         paths.retain(|(_, way)| booking.uses(way.id));
         Placement { paths, booking }
     }

@@ -24,7 +24,7 @@ pub(crate) enum Resource {
     Floors(Hop),
     /// An endpoint's declared rate, out if `true` and otherwise in.
     Gateway(Uuid, bool),
-    /// The same for transfers alone, where a rate is assumed if none is declared.
+    /// The rate that is assumed of it if none is declared, which binds transfers alone.
     Storage(Uuid, bool),
     /// All of a tenant's tasks together.
     Quota(Uuid),
