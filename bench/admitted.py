@@ -54,7 +54,9 @@ def check(topology: Json, requests: list[Json], outcomes: list[Json]) -> None:
     changes: dict[tuple[str, str], list[tuple[float, int]]] = defaultdict(list)
     for request, outcome in zip(requests, outcomes, strict=True):
         bits = sum(round((it["end_s"] - it["start_s"]) * 1000) * it["rate_bps"] for it in outcome["sent"]) / 1000
-        inside = all(request["arrive_s"] <= it["start_s"] < it["end_s"] <= request["deadline_s"] for it in outcome["sent"])
+        inside = all(
+            request["arrive_s"] <= it["start_s"] < it["end_s"] <= request["deadline_s"] for it in outcome["sent"]
+        )
         if not inside or (bits >= 8 * request["size_bytes"]) != outcome["admitted"]:
             raise RuntimeError(f"a promise was broken: {request} {outcome}")
         for sent in outcome["sent"]:

@@ -22,9 +22,8 @@ from typing import Any
 from .rig import BINARY, peak_memory_mib, wait_for
 from .row import Row
 
-SIZES = [1000, 10_000]
-# The mean rates of all bookings add up to this, whatever their number. About a tenth of requests are then refused.
-DEMAND_BPS = float(os.environ.get("DEMAND", 5.7e12))
+# For each number of bookings, what their mean rates add up to. About a tenth of requests are then refused.
+DEMAND_BPS = {1000: 7.5e12, 10_000: 6.3e12}
 MEASURED, CLIENTS = 2000, 4
 Json = dict[str, Any]
 Request = tuple[str, bytes]
@@ -37,7 +36,17 @@ class Broker:
         self.dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="spanlease-bench-")))
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
-        server = ["env", "-u", "DATABASE_URL", BINARY, "server", "--dir", "broker", "--listen", f"127.0.0.1:{self.port}"]
+        server = [
+            "env",
+            "-u",
+            "DATABASE_URL",
+            BINARY,
+            "server",
+            "--dir",
+            "broker",
+            "--listen",
+            f"127.0.0.1:{self.port}",
+        ]
         self.process = subprocess.Popen(server, cwd=self.dir, stderr=subprocess.DEVNULL)
         stack.callback(self.process.wait)
         stack.callback(self.process.terminate)
@@ -53,7 +62,9 @@ class Broker:
         for link in self.links:
             self.weights.update(dict.fromkeys(link["between"], link["capacity_bps"]))
         for site in self.weights:
-            self.call(self.connect(), "/invites", {"endpoint": site, "site": site, "tenant": "acme", "max_rate_bps": 10**14})
+            self.call(
+                self.connect(), "/invites", {"endpoint": site, "site": site, "tenant": "acme", "max_rate_bps": 10**14}
+            )
 
     def admin(self, line: str) -> Any:
         command = [BINARY, "--context", "broker/admin.context", "--json", *line.split()]
@@ -64,7 +75,9 @@ class Broker:
 
     def call(self, connection: http.client.HTTPConnection, route: str, body: Json | bytes, **headers: str) -> Any:
         headers = {"authorization": f"Bearer {self.token}", "idempotency-key": os.urandom(16).hex(), **headers}
-        connection.request("POST", f"/v1{route}", body if isinstance(body, bytes) else json.dumps(body).encode(), headers)
+        connection.request(
+            "POST", f"/v1{route}", body if isinstance(body, bytes) else json.dumps(body).encode(), headers
+        )
         response = connection.getresponse()
         answer = response.read()
         if response.status >= 300:
@@ -129,7 +142,7 @@ def measure(broker: Broker, stream: Iterator[Request], size: int, clients: int) 
 def crowd(esnet: Path, size: int) -> list[str | float]:
     with ExitStack() as stack:
         broker = Broker(stack, esnet)
-        stream, booked = requests(broker.weights, DEMAND_BPS / size), 0
+        stream, booked = requests(broker.weights, DEMAND_BPS[size] / size), 0
         crossings: Counter[str] = Counter()
         while booked < size:
             for _, _, answer in submit(broker, [next(stream) for _ in range(min(500, size - booked))]):
@@ -158,7 +171,7 @@ def crowd(esnet: Path, size: int) -> list[str | float]:
 
 
 def crowded(topologies: Path) -> Iterator[Row]:
-    few, many = (crowd((topologies / "esnet6.json").resolve(), size) for size in SIZES)
+    few, many = (crowd((topologies / "esnet6.json").resolve(), size) for size in DEMAND_BPS)
     cases = [
         ("An admission over REST, on ESnet6 with 10,000 bookings", "p99 50 ms", float(many[0]) <= 50),
         (f"Admissions there from {CLIENTS} clients, refusals not counted", "200 a second", float(many[2]) >= 200),

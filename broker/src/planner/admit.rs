@@ -94,7 +94,7 @@ impl Request {
         (opens, opens + TimeDelta::milliseconds(given.num_milliseconds() * 100 / (100 + margins.guard)))
     }
 
-    /// All that is free from its opening on, looked at in spans that double, so that the near future is seen in detail.
+    /// All that is free from its opening on, looked at in ever longer spans, so that the near future is seen in detail.
     fn offers(&self, calendar: &Calendar, limit: Rate, now: Time) -> impl Iterator<Item = Segment> {
         let (opens, horizon) = (self.start.max(now + self.lead), now + HORIZON);
         let widest =
@@ -104,7 +104,7 @@ impl Request {
         let end = move |from: Time, span: TimeDelta| if from >= quiet { horizon } else { horizon.min(from + span) };
         let spans =
             std::iter::successors(Some((opens, end(opens, TimeDelta::milliseconds(first as i64)))), move |&(_, to)| {
-                (to < horizon).then(|| (to, end(to, to - opens)))
+                (to < horizon).then(|| (to, end(to, (to - opens) * 3)))
             });
         spans.flat_map(move |span| {
             calendar.outlook((&self.ways, limit), span, &[], Layer::All).offers(&self.ways, limit)

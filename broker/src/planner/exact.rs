@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::{
     Booking, Calendar, Entry, Layer, Request,
     booking::Segment,
-    calendar::Outlook,
+    outlook::Outlook,
     way::{Draw, LEAST_RATE},
 };
 

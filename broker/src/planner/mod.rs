@@ -5,6 +5,7 @@ mod booking;
 mod calendar;
 mod exact;
 mod ledger;
+mod outlook;
 mod repack;
 mod reserve;
 mod routes;

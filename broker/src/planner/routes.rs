@@ -19,6 +19,7 @@ const MAX_ROUTES: usize = 4;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Route {
     /// Empty between two endpoints of one site.
+    #[serde(with = "walk")]
     pub(crate) hops: Vec<Hop>,
     pub(crate) rtt_us: u64,
     pub(crate) controllers: Vec<Name>,
@@ -75,6 +76,23 @@ impl Route {
         } else {
             self.hops.iter().map(|hop| hop.link.as_str()).collect::<Vec<_>>().join("+")
         }
+    }
+}
+
+/// Hops are stored as the first site, and then each link and the site after it.
+mod walk {
+    use serde::{Deserialize, Deserializer, Serializer};
+    use spanlease_model::{Name, topology::Hop};
+
+    pub(super) fn serialize<S: Serializer>(hops: &[Hop], output: S) -> Result<S::Ok, S::Error> {
+        let names =
+            hops.first().map(|hop| &hop.from).into_iter().chain(hops.iter().flat_map(|hop| [&hop.link, &hop.to]));
+        output.collect_seq(names.map(Name::as_str))
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Hop>, D::Error> {
+        let hop = |names: &[Name]| Hop { from: names[0].clone(), link: names[1].clone(), to: names[2].clone() };
+        Ok(Vec::deserialize(input)?.windows(3).step_by(2).map(hop).collect())
     }
 }
 

@@ -44,7 +44,7 @@ fn label(leg: &Task) -> String {
 
 impl Reservation {
     pub(crate) fn new(
-        tenant: TenantRef,
+        (id, tenant): (Uuid, TenantRef),
         request: &api::NewReservation,
         terms: LegSpec,
         pairs: Vec<[End; 2]>,
@@ -56,7 +56,7 @@ impl Reservation {
             Task::new(crate::new_id(now), (tenant.clone(), false), ends, Kind::Leg(spec), now)
         };
         Self {
-            id: crate::new_id(now),
+            id,
             legs: pairs.into_iter().map(leg).collect(),
             tenant,
             created_at: now,

@@ -134,7 +134,7 @@ fn window_end(end: Option<Time>, duration_s: Option<u64>, start: Time, now: Time
 }
 
 impl Submission {
-    fn reserve(&mut self, request: &NewReservation) -> Result<Uuid> {
+    fn reserve(&mut self, request: &NewReservation) -> Result<()> {
         let (now, world) = (self.at, &mut *self.planning.world);
         let pairs: Vec<_> =
             pairs(request)?.into_iter().map(|pair| pair.map(|index| self.ends[index].clone())).collect();
@@ -147,10 +147,8 @@ impl Submission {
         let end = end.ok_or_else(|| Failure::invalid("duration_s", "give a duration or an end"))?;
         let NewReservation { max_rtt_us, protect, dscp, .. } = *request;
         let terms = LegSpec { rate, burst, start, end, max_rtt_us, protect, prefixes: None, dscp };
-        let reservation = Reservation::new(self.tenant.clone(), request, terms, pairs, now);
-        let id = reservation.id;
-        world.add(Record::Reservation(Box::new(reservation)), now)?;
-        Ok(id)
+        let reservation = Reservation::new((self.id, self.tenant.clone()), request, terms, pairs, now);
+        Ok(world.add(Record::Reservation(Box::new(reservation)), now)?)
     }
 }
 

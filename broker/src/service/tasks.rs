@@ -35,6 +35,8 @@ pub struct Update {
 /// A create that has not been seen before, with the planning lock and its endpoints.
 pub(super) struct Submission {
     pub(super) planning: Planning,
+    /// The id that the new record must have.
+    pub(super) id: Uuid,
     pub(super) tenant: TenantRef,
     pub(super) ends: Vec<End>,
     /// When the request came, before it waited for the lock.
@@ -69,7 +71,7 @@ impl Broker {
         (user, key): (User, IdempotencyKey),
         request: &(impl Serialize + Sync),
         endpoints: &[&EndpointRef],
-        create: impl AsyncFnOnce(&mut Submission) -> Result<Uuid>,
+        create: impl AsyncFnOnce(&mut Submission) -> Result<()>,
     ) -> Result<Record> {
         let at = Utc::now();
         let mut transaction = self.pool().begin().await?;
@@ -77,14 +79,15 @@ impl Broker {
             return store::record(&mut transaction, id, user.scope()).await?.ok_or_else(|| missing("task", id));
         }
         let (tenant, ends) = endpoints::find_all(&mut transaction, user, endpoints).await?;
+        let id = crate::new_id(at);
+        key.remember(&mut transaction, user, &id).await?;
         let mut submission =
-            Submission { planning: Planning::within(transaction, &self.0.world).await?, tenant, ends, at };
-        let id = create(&mut submission).await?;
-        let mut planning = submission.planning;
+            Submission { planning: Planning::within(transaction, &self.0.world).await?, id, tenant, ends, at };
+        create(&mut submission).await?;
+        let planning = submission.planning;
         let record = planning.world.records.get(id).cloned().ok_or_else(|| missing("task", id))?;
         // A transfer's dry run has a scan to do, and is followed like any transfer.
         if !record.is_dry_run() || matches!(record, Record::Task(_)) {
-            key.remember(&mut planning.transaction, user, &id).await?;
             planning.commit(&self.0.keys, true).await?;
         }
         Ok(record)

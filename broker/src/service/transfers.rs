@@ -47,14 +47,13 @@ fn spec(request: &NewTransfer, now: Time) -> Checked<TransferSpec> {
 
 impl Submission {
     /// A task that starts at once must find its agents now.
-    async fn add(&mut self, user: User, kind: Kind) -> Result<Uuid> {
-        let task =
-            Task::new(new_id(self.at), (self.tenant.clone(), user == User::Operator), self.pair(), kind, self.at);
-        let (id, endpoints) = (task.id, [task.source.endpoint, task.destination.endpoint]);
+    async fn add(&mut self, user: User, kind: Kind) -> Result<()> {
+        let task = Task::new(self.id, (self.tenant.clone(), user == User::Operator), self.pair(), kind, self.at);
+        let endpoints = [task.source.endpoint, task.destination.endpoint];
         let later = task.transfer().is_some_and(|spec| spec.start.is_some());
         let field = if later { None } else { Some(self.planning.field(&endpoints, false).await?) };
         self.planning.world.submit(task, field.as_ref().map(|field| field.agents.as_slice()), self.at)?;
-        Ok(id)
+        Ok(())
     }
 }
 
@@ -115,7 +114,7 @@ impl Broker {
             fields::deadline(None, request.within_s, None, now)?;
             let next_run = recurrence.after(now).next();
             let mut schedule = Schedule {
-                id: new_id(now),
+                id: submission.id,
                 tenant: submission.tenant.clone(),
                 by_operator: user == User::Operator,
                 created_at: now,
@@ -134,9 +133,7 @@ impl Broker {
                 format!("its first run is at {}", next_run.map(timestamp).unwrap_or_default()),
                 now,
             );
-            let id = schedule.id;
-            submission.planning.world.add(Record::Schedule(Box::new(schedule)), now)?;
-            Ok(id)
+            Ok(submission.planning.world.add(Record::Schedule(Box::new(schedule)), now)?)
         };
         let ends = [&request.source.endpoint, &request.destination.endpoint];
         let record = self.submit((user, key), &("schedule", &request), &ends, create).await?;

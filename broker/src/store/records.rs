@@ -67,18 +67,23 @@ impl Batch<'_> {
         let records = self.column(serde_json::to_string).into_iter().collect::<serde_json::Result<Vec<_>>>();
         let events = self.records.iter().flat_map(|record| record.events().iter().map(|event| (record.id(), event)));
         let (owners, events): (Vec<Uuid>, Vec<_>) = events.map(|(id, event)| (id, sqlx::types::Json(event))).unzip();
+        // The subselects hide the arrays' lengths, or Postgres would plan the statement anew each time.
         sqlx::query(
             "WITH saved AS (
                  INSERT INTO tasks (id, tenant_id, kind, state, dry_run, live, record, format, revision)
-                 SELECT *, $8, $9 FROM unnest($1::uuid[], $2::uuid[], $3::text[], $4::text[], $5::boolean[], $6::boolean[], $7::text[])
+                 SELECT *, $8, $9 FROM unnest(
+                     (SELECT $1::uuid[]), (SELECT $2::uuid[]), (SELECT $3::text[]), (SELECT $4::text[]),
+                     (SELECT $5::boolean[]), (SELECT $6::boolean[]), (SELECT $7::text[])
+                 )
                  ON CONFLICT (id) DO UPDATE SET state = excluded.state, live = excluded.live, record = excluded.record, format = $8, revision = $9
              ), noted AS (
                  INSERT INTO events (task_id, body)
-                 SELECT task, body FROM unnest($10::uuid[], $11::jsonb[]) WITH ORDINALITY AS new (task, body, place) ORDER BY place
+                 SELECT task, body FROM unnest((SELECT $10::uuid[]), (SELECT $11::jsonb[]))
+                     WITH ORDINALITY AS new (task, body, place) ORDER BY place
              ), revised AS (
                  UPDATE planner SET revision = $9, planned_at = CASE WHEN $12 THEN now() ELSE planned_at END
              )
-             SELECT (SELECT count(pg_notify($13, id::text)) FROM unnest($14::uuid[]) id),
+             SELECT (SELECT count(pg_notify($13, id::text)) FROM unnest((SELECT $14::uuid[])) id),
                     CASE WHEN NOT $15 THEN set_config('synchronous_commit', 'off', true) END",
         )
         .bind(self.column(Record::id))

@@ -165,7 +165,8 @@ impl Scene {
         };
         change(&mut terms);
         let pairs = pairs.iter().map(|&(from, to)| [from, to].map(end)).collect();
-        let reservation = Reservation::new(tenant(9), &NewReservation::default(), terms, pairs, self.now);
+        let reservation =
+            Reservation::new((new_id(self.now), tenant(9)), &NewReservation::default(), terms, pairs, self.now);
         let id = reservation.id;
         self.world.add(Record::Reservation(Box::new(reservation)), self.now).unwrap();
         self.commit();
