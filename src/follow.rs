@@ -106,7 +106,7 @@ pub(crate) struct Display {
 impl Display {
     pub(crate) fn new(output: Output, verbose: bool) -> Self {
         let bar = if output.quiet { ProgressBar::hidden() } else { ProgressBar::new(1000) };
-        if let Ok(style) = ProgressStyle::with_template("[{bar:24}] {prefix}\n{msg}") {
+        if let Ok(style) = ProgressStyle::with_template("{prefix}\n[{wide_bar}]\n{msg}") {
             bar.set_style(style.progress_chars("=> "));
         }
         Self { bar, output, verbose, last_line: (!verbose).then(Instant::now) }

@@ -6,12 +6,23 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 /// Takes over both signals now, and completes when one arrives.
-pub(crate) fn stop() -> std::io::Result<impl Future<Output = ()> + Send + 'static> {
+fn stop() -> std::io::Result<impl Future<Output = ()> + Send + 'static> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
+        }
+    })
+}
+
+/// The same, or the closing of the terminal.
+pub(crate) fn stop_or_hang_up() -> std::io::Result<impl Future<Output = ()> + Send + 'static> {
+    let (stop, mut hang_up) = (stop()?, signal(SignalKind::hangup())?);
+    Ok(async move {
+        tokio::select! {
+            () = stop => {}
+            _ = hang_up.recv() => {}
         }
     })
 }

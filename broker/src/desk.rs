@@ -82,6 +82,11 @@ impl Settings {
         if self.is_closed(link) { Rate::ZERO } else { link.capacity_bps.min(reported.unwrap_or(Rate::MAX)) }
     }
 
+    pub(crate) fn drained(&self, now: Time) -> impl Iterator<Item = &Name> {
+        let holds = move |drain: Drain| drain.start <= Some(now) && drain.end.is_none_or(|end| now < end);
+        self.conditions.iter().filter(move |(_, condition)| condition.drain.is_some_and(holds)).map(|(link, _)| link)
+    }
+
     /// Why a link carries less than the topology says, at some time from `now` on.
     pub(crate) fn trouble(&self, link: &Name, now: Time) -> Option<String> {
         match self.conditions.get(link)? {

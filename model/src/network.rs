@@ -58,7 +58,7 @@ pub struct Impact {
     pub dry_run: bool,
     /// Tasks whose promise holds, on other paths or at other times.
     pub moved: u64,
-    /// Tasks whose promise no longer holds.
+    /// Tasks whose promise no longer holds, or that were at risk and have lost more.
     pub at_risk: u64,
     /// Tasks that were at risk, and no longer are.
     pub recovered: u64,

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
 use crate::{Invalid, Name, Rate, inert, text, topology::Topology, units::MAX_BYTES};
 
@@ -17,6 +17,7 @@ pub struct Request {
     pub id: String,
     pub from: Name,
     pub to: Name,
+    #[serde(deserialize_with = "whole_bytes")]
     pub size_bytes: u64,
     pub arrive_s: f64,
     pub deadline_s: f64,
@@ -44,6 +45,13 @@ pub struct Sent {
     pub rate_bps: Rate,
 }
 
+/// Many programs write a large whole number as `5e11` or `500000000000.0`.
+fn whole_bytes<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
+    let value = serde_json::Value::deserialize(input)?;
+    let whole = value.as_f64().filter(|bytes| bytes.fract() == 0.0).map(|bytes| bytes as u64);
+    value.as_u64().or(whole).ok_or_else(|| D::Error::custom("size_bytes must be a whole number"))
+}
+
 impl Request {
     /// Reads one JSON object from each line. An error starts with the line at fault.
     pub fn from_json_lines(file: &[u8], topology: &Topology) -> Result<Vec<Self>, Invalid> {
@@ -55,6 +63,9 @@ impl Request {
             };
             if requests.len() == MAX_REQUESTS {
                 return Err(at(format!("a simulation has at most {MAX_REQUESTS} requests")));
+            }
+            if !line.trim_start().starts_with('{') {
+                return Err(at("each line must be one JSON object, with no array around them".into()));
             }
             let request: Self = serde_json::from_str(line.trim())
                 .map_err(|error| at(error.to_string().replace(" at line 1 column ", " at column ")))?;

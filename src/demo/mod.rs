@@ -64,7 +64,7 @@ async fn ending(client: &crate::client::Client, id: uuid::Uuid, mut display: Dis
 }
 
 pub(crate) async fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
-    let mut stop = std::pin::pin!(process::stop()?);
+    let mut stop = std::pin::pin!(process::stop_or_hang_up()?);
     let mut stage = Stage::new()?;
     let result = tokio::select! {
         result = perform(&args, &mut stage, output) => result,

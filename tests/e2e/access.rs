@@ -64,6 +64,8 @@ fn every_route_in_the_spec_refuses_the_roles_that_it_is_not_for() {
                 "apply_topology" => json!({"sites": [], "links": []}),
                 "register_controller" => json!({"url": "http://127.0.0.1:9/"}),
                 "enrol_agent" => json!({"key": format!("sha256//{}=", "A".repeat(43))}),
+                "drain_link" | "set_tenant_terms" => json!({}),
+                "set_tariff" => json!({"currency": "EUR"}),
                 _ => json!({"name": "x"}),
             };
             let route = route.replace("{id}", "00000000-0000-0000-0000-000000000000").replace("{name}", "acme");

@@ -116,6 +116,9 @@ fn calls_are_signed_and_the_controller_s_steering_is_obeyed() {
     let forged = json!({"type": "allocation.decided", "allocation_id": calls[0]["id"], "epoch": 1, "sequence": 1, "decision": {"status": "confirmed"}});
     assert_eq!(cluster.post("", "/v1/controllers/lab/callbacks", &forged).0, 401);
     cluster.admin("controller remove lab").fails(2, "link line still names controller lab");
+    cluster.apply(&topology(&["line hq aidc 100"])).exits(0);
+    cluster.admin("controller remove lab").exits(0);
+    cluster.apply(&controlled(&["line hq aidc 100"])).fails(2, "controller lab is not registered");
     cluster
         .admin("controller register far --url http://controller.invalid/ --secret-file far.secret")
         .fails(2, "can be forged");

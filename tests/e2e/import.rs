@@ -29,7 +29,8 @@ fn what_is_imported_without_a_broker_is_what_the_broker_then_holds() {
     assert_contains(&printed.stderr, "note: node \"New York\" (id 0) is named new-york");
     assert_contains(import("--out wan.toml -q").stderr, "assumed to be in km");
     assert_eq!(fs::read_to_string(cluster.path("wan.toml")).unwrap(), printed.stdout);
-    assert_eq!(cluster.admin("topology apply wan.toml --json").exits(0).json(), import("--json").json());
+    cluster.admin("topology apply wan.toml").exits(0);
+    assert_eq!(cluster.admin("topology show --json").exits(0).json(), import("--json").json());
     assert_eq!(import("--json --controller carrier").json()["links"][0]["controller"], "carrier");
 }
 

@@ -119,7 +119,7 @@ fn a_cancel_stops_the_traffic_and_gives_the_bandwidth_to_the_next_transfer() {
     cluster.wait_for_bytes(&first, 1_000_000);
     let second = cluster.submit("--within 2h");
     assert_eq!(cluster.show(&second)["state"], "scheduled");
-    cluster.tenant(&format!("wait {first} --timeout 100ms")).fails(8, "it goes on");
+    cluster.tenant(&format!("wait {first} --timeout 100ms")).fails(8, "goes on");
 
     for _ in 0..2 {
         assert_eq!(cluster.tenant(&format!("cancel {first} --json")).exits(0).json()["state"], "cancelled");
@@ -133,19 +133,18 @@ fn a_cancel_stops_the_traffic_and_gives_the_bandwidth_to_the_next_transfer() {
 }
 
 #[test]
-fn an_urgent_transfer_takes_the_spare_capacity_from_a_relaxed_one() {
+fn a_transfer_with_no_deadline_keeps_half_the_line_beside_an_urgent_one() {
     let cluster = Cluster::with_lab(&controlled(&["line hq aidc 50"]));
     write_noise(&cluster.path("hq-root/huge/file"), 300_000_000);
     write_dataset(&cluster.path("hq-root/data"), 10);
     let relaxed = cluster.tenant("copy hq:/huge aidc:/huge -q").exits(0).stdout.trim().to_owned();
     cluster.wait_for_bytes(&relaxed, 1);
     let urgent = cluster.submit("--within 10m");
-    cluster
-        .wait_for_transfer(&urgent, "most of the line", |it| it["paths"][0]["granted_bps"].as_u64() > Some(48_000_000));
-    assert!(
-        cluster.show(&relaxed)["paths"][0]["granted_bps"].as_u64() > Some(400_000),
-        "a transfer with no deadline keeps its floor"
-    );
+    let half = |it: &serde_json::Value| {
+        it["paths"][0]["granted_bps"].as_u64().is_some_and(|rate| (24_000_000..26_000_000).contains(&rate))
+    };
+    cluster.wait_for_transfer(&urgent, "half of the line", half);
+    cluster.wait_for_transfer(&relaxed, "the other half", half);
     cluster.tenant(&format!("wait {urgent}")).exits(0);
     cluster.wait_for_transfer(&relaxed, "the whole line again", |it| it["paths"][0]["granted_bps"] == 49_500_000);
     // The lab's controller refuses whatever would overbook a link.

@@ -164,6 +164,10 @@ impl Booking {
         trimmed.unwrap_or_else(|| self.clone())
     }
 
+    pub(crate) fn until(self, end: Time) -> Self {
+        self.0.into_iter().map(|segment| Segment { end: segment.end.min(end.trunc_subsecs(3)), ..segment }).collect()
+    }
+
     /// The total rate over time.
     pub(crate) fn profile(&self) -> Vec<RateStep> {
         let flattened = self.0.iter().map(|it| Segment { rates: vec![(Uuid::nil(), it.total())], ..*it });

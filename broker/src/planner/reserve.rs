@@ -212,6 +212,6 @@ fn shortfall_of(calendar: &mut Calendar, atlas: &mut Atlas, need: &Need, now: Ti
     }
     let ways = || candidates.iter().map(|(_, way)| way);
     let full = ways().flat_map(|way| full(calendar, std::slice::from_ref(way), need.rate, need.window)).collect();
-    let opening = |way| calendar.busy_until(way, need.rate, need.window.0, need.window.1);
+    let opening = |way| calendar.busy_until(way, need.rate.min(calendar.width(way)), need.window.0, need.window.1);
     Shortfall::Full(full, ways().filter_map(opening).min().filter(|at| *at < Time::MAX_UTC))
 }

@@ -1,13 +1,10 @@
 //! Says why a reservation does not fit, and finds ones like it that do. Each is tried in the calendar first.
 
-use std::time::Duration;
-
 use chrono::{SubsecRound, TimeDelta};
 use serde_json::json;
 use spanlease_model::{
     Rate, Time,
     quote::{Alternative, Refusal},
-    units::format_duration,
 };
 
 use super::Reservation;
@@ -50,18 +47,7 @@ impl Reservation {
     pub(super) fn explain(&self, index: usize, is_change: bool, desk: &mut Desk, now: Time) -> Refusal {
         let (mut needs, leg) = (self.needs(desk, now), &self.legs[index]);
         let shortfall = planner::shortfall(&mut desk.calendar, &mut desk.atlas, &needs[..=index], now);
-        let only = |cause: &str| vec![cause.to_owned()];
-        let bottlenecks = match &shortfall {
-            Shortfall::NoPath => only("the lack of a path in the topology"),
-            Shortfall::OnlyShared => only("a shared link on every path, on which nothing can be guaranteed"),
-            Shortfall::NoController => only("a link with no controller on every path, where prefixes cannot be served"),
-            Shortfall::TooFar(rtt) => {
-                only(&format!("the shortest round trip of {}", format_duration(Duration::from_micros(*rtt))))
-            }
-            Shortfall::NotDisjoint => only("the lack of two paths that share no link or risk group"),
-            Shortfall::Full(full, _) if full.is_empty() => only("the rate that its paths have together"),
-            Shortfall::Full(full, _) => leg.name_bottlenecks(full, desk, now),
-        };
+        let bottlenecks = leg.name_shortfall(&shortfall, desk, now);
         let detail = format!(
             "{} cannot be guaranteed between {} and {} from {} to {}, because of {}",
             self.terms.rate,

@@ -38,10 +38,6 @@ pub(crate) struct Reservation {
     pub(crate) events: Vec<Event>,
 }
 
-fn label(leg: &Task) -> String {
-    format!("{} - {}", leg.source.name, leg.destination.name)
-}
-
 impl Reservation {
     pub(crate) fn new(
         (id, tenant): (Uuid, TenantRef),
@@ -92,8 +88,9 @@ impl Reservation {
     }
 
     fn summary(&self) -> String {
-        let LegSpec { rate, start, end, .. } = self.terms;
-        format!("{rate} each way from {} to {}", timestamp(start), timestamp(end))
+        let LegSpec { rate, burst, start, end, .. } = self.terms;
+        let burst = burst.map_or("no burst".into(), |burst| format!("bursts to {burst}"));
+        format!("{rate} each way, with {burst}, from {} to {}", timestamp(start), timestamp(end))
     }
 
     pub(super) fn needs(&self, desk: &mut Desk, now: Time) -> Vec<Need> {
@@ -172,7 +169,7 @@ impl Reservation {
             {
                 self.events.push(Event {
                     state: self.state,
-                    message: format!("{}: {}", label(leg), event.message),
+                    message: format!("{}: {}", leg.label(), event.message),
                     ..event
                 });
             }
@@ -183,12 +180,12 @@ impl Reservation {
     }
 
     pub(super) fn risk(&self) -> Option<String> {
-        self.legs.iter().find_map(|leg| Some(format!("{}: {}", label(leg), leg.status.risk.as_ref()?)))
+        self.legs.iter().find_map(|leg| Some(format!("{}: {}", leg.label(), leg.status.risk.as_ref()?)))
     }
 
     pub(super) fn view(&self, now: Time) -> api::Reservation {
         let LegSpec { rate, burst, start, end, max_rtt_us, protect, dscp, .. } = self.terms;
-        let notice = || self.legs.iter().find_map(|leg| Some(format!("{}: {}", label(leg), leg.notice()?)));
+        let notice = || self.legs.iter().find_map(|leg| Some(format!("{}: {}", leg.label(), leg.notice()?)));
         api::Reservation {
             id: self.id,
             tenant: self.tenant.name.clone(),

@@ -184,6 +184,6 @@ impl Broker {
         {
             return Err(Error::new(Code::NotFound, format!("there is no controller named {name}")));
         }
-        planning.commit(&self.0.keys, false).await
+        planning.apply(&self.0.keys, false).await.map(drop)
     }
 }

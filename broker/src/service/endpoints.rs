@@ -191,6 +191,9 @@ impl Broker {
         let invite = Invite { id, endpoint: endpoint.name, token, expires_at };
         key.remember(&mut transaction, user, &invite).await?;
         transaction.commit().await?;
+        if request.max_rate_bps.is_some() {
+            self.plan().await?.apply(&self.0.keys, false).await?;
+        }
         Ok(invite)
     }
 

@@ -21,7 +21,7 @@ use crate::{
     Broker, Result, User, new_id,
     record::{Record, Recurrence, Schedule},
     store::Planning,
-    task::{Kind, Task, TransferSpec, timestamp},
+    task::{Kind, Task, TransferSpec, check_storage, timestamp},
     world::World,
 };
 
@@ -112,13 +112,19 @@ impl Broker {
             let now = submission.at;
             let recurrence = Recurrence::new(&request.cron, &request.time_zone, now)?;
             fields::deadline(None, request.within_s, None, now)?;
+            let ends = submission.pair();
+            check_storage(
+                &ends,
+                &submission.planning.field(&ends.each_ref().map(|end| end.endpoint), false).await?.agents,
+                now,
+            )?;
             let next_run = recurrence.after(now).next();
             let mut schedule = Schedule {
                 id: submission.id,
                 tenant: submission.tenant.clone(),
                 by_operator: user == User::Operator,
                 created_at: now,
-                ends: submission.pair(),
+                ends,
                 paths: [request.source.path.clone(), request.destination.path.clone()],
                 recurrence,
                 within_s: request.within_s,

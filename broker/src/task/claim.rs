@@ -9,7 +9,7 @@ use spanlease_model::{
 use super::{Allocation, Task, promise::LOOK_AHEAD};
 use crate::{
     desk::Desk,
-    planner::{Calendar, Claim, Way},
+    planner::{Calendar, Claim, Traffic, Way},
 };
 
 /// What a transfer keeps however slow its disk is, so that it shows when the disk has recovered.
@@ -18,7 +18,10 @@ const SLOWEST: Rate = Rate::mbit(10);
 impl Task {
     /// The ways on which it is worth having a rate now.
     pub(super) fn open_ways(&self, calendar: &mut Calendar, lead: TimeDelta, now: Time) -> Vec<Way> {
-        self.ways(calendar, |allocation| allocation.share_limit(lead, now))
+        let way = |it: &Allocation| {
+            calendar.way(it.id, &it.route.hops, Some(self.owner()), Traffic::Transfer).capped(it.share_limit(lead, now))
+        };
+        self.allocations.iter().map(way).collect()
     }
 
     /// The most that it can use in all, and whether it can use more than its guarantee.

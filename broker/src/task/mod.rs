@@ -34,7 +34,7 @@ use uuid::Uuid;
 pub(crate) use self::{
     allocation::Allocation,
     leg::{LegSpec, NOT_IN_FORCE},
-    pairing::{AgentState, Pairing, Ports},
+    pairing::{AgentState, Pairing, Ports, check_storage},
     provision::Answer,
     refusal::{TIME_TO_RESUBMIT, three_figures},
     reports::Heard,
@@ -124,6 +124,8 @@ pub(crate) struct Status {
     /// The links of the paths that it was booked on and has lost, until its promise is whole again.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) lost_links: BTreeSet<Name>,
+    /// When a transfer that is at risk can finish.
+    pub(crate) estimate: Option<Time>,
     pub(crate) late: bool,
     /// Set at admission.
     pub(crate) quote: Option<Quote>,
@@ -203,6 +205,10 @@ impl Task {
 
     pub(crate) fn leg(&self) -> Option<&LegSpec> {
         if let Kind::Leg(spec) = &self.kind { Some(spec) } else { None }
+    }
+
+    pub(crate) fn label(&self) -> String {
+        format!("{} - {}", self.source.name, self.destination.name)
     }
 
     /// It carries nothing before this.

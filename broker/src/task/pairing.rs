@@ -21,6 +21,7 @@ use super::{Allocation, End, Task};
 const RECENT: TimeDelta = TimeDelta::seconds(5);
 /// How long an agent gets to obey a lower rate. Then a controller enforces it, or else the old rate stays booked.
 pub(super) const OBEY_WITHIN: TimeDelta = TimeDelta::seconds(2);
+const PORTS_TRIED: usize = 256;
 const MAX_BUSY_PORTS: usize = 64;
 
 /// An agent that has connected at least once.
@@ -68,31 +69,34 @@ impl Ports {
     pub(crate) fn in_use<'a>(tasks: impl Iterator<Item = &'a Task>) -> Self {
         let mut ports = Self::default();
         for task in tasks.filter(|task| task.is_live()) {
-            for steering in task.allocations.iter().filter_map(|allocation| allocation.steering) {
-                for (member, socket) in task.pairing.members().zip([steering.source(), steering.destination()]) {
-                    ports.by_agent.insert((member.party.agent, socket.port()));
-                    ports.by_address.insert((socket.ip(), socket.port()));
-                }
-            }
+            let Some(members) = &task.pairing.members else { continue };
+            task.allocations
+                .iter()
+                .filter_map(|it| it.steering)
+                .for_each(|steering| ports.take(members.each_ref(), &steering));
         }
         ports
     }
 
     /// The search starts at a random port, so that one just freed is rarely taken again at once.
-    fn take(&mut self, member: &Member, address: IpAddr, busy: &[u16]) -> Option<u16> {
+    fn find(&self, member: &Member, address: IpAddr, busy: &[u16]) -> Option<u16> {
         let range = member.hello.first_port..=member.hello.last_port;
         let skip = rand::random_range(0..range.len().max(1));
         let free = |port: &u16| !busy.contains(port) && !self.by_agent.contains(&(member.party.agent, *port));
+        let mut ports = range.clone().skip(skip).chain(range.take(skip)).filter(free);
         // Anyone can claim an address, so a port that is in use there is only a last resort.
-        let port = range
+        ports
             .clone()
-            .skip(skip)
-            .chain(range.take(skip))
-            .filter(free)
-            .min_by_key(|port| self.by_address.contains(&(address, *port)))?;
-        self.by_agent.insert((member.party.agent, port));
-        self.by_address.insert((address, port));
-        Some(port)
+            .take(PORTS_TRIED)
+            .find(|port| !self.by_address.contains(&(address, *port)))
+            .or_else(|| ports.next())
+    }
+
+    fn take(&mut self, members: [&Member; 2], steering: &Steering) {
+        for (member, socket) in members.iter().zip([steering.source(), steering.destination()]) {
+            self.by_agent.insert((member.party.agent, socket.port()));
+            self.by_address.insert((socket.ip(), socket.port()));
+        }
     }
 }
 
@@ -154,6 +158,13 @@ impl Needs {
     fn of(copies: bool) -> [Self; 2] {
         if copies { [Self::Reading, Self::Writing] } else { [Self::Nothing; 2] }
     }
+}
+
+/// Refuses a copy that the agents now connected could not do. Those that are away get the benefit of the doubt.
+pub(crate) fn check_storage(ends: &[End; 2], agents: &[AgentState], now: Time) -> Result<(), Failure> {
+    let mut lacks =
+        ends.iter().zip(Needs::of(true)).filter_map(|(end, needs)| Member::choose(end, agents, needs, now).err());
+    lacks.find(|lack| lack.code != Code::EndpointOffline).map_or(Ok(()), Err)
 }
 
 impl Pairing {
@@ -224,15 +235,16 @@ impl Task {
             if allocation.steering.is_some_and(|steering| !busy(&steering) && self.pairing.can_use(&steering)) {
                 continue;
             }
-            match [ports.take(source, from, busy_ports), ports.take(destination, to, busy_ports)] {
+            let at_source = ports.find(source, from, busy_ports);
+            // Two agents on one host must not be given the same port.
+            let taken: Vec<u16> = busy_ports.iter().copied().chain(at_source.filter(|_| from == to)).collect();
+            let at_destination = at_source
+                .and_then(|_| ports.find(destination, to, &taken).or_else(|| ports.find(destination, to, busy_ports)));
+            match [at_source, at_destination] {
                 [Some(source_port), Some(destination_port)] => {
-                    allocation.steering = Some(Steering {
-                        source_address: from,
-                        source_port,
-                        destination_address: to,
-                        destination_port,
-                        dscp,
-                    });
+                    let steering =
+                        Steering { source_address: from, source_port, destination_address: to, destination_port, dscp };
+                    ports.take([source, destination], allocation.steering.insert(steering));
                 }
                 [at_source, _] => {
                     let end = if at_source.is_none() { &self.source.name } else { &self.destination.name };

@@ -3,8 +3,9 @@
 use chrono::TimeDelta;
 use spanlease_model::{
     Rate, Time,
-    quote::{Quote, Refusal},
+    quote::{Price, Quote, Refusal},
     transfer::{EventKind, State},
+    units::MAX_BYTES,
 };
 
 use super::{Kind, Task, timestamp};
@@ -101,17 +102,12 @@ impl Task {
         desk.calendar.remove(self.id);
         let guaranteed_finish = booking.end().filter(|_| booking.bits_after(now) >= request.bits);
         let soonest = planner::finish_soonest(&desk.calendar, &everywhere, now).and_then(|booking| booking.end());
-        let bytes =
-            self.status.first_scan.map_or(self.remaining().map_or(0, |(bytes, _)| bytes), |scan| scan.needed_bytes);
-        let seconds = self
-            .deadline()
-            .map(|deadline| ((deadline - self.created_at.max(self.start())).as_seconds_f64()).round() as u64);
         let quote = Quote {
             guaranteed_finish,
             earliest_finish: soonest.into_iter().chain(guaranteed_finish).min(),
             peak_rate_bps: booking.peak(),
             profile: booking.profile(),
-            price: desk.settings.tariff(self.tenant.id).map(|tariff| tariff.of_transfer(bytes, seconds)),
+            price: self.price(desk),
             assumptions: self.assumptions(desk),
         };
         let promise = match guaranteed_finish.filter(|_| request.deadline.is_some()) {
@@ -119,6 +115,7 @@ impl Task {
             None => format!("a floor of {} booked", quote.peak_rate_bps),
         };
         (self.status.quote, self.booking) = (Some(quote), booking);
+        self.judge(None, now);
         self.book(desk, now);
         Ok(Some(promise))
     }
@@ -158,7 +155,6 @@ impl Task {
             changes.extend(self.promise(desk, now)?);
         }
         self.note(EventKind::Changed, changes.join("; "), now);
-        self.judge(None, now);
         Ok(())
     }
 
@@ -168,14 +164,50 @@ impl Task {
             self.judge(Some("it has not finished, and its deadline is about to pass".into()), now);
         }
         if now > deadline {
-            self.status.late = true;
+            (self.status.late, self.status.rebooked_at, self.booking) = (true, None, Booking::default());
             self.note(EventKind::Late, "the deadline has passed; the transfer goes on with spare capacity", now);
         }
+    }
+
+    /// Prices a transfer again if its scan has found more than was stated.
+    pub(super) fn watch_volume(&mut self, desk: &Desk, now: Time) {
+        let (Kind::Transfer(spec), Some(scan)) = (&mut self.kind, self.status.first_scan) else { return };
+        if spec.stated_bytes.take_if(|stated| *stated < scan.needed_bytes).is_some() {
+            let price = self.price(desk);
+            let priced = price.as_ref().map(|price| format!(", so the price is {price}")).unwrap_or_default();
+            self.status.quote.iter_mut().for_each(|quote| quote.price = price.clone());
+            self.note(EventKind::Changed, format!("the scan found more than the stated size{priced}"), now);
+        }
+    }
+
+    fn price(&self, desk: &Desk) -> Option<Price> {
+        let bytes = self
+            .status
+            .first_scan
+            .map(|scan| scan.needed_bytes.min(MAX_BYTES))
+            .or(self.remaining().map(|(bytes, _)| bytes))?;
+        let given = self.deadline().map(|deadline| deadline - self.created_at.max(self.start()));
+        Some(
+            desk.settings
+                .tariff(self.tenant.id)?
+                .of_transfer(bytes, given.map(|given| given.as_seconds_f64().round() as u64)),
+        )
+    }
+
+    /// It cannot send, and so must not keep the present from others.
+    fn is_stopped(&self) -> bool {
+        self.status.held_back || self.status.waiting_for.is_some()
     }
 
     /// Whether the booking has stopped matching the work that is left.
     pub(super) fn is_behind(&self, desk: &Desk, now: Time) -> bool {
         let Some(request) = self.request(Vec::new(), desk) else { return false };
+        if request.deadline.is_none() && self.is_stopped() {
+            return self.booking.end().is_some();
+        }
+        if request.deadline.is_none() && self.booking.end() > Some(now + TimeDelta::minutes(1)) {
+            return false;
+        }
         // Reports lag by up to a second, which must not look like falling behind.
         let slack = self.booking.at(now).map_or(0, |segment| u128::from(segment.total().0));
         // What is left may be mostly small files, or a disk slow, so that the booked rate cannot be used.
@@ -196,7 +228,11 @@ impl Task {
     /// It uses up its guard if it must.
     pub(super) fn rebook_transfer(&mut self, desk: &mut Desk, now: Time) -> bool {
         let Some(request) = self.safe_request(desk, now) else { return true };
-        let stopped = self.status.held_back || self.status.waiting_for.is_some();
+        let stopped = self.is_stopped();
+        if stopped && request.deadline.is_none() {
+            self.booking = Booking::default();
+            return true;
+        }
         let in_time = |booking: &Booking| !stopped && booking.end().map(|end| end + LAST_MOMENT) <= request.deadline;
         let booking = planner::fit(&mut desk.calendar, self.id, &request, now)
             .or_else(|| planner::finish_soonest(&desk.calendar, &request, now).filter(in_time))
@@ -208,13 +244,14 @@ impl Task {
     pub(super) fn salvage_transfer(&mut self, desk: &mut Desk, now: Time) -> String {
         let soonest =
             self.safe_request(desk, now).and_then(|request| planner::finish_soonest(&desk.calendar, &request, now));
-        let estimate = match soonest.as_ref().and_then(Booking::end) {
+        self.status.estimate = soonest.as_ref().and_then(Booking::end);
+        let estimate = match self.status.estimate {
             Some(end) => format!("it can finish by {}", timestamp(end + TimeDelta::milliseconds(999))),
             None => "there is no estimate until a path has capacity again".into(),
         };
-        // One that cannot send must not keep the present from others.
-        self.booking =
-            soonest.filter(|_| !self.status.held_back && self.status.waiting_for.is_none()).unwrap_or_default();
+        // Beyond its deadline it was promised nothing.
+        let until = self.deadline().filter(|_| !self.is_stopped()).unwrap_or(now);
+        self.booking = soonest.unwrap_or_default().until(until);
         estimate
     }
 }

@@ -13,7 +13,7 @@ use spanlease_model::{
 use super::{Task, timestamp};
 use crate::{
     desk::{ASSUMED_RATE, Desk},
-    planner::{self, Layer, Request, Resource, Slot},
+    planner::{self, Layer, Request, Resource, Shortfall, Slot},
 };
 
 /// The time that a refusal leaves for submitting one of its alternatives.
@@ -27,7 +27,7 @@ pub(crate) fn three_figures(value: u64) -> u64 {
 
 impl Task {
     /// The names of what is full, each once.
-    pub(crate) fn name_bottlenecks(&self, full: &BTreeSet<Slot>, desk: &Desk, now: Time) -> Vec<String> {
+    fn name_bottlenecks(&self, full: &BTreeSet<Slot>, desk: &Desk, now: Time) -> Vec<String> {
         let name = |slot: &Slot| match desk.calendar.resource(*slot) {
             Resource::Link(hop) | Resource::Data(hop) | Resource::Floors(hop) => {
                 let trouble = desk.settings.trouble(&hop.link, now).map(|trouble| format!(" ({trouble})"));
@@ -46,23 +46,44 @@ impl Task {
         Vec::from_iter(full.iter().map(name).collect::<BTreeSet<_>>())
     }
 
+    /// What keeps a pair of a reservation out.
+    pub(crate) fn name_shortfall(&self, shortfall: &Shortfall, desk: &Desk, now: Time) -> Vec<String> {
+        vec![match shortfall {
+            Shortfall::NoPath => "the lack of a path in the topology".into(),
+            Shortfall::OnlyShared => "a shared link on every path, on which nothing can be guaranteed".into(),
+            Shortfall::NoController => {
+                "a link with no controller on every path, where prefixes cannot be served".into()
+            }
+            Shortfall::TooFar(rtt) => {
+                format!("the shortest round trip of {}", format_duration(Duration::from_micros(*rtt)))
+            }
+            Shortfall::NotDisjoint => "the lack of two paths that share no link or risk group".into(),
+            Shortfall::Full(full, _) if full.is_empty() => "the rate that its paths have together".into(),
+            Shortfall::Full(full, _) => return self.name_bottlenecks(full, desk, now),
+        }]
+    }
+
+    /// What keeps a transfer out.
+    pub(super) fn name_obstacles(&self, request: &Request, desk: &Desk, now: Time) -> Vec<String> {
+        let full = self.name_bottlenecks(&planner::bottlenecks(&desk.calendar, request, now), desk, now);
+        vec![match request.max_rate {
+            _ if !full.is_empty() => return full,
+            rate if u128::from(rate.0) >= 2 * request.bits => "the time to set up".into(),
+            rate if rate == self.max_rate() => format!("the transfer's own limit of {rate}"),
+            rate if self.status.ceiling.is_some_and(|(ceiling, _)| ceiling == rate) => {
+                format!("a gateway that manages {rate}")
+            }
+            _ => "the endpoints' files per second".into(),
+        }]
+    }
+
     pub(super) fn refusal(&self, desk: &Desk, request: &Request, now: Time) -> Refusal {
         if request.ways.iter().all(|way| way.cap.is_zero()) {
             let detail =
                 "every path crosses a shared link, on which no deadline can be guaranteed; submit it without one";
             return Refusal { detail: detail.into(), alternatives: vec![without_deadline()], ..Refusal::default() };
         }
-        let mut bottlenecks = self.name_bottlenecks(&planner::bottlenecks(&desk.calendar, request, now), desk, now);
-        if bottlenecks.is_empty() {
-            bottlenecks.push(match request.max_rate {
-                rate if u128::from(rate.0) >= 2 * request.bits => "the time to set up".into(),
-                rate if rate == self.max_rate() => format!("the transfer's own limit of {rate}"),
-                rate if self.status.ceiling.is_some_and(|(ceiling, _)| ceiling == rate) => {
-                    format!("a gateway that manages {rate}")
-                }
-                _ => "the endpoints' files per second".into(),
-            });
-        }
+        let mut bottlenecks = self.name_obstacles(request, desk, now);
         let troubled =
             self.allocations.iter().zip(&request.ways).filter(|(it, way)| way.cap < Rate::MAX && !it.retired);
         bottlenecks.extend(
@@ -76,6 +97,8 @@ impl Task {
         let from = asked.max(self.start());
         let within = planner::earliest_deadline(&desk.calendar, request, later)
             .map(|deadline| (deadline - from).num_seconds() + 2);
+        // A long deadline can spare a little more, for a person to type it in.
+        let within = within.map(|seconds| seconds + (seconds / 200).min(60));
         let within = within.filter(|seconds| TimeDelta::seconds(*seconds) + (from - now) <= crate::FURTHEST);
         let earliest_deadline = within.map(|seconds| (from + TimeDelta::seconds(seconds)).trunc_subsecs(0));
         let volume = format_size(self.remaining().map_or(0, |(bytes, _)| bytes));
@@ -87,7 +110,7 @@ impl Task {
             let within = format_duration(Duration::from_secs(seconds as u64));
             detail += &format!("; the earliest deadline that fits is {} (within {within})", timestamp(deadline));
             alternatives.push(Alternative {
-                description: format!("a deadline of {}", timestamp(deadline)),
+                description: format!("a deadline of {}, which is within {within}", timestamp(deadline)),
                 change: json!({"deadline": deadline, "within_s": null}),
             });
         }

@@ -9,7 +9,7 @@ use spanlease_model::{
     units::{MAX_BYTES, format_size},
 };
 
-use super::{AgentState, Scan, Task, grants::SPARE_LASTS};
+use super::{AgentState, Kind, Scan, Task, grants::SPARE_LASTS};
 
 const MAX_INTERRUPTIONS: u32 = 5;
 /// Beyond the controllers' lead time, how long a new task's agents have to reach each other.
@@ -133,7 +133,7 @@ impl Task {
             status.rate = Rate::of(tally.received_bytes.saturating_sub(before), span);
             status.rate_sample = Some((at, tally.received_bytes));
         }
-        if !matches!(report.stage, Stage::Scanned | Stage::Finished) {
+        if !matches!(report.stage, Stage::Scanned | Stage::Finished) || !matches!(self.kind, Kind::Transfer(_)) {
             return;
         }
         let files_left = tally.needed_files.saturating_sub(tally.files.copied);
@@ -174,6 +174,8 @@ impl Task {
                 );
                 self.enter(if files.failed == 0 { State::Succeeded } else { State::Partial }, message, now);
             }
+            // Only its tenant or its window ends a reservation.
+            Stage::Failed(_) if self.leg().is_some() => {}
             Stage::Failed(failure) => {
                 self.fail(Failure::new(failure.code, format!("at {end}, {}", failure.detail)), now)
             }

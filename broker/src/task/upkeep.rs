@@ -9,7 +9,7 @@ use spanlease_model::{
 use super::{Allocation, Task};
 use crate::{
     desk::Desk,
-    planner::{Booking, Calendar, Entry, Owner, Traffic, Way},
+    planner::{self, Booking, Calendar, Entry, Owner, Traffic, Way},
 };
 
 const REBOOK_EVERY: TimeDelta = TimeDelta::seconds(1);
@@ -47,7 +47,7 @@ impl Task {
             return drop(desk.calendar.remove(self.id));
         }
         let ways = self.safe_ways(desk, now);
-        let entry = match self.request(ways.clone(), desk) {
+        let entry = match self.request(ways.clone(), desk).filter(|_| self.status.risk.is_none()) {
             Some(request) => Entry::elastic(&request, self.booking.clone()),
             None => Entry::firm(ways, self.booking.clone()),
         };
@@ -122,16 +122,18 @@ impl Task {
     pub(crate) fn maintain(&mut self, desk: &mut Desk, now: Time) {
         self.adopt(&desk.calendar);
         self.watch_deadline(now);
+        self.watch_volume(desk, now);
         self.book(desk, now);
         let rested = self.status.rebooked_at.is_none_or(|at| now >= at + REBOOK_EVERY);
         let at_risk = self.status.risk.is_some();
         let broken = (rested || !at_risk) && !self.is_sound(desk, now);
         if broken || (rested && (at_risk || self.is_behind(desk, now))) {
-            if now >= self.start() {
-                self.status.rebooked_at = Some(now);
-            }
+            let before = self.booking.clone();
             if !self.rebook(desk, now) {
                 self.salvage(desk, now);
+            }
+            if now >= self.start() && (self.booking != before || self.status.risk.is_some()) {
+                self.status.rebooked_at = Some(now);
             }
         } else {
             self.trim(desk, now);
@@ -145,8 +147,8 @@ impl Task {
         let kept = if self.leg().is_some() { self.rebook_leg(desk, now) } else { self.rebook_transfer(desk, now) };
         if kept {
             self.status.lost_links.clear();
-            self.book(desk, now);
             self.judge(None, now);
+            self.book(desk, now);
         }
         kept
     }
@@ -155,8 +157,8 @@ impl Task {
     pub(crate) fn salvage(&mut self, desk: &mut Desk, now: Time) {
         let cause = self.cause_of_risk(desk, now);
         let outlook = if self.leg().is_some() { self.salvage_leg(desk, now) } else { self.salvage_transfer(desk, now) };
-        self.book(desk, now);
         self.judge(Some(format!("{cause}; {outlook}")), now);
+        self.book(desk, now);
     }
 
     fn cause_of_risk(&self, desk: &mut Desk, now: Time) -> String {
@@ -182,18 +184,34 @@ impl Task {
         }
         match causes.is_empty() {
             true if listed.is_empty() => "the topology has no path between its sites".into(),
-            true if self.leg().is_some_and(|leg| leg.protect || leg.max_rtt_us.is_some()) => {
-                "no paths with room meet its terms".into()
-            }
-            true => "the capacity that is left no longer holds it".into(),
+            true => format!("it no longer fits, because of {}", self.obstacles(desk, now).join(" and ")),
             false => causes.join("; "),
         }
+    }
+
+    fn obstacles(&self, desk: &mut Desk, now: Time) -> Vec<String> {
+        if let Some(need) = self.need(desk, now) {
+            let shortfall = planner::shortfall(&mut desk.calendar, &mut desk.atlas, &[need], now);
+            return self.name_shortfall(&shortfall, desk, now);
+        }
+        let ways = self.safe_ways(desk, now);
+        self.request(ways, desk).map(|request| self.name_obstacles(&request, desk, now)).unwrap_or_default()
+    }
+
+    /// A pair's guarantee has changed, or a transfer has gained or lost an estimate, which itself moves all the time.
+    fn is_news(&self, old: &str, new: &str) -> bool {
+        let outlook = |risk: &str| {
+            risk.rsplit_once("; ")
+                .map(|(_, outlook)| outlook.replace(|c: char| self.leg().is_none() && c.is_ascii_digit(), ""))
+        };
+        outlook(new).is_some() && outlook(old) != outlook(new)
     }
 
     pub(super) fn judge(&mut self, risk: Option<String>, now: Time) {
         let risk = risk.or(self.watch_force(now));
         match (&self.status.risk, &risk) {
             (None, Some(risk)) => self.note(EventKind::AtRisk, risk.clone(), now),
+            (Some(old), Some(risk)) if self.is_news(old, risk) => self.note(EventKind::AtRisk, risk.clone(), now),
             (Some(_), None) if !self.status.late => {
                 self.note(EventKind::OnTrack, "the promise is guaranteed again", now)
             }

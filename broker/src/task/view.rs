@@ -78,6 +78,7 @@ impl Task {
                 .checked_add_signed(TimeDelta::try_milliseconds(
                     (bytes as f64 / self.status.rate.bytes_per_second() * 1e3).min(3e11) as i64,
                 )?),
+            _ if self.status.risk.is_some() => self.status.estimate,
             _ => self.booking.end(),
         }
     }

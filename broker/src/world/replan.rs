@@ -20,9 +20,18 @@ use crate::{
 /// A record's id, and the index of one of its tasks.
 type Seat = (Uuid, usize);
 
+/// What became of a task. A record counts by the last of these that any of its tasks has.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Outcome {
+    Moved,
+    Recovered,
+    /// It was at risk, and has no less than it had.
+    Unchanged,
+    Harmed(String),
+}
+
 fn crosses(task: &Task, links: &BTreeSet<Name>) -> bool {
-    let mut altered = task.allocations.iter().filter(|it| it.route.hops.iter().any(|hop| links.contains(&hop.link)));
-    !links.is_empty() && altered.any(|allocation| task.booking.uses(allocation.id))
+    !links.is_empty() && task.allocations.iter().flat_map(|it| &it.route.hops).any(|hop| links.contains(&hop.link))
 }
 
 impl World {
@@ -38,7 +47,6 @@ impl World {
 
         let suspects = self.desk.calendar.suspects(now);
         let mut seats: Vec<(bool, Seat)> = Vec::new();
-        let mut was_at_risk = BTreeMap::new();
         for record in self.records.iter() {
             for (index, task) in record.tasks().iter().enumerate().filter(|(_, task)| task.is_booked()) {
                 if task.status.risk.is_some() || suspects.contains(&task.id) || crosses(task, &altered) {
@@ -48,47 +56,64 @@ impl World {
         }
         seats.sort_unstable();
 
-        let (mut displaced, mut waiting) = (Vec::new(), Vec::new());
-        for &(_, seat) in seats.iter().rev() {
-            let Some(record) = self.records.get(seat.0) else { continue };
-            let (task, at_risk) = (&record.tasks()[seat.1], record.risk().is_some());
-            if task.status.risk.is_none() && !crosses(task, &altered) && !self.desk.calendar.overbooks(task.id, now) {
+        // Each one that has to be planned again, and if it was at risk already, how much it had left.
+        let mut loose: Vec<(Seat, Option<u128>)> = Vec::new();
+        for &(is_transfer, seat) in seats.iter().rev() {
+            let Some(task) = self.records.get(seat.0).and_then(|record| record.tasks().get(seat.1)) else { continue };
+            let left = task.status.risk.as_ref().map(|_| task.booking.bits_after(now));
+            if left.is_none() && !crosses(task, &altered) && !self.desk.calendar.overbooks(task.id, now) {
                 continue;
             }
             let Some((task, desk)) = self.seat(seat) else { continue };
             task.follow_topology(desk, now);
             let sound = task.is_sound(desk, now);
-            if sound {
+            // What a transfer has salvaged of a broken promise must not stand in the way of a whole one.
+            if sound && !(is_transfer && left.is_some()) {
                 task.book(desk, now);
             } else {
                 desk.calendar.remove(task.id);
             }
-            match (task.status.risk.is_some(), sound) {
-                (true, _) => waiting.push(seat),
-                (false, false) => displaced.push(seat),
-                (false, true) => continue,
-            }
-            was_at_risk.insert(seat.0, at_risk);
+            loose.extend((!sound || left.is_some()).then_some((seat, left)));
         }
 
-        // Whole promises are kept first, before anything is spent on making the best of a broken one.
-        let mut broken: Vec<Seat> = displaced.into_iter().rev().chain(waiting.into_iter().rev()).collect();
-        broken.retain(|seat| self.seat(*seat).is_some_and(|(task, desk)| !task.rebook(desk, now)));
+        loose.reverse();
+        let mut broken = Vec::new();
+        for &(seat, _) in &loose {
+            let Some((task, desk)) = self.seat(seat) else { continue };
+            match (task.rebook(desk, now), task.leg()) {
+                (true, _) => {}
+                (false, Some(_)) => task.salvage(desk, now),
+                (false, None) => broken.push(seat),
+            }
+        }
         for seat in broken {
             self.seat(seat).into_iter().for_each(|(task, desk)| task.salvage(desk, now));
         }
-        self.impact(was_at_risk, now)
+        self.impact(&loose, now)
     }
 
-    fn impact(&mut self, was_at_risk: BTreeMap<Uuid, bool>, now: Time) -> Impact {
-        let mut impact = Impact::default();
-        for (id, was_at_risk) in was_at_risk {
-            let Some(record) = self.records.edit(id) else { continue };
+    fn impact(&mut self, planned: &[(Seat, Option<u128>)], now: Time) -> Impact {
+        let mut outcomes: BTreeMap<Uuid, Outcome> = BTreeMap::new();
+        for &((id, index), left) in planned {
+            let Some(task) = self.records.get(id).and_then(|record| record.tasks().get(index)) else { continue };
             // A booking that is whole again takes the controllers a moment, and counts as recovered.
-            match (was_at_risk, record.risk().filter(|risk| !risk.ends_with(NOT_IN_FORCE))) {
-                (true, Some(_)) => {}
-                (true, None) => impact.recovered += 1,
-                (false, None) => {
+            let outcome = match (left, task.status.risk.as_ref().filter(|risk| *risk != NOT_IN_FORCE)) {
+                (None, None) => Outcome::Moved,
+                (Some(_), None) => Outcome::Recovered,
+                (Some(left), Some(_)) if task.booking.bits_after(now) >= left - left / 100 => Outcome::Unchanged,
+                (_, Some(reason)) if task.leg().is_some() => Outcome::Harmed(format!("{}: {reason}", task.label())),
+                (_, Some(reason)) => Outcome::Harmed(reason.clone()),
+            };
+            let worst = outcomes.remove(&id).into_iter().fold(outcome, Outcome::max);
+            outcomes.insert(id, worst);
+        }
+        let mut impact = Impact::default();
+        for (id, outcome) in outcomes {
+            let Some(record) = self.records.edit(id) else { continue };
+            match outcome {
+                Outcome::Unchanged => {}
+                Outcome::Recovered => impact.recovered += 1,
+                Outcome::Moved => {
                     impact.moved += 1;
                     record.note(
                         EventKind::Replanned,
@@ -96,7 +121,7 @@ impl World {
                         now,
                     );
                 }
-                (false, Some(reason)) => {
+                Outcome::Harmed(reason) => {
                     impact.at_risk += 1;
                     let kind =
                         if matches!(record, Record::Task(_)) { TaskKind::Transfer } else { TaskKind::Reservation };

@@ -48,12 +48,16 @@ impl World {
         }
         self.listen(awake, field, leading_since, now);
         let (records, desk) = (&mut self.records, &mut self.desk);
-        // Newest first, so that when capacity has shrunk it is the newest promises that move.
-        records.edit_tasks(awake.iter().rev(), |task| {
-            if task.is_booked() {
-                task.maintain(desk, now);
-            }
-        });
+        // When capacity has shrunk, transfers move before reservations, and newer promises before older ones.
+        for legs in [false, true] {
+            records.edit_tasks(awake.iter().rev(), |task| {
+                if task.is_booked() && task.leg().is_some() == legs {
+                    task.maintain(desk, now);
+                }
+            });
+        }
+        // A refusal is final, so admissions do not depend on what upkeep has left.
+        desk.calendar.repacks = super::REPACKS;
         records.edit_tasks(awake, |task| {
             if !task.is_final() && !task.is_booked() && task.transfer().is_some() {
                 task.decide(desk, now);
@@ -112,7 +116,9 @@ impl World {
         let claims: Vec<_> = records.tasks(awake).map(|task| task.claim(desk, now)).collect();
         let targets = planner::share(&desk.calendar, desk.capacity(now), &claims);
         let mut unheld = desk.calendar.capacity(|resource| matches!(resource, Resource::Link(_)));
-        let mut sharing = BTreeMap::new();
+        // On a drained link, the rate for scans is divided down to its least.
+        let mut sharing: BTreeMap<Name, u64> =
+            desk.settings.drained(now).map(|link| (link.clone(), u32::MAX.into())).collect();
         for (task, claim) in records.tasks(awake).zip(&claims) {
             for (allocation, way) in task.allocations.iter().zip(&claim.ways) {
                 unheld.take(way, Rate::ZERO, allocation.held());

@@ -209,3 +209,32 @@ fn an_audit_repairs_drift_and_hands_back_what_no_task_owns() {
     scene.run(1);
     assert_eq!(scene.in_force(id), 200);
 }
+
+#[test]
+fn a_broken_promise_gives_way_to_a_whole_one_and_a_further_loss_is_announced() {
+    let mut scene = Scene::new(controlled(&["x a b 1000 1", "y a b 1000 2"]), 0);
+    let (reserved, transfer) = (scene.reserve(&[AB], 500, (0, 600), |_| {}), scene.copy(1, AB, 60_000, Some(600)));
+    scene.disk = Rate::mbit(700);
+    scene.run(6);
+    assert!(scene.record(transfer).risk().is_some());
+    assert_eq!(scene.set_link("x", down()).moved, 1);
+    assert_eq!(scene.record(reserved).risk(), None);
+
+    let narrow = |mbit| Condition { reported_capacity_bps: Some(Rate::mbit(mbit)), ..Condition::default() };
+    for mbit in [400, 100] {
+        assert!(scene.set_link("y", narrow(mbit)).risks.iter().any(|risk| risk.id == reserved));
+    }
+    assert_eq!(scene.stored[&reserved].1.iter().filter(|event| event.kind == EventKind::AtRisk).count(), 2);
+}
+
+#[test]
+fn a_paused_transfer_with_no_deadline_books_nothing_and_is_not_written_again() {
+    let mut scene = Scene::new(controlled(&LINE), 0);
+    let id = scene.copy(1, AB, 50_000, None);
+    scene.run(1);
+    scene.world.records.edit(id).unwrap().act(Action::Pause, false, scene.now);
+    scene.run(3);
+    let (stored, idle) = (scene.record(id).tasks()[0].status.rebooked_at, scene.world.desk.links(scene.now));
+    scene.run(3);
+    assert_eq!((scene.record(id).tasks()[0].status.rebooked_at, idle[0].peak_booked_bps), (stored, Rate::ZERO));
+}
