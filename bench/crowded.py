@@ -23,7 +23,7 @@ from .rig import BINARY, peak_memory_mib, wait_for
 from .row import Row
 
 # For each number of bookings, what their mean rates add up to. About a tenth of requests are then refused.
-DEMAND_BPS = {1000: 7.5e12, 10_000: 6.3e12}
+DEMAND_BPS = {1000: 6.8e12, 10_000: 7.0e12}
 MEASURED, CLIENTS = 2000, 4
 Json = dict[str, Any]
 Request = tuple[str, bytes]

@@ -100,8 +100,11 @@ impl Request {
         let widest =
             self.ways.iter().map(|way| calendar.width(way)).sum::<Rate>().clamp(LEAST_RATE, limit.max(LEAST_RATE));
         let first = (self.bits * 2000 / u128::from(widest.0)).clamp(1000, HORIZON.num_milliseconds() as u128);
-        let quiet = calendar.last_change(&self.ways).unwrap_or(opens);
-        let end = move |from: Time, span: TimeDelta| if from >= quiet { horizon } else { horizon.min(from + span) };
+        // What matters of a transfer with a deadline is mostly whether it can meet it.
+        let first =
+            first.max(self.deadline.map_or(0, |deadline| (deadline - opens).num_milliseconds().max(0) as u128 / 2));
+        let quiet = move |from: Time| from > opens && calendar.last_change(&self.ways) <= Some(from);
+        let end = move |from: Time, span: TimeDelta| if quiet(from) { horizon } else { horizon.min(from + span) };
         let spans =
             std::iter::successors(Some((opens, end(opens, TimeDelta::milliseconds(first as i64)))), move |&(_, to)| {
                 (to < horizon).then(|| (to, end(to, (to - opens) * 3)))

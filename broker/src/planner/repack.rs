@@ -14,6 +14,8 @@ use super::{
 /// How many transfers are taken out and booked again, in each try.
 const EVICTIONS: [usize; 3] = [2, 6, 16];
 
+/// In a crowded calendar, finding every blocker would take longer than moving enough of them.
+const MOST_CONSIDERED: usize = 384;
 /// How many blockers are moved one at a time, and after how many that cannot move that is given up.
 const MOST_MOVED: usize = 32;
 const MOST_STUCK: usize = 6;
@@ -40,9 +42,13 @@ fn blockers(calendar: &Calendar, full: &BTreeSet<Slot>, (from, to): (Time, Time)
             .map(|(start, end, rate)| u128::from(rate.0) * (end.min(to.timestamp_millis()) - start).max(0) as u128)
             .sum();
         let elsewhere = || entry.ways.iter().any(|way| !way.cap.is_zero() && !blocks(&way));
-        found.push((taken > 0 && (request.deadline > Some(to) || request.start < from || elsewhere()), taken, key));
+        found.extend(
+            (taken > 0).then(|| (request.deadline > Some(to) || request.start < from || elsewhere(), taken, key)),
+        );
+        if found.len() == MOST_CONSIDERED {
+            break;
+        }
     }
-    found.retain(|(_, taken, _)| *taken > 0);
     found.sort_by_key(|&(can_leave, taken, key)| Reverse((can_leave, taken, key)));
     found.into_iter().map(|(.., key)| key).collect()
 }

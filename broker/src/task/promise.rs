@@ -93,7 +93,8 @@ impl Task {
                 .ways(&mut desk.calendar, |it| if it.route.is_shared() || it.retired { Rate::ZERO } else { Rate::MAX });
         }
         let Some(request) = self.request(ways, desk) else { return Ok(None) };
-        let everywhere = Request { ways: self.open_ways(&mut desk.calendar, request.lead, now), ..request.clone() };
+        let everywhere =
+            Request { ways: self.open_ways(&mut desk.calendar, request.lead, now), deadline: None, ..request.clone() };
         let booking = match planner::fit(&mut desk.calendar, self.id, &request, now) {
             Some(booking) => booking,
             None if self.needs_no_bandwidth() => Booking::default(),
