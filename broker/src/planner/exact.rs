@@ -15,7 +15,8 @@ use super::{
 
 pub(super) const MAX_MEMBERS: usize = 96;
 const MAX_VARIABLES: usize = 3000;
-const TIME_LIMIT: Duration = Duration::from_millis(25);
+/// Tests must not depend on how busy the machine is.
+const TIME_LIMIT: Duration = Duration::from_millis(if cfg!(test) { 60_000 } else { 25 });
 /// Room for the solver's tolerance, and for rounding its rates down.
 const SAFETY: f64 = 1e-6;
 

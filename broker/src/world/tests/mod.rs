@@ -114,6 +114,11 @@ impl Scene {
         self.world.load(Some(settings), self.stored.keys().map(|id| self.record(*id)).collect(), self.now);
     }
 
+    /// Ids rise even while the clock stands still, so that a run can be repeated.
+    fn new_id(&self) -> Uuid {
+        new_id(self.now + TimeDelta::microseconds(self.stored.len() as i64))
+    }
+
     fn record(&self, id: Uuid) -> Record {
         serde_json::from_str(&self.stored[&id].0).unwrap()
     }
@@ -136,7 +141,7 @@ impl Scene {
             dry_run: false,
         };
         let task =
-            Task::new(new_id(self.now), (tenant(owner), false), [from, to].map(end), Kind::Transfer(spec), self.now);
+            Task::new(self.new_id(), (tenant(owner), false), [from, to].map(end), Kind::Transfer(spec), self.now);
         let id = task.id;
         self.world.submit(task, Some(&self.field.agents), self.now).unwrap();
         self.bytes.insert(id, (bytes, 0.0));
@@ -166,7 +171,7 @@ impl Scene {
         change(&mut terms);
         let pairs = pairs.iter().map(|&(from, to)| [from, to].map(end)).collect();
         let reservation =
-            Reservation::new((new_id(self.now), tenant(9)), &NewReservation::default(), terms, pairs, self.now);
+            Reservation::new((self.new_id(), tenant(9)), &NewReservation::default(), terms, pairs, self.now);
         let id = reservation.id;
         self.world.add(Record::Reservation(Box::new(reservation)), self.now).unwrap();
         self.commit();
