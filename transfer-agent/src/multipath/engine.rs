@@ -98,6 +98,8 @@ impl Engine {
     /// Follows a grant. Streams carry on across any change, even to no path at all.
     pub(super) fn set_paths(&mut self, specs: Vec<PathSpec>, now: Instant) {
         let same = |a: &PathSpec, b: &PathSpec| (a.id, a.local, a.remote, a.dscp) == (b.id, b.local, b.remote, b.dscp);
+        // A closing lane acknowledges all that it has received, and the peer never sends that again. So it is read first.
+        self.advance(now);
         let mut delivered = Vec::new();
         for index in (0..self.paths.len()).rev() {
             if !specs.iter().any(|spec| same(spec, &self.paths[index].spec)) {
