@@ -42,6 +42,14 @@ enum Command {
     Quote(quote::Args),
     /// Reserve a rate between endpoints for a window
     Reserve(reserve::Args),
+    /// Carry a TCP port to an address at another endpoint, on a reservation
+    Forward(services::ForwardArgs),
+    /// Serve a directory read-only over HTTP at another endpoint, on a reservation
+    Share(services::ShareArgs),
+    /// Carry all TCP between the hosts behind gateways, on a reservation
+    Route(services::RouteArgs),
+    /// Close a forward, share or route, and reset its connections
+    Close(services::CloseArgs),
     /// Copy a directory again and again, by a cron pattern
     Schedule(schedule::Args),
     /// List transfers, reservations or schedules, newest first
@@ -64,7 +72,7 @@ enum Command {
     Release(tasks::Id),
     /// Cancel a task and give its bandwidth back
     Cancel(tasks::Id),
-    /// Check reachability, MTU, buffers and clocks between two endpoints
+    /// Check reachability, MTU, buffers, clocks and routing between two endpoints
     Doctor(doctor::Args),
     /// List endpoints
     #[command(subcommand)]
@@ -110,6 +118,10 @@ async fn run(Cli { command, context, output }: Cli) -> anyhow::Result<Exit> {
         Command::Demo(args) => return demo::run(args, output).await,
         Command::Quote(args) => return quote::run(&client()?, args, output).await,
         Command::Reserve(args) => return reserve::run(&client()?, args, output).await,
+        Command::Forward(args) => return services::forward(&client()?, args, output).await,
+        Command::Share(args) => return services::share(&client()?, args, output).await,
+        Command::Route(args) => return services::route(&client()?, args, output).await,
+        Command::Close(args) => services::close(&client()?, args, output).await,
         Command::Schedule(args) => schedule::run(&client()?, args, output).await,
         Command::List(args) => tasks::list(&client()?, args, output).await,
         Command::Show(id) => tasks::show(&client()?, id, output).await,

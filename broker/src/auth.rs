@@ -1,7 +1,10 @@
 //! The signing key, the tokens made with it, and who a token stands for.
 
 use anyhow::{Context, anyhow};
-use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
+use aws_lc_rs::{
+    hmac,
+    signature::{Ed25519KeyPair, KeyPair},
+};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use chrono::Utc;
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
@@ -67,6 +70,7 @@ pub(crate) struct Keys {
     pub(crate) public: GrantKey,
     signing: EncodingKey,
     verifying: DecodingKey,
+    deriving: hmac::Key,
 }
 
 impl Keys {
@@ -88,8 +92,15 @@ impl Keys {
         Ok(Self {
             signing: EncodingKey::from_ed_der(&pkcs8),
             verifying: DecodingKey::from_ed_components(&x)?,
+            deriving: hmac::Key::new(hmac::HMAC_SHA256, &pkcs8),
             public: GrantKey { kid, x },
         })
+    }
+
+    /// It is derived, so that a repeated create can show it again though only its digest is stored.
+    pub(crate) fn share_token(&self, share: Uuid) -> Secret {
+        let tag = hmac::sign(&self.deriving, format!("spanlease share {share}").as_bytes());
+        Secret::new(format!("sls_{}", BASE64_URL_SAFE_NO_PAD.encode(tag)))
     }
 
     pub(crate) fn sign(&self, claims: &impl Serialize) -> anyhow::Result<Secret> {

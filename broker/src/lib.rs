@@ -41,7 +41,7 @@ pub use self::{
     hub::Changes,
     postgres::LocalPostgres,
     record::Action,
-    service::{AgentLink, IdempotencyKey, Paging, Update},
+    service::{AgentLink, IdempotencyKey, NewService, Paging, Update},
     simulation::{Conditions, simulate},
 };
 

@@ -40,6 +40,8 @@ pub enum Check {
     Mtu,
     Buffers,
     Clock,
+    /// What a route needs of a gateway and of the hosts behind it.
+    Routing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]

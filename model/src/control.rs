@@ -5,6 +5,7 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
@@ -86,6 +87,13 @@ pub struct Hello {
     /// The UDP socket buffers that the kernel gives it.
     pub receive_buffer_bytes: u64,
     pub send_buffer_bytes: u64,
+    /// Where it may listen and connect for forwards, shares and routes.
+    #[serde(default)]
+    #[schema(value_type = Vec<String>)]
+    pub allowed_nets: Vec<IpNet>,
+    /// What it lacks for a route, if it has such prefixes.
+    #[serde(default)]
+    pub cannot_route: Option<String>,
 }
 
 /// How one side's work under a grant stands.
@@ -104,6 +112,21 @@ pub struct Report {
     pub longest_stall_us: u64,
     /// Listening ports in the grant that another program holds.
     pub busy_ports: Vec<u16>,
+    /// The duties that have been started, or have failed to.
+    pub duties: Vec<DutyReport>,
+    /// A reservation's traffic has lately had to wait for its rate.
+    pub wants_more: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DutyReport {
+    pub service: Uuid,
+    /// Why it cannot be started. The agent keeps trying.
+    pub error: Option<Failure>,
+    pub connections: u32,
+    /// Why the latest connection could not be made.
+    pub trouble: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -144,7 +167,11 @@ impl Report {
     /// Whether something has changed that the broker should act on at once.
     pub fn matters_since(&self, earlier: &Self) -> bool {
         let states = |report: &Self| report.paths.iter().map(|path| path.health.state).collect::<Vec<_>>();
+        let duties =
+            |report: &Self| report.duties.iter().map(|it| (it.service, it.error.is_some())).collect::<Vec<_>>();
         (self.attempt, self.version, &self.stage, &self.busy_ports, states(self))
             != (earlier.attempt, earlier.version, &earlier.stage, &earlier.busy_ports, states(earlier))
+            || duties(self) != duties(earlier)
+            || (self.wants_more && !earlier.wants_more)
     }
 }

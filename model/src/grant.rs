@@ -1,5 +1,8 @@
 //! The broker's signed permission for two agents to work together, and at what rates.
 
+use std::net::SocketAddr;
+
+use ipnet::IpNet;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation, errors::ErrorKind};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -37,6 +40,12 @@ pub struct Grant {
     /// From this time each path has only its guarantee.
     pub spare_until: Time,
     pub paths: Vec<PathGrant>,
+    /// A reservation's grant for the same two agents, whose session carries this work. It then has no paths.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub carrier: Option<Uuid>,
+    /// Work that has a carrier has no rate to lower, and is told to hold still.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,6 +72,39 @@ pub enum Work {
     },
     /// Bring up lanes and report on them.
     Probe,
+    /// One pair of a reservation.
+    Live { duties: Vec<Duty> },
+}
+
+/// One pair's part in a forward, share or route.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Duty {
+    pub service: Uuid,
+    #[serde(flatten)]
+    pub terms: DutyTerms,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum DutyTerms {
+    Forward {
+        listener: Side,
+        listen: SocketAddr,
+        to: SocketAddr,
+    },
+    Share {
+        listener: Side,
+        listen: SocketAddr,
+        path: RootedPath,
+        token_digest: Option<String>,
+    },
+    Route {
+        /// The source's, then the destination's.
+        nets: [Vec<IpNet>; 2],
+    },
+    /// From a later release.
+    #[serde(other)]
+    Unknown,
 }
 
 /// Both agents listen as `steering` says, and both dial.
@@ -85,6 +127,9 @@ pub struct PathGrant {
     /// The guarantee holds in reverse too.
     #[serde(default)]
     pub symmetric: bool,
+    /// It stands in for the other paths, and adds nothing to their rate.
+    #[serde(default)]
+    pub backup: bool,
 }
 
 /// A transfer's reverse rate, for acknowledgements: 2% of the forward rate, and enough for a handshake.
@@ -194,6 +239,7 @@ mod tests {
             guaranteed_bps: Rate::mbit(100),
             guaranteed_until: at(600),
             symmetric: false,
+            backup: false,
         };
         let grant = Grant {
             aud: AUDIENCE.into(),
@@ -208,6 +254,8 @@ mod tests {
             max_rate_bps: Some(Rate::mbit(1000)),
             spare_until: at(60),
             paths: vec![path.clone(), path],
+            carrier: None,
+            paused: false,
         };
         let rates = |seconds| grant.paths_at(at(seconds)).iter().map(|path| path.forward_bps).collect::<Vec<_>>();
         assert_eq!(rates(59), [Rate::mbit(900), Rate::mbit(100)]);

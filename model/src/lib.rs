@@ -14,6 +14,7 @@ pub mod problem;
 pub mod quote;
 pub mod reservation;
 pub mod schedule;
+pub mod service;
 pub mod simulation;
 pub mod task;
 pub mod topology;

@@ -10,6 +10,7 @@ use uuid::Uuid;
 use crate::{
     EndpointRef, Name, Rate, Time,
     quote::{Price, Refusal},
+    service::Service,
     transfer::{State, TransferPath},
 };
 
@@ -120,6 +121,8 @@ pub struct Reservation {
     pub notice: Option<String>,
     pub refusal: Option<Refusal>,
     pub pairs: Vec<Pair>,
+    /// Its forwards, shares and routes, oldest first.
+    pub services: Vec<Service>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

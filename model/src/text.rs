@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -17,6 +19,11 @@ impl Secret {
 
     pub fn expose(&self) -> &str {
         &self.0
+    }
+
+    /// For a random secret: what may be kept to recognise it by.
+    pub fn digest(&self) -> String {
+        BASE64_STANDARD.encode(digest(&SHA256, self.0.as_bytes()))
     }
 }
 

@@ -12,6 +12,7 @@ use crate::{
     problem::Failure,
     quote::{Quote, Refusal},
     reservation::Purpose,
+    service::{ServiceKind, ServiceState},
     task::TaskKind,
 };
 
@@ -43,6 +44,8 @@ pub struct NewTransfer {
     pub max_rate_bps: Option<Rate>,
     /// The volume, if known. The transfer is then admitted or refused at once, before the scan.
     pub size_bytes: Option<u64>,
+    /// Sends it within this reservation's rate, between one of its pairs, and books nothing more.
+    pub reservation_id: Option<Uuid>,
     /// Scan and quote, but book nothing and write nothing.
     #[serde(default)]
     pub dry_run: bool,
@@ -70,7 +73,7 @@ macro_rules! display_as_json {
         }
     )*};
 }
-display_as_json!(State, PathState, Limit, Enforcer, EventKind, TaskKind, Purpose);
+display_as_json!(State, PathState, Limit, Enforcer, EventKind, TaskKind, Purpose, ServiceKind, ServiceState);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -115,6 +118,8 @@ pub struct Transfer {
     pub start: Option<Time>,
     /// The schedule of which it is a run.
     pub schedule_id: Option<Uuid>,
+    /// The reservation that carries it. It then has no paths of its own.
+    pub reservation_id: Option<Uuid>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub deadline: Option<Time>,
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -277,6 +282,10 @@ pub enum EventKind {
     Changed,
     /// A change to the network moved its booking, and the promise holds.
     Replanned,
+    /// A forward, share or route has been added, or has changed its state.
+    ServiceChanged,
+    /// A reservation is about to end, and its forwards, shares and routes with it.
+    EndingSoon,
     RunStarted,
     RunSkipped,
     RunRefused,

@@ -7,11 +7,13 @@ use std::{
     time::Duration,
 };
 
+use ipnet::IpNet;
 use spanlease_agent::{BfdPeer, Config};
 use spanlease_model::{
     Invalid, Name, Rate,
     directory::{Invite, NewInvite},
     notification::NotificationKey,
+    service::MAX_ALLOWED_NETS,
     units::parse_duration,
 };
 
@@ -70,6 +72,9 @@ pub(crate) struct RunArgs {
     /// Refuse every write to the root
     #[arg(long)]
     read_only: bool,
+    /// Let forwards, shares and routes listen and connect within this prefix; repeatable, and none by default
+    #[arg(long, value_parser = allowed_net, value_name = "CIDR")]
+    allow_net: Vec<IpNet>,
     /// What carries the lanes; this release has only QUIC
     #[arg(long, value_enum, default_value = "auto")]
     transport: Transport,
@@ -102,6 +107,12 @@ fn ports(text: &str) -> Result<RangeInclusive<u16>, Invalid> {
         (Ok(first @ 1..), Ok(last)) if first <= last => Ok(first..=last),
         _ => Err(Invalid("write the ports as FIRST-LAST, between 1 and 65535".into())),
     }
+}
+
+/// One address stands for itself.
+fn allowed_net(text: &str) -> Result<IpNet, Invalid> {
+    let net = text.trim().parse::<IpAddr>().map(IpNet::from).or_else(|_| super::reserve::cidr(text))?;
+    if net == net.trunc() { Ok(net) } else { Err(Invalid(format!("it has host bits set; write {}", net.trunc()))) }
 }
 
 fn bfd_peer(text: &str) -> Result<BfdPeer, Invalid> {
@@ -152,6 +163,9 @@ pub(crate) async fn run(args: RunArgs) -> anyhow::Result<()> {
     if [args.advertise, args.bind].iter().flatten().any(|address| address.is_unspecified() || address.is_multicast()) {
         return Err(Invalid("--advertise and --bind each take one host's own address".into()).into());
     }
+    if args.allow_net.len() > MAX_ALLOWED_NETS {
+        return Err(Invalid(format!("an agent takes at most {MAX_ALLOWED_NETS} --allow-net prefixes")).into());
+    }
     let key = args.notify_key_file.map(|path| read_file(&path, NotificationKey::parse)).transpose()?;
     let RunArgs { dir, invite, root, read_only, ports, advertise, bind, bfd, bfd_interval, .. } = args;
     let config = Config {
@@ -159,6 +173,7 @@ pub(crate) async fn run(args: RunArgs) -> anyhow::Result<()> {
         invite,
         root,
         read_only,
+        allowed_nets: args.allow_net,
         ports,
         advertise,
         bind,

@@ -41,6 +41,9 @@ pub(crate) struct Args {
     /// The volume, such as 10TB, to be admitted or refused without waiting for the scan
     #[arg(long, value_parser = parse_size)]
     size: Option<u64>,
+    /// Send it within this reservation's rate, behind its live traffic, and book nothing more
+    #[arg(long, value_name = "ID", conflicts_with = "max_rate")]
+    reservation: Option<uuid::Uuid>,
     /// Scan and quote, but book nothing and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -67,6 +70,7 @@ pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::
         within_s: args.promise.within.map(when::seconds),
         max_rate_bps: args.promise.max_rate,
         size_bytes: args.size,
+        reservation_id: args.reservation,
         dry_run: args.dry_run,
     };
     let task = client.submit(TaskKind::Transfer, "/transfers", &request).await?;

@@ -13,6 +13,7 @@ pub(crate) mod quote;
 pub(crate) mod reserve;
 pub(crate) mod router;
 pub(crate) mod schedule;
+pub(crate) mod services;
 pub(crate) mod simulate;
 pub(crate) mod tariff;
 pub(crate) mod tasks;

@@ -75,7 +75,7 @@ pub(super) fn cidr(text: &str) -> Result<IpNet, Invalid> {
     text.trim().parse().map_err(|_| Invalid(format!("\"{}\" is not a prefix; write it like 10.1.0.0/16", inert(text))))
 }
 
-fn prefix(text: &str) -> Result<(Name, IpNet), Invalid> {
+pub(super) fn prefix(text: &str) -> Result<(Name, IpNet), Invalid> {
     let (endpoint, prefix) =
         text.split_once('=').ok_or_else(|| Invalid("write it as ENDPOINT=CIDR, such as hq=10.1.0.0/16".into()))?;
     Ok((endpoint.parse::<EndpointRef>()?.name, cidr(prefix)?))

@@ -112,6 +112,7 @@ async fn perform(args: &Args, stage: &mut Stage, output: Output) -> anyhow::Resu
         within_s: None,
         max_rate_bps: None,
         size_bytes: None,
+        reservation_id: None,
         dry_run: true,
     };
     let scan: Transfer = client.post("/transfers", &request).await?;

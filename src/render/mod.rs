@@ -1,6 +1,7 @@
 //! Tasks as text for people.
 
 mod reservation;
+mod service;
 mod transfer;
 
 use std::time::Duration;
@@ -16,7 +17,10 @@ use spanlease_model::{
     units::format_duration,
 };
 
-pub(crate) use self::transfer::{fraction, path_name, paths, place, transfer};
+pub(crate) use self::{
+    service::service,
+    transfer::{fraction, path_name, paths, place, transfer},
+};
 use crate::output::table;
 
 /// How many steps of a rate profile are shown.

@@ -71,5 +71,8 @@ pub(super) fn reservation(reservation: &Reservation, state: String) -> String {
     if would_fit || !reservation.state.is_final() {
         sheet.block(pairs(reservation));
     }
+    if !reservation.services.is_empty() {
+        sheet.block(super::service::services(&reservation.services));
+    }
     sheet.text()
 }

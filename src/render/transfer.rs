@@ -99,6 +99,7 @@ pub(crate) fn transfer(transfer: &Transfer) -> String {
     sheet.line("copy", format!("{} to {}", place(&transfer.source), place(&transfer.destination)));
     sheet.line("state", if would_fit { "it would be admitted".into() } else { state(transfer) });
     sheet.maybe("schedule", transfer.schedule_id);
+    sheet.maybe("within", transfer.reservation_id.map(|id| format!("reservation {id}")));
     let sent = |size| if booked { format!("{} of {size} sent", format_size(transfer.transferred_bytes)) } else { size };
     sheet.maybe("size", transfer.size_bytes.map(format_size).map(sent));
     if files.found > 0 || transfer.state == State::Succeeded {
@@ -118,7 +119,9 @@ pub(crate) fn transfer(transfer: &Transfer) -> String {
             format!("{}, at {}", format_duration(took), Rate::of(transfer.transferred_bytes, took).in_both_units()),
         );
     } else if let Some(quote) = &transfer.quote {
-        sheet.promise(quote, transfer.deadline.is_some());
+        if transfer.reservation_id.is_none() {
+            sheet.promise(quote, transfer.deadline.is_some());
+        }
         let estimate = transfer.estimated_finish.filter(|_| !transfer.rate_bps.is_zero());
         let quoted = quote.earliest_finish.filter(|at| transfer.dry_run || (*at > Utc::now() && !transfer.at_risk));
         sheet.maybe("estimate", estimate.or(quoted).map(time));
@@ -138,7 +141,7 @@ pub(crate) fn transfer(transfer: &Transfer) -> String {
     }
     sheet.refusal(transfer.refusal.as_ref());
     sheet.maybe("error", transfer.error.as_ref());
-    if transfer.quote.is_some() || !transfer.state.is_final() {
+    if (transfer.quote.is_some() || !transfer.state.is_final()) && transfer.reservation_id.is_none() {
         sheet.block(paths(&transfer.paths));
     }
     sheet.text()

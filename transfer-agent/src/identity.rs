@@ -95,7 +95,7 @@ impl Identity {
             path.display(),
             stored.version
         );
-        let credentials = Credentials::new(&KeyPair::from_pem(stored.key_pem.expose())?)?;
+        let credentials = Credentials::new(KeyPair::from_pem(stored.key_pem.expose())?);
         let enrolled = match (stored.enrolled.clone(), &config.invite) {
             (Some(enrolled), invite) => {
                 if invite.is_some() {

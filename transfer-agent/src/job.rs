@@ -1,68 +1,47 @@
-//! One attempt at the work of one grant: keeps its session at the granted rates, and reports to the broker.
+//! One attempt at the work of one grant.
 
-use std::{net::SocketAddr, sync::Arc, thread, time::Duration};
+mod copying;
+mod reporter;
+mod steering;
 
-use chrono::Utc;
+use std::sync::Arc;
+
 use spanlease_model::{
-    control::{Report, Stage, ToBroker},
-    grant::{Grant, PathGrant, Side, Work},
-    transfer::Limit,
+    control::{Report, Stage},
+    grant::{Grant, Side, Work},
 };
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep},
-};
+use tokio::sync::watch;
 
-use crate::{
-    Agent,
-    copy::{self, Permit, Progress},
-    multipath::{self, PathSpec, Session},
-};
+pub(crate) use self::copying::Baton;
+use self::{copying::Copying, reporter::Reporter, steering::Steering};
+use crate::{Agent, live::Duties, multipath::Session};
 
-const REPORT_EVERY: Duration = Duration::from_millis(200);
-/// An unchanged report is repeated this often, in case it was lost.
-const REPEAT_EVERY: Duration = Duration::from_secs(1);
-
-/// Held by an attempt's copy thread, so that the next attempt starts only once the last has cleared its staging away.
-pub(crate) type Baton = Arc<parking_lot::Mutex<()>>;
+/// What all parts of an attempt know.
+struct Job {
+    agent: Arc<Agent>,
+    grants: watch::Receiver<Grant>,
+    side: Side,
+    /// Names the grant and the attempt.
+    label: String,
+    reporter: Reporter,
+}
 
 /// Runs until `grants` closes.
-pub(crate) async fn run(agent: Arc<Agent>, mut grants: watch::Receiver<Grant>, side: Side, baton: Baton) {
+pub(crate) async fn run(agent: Arc<Agent>, grants: watch::Receiver<Grant>, side: Side, baton: Baton) {
     let grant = grants.borrow().clone();
     tracing::info!(task = %grant.task, attempt = grant.attempt, "starting as {side:?}");
-    let peer = if side == Side::Source { grant.destination.key } else { grant.source.key };
-    let label = format!("{}-{}", grant.id, grant.attempt);
-    let progress = Arc::new(Progress::default());
-    let (admit, permit) = Permit::new();
-    let started = Session::start(&agent.identity.credentials, peer, &label).and_then(|session| {
-        if let Work::Copy { from, to, .. } = grant.work.clone() {
-            let (agent, session, progress) = (agent.clone(), session.clone(), progress.clone());
-            thread::Builder::new().name("copy".into()).spawn(move || {
-                let _turn = baton.lock();
-                progress.settle(match side {
-                    Side::Source => copy::send(&agent.storage, &from, &session, permit),
-                    Side::Destination => copy::receive(&agent.storage, &to, &label, &session, permit, &progress),
-                });
-            })?;
-        }
-        Ok(session)
-    });
-    let mut report = Report { grant: grant.id, attempt: grant.attempt, version: grant.version, ..Report::default() };
-    let ended = match started {
-        Ok(session) => {
-            follow(&agent, &session, &mut grants, side, &admit, &progress, &mut report).await;
-            agent.feedback.forget(grant.id);
-            drop(admit);
-            session.stop().await.map_err(anyhow::Error::from)
-        }
-        Err(error) => Err(error),
+    let (label, reporter) = (format!("{}-{}", grant.id, grant.attempt), Reporter::new(&agent, &grant));
+    let mut job = Job { agent, grants, side, label, reporter };
+    let ended = match (&grant.work, grant.carrier) {
+        (Work::Live { .. }, _) => job.serve().await,
+        (_, Some(carrier)) => job.ride(carrier, baton).await,
+        (_, None) => job.copy(baton).await,
     };
     if let Err(error) = ended {
         tracing::warn!(task = %grant.task, "interrupted: {error:#}");
-        report.stage = Stage::Interrupted(format!("{error:#}"));
         loop {
-            let _ = agent.uplink.send(ToBroker::Report(Box::new(report.clone())));
-            if let Ok(Err(_)) = tokio::time::timeout(REPEAT_EVERY, grants.changed()).await {
+            job.reporter.say(|report| report.stage = Stage::Interrupted(format!("{error:#}")));
+            if let Ok(Err(_)) = tokio::time::timeout(reporter::REPEAT_EVERY, job.grants.changed()).await {
                 break;
             }
         }
@@ -70,73 +49,118 @@ pub(crate) async fn run(agent: Arc<Agent>, mut grants: watch::Receiver<Grant>, s
     tracing::info!(task = %grant.task, "stopped");
 }
 
-/// Returns when the grant is withdrawn or the session breaks.
-async fn follow(
-    agent: &Agent,
-    session: &Session,
-    grants: &mut watch::Receiver<Grant>,
-    side: Side,
-    admit: &watch::Sender<bool>,
-    progress: &Progress,
-    report: &mut Report,
-) {
-    let mut status = session.status();
-    let (mut last_said, mut said_at) = (Report::default(), Instant::now());
-    loop {
-        let (grant, now) = (grants.borrow_and_update().clone(), Utc::now());
-        let paths = grant.paths_at(now).into_iter().map(|path| spec(agent, &grant.work, path, side));
-        let paths: Vec<PathSpec> = paths.filter(|path| agent.config.ports.contains(&path.local.port())).collect();
-        session.set_paths(paths.clone()).await;
-        agent.feedback.subscribe(grant.id, session, &paths);
-        admit.send_replace(matches!(grant.work, Work::Copy { admitted: true, .. }));
-        report.version = grant.version;
+/// What an attempt does with its session.
+enum Activity<'a> {
+    Probing,
+    Copying(&'a Copying),
+    Serving(&'a mut Duties),
+}
 
-        let lapse = grant.next_change(now).and_then(|at| (at - now).to_std().ok());
-        let mut lapse = std::pin::pin!(sleep(lapse.unwrap_or(Duration::from_secs(3600))));
-        loop {
-            let current = status.borrow_and_update().clone();
-            (report.stage, report.tally) = progress.snapshot();
-            (report.paths, report.busy_ports) = (current.paths, current.busy_ports);
-            report.limited_by = current.limited_by.filter(|limit| side == Side::Source || *limit == Limit::Cpu);
-            report.longest_stall_us = current.longest_stall.as_micros() as u64;
-            if report.matters_since(&last_said)
-                || said_at.elapsed() >= if *report == last_said { REPEAT_EVERY } else { REPORT_EVERY }
-            {
-                let _ = agent.uplink.send(ToBroker::Report(Box::new(report.clone())));
-                (last_said, said_at) = (report.clone(), Instant::now());
-            }
-            tokio::select! {
-                changed = grants.changed() => if changed.is_ok() { break } else { return },
-                changed = status.changed() => if changed.is_err() { return },
-                () = &mut lapse => break,
-                () = progress.stage_changed() => if progress.snapshot().0 == Stage::Finished {
-                    // The last report must count the last bytes.
-                    session.refresh_status().await;
-                },
-            }
+impl Activity<'_> {
+    async fn regrant(&mut self, grant: &Grant) {
+        match self {
+            Self::Probing => {}
+            Self::Copying(copying) => copying.regrant(grant),
+            Self::Serving(duties) => duties.regrant(grant).await,
+        }
+    }
+
+    fn describe(&mut self, report: &mut Report) {
+        match self {
+            Self::Probing => {}
+            Self::Copying(copying) => copying.describe(report),
+            Self::Serving(duties) => duties.describe(report),
+        }
+    }
+
+    /// Returns when there is news that should not wait for the next status.
+    async fn changed(&self) {
+        match self {
+            Self::Probing => std::future::pending().await,
+            Self::Copying(copying) => copying.changed().await,
+            Self::Serving(duties) => duties.changed().await,
         }
     }
 }
 
-fn spec(agent: &Agent, work: &Work, path: PathGrant, side: Side) -> PathSpec {
-    let steering = path.steering;
-    let (local, remote, send_rate, receive_rate) = match side {
-        Side::Source => (steering.source(), steering.destination(), path.forward_bps, path.reverse_bps),
-        Side::Destination => (steering.destination(), steering.source(), path.reverse_bps, path.forward_bps),
-    };
-    // A copy's destination sends only small packets, and its narrow grant is better spent on them than on probes.
-    let probes = side == Side::Source || *work == Work::Probe;
-    PathSpec {
-        id: path.allocation,
-        links: path.links,
-        local: SocketAddr::new(agent.config.bind.unwrap_or(local.ip()), local.port()),
-        remote,
-        dscp: steering.dscp,
-        rtt: Duration::from_micros(path.rtt_us),
-        shared: path.shared,
-        allocated: path.allocated,
-        send_rate,
-        receive_rate,
-        largest_datagram: if probes { multipath::largest_datagram(remote) } else { 0 },
+impl Job {
+    fn peer(&self) -> spanlease_model::pin::Pin {
+        let grant = self.grants.borrow();
+        if self.side == Side::Source { grant.destination.key } else { grant.source.key }
+    }
+
+    fn start_session(&self) -> anyhow::Result<Session> {
+        Session::start(&self.agent.identity.credentials, self.peer(), &self.label)
+    }
+
+    /// A copy or a probe, on a session of its own.
+    async fn copy(&mut self, baton: Baton) -> anyhow::Result<()> {
+        let session = self.start_session()?;
+        let copying = Copying::start(self, session.first_channel(), baton)?;
+        self.follow(&session, copying.as_ref().map_or(Activity::Probing, Activity::Copying)).await;
+        // The session ends before the copy, so that the peer hears why from the broker, and not as a broken channel.
+        Ok(session.stop().await?)
+    }
+
+    /// A copy on the session of a reservation.
+    async fn ride(&mut self, carrier: uuid::Uuid, baton: Baton) -> anyhow::Result<()> {
+        let (agent, label, peer, side) = (self.agent.clone(), self.label.clone(), self.peer(), self.side);
+        let mut boarding = std::pin::pin!(agent.carriers.board(carrier, peer, side, &label));
+        let (session, channel) = loop {
+            tokio::select! {
+                boarded = &mut boarding => break boarded?,
+                changed = self.grants.changed() => if changed.is_err() { return Ok(()) },
+            }
+        };
+        let copying = Copying::start(self, channel, baton)?;
+        self.follow(&session, copying.as_ref().map_or(Activity::Probing, Activity::Copying)).await;
+        anyhow::ensure!(self.grants.has_changed().is_err(), "its reservation's session has ended");
+        Ok(())
+    }
+
+    /// A pair of a reservation. It needs no new attempt to start afresh, and so no broker.
+    async fn serve(&mut self) -> anyhow::Result<()> {
+        while self.grants.has_changed().is_ok() {
+            let session = self.start_session()?;
+            let id = self.grants.borrow().id;
+            let mut duties = Duties::new(self.agent.clone(), (id, self.peer()), session.clone(), self.side);
+            self.follow(&session, Activity::Serving(&mut duties)).await;
+            duties.stop().await;
+            if let Err(error) = session.stop().await {
+                tracing::warn!(grant = %id, "the session broke, and starts again: {error}");
+                let _ = tokio::time::timeout(reporter::REPEAT_EVERY, self.grants.changed()).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps the session at the granted rates, and reports. Returns when the grant is withdrawn or the session breaks.
+    async fn follow(&mut self, session: &Session, mut activity: Activity<'_>) {
+        let mut status = session.status();
+        let mut steering = self.grants.borrow().carrier.is_none().then(|| Steering::new(self, session));
+        loop {
+            let grant = self.grants.borrow_and_update().clone();
+            let lasts = match &mut steering {
+                Some(steering) => steering.apply(&grant).await,
+                None => None,
+            };
+            activity.regrant(&grant).await;
+            let mut lapse = std::pin::pin!(tokio::time::sleep(lasts.unwrap_or(std::time::Duration::from_secs(3600))));
+            loop {
+                let current = status.borrow_and_update().clone();
+                self.reporter.say(|report| {
+                    report.version = grant.version;
+                    steering.iter().for_each(|steering| steering.describe(current.clone(), report));
+                    activity.describe(report);
+                });
+                tokio::select! {
+                    changed = self.grants.changed() => if changed.is_ok() { break } else { return },
+                    changed = status.changed() => if changed.is_err() { return },
+                    () = &mut lapse => break,
+                    // The last report of a copy must count the last bytes.
+                    () = activity.changed() => session.refresh_status().await,
+                }
+            }
+        }
     }
 }

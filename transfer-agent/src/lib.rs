@@ -4,6 +4,7 @@ mod copy;
 mod feedback;
 mod identity;
 mod job;
+mod live;
 mod multipath;
 mod storage;
 mod supervisor;
@@ -17,11 +18,18 @@ use std::{
     time::Duration,
 };
 
+use ipnet::IpNet;
 use spanlease_model::notification::NotificationKey;
 use tokio::sync::broadcast;
 
 pub use self::{feedback::BfdPeer, identity::write_private};
-use self::{feedback::Feedback, identity::Identity, storage::Storage, supervisor::Supervisor};
+use self::{
+    feedback::Feedback,
+    identity::Identity,
+    live::{Captures, Carriers},
+    storage::Storage,
+    supervisor::Supervisor,
+};
 
 /// An agent's local settings. They bound what any grant can make it do.
 #[derive(Debug)]
@@ -32,6 +40,8 @@ pub struct Config {
     pub invite: Option<PathBuf>,
     pub root: Option<PathBuf>,
     pub read_only: bool,
+    /// Where forwards, shares and routes may listen and connect.
+    pub allowed_nets: Vec<IpNet>,
     pub ports: RangeInclusive<u16>,
     /// The address that peers dial, where the topology gives none.
     pub advertise: Option<IpAddr>,
@@ -48,6 +58,8 @@ struct Agent {
     identity: Identity,
     storage: Storage,
     feedback: Arc<Feedback>,
+    carriers: Carriers,
+    captures: Captures,
     /// Messages for the broker. They are dropped while it is away, and said again later.
     uplink: broadcast::Sender<spanlease_model::control::ToBroker>,
 }
@@ -63,13 +75,14 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> anyhow::Resu
         () = &mut stop => return Ok(()),
     };
     storage.remove_leftovers();
-    let agent = Arc::new(Agent { config, identity, storage, feedback, uplink: broadcast::channel(1024).0 });
-    let mut supervisor = Supervisor::new(agent.clone());
+    let (carriers, captures, uplink) = (Carriers::default(), Captures::default(), broadcast::channel(1024).0);
+    let agent = Arc::new(Agent { config, identity, storage, feedback, carriers, captures, uplink });
+    let mut supervisor = Supervisor::resume(agent.clone()).await;
     let result = tokio::select! {
         error = uplink::serve(&agent, &mut supervisor) => Err(error),
         () = stop => Ok(()),
     };
-    supervisor.obey(Vec::new()).await;
+    supervisor.stop().await;
     drop(lock);
     result
 }

@@ -1,8 +1,11 @@
 //! Keeps one job running for each valid grant, and no other.
 
+mod kept;
+
 use std::{collections::HashMap, sync::Arc};
 
 use chrono::Utc;
+use futures_util::future::join_all;
 use spanlease_model::{
     Secret,
     control::{SignedGrant, ToBroker},
@@ -11,6 +14,7 @@ use spanlease_model::{
 use tokio::{sync::watch, task::JoinHandle};
 use uuid::Uuid;
 
+use self::kept::Kept;
 use crate::{Agent, job};
 
 struct Running {
@@ -31,19 +35,30 @@ impl Running {
 pub(crate) struct Supervisor {
     agent: Arc<Agent>,
     running: HashMap<Uuid, Running>,
+    kept: Kept,
 }
 
 impl Supervisor {
-    pub(crate) fn new(agent: Arc<Agent>) -> Self {
-        Self { agent, running: HashMap::new() }
+    /// Takes up the reservations that the agent had when it last ran, until the broker says otherwise.
+    pub(crate) async fn resume(agent: Arc<Agent>) -> Self {
+        let (kept, grants) = Kept::open(&agent.config.dir);
+        let mut supervisor = Self { agent, running: HashMap::new(), kept };
+        for (id, token) in grants {
+            if let Err(error) = supervisor.accept(id, token).await {
+                tracing::debug!(grant = %id, "not resumed: {error}");
+            }
+        }
+        supervisor
+    }
+
+    pub(crate) async fn stop(self) {
+        join_all(self.running.into_values().map(Running::stop)).await;
     }
 
     /// `grants` is all that the broker has for this agent.
     pub(crate) async fn obey(&mut self, grants: Vec<SignedGrant>) {
         let withdrawn = |id: &Uuid| !grants.iter().any(|signed| signed.id == *id && signed.token.is_some());
-        for (_, running) in self.running.extract_if(|id, _| withdrawn(id)) {
-            running.stop().await;
-        }
+        join_all(self.running.extract_if(|id, _| withdrawn(id)).map(|(_, running)| running.stop())).await;
         for SignedGrant { id, token } in grants {
             let answer = match token {
                 None => Some(ToBroker::Stopped { grant: id }),
@@ -56,6 +71,7 @@ impl Supervisor {
                 let _ = self.agent.uplink.send(answer);
             }
         }
+        self.kept.update(self.running.values().map(|running| (running.grant.borrow().clone(), &running.token)));
     }
 
     /// A refused grant leaves the one before it in force.

@@ -19,7 +19,7 @@ use tokio_tungstenite::{
 };
 use uuid::Uuid;
 
-use crate::{Agent, multipath, supervisor::Supervisor};
+use crate::{Agent, live, multipath, supervisor::Supervisor};
 
 type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
 
@@ -29,6 +29,7 @@ const MAX_ADDRESSES: usize = 16;
 /// Reconnects for ever. Returns only if the broker refuses this agent's credential.
 pub(crate) async fn serve(agent: &Agent, supervisor: &mut Supervisor) -> anyhow::Error {
     let boot_id = Uuid::new_v4();
+    let cannot_route = live::cannot_route(&agent.config.allowed_nets).await;
     let mut pause = Duration::ZERO;
     let mut last_complaint = String::new();
     loop {
@@ -40,7 +41,8 @@ pub(crate) async fn serve(agent: &Agent, supervisor: &mut Supervisor) -> anyhow:
                     agent.identity.enrolled.broker.url
                 );
                 (pause, last_complaint) = (Duration::ZERO, String::new());
-                let Err(error) = converse(agent, supervisor, socket, hello(agent, boot_id, local)).await;
+                let Err(error) =
+                    converse(agent, supervisor, socket, hello(agent, boot_id, local, cannot_route.clone())).await;
                 error
             }
             Err(error) => error,
@@ -68,7 +70,7 @@ async fn connect(agent: &Agent) -> anyhow::Result<(Socket, IpAddr)> {
     request.headers_mut().insert("authorization", format!("Bearer {}", broker.token.expose()).parse()?);
     let uri = request.uri();
     let port = uri.port_u16().unwrap_or(if uri.scheme_str() == Some("wss") { 443 } else { 80 });
-    let stream = TcpStream::connect(format!("{}:{port}", uri.host().unwrap_or_default())).await?;
+    let stream = live::connect_unrouted(&format!("{}:{port}", uri.host().unwrap_or_default())).await?;
     stream.set_nodelay(true)?;
     let local = stream.local_addr()?.ip();
     let limits = WebSocketConfig::default().max_message_size(Some(MAX_MESSAGE));
@@ -77,7 +79,7 @@ async fn connect(agent: &Agent) -> anyhow::Result<(Socket, IpAddr)> {
     Ok((socket, local))
 }
 
-fn hello(agent: &Agent, boot_id: Uuid, toward_broker: IpAddr) -> Hello {
+fn hello(agent: &Agent, boot_id: Uuid, toward_broker: IpAddr, cannot_route: Option<String>) -> Hello {
     let config = &agent.config;
     let addresses = match config.advertise.or(config.bind) {
         Some(address) => vec![address],
@@ -99,6 +101,8 @@ fn hello(agent: &Agent, boot_id: Uuid, toward_broker: IpAddr) -> Hello {
         read_only: config.read_only,
         receive_buffer_bytes: receive as u64,
         send_buffer_bytes: send as u64,
+        allowed_nets: config.allowed_nets.clone(),
+        cannot_route,
     }
 }
 

@@ -10,6 +10,7 @@ mod endpoints;
 mod events;
 mod reservations;
 mod schedules;
+mod services;
 mod tariffs;
 mod tenants;
 mod topology;
@@ -44,6 +45,11 @@ pub(crate) fn all() -> OpenApiRouter<Broker> {
         .routes(routes!(reservations::pause_reservation))
         .routes(routes!(reservations::resume_reservation))
         .routes(routes!(events::follow_reservation))
+        .routes(routes!(services::create_forward))
+        .routes(routes!(services::create_share))
+        .routes(routes!(services::create_route))
+        .routes(routes!(services::get_service))
+        .routes(routes!(services::close_service))
         .routes(routes!(schedules::create_schedule, schedules::list_schedules))
         .routes(routes!(schedules::get_schedule))
         .routes(routes!(schedules::cancel_schedule))

@@ -6,6 +6,7 @@ mod alternatives;
 mod recurrence;
 mod reservation;
 mod schedule;
+mod services;
 
 use serde::{Deserialize, Serialize};
 use spanlease_model::{
@@ -15,7 +16,7 @@ use spanlease_model::{
 };
 use uuid::Uuid;
 
-pub(crate) use self::{recurrence::Recurrence, reservation::Reservation, schedule::Schedule};
+pub(crate) use self::{recurrence::Recurrence, reservation::Reservation, schedule::Schedule, services::ServiceTerms};
 use crate::{
     desk::Settings,
     task::{Task, TenantRef},
@@ -168,7 +169,7 @@ impl Record {
         if let Self::Reservation(reservation) = self {
             reservation.follow_legs(now);
         }
-        let admitted = self.tasks().iter().any(|task| task.status.quote.is_some() || task.leg().is_some());
+        let admitted = self.tasks().iter().any(Task::was_booked);
         if !self.is_live() && admitted && !self.is_dry_run() && self.state() != State::Refused {
             self.note(EventKind::Released, "all bandwidth has been given back", now);
         }
@@ -178,7 +179,7 @@ impl Record {
     pub(crate) fn view(&self, for_operator: bool, now: Time) -> Option<View> {
         Some(match self {
             Self::Task(task) => View::Transfer(Box::new(task.as_transfer(for_operator)?)),
-            Self::Reservation(it) => View::Reservation(Box::new(it.view(now))),
+            Self::Reservation(it) => View::Reservation(Box::new(it.view(for_operator, now))),
             Self::Schedule(it) => View::Schedule(Box::new(it.view(for_operator))),
         })
     }

@@ -12,6 +12,7 @@ use spanlease_model::{
 };
 use uuid::Uuid;
 
+use super::services::Service;
 use crate::{
     desk::Desk,
     planner::{self, Need},
@@ -34,6 +35,11 @@ pub(crate) struct Reservation {
     pub(crate) price: Option<Price>,
     pub(crate) refusal: Option<Refusal>,
     pub(crate) legs: Vec<Task>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) services: Vec<Service>,
+    /// The end that its services' users have been warned of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) warned_of: Option<Time>,
     #[serde(skip)]
     pub(crate) events: Vec<Event>,
 }
@@ -65,11 +71,22 @@ impl Reservation {
             finished_at: None,
             price: None,
             refusal: None,
+            services: Vec::new(),
+            warned_of: None,
             events: Vec::new(),
         }
     }
 
-    fn note(&mut self, kind: EventKind, message: String, now: Time) {
+    /// The leg between two endpoints, either way round, or why there is none.
+    pub(crate) fn pair(&self, a: &Name, b: &Name) -> Result<&Task, String> {
+        let joins = |leg: &&Task| [[a, b], [b, a]].contains(&[&leg.source.name, &leg.destination.name]);
+        self.legs.iter().find(joins).ok_or_else(|| match a == b {
+            true => format!("the same endpoint, {a}, is given twice"),
+            false => format!("the reservation has no pair that joins {a} and {b}"),
+        })
+    }
+
+    pub(super) fn note(&mut self, kind: EventKind, message: String, now: Time) {
         self.events.push(Event { id: 0, at: now, kind, state: self.state, message });
     }
 
@@ -77,6 +94,9 @@ impl Reservation {
     pub(super) fn enter(&mut self, state: State, message: String, now: Time) {
         if self.state.is_final() || state == self.state {
             return;
+        }
+        if state.is_final() {
+            self.end_services(now);
         }
         self.state = state;
         if state.is_final() {
@@ -177,13 +197,14 @@ impl Reservation {
         if self.state == State::Scheduled && self.legs.iter().all(|leg| leg.is_in_force(now)) {
             self.enter(State::Running, "bandwidth is in force".into(), now);
         }
+        self.follow_services(now);
     }
 
     pub(super) fn risk(&self) -> Option<String> {
         self.legs.iter().find_map(|leg| Some(format!("{}: {}", leg.label(), leg.status.risk.as_ref()?)))
     }
 
-    pub(super) fn view(&self, now: Time) -> api::Reservation {
+    pub(super) fn view(&self, for_operator: bool, now: Time) -> api::Reservation {
         let LegSpec { rate, burst, start, end, max_rtt_us, protect, dscp, .. } = self.terms;
         let notice = || self.legs.iter().find_map(|leg| Some(format!("{}: {}", leg.label(), leg.notice()?)));
         api::Reservation {
@@ -208,6 +229,7 @@ impl Reservation {
             notice: self.risk().or_else(notice),
             refusal: self.refusal.clone(),
             pairs: self.legs.iter().filter_map(|leg| leg.as_pair(now)).collect(),
+            services: self.services.iter().map(|service| service.view(self.id, for_operator)).collect(),
         }
     }
 }

@@ -86,6 +86,7 @@ impl Schedule {
             to,
             start: None,
             schedule: Some(self.id),
+            ride: None,
             deadline,
             max_rate: self.max_rate,
             stated_bytes: None,

@@ -7,7 +7,8 @@ use spanlease_model::{
     Secret,
     control::{Hello, PROTOCOL, Report, SignedGrant, Stage, ToBroker},
     inert,
-    problem::Code,
+    problem::{Code, Failure},
+    service::{MAX_ALLOWED_NETS, MAX_SERVICES},
     transfer::MAX_LISTED_PROBLEMS,
 };
 use sqlx::types::Json;
@@ -43,7 +44,8 @@ impl Broker {
             ));
         }
         hello.addresses.truncate(MAX_ADDRESSES);
-        tame(&mut hello.release);
+        hello.allowed_nets.truncate(MAX_ALLOWED_NETS);
+        hello.cannot_route.iter_mut().chain([&mut hello.release]).for_each(tame);
         let (connection, changes) = (Uuid::new_v4(), self.0.hub.watch(agent));
         let mut transaction = self.pool().begin().await?;
         let query = sqlx::query("UPDATE agents SET hello = $2, connection_id = $3, last_seen_at = now() WHERE id = $1");
@@ -142,6 +144,11 @@ fn tamed(mut report: Report) -> Report {
     for problem in &mut report.tally.problems {
         tame(&mut problem.path);
         tame(&mut problem.reason);
+    }
+    report.duties.truncate(MAX_SERVICES);
+    for duty in &mut report.duties {
+        duty.error = duty.error.take().map(|error| Failure::new(error.code, error.detail));
+        duty.error.iter_mut().map(|error| &mut error.detail).chain(&mut duty.trouble).for_each(tame);
     }
     match &mut report.stage {
         Stage::Interrupted(reason) => tame(reason),

@@ -1,9 +1,13 @@
-//! Checks of the times, rates and sizes in requests. Each error names its field.
+//! Checks of the times, rates, sizes and prefixes in requests. Each error names its field.
+
+use std::collections::BTreeMap;
 
 use chrono::{SubsecRound, TimeDelta};
+use ipnet::IpNet;
 use spanlease_model::{
-    Rate, Time,
+    Name, Rate, Time,
     problem::Failure,
+    reservation::MAX_PREFIXES,
     units::{MAX_BYTES, format_size},
 };
 
@@ -69,4 +73,25 @@ pub(super) fn deadline(
     now: Time,
 ) -> Checked<Option<Time>> {
     end(("deadline", deadline), ("within_s", within_s), start.unwrap_or(now).max(now), now)
+}
+
+/// Each endpoint's prefixes must be its own alone, and of the same address families as the others'.
+pub(super) fn prefixes(field: &str, by_endpoint: &BTreeMap<Name, Vec<IpNet>>) -> Checked<()> {
+    let refused = |cause: String| Err(Failure::invalid(field, cause));
+    let all = Vec::from_iter(by_endpoint.values().flat_map(|own| own.iter().take(MAX_PREFIXES)));
+    for (index, prefix) in all.iter().enumerate() {
+        if prefix.trunc() != **prefix {
+            return refused(format!("{prefix} has host bits set; write {}", prefix.trunc()));
+        }
+        if let Some(other) = all[..index].iter().find(|other| other.contains(*prefix) || prefix.contains(**other)) {
+            return refused(format!("{prefix} overlaps {other}"));
+        }
+    }
+    let families = |own: &Vec<IpNet>| [true, false].map(|v4| own.iter().any(|prefix| prefix.addr().is_ipv4() == v4));
+    let mut given = by_endpoint.values().filter(|own| !own.is_empty()).map(families);
+    let first = given.next();
+    if given.any(|own| Some(own) != first) {
+        return refused("every endpoint needs prefixes of the same address families".into());
+    }
+    Ok(())
 }

@@ -7,6 +7,7 @@ mod endpoints;
 mod fields;
 mod idempotency;
 mod reservations;
+mod services;
 mod tasks;
 mod tenants;
 mod terms;
@@ -16,7 +17,7 @@ mod transfers;
 use spanlease_model::{Page, problem::Failure};
 use uuid::Uuid;
 
-pub use self::{agents::AgentLink, idempotency::IdempotencyKey, tasks::Update};
+pub use self::{agents::AgentLink, idempotency::IdempotencyKey, services::NewService, tasks::Update};
 use crate::Result;
 
 const DEFAULT_PAGE: u32 = 100;

@@ -13,16 +13,21 @@ use uuid::Uuid;
 use super::{
     IdempotencyKey,
     fields::{self, Checked},
-    tasks::{Submission, view},
+    tasks::{Submission, missing, view},
 };
 use crate::{
-    Broker, Result, User,
+    Broker, Error, Result, User,
     record::{Record, Reservation},
-    task::LegSpec,
+    store,
+    task::{LegSpec, Ride, TransferSpec},
     world::World,
 };
 
 const SHORTEST: TimeDelta = TimeDelta::seconds(1);
+/// How long a transfer may wait for its reservation to begin, and so for its scan and its admission.
+const SCAN_WAITS: TimeDelta = TimeDelta::seconds(60);
+pub(super) const NO_RATE_OF_ITS_OWN: &str =
+    "a transfer within a reservation has the reservation's rate, and no limit of its own";
 
 /// The pairs, as indices into the endpoints.
 fn pairs(request: &NewReservation) -> Checked<Vec<[usize; 2]>> {
@@ -83,31 +88,16 @@ fn check_steering(request: &NewReservation, terms: &Terms) -> Checked<()> {
     {
         return refused(format!("{name} is not among the reservation's endpoints"));
     }
-    let mut earlier = Vec::new();
+
+    fields::prefixes("prefixes", &request.prefixes)?;
     for endpoint in request.endpoints.iter().filter(|_| !request.prefixes.is_empty()) {
         let own = request.prefixes.get(&endpoint.name).filter(|own| (1..=MAX_PREFIXES).contains(&own.len()));
         let Some(own) = own else {
             return refused(format!("every endpoint needs 1 to {MAX_PREFIXES} prefixes, and so does {endpoint}"));
         };
-        for prefix in own {
-            if prefix.trunc() != *prefix {
-                return refused(format!("{prefix} has host bits set; write {}", prefix.trunc()));
-            }
-            if let Some(other) =
-                earlier.iter().find(|other: &&ipnet::IpNet| other.contains(prefix) || prefix.contains(*other))
-            {
-                return refused(format!("{prefix} overlaps {other}"));
-            }
-            if !terms.prefixes.iter().any(|given| given.contains(prefix)) {
-                return Err(forbidden("prefixes", format!("prefix {prefix}")));
-            }
-            earlier.push(*prefix);
+        if let Some(prefix) = own.iter().find(|prefix| !terms.prefixes.iter().any(|given| given.contains(*prefix))) {
+            return Err(forbidden("prefixes", format!("prefix {prefix}")));
         }
-    }
-    let families =
-        |own: &Vec<ipnet::IpNet>| [true, false].map(|v4| own.iter().any(|prefix| prefix.addr().is_ipv4() == v4));
-    if request.prefixes.values().any(|own| Some(families(own)) != request.prefixes.values().next().map(families)) {
-        return refused("every endpoint needs prefixes of the same address families".into());
     }
     Ok(())
 }
@@ -134,6 +124,28 @@ fn window_end(end: Option<Time>, duration_s: Option<u64>, start: Time, now: Time
 }
 
 impl Submission {
+    /// The pair of this reservation that can carry a transfer between the two endpoints.
+    pub(super) async fn ride(&mut self, id: Uuid, spec: &TransferSpec) -> Result<Ride> {
+        let stored = store::record(&mut self.planning.transaction, id, Some(self.tenant.id)).await?;
+        let Some(Record::Reservation(reservation)) = stored else { return Err(missing("reservation", id)) };
+        if reservation.state.is_final() {
+            return Err(Error::new(
+                Code::WrongState,
+                format!("reservation {id} has already ended: {}", reservation.state),
+            ));
+        }
+        let leg = reservation.pair(&self.ends[0].name, &self.ends[1].name);
+        let carrier = leg.map_err(|cause| Failure::invalid("reservation_id", cause))?.pairing.grant_id;
+        if spec.max_rate.is_some() {
+            return Err(Failure::invalid("max_rate_bps", NO_RATE_OF_ITS_OWN).into());
+        }
+        if spec.stated_bytes.is_none() && reservation.terms.start > self.at + SCAN_WAITS {
+            let cause = "its reservation has not begun, so it is admitted before its scan, and needs its size";
+            return Err(Failure::invalid("size_bytes", cause).into());
+        }
+        Ok(Ride { reservation: id, carrier })
+    }
+
     fn reserve(&mut self, request: &NewReservation) -> Result<()> {
         let (now, world) = (self.at, &mut *self.planning.world);
         let pairs: Vec<_> =

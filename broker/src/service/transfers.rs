@@ -38,6 +38,7 @@ fn spec(request: &NewTransfer, now: Time) -> Checked<TransferSpec> {
         to: request.destination.path.clone(),
         start,
         schedule: None,
+        ride: None,
         deadline: fields::deadline(request.deadline, request.within_s, start, now)?,
         max_rate: fields::rate("max_rate_bps", request.max_rate_bps)?,
         stated_bytes: fields::size(request.size_bytes)?,
@@ -61,7 +62,11 @@ impl Broker {
     pub async fn create_transfer(&self, user: User, key: IdempotencyKey, request: NewTransfer) -> Result<View> {
         let ends = [&request.source.endpoint, &request.destination.endpoint];
         let create = async |submission: &mut Submission| {
-            submission.add(user, Kind::Transfer(spec(&request, submission.at)?)).await
+            let mut spec = spec(&request, submission.at)?;
+            if let Some(reservation) = request.reservation_id {
+                spec.ride = Some(submission.ride(reservation, &spec).await?);
+            }
+            submission.add(user, Kind::Transfer(spec)).await
         };
         let record = self.submit((user, key), &("transfer", &request), &ends, create).await?;
         view(Some(&record), user, Some(TaskKind::Transfer), record.id())
@@ -75,6 +80,7 @@ impl Broker {
             to: root,
             start,
             schedule: None,
+            ride: None,
             deadline: fields::deadline(request.deadline, request.within_s, start, now)?,
             max_rate: fields::rate("max_rate_bps", request.max_rate_bps)?,
             stated_bytes: fields::size(Some(request.size_bytes))?,
@@ -101,6 +107,9 @@ impl Broker {
             .transpose()?;
         let amend = |world: &mut World, now| {
             let Some(Record::Task(task)) = world.records.edit(id) else { return Ok(()) };
+            if task.ride().is_some() && limit.is_some() {
+                return Err(Failure::invalid("max_rate_bps", super::reservations::NO_RATE_OF_ITS_OWN));
+            }
             let deadline = fields::deadline(change.deadline, change.within_s, Some(task.start()), now)?;
             Ok(task.amend(deadline, limit, &mut world.desk, now)?)
         };

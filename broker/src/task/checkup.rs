@@ -1,11 +1,12 @@
 //! Judges the paths and the two hosts once a checkup's agents have probed.
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
 use chrono::TimeDelta;
 use spanlease_model::{
     Name, Rate, Time,
     checkup::{Check, Finding, Verdict},
+    control::Hello,
     topology::Topology,
     transfer::{PathState, State},
     units::{format_duration, format_size},
@@ -68,6 +69,10 @@ impl Task {
                     .filter(|agent| agent.id == member.party.agent)
                     .flat_map(|agent| judge_host(&end.name, agent, widest)),
             );
+        }
+        if let Some([source, destination]) = &self.pairing.members {
+            findings.extend(judge_routing(&self.source.name, &source.hello, &destination.hello));
+            findings.extend(judge_routing(&self.destination.name, &destination.hello, &source.hello));
         }
         self.kind = Kind::Checkup { findings };
         self.enter(State::Succeeded, "checked", now);
@@ -168,9 +173,42 @@ fn judge_host(name: &Name, agent: &AgentState, rate: Rate) -> [Finding; 2] {
     [finding(Check::Buffers, &subject, buffers, small), finding(Check::Clock, &subject, clock, wrong)]
 }
 
+/// The hosts behind a gateway cannot be checked from it, so they get advice.
+fn judge_routing(name: &Name, own: &Hello, far: &Hello) -> Vec<Finding> {
+    let (gateway, hosts) = (format!("endpoint {name}"), format!("hosts at {name}"));
+    let nets = Vec::from_iter(own.allowed_nets.iter().map(ToString::to_string)).join(", ");
+    if nets.is_empty() {
+        let detail = "its agent has no --allow-net, so it neither listens nor connects for a forward, share or route";
+        return vec![finding(Check::Routing, &gateway, detail.into(), None)];
+    }
+    let allowed = format!("forwards and shares may use {nets}");
+    if !own.allowed_nets.iter().any(|net| !net.addr().is_loopback()) {
+        return vec![finding(Check::Routing, &gateway, format!("{allowed}, which has no hosts to route"), None)];
+    }
+    let lack = own.cannot_route.as_ref();
+    let fix =
+        "for a route, install nftables and give the agent CAP_NET_ADMIN, as with AmbientCapabilities= in its unit";
+    let detail = lack.map_or(format!("{allowed}, and so may routes"), |lack| format!("{allowed}, but {lack}"));
+
+    let inside =
+        |address: &&IpAddr| !address.is_loopback() && own.allowed_nets.iter().any(|net| net.contains(*address));
+    let only = |mut all: Vec<String>, otherwise: &str| all.pop().filter(|_| all.is_empty()).unwrap_or(otherwise.into());
+    let via = only(own.addresses.iter().filter(inside).map(ToString::to_string).collect(), "GATEWAY");
+    let others = far.allowed_nets.iter().filter(|net| !net.addr().is_loopback() && !own.allowed_nets.contains(net));
+    let prefix = only(others.map(ToString::to_string).collect(), "FAR-PREFIX");
+    let advice = format!(
+        "not checked. For a route each needs `ip route add {prefix} via {via}`, unless that is its default; \
+         GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME set to its interface there; and for NCCL, NCCL_NET=Socket and NCCL_IB_DISABLE=1"
+    );
+    vec![
+        finding(Check::Routing, &gateway, detail, lack.map(|_| (Verdict::Warning, fix.into()))),
+        finding(Check::Routing, &hosts, advice, None),
+    ]
+}
+
 #[cfg(test)]
 mod tests {
-    use spanlease_model::{control::Hello, pin::Pin};
+    use spanlease_model::pin::Pin;
     use uuid::Uuid;
 
     use super::*;
@@ -188,6 +226,8 @@ mod tests {
             read_only: false,
             receive_buffer_bytes: buffer,
             send_buffer_bytes: buffer,
+            allowed_nets: vec![],
+            cannot_route: None,
         };
         let agent = AgentState {
             id,

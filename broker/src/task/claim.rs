@@ -84,7 +84,10 @@ impl Task {
         if self.status.quote.is_none() {
             return;
         }
-        let carries = self.needs_no_bandwidth() || self.allocations.iter().any(Allocation::carries_data);
+        let carries = match self.ride() {
+            Some(_) => self.status.hold_up.is_none(),
+            None => self.needs_no_bandwidth() || self.allocations.iter().any(Allocation::carries_data),
+        };
         let (state, message) = match &self.status.waiting_for {
             _ if self.status.held_back => (State::Paused, "paused on request".into()),
             Some(end) => (State::Paused, format!("waiting for the agent of {end}")),

@@ -50,6 +50,7 @@ impl Task {
             guaranteed_bps: segment.map_or(Rate::ZERO, |segment| segment.rate(allocation.id)).min(allocation.granted),
             guaranteed_until: segment.map_or(Time::UNIX_EPOCH, |segment| segment.end),
             symmetric: self.leg().is_some(),
+            backup: self.is_backup(allocation),
         })
     }
 
@@ -66,8 +67,11 @@ impl Task {
                     admitted: self.status.quote.is_some() && self.status.scanned,
                 }
             }
-            Kind::Leg(_) | Kind::Checkup { .. } => Work::Probe,
+            Kind::Leg(_) => Work::Live { duties: self.duties.clone() },
+            Kind::Checkup { .. } => Work::Probe,
         };
+        let carrier = self.ride().map(|ride| ride.carrier);
+        let paused = carrier.is_some() && self.status.held_back;
         let paths: Vec<PathGrant> =
             self.allocations.iter().filter_map(|allocation| self.path_grant(allocation, sharing, now)).collect();
         let granted = self.allocations.iter().filter(|allocation| !allocation.granted.is_zero());
@@ -78,6 +82,7 @@ impl Task {
             let fresh =
                 if issued.exp == exp { recent || issued.spare_until == exp } else { recent && self.leg().is_none() };
             fresh
+                && issued.paused == paused
                 && (issued.attempt, issued.version.epoch, &issued.work, &issued.paths, issued.max_rate_bps)
                     == (self.pairing.attempt, epoch, &work, &paths, self.transfer().and_then(|spec| spec.max_rate))
         });
@@ -97,6 +102,8 @@ impl Task {
             max_rate_bps: self.transfer().and_then(|spec| spec.max_rate),
             spare_until: exp.min(now + SPARE_LASTS),
             paths,
+            carrier,
+            paused,
         });
     }
 

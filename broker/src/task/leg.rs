@@ -4,14 +4,14 @@ use chrono::{SubsecRound, TimeDelta};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use spanlease_model::{
-    Rate, Time,
+    Name, Rate, Time,
     control::Report,
     controller::Prefixes,
     reservation::Pair,
     transfer::{PathHealth, PathState},
 };
 
-use super::{Allocation, Task};
+use super::{Allocation, Heard, Task, timestamp, view::not_connected};
 use crate::{
     desk::Desk,
     planner::{self, Entry, Need, Placement},
@@ -68,6 +68,26 @@ impl LegSpec {
 impl Task {
     fn booked_paths(&self) -> impl Iterator<Item = &Allocation> {
         self.allocations.iter().filter(|allocation| self.booking.uses(allocation.id))
+    }
+
+    /// Whether a leg's agents use this path only in place of the others.
+    pub(super) fn is_backup(&self, allocation: &Allocation) -> bool {
+        let rank = self.booked_paths().position(|it| it.id == allocation.id);
+        self.leg().is_some_and(|leg| rank.is_none_or(|rank| leg.protect && rank > 0))
+    }
+
+    /// Why a leg's agents cannot carry traffic now.
+    pub(crate) fn hold_up(&self, now: Time) -> Option<String> {
+        let answers = |it: &Allocation| !matches!(it.health.state, PathState::Down | PathState::Connecting);
+        Some(match (&self.status.grant_refusal, &self.status.absent) {
+            _ if now < self.start() => format!("the reservation begins at {}", timestamp(self.start())),
+            _ if self.status.held_back => "the reservation is paused".into(),
+            (Some(refusal), _) => refusal.clone(),
+            (_, Some(end)) => not_connected(end),
+            _ if self.allocations.iter().any(|it| answers(it) && it.carries_data()) => return None,
+            _ if self.allocations.iter().all(|it| it.health.state == PathState::Down) => self.blocked_ports(),
+            _ => "the reservation's rate is not in force on a path that works".into(),
+        })
     }
 
     /// The rank of an allocation among those that carry the reservation's prefixes.
@@ -174,10 +194,20 @@ impl Task {
         }
     }
 
-    /// Takes in the source's report, which is `None` unless both agents are connected. A reservation needs no agents,
-    /// so their absence says nothing about its paths. With prefixes, neither does a firewall between them.
-    pub(super) fn watch_leg(&mut self, report: Option<&Report>, now: Time) {
-        let report = report.filter(|report| report.attempt == self.pairing.attempt);
+    /// Takes in the reports of the source and the destination, unless one of them is `absent`. A reservation needs no
+    /// agents, so their absence says nothing about its paths. With prefixes, neither does a firewall between them.
+    pub(super) fn watch_leg(&mut self, heard: [&Heard; 2], absent: Option<Name>, now: Time) {
+        let reports = heard.map(|heard| {
+            let report = heard.report.as_ref().map(|(report, _)| report);
+            report.filter(|report| absent.is_none() && report.attempt == self.pairing.attempt)
+        });
+        self.status.absent = absent;
+        self.status.duties = reports.map(|report| report.map(|it| it.duties.clone()).unwrap_or_default());
+        for report in reports.into_iter().flatten() {
+            let used = report.paths.iter().fold(0, |sum: u64, path| sum.saturating_add(path.health.rate_bps.0));
+            self.observe_usage(if report.wants_more { Rate::MAX } else { Rate(used) }, now);
+        }
+        let report = reports[0];
         let only_agents = self.leg().is_some_and(|leg| leg.prefixes.is_none());
         let any_up = |report: &Report| report.paths.iter().any(|path| path.health.state == PathState::Up);
         self.status.met = report.is_some_and(|report| only_agents || self.status.met || any_up(report));
@@ -187,7 +217,6 @@ impl Task {
                 self.allocations.iter_mut().for_each(|it| (it.health, it.down_since) = (PathHealth::default(), None))
             }
         }
-        self.observe_usage(self.allocations.iter().map(|allocation| allocation.health.rate_bps).sum(), now);
     }
 
     pub(crate) fn observe_usage(&mut self, rate: Rate, now: Time) {

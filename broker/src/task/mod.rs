@@ -13,6 +13,7 @@ mod promise;
 mod provision;
 mod refusal;
 mod reports;
+mod ride;
 mod upkeep;
 mod view;
 
@@ -23,8 +24,9 @@ use serde::{Deserialize, Serialize};
 use spanlease_model::{
     Name, Rate, RootedPath, Time,
     checkup::Finding,
-    control::Tally,
+    control::{DutyReport, Tally},
     controller::Version,
+    grant::Duty,
     problem::Failure,
     quote::{Quote, Refusal},
     transfer::{Event, EventKind, Limit, State},
@@ -38,6 +40,7 @@ pub(crate) use self::{
     provision::Answer,
     refusal::{TIME_TO_RESUBMIT, three_figures},
     reports::Heard,
+    ride::Ride,
 };
 use crate::{desk::Settings, planner::Booking};
 
@@ -66,6 +69,9 @@ pub(crate) struct Task {
     pub(crate) booking: Booking,
     pub(crate) allocations: Vec<Allocation>,
     pub(crate) pairing: Pairing,
+    /// A leg's part in its reservation's forwards, shares and routes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) duties: Vec<Duty>,
     /// The revision of the settings that the allocations follow.
     pub(crate) settings_revision: i64,
     /// The last sequence number used, for a grant or a controller.
@@ -106,6 +112,8 @@ pub(crate) struct TransferSpec {
     pub(crate) to: RootedPath,
     pub(crate) start: Option<Time>,
     pub(crate) schedule: Option<Uuid>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) ride: Option<Ride>,
     pub(crate) deadline: Option<Time>,
     pub(crate) max_rate: Option<Rate>,
     pub(crate) stated_bytes: Option<u64>,
@@ -164,6 +172,15 @@ pub(crate) struct Status {
     pub(crate) busy_until: Option<Time>,
     /// A path on which a leg's agents cannot reach each other counts as down.
     pub(crate) met: bool,
+    /// An endpoint of a leg whose agent is away. Unlike `waiting_for`, this changes no rate.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) absent: Option<Name>,
+    /// What a leg's source and destination say of its duties.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) duties: [Vec<DutyReport>; 2],
+    /// Why a reservation is not carrying this transfer now.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) hold_up: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -193,6 +210,7 @@ impl Task {
             booking: Booking::default(),
             allocations: Vec::new(),
             pairing: Pairing::new(now),
+            duties: Vec::new(),
             settings_revision: 0,
             sequence: 0,
             events: Vec::new(),
@@ -226,9 +244,14 @@ impl Task {
         if holds || self.is_final() { Time::UNIX_EPOCH } else { self.start() - self.lead(settings) - PREPARE }
     }
 
-    /// It has a promise, and has not ended.
+    /// It has been promised bandwidth of its own.
+    pub(crate) fn was_booked(&self) -> bool {
+        (self.status.quote.is_some() && self.ride().is_none()) || self.leg().is_some()
+    }
+
+    /// The same, and it has not ended.
     pub(crate) fn is_booked(&self) -> bool {
-        !self.is_final() && (self.status.quote.is_some() || self.leg().is_some())
+        !self.is_final() && self.was_booked()
     }
 
     pub(crate) fn deadline(&self) -> Option<Time> {

@@ -8,7 +8,7 @@ use spanlease_model::{
     Time,
     control::Hello,
     controller::Steering,
-    grant::{Grant, Party},
+    grant::{Grant, Party, Side},
     pin::Pin,
     problem::{Code, Failure},
     transfer::{Enforcer, EventKind, PathHealth},
@@ -120,6 +120,10 @@ fn meeting_addresses(source: &[IpAddr], destination: &[IpAddr]) -> Option<[IpAdd
         .map(|(a, b, ..)| [a, b])
 }
 
+fn restarted(end: &End) -> String {
+    format!("the agent of {} was restarted or replaced", end.name)
+}
+
 impl Member {
     fn of(agent: &AgentState) -> Self {
         Self { party: Party { agent: agent.id, key: agent.key }, hello: agent.hello.clone() }
@@ -130,19 +134,10 @@ impl Member {
         let present = agents
             .iter()
             .filter(|agent| agent.endpoint == end.endpoint && (agent.online || now < agent.last_seen + RECENT));
-        let lack = |agent: &AgentState| match needs {
-            Needs::Reading | Needs::Writing if !agent.hello.has_root => {
-                Some("has no storage: its agent runs without --root")
-            }
-            Needs::Writing if agent.hello.read_only => Some("cannot be written to: its agent runs with --read-only"),
-            _ => None,
-        };
+        let lack = |agent: &AgentState| needs.check(end, &agent.hello).err();
         match present.min_by_key(|agent| (lack(agent).is_some(), !agent.online, agent.id)) {
             None => Err(Failure::new(Code::EndpointOffline, format!("endpoint {} has no agent connected", end.name))),
-            Some(agent) => match lack(agent) {
-                Some(lack) => Err(Failure::new(Code::Forbidden, format!("endpoint {} {lack}", end.name))),
-                None => Ok(Self::of(agent)),
-            },
+            Some(agent) => lack(agent).map_or(Ok(Self::of(agent)), Err),
         }
     }
 }
@@ -155,6 +150,15 @@ enum Needs {
 }
 
 impl Needs {
+    fn check(self, end: &End, hello: &Hello) -> Result<(), Failure> {
+        let lack = match self {
+            Self::Reading | Self::Writing if !hello.has_root => "has no storage: its agent runs without --root",
+            Self::Writing if hello.read_only => "cannot be written to: its agent runs with --read-only",
+            _ => return Ok(()),
+        };
+        Err(Failure::new(Code::Forbidden, format!("endpoint {} {lack}", end.name)))
+    }
+
     fn of(copies: bool) -> [Self; 2] {
         if copies { [Self::Reading, Self::Writing] } else { [Self::Nothing; 2] }
     }
@@ -211,6 +215,29 @@ impl Task {
             let [source, destination] = [0, 1].map(|side| Member::choose(ends[side], agents, needs[side], now));
             self.pairing.members = Some([source?, destination?]);
             self.pairing.attempt_began = now.max(self.start());
+        }
+        Ok(())
+    }
+
+    /// The agent that does, or would do, one end of a leg's work.
+    pub(crate) fn agent_at(&self, side: Side, agents: &[AgentState], now: Time) -> Result<Hello, Failure> {
+        let side = usize::from(side == Side::Destination);
+        let member = self.pairing.members().nth(side).map(|member| member.party.agent);
+        match agents.iter().find(|agent| Some(agent.id) == member && agent.online) {
+            Some(agent) => Ok(agent.hello.clone()),
+            None => {
+                Member::choose([&self.source, &self.destination][side], agents, Needs::Nothing, now).map(|it| it.hello)
+            }
+        }
+    }
+
+    /// Gives a transfer the agents of the leg that carries it.
+    pub(super) fn take_members(&mut self, members: [Member; 2], now: Time) -> Result<(), Failure> {
+        let ends = [&self.source, &self.destination];
+        (0..2).try_for_each(|side| Needs::of(true)[side].check(ends[side], &members[side].hello))?;
+        let former = self.pairing.members.replace(members.clone());
+        if let Some(side) = (0..2).find(|&side| former.as_ref().is_some_and(|former| former[side] != members[side])) {
+            self.restart(restarted(ends[side]), now);
         }
         Ok(())
     }
@@ -280,9 +307,8 @@ impl Task {
             let Some(successor) = successor.filter(|successor| successor.hello.boot_id != member.hello.boot_id) else {
                 continue;
             };
-            let message = format!("the agent of {} was restarted or replaced", end.name);
-            let moved =
-                successor.hello.addresses.first() != member.hello.addresses.first() || successor.party != member.party;
+            let (message, replaced) = (restarted(end), successor.party != member.party);
+            let moved = replaced || successor.hello.addresses.first() != member.hello.addresses.first();
             *member = successor;
             if moved {
                 // The old steering stays wherever no new one can be found, since controllers are told in terms of it.
@@ -293,7 +319,12 @@ impl Task {
                     .zip(old)
                     .for_each(|(allocation, old)| allocation.steering = allocation.steering.or(old));
             }
-            self.restart(message, now);
+            // A leg's agents find each other again by themselves, maybe long before the broker hears of it.
+            if self.leg().is_some() && !replaced {
+                self.note(EventKind::Restarted, message, now);
+            } else {
+                self.restart(message, now);
+            }
         }
     }
 

@@ -239,10 +239,8 @@ impl Task {
             agent => now - agent.map_or(watching_since, |agent| agent.last_seen.max(watching_since)),
         });
         if self.leg().is_some() {
-            return self.watch_leg(
-                heard[0].report.as_ref().map(|(report, _)| report).filter(|_| away.iter().all(TimeDelta::is_zero)),
-                now,
-            );
+            let absent = (0..2).find(|&side| !away[side].is_zero());
+            return self.watch_leg(heard, absent.map(|side| [&self.source, &self.destination][side].name.clone()), now);
         }
         let gone = (0..2).find(|&side| away[side] > if cut_off(heard[1 - side]) { PAUSE_AFTER } else { GIVE_UP_AFTER });
         self.status.waiting_for = gone.map(|side| [&self.source, &self.destination][side].name.clone());
@@ -271,12 +269,15 @@ impl Task {
 
     /// A transfer that was booked ahead or by a schedule waits for its agents, and one with no promise not for long.
     pub(crate) fn miss_agents(&mut self, failure: Failure, agents: &[AgentState], now: Time) {
-        if self.leg().is_some() || now < self.start() {
+        let absent = |end: &&super::End| !agents.iter().any(|agent| agent.endpoint == end.endpoint && agent.online);
+        let absent = [&self.source, &self.destination].into_iter().find(absent).map(|end| end.name.clone());
+        if self.leg().is_some() {
+            return self.status.absent = absent;
+        }
+        if now < self.start() {
             return;
         }
-        let absent = |end: &&super::End| !agents.iter().any(|agent| agent.endpoint == end.endpoint && agent.online);
-        self.status.waiting_for =
-            [&self.source, &self.destination].into_iter().find(absent).map(|end| end.name.clone());
+        self.status.waiting_for = absent;
         if failure.code != Code::EndpointOffline || (!self.is_booked() && now > self.created_at + SCAN_WAITS) {
             self.fail(failure, now);
         }

@@ -175,7 +175,7 @@ impl Task {
             .ceiling
             .map(|(rate, cause)| format!("the {} manages only {rate}", cause.to_string().replace('_', " ")));
         let paused = self.status.held_back.then(|| "it is paused".to_owned());
-        let away = self.status.waiting_for.as_ref().map(|end| format!("the agent of {end} is not connected"));
+        let away = self.status.waiting_for.as_ref().map(super::view::not_connected);
         let mut causes: Vec<String> = Vec::new();
         for cause in paused.into_iter().chain(away).chain(links).chain(paths).chain(slow) {
             if !causes.contains(&cause) {

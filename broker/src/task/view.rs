@@ -2,7 +2,7 @@
 
 use chrono::TimeDelta;
 use spanlease_model::{
-    Time,
+    Name, Time,
     checkup::Checkup,
     problem::{Code, Failure},
     transfer::{FileCounts, PathState, Place, State, Transfer, TransferPath},
@@ -13,13 +13,17 @@ use super::{Kind, Task};
 /// An error as operators see it. What an agent says about its storage holds a tenant's file names.
 pub(super) fn without_names(failure: &Failure) -> Failure {
     let detail = match failure.code {
-        Code::Unreachable | Code::EndpointOffline | Code::Internal => return failure.clone(),
+        Code::Unreachable | Code::EndpointOffline | Code::NoCapacity | Code::Internal => return failure.clone(),
         Code::NotFound => "a path does not exist",
         Code::Forbidden => "a path may not be read or written",
         Code::NoSpace => "the destination has too little space",
         _ => "the storage at one end cannot be used",
     };
     Failure::new(failure.code, detail)
+}
+
+pub(super) fn not_connected(end: &Name) -> String {
+    format!("the agent of {end} is not connected")
 }
 
 impl Task {
@@ -64,11 +68,18 @@ impl Task {
         if self.is_final() {
             return controller.map(|error| format!("bandwidth is still held: {error}"));
         }
-        let away = status.waiting_for.as_ref().map(|end| format!("the agent of {end} is not connected"));
+        let away = status.waiting_for.as_ref().map(not_connected);
         let mut tried = self.allocations.iter().filter(|it| !it.retired).peekable();
         let cut_off = (tried.peek().is_some() && tried.all(|it| it.health.state == PathState::Down))
             .then(|| self.blocked_ports());
-        status.grant_refusal.clone().or(away).or(cut_off).or(status.risk.clone()).or(controller)
+        status
+            .grant_refusal
+            .clone()
+            .or(away)
+            .or(status.hold_up.clone())
+            .or(cut_off)
+            .or(status.risk.clone())
+            .or(controller)
     }
 
     fn estimated_finish(&self) -> Option<Time> {
@@ -78,7 +89,7 @@ impl Task {
                 .checked_add_signed(TimeDelta::try_milliseconds(
                     (bytes as f64 / self.status.rate.bytes_per_second() * 1e3).min(3e11) as i64,
                 )?),
-            _ if self.status.risk.is_some() => self.status.estimate,
+            _ if self.status.risk.is_some() || self.ride().is_some() => self.status.estimate,
             _ => self.booking.end(),
         }
     }
@@ -101,6 +112,7 @@ impl Task {
             created_at: self.created_at,
             start: spec.start,
             schedule_id: spec.schedule,
+            reservation_id: spec.ride.map(|ride| ride.reservation),
             deadline: spec.deadline,
             finished_at: status.finished_at,
             max_rate_bps: spec.max_rate,

@@ -102,17 +102,37 @@ impl World {
     /// With `agents`, it must find its two among them now.
     pub(crate) fn submit(&mut self, mut task: Task, agents: Option<&[AgentState]>, now: Time) -> Result<(), Failure> {
         self.check_count(task.tenant.id)?;
+        task.note(EventKind::Submitted, format!("from {} to {}", task.source.name, task.destination.name), now);
+        if task.ride().is_some() {
+            agents.map_or(Ok(()), |agents| task.pair(agents, now))?;
+            // That was only a check: its agents are its reservation's.
+            task.pairing.members = None;
+            let id = task.id;
+            self.records.add(Record::Task(Box::new(task)));
+            self.follow_carrier(id, now);
+            return Ok(());
+        }
         task.follow_topology(&mut self.desk, now);
         if let Some(agents) = agents {
             task.pair(agents, now)?;
             task.steer(&mut Ports::in_use(self.records.tasks(&self.records.awake(now))))?;
         }
-        task.note(EventKind::Submitted, format!("from {} to {}", task.source.name, task.destination.name), now);
         if task.transfer().is_some() {
             task.decide(&mut self.desk, now);
         }
         self.records.add(Record::Task(Box::new(task)));
         Ok(())
+    }
+
+    /// Brings a transfer that a reservation carries up to date with it. Any other record is left alone.
+    fn follow_carrier(&mut self, id: Uuid, now: Time) {
+        let Some(Record::Task(rider)) = self.records.get(id) else { return };
+        let Some(ride) = rider.ride() else { return };
+        let legs = self.records.get(ride.reservation).map_or(&[][..], Record::tasks);
+        let carriage = legs.iter().find_map(|leg| leg.carriage(rider, now));
+        if let Some(Record::Task(rider)) = self.records.edit(id) {
+            rider.follow_carrier(carriage, &self.desk, now);
+        }
     }
 
     /// Adds a reservation, admitted or refused, or a schedule.

@@ -47,6 +47,7 @@ impl World {
             }
         }
         self.listen(awake, field, leading_since, now);
+        awake.iter().for_each(|id| self.follow_carrier(*id, now));
         let (records, desk) = (&mut self.records, &mut self.desk);
         // When capacity has shrunk, transfers move before reservations, and newer promises before older ones.
         for legs in [false, true] {
@@ -59,7 +60,7 @@ impl World {
         // A refusal is final, so admissions do not depend on what upkeep has left.
         desk.calendar.repacks = super::REPACKS;
         records.edit_tasks(awake, |task| {
-            if !task.is_final() && !task.is_booked() && task.transfer().is_some() {
+            if !task.is_final() && !task.is_booked() && task.transfer().is_some_and(|spec| spec.ride.is_none()) {
                 task.decide(desk, now);
             }
         });
@@ -86,6 +87,9 @@ impl World {
         let (mut ports, desk) = (Ports::in_use(self.records.tasks(awake)), &mut self.desk);
         self.records.edit_tasks(awake, |task| {
             task.absorb(field.heard(task), now);
+            if task.ride().is_some() {
+                return;
+            }
             task.book_unreleased(desk, now);
             if !task.is_final() && task.settings_revision != desk.settings.revision {
                 task.follow_topology(desk, now);

@@ -23,7 +23,7 @@ use super::{
     wire::{self, Attributes, Frame, MAX_DEPTH, Record, Sink, Tap, nonsense},
 };
 use crate::{
-    multipath::Session,
+    multipath::Channel,
     storage::{Folder, Storage, failure},
 };
 
@@ -34,7 +34,7 @@ pub(crate) fn receive(
     storage: &Storage,
     path: &RootedPath,
     label: &str,
-    session: &Session,
+    channel: &Channel,
     mut permit: Permit,
     progress: &Progress,
 ) -> Result<(), Halt> {
@@ -42,8 +42,8 @@ pub(crate) fn receive(
     let about = |error: io::Error| failure(&place, &error);
     let (existing, free) = storage.destination(path).map_err(about)?;
     let (mut listing, mut contents) =
-        (Tap::new(session.reader(wire::LISTING)?), Tap::new(session.reader(wire::CONTENTS)?));
-    let needs = compare(&mut listing, existing, Sink::new(session.writer(wire::WANTS, true)?, 1 << 10), progress)?;
+        (Tap::new(channel.reader(wire::LISTING)?), Tap::new(channel.reader(wire::CONTENTS)?));
+    let needs = compare(&mut listing, existing, Sink::new(channel.writer(wire::WANTS, true)?, 1 << 10), progress)?;
     if needs.space > free {
         let [needed, free, missing] = [needs.space, free, needs.space - free].map(format_size);
         return Err(Failure::new(

@@ -13,14 +13,14 @@ use super::{
     wire::{self, Attributes, Record, Sink, Tap, nonsense},
 };
 use crate::{
-    multipath::Session,
+    multipath::Channel,
     storage::{Folder, Storage, failure, file_type},
 };
 
 /// How often a file that changes while it is read is tried.
 const TRIES: usize = 3;
 
-pub(crate) fn send(storage: &Storage, path: &RootedPath, session: &Session, mut permit: Permit) -> Result<(), Halt> {
+pub(crate) fn send(storage: &Storage, path: &RootedPath, channel: &Channel, mut permit: Permit) -> Result<(), Halt> {
     let about_source = |error: io::Error| failure(format_args!("source {}", inert(path.to_string())), &error);
     let about_scratch = |error: io::Error| failure("the source agent's --dir", &error);
     let (base, only) = storage.source(path).map_err(about_source)?;
@@ -30,7 +30,7 @@ pub(crate) fn send(storage: &Storage, path: &RootedPath, session: &Session, mut 
         Attributes::of(&fstat(&base).map_err(|error| about_source(error.into()))?).mode & 0o777
     };
 
-    let mut answers = Tap::new(session.reader(wire::WANTS)?);
+    let mut answers = Tap::new(channel.reader(wire::WANTS)?);
     let wants = thread::Builder::new().name("wants".into()).spawn(move || {
         let mut bits = Vec::new();
         answers.read_to_end(&mut bits).map(|_| bits)
@@ -38,7 +38,7 @@ pub(crate) fn send(storage: &Storage, path: &RootedPath, session: &Session, mut 
 
     // The listing is kept on disk, so that the files sent are exactly those that were compared and booked.
     let mut spool = BufWriter::new(storage.scratch().map_err(about_scratch)?);
-    let mut listing = Sink::new(session.writer(wire::LISTING, false)?, 16 << 10);
+    let mut listing = Sink::new(channel.writer(wire::LISTING, false)?, 16 << 10);
     let mut spooled = Ok(());
     let mut emit = |record: Record| {
         let buffer = listing.buffer()?;
@@ -60,7 +60,7 @@ pub(crate) fn send(storage: &Storage, path: &RootedPath, session: &Session, mut 
 
     let wants = wants.join().map_err(|_| io::Error::other("a thread panicked"))??;
     permit.wait()?;
-    let mut contents = Sink::new(session.writer(wire::CONTENTS, false)?, 512 << 10);
+    let mut contents = Sink::new(channel.writer(wire::CONTENTS, false)?, 512 << 10);
     replay(&mut BufReader::new(spool), &wants, base, &mut contents)?;
     Ok(contents.finish()?)
 }

@@ -13,11 +13,11 @@ use serde::{Deserialize, Serialize};
 use crate::multipath::{StreamReader, StreamWriter};
 
 /// From the source.
-pub(super) const LISTING: u32 = 0;
+pub(super) const LISTING: u8 = 0;
 /// From the source.
-pub(super) const CONTENTS: u32 = 1;
+pub(super) const CONTENTS: u8 = 1;
 /// From the destination: a bit for each file and link in the listing, lowest bit first.
-pub(super) const WANTS: u32 = 0;
+pub(super) const WANTS: u8 = 0;
 
 /// The deepest that directories may nest below a transfer's own.
 pub(super) const MAX_DEPTH: usize = 100;

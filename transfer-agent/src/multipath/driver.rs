@@ -4,24 +4,24 @@
 //! wait behind other work.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     io::{self, IoSliceMut, Read},
     os::unix::net::UnixStream,
-    sync::{Arc, mpsc},
+    sync::mpsc,
     time::{Duration, Instant},
 };
 
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 use quinn_proto::EcnCodepoint;
 use quinn_udp::RecvMeta;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use spanlease_model::{Name, Rate, notification::LinkEvent, transfer::Limit};
-use tokio::sync::{Semaphore, mpsc::UnboundedSender, oneshot, watch};
+use tokio::sync::{oneshot, watch};
 
 use super::{
     PathSpec, SessionStatus, SocketId,
-    core::frame::StreamId,
     engine::{Engine, Output},
+    handles::{Handles, StreamCommand},
     socket::LaneSocket,
 };
 
@@ -46,23 +46,8 @@ pub(super) enum Command {
         event: LinkEvent,
         granted: Rate,
     },
-    OpenWriter {
-        stream: StreamId,
-        urgent: bool,
-        room: Arc<Semaphore>,
-    },
-    Write(StreamId, Bytes),
-    Finish(StreamId),
-    /// The reader gets each piece with a flag for the last.
-    OpenReader(StreamId, UnboundedSender<(Bytes, bool)>),
-    Consumed(StreamId, usize),
+    Stream(StreamCommand),
     Stop,
-}
-
-enum Reader {
-    /// What arrived before the stream was opened here.
-    Expected(Vec<(Bytes, bool)>),
-    Open(UnboundedSender<(Bytes, bool)>),
 }
 
 pub(super) struct Driver {
@@ -78,13 +63,13 @@ pub(super) struct Driver {
     sockets: BTreeMap<SocketId, LaneSocket>,
     /// Listening sockets that could not be bound, with their ports.
     unbound: BTreeMap<SocketId, u16>,
-    writers: HashMap<StreamId, Arc<Semaphore>>,
-    readers: HashMap<StreamId, Reader>,
+    handles: Handles,
 }
 
 impl Driver {
     pub(super) fn new(
         engine: Engine,
+        handles: Handles,
         commands: mpsc::Receiver<Command>,
         bell: UnixStream,
         status: watch::Sender<SessionStatus>,
@@ -99,8 +84,7 @@ impl Driver {
             was_busy: false,
             sockets: BTreeMap::new(),
             unbound: BTreeMap::new(),
-            writers: HashMap::new(),
-            readers: HashMap::new(),
+            handles,
         }
     }
 
@@ -213,21 +197,7 @@ impl Driver {
                 Command::Publish(_published) => self.publish(),
                 Command::Paths(paths, _applied) => self.engine.set_paths(paths, Instant::now()),
                 Command::Notify { link, event, granted } => self.engine.notified(&link, event, granted, Instant::now()),
-                Command::OpenWriter { stream, urgent, room } => {
-                    if urgent {
-                        self.engine.outbox().set_urgent(stream);
-                    }
-                    self.writers.insert(stream, room);
-                }
-                Command::Write(stream, data) => self.engine.outbox().write(stream, data),
-                Command::Finish(stream) => self.engine.outbox().finish(stream),
-                Command::OpenReader(stream, reader) => {
-                    if let Some(Reader::Expected(early)) = self.readers.insert(stream, Reader::Open(reader.clone())) {
-                        early.into_iter().for_each(|piece| drop(reader.send(piece)));
-                    }
-                    self.engine.consumed(stream, 0);
-                }
-                Command::Consumed(stream, bytes) => self.engine.consumed(stream, bytes),
+                Command::Stream(command) => self.handles.obey(command, &mut self.engine, Instant::now()),
                 Command::Stop => return false,
             }
         }
@@ -255,30 +225,14 @@ impl Driver {
                     self.sockets.remove(&socket);
                     self.unbound.remove(&socket);
                 }
-                Output::Data { stream, data, last } => {
-                    match self.readers.entry(stream).or_insert(Reader::Expected(Vec::new())) {
-                        Reader::Expected(early) => early.push((data, last)),
-                        Reader::Open(reader) => drop(reader.send((data, last))),
-                    }
-                }
-                Output::Taken { stream, bytes } => {
-                    self.writers.get(&stream).into_iter().for_each(|room| room.add_permits(bytes))
-                }
+                Output::Data { stream, .. } if self.engine.standing(stream.channel).is_none_or(|it| it.released) => {}
+                Output::Data { stream, data, end } => self.handles.deliver(stream, (data, end)),
+                Output::Taken { stream, bytes } => self.handles.taken(stream, bytes),
+                Output::Offered(channel) => self.handles.offer(channel),
+                Output::Closed { channel, written } => self.handles.close(channel, written),
                 Output::Broken(violation) => return Err(io::Error::other(violation)),
             }
         }
         Ok(())
-    }
-}
-
-impl Drop for Driver {
-    /// Wakes every writer, however the thread ended. Readers wake when their channels close.
-    fn drop(&mut self) {
-        for command in self.commands.try_iter() {
-            if let Command::OpenWriter { room, .. } = command {
-                room.close();
-            }
-        }
-        self.writers.values().for_each(|room| room.close());
     }
 }

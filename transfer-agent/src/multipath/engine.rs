@@ -2,6 +2,7 @@
 
 mod dialling;
 mod placement;
+mod streams;
 
 use std::{
     collections::VecDeque,
@@ -12,13 +13,15 @@ use std::{
 use bytes::{Bytes, BytesMut};
 use quinn_proto::{DatagramEvent, EcnCodepoint, Transmit};
 use spanlease_model::{Name, Rate, notification::LinkEvent, transfer::Limit};
+use uuid::Uuid;
 
 use super::{
     PathSpec, SessionStatus, SocketId,
     core::{
-        frame::{Header, StreamId, Violation},
+        channels::{Channels, FIRST_CHANNEL},
+        frame::{ChannelId, End, Header, MAX_WINDOW, StreamId, Violation},
         outbox::Outbox,
-        reorder::{MAX_STREAMS, Reorder},
+        reorder::Reorder,
     },
     path::Path,
     quic::{Connector, Signal},
@@ -28,7 +31,8 @@ use super::{
 const BUSY_FOR: Duration = Duration::from_secs(1);
 const HOUSEKEEPING: Duration = Duration::from_millis(100);
 const MIN_WINDOW: f64 = 16e6;
-const MAX_WINDOW: f64 = 256e6;
+/// Data that has waited for a lane this long would go sooner at a higher rate.
+const PRESSING_AFTER: Duration = Duration::from_millis(30);
 
 /// What the engine needs done.
 #[derive(Debug)]
@@ -49,7 +53,14 @@ pub(super) enum Output {
     Data {
         stream: StreamId,
         data: Bytes,
-        last: bool,
+        end: Option<End>,
+    },
+    /// The peer has opened this channel.
+    Offered(ChannelId),
+    /// The peer has let go of this channel. Of its streams, only those in the set `written` will come to an end.
+    Closed {
+        channel: ChannelId,
+        written: u64,
     },
     /// This much of a stream has left the queue.
     Taken {
@@ -61,7 +72,12 @@ pub(super) enum Output {
 
 pub(super) struct Engine {
     connector: Connector,
+    /// The certificate of the peer's session, which is new each time that it starts.
+    peer: Option<Bytes>,
     paths: Vec<Path>,
+    /// The backup path that carries the data in place of the others.
+    relief: Option<Uuid>,
+    channels: Channels,
     outbox: Outbox,
     reorder: Reorder,
     outputs: VecDeque<Output>,
@@ -69,6 +85,8 @@ pub(super) struct Engine {
     /// The source of lane and socket ids.
     last_id: u64,
     last_data: Option<Instant>,
+    /// Since when data has been waiting for a lane without a break, and when that had last gone on for long.
+    pressing: (Option<Instant>, Option<Instant>),
     /// Until then, one of the two ends is taken to be short of processor time.
     cpu_bound_until: Instant,
     last_advance: Instant,
@@ -79,9 +97,13 @@ pub(super) struct Engine {
 
 impl Engine {
     pub(super) fn new(connector: Connector, now: Instant) -> Self {
-        Self {
+        let mut engine = Self {
             connector,
+            peer: None,
             paths: Vec::new(),
+            relief: None,
+            channels: Channels::default(),
+            pressing: (None, None),
             outbox: Outbox::default(),
             reorder: Reorder::default(),
             outputs: VecDeque::new(),
@@ -92,17 +114,22 @@ impl Engine {
             last_advance: now,
             last_status: now,
             limits: Vec::new(),
-        }
+        };
+        engine.open_channel(FIRST_CHANNEL);
+        engine
     }
 
     /// Follows a grant. Streams carry on across any change, even to no path at all.
     pub(super) fn set_paths(&mut self, specs: Vec<PathSpec>, now: Instant) {
         let same = |a: &PathSpec, b: &PathSpec| (a.id, a.local, a.remote, a.dscp) == (b.id, b.local, b.remote, b.dscp);
-        // A closing lane acknowledges all that it has received, and the peer never sends that again. So it is read first.
-        self.advance(now);
+        let stays = |path: &Path| specs.iter().any(|spec| same(spec, &path.spec));
+        if !self.paths.iter().all(stays) {
+            // A closing lane acknowledges all that it has received, which the peer never sends again. So it is read first.
+            self.advance(now);
+        }
         let mut delivered = Vec::new();
         for index in (0..self.paths.len()).rev() {
-            if !specs.iter().any(|spec| same(spec, &self.paths[index].spec)) {
+            if !stays(&self.paths[index]) {
                 self.close_lanes(index, now, |_| true);
                 let path = self.paths.remove(index);
                 delivered.push((path.spec.id, path.delivered));
@@ -147,11 +174,6 @@ impl Engine {
 
     pub(super) fn outbox(&mut self) -> &mut Outbox {
         &mut self.outbox
-    }
-
-    /// Zero bytes announces a stream's reader.
-    pub(super) fn consumed(&mut self, stream: StreamId, bytes: usize) {
-        self.reorder.consumed(stream, bytes);
     }
 
     pub(super) fn poll_output(&mut self) -> Option<Output> {
@@ -214,10 +236,8 @@ impl Engine {
             self.paths[index].divide(now, now < self.cpu_bound_until);
         }
         self.review_overdue(now);
-        let window = self.window();
-        for (stream, limit) in self.reorder.credits(window) {
-            self.outbox.signal(Header::Credit { stream, limit }, now);
-        }
+        self.choose_relief(now);
+        self.outbox.window = self.window();
         self.note_limit(now);
     }
 
@@ -226,7 +246,14 @@ impl Engine {
         let load = path.load(now < self.cpu_bound_until);
         let lane = &mut path.lanes[lane_index];
         match signal {
-            Signal::Connected => path.connected(lane_index, now),
+            // It led to a peer that has since restarted.
+            _ if lane.closed => {}
+            Signal::Connected(peer) => {
+                if self.peer.replace(peer.clone()).is_some_and(|known| known != peer) {
+                    self.forget_peer();
+                }
+                self.paths[path_index].connected(lane_index, now);
+            }
             Signal::Closed => lane.closed = true,
             Signal::Acked(ack) if lane.connected => {
                 lane.heartbeat.answered(now, ack.sent);
@@ -249,19 +276,14 @@ impl Engine {
                     }
                 }
             }
-            Signal::Frame(Header::Data { stream, offset, len, last }, data) => {
+            Signal::Frame(Header::Data { stream, offset, len, end }, data) => {
                 self.last_data = Some(now);
-                let deliver = |data, last| self.outputs.push_back(Output::Data { stream, data, last });
-                if self.reorder.arrived(now, (stream, offset, last), data, deliver)? {
-                    path.delivered += u64::from(len);
+                if self.take_in((stream, offset, end), data, now)? {
+                    self.paths[path_index].delivered += u64::from(len);
                 }
             }
-            Signal::Frame(Header::Credit { stream, limit }, _) => {
-                self.outbox.credit(stream, limit);
-                if self.outbox.stream_count() > MAX_STREAMS {
-                    return Err(Violation("opened too many streams"));
-                }
-            }
+            Signal::Frame(Header::Consumed { stream, offset }, _) => self.outbox.consumed(stream, offset),
+            Signal::Frame(Header::Close { channel, written }, _) => self.closed_by_peer(channel, written, now)?,
             Signal::Frame(Header::Dial, _) => self.dial(path_index, now),
             Signal::Frame(Header::Busy, _) => self.cpu_bound_until = now + BUSY_FOR,
             Signal::Violated(violation) => return Err(violation),
@@ -271,12 +293,12 @@ impl Engine {
 
     /// How far a stream may run ahead of its reader: enough to keep sending through a few resends or a failover.
     fn window(&self) -> u64 {
-        let rate: f64 = self.paths.iter().map(|path| path.spec.receive_rate.bytes_per_second()).sum();
+        let rate: f64 = self.paths.iter().map(|path| path.spec.send_rate.bytes_per_second()).sum();
         let rtts = self
             .paths
             .iter()
             .flat_map(|path| path.lanes.iter().filter_map(|lane| lane.rate.base_rtt()).chain([path.spec.rtt]));
-        (rate * (5.0 * rtts.max().unwrap_or_default().as_secs_f64() + 0.1)).clamp(MIN_WINDOW, MAX_WINDOW) as u64
+        (rate * (5.0 * rtts.max().unwrap_or_default().as_secs_f64() + 0.1)).clamp(MIN_WINDOW, MAX_WINDOW as f64) as u64
     }
 
     /// Gives each lane one turn to send. False if none had anything that it may send now.
@@ -300,6 +322,10 @@ impl Engine {
         }
         // A lane that just found itself empty takes more now, so that `next_wake` sees that it has work.
         self.place(now);
+        self.pressing.0 = self.outbox.waiting().map(|_| self.pressing.0.unwrap_or(now));
+        if self.pressing.0.is_some_and(|since| now >= since + PRESSING_AFTER) {
+            self.pressing.1 = Some(now);
+        }
         any
     }
 
@@ -324,7 +350,7 @@ impl Engine {
         let limit = if self.outbox.queued() == 0 {
             Limit::SourceDisk
         } else if self.outbox.waiting().is_none() {
-            // Out of credit: either the reader is slow, or it is waiting for a flowlet.
+            // Out of window: either the reader is slow, or it is waiting for a flowlet.
             if self.overdue(now, 1).next().is_some() { Limit::Path } else { Limit::DestinationDisk }
         } else if reached < 0.9 * granted {
             if now < self.cpu_bound_until { Limit::Cpu } else { Limit::Path }
@@ -347,6 +373,8 @@ impl Engine {
             limited_by: self.limits.drain(..).max_by_key(weight).map(|(limit, _)| limit),
             longest_stall: self.reorder.longest_stall(),
             busy_ports: Vec::new(),
+            wants_more: self.pressing.1.is_some_and(|at| now < at + BUSY_FOR),
+            settled: self.outbox.waiting().is_none() && self.outbox.flights().next().is_none(),
         }
     }
 }

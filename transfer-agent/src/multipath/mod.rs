@@ -3,11 +3,13 @@
 //! A stream is cut into flowlets. Each goes whole on one lane, and the receiver puts them in order by offset. This is
 //! multipath above QUIC, not the IETF multipath extension: every lane is an ordinary connection on its own 4-tuple.
 
+mod channel;
 #[deny(clippy::disallowed_methods)]
 mod core;
 mod driver;
 #[deny(clippy::disallowed_methods)]
 mod engine;
+mod handles;
 #[deny(clippy::disallowed_methods)]
 mod lane;
 #[deny(clippy::disallowed_methods)]
@@ -25,8 +27,9 @@ use spanlease_model::{Name, Rate, control::PathReport, transfer::Limit};
 use uuid::Uuid;
 
 pub(crate) use self::{
+    channel::{Channel, StreamReader, StreamWriter},
     quic::Credentials,
-    session::{Session, StreamReader, StreamWriter},
+    session::Session,
     socket::{buffer_sizes, largest_datagram},
 };
 
@@ -48,6 +51,8 @@ pub(crate) struct PathSpec {
     pub(crate) rtt: Duration,
     pub(crate) shared: bool,
     pub(crate) allocated: bool,
+    /// It stands in for the other paths, and adds nothing to their rate.
+    pub(crate) backup: bool,
     pub(crate) send_rate: Rate,
     pub(crate) receive_rate: Rate,
     /// The largest UDP payload to probe for.
@@ -66,4 +71,8 @@ pub(crate) struct SessionStatus {
     pub(crate) limited_by: Option<Limit>,
     pub(crate) longest_stall: Duration,
     pub(crate) busy_ports: Vec<u16>,
+    /// Within the last second, data has had to wait for the paths.
+    pub(crate) wants_more: bool,
+    /// The peer has all that may be sent.
+    pub(crate) settled: bool,
 }

@@ -64,6 +64,8 @@ pub(super) struct Path {
     poor_since: Option<Instant>,
     /// Since when one lane has not been enough.
     short_since: Option<Instant>,
+    /// When the path last carried enough to show whether its limit still holds.
+    tested: Instant,
     /// Whether more than one lane has a share.
     pub(super) spread: bool,
 }
@@ -100,6 +102,7 @@ impl Path {
             last_advice: None,
             poor_since: None,
             short_since: None,
+            tested: now,
             spread: false,
         }
     }

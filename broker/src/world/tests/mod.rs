@@ -71,6 +71,8 @@ fn agent(site: &str) -> AgentState {
         read_only: false,
         receive_buffer_bytes: 0,
         send_buffer_bytes: 0,
+        allowed_nets: vec![],
+        cannot_route: None,
     };
     AgentState { id, endpoint: id, key: Pin::of_key(b""), hello, online: true, last_seen: at(0), clock_offset_ms: 0 }
 }
@@ -135,6 +137,7 @@ impl Scene {
             to: root,
             start: None,
             schedule: None,
+            ride: None,
             deadline,
             max_rate: None,
             stated_bytes: Some(bytes),

@@ -2,21 +2,53 @@
 
 use bytes::{BufMut, Bytes, BytesMut};
 
-pub(crate) const HEADER_LEN: usize = 17;
+pub(crate) const HEADER_LEN: usize = 21;
 pub(crate) const MIN_FLOWLET: usize = 16 << 10;
 pub(crate) const MAX_FLOWLET: usize = 1 << 20;
-/// What a stream may send before its reader has given credit.
-pub(crate) const INITIAL_CREDIT: u64 = 1 << 20;
+/// How far a stream may always run ahead of its reader, however many others are stalled.
+pub(crate) const OWN_WINDOW: u64 = 1 << 20;
+/// How far it may ever run ahead.
+pub(crate) const MAX_WINDOW: u64 = 256_000_000;
+/// Beyond their own windows, a session's streams share this many times the window of one.
+pub(crate) const POOLED_WINDOWS: u64 = 4;
 
-/// Names a byte stream in one direction of a session.
-pub(crate) type StreamId = u32;
+/// Names a group of streams that are opened and closed together. It has 56 bits.
+pub(crate) type ChannelId = u64;
+
+/// Names a byte stream in one direction of a channel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct StreamId {
+    pub(crate) channel: ChannelId,
+    /// Below 64.
+    pub(crate) number: u8,
+}
+
+impl StreamId {
+    pub(crate) fn all_of(channel: ChannelId) -> std::ops::RangeInclusive<Self> {
+        Self { channel, number: 0 }..=Self { channel, number: u8::MAX }
+    }
+
+    /// Its place in a set of one channel's streams.
+    pub(crate) fn bit(self) -> u64 {
+        1 << (self.number % 64)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum End {
+    Finished,
+    /// The writer gave up. What came before is good.
+    Aborted,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Header {
     /// A flowlet: `len` bytes of the stream follow.
-    Data { stream: StreamId, offset: u64, len: u32, last: bool },
-    /// The stream may be sent up to this offset.
-    Credit { stream: StreamId, limit: u64 },
+    Data { stream: StreamId, offset: u64, len: u32, end: Option<End> },
+    /// The stream's reader has got this far.
+    Consumed { stream: StreamId, offset: u64 },
+    /// The sender of this frame reads no more of the channel. Only the streams in the set `written` will come to an end.
+    Close { channel: ChannelId, written: u64 },
     /// Asks the peer to dial another lane on this path.
     Dial,
     /// The sender of this frame is short of processor time, so more lanes would not help.
@@ -34,21 +66,25 @@ impl Header {
     pub(crate) fn payload_len(&self) -> usize {
         match *self {
             Self::Data { len, .. } | Self::Unknown { len } => len as usize,
-            Self::Credit { .. } | Self::Dial | Self::Busy => 0,
+            Self::Consumed { .. } | Self::Close { .. } | Self::Dial | Self::Busy => 0,
         }
     }
 
     pub(crate) fn encode(&self) -> Bytes {
         let (kind, stream, offset) = match *self {
-            Self::Data { stream, offset, last, .. } => (u8::from(last), stream, offset),
-            Self::Credit { stream, limit } => (2, stream, limit),
-            Self::Dial => (3, 0, 0),
-            Self::Busy => (4, 0, 0),
-            Self::Unknown { .. } => (u8::MAX, 0, 0),
+            Self::Data { stream, offset, end: None, .. } => (0, stream, offset),
+            Self::Data { stream, offset, end: Some(End::Finished), .. } => (1, stream, offset),
+            Self::Consumed { stream, offset } => (2, stream, offset),
+            Self::Dial => (3, StreamId::default(), 0),
+            Self::Busy => (4, StreamId::default(), 0),
+            Self::Data { stream, offset, end: Some(End::Aborted), .. } => (5, stream, offset),
+            Self::Close { channel, written } => (6, StreamId { channel, number: 0 }, written),
+            Self::Unknown { .. } => (u8::MAX, StreamId::default(), 0),
         };
         let mut out = BytesMut::with_capacity(HEADER_LEN);
         out.put_u8(kind);
-        out.put_u32(stream);
+        out.put_uint(stream.channel, 7);
+        out.put_u8(stream.number);
         out.put_u64(offset);
         out.put_u32(self.payload_len() as u32);
         out.freeze()
@@ -57,15 +93,19 @@ impl Header {
     pub(crate) fn decode(bytes: &[u8; HEADER_LEN]) -> Result<Self, Violation> {
         use bytes::Buf;
         let mut input = bytes.as_slice();
-        let (kind, stream, offset, len) = (input.get_u8(), input.get_u32(), input.get_u64(), input.get_u32());
+        let (kind, stream) = (input.get_u8(), StreamId { channel: input.get_uint(7), number: input.get_u8() });
+        let (offset, len) = (input.get_u64(), input.get_u32());
         if len as usize > MAX_FLOWLET || offset > u64::MAX / 2 {
             return Err(Violation("sent an oversized flowlet"));
         }
         Ok(match kind {
-            0 | 1 => Self::Data { stream, offset, len, last: kind == 1 },
-            2 => Self::Credit { stream, limit: offset },
+            0 => Self::Data { stream, offset, len, end: None },
+            1 => Self::Data { stream, offset, len, end: Some(End::Finished) },
+            2 => Self::Consumed { stream, offset },
             3 => Self::Dial,
             4 => Self::Busy,
+            5 => Self::Data { stream, offset, len, end: Some(End::Aborted) },
+            6 => Self::Close { channel: stream.channel, written: offset },
             _ => Self::Unknown { len },
         })
     }

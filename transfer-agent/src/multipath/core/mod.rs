@@ -1,6 +1,7 @@
 //! The parts of a session that know no transport. They do no I/O and take the time as an argument.
 
 pub(super) mod bucket;
+pub(super) mod channels;
 pub(super) mod frame;
 pub(super) mod liveness;
 pub(super) mod meter;

@@ -1,4 +1,7 @@
 //! Cuts streams into flowlets, and keeps each until some lane has delivered it.
+//!
+//! The sender bounds the receiver's memory, since only it knows at once how much is unread. An idle stream therefore
+//! ties up nothing, and a new one need not wait a round trip for leave to send.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -7,10 +10,24 @@ use std::{
 
 use bytes::Bytes;
 
-use super::frame::{Header, INITIAL_CREDIT, StreamId};
+use super::frame::{ChannelId, End, Header, OWN_WINDOW, POOLED_WINDOWS, StreamId};
 
 pub(crate) type FlightId = u64;
 pub(crate) type LaneId = u64;
+
+/// A live stream with no more than this waiting has a message, and not bulk data.
+const SMALL_MESSAGE: usize = 16 << 10;
+/// A bulk stream gets this many times less than a live one, when both have data.
+const BULK_COST: u64 = 8;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Class {
+    Urgent,
+    /// Urgent while it has little to send.
+    Live,
+    #[default]
+    Bulk,
+}
 
 /// A frame that no lane has delivered yet.
 #[derive(Debug)]
@@ -25,25 +42,35 @@ pub(crate) struct Flight {
     pub(crate) last_sent: Instant,
 }
 
-#[derive(Debug)]
-struct Stream {
-    queue: VecDeque<Bytes>,
-    queued: usize,
-    offset: u64,
-    credit: u64,
-    end_unsent: bool,
-    urgent: bool,
-}
-
-impl Default for Stream {
-    fn default() -> Self {
-        Self { queue: VecDeque::new(), queued: 0, offset: 0, credit: INITIAL_CREDIT, end_unsent: false, urgent: false }
+impl Flight {
+    /// The higher goes first on a lane.
+    pub(crate) fn priority(&self) -> u8 {
+        if self.urgent { 2 } else { u8::from(!self.lanes.is_empty()) }
     }
 }
 
+#[derive(Debug, Default)]
+struct Stream {
+    class: Class,
+    queue: VecDeque<Bytes>,
+    queued: usize,
+    offset: u64,
+    consumed: u64,
+    /// Nothing more is written.
+    sealed: bool,
+    unsent_end: Option<End>,
+    /// The fair queue's time at which its next flowlet is due.
+    due: u64,
+}
+
 impl Stream {
-    fn sendable(&self) -> bool {
-        if self.queued == 0 { self.end_unsent } else { self.offset < self.credit }
+    /// What it takes from the pool.
+    fn borrowed(&self) -> u64 {
+        (self.offset - self.consumed).saturating_sub(OWN_WINDOW)
+    }
+
+    fn is_urgent(&self) -> bool {
+        self.class == Class::Urgent || (self.class == Class::Live && self.queued <= SMALL_MESSAGE)
     }
 }
 
@@ -58,7 +85,14 @@ pub(crate) struct Waiting {
 #[derive(Debug, Default)]
 pub(crate) struct Outbox {
     streams: BTreeMap<StreamId, Stream>,
-    last_served: StreamId,
+    /// Those with something to send.
+    active: BTreeSet<StreamId>,
+    paused: BTreeSet<ChannelId>,
+    /// How far one stream may run ahead of its reader.
+    pub(crate) window: u64,
+    borrowed: u64,
+    queued: usize,
+    fair_time: u64,
     flights: BTreeMap<FlightId, Flight>,
     next_flight: FlightId,
     /// Flights that may need a lane, or another one. The oldest holds up the receiver, so it goes first.
@@ -66,48 +100,102 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
-    pub(crate) fn set_urgent(&mut self, stream: StreamId) {
-        self.streams.entry(stream).or_default().urgent = true;
+    pub(crate) fn open(&mut self, stream: StreamId, class: Class) {
+        self.streams.entry(stream).or_default().class = class;
     }
 
-    pub(crate) fn write(&mut self, stream: StreamId, data: Bytes) {
-        let stream = self.streams.entry(stream).or_default();
-        stream.queued += data.len();
+    /// A stream that is open, and is about to have something to send.
+    fn wake(&mut self, id: StreamId) -> Option<&mut Stream> {
+        let stream = self.streams.get_mut(&id).filter(|stream| !stream.sealed)?;
+        self.active.insert(id);
+        stream.due = stream.due.max(self.fair_time);
+        Some(stream)
+    }
+
+    /// `data` must not be empty.
+    pub(crate) fn write(&mut self, id: StreamId, data: Bytes) {
+        let len = data.len();
+        let Some(stream) = self.wake(id) else { return };
+        stream.queued += len;
         stream.queue.push_back(data);
+        self.queued += len;
     }
 
-    pub(crate) fn finish(&mut self, stream: StreamId) {
-        self.streams.entry(stream).or_default().end_unsent = true;
+    pub(crate) fn end(&mut self, id: StreamId, end: End) {
+        if let Some(stream) = self.wake(id) {
+            (stream.sealed, stream.unsent_end) = (true, Some(end));
+        }
     }
 
-    pub(crate) fn credit(&mut self, stream: StreamId, limit: u64) {
-        let stream = self.streams.entry(stream).or_default();
-        stream.credit = stream.credit.max(limit);
+    pub(crate) fn pause(&mut self, channel: ChannelId, paused: bool) {
+        _ = if paused { self.paused.insert(channel) } else { self.paused.remove(&channel) };
     }
 
-    pub(crate) fn stream_count(&self) -> usize {
-        self.streams.len()
+    /// Aborts the channel's unfinished streams, after what they have queued. Returns the set of all its streams.
+    pub(crate) fn abort(&mut self, channel: ChannelId) -> u64 {
+        self.paused.remove(&channel);
+        let ids: Vec<StreamId> = self.streams.range(StreamId::all_of(channel)).map(|(id, _)| *id).collect();
+        ids.iter().for_each(|id| self.end(*id, End::Aborted));
+        ids.iter().fold(0, |set, id| set | id.bit())
+    }
+
+    /// Nobody reads the channel any more.
+    pub(crate) fn discard(&mut self, channel: ChannelId) {
+        for (id, stream) in self.streams.extract_if(StreamId::all_of(channel), |_, _| true) {
+            self.active.remove(&id);
+            self.queued -= stream.queued;
+            self.borrowed -= stream.borrowed();
+        }
+    }
+
+    /// For a new peer. Flight ids go on, so that no old lane's news is taken for a new flight's.
+    pub(crate) fn clear(&mut self) {
+        *self = Self { next_flight: self.next_flight, window: self.window, ..Self::default() };
+    }
+
+    pub(crate) fn consumed(&mut self, id: StreamId, offset: u64) {
+        if let Some(stream) = self.streams.get_mut(&id) {
+            self.borrowed -= stream.borrowed();
+            stream.consumed = offset.clamp(stream.consumed, stream.offset);
+            self.borrowed += stream.borrowed();
+        }
     }
 
     pub(crate) fn queued(&self) -> usize {
-        self.streams.values().map(|stream| stream.queued).sum()
+        self.queued
     }
 
-    /// Urgent streams first, and otherwise each in turn.
+    /// No stream borrows more than the pool has left, so stalled ones never empty it.
+    fn room(&self, stream: &Stream) -> u64 {
+        let free = (POOLED_WINDOWS * self.window).saturating_sub(self.borrowed);
+        self.window.min(free).max(OWN_WINDOW).saturating_sub(stream.offset - stream.consumed)
+    }
+
+    /// Urgent streams first, and otherwise the one that has had least lately.
     pub(crate) fn waiting(&self) -> Option<Waiting> {
-        let sendable = self.streams.iter().filter(|(_, stream)| stream.sendable());
-        let (&id, stream) = sendable.min_by_key(|&(&id, stream)| (!stream.urgent, id <= self.last_served, id))?;
-        Some(Waiting { stream: id, queued: stream.queued, urgent: stream.urgent })
+        let active = self.active.iter().filter(|id| !self.paused.contains(&id.channel));
+        let streams = active.filter_map(|id| Some((*id, self.streams.get(id)?)));
+        let sendable = streams.filter(|(_, stream)| stream.queued == 0 || self.room(stream) > 0);
+        let (id, stream) = sendable.min_by_key(|(_, stream)| (!stream.is_urgent(), stream.due))?;
+        Some(Waiting { stream: id, queued: stream.queued, urgent: stream.is_urgent() })
     }
 
-    /// Takes up to `size` bytes off a stream as a new flight, and says how many.
-    pub(crate) fn cut(&mut self, id: StreamId, size: usize, now: Instant) -> (FlightId, usize) {
+    /// Takes up to `size` bytes off the waiting stream as a new flight, and says how many.
+    pub(crate) fn cut(&mut self, waiting: Waiting, size: usize, now: Instant) -> (FlightId, usize) {
+        let id = waiting.stream;
+        let room = self.streams.get(&id).map_or(0, |stream| self.room(stream));
         let stream = self.streams.entry(id).or_default();
-        let len = size.min(stream.queued).min((stream.credit - stream.offset).try_into().unwrap_or(usize::MAX));
+        let len = size.min(stream.queued).min(room as usize);
         stream.queued -= len;
-        let last = stream.queued == 0 && std::mem::take(&mut stream.end_unsent);
-        let mut chunks = vec![Header::Data { stream: id, offset: stream.offset, len: len as u32, last }.encode()];
+        self.queued -= len;
+        if stream.queued == 0 {
+            self.active.remove(&id);
+        }
+        let end = stream.unsent_end.take_if(|_| stream.queued == 0);
+        let mut chunks = vec![Header::Data { stream: id, offset: stream.offset, len: len as u32, end }.encode()];
+        self.borrowed -= stream.borrowed();
         stream.offset += len as u64;
+        self.borrowed += stream.borrowed();
         let mut missing = len;
         while let Some(front) = stream.queue.front_mut().filter(|_| missing > 0) {
             let piece = front.split_to(missing.min(front.len()));
@@ -115,9 +203,13 @@ impl Outbox {
             chunks.push(piece);
             stream.queue.pop_front_if(|front| front.is_empty());
         }
-        let urgent = stream.urgent;
-        self.last_served = id;
-        (self.launch(chunks, urgent, now), len)
+        // A stream that was held back has no claim to what it missed.
+        stream.due = stream.due.max(self.fair_time);
+        if !waiting.urgent {
+            self.fair_time = stream.due;
+            stream.due += len as u64 * if stream.class == Class::Bulk { BULK_COST } else { 1 };
+        }
+        (self.launch(chunks, waiting.urgent, now), len)
     }
 
     /// Queues a frame with no payload.
@@ -149,5 +241,59 @@ impl Outbox {
     pub(crate) fn delivered(&mut self, id: FlightId) -> Option<Flight> {
         self.stranded.remove(&id);
         self.flights.remove(&id)
+    }
+}
+
+#[cfg(test)]
+#[allow(clippy::disallowed_methods)]
+mod tests {
+    use super::*;
+
+    const WINDOW: u64 = 16 << 20;
+
+    fn stream(channel: ChannelId) -> StreamId {
+        StreamId { channel, number: 0 }
+    }
+
+    fn fill(outbox: &mut Outbox, channel: ChannelId, class: Class, bytes: usize) {
+        outbox.window = WINDOW;
+        outbox.open(stream(channel), class);
+        outbox.write(stream(channel), vec![0; bytes].into());
+    }
+
+    /// The bytes that each channel sends in so many turns.
+    fn drain(outbox: &mut Outbox, turns: usize) -> BTreeMap<ChannelId, u64> {
+        let mut sent = BTreeMap::new();
+        for _ in 0..turns {
+            let Some(waiting) = outbox.waiting() else { break };
+            *sent.entry(waiting.stream.channel).or_default() += outbox.cut(waiting, 64 << 10, Instant::now()).1 as u64;
+        }
+        sent
+    }
+
+    #[test]
+    fn a_message_goes_first_and_a_copy_gets_an_eighth_of_a_live_stream() {
+        let mut outbox = Outbox::default();
+        fill(&mut outbox, 1, Class::Bulk, 8 << 20);
+        fill(&mut outbox, 2, Class::Live, 8 << 20);
+        assert_eq!(drain(&mut outbox, 90), [(1, 10 << 16), (2, 80 << 16)].into());
+        fill(&mut outbox, 3, Class::Live, 100);
+        assert_eq!(drain(&mut outbox, 1), [(3, 100)].into());
+    }
+
+    #[test]
+    fn stalled_streams_hold_a_bounded_amount_and_never_stop_another() {
+        let mut outbox = Outbox::default();
+        let mut held = 0;
+        for channel in 0..20 {
+            fill(&mut outbox, channel, Class::Live, 20 << 20);
+            let sent = drain(&mut outbox, usize::MAX)[&channel];
+            assert!((OWN_WINDOW..=WINDOW).contains(&sent), "{sent}");
+            held += sent;
+        }
+        assert!(held <= POOLED_WINDOWS * WINDOW + 20 * OWN_WINDOW, "{held}");
+        (0..20).for_each(|channel| outbox.discard(channel));
+        fill(&mut outbox, 20, Class::Live, 20 << 20);
+        assert_eq!(drain(&mut outbox, usize::MAX), [(20, WINDOW)].into());
     }
 }

@@ -194,6 +194,11 @@ impl RateControl {
         *self = Self { base_rtt: self.base_rtt, ambient_loss: self.ambient_loss, ..Self::new(self.limit, now) };
     }
 
+    /// Forgets the limit.
+    pub(crate) fn lift(&mut self) {
+        (self.limit, self.shallow) = (None, false);
+    }
+
     /// The lane ran out of data, so this round says little about what it could carry.
     pub(crate) fn starved(&mut self) {
         self.round.starved = true;

@@ -1,4 +1,4 @@
-//! Puts flowlets back in order, drops duplicates, and gives the sender credit as the reader catches up.
+//! Puts flowlets back in order, drops duplicates, and checks that the sender keeps within its windows.
 
 use std::{
     collections::BTreeMap,
@@ -7,40 +7,24 @@ use std::{
 
 use bytes::Bytes;
 
-use super::frame::{INITIAL_CREDIT, StreamId, Violation};
+use super::frame::{ChannelId, End, MAX_WINDOW, OWN_WINDOW, POOLED_WINDOWS, StreamId, Violation};
 
-/// The most streams in one direction of a session.
-pub(crate) const MAX_STREAMS: usize = 256;
-
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Stream {
-    early: BTreeMap<u64, (Bytes, bool)>,
+    early: BTreeMap<u64, (Bytes, Option<End>)>,
     next: u64,
     ended: bool,
     consumed: u64,
-    credit: u64,
-    has_reader: bool,
+    /// What has arrived and is not consumed.
+    held: u64,
     /// When the present wait for the next byte began, as far as it counts as a stall.
     last_advance: Option<Instant>,
-}
-
-impl Default for Stream {
-    fn default() -> Self {
-        Self {
-            early: BTreeMap::new(),
-            next: 0,
-            ended: false,
-            consumed: 0,
-            credit: INITIAL_CREDIT,
-            has_reader: false,
-            last_advance: None,
-        }
-    }
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Reorder {
     streams: BTreeMap<StreamId, Stream>,
+    held: u64,
     longest_stall: Duration,
 }
 
@@ -48,20 +32,18 @@ impl Reorder {
     /// A stream that was quiet for this long was idle, not stalled.
     const IDLE: Duration = Duration::from_secs(1);
 
-    /// Hands `deliver` whatever is now in order, with a flag for the end. False for a duplicate.
+    /// Hands `deliver` whatever is now in order. False for a duplicate.
     pub(crate) fn arrived(
         &mut self,
         now: Instant,
-        (id, offset, last): (StreamId, u64, bool),
+        (id, offset, end): (StreamId, u64, Option<End>),
         data: Bytes,
-        mut deliver: impl FnMut(Bytes, bool),
+        mut deliver: impl FnMut(Bytes, Option<End>),
     ) -> Result<bool, Violation> {
-        if self.streams.len() >= MAX_STREAMS && !self.streams.contains_key(&id) {
-            return Err(Violation("opened too many streams"));
-        }
+        let most = (POOLED_WINDOWS + 1) * MAX_WINDOW + OWN_WINDOW * self.streams.len() as u64;
         let stream = self.streams.entry(id).or_default();
-        if offset + data.len() as u64 > stream.credit {
-            return Err(Violation("sent more than it had credit for"));
+        if offset + data.len() as u64 > stream.consumed + MAX_WINDOW || self.held > most {
+            return Err(Violation("sent more than its window"));
         }
         if stream.ended || offset < stream.next || stream.early.contains_key(&offset) {
             return Ok(false);
@@ -72,7 +54,7 @@ impl Reorder {
             .next_back()
             .is_some_and(|(start, (held, _))| start + held.len() as u64 > offset)
             || stream.early.range(offset..).next().is_some_and(|(&start, _)| offset + data.len() as u64 > start);
-        if overlaps || (data.is_empty() && !last) {
+        if overlaps || (data.is_empty() && end.is_none()) {
             return Err(Violation("sent flowlets that do not fit together"));
         }
         if offset > stream.next {
@@ -82,33 +64,29 @@ impl Reorder {
         } else if let Some(since) = stream.last_advance.replace(now).filter(|_| !stream.early.is_empty()) {
             self.longest_stall = self.longest_stall.max(now - since);
         }
-        stream.early.insert(offset, (data, last));
-        while let Some((data, last)) = stream.early.remove(&stream.next).filter(|_| !stream.ended) {
+        stream.held += data.len() as u64;
+        self.held += data.len() as u64;
+        stream.early.insert(offset, (data, end));
+        while let Some((data, end)) = stream.early.remove(&stream.next).filter(|_| !stream.ended) {
             stream.next += data.len() as u64;
-            stream.ended = last;
-            deliver(data, last);
+            stream.ended = end.is_some();
+            deliver(data, end);
         }
         Ok(true)
     }
 
-    /// Zero bytes announces the reader.
-    pub(crate) fn consumed(&mut self, id: StreamId, bytes: usize) {
-        let stream = self.streams.entry(id).or_default();
-        stream.has_reader = true;
-        stream.consumed += bytes as u64;
+    /// Returns how far the reader has got.
+    pub(crate) fn consumed(&mut self, id: StreamId, bytes: u64) -> Option<u64> {
+        let stream = self.streams.get_mut(&id)?;
+        stream.consumed += bytes;
+        stream.held -= bytes;
+        self.held -= bytes;
+        Some(stream.consumed)
     }
 
-    /// New limits to send, so that each reader has about `window` bytes of room.
-    pub(crate) fn credits(&mut self, window: u64) -> impl Iterator<Item = (StreamId, u64)> {
-        self.streams.iter_mut().filter(|(_, stream)| stream.has_reader && !stream.ended).filter_map(
-            move |(&id, stream)| {
-                let limit = stream.consumed + window;
-                (limit >= stream.credit + window / 16).then(|| {
-                    stream.credit = limit;
-                    (id, limit)
-                })
-            },
-        )
+    pub(crate) fn discard(&mut self, channel: ChannelId) {
+        let streams = self.streams.extract_if(StreamId::all_of(channel), |_, _| true);
+        self.held -= streams.map(|(_, stream)| stream.held).sum::<u64>();
     }
 
     pub(crate) fn longest_stall(&self) -> Duration {

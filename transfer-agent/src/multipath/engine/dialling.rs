@@ -122,7 +122,7 @@ impl Engine {
         if path.dialled {
             self.dial(index, now);
         } else if let Some(lane) = path.lanes.iter_mut().find(|lane| lane.usable && !lane.retiring) {
-            lane.pending |= lane.link.send(None, &[Header::Dial.encode()], true);
+            lane.pending |= lane.link.send(None, &[Header::Dial.encode()], 2);
         }
     }
 }

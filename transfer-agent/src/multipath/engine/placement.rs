@@ -9,6 +9,7 @@ use crate::multipath::{
         scheduler::{self, Offer},
     },
     lane::Lane,
+    path::Path,
 };
 
 /// A path's index, and a lane's index within it.
@@ -18,6 +19,10 @@ type Seat = (usize, usize);
 const SMALL: usize = 256;
 /// A resent flowlet overtakes new data, so it may join a backlog of this many seconds.
 const RESCUE_BACKLOG: f64 = 0.006;
+/// So may a message, and on a slow lane it may join this many bytes more.
+const MESSAGE_BACKLOG: f64 = 65_536.0;
+/// Data moves to or from a backup path for this many times the rate.
+const CLEARLY_BETTER: f64 = 1.25;
 /// How many of the oldest flights are checked for being overdue.
 const WATCHED: usize = 16;
 
@@ -64,6 +69,35 @@ impl Engine {
         open
     }
 
+    /// Decides whether a backup path carries the data. A reservation has its rate once, however many paths hold it.
+    pub(super) fn choose_relief(&mut self, now: Instant) {
+        if !self.paths.iter().any(|path| path.spec.backup) {
+            return self.relief = None;
+        }
+        let open = self.open_paths(now, false);
+        let paths = || open.iter().map(|&index| &self.paths[index]);
+        let main: f64 = paths().filter(|path| !path.spec.backup).map(Path::total_share).sum();
+        let choices = paths().filter(|path| path.spec.backup).map(|path| (Some(path.spec.id), path.total_share()));
+        let weight = |&(choice, rate): &(_, f64)| if choice == self.relief { rate * CLEARLY_BETTER } else { rate };
+        let best = choices.chain([(None, main)]).max_by(|a, b| weight(a).total_cmp(&weight(b)));
+        self.relief = best.and_then(|(choice, _)| choice);
+    }
+
+    /// The open paths for bulk data, and those for urgent frames.
+    fn usable_paths(&self, now: Instant) -> [Vec<usize>; 2] {
+        [false, true].map(|urgent| {
+            let mut open = self.open_paths(now, urgent);
+            let chosen = |&index: &usize| {
+                let spec = &self.paths[index].spec;
+                self.relief.map_or(!spec.backup, |relief| relief == spec.id)
+            };
+            if open.iter().any(chosen) {
+                open.retain(chosen);
+            }
+            open
+        })
+    }
+
     fn offers(&self, paths: &[usize], now: Instant) -> Vec<(Seat, Offer)> {
         let lanes = paths
             .iter()
@@ -76,7 +110,7 @@ impl Engine {
 
     fn board(&mut self, id: FlightId, (path, lane): Seat, now: Instant) -> bool {
         let (lane, Some(flight)) = (&mut self.paths[path].lanes[lane], self.outbox.flight(id)) else { return true };
-        let sent = lane.link.send(Some(id), &flight.chunks, flight.urgent || !flight.lanes.is_empty());
+        let sent = lane.link.send(Some(id), &flight.chunks, flight.priority());
         if sent {
             flight.lanes.push(lane.id);
             flight.last_sent = now;
@@ -87,10 +121,9 @@ impl Engine {
 
     pub(super) fn place(&mut self, now: Instant) {
         if !self.outbox.stranded.is_empty() || self.outbox.waiting().is_some() {
-            let open = [self.open_paths(now, false), self.open_paths(now, true)];
-            if self.place_stranded(now, &open) {
-                self.place_new(now, &open);
-            }
+            let open = self.usable_paths(now);
+            let clear = self.place_stranded(now, &open);
+            self.place_new(now, &open, clear);
         }
         for lane in self
             .paths
@@ -102,11 +135,15 @@ impl Engine {
         }
     }
 
-    fn place_new(&mut self, now: Instant, open: &[Vec<usize>; 2]) {
-        while let Some(waiting) = self.outbox.waiting() {
-            let offers = self.offers(&open[usize::from(waiting.urgent)], now);
+    /// Unless the way is `clear`, only what is urgent goes.
+    fn place_new(&mut self, now: Instant, open: &[Vec<usize>; 2], clear: bool) {
+        while let Some(waiting) = self.outbox.waiting().filter(|waiting| clear || waiting.urgent) {
+            let mut offers = self.offers(&open[usize::from(waiting.urgent)], now);
+            for (_, offer) in offers.iter_mut().filter(|_| waiting.urgent) {
+                offer.has_room |= offer.backlog < offer.rate * RESCUE_BACKLOG + MESSAGE_BACKLOG;
+            }
             let Some((seat, offer)) = scheduler::choose(&offers, waiting.queued) else { break };
-            let (id, bytes) = self.outbox.cut(waiting.stream, offer.flowlet_size(), now);
+            let (id, bytes) = self.outbox.cut(waiting, offer.flowlet_size(), now);
             self.outputs.push_back(Output::Taken { stream: waiting.stream, bytes });
             self.last_data = Some(now);
             if !self.board(id, seat, now) {

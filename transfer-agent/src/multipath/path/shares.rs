@@ -17,6 +17,8 @@ const LOSSY: f64 = 0.04;
 const NEARLY: f64 = 0.83;
 /// The part of the grant at which an extra lane starts.
 const PROBE_SHARE: f64 = 0.03;
+/// A limit that no traffic has come near for this long is forgotten, so that the next burst starts at the grant.
+const LIMIT_LASTS: Duration = Duration::from_secs(2);
 
 impl Path {
     pub(super) fn restart_rates(&mut self, first: Option<f64>, now: Instant) {
@@ -59,6 +61,11 @@ impl Path {
     pub(in crate::multipath) fn divide(&mut self, now: Instant, cpu_bound: bool) {
         let (allowance, probe) = (self.allowance(), self.probe_rate());
         self.bucket.pace_at(allowance, now);
+        if self.spread || self.shunned(now) || !self.answers() || self.meter.rate() > self.total_share() / 4.0 {
+            self.tested = now;
+        } else if now > self.tested + LIMIT_LASTS {
+            self.lanes[0].rate.lift();
+        }
         // A brief dip is better waited out on one lane than spread over slow ones.
         let enough = |lane: &Lane| {
             lane.rate.noise() <= LOSSY && lane.rate.limit().is_none_or(|limit| limit >= ENOUGH * allowance)

@@ -13,7 +13,7 @@ use quinn_proto::{
     MtuDiscoveryConfig, RandomConnectionIdGenerator, ServerConfig, TransportConfig, VarInt,
     crypto::rustls::{QuicClientConfig, QuicServerConfig},
 };
-use rcgen::{CertificateParams, KeyPair, PublicKeyData};
+use rcgen::{CertificateParams, KeyPair, PublicKeyData, SerialNumber};
 use rustls::{
     CipherSuite,
     crypto::CryptoProvider,
@@ -30,21 +30,23 @@ use crate::multipath::{
 const MIN_DATAGRAM: u16 = 1200;
 const CONCURRENT_FLOWLETS: u32 = 4096;
 
-/// An agent's key, with a certificate to carry it.
+/// An agent's key.
 #[derive(Debug)]
 pub(crate) struct Credentials {
-    certificate: CertificateDer<'static>,
-    key: PrivateKeyDer<'static>,
+    key: KeyPair,
     pub(crate) pin: Pin,
 }
 
 impl Credentials {
-    pub(crate) fn new(key: &KeyPair) -> anyhow::Result<Self> {
-        Ok(Self {
-            certificate: CertificateParams::default().self_signed(key)?.into(),
-            key: PrivateKeyDer::Pkcs8(key.serialize_der().into()),
-            pin: Pin::of_key(&key.subject_public_key_info()),
-        })
+    pub(crate) fn new(key: KeyPair) -> Self {
+        Self { pin: Pin::of_key(&key.subject_public_key_info()), key }
+    }
+
+    /// Each is different, so that a peer can tell a session that has started afresh from the one that it knew.
+    fn certificate(&self) -> anyhow::Result<CertificateDer<'static>> {
+        let mut params = CertificateParams::default();
+        params.serial_number = Some(SerialNumber::from_slice(&[&[1][..], &rand::random::<[u8; 19]>()].concat()));
+        Ok(params.self_signed(&self.key)?.into())
     }
 }
 
@@ -59,7 +61,7 @@ impl Connector {
     /// `label` names the grant and the attempt. It goes into ALPN, so a peer with another label fails the handshake.
     pub(crate) fn new(own: &Credentials, peer: Pin, label: &str) -> anyhow::Result<Self> {
         let protocols = vec![format!("spanlease/1/{label}").into_bytes()];
-        let chain = vec![own.certificate.clone()];
+        let (chain, key) = (vec![own.certificate()?], PrivateKeyDer::Pkcs8(own.key.serialize_der().into()));
         let mut provider = CryptoProvider::clone(&pin::provider());
         provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
         let provider = Arc::new(provider);
@@ -68,14 +70,14 @@ impl Connector {
             .with_protocol_versions(&[&rustls::version::TLS13])?
             .dangerous()
             .with_custom_certificate_verifier(Pinned::new(peer))
-            .with_client_auth_cert(chain.clone(), own.key.clone_key())?;
+            .with_client_auth_cert(chain.clone(), key.clone_key())?;
         client.alpn_protocols = protocols.clone();
         client.resumption = rustls::client::Resumption::disabled();
 
         let mut server = rustls::ServerConfig::builder_with_provider(provider)
             .with_protocol_versions(&[&rustls::version::TLS13])?
             .with_client_cert_verifier(Pinned::new(peer))
-            .with_single_cert(chain, own.key.clone_key())?;
+            .with_single_cert(chain, key)?;
         server.alpn_protocols = protocols;
         server.send_tls13_tickets = 0;
         let server = ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(server)?));

@@ -14,6 +14,7 @@ use quinn_proto::{
     Connection, ConnectionEvent, ConnectionHandle, Dir, EndpointEvent, Event, ReadError, StreamEvent, StreamId,
     Transmit,
 };
+use rustls::pki_types::CertificateDer;
 
 use super::{
     Connector,
@@ -33,7 +34,8 @@ const INITIAL_WINDOW: u64 = 12_000;
 
 #[derive(Debug)]
 pub(crate) enum Signal {
-    Connected,
+    /// With the peer's certificate.
+    Connected(Bytes),
     Closed,
     Acked(Acked),
     /// No bytes means an ECN mark.
@@ -161,12 +163,18 @@ impl QuicLane {
         self.connection.ping();
     }
 
-    /// False if the peer allows no more streams for now.
-    pub(crate) fn send(&mut self, flight: Option<FlightId>, chunks: &[Bytes], urgent: bool) -> bool {
+    fn peer_certificate(&self) -> Option<Bytes> {
+        let chain =
+            self.connection.crypto_session().peer_identity()?.downcast::<Vec<CertificateDer<'static>>>().ok()?;
+        Some(Bytes::copy_from_slice(chain.first()?))
+    }
+
+    /// The higher `priority` goes first. False if the peer allows no more streams for now.
+    pub(crate) fn send(&mut self, flight: Option<FlightId>, chunks: &[Bytes], priority: u8) -> bool {
         let Some(id) = self.connection.streams().open(Dir::Uni) else { return false };
         let len = chunks.iter().map(Bytes::len).sum();
         let mut stream = self.connection.send_stream(id);
-        let whole = stream.set_priority(i32::from(urgent)).is_ok()
+        let whole = stream.set_priority(priority.into()).is_ok()
             && stream.write_chunks(&mut chunks.to_vec()).is_ok_and(|written| written.bytes == len)
             && stream.finish().is_ok();
         if whole {
@@ -206,7 +214,7 @@ impl QuicLane {
         }
         while let Some(event) = self.connection.poll() {
             match event {
-                Event::Connected => signals.push(Signal::Connected),
+                Event::Connected => signals.push(self.peer_certificate().map_or(Signal::Closed, Signal::Connected)),
                 Event::ConnectionLost { reason } => {
                     tracing::debug!(%reason, "lane closed");
                     signals.push(Signal::Closed);

@@ -21,6 +21,7 @@ use uuid::Uuid;
 
 use crate::multipath::{
     Credentials, PathSpec, SessionStatus, SocketId,
+    core::{frame::StreamId, outbox::Class},
     engine::{Engine, Output},
     quic::Connector,
 };
@@ -29,6 +30,9 @@ use crate::multipath::{
 static PATTERN: LazyLock<Bytes> =
     LazyLock::new(|| (0..1_000_003u32).map(|at| (at.wrapping_mul(2_654_435_761) >> 24) as u8).collect());
 const LISTEN_PORT: u16 = 4433;
+const STREAM: StreamId = StreamId { channel: 0, number: 0 };
+/// A second stream, for small messages.
+const MESSAGES: StreamId = StreamId { channel: 0, number: 1 };
 
 pub(super) fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
@@ -37,7 +41,7 @@ pub(super) fn ms(milliseconds: u64) -> Duration {
 /// Fixed keys, since a certificate's length changes the timing of everything after it.
 pub(super) fn credentials(seed: u8) -> Credentials {
     const PKCS8_ED25519: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
-    Credentials::new(&rcgen::KeyPair::try_from([PKCS8_ED25519, &[seed; 32]].concat()).unwrap()).unwrap()
+    Credentials::new(rcgen::KeyPair::try_from([PKCS8_ED25519, &[seed; 32]].concat()).unwrap())
 }
 
 fn name(index: usize) -> Name {
@@ -69,6 +73,10 @@ pub(super) struct Rig {
     pub(super) received: usize,
     /// The receiver's application takes nothing while this is set.
     pub(super) reader_stalled: bool,
+    /// When each message arrived.
+    messages: Vec<Instant>,
+    /// The channels that each end has lost.
+    pub(super) closed: [usize; 2],
     longest_gap: Duration,
     last_delivery: Instant,
     written: usize,
@@ -106,6 +114,7 @@ impl Rig {
             rtt: ms(rtt),
             shared: false,
             allocated: true,
+            backup: false,
             send_rate: Rate(mbit * 990_000),
             receive_rate: reverse_of(Rate(mbit * 990_000)).max(STANDBY_RATE),
             largest_datagram: 1472,
@@ -129,14 +138,38 @@ impl Rig {
             volume: usize::MAX,
             received: 0,
             reader_stalled: false,
+            messages: Vec::new(),
+            closed: [0; 2],
             longest_gap: Duration::ZERO,
             last_delivery: now,
             written: 0,
             queued: 0,
             unconsumed: 0,
         };
+        rig.hosts[0].engine.outbox().open(STREAM, Class::Bulk);
+        rig.hosts[0].engine.outbox().open(MESSAGES, Class::Live);
         rig.regrant();
         rig
+    }
+
+    /// Sends a small message, and runs until it has arrived. Returns how long that took.
+    pub(super) fn message(&mut self) -> Duration {
+        let sent = self.now;
+        self.hosts[0].engine.outbox().write(MESSAGES, Bytes::from_static(&[0; 200]));
+        while self.messages.is_empty() {
+            assert!(self.now < sent + ms(10_000), "the message never arrives");
+            self.run(ms(1));
+        }
+        self.messages.remove(0) - sent
+    }
+
+    /// Kills the receiver's process, and starts another under the same grant.
+    pub(super) fn restart_receiver(&mut self) {
+        let connector = Connector::new(&credentials(2), credentials(1).pin, "test").unwrap();
+        self.hosts[1].engine = Engine::new(connector, self.now);
+        self.hosts[1].sockets.clear();
+        self.unconsumed = 0;
+        self.regrant();
     }
 
     /// Gives both ends `specs`.
@@ -224,10 +257,10 @@ impl Rig {
             let start = self.written % PATTERN.len();
             let piece = PATTERN.slice(start..PATTERN.len().min(start.saturating_add(self.volume - self.written)));
             (self.written, self.queued) = (self.written + piece.len(), self.queued + piece.len());
-            self.hosts[0].engine.outbox().write(0, piece);
+            self.hosts[0].engine.outbox().write(STREAM, piece);
         }
-        if !self.reader_stalled {
-            self.hosts[1].engine.consumed(0, std::mem::take(&mut self.unconsumed));
+        if !self.reader_stalled && self.unconsumed >= crate::multipath::channel::CONSUMED_STEP {
+            self.hosts[1].engine.consumed(STREAM, std::mem::take(&mut self.unconsumed), self.now);
         }
         for side in 0..2 {
             if self.hosts[side].paused_until <= self.now {
@@ -307,7 +340,10 @@ impl Rig {
                     self.send(side, socket, transmit.destination, None, None, datagram.into())
                 }
                 Output::Close(socket) => drop(host.sockets.remove(&socket)),
-                Output::Taken { bytes, .. } => self.queued -= bytes,
+                Output::Taken { stream: STREAM, bytes } => self.queued -= bytes,
+                Output::Taken { .. } | Output::Offered(_) => {}
+                Output::Closed { .. } => self.closed[side] += 1,
+                Output::Data { stream: MESSAGES, .. } => self.messages.push(self.now),
                 Output::Broken(violation) => panic!("{violation}"),
                 Output::Data { data, .. } => {
                     let start = self.received % PATTERN.len();

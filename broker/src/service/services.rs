@@ -1,0 +1,206 @@
+//! Adding, showing and closing a reservation's forwards, shares and routes.
+
+use std::net::SocketAddr;
+
+use chrono::Utc;
+use ipnet::IpNet;
+use serde::Serialize;
+use spanlease_model::{
+    EndpointRef, Name, Time,
+    control::Hello,
+    grant::{DutyTerms, Side},
+    problem::{Code, Failure},
+    reservation::MAX_PREFIXES,
+    service::{NewForward, NewRoute, NewShare, Service, Socket, check_allowed},
+    task::{Task as View, TaskKind},
+};
+use uuid::Uuid;
+
+use super::{
+    IdempotencyKey,
+    fields::{self, Checked},
+    tasks::{missing, view},
+};
+use crate::{
+    Broker, Error, Result, User, new_id,
+    record::{Record, Reservation, ServiceTerms},
+    store::{self, Planning},
+    task::AgentState,
+};
+
+/// A request for a service of any kind.
+#[derive(Clone, Debug, Serialize)]
+pub enum NewService {
+    Forward(NewForward),
+    Share(NewShare),
+    Route(NewRoute),
+}
+
+fn check_socket(field: &str, socket: &Socket, listens: bool) -> Checked<()> {
+    let (address, ip) = (socket.address, socket.address.ip());
+    let scoped = matches!(address, SocketAddr::V6(address) if address.scope_id() != 0);
+    let cause = if address.port() == 0 {
+        "a port lies between 1 and 65535".into()
+    } else if ip != ip.to_canonical() {
+        format!("write {ip} as {}", ip.to_canonical())
+    } else if ip.is_multicast() || scoped || (ip.is_unspecified() && !listens) {
+        format!("{address} is not one host's address")
+    } else {
+        return Ok(());
+    };
+    Err(Failure::invalid(format!("{field}.address"), cause))
+}
+
+fn check_pair(reservation: &Reservation, ends: [(&str, &EndpointRef); 2]) -> Checked<()> {
+    for (field, end) in ends {
+        let own = end.tenant.as_ref().is_none_or(|tenant| *tenant == reservation.tenant.name);
+        if !own || !reservation.endpoints.contains(&end.name) {
+            return Err(Failure::invalid(field, format!("{end} is not among the reservation's endpoints")));
+        }
+    }
+    let [a, b] = ends.map(|(_, end)| &end.name);
+    reservation.pair(a, b).map(drop).map_err(|cause| Failure::invalid(ends[1].0, cause))
+}
+
+fn check_route(reservation: &Reservation, route: &NewRoute) -> Checked<()> {
+    let refused = |cause: String| Err(Failure::invalid("nets", cause));
+    if route.nets.len() < 2 {
+        return refused("a route needs the prefixes of two or more endpoints".into());
+    }
+    let named = |name: &Name| EndpointRef { tenant: None, name: name.clone() };
+    for (index, (name, nets)) in route.nets.iter().enumerate() {
+        if !(1..=MAX_PREFIXES).contains(&nets.len()) {
+            return refused(format!("each endpoint has 1 to {MAX_PREFIXES} prefixes, and {name} has {}", nets.len()));
+        }
+        for other in route.nets.keys().take(index) {
+            check_pair(reservation, [("nets", &named(other)), ("nets", &named(name))])?;
+        }
+    }
+    let special = |net: &&IpNet| net.addr().is_loopback() || net.addr().is_multicast() || net.addr().is_unspecified();
+    match route.nets.values().flatten().find(special) {
+        Some(net) => refused(format!("{net} is not a prefix of hosts behind a gateway")),
+        None => fields::prefixes("nets", &route.nets),
+    }
+}
+
+/// Refuses a duty that the agent would. The agent decides, but this answer is quicker and books nothing.
+fn check_duty(duty: &DutyTerms, side: Side, hello: &Hello) -> Checked<()> {
+    let allowed = |wanted: IpNet| check_allowed(&hello.allowed_nets, wanted);
+    match duty {
+        DutyTerms::Forward { listener, listen, .. } | DutyTerms::Share { listener, listen, .. }
+            if *listener == side =>
+        {
+            allowed(listen.ip().into())
+        }
+        DutyTerms::Forward { to, .. } => allowed(to.ip().into()),
+        DutyTerms::Share { .. } if !hello.has_root => {
+            Err(Failure::new(Code::Forbidden, "the agent runs without --root"))
+        }
+        DutyTerms::Route { nets } => {
+            nets[usize::from(side == Side::Destination)].iter().copied().try_for_each(allowed)?;
+            hello.cannot_route.as_ref().map_or(Ok(()), |lack| Err(Failure::new(Code::Forbidden, lack)))
+        }
+        DutyTerms::Share { .. } | DutyTerms::Unknown => Ok(()),
+    }
+}
+
+/// Until the reservation begins, an agent that is away gets the benefit of the doubt.
+fn check_agents(reservation: &Reservation, terms: &ServiceTerms, agents: &[AgentState], now: Time) -> Checked<()> {
+    for (leg, duty) in reservation.legs.iter().filter_map(|leg| Some((leg, terms.duty(leg)?))) {
+        for (side, end) in [(Side::Source, &leg.source), (Side::Destination, &leg.destination)] {
+            match leg.agent_at(side, agents, now) {
+                Ok(hello) => check_duty(&duty, side, &hello)
+                    .map_err(|lack| Failure::new(lack.code, format!("at {}, {}", end.name, lack.detail)))?,
+                Err(away) if now >= reservation.terms.start => return Err(away),
+                Err(_) => {}
+            }
+        }
+    }
+    Ok(())
+}
+
+fn shown(task: View, id: Uuid) -> Result<Service> {
+    let View::Reservation(reservation) = task else { return Err(missing("reservation", task.id())) };
+    reservation.services.into_iter().find(|it| it.id == id).ok_or_else(|| missing("forward, share or route", id))
+}
+
+impl Broker {
+    fn terms(&self, reservation: &Reservation, id: Uuid, request: NewService) -> Checked<ServiceTerms> {
+        Ok(match request {
+            NewService::Forward(forward) => {
+                let NewForward { listen, to } = &forward;
+                check_socket("listen", listen, true).and(check_socket("to", to, false))?;
+                check_pair(reservation, [("listen.endpoint", &listen.endpoint), ("to.endpoint", &to.endpoint)])?;
+                ServiceTerms::Forward(forward)
+            }
+            NewService::Share(share) => {
+                let NewShare { source, listen, require_token } = &share;
+                check_socket("listen", listen, true)?;
+                check_pair(
+                    reservation,
+                    [("source.endpoint", &source.endpoint), ("listen.endpoint", &listen.endpoint)],
+                )?;
+                let guarded = *require_token || !listen.address.ip().is_loopback();
+                ServiceTerms::Share { token_digest: guarded.then(|| self.0.keys.share_token(id).digest()), share }
+            }
+            NewService::Route(route) => {
+                check_route(reservation, &route)?;
+                ServiceTerms::Route(route)
+            }
+        })
+    }
+
+    /// The service starts as pending. Only this answer has a share's token.
+    pub async fn create_service(
+        &self,
+        user: User,
+        key: IdempotencyKey,
+        owner: Uuid,
+        request: NewService,
+    ) -> Result<Service> {
+        let mut transaction = self.pool().begin().await?;
+        let earlier = key.claim(&mut transaction, user, &("service", owner, &request)).await?;
+        let id = earlier.unwrap_or_else(|| new_id(Utc::now()));
+        key.remember(&mut transaction, user, &id).await?;
+        let mut planning = Planning::within(transaction, &self.0.world).await?;
+        let stored = store::record(&mut planning.transaction, owner, user.scope()).await?;
+        let mut task = view(stored.as_ref(), user, Some(TaskKind::Reservation), owner)?;
+        if earlier.is_none() {
+            let ends = Vec::from_iter(planning.world.endpoints_of(&[owner]));
+            let (agents, now) = (planning.field(&ends, false).await?.agents, Utc::now());
+            let (Some(Record::Reservation(reservation)), false) =
+                (planning.world.records.edit(owner), task.state().is_final())
+            else {
+                return Err(Error::new(
+                    Code::WrongState,
+                    format!("reservation {owner} has already ended: {}", task.state()),
+                ));
+            };
+            let terms = self.terms(reservation, id, request)?;
+            check_agents(reservation, &terms, &agents, now)?;
+            reservation.add_service(id, terms, user == User::Operator, now)?;
+            task = view(planning.world.records.get(owner), user, None, owner)?;
+            planning.commit(&self.0.keys, true).await?;
+        }
+        let service = shown(task, id)?;
+        Ok(Service { token: service.requires_token.then(|| self.0.keys.share_token(id)), ..service })
+    }
+
+    pub async fn service(&self, user: User, owner: Uuid, id: Uuid) -> Result<Service> {
+        shown(self.task(user, Some(TaskKind::Reservation), owner).await?, id)
+    }
+
+    /// Closing one that has ended changes nothing, and shows how it ended.
+    pub async fn close_service(&self, user: User, owner: Uuid, id: Uuid) -> Result<Service> {
+        let close = |world: &mut crate::world::World, now| {
+            if let Some(Record::Reservation(reservation)) = world.records.edit(owner) {
+                reservation.close_service(id, now);
+            }
+            Ok(())
+        };
+        match self.amend(user, (TaskKind::Reservation, owner), close).await {
+            Err(Error::Refused(Failure { code: Code::WrongState, .. })) => self.service(user, owner, id).await,
+            amended => shown(amended?, id),
+        }
+    }
+}

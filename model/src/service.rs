@@ -1,0 +1,167 @@
+//! Forwards, shares and routes: the services that a reservation's agents run, as the API takes and shows them.
+
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::{
+    EndpointRef, Name, Secret, Time,
+    problem::{Code, Failure},
+    transfer::{Location, Place},
+};
+
+/// How many a reservation may have open. As many again that have ended are remembered.
+pub const MAX_SERVICES: usize = 64;
+/// How many `--allow-net` prefixes an agent may have.
+pub const MAX_ALLOWED_NETS: usize = 64;
+
+/// A TCP address as an endpoint's gateway sees it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Socket {
+    pub endpoint: EndpointRef,
+    #[schema(value_type = String, example = "127.0.0.1:7100")]
+    pub address: SocketAddr,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewForward {
+    pub listen: Socket,
+    /// Where the other endpoint's agent connects to.
+    pub to: Socket,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewShare {
+    /// The directory that is read.
+    pub source: Location,
+    /// Where the other endpoint's agent serves it over HTTP.
+    pub listen: Socket,
+    /// Asks for a token on loopback too. Any other address always does.
+    #[serde(default)]
+    pub require_token: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewRoute {
+    /// For each of two or more endpoints, the prefixes of the hosts behind its gateway.
+    #[schema(value_type = BTreeMap<String, Vec<String>>, example = json!({"hq": ["10.1.0.0/24"], "aidc": ["10.2.0.0/24"]}))]
+    pub nets: BTreeMap<Name, Vec<IpNet>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ServiceKind {
+    Forward,
+    Share,
+    Route,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ServiceState {
+    /// Not in force now. `notice` says why.
+    Pending,
+    Active,
+    /// An agent could not start it. `error` says why.
+    Failed,
+    /// On request, or with its reservation.
+    Closed,
+}
+
+impl ServiceState {
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Failed | Self::Closed)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Service {
+    pub id: Uuid,
+    pub reservation_id: Uuid,
+    pub kind: ServiceKind,
+    pub state: ServiceState,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Time,
+    /// Of a forward or a share.
+    pub listen: Option<Socket>,
+    /// Of a forward.
+    pub to: Option<Socket>,
+    /// Of a share.
+    pub source: Option<Place>,
+    /// Of a route.
+    #[schema(value_type = BTreeMap<String, Vec<String>>)]
+    pub nets: BTreeMap<Name, Vec<IpNet>>,
+    pub requires_token: bool,
+    /// A share's token. Only the answer to its creation has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<Secret>,
+    /// The connections that its listeners have now.
+    pub connections: u32,
+    /// Why it is pending, or why its latest connection could not be made.
+    pub notice: Option<String>,
+    pub error: Option<Failure>,
+}
+
+fn is_link_local(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    }
+}
+
+/// Refuses what an agent's `--allow-net` prefixes do not cover.
+///
+/// Clouds hand out credentials at link-local addresses, so a wide prefix does not include those by the way.
+pub fn check_allowed(allowed: &[IpNet], wanted: impl Into<IpNet>) -> Result<(), Failure> {
+    let mut wanted: IpNet = wanted.into();
+    let one_host = wanted.prefix_len() == wanted.max_prefix_len();
+    if one_host {
+        wanted = wanted.addr().to_canonical().into();
+    }
+    let covers = |net: &IpNet| net.contains(&wanted) && (is_link_local(net.addr()) || !is_link_local(wanted.addr()));
+    if allowed.iter().any(covers) {
+        return Ok(());
+    }
+    let shown = if one_host { wanted.addr().to_string() } else { wanted.to_string() };
+    Err(Failure::new(
+        Code::Forbidden,
+        format!("{shown} is not within the agent's --allow-net; it needs --allow-net {wanted}"),
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn allows(nets: &[&str], wanted: &str) -> bool {
+        let nets: Vec<IpNet> = nets.iter().map(|net| net.parse().unwrap()).collect();
+        check_allowed(&nets, wanted.parse::<IpNet>().unwrap_or_else(|_| wanted.parse::<IpAddr>().unwrap().into()))
+            .is_ok()
+    }
+
+    #[test]
+    fn only_what_a_prefix_covers_whole_is_allowed_in_any_spelling() {
+        assert!(!allows(&[], "127.0.0.1"));
+        assert!(allows(&["10.1.0.0/16"], "10.1.2.3") && allows(&["10.1.0.0/16"], "10.1.2.0/24"));
+        assert!(!allows(&["10.1.0.0/16"], "10.0.0.0/8") && !allows(&["10.1.0.0/16"], "0.0.0.0"));
+        assert!(!allows(&["::/0"], "::ffff:127.0.0.1") && allows(&["127.0.0.0/8"], "::ffff:127.0.0.1"));
+    }
+
+    #[test]
+    fn a_link_local_address_has_to_be_named() {
+        for address in ["169.254.169.254", "::ffff:169.254.169.254", "fe80::1"] {
+            assert!(!allows(&["0.0.0.0/0", "::/0"], address), "{address}");
+        }
+        assert!(allows(&["169.254.7.0/24"], "169.254.7.1"));
+    }
+}

@@ -1,0 +1,179 @@
+//! `spanlease forward`, `share`, `route` and `close`
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use ipnet::IpNet;
+use serde::Serialize;
+use spanlease_model::{
+    Invalid, Name,
+    service::{NewForward, NewRoute, NewShare, Service, ServiceState, Socket},
+    task::{Task, TaskKind},
+    transfer::Location,
+    units::parse_duration,
+};
+use uuid::Uuid;
+
+use super::{copy::location, reserve::prefix};
+use crate::{
+    client::Client,
+    exit::Exit,
+    follow::{Feed, Message},
+    output::Output,
+    render,
+};
+
+/// A service that is pending for this long is worth a word.
+const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+struct Common {
+    /// The reservation that carries it
+    id: Uuid,
+    /// Return at once, and not when it is in force
+    #[arg(long, conflicts_with = "timeout", display_order = 10)]
+    no_wait: bool,
+    /// Stop waiting after this long, with exit code 8; it stays, and starts when it can
+    #[arg(long, value_parser = parse_duration, value_name = "DURATION", display_order = 10)]
+    timeout: Option<Duration>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ForwardArgs {
+    #[command(flatten)]
+    common: Common,
+    /// Where clients connect, such as hq=127.0.0.1:7100
+    #[arg(long, value_parser = socket, value_name = "ENDPOINT=ADDR:PORT")]
+    listen: Socket,
+    /// Where the other endpoint's agent connects to, such as aidc=127.0.0.1:7101
+    #[arg(long, value_parser = socket, value_name = "ENDPOINT=ADDR:PORT")]
+    to: Socket,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ShareArgs {
+    #[command(flatten)]
+    common: Common,
+    /// ENDPOINT:/PATH of the directory
+    #[arg(value_parser = location)]
+    source: Location,
+    /// Where it is served, such as aidc=127.0.0.1:7200; off loopback it needs a token, which is shown once
+    #[arg(long, value_parser = socket, value_name = "ENDPOINT=ADDR:PORT")]
+    listen: Socket,
+    /// Ask for a token on loopback too
+    #[arg(long)]
+    require_token: bool,
+    /// Ask for a token, and write it to this file in place of showing it
+    #[arg(long, value_name = "FILE")]
+    token_out: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RouteArgs {
+    #[command(flatten)]
+    common: Common,
+    /// The hosts behind an endpoint's gateway, such as hq=10.1.0.0/24; repeat it for each prefix and endpoint
+    #[arg(long, value_parser = prefix, value_name = "ENDPOINT=CIDR", required = true)]
+    net: Vec<(Name, IpNet)>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct CloseArgs {
+    /// The reservation
+    id: Uuid,
+    /// Its forward, share or route, as `spanlease show` lists them
+    service: Uuid,
+}
+
+fn socket(text: &str) -> Result<Socket, Invalid> {
+    let malformed = || {
+        Invalid("write it as ENDPOINT=ADDR:PORT with an IP address, such as hq=127.0.0.1:7100 or hq=[::1]:7100".into())
+    };
+    let (endpoint, address) = text.split_once('=').ok_or_else(malformed)?;
+    let address: SocketAddr = address.trim().parse().map_err(|_| malformed())?;
+    Ok(Socket { endpoint: endpoint.trim().parse()?, address })
+}
+
+impl Common {
+    async fn create(&self, client: &Client, kind: &str, request: &impl Serialize) -> anyhow::Result<Service> {
+        client.post(&format!("/reservations/{}/{kind}", self.id), request).await
+    }
+
+    /// Waits until the service is in force or has ended, and shows it.
+    async fn conclude(&self, client: &Client, mut service: Service, output: Output) -> anyhow::Result<Exit> {
+        let token = service.token.take();
+        let waited = tokio::time::timeout(self.timeout.unwrap_or(Duration::MAX), async {
+            let (mut feed, began) =
+                (Feed::new(client, TaskKind::Reservation, self.id, true), tokio::time::Instant::now());
+            let mut explained = None;
+            while !self.no_wait && service.state == ServiceState::Pending {
+                let mut next = std::pin::pin!(feed.next());
+                let message = match tokio::time::timeout_at(began + EXPLAIN_AFTER, &mut next).await {
+                    Ok(message) => message,
+                    Err(_) => {
+                        if let Some(notice) = service.notice.clone().filter(|it| explained.as_ref() != Some(it)) {
+                            output.note(format_args!("{} {} is waiting: {notice}", service.kind, service.id));
+                            explained = Some(notice);
+                        }
+                        next.await
+                    }
+                };
+                match message? {
+                    Some(Message::Task(Task::Reservation(it))) => {
+                        if let Some(current) = it.services.into_iter().find(|it| it.id == service.id) {
+                            service = current;
+                        }
+                    }
+                    Some(Message::Lost(cause)) => output.note(cause),
+                    Some(_) => {}
+                    None => break,
+                }
+            }
+            anyhow::Ok(())
+        });
+        let timed_out = waited.await.ok().transpose()?.is_none();
+        if let Some(error) = service.error {
+            return Err(error.into());
+        }
+        service.token = token;
+        output.result(&service, [service.id], || render::service(&service));
+        if output.quiet && service.token.is_some() {
+            output.warn("--quiet has not shown the share's token; use --token-out FILE");
+        }
+        Ok(match service.state {
+            ServiceState::Closed => Exit::Cancelled,
+            _ if timed_out => Exit::TimedOut,
+            _ => Exit::Done,
+        })
+    }
+}
+
+pub(crate) async fn forward(client: &Client, args: ForwardArgs, output: Output) -> anyhow::Result<Exit> {
+    let service = args.common.create(client, "forwards", &NewForward { listen: args.listen, to: args.to }).await?;
+    args.common.conclude(client, service, output).await
+}
+
+pub(crate) async fn share(client: &Client, args: ShareArgs, output: Output) -> anyhow::Result<Exit> {
+    let file = args.token_out.as_deref().map(|path| client.secret_file(path)).transpose()?;
+    let request =
+        NewShare { source: args.source, listen: args.listen, require_token: args.require_token || file.is_some() };
+    let mut service = args.common.create(client, "shares", &request).await?;
+    if let Some(file) = file
+        && let Some(token) = service.token.take()
+    {
+        file.write(&format!("{}\n", token.expose()))?;
+    }
+    args.common.conclude(client, service, output).await
+}
+
+pub(crate) async fn route(client: &Client, args: RouteArgs, output: Output) -> anyhow::Result<Exit> {
+    let mut request = NewRoute { nets: Default::default() };
+    args.net.into_iter().for_each(|(endpoint, net)| request.nets.entry(endpoint).or_default().push(net));
+    let service = args.common.create(client, "routes", &request).await?;
+    args.common.conclude(client, service, output).await
+}
+
+pub(crate) async fn close(client: &Client, CloseArgs { id, service }: CloseArgs, output: Output) -> anyhow::Result<()> {
+    let service: Service = client.post(&format!("/reservations/{id}/services/{service}/close"), &()).await?;
+    output.result(&service, [service.id], || render::service(&service));
+    Ok(())
+}

@@ -1,0 +1,50 @@
+//! Forwards, shares and routes as text for people.
+
+use spanlease_model::service::{Service, Socket};
+
+use super::{Sheet, place};
+use crate::output::table;
+
+fn carries(service: &Service) -> String {
+    let socket = |socket: &Socket| format!("{}={}", socket.endpoint, socket.address);
+    match (&service.listen, &service.to, &service.source) {
+        (Some(listen), Some(to), _) => format!("{} to {}", socket(listen), socket(to)),
+        (Some(listen), _, Some(source)) => {
+            format!("{} at {}, as http://{}/", place(source), listen.endpoint, listen.address)
+        }
+        _ => {
+            let nets = service
+                .nets
+                .iter()
+                .flat_map(|(endpoint, nets)| nets.iter().map(move |net| format!("{endpoint}={net}")));
+            nets.collect::<Vec<_>>().join(", ")
+        }
+    }
+}
+
+pub(crate) fn service(service: &Service) -> String {
+    let mut sheet = Sheet::default();
+    sheet.line(&service.kind.to_string(), service.id);
+    sheet.line("carries", carries(service));
+    sheet.line("state", service.state);
+    sheet.maybe("token", service.token.as_ref().map(|token| format!("{} (it is not shown again)", token.expose())));
+    sheet.maybe("notice", service.notice.as_ref());
+    sheet.maybe("error", service.error.as_ref());
+    sheet.text()
+}
+
+pub(super) fn services(services: &[Service]) -> String {
+    let row = |it: &Service| {
+        let remark = it.error.as_ref().map(ToString::to_string).or(it.notice.clone());
+        let connections = if it.state.is_final() { "-".into() } else { it.connections.to_string() };
+        [
+            it.id.to_string(),
+            it.kind.to_string(),
+            it.state.to_string(),
+            carries(it),
+            connections,
+            remark.unwrap_or_default(),
+        ]
+    };
+    table(["SERVICE", "KIND", "STATE", "CARRIES", "CONNECTIONS", ""], services.iter().map(row))
+}

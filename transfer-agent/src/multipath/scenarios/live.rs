@@ -1,0 +1,89 @@
+//! What a reservation's traffic asks of a session: quick messages, backup paths, no ramp, and restarts.
+
+use std::time::Duration;
+
+use spanlease_lab::Change;
+use spanlease_model::Rate;
+
+use super::rig::{Rig, measured, ms};
+
+/// Two paths that each hold the whole of one rate.
+fn protected(rtt: u64) -> Rig {
+    let mut rig = Rig::new(&[(200, rtt), (200, rtt)], 1);
+    rig.specs.iter_mut().for_each(|spec| spec.receive_rate = spec.send_rate);
+    rig.specs[1].backup = true;
+    rig.regrant();
+    rig
+}
+
+fn slowest_message(rig: &mut Rig, count: usize) -> Duration {
+    (0..count).map(|_| rig.message()).max().unwrap()
+}
+
+#[test]
+fn a_message_overtakes_the_megabytes_that_are_queued_before_it() {
+    for mbit in [10, 400] {
+        let mut rig = Rig::new(&[(mbit, 4)], 1);
+        rig.run(ms(500));
+        measured!(slowest_message(&mut rig, 100), < ms(7));
+        measured!(rig.run(ms(500)), > mbit as f64 * 0.85);
+    }
+}
+
+#[test]
+fn a_backup_path_adds_no_rate_and_takes_over_at_a_cut() {
+    let mut rig = protected(5);
+    rig.run(ms(200));
+    measured!((rig.run(ms(300)) - 188.0).abs(), < 5.0);
+    rig.cut(0, true);
+    measured!(rig.longest_gap(ms(200)), < ms(30));
+    rig.cut(0, false);
+    rig.run(ms(3000));
+    measured!((rig.run(ms(300)) - 188.0).abs(), < 5.0);
+    // The repaired path has had nothing to climb back with, and must be ready all the same.
+    rig.cut(1, true);
+    rig.run(ms(50));
+    measured!(rig.run(ms(50)), > 180.0);
+}
+
+#[test]
+fn a_backup_path_relieves_one_that_has_lost_most_of_its_capacity() {
+    let mut rig = protected(5);
+    rig.run(ms(200));
+    rig.change(0, Change { capacity_bps: Some(Rate::mbit(50)), ..Change::default() });
+    rig.run(ms(300));
+    measured!(rig.run(ms(5000)), > 180.0);
+}
+
+#[test]
+fn messages_cross_a_silent_cut_on_a_standby_lane() {
+    let mut rig = protected(5);
+    (rig.specs[1].send_rate, rig.specs[1].receive_rate, rig.volume) = (Rate(64_000), Rate(64_000), 0);
+    rig.regrant();
+    rig.run(ms(3000));
+    slowest_message(&mut rig, 10);
+    rig.cut(0, true);
+    measured!(rig.message(), < ms(30));
+}
+
+#[test]
+fn a_burst_after_a_silence_has_the_whole_rate_in_its_first_round_trip() {
+    let mut rig = protected(50);
+    rig.volume = 0;
+    rig.run(ms(3000));
+    assert!(!rig.status().wants_more);
+    rig.volume = 20 << 20;
+    rig.run(ms(27));
+    measured!(rig.run(ms(50)), > 180.0);
+    assert!(rig.status().wants_more);
+}
+
+#[test]
+fn a_peer_that_has_restarted_gets_nothing_that_was_meant_for_its_old_self() {
+    let mut rig = protected(5);
+    rig.run(ms(200));
+    rig.restart_receiver();
+    measured!(rig.run(ms(3000)), == 0.0);
+    assert_eq!(rig.closed, [1, 0]);
+    assert!(rig.status().paths.iter().all(|path| path.health.lanes > 0));
+}
