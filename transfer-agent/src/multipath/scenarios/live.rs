@@ -50,7 +50,7 @@ fn a_backup_path_adds_no_rate_and_takes_over_at_a_cut() {
 fn a_backup_path_relieves_one_that_has_lost_most_of_its_capacity() {
     let mut rig = protected(5);
     rig.run(ms(200));
-    rig.change(0, Change { capacity_bps: Some(Rate::mbit(50)), ..Change::default() });
+    rig.change(0, Change { rate_bps: Some(Rate::mbit(50)), ..Change::default() });
     rig.run(ms(300));
     measured!(rig.run(ms(5000)), > 180.0);
 }
