@@ -8,6 +8,7 @@ mod feedback;
 mod files;
 mod grants;
 mod import;
+mod live;
 #[cfg(target_os = "linux")]
 mod namespaces;
 mod planning;

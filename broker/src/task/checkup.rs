@@ -190,14 +190,18 @@ fn judge_routing(name: &Name, own: &Hello, far: &Hello) -> Vec<Finding> {
         "for a route, install nftables and give the agent CAP_NET_ADMIN, as with AmbientCapabilities= in its unit";
     let detail = lack.map_or(format!("{allowed}, and so may routes"), |lack| format!("{allowed}, but {lack}"));
 
-    let inside =
-        |address: &&IpAddr| !address.is_loopback() && own.allowed_nets.iter().any(|net| net.contains(*address));
-    let only = |mut all: Vec<String>, otherwise: &str| all.pop().filter(|_| all.is_empty()).unwrap_or(otherwise.into());
-    let via = only(own.addresses.iter().filter(inside).map(ToString::to_string).collect(), "GATEWAY");
-    let others = far.allowed_nets.iter().filter(|net| !net.addr().is_loopback() && !own.allowed_nets.contains(net));
-    let prefix = only(others.map(ToString::to_string).collect(), "FAR-PREFIX");
+    let inside = |address: &&IpAddr| own.allowed_nets.iter().any(|net| net.contains(*address));
+    let gateways = own.addresses.iter().filter(inside).filter(|address| !address.is_loopback());
+    let steps = gateways.flat_map(|via| {
+        let others = far.allowed_nets.iter().filter(|net| !net.addr().is_loopback() && !own.allowed_nets.contains(net));
+        others
+            .filter(|net| net.addr().is_ipv4() == via.is_ipv4())
+            .map(move |net| format!("`ip route add {net} via {via}`"))
+    });
+    let steps = Some(Vec::from_iter(steps.take(4)).join(" and ")).filter(|steps| !steps.is_empty());
+    let steps = steps.unwrap_or("`ip route add FAR-PREFIX via GATEWAY`".into());
     let advice = format!(
-        "not checked. For a route each needs `ip route add {prefix} via {via}`, unless that is its default; \
+        "not checked. For a route each needs {steps}, unless its default route leads there; \
          GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME set to its interface there; and for NCCL, NCCL_NET=Socket and NCCL_IB_DISABLE=1"
     );
     vec![

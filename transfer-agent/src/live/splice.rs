@@ -65,8 +65,9 @@ impl Inflow {
     }
 }
 
-pub(super) async fn splice(stream: TcpStream, channel: Channel, mut inflow: Inflow) -> io::Result<()> {
-    let (mut from, mut to) = stream.into_split();
+pub(super) async fn splice(mut stream: TcpStream, channel: Channel, mut inflow: Inflow) -> io::Result<()> {
+    // An owned half would send an end of data when dropped, ahead of the reset.
+    let (mut from, mut to) = stream.split();
     let (sent_all, was_reset) = (SetOnce::new(), AtomicBool::new(false));
     let reset = || io::Error::from(io::ErrorKind::ConnectionReset);
 
@@ -130,8 +131,5 @@ pub(super) async fn splice(stream: TcpStream, channel: Channel, mut inflow: Infl
         Err(failed)
     };
 
-    let result = tokio::try_join!(outward, inward).map(drop);
-    // Dropping this half would send an end of data ahead of the reset.
-    to.forget();
-    result
+    tokio::try_join!(outward, inward).map(drop)
 }

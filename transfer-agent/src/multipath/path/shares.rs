@@ -61,7 +61,7 @@ impl Path {
     pub(in crate::multipath) fn divide(&mut self, now: Instant, cpu_bound: bool) {
         let (allowance, probe) = (self.allowance(), self.probe_rate());
         self.bucket.pace_at(allowance, now);
-        if self.spread || self.shunned(now) || !self.answers() || self.meter.rate() > self.total_share() / 4.0 {
+        if self.shunned(now) || !self.answers() || self.meter.rate() > self.total_share() / 4.0 {
             self.tested = now;
         } else if now > self.tested + LIMIT_LASTS {
             self.lanes[0].rate.lift();

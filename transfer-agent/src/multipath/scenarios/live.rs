@@ -22,10 +22,11 @@ fn slowest_message(rig: &mut Rig, count: usize) -> Duration {
 
 #[test]
 fn a_message_overtakes_the_megabytes_that_are_queued_before_it() {
-    for mbit in [10, 400] {
+    // At 10 Mbit/s, each packet ahead of it takes over a millisecond.
+    for (mbit, most) in [(10, 12), (400, 5)] {
         let mut rig = Rig::new(&[(mbit, 4)], 1);
         rig.run(ms(500));
-        measured!(slowest_message(&mut rig, 100), < ms(7));
+        measured!(slowest_message(&mut rig, 100), < ms(most));
         measured!(rig.run(ms(500)), > mbit as f64 * 0.85);
     }
 }
