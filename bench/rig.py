@@ -1,4 +1,4 @@
-"""Two hosts in network namespaces, joined by the lab's links, with a broker and an agent on each side."""
+"""Hosts in network namespaces, joined by the lab's links, with a broker, and an agent on each."""
 
 import base64
 import json
@@ -22,12 +22,13 @@ PATIENCE_S = 300
 
 @dataclass(frozen=True)
 class Link:
-    """Link N joins 10.77.N.1 on host a to 10.77.N.2 on host b."""
+    """Link N joins 10.77.N.1 on the first of its hosts to 10.77.N.2 on the second."""
 
     mbit: int
     rtt_ms: float
     loss: float = 0.0
     shared: bool = False
+    between: tuple[str, str] = ("a", "b")
 
 
 def wait_for(what: str, check: Callable[[], T | None], seconds: float = 60) -> T:
@@ -51,20 +52,33 @@ def peak_memory_mib(pid: int) -> float:
 class Rig:
     """The broker and the source are on host a. Host b reaches the broker over the first emulated link."""
 
+    broker_address = "10.77.1.1"
+
     def __init__(self, stack: ExitStack, data: Path, links: list[Link]) -> None:
         self.stack, self.data, self.links = stack, data, links
         self.dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="spanlease-bench-")))
         self.out = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=data.parent)))
-        self.hosts = {host: f"spanlease-bench-{os.getpid()}-{host}" for host in "ab"}
-        for host, namespace in self.hosts.items():
-            subprocess.run(["ip", "netns", "add", namespace], check=True)
-            stack.callback(subprocess.run, ["ip", "netns", "del", namespace], check=True)
-            self.run(host, "ip link set lo up")
-            # The TCP peers get the buffers of a tuned data transfer node, and BBR.
-            buffers = [f"net.ipv4.tcp_{way}mem=4096 131072 134217728" for way in "rw"]
-            self.run(host, "sysctl -qw net.ipv4.tcp_no_metrics_save=1", *buffers)
+        self.sites = sorted({site for link in links for site in link.between})
+        self.hosts: dict[str, str] = {}
+        self._make_hosts()
         self._start_lab()
         self.agents = self._start_spanlease()
+
+    def _make_hosts(self) -> None:
+        for site in self.sites:
+            self.add_host(site)
+
+    def add_host(self, host: str) -> None:
+        namespace = self.hosts[host] = f"spanlease-bench-{os.getpid()}-{host}"
+        subprocess.run(["ip", "netns", "add", namespace], check=True)
+        self.stack.callback(subprocess.run, ["ip", "netns", "del", namespace], check=True)
+        self.run(host, "ip link set lo up")
+        # The TCP peers get the buffers of a tuned data transfer node, and BBR.
+        buffers = [f"net.ipv4.tcp_{way}mem=4096 131072 134217728" for way in "rw"]
+        self.run(host, "sysctl -qw net.ipv4.tcp_no_metrics_save=1", *buffers)
+
+    def agent_flags(self, site: str) -> str:
+        return f"--notify-listen {NOTIFY} --notify-key-file notify.key"
 
     def command(self, host: str, line: str, *more: str) -> list[str]:
         words = [BINARY if word == "spanlease" else word for word in line.split()]
@@ -94,7 +108,7 @@ class Rig:
         links = [
             {
                 "name": f"link{n}",
-                "between": ["a", "b"],
+                "between": link.between,
                 "capacity_bps": link.mbit * 10**6,
                 "base_rate_bps": link.mbit * 10**6,
                 "delay_us": int(link.rtt_ms * 500),
@@ -103,10 +117,10 @@ class Rig:
             for n, link in enumerate(self.links, 1)
         ]
         config = {
-            "topology": {"sites": [{"name": "a"}, {"name": "b"}], "links": links},
-            "attachment": {"namespaces": self.hosts},
+            "topology": {"sites": [{"name": site} for site in self.sites], "links": links},
+            "attachment": {"namespaces": {site: self.hosts[site] for site in self.sites}},
             "secret": secret,
-            "notify": [key, {"a": NOTIFY, "b": NOTIFY}],
+            "notify": [key, dict.fromkeys(self.sites, NOTIFY)],
         }
         for name, text in [("lab.json", json.dumps(config)), ("lab.secret", secret), ("notify.key", key)]:
             (self.dir / name).write_text(text)
@@ -117,22 +131,23 @@ class Rig:
         wait_for("the lab", lambda: console.connect_ex(str(self.dir / "lab.sock")) == 0)
         self.console = self.stack.enter_context(console.makefile("rw"))
         for n, link in enumerate(self.links, 1):
-            for host, own, other in [("a", 1, 2), ("b", 2, 1)]:
+            for host, own, other in [(link.between[0], 1, 2), (link.between[1], 2, 1)]:
                 self.run(host, f"ip addr add 10.77.{n}.{own}/24 dev link{n}")
                 self.run(host, f"ip link set link{n} txqueuelen 10000 up")
                 self.run(host, f"ip route add 10.77.{n}.{other}/32 dev link{n} congctl bbr")
             self.change(n, loss=link.loss)
 
     def _start_spanlease(self) -> list[int]:
-        self.start("a", "env -u DATABASE_URL spanlease server --dir broker --listen 10.77.1.1:7443")
+        serve = f"spanlease server --dir broker --listen {self.broker_address}:7443"
+        self.broker = self.start("a", f"env -u DATABASE_URL {serve}")
         wait_for("the broker", (self.dir / "broker/admin.context").exists)
         self.admin(f"controller register lab --url {self.lab('status')['controller_url']} --secret-file lab.secret")
         self.apply([link.mbit for link in self.links])
         self.admin("tenant create acme")
         agents = []
-        for host, root in [("a", self.data), ("b", self.out)]:
+        for host in self.sites:
             self.admin(f"agent invite {host} --site {host} --tenant acme")
-            flags = f"--root {root} --notify-listen {NOTIFY} --notify-key-file notify.key"
+            flags = f"--root {self.data if host == 'a' else self.out} {self.agent_flags(host)}"
             agents.append(self.start(host, f"spanlease agent run --dir {host} --invite {host}.invite {flags}").pid)
         wait_for("the agents", lambda: all(it["online"] for it in json.loads(self.admin("endpoint list --json"))))
         return agents
@@ -142,9 +157,9 @@ class Rig:
 
     def apply(self, capacities: list[int]) -> None:
         """Tells the broker how many Mbit/s it may book on each link."""
-        text = '[[site]]\nname = "a"\n[[site]]\nname = "b"\n'
+        text = "".join(f'[[site]]\nname = "{site}"\n' for site in self.sites)
         for n, (link, mbit) in enumerate(zip(self.links, capacities, strict=True), 1):
-            text += f'[[link]]\nname = "link{n}"\nbetween = ["a", "b"]\ncapacity = "{mbit}Mbit/s"\n'
+            text += f'[[link]]\nname = "link{n}"\nbetween = {json.dumps(link.between)}\ncapacity = "{mbit}Mbit/s"\n'
             text += f'delay = "{link.rtt_ms / 2}ms"\naddresses = ["10.77.{n}.1", "10.77.{n}.2"]\n'
             text += "shared = true\n" if link.shared else 'controller = "lab"\n'
         (self.dir / "wan.toml").write_text(text)
