@@ -1,7 +1,7 @@
 export PATH := $(CURDIR)/target/tools/bin:$(PATH):/usr/sbin:/sbin
 PYTHON_TOOLS := target/tools/python/bin
 
-.PHONY: build demo test lint check-yang openapi bench bench-broker
+.PHONY: build demo test lint check-yang openapi scenarios bench bench-broker
 
 build:
 	@scripts/install-tools.sh run
@@ -18,9 +18,9 @@ lint:
 	@scripts/install-tools.sh test
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
-	shellcheck scripts/*.sh .ci/run
-	$(PYTHON_TOOLS)/ruff check bench examples
-	$(PYTHON_TOOLS)/ruff format --check bench examples
+	shellcheck scripts/*.sh examples/*.sh .ci/run
+	$(PYTHON_TOOLS)/ruff check bench examples scenarios
+	$(PYTHON_TOOLS)/ruff format --check bench examples scenarios
 	$(PYTHON_TOOLS)/mypy
 
 # Checks the RESTCONF driver's payloads with yanglint. It downloads the IETF's modules, unless given YANG_DIR=DIR.
@@ -32,6 +32,11 @@ check-yang:
 openapi:
 	@scripts/install-tools.sh test
 	UPDATE_OPENAPI=1 cargo test --workspace --locked the_committed_spec
+
+# Runs the examples across an emulated WAN. Needs root. For some only: make scenarios CASES="training inference"
+scenarios: build
+	@scripts/install-tools.sh scenarios
+	python3 -B -u -m scenarios $(CASES)
 
 # Needs root and 9 GiB in /dev/shm. For some cases only, without touching the docs: make bench CASES="cut ecmp"
 bench: build

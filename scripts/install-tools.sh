@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target needs, and says what it installs. Off Debian and Ubuntu it names what is missing.
-# usage: scripts/install-tools.sh run|test|yang|bench|bench-broker
+# usage: scripts/install-tools.sh run|test|yang|scenarios|bench|bench-broker
 set -euo pipefail
 cd "$(dirname "$0")/.."
 tools=$PWD/target/tools
@@ -18,6 +18,16 @@ has_postgres() {
 
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# from_conda_forge DIRECTORY ALTERNATIVE PACKAGE...: ALTERNATIVE says what to do without micromamba.
+from_conda_forge() {
+    if ! command -v micromamba >/dev/null; then
+        echo "Please $2, or put micromamba on PATH so that it can be installed from conda-forge" >&2
+        exit 1
+    fi
+    echo "Installing into target/tools/$1 from conda-forge: ${*:3}"
+    micromamba create -y -q -p "$tools/$1" -c conda-forge "${@:3}"
 }
 
 if ! command -v cargo >/dev/null; then
@@ -42,6 +52,13 @@ yang)
     need curl command -v curl
     need libyang2-tools command -v yanglint
     ;;
+scenarios)
+    need ca-certificates test -d /etc/ssl/certs
+    need curl command -v curl
+    need diffutils command -v diff
+    need nftables command -v nft
+    need python3 command -v python3
+    ;;
 bench-broker)
     need python3-venv python3 -c 'import ensurepip'
     ;;
@@ -55,7 +72,7 @@ bench)
     ;;
 esac
 case $1 in
-test | bench)
+test | scenarios | bench)
     need iproute2 command -v ip
     need procps command -v sysctl
     ;;
@@ -95,15 +112,30 @@ if [ "$1" = bench ]; then
         echo "Installing into target/tools: qcp"
         cargo install qcp --version 0.9.1 --root "$tools"
     fi
+fi
+
+if [ "$1" = bench ] || [ "$1" = scenarios ]; then
+    clients=(aiohttp fsspec numpy safetensors transformers webdataset)
+    present='import importlib.util, sys; sys.exit(not all(map(importlib.util.find_spec, sys.argv[1:])))'
+    if ! "$tools/torch/bin/python" -c "$present" torch "${clients[@]}" 2>/dev/null; then
+        from_conda_forge torch "make a virtual environment in target/tools/torch with torch ${clients[*]}" \
+            python=3.12 pytorch-cpu 'transformers>=5,<6' "${clients[@]}"
+    fi
     # Debian's rclone is too old to download one file over several streams in place.
     if ! rclone help flags 2>/dev/null | grep -- --inplace >/dev/null; then
-        if ! command -v micromamba >/dev/null; then
-            echo "Please put rclone 1.63 or later on PATH, or micromamba so that it can be installed from conda-forge" >&2
-            exit 1
-        fi
-        echo "Installing into target/tools from conda-forge: rclone"
-        micromamba create -y -q -p "$tools/conda" -c conda-forge rclone
+        from_conda_forge conda "put rclone 1.63 or later on PATH" rclone
         mkdir -p "$tools/bin"
         ln -sf "$tools/conda/bin/rclone" "$tools/bin/rclone"
     fi
+fi
+
+# The scenarios' hosts reach nothing but each other, so the model has to be here first.
+if [ "$1" = scenarios ] && [ ! -e "$tools/distilgpt2/complete" ]; then
+    echo "Downloading into target/tools/distilgpt2 from Hugging Face: distilbert/distilgpt2"
+    "$tools/torch/bin/python" - "$tools/distilgpt2" <<'PYTHON'
+import sys, huggingface_hub
+files = ["config.json", "generation_config.json", "merges.txt", "model.safetensors", "tokenizer*.json", "vocab.json"]
+huggingface_hub.snapshot_download("distilbert/distilgpt2", local_dir=sys.argv[1], allow_patterns=files)
+PYTHON
+    touch "$tools/distilgpt2/complete"
 fi
