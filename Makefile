@@ -1,7 +1,7 @@
 export PATH := $(CURDIR)/target/tools/bin:$(PATH):/usr/sbin:/sbin
 PYTHON_TOOLS := target/tools/python/bin
 
-.PHONY: build demo test lint check-yang openapi scenarios bench bench-broker
+.PHONY: build demo test lint check-yang openapi scenarios soak bench bench-broker bench-datasets
 
 build:
 	@scripts/install-tools.sh run
@@ -47,3 +47,13 @@ bench: build
 bench-broker: build
 	@scripts/install-tools.sh bench-broker
 	target/tools/solver/bin/python -B -m bench.planning "$(TOPOLOGIES)" $(CASES)
+
+# Needs root and 9 GiB in /dev/shm. For some cases only, without touching the docs: CASES="small gateways"
+bench-datasets: build
+	@scripts/install-tools.sh bench
+	python3 -B -m bench.datasets $(CASES)
+
+# The crash test for 200 rounds, 40 in each setting. SEED=N gives other trees and other kills.
+soak:
+	@scripts/install-tools.sh test
+	CRASH_ROUNDS=40 CRASH_SEED=$(or $(SEED),0) cargo test --workspace --locked --test e2e datasets::crash

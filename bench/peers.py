@@ -61,8 +61,10 @@ class Peers:
         )
         return rig.timed(name, lambda: rig.run("a", line))
 
-    def rsync(self, name: str) -> float:
+    def rsync_tree(self, name: str) -> None:
         """Over ssh, with BBR."""
-        rig = self.rig
-        line = f"rsync -a --inplace {rig.data}/{name} 10.77.1.2:{rig.out}/ -e"
-        return rig.timed(name, lambda: rig.run("a", line, " ".join(["ssh -F none", *SSH])))
+        line = f"rsync -a --inplace {self.rig.data}/{name} 10.77.1.2:{self.rig.out}/ -e"
+        self.rig.run("a", line, " ".join(["ssh -F none", *SSH]))
+
+    def rsync(self, name: str) -> float:
+        return self.rig.timed(name, lambda: self.rsync_tree(name))

@@ -184,7 +184,7 @@ def shared(data: Path) -> Iterator[Row]:
 
 def first_byte(data: Path) -> Iterator[Row]:
     def staged(wan: Rig) -> bool:
-        return any(file.stat().st_size for file in wan.out.glob("4G/.spanlease-*/1"))
+        return any(file.stat().st_size for file in wan.out.glob("4G/.spanlease-*/*/*.1"))
 
     delays = []
     with rig(data, Link(1000, 5)) as wan:

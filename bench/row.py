@@ -13,10 +13,11 @@ class Row:
     spanlease: str
     beside: str
     target: str
-    met: bool
+    met: bool | None
 
     def __str__(self) -> str:
-        return f"| {self.case} | {self.spanlease} | {self.beside} | {self.target} | {'yes' if self.met else '**no**'} |"
+        met = "" if self.met is None else "yes" if self.met else "**no**"
+        return f"| {self.case} | {self.spanlease} | {self.beside} | {self.target} | {met} |"
 
 
 HEADER = "| Case | Spanlease | Beside it | Target | Met |\n|---|---|---|---|---|"

@@ -38,10 +38,12 @@ need build-essential command -v cc
 need postgresql has_postgres
 case $1 in
 test)
+    need b3sum command -v b3sum
     need bird2 command -v bird
     need ca-certificates test -d /etc/ssl/certs
     need curl command -v curl
     need diffutils command -v diff
+    need mount command -v umount
     need nftables command -v nft
     need python3-venv python3 -c 'import ensurepip'
     need shellcheck command -v shellcheck
@@ -98,6 +100,18 @@ if [ "$1" = test ]; then
         python3 -m venv "$tools/python"
         "$tools/python/bin/pip" install -q -r scripts/requirements.txt
         cp scripts/requirements.txt "$tools/python/"
+    fi
+    if [ ! -x "$tools/bin/weed" ]; then
+        if ! command -v weed >/dev/null; then
+            if ! command -v micromamba >/dev/null; then
+                echo "Please put SeaweedFS's weed on PATH, or micromamba so that it can be installed from conda-forge" >&2
+                exit 1
+            fi
+            echo "Installing into target/tools from conda-forge: seaweedfs"
+            micromamba create -y -q -p "$tools/s3" -c conda-forge seaweedfs
+        fi
+        mkdir -p "$tools/bin"
+        ln -sf "$(command -v weed || echo "$tools/s3/bin/weed")" "$tools/bin/weed"
     fi
 fi
 

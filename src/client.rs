@@ -12,6 +12,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use spanlease_model::{
     Invalid, Page,
     context::Context,
+    files::LARGEST_FILE_PAGE,
     problem::{Code, Failure, Problem},
     task::{Task, TaskKind},
 };
@@ -157,6 +158,25 @@ impl Client {
 
     pub(crate) async fn delete(&self, path: &str) -> anyhow::Result<()> {
         Ok(self.persist(|| self.request(Method::DELETE, path)).await.map(drop)?)
+    }
+
+    /// Goes through all the pages of a list of files, and holds only one at a time.
+    pub(crate) async fn each_file<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        filter: &[(&str, String)],
+        mut each: impl FnMut(T) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let mut cursor = None;
+        loop {
+            let request = || self.request(Method::GET, path).query(filter).query(&[("limit", LARGEST_FILE_PAGE)]);
+            let page: Page<T> = self.call(|| request().query(&[("cursor", &cursor)])).await?;
+            page.items.into_iter().try_for_each(&mut each)?;
+            cursor = page.next_cursor;
+            if cursor.is_none() {
+                return Ok(());
+            }
+        }
     }
 
     /// Reads page after page, until there are `most` items.

@@ -38,6 +38,12 @@ struct Cli {
 enum Command {
     /// Copy a directory between two endpoints, by a deadline
     Copy(copy::Args),
+    /// Read a directory and its copy again, and compare their checksums
+    Verify(verify::Args),
+    /// Print each file's result and BLAKE3 hash, for a transfer that has ended
+    Report(report::Args),
+    /// List a directory at an endpoint
+    Ls(ls::Args),
     /// Ask what a volume would be promised and what it would cost
     Quote(quote::Args),
     /// Reserve a rate between endpoints for a window
@@ -112,6 +118,8 @@ async fn run(Cli { command, context, output }: Cli) -> anyhow::Result<Exit> {
     let client = || Client::open(context.as_deref().filter(|path| !path.is_empty()).map(Path::new));
     match command {
         Command::Copy(args) => return copy::run(&client()?, args, output).await,
+        Command::Verify(args) => return verify::run(&client()?, args, output).await,
+        Command::Ls(args) => return ls::run(&client()?, args, output).await,
         Command::Watch(args) => return tasks::wait(&client()?, args, true, output).await,
         Command::Wait(args) => return tasks::wait(&client()?, args, false, output).await,
         Command::Doctor(args) => return doctor::run(&client()?, args, output).await,
@@ -124,6 +132,7 @@ async fn run(Cli { command, context, output }: Cli) -> anyhow::Result<Exit> {
         Command::Close(args) => services::close(&client()?, args, output).await,
         Command::Schedule(args) => schedule::run(&client()?, args, output).await,
         Command::List(args) => tasks::list(&client()?, args, output).await,
+        Command::Report(args) => report::run(&client()?, args, output).await,
         Command::Show(id) => tasks::show(&client()?, id, output).await,
         Command::Events(args) => tasks::events(&client()?, args, output).await,
         Command::Change(args) => change::run(&client()?, args, output).await,

@@ -2,9 +2,10 @@
 
 use std::{
     fmt::Display,
-    io::{IsTerminal, Write},
+    io::{BufWriter, IsTerminal, Stdout, Write},
 };
 
+use anyhow::Context;
 use comfy_table::{Table, presets};
 use serde::Serialize;
 use spanlease_model::{inert, problem::Failure};
@@ -30,6 +31,30 @@ fn safe(text: &str) -> String {
 /// A reader that has gone away, as `head` does, is no error.
 pub(crate) fn print(text: impl Display) {
     let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+/// Output of any length. Unlike [`print`], it fails if that cannot be written, since a part would pass for the whole.
+pub(crate) struct Stream(BufWriter<Stdout>);
+
+impl Stream {
+    pub(crate) fn new() -> Self {
+        Self(BufWriter::new(std::io::stdout()))
+    }
+
+    pub(crate) fn text(&mut self, text: impl Display) -> anyhow::Result<()> {
+        Self::judge(write!(self.0, "{text}"))
+    }
+
+    pub(crate) fn finish(mut self) -> anyhow::Result<()> {
+        Self::judge(self.0.flush())
+    }
+
+    fn judge(written: std::io::Result<()>) -> anyhow::Result<()> {
+        if written.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+            std::process::exit(Exit::Done as i32);
+        }
+        written.context("cannot write the output")
+    }
 }
 
 pub(crate) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {

@@ -13,6 +13,7 @@ use uuid::Uuid;
 use crate::{
     Secret, Time,
     controller::Version,
+    files::Question,
     problem::Failure,
     transfer::{FileCounts, FileProblem, Limit, PathHealth},
 };
@@ -44,6 +45,15 @@ pub enum ToBroker {
         sent_at: Time,
         clock: Time,
     },
+    /// Answers [`ToAgent::Ask`] with a page.
+    Answer {
+        id: Uuid,
+        answer: Result<serde_json::Value, Failure>,
+    },
+    /// The transfers for which this agent keeps staging, and which it is not working on.
+    Staged {
+        tasks: Vec<Uuid>,
+    },
     #[serde(other)]
     Unknown,
 }
@@ -57,6 +67,14 @@ pub enum ToAgent {
     },
     Ping {
         sent_at: Time,
+    },
+    Ask {
+        id: Uuid,
+        question: Question,
+    },
+    /// Answers [`ToBroker::Staged`] with those that have ended, whose staging can go.
+    Ended {
+        tasks: Vec<Uuid>,
     },
     #[serde(other)]
     Unknown,
@@ -136,6 +154,10 @@ pub enum Stage {
     Scanning,
     /// The totals in the tally are final.
     Scanned,
+    /// This pair's files are durable, and it waits for the other pairs.
+    Stored,
+    /// This destination cannot see what the other pairs' destinations have written.
+    Unshared,
     /// The whole tally is final, and what it counts as copied is durable.
     Finished,
     /// Another attempt may succeed.
@@ -143,15 +165,27 @@ pub enum Stage {
     Failed(Failure),
 }
 
+/// Once its scan is done, an attempt's tally includes what the attempts before it have stored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tally {
     pub files: FileCounts,
+    /// How many files the source has listed, for all pairs.
+    pub listed: u64,
     pub needed_files: u64,
     pub needed_bytes: u64,
     pub received_bytes: u64,
-    pub copied_bytes: u64,
+    /// Received in this attempt and thrown away, because the file changed.
+    pub discarded_bytes: u64,
+    /// The free space that the copy needs at its fullest, and what the scan found free.
+    pub space_bytes: (u64, u64),
+    pub to_delete: u64,
+    pub deleted: u64,
     pub problems: Vec<FileProblem>,
+    /// Pairs whose sources saw the same tree, and divided it alike, have the same digest.
+    pub listing_digest: Option<String>,
+    /// Why this end waits for its storage, in words that name no file.
+    pub blocked: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -173,5 +207,6 @@ impl Report {
             != (earlier.attempt, earlier.version, &earlier.stage, &earlier.busy_ports, states(earlier))
             || duties(self) != duties(earlier)
             || (self.wants_more && !earlier.wants_more)
+            || self.tally.blocked != earlier.tally.blocked
     }
 }

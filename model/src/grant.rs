@@ -11,6 +11,7 @@ use uuid::Uuid;
 use crate::{
     Name, Rate, RootedPath, Time,
     controller::{Steering, Version},
+    options::CopyOptions,
     pin::Pin,
 };
 
@@ -69,6 +70,8 @@ pub enum Work {
         to: RootedPath,
         /// Until this is set, the agents only compare listings.
         admitted: bool,
+        #[serde(default)]
+        terms: Box<CopyTerms>,
     },
     /// Bring up lanes and report on them.
     Probe,
@@ -105,6 +108,26 @@ pub enum DutyTerms {
     /// From a later release.
     #[serde(other)]
     Unknown,
+}
+
+/// What a pair of agents needs to know of a copy, beyond its paths.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CopyTerms {
+    pub options: CopyOptions,
+    pub dry_run: bool,
+    pub verify: bool,
+    /// The list of files, which the source fetches from the broker.
+    pub file_list: Option<Uuid>,
+    /// The time from which a minimum age is counted.
+    pub began_at: Time,
+    /// This pair's number, from 0, and how many other pairs share the work.
+    pub pair: u8,
+    pub other_pairs: u8,
+    /// How many files an earlier attempt found, if one has finished its scan.
+    pub found_before: Option<u64>,
+    /// Set once every pair has stored its files, to how many of them failed. Pair 0 then ends the copy.
+    pub all_stored: Option<u64>,
 }
 
 /// Both agents listen as `steering` says, and both dial.

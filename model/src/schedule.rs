@@ -6,6 +6,7 @@ use uuid::Uuid;
 
 use crate::{
     Name, Rate, Time,
+    options::CopyOptions,
     transfer::{Location, Place, State},
 };
 
@@ -23,6 +24,10 @@ pub struct NewSchedule {
     /// Each run's deadline, in seconds from its scheduled time.
     pub within_s: Option<u64>,
     pub max_rate_bps: Option<Rate>,
+    #[serde(default)]
+    pub options: CopyOptions,
+    /// Only these paths below the source, in every run.
+    pub files: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -37,6 +42,8 @@ pub struct Schedule {
     pub time_zone: String,
     pub within_s: Option<u64>,
     pub max_rate_bps: Option<Rate>,
+    /// Null wherever the paths are.
+    pub options: Option<CopyOptions>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Time,
     #[schema(value_type = Option<String>, format = DateTime)]

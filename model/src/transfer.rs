@@ -9,6 +9,8 @@ use uuid::Uuid;
 use crate::{
     EndpointRef, Name, Rate, RootedPath, Time,
     controller::Steering,
+    files::{FileKind, Outcome},
+    options::CopyOptions,
     problem::Failure,
     quote::{Quote, Refusal},
     reservation::Purpose,
@@ -31,7 +33,7 @@ pub struct Location {
 pub struct NewTransfer {
     /// A directory, whose contents are copied, or one file.
     pub source: Location,
-    /// A directory, created if it is missing. Nothing in it is deleted.
+    /// A directory, created if it is missing.
     pub destination: Location,
     /// Books it now, and starts it no sooner than this. It needs `size_bytes`.
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -49,6 +51,33 @@ pub struct NewTransfer {
     /// Scan and quote, but book nothing and write nothing.
     #[serde(default)]
     pub dry_run: bool,
+    /// Copy nothing: read every file at both ends, and count those that differ as failed.
+    #[serde(default)]
+    pub verify: bool,
+    #[serde(default)]
+    pub options: CopyOptions,
+    /// Only these paths below the source. A directory brings all that is in it.
+    pub files: Option<Vec<String>>,
+}
+
+impl NewTransfer {
+    /// With no terms and no options.
+    pub fn new(source: Location, destination: Location) -> Self {
+        Self {
+            source,
+            destination,
+            start: None,
+            deadline: None,
+            within_s: None,
+            max_rate_bps: None,
+            reservation_id: None,
+            size_bytes: None,
+            dry_run: false,
+            verify: false,
+            options: CopyOptions::default(),
+            files: None,
+        }
+    }
 }
 
 /// What is left out stays as it is.
@@ -74,6 +103,7 @@ macro_rules! display_as_json {
     )*};
 }
 display_as_json!(State, PathState, Limit, Enforcer, EventKind, TaskKind, Purpose, ServiceKind, ServiceState);
+display_as_json!(FileKind, Outcome);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -84,7 +114,7 @@ pub enum State {
     /// Admitted, and waiting for bandwidth.
     Scheduled,
     Running,
-    /// On request, or because an agent is away. Progress is kept.
+    /// On request, or because an agent or its storage is away, or the destination is full. Progress is kept.
     Paused,
     Succeeded,
     /// Finished, but some files failed.
@@ -110,6 +140,17 @@ pub struct Transfer {
     /// The deadline passed before the transfer ended.
     pub late: bool,
     pub dry_run: bool,
+    /// It only compares checksums.
+    #[serde(default)]
+    pub verify: bool,
+    /// Null wherever the paths are.
+    pub options: Option<CopyOptions>,
+    /// It was submitted with `files`.
+    #[serde(default)]
+    pub has_file_list: bool,
+    /// How many pairs of agents share the work.
+    #[serde(default)]
+    pub pairs: u8,
     pub source: Place,
     pub destination: Place,
     #[schema(value_type = String, format = DateTime)]
@@ -128,7 +169,18 @@ pub struct Transfer {
     /// What has to be copied. Null until it is known.
     pub size_bytes: Option<u64>,
     pub transferred_bytes: u64,
+    /// What had arrived and was sent again, after a crash or because its file changed.
+    #[serde(default)]
+    pub resent_bytes: u64,
     pub files: FileCounts,
+    /// How many files the scan found missing or different.
+    #[serde(default)]
+    pub files_to_copy: u64,
+    /// How many files and directories it found to delete.
+    #[serde(default)]
+    pub files_to_delete: u64,
+    #[serde(default)]
+    pub files_deleted: u64,
     /// File bytes arriving now.
     pub rate_bps: Rate,
     pub limited_by: Option<Limit>,
@@ -160,9 +212,9 @@ pub struct FileCounts {
     pub found: u64,
     /// Verified and durable under their final names.
     pub copied: u64,
-    /// Already there with the same size and modification time.
+    /// Already there, as far as the comparison goes.
     pub unchanged: u64,
-    /// Devices, sockets and FIFOs.
+    /// Devices, sockets and FIFOs, files that are too young, and those that may not be overwritten.
     pub skipped: u64,
     pub failed: u64,
 }
@@ -178,6 +230,9 @@ pub struct FileProblem {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct TransferPath {
     pub allocation_id: Uuid,
+    /// Which of the transfer's pairs of agents uses it, from 0.
+    #[serde(default)]
+    pub pair: u8,
     pub links: Vec<Name>,
     pub enforced_by: Enforcer,
     pub controllers: Vec<Name>,

@@ -66,7 +66,7 @@ pub(crate) struct RunArgs {
     /// The invite to enrol with, needed only the first time
     #[arg(long, value_name = "FILE")]
     invite: Option<PathBuf>,
-    /// The storage that transfers may use; nothing outside it is read or written
+    /// The storage that transfers may use, as a directory or s3://BUCKET/PREFIX; nothing outside it is read or written
     #[arg(long, value_name = "PATH")]
     root: Option<PathBuf>,
     /// Refuse every write to the root

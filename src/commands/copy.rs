@@ -4,12 +4,16 @@ use std::time::Duration;
 
 use spanlease_model::{
     Invalid, Rate, Time,
+    options::CopyOptions,
     task::{Task, TaskKind},
     transfer::{Location, NewTransfer},
     units::{parse_duration, parse_size},
 };
 
-use super::tasks;
+use super::{
+    selection::{Policy, Selection},
+    tasks,
+};
 use crate::{client::Client, exit::Exit, output::Output, when};
 
 #[derive(clap::Args)]
@@ -33,7 +37,7 @@ pub(crate) struct Args {
     /// ENDPOINT:/PATH of a directory, whose contents are copied, or of one file
     #[arg(value_parser = location)]
     source: Location,
-    /// ENDPOINT:/PATH of a directory, created if it is missing; nothing in it is deleted
+    /// ENDPOINT:/PATH of a directory, created if it is missing
     #[arg(value_parser = location)]
     destination: Location,
     #[command(flatten)]
@@ -53,6 +57,13 @@ pub(crate) struct Args {
     /// Stop waiting after this long, with exit code 8; the transfer goes on
     #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
     timeout: Option<Duration>,
+    /// Make a new directory, which appears only when it is complete
+    #[arg(long, conflicts_with = "delete")]
+    atomic: bool,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    policy: Policy,
 }
 
 pub(super) fn location(text: &str) -> Result<Location, Invalid> {
@@ -62,6 +73,7 @@ pub(super) fn location(text: &str) -> Result<Location, Invalid> {
 }
 
 pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::Result<Exit> {
+    let (options, files) = args.selection.apply(CopyOptions { atomic: args.atomic, ..args.policy.into() })?;
     let request = NewTransfer {
         source: args.source,
         destination: args.destination,
@@ -72,6 +84,9 @@ pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::
         size_bytes: args.size,
         reservation_id: args.reservation,
         dry_run: args.dry_run,
+        verify: false,
+        options,
+        files,
     };
     let task = client.submit(TaskKind::Transfer, "/transfers", &request).await?;
     if args.wait && !task.state().is_final() {

@@ -4,7 +4,11 @@ use std::time::Duration;
 
 use spanlease_model::{Rate, schedule::NewSchedule, task::TaskKind, transfer::Location, units::parse_duration};
 
-use super::{copy::location, tasks};
+use super::{
+    copy::location,
+    selection::{Policy, Selection},
+    tasks,
+};
 use crate::{client::Client, output::Output, when};
 
 #[derive(clap::Args)]
@@ -27,10 +31,15 @@ pub(crate) struct Args {
     /// Never go faster than this
     #[arg(long, value_name = "RATE")]
     max_rate: Option<Rate>,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    policy: Policy,
 }
 
 pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::Result<()> {
-    let Args { source, destination, cron, time_zone, within, max_rate } = args;
+    let Args { source, destination, cron, time_zone, within, max_rate, selection, policy } = args;
+    let (options, files) = selection.apply(policy.into())?;
     let request = NewSchedule {
         source,
         destination,
@@ -38,6 +47,8 @@ pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::
         time_zone,
         within_s: within.map(when::seconds),
         max_rate_bps: max_rate,
+        options,
+        files,
     };
     tasks::print_task(&client.submit(TaskKind::Schedule, "/schedules", &request).await?, output);
     Ok(())

@@ -28,6 +28,12 @@ pub(crate) struct Id {
     id: String,
 }
 
+impl From<String> for Id {
+    fn from(id: String) -> Self {
+        Self { id }
+    }
+}
+
 impl Id {
     pub(super) async fn find(&self, client: &Client) -> anyhow::Result<Task> {
         let id: Uuid = self.id.trim().parse().map_err(|_| {

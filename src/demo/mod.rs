@@ -104,17 +104,7 @@ async fn perform(args: &Args, stage: &mut Stage, output: Output) -> anyhow::Resu
     let location =
         |endpoint: &str, path: &str| anyhow::Ok(Location { endpoint: endpoint.parse()?, path: path.parse()? });
     let (from, to) = (location("hq", "/")?, location("aidc", "/train")?);
-    let mut request = NewTransfer {
-        source: from,
-        destination: to,
-        start: None,
-        deadline: None,
-        within_s: None,
-        max_rate_bps: None,
-        size_bytes: None,
-        reservation_id: None,
-        dry_run: true,
-    };
+    let mut request = NewTransfer { dry_run: true, ..NewTransfer::new(from, to) };
     let scan: Transfer = client.post("/transfers", &request).await?;
     let scan = ending(&client, scan.id, Display::new(output, false)).await?;
     let size = scan

@@ -53,11 +53,9 @@ pub(super) fn progress(transfer: &Transfer) -> String {
 }
 
 pub(crate) fn path_name(path: &TransferPath) -> String {
-    if path.links.is_empty() {
-        "local".into()
-    } else {
-        path.links.iter().map(ToString::to_string).collect::<Vec<_>>().join("+")
-    }
+    let links = path.links.iter().map(ToString::to_string).collect::<Vec<_>>().join("+");
+    let links = if links.is_empty() { "local".into() } else { links };
+    if path.pair == 0 { links } else { format!("{links} (pair {})", path.pair) }
 }
 
 pub(super) fn enforcer(path: &TransferPath) -> String {
@@ -96,19 +94,32 @@ pub(crate) fn transfer(transfer: &Transfer) -> String {
     let (files, booked) = (transfer.files, !transfer.dry_run && transfer.quote.is_some());
     let would_fit = transfer.dry_run && transfer.state == State::Succeeded;
     sheet.line(if transfer.dry_run { "dry run" } else { "transfer" }, transfer.id);
-    sheet.line("copy", format!("{} to {}", place(&transfer.source), place(&transfer.destination)));
+    sheet.line(
+        if transfer.verify { "verify" } else { "copy" },
+        format!("{} to {}", place(&transfer.source), place(&transfer.destination)),
+    );
     sheet.line("state", if would_fit { "it would be admitted".into() } else { state(transfer) });
     sheet.maybe("schedule", transfer.schedule_id);
     sheet.maybe("within", transfer.reservation_id.map(|id| format!("reservation {id}")));
     let sent = |size| if booked { format!("{} of {size} sent", format_size(transfer.transferred_bytes)) } else { size };
-    sheet.maybe("size", transfer.size_bytes.map(format_size).map(sent));
+    sheet.maybe("size", transfer.size_bytes.filter(|_| !transfer.verify).map(format_size).map(sent));
+    sheet.maybe("sent again", Some(transfer.resent_bytes).filter(|bytes| *bytes > 0).map(format_size));
     if files.found > 0 || transfer.state == State::Succeeded {
-        let counts = format!(
-            "{} copied, {} unchanged, {} skipped, {} failed",
-            files.copied, files.unchanged, files.skipped, files.failed
+        let counts = match (transfer.verify, transfer.dry_run) {
+            (true, _) => format!("{} identical", files.unchanged),
+            (_, true) => format!("{} to copy, {} unchanged", transfer.files_to_copy, files.unchanged),
+            _ => format!("{} copied, {} unchanged", files.copied, files.unchanged),
+        };
+        sheet.line(
+            "files",
+            format!("{} found: {counts}, {} skipped, {} failed", files.found, files.skipped, files.failed),
         );
-        sheet.line("files", format!("{} found: {counts}", files.found));
     }
+    if transfer.files_to_delete > 0 {
+        let done = if transfer.dry_run { String::new() } else { format!(", {} deleted", transfer.files_deleted) };
+        sheet.line("delete", format!("{} found{done}", transfer.files_to_delete));
+    }
+    sheet.maybe("agents", (transfer.pairs > 1).then(|| format!("{} pairs", transfer.pairs)));
     sheet.maybe("start", transfer.start.map(time));
     sheet.maybe("deadline", transfer.deadline.map(time));
     sheet.maybe("max rate", transfer.max_rate_bps.map(Rate::in_both_units));

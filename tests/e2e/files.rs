@@ -126,15 +126,58 @@ fn a_conflict_or_special_file_affects_only_itself_and_is_shown_inertly() {
 }
 
 #[test]
-fn a_file_that_changes_in_flight_is_sent_again_whole_and_never_shown_in_part() {
-    let cluster = Cluster::direct(200);
-    let (source, copy) = (cluster.path("hq-root/data/file"), cluster.path("aidc-root/data/file"));
-    write_noise(&source, 100_000_000);
-    let id = cluster.submit("");
+fn files_that_change_in_flight_arrive_as_one_version_or_fail_alone() {
+    let cluster = Cluster::direct(1000);
+    let (source, copy) = (cluster.path("hq-root/data"), cluster.path("aidc-root/data"));
+    let open = |name: &str| File::options().write(true).open(source.join(name)).unwrap();
+    let changes: [fn(File) -> std::io::Result<()>; 3] = [
+        |file| file.write_all_at(b"appended", 60_000_000),
+        |file| file.write_all_at(b"other first bytes", 0),
+        |file| file.set_len(50_000_000),
+    ];
+    for change in changes {
+        write_noise(&source.join("file"), 60_000_000);
+        let id = cluster.submit("--max-rate 10Mbit/s");
+        cluster.wait_for_bytes(&id, 1);
+        assert!(!copy.join("file").exists());
+        change(open("file")).unwrap();
+        cluster.tenant(&format!("change {id} --max-rate none")).exits(0);
+        assert_ne!(cluster.finish(&id)["resent_bytes"], 0);
+        fs::remove_file(copy.join("file")).unwrap();
+    }
+
+    ["gone", "steady"].iter().for_each(|name| write_noise(&source.join(name), 5_000_000));
+    let id = cluster.submit("--max-rate 10Mbit/s");
     cluster.wait_for_bytes(&id, 1);
-    assert!(!copy.exists());
-    File::options().write(true).open(&source).unwrap().write_all_at(b"other first bytes", 0).unwrap();
-    assert_eq!(cluster.finish(&id)["transferred_bytes"], 100_000_000);
+    fs::remove_file(source.join("gone")).unwrap();
+    let (restless, mut waiting) =
+        (open("file"), cluster.command("acme.context", &format!("wait {id} -q")).spawn().unwrap());
+    // It is larger than all that the agents can buffer, so at this rate no try can end between two changes.
+    cluster.tenant(&format!("change {id} --max-rate 100Mbit/s")).exits(0);
+    let status = wait_for("the end", || restless.write_all_at(b"again", 0).and(waiting.try_wait()).unwrap());
+    assert_eq!((status.code(), names_in(&copy)), (Some(6), vec!["steady".into()]));
+    assert_contains(&cluster.show(&id)["problems"], "it changed each of the 3 times");
+}
+
+#[test]
+fn holes_are_neither_sent_nor_filled_and_hard_links_stay_one_file() {
+    let cluster = Cluster::direct(1000);
+    let (source, copy) = (cluster.path("hq-root/data"), cluster.path("aidc-root/data"));
+    write_noise(&source.join("links/0"), 1 << 20);
+    (1..100).for_each(|name| fs::hard_link(source.join("links/0"), source.join(format!("links/{name}"))).unwrap());
+    let sparse = File::create(source.join("sparse")).unwrap();
+    sparse.write_all_at(&[7; 4096], 100 << 20).and(sparse.set_len(300 << 20)).unwrap();
+    File::create(source.join("void")).unwrap().set_len(4 << 30).unwrap();
+
+    let transfer = cluster.tenant(COPY).exits(0).json();
+    assert_eq!((&transfer["files"]["copied"], &transfer["transferred_bytes"]), (&json!(102), &json!((1 << 20) + 4096)));
+    ["links", "sparse"].iter().for_each(|name| assert_same_tree(&source.join(name), &copy.join(name)));
+    let [sparse, void, linked] = ["sparse", "void", "links/57"].map(|name| fs::metadata(copy.join(name)).unwrap());
+    assert!(sparse.blocks() + void.blocks() < 200 && void.len() == 4 << 30 && linked.nlink() == 100);
+
+    fs::hard_link(source.join("links/0"), source.join("links/new")).unwrap();
+    assert_eq!(cluster.tenant(COPY).exits(0).json()["transferred_bytes"], 0);
+    assert_eq!(fs::metadata(copy.join("links/new")).unwrap().nlink(), 101);
 }
 
 #[test]
@@ -147,11 +190,13 @@ fn a_tree_of_many_files_needs_few_descriptors() {
         cluster.start_agent_as(name, limited);
     }
     (0..3000).for_each(|index| write_noise(&cluster.path(&format!("hq-root/data/{}/{index}", index % 600)), 100));
-    assert_eq!(cluster.finish(&cluster.submit(""))["files"]["copied"], 3000);
+    // Enough in one directory for its names to be sorted through a file.
+    (0..4000).for_each(|index| write_noise(&cluster.path(&format!("hq-root/data/flat/{index:0>200}")), 0));
+    assert_eq!(cluster.finish(&cluster.submit("--delete"))["files"]["copied"], 7000);
 }
 
 #[test]
-fn an_unreadable_file_or_directory_makes_the_transfer_partial() {
+fn an_unreadable_file_or_directory_makes_the_transfer_partial_and_nothing_is_deleted() {
     let mut cluster = Cluster::direct(1000);
     for name in ["open", "shut", "closed/inner"] {
         write_noise(&cluster.path("hq-root/data").join(name), 10);
@@ -173,24 +218,10 @@ fn an_unreadable_file_or_directory_makes_the_transfer_partial() {
         })
     };
     set_mode(0);
-    let transfer = cluster.tenant(COPY).exits(6).json();
+    ["closed/inner", "extra"].iter().for_each(|name| write_noise(&cluster.path("aidc-root/data").join(name), 10));
+    let transfer = cluster.copy("--delete").exits(6).json();
     set_mode(0o700);
+    assert_eq!(files_below(&cluster.path("aidc-root/data")), ["closed/inner", "extra", "open"]);
     assert_eq!(transfer["files"], json!({"found": 3, "copied": 1, "unchanged": 0, "skipped": 0, "failed": 2}));
     assert_contains(&transfer["problems"], "at the source: Permission denied");
-}
-
-#[test]
-fn a_destination_that_is_too_small_fails_before_anything_is_booked() {
-    let cluster = Cluster::direct(1000);
-    fs::create_dir(cluster.path("hq-root/data")).unwrap();
-    let free = rustix::fs::statvfs(cluster.dir.path()).unwrap();
-    // Sparse files that together claim twice the volume's size.
-    for index in 0..64 {
-        File::create(cluster.path(&format!("hq-root/data/{index}")))
-            .unwrap()
-            .set_len(free.f_blocks * free.f_frsize / 32)
-            .unwrap();
-    }
-    let transfer = cluster.tenant(COPY).fails(1, "is missing").json();
-    assert_eq!((&transfer["error"]["code"], &transfer["quote"]), (&json!("no_space"), &json!(null)));
 }

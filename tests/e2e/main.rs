@@ -3,6 +3,8 @@
 
 mod access;
 mod controllers;
+#[cfg(target_os = "linux")]
+mod datasets;
 mod example;
 mod feedback;
 mod files;

@@ -82,7 +82,10 @@ fn a_source_that_comes_back_empty_is_not_taken_for_a_finished_copy() {
         .and(fs::create_dir(cluster.path("hq-root/data")))
         .unwrap();
     cluster.start_agent("hq", "");
-    cluster.tenant(&format!("wait {id}")).fails(1, "is now empty");
+    let says_so = |it: &serde_json::Value| it["notice"].as_str().is_some_and(|notice| notice.contains("is now empty"));
+    assert_eq!(cluster.wait_for_transfer(&id, "the pause", says_so)["state"], "paused");
+    fs::rename(cluster.path("hq-root/unmounted"), cluster.path("hq-root/data")).unwrap();
+    cluster.finish(&id);
 }
 
 #[test]
@@ -92,10 +95,11 @@ fn a_cancel_with_an_agent_offline_still_releases_and_cleans_up() {
     cluster.tenant(&format!("cancel {id}")).exits(0);
     cluster.wait_for_release(&id);
     assert_eq!(cluster.show(&id)["state"], "cancelled");
-    let staged = || names_in(&cluster.path("aidc-root/data")).iter().any(|name| name.starts_with(".spanlease-"));
+    let copy = cluster.path("aidc-root/data");
+    let staged = || names_in(&copy).iter().any(|name| name.starts_with(".spanlease-"));
     assert!(staged());
     cluster.start_agent("aidc", "");
-    assert!(!names_in(&cluster.path("aidc-root/data")).iter().any(|name| name.starts_with(".spanlease-")));
+    wait_until("the clean-up", || !staged());
 }
 
 #[test]

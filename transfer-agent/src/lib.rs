@@ -1,11 +1,14 @@
 //! The transfer agent. It runs on a storage gateway, obeys signed grants, and moves data to its peers.
 
+mod answers;
 mod copy;
 mod feedback;
 mod identity;
 mod job;
 mod live;
 mod multipath;
+mod pool;
+mod spool;
 mod storage;
 mod supervisor;
 mod uplink;
@@ -22,14 +25,15 @@ use ipnet::IpNet;
 use spanlease_model::notification::NotificationKey;
 use tokio::sync::broadcast;
 
-pub use self::{feedback::BfdPeer, identity::write_private};
 use self::{
+    copy::Leftovers,
     feedback::Feedback,
     identity::Identity,
     live::{Captures, Carriers},
     storage::Storage,
     supervisor::Supervisor,
 };
+pub use self::{feedback::BfdPeer, identity::write_private};
 
 /// An agent's local settings. They bound what any grant can make it do.
 #[derive(Debug)]
@@ -38,6 +42,7 @@ pub struct Config {
     pub dir: PathBuf,
     /// Read only if the agent has not enrolled yet.
     pub invite: Option<PathBuf>,
+    /// A directory, or `s3://BUCKET/PREFIX`.
     pub root: Option<PathBuf>,
     pub read_only: bool,
     /// Where forwards, shares and routes may listen and connect.
@@ -57,6 +62,7 @@ struct Agent {
     config: Config,
     identity: Identity,
     storage: Storage,
+    leftovers: Leftovers,
     feedback: Arc<Feedback>,
     carriers: Carriers,
     captures: Captures,
@@ -68,15 +74,15 @@ struct Agent {
 pub async fn run(config: Config, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
     let mut stop = std::pin::pin!(stop);
     let lock = identity::lock(&config.dir)?;
-    let storage = Storage::open(&config)?;
+    let storage = Storage::open(&config).await?;
     let feedback = Feedback::start(&config)?;
     let identity = tokio::select! {
         identity = Identity::load_or_enrol(&config) => identity?,
         () = &mut stop => return Ok(()),
     };
-    storage.remove_leftovers();
+    let leftovers = Leftovers::load(&config.dir);
     let (carriers, captures, uplink) = (Carriers::default(), Captures::default(), broadcast::channel(1024).0);
-    let agent = Arc::new(Agent { config, identity, storage, feedback, carriers, captures, uplink });
+    let agent = Arc::new(Agent { config, identity, storage, leftovers, feedback, carriers, captures, uplink });
     let mut supervisor = Supervisor::resume(agent.clone()).await;
     let result = tokio::select! {
         error = uplink::serve(&agent, &mut supervisor) => Err(error),

@@ -19,7 +19,7 @@ use tokio_tungstenite::{
 };
 use uuid::Uuid;
 
-use crate::{Agent, live, multipath, supervisor::Supervisor};
+use crate::{Agent, answers, live, multipath, supervisor::Supervisor};
 
 type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
 
@@ -27,7 +27,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const MAX_ADDRESSES: usize = 16;
 
 /// Reconnects for ever. Returns only if the broker refuses this agent's credential.
-pub(crate) async fn serve(agent: &Agent, supervisor: &mut Supervisor) -> anyhow::Error {
+pub(crate) async fn serve(agent: &Arc<Agent>, supervisor: &mut Supervisor) -> anyhow::Error {
     let boot_id = Uuid::new_v4();
     let cannot_route = live::cannot_route(&agent.config.allowed_nets).await;
     let mut pause = Duration::ZERO;
@@ -111,7 +111,7 @@ async fn say(socket: &mut Socket, message: &ToBroker) -> anyhow::Result<()> {
 }
 
 async fn converse(
-    agent: &Agent,
+    agent: &Arc<Agent>,
     supervisor: &mut Supervisor,
     mut socket: Socket,
     hello: Hello,
@@ -129,8 +129,19 @@ async fn converse(
                 heard = Instant::now();
                 match frame.context("the broker fell silent")?.context("the broker hung up")?? {
                     Message::Text(text) => match serde_json::from_str(&text).ok().context("the broker's message is not understood")? {
-                        ToAgent::Grants { grants } => supervisor.obey(grants).await,
-                        ToAgent::Ping { sent_at } => say(&mut socket, &ToBroker::Pong { sent_at, clock: Utc::now() }).await?,
+                        ToAgent::Grants { grants } => {
+                            supervisor.obey(grants).await;
+                            agent.leftovers.ask(&agent.uplink);
+                        }
+                        ToAgent::Ping { sent_at } => {
+                            say(&mut socket, &ToBroker::Pong { sent_at, clock: Utc::now() }).await?;
+                            agent.leftovers.ask(&agent.uplink);
+                        }
+                        ToAgent::Ask { id, question } => answers::answer(agent, id, question),
+                        ToAgent::Ended { tasks } => {
+                            let agent = agent.clone();
+                            tokio::task::spawn_blocking(move || agent.leftovers.sweep(&tasks, &agent.storage));
+                        }
                         ToAgent::Unknown => {}
                     },
                     Message::Close(Some(frame)) => bail!("the broker hung up: {}", spanlease_model::inert(&frame.reason)),

@@ -98,11 +98,16 @@ async fn converse(link: &mut AgentLink, mut changes: Changes, socket: &mut WebSo
         tokio::select! {
             message = hear(socket, heard) => {
                 heard = Instant::now();
-                link.heard(message?).await?;
+                if let Some(reply) = link.heard(message?).await? {
+                    say(socket, &reply).await?;
+                }
             }
-            () = changes.next() => if let Some(grants) = link.news().await? {
-                say(socket, &ToAgent::Grants { grants }).await?;
-            },
+            () = changes.next() => {
+                let grants = link.news().await?.map(|grants| ToAgent::Grants { grants });
+                for message in grants.into_iter().chain(link.questions().await?) {
+                    say(socket, &message).await?;
+                }
+            }
             _ = pings.tick() => say(socket, &ToAgent::Ping { sent_at: Utc::now() }).await?,
         }
     }

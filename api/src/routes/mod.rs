@@ -8,6 +8,7 @@ mod checkups;
 mod controllers;
 mod endpoints;
 mod events;
+mod files;
 mod reservations;
 mod schedules;
 mod services;
@@ -38,6 +39,7 @@ pub(crate) fn all() -> OpenApiRouter<Broker> {
         .routes(routes!(transfers::resume_transfer))
         .routes(routes!(transfers::quote_transfer))
         .routes(routes!(events::follow_transfer))
+        .routes(routes!(files::report_transfer))
         .routes(routes!(reservations::create_reservation, reservations::list_reservations))
         .routes(routes!(reservations::get_reservation, reservations::change_reservation))
         .routes(routes!(reservations::release_reservation))
@@ -60,9 +62,11 @@ pub(crate) fn all() -> OpenApiRouter<Broker> {
         .routes(routes!(checkups::create_checkup))
         .routes(routes!(checkups::get_checkup))
         .routes(routes!(endpoints::list_endpoints))
+        .routes(routes!(files::list_files))
         .routes(routes!(endpoints::create_invite))
         .routes(routes!(agents::enrol_agent))
         .routes(routes!(agents::connect_agent))
+        .routes(routes!(files::get_file_list))
         .routes(routes!(tenants::create_tenant, tenants::list_tenants))
         .routes(routes!(tenants::create_tenant_token))
         .routes(routes!(tenants::get_tenant))

@@ -4,6 +4,7 @@ use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 use spanlease_model::{
     Rate, RootedPath, Time,
+    options::CopyOptions,
     schedule::{self as api, Run},
     transfer::{Event, EventKind, Place, State},
 };
@@ -26,6 +27,10 @@ pub(crate) struct Schedule {
     pub(crate) recurrence: Recurrence,
     pub(crate) within_s: Option<u64>,
     pub(crate) max_rate: Option<Rate>,
+    #[serde(default)]
+    pub(crate) options: CopyOptions,
+    #[serde(default)]
+    pub(crate) file_list: Option<Uuid>,
     pub(crate) state: State,
     /// `None` while it is paused, and once it has ended.
     pub(crate) next_run: Option<Time>,
@@ -84,13 +89,12 @@ impl Schedule {
         let spec = TransferSpec {
             from,
             to,
-            start: None,
             schedule: Some(self.id),
-            ride: None,
             deadline,
             max_rate: self.max_rate,
-            stated_bytes: None,
-            dry_run: false,
+            options: self.options.clone(),
+            file_list: self.file_list,
+            ..TransferSpec::default()
         };
         let owner = (self.tenant.clone(), self.by_operator);
         Some((Task::new(crate::new_id(now), owner, self.ends.clone(), Kind::Transfer(spec), now), due))
@@ -139,6 +143,7 @@ impl Schedule {
             time_zone: self.recurrence.zone.name().into(),
             within_s: self.within_s,
             max_rate_bps: self.max_rate,
+            options: named.then(|| self.options.clone()),
             created_at: self.created_at,
             next_run_at: self.next_run,
             last_run: self.last_run.clone(),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use chrono::Utc;
 use spanlease_model::{
     Secret,
-    control::{Hello, PROTOCOL, Report, SignedGrant, Stage, ToBroker},
+    control::{Hello, PROTOCOL, Report, SignedGrant, Stage, ToAgent, ToBroker},
     inert,
     problem::{Code, Failure},
     service::{MAX_ALLOWED_NETS, MAX_SERVICES},
@@ -18,6 +18,7 @@ use crate::{Broker, Changes, Error, Result, hub};
 
 const MAX_ADDRESSES: usize = 16;
 const MAX_PATHS: usize = 16;
+const MAX_STAGED: usize = 1000;
 const MAX_TEXT: usize = 8192;
 
 pub struct AgentLink {
@@ -67,8 +68,47 @@ impl AgentLink {
         Ok((self.told.replace(grants.clone()).as_ref() != Some(&grants)).then_some(grants))
     }
 
+    /// What users have asked of the agent since the last time.
+    pub async fn questions(&self) -> Result<Vec<ToAgent>> {
+        let query =
+            sqlx::query_as("UPDATE questions SET sent = true WHERE agent_id = $1 AND NOT sent RETURNING id, question");
+        let rows: Vec<(Uuid, String)> = query.bind(self.agent).fetch_all(self.broker.pool()).await?;
+        let ask =
+            |(id, question): (Uuid, String)| Some(ToAgent::Ask { id, question: serde_json::from_str(&question).ok()? });
+        Ok(rows.into_iter().filter_map(ask).collect())
+    }
+
+    /// Returns the reply, if the message has one.
+    pub async fn heard(&mut self, message: ToBroker) -> Result<Option<ToAgent>> {
+        match message {
+            ToBroker::Answer { id, answer } => {
+                let query = sqlx::query("UPDATE questions SET answer = $3 WHERE id = $1 AND agent_id = $2");
+                query
+                    .bind(id)
+                    .bind(self.agent)
+                    .bind(serde_json::json!(answer).to_string())
+                    .execute(self.broker.pool())
+                    .await?;
+                hub::announce(&mut *self.broker.pool().acquire().await?, &[id]).await?;
+                Ok(None)
+            }
+            // To an agent, another tenant's task is as good as gone.
+            ToBroker::Staged { mut tasks } => {
+                tasks.truncate(MAX_STAGED);
+                let query = sqlx::query_scalar(
+                    "SELECT tasks.id FROM tasks JOIN endpoints USING (tenant_id) JOIN agents ON endpoint_id = endpoints.id
+                     WHERE agents.id = $1 AND tasks.id = ANY($2) AND state IN ('scanning', 'scheduled', 'running', 'paused')",
+                );
+                let going_on: Vec<Uuid> = query.bind(self.agent).bind(&tasks).fetch_all(self.broker.pool()).await?;
+                tasks.retain(|task| !going_on.contains(task));
+                Ok((!tasks.is_empty()).then_some(ToAgent::Ended { tasks }))
+            }
+            message => self.take_note(message).await.map(|()| None),
+        }
+    }
+
     /// An agent can touch only the rows of grants that it holds.
-    pub async fn heard(&mut self, message: ToBroker) -> Result<()> {
+    async fn take_note(&mut self, message: ToBroker) -> Result<()> {
         let (grant, report, refusal, stopped) = match message {
             ToBroker::Pong { sent_at, clock } => {
                 let offset = clock - (sent_at + (Utc::now() - sent_at) / 2);
@@ -93,7 +133,7 @@ impl AgentLink {
                 (grant, None, Some(reason), false)
             }
             ToBroker::Stopped { grant } => (grant, None, None, true),
-            ToBroker::Hello(_) | ToBroker::Unknown => return Ok(()),
+            ToBroker::Hello(_) | ToBroker::Answer { .. } | ToBroker::Staged { .. } | ToBroker::Unknown => return Ok(()),
         };
         if !self.told.iter().flatten().any(|held| held.id == grant) {
             return Ok(());
@@ -150,13 +190,14 @@ fn tamed(mut report: Report) -> Report {
         duty.error = duty.error.take().map(|error| Failure::new(error.code, error.detail));
         duty.error.iter_mut().map(|error| &mut error.detail).chain(&mut duty.trouble).for_each(tame);
     }
+    report.tally.blocked.iter_mut().chain(&mut report.tally.listing_digest).for_each(tame);
     match &mut report.stage {
         Stage::Interrupted(reason) => tame(reason),
         Stage::Failed(failure) => {
             failure.field = None;
             tame(&mut failure.detail);
         }
-        Stage::Scanning | Stage::Scanned | Stage::Finished => {}
+        Stage::Scanning | Stage::Scanned | Stage::Stored | Stage::Unshared | Stage::Finished => {}
     }
     report
 }

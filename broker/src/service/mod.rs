@@ -5,6 +5,7 @@ mod callbacks;
 mod controllers;
 mod endpoints;
 mod fields;
+mod files;
 mod idempotency;
 mod reservations;
 mod services;

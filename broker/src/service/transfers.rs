@@ -2,7 +2,7 @@
 
 use chrono::Utc;
 use spanlease_model::{
-    RootedPath, Time,
+    Rate, Time,
     checkup::{Checkup, NewCheckup},
     problem::Failure,
     quote::{NewQuote, Offer},
@@ -15,6 +15,7 @@ use uuid::Uuid;
 use super::{
     IdempotencyKey, endpoints,
     fields::{self, Checked},
+    files::store_list,
     tasks::{Submission, missing, view},
 };
 use crate::{
@@ -25,25 +26,42 @@ use crate::{
     world::World,
 };
 
-fn spec(request: &NewTransfer, now: Time) -> Checked<TransferSpec> {
-    let start = fields::start(request.start, now)?;
-    if start.is_some() && request.size_bytes.is_none() {
+const NOTHING_BOOKED: &str = "a verification books and writes nothing, so it takes no terms for either";
+
+/// What a transfer and a quote both ask for. A deadline is a time, or seconds.
+fn promise(
+    start: Option<Time>,
+    (deadline, within_s): (Option<Time>, Option<u64>),
+    max_rate: Option<Rate>,
+    size_bytes: Option<u64>,
+    now: Time,
+) -> Checked<TransferSpec> {
+    let start = fields::start(start, now)?;
+    if start.is_some() && size_bytes.is_none() {
         return Err(Failure::invalid(
             "size_bytes",
             "a transfer with a start is booked before its scan, and so needs its size",
         ));
     }
     Ok(TransferSpec {
-        from: request.source.path.clone(),
-        to: request.destination.path.clone(),
         start,
-        schedule: None,
-        ride: None,
-        deadline: fields::deadline(request.deadline, request.within_s, start, now)?,
-        max_rate: fields::rate("max_rate_bps", request.max_rate_bps)?,
-        stated_bytes: fields::size(request.size_bytes)?,
-        dry_run: request.dry_run,
+        deadline: fields::deadline(deadline, within_s, start, now)?,
+        max_rate: fields::rate("max_rate_bps", max_rate)?,
+        stated_bytes: fields::size(size_bytes)?,
+        ..TransferSpec::default()
     })
+}
+
+fn spec(request: &NewTransfer, now: Time) -> Checked<TransferSpec> {
+    let NewTransfer { start, deadline, within_s, max_rate_bps, size_bytes, dry_run, verify, ref options, .. } =
+        *request;
+    let promise = promise(start, (deadline, within_s), max_rate_bps, size_bytes, now)?;
+    options.check(&request.destination.path, request.files.is_some())?;
+    if verify && (promise != TransferSpec::default() || dry_run || options.atomic || request.reservation_id.is_some()) {
+        return Err(Failure::invalid("verify", NOTHING_BOOKED));
+    }
+    let (from, to) = (request.source.path.clone(), request.destination.path.clone());
+    Ok(TransferSpec { from, to, dry_run, verify, options: options.clone(), ..promise })
 }
 
 impl Submission {
@@ -63,6 +81,8 @@ impl Broker {
         let ends = [&request.source.endpoint, &request.destination.endpoint];
         let create = async |submission: &mut Submission| {
             let mut spec = spec(&request, submission.at)?;
+            spec.file_list =
+                store_list(&mut submission.planning.transaction, submission.id, request.files.as_deref()).await?;
             if let Some(reservation) = request.reservation_id {
                 spec.ride = Some(submission.ride(reservation, &spec).await?);
             }
@@ -73,19 +93,9 @@ impl Broker {
     }
 
     pub async fn quote(&self, user: User, request: NewQuote) -> Result<Offer> {
-        let (now, root) = (Utc::now(), RootedPath::default());
-        let start = fields::start(request.start, now)?;
-        let spec = TransferSpec {
-            from: root.clone(),
-            to: root,
-            start,
-            schedule: None,
-            ride: None,
-            deadline: fields::deadline(request.deadline, request.within_s, start, now)?,
-            max_rate: fields::rate("max_rate_bps", request.max_rate_bps)?,
-            stated_bytes: fields::size(Some(request.size_bytes))?,
-            dry_run: true,
-        };
+        let (now, NewQuote { start, deadline, within_s, max_rate_bps, size_bytes, .. }) = (Utc::now(), &request);
+        let promise = promise(*start, (*deadline, *within_s), *max_rate_bps, Some(*size_bytes), now)?;
+        let spec = TransferSpec { dry_run: true, ..promise };
         let mut transaction = self.pool().begin().await?;
         let (tenant, ends) =
             endpoints::find_all(&mut transaction, user, &[&request.source, &request.destination]).await?;
@@ -107,6 +117,9 @@ impl Broker {
             .transpose()?;
         let amend = |world: &mut World, now| {
             let Some(Record::Task(task)) = world.records.edit(id) else { return Ok(()) };
+            if task.verifies() {
+                return Err(Failure::invalid("deadline", NOTHING_BOOKED));
+            }
             if task.ride().is_some() && limit.is_some() {
                 return Err(Failure::invalid("max_rate_bps", super::reservations::NO_RATE_OF_ITS_OWN));
             }
@@ -121,6 +134,13 @@ impl Broker {
             let now = submission.at;
             let recurrence = Recurrence::new(&request.cron, &request.time_zone, now)?;
             fields::deadline(None, request.within_s, None, now)?;
+            request.options.check(&request.destination.path, request.files.is_some())?;
+            if request.options.atomic {
+                let detail = "an atomic copy makes a new directory, so only a schedule's first run could succeed";
+                return Err(Failure::invalid("options.atomic", detail).into());
+            }
+            let file_list =
+                store_list(&mut submission.planning.transaction, submission.id, request.files.as_deref()).await?;
             let ends = submission.pair();
             check_storage(
                 &ends,
@@ -138,6 +158,8 @@ impl Broker {
                 recurrence,
                 within_s: request.within_s,
                 max_rate: fields::rate("max_rate_bps", request.max_rate_bps)?,
+                options: request.options.clone(),
+                file_list,
                 state: State::Scheduled,
                 next_run,
                 last_run: None,

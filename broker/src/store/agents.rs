@@ -6,6 +6,7 @@ use spanlease_model::{
     Time,
     control::{Hello, KEEP_ALIVE, Report},
     directory::Agent,
+    options::MAX_PAIRS,
 };
 use sqlx::{PgConnection, types::Json};
 use uuid::Uuid;
@@ -108,26 +109,35 @@ pub(super) async fn save_grants(
 }
 
 async fn save_grant(connection: &mut PgConnection, keys: &Keys, record: Uuid, task: &Task) -> Result<Vec<Uuid>> {
-    let grant = task.pairing.issued.as_ref();
-    // The destination hears first, so that it is ready for a higher rate when the source begins.
-    let mut holders: Vec<Uuid> = grant.iter().flat_map(|grant| [grant.destination.agent, grant.source.agent]).collect();
+    let (mut ids, mut holders, mut tokens) = (Vec::new(), Vec::new(), Vec::new());
+    for grant in task.grants() {
+        let token = (!task.is_final()).then(|| keys.sign(&grant)).transpose()?;
+        // The destination hears first, so that it is ready for a higher rate when the source begins.
+        for party in [&grant.destination, &grant.source] {
+            ids.push(grant.id);
+            holders.push(party.agent);
+            tokens.push(token.as_ref().map(|token| token.expose().to_owned()));
+        }
+    }
     let former: Vec<Uuid> = sqlx::query_scalar(
-        "DELETE FROM grant_holders WHERE task_id = $1 AND grant_id = $3 AND agent_id <> ALL($2) RETURNING agent_id",
+        "DELETE FROM grant_holders WHERE task_id = $1 AND grant_id = ANY($2)
+             AND (grant_id, agent_id) NOT IN (SELECT * FROM unnest($3::uuid[], $4::uuid[])) RETURNING agent_id",
     )
     .bind(record)
+    .bind(Vec::from_iter((0..MAX_PAIRS).map(|pair| task.pairing.grant_of(pair))))
+    .bind(&ids)
     .bind(&holders)
-    .bind(task.pairing.grant_id)
     .fetch_all(&mut *connection)
     .await?;
-    let token = grant.filter(|_| !task.is_final()).map(|grant| keys.sign(grant)).transpose()?;
     sqlx::query(
-        "INSERT INTO grant_holders (grant_id, agent_id, task_id, token) SELECT $1, unnest($2::uuid[]), $3, $4
-         ON CONFLICT (agent_id, grant_id) DO UPDATE SET token = $4",
+        "INSERT INTO grant_holders (grant_id, agent_id, token, task_id)
+         SELECT *, $4 FROM unnest($1::uuid[], $2::uuid[], $3::text[])
+         ON CONFLICT (agent_id, grant_id) DO UPDATE SET token = excluded.token",
     )
-    .bind(task.pairing.grant_id)
+    .bind(&ids)
     .bind(&holders)
+    .bind(&tokens)
     .bind(record)
-    .bind(token.as_ref().map(|token| token.expose()))
     .execute(connection)
     .await?;
     holders.extend(former);

@@ -36,6 +36,9 @@ const DOWN_FOR: TimeDelta = TimeDelta::milliseconds(300);
 pub(crate) struct Allocation {
     pub(crate) id: Uuid,
     pub(crate) route: Route,
+    /// Which of a transfer's pairs of agents it is for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) pair: u8,
     /// `None` until there are agents with ports to spare.
     pub(crate) steering: Option<Steering>,
     /// The topology no longer has this route.
@@ -80,6 +83,7 @@ impl Allocation {
             id,
             provisions: BTreeMap::new(),
             route,
+            pair: 0,
             steering: None,
             retired: false,
             granted: Rate::ZERO,
@@ -268,12 +272,16 @@ impl Task {
             return;
         };
         let (kind, answer) = match answer {
-            Answer::Decided(Decision::Confirmed { steering: Some(steering) }) if !self.pairing.can_use(&steering) => (
-                EventKind::ControllerFailed,
-                Answer::Failed(
-                    "its steering mixes address families, or is outside the agents' ports or the DSCP range".into(),
-                ),
-            ),
+            Answer::Decided(Decision::Confirmed { steering: Some(steering) })
+                if !self.pairing.can_use(allocation.pair, &steering) =>
+            {
+                (
+                    EventKind::ControllerFailed,
+                    Answer::Failed(
+                        "its steering mixes address families, or is outside the agents' ports or the DSCP range".into(),
+                    ),
+                )
+            }
             Answer::Decided(Decision::Refused { .. }) => (EventKind::ControllerRefused, answer),
             _ => (EventKind::ControllerFailed, answer),
         };

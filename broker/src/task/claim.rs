@@ -19,7 +19,8 @@ impl Task {
     /// The ways on which it is worth having a rate now.
     pub(super) fn open_ways(&self, calendar: &mut Calendar, lead: TimeDelta, now: Time) -> Vec<Way> {
         let way = |it: &Allocation| {
-            calendar.way(it.id, &it.route.hops, Some(self.owner()), Traffic::Transfer).capped(it.share_limit(lead, now))
+            let cap = self.pooled(it, |it| it.share_limit(lead, now));
+            calendar.way(it.id, &it.route.hops, Some(self.owner()), Traffic::Transfer).capped(cap)
         };
         self.allocations.iter().map(way).collect()
     }
@@ -47,7 +48,7 @@ impl Task {
 
     pub(crate) fn claim(&self, desk: &mut Desk, now: Time) -> Claim {
         let (lead, leg) = (self.lead(&desk.settings), self.leg());
-        let active = !self.is_final() && self.status.waiting_for.is_none();
+        let active = !self.is_final() && !self.is_stalled();
         let working = active && self.is_booked() && !self.status.held_back && !self.needs_no_bandwidth();
         let (max_rate, elastic) = self.appetite(now);
         let booked =
@@ -72,7 +73,7 @@ impl Task {
             next: self
                 .allocations
                 .iter()
-                .map(|it| booked(it, now + lead + LOOK_AHEAD).max(it.probe_rate(scanning)))
+                .map(|it| booked(it, now + lead + LOOK_AHEAD).max(self.pooled(it, |it| it.probe_rate(scanning))))
                 .collect(),
             max_rate,
             appetite: self.allocations.iter().map(appetite).collect(),
@@ -81,7 +82,13 @@ impl Task {
 
     /// Derives the state of an admitted transfer from what it has been granted.
     pub(crate) fn settle_state(&mut self, now: Time) {
+        if let Some(cause) = self.status.blocked.clone() {
+            return self.enter(State::Paused, cause, now);
+        }
         if self.status.quote.is_none() {
+            if self.transfer().is_some() {
+                self.enter(State::Scanning, "its storage can be used again", now);
+            }
             return;
         }
         let carries = match self.ride() {

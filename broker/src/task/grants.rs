@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use chrono::{SubsecRound, TimeDelta};
 use spanlease_model::{
     Name, Rate, Time,
-    grant::{AUDIENCE, Grant, PathGrant, STANDBY_RATE, Work, reverse_of},
+    grant::{AUDIENCE, CopyTerms, Grant, PathGrant, STANDBY_RATE, Work, reverse_of},
 };
 
-use super::{Allocation, Heard, Kind, Task};
+use super::{Allocation, Heard, Kind, Task, TransferSpec};
 
 /// Unrenewed, how long a transfer keeps its guarantee.
 const GRANT_LASTS: TimeDelta = TimeDelta::minutes(15);
@@ -47,11 +47,26 @@ impl Task {
                 (true, Some(_)) => allocation.granted,
                 (false, _) => unbooked,
             },
-            guaranteed_bps: segment.map_or(Rate::ZERO, |segment| segment.rate(allocation.id)).min(allocation.granted),
+            guaranteed_bps: self.guarantee(allocation, now),
             guaranteed_until: segment.map_or(Time::UNIX_EPOCH, |segment| segment.end),
             symmetric: self.leg().is_some(),
             backup: self.is_backup(allocation),
         })
+    }
+
+    fn copy_terms(&self, spec: &TransferSpec) -> CopyTerms {
+        let (pairing, status) = (&self.pairing, &self.status);
+        CopyTerms {
+            options: spec.options.clone(),
+            dry_run: spec.dry_run,
+            verify: spec.verify,
+            file_list: spec.file_list,
+            began_at: self.created_at.max(self.start()),
+            pair: 0,
+            other_pairs: pairing.partners.len() as u8,
+            found_before: status.first_scan.map(|scan| scan.found),
+            all_stored: (pairing.stored.len() > pairing.partners.len()).then_some(status.tally.files.failed),
+        }
     }
 
     /// Issues a new grant if the terms have changed or the last one is due for renewal.
@@ -65,6 +80,7 @@ impl Task {
                     from: spec.from.clone(),
                     to: spec.to.clone(),
                     admitted: self.status.quote.is_some() && self.status.scanned,
+                    terms: Box::new(self.copy_terms(spec)),
                 }
             }
             Kind::Leg(_) => Work::Live { duties: self.duties.clone() },

@@ -5,7 +5,9 @@
 mod allocation;
 mod audit;
 mod checkup;
+mod chorus;
 mod claim;
+mod crew;
 mod grants;
 mod leg;
 mod pairing;
@@ -27,6 +29,7 @@ use spanlease_model::{
     control::{DutyReport, Tally},
     controller::Version,
     grant::Duty,
+    options::CopyOptions,
     problem::Failure,
     quote::{Quote, Refusal},
     transfer::{Event, EventKind, Limit, State},
@@ -106,7 +109,7 @@ pub(crate) enum Kind {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TransferSpec {
     pub(crate) from: RootedPath,
     pub(crate) to: RootedPath,
@@ -118,6 +121,13 @@ pub(crate) struct TransferSpec {
     pub(crate) max_rate: Option<Rate>,
     pub(crate) stated_bytes: Option<u64>,
     pub(crate) dry_run: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) verify: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) options: CopyOptions,
+    /// The task or schedule under whose id its list of files is stored.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) file_list: Option<Uuid>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -143,6 +153,9 @@ pub(crate) struct Status {
     pub(crate) grant_refusal: Option<String>,
     /// The endpoint whose agent is away.
     pub(crate) waiting_for: Option<Name>,
+    /// Why an agent is waiting for its storage.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) blocked: Option<String>,
     /// An agent has been away so long that its spare rate has lapsed.
     pub(crate) unattended: bool,
     /// What the first complete scan found.
@@ -154,8 +167,11 @@ pub(crate) struct Status {
     pub(crate) tally: Tally,
     /// The bytes and files that were left to copy when that was last known.
     pub(crate) remaining: Option<(u64, u64)>,
-    /// The bytes and files that earlier attempts copied.
+    /// The bytes and files that earlier attempts copied: as last reported, and after the scan, as it has found.
     pub(crate) carried: (u64, u64),
+    /// What earlier attempts received in vain.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) resent_bytes: u64,
     pub(crate) rate: Rate,
     /// When the rate was last measured, and the bytes received by then.
     pub(crate) rate_sample: Option<(Time, u64)>,
@@ -186,7 +202,6 @@ pub(crate) struct Status {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Scan {
     pub(crate) found: u64,
-    pub(crate) unchanged: u64,
     pub(crate) needed_bytes: u64,
 }
 
@@ -219,6 +234,16 @@ impl Task {
 
     pub(crate) fn transfer(&self) -> Option<&TransferSpec> {
         if let Kind::Transfer(spec) = &self.kind { Some(spec) } else { None }
+    }
+
+    /// It only compares checksums, and so is never admitted.
+    pub(crate) fn verifies(&self) -> bool {
+        self.transfer().is_some_and(|spec| spec.verify)
+    }
+
+    /// An agent or its storage is away, so it can send nothing.
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.status.waiting_for.is_some() || self.status.blocked.is_some()
     }
 
     pub(crate) fn leg(&self) -> Option<&LegSpec> {

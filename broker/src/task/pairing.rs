@@ -15,10 +15,10 @@ use spanlease_model::{
 };
 use uuid::Uuid;
 
-use super::{Allocation, End, Task};
+use super::{Allocation, End, Task, is_default};
 
 /// An agent that was connected this recently may still be given work, since it is probably reconnecting.
-const RECENT: TimeDelta = TimeDelta::seconds(5);
+pub(super) const RECENT: TimeDelta = TimeDelta::seconds(5);
 /// How long an agent gets to obey a lower rate. Then a controller enforces it, or else the old rate stays booked.
 pub(super) const OBEY_WITHIN: TimeDelta = TimeDelta::seconds(2);
 const PORTS_TRIED: usize = 256;
@@ -41,6 +41,9 @@ pub(crate) struct Member {
     pub(crate) party: Party,
     /// As it was when this attempt began.
     pub(crate) hello: Hello,
+    /// Its endpoint has other agents, which cannot all have a link's one address.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) one_of_several: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,7 +55,16 @@ pub(crate) struct Pairing {
     pub(crate) interruptions: u32,
     /// The source, then the destination. `None` until both endpoints have had an agent connected.
     pub(crate) members: Option<[Member; 2]>,
-    /// The latest grant. It stays after the task ends, until the agents have stopped.
+    /// The further pairs among which a transfer is split.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) partners: Vec<[Member; 2]>,
+    /// The pairs that have stored all their files in this attempt.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) stored: BTreeSet<u8>,
+    /// Splitting it has been tried, and has not worked.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) alone: bool,
+    /// The latest grant, with the paths of all pairs. It stays after the task ends, until the agents have stopped.
     pub(crate) issued: Option<Grant>,
     /// Ports that another program holds on one of the two hosts.
     busy_ports: Vec<u16>,
@@ -69,11 +81,13 @@ impl Ports {
     pub(crate) fn in_use<'a>(tasks: impl Iterator<Item = &'a Task>) -> Self {
         let mut ports = Self::default();
         for task in tasks.filter(|task| task.is_live()) {
-            let Some(members) = &task.pairing.members else { continue };
-            task.allocations
-                .iter()
-                .filter_map(|it| it.steering)
-                .for_each(|steering| ports.take(members.each_ref(), &steering));
+            for allocation in &task.allocations {
+                if let Some((members, steering)) =
+                    task.pairing.crew().nth(allocation.pair.into()).zip(allocation.steering)
+                {
+                    ports.take(members.each_ref(), &steering);
+                }
+            }
         }
         ports
     }
@@ -100,13 +114,16 @@ impl Ports {
     }
 }
 
-/// The addresses at which two agents most likely reach each other, where the topology gives none.
-fn meeting_addresses(source: &[IpAddr], destination: &[IpAddr]) -> Option<[IpAddr; 2]> {
-    let common_bits = |a: IpAddr, b: IpAddr| match (a, b) {
+fn common_bits(a: IpAddr, b: IpAddr) -> u32 {
+    match (a, b) {
         (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
         (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
         _ => 0,
-    };
+    }
+}
+
+/// The addresses at which two agents most likely reach each other, where the topology gives none.
+fn meeting_addresses(source: &[IpAddr], destination: &[IpAddr]) -> Option<[IpAddr; 2]> {
     let pairs = source
         .iter()
         .enumerate()
@@ -120,13 +137,20 @@ fn meeting_addresses(source: &[IpAddr], destination: &[IpAddr]) -> Option<[IpAdd
         .map(|(a, b, ..)| [a, b])
 }
 
-fn restarted(end: &End) -> String {
+pub(super) fn restarted(end: &End) -> String {
     format!("the agent of {} was restarted or replaced", end.name)
 }
 
 impl Member {
-    fn of(agent: &AgentState) -> Self {
-        Self { party: Party { agent: agent.id, key: agent.key }, hello: agent.hello.clone() }
+    pub(super) fn of(agent: &AgentState) -> Self {
+        Self { party: Party { agent: agent.id, key: agent.key }, hello: agent.hello.clone(), one_of_several: false }
+    }
+
+    /// Its address on a link for which the topology gives this one: one of several agents uses its own beside that.
+    fn address_near(&self, given: IpAddr) -> IpAddr {
+        let near =
+            |own: &IpAddr| self.one_of_several && common_bits(*own, given) >= if given.is_ipv4() { 24 } else { 64 };
+        self.hello.addresses.iter().copied().filter(near).max_by_key(|own| common_bits(*own, given)).unwrap_or(given)
     }
 
     /// The endpoint's agent that is best placed for this end of the work.
@@ -143,14 +167,14 @@ impl Member {
 }
 
 #[derive(Clone, Copy)]
-enum Needs {
+pub(super) enum Needs {
     Nothing,
     Reading,
     Writing,
 }
 
 impl Needs {
-    fn check(self, end: &End, hello: &Hello) -> Result<(), Failure> {
+    pub(super) fn check(self, end: &End, hello: &Hello) -> Result<(), Failure> {
         let lack = match self {
             Self::Reading | Self::Writing if !hello.has_root => "has no storage: its agent runs without --root",
             Self::Writing if hello.read_only => "cannot be written to: its agent runs with --read-only",
@@ -158,16 +182,14 @@ impl Needs {
         };
         Err(Failure::new(Code::Forbidden, format!("endpoint {} {lack}", end.name)))
     }
-
-    fn of(copies: bool) -> [Self; 2] {
-        if copies { [Self::Reading, Self::Writing] } else { [Self::Nothing; 2] }
-    }
 }
 
 /// Refuses a copy that the agents now connected could not do. Those that are away get the benefit of the doubt.
 pub(crate) fn check_storage(ends: &[End; 2], agents: &[AgentState], now: Time) -> Result<(), Failure> {
-    let mut lacks =
-        ends.iter().zip(Needs::of(true)).filter_map(|(end, needs)| Member::choose(end, agents, needs, now).err());
+    let mut lacks = ends
+        .iter()
+        .zip([Needs::Reading, Needs::Writing])
+        .filter_map(|(end, needs)| Member::choose(end, agents, needs, now).err());
     lacks.find(|lack| lack.code != Code::EndpointOffline).map_or(Ok(()), Err)
 }
 
@@ -179,6 +201,9 @@ impl Pairing {
             attempt_began: now,
             interruptions: 0,
             members: None,
+            partners: Vec::new(),
+            stored: BTreeSet::new(),
+            alone: false,
             issued: None,
             busy_ports: Vec::new(),
         }
@@ -188,10 +213,9 @@ impl Pairing {
         self.members.iter().flatten()
     }
 
-    pub(super) fn can_use(&self, steering: &Steering) -> bool {
+    pub(super) fn can_use(&self, pair: u8, steering: &Steering) -> bool {
         let sockets = [steering.source(), steering.destination()];
-        let listens = self
-            .members()
+        let listens = (self.crew().nth(pair.into()).into_iter().flatten())
             .zip(sockets)
             .all(|(it, socket)| (it.hello.first_port..=it.hello.last_port).contains(&socket.port()));
         listens && steering.dscp < 64 && sockets[0].is_ipv4() == sockets[1].is_ipv4()
@@ -208,13 +232,23 @@ impl Pairing {
 }
 
 impl Task {
-    /// Chooses the two agents, unless that has been done.
+    pub(super) fn needs(&self) -> [Needs; 2] {
+        match self.transfer() {
+            Some(spec) => [Needs::Reading, if spec.verify { Needs::Reading } else { Needs::Writing }],
+            None => [Needs::Nothing; 2],
+        }
+    }
+
+    /// Chooses the agents, unless that has been done.
     pub(crate) fn pair(&mut self, agents: &[AgentState], now: Time) -> Result<(), Failure> {
         if self.pairing.members.is_none() {
-            let (ends, needs) = ([&self.source, &self.destination], Needs::of(self.transfer().is_some()));
+            let (ends, needs) = ([&self.source, &self.destination], self.needs());
             let [source, destination] = [0, 1].map(|side| Member::choose(ends[side], agents, needs[side], now));
             self.pairing.members = Some([source?, destination?]);
             self.pairing.attempt_began = now.max(self.start());
+            if self.transfer().is_some_and(|spec| spec.ride.is_none()) {
+                self.gather_crew(agents, now);
+            }
         }
         Ok(())
     }
@@ -234,7 +268,7 @@ impl Task {
     /// Gives a transfer the agents of the leg that carries it.
     pub(super) fn take_members(&mut self, members: [Member; 2], now: Time) -> Result<(), Failure> {
         let ends = [&self.source, &self.destination];
-        (0..2).try_for_each(|side| Needs::of(true)[side].check(ends[side], &members[side].hello))?;
+        (0..2).try_for_each(|side| self.needs()[side].check(ends[side], &members[side].hello))?;
         let former = self.pairing.members.replace(members.clone());
         if let Some(side) = (0..2).find(|&side| former.as_ref().is_some_and(|former| former[side] != members[side])) {
             self.restart(restarted(ends[side]), now);
@@ -244,12 +278,15 @@ impl Task {
 
     /// Gives addresses and ports to the allocations that have none, or whose port turned out to be taken.
     pub(crate) fn steer(&mut self, ports: &mut Ports) -> Result<(), Failure> {
-        let Pairing { members: Some([source, destination]), busy_ports, .. } = &self.pairing else { return Ok(()) };
+        let busy_ports = &self.pairing.busy_ports;
         let dscp = self.leg().and_then(|leg| leg.dscp).unwrap_or(0);
         let mut lack = None;
         for allocation in self.allocations.iter_mut().filter(|allocation| !allocation.retired) {
+            let Some([source, destination]) = self.pairing.crew().nth(allocation.pair.into()) else { continue };
+            let given =
+                allocation.route.addresses.map(|[from, to]| [source.address_near(from), destination.address_near(to)]);
             let reported = || meeting_addresses(&source.hello.addresses, &destination.hello.addresses);
-            let Some([from, to]) = allocation.route.addresses.or_else(reported) else {
+            let Some([from, to]) = given.or_else(reported) else {
                 lack = Some(Failure::new(
                     Code::Unreachable,
                     "the two agents have no address family in common; give one --advertise",
@@ -259,7 +296,10 @@ impl Task {
             let busy = |steering: &Steering| {
                 busy_ports.contains(&steering.source_port) || busy_ports.contains(&steering.destination_port)
             };
-            if allocation.steering.is_some_and(|steering| !busy(&steering) && self.pairing.can_use(&steering)) {
+            if allocation
+                .steering
+                .is_some_and(|steering| !busy(&steering) && self.pairing.can_use(allocation.pair, &steering))
+            {
                 continue;
             }
             let at_source = ports.find(source, from, busy_ports);
@@ -287,6 +327,17 @@ impl Task {
         lack.map_or(Ok(()), Err)
     }
 
+    /// The old steering stays wherever no new one can be found, since controllers are told in terms of it.
+    pub(super) fn steer_anew(&mut self, moved: impl Fn(&Allocation) -> bool, ports: &mut Ports) {
+        let take = |allocation: &mut Allocation| if moved(allocation) { allocation.steering.take() } else { None };
+        let old: Vec<_> = self.allocations.iter_mut().map(take).collect();
+        let _ = self.steer(ports);
+        self.allocations
+            .iter_mut()
+            .zip(old)
+            .for_each(|(allocation, old)| allocation.steering = allocation.steering.or(old));
+    }
+
     pub(super) fn avoid_ports(&mut self, ports: &[u16]) {
         for port in ports {
             if !self.pairing.busy_ports.contains(port) && self.pairing.busy_ports.len() < MAX_BUSY_PORTS {
@@ -296,9 +347,12 @@ impl Task {
     }
 
     /// Starts a new attempt if an agent has restarted, or has gone and another can take its place.
-    pub(crate) fn follow_agents(&mut self, agents: &[AgentState], ports: &mut Ports, now: Time) {
+    pub(crate) fn follow_agents(&mut self, agents: &[AgentState], ports: &mut Ports, watching_since: Time, now: Time) {
+        if self.transfer().is_some() {
+            return self.follow_crew(agents, ports, watching_since, now);
+        }
         for side in 0..2 {
-            let (end, needs) = ([&self.source, &self.destination][side], Needs::of(self.transfer().is_some())[side]);
+            let (end, needs) = ([&self.source, &self.destination][side], self.needs()[side]);
             let Some(member) = self.pairing.members.as_mut().map(|members| &mut members[side]) else { return };
             let successor = match agents.iter().find(|agent| agent.id == member.party.agent) {
                 Some(agent) if agent.online || now < agent.last_seen + RECENT => Some(Member::of(agent)),
@@ -311,13 +365,7 @@ impl Task {
             let moved = replaced || successor.hello.addresses.first() != member.hello.addresses.first();
             *member = successor;
             if moved {
-                // The old steering stays wherever no new one can be found, since controllers are told in terms of it.
-                let old: Vec<_> = self.allocations.iter_mut().map(|allocation| allocation.steering.take()).collect();
-                let _ = self.steer(ports);
-                self.allocations
-                    .iter_mut()
-                    .zip(old)
-                    .for_each(|(allocation, old)| allocation.steering = allocation.steering.or(old));
+                self.steer_anew(|_| true, ports);
             }
             // A leg's agents find each other again by themselves, maybe long before the broker hears of it.
             if self.leg().is_some() && !replaced {
@@ -328,18 +376,16 @@ impl Task {
         }
     }
 
-    /// The agents compare listings again, and so skip the files that have arrived.
+    /// The agents compare listings again, and go on from what has been stored.
     pub(super) fn restart(&mut self, why: String, now: Time) {
         let status = &mut self.status;
         let tally = std::mem::take(&mut status.tally);
         if status.scanned {
-            status.remaining = Some((
-                tally.needed_bytes.saturating_sub(tally.copied_bytes),
-                tally.needed_files.saturating_sub(tally.files.copied),
-            ));
+            status.carried = (tally.received_bytes, tally.files.copied);
+            status.resent_bytes = status.resent_bytes.saturating_add(tally.discarded_bytes);
         }
-        status.carried =
-            (status.carried.0.saturating_add(tally.copied_bytes), status.carried.1.saturating_add(tally.files.copied));
+        status.blocked = None;
+        self.pairing.stored.clear();
         (status.scanned, status.rate_sample, status.rate) = (false, None, Default::default());
         for allocation in &mut self.allocations {
             allocation.delivered = (allocation.delivered.0.saturating_add(allocation.delivered.1), 0);

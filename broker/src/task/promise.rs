@@ -60,6 +60,9 @@ impl Task {
 
     /// Admits or refuses a transfer whose volume has become known.
     pub(crate) fn decide(&mut self, desk: &mut Desk, now: Time) {
+        if self.verifies() && !self.allocations.is_empty() {
+            return;
+        }
         let mark = desk.calendar.mark();
         match self.promise(desk, now) {
             Ok(None) => {}
@@ -197,7 +200,7 @@ impl Task {
 
     /// It cannot send, and so must not keep the present from others.
     fn is_stopped(&self) -> bool {
-        self.status.held_back || self.status.waiting_for.is_some()
+        self.status.held_back || self.is_stalled()
     }
 
     /// Whether the booking has stopped matching the work that is left.

@@ -3,15 +3,17 @@
 use chrono::TimeDelta;
 use spanlease_model::{
     Rate, Time,
-    control::{Report, Stage},
+    control::{Report, Stage, Tally},
     problem::{Code, Failure},
     transfer::{EventKind, Limit, PathState, State},
     units::{MAX_BYTES, format_size},
 };
 
-use super::{AgentState, Kind, Scan, Task, grants::SPARE_LASTS};
+use super::{AgentState, Kind, Scan, Task, grants::SPARE_LASTS, pairing::Member};
 
 const MAX_INTERRUPTIONS: u32 = 5;
+/// An attempt that has received more than this has made some of it durable.
+const UNSAFE_BYTES: u64 = 64 << 20;
 /// Beyond the controllers' lead time, how long a new task's agents have to reach each other.
 const MEET_WITHIN: TimeDelta = TimeDelta::seconds(6);
 /// An agent that is away, and that its peer cannot reach either, pauses its task after this long.
@@ -45,6 +47,7 @@ impl Task {
             if let Some((destination, at)) = reports[1] {
                 self.absorb_tally(destination, *at, now);
             }
+            self.absorb_waiting(reports.map(|report| report.map(|(report, _)| &report.tally)));
             let [source, destination] = reports.map(|report| report.and_then(|(report, _)| report.limited_by));
             self.status.limited_by =
                 destination.filter(|limit| *limit == Limit::Cpu && source != Some(Limit::Grant)).or(source);
@@ -57,7 +60,7 @@ impl Task {
             // One side's failure often interrupts the other, and is the real news.
             stages.sort_by_key(|(_, stage)| matches!(stage, Stage::Interrupted(_)));
             if let Some(&(side, stage)) =
-                stages.iter().find(|(_, stage)| !matches!(stage, Stage::Scanning | Stage::Scanned))
+                stages.iter().find(|(_, stage)| !matches!(stage, Stage::Scanning | Stage::Scanned | Stage::Stored))
             {
                 self.absorb_ending(side, stage, now);
             }
@@ -74,6 +77,16 @@ impl Task {
             self.note(EventKind::GrantRefused, message, now);
         }
         self.status.grant_refusal = refusal;
+    }
+
+    /// Takes in how far the source's listing has come, and whether either end is waiting for its storage.
+    fn absorb_waiting(&mut self, tallies: [Option<&Tally>; 2]) {
+        if let Some(source) = tallies[0].filter(|_| !self.status.scanned) {
+            self.status.tally.listed = source.listed;
+        }
+        let mut ends = tallies.into_iter().zip([&self.source.name, &self.destination.name]);
+        let blocked = ends.find_map(|(tally, end)| Some(format!("at {end}, {}", tally?.blocked.as_ref()?)));
+        self.status.blocked = blocked.filter(|_| self.transfer().is_some());
     }
 
     /// Measures a gateway whose disk or processor is slower than its grant.
@@ -114,7 +127,9 @@ impl Task {
     }
 
     fn absorb_tally(&mut self, report: &Report, at: Time, now: Time) {
-        if self.status.scanned && report.stage == Stage::Scanning {
+        if self.status.scanned
+            && (report.stage == Stage::Scanning || report.tally.needed_files < self.status.tally.needed_files)
+        {
             // The agent has restarted, and is about to get a new attempt.
             return;
         }
@@ -127,46 +142,50 @@ impl Task {
         let tally = &report.tally;
         status.tally = tally.clone();
         status.longest_stall_us = status.longest_stall_us.max(report.longest_stall_us);
+        let scan_is_done = matches!(report.stage, Stage::Scanned | Stage::Stored | Stage::Finished);
+        if !(scan_is_done || status.scanned) || !matches!(self.kind, Kind::Transfer(_)) {
+            return;
+        }
         let (since, before) = *status.rate_sample.get_or_insert((at, tally.received_bytes));
         let span = (at - since).to_std().unwrap_or_default();
         if span.as_millis() >= if status.rate.is_zero() { 150 } else { 900 } {
             status.rate = Rate::of(tally.received_bytes.saturating_sub(before), span);
             status.rate_sample = Some((at, tally.received_bytes));
         }
-        if !matches!(report.stage, Stage::Scanned | Stage::Finished) || !matches!(self.kind, Kind::Transfer(_)) {
-            return;
-        }
         let files_left = tally.needed_files.saturating_sub(tally.files.copied);
         status.remaining = Some((tally.needed_bytes.saturating_sub(tally.received_bytes).min(MAX_BYTES), files_left));
-        if !std::mem::replace(&mut status.scanned, true) {
-            let message = format!(
-                "{} of {} files to copy, {}",
-                tally.needed_files,
-                tally.files.found,
-                format_size(tally.needed_bytes)
+        if !std::mem::replace(&mut status.scanned, true) && !self.verifies() {
+            self.absorb_scan(tally, now);
+        }
+    }
+
+    fn absorb_scan(&mut self, tally: &Tally, now: Time) {
+        let status = &mut self.status;
+        status.resent_bytes = status.resent_bytes.saturating_add(status.carried.0.saturating_sub(tally.received_bytes));
+        status.carried = (tally.received_bytes, tally.files.copied);
+        let (bytes, files) = status.remaining.unwrap_or_default();
+        let is_first = status.first_scan.is_none();
+        status.first_scan.get_or_insert(Scan { found: tally.listed, needed_bytes: tally.needed_bytes });
+        self.note(
+            EventKind::Scanned,
+            format!("{files} of {} files to copy, {}", tally.files.found, format_size(bytes)),
+            now,
+        );
+        let (needed, free) = tally.space_bytes;
+        if is_first && needed > free {
+            let [needed, free, missing] = [needed, free, needed - free].map(format_size);
+            let detail = format!(
+                "at {}, the destination needs {needed} and has {free} free; {missing} is missing",
+                self.destination.name
             );
-            self.note(EventKind::Scanned, message, now);
-            let scan =
-                Scan { found: tally.files.found, unchanged: tally.files.unchanged, needed_bytes: tally.needed_bytes };
-            let first = *self.status.first_scan.get_or_insert(scan);
-            // Exact, where the last report of an attempt that was killed may have been behind.
-            self.status.carried =
-                (first.needed_bytes.saturating_sub(scan.needed_bytes), scan.unchanged.saturating_sub(first.unchanged));
-            // Most likely its storage was not mounted when the gateway came back, and copying nothing is no success.
-            if first.found > 0 && scan.found == 0 {
-                let detail = format!(
-                    "the source at {} had files and is now empty; check that its storage is mounted, and copy again",
-                    self.source.name
-                );
-                self.fail(Failure::new(Code::StorageError, detail), now);
-            }
+            self.fail(Failure::new(Code::NoSpace, detail), now);
         }
     }
 
     fn absorb_ending(&mut self, side: usize, stage: &Stage, now: Time) {
         let end = [&self.source.name, &self.destination.name][side].clone();
         match stage {
-            Stage::Finished if side == 1 && self.status.quote.is_some() => {
+            Stage::Finished if side == 1 && (self.status.quote.is_some() || self.verifies()) => {
                 let files = self.files();
                 let message = format!(
                     "{} copied, {} unchanged, {} skipped, {} failed",
@@ -179,11 +198,19 @@ impl Task {
             Stage::Failed(failure) => {
                 self.fail(Failure::new(failure.code, format!("at {end}, {}", failure.detail)), now)
             }
+            Stage::Unshared if !self.pairing.partners.is_empty() => {
+                self.go_alone(0, &format!("the agents of {end} do not share their storage"), now)
+            }
             Stage::Interrupted(reason) => {
                 // An outage is waited out, however long it lasts.
                 let cut_off = self.allocations.iter().all(|it| it.retired || it.health.state == PathState::Down);
-                let excused =
-                    self.status.tally.files.copied > 0 || self.leg().is_some() || (cut_off && self.is_booked());
+                let (tally, (bytes, files)) = (&self.status.tally, self.status.carried);
+                let progressed = self.status.scanned
+                    && (tally.files.copied > files || tally.received_bytes > bytes.saturating_add(UNSAFE_BYTES));
+                let excused = progressed
+                    || self.status.blocked.is_some()
+                    || self.leg().is_some()
+                    || (cut_off && self.is_booked());
                 self.pairing.interruptions = if excused { 1 } else { self.pairing.interruptions + 1 };
                 if self.pairing.interruptions > MAX_INTERRUPTIONS {
                     self.fail(
@@ -209,7 +236,7 @@ impl Task {
         let quiet = match self.status.state {
             State::Succeeded | State::Partial => true,
             state if state.is_final() => heard.iter().any(|heard| heard.stopped),
-            _ if self.status.waiting_for.is_some() => heard.iter().any(|heard| obeyed(heard)),
+            _ if self.is_stalled() => heard.iter().any(|heard| obeyed(heard)),
             _ => obeyed(heard[0]),
         };
         if quiet {
@@ -233,11 +260,14 @@ impl Task {
                 .as_ref()
                 .is_some_and(|(report, _)| report.paths.iter().all(|path| path.health.state == PathState::Down))
         };
-        let Some(members) = &self.pairing.members else { return };
-        let away = members.each_ref().map(|member| match agents.iter().find(|agent| agent.id == member.party.agent) {
+        if self.pairing.members.is_none() {
+            return;
+        }
+        let absence = |member: &Member| match agents.iter().find(|agent| agent.id == member.party.agent) {
             Some(agent) if agent.online => TimeDelta::zero(),
             agent => now - agent.map_or(watching_since, |agent| agent.last_seen.max(watching_since)),
-        });
+        };
+        let away = [0, 1].map(|side| self.pairing.crew().map(|pair| absence(&pair[side])).max().unwrap_or_default());
         if self.leg().is_some() {
             let absent = (0..2).find(|&side| !away[side].is_zero());
             return self.watch_leg(heard, absent.map(|side| [&self.source, &self.destination][side].name.clone()), now);
@@ -245,6 +275,14 @@ impl Task {
         let gone = (0..2).find(|&side| away[side] > if cut_off(heard[1 - side]) { PAUSE_AFTER } else { GIVE_UP_AFTER });
         self.status.waiting_for = gone.map(|side| [&self.source, &self.destination][side].name.clone());
         self.status.unattended = away.iter().any(|away| *away > SPARE_LASTS);
+        let overdue = now > self.pairing.attempt_began.max(watching_since) + MEET_WITHIN + lead;
+        let (apart, met): (Vec<u8>, Vec<u8>) =
+            (0..self.pairing.crew().count() as u8).partition(|&pair| self.is_out_of_touch(pair));
+        if let (Some(&pair), true) =
+            (met.first(), overdue && !self.status.scanned && !apart.is_empty() && away.iter().all(TimeDelta::is_zero))
+        {
+            return self.go_alone(pair.into(), &self.blocked_ports(), now);
+        }
         if self.status.remaining.is_some() || self.transfer().is_none() {
             return;
         }
@@ -252,7 +290,6 @@ impl Task {
             .allocations
             .iter()
             .all(|it| it.delivered == (0, 0) && matches!(it.health.state, PathState::Down | PathState::Connecting));
-        let overdue = now > self.pairing.attempt_began.max(watching_since) + MEET_WITHIN + lead;
         if let Some(side) =
             (0..2).find(|&side| away[side] > if never_met && overdue { PAUSE_AFTER } else { SCAN_WAITS })
         {
@@ -288,7 +325,9 @@ impl Task {
             it.steering
                 .map(|steering| format!("{} and {} ({})", steering.destination(), steering.source(), it.route.label()))
         };
-        let sockets: Vec<String> = self.allocations.iter().filter(|it| !it.retired).filter_map(describe).collect();
+        let silent =
+            |it: &&super::Allocation| !it.retired && matches!(it.health.state, PathState::Down | PathState::Connecting);
+        let sockets: Vec<String> = self.allocations.iter().filter(silent).filter_map(describe).collect();
         let mut message = format!(
             "no UDP gets through between {} and {}: nothing answers at {}",
             self.source.name,

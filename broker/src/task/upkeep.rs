@@ -32,7 +32,8 @@ impl Task {
     /// One way for each allocation, in order.
     pub(super) fn ways(&self, calendar: &mut Calendar, cap: impl Fn(&Allocation) -> Rate) -> Vec<Way> {
         let (owner, traffic) = (Some(self.owner()), self.traffic());
-        self.allocations.iter().map(|it| calendar.way(it.id, &it.route.hops, owner, traffic).capped(cap(it))).collect()
+        let way = |it: &Allocation| calendar.way(it.id, &it.route.hops, owner, traffic).capped(self.pooled(it, &cap));
+        self.allocations.iter().map(way).collect()
     }
 
     /// The ways on which a promise may be made.
@@ -103,11 +104,12 @@ impl Task {
         self.allocations.retain(|it| !it.retired || !it.held().is_zero() || it.delivered != (0, 0));
         if self.leg().is_none() {
             for route in listed.iter() {
-                if !self.allocations.iter().any(|it| it.route.is_same_as(route)) {
+                if !self.allocations.iter().any(|it| it.pair == 0 && it.route.is_same_as(route)) {
                     self.allocations.push(Allocation::new(crate::new_id(now), route.clone()));
                 }
             }
-            self.allocations.sort_by_key(|it| (it.retired, it.route.is_shared(), it.route.rtt_us));
+            self.match_allocations(now);
+            self.allocations.sort_by_key(|it| (it.pair, it.retired, it.route.is_shared(), it.route.rtt_us));
         }
         self.settings_revision = desk.settings.revision;
     }
@@ -177,7 +179,9 @@ impl Task {
         let paused = self.status.held_back.then(|| "it is paused".to_owned());
         let away = self.status.waiting_for.as_ref().map(super::view::not_connected);
         let mut causes: Vec<String> = Vec::new();
-        for cause in paused.into_iter().chain(away).chain(links).chain(paths).chain(slow) {
+        for cause in
+            paused.into_iter().chain(away).chain(self.status.blocked.clone()).chain(links).chain(paths).chain(slow)
+        {
             if !causes.contains(&cause) {
                 causes.push(cause);
             }

@@ -27,15 +27,16 @@ pub(super) fn not_connected(end: &Name) -> String {
 }
 
 impl Task {
-    /// Files that an earlier attempt copied look unchanged to this one.
+    /// Until a scan is done, the source has listed more than has been compared, and earlier attempts have copied more.
     pub(super) fn files(&self) -> FileCounts {
-        let files = self.status.tally.files;
-        let earlier =
-            if self.status.scanned { self.status.carried.1.min(files.unchanged) } else { self.status.carried.1 };
-        FileCounts {
-            copied: files.copied.saturating_add(earlier),
-            unchanged: files.unchanged.saturating_sub(earlier),
-            ..files
+        let (tally, carried) = (&self.status.tally, self.status.carried);
+        match self.status.scanned {
+            true => tally.files,
+            false => FileCounts {
+                found: tally.files.found.max(tally.listed),
+                copied: tally.files.copied.max(carried.1),
+                ..tally.files
+            },
         }
     }
 
@@ -47,6 +48,7 @@ impl Task {
             }
             TransferPath {
                 allocation_id: allocation.id,
+                pair: allocation.pair,
                 links: allocation.route.links(),
                 enforced_by: allocation.route.enforced_by,
                 controllers: allocation.route.controllers.clone(),
@@ -69,13 +71,16 @@ impl Task {
             return controller.map(|error| format!("bandwidth is still held: {error}"));
         }
         let away = status.waiting_for.as_ref().map(not_connected);
-        let mut tried = self.allocations.iter().filter(|it| !it.retired).peekable();
-        let cut_off = (tried.peek().is_some() && tried.all(|it| it.health.state == PathState::Down))
-            .then(|| self.blocked_ports());
+        let is_cut_off = |pair: usize| {
+            let mut tried = self.allocations.iter().filter(|it| !it.retired && usize::from(it.pair) == pair).peekable();
+            tried.peek().is_some() && tried.all(|it| it.health.state == PathState::Down)
+        };
+        let cut_off = (0..=self.pairing.partners.len()).any(is_cut_off).then(|| self.blocked_ports());
         status
             .grant_refusal
             .clone()
             .or(away)
+            .or(status.blocked.clone())
             .or(status.hold_up.clone())
             .or(cut_off)
             .or(status.risk.clone())
@@ -98,8 +103,10 @@ impl Task {
     pub(crate) fn as_transfer(&self, for_operator: bool) -> Option<Transfer> {
         let (spec, status) = (self.transfer()?, &self.status);
         let named = !for_operator || self.by_operator;
-        let left =
-            if status.scanned { Some(status.tally.needed_bytes) } else { self.remaining().map(|(bytes, _)| bytes) };
+        let (size_bytes, transferred_bytes) = match status.scanned {
+            true => (Some(status.tally.needed_bytes), status.tally.received_bytes),
+            false => (self.remaining().map(|(bytes, _)| bytes.saturating_add(status.carried.0)), status.carried.0),
+        };
         Some(Transfer {
             id: self.id,
             tenant: self.tenant.name.clone(),
@@ -107,6 +114,10 @@ impl Task {
             at_risk: status.risk.is_some(),
             late: status.late,
             dry_run: spec.dry_run,
+            verify: spec.verify,
+            options: named.then(|| spec.options.clone()),
+            has_file_list: spec.file_list.is_some(),
+            pairs: self.pairing.crew().count() as u8,
             source: Place { endpoint: self.source.name.clone(), path: named.then(|| spec.from.clone()) },
             destination: Place { endpoint: self.destination.name.clone(), path: named.then(|| spec.to.clone()) },
             created_at: self.created_at,
@@ -116,8 +127,12 @@ impl Task {
             deadline: spec.deadline,
             finished_at: status.finished_at,
             max_rate_bps: spec.max_rate,
-            size_bytes: left.map(|left| left.saturating_add(status.carried.0)),
-            transferred_bytes: status.carried.0.saturating_add(status.tally.received_bytes),
+            size_bytes,
+            transferred_bytes,
+            resent_bytes: status.resent_bytes.saturating_add(status.tally.discarded_bytes),
+            files_to_copy: status.tally.needed_files,
+            files_to_delete: status.tally.to_delete,
+            files_deleted: status.tally.deleted,
             files: self.files(),
             rate_bps: status.rate,
             limited_by: status.limited_by.filter(|_| status.state == State::Running && status.scanned),

@@ -15,12 +15,17 @@ use crate::{
 static SILENCE: Heard = Heard { report: None, refusal: None, stopped: false };
 
 impl Field {
-    /// From the source, then from the destination.
-    fn heard(&self, task: &Task) -> [&Heard; 2] {
-        let Some(members) = &task.pairing.members else { return [&SILENCE; 2] };
-        members
-            .each_ref()
-            .map(|member| self.heard.get(&(task.pairing.grant_id, member.party.agent)).unwrap_or(&SILENCE))
+    /// For each pair: from the source, then from the destination.
+    fn heard_by_pair(&self, task: &Task) -> Vec<[&Heard; 2]> {
+        let heard = |pair, agent| self.heard.get(&(task.pairing.grant_of(pair), agent)).unwrap_or(&SILENCE);
+        let pairs = (0..).zip(task.pairing.crew());
+        pairs.map(|(pair, members)| members.each_ref().map(|member| heard(pair, member.party.agent))).collect()
+    }
+
+    /// Hands over what the source and the destination have said, as if there were one pair.
+    fn hear(&self, task: &mut Task, listen: impl FnOnce(&mut Task, [&Heard; 2])) {
+        let [source, destination] = task.in_unison(&self.heard_by_pair(task));
+        listen(task, [&source, &destination]);
     }
 }
 
@@ -86,7 +91,8 @@ impl World {
     fn listen(&mut self, awake: &[Uuid], field: &Field, leading_since: Time, now: Time) {
         let (mut ports, desk) = (Ports::in_use(self.records.tasks(awake)), &mut self.desk);
         self.records.edit_tasks(awake, |task| {
-            task.absorb(field.heard(task), now);
+            task.compare_pairs(&field.heard_by_pair(task), now);
+            field.hear(task, |task, heard| task.absorb(heard, now));
             if task.ride().is_some() {
                 return;
             }
@@ -98,12 +104,12 @@ impl World {
                 if let Err(failure) = task.pair(&field.agents, now) {
                     task.miss_agents(failure, &field.agents, now);
                 }
-                task.follow_agents(&field.agents, &mut ports, now);
+                task.follow_agents(&field.agents, &mut ports, leading_since, now);
                 task.keep_standby(desk, now);
                 // A path with no port simply stays out of use until one is free.
                 let _ = task.steer(&mut ports);
                 let lead = task.lead(&desk.settings);
-                task.watch_agents(&field.agents, field.heard(task), lead, leading_since, now);
+                field.hear(task, |task, heard| task.watch_agents(&field.agents, heard, lead, leading_since, now));
                 if matches!(task.kind, Kind::Checkup { .. }) {
                     task.conclude_checkup(&desk.settings.topology, &field.agents, lead, now);
                 }
@@ -132,13 +138,14 @@ impl World {
             }
         }
 
-        let (mut calls, mut plans) = (Vec::new(), claims.iter().zip(targets));
+        let (mut calls, mut plans) = (Vec::new(), claims.into_iter().zip(targets));
         records.edit_tasks(awake, |task| {
-            let Some((claim, targets)) = plans.next() else { return };
-            task.converge((claim, &targets), &mut unheld, &desk.settings, epoch, now);
+            let Some((mut claim, mut targets)) = plans.next() else { return };
+            task.spread(&mut claim, &mut targets, task.lead(&desk.settings), now);
+            task.converge((&claim, &targets), &mut unheld, &desk.settings, epoch, now);
             task.settle_state(now);
             if task.is_final() {
-                task.wind_up(field.heard(task), now);
+                field.hear(task, |task, heard| task.wind_up(heard, now));
             } else {
                 task.regrant(&sharing, epoch, now);
             }

@@ -196,6 +196,24 @@ impl Cluster {
         self.tenant(&format!("copy hq:/data aidc:/data -q {flags}")).exits(0).stdout.trim().into()
     }
 
+    /// The same to the end, with the transfer as JSON.
+    pub(crate) fn copy(&self, flags: &str) -> Ran {
+        self.tenant(&format!("copy hq:/data aidc:/data --wait --timeout 90s --json {flags}"))
+    }
+
+    pub(crate) fn report(&self, transfer: &Value) -> Vec<Value> {
+        let lines = self.tenant(&format!("report {} --json", transfer["id"].as_str().unwrap())).exits(0).stdout;
+        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// The paths that have this result, sorted.
+    pub(crate) fn with_result(&self, transfer: &Value, result: &str) -> Vec<String> {
+        let rows = self.report(transfer).into_iter().filter(|row| row["result"] == result);
+        let mut paths: Vec<String> = rows.map(|row| row["path"].as_str().unwrap().into()).collect();
+        paths.sort();
+        paths
+    }
+
     pub(crate) fn show(&self, id: &str) -> Value {
         self.tenant(&format!("show {id} --json")).exits(0).json()
     }
@@ -235,6 +253,10 @@ impl Cluster {
 
     pub(crate) fn events(&self, id: &str) -> String {
         self.tenant(&format!("events {id}")).exits(0).stdout
+    }
+
+    pub(super) fn has_lab(&self) -> bool {
+        self.lab.is_some()
     }
 
     pub(crate) fn lab(&self, order: Order) -> Status {

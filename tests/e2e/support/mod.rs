@@ -1,15 +1,21 @@
 mod cluster;
 #[cfg(target_os = "linux")]
+mod disk;
+mod gateways;
+#[cfg(target_os = "linux")]
 mod netns;
 mod process;
+mod s3;
 mod signed;
 mod tree;
 
 use std::time::{Duration, Instant};
 
 #[cfg(target_os = "linux")]
+pub(crate) use self::disk::{Disk, Spared};
+#[cfg(target_os = "linux")]
 pub(crate) use self::netns::Namespace;
-pub(crate) use self::{cluster::*, process::*, signed::*, tree::*};
+pub(crate) use self::{cluster::*, gateways::*, process::*, s3::*, signed::*, tree::*};
 
 /// Far longer than anything should take, even on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(90);

@@ -29,3 +29,17 @@ pub(crate) fn names_in(dir: &Path) -> Vec<String> {
     names.sort();
     names
 }
+
+/// The sorted paths of all but directories. What goes meanwhile is left out.
+pub(crate) fn files_below(dir: &Path) -> Vec<String> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            true => paths.extend(files_below(&entry.path()).iter().map(|path| format!("{name}/{path}"))),
+            false => paths.push(name),
+        }
+    }
+    paths.sort();
+    paths
+}

@@ -1,162 +1,145 @@
-//! Makes verified files durable under their final names: sync, rename, sync the directory, and then count.
+//! Makes verified bytes durable, a batch at a time: sync, write the journal, rename, sync the directories, and count.
 
 use std::{
-    fs::File,
+    collections::HashMap,
     io,
-    sync::{Arc, mpsc},
+    sync::{Arc, OnceLock, mpsc},
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use rustix::fs::{AtFlags, Mode};
+use spanlease_model::{files::Outcome, options::Overwrite};
 
-use super::{Permit, Progress, wire::Attributes};
-use crate::storage::Folder;
+use super::{
+    Attempt, Halt,
+    digest::Hash,
+    journal::{self, Checkpoint, Event, Note},
+    results::{Results, Row},
+};
+use crate::{
+    pool::Pool,
+    storage::{Draft, Inode, Staging, TreePath},
+};
 
-/// Changes per round of syncs. Twice this many may hold descriptors at once.
-pub(super) const BATCH: usize = 32;
-/// Storage that takes longer than this for a sync gets several at once, which it can merge into one commit.
-const SLOW_SYNC: Duration = Duration::from_micros(150);
-const SYNC_THREADS: usize = 8;
+/// Changes in a round of syncs. Twice this many may hold descriptors at once.
+pub(super) const BATCH: usize = 56;
+/// A round costs about the same for one file as for many, so a small one waits this long for more.
+const LINGER: Duration = Duration::from_millis(1);
 
-pub(super) struct Staged {
-    /// The open file and its size, or `None` for a symbolic link.
-    pub(super) file: Option<(File, u64)>,
-    /// Its name in the staging directory.
-    pub(super) temporary: Vec<u8>,
-    pub(super) parent: Arc<Folder>,
-    pub(super) name: Vec<u8>,
-    pub(super) path: Vec<u8>,
-    pub(super) attributes: Attributes,
+/// A draft, and the first error that it met. A sync that has failed may succeed the next time with its data lost, so
+/// after an error nothing more is believed of it.
+pub(super) struct Arrival {
+    pub(super) draft: Arc<dyn Draft>,
+    pub(super) error: OnceLock<io::Error>,
 }
 
-pub(super) enum Change {
-    Place(Staged),
-    /// Everything in this directory has been queued, so it can have its mode and time.
-    Close {
-        folder: Arc<Folder>,
-        path: Vec<u8>,
-        attributes: Attributes,
-    },
+pub(super) struct Change {
+    pub(super) arrival: Arc<Arrival>,
+    pub(super) action: Action,
+    /// How many bytes had been written when it was queued.
+    pub(super) written: u64,
 }
 
-/// Runs until the queue closes or the grant is withdrawn.
-pub(super) fn run(queue: &mpsc::Receiver<Change>, area: Option<&Folder>, permit: &Permit, progress: &Progress) {
-    while let Ok(first) = queue.recv() {
-        let (mut files, mut closing) = (Vec::new(), Vec::new());
-        for change in [first].into_iter().chain(queue.try_iter()).take(BATCH) {
-            match change {
-                Change::Place(staged) => files.push(staged),
-                Change::Close { folder, path, attributes } => closing.push((folder, path, attributes)),
+pub(super) enum Action {
+    Secure(TreePath, Checkpoint),
+    /// With the inode of a file whose other names are waiting for it.
+    Place(Row, Option<Inode>),
+    Discard,
+}
+
+pub(super) struct Committer<'a> {
+    attempt: &'a Attempt,
+    staging: &'a dyn Staging,
+    results: &'a Results,
+    /// For syncing, and for placing.
+    pools: [Pool; 2],
+    notes: u64,
+    /// The hashes of the originals that have been placed.
+    pub(super) originals: HashMap<Inode, Option<Hash>>,
+}
+
+impl Arrival {
+    pub(super) fn new(draft: Arc<dyn Draft>) -> Arc<Self> {
+        Arc::new(Self { draft, error: OnceLock::new() })
+    }
+
+    /// `None` if this has failed, or anything before it.
+    pub(super) fn try_to<T>(&self, job: impl FnOnce(&dyn Draft) -> io::Result<T>) -> Option<T> {
+        self.error.get().is_none().then(|| job(&*self.draft))?.map_err(|error| self.error.set(error)).ok()
+    }
+}
+
+impl<'a> Committer<'a> {
+    pub(super) fn new(attempt: &'a Attempt, staging: &'a dyn Staging, results: &'a Results) -> Self {
+        Self { attempt, staging, results, pools: Default::default(), notes: 0, originals: HashMap::new() }
+    }
+
+    /// Runs until the queue closes. `durable` hears how many of the bytes written are safe.
+    pub(super) fn run(&mut self, queue: mpsc::Receiver<Change>, durable: mpsc::Sender<u64>) -> Result<(), Halt> {
+        while let Ok(first) = queue.recv() {
+            let mut batch: Vec<Change> = [first].into_iter().chain(queue.try_iter()).take(BATCH).collect();
+            if batch.len() < BATCH / 2 {
+                thread::sleep(LINGER);
+                batch.extend(queue.try_iter().take(BATCH - batch.len()));
+            }
+            self.commit(&batch)?;
+            let _ = durable.send(batch.last().map_or(0, |change| change.written));
+        }
+        Ok(())
+    }
+
+    pub(super) fn commit(&mut self, batch: &[Change]) -> Result<(), Halt> {
+        let (attempt, staging, tree) = (self.attempt, self.staging, self.staging.tree());
+        let receipts = self.pools[0].map(batch, |Change { arrival, action, .. }| match action {
+            Action::Secure(_, checkpoint) => arrival.try_to(|draft| draft.secure(checkpoint.position.offset))?,
+            Action::Place(..) => arrival.try_to(|draft| draft.seal().map(|()| None))?,
+            Action::Discard => None,
+        });
+        // Data first: a resumed transfer never asks again for what the journal lists.
+        let mut notes = Vec::new();
+        for (change, receipt) in batch.iter().zip(receipts).filter(|(change, _)| change.arrival.error.get().is_none()) {
+            let (path, event) = match &change.action {
+                Action::Secure(path, checkpoint) => {
+                    (path, Event::Secured(Checkpoint { receipts: Vec::from_iter(receipt), ..checkpoint.clone() }))
+                }
+                Action::Place(row, _) => (&row.path, Event::Done(row.clone())),
+                Action::Discard => continue,
+            };
+            self.notes += 1;
+            notes.push(Note { path: path.clone(), order: (attempt.number, self.notes), event });
+        }
+        if !notes.is_empty() {
+            staging.note(&journal::encode(&notes)?).map_err(|error| attempt.about_destination(&error, Some(tree)))?;
+        }
+
+        attempt.go_on()?;
+        let replace = attempt.terms.options.overwrite != Overwrite::Never;
+        self.pools[1].map(batch, |Change { arrival, action, .. }| {
+            matches!(action, Action::Place(..)).then(|| arrival.try_to(|draft| draft.place(replace)))
+        });
+        let unsettled = staging.settle().err();
+        for Change { arrival, action, .. } in batch {
+            let error = arrival.error.get().or(unsettled.as_ref());
+            error.map_or(Ok(()), |error| attempt.check(error, tree))?;
+            match (action, error) {
+                (Action::Secure(..), _) => {}
+                (Action::Discard, _) => arrival.draft.discard(),
+                (Action::Place(row, inode), None) => {
+                    self.originals.extend(inode.map(|inode| (inode, row.hash)));
+                    self.results.record(row)?;
+                }
+                (Action::Place(row, _), Some(error)) => {
+                    arrival.draft.discard();
+                    let taken = !replace && error.kind() == io::ErrorKind::AlreadyExists;
+                    self.results.record(&match taken {
+                        true => {
+                            row.clone().because(Outcome::Skipped, "it has appeared, and nothing may be overwritten")
+                        }
+                        false => row.clone().because(Outcome::Failed, error),
+                    })?;
+                }
             }
         }
-        if let Some(area) = area {
-            let sealed = each(&files, |staged| staged.seal(area));
-            if permit.is_withdrawn() {
-                return;
-            }
-            place(&files, sealed, area, progress);
-        }
-        for ((_, path, _), result) in
-            closing.iter().zip(each(&closing, |(folder, _, attributes)| close(folder, attributes)))
-        {
-            if let Err(error) = result {
-                progress.directory_failed(path, error);
-            }
-        }
-    }
-}
-
-fn place(files: &[Staged], sealed: Vec<io::Result<()>>, area: &Folder, progress: &Progress) {
-    let renamed: Vec<_> =
-        files.iter().zip(sealed).map(|(staged, sealed)| sealed.and_then(|()| staged.rename(area))).collect();
-    let mut parents: Vec<&Arc<Folder>> = files.iter().map(|staged| &staged.parent).collect();
-    parents.dedup_by(|a, b| Arc::ptr_eq(a, b));
-    let synced = each(&parents, |parent| parent.sync());
-    for (staged, renamed) in files.iter().zip(renamed) {
-        let unsynced = parents
-            .iter()
-            .zip(&synced)
-            .find_map(|(parent, synced)| synced.as_ref().err().filter(|_| Arc::ptr_eq(parent, &staged.parent)));
-        match renamed.as_ref().err().or(unsynced) {
-            Some(error) => {
-                area.remove_file(&staged.temporary);
-                progress.failed(&staged.path, error);
-            }
-            None => progress.count(|tally| {
-                tally.files.copied += 1;
-                tally.copied_bytes += staged.file.as_ref().map_or(0, |(_, size)| *size);
-            }),
-        }
-    }
-}
-
-/// Runs `job` on every item, in parallel if the first was slow.
-fn each<T: Sync>(items: &[T], job: impl Fn(&T) -> io::Result<()> + Sync) -> Vec<io::Result<()>> {
-    let Some((first, rest)) = items.split_first() else { return Vec::new() };
-    let start = Instant::now();
-    let mut results = vec![job(first)];
-    if start.elapsed() < SLOW_SYNC || rest.len() < 2 {
-        results.extend(rest.iter().map(job));
-        return results;
-    }
-    let job = &job;
-    thread::scope(|scope| {
-        let parts = rest.chunks(rest.len().div_ceil(SYNC_THREADS));
-        let threads: Vec<_> = parts
-            .map(|part| {
-                (part, thread::Builder::new().spawn_scoped(scope, move || part.iter().map(job).collect::<Vec<_>>()))
-            })
-            .collect();
-        for (part, thread) in threads {
-            match thread {
-                Ok(thread) => results.extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
-                Err(_) => results.extend(part.iter().map(job)),
-            }
-        }
-    });
-    results
-}
-
-/// Set-user-id and set-group-id are dropped: the file now belongs to the agent's user.
-fn seal_file(file: &File, attributes: &Attributes) -> io::Result<()> {
-    rustix::fs::fchmod(file, Mode::from_raw_mode((attributes.mode & 0o1777) as _))?;
-    rustix::fs::futimens(file, &attributes.timestamps())?;
-    file.sync_all()
-}
-
-fn close(folder: &Folder, attributes: &Attributes) -> io::Result<()> {
-    let (wanted, current) =
-        (Attributes { mode: attributes.mode & 0o3777, ..*attributes }, Attributes::of(&rustix::fs::fstat(folder)?));
-    if current.mode != wanted.mode {
-        rustix::fs::fchmod(folder, Mode::from_raw_mode(wanted.mode as _))?;
-    }
-    if current.modified != wanted.modified {
-        rustix::fs::futimens(folder, &wanted.timestamps())?;
-    }
-    // Even if nothing changed: an interrupted attempt may have renamed files here that now count as unchanged.
-    folder.sync()
-}
-
-impl Staged {
-    fn seal(&self, area: &Folder) -> io::Result<()> {
-        match &self.file {
-            Some((file, _)) => seal_file(file, &self.attributes),
-            None => Ok(rustix::fs::utimensat(
-                area,
-                &self.temporary,
-                &self.attributes.timestamps(),
-                AtFlags::SYMLINK_NOFOLLOW,
-            )?),
-        }
-    }
-
-    fn rename(&self, area: &Folder) -> io::Result<()> {
-        match rustix::fs::renameat(area, &self.temporary, &self.parent, &self.name) {
-            Err(rustix::io::Errno::XDEV) => Err(io::Error::other(
-                "its directory is another file system; copy into that directory by a transfer of its own",
-            )),
-            renamed => Ok(renamed?),
-        }
+        Ok(())
     }
 }

@@ -1,51 +1,210 @@
-//! Copies a directory tree over a session.
+//! Copies a tree over a channel.
 //!
-//! The source lists its tree, and the destination answers with one bit for each file that it wants. Once the
-//! transfer is admitted, the source sends those files. The destination stages each, checks its BLAKE3 hash, syncs it,
-//! renames it, syncs its directory, and only then counts it. A crash can lose staged files, and nothing else.
+//! The source lists its tree in order, and the destination answers with the files that it wants. Once the transfer is
+//! admitted, the source sends those. The destination stages each, checks its BLAKE3 hash, syncs it, writes it in the
+//! journal, renames it, syncs its directory, and only then counts it. Deletions and directories' modes come last.
+//!
+//! A crash loses at most the 64 MiB that were staged and not yet in the journal. The next attempt lists and compares
+//! again, and learns from the journal what the transfer has stored so far.
 
 mod commit;
 mod compare;
-mod list;
+mod conclude;
+mod digest;
+mod division;
+mod extras;
+mod journal;
+mod leftovers;
+mod listing;
 mod progress;
 mod receive;
+mod results;
+mod select;
 mod send;
 mod wire;
+mod write;
 
-use std::io;
+use std::{io, sync::Arc, time::Duration};
 
-use futures_executor::block_on;
-use spanlease_model::problem::Failure;
-use tokio::sync::watch;
+use spanlease_model::{
+    RootedPath,
+    control::Stage,
+    grant::{CopyTerms, Side},
+    problem::{Code, Failure},
+    units::format_size,
+};
+use tokio::{runtime::Handle, sync::watch};
+use uuid::Uuid;
 
-pub(crate) use self::{progress::Progress, receive::receive, send::send};
+pub(crate) use self::{leftovers::Leftovers, progress::Progress, results::report_page};
+use crate::{
+    Agent,
+    multipath::Channel,
+    spool::ScratchError,
+    storage::{Site, Tree, Turn, failure},
+};
+
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// Storage that is full but claims to have room, as under a quota, is tried again after this long.
+const TRY_AGAIN_AFTER: Duration = Duration::from_secs(30);
+
+/// One end of one pair, in one attempt.
+pub(crate) struct Attempt {
+    pub(crate) agent: Arc<Agent>,
+    pub(crate) runtime: Handle,
+    pub(crate) task: Uuid,
+    pub(crate) number: u32,
+    pub(crate) from: RootedPath,
+    pub(crate) to: RootedPath,
+    pub(crate) terms: CopyTerms,
+    pub(crate) channel: Channel,
+    /// The sender is dropped when the grant is withdrawn.
+    pub(crate) leave: watch::Receiver<Leave>,
+    pub(crate) progress: Arc<Progress>,
+}
+
+/// What the grant allows by now.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Leave {
+    pub(crate) admitted: bool,
+    /// How many files have failed, once every pair has stored its own.
+    pub(crate) all_stored: Option<u64>,
+}
 
 /// Why a copy stopped short.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Halt {
+enum Halt {
     /// The session ended or the peer made no sense. Another attempt may do better.
     #[error(transparent)]
     Interrupted(#[from] io::Error),
     #[error(transparent)]
     Failed(#[from] Failure),
+    /// The next attempt follows once the obstacle has gone.
+    #[error("its storage cannot be used for now")]
+    Blocked(Obstacle),
+    #[error("the destinations do not share their storage")]
+    Unshared,
 }
 
-/// The grant's leave to read and write file contents.
-#[derive(Clone)]
-pub(crate) struct Permit(watch::Receiver<bool>);
+#[derive(Clone, Copy, Debug)]
+enum Obstacle {
+    StorageLost,
+    /// The source had files, and has none now.
+    SourceEmptied,
+    /// The destination needs this many bytes free.
+    Full(u64),
+}
 
-impl Permit {
-    /// Sending `true` gives leave, and dropping the sender withdraws it.
-    pub(crate) fn new() -> (watch::Sender<bool>, Self) {
-        let (sender, receiver) = watch::channel(false);
-        (sender, Self(receiver))
+/// Lets a halt pass through code that knows only I/O errors.
+impl From<Halt> for io::Error {
+    fn from(halt: Halt) -> Self {
+        Self::other(halt)
+    }
+}
+
+impl Attempt {
+    pub(crate) fn run(&self, side: Side) {
+        let _working = self.agent.leftovers.work_on(self.task, &self.agent.uplink);
+        let ended = match side {
+            _ if self.is_withdrawn() => Ok(()),
+            _ if self.agent.storage.absence().is_some() => Err(Halt::Blocked(Obstacle::StorageLost)),
+            Side::Source => self.send(),
+            Side::Destination => self.receive(),
+        };
+        let halt = match ended {
+            Ok(()) => return,
+            Err(Halt::Interrupted(error)) => error.downcast::<Halt>().unwrap_or_else(Halt::Interrupted),
+            Err(halt) => halt,
+        };
+        self.progress.reach(match halt {
+            Halt::Interrupted(error) if error.get_ref().is_some_and(|cause| cause.is::<ScratchError>()) => {
+                Stage::Failed(Failure::new(Code::StorageError, error.to_string()))
+            }
+            Halt::Interrupted(error) => Stage::Interrupted(error.to_string()),
+            Halt::Failed(failure) => Stage::Failed(failure),
+            Halt::Unshared => Stage::Unshared,
+            Halt::Blocked(obstacle) => {
+                let waited = self.wait_out(obstacle).err();
+                Stage::Interrupted(waited.map_or("its storage can be used again".into(), |error| error.to_string()))
+            }
+        });
     }
 
-    fn wait(&mut self) -> io::Result<()> {
-        block_on(self.0.wait_for(|admitted| *admitted)).map(drop).map_err(io::Error::other)
+    fn wait_out(&self, obstacle: Obstacle) -> io::Result<()> {
+        if matches!(obstacle, Obstacle::Full(_)) && self.describe(obstacle).is_none() {
+            self.progress.block("the destination takes no more, as when a quota is used up".into());
+            self.sleep(TRY_AGAIN_AFTER)?;
+        }
+        while let Some(cause) = self.describe(obstacle) {
+            self.progress.block(cause);
+            self.sleep(LOOK_EVERY)?;
+        }
+        Ok(())
+    }
+
+    /// `None` once the obstacle has gone.
+    fn describe(&self, obstacle: Obstacle) -> Option<String> {
+        let storage = &self.agent.storage;
+        storage.absence().or_else(|| match obstacle {
+            Obstacle::StorageLost => None,
+            Obstacle::SourceEmptied => (!self.source_has_files())
+                .then(|| "the source had files and is now empty; check that its storage is mounted".into()),
+            Obstacle::Full(needed) => {
+                let free = storage.destination(&self.site(), self.turn(), true).and_then(|it| it.free_bytes()).ok()?;
+                let missing = needed.checked_sub(free).filter(|missing| *missing > 0)?;
+                Some(format!("the destination is full; {} is missing", format_size(missing)))
+            }
+        })
+    }
+
+    /// Whether an error is more than one file's trouble.
+    fn check(&self, error: &io::Error, tree: &dyn Tree) -> Result<(), Halt> {
+        if failure("", error).code == Code::NoSpace {
+            let tally = self.progress.snapshot().1;
+            // The next attempt works out exactly what it needs.
+            let left = tally.needed_bytes.saturating_sub(tally.received_bytes).min(tally.space_bytes.0);
+            return Err(Halt::Blocked(Obstacle::Full(left.max(1))));
+        }
+        if tree.is_lost() { Err(Halt::Blocked(Obstacle::StorageLost)) } else { Ok(()) }
+    }
+
+    fn site(&self) -> Site {
+        Site { task: self.task, destination: self.to.clone(), atomic: self.terms.options.atomic }
+    }
+
+    fn turn(&self) -> Turn {
+        Turn { attempt: self.number, pair: self.terms.pair }
+    }
+
+    /// The first pair sees to all that is done once: directories, deletion, and what cannot be copied.
+    fn leads(&self) -> bool {
+        self.terms.pair == 0
+    }
+
+    /// A file that was modified after this second is too young.
+    fn cutoff(&self) -> Option<i64> {
+        self.terms.options.min_age_s.map(|age| self.terms.began_at.timestamp().saturating_sub_unsigned(age))
     }
 
     fn is_withdrawn(&self) -> bool {
-        self.0.has_changed().is_err()
+        self.leave.has_changed().is_err()
     }
+
+    fn go_on(&self) -> io::Result<()> {
+        if self.is_withdrawn() { Err(withdrawn()) } else { Ok(()) }
+    }
+
+    fn wait_for(&self, allowed: impl Fn(&Leave) -> bool) -> io::Result<Leave> {
+        self.runtime.block_on(self.leave.clone().wait_for(allowed)).map(|leave| *leave).map_err(|_| withdrawn())
+    }
+
+    fn sleep(&self, time: Duration) -> io::Result<()> {
+        let mut leave = self.leave.clone();
+        self.runtime.block_on(async { drop(tokio::time::timeout(time, leave.wait_for(|_| false)).await) });
+        self.go_on()
+    }
+}
+
+fn withdrawn() -> io::Error {
+    io::Error::other("the grant was withdrawn")
 }

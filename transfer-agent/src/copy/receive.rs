@@ -1,226 +1,164 @@
-//! The destination's side of a copy, up to the point where a file is staged and verified.
+//! The destination's side of a copy, from the scan to the end.
 
 use std::{
-    fs::File,
-    io::{self, Write},
-    sync::{Arc, mpsc},
-    thread,
+    io,
+    time::{Duration, Instant},
 };
 
 use spanlease_model::{
-    RootedPath,
     control::Stage,
     inert,
     problem::{Code, Failure},
-    units::format_size,
 };
 
 use super::{
-    Halt, Permit, Progress,
-    commit::{self, Change, Staged},
-    compare::compare,
-    progress::join,
-    wire::{self, Attributes, Frame, MAX_DEPTH, Record, Sink, Tap, nonsense},
+    Attempt, Halt, Obstacle,
+    compare::{Comparison, Plan},
+    listing::ListingReader,
+    results::Results,
+    wire::{self, Sink, Tap, nonsense},
 };
 use crate::{
-    multipath::Channel,
-    storage::{Folder, Storage, failure},
+    spool::Spooled,
+    storage::{Destination, Entry, Staging, Tree, failure},
 };
 
-/// Writing to the device starts each time this much has gathered, so that the final sync is short.
-const WRITE_BACK: u64 = 8 << 20;
+/// How long the pairs' destinations have to see each other's staging.
+const MEET_WITHIN: Duration = Duration::from_secs(10);
 
-pub(crate) fn receive(
-    storage: &Storage,
-    path: &RootedPath,
-    label: &str,
-    channel: &Channel,
-    mut permit: Permit,
-    progress: &Progress,
-) -> Result<(), Halt> {
-    let place = format!("destination {}", inert(path.to_string()));
-    let about = |error: io::Error| failure(&place, &error);
-    let (existing, free) = storage.destination(path).map_err(about)?;
-    let (mut listing, mut contents) =
-        (Tap::new(channel.reader(wire::LISTING)?), Tap::new(channel.reader(wire::CONTENTS)?));
-    let needs = compare(&mut listing, existing, Sink::new(channel.writer(wire::WANTS, true)?, 1 << 10), progress)?;
-    if needs.space > free {
-        let [needed, free, missing] = [needs.space, free, needs.space - free].map(format_size);
-        return Err(Failure::new(
-            Code::NoSpace,
-            format!("{place} needs {needed} and has {free} free; {missing} is missing"),
-        )
-        .into());
-    }
-    progress.reach(Stage::Scanned);
-
-    permit.wait()?;
-    let base = Arc::new(storage.create_destination(path, needs.mode & 0o777).map_err(about)?);
-    let staging = (progress.snapshot().1.needed_files > 0)
-        .then(|| storage.stage(path, &base, label))
-        .transpose()
-        .map_err(about)?;
-    let area = staging.as_ref().map(|staging| &staging.folder);
-    thread::scope(|scope| {
-        let (changes, queue) = mpsc::sync_channel(commit::BATCH);
-        let permit = &permit;
-        thread::Builder::new()
-            .name("commit".into())
-            .spawn_scoped(scope, move || commit::run(&queue, area, permit, progress))?;
-        Writer { contents: &mut contents, area, changes, progress, place: &place, staged: 0 }.run(base.clone())
-    })?;
-    drop(staging);
-    base.sync().map_err(about)?;
-
-    let files = progress.snapshot().1.files;
-    if files.found != files.copied + files.unchanged + files.skipped + files.failed {
-        return Err(io::Error::other("not every listed file was accounted for").into());
-    }
-    progress.reach(Stage::Finished);
-    Ok(())
+struct Scan {
+    plan: Plan,
+    extras: Option<Spooled<Entry>>,
+    mode: Option<u32>,
 }
 
-/// A directory that is being filled.
-struct Level {
-    folder: Result<Arc<Folder>, String>,
-    path: Vec<u8>,
-    attributes: Option<Attributes>,
-}
-
-struct Writer<'a> {
-    contents: &'a mut Tap,
-    area: Option<&'a Folder>,
-    changes: mpsc::SyncSender<Change>,
-    progress: &'a Progress,
-    place: &'a str,
-    /// How many names in the staging directory have been used.
-    staged: u64,
-}
-
-impl<'a> Writer<'a> {
-    fn run(mut self, base: Arc<Folder>) -> Result<(), Halt> {
-        let mut levels = vec![Level { folder: Ok(base), path: Vec::new(), attributes: None }];
-        while let Some(record) = wire::read_record(self.contents)? {
-            let level = levels.last().ok_or_else(|| nonsense("unbalanced directories"))?;
-            match record {
-                Record::Enter { name, attributes } if levels.len() <= MAX_DEPTH => {
-                    let folder = level.folder.clone().and_then(|parent| match parent.create(&name) {
-                        Ok(folder) => Ok(Arc::new(folder)),
-                        Err(error) if error.kind() == io::ErrorKind::NotADirectory => {
-                            Err("the destination has something else there".into())
-                        }
-                        Err(error) => Err(error.to_string()),
-                    });
-                    levels.push(Level { folder, path: join(&level.path, &name), attributes: Some(attributes) });
-                }
-                Record::Leave => match levels.pop() {
-                    Some(Level { folder: Ok(folder), path, attributes: Some(attributes) }) => {
-                        self.queue(Change::Close { folder, path, attributes })?
-                    }
-                    Some(Level { folder: Err(reason), path, .. }) => self.progress.directory_failed(&path, reason),
-                    _ => return Err(nonsense("unbalanced directories").into()),
-                },
-                Record::Unreadable { name, reason } => {
-                    self.progress.failed(&join(&level.path, &name), format!("at the source: {reason}"))
-                }
-                Record::File { name, attributes, size } => {
-                    let (area, temporary) = self.next_name()?;
-                    let written = self.write_file(area.create_file(&temporary), size)?;
-                    let Some(written) = written else {
-                        area.remove_file(&temporary);
-                        continue;
-                    };
-                    self.place(level, name, temporary, attributes, written.map(|file| Some((file, size))))?;
-                }
-                Record::Link { name, attributes, target } => {
-                    let (area, temporary) = self.next_name()?;
-                    let made = rustix::fs::symlinkat(target, area, &temporary).map(|()| None).map_err(Into::into);
-                    self.place(level, name, temporary, attributes, made)?;
-                }
-                _ => return Err(nonsense("a record that does not belong among the contents").into()),
-            }
+impl Attempt {
+    pub(super) fn receive(&self) -> Result<(), Halt> {
+        let (site, terms) = (self.site(), &self.terms);
+        let destination = self.agent.storage.destination(&site, self.turn(), !terms.verify);
+        let destination = destination.map_err(|error| self.about_destination(&error, None))?;
+        if terms.found_before.is_some() && !terms.verify {
+            // The agent that staged before may never come back to clean up.
+            self.agent.leftovers.remember(&site)?;
         }
+        let results = self.start_results()?;
+        let contents = Tap::new(self.channel.reader(wire::CONTENTS)?);
+        let scanned = self.scan(&*destination, &results);
+        results.flush()?;
+        let Scan { plan, extras, mode } = scanned?;
+        if terms.verify {
+            return self.finish(&results, Stage::Finished);
+        }
+        self.progress.reach(Stage::Scanned);
+
+        self.wait_for(|leave| leave.admitted)?;
+        let staging = self.stage(&*destination, mode)?;
+        self.write(&plan, contents, &*staging, &results)?;
+        let own_failures = self.progress.count(|tally| tally.files.failed);
+        let mut failed = own_failures;
+        if terms.other_pairs > 0 {
+            self.finish(&results, Stage::Stored)?;
+            if !self.leads() {
+                return Ok(());
+            }
+            failed = self.wait_for(|leave| leave.all_stored.is_some())?.all_stored.unwrap_or(0).max(failed);
+        }
+
+        extras.iter().try_for_each(|extras| self.delete(extras, &*staging, failed, &results))?;
+        self.close_directories(&plan.directories, &*staging, &results)?;
+        self.refuse_to_publish(failed + self.progress.count(|tally| tally.files.failed) - own_failures)?;
+        results.sync()?;
+        self.go_on()?;
+        if site.atomic && !destination.is_published() {
+            staging.publish().map_err(|error| self.about_destination(&error, None))?;
+        }
+        drop(staging);
+        self.agent.leftovers.remove(self.task, &self.agent.storage);
+        self.finish(&results, Stage::Finished)?;
+        self.forget_earlier_results();
         Ok(())
     }
 
-    fn queue(&self, change: Change) -> io::Result<()> {
-        self.changes.send(change).map_err(|_| io::Error::other("the grant was withdrawn"))
+    fn scan(&self, destination: &dyn Destination, results: &Results) -> Result<Scan, Halt> {
+        let (terms, tree) = (&self.terms, destination.tree());
+        let about = |error: io::Error| self.about_destination(&error, Some(tree));
+        let taken = || {
+            let detail =
+                format!("destination {} exists, and an atomic copy makes a new directory", inert(self.to.to_string()));
+            Err(Failure::new(Code::AlreadyExists, detail).into())
+        };
+        if destination.is_published() && terms.found_before.is_none() {
+            return taken();
+        }
+        let history = self.history(destination).map_err(about)?;
+        let (opening, mut listing) = ListingReader::new(Tap::new(self.channel.reader(wire::LISTING)?))?;
+        let wants = Sink::new(self.channel.writer(wire::WANTS, true)?, 1 << 10);
+        let plan = Comparison::new(self, destination, results, wants)?.run(&mut listing, history)?;
+        let closing = listing.closing.ok_or_else(|| nonsense("a listing with no end"))?;
+        let deletes = terms.options.delete && self.leads();
+        let extras = deletes.then(|| self.find_extras(tree, (&plan.paths, closing.files), results)).transpose()?;
+
+        let free = destination.free_bytes().map_err(about)?;
+        let tally = self.progress.count(|tally| {
+            (tally.space_bytes, tally.listing_digest) = ((plan.space, free), Some(closing.digest));
+            tally.listed = closing.files;
+            tally.clone()
+        });
+        self.refuse_to_publish(tally.files.failed)?;
+        // An earlier attempt may have published it, just before a crash.
+        if destination.is_published() && tally.files.copied < tally.needed_files {
+            return taken();
+        }
+        // After the first scan, it is for the broker to add up what all the pairs need.
+        if plan.space > free && terms.found_before.is_some() {
+            return Err(Halt::Blocked(Obstacle::Full(plan.space)));
+        }
+        Ok(Scan { plan, extras, mode: opening.mode })
     }
 
-    fn place(
-        &self,
-        level: &Level,
-        name: Vec<u8>,
-        temporary: Vec<u8>,
-        attributes: Attributes,
-        staged: io::Result<Option<(File, u64)>>,
-    ) -> Result<(), Halt> {
-        let path = join(&level.path, &name);
-        match (staged.map_err(|error| error.to_string()), level.folder.clone()) {
-            (Ok(file), Ok(parent)) => {
-                self.queue(Change::Place(Staged { file, temporary, parent, name, path, attributes }))?
-            }
-            (Err(reason), _) | (_, Err(reason)) => {
-                self.area.inspect(|area| area.remove_file(&temporary));
-                self.progress.failed(&path, reason);
+    fn stage(&self, destination: &dyn Destination, mode: Option<u32>) -> Result<Box<dyn Staging>, Halt> {
+        let about = |error: io::Error| self.about_destination(&error, Some(destination.tree()));
+        let stages = self.terms.other_pairs > 0 || self.progress.count(|tally| tally.needed_files > tally.files.copied);
+        if stages || self.terms.options.atomic {
+            self.agent.leftovers.remember(&self.site())?;
+        }
+        // The storage may have gone while the transfer waited for its turn.
+        if destination.tree().is_lost() {
+            return Err(Halt::Blocked(Obstacle::StorageLost));
+        }
+        let staging = destination.begin(mode).map_err(about)?;
+        if stages {
+            staging.enter().map_err(about)?;
+        }
+        // Agents that only seem to share their storage would each be left with a part of the dataset.
+        let since = Instant::now();
+        for pair in (0..=self.terms.other_pairs).filter(|pair| *pair != self.terms.pair) {
+            while !staging.sees(pair) {
+                if since.elapsed() > MEET_WITHIN {
+                    return Err(Halt::Unshared);
+                }
+                self.sleep((since.elapsed() / 4).max(Duration::from_millis(5)))?;
             }
         }
+        Ok(staging)
+    }
+
+    fn finish(&self, results: &Results, stage: Stage) -> Result<(), Halt> {
+        let files = self.progress.count(|tally| tally.files);
+        if files.found != files.copied + files.unchanged + files.skipped + files.failed {
+            return Err(io::Error::other("not every listed file was accounted for").into());
+        }
+        results.sync()?;
+        self.progress.reach(stage);
         Ok(())
     }
 
-    /// Takes one file's bytes off the stream, even if they cannot be stored. `None` if the source abandons it.
-    fn write_file(&mut self, mut file: io::Result<File>, size: u64) -> Result<Option<io::Result<File>>, Halt> {
-        let mut hasher = blake3::Hasher::new();
-        let mut written_back = 0;
-        loop {
-            match wire::read_frame(self.contents)? {
-                Some(Frame::Raw(mut left)) => {
-                    while left > 0 {
-                        let bytes = self.contents.take_bytes(left)?;
-                        if bytes.is_empty() {
-                            return Err(nonsense("a file that ends early").into());
-                        }
-                        left -= bytes.len();
-                        hasher.update(&bytes);
-                        file = file.and_then(|mut file| file.write_all(&bytes).map(|()| file));
-                        self.progress.count(|tally| tally.received_bytes += bytes.len() as u64);
-                    }
-                }
-                Some(Frame::Record(Record::Hash(hash))) if hasher.count() == size && hasher.finalize() == hash => {
-                    return Ok(Some(file));
-                }
-                Some(Frame::Record(Record::Hash(_))) => {
-                    return Ok(Some(Err(io::Error::other("its BLAKE3 hash differs from the source's"))));
-                }
-                Some(Frame::Record(Record::Abandon)) => {
-                    self.progress.count(|tally| tally.received_bytes -= hasher.count());
-                    return Ok(None);
-                }
-                _ => return Err(nonsense("a file that ends early").into()),
-            }
-            match &file {
-                Ok(file) if hasher.count() >= written_back + WRITE_BACK => {
-                    start_write_back(file, written_back.saturating_sub(8 * WRITE_BACK), hasher.count());
-                    written_back = hasher.count();
-                }
-                // Every later file would fail too, after crossing the WAN for nothing.
-                Err(error) if failure("", error).code == Code::NoSpace => return Err(failure(self.place, error).into()),
-                _ => {}
-            }
+    /// For an error that stops the whole copy.
+    pub(super) fn about_destination(&self, error: &io::Error, tree: Option<&dyn Tree>) -> Halt {
+        match tree.and_then(|tree| self.check(error, tree).err()) {
+            Some(halt) => halt,
+            None if self.agent.storage.absence().is_some() => Halt::Blocked(Obstacle::StorageLost),
+            None => failure(format_args!("destination {}", inert(self.to.to_string())), error).into(),
         }
     }
-
-    fn next_name(&mut self) -> io::Result<(&'a Folder, Vec<u8>)> {
-        self.staged += 1;
-        Ok((self.area.ok_or_else(|| nonsense("a file that was not asked for"))?, self.staged.to_string().into_bytes()))
-    }
 }
-
-/// Starts writing dirty pages in the range, and drops the clean ones from the cache.
-#[cfg(target_os = "linux")]
-fn start_write_back(file: &File, from: u64, to: u64) {
-    let _ = rustix::fs::fadvise(file, from, std::num::NonZeroU64::new(to - from), rustix::fs::Advice::DontNeed);
-}
-
-#[cfg(not(target_os = "linux"))]
-fn start_write_back(_: &File, _: u64, _: u64) {}

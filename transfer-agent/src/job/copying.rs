@@ -4,45 +4,47 @@ use std::{io, sync::Arc, thread};
 
 use spanlease_model::{
     control::Report,
-    grant::{Grant, Side, Work},
+    grant::{Grant, Work},
 };
 use tokio::sync::watch;
 
 use super::Job;
 use crate::{
-    copy::{self, Permit, Progress},
+    copy::{Attempt, Leave, Progress},
     multipath::Channel,
 };
 
-/// Held by an attempt's copy thread, so that the next attempt starts only once the last has cleared its staging away.
+/// Held by an attempt's copy thread, so that the next attempt starts only once the last has stopped writing.
 pub(crate) type Baton = Arc<parking_lot::Mutex<()>>;
 
 /// Dropping it stops the thread.
 pub(super) struct Copying {
     channel: Channel,
-    admit: watch::Sender<bool>,
+    admit: watch::Sender<Leave>,
     progress: Arc<Progress>,
 }
 
 impl Copying {
     /// `None` if the grant has nothing to copy.
     pub(super) fn start(job: &Job, channel: Channel, baton: Baton) -> io::Result<Option<Self>> {
-        let Work::Copy { from, to, .. } = job.grants.borrow().work.clone() else { return Ok(None) };
-        let (admit, permit) = Permit::new();
+        let Grant { task, attempt: number, work, .. } = job.grants.borrow().clone();
+        let Work::Copy { from, to, terms, .. } = work else { return Ok(None) };
+        let (admit, leave) = watch::channel(Leave::default());
         let copying = Self { channel: channel.clone(), admit, progress: Arc::default() };
-        let (agent, side, label, progress) = (job.agent.clone(), job.side, job.label.clone(), copying.progress.clone());
+        let (agent, side, progress) = (job.agent.clone(), job.side, copying.progress.clone());
+        let runtime = tokio::runtime::Handle::current();
+        let attempt = Attempt { agent, runtime, task, number, from, to, terms: *terms, channel, leave, progress };
         thread::Builder::new().name("copy".into()).spawn(move || {
             let _turn = baton.lock();
-            progress.settle(match side {
-                Side::Source => copy::send(&agent.storage, &from, &channel, permit),
-                Side::Destination => copy::receive(&agent.storage, &to, &label, &channel, permit, &progress),
-            });
+            attempt.run(side);
         })?;
         Ok(Some(copying))
     }
 
     pub(super) fn regrant(&self, grant: &Grant) {
-        self.admit.send_replace(matches!(grant.work, Work::Copy { admitted: true, .. }));
+        if let Work::Copy { admitted, terms, .. } = &grant.work {
+            self.admit.send_replace(Leave { admitted: *admitted, all_stored: terms.all_stored });
+        }
         self.channel.pause(grant.paused);
     }
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::TimeDelta;
 use spanlease_model::{
-    Name, Rate, RootedPath, Time,
+    Name, Rate, Time,
     control::{Hello, PathReport, Report, Stage, Tally},
     controller::{Allocation, Decision},
     network::{Condition, Impact},
@@ -130,19 +130,9 @@ impl Scene {
     }
 
     fn copy(&mut self, owner: u32, (from, to): (&str, &str), megabytes: u64, within: Option<i64>) -> Uuid {
-        let (bytes, root) = (megabytes * 1_000_000, RootedPath::default());
+        let bytes = megabytes * 1_000_000;
         let deadline = within.map(|seconds| self.now + TimeDelta::seconds(seconds));
-        let spec = TransferSpec {
-            from: root.clone(),
-            to: root,
-            start: None,
-            schedule: None,
-            ride: None,
-            deadline,
-            max_rate: None,
-            stated_bytes: Some(bytes),
-            dry_run: false,
-        };
+        let spec = TransferSpec { deadline, stated_bytes: Some(bytes), ..TransferSpec::default() };
         let task =
             Task::new(self.new_id(), (tenant(owner), false), [from, to].map(end), Kind::Transfer(spec), self.now);
         let id = task.id;

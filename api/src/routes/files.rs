@@ -1,0 +1,71 @@
+use axum::{Json, extract::State};
+use serde::Deserialize;
+use spanlease_broker::{Broker, Caller};
+use spanlease_model::{
+    EndpointRef, Page, RootedPath,
+    files::{FileEntry, FileResult},
+    problem::Code,
+};
+use utoipa::IntoParams;
+use uuid::Uuid;
+
+use super::Reply;
+use crate::{
+    extract::{Bearer, Id, Options, Signed},
+    problem::ApiError,
+};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct FilePage {
+    /// The `next_cursor` of the page before. A page that is short, or even empty, need not be the last.
+    cursor: Option<String>,
+    #[param(minimum = 1, maximum = 4000, default = 1000)]
+    limit: Option<u32>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Directory {
+    #[param(value_type = String, example = "hq")]
+    endpoint: EndpointRef,
+    #[param(value_type = Option<String>, default = "/")]
+    path: Option<RootedPath>,
+}
+
+/// List a directory at an endpoint (tenants)
+#[utoipa::path(get, path = "/v1/files", tag = "endpoints", params(Directory, FilePage), responses((status = 200, description = "A page", body = Page<FileEntry>)))]
+pub(super) async fn list_files(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Options(Directory { endpoint, path }): Options<Directory>,
+    Options(page): Options<FilePage>,
+) -> Reply<Page<FileEntry>> {
+    Ok(Json(broker.directory(user, (&endpoint, path.unwrap_or_default()), page.cursor.as_deref(), page.limit).await?))
+}
+
+/// List each file's result
+///
+/// For a transfer that has ended. The destination's agents keep this for 30 days, and must be connected.
+#[utoipa::path(get, path = "/v1/transfers/{id}/report", tag = "transfers", params(("id" = Uuid, Path), FilePage), responses((status = 200, description = "A page", body = Page<FileResult>)))]
+pub(super) async fn report_transfer(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Id(id): Id<Uuid>,
+    Options(page): Options<FilePage>,
+) -> Reply<Page<FileResult>> {
+    Ok(Json(broker.report(user, id, page.cursor.as_deref(), page.limit).await?))
+}
+
+/// Fetch the list of files that a grant names (agents)
+#[utoipa::path(get, path = "/v1/agents/file-lists/{id}", tag = "agents", params(("id" = Uuid, Path)), responses((status = 200, description = "The paths", body = Vec<String>)))]
+pub(super) async fn get_file_list(
+    State(broker): State<Broker>,
+    Bearer(caller): Bearer,
+    Id(id): Id<Uuid>,
+) -> Reply<Vec<String>> {
+    let Caller::Agent(agent) = caller else {
+        return Err(ApiError::new(Code::Forbidden, "this needs an agent's token"));
+    };
+    Ok(Json(broker.file_list(agent, id).await?))
+}

@@ -1,0 +1,151 @@
+"""Many files, and many gateways. With no names it runs all cases, and rewrites their table in the docs."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import median
+
+from .peers import Peers
+from .rig import Link, Rig, peak_memory_mib, rig, wait_for
+from .row import Row, machine, publish, run_cases
+
+RUNS = 3
+FAR = Link(1000, 50)
+
+
+def write_files(directory: Path, count: int, size: int, each: int) -> None:
+    """Files that all differ, `each` of them in one directory."""
+    noise = os.urandom(size)
+    for index in range(count):
+        folder = f"{directory}/{index // each}"
+        if index % each == 0:
+            os.makedirs(folder)
+        with open(f"{folder}/sample-{index}.bin", "wb", buffering=0) as file:
+            file.write(index.to_bytes(8, "big") + noise[8:])
+
+
+def seconds(action: Callable[[], object]) -> float:
+    started = time.monotonic()
+    action()
+    return time.monotonic() - started
+
+
+def copy(wan: Rig, name: str, flags: str = "") -> float:
+    took = seconds(lambda: wan.run("a", f"spanlease --context acme.context copy a:/{name} b:/{name} --wait -q {flags}"))
+    wait_for("the release", lambda: not wan.lab("status")["allocations"])
+    return took
+
+
+def check_and_remove(wan: Rig, name: str) -> None:
+    subprocess.run(["diff", "-r", wan.data / name, wan.out / name], check=True)
+    shutil.rmtree(wan.out / name)
+
+
+def race(data: Path, runs: int) -> list[float]:
+    """The median seconds of Spanlease's first run and its second, and then of rsync's."""
+    write_files(data / "small", 50_000, 4096, 500)
+    with rig(data, FAR) as wan:
+        peers, times = Peers(wan), []
+        for _ in range(runs):
+            os.sync()
+            ours = [copy(wan, "small"), copy(wan, "small")]
+            check_and_remove(wan, "small")
+            os.sync()
+            times.append([*ours, *(seconds(lambda: peers.rsync_tree("small")) for _ in range(2))])
+            check_and_remove(wan, "small")
+    shutil.rmtree(data / "small")
+    return [median(column) for column in zip(*times, strict=True)]
+
+
+def small(data: Path) -> Iterator[Row]:
+    ours, ours_again, rsync, rsync_again = race(data, RUNS)
+    yield Row(
+        "50,000 files of 4 KiB, 1 Gbit/s, 50 ms, on tmpfs",
+        f"{50_000 / ours:,.0f} files/s, {rsync / ours:.2f}x rsync",
+        f"rsync {50_000 / rsync:,.0f} files/s",
+        "2.5x",
+        rsync / ours >= 2.5,
+    )
+    case = "The same again, with nothing to copy"
+    yield Row(case, f"{ours_again:.2f} s", f"rsync {rsync_again:.2f} s", "rsync's time", ours_again <= rsync_again)
+
+
+def disk(_: Path) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
+        ours, _again, rsync, _rsync_again = race(Path(scratch, "data"), 1)
+    case = "The 50,000 files on a disk, where only Spanlease syncs"
+    yield Row(case, f"{50_000 / ours:,.0f} files/s", f"rsync {50_000 / rsync:,.0f} files/s", "none", None)
+
+
+def million(data: Path) -> Iterator[Row]:
+    times = []
+    for count in [100_000, 1_000_000]:
+        write_files(data / "many", count, 4096, count)
+        with rig(data, FAR) as wan:
+            for agent in wan.agents:
+                subprocess.run(["prlimit", f"--pid={agent}", "--nofile=256:256"], check=True)
+            times.append(copy(wan, "many"))
+            source, destination = map(peak_memory_mib, wan.agents)
+            check_and_remove(wan, "many")
+        shutil.rmtree(data / "many")
+    yield Row(
+        "Peak agent memory, 1,000,000 files of 4 KiB in one directory",
+        f"source {source:.0f} MiB, destination {destination:.0f} MiB",
+        "",
+        "under 256 MiB",
+        max(source, destination) < 256,
+    )
+    ratio = times[1] / times[0]
+    yield Row("Their time", f"{times[1]:.1f} s, {ratio:.1f}x", f"100,000 files: {times[0]:.1f} s", "12x", ratio <= 12)
+
+
+def gateways(data: Path) -> Iterator[Row]:
+    write_files(data / "large", 100, 10 << 20, 100)
+    with rig(data, Link(1000, 5)) as wan:
+        wan.run("a", "tc qdisc add dev link1 root handle 1: htb")
+        for minor, address in enumerate(["10.77.1.1", "10.77.1.11"], 1):
+            wan.run("a", f"tc class add dev link1 parent 1: classid 1:{minor} htb rate 400mbit burst 256k quantum 65536")
+            wan.run("a", f"tc qdisc add dev link1 parent 1:{minor} bfifo limit 1m")
+            wan.run("a", f"tc filter add dev link1 parent 1: protocol ip u32 match ip src {address} flowid 1:{minor}")
+        for host, root, address in [("a", data, "10.77.1.11"), ("b", wan.out, "10.77.1.12")]:
+            wan.run(host, f"ip addr add {address}/24 dev link1")
+            wan.admin(f"agent invite {host} --tenant acme --out {host}2.invite")
+            wan.start(host, f"spanlease agent run --dir {host}2 --invite {host}2.invite --root {root} --bind {address}")
+
+        def online() -> int:
+            return sum(agent["online"] for it in json.loads(wan.admin("endpoint list --json")) for agent in it["agents"])
+
+        wait_for("the second gateways", lambda: online() == 4)
+        rates = []
+        for pairs in [1, 2]:
+            rates.append(100 * (10 << 20) * 8e-6 / copy(wan, "large", f"--max-pairs {pairs}"))
+            check_and_remove(wan, "large")
+    shutil.rmtree(data / "large")
+    one, two = rates
+    yield Row(
+        "Two gateways at each end, each capped at 400 Mbit/s",
+        f"{two:.0f} Mbit/s, {two / one:.2f}x one",
+        f"one gateway {one:.0f} Mbit/s",
+        "1.8x",
+        two / one >= 1.8,
+    )
+
+
+def main(names: list[str]) -> None:
+    known = {case.__name__: case for case in [small, disk, million, gateways]}
+    if os.geteuid() != 0 or not set(names) <= known.keys():
+        sys.exit(f"usage, as root: make bench-datasets [CASES='{' '.join(known)}']")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch:
+        rows = run_cases([known[name] for name in names or known], Path(scratch, "data"))
+    if not names:
+        rsync = subprocess.check_output(["rsync", "--version"], text=True).split()[2]
+        publish("make bench-datasets", f"Measured on {machine()}, beside rsync {rsync}.", rows)
+
+
+main(sys.argv[1:])

@@ -1,0 +1,156 @@
+//! Files one by one: lists that users submit, and pages that agents are asked for.
+
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use spanlease_model::{
+    EndpointRef, Page, RootedPath,
+    files::{FileEntry, FileResult, LARGEST_FILE_PAGE, Question, Subject},
+    filter::listed_path,
+    inert,
+    problem::{Code, Failure},
+    task::TaskKind,
+};
+use sqlx::PgConnection;
+use uuid::Uuid;
+
+use super::{endpoints, tasks::missing};
+use crate::{Broker, Error, Result, User, hub, record::Record, store};
+
+const ANSWER_WITHIN: Duration = Duration::from_secs(15);
+const DEFAULT_PAGE: u32 = 1000;
+const MAX_CURSOR: usize = 4096;
+
+/// Stores the list that a new task comes with, and returns the id by which its source fetches it.
+pub(super) async fn store_list(
+    connection: &mut PgConnection,
+    task: Uuid,
+    paths: Option<&[String]>,
+) -> Result<Option<Uuid>> {
+    let Some(paths) = paths else { return Ok(None) };
+    for (index, path) in paths.iter().enumerate() {
+        listed_path(path.as_bytes()).map_err(|error| Failure::invalid(format!("files[{index}]"), error))?;
+    }
+    let query = sqlx::query("INSERT INTO file_lists (task_id, paths) VALUES ($1, $2)");
+    query.bind(task).bind(serde_json::json!(paths).to_string()).execute(connection).await?;
+    Ok(Some(task))
+}
+
+fn question(subject: Subject, cursor: Option<&str>, limit: Option<u32>) -> Result<Question> {
+    let limit = limit.unwrap_or(DEFAULT_PAGE);
+    if !(1..=LARGEST_FILE_PAGE).contains(&limit) {
+        return Err(Failure::invalid("limit", format!("a page holds 1 to {LARGEST_FILE_PAGE} files")).into());
+    }
+    if cursor.is_some_and(|cursor| cursor.len() > MAX_CURSOR) {
+        return Err(bad_cursor());
+    }
+    Ok(Question { subject, cursor: cursor.map(String::from), limit })
+}
+
+fn bad_cursor() -> Error {
+    Failure::invalid("cursor", "pass the `next_cursor` of the page before").into()
+}
+
+fn for_tenants_only() -> Error {
+    Error::new(Code::Forbidden, "operators do not see a tenant's file names; use the tenant's context")
+}
+
+impl Broker {
+    /// Only for an agent that holds a grant, and is of the list's own tenant.
+    pub async fn file_list(&self, agent: Uuid, id: Uuid) -> Result<Vec<String>> {
+        let query = sqlx::query_scalar(
+            "SELECT paths FROM file_lists JOIN tasks ON tasks.id = task_id WHERE task_id = $1 AND tenant_id IN (
+                 SELECT tenant_id FROM grant_holders JOIN tasks ON tasks.id = task_id WHERE agent_id = $2
+             )",
+        );
+        let paths: Option<String> = query.bind(id).bind(agent).fetch_optional(self.pool()).await?;
+        paths.and_then(|paths| serde_json::from_str(&paths).ok()).ok_or_else(|| missing("file list", id))
+    }
+
+    pub async fn directory(
+        &self,
+        user: User,
+        (endpoint, path): (&EndpointRef, RootedPath),
+        cursor: Option<&str>,
+        limit: Option<u32>,
+    ) -> Result<Page<FileEntry>> {
+        if user == User::Operator {
+            return Err(for_tenants_only());
+        }
+        let question = question(Subject::Directory { path }, cursor, limit)?;
+        let mut connection = self.pool().acquire().await?;
+        let (_, ends) = endpoints::find_all(&mut connection, user, &[endpoint]).await?;
+        let agents = store::agents_of(&mut connection, &[ends[0].endpoint]).await?;
+        drop(connection);
+        let online = agents.iter().map(|agent| agent.view()).filter(|agent| agent.online);
+        let agent = online.min_by_key(|agent| !agent.host.as_ref().is_some_and(|host| host.has_root));
+        let offline = || Error::new(Code::EndpointOffline, format!("endpoint {} has no agent connected", ends[0].name));
+        self.ask(agent.ok_or_else(offline)?.id, &question).await
+    }
+
+    /// A cursor is a pair's number, and then its agent's own cursor.
+    pub async fn report(
+        &self,
+        user: User,
+        id: Uuid,
+        cursor: Option<&str>,
+        limit: Option<u32>,
+    ) -> Result<Page<FileResult>> {
+        let task = match self.record(user, id).await? {
+            Some(Record::Task(task)) if task.transfer().is_some() => task,
+            _ => return Err(missing(TaskKind::Transfer, id)),
+        };
+        if user == User::Operator && !task.by_operator {
+            return Err(for_tenants_only());
+        }
+        if !task.is_final() {
+            return Err(Error::new(
+                Code::WrongState,
+                format!("transfer {id} has not ended; its report is ready once it has"),
+            ));
+        }
+        let (pair, own) = cursor.unwrap_or("0:").split_once(':').ok_or_else(bad_cursor)?;
+        let pair: u8 = pair.parse().map_err(|_| bad_cursor())?;
+        let question = question(Subject::Report { task: id, pair }, Some(own).filter(|own| !own.is_empty()), limit)?;
+        let agents: Vec<Uuid> = task.pairing.crew().map(|[_, destination]| destination.party.agent).collect();
+        let Some(&agent) = agents.get(usize::from(pair)) else {
+            return Ok(Page { items: Vec::new(), next_cursor: None });
+        };
+        let known = store::agents_of(&mut *self.pool().acquire().await?, &[task.destination.endpoint]).await?;
+        if !known.iter().map(|it| it.view()).any(|it| it.id == agent && it.online) {
+            let detail = format!("the agent of {} that keeps this report is not connected", task.destination.name);
+            return Err(Error::new(Code::EndpointOffline, detail));
+        }
+        let Page { items, next_cursor } = self.ask(agent, &question).await?;
+        let next_pair = (usize::from(pair) + 1 < agents.len()).then(|| format!("{}:", pair + 1));
+        Ok(Page { items, next_cursor: next_cursor.map(|own| format!("{pair}:{own}")).or(next_pair) })
+    }
+
+    async fn ask<T: DeserializeOwned>(&self, agent: Uuid, question: &Question) -> Result<Page<T>> {
+        let id = Uuid::new_v4();
+        let mut changes = self.0.hub.watch(id);
+        let query = sqlx::query(
+            "WITH abandoned AS (DELETE FROM questions WHERE asked_at < now() - interval '1 minute')
+             INSERT INTO questions (id, agent_id, question) VALUES ($1, $2, $3)",
+        );
+        query.bind(id).bind(agent).bind(serde_json::json!(question).to_string()).execute(self.pool()).await?;
+        hub::announce(&mut *self.pool().acquire().await?, &[agent]).await?;
+        let answered = async {
+            loop {
+                changes.next().await;
+                let query =
+                    sqlx::query_scalar("DELETE FROM questions WHERE id = $1 AND answer IS NOT NULL RETURNING answer");
+                if let Some(answer) = query.bind(id).fetch_optional(self.pool()).await? {
+                    return Ok::<String, Error>(answer);
+                }
+            }
+        };
+        let late =
+            |_| Error::new(Code::Unavailable, format!("the agent has not answered in {} s", ANSWER_WITHIN.as_secs()));
+        let answer = tokio::time::timeout(ANSWER_WITHIN, answered).await.map_err(late)??;
+        match serde_json::from_str::<std::result::Result<Page<T>, Failure>>(&answer) {
+            Ok(answer) => answer.map_err(|failure| Error::new(failure.code, inert(failure.detail))),
+            Err(_) => Err(Error::new(Code::StorageError, "the agent's answer is not understood")),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Which files a transfer takes, and what it may do to those that are already there.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    RootedPath,
+    filter::{Filter, Filters},
+    problem::Failure,
+};
+
+pub const DEFAULT_MAX_DELETE: u64 = 1000;
+/// The most pairs of agents among which one transfer is split.
+pub const MAX_PAIRS: u8 = 8;
+const MAX_MIN_AGE_S: u64 = 100 * 366 * 86_400;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct CopyOptions {
+    pub compare: Compare,
+    pub overwrite: Overwrite,
+    /// The first that matches decides. What none matches is taken, unless the last one is an `include`.
+    pub filters: Vec<Filter>,
+    /// A file at the source endpoint that lists the paths to take, one on each line.
+    pub files_from: Option<RootedPath>,
+    /// Files that were modified less than this many seconds before the transfer's start are skipped.
+    pub min_age_s: Option<u64>,
+    /// Deletes what the source does not have: last, and only if nothing failed. A verification counts it as failed.
+    pub delete: bool,
+    /// If more than this would be deleted, nothing is. The default is 1,000.
+    pub max_delete: Option<u64>,
+    /// Lets `delete` go ahead although the source has no files.
+    pub allow_empty_source: bool,
+    /// The destination must be new, and appears only when it is complete.
+    pub atomic: bool,
+    /// Splits the transfer among no more than this many pairs of agents. The default, and the most, is 8.
+    pub max_pairs: Option<u8>,
+}
+
+/// What makes a file at the destination count as unchanged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Compare {
+    Existence,
+    Size,
+    #[default]
+    SizeAndTime,
+    /// Both ends read every file.
+    Checksum,
+}
+
+/// When a file that differs is replaced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Overwrite {
+    #[default]
+    Always,
+    UnlessNewer,
+    Never,
+}
+
+impl CopyOptions {
+    /// `listed` is whether the request comes with a list of files.
+    pub fn check(&self, destination: &RootedPath, listed: bool) -> Result<(), Failure> {
+        Filters::new(&self.filters).map_err(|error| Failure::invalid("options.filters", error))?;
+        let flaws = [
+            (listed && self.files_from.is_some(), "files_from", "give `files` or `files_from`, not both"),
+            (self.min_age_s > Some(MAX_MIN_AGE_S), "min_age_s", "a minimum age is at most 100 years"),
+            (
+                self.delete && (listed || self.files_from.is_some()),
+                "delete",
+                "a file list does not say what the source lacks, so it cannot go with deletion",
+            ),
+            (!self.delete && self.max_delete.is_some(), "max_delete", "`max_delete` needs `delete`"),
+            (!self.delete && self.allow_empty_source, "allow_empty_source", "`allow_empty_source` needs `delete`"),
+            (self.atomic && self.delete, "atomic", "an atomic copy makes a new directory, and has nothing to delete"),
+            (
+                self.atomic && destination.components().next().is_none(),
+                "atomic",
+                "an atomic copy makes a new directory, so its destination cannot be the root",
+            ),
+        ];
+        if let Some((_, field, flaw)) = flaws.into_iter().find(|(found, ..)| *found) {
+            return Err(Failure::invalid(format!("options.{field}"), flaw));
+        }
+        if self.max_pairs.is_some_and(|pairs| !(1..=MAX_PAIRS).contains(&pairs)) {
+            return Err(Failure::invalid("options.max_pairs", format!("a transfer has 1 to {MAX_PAIRS} pairs")));
+        }
+        Ok(())
+    }
+}

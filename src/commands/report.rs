@@ -1,0 +1,105 @@
+//! `spanlease report`
+
+use std::io::IsTerminal;
+
+use spanlease_model::{
+    files::{FileKind, FileResult, Outcome},
+    inert,
+};
+
+use super::tasks::Id;
+use crate::{
+    client::Client,
+    output::{Output, Stream},
+};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Csv,
+    /// One JSON object on each line
+    Jsonl,
+    /// For `b3sum --check`, run in the destination directory
+    #[value(alias = "checksums")]
+    B3sum,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    id: Id,
+    /// [default: csv, or with --json, jsonl]
+    #[arg(long, value_enum, conflicts_with = "json")]
+    format: Option<Format>,
+    /// Only the files that failed
+    #[arg(long)]
+    failed: bool,
+}
+
+const COLUMNS: [&str; 6] = ["path", "kind", "result", "size_bytes", "blake3", "reason"];
+
+fn csv_line(fields: [&str; 6]) -> anyhow::Result<String> {
+    let mut writer = csv::WriterBuilder::new().buffer_capacity(256).from_writer(Vec::new());
+    writer.write_record(fields)?;
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+/// A spreadsheet takes some text for a formula, so that gets a prefix that leaves its meaning as it is.
+fn cell(text: &[u8], prefix: &str) -> String {
+    let text = inert(text);
+    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("{prefix}{text}") } else { text }
+}
+
+fn csv_row(file: &FileResult) -> anyhow::Result<String> {
+    let reason = cell(file.reason.as_deref().unwrap_or_default().as_bytes(), "'");
+    let hash = cell(file.blake3.as_deref().unwrap_or_default().as_bytes(), "'");
+    let [kind, result, size] = [file.kind.to_string(), file.result.to_string(), file.size_bytes.to_string()];
+    csv_line([&cell(&file.path.bytes(), "./"), &kind, &result, &size, &hash, &reason])
+}
+
+/// `None` for a name that b3sum cannot read back.
+fn checksum_line(hash: &str, path: &str) -> Option<String> {
+    if path.contains(char::REPLACEMENT_CHARACTER) || path.ends_with('\r') {
+        return None;
+    }
+    Some(match path {
+        "-" => format!("{hash}  ./-"),
+        _ if path.contains(['\\', '\n']) => format!("\\{hash}  {}", path.replace('\\', "\\\\").replace('\n', "\\n")),
+        _ => format!("{hash}  {path}"),
+    })
+}
+
+pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::Result<()> {
+    let id = args.id.find(client).await?.id();
+    let format = args.format.unwrap_or(if output.json { Format::Jsonl } else { Format::Csv });
+    let (mut out, on_terminal) = (Stream::new(), std::io::stdout().is_terminal());
+    let (mut header, mut unread, mut unnamable) =
+        ((format == Format::Csv).then(|| csv_line(COLUMNS)).transpose()?, 0, 0);
+    let each = |file: FileResult| {
+        out.text(header.take().unwrap_or_default())?;
+        let is_there = file.kind == FileKind::File && matches!(file.result, Outcome::Copied | Outcome::Unchanged);
+        let line = match (format, &file.blake3) {
+            _ if args.failed && file.result != Outcome::Failed => None,
+            (Format::Csv, _) => return out.text(csv_row(&file)?),
+            (Format::Jsonl, _) => Some(serde_json::to_string(&file)?),
+            (Format::B3sum, _) if !is_there => None,
+            (Format::B3sum, hash) => {
+                let line = hash.as_ref().and_then(|hash| checksum_line(hash, &file.path.path));
+                *(if hash.is_some() { &mut unnamable } else { &mut unread }) += u64::from(line.is_none());
+                line
+            }
+        };
+        line.map_or(Ok(()), |line| out.text(format_args!("{}\n", if on_terminal { inert(line) } else { line })))
+    };
+    client.each_file(&format!("/transfers/{id}/report"), &[], each).await?;
+    out.text(header.unwrap_or_default())?;
+    out.finish()?;
+    if unread > 0 {
+        output.warn(format_args!(
+            "note: {unread} unchanged files were not read, and are left out; `spanlease verify {id}` reads them all"
+        ));
+    }
+    if unnamable > 0 {
+        output.warn(format_args!("note: {unnamable} files have names that b3sum cannot check, and are left out; the other formats have their hashes"));
+    }
+    Ok(())
+}

@@ -1,0 +1,177 @@
+//! The options that `copy`, `schedule` and `verify` share.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use clap::{ArgAction, ArgMatches, Command, FromArgMatches};
+use spanlease_model::{
+    Invalid, RootedPath,
+    filter::{Filter, Filters, listed_path, parse_list},
+    options::{Compare, CopyOptions, Overwrite},
+    units::parse_duration,
+};
+
+use crate::{
+    client::{read_file, read_up_to},
+    when,
+};
+
+/// A request's body has 2 MiB, and this leaves room for the rest.
+const MAX_LIST: usize = 2_000_000;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Which files")]
+pub(crate) struct Selection {
+    #[command(flatten)]
+    rules: Rules,
+    /// Only the paths in this file, one on each line or ended by NULs; - is standard input
+    #[arg(long, value_name = "FILE")]
+    files_from: Option<PathBuf>,
+    /// The same, of any size, from a file at the source endpoint
+    #[arg(long, value_name = "/PATH", conflicts_with = "files_from")]
+    source_list: Option<RootedPath>,
+    /// Skip files that were modified less than this long ago, such as 10m
+    #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
+    min_age: Option<Duration>,
+    /// Split the work among at most this many pairs of agents [default: 8]
+    #[arg(long, value_name = "COUNT")]
+    max_pairs: Option<u8>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum By {
+    Existence,
+    Size,
+    SizeAndTime,
+    Checksum,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "What is there already")]
+pub(crate) struct Policy {
+    /// What makes a file count as unchanged
+    #[arg(long, value_enum, default_value = "size-and-time", value_name = "BY")]
+    compare: By,
+    /// The same as --compare checksum
+    #[arg(long, conflicts_with = "compare")]
+    checksum: bool,
+    /// Never replace a file
+    #[arg(long, visible_alias = "ignore-existing")]
+    no_clobber: bool,
+    /// Never replace a file that is newer than the source's
+    #[arg(long, conflicts_with = "no_clobber")]
+    update: bool,
+    /// Delete what the source does not have: last, and only if nothing failed
+    #[arg(long)]
+    delete: bool,
+    /// If more than this would be deleted, delete nothing [default: 1000]
+    #[arg(long, value_name = "COUNT", requires = "delete")]
+    max_delete: Option<u64>,
+    /// Delete even if the source has no files at all
+    #[arg(long, requires = "delete")]
+    allow_empty_source: bool,
+}
+
+/// Each flag and its value, in the order in which they were given, which clap's own types would lose.
+struct Rules(Vec<(&'static str, String)>);
+
+const RULES: [(&str, &str, &str); 4] = [
+    ("include", "GLOB", "Take what matches; the first rule that matches decides"),
+    ("exclude", "GLOB", "Leave out what matches, such as '*.tmp' or /cache/"),
+    ("include-from", "FILE", "The same as --include for each line of a file"),
+    ("exclude-from", "FILE", "The same as --exclude for each line of a file"),
+];
+
+impl clap::Args for Rules {
+    fn augment_args(command: Command) -> Command {
+        command.args(RULES.map(|(flag, value, help)| {
+            clap::Arg::new(flag).long(flag).value_name(value).help(help).action(ArgAction::Append)
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Rules {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut given = Vec::new();
+        for (flag, ..) in RULES {
+            let values = matches.get_many::<String>(flag).into_iter().flatten();
+            given.extend(matches.indices_of(flag).into_iter().flatten().zip(values.map(|value| (flag, value.clone()))));
+        }
+        given.sort();
+        Ok(Self(given.into_iter().map(|(_, rule)| rule).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|rules| *self = rules)
+    }
+}
+
+/// Each item of a list, as `take` makes it. An error names the line.
+fn each_line<T>(file: &[u8], take: impl Fn(String) -> Result<T, Invalid>) -> Result<Vec<T>, Invalid> {
+    let taken = |(line, item)| take(item).map_err(|error| Invalid(format!("line {line}: {error}")));
+    parse_list(file)?.into_iter().map(taken).collect()
+}
+
+impl Rules {
+    fn filters(self) -> Result<Vec<Filter>, Invalid> {
+        let mut filters = Vec::new();
+        for (flag, value) in self.0 {
+            let rule = if flag.starts_with("include") { Filter::Include } else { Filter::Exclude };
+            if flag.ends_with("-from") {
+                // A stray blank would keep a pattern from matching, and nobody would notice.
+                let checked =
+                    |pattern: String| Filters::new(&[rule(pattern.trim().into())]).map(|_| rule(pattern.trim().into()));
+                filters.extend(read_file(value.as_ref(), |file| each_line(file, checked))?);
+            } else {
+                filters.push(rule(value));
+            }
+        }
+        Filters::new(&filters).map(|_| filters)
+    }
+}
+
+fn read_list(path: &Path) -> Result<Vec<String>, Invalid> {
+    let path = if path == "-" { Path::new("/dev/stdin") } else { path };
+    let too_long =
+        || Invalid("a list has at most 2 MB; put a longer one at the source endpoint, and use --source-list".into());
+    read_up_to(path, 32 * MAX_LIST as u64, |file| {
+        let paths = each_line(file, |path| listed_path(path.as_bytes()).map(|_| path))?;
+        if serde_json::json!(paths).to_string().len() > MAX_LIST { Err(too_long()) } else { Ok(paths) }
+    })
+}
+
+impl Selection {
+    /// Adds to `options`, and returns them with the list of files, if there is one.
+    pub(super) fn apply(self, mut options: CopyOptions) -> Result<(CopyOptions, Option<Vec<String>>), Invalid> {
+        options.filters.splice(..0, self.rules.filters()?);
+        let files = self.files_from.as_deref().map(read_list).transpose()?;
+        options.files_from = self.source_list.or(options.files_from.filter(|_| files.is_none()));
+        options.min_age_s = self.min_age.map(when::seconds).or(options.min_age_s);
+        options.max_pairs = self.max_pairs.or(options.max_pairs);
+        Ok((options, files))
+    }
+}
+
+impl From<Policy> for CopyOptions {
+    fn from(policy: Policy) -> Self {
+        let Policy { compare, checksum, no_clobber, update, delete, max_delete, allow_empty_source } = policy;
+        let compare = match if checksum { By::Checksum } else { compare } {
+            By::Existence => Compare::Existence,
+            By::Size => Compare::Size,
+            By::SizeAndTime => Compare::SizeAndTime,
+            By::Checksum => Compare::Checksum,
+        };
+        let overwrite = match (no_clobber, update) {
+            (true, _) => Overwrite::Never,
+            (_, true) => Overwrite::UnlessNewer,
+            _ => Overwrite::Always,
+        };
+        Self { compare, overwrite, delete, max_delete, allow_empty_source, ..Self::default() }
+    }
+}

@@ -1,0 +1,76 @@
+//! `spanlease verify`
+
+use std::time::Duration;
+
+use chrono::Utc;
+use spanlease_model::{
+    Invalid,
+    options::CopyOptions,
+    task::{Task, TaskKind},
+    transfer::{Location, NewTransfer, Place},
+    units::parse_duration,
+};
+
+use super::{copy::location, selection::Selection, tasks};
+use crate::{client::Client, exit::Exit, output::Output};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// ENDPOINT:/PATH, as for `copy`, or the id of a transfer, for its paths and filters
+    source: String,
+    /// ENDPOINT:/PATH of the copy
+    #[arg(value_parser = location)]
+    destination: Option<Location>,
+    /// Also fail on what only the destination has
+    #[arg(long)]
+    exact: bool,
+    /// Accepted as for `copy`; it always waits
+    #[arg(long, hide = true)]
+    wait: bool,
+    /// Stop waiting after this long, with exit code 8; the verification goes on
+    #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+/// What a transfer copied, and whether it had a list that is not shown.
+async fn like_transfer(client: &Client, id: String) -> anyhow::Result<([Location; 2], CopyOptions, bool)> {
+    if id.contains(':') {
+        return Err(Invalid("give a source and a destination, or the id of a transfer".into()).into());
+    }
+    let Task::Transfer(transfer) = tasks::Id::from(id).find(client).await? else {
+        return Err(Invalid("only a transfer can be verified".into()).into());
+    };
+    let locate = |place: &Place| {
+        let path = place
+            .path
+            .clone()
+            .ok_or_else(|| Invalid("operators do not see a tenant's paths; use its context".into()))?;
+        Ok::<_, Invalid>(Location { endpoint: format!("{}/{}", transfer.tenant, place.endpoint).parse()?, path })
+    };
+    let ends = [locate(&transfer.source)?, locate(&transfer.destination)?];
+    let CopyOptions { filters, files_from, min_age_s, max_pairs, .. } = transfer.options.unwrap_or_default();
+    // What was too young then is still left out.
+    let since = (Utc::now() - transfer.start.unwrap_or(transfer.created_at)).num_seconds().max(0) as u64;
+    let min_age_s = min_age_s.map(|age| age + since + 1);
+    Ok((
+        ends,
+        CopyOptions { filters, files_from, min_age_s, max_pairs, ..CopyOptions::default() },
+        transfer.has_file_list,
+    ))
+}
+
+pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::Result<Exit> {
+    let ([source, destination], options, had_list) = match args.destination {
+        Some(destination) => ([location(&args.source)?, destination], CopyOptions::default(), false),
+        None => like_transfer(client, args.source).await?,
+    };
+    let (options, files) = args.selection.apply(CopyOptions { delete: args.exact, ..options })?;
+    if had_list && files.is_none() {
+        return Err(Invalid("that transfer had a list of files; give it again with --files-from".into()).into());
+    }
+    let request = NewTransfer { verify: true, options, files, ..NewTransfer::new(source, destination) };
+    let task = client.submit(TaskKind::Transfer, "/transfers", &request).await?;
+    tasks::conclude(client, task, args.timeout, false, output, |_| false).await
+}

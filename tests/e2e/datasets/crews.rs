@@ -1,0 +1,83 @@
+//! Several agents on one endpoint.
+
+use std::{collections::BTreeMap, fs};
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn start_all(cluster: &mut Cluster, gateways: &[(&'static str, u8)]) {
+    gateways.iter().for_each(|&(endpoint, number)| cluster.start_gateway(&Gateway::new(endpoint, number)));
+}
+
+fn delivered_by_pair(transfer: &Value) -> Vec<u64> {
+    let mut pairs = BTreeMap::new();
+    for path in transfer["paths"].as_array().unwrap() {
+        *pairs.entry(path["pair"].as_u64()).or_default() += path["delivered_bytes"].as_u64().unwrap();
+    }
+    pairs.into_values().collect()
+}
+
+#[test]
+fn two_pairs_split_one_booking_evenly_and_one_of_them_concludes() {
+    let mut cluster = Cluster::with_lab(&controlled(&["north hq aidc 60", "south hq aidc 40"]));
+    start_all(&mut cluster, &[("hq", 0), ("hq", 1), ("aidc", 0), ("aidc", 1)]);
+    let (source, copy) = (cluster.path("hq-root/data"), cluster.path("aidc-root/data"));
+    write_dataset(&source, 60);
+    write_noise(&copy.join("part-0/extra"), 10);
+    let id = cluster.submit("--within 10m --delete --max-rate 50Mbit/s");
+    let running = cluster.wait_for_bytes(&id, 5_000_000);
+    let granted: u64 =
+        running["paths"].as_array().unwrap().iter().map(|path| path["granted_bps"].as_u64().unwrap()).sum();
+    assert!(granted <= 50_000_000 && running["pairs"] == 2 && running["at_risk"] == false, "{running:#}");
+    cluster.tenant(&format!("change {id} --max-rate none")).exits(0);
+
+    let transfer = cluster.finish(&id);
+    assert_eq!(transfer["files"], json!({"found": 60, "copied": 60, "unchanged": 0, "skipped": 0, "failed": 0}));
+    assert!(delivered_by_pair(&transfer).iter().all(|bytes| (29_000_000..31_000_000).contains(bytes)), "{transfer:#}");
+    assert_eq!(cluster.with_result(&transfer, "copied"), files_below(&source));
+    let [a, b] = [&source, &copy].map(|dir| fs::metadata(dir.join("part-0")).unwrap().modified().unwrap());
+    assert_eq!(a, b);
+    assert!(!cluster.events(&id).contains("restarted"));
+
+    assert_eq!(cluster.tenant(&format!("verify {id} --exact --json")).exits(0).json()["files"]["unchanged"], 60);
+    assert_eq!(cluster.copy("--max-pairs 1").exits(0).json()["pairs"], 1);
+}
+
+#[test]
+fn another_agent_takes_over_within_a_file_and_the_one_that_only_slept_is_fenced() {
+    let mut cluster = Cluster::direct(400);
+    start_all(&mut cluster, &[("hq", 1), ("aidc", 1)]);
+    let source = cluster.path("hq-root/data");
+    write_dataset(&source, 6);
+    ["x", "y"].iter().for_each(|name| write_noise(&source.join(name), 150 << 20));
+    let id = cluster.submit("");
+    cluster.wait_for_bytes(&id, 170 << 20);
+    cluster.agent("aidc1").signal(Signal::STOP);
+    wait_until("the takeover", || cluster.events(&id).contains("the agent of aidc was restarted or replaced"));
+    cluster.agent("aidc1").signal(Signal::CONT);
+
+    let transfer = cluster.finish(&id);
+    assert_eq!(transfer["files"], json!({"found": 8, "copied": 8, "unchanged": 0, "skipped": 0, "failed": 0}));
+    assert!(transfer["resent_bytes"].as_u64().unwrap() <= 64 << 20, "{transfer:#}");
+    assert!(cluster.report(&transfer).iter().all(|row| row["blake3"].is_string()));
+}
+
+#[test]
+fn agents_that_do_not_share_their_storage_neither_lose_nor_scatter_files() {
+    let mut cluster = Cluster::direct(1000);
+    write_dataset(&cluster.path("hq-root/data"), 6);
+    write_noise(&cluster.path("other-root/data/part-0/0"), 10);
+    cluster.start_gateway(&Gateway::new("hq", 1).with_root("other-root"));
+    let id = cluster.submit("");
+    assert_eq!(cluster.finish(&id)["pairs"], 1);
+    assert_contains(cluster.events(&id), "the agents of hq did not see the same files");
+
+    cluster.start_gateway(&Gateway::new("hq", 1));
+    cluster.start_gateway(&Gateway::new("aidc", 1).with_root("other-root"));
+    let transfer = cluster.tenant("copy hq:/data aidc:/second --wait --json").exits(0).json();
+    assert_contains(cluster.events(transfer["id"].as_str().unwrap()), "the agents of aidc do not share their storage");
+    let counts = || ["aidc-root/second", "other-root/second"].map(|dir| files_below(&cluster.path(dir)).len());
+    wait_until("one whole copy, and no staging", || matches!(counts(), [6, 0] | [0, 6]));
+}

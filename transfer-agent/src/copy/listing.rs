@@ -1,0 +1,132 @@
+//! The source's listing on its way to the destination, which believes nothing about a path until it has checked it.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    digest::Hash,
+    wire::{Sink, Tap, nonsense},
+};
+use crate::storage::{Entry, Kind, MAX_DEPTH, TreePath};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Item {
+    pub(super) entry: Entry,
+    pub(super) standing: Standing,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Standing {
+    /// This pair's to copy. It comes with its hash if the comparison needs one.
+    Own(Option<Box<Hash>>),
+    Young,
+    /// Another pair's, listed so that it is not deleted.
+    Foreign,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Opening {
+    /// The source directory's mode, if it has one.
+    pub(super) mode: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Closing {
+    /// How many files all pairs have between them.
+    pub(super) files: u64,
+    /// Of how they were divided.
+    pub(super) digest: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+enum Record {
+    /// The item's path lacks the bytes that it shares with the one before.
+    Item {
+        shared: usize,
+        item: Item,
+    },
+    End(Closing),
+}
+
+pub(super) struct ListingWriter {
+    pub(super) sink: Sink,
+    last: TreePath,
+}
+
+impl ListingWriter {
+    pub(super) fn new(mut sink: Sink, opening: Opening) -> io::Result<Self> {
+        sink.record(&opening)?;
+        Ok(Self { sink, last: TreePath::default() })
+    }
+
+    pub(super) fn push(&mut self, mut item: Item) -> io::Result<()> {
+        let shared = self.last.iter().zip(item.entry.path.iter()).take_while(|(a, b)| a == b).count();
+        self.last.0.truncate(shared);
+        item.entry.path.0.drain(..shared);
+        self.last.0.extend(item.entry.path.iter());
+        self.sink.record(&Record::Item { shared, item })
+    }
+
+    pub(super) fn finish(mut self, closing: Closing) -> io::Result<()> {
+        self.sink.record(&Record::End(closing))?;
+        self.sink.finish()
+    }
+}
+
+pub(super) struct ListingReader {
+    tap: Tap,
+    last: TreePath,
+    /// Set at the end.
+    pub(super) closing: Option<Closing>,
+}
+
+/// The whole of an item's path, if that may follow `last`.
+fn complete(last: &TreePath, shared: usize, entry: &Entry) -> Option<TreePath> {
+    let path = TreePath([last.get(..shared)?, &entry.path].concat());
+    let usable = path.is_plain() && path.depth() <= MAX_DEPTH + 1;
+    ((usable || matches!(entry.kind, Kind::Unreadable(_))) && path >= *last && path.len() <= 32 << 10).then_some(path)
+}
+
+impl ListingReader {
+    pub(super) fn new(mut tap: Tap) -> io::Result<(Opening, Self)> {
+        Ok((tap.expect()?, Self { tap, last: TreePath::default(), closing: None }))
+    }
+
+    fn read(&mut self) -> io::Result<Option<Item>> {
+        match self.tap.expect()? {
+            Record::End(closing) => self.closing = Some(closing),
+            Record::Item { shared, mut item } => {
+                let path = complete(&self.last, shared, &item.entry);
+                item.entry.path = path.ok_or_else(|| nonsense("a path that is out of order or not allowed"))?;
+                self.last.0.clone_from(&item.entry.path.0);
+                return Ok(Some(item));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Iterator for ListingReader {
+    type Item = io::Result<Item>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.closing.is_some() { None } else { self.read().transpose() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peer_cannot_name_anything_outside_the_tree_or_out_of_order() {
+        let after = |last: &str, shared, rest: &str| {
+            complete(&TreePath(last.into()), shared, &Entry::bare(TreePath(rest.into()), Kind::Directory))
+        };
+        assert_eq!(after("a/b", 2, "c"), Some(TreePath("a/c".into())));
+        for (last, shared, rest) in [("", 0, "/etc"), ("a/.!", 3, "./x"), ("b", 0, "a"), ("a", 2, "b"), ("", 0, "")] {
+            assert_eq!(after(last, shared, rest), None, "{last} {rest}");
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! What a tree holds, in terms that suit a file system and an object store alike.
+
+use std::{cmp::Ordering, ops::Deref};
+
+use rustix::fs::{Stat, Timespec, Timestamps, UTIME_OMIT};
+use serde::{Deserialize, Serialize};
+use spanlease_model::files::FileKind;
+use uuid::Uuid;
+
+/// The deepest that directories may nest below a transfer's own.
+pub(crate) const MAX_DEPTH: usize = 100;
+pub(super) const STAGING_PREFIX: &str = ".spanlease-";
+
+/// Names joined by slashes, below a tree's directory. A directory sorts just before all that is in it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct TreePath(#[serde(with = "as_bytes")] pub(crate) Vec<u8>);
+
+/// Serde would otherwise take a vector byte by byte.
+pub(crate) mod as_bytes {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(crate) fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(bytes)
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+        <&[u8]>::deserialize(deserializer).map(Vec::from)
+    }
+}
+
+impl Ord for TreePath {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let rank = |byte: u8| if byte == b'/' { 0 } else { u16::from(byte) + 1 };
+        let differing = self.iter().zip(other.iter()).find(|(a, b)| a != b);
+        differing.map_or(self.len().cmp(&other.len()), |(a, b)| rank(*a).cmp(&rank(*b)))
+    }
+}
+
+impl PartialOrd for TreePath {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Deref for TreePath {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl TreePath {
+    pub(crate) fn join(&self, name: &[u8]) -> Self {
+        Self(if self.is_empty() { name.into() } else { [self, b"/".as_slice(), name].concat() })
+    }
+
+    /// Its directory's path, and its name.
+    pub(crate) fn split(&self) -> (&[u8], &[u8]) {
+        self.iter().rposition(|&byte| byte == b'/').map_or((&[], self), |at| (&self[..at], &self[at + 1..]))
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.split(|&byte| byte == b'/')
+    }
+
+    /// The directories that lead to it, outermost first.
+    pub(crate) fn ancestors(&self) -> impl Iterator<Item = Self> {
+        (0..self.len()).filter(|&at| self[at] == b'/').map(|at| Self(self[..at].into()))
+    }
+
+    pub(crate) fn is_below(&self, directory: &Self) -> bool {
+        self.strip_prefix(&**directory).is_some_and(|rest| directory.is_empty() || rest.starts_with(b"/"))
+    }
+
+    /// Whether it names something below the tree and outside any staging, in the one way that there is to name it.
+    pub(crate) fn is_plain(&self) -> bool {
+        !self.contains(&0) && self.names().all(|name| !matches!(name, b"" | b"." | b"..") && !is_staging(name))
+    }
+
+    pub(crate) fn depth(&self) -> usize {
+        self.names().count()
+    }
+}
+
+/// Whether this is the name of some transfer's staging directory.
+pub(crate) fn is_staging(name: &[u8]) -> bool {
+    name.strip_prefix(STAGING_PREFIX.as_bytes()).is_some_and(|id| id.len() == 36 && Uuid::try_parse_ascii(id).is_ok())
+}
+
+/// Seconds and nanoseconds since 1970.
+pub(crate) type Stamp = (i64, u32);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Attributes {
+    pub(crate) mode: u32,
+    pub(crate) modified: Stamp,
+}
+
+impl Attributes {
+    // The widths of these fields differ between platforms.
+    #[allow(clippy::unnecessary_cast)]
+    pub(super) fn of(stat: &Stat) -> Self {
+        Self { mode: stat.st_mode as u32 & 0o7777, modified: (stat.st_mtime as i64, stat.st_mtime_nsec as u32) }
+    }
+
+    pub(super) fn timestamps(&self) -> Timestamps {
+        Timestamps {
+            last_access: Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT },
+            last_modification: Timespec { tv_sec: self.modified.0, tv_nsec: self.modified.1.min(999_999_999).into() },
+        }
+    }
+
+    /// Set-user-id and set-group-id are dropped, since the copy belongs to the agent's user.
+    pub(crate) fn file_mode(&self) -> u32 {
+        self.mode & 0o1777
+    }
+
+    /// Whether this time is `original`, as storage with a coarser clock may have kept it.
+    pub(crate) fn keeps_time(&self, original: Stamp) -> bool {
+        let cut = |unit: &u32| original.1 - original.1 % unit == self.modified.1;
+        self.modified.0 == original.0 && [1, 100, 1000, 1_000_000, 10_000_000, 1_000_000_000].iter().any(cut)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) path: TreePath,
+    pub(crate) kind: Kind,
+    pub(crate) attributes: Attributes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Kind {
+    Directory,
+    /// A directory of an object store, which has no mode or time.
+    Prefix,
+    File {
+        size: u64,
+        /// How much of the size is holes.
+        holes: u64,
+        /// Set if the file has other names too.
+        shared: Option<Inode>,
+    },
+    Symlink(Vec<u8>),
+    Special,
+    /// It could not be read, or if it is a directory, not all of it.
+    Unreadable(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Inode {
+    pub(crate) device: u64,
+    pub(crate) number: u64,
+    pub(crate) names: u64,
+}
+
+impl Entry {
+    pub(crate) fn bare(path: TreePath, kind: Kind) -> Self {
+        Self { path, kind, attributes: Attributes::default() }
+    }
+
+    pub(crate) fn unreadable(path: TreePath, reason: impl ToString) -> Self {
+        Self::bare(path, Kind::Unreadable(reason.to_string().chars().take(1024).collect()))
+    }
+
+    pub(crate) fn is_directory(&self) -> bool {
+        matches!(self.kind, Kind::Directory | Kind::Prefix)
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        if let Kind::File { size, .. } = self.kind { size } else { 0 }
+    }
+
+    /// The bytes that a copy has to carry.
+    pub(crate) fn weight(&self) -> u64 {
+        if let Kind::File { size, holes, .. } = self.kind { size.saturating_sub(holes) } else { 0 }
+    }
+
+    pub(crate) fn file_kind(&self) -> FileKind {
+        match self.kind {
+            Kind::Directory | Kind::Prefix => FileKind::Directory,
+            Kind::File { .. } => FileKind::File,
+            Kind::Symlink(_) => FileKind::Symlink,
+            Kind::Special | Kind::Unreadable(_) => FileKind::Other,
+        }
+    }
+}
+
+/// One version of a file, as it was when it was opened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Facts {
+    pub(crate) attributes: Attributes,
+    pub(crate) size: u64,
+    /// Changes whenever the contents may have.
+    pub(crate) version: (u64, Stamp),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_directory_s_contents_follow_it_at_once() {
+        let paths = ["a", "a/b", "a/b/c", "a/z", "a b", "a.txt", "ab"].map(|path| TreePath(path.into()));
+        assert!(paths.is_sorted());
+        assert!(paths[2].is_below(&paths[0]) && !paths[6].is_below(&paths[0]) && !paths[0].is_below(&paths[0]));
+    }
+
+    #[test]
+    fn only_a_path_below_the_tree_is_plain() {
+        assert!(TreePath(b"a/caf\xe9\n".into()).is_plain());
+        for path in ["", ".", "a/../b", "/etc", "a/", "a\0b", "a/.spanlease-00000000-0000-0000-0000-000000000000/b"] {
+            assert!(!TreePath(path.into()).is_plain(), "{path:?}");
+        }
+    }
+
+    #[test]
+    fn a_time_that_was_cut_short_is_still_the_same_time() {
+        let kept = |nanos| Attributes { mode: 0, modified: (5, nanos) }.keeps_time((5, 123_456_789));
+        assert!(kept(123_456_789) && kept(123_456_700) && kept(0) && !kept(123_456_788));
+    }
+}

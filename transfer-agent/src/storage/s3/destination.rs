@@ -1,0 +1,192 @@
+//! A destination in an object store. An object appears whole or not at all, so only bookkeeping is staged.
+//!
+//! ```text
+//! .spanlease-TASK/ATTEMPT-PAIR/N    the journal, in pieces; piece 0 is empty, and says that the pair has entered
+//! .spanlease-TASK/uploads/HASH      one for each multipart upload that is open
+//! ```
+
+use std::{
+    io::{self, Read},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::{ObjectStore, ObjectStoreExt, path::Path};
+
+use super::{
+    Bucket, key,
+    tree::S3Tree,
+    upload::{OpenUpload, UPLOADS, Upload},
+};
+use crate::{
+    pool::Pool,
+    storage::{Attributes, Destination, Draft, Entry, Facts, Site, Staging, Tree, TreePath, Turn, if_there},
+};
+
+/// How many pieces of a journal are in memory at once.
+const PIECES: usize = 64;
+
+struct S3Destination {
+    tree: S3Tree,
+    /// What the keys of its staging start with.
+    staging: String,
+    turn: Turn,
+    pieces: AtomicU64,
+}
+
+fn unsupported(what: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::Unsupported, format!("an object store cannot {what}"))
+}
+
+impl Bucket {
+    fn staging_of(&self, site: &Site) -> String {
+        format!("{}{}/", self.prefix_of(&site.destination), site.staging_name())
+    }
+
+    pub(in crate::storage) fn destination(
+        self: &Arc<Self>,
+        site: &Site,
+        turn: Turn,
+    ) -> io::Result<Box<dyn Destination>> {
+        if site.atomic {
+            return Err(unsupported("show a directory at once, so it takes no atomic copy"));
+        }
+        let prefix = self.prefix_of(&site.destination);
+        let tree = S3Tree { bucket: self.clone(), empty: !self.has_any(&prefix)?, prefix, detailed: false };
+        Ok(Box::new(S3Destination { tree, staging: self.staging_of(site), turn, pieces: AtomicU64::new(0) }))
+    }
+
+    pub(in crate::storage) fn remove_staging(&self, site: &Site) -> io::Result<()> {
+        let staging = self.staging_of(site);
+        for page in self.pages(&staging) {
+            let mut keys: Vec<Path> = Vec::new();
+            for object in page?.iter().filter(|object| !object.key.is_empty() && !object.key.ends_with('/')) {
+                let key = key(&staging, object.key.as_bytes())?;
+                if object.key.starts_with(UPLOADS) {
+                    if_there(self.get(&key))?.map_or(Ok(()), |record| OpenUpload::abort_recorded(self, &record))?;
+                }
+                keys.push(key);
+            }
+            self.run(self.store.delete_stream(stream::iter(keys).map(Ok).boxed()).try_collect::<Vec<_>>())?;
+        }
+        Ok(())
+    }
+}
+
+impl S3Destination {
+    fn piece(&self, turn: Turn, number: u64) -> io::Result<Path> {
+        key(&self.staging, format!("{turn}/{number}").as_bytes())
+    }
+
+    fn upload(&self, path: &TreePath, facts: &Facts) -> io::Result<Upload> {
+        Upload::new(&self.tree.bucket, &self.staging, key(&self.tree.prefix, path)?, facts)
+    }
+}
+
+impl Destination for S3Destination {
+    fn tree(&self) -> &dyn Tree {
+        &self.tree
+    }
+
+    fn is_published(&self) -> bool {
+        false
+    }
+
+    fn free_bytes(&self) -> io::Result<u64> {
+        Ok(u64::MAX)
+    }
+
+    /// There is no fence here. A writer that lives on can add only whole, verified objects.
+    fn take_over(&self, read: &mut dyn FnMut(&mut dyn Read) -> io::Result<()>) -> io::Result<()> {
+        let (bucket, mut pool) = (&self.tree.bucket, Pool::default());
+        for page in bucket.pages(&self.staging).take(if self.turn.attempt > 1 { usize::MAX } else { 0 }) {
+            let mut pieces = page?;
+            pieces.retain(|piece| piece.size > 0 && !piece.key.starts_with(UPLOADS));
+            for pieces in pieces.chunks(PIECES) {
+                for piece in pool.map(pieces, |piece| if_there(bucket.get(&key(&self.staging, piece.key.as_bytes())?)))
+                {
+                    read(&mut &*piece?.unwrap_or_default())?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn holds(&self, path: &TreePath, handle: &str, _: u64) -> bool {
+        key(&self.tree.prefix, path).is_ok_and(|key| self.tree.bucket.has_upload(&key, handle))
+    }
+
+    fn begin(&self, _: Option<u32>) -> io::Result<Box<dyn Staging>> {
+        let (bucket, prefix) = (self.tree.bucket.clone(), self.tree.prefix.clone());
+        let tree = S3Tree { bucket, prefix, detailed: false, empty: false };
+        Ok(Box::new(Self { tree, staging: self.staging.clone(), turn: self.turn, pieces: AtomicU64::new(0) }))
+    }
+}
+
+impl Staging for S3Destination {
+    fn tree(&self) -> &dyn Tree {
+        &self.tree
+    }
+
+    fn enter(&self) -> io::Result<()> {
+        self.note(&[])
+    }
+
+    fn sees(&self, pair: u8) -> bool {
+        let entered = self.piece(Turn { pair, ..self.turn }, 0).and_then(|piece| self.tree.bucket.head(&piece));
+        entered.is_ok_and(|head| head.is_some())
+    }
+
+    fn note(&self, notes: &[u8]) -> io::Result<()> {
+        let (bucket, piece) = (&self.tree.bucket, self.piece(self.turn, self.pieces.fetch_add(1, Ordering::Relaxed))?);
+        bucket.run(bucket.store.put(&piece, notes.to_vec().into())).map(drop)
+    }
+
+    fn create(&self, path: &TreePath, facts: &Facts) -> io::Result<Arc<dyn Draft>> {
+        Ok(Arc::new(self.upload(path, facts)?.started()?))
+    }
+
+    fn reopen(&self, path: &TreePath, facts: &Facts, handle: &str, receipts: &[String]) -> io::Result<Arc<dyn Draft>> {
+        Ok(Arc::new(self.upload(path, facts)?.resumed(handle, receipts)))
+    }
+
+    fn symlink(&self, path: &TreePath, target: &[u8], attributes: Attributes) -> io::Result<Arc<dyn Draft>> {
+        let facts = Facts { attributes, size: target.len() as u64, version: Default::default() };
+        let upload = self.upload(path, &facts)?.of_symlink();
+        upload.write(0, Bytes::copy_from_slice(target))?;
+        Ok(Arc::new(upload))
+    }
+
+    fn hard_link(&self, _: &TreePath, _: &TreePath) -> io::Result<Arc<dyn Draft>> {
+        Err(unsupported("give an object a second name"))
+    }
+
+    /// An object is durable once the store has acknowledged it.
+    fn settle(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn touch(&self, _: &Entry) -> io::Result<()> {
+        Err(unsupported("change an object's metadata"))
+    }
+
+    /// Directories exist only in the keys of what is in them.
+    fn close_directory(&self, _: &Entry, _: bool) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn remove(&self, entry: &Entry) -> io::Result<bool> {
+        let (bucket, key) = (&self.tree.bucket, key(&self.tree.prefix, &entry.path)?);
+        let listed = (entry.size(), entry.attributes.modified.0);
+        let same = bucket.head(&key)?.is_some_and(|now| (now.meta.size, now.meta.last_modified.timestamp()) == listed);
+        if same { bucket.run(bucket.store.delete(&key)).map(|()| true) } else { Ok(false) }
+    }
+
+    fn publish(&self) -> io::Result<()> {
+        Err(unsupported("rename a directory"))
+    }
+}

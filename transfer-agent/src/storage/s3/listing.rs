@@ -1,0 +1,132 @@
+//! Lists keys as they are. object_store signs these requests, but its own listing fails a whole page for one key such
+//! as `a//b`, and cannot tell `a/` from `a`.
+
+use std::{io, time::Duration};
+
+use chrono::{DateTime, Utc};
+use object_store::{aws::AwsAuthorizer, client::HttpRequestBody, path::Path};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use serde::Deserialize;
+
+use super::{Bucket, error_code, explain, store_error};
+
+/// All but what a signature leaves as it is.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const TRIES: u32 = 7;
+pub(super) const LARGEST_PAGE: usize = 1000;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Listed {
+    #[serde(default)]
+    pub(super) contents: Vec<Object>,
+    #[serde(default)]
+    pub(super) common_prefixes: Vec<Prefix>,
+    /// Required, so that some other document is never taken for an empty listing.
+    is_truncated: bool,
+    pub(super) next_continuation_token: Option<String>,
+    encoding_type: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Object {
+    pub(super) key: String,
+    pub(super) size: u64,
+    pub(super) last_modified: DateTime<Utc>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Prefix {
+    pub(super) prefix: String,
+}
+
+impl Bucket {
+    async fn ask_once(&self, url: &str) -> io::Result<bytes::Bytes> {
+        let mut request = http::Request::get(url).body(HttpRequestBody::empty()).map_err(io::Error::other)?;
+        if !self.anonymous {
+            let credential = self.store.credentials().get_credential().await.map_err(store_error)?;
+            let signer = AwsAuthorizer::new(&credential, "s3", &self.region).with_request_payer(self.requester_pays);
+            signer.try_authorize(&mut request, None).map_err(store_error)?;
+        }
+        let failed = |error| explain(io::ErrorKind::Other, &error);
+        let response = self.http.execute(request).await.map_err(failed)?;
+        let (status, body) = (response.status(), response.into_body().bytes().await.map_err(failed)?);
+        let kind = match status.as_u16() {
+            200 => return Ok(body),
+            401 | 403 => io::ErrorKind::PermissionDenied,
+            404 => io::ErrorKind::NotFound,
+            408 | 429 | 500.. => io::ErrorKind::Other,
+            _ => io::ErrorKind::InvalidInput,
+        };
+        let said = error_code(&String::from_utf8_lossy(&body)).map_or(status.to_string(), String::from);
+        Err(io::Error::new(kind, format!("the object store: {said}")))
+    }
+
+    async fn ask(&self, path: &str, query: &[(&str, &str)], tries: u32) -> io::Result<bytes::Bytes> {
+        let pairs = query.iter().map(|(name, value)| format!("{name}={}", utf8_percent_encode(value, RESERVED)));
+        let url = format!("{}{path}?{}", self.url.as_str().trim_end_matches('/'), pairs.collect::<Vec<_>>().join("&"));
+        for tried in 1..tries {
+            match self.ask_once(&url).await {
+                Err(error) if error.kind() == io::ErrorKind::Other => {
+                    tokio::time::sleep(Duration::from_millis(50 << tried)).await
+                }
+                answered => return answered,
+            }
+        }
+        self.ask_once(&url).await
+    }
+
+    pub(super) async fn probe(&self) -> io::Result<()> {
+        self.ask("", &[("list-type", "2"), ("max-keys", "1"), ("prefix", &self.prefix)], 2).await.map(drop)
+    }
+
+    /// Keys come without the prefix. `shallow` folds all below the next slash into a common prefix.
+    pub(super) fn page(&self, prefix: &str, shallow: bool, token: Option<&str>, most: usize) -> io::Result<Listed> {
+        let most = most.min(LARGEST_PAGE).to_string();
+        let mut query = vec![("encoding-type", "url"), ("list-type", "2"), ("max-keys", &most), ("prefix", prefix)];
+        query.extend(shallow.then_some(("delimiter", "/")));
+        query.extend(token.map(|token| ("continuation-token", token)));
+        let unclear = || io::Error::other("the object store's listing is not understood");
+        let body = self.runtime.block_on(self.ask("", &query, TRIES))?;
+        let mut listed: Listed = quick_xml::de::from_reader(&*body).map_err(|_| unclear())?;
+        listed.next_continuation_token.take_if(|token| token.is_empty() || !listed.is_truncated);
+        if listed.is_truncated && listed.next_continuation_token.as_deref().is_none_or(|next| Some(next) == token) {
+            return Err(unclear());
+        }
+        let objects = listed.contents.iter_mut().map(|object| &mut object.key);
+        for key in objects.chain(listed.common_prefixes.iter_mut().map(|common| &mut common.prefix)) {
+            if listed.encoding_type.as_deref() == Some("url") {
+                *key = percent_decode_str(&key.replace('+', " ")).decode_utf8_lossy().into();
+            }
+            *key = key.strip_prefix(prefix).ok_or_else(unclear)?.into();
+        }
+        Ok(listed)
+    }
+
+    /// Every object below a prefix, a page at a time. An error is the last item.
+    pub(super) fn pages(&self, prefix: &str) -> impl Iterator<Item = io::Result<Vec<Object>>> {
+        let mut next = Some(None);
+        std::iter::from_fn(move || {
+            let token: Option<String> = next.take()?;
+            Some(self.page(prefix, false, token.as_deref(), LARGEST_PAGE).map(|listed| {
+                next = listed.next_continuation_token.map(Some);
+                listed.contents
+            }))
+        })
+    }
+
+    pub(super) fn has_any(&self, prefix: &str) -> io::Result<bool> {
+        let listed = self.page(prefix, false, None, 1)?;
+        Ok(!listed.contents.is_empty() || listed.is_truncated)
+    }
+
+    /// Whether a multipart upload is still open, and has a part.
+    pub(super) fn has_upload(&self, key: &Path, id: &str) -> bool {
+        let path: String =
+            key.parts().map(|part| format!("/{}", utf8_percent_encode(part.as_ref(), RESERVED))).collect();
+        let parts = self.runtime.block_on(self.ask(&path, &[("max-parts", "1"), ("uploadId", id)], TRIES));
+        parts.is_ok_and(|parts| String::from_utf8_lossy(&parts).contains("<PartNumber>"))
+    }
+}

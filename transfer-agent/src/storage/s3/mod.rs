@@ -1,0 +1,210 @@
+//! A root in an S3-compatible object store. Its address and credentials come from the agent's environment.
+
+mod destination;
+mod keys;
+mod listing;
+mod reading;
+mod tree;
+mod upload;
+
+use std::{error::Error, io, time::Duration};
+
+use object_store::{
+    ClientOptions, GetOptions, GetResult, ObjectStore, RetryConfig,
+    aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key},
+    client::{HttpClient, HttpConnector, ReqwestConnector},
+    path::Path,
+};
+use spanlease_model::RootedPath;
+use tokio::runtime::Handle;
+use url::{Host, Url};
+
+use super::if_there;
+use crate::spool::Scratch;
+
+const MAX_KEY: usize = 1024;
+const RETRY_FOR: Duration = Duration::from_secs(30);
+/// For one request, which may carry a large part over a slow line.
+const REQUEST_WITHIN: Duration = Duration::from_secs(300);
+
+pub(super) struct Bucket {
+    store: AmazonS3,
+    /// Empty, or ends with a slash.
+    prefix: String,
+    /// For the requests that `store` cannot make.
+    http: HttpClient,
+    url: Url,
+    region: String,
+    anonymous: bool,
+    requester_pays: bool,
+    runtime: Handle,
+    scratch: Scratch,
+}
+
+fn is_true(text: &str) -> bool {
+    ["1", "true", "on", "yes", "y"].contains(&text.to_ascii_lowercase().as_str())
+}
+
+/// The store's own word for an error. The rest of its answer may quote the request, credentials included.
+fn error_code(answer: &str) -> Option<&str> {
+    let code = answer.split_once("<Code>")?.1.split_once("</Code>")?.0;
+    Some(code).filter(|code| code.len() < 64 && code.chars().all(|c| c.is_ascii_alphanumeric() || c == '.'))
+}
+
+fn explain(kind: io::ErrorKind, error: &(dyn Error + 'static)) -> io::Error {
+    let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string();
+    let status = cause.split_once("status code: ").and_then(|(_, rest)| rest.split(':').next());
+    let said = error_code(&cause).or(status).unwrap_or(&cause);
+    let kind = if said.contains("Quota") || said.contains("StorageFull") { io::ErrorKind::StorageFull } else { kind };
+    io::Error::new(kind, format!("the object store: {said}"))
+}
+
+fn store_error(error: object_store::Error) -> io::Error {
+    use object_store::Error::*;
+    let kind = match error {
+        NotFound { .. } => io::ErrorKind::NotFound,
+        AlreadyExists { .. } => io::ErrorKind::AlreadyExists,
+        PermissionDenied { .. } | Unauthenticated { .. } => io::ErrorKind::PermissionDenied,
+        Precondition { .. } => io::ErrorKind::StaleNetworkFileHandle,
+        _ => io::ErrorKind::Other,
+    };
+    explain(kind, &error)
+}
+
+impl Bucket {
+    /// `root` is what follows `s3://`. A store that is down is waited for, but one that refuses is an error.
+    pub(super) async fn open(root: &[u8], scratch: &Scratch) -> io::Result<Self> {
+        let root = str::from_utf8(root).map_err(io::Error::other)?;
+        let bucket = Self::configure(root, AmazonS3Builder::from_env(), scratch)?;
+        match bucket.probe().await {
+            Err(error) if error.kind() != io::ErrorKind::Other => return Err(error),
+            Err(error) => tracing::warn!("{error}; transfers will wait for it"),
+            Ok(()) => {}
+        }
+        Ok(bucket)
+    }
+
+    fn configure(root: &str, builder: AmazonS3Builder, scratch: &Scratch) -> io::Result<Self> {
+        let (name, prefix) = root.split_once('/').unwrap_or((root, ""));
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)) {
+            return Err(io::Error::other("write it as s3://BUCKET or s3://BUCKET/PREFIX"));
+        }
+        let prefix = Path::parse(prefix).map_err(io::Error::other)?;
+        let value = |key| builder.get_config_value(&key).filter(|value| !value.is_empty());
+        let flag = |key| value(key).is_some_and(|value| is_true(&value));
+        let anonymous = flag(Key::SkipSignature);
+        // With none of these, the library would ask the cloud's metadata address.
+        let configured = anonymous
+            || value(Key::AccessKeyId).or(value(Key::MetadataEndpoint)).is_some()
+            || value(Key::ContainerCredentialsRelativeUri).is_some()
+            || value(Key::ContainerCredentialsFullUri).and(value(Key::ContainerAuthorizationTokenFile)).is_some()
+            || value(Key::WebIdentityTokenFile).and(value(Key::RoleArn)).is_some();
+        if !configured {
+            return Err(io::Error::other(
+                "there are no credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in the agent's \
+                 environment, or AWS_METADATA_ENDPOINT for an instance's role",
+            ));
+        }
+        if flag(Key::S3Express) {
+            return Err(io::Error::other("S3 Express directory buckets are not supported"));
+        }
+        let region = value(Key::Region).unwrap_or("us-east-1".into());
+        let url = match (value(Key::S3Endpoint).or(value(Key::Endpoint)), flag(Key::VirtualHostedStyleRequest)) {
+            (Some(endpoint), true) => endpoint,
+            (Some(endpoint), false) => format!("{}/{name}", endpoint.trim_end_matches('/')),
+            (None, true) => format!("https://{name}.s3.{region}.amazonaws.com"),
+            (None, false) => format!("https://s3.{region}.amazonaws.com/{name}"),
+        };
+        let url = Url::parse(&url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let url = url.ok_or_else(|| io::Error::other("AWS_ENDPOINT_URL must start with https:// or http://"))?;
+        let loopback = match url.host() {
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            host => host == Some(Host::Domain("localhost")),
+        };
+        let plain = url.scheme() == "http";
+        if plain && !loopback && !flag(Key::Client(object_store::ClientConfigKey::AllowHttp)) {
+            return Err(io::Error::other("plain HTTP off loopback needs AWS_ALLOW_HTTP=true"));
+        }
+        let (options, requester_pays) =
+            (ClientOptions::new().with_allow_http(plain).with_timeout(REQUEST_WITHIN), flag(Key::RequestPayer));
+        let mut builder = builder.with_bucket_name(name).with_client_options(options.clone());
+        if anonymous {
+            builder = builder.with_access_key_id("").with_secret_access_key("");
+        }
+        Ok(Self {
+            store: builder
+                .with_retry(RetryConfig { retry_timeout: RETRY_FOR, ..RetryConfig::default() })
+                .build()
+                .map_err(store_error)?,
+            prefix: if prefix.is_root() { String::new() } else { format!("{prefix}/") },
+            http: ReqwestConnector::default().connect(&options).map_err(store_error)?,
+            url,
+            region,
+            anonymous,
+            requester_pays,
+            runtime: Handle::current(),
+            scratch: scratch.clone(),
+        })
+    }
+
+    fn run<T>(&self, request: impl Future<Output = object_store::Result<T>>) -> io::Result<T> {
+        self.runtime.block_on(request).map_err(store_error)
+    }
+
+    pub(super) fn absence(&self) -> Option<String> {
+        let error = self.runtime.block_on(self.probe()).err()?;
+        (error.kind() != io::ErrorKind::PermissionDenied).then(|| error.to_string())
+    }
+
+    /// What the keys below a directory start with.
+    fn prefix_of(&self, directory: &RootedPath) -> String {
+        directory.components().fold(self.prefix.clone(), |prefix, name| prefix + &keys::encode(name.as_bytes()) + "/")
+    }
+
+    fn head(&self, key: &Path) -> io::Result<Option<GetResult>> {
+        if_there(self.run(self.store.get_opts(key, GetOptions { head: true, ..GetOptions::default() })))
+    }
+
+    fn get(&self, key: &Path) -> io::Result<bytes::Bytes> {
+        self.run(async { self.store.get_opts(key, GetOptions::default()).await?.bytes().await })
+    }
+}
+
+fn key(prefix: &str, path: &[u8]) -> io::Result<Path> {
+    let key = format!("{prefix}{}", keys::encode(path));
+    if key.len() > MAX_KEY {
+        return Err(io::Error::other(format!("its key would be longer than {MAX_KEY} bytes")));
+    }
+    Path::parse(key).map_err(io::Error::other)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_bucket_is_refused_before_any_request_unless_it_is_safely_configured() {
+        let keys = || AmazonS3Builder::new().with_access_key_id("id").with_secret_access_key("secret");
+        let open = |root, builder| Bucket::configure(root, builder, &Scratch::default()).map_err(|it| it.to_string());
+        for (root, builder, cause) in [
+            ("b", AmazonS3Builder::new(), "no credentials"),
+            ("b", AmazonS3Builder::new().with_config(Key::RoleArn, "half"), "no credentials"),
+            ("b", keys().with_endpoint("http://192.0.2.1"), "AWS_ALLOW_HTTP"),
+            ("b", keys().with_endpoint("store.example:9000"), "must start with"),
+            ("/prefix", keys(), "s3://BUCKET"),
+            ("b/../c", keys(), ".."),
+        ] {
+            assert!(open(root, builder).err().unwrap().contains(cause), "{cause}");
+        }
+        assert_eq!(open("b/a/b/", keys().with_endpoint("http://127.0.0.1:1")).ok().unwrap().prefix, "a/b/");
+    }
+
+    #[test]
+    fn an_answer_that_quotes_the_request_is_not_passed_on() {
+        let answer = "status code: 403 Forbidden: <Code>SignatureDoesNotMatch</Code><AWSAccessKeyId>canary";
+        let explained = |answer: &str| explain(io::ErrorKind::Other, &io::Error::other(answer)).to_string();
+        assert_eq!(explained(answer), "the object store: SignatureDoesNotMatch");
+        assert_eq!(explained("status code: 502 Bad Gateway: canary"), "the object store: 502 Bad Gateway");
+    }
+}

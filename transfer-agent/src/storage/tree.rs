@@ -1,0 +1,154 @@
+//! What a copy asks of storage. Every call blocks.
+
+use std::{
+    fmt,
+    io::{self, Read},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+
+use super::{Attributes, Entry, Facts, TreePath};
+
+/// Takes each entry of a walk, and says whether to go into it if it is a directory.
+pub(crate) type Visit<'a> = &'a mut dyn FnMut(Entry) -> io::Result<bool>;
+
+/// A transfer's directory, to read. It need not exist.
+pub(crate) trait Tree: Send + Sync {
+    /// Visits all that is below a directory, in the order of the paths. What cannot be read is visited as such.
+    /// The outer error is the visitor's, and the inner one means that this directory's own listing is incomplete.
+    fn walk(&self, directory: &TreePath, visit: Visit<'_>) -> io::Result<io::Result<()>>;
+
+    /// An object store finds no directories this way.
+    fn stat(&self, path: &TreePath) -> io::Result<Option<Entry>>;
+
+    fn open(&self, path: &TreePath) -> io::Result<Box<dyn Reading>>;
+
+    /// Whether it has directories, holes and hard links, and can change a file's mode and time.
+    fn is_file_system(&self) -> bool;
+
+    /// The mode of its directory, if it has one.
+    fn mode(&self) -> Option<u32>;
+
+    /// Whether it has gone away since it was opened, so that errors say nothing about its files.
+    fn is_lost(&self) -> bool;
+}
+
+pub(crate) enum Piece {
+    Data(Bytes),
+    Hole(u64),
+    /// The file is no longer the version that was opened.
+    Changed,
+}
+
+pub(crate) trait Reading: Send {
+    fn facts(&self) -> Facts;
+
+    /// Between 1 and `most` bytes, which must lie within the file.
+    fn read(&mut self, offset: u64, most: u64) -> io::Result<Piece>;
+}
+
+/// One pair's part in one attempt. It names that pair's area in the transfer's staging.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Turn {
+    pub(crate) attempt: u32,
+    pub(crate) pair: u8,
+}
+
+impl fmt::Display for Turn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.attempt, self.pair)
+    }
+}
+
+impl Turn {
+    pub(crate) fn parse(name: &[u8]) -> Option<Self> {
+        let (attempt, pair) = str::from_utf8(name).ok()?.split_once('-')?;
+        Some(Self { attempt: attempt.parse().ok()?, pair: pair.parse().ok()? })
+    }
+}
+
+/// A transfer's destination. Nothing is written until it is begun, unless an earlier attempt had begun.
+pub(crate) trait Destination: Send + Sync {
+    /// What is there so far.
+    fn tree(&self) -> &dyn Tree;
+
+    /// Whether an atomic copy's directory is there already.
+    fn is_published(&self) -> bool;
+
+    fn free_bytes(&self) -> io::Result<u64>;
+
+    /// Keeps earlier attempts from placing anything more, and then hands over their journals, piece by piece.
+    fn take_over(&self, read: &mut dyn FnMut(&mut dyn Read) -> io::Result<()>) -> io::Result<()>;
+
+    /// Whether an earlier attempt's draft is still there, with at least this many bytes.
+    fn holds(&self, path: &TreePath, handle: &str, bytes: u64) -> bool;
+
+    /// Creates the directory if need be, with `mode`. Without one, the source's directories have no modes at all.
+    fn begin(&self, mode: Option<u32>) -> io::Result<Box<dyn Staging>>;
+}
+
+/// A destination that is being written. Placed files are durable once it has been settled.
+pub(crate) trait Staging: Send + Sync {
+    fn tree(&self) -> &dyn Tree;
+
+    /// Makes this pair's area, which has to be there for any draft or note.
+    fn enter(&self) -> io::Result<()>;
+
+    /// Whether another pair of this attempt has entered.
+    fn sees(&self, pair: u8) -> bool;
+
+    /// Adds to the journal, durably.
+    fn note(&self, notes: &[u8]) -> io::Result<()>;
+
+    fn create(&self, path: &TreePath, facts: &Facts) -> io::Result<Arc<dyn Draft>>;
+
+    /// `receipts` are those of all the strides that were secured, in order.
+    fn reopen(&self, path: &TreePath, facts: &Facts, handle: &str, receipts: &[String]) -> io::Result<Arc<dyn Draft>>;
+
+    fn symlink(&self, path: &TreePath, target: &[u8], attributes: Attributes) -> io::Result<Arc<dyn Draft>>;
+
+    /// Another name for the file at `original`.
+    fn hard_link(&self, path: &TreePath, original: &TreePath) -> io::Result<Arc<dyn Draft>>;
+
+    fn settle(&self) -> io::Result<()>;
+
+    /// Gives a file that is there already another mode and time.
+    fn touch(&self, entry: &Entry) -> io::Result<()>;
+
+    /// Creates a directory if it is missing, and gives it its mode and time, durably. `sync` is for one that an
+    /// earlier attempt may have changed.
+    fn close_directory(&self, entry: &Entry, sync: bool) -> io::Result<()>;
+
+    /// Removes what a walk has found. False if it is kept, since it has changed or is a directory with something in it.
+    fn remove(&self, entry: &Entry) -> io::Result<bool>;
+
+    /// Gives an atomic copy its name.
+    fn publish(&self) -> io::Result<()>;
+}
+
+/// A file that does not have its final name yet. It outlives the attempt unless it is placed or discarded.
+///
+/// One thread writes it from front to back, while others secure what has been written.
+pub(crate) trait Draft: Send + Sync {
+    /// What a later attempt finds it by.
+    fn handle(&self) -> String;
+
+    /// It can be secured at each multiple of this, which is a multiple of [`super::BLOCK`].
+    fn stride(&self) -> u64;
+
+    fn write(&self, offset: u64, bytes: Bytes) -> io::Result<()>;
+
+    fn write_hole(&self, offset: u64, len: u64) -> io::Result<()>;
+
+    /// Makes the stride that ends here durable, and returns a receipt if storage gives one.
+    fn secure(&self, end: u64) -> io::Result<Option<String>>;
+
+    /// Makes the rest durable, with its mode and time.
+    fn seal(&self) -> io::Result<()>;
+
+    /// Without `replace`, a name that is taken is an error of kind `AlreadyExists`.
+    fn place(&self, replace: bool) -> io::Result<()>;
+
+    fn discard(&self);
+}
