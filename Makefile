@@ -1,7 +1,7 @@
 export PATH := $(CURDIR)/target/tools/bin:$(PATH):/usr/sbin:/sbin
 PYTHON_TOOLS := target/tools/python/bin
 
-.PHONY: build demo test lint check-yang openapi scenarios soak bench bench-broker bench-datasets
+.PHONY: build demo test lint check-yang openapi scenarios soak bench bench-broker bench-datasets bench-rdma
 
 build:
 	@scripts/install-tools.sh run
@@ -12,13 +12,14 @@ demo: build
 	target/release/spanlease demo $(ARGS)
 
 test: lint
-	cargo test --workspace --locked --no-fail-fast
+	cargo test --workspace --features rdma --locked --no-fail-fast
 
 lint:
 	@scripts/install-tools.sh test
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --locked -- -D warnings
-	shellcheck scripts/*.sh examples/*.sh .ci/run
+	cargo clippy --workspace --all-targets --features rdma --locked -- -D warnings
+	cargo clippy --workspace --locked -- -D warnings
+	shellcheck scripts/*.sh scripts/guest/*.sh examples/*.sh .ci/run
 	$(PYTHON_TOOLS)/ruff check bench examples scenarios
 	$(PYTHON_TOOLS)/ruff format --check bench examples scenarios
 	$(PYTHON_TOOLS)/mypy
@@ -31,7 +32,7 @@ check-yang:
 # Rewrites openapi/spanlease.json from the code.
 openapi:
 	@scripts/install-tools.sh test
-	UPDATE_OPENAPI=1 cargo test --workspace --locked the_committed_spec
+	UPDATE_OPENAPI=1 cargo test --workspace --features rdma --locked the_committed_spec
 
 # Runs the examples across an emulated WAN. Needs root. For some only: make scenarios CASES="training inference"
 scenarios: build
@@ -56,4 +57,10 @@ bench-datasets: build
 # The crash test for 200 rounds, 40 in each setting. SEED=N gives other trees and other kills.
 soak:
 	@scripts/install-tools.sh test
-	CRASH_ROUNDS=40 CRASH_SEED=$(or $(SEED),0) cargo test --workspace --locked --test e2e datasets::crash
+	CRASH_ROUNDS=40 CRASH_SEED=$(or $(SEED),0) cargo test --workspace --features rdma --locked --test e2e datasets::crash
+
+# In a QEMU guest with Soft-RoCE. For some cases only, without touching the docs: make bench-rdma CASES="20ms-1%"
+bench-rdma:
+	@scripts/install-tools.sh bench-rdma
+	cargo build --release --features rdma --locked
+	python3 -B -m bench.rdma $(CASES)

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target needs, and says what it installs. Off Debian and Ubuntu it names what is missing.
-# usage: scripts/install-tools.sh run|test|yang|scenarios|bench|bench-broker
+# usage: scripts/install-tools.sh run|test|yang|scenarios|bench|bench-broker|bench-rdma
 set -euo pipefail
 cd "$(dirname "$0")/.."
 tools=$PWD/target/tools
@@ -14,6 +14,14 @@ need() {
 
 has_postgres() {
     command -v initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' || compgen -G '/usr/pgsql-*/bin/initdb'
+}
+
+has_libclang() {
+    compgen -G '/usr/lib/llvm-*/lib/libclang-[0-9]*.so*' && compgen -G '/usr/lib/llvm-*/lib/clang/*/include/stddef.h'
+}
+
+has_static_busybox() {
+    command -v busybox && ! ldd "$(command -v busybox)"
 }
 
 as_root() {
@@ -47,6 +55,7 @@ test)
     need nftables command -v nft
     need python3-venv python3 -c 'import ensurepip'
     need shellcheck command -v shellcheck
+    need tcpdump command -v tcpdump
     need util-linux command -v prlimit
     ;;
 yang)
@@ -64,6 +73,10 @@ scenarios)
 bench-broker)
     need python3-venv python3 -c 'import ensurepip'
     ;;
+bench-rdma)
+    need perftest command -v ib_write_bw
+    need python3 command -v python3
+    ;;
 bench)
     need curl command -v curl
     need nftables command -v nft
@@ -77,6 +90,18 @@ case $1 in
 test | scenarios | bench)
     need iproute2 command -v ip
     need procps command -v sysctl
+    ;;
+esac
+# To build the cargo feature rdma, and to run the guest.
+case $1 in
+test | bench-rdma)
+    need busybox-static has_static_busybox
+    need cmake command -v cmake
+    need cpio command -v cpio
+    need ibverbs-providers test -e /etc/libibverbs.d/rxe.driver
+    need iproute2 command -v rdma
+    need kmod command -v depmod
+    need libclang-dev has_libclang
     ;;
 esac
 

@@ -35,10 +35,18 @@ fn raise_descriptor_limit() {
     let _ = setrlimit(Resource::Nofile, limit);
 }
 
+/// RDMA rings are locked in memory.
+fn raise_locked_memory_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Memlock).maximum;
+    let _ = setrlimit(Resource::Memlock, Rlimit { current: maximum, maximum });
+}
+
 /// Sets up logging and limits, and returns [`stop`].
 pub(crate) fn become_service() -> std::io::Result<impl Future<Output = ()> + Send + 'static> {
     log_to_stderr();
     raise_descriptor_limit();
+    raise_locked_memory_limit();
     stop()
 }
 

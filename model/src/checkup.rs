@@ -40,6 +40,8 @@ pub enum Check {
     Mtu,
     Buffers,
     Clock,
+    Rdma,
+    LockedMemory,
     /// What a route needs of a gateway and of the hosts behind it.
     Routing,
 }

@@ -112,6 +112,9 @@ pub struct Steering {
     pub destination_port: u16,
     #[schema(maximum = 63)]
     pub dscp: u8,
+    /// RoCE belongs here too: UDP to port 4791 between the two addresses, with this DSCP. Only a controller sets it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub roce: bool,
 }
 
 impl Steering {

@@ -150,6 +150,9 @@ pub struct PathGrant {
     /// The guarantee holds in reverse too.
     #[serde(default)]
     pub symmetric: bool,
+    /// Some link has a controller, so only what `steering` describes gets the path and its rate.
+    #[serde(default)]
+    pub controlled: bool,
     /// It stands in for the other paths, and adds nothing to their rate.
     #[serde(default)]
     pub backup: bool,
@@ -253,6 +256,7 @@ mod tests {
                 destination_address: ip,
                 destination_port: 2,
                 dscp: 0,
+                roce: false,
             },
             rtt_us: 5000,
             shared: false,
@@ -262,6 +266,7 @@ mod tests {
             guaranteed_bps: Rate::mbit(100),
             guaranteed_until: at(600),
             symmetric: false,
+            controlled: false,
             backup: false,
         };
         let grant = Grant {

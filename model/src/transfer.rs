@@ -103,7 +103,7 @@ macro_rules! display_as_json {
     )*};
 }
 display_as_json!(State, PathState, Limit, Enforcer, EventKind, TaskKind, Purpose, ServiceKind, ServiceState);
-display_as_json!(FileKind, Outcome);
+display_as_json!(FileKind, Outcome, Transport);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -278,6 +278,37 @@ pub struct PathHealth {
     pub dialled: bool,
     pub sent_packets: u64,
     pub lost_packets: u64,
+    /// What carries the path's data.
+    #[serde(default)]
+    pub transport: Transport,
+    /// Why RDMA is not in use.
+    #[serde(default)]
+    pub transport_note: Option<String>,
+    /// Present while RDMA is in use.
+    #[serde(default)]
+    pub rdma: Option<RdmaHealth>,
+}
+
+impl PathHealth {
+    /// Why a path that may use only RDMA does not have it.
+    pub fn missing_rdma(&self) -> Option<&str> {
+        self.transport_note.as_deref().filter(|_| self.transport == Transport::Rdma)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Transport {
+    #[default]
+    Quic,
+    Rdma,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct RdmaHealth {
+    pub queue_pairs: u32,
+    /// False only where both agents run with `--rdma-plaintext` for every link of the path.
+    pub encrypted: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

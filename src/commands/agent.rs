@@ -14,6 +14,7 @@ use spanlease_model::{
     directory::{Invite, NewInvite},
     notification::NotificationKey,
     service::MAX_ALLOWED_NETS,
+    transfer,
     units::parse_duration,
 };
 
@@ -53,8 +54,11 @@ pub(crate) struct InviteArgs {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Transport {
+    /// RDMA on each path where it works and keeps up, and otherwise QUIC
     Auto,
+    /// Never RDMA
     Quic,
+    /// Only RDMA; a path without it is not used
     Rdma,
 }
 
@@ -75,9 +79,12 @@ pub(crate) struct RunArgs {
     /// Let forwards, shares and routes listen and connect within this prefix; repeatable, and none by default
     #[arg(long, value_parser = allowed_net, value_name = "CIDR")]
     allow_net: Vec<IpNet>,
-    /// What carries the lanes; this release has only QUIC
+    /// What carries the data
     #[arg(long, value_enum, default_value = "auto")]
     transport: Transport,
+    /// Neither encrypt nor authenticate RDMA on this link, which does both itself; repeatable, and needed at both ends
+    #[arg(long, value_name = "LINK")]
+    rdma_plaintext: Vec<Name>,
     /// The UDP ports to listen on; each path of each unfinished transfer takes one
     #[arg(long, value_parser = ports, default_value = "4433-4532", value_name = "FIRST-LAST")]
     ports: RangeInclusive<u16>,
@@ -157,8 +164,13 @@ pub(crate) async fn invite(client: &Client, args: InviteArgs, output: Output) ->
 }
 
 pub(crate) async fn run(args: RunArgs) -> anyhow::Result<()> {
-    if args.transport == Transport::Rdma {
-        return Err(Invalid("this release has no RDMA lanes; use --transport auto or quic".into()).into());
+    let transport = match args.transport {
+        Transport::Auto => None,
+        Transport::Quic => Some(transfer::Transport::Quic),
+        Transport::Rdma => Some(transfer::Transport::Rdma),
+    };
+    if args.transport == Transport::Quic && !args.rdma_plaintext.is_empty() {
+        return Err(Invalid("--rdma-plaintext does nothing with --transport quic, which always encrypts".into()).into());
     }
     if [args.advertise, args.bind].iter().flatten().any(|address| address.is_unspecified() || address.is_multicast()) {
         return Err(Invalid("--advertise and --bind each take one host's own address".into()).into());
@@ -180,6 +192,8 @@ pub(crate) async fn run(args: RunArgs) -> anyhow::Result<()> {
         notifications: args.notify_listen.zip(key),
         bfd,
         bfd_interval,
+        transport,
+        rdma_plaintext: args.rdma_plaintext,
     };
     spanlease_agent::run(config, process::become_service()?).await
 }

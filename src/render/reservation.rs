@@ -10,7 +10,10 @@ use spanlease_model::{
     units::format_duration,
 };
 
-use super::{Sheet, between, path_name, time, transfer::enforcer};
+use super::{
+    Sheet, between, path_name, time,
+    transfer::{enforcer, transport},
+};
 use crate::output::table;
 
 pub(super) fn progress(reservation: &Reservation) -> (String, f64) {
@@ -28,7 +31,11 @@ pub(super) fn pairs(reservation: &Reservation) -> String {
             format!("{} - {}", pair.between[0], pair.between[1]),
             path_name(path),
             rate(path.granted_bps),
-            if path.steering.is_some() { path.health.state.to_string() } else { "-".into() },
+            if path.steering.is_some() {
+                format!("{}, {}", path.health.state, transport(&path.health))
+            } else {
+                "-".into()
+            },
             path.health.rtt_us.map_or("-".into(), |micros| format_duration(Duration::from_micros(micros))),
             enforcer(path),
         ]
@@ -67,6 +74,7 @@ pub(super) fn reservation(reservation: &Reservation, state: String) -> String {
     sheet.maybe("dscp", reservation.dscp);
     sheet.maybe("price", reservation.price.as_ref());
     sheet.maybe("notice", reservation.notice.as_ref());
+    sheet.transport_notes(reservation.pairs.iter().flat_map(|pair| &pair.paths));
     sheet.refusal(reservation.refusal.as_ref());
     if would_fit || !reservation.state.is_final() {
         sheet.block(pairs(reservation));

@@ -1,11 +1,11 @@
 //! Transfers as text for people.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use chrono::Utc;
 use spanlease_model::{
     Rate, inert,
-    transfer::{Enforcer, Place, State, Transfer, TransferPath},
+    transfer::{Enforcer, PathHealth, Place, State, Transfer, TransferPath},
     units::{format_duration, format_size},
 };
 
@@ -68,6 +68,26 @@ pub(super) fn enforcer(path: &TransferPath) -> String {
     }
 }
 
+pub(super) fn transport(health: &PathHealth) -> String {
+    let unsealed = health.rdma.is_some_and(|rdma| !rdma.encrypted);
+    format!("{}{}", health.transport, if unsealed { ", plaintext" } else { "" })
+}
+
+impl Sheet {
+    /// Why paths are not on RDMA, with each reason once.
+    pub(super) fn transport_notes<'a>(&mut self, paths: impl IntoIterator<Item = &'a TransferPath>) {
+        let mut notes = BTreeMap::<&str, Vec<String>>::new();
+        for path in paths {
+            if let Some(note) = &path.health.transport_note {
+                notes.entry(note).or_default().push(path_name(path));
+            }
+        }
+        for (note, names) in notes {
+            self.line("no rdma", format!("{}: {note}", names.join(", ")));
+        }
+    }
+}
+
 pub(crate) fn paths(paths: &[TransferPath]) -> String {
     let dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
     let rate = |rate: Rate| dash((!rate.is_zero()).then(|| rate.to_string()));
@@ -76,6 +96,7 @@ pub(crate) fn paths(paths: &[TransferPath]) -> String {
         [
             path_name(path),
             health.state.to_string(),
+            transport(health),
             rate(path.granted_bps),
             rate(if path.granted_bps.is_zero() { Rate::ZERO } else { health.rate_bps }),
             dash(health.rtt_us.map(|micros| format_duration(Duration::from_micros(micros)))),
@@ -85,7 +106,10 @@ pub(crate) fn paths(paths: &[TransferPath]) -> String {
             enforcer(path),
         ]
     };
-    table(["PATH", "STATE", "GRANTED", "RATE", "RTT", "LOSS", "MTU", "CARRIED", "ENFORCED BY"], paths.iter().map(row))
+    table(
+        ["PATH", "STATE", "OVER", "GRANTED", "RATE", "RTT", "LOSS", "MTU", "CARRIED", "ENFORCED BY"],
+        paths.iter().map(row),
+    )
 }
 
 /// All that is worth knowing about a transfer in its present state.
@@ -147,6 +171,7 @@ pub(crate) fn transfer(transfer: &Transfer) -> String {
         sheet.line("rate", transfer.rate_bps.in_both_units() + &limit.unwrap_or_default());
     }
     sheet.maybe("notice", transfer.notice.as_ref());
+    sheet.transport_notes(&transfer.paths);
     for problem in &transfer.problems {
         sheet.line(if problem.skipped { "skipped" } else { "failed" }, format!("{}: {}", problem.path, problem.reason));
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use spanlease_model::{
     control::{Report, Stage},
     grant::{Grant, Side, Work},
+    problem::{Code, Failure},
 };
 use tokio::sync::watch;
 
@@ -90,7 +91,7 @@ impl Job {
     }
 
     fn start_session(&self) -> anyhow::Result<Session> {
-        Session::start(&self.agent.identity.credentials, self.peer(), &self.label)
+        Session::start(&self.agent.identity.credentials, self.peer(), &self.label, self.agent.rdma.clone())
     }
 
     /// A copy or a probe, on a session of its own.
@@ -152,6 +153,9 @@ impl Job {
                     report.version = grant.version;
                     steering.iter().for_each(|steering| steering.describe(current.clone(), report));
                     activity.describe(report);
+                    if let (Activity::Copying(_), Some(cause)) = (&activity, &current.refusal) {
+                        report.stage = Stage::Failed(Failure::new(Code::Unreachable, cause));
+                    }
                 });
                 tokio::select! {
                     changed = self.grants.changed() => if changed.is_ok() { break } else { return },

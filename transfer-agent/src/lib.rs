@@ -22,7 +22,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use spanlease_model::notification::NotificationKey;
+use spanlease_model::{Name, notification::NotificationKey, transfer::Transport};
 use tokio::sync::broadcast;
 
 use self::{
@@ -55,6 +55,10 @@ pub struct Config {
     pub notifications: Option<(SocketAddr, NotificationKey)>,
     pub bfd: Vec<BfdPeer>,
     pub bfd_interval: Duration,
+    /// The only transport to use. Without one, each path gets RDMA where that does well, and otherwise QUIC.
+    pub transport: Option<Transport>,
+    /// Links on which RDMA goes unencrypted, if the peer says the same.
+    pub rdma_plaintext: Vec<Name>,
 }
 
 /// What every part of a running agent shares.
@@ -64,6 +68,7 @@ struct Agent {
     storage: Storage,
     leftovers: Leftovers,
     feedback: Arc<Feedback>,
+    rdma: multipath::Rdma,
     carriers: Carriers,
     captures: Captures,
     /// Messages for the broker. They are dropped while it is away, and said again later.
@@ -73,6 +78,7 @@ struct Agent {
 /// Enrols if need be, then serves until `stop` completes or the broker disowns the agent.
 pub async fn run(config: Config, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
     let mut stop = std::pin::pin!(stop);
+    let rdma = multipath::Rdma::new(config.transport, config.rdma_plaintext.clone())?;
     let lock = identity::lock(&config.dir)?;
     let storage = Storage::open(&config).await?;
     let feedback = Feedback::start(&config)?;
@@ -82,7 +88,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> anyhow::Resu
     };
     let leftovers = Leftovers::load(&config.dir);
     let (carriers, captures, uplink) = (Carriers::default(), Captures::default(), broadcast::channel(1024).0);
-    let agent = Arc::new(Agent { config, identity, storage, leftovers, feedback, carriers, captures, uplink });
+    let agent = Arc::new(Agent { config, identity, storage, leftovers, feedback, rdma, carriers, captures, uplink });
     let mut supervisor = Supervisor::resume(agent.clone()).await;
     let result = tokio::select! {
         error = uplink::serve(&agent, &mut supervisor) => Err(error),

@@ -1,5 +1,7 @@
 //! Judges the paths and the two hosts once a checkup's agents have probed.
 
+mod rdma;
+
 use std::{net::IpAddr, time::Duration};
 
 use chrono::TimeDelta;
@@ -48,7 +50,7 @@ impl Task {
         }
         let mut findings: Vec<Finding> =
             self.allocations.iter().flat_map(|allocation| self.judge_path(allocation)).collect();
-        if findings.is_empty() {
+        if self.allocations.iter().all(|allocation| allocation.steering.is_none()) {
             let detail =
                 format!("the topology has no path from site {} to site {}", self.source.site, self.destination.site);
             findings.push(finding(
@@ -74,12 +76,16 @@ impl Task {
             findings.extend(judge_routing(&self.source.name, &source.hello, &destination.hello));
             findings.extend(judge_routing(&self.destination.name, &destination.hello, &source.hello));
         }
+        findings.extend(self.judge_rdma(agents));
         self.kind = Kind::Checkup { findings };
         self.enter(State::Succeeded, "checked", now);
     }
 
     fn judge_path(&self, allocation: &Allocation) -> Vec<Finding> {
         let (Some(steering), health) = (allocation.steering, &allocation.health) else { return Vec::new() };
+        if health.missing_rdma().is_some() {
+            return Vec::new();
+        }
         let subject = format!("path {}", allocation.route.label());
         let (source, destination) = (&self.source.name, &self.destination.name);
         let (Some(rtt_us), Some(mtu), false) = (health.rtt_us, health.mtu_bytes, health.state == PathState::Down)
@@ -128,7 +134,7 @@ impl Task {
                 "correct the links' one-way `delay` in the topology, or look for a detour or a full queue".into(),
             )
         });
-        let narrow = (mtu < 1400).then(|| {
+        let narrow = (mtu < 1400 && health.rdma.is_none()).then(|| {
             (
                 Verdict::Warning,
                 "raise the MTU of the tunnel or device that drops larger packets; small ones cost a few percent".into(),
@@ -230,6 +236,7 @@ mod tests {
             read_only: false,
             receive_buffer_bytes: buffer,
             send_buffer_bytes: buffer,
+            rdma: Default::default(),
             allowed_nets: vec![],
             cannot_route: None,
         };

@@ -50,6 +50,7 @@ impl Task {
             guaranteed_bps: self.guarantee(allocation, now),
             guaranteed_until: segment.map_or(Time::UNIX_EPOCH, |segment| segment.end),
             symmetric: self.leg().is_some(),
+            controlled: !allocation.route.controllers.is_empty(),
             backup: self.is_backup(allocation),
         })
     }

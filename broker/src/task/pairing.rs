@@ -309,8 +309,14 @@ impl Task {
                 .and_then(|_| ports.find(destination, to, &taken).or_else(|| ports.find(destination, to, busy_ports)));
             match [at_source, at_destination] {
                 [Some(source_port), Some(destination_port)] => {
-                    let steering =
-                        Steering { source_address: from, source_port, destination_address: to, destination_port, dscp };
+                    let steering = Steering {
+                        source_address: from,
+                        source_port,
+                        destination_address: to,
+                        destination_port,
+                        dscp,
+                        roce: false,
+                    };
                     ports.take([source, destination], allocation.steering.insert(steering));
                 }
                 [at_source, _] => {

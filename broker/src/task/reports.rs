@@ -5,7 +5,7 @@ use spanlease_model::{
     Rate, Time,
     control::{Report, Stage, Tally},
     problem::{Code, Failure},
-    transfer::{EventKind, Limit, PathState, State},
+    transfer::{EventKind, Limit, PathHealth, PathState, State, Transport},
     units::{MAX_BYTES, format_size},
 };
 
@@ -14,6 +14,8 @@ use super::{AgentState, Kind, Scan, Task, grants::SPARE_LASTS, pairing::Member};
 const MAX_INTERRUPTIONS: u32 = 5;
 /// An attempt that has received more than this has made some of it durable.
 const UNSAFE_BYTES: u64 = 64 << 20;
+/// In characters.
+const LONGEST_NOTE: usize = 300;
 /// Beyond the controllers' lead time, how long a new task's agents have to reach each other.
 const MEET_WITHIN: TimeDelta = TimeDelta::seconds(6);
 /// An agent that is away, and that its peer cannot reach either, pauses its task after this long.
@@ -32,6 +34,17 @@ pub(crate) struct Heard {
     pub(crate) report: Option<(Report, Time)>,
     pub(crate) refusal: Option<String>,
     pub(crate) stopped: bool,
+}
+
+/// A path's first choice of transport is no news.
+fn transport_change(before: &PathHealth, after: &PathHealth) -> Option<String> {
+    match (before.transport, after.transport) {
+        (Transport::Rdma, Transport::Quic) => {
+            Some(format!("QUIC: {}", after.transport_note.as_ref()?.chars().take(LONGEST_NOTE).collect::<String>()))
+        }
+        (Transport::Quic, Transport::Rdma) => after.rdma.and(before.transport_note.as_ref()).map(|_| "RDMA".into()),
+        _ => None,
+    }
 }
 
 impl Task {
@@ -114,6 +127,8 @@ impl Task {
                 continue;
             };
             let (before, state) = (allocation.health.state, path.health.state);
+            let moved = transport_change(&allocation.health, &path.health);
+            let moved = moved.map(|change| format!("{} moved to {change}", allocation.route.label()));
             allocation.health = path.health.clone();
             allocation.needs_probe |= state == PathState::Down;
             allocation.down_since = (state == PathState::Down).then(|| allocation.down_since.unwrap_or(now));
@@ -121,6 +136,9 @@ impl Task {
                 && !matches!((before, state), (PathState::Connecting, PathState::Up) | (_, PathState::Connecting))
             {
                 let message = format!("{} is {state}", allocation.route.label());
+                self.note(EventKind::PathChanged, message, now);
+            }
+            if let Some(message) = moved {
                 self.note(EventKind::PathChanged, message, now);
             }
         }
@@ -321,6 +339,9 @@ impl Task {
     }
 
     pub(super) fn blocked_ports(&self) -> String {
+        if let Some(cause) = self.allocations.iter().find_map(|it| it.health.missing_rdma()) {
+            return format!("an agent runs with --transport rdma, and {cause}");
+        }
         let describe = |it: &super::Allocation| {
             it.steering
                 .map(|steering| format!("{} and {} ({})", steering.destination(), steering.source(), it.route.label()))

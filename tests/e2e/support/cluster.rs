@@ -53,7 +53,20 @@ pub(crate) struct Cluster {
 impl Cluster {
     /// Only the broker, with nothing in it.
     pub(crate) fn bare() -> Self {
-        let (dir, network) = (tempfile::tempdir().unwrap(), [rand::random_range(16..250), rand::random()]);
+        Self::in_dir(tempfile::tempdir().unwrap(), [rand::random_range(16..250), rand::random()])
+    }
+
+    /// The broker of a cluster that has been stopped, with all that it knew.
+    #[allow(dead_code, reason = "only the guest's tests use it")]
+    pub(crate) fn from_copy_of(stopped: &std::path::Path) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        run(Command::new("cp").arg("-aT").args([stopped, dir.path()])).exits(0);
+        let context: Value = serde_json::from_slice(&fs::read(stopped.join("broker/admin.context")).unwrap()).unwrap();
+        let octet = |index| context["url"].as_str().unwrap().split('.').nth(index).unwrap().parse().unwrap();
+        Self::in_dir(dir, [1, 2].map(octet))
+    }
+
+    fn in_dir(dir: TempDir, network: [u8; 2]) -> Self {
         let broker = Self::start_broker(&dir, network);
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         Self { agents: BTreeMap::new(), broker, lab: None, runtime, network, dir }

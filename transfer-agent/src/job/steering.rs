@@ -72,6 +72,7 @@ fn spec(agent: &Agent, work: &Work, path: PathGrant, side: Side) -> PathSpec {
         dscp: steering.dscp,
         rtt: Duration::from_micros(path.rtt_us),
         shared: path.shared,
+        by_port: path.controlled && !steering.roce,
         allocated: path.allocated,
         backup: path.backup,
         send_rate,

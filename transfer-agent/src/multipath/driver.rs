@@ -151,17 +151,23 @@ impl Driver {
         (self.published, self.slept) = (now, Duration::ZERO);
     }
 
-    /// Whether there are commands, and which sockets have datagrams.
-    fn wait(&self, timeout: Duration) -> io::Result<(bool, Vec<SocketId>)> {
+    /// Whether there are commands, and which sockets have datagrams. RDMA completions end the wait too.
+    fn wait(&mut self, timeout: Duration) -> io::Result<(bool, Vec<SocketId>)> {
         let mut polled = vec![PollFd::new(&self.bell, PollFlags::IN)];
         polled.extend(self.sockets.values().map(|socket| PollFd::new(socket, PollFlags::IN)));
+        let ports = self.engine.rdma_ports().filter_map(|(lane, port)| Some((lane, port.doorbell()?)));
+        let (lanes, doorbells): (Vec<_>, Vec<_>) = ports.unzip();
+        polled.extend(doorbells.iter().map(|doorbell| PollFd::new(doorbell, PollFlags::IN)));
         let timeout = Timespec::try_from(timeout).map_err(io::Error::other)?;
         match rustix::event::poll(&mut polled, Some(&timeout)) {
             Ok(_) | Err(rustix::io::Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
-        let readable = self.sockets.keys().zip(&polled[1..]).filter(|(_, fd)| !fd.revents().is_empty());
-        Ok((!polled[0].revents().is_empty(), readable.map(|(&id, _)| id).collect()))
+        let ready: Vec<bool> = polled.iter().map(|fd| !fd.revents().is_empty()).collect();
+        for (lane, _) in lanes.into_iter().zip(&ready[1 + self.sockets.len()..]).filter(|(_, ready)| **ready) {
+            self.engine.doorbell_rang(lane);
+        }
+        Ok((ready[0], self.sockets.keys().zip(&ready[1..]).filter(|(_, ready)| **ready).map(|(&id, _)| id).collect()))
     }
 
     /// Returns how many bytes there were.

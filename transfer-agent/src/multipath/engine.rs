@@ -2,6 +2,7 @@
 
 mod dialling;
 mod placement;
+mod queue_pairs;
 mod streams;
 
 use std::{
@@ -23,8 +24,10 @@ use super::{
         outbox::Outbox,
         reorder::Reorder,
     },
+    link::Signal,
     path::Path,
-    quic::{Connector, Signal},
+    quic::Connector,
+    rdma::Rdma,
 };
 
 /// Heartbeats stay fast for this long after the last data, and an overload is believed for as long.
@@ -72,6 +75,7 @@ pub(super) enum Output {
 
 pub(super) struct Engine {
     connector: Connector,
+    pub(super) rdma: Rdma,
     /// The certificate of the peer's session, which is new each time that it starts.
     peer: Option<Bytes>,
     paths: Vec<Path>,
@@ -99,6 +103,7 @@ impl Engine {
     pub(super) fn new(connector: Connector, now: Instant) -> Self {
         let mut engine = Self {
             connector,
+            rdma: Rdma::default(),
             peer: None,
             paths: Vec::new(),
             relief: None,
@@ -194,12 +199,14 @@ impl Engine {
         match self.connector.route(now, from, to, ecn, datagram) {
             Some(DatagramEvent::ConnectionEvent(handle, event)) => {
                 for path in &mut self.paths {
-                    if let Some(lane) = path.lanes.iter_mut().find(|lane| lane.link.handle() == handle) {
+                    let mut lanes =
+                        path.lanes.iter_mut().filter_map(|lane| Some((lane.link.quic()?, &mut lane.pending)));
+                    if let Some((quic, pending)) = lanes.find(|(quic, _)| quic.handle() == handle) {
                         // The receiver's half of enforcing the grant.
                         if path.policer.ready_at(0.0) <= now {
                             path.policer.charge(size, now);
-                            lane.link.receive(event);
-                            lane.pending = true;
+                            quic.receive(event);
+                            *pending = true;
                         }
                         return;
                     }
@@ -233,6 +240,7 @@ impl Engine {
                 self.review_flights();
             }
             self.tend_lanes(index, now);
+            self.tend_rdma(index, now);
             self.paths[index].divide(now, now < self.cpu_bound_until);
         }
         self.review_overdue(now);
@@ -243,7 +251,7 @@ impl Engine {
 
     fn handle(&mut self, path_index: usize, lane_index: usize, signal: Signal, now: Instant) -> Result<(), Violation> {
         let path = &mut self.paths[path_index];
-        let load = path.load(now < self.cpu_bound_until);
+        let load = path.load(lane_index, now < self.cpu_bound_until);
         let lane = &mut path.lanes[lane_index];
         match signal {
             // It led to a peer that has since restarted.
@@ -254,6 +262,7 @@ impl Engine {
                 }
                 self.paths[path_index].connected(lane_index, now);
             }
+            Signal::Ready => path.connected(lane_index, now),
             Signal::Closed => lane.closed = true,
             Signal::Acked(ack) if lane.connected => {
                 lane.heartbeat.answered(now, ack.sent);
@@ -268,7 +277,10 @@ impl Engine {
                     path.meter.lost(bytes);
                 }
             }
-            Signal::Shrunk => lane.rate.shrunk(now),
+            Signal::Shrunk => {
+                lane.rate.shrunk(now);
+                path.rdma.largest_packet = 0;
+            }
             Signal::Delivered(id) => {
                 if self.outbox.delivered(id).is_some_and(|flight| flight.lanes.len() > 1) {
                     for lane in self.paths.iter_mut().flat_map(|path| &mut path.lanes) {
@@ -284,8 +296,12 @@ impl Engine {
             }
             Signal::Frame(Header::Consumed { stream, offset }, _) => self.outbox.consumed(stream, offset),
             Signal::Frame(Header::Close { channel, written }, _) => self.closed_by_peer(channel, written, now)?,
+            Signal::Frame(Header::Rdma { .. }, payload) if lane.connected && !lane.link.is_rdma() => {
+                self.hear_rdma(path_index, lane_index, &payload, now);
+            }
             Signal::Frame(Header::Dial, _) => self.dial(path_index, now),
             Signal::Frame(Header::Busy, _) => self.cpu_bound_until = now + BUSY_FOR,
+            Signal::Frame(Header::Rdma { .. }, _) => return Err(Violation("set up a queue pair outside TLS")),
             Signal::Violated(violation) => return Err(violation),
         }
         Ok(())
@@ -315,7 +331,9 @@ impl Engine {
             for index in (first..first + count).map(|index| index % count) {
                 let lane = &mut path.lanes[index];
                 if let Some(transmit) = lane.transmit(now, &mut path.bucket, overdraft, path.beat, buffer) {
-                    send(lane.socket, &transmit, &buffer[..transmit.size]);
+                    if let Some(transmit) = transmit {
+                        send(lane.socket, &transmit, &buffer[..transmit.size]);
+                    }
                     (any, path.turn) = (true, index + 1);
                 }
             }
@@ -373,6 +391,7 @@ impl Engine {
             limited_by: self.limits.drain(..).max_by_key(weight).map(|(limit, _)| limit),
             longest_stall: self.reorder.longest_stall(),
             busy_ports: Vec::new(),
+            refusal: self.refusal(),
             wants_more: self.pressing.1.is_some_and(|at| now < at + BUSY_FOR),
             settled: self.outbox.waiting().is_none() && self.outbox.flights().next().is_none(),
         }

@@ -7,7 +7,7 @@ use quinn_proto::Transmit;
 use super::{
     PathSpec, SocketId,
     core::{bucket::Bucket, liveness::Heartbeat, outbox::LaneId, rate::RateControl, scheduler::Offer},
-    quic::QuicLane,
+    link::Link,
 };
 
 /// The most that one system call sends.
@@ -24,7 +24,7 @@ const CUBIC_GAIN: f64 = 1.5;
 pub(super) struct Lane {
     pub(super) id: LaneId,
     pub(super) socket: SocketId,
-    pub(super) link: QuicLane,
+    pub(super) link: Link,
     pub(super) dialled: bool,
     pub(super) opened: Instant,
     pub(super) connected: bool,
@@ -33,6 +33,8 @@ pub(super) struct Lane {
     pub(super) retiring: bool,
     /// Connected, and known to answer since the last alarm on its path.
     pub(super) usable: bool,
+    /// Another transport carries the path's data, so its heartbeats may be slow.
+    pub(super) standby: bool,
     /// The transport may have something to send.
     pub(super) pending: bool,
     pub(super) heartbeat: Heartbeat,
@@ -52,7 +54,7 @@ pub(super) fn batch(rate: f64) -> f64 {
 }
 
 impl Lane {
-    pub(super) fn new(id: LaneId, socket: SocketId, link: QuicLane, dialled: bool, now: Instant) -> Self {
+    pub(super) fn new(id: LaneId, socket: SocketId, link: Link, dialled: bool, now: Instant) -> Self {
         Self {
             id,
             socket,
@@ -63,6 +65,7 @@ impl Lane {
             closed: false,
             retiring: false,
             usable: false,
+            standby: false,
             pending: true,
             heartbeat: Heartbeat::new(now),
             rate: RateControl::new(None, now),
@@ -75,6 +78,11 @@ impl Lane {
 
     pub(super) fn is_silent(&self) -> bool {
         self.heartbeat.silent_since().is_some()
+    }
+
+    /// Whether it can take a frame that is meant for its own path alone.
+    pub(super) fn is_control(&self) -> bool {
+        self.usable && !self.retiring && !self.link.is_rdma()
     }
 
     pub(super) fn set_share(&mut self, share: f64, path: &PathSpec, now: Instant) {
@@ -92,7 +100,12 @@ impl Lane {
     }
 
     pub(super) fn is_draining(&self, now: Instant) -> bool {
-        self.pending && now >= self.drain_at
+        self.pending && now >= self.drain_at && !self.link.is_rdma()
+    }
+
+    /// `beat` is the path's.
+    pub(super) fn beat(&self, beat: Duration) -> Duration {
+        if self.standby { beat.max(Heartbeat::IDLE) } else { beat }
     }
 
     pub(super) fn offer(&self, now: Instant) -> Offer {
@@ -113,17 +126,21 @@ impl Lane {
         let small = path.ready_at(overdraft);
         let regular = if self.link.backlog() > 0 { path.ready_at(0.0).max(self.bucket.ready_at(0.0)) } else { small };
         let open = self.link.backlog() == 0 || self.link.in_flight() < self.window;
-        ((self.pending && open).then_some(regular), self.connected.then(|| self.heartbeat.due_at(beat).max(small)))
+        let receipt = self.link.rdma().and_then(|rdma| rdma.receipt_due());
+        let ping = receipt.into_iter().fold(self.heartbeat.due_at(self.beat(beat)), Instant::min);
+        ((self.pending && open).then_some(regular), self.connected.then(|| ping.max(small)))
     }
 
     pub(super) fn next_wake(&mut self, path: &Bucket, overdraft: f64, beat: Duration) -> Option<Instant> {
         let (regular, ping) = self.turns(path, overdraft, beat);
-        [regular, ping, self.heartbeat.suspect_at(self.link.rtt(), beat), self.link.timeout()]
+        let timeout = self.link.quic().and_then(|quic| quic.timeout());
+        [regular, ping, self.heartbeat.suspect_at(self.link.longest_rtt(), self.beat(beat)), timeout]
             .into_iter()
             .flatten()
             .min()
     }
 
+    /// `None` if it sent nothing. A device sends its own packets, so only QUIC gives datagrams.
     pub(super) fn transmit(
         &mut self,
         now: Instant,
@@ -131,7 +148,7 @@ impl Lane {
         overdraft: f64,
         beat: Duration,
         buffer: &mut Vec<u8>,
-    ) -> Option<Transmit> {
+    ) -> Option<Option<Transmit>> {
         let (regular, ping) = self.turns(path, overdraft, beat);
         let [regular, ping] = [regular, ping].map(|turn| turn.is_some_and(|at| at <= now));
         if ping {
@@ -146,7 +163,10 @@ impl Lane {
         } else {
             1
         };
-        let sent = self.link.transmit(now, packets, buffer);
+        let sent = match &mut self.link {
+            Link::Quic(quic) => quic.transmit(now, packets, buffer).map(|(transmit, size)| (Some(transmit), size)),
+            Link::Rdma(rdma) => rdma.transmit(now, self.bucket.rate()).map(|size| (None, size)),
+        };
         self.pending = sent.is_some();
         if sent.is_none() {
             self.drain_at = now + self.link.rtt().max(Duration::from_millis(10));

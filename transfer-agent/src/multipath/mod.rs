@@ -1,7 +1,8 @@
 //! Byte streams between two agents, over all granted paths at once.
 //!
 //! A stream is cut into flowlets. Each goes whole on one lane, and the receiver puts them in order by offset. This is
-//! multipath above QUIC, not the IETF multipath extension: every lane is an ordinary connection on its own 4-tuple.
+//! multipath above QUIC, not the IETF multipath extension: every lane is an ordinary connection on its own 4-tuple,
+//! or a path's RDMA queue pairs.
 
 mod channel;
 #[deny(clippy::disallowed_methods)]
@@ -13,9 +14,13 @@ mod handles;
 #[deny(clippy::disallowed_methods)]
 mod lane;
 #[deny(clippy::disallowed_methods)]
+mod link;
+#[deny(clippy::disallowed_methods)]
 mod path;
 #[deny(clippy::disallowed_methods)]
 mod quic;
+#[deny(clippy::disallowed_methods)]
+mod rdma;
 #[cfg(test)]
 mod scenarios;
 mod session;
@@ -29,6 +34,7 @@ use uuid::Uuid;
 pub(crate) use self::{
     channel::{Channel, StreamReader, StreamWriter},
     quic::Credentials,
+    rdma::Rdma,
     session::Session,
     socket::{buffer_sizes, largest_datagram},
 };
@@ -50,6 +56,8 @@ pub(crate) struct PathSpec {
     pub(crate) dscp: u8,
     pub(crate) rtt: Duration,
     pub(crate) shared: bool,
+    /// A controller gives the path only to packets with these ports, and so not to RoCE.
+    pub(crate) by_port: bool,
     pub(crate) allocated: bool,
     /// It stands in for the other paths, and adds nothing to their rate.
     pub(crate) backup: bool,
@@ -71,6 +79,8 @@ pub(crate) struct SessionStatus {
     pub(crate) limited_by: Option<Limit>,
     pub(crate) longest_stall: Duration,
     pub(crate) busy_ports: Vec<u16>,
+    /// Why no path will ever carry data.
+    pub(crate) refusal: Option<String>,
     /// Within the last second, data has had to wait for the paths.
     pub(crate) wants_more: bool,
     /// The peer has all that may be sent.

@@ -2,6 +2,7 @@
 
 mod health;
 mod shares;
+mod transport;
 
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,7 @@ use super::{
         scheduler::Explorer,
     },
     lane::{Lane, batch},
+    rdma::Standing,
 };
 
 /// A path that reaches this part of its grant looks no further.
@@ -68,6 +70,9 @@ pub(super) struct Path {
     tested: Instant,
     /// Whether more than one lane has a share.
     pub(super) spread: bool,
+    pub(super) rdma: Standing,
+    /// Whether RDMA has the path's share, and the limit of the lane that last had it.
+    lead: (bool, Option<f64>),
 }
 
 fn policer(spec: &PathSpec, now: Instant) -> Bucket {
@@ -104,6 +109,8 @@ impl Path {
             short_since: None,
             tested: now,
             spread: false,
+            rdma: Standing::new(),
+            lead: (false, None),
         }
     }
 
@@ -114,6 +121,9 @@ impl Path {
         }
         let rerouted = spec.allocated != self.spec.allocated;
         let outgrown = spec.send_rate.0 > 2 * self.spec.send_rate.0;
+        if rerouted || (spec.shared, spec.by_port) != (self.spec.shared, self.spec.by_port) {
+            self.rdma.try_at_once();
+        }
         self.spec = spec;
         self.bucket.pace_at(self.allowance(), now);
         if rerouted {
@@ -135,7 +145,9 @@ impl Path {
         (lane.connected, lane.usable) = (true, true);
         lane.heartbeat = Heartbeat::new(now);
         lane.rate = rate.unwrap_or_else(|| RateControl::new(None, now));
-        if lane.dialled {
+        if lane.link.is_rdma() {
+            self.rdma.came_up(now);
+        } else if lane.dialled {
             (self.dialled, self.failed_dials) = (true, 0);
         }
     }
@@ -144,6 +156,11 @@ impl Path {
     pub(super) fn allowance(&self) -> f64 {
         let declared = self.declared_capacity.iter().map(|(_, rate, _)| rate.max(STANDBY_RATE.bytes_per_second()));
         declared.fold(self.spec.send_rate.bytes_per_second(), f64::min)
+    }
+
+    /// The least that its lanes have measured, or else what the grant says.
+    pub(super) fn base_rtt(&self) -> Duration {
+        self.lanes.iter().filter_map(|lane| lane.rate.base_rtt()).min().unwrap_or(self.spec.rtt)
     }
 
     pub(super) fn overdraft(&self) -> f64 {

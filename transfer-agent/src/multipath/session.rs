@@ -20,7 +20,7 @@ use tokio::sync::{
 };
 
 use super::{
-    Channel, Credentials, PathSpec, SessionStatus,
+    Channel, Credentials, PathSpec, Rdma, SessionStatus,
     core::{channels::FIRST_CHANNEL, frame::ChannelId},
     driver::{Command, Driver},
     engine::Engine,
@@ -44,8 +44,9 @@ struct Shared {
 
 impl Session {
     /// Only a peer with the pinned key and the same `label` can join. There are no lanes until paths are set.
-    pub(crate) fn start(own: &Credentials, peer: Pin, label: &str) -> anyhow::Result<Self> {
-        let engine = Engine::new(Connector::new(own, peer, label)?, Instant::now());
+    pub(crate) fn start(own: &Credentials, peer: Pin, label: &str, rdma: Rdma) -> anyhow::Result<Self> {
+        let mut engine = Engine::new(Connector::new(own, peer, label)?, Instant::now());
+        engine.rdma = rdma;
         let (commands, inbox) = mpsc::channel();
         let (bell, ear) = UnixStream::pair()?;
         bell.set_nonblocking(true)?;

@@ -71,6 +71,7 @@ fn agent(site: &str) -> AgentState {
         read_only: false,
         receive_buffer_bytes: 0,
         send_buffer_bytes: 0,
+        rdma: Default::default(),
         allowed_nets: vec![],
         cannot_route: None,
     };

@@ -53,6 +53,8 @@ pub(crate) enum Header {
     Dial,
     /// The sender of this frame is short of processor time, so more lanes would not help.
     Busy,
+    /// `len` bytes follow that set up a queue pair on this path.
+    Rdma { len: u32 },
     /// From a later release. It is skipped.
     Unknown { len: u32 },
 }
@@ -65,7 +67,7 @@ pub(crate) struct Violation(pub(crate) &'static str);
 impl Header {
     pub(crate) fn payload_len(&self) -> usize {
         match *self {
-            Self::Data { len, .. } | Self::Unknown { len } => len as usize,
+            Self::Data { len, .. } | Self::Rdma { len } | Self::Unknown { len } => len as usize,
             Self::Consumed { .. } | Self::Close { .. } | Self::Dial | Self::Busy => 0,
         }
     }
@@ -79,6 +81,7 @@ impl Header {
             Self::Busy => (4, StreamId::default(), 0),
             Self::Data { stream, offset, end: Some(End::Aborted), .. } => (5, stream, offset),
             Self::Close { channel, written } => (6, StreamId { channel, number: 0 }, written),
+            Self::Rdma { .. } => (16, StreamId::default(), 0),
             Self::Unknown { .. } => (u8::MAX, StreamId::default(), 0),
         };
         let mut out = BytesMut::with_capacity(HEADER_LEN);
@@ -106,6 +109,7 @@ impl Header {
             4 => Self::Busy,
             5 => Self::Data { stream, offset, len, end: Some(End::Aborted) },
             6 => Self::Close { channel: stream.channel, written: offset },
+            16 => Self::Rdma { len },
             _ => Self::Unknown { len },
         })
     }

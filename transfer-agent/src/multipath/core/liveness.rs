@@ -17,6 +17,7 @@ pub(crate) struct Heartbeat {
 impl Heartbeat {
     /// The most heartbeats remembered. Only the oldest matter.
     const REMEMBERED: usize = 1024;
+    pub(crate) const IDLE: Duration = Duration::from_millis(100);
 
     pub(crate) fn new(now: Instant) -> Self {
         Self { unanswered: VecDeque::new(), last_sent: None, last_answer: now, silent_since: None }
@@ -25,11 +26,8 @@ impl Heartbeat {
     /// Half the round trip, within 4 to 25 ms, and never more than a quarter of the slower direction's rate.
     pub(crate) fn interval(rtt: Duration, lanes: usize, slower_rate: f64, busy: bool) -> Duration {
         const BEAT_AND_ANSWER_BYTES: f64 = 160.0;
-        let wanted = if busy {
-            (rtt / 2).clamp(Duration::from_millis(4), Duration::from_millis(25))
-        } else {
-            Duration::from_millis(100)
-        };
+        let wanted =
+            if busy { (rtt / 2).clamp(Duration::from_millis(4), Duration::from_millis(25)) } else { Self::IDLE };
         wanted.max(Duration::from_secs_f64(lanes as f64 * BEAT_AND_ANSWER_BYTES * 4.0 / slower_rate))
     }
 

@@ -11,6 +11,7 @@ const PRIOR_BYTES: f64 = 30_000.0;
 
 #[derive(Debug, Default)]
 pub(crate) struct Meter {
+    total: f64,
     unreported: f64,
     acked: f64,
     lost: f64,
@@ -22,7 +23,12 @@ impl Meter {
         let age = self.updated.replace(now).map_or(0.0, |at| (now - at).as_secs_f64());
         let weight = (-age / HALF_LIFE).exp2();
         (self.acked, self.lost) = (self.acked * weight + bytes, self.lost * weight);
-        self.unreported += bytes;
+        (self.total, self.unreported) = (self.total + bytes, self.unreported + bytes);
+    }
+
+    /// All the bytes ever acknowledged.
+    pub(crate) fn total(&self) -> f64 {
+        self.total
     }
 
     pub(crate) fn lost(&mut self, bytes: f64) {

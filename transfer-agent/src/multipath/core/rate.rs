@@ -7,6 +7,9 @@ use std::time::{Duration, Instant};
 
 const MIN_ROUND: Duration = Duration::from_millis(5);
 const MIN_ROUND_PACKETS: f64 = 8.0;
+/// A standing queue hardly varies. Delay that does comes from the hosts, and a long enough round sees past it.
+const JITTERS_PER_ROUND: u32 = 20;
+const JITTERS_ALLOWED: u32 = 4;
 const PACKET: f64 = 1500.0;
 /// Above what pacing bursts and acknowledgement delay add on their own.
 const QUEUE_ALLOWED: Duration = Duration::from_millis(5);
@@ -43,6 +46,8 @@ pub(crate) struct PathLoad {
 
     /// One of the two ends is short of processor time.
     pub(crate) cpu_bound: bool,
+    /// How much this lane's round trips differ from one to the next, where that blurs a queue.
+    pub(crate) jitter: Duration,
 }
 
 /// The fate of the packets sent since the rate last changed.
@@ -221,7 +226,7 @@ impl RateControl {
             return;
         }
         round.least_rtt = round.least_rtt.min(rtt);
-        let span = (base / 2).max(MIN_ROUND);
+        let span = (base / 2).max(MIN_ROUND).max(path.jitter * JITTERS_PER_ROUND);
         // A lane with only heartbeats on it keeps starting over, so that idleness never dilutes a measurement.
         let idle =
             round.acked < PACKET && round.starved && round.first.is_some_and(|first| ack.at > first.at + 2 * span);
@@ -271,6 +276,7 @@ impl RateControl {
         let allowed = (self.base_rtt.unwrap_or_default() / 8).max(Duration::from_secs_f64(6.0 * PACKET / grant));
         let busy_host = outcome.path.cpu_bound && outcome.path.loss < LOSS_ALLOWED / 8.0;
         let allowed = allowed.max(if busy_host { BUSY_QUEUE_ALLOWED } else { QUEUE_ALLOWED });
+        let allowed = allowed.max(outcome.path.jitter * JITTERS_ALLOWED);
         let queued = outcome.queue > allowed;
         if !queued {
             self.draining = None;

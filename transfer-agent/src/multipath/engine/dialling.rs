@@ -14,6 +14,7 @@ use crate::multipath::{
     SocketId,
     core::{frame::Header, scheduler::Explorer},
     lane::Lane,
+    link::Link,
 };
 
 /// Per path, handshakes included.
@@ -34,7 +35,7 @@ impl Engine {
             && let Some(link) = self.connector.dial(now, &path.spec)
         {
             let socket = self.open_socket(SocketAddr::new(path.spec.local.ip(), 0), path.spec.dscp);
-            self.paths[index].lanes.push(Lane::new(socket, socket, link, true, now));
+            self.paths[index].lanes.push(Lane::new(socket, socket, Link::Quic(Box::new(link)), true, now));
         }
     }
 
@@ -53,7 +54,7 @@ impl Engine {
             self.connector.ignore(incoming);
         } else if let Some(link) = self.connector.accept(now, incoming, &path.spec) {
             self.last_id += 1;
-            path.lanes.push(Lane::new(self.last_id, socket, link, false, now));
+            path.lanes.push(Lane::new(self.last_id, socket, Link::Quic(Box::new(link)), false, now));
         }
     }
 
@@ -63,7 +64,16 @@ impl Engine {
             self.outbox.stranded.extend(lane.link.flights());
             let (sent, lost) = lane.link.packets();
             path.past_packets = (path.past_packets.0 + sent, path.past_packets.1 + lost);
-            if let Some((transmit, datagram)) = lane.link.close(now, &mut self.connector).filter(|_| lane.connected) {
+            let farewell = match lane.link {
+                Link::Quic(quic) => quic.close(now, &mut self.connector),
+                Link::Rdma(rdma) => {
+                    if !lane.retiring {
+                        path.rdma.failed(&rdma.diagnosis(), false, now);
+                    }
+                    None
+                }
+            };
+            if let Some((transmit, datagram)) = farewell.filter(|_| lane.connected) {
                 path.bucket.charge(datagram.len(), now);
                 self.outputs.push_back(Output::Farewell { socket: lane.socket, transmit, datagram });
             }
@@ -102,6 +112,7 @@ impl Engine {
         let wanted = self.outbox.queued() > 0;
         let path = &mut self.paths[index];
         let wanted = wanted && (path.spread || now >= self.cpu_bound_until);
+        let wanted = wanted && !path.prefers_rdma();
         let shortfall =
             path.shortfall().filter(|_| wanted && path.spec.allocated && !path.spec.shared && !path.shunned(now));
         let pace = path.exploring_pace();
@@ -115,13 +126,14 @@ impl Engine {
             let candidates = path
                 .lanes
                 .iter_mut()
+                .filter(|lane| !lane.link.is_rdma())
                 .filter(|lane| !lane.retiring && lane.dialled == path.dialled && Some(lane.opened) < mature);
             let Some(slowest) = candidates.min_by(|a, b| a.share.total_cmp(&b.share)) else { return };
             slowest.retiring = true;
         }
         if path.dialled {
             self.dial(index, now);
-        } else if let Some(lane) = path.lanes.iter_mut().find(|lane| lane.usable && !lane.retiring) {
+        } else if let Some(lane) = path.lanes.iter_mut().find(|lane| lane.is_control()) {
             lane.pending |= lane.link.send(None, &[Header::Dial.encode()], 2);
         }
     }

@@ -20,7 +20,7 @@ const DOWN_AFTER: Duration = Duration::from_millis(50);
 
 impl Path {
     pub(in crate::multipath) fn answers(&self) -> bool {
-        self.lanes.iter().any(|lane| lane.usable)
+        self.lanes.iter().any(|lane| lane.usable && (lane.link.is_rdma() || !self.needs_rdma()))
     }
 
     /// Not to be used while another path will do.
@@ -72,12 +72,11 @@ impl Path {
         self.declared_down.retain(|(_, until)| now < *until);
         self.declared_capacity.retain(|(.., until)| now < *until);
         let slower = self.spec.send_rate.min(self.spec.receive_rate).bytes_per_second();
-        let rtt = self.lanes.iter().filter_map(|lane| lane.rate.base_rtt()).min().unwrap_or(self.spec.rtt);
-        self.beat = Heartbeat::interval(rtt, self.lanes.len(), slower, busy);
+        self.beat = Heartbeat::interval(self.base_rtt(), self.lanes.len(), slower, busy);
 
         let mut alarm = false;
         for lane in self.lanes.iter_mut().filter(|lane| lane.connected) {
-            alarm |= lane.heartbeat.check(now, lane.link.rtt(), self.beat);
+            alarm |= lane.heartbeat.check(now, lane.link.longest_rtt(), lane.beat(self.beat));
         }
         if alarm {
             self.last_alarm = Some(now);
@@ -120,6 +119,7 @@ impl Path {
 
     /// `elapsed` is the time since the last report.
     pub(in crate::multipath) fn report(&mut self, now: Instant, elapsed: Duration) -> PathReport {
+        let (transport, transport_note, rdma) = self.transport(now);
         let best = self.lanes.first().filter(|lane| lane.usable);
         let (sent_packets, lost_packets) = self
             .lanes
@@ -139,6 +139,9 @@ impl Path {
             dialled: self.dialled,
             sent_packets,
             lost_packets,
+            transport,
+            transport_note,
+            rdma,
         };
         PathReport { allocation: self.spec.id, health, delivered_bytes: self.delivered }
     }

@@ -23,7 +23,7 @@ const LIMIT_LASTS: Duration = Duration::from_secs(2);
 impl Path {
     pub(super) fn restart_rates(&mut self, first: Option<f64>, now: Instant) {
         let probe = self.probe_rate();
-        (self.short_since, self.spread) = (None, false);
+        (self.short_since, self.spread, self.lead.1) = (None, false, first);
         self.lanes.sort_by_key(|lane| !lane.usable);
         for (index, lane) in self.lanes.iter_mut().enumerate() {
             lane.rate = RateControl::new(if index == 0 { first } else { Some(probe) }, now);
@@ -49,12 +49,24 @@ impl Path {
         self.shortfall().is_some_and(|reached| reached < NEARLY * self.allowance() || self.meter.loss() > LOSSY)
     }
 
-    pub(in crate::multipath) fn load(&self, cpu_bound: bool) -> PathLoad {
-        PathLoad { grant: self.allowance(), rate: self.total_share(), loss: self.meter.loss(), cpu_bound }
+    pub(in crate::multipath) fn load(&self, lane: usize, cpu_bound: bool) -> PathLoad {
+        let jitter = self.lanes[lane].link.jitter();
+        PathLoad { grant: self.allowance(), rate: self.total_share(), loss: self.meter.loss(), cpu_bound, jitter }
     }
 
     pub(in crate::multipath) fn exploring_pace(&self) -> Duration {
         Explorer::pace(self.spec.rtt, self.lanes.iter().any(|lane| lane.usable && lane.rate.is_shallow()))
+    }
+
+    /// When the data changes transport, the lane that takes it starts no lower than the last one had got.
+    fn hand_over(&mut self, on_rdma: bool, now: Instant) {
+        let allowance = self.allowance();
+        let Some(lane) = self.lanes.first_mut().filter(|lane| lane.usable) else { return };
+        let reached = self.lead.1.unwrap_or(allowance);
+        if on_rdma != self.lead.0 && lane.rate.limit().is_some_and(|limit| limit < reached) {
+            lane.rate = lane.rate.sibling(reached, now);
+        }
+        self.lead = (on_rdma, lane.rate.limit());
     }
 
     /// Gives each lane, best first, as much of the allowance as it has shown that it can carry.
@@ -67,7 +79,12 @@ impl Path {
             self.lanes[0].rate.lift();
         }
         // A brief dip is better waited out on one lane than spread over slow ones.
+        // RDMA spreads over its own queue pairs, and never shares a path with QUIC.
+        let on_rdma = self.prefers_rdma();
         let enough = |lane: &Lane| {
+            if lane.link.is_rdma() {
+                return on_rdma;
+            }
             lane.rate.noise() <= LOSSY && lane.rate.limit().is_none_or(|limit| limit >= ENOUGH * allowance)
         };
         let short = !self.spec.shared && !self.lanes.iter().any(|lane| lane.usable && !lane.retiring && enough(lane));
@@ -76,7 +93,10 @@ impl Path {
         let spread =
             self.short_since.is_some_and(|since| now > since + self.exploring_pace()) && (self.spread || !cpu_bound);
         self.lanes.sort_by(|a, b| {
-            let class = |lane: &Lane| (!lane.usable || lane.retiring, (spread || !short) && lane.rate.noise() > LOSSY);
+            let class = |lane: &Lane| {
+                let lossy = (spread || !short) && lane.rate.noise() > LOSSY;
+                (!lane.usable || lane.retiring, lane.link.is_rdma() != on_rdma, lossy)
+            };
             // On a shared link the order stays put, since CUBIC's state does not move between lanes.
             let limit = |lane: &Lane| lane.rate.limit().unwrap_or(f64::MAX);
             if self.spec.shared {
@@ -91,12 +111,16 @@ impl Path {
             }
         }
         self.spread = spread;
+        self.hand_over(on_rdma, now);
         let mut left = allowance;
         for (index, lane) in self.lanes.iter_mut().enumerate() {
             let limit = lane.rate.limit().filter(|_| !self.spec.shared).unwrap_or(f64::MAX);
-            let share = if lane.usable && (index == 0 || (spread && !lane.retiring)) { left.min(limit) } else { 0.0 };
+            let extra = index > 0 && !lane.link.is_rdma();
+            lane.standby = lane.usable && index > 0 && (on_rdma || !extra);
+            let share =
+                if lane.usable && (index == 0 || (extra && spread && !lane.retiring)) { left.min(limit) } else { 0.0 };
             left -= share;
-            if index > 0 && lane.usable && (share > 0.0 || lane.link.flights().next().is_none()) {
+            if extra && lane.usable && (share > 0.0 || lane.link.flights().next().is_none()) {
                 lane.rate.cap(probe.max(2.0 * share));
             }
             lane.set_share(share, &self.spec, now);

@@ -51,6 +51,8 @@ impl Credentials {
 }
 
 pub(crate) struct Connector {
+    /// True at exactly one of the two ends.
+    pub(crate) leads: bool,
     pub(super) endpoint: Endpoint,
     client: ClientConfig,
     server: ServerConfig,
@@ -89,6 +91,7 @@ impl Connector {
         // The scenarios on a virtual clock must run the same way every time.
         let seed = cfg!(test).then_some([7; 32]);
         Ok(Self {
+            leads: own.pin.to_string() < peer.to_string(),
             endpoint: Endpoint::new(Arc::new(config), Some(Arc::new(server.clone())), true, seed),
             client: ClientConfig::new(Arc::new(QuicClientConfig::try_from(client)?)),
             server,

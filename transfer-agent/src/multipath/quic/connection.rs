@@ -20,10 +20,13 @@ use super::{
     Connector,
     window::{Feedback, Window},
 };
-use crate::multipath::core::{
-    frame::{HEADER_LEN, Header, Violation},
-    outbox::FlightId,
-    rate::Acked,
+use crate::multipath::{
+    core::{
+        frame::{HEADER_LEN, Header, Violation},
+        outbox::FlightId,
+        rate::Acked,
+    },
+    link::Signal,
 };
 
 /// A little more than QUIC adds to a packet, so that the backlog is never underestimated.
@@ -31,24 +34,6 @@ const PACKET_OVERHEAD: usize = 36;
 
 /// Ten packets, until CUBIC has spoken.
 const INITIAL_WINDOW: u64 = 12_000;
-
-#[derive(Debug)]
-pub(crate) enum Signal {
-    /// With the peer's certificate.
-    Connected(Bytes),
-    Closed,
-    Acked(Acked),
-    /// No bytes means an ECN mark.
-    Lost {
-        sent: Instant,
-        bytes: f64,
-    },
-    /// Large packets have begun to vanish, and smaller ones are used now.
-    Shrunk,
-    Delivered(FlightId),
-    Frame(Header, Bytes),
-    Violated(Violation),
-}
 
 /// A frame that has begun to arrive.
 #[derive(Default)]
@@ -161,6 +146,13 @@ impl QuicLane {
 
     pub(crate) fn ping(&mut self) {
         self.connection.ping();
+    }
+
+    /// Two secrets that only the ends of this connection can derive, by RFC 8446's exporter.
+    pub(crate) fn export_secret(&self, context: &[u8]) -> Option<[[u8; 32]; 2]> {
+        let (mut secret, session) = ([[0; 32]; 2], self.connection.crypto_session());
+        session.export_keying_material(secret.as_flattened_mut(), b"EXPORTER-spanlease-rdma-1", context).ok()?;
+        Some(secret)
     }
 
     fn peer_certificate(&self) -> Option<Bytes> {

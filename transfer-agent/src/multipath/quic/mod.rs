@@ -7,4 +7,4 @@ mod window;
 
 pub(super) use config::Connector;
 pub(crate) use config::Credentials;
-pub(super) use connection::{QuicLane, Signal};
+pub(super) use connection::QuicLane;

@@ -4,4 +4,6 @@ mod failure;
 mod live;
 mod network;
 mod rate;
+mod rdma;
 mod rig;
+mod roce;

@@ -19,6 +19,7 @@ use spanlease_model::{
 };
 use uuid::Uuid;
 
+use super::roce::{Device, ROCE_PORT};
 use crate::multipath::{
     Credentials, PathSpec, SessionStatus, SocketId,
     core::{frame::StreamId, outbox::Class},
@@ -50,6 +51,8 @@ fn name(index: usize) -> Name {
 
 pub(super) struct Host {
     pub(super) engine: Engine,
+    /// Unused until the engine is given it.
+    pub(super) device: Device,
     sockets: BTreeMap<SocketId, SocketAddr>,
     next_port: u16,
     /// A firewall drops what comes to the listening port.
@@ -113,6 +116,7 @@ impl Rig {
             dscp: 0,
             rtt: ms(rtt),
             shared: false,
+            by_port: false,
             allocated: true,
             backup: false,
             send_rate: Rate(mbit * 990_000),
@@ -122,6 +126,7 @@ impl Rig {
         let topology = Topology { sites: vec![], links: links.iter().enumerate().map(link).collect() };
         let host = |connector| Host {
             engine: Engine::new(connector, now),
+            device: Device::new(now),
             sockets: BTreeMap::new(),
             next_port: 20_000,
             takes_no_calls: false,
@@ -248,7 +253,8 @@ impl Rig {
     fn step(&mut self) {
         while let Some((burst, _)) = self.wan.arrival(self.now) {
             let std::net::IpAddr::V4(to) = burst.to.ip() else { unreachable!() };
-            self.hosts[usize::from(to.octets()[3]) - 1].waiting.push(burst);
+            let host = &mut self.hosts[usize::from(to.octets()[3]) - 1];
+            if burst.to.port() == ROCE_PORT { host.device.receive(burst, self.now) } else { host.waiting.push(burst) }
         }
         for (site, link, event) in self.wan.notices() {
             self.hosts[usize::from(site.as_str() == "b")].engine.notified(&link, event, Rate::ZERO, self.now);
@@ -266,6 +272,7 @@ impl Rig {
             if self.hosts[side].paused_until <= self.now {
                 self.drive(side);
             }
+            self.hosts[side].device.advance(self.now).into_iter().for_each(|burst| self.inject(burst, side));
         }
     }
 
