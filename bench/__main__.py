@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import allreduce, reaction, router, throughput
+from . import allreduce, live, reaction, router, throughput
 from .row import Row, machine, publish, run_cases
 
 CASES: list[Callable[[Path], Iterator[Row]]] = [
@@ -23,6 +23,10 @@ CASES: list[Callable[[Path], Iterator[Row]]] = [
     throughput.memory,
     reaction.first_byte,
     router.router,
+    live.messages,
+    live.stream_cut,
+    live.burst,
+    live.share,
     allreduce.allreduce,
 ]
 

@@ -27,15 +27,8 @@ def seconds(wan: Sites, rounds: int) -> float:
 
 
 def direct(wan: Sites, congestion_control: str, rounds: int) -> float:
-    for site, far in [("a", "b"), ("b", "a")]:
-        wan.run(site, "sysctl -qw net.ipv4.ip_forward=1")
-        wan.run(site, f"ip route add {wan.net(far)} dev link1")
-        wan.run(f"{site}1", f"ip route replace {wan.net(far)} via {wan.address(site)} congctl {congestion_control}")
-    took = seconds(wan, rounds)
-    for site, far in [("a", "b"), ("b", "a")]:
-        wan.run(site, "sysctl -qw net.ipv4.ip_forward=0")
-        wan.run(site, f"ip route del {wan.net(far)}")
-    return took
+    with wan.routed(congestion_control):
+        return seconds(wan, rounds)
 
 
 def allreduce(data: Path) -> Iterator[Row]:

@@ -57,7 +57,7 @@ class Sites(Rig):
                 self.run(site, f"sysctl -qw net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.link{n}.rp_filter=0")
 
     def agent_flags(self, site: str) -> str:
-        return f"--allow-net {self.net(site)} --advertise {self.address(site)}"
+        return f"--allow-net {self.net(site)} --allow-net 127.0.0.1/32 --advertise {self.address(site)}"
 
     def tenant(self, line: str) -> str:
         return self.run("a", f"spanlease --context acme.context {line}")
@@ -68,6 +68,20 @@ class Sites(Rig):
 
     def route(self, reservation: str) -> None:
         self.tenant(f"route {reservation} " + " ".join(f"--net {site}={self.net(site)}" for site in self.sites))
+
+    @contextmanager
+    def routed(self, congestion_control: str) -> Iterator[None]:
+        """Makes gateways a and b plain routers, over the first link."""
+        ways = [("a", "b"), ("b", "a")]
+        for site, far in ways:
+            self.run(site, "sysctl -qw net.ipv4.ip_forward=1")
+            self.run(site, f"ip route add {self.net(far)} dev link1")
+            route = f"{self.net(far)} via {self.address(site)}"
+            self.run(f"{site}1", f"ip route replace {route} congctl {congestion_control}")
+        yield
+        for site, far in ways:
+            self.run(site, "sysctl -qw net.ipv4.ip_forward=0")
+            self.run(site, f"ip route del {self.net(far)}")
 
     def gloo(self, rank: int, size: int, *, loopback: bool = False) -> str:
         """How to start Python as one rank of a job whose rank 0 is on a1."""

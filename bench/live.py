@@ -1,0 +1,177 @@
+"""Forwards and shares on two 5 ms paths, beside TCP that the gateways only route. Bulk data flows from a to b."""
+
+import json
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+from statistics import median, quantiles
+
+from .reaction import TRIALS, stalls
+from .rig import Link, wait_for
+from .row import Row
+from .sites import Sites, sites
+
+CLIENT = f"{sys.executable} {Path(__file__).with_name('live_client.py')}"
+LINK = Link(400, 5)
+# All that can be booked on one path, and on both.
+ONE, BOTH = 396, 792
+ECHO, POUR, HTTP = 7101, 7102, 7200
+PING_S = 10
+
+Reads = list[tuple[float, int]]
+
+
+@contextmanager
+def served(data: Path) -> Iterator[Sites]:
+    """The servers are on a1."""
+    with sites(data, LINK, LINK) as wan:
+        for role, port in [("echo", ECHO), ("pour", POUR)]:
+            wan.start("a1", f"{CLIENT} {role} {wan.address('a1')}:{port}")
+            wan.wait_for_port("a1", port)
+        yield wan
+
+
+@contextmanager
+def forwarded(wan: Sites, flags: str) -> Iterator[str]:
+    """A reservation through which gateway b has a1's ports. Yields its id."""
+    reservation = wan.reserve(flags)
+    for port in [ECHO, POUR]:
+        wan.tenant(f"forward {reservation} --listen b={wan.address('b')}:{port} --to a={wan.address('a1')}:{port}")
+    yield reservation
+    wan.tenant(f"release {reservation}")
+    wait_for("the release", lambda: not wan.lab("status")["allocations"])
+
+
+@contextmanager
+def draining(wan: Sites, server: str, seconds: float) -> Iterator[Reads]:
+    """The block begins at b1's first byte. After it, the list has the time of connecting, and then every read."""
+    client = wan.start("b1", f"{CLIENT} drain {wan.address(server)}:{POUR} {seconds}")
+    assert client.stdout
+    client.stdout.readline()
+    reads: Reads = []
+    yield reads
+    reads.extend(json.load(client.stdout))
+
+
+def mbit(reads: Reads, start: float, seconds: float) -> float:
+    return sum(count for at, count in reads if start < at <= start + seconds) * 8e-6 / seconds
+
+
+def round_trips_ms(wan: Sites, server: str) -> tuple[float, float]:
+    """The median and the 99th percentile."""
+    times = json.loads(wan.run("b1", f"{CLIENT} ping {wan.address(server)}:{ECHO} {PING_S}"))
+    return median(times) * 1e3, quantiles(times, n=100)[98] * 1e3
+
+
+def beside_stream(wan: Sites, server: str) -> tuple[float, float]:
+    """The 99th percentile, and the stream's Mbit/s."""
+    with draining(wan, server, PING_S + 1) as reads:
+        _, p99 = round_trips_ms(wan, server)
+    return p99, mbit(reads, reads[1][0], PING_S)
+
+
+def beside_copy(wan: Sites, reservation: str) -> tuple[float, float]:
+    with wan.flowing("4G", f"--reservation {reservation}") as delivered:
+        before, started = delivered(), time.monotonic()
+        _, p99 = round_trips_ms(wan, "b")
+        return p99, (delivered() - before) * 8e-6 / (time.monotonic() - started)
+
+
+def messages(data: Path) -> Iterator[Row]:
+    with served(data) as wan:
+        with wan.routed("bbr"):
+            (direct, _), (direct_p99, _) = round_trips_ms(wan, "a1"), beside_stream(wan, "a1")
+        with forwarded(wan, f"--rate {BOTH}Mbit/s") as reservation:
+            ours, _ = round_trips_ms(wan, "b")
+            loaded = {"another connection": beside_stream(wan, "b"), "a copy": beside_copy(wan, reservation)}
+    yield Row(
+        "A 64-byte round trip through `forward`, two paths of 400 Mbit/s, 5 ms",
+        f"median {ours:.2f} ms, {ours - direct:.2f} ms more",
+        f"directly {direct:.2f} ms",
+        "under 1 ms more",
+        ours - direct < 1,
+    )
+    for bulk, (p99, rate) in loaded.items():
+        yield Row(
+            f"The same, while {bulk} fills the reservation",
+            f"p99 {p99:.1f} ms, {p99 - direct:.1f} ms more, beside {rate:.0f} Mbit/s",
+            f"directly, beside a BBR flow: p99 {direct_p99:.1f} ms",
+            "under 5 ms more",
+            p99 - direct < 5,
+        )
+
+
+def stream_cut(data: Path) -> Iterator[Row]:
+    def carried(wan: Sites) -> list[int]:
+        return [link["forward"]["carried_bytes"] for link in wan.lab("status")["links"]]
+
+    def trial(wan: Sites, flags: str) -> float:
+        with forwarded(wan, flags):
+            with draining(wan, "b", 1.3) as reads:
+                before = carried(wan)
+                time.sleep(0.7)
+                busiest = max([1, 2], key=lambda link: carried(wan)[link - 1] - before[link - 1])
+                cut_at = time.monotonic()
+                wan.change(busiest, cut=True)
+            wan.change(busiest, cut=False)
+        return max(late - early for (early, _), (late, _) in pairwise(reads) if late > cut_at) * 1e3
+
+    with served(data) as wan:
+        for kind, flags in [("protected", f"--rate {ONE}Mbit/s --protect"), ("on both", f"--rate {BOTH}Mbit/s")]:
+            found = [trial(wan, flags) for _ in range(TRIALS)]
+            case = f"A forwarded stream's stall at a silent cut of one of those paths, {kind}, {TRIALS} trials"
+            yield Row(case, stalls(found), "", "worst 50 ms", max(found) <= 50)
+
+
+def burst(data: Path) -> Iterator[Row]:
+    reserved, window_s, trials = 100, 0.05, 10
+
+    def trial(wan: Sites, server: str, ceiling: int) -> tuple[float, float]:
+        """The Mbit/s of the first window, and the ms from connecting to the end of one at 90% of the ceiling."""
+        with draining(wan, server, 2) as reads:
+            pass
+        (connected, _), (first, _) = reads[:2]
+        full = (at + window_s for at, _ in reads if mbit(reads, at, window_s) >= 0.9 * ceiling)
+        return mbit(reads, first, window_s), (next(full, float("inf")) - connected) * 1e3
+
+    def ours(wan: Sites) -> tuple[float, float]:
+        with forwarded(wan, f"--rate {reserved}Mbit/s --burst {BOTH}Mbit/s"):
+            return trial(wan, "b", BOTH)
+
+    with served(data) as wan:
+        with wan.routed("bbr"):
+            direct = max(trial(wan, "a1", LINK.mbit)[1] for _ in range(trials))
+        starts, delays = zip(*(ours(wan) for _ in range(trials)), strict=True)
+    yield Row(
+        f"A burst on {reserved} Mbit/s with `--burst` {BOTH}, on those paths, worst of {trials} trials",
+        f"{min(starts):.0f} Mbit/s in the first 50 ms, and 90% of the burst after {max(delays):.0f} ms",
+        f"directly, BBR has 90% of one link after {direct:.0f} ms",
+        "no ramp, and 1 s",
+        min(starts) >= 0.9 * reserved and max(delays) <= 1000,
+    )
+
+
+def share(data: Path) -> Iterator[Row]:
+    def read(wan: Sites, address: str, rate: int) -> tuple[float, float]:
+        """The % of `rate` for one whole file, and for ranges."""
+        (wan.out / "500M").mkdir()
+        whole = wan.timed("500M", lambda: wan.run("b", f"curl -sSf --noproxy * -o {wan.out}/500M/file {address}/file"))
+        return 100 * whole / rate, float(wan.run("b", f"{CLIENT} ranges {address} 5")) / rate / 1e4
+
+    with sites(data, LINK, LINK) as wan:
+        wan.start("a", f"rclone --config /dev/null serve http {data}/500M --addr 10.77.1.1:{HTTP}")
+        wan.wait_for_port("a", HTTP)
+        direct = read(wan, f"10.77.1.1:{HTTP}", LINK.mbit)
+        wan.tenant(f"share {wan.reserve(f'--rate {BOTH}Mbit/s')} a:/500M --listen b=127.0.0.1:{HTTP}")
+        ours = read(wan, f"127.0.0.1:{HTTP}", BOTH)
+    for how, part, theirs in zip(["with curl", "in ranges of 1 MiB, one at a time"], ours, direct, strict=True):
+        yield Row(
+            f"Reading a file through `share` on those paths, {how}",
+            f"{part:.1f}% of the reservation",
+            f"rclone's server, directly: {theirs:.1f}% of one link",
+            "90%",
+            part >= 90,
+        )
