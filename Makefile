@@ -1,7 +1,7 @@
 export PATH := $(CURDIR)/target/tools/bin:$(PATH):/usr/sbin:/sbin
 PYTHON_TOOLS := target/tools/python/bin
 
-.PHONY: build demo test lint check-yang openapi scenarios soak bench bench-broker bench-datasets bench-rdma
+.PHONY: build demo test lint check-yang openapi scenarios soak bench bench-broker bench-datasets bench-live bench-rdma
 
 build:
 	@scripts/install-tools.sh run
@@ -43,6 +43,11 @@ scenarios: build
 bench: build
 	@scripts/install-tools.sh bench
 	python3 -B -m bench $(CASES)
+
+# Needs root and 6 GiB in /dev/shm. For some cases only, without touching the docs: CASES="messages share"
+bench-live: build
+	@scripts/install-tools.sh bench-live
+	python3 -B -m bench.live $(CASES)
 
 # TOPOLOGIES is a directory with b4.json and esnet6.json; docs/performance.md says where they come from.
 bench-broker: build

@@ -9,10 +9,12 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median, quantiles
 
+from .allreduce import allreduce
 from .reaction import TRIALS, stalls
 from .rig import Link, wait_for
-from .row import Row
+from .row import Row, machine
 from .sites import Sites, sites
+from .suite import run_suite
 
 CLIENT = f"{sys.executable} {Path(__file__).with_name('live_client.py')}"
 LINK = Link(400, 5)
@@ -175,3 +177,7 @@ def share(data: Path) -> Iterator[Row]:
             "90%",
             part >= 90,
         )
+
+
+CASES = [messages, stream_cut, burst, share, allreduce]
+run_suite("make bench-live", CASES, sys.argv[1:], lambda: f"Measured on {machine()}.")

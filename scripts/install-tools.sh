@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target needs, and says what it installs. Off Debian and Ubuntu it names what is missing.
-# usage: scripts/install-tools.sh run|test|yang|scenarios|bench|bench-broker|bench-rdma
+# usage: scripts/install-tools.sh run|test|yang|scenarios|bench|bench-broker|bench-live|bench-rdma
 set -euo pipefail
 cd "$(dirname "$0")/.."
 tools=$PWD/target/tools
@@ -63,7 +63,7 @@ yang)
     need curl command -v curl
     need libyang2-tools command -v yanglint
     ;;
-scenarios)
+scenarios | bench-live)
     need ca-certificates test -d /etc/ssl/certs
     need curl command -v curl
     need diffutils command -v diff
@@ -87,7 +87,7 @@ bench)
     ;;
 esac
 case $1 in
-test | scenarios | bench)
+test | scenarios | bench | bench-live)
     need iproute2 command -v ip
     need procps command -v sysctl
     ;;
@@ -153,13 +153,16 @@ if [ "$1" = bench ]; then
     fi
 fi
 
-if [ "$1" = bench ] || [ "$1" = scenarios ]; then
+if [ "$1" = bench-live ] || [ "$1" = scenarios ]; then
     clients=(aiohttp fsspec numpy safetensors transformers webdataset)
     present='import importlib.util, sys; sys.exit(not all(map(importlib.util.find_spec, sys.argv[1:])))'
     if ! "$tools/torch/bin/python" -c "$present" torch "${clients[@]}" 2>/dev/null; then
         from_conda_forge torch "make a virtual environment in target/tools/torch with torch ${clients[*]}" \
             python=3.12 pytorch-cpu 'transformers>=5,<6' "${clients[@]}"
     fi
+fi
+
+if [ "$1" = bench ] || [ "$1" = bench-live ] || [ "$1" = scenarios ]; then
     # Debian's rclone is too old to download one file over several streams in place.
     if ! rclone help flags 2>/dev/null | grep -- --inplace >/dev/null; then
         from_conda_forge conda "put rclone 1.63 or later on PATH" rclone
