@@ -16,6 +16,7 @@ mod provision;
 mod refusal;
 mod reports;
 mod ride;
+mod steering;
 mod upkeep;
 mod view;
 
@@ -39,11 +40,12 @@ use uuid::Uuid;
 pub(crate) use self::{
     allocation::Allocation,
     leg::{LegSpec, NOT_IN_FORCE},
-    pairing::{AgentState, Pairing, Ports, check_storage},
+    pairing::{AgentState, Pairing, check_storage},
     provision::Answer,
     refusal::{TIME_TO_RESUBMIT, three_figures},
     reports::Heard,
     ride::Ride,
+    steering::Ports,
 };
 use crate::{desk::Settings, planner::Booking};
 

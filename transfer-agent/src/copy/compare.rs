@@ -2,7 +2,6 @@
 
 use std::{collections::HashMap, io};
 
-use serde::{Deserialize, Serialize};
 use spanlease_model::{
     files::{FileKind, Outcome},
     options::{Compare, Overwrite},
@@ -13,57 +12,21 @@ use super::{
     digest::Hash,
     journal::{Checkpoint, History, Past},
     listing::{Item, ListingReader, Standing},
+    plan::{Link, Original, Plan, Step},
     results::{Results, Row},
     send::HASHED_TOGETHER,
-    wire::{Position, Sink, Want},
+    wants::Wants,
+    wire::Sink,
 };
 use crate::{
     pool::Pool,
-    spool::{Lookahead, Spool, Spooled},
+    spool::{Lookahead, Spool},
     storage::{Destination, Entry, Inode, Kind, Tree, TreePath},
 };
 
 const BATCH: usize = 128;
 /// About how much memory goes to files that have several names. Those past it are copied once for each name.
 const ORIGINALS_BYTES: usize = 32 << 20;
-
-#[derive(Serialize, Deserialize)]
-pub(super) enum Step {
-    /// `index` counts the listing's items. An original is what its file's other names will be linked to.
-    File {
-        index: u64,
-        entry: Entry,
-        draft: Option<Box<Checkpoint>>,
-        original: bool,
-    },
-    Symlink(Entry),
-    /// Only its mode or time differs.
-    Touch(Entry),
-}
-
-/// Another name for a file.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Link {
-    pub(super) entry: Entry,
-    pub(super) original: Original,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Original {
-    pub(super) path: TreePath,
-    /// It is there already, and has this hash if that is known.
-    pub(super) stored: Option<Option<Hash>>,
-}
-
-pub(super) struct Plan {
-    pub(super) steps: Spooled<Step>,
-    pub(super) links: Spooled<Link>,
-    pub(super) directories: Spooled<Entry>,
-    /// Every path that the source has and whether it is a directory, if anything may be deleted.
-    pub(super) paths: Spooled<(TreePath, bool)>,
-    /// The free space that the copy needs at its fullest.
-    pub(super) space: u64,
-}
 
 /// What the destination has at an item's path, with its hash if the comparison needs that.
 type Found = io::Result<Option<(Entry, Option<Hash>)>>;
@@ -84,34 +47,6 @@ pub(super) struct Comparison<'a> {
     largest_replaced: u64,
 }
 
-/// Folds the wanted items into runs.
-struct Wants {
-    sink: Sink,
-    /// The index after the last item that has been answered.
-    answered: u64,
-    run: std::ops::Range<u64>,
-}
-
-impl Wants {
-    fn add(&mut self, index: u64, from: Option<&Position>) -> io::Result<()> {
-        if from.is_some() || index != self.run.end {
-            self.close_run()?;
-            self.run = index..index;
-        }
-        let Some(from) = from else { return Ok(self.run.end += 1) };
-        let skip = index - std::mem::replace(&mut self.answered, index + 1);
-        self.sink.record(&Want::Rest { skip, from: from.clone().into() })
-    }
-
-    fn close_run(&mut self) -> io::Result<()> {
-        if self.run.is_empty() {
-            return Ok(());
-        }
-        let skip = self.run.start - std::mem::replace(&mut self.answered, self.run.end);
-        self.sink.record(&Want::Run { skip, take: self.run.end - self.run.start })
-    }
-}
-
 fn conflict(source: &Entry, there: &Entry) -> Option<String> {
     let describe = |entry: &Entry| match entry.file_kind() {
         FileKind::Directory => "a directory",
@@ -121,6 +56,24 @@ fn conflict(source: &Entry, there: &Entry) -> Option<String> {
     };
     (source.file_kind() != there.file_kind())
         .then(|| format!("the destination has {} where the source has {}", describe(there), describe(source)))
+}
+
+/// How two files, or two symbolic links, differ.
+fn difference(
+    (source, hash): (&Entry, Option<Hash>),
+    (there, their_hash): (&Entry, Option<Hash>),
+    compare: Compare,
+) -> Option<&'static str> {
+    match (&source.kind, compare) {
+        (_, Compare::Existence) => None,
+        (Kind::Symlink(_), _) => (there.kind != source.kind).then_some("its target differs"),
+        _ if there.size() != source.size() => Some("its size differs"),
+        (_, Compare::Size) => None,
+        (_, Compare::SizeAndTime) => {
+            (!there.attributes.keeps_time(source.attributes.modified)).then_some("its time differs")
+        }
+        (_, Compare::Checksum) => (hash.is_none() || hash != their_hash).then_some("its contents differ"),
+    }
 }
 
 impl<'a> Comparison<'a> {
@@ -135,7 +88,7 @@ impl<'a> Comparison<'a> {
             attempt,
             destination,
             results,
-            wants: Wants { sink: wants, answered: 0, run: 0..0 },
+            wants: Wants::new(wants),
             steps: Spool::new(scratch)?,
             links: Spool::new(scratch)?,
             directories: Spool::new(scratch)?,
@@ -175,8 +128,7 @@ impl<'a> Comparison<'a> {
             }
         }
         history.at(None, deleted_earlier)?;
-        self.wants.close_run()?;
-        self.wants.sink.finish()?;
+        self.wants.finish()?;
         Ok(Plan {
             steps: self.steps.finish()?,
             links: self.links.finish()?,
@@ -239,14 +191,7 @@ impl<'a> Comparison<'a> {
         let compare = if terms.verify { Compare::Checksum } else { terms.options.compare };
         if let Some((there, their_hash)) = &there {
             let same_time = there.attributes.keeps_time(entry.attributes.modified);
-            let differs = match (&entry.kind, compare) {
-                (_, Compare::Existence) => None,
-                (Kind::Symlink(_), _) => (there.kind != entry.kind).then_some("its target differs"),
-                _ if there.size() != entry.size() => Some("its size differs"),
-                (_, Compare::Size) => None,
-                (_, Compare::SizeAndTime) => (!same_time).then_some("its time differs"),
-                (_, Compare::Checksum) => (hash.is_none() || hash != *their_hash).then_some("its contents differ"),
-            };
+            let differs = difference((&entry, hash), (there, *their_hash), compare);
             let earlier = past.copy_of(there);
             let kept = match terms.options.overwrite {
                 _ if earlier.is_some() => None,

@@ -16,11 +16,13 @@ mod extras;
 mod journal;
 mod leftovers;
 mod listing;
+mod plan;
 mod progress;
 mod receive;
 mod results;
 mod select;
 mod send;
+mod wants;
 mod wire;
 mod write;
 

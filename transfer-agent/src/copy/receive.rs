@@ -13,8 +13,9 @@ use spanlease_model::{
 
 use super::{
     Attempt, Halt, Obstacle,
-    compare::{Comparison, Plan},
+    compare::Comparison,
     listing::ListingReader,
+    plan::Plan,
     results::Results,
     wire::{self, Sink, Tap, nonsense},
 };

@@ -9,7 +9,8 @@ use super::{
     digest::{Digest, Hash},
     division::Division,
     listing::{Closing, Item, ListingWriter, Opening, Standing},
-    wire::{self, Content, Position, Sink, Tap, Want, nonsense},
+    wants::{Wanted, wanted},
+    wire::{self, Content, Sink, Tap, Want},
 };
 use crate::{
     pool::Pool,
@@ -23,13 +24,6 @@ const TRIES: usize = 3;
 const BATCH: usize = 64;
 const READ_TOGETHER: u64 = 12 << 20;
 pub(super) const HASHED_TOGETHER: u64 = 256 << 20;
-
-struct Wanted {
-    index: u64,
-    path: TreePath,
-    size: u64,
-    from: Option<Box<Position>>,
-}
 
 fn kept_changing() -> io::Error {
     io::Error::other(format!("it changed each of the {TRIES} times that it was read"))
@@ -168,25 +162,6 @@ impl Attempt {
         self.check(&error, tree)?;
         Ok(out.record(&Content::Unreadable(error.to_string()))?)
     }
-}
-
-/// Pairs the kept listing with the destination's answers.
-fn wanted(listed: &Spooled<(TreePath, u64)>, wants: &Spooled<Want>) -> impl Iterator<Item = io::Result<Wanted>> {
-    let (mut items, mut wants, mut left) = ((0u64..).zip(listed.read()), wants.read(), 0);
-    let mut next = move || {
-        let (mut skip, mut from) = (0, None);
-        if left == 0 {
-            match wants.next().transpose()? {
-                None => return Ok(None),
-                Some(Want::Run { skip: skipped, take }) => (skip, left) = (skipped, take.max(1)),
-                Some(Want::Rest { skip: skipped, from: position }) => (skip, left, from) = (skipped, 1, Some(position)),
-            }
-        }
-        left -= 1;
-        let (index, item) = items.nth(skip as usize).ok_or_else(|| nonsense("a wish for what was not listed"))?;
-        item.map(|(path, size)| Some(Wanted { index, path, size, from }))
-    };
-    std::iter::from_fn(move || next().transpose())
 }
 
 /// Sends a file once, unless it is larger than `most`. False if it has changed meanwhile.

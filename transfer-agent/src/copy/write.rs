@@ -11,9 +11,9 @@ use spanlease_model::files::Outcome;
 use super::{
     Attempt, Halt,
     commit::{self, Action, Arrival, Change, Committer},
-    compare::{Link, Plan, Step},
     digest::{Digest, Hash},
     journal::Checkpoint,
+    plan::{Link, Plan, Step},
     results::{Results, Row},
     wire::{Content, Position, Tap, nonsense},
 };
