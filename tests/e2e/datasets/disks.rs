@@ -157,3 +157,18 @@ fn a_root_that_is_replaced_by_an_empty_mount_point_pauses_the_transfer_and_nothi
         assert_eq!(cluster.finish(&id)["files"]["copied"], 1);
     }
 }
+
+#[test]
+fn a_disk_that_ignores_letter_case_does_not_lose_a_renamed_file_to_deletion() {
+    if !is_root("a disk that ignores letter case") {
+        return;
+    }
+    let cluster = Cluster::direct(1000);
+    let (disk, source) = (Disk::mount(&cluster.path("aidc-root")), cluster.path("hq-root/data"));
+    disk.ignore_case();
+    write_noise(&source.join("readme"), 100);
+    cluster.copy("").exits(0);
+    fs::rename(source.join("readme"), source.join("README")).unwrap();
+    assert_contains(&cluster.copy("--delete").exits(6).json()["problems"], "takes it for the source's README");
+    assert_eq!(names_in(&cluster.path("aidc-root/data")), ["readme"]);
+}

@@ -31,6 +31,7 @@ type Fault = Box<dyn FnMut(FileType, &[u8]) -> bool + Send>;
 struct State {
     nodes: Vec<Node>,
     fault: Fault,
+    ignores_case: bool,
 }
 
 #[derive(Clone)]
@@ -52,7 +53,7 @@ pub(crate) enum Spared {
 
 impl Disk {
     pub(crate) fn mount(at: &Path) -> Self {
-        let mut state = State { nodes: Vec::new(), fault: Box::new(|_, _| false) };
+        let mut state = State { nodes: Vec::new(), fault: Box::new(|_, _| false), ignores_case: false };
         state.add(FileType::Directory, 0o755);
         let mut disk = Self { memory: Memory(Arc::new(Mutex::new(state))), at: at.into(), session: None };
         disk.remount();
@@ -82,6 +83,11 @@ impl Disk {
 
     pub(crate) fn fail_syncs(&self, fault: impl FnMut(FileType, &[u8]) -> bool + Send + 'static) {
         self.memory.state().fault = Box::new(fault);
+    }
+
+    /// From now on, a name is found whatever its letter case.
+    pub(crate) fn ignore_case(&self) {
+        self.memory.state().ignores_case = true;
     }
 
     /// Nothing is answered meanwhile.
@@ -167,7 +173,9 @@ const FRESH: &Duration = &Duration::ZERO;
 impl Filesystem for Memory {
     fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let mut state = self.state();
-        match state.node(parent).now.children.get(name).copied() {
+        let ignores_case = state.ignores_case;
+        let is_it = |known: &OsString| known == name || (ignores_case && known.eq_ignore_ascii_case(name));
+        match state.node(parent).now.children.iter().find(|(known, _)| is_it(known)).map(|(_, inode)| *inode) {
             Some(inode) => reply.entry(FRESH, &state.attributes(inode), Generation(0)),
             None => reply.error(Errno::ENOENT),
         }

@@ -1,10 +1,11 @@
 //! What the destination has and the source lacks: found during the scan, and deleted last of all.
 
-use std::io;
+use std::{collections::BTreeMap, io};
 
 use spanlease_model::{
     files::Outcome,
     filter::Verdict,
+    inert,
     options::DEFAULT_MAX_DELETE,
     problem::{Code, Failure},
 };
@@ -21,10 +22,33 @@ use crate::{
 };
 
 const BATCH: usize = 128;
+/// One file that is found under another spelling is enough to stop all deletion.
+const MOST_RESPELT: usize = 10_000;
 
 /// Stands for the whole transfer in a report.
 fn whole() -> Entry {
     Entry::bare(TreePath(".".into()), Kind::Directory)
+}
+
+/// Storage that ignores letter case, or how an accent is spelt, may list a source's file under another name. That looks
+/// like an extra, and deleting it would delete the copy. `unseen` are the source's paths that the walk did not show.
+fn fail_respelt(
+    tree: &dyn Tree,
+    unseen: &Spooled<TreePath>,
+    extras: &Spooled<Entry>,
+    results: &Results,
+) -> io::Result<()> {
+    let found = unseen.read().filter_map(|path| path.map(|path| tree.stat(&path).ok().flatten()).transpose());
+    let by_looks = found.take(MOST_RESPELT).map(|it| it.map(|it| ((it.kind, it.attributes), it.path)));
+    let respelt = by_looks.collect::<io::Result<BTreeMap<_, _>>>()?;
+    for extra in extras.read().take_while(|_| !respelt.is_empty()) {
+        let extra = extra?;
+        if let Some(path) = respelt.get(&(extra.kind.clone(), extra.attributes)) {
+            let reason = format!("the destination takes it for the source's {}; rename it to that", inert(&path.0));
+            results.also_failed(&extra, reason)?;
+        }
+    }
+    Ok(())
 }
 
 impl Attempt {
@@ -37,10 +61,16 @@ impl Attempt {
     ) -> Result<Spooled<Entry>, Halt> {
         let (filters, cutoff, terms) = (self.filters()?, self.cutoff(), &self.terms);
         let (mut source, mut extras) = (Lookahead::new(paths.read()), Spool::new(&self.agent.storage.scratch)?);
+        let (mut unseen, mut last) = (Spool::new(&self.agent.storage.scratch)?, TreePath::default());
         let mut visit = |entry: Entry| {
             self.go_on()?;
             let verdict = filters.judge(&entry.path, entry.is_directory());
-            while source.next_if(|(path, _)| *path < entry.path)?.is_some() {}
+            while let Some((path, _)) = source.next_if(|(path, _)| *path < entry.path)? {
+                if path != last {
+                    unseen.push(&path)?;
+                }
+            }
+            last.0.clone_from(&entry.path.0);
             match (&entry.kind, source.peek()?.filter(|(path, _)| *path == entry.path)) {
                 (Kind::Unreadable(reason), _) => {
                     self.check(&io::Error::other(reason.clone()), tree)?;
@@ -75,6 +105,14 @@ impl Attempt {
             results.also_failed(&whole(), format_args!("{count} would be deleted, and --max-delete is {most}"))?;
         }
         let extras = extras.finish()?;
+        if tree.is_file_system() && extras.read().next().is_some() {
+            while let Some((path, _)) = source.next_if(|_| true)? {
+                if path != last {
+                    unseen.push(&path)?;
+                }
+            }
+            fail_respelt(tree, &unseen.finish()?, &extras, results)?;
+        }
         for entry in extras.read().take_while(|_| terms.dry_run) {
             results.record(&Row::new(&entry?, Outcome::WouldDelete))?;
         }
