@@ -118,16 +118,39 @@ fn each_line<T>(file: &[u8], take: impl Fn(String) -> Result<T, Invalid>) -> Res
     parse_list(file)?.into_iter().map(taken).collect()
 }
 
+/// A line of a file of patterns. One that is misread would match nothing, and nobody would notice.
+fn rule_of(line: &str, usual: fn(String) -> Filter) -> Result<Filter, Invalid> {
+    let line = line.trim();
+    let rule = match line.split_at_checked(2) {
+        Some(("+ ", pattern)) => Filter::Include(pattern.trim_start().into()),
+        Some(("- ", pattern)) => Filter::Exclude(pattern.trim_start().into()),
+        _ if line.starts_with('!') => {
+            return Err(Invalid(
+                "to take something back, put \"+ PATTERN\" first; for a name with !, write \\!".into(),
+            ));
+        }
+        _ if line.len() > 1 && ['"', '\''].iter().any(|quote| line.starts_with(*quote) && line.ends_with(*quote)) => {
+            return Err(Invalid("leave out the quotes; if a name has them, put \\ before each".into()));
+        }
+        _ => usual(line.into()),
+    };
+    Filters::new(std::slice::from_ref(&rule)).map(|_| rule)
+}
+
 impl Rules {
     fn filters(self) -> Result<Vec<Filter>, Invalid> {
         let mut filters = Vec::new();
         for (flag, value) in self.0 {
             let rule = if flag.starts_with("include") { Filter::Include } else { Filter::Exclude };
             if flag.ends_with("-from") {
-                // A stray blank would keep a pattern from matching, and nobody would notice.
-                let checked =
-                    |pattern: String| Filters::new(&[rule(pattern.trim().into())]).map(|_| rule(pattern.trim().into()));
-                filters.extend(read_file(value.as_ref(), |file| each_line(file, checked))?);
+                filters.extend(read_file(value.as_ref(), |file| {
+                    match each_line(file, |line| rule_of(&line, rule))? {
+                        rules if rules.is_empty() && flag == "include-from" => {
+                            Err(Invalid("it has no patterns, so every file would be taken".into()))
+                        }
+                        rules => Ok(rules),
+                    }
+                })?);
             } else {
                 filters.push(rule(value));
             }

@@ -81,11 +81,13 @@ fn filters_a_list_and_a_minimum_age_choose_the_files() {
         .unwrap();
     fs::write(cluster.path("hq-root/list"), "docs/x.tmp\0gone/file\0a.jpg\0").unwrap();
     fs::write(cluster.path("junk.txt"), "*.tmp \r\n*.jpg\r\n").unwrap();
+    fs::write(cluster.path("rules.txt"), "- /cache/\n+ *.jpg\n- *\n").unwrap();
 
     for (run, (flags, code, files)) in [
         ("--exclude /cache/ --include *.jpg", 0, &["a.jpg", "pics/deep/b.jpg"][..]),
         ("--include keep.tmp --exclude-from junk.txt", 0, &["docs/d.txt", "docs/keep.tmp", "young.txt"]),
         ("--exclude-from junk.txt --include keep.tmp --include *.txt --min-age 1h", 0, &["docs/d.txt"]),
+        ("--exclude-from rules.txt", 0, &["a.jpg", "pics/deep/b.jpg"]),
         ("--files-from list.txt", 0, &["docs/d.txt", "pics/deep/b.jpg"]),
         ("--source-list /list --exclude *.tmp", 6, &["a.jpg"]),
     ]
@@ -103,6 +105,10 @@ fn filters_a_list_and_a_minimum_age_choose_the_files() {
 
     fs::write(cluster.path("list.txt"), "a.jpg\n../secret\n").unwrap();
     cluster.copy("--files-from list.txt").fails(2, "list.txt: line 2");
+    for (rules, cause) in [("*.tmp\n!keep.tmp", "line 2: to take"), ("'*.tmp'", "quotes"), ("# none", "no patterns")] {
+        fs::write(cluster.path("rules.txt"), rules).unwrap();
+        cluster.copy("--include-from rules.txt").fails(2, cause);
+    }
     cluster.copy("--exclude [a").fails(2, "is not a glob");
     cluster.copy("--source-list /list --delete").fails(2, "cannot go with deletion");
     cluster.copy("--source-list /nothing").fails(3, "the file list /nothing");
