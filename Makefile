@@ -1,7 +1,7 @@
 export PATH := $(CURDIR)/target/tools/bin:$(PATH):/usr/sbin:/sbin
 PYTHON_TOOLS := target/tools/python/bin
 
-.PHONY: build demo test lint check-yang openapi scenarios soak bench bench-broker bench-datasets bench-live bench-rdma
+.PHONY: build demo test lint check-yang openapi scenarios soak-crash bench bench-broker bench-datasets bench-live bench-rdma
 
 build:
 	@scripts/install-tools.sh run
@@ -56,11 +56,11 @@ bench-broker: build
 
 # Needs root and 9 GiB in /dev/shm. For some cases only, without touching the docs: CASES="small gateways"
 bench-datasets: build
-	@scripts/install-tools.sh bench
+	@scripts/install-tools.sh bench-datasets
 	python3 -B -m bench.datasets $(CASES)
 
 # The crash test for 200 rounds, 40 in each setting. SEED=N gives other trees and other kills.
-soak:
+soak-crash:
 	@scripts/install-tools.sh test
 	CRASH_ROUNDS=40 CRASH_SEED=$(or $(SEED),0) cargo test --workspace --features rdma --locked --test e2e datasets::crash
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 
-from .peers import Peers
+from .peers import OverSsh
 from .rig import Link, Rig, peak_memory_mib, rig, wait_for
 from .row import Row, machine, publish, run_cases
 
@@ -51,7 +51,7 @@ def race(data: Path, runs: int) -> list[float]:
     """The median seconds of Spanlease's first run and its second, and then of rsync's."""
     write_files(data / "small", 50_000, 4096, 500)
     with rig(data, FAR) as wan:
-        peers, times = Peers(wan), []
+        peers, times = OverSsh(wan), []
         for _ in range(runs):
             os.sync()
             ours = [copy(wan, "small"), copy(wan, "small")]

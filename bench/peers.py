@@ -9,7 +9,7 @@ from .rig import Rig, cpu_seconds
 SSH = ["-oIdentityFile=key", "-oUserKnownHostsFile=known_hosts", "-oCiphers=aes128-gcm@openssh.com"]
 
 
-class Peers:
+class OverSsh:
     def __init__(self, rig: Rig) -> None:
         self.rig = rig
         rig.run("a", "ssh-keygen -q -t ed25519 -f key -N", "")
@@ -20,6 +20,20 @@ class Peers:
             f"/usr/sbin/sshd -D -f /dev/null -h {rig.dir}/key -o ListenAddress=10.77.1.2 -o PidFile=none"
             f" -o AuthorizedKeysFile={rig.dir}/key.pub -o StrictModes=no -o PasswordAuthentication=no",
         )
+        rig.wait_for_port("b", 22)
+
+    def rsync_tree(self, name: str) -> None:
+        """Over ssh, with BBR."""
+        line = f"rsync -a --inplace {self.rig.data}/{name} 10.77.1.2:{self.rig.out}/ -e"
+        self.rig.run("a", line, " ".join(["ssh -F none", *SSH]))
+
+    def rsync(self, name: str) -> float:
+        return self.rig.timed(name, lambda: self.rsync_tree(name))
+
+
+class Peers(OverSsh):
+    def __init__(self, rig: Rig) -> None:
+        super().__init__(rig)
         rig.run(
             "a",
             "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=bench"
@@ -28,7 +42,6 @@ class Peers:
         serve = f"rclone --config /dev/null serve http {rig.data} --addr 10.77.1.1:8443 --cert tls.crt --key tls.key"
         self.server = rig.start("a", serve).pid
         rig.wait_for_port("a", 8443)
-        rig.wait_for_port("b", 22)
         self.rclone_cpu = 0.0
 
     def rclone(self, name: str) -> float:
@@ -60,11 +73,3 @@ class Peers:
             f" {rig.data}/{name}/file 10.77.1.2:{rig.out}/{name}/"
         )
         return rig.timed(name, lambda: rig.run("a", line))
-
-    def rsync_tree(self, name: str) -> None:
-        """Over ssh, with BBR."""
-        line = f"rsync -a --inplace {self.rig.data}/{name} 10.77.1.2:{self.rig.out}/ -e"
-        self.rig.run("a", line, " ".join(["ssh -F none", *SSH]))
-
-    def rsync(self, name: str) -> float:
-        return self.rig.timed(name, lambda: self.rsync_tree(name))

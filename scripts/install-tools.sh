@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target needs, and says what it installs. Off Debian and Ubuntu it names what is missing.
-# usage: scripts/install-tools.sh run|test|yang|scenarios|bench|bench-broker|bench-live|bench-rdma
+# usage: scripts/install-tools.sh run|test|yang|scenarios|bench|bench-broker|bench-datasets|bench-live|bench-rdma
 set -euo pipefail
 cd "$(dirname "$0")/.."
 tools=$PWD/target/tools
@@ -73,6 +73,13 @@ scenarios | bench-live)
 bench-broker)
     need python3-venv python3 -c 'import ensurepip'
     ;;
+bench-datasets)
+    need diffutils command -v diff
+    need openssh-server command -v sshd
+    need python3 command -v python3
+    need rsync command -v rsync
+    need util-linux command -v prlimit
+    ;;
 bench-rdma)
     need perftest command -v ib_write_bw
     need python3 command -v python3
@@ -87,7 +94,7 @@ bench)
     ;;
 esac
 case $1 in
-test | scenarios | bench | bench-live)
+test | scenarios | bench | bench-datasets | bench-live)
     need iproute2 command -v ip
     need procps command -v sysctl
     ;;
