@@ -103,3 +103,16 @@ fn ls_pages_through_a_large_directory_and_shows_names_inertly() {
     std::os::unix::fs::symlink("..", cluster.path("hq-root/out")).unwrap();
     cluster.tenant("ls hq:/out").exits(4);
 }
+
+#[test]
+fn a_scan_shows_how_far_it_has_come() {
+    let cluster = Cluster::direct(1000);
+    (0..3000).for_each(|index| write_noise(&cluster.path(&format!("hq-root/data/{index:x<200}")), 0));
+    // At this rate the listing takes nearly a minute.
+    let mut copy = cluster.command("acme.context", "copy hq:/data aidc:/data --max-rate 100kbit/s");
+    let _waiting = Daemon::start(&mut copy, cluster.path("copy.log"));
+    wait_until("a count", || {
+        let listed = cluster.tenant("list --state scanning --json").exits(0).json();
+        listed[0]["files"]["found"].as_u64() > Some(0)
+    });
+}
