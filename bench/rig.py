@@ -195,7 +195,8 @@ class Rig:
     def flowing(self, name: str, flags: str = "") -> Iterator[Callable[[], int]]:
         """Starts a transfer and later cancels it. Yields a reading of the bytes delivered in order so far."""
         task = self.run("a", f"spanlease --context acme.context copy a:/{name} b:/{name} {flags} -q").strip()
-        with wait_for("the first byte", lambda: next(self.out.glob(f"{name}/.spanlease-*/*/*.1"), None)).open() as staged:
+        first = wait_for("the first byte", lambda: next(self.out.glob(f"{name}/.spanlease-*/*/*.1"), None))
+        with first.open() as staged:
             yield lambda: os.fstat(staged.fileno()).st_size
         self.cancel(task, name)
 

@@ -49,7 +49,9 @@ fn a_half_close_and_a_reset_each_arrive_as_what_they_were() {
 
     for flipped in [false, true] {
         let ends = || {
-            let (client, server) = pair(front, &server);
+            let (mut client, mut server) = pair(front, &server);
+            // A reset that comes before the far agent has seen its connect succeed makes that connect fail.
+            client.write_all(b"?").and_then(|()| server.read_exact(&mut [0])).unwrap();
             if flipped { (server, client) } else { (client, server) }
         };
         let ((mut a, mut b), mut heard) = (ends(), String::new());
