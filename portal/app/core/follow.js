@@ -1,0 +1,90 @@
+// A task's live state: its event stream and its samples.
+import { useEffect, useRef, useState } from "../vendor/hooks.js";
+import { call, url } from "./api.js";
+import { useResource } from "./resource.js";
+
+const RETRY_MS = 3000;
+/** Beyond this many, the samples are read afresh, as the broker has thinned them meanwhile. */
+const MOST_SAMPLES = 3000;
+
+/** @param {{state: Api.Schema<"State">}} task */
+export const hasEnded = (task) => !["scanning", "scheduled", "running", "paused"].includes(task.state);
+
+/**
+ * @template {"transfer" | "reservation" | "schedule"} K
+ * @param {K} kind
+ * @param {string} id
+ */
+export function useTask(kind, id) {
+  /** @typedef {{transfer: Api.Transfer, reservation: Api.Reservation, schedule: Api.Schedule}[K]} Task */
+  const read = useResource([kind, id], () => call("get", `/v1/${/** @type {"transfer"} */ (kind)}s/{id}`, { id }));
+  const [streamed, setStreamed] = useState(/** @type {Task | undefined} */ (undefined));
+  const [events, setEvents] = useState(/** @type {Api.Event[]} */ ([]));
+  const [interrupted, setInterrupted] = useState(false);
+  const exists = Boolean(read.data);
+
+  useEffect(() => {
+    if (!exists) return;
+    /** @type {EventSource | undefined} */
+    let stream;
+    let [ended, timer] = [false, 0];
+    function close() {
+      clearTimeout(timer);
+      stream?.close();
+    }
+    // A browser has few connections to one host, so a hidden tab gives its own up.
+    function connect() {
+      close();
+      if (document.hidden) return;
+      const source = (stream = new EventSource(url(`/v1/${kind}s/{id}/events`, { id })));
+      source.addEventListener("event", ({ data }) => {
+        const event = JSON.parse(data);
+        setEvents((old) => (event.id > (old.at(-1)?.id ?? -1) ? [...old, event] : old));
+      });
+      source.addEventListener(kind, ({ data }) => {
+        const task = JSON.parse(data);
+        ended = hasEnded(task);
+        setStreamed(task);
+        setInterrupted(false);
+      });
+      source.addEventListener("error", () => {
+        close();
+        if (ended) return;
+        setInterrupted(true);
+        timer = setTimeout(connect, RETRY_MS);
+        // A stream does not say why it failed. This finds a session that has ended.
+        read.reload();
+      });
+    }
+    connect();
+    document.addEventListener("visibilitychange", connect);
+    return () => {
+      close();
+      document.removeEventListener("visibilitychange", connect);
+    };
+  }, [kind, id, exists]);
+
+  const data =
+    (!interrupted && streamed) || /** @type {Task | undefined} */ (read.error ? streamed : null) || read.data;
+  return {
+    data: /** @type {Task | undefined} */ (data),
+    error: data ? undefined : read.error,
+    reload: read.reload,
+    events,
+    interrupted,
+  };
+}
+
+/**
+ * @param {string} id
+ * @param {boolean} live
+ */
+export function useSamples(id, live) {
+  const known = useRef(/** @type {Api.Sample[]} */ ([]));
+  async function extend() {
+    const kept = known.current.length < MOST_SAMPLES ? known.current : [];
+    const { items } = await call("get", "/v1/tasks/{id}/samples", { id, after: kept.at(-1)?.at });
+    return (known.current = [...kept, ...items]);
+  }
+  return useResource(id, extend, { every: live ? 1000 : undefined });
+}

@@ -1,0 +1,130 @@
+// A form's values, and their conversion to what the API takes. A field has the API's name for it where there is one,
+// so that the broker's complaint lands beside it.
+import { useState } from "../vendor/hooks.js";
+import { Problem } from "./api.js";
+import { iso, ms } from "./format.js";
+
+/** A quantity is held as text, such as "2.5 Gbit/s". @type {Record<string, Record<string, number>>} */
+export const UNITS = {
+  rate: { "Mbit/s": 1e6, "Gbit/s": 1e9, "Tbit/s": 1e12 },
+  size: { MB: 1e6, GB: 1e9, TB: 1e12, PB: 1e15 },
+  duration: { seconds: 1, minutes: 60, hours: 3600, days: 86_400 },
+};
+const FACTORS = Object.assign({}, ...Object.values(UNITS));
+
+/**
+ * @param {number | null | undefined} value
+ * @param {"rate" | "size" | "duration"} kind
+ */
+export function asQuantity(value, kind) {
+  if (value == null) return "";
+  const units = Object.entries(UNITS[kind]);
+  const suits = (/** @type {number} */ factor) => value >= factor && (kind !== "duration" || value % factor === 0);
+  const [unit, factor] = units.findLast(([, factor]) => suits(factor)) ?? units[0];
+  return `${value / factor} ${unit}`;
+}
+
+/**
+ * For a datetime-local input.
+ * @param {import("./format.js").Time | null | undefined} time
+ */
+export function asLocalTime(time) {
+  if (time == null) return "";
+  return iso(ms(time) - new Date(time).getTimezoneOffset() * 60_000)
+    .slice(0, 19)
+    .replace(/:00$/, "");
+}
+
+/** @typedef {Record<string, any>} Values */
+
+export class Form {
+  /** @param {Values} initial */
+  constructor(initial) {
+    [this.values, this.setValues] = useState(initial);
+    [this.error, this.setError] = useState(/** @type {Problem | undefined} */ (undefined));
+    [this.busy, this.setBusy] = useState(false);
+    /** The fields that are on screen, and so can show an error themselves. */
+    this.shown = new Set();
+  }
+
+  /** @param {Values} values */
+  set(values) {
+    this.setValues((old) => ({ ...old, ...values }));
+    this.setError(undefined);
+  }
+
+  /** @param {() => Promise<unknown>} action */
+  async submit(action) {
+    if (this.busy) return;
+    this.setBusy(true);
+    this.setError(undefined);
+    try {
+      await action();
+    } catch (error) {
+      this.setError(Problem.from(error));
+    }
+    this.setBusy(false);
+  }
+
+  /** @param {string} name */
+  text(name) {
+    return String(this.values[name] ?? "").trim() || undefined;
+  }
+
+  /** @param {string} name */
+  list(name) {
+    return (
+      this.text(name)
+        ?.split(/[\s,]+/)
+        .filter(Boolean) ?? []
+    );
+  }
+
+  /**
+   * A plain number, or a quantity in whole bit/s, bytes or seconds.
+   * @param {string} name
+   */
+  number(name) {
+    const [, amount, unit] = String(this.values[name] ?? "").match(/^(.*?)(?: ([A-Za-z/]+))?$/) ?? [];
+    if (!amount.trim()) return undefined;
+    const value = unit ? Math.round(Number(amount) * FACTORS[unit]) : Number(amount);
+    if (!(value >= 0 && value < 2 ** 63)) throw invalid(name, "enter a number, such as 10 or 2.5");
+    return value;
+  }
+
+  /** @param {string} name */
+  time(name) {
+    return this.values[name] ? iso(this.values[name]) : undefined;
+  }
+
+  /**
+   * @template {"text" | "number" | "time"} K
+   * @param {K} kind
+   * @param {string} name
+   */
+  need(kind, name) {
+    const value = this[kind](name);
+    if (value === undefined) throw invalid(name, "this is required");
+    return /** @type {K extends "number" ? number : string} */ (value);
+  }
+}
+
+/** @param {Values} initial */
+export const useForm = (initial) => new Form(initial);
+
+/** @type {(field: string, detail: string) => Problem} */
+export const invalid = (field, detail) => new Problem({ field, detail });
+
+/**
+ * The request, or null while the form is incomplete.
+ * @template T
+ * @param {() => T} build
+ */
+export function draft(build) {
+  try {
+    return build();
+  } catch (error) {
+    if (error instanceof Problem) return null;
+    throw error;
+  }
+}

@@ -1,0 +1,130 @@
+// The identity provider and the signing keys.
+import { call, change, unless } from "../../core/api.js";
+import { count, inert, plural } from "../../core/format.js";
+import { useList, useResource } from "../../core/resource.js";
+import { button, copyable } from "../../ui/buttons.js";
+import { ask, confirm } from "../../ui/dialog.js";
+import { checkbox, disclosure, input, textArea } from "../../ui/fields.js";
+import { ago, card, code, facts, muted, page } from "../../ui/layout.js";
+import { empty, loaded } from "../../ui/states.js";
+import { badge } from "../../ui/status.js";
+import { pagedTable } from "../../ui/table.js";
+
+/** @param {Api.Answer<"get", "/v1/oidc"> | null} provider */
+const editProvider = (provider) =>
+  ask({
+    title: "OpenID Connect provider",
+    verb: "Save",
+    initial: { ...provider },
+    fields: (form) => [
+      muted("Register this redirect URI with the provider, for the code flow with PKCE:"),
+      copyable("redirect URI", provider?.redirect_uri ?? new URL("../v1/oidc/callback", location.href).href),
+      input(form, "issuer", "Issuer", { type: "url", placeholder: "https://login.example.com" }),
+      input(form, "client_id", "Client id"),
+      input(form, "client_secret", "Client secret", {
+        type: "password",
+        autocomplete: "new-password",
+        optional: true,
+        hint: provider && "Saving replaces all settings, so enter it again.",
+      }),
+      disclosure("A private certificate authority", textArea(form, "ca_pem", "Its certificate, in PEM")),
+    ],
+    run(form) {
+      const [issuer, client_id] = ["issuer", "client_id"].map((name) => form.need("text", name));
+      return change(
+        "put",
+        "/v1/oidc",
+        {},
+        { issuer, client_id, client_secret: form.text("client_secret"), ca_pem: form.text("ca_pem") },
+      );
+    },
+    done: "Single sign-on is set up.",
+  });
+
+const removeProvider = () =>
+  confirm({
+    title: "Turn single sign-on off?",
+    text: "Users who have no password can no longer sign in.",
+    verb: "Turn it off",
+    run: () => change("delete", "/v1/oidc"),
+  });
+
+const rotate = () =>
+  ask({
+    title: "Rotate the signing key?",
+    verb: "Rotate now",
+    fields: () =>
+      "A new key signs from now on. The old one stays valid until you retire it, so no task or token breaks.",
+    run: () => change("post", "/v1/signing-keys"),
+    done: "A new key is in use.",
+  });
+
+/** @param {Api.Item<"/v1/signing-keys">} key */
+const retire = ({ id, tokens, agents }) =>
+  ask({
+    title: "Retire this key?",
+    verb: "Retire key",
+    danger: true,
+    fields: (form) => [
+      "Nothing that it signed is accepted any more.",
+      tokens + agents > 0 &&
+        checkbox(
+          form,
+          "force",
+          `Cut off the ${plural(tokens, "token")} and ${plural(agents, "agent")} that depend on it`,
+        ),
+    ],
+    run: (form) => change("delete", "/v1/signing-keys/{id}", { id, force: form.values.force }),
+  });
+
+export function Security() {
+  const provider = useResource("oidc", () => unless(404, call("get", "/v1/oidc")));
+  const keys = useList("/v1/signing-keys");
+  const oldest = keys.data?.items.toSorted((a, b) => Date.parse(a.created_at) - Date.parse(b.created_at))[0];
+  const set = provider.data;
+  return page(
+    { title: "Security", lead: "How people sign in, and what signs tokens and grants." },
+    card(
+      {
+        title: "Single sign-on",
+        actions: set && [
+          button("Edit", () => editProvider(set), { icon: "pencil", kind: "small" }),
+          button("Turn off", removeProvider, { kind: "small danger" }),
+        ],
+      },
+      loaded(provider, (it) =>
+        it
+          ? facts({
+              Issuer: inert(it.issuer),
+              "Client id": code(inert(it.client_id)),
+              "Redirect URI": code(it.redirect_uri),
+            })
+          : empty(
+              "shield-check",
+              "No identity provider",
+              "With one, the users of every account can sign in by their verified e-mail address.",
+              button("Set one up", () => editProvider(null)),
+            ),
+      ),
+    ),
+    card(
+      { title: "Signing keys", actions: button("Rotate", rotate, { icon: "rotate-cw", kind: "small" }) },
+      pagedTable(
+        keys,
+        [
+          ["Key", (it) => code(it.id), "wide"],
+          ["State", (it) => badge(it.current ? "current" : "still_valid")],
+          ["Created", (it) => ago(it.created_at)],
+          ["Tokens", (it) => count(it.tokens), "number"],
+          ["Agents", (it) => count(it.agents), "number"],
+          [
+            "Actions",
+            (it) => it === oldest && !it.current && button("Retire", () => retire(it), { kind: "small danger" }),
+            "actions",
+          ],
+        ],
+        empty("key-round", "No keys"),
+      ),
+    ),
+  );
+}

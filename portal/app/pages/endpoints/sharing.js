@@ -1,0 +1,127 @@
+// Who may write to a tenant's endpoints, and where its own data may go.
+import { change, everything } from "../../core/api.js";
+import { inert } from "../../core/format.js";
+import { may, me } from "../../core/permissions.js";
+import { useGet, useList } from "../../core/resource.js";
+import { button } from "../../ui/buttons.js";
+import { ask, confirm } from "../../ui/dialog.js";
+import { input, oneOf, select, sideBySide } from "../../ui/fields.js";
+import { ago, card, facts, page, twoLines } from "../../ui/layout.js";
+import { empty, loaded } from "../../ui/states.js";
+import { pagedTable } from "../../ui/table.js";
+
+async function addInbox() {
+  const endpoints = (await everything("/v1/endpoints")).map(({ name }) => name);
+  ask({
+    title: "New inbox",
+    verb: "Create inbox",
+    initial: { endpoint: endpoints[0] },
+    fields: (form) => [
+      input(form, "guest", "Guest tenant", {
+        hint: "It may write and list files under the directory, and nowhere else.",
+      }),
+      sideBySide(
+        select(form, "endpoint", "Endpoint", endpoints),
+        input(form, "path", "Directory", { placeholder: "/inbox/guest" }),
+      ),
+    ],
+    run: (form) =>
+      change(
+        "post",
+        "/v1/inboxes",
+        {},
+        { guest: form.need("text", "guest"), endpoint: form.need("text", "endpoint"), path: form.need("text", "path") },
+      ),
+    done: "The inbox is open.",
+  });
+}
+
+/** @param {Api.Item<"/v1/inboxes">} inbox */
+const closeInbox = ({ id, guest }) =>
+  confirm({
+    title: `Close the inbox of ${guest}?`,
+    text: "Its unfinished transfers to this inbox are cancelled. Files that have arrived stay.",
+    verb: "Close inbox",
+    run: () => change("delete", "/v1/inboxes/{id}", { id }),
+  });
+
+/** @param {Api.Answer<"get", "/v1/destinations">} limits */
+function editDestinations({ sites, tenants }) {
+  /** @type {(form: import("../../core/form.js").Form, name: string, label: string, hint: string) => View} */
+  const limit = (form, name, label, hint) => [
+    oneOf(form, `${name}_limit`, label, [
+      ["any", "Any"],
+      ["only", "Only these"],
+    ]),
+    form.values[`${name}_limit`] === "only" && input(form, name, `Allowed ${name}`, { hint }),
+  ];
+  ask({
+    title: "Where your data may go",
+    verb: "Save",
+    initial: {
+      sites: sites?.join(", "),
+      tenants: tenants?.join(", "),
+      sites_limit: sites ? "only" : "any",
+      tenants_limit: tenants ? "only" : "any",
+    },
+    fields: (form) => [
+      limit(form, "sites", "Sites", "Names, separated by commas."),
+      limit(form, "tenants", "Other tenants", "Names, separated by commas. Leave it empty to allow none."),
+    ],
+    run(form) {
+      const [sites, tenants] = ["sites", "tenants"].map((name) =>
+        form.values[`${name}_limit`] === "only" ? form.list(name) : null,
+      );
+      return change("put", "/v1/destinations", {}, { sites, tenants });
+    },
+    done: "The limits are saved.",
+  });
+}
+
+export function Sharing() {
+  const inboxes = useList("/v1/inboxes");
+  const destinations = useGet("/v1/destinations");
+  const admin = may("admin", "endpoints");
+  const isOwn = (/** @type {{host: string}} */ { host }) => host === me().tenant;
+  const allowed = (/** @type {string[] | null | undefined} */ names) => (names ? names.join(", ") || "None" : "Any");
+  const limits = destinations.data;
+  return page(
+    { title: "Sharing", lead: "Who may send data to you, and where yours may go." },
+    card(
+      { title: "Inboxes", actions: admin && button("New inbox", addInbox, { icon: "plus", kind: "small" }) },
+      pagedTable(
+        inboxes,
+        [
+          [
+            "Directory",
+            (it) => twoLines(`${isOwn(it) ? "" : `${it.host}/`}${it.endpoint}:${inert(it.path)}`, `At site ${it.site}`),
+            "wide",
+          ],
+          ["Who may write", (it) => (isOwn(it) ? it.guest : "You")],
+          ["Opened", (it) => ago(it.created_at)],
+          admin && [
+            "Actions",
+            (it) =>
+              isOwn(it) &&
+              button("Close", () => closeInbox(it), { kind: "small danger", of: `the inbox of ${it.guest}` }),
+            "actions",
+          ],
+        ],
+        empty(
+          "inbox",
+          "No inboxes",
+          "An inbox lets another tenant write under one directory of your endpoint. Those opened for you appear here too.",
+        ),
+      ),
+    ),
+    card(
+      {
+        title: "Where your data may go",
+        lead: "Tasks that would take it anywhere else are refused.",
+        actions:
+          admin && limits && button("Edit limits", () => editDestinations(limits), { icon: "pencil", kind: "small" }),
+      },
+      loaded(destinations, ({ sites, tenants }) => facts({ Sites: allowed(sites), "Other tenants": allowed(tenants) })),
+    ),
+  );
+}

@@ -1,0 +1,144 @@
+// One link: its load, its calendar and its drain.
+import { stepPoints, timeChart } from "../../charts/time-chart.js";
+import { call, Problem } from "../../core/api.js";
+import { delay, moment, ms, percent, plural, rate, words } from "../../core/format.js";
+import { html } from "../../core/html.js";
+import { may } from "../../core/permissions.js";
+import { useResource } from "../../core/resource.js";
+import { button } from "../../ui/buttons.js";
+import { switcher } from "../../ui/fields.js";
+import { card, facts, link, page, stats } from "../../ui/layout.js";
+import { empty, failure, loaded } from "../../ui/states.js";
+import { badge, notice } from "../../ui/status.js";
+import { table } from "../../ui/table.js";
+import { useState } from "../../vendor/hooks.js";
+import { h } from "../../vendor/preact.js";
+import { horizon, HORIZONS } from "../reservations/availability.js";
+import { drain, undrain } from "./drain.js";
+import { conditionOf, hasDrain, loadOf, useNetwork } from "./links.js";
+
+/** @typedef {Api.Answer<"get", "/v1/links/{name}/calendar">} Calendar */
+
+/** @type {(calendar: Calendar, link: Api.Link, way: number) => View} */
+function direction({ steps, between, capacity_bps }, { drain }, way) {
+  const [start, end] = [ms(steps[0].start), ms(steps[steps.length - 1].end)];
+  const name = `${between[way]} → ${between[1 - way]}`;
+  return html`<div class="path-chart">
+    <h3>${name}</h3>
+    ${timeChart({
+      label: `Bookings from ${name}`,
+      start,
+      end,
+      height: 160,
+      series: [
+        { name: "Booked", style: "area", points: stepPoints(steps, (step) => step.booked_bps[way]) },
+        { name: "Of which cannot move", style: "strong", points: stepPoints(steps, (step) => step.fixed_bps[way]) },
+        { name: "Capacity", style: "limit", points: [[start, capacity_bps]] },
+      ],
+      boxes:
+        drain && ms(drain.end ?? end) > start
+          ? [{ start: ms(drain.start ?? start), end: ms(drain.end ?? end), label: "Drained", tone: "warn" }]
+          : [],
+    })}
+  </div>`;
+}
+
+/** @param {{target: Api.Link}} props */
+function Bookings({ target }) {
+  const [hours, setHours] = useState("24");
+  const { name } = target;
+  const calendar = useResource(
+    [name, hours],
+    () => call("get", "/v1/links/{name}/calendar", { name, ...horizon(hours) }),
+    { every: 5000 },
+  );
+  return [
+    card(
+      {
+        title: "Calendar",
+        lead: "What is guaranteed. Spare capacity is handed out on top.",
+        actions: switcher("Period", HORIZONS, hours, setHours),
+      },
+      loaded(calendar, (it) => [0, 1].map((way) => direction(it, target, way))),
+    ),
+    calendar.data &&
+      card(
+        "Tasks booked in this period",
+        table(
+          calendar.data.tasks,
+          [
+            ["Task", (it) => link(`${words(it.kind)} of ${it.tenant}`, `/${it.kind}s/${it.id}`), "wide"],
+            ["From", (it) => moment(it.start)],
+            ["Until", (it) => moment(it.end)],
+            ["Peak rate", (it) => rate(it.peak_rate_bps), "number"],
+          ],
+          empty("calendar-range", "Nothing is booked"),
+        ),
+      ),
+  ];
+}
+
+/** @param {Api.Link} it */
+const notices = (it) => [
+  it.down && notice("bad", "Its controller reports it down."),
+  conditionOf(it) === "suspect" &&
+    notice("warn", "Agents report every path over this link down, though no controller does."),
+  hasDrain(it) &&
+    notice(
+      "warn",
+      `Drained ${it.drain?.start ? `from ${moment(it.drain.start)} ` : ""}until ${it.drain?.end ? moment(it.drain.end) : "the drain is lifted"}.`,
+    ),
+];
+
+/** @param {Api.Link} it */
+const summary = (it) =>
+  stats(
+    {
+      label: "Granted now",
+      value: rate(it.granted_bps),
+      note: `${percent(loadOf(it))}, to ${plural(it.tasks, "task")}`,
+    },
+    { label: "Carrying", value: rate(it.rate_bps), note: "In the busier direction" },
+    { label: "Guaranteed now", value: rate(it.booked_bps), note: `At most ${rate(it.peak_booked_bps)} ahead` },
+    {
+      label: "Capacity",
+      value: rate(it.capacity_bps),
+      note: it.reported_capacity_bps != null ? `Its controller reports ${rate(it.reported_capacity_bps)}` : "Each way",
+    },
+  );
+
+/** @param {Api.Link} it */
+const details = (it) =>
+  facts({
+    "One-way delay": delay(it.delay_us),
+    Controller: it.controller ? link(it.controller, "/health") : "None: the agents pace themselves",
+    "Base rate": it.base_rate_bps && rate(it.base_rate_bps),
+    "Risk groups": it.risk_groups?.join(", "),
+    Addresses: it.addresses?.join(", "),
+    Shared: it.shared && "Others use it too, so nothing is guaranteed",
+  });
+
+/** @param {{id: string}} props */
+export function LinkPage({ id }) {
+  const network = useNetwork();
+  const target = network.data?.links.find(({ name }) => name === id);
+  const actions = target &&
+    may("member", "network") && [
+      hasDrain(target) && button("Lift drain", () => undrain(target), { icon: "play" }),
+      button(hasDrain(target) ? "Change drain" : "Drain", () => drain(target), { icon: "wrench" }),
+    ];
+  return page(
+    {
+      title: id,
+      lead: target?.between.join(" ↔ "),
+      parent: ["Network", "/"],
+      badges: target && badge(conditionOf(target)),
+      actions,
+    },
+    loaded(network, () =>
+      target
+        ? [notices(target), summary(target), h(Bookings, { target }), card("Details", details(target))]
+        : failure(new Problem({ status: 404, detail: "the topology has no such link" }), network.reload),
+    ),
+  );
+}

@@ -1,0 +1,34 @@
+// The topology's links, joined with their present status.
+import { call, everything } from "../../core/api.js";
+import { ms } from "../../core/format.js";
+import { useResource } from "../../core/resource.js";
+
+async function read() {
+  const [{ sites, links }, statuses] = await Promise.all([call("get", "/v1/topology"), everything("/v1/links")]);
+  const byName = new Map(statuses.map((status) => [status.name, status]));
+  return {
+    sites: sites.map(({ name }) => name),
+    links: links.flatMap((link) => {
+      const status = byName.get(link.name);
+      return status ? [{ ...link, ...status }] : [];
+    }),
+  };
+}
+
+export const useNetwork = () => useResource("network", read, { every: 2000 });
+
+/** @param {Api.Link} link */
+export const hasDrain = ({ drain }) => Boolean(drain && (!drain.end || ms(drain.end) > Date.now()));
+
+/** @param {Api.Link} link */
+export function conditionOf(link) {
+  if (link.down) return "down";
+  if (hasDrain(link) && ms(link.drain?.start ?? 0) <= Date.now()) return "drained";
+  return link.suspect ? "suspect" : "up";
+}
+
+/**
+ * The share of its capacity that is handed out now.
+ * @param {Api.Link} link
+ */
+export const loadOf = (link) => link.granted_bps / (link.capacity_bps || Infinity);

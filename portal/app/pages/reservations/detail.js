@@ -1,0 +1,164 @@
+import { PathCharts } from "../../charts/path-charts.js";
+import { change } from "../../core/api.js";
+import { hasEnded, useTask } from "../../core/follow.js";
+import { asLocalTime, asQuantity } from "../../core/form.js";
+import { delay, moment, money, ms, rate, relative, span, words } from "../../core/format.js";
+import { go } from "../../core/location.js";
+import { isOperator, may, mayCreate } from "../../core/permissions.js";
+import { useNow } from "../../core/resource.js";
+import { button } from "../../ui/buttons.js";
+import { ask, confirm } from "../../ui/dialog.js";
+import { quantity, sideBySide, timeInput } from "../../ui/fields.js";
+import { card, code, columns, facts, link, meter, page, panel, stats } from "../../ui/layout.js";
+import { amended, refusal } from "../../ui/refusal.js";
+import { loaded } from "../../ui/states.js";
+import { taskBadges } from "../../ui/status.js";
+import { h } from "../../vendor/preact.js";
+import { cancelButton, History, pathsTable, pauseButton, taskNotices } from "../tasks.js";
+import { reservationName } from "./list.js";
+import { servicesCard } from "./services.js";
+import { valuesFor } from "./window.js";
+
+/** @param {Api.Reservation} reservation */
+function changeTerms({ id, rate_bps, burst_bps, start, end }) {
+  /** @type {Record<string, string>} */
+  const initial = {
+    rate_bps: asQuantity(rate_bps, "rate"),
+    burst_bps: asQuantity(burst_bps, "rate"),
+    duration_s: asQuantity(Math.round((ms(end) - ms(start)) / 1000), "duration"),
+    start: asLocalTime(start),
+  };
+  ask({
+    title: "Change the rate or the window",
+    verb: "Change",
+    initial,
+    fields: (form) => [
+      sideBySide(
+        quantity(form, "rate_bps", "Rate", "Gbit/s"),
+        quantity(form, "burst_bps", "Burst up to", "Gbit/s", { optional: true }),
+      ),
+      ms(start) > Date.now() && timeInput(form, "start", "Start"),
+      quantity(form, "duration_s", "For", "hours", {
+        hint: "Counted from the start. If the change does not fit, nothing changes.",
+      }),
+    ],
+    adopt: (change) => valuesFor(change, ms(start)),
+    run(form) {
+      const rate_bps = form.need("number", "rate_bps");
+      // A burst that is no higher than the rate ends bursting.
+      const terms = {
+        rate_bps,
+        burst_bps: form.number("burst_bps") ?? rate_bps,
+        duration_s: form.need("number", "duration_s"),
+        start: form.time("start"),
+      };
+      const edited = Object.entries(terms).filter(
+        ([name]) => name === "rate_bps" || form.values[name] !== initial[name],
+      );
+      return change("patch", "/v1/reservations/{id}", { id }, Object.fromEntries(edited));
+    },
+    done: "The reservation is changed.",
+  });
+}
+
+/** @type {(reservation: Api.Reservation, refused: Api.Refusal) => View} */
+function refusedReservation(reservation, refused) {
+  const { endpoints, rate_bps, burst_bps, start, end, protect, max_rtt_us, purpose, prefixes, dscp } = reservation;
+  const pairs = reservation.pairs.length > 0 ? reservation.pairs.map((pair) => pair.between) : null;
+  const window = ms(start) > Date.now() ? { start, end } : { duration_s: Math.round((ms(end) - ms(start)) / 1000) };
+  const request = { endpoints, pairs, rate_bps, burst_bps, protect, max_rtt_us, purpose, prefixes, dscp, ...window };
+  /** @param {object} alternative */
+  async function resubmit(alternative) {
+    go(`/reservations/${(await change("post", "/v1/reservations", {}, amended(request, alternative))).id}`);
+  }
+  return refusal(refused, mayCreate("reservations") && resubmit);
+}
+
+/** @param {Api.Reservation} reservation */
+function actions(reservation) {
+  const { id } = reservation;
+  const release = () =>
+    confirm({
+      title: "Release this reservation?",
+      text: "It ends now, its connections are reset, and its bandwidth is given back.",
+      verb: "Release now",
+      run: () => change("post", "/v1/reservations/{id}/release", { id }),
+    });
+  return (
+    !hasEnded(reservation) &&
+    may("member", "reservations") && [
+      pauseButton("reservation", reservation),
+      button("Change", () => changeTerms(reservation), { icon: "pencil" }),
+      reservation.state === "scheduled"
+        ? cancelButton("reservation", id, "Its window is given back, and others may book it.")
+        : button("Release", release, { icon: "x", kind: "danger" }),
+    ]
+  );
+}
+
+/** @param {{reservation: Api.Reservation}} props */
+function Window({ reservation: { rate_bps, burst_bps, pairs, start, end, finished_at, price, at_risk } }) {
+  const now = useNow(1000);
+  const inForce = Math.min(...pairs.map((pair) => pair.in_force_bps));
+  return panel(
+    stats(
+      { label: "Guaranteed", value: rate(rate_bps), note: burst_bps ? `Bursts to ${rate(burst_bps)}` : "Each way" },
+      !finished_at && {
+        label: "In force",
+        value: rate(inForce),
+        tone: at_risk && "warn",
+        note: pairs.length > 1 && "For the slowest pair",
+      },
+      { label: "Start", value: moment(start), note: relative(start) },
+      { label: finished_at ? "Ended" : "End", value: moment(finished_at ?? end), note: relative(finished_at ?? end) },
+      price && { label: "Quoted price", value: money(price), note: `For ${span(start, end)}` },
+    ),
+    meter((ms(finished_at ?? now) - ms(start)) / (ms(end) - ms(start)), "Window used", finished_at ? "plain" : ""),
+  );
+}
+
+/** @param {Api.Reservation} it */
+const details = (it) =>
+  facts({
+    Id: code(it.id),
+    Tenant: isOperator() && link(it.tenant, `/tenants/${it.tenant}`),
+    Submitted: moment(it.created_at, true),
+    Endpoints: it.endpoints.join(", "),
+    Purpose: it.purpose && words(it.purpose),
+    Protection: it.protect ? "Two disjoint paths" : "None",
+    "Longest round trip": it.max_rtt_us && delay(it.max_rtt_us),
+    Prefixes: Object.entries(it.prefixes)
+      .map(([name, list]) => `${name} ${list}`)
+      .join("; "),
+    DSCP: it.dscp,
+  });
+
+/** @param {{id: string}} props */
+export function ReservationPage({ id }) {
+  const task = useTask("reservation", id);
+  const { data, events } = task;
+  return page(
+    {
+      title: data ? reservationName(data) : "Reservation",
+      parent: ["Reservations", "/reservations"],
+      badges: data && taskBadges(data),
+      actions: data && actions(data),
+    },
+    loaded(task, (reservation) => [
+      taskNotices(reservation, task.interrupted),
+      reservation.refusal
+        ? refusedReservation(reservation, reservation.refusal)
+        : [
+            h(Window, { reservation }),
+            servicesCard(reservation),
+            h(PathCharts, { task: reservation, paths: reservation.pairs.flatMap((pair) => pair.paths), events }),
+            reservation.pairs
+              .filter((pair) => pair.paths.length > 0)
+              .map(({ between, paths }) =>
+                card(`Paths between ${between.join(" and ")}`, pathsTable(paths, hasEnded(reservation))),
+              ),
+          ],
+      columns(h(History, { events }), card("Details", details(reservation))),
+    ]),
+  );
+}

@@ -1,0 +1,109 @@
+// What transfers, reservations and schedules have in common on screen.
+import { change } from "../core/api.js";
+import { hasEnded } from "../core/follow.js";
+import { capital, DASH, delay, moment, percent, prose, rate, route, sentence, size } from "../core/format.js";
+import { html } from "../core/html.js";
+import { replace } from "../core/location.js";
+import { useState } from "../vendor/hooks.js";
+import { button } from "../ui/buttons.js";
+import { confirm } from "../ui/dialog.js";
+import { switcher } from "../ui/fields.js";
+import { card, twoLines } from "../ui/layout.js";
+import { empty } from "../ui/states.js";
+import { badge, notice } from "../ui/status.js";
+import { table } from "../ui/table.js";
+
+const FIRST_EVENTS = 8;
+const ENFORCERS = {
+  controller: "Enforced by the controller",
+  agents: "Paced by the agents",
+  none: "Shared, not enforced",
+};
+
+/** @typedef {"transfer" | "reservation" | "schedule"} Kind */
+
+/** @type {(path: string, show: string | undefined) => View} */
+export const listFilter = (path, show = "all") =>
+  switcher(
+    "Show",
+    [
+      ["all", "All"],
+      ["unfinished", "Unfinished"],
+    ],
+    show,
+    (show) => replace(path, { show }),
+  );
+
+/** @param {Record<string, string>} query */
+export const listParams = (query) => ({ limit: 25, unfinished: query.show === "unfinished" || undefined });
+
+/** @type {(kind: Kind, id: string, verb: "pause" | "resume" | "cancel") => Promise<unknown>} */
+const steer = (kind, id, verb) => change("post", `/v1/${kind}s/{id}/${verb}`, { id });
+
+/** @type {(kind: Kind, task: {id: string, state: string}) => View} */
+export const pauseButton = (kind, { id, state }) =>
+  state === "paused"
+    ? button("Resume", () => steer(kind, id, "resume"), { icon: "play" })
+    : button("Pause", () => steer(kind, id, "pause"), { icon: "pause" });
+
+/** @type {(kind: Kind, id: string, consequence: string) => View} */
+export function cancelButton(kind, id, text) {
+  const question = {
+    title: `Cancel this ${kind}?`,
+    text,
+    verb: `Cancel ${kind}`,
+    run: () => steer(kind, id, "cancel"),
+  };
+  return button("Cancel", () => confirm(question), { icon: "x", kind: "danger" });
+}
+
+/** @type {(task: {state: Api.Schema<"State">, notice?: string | null, at_risk?: boolean}, interrupted: boolean) => View} */
+export const taskNotices = (task, interrupted) => [
+  interrupted && notice("warn", "Live updates are interrupted. Reconnecting…"),
+  task.notice && !hasEnded(task) && notice(task.at_risk ? "warn" : "busy", sentence(task.notice)),
+];
+
+/** @type {(paths: Api.Path[], ended: boolean) => View} */
+export const pathsTable = (paths, ended) =>
+  table(
+    paths,
+    [
+      [
+        "Path",
+        (path) =>
+          twoLines(route(path), path.controller_error ? sentence(path.controller_error) : ENFORCERS[path.enforced_by]),
+        "wide",
+      ],
+      !ended && ["State", (path) => (path.lanes || path.state !== "connecting" ? badge(path.state) : badge("waiting"))],
+      ["Transport", (path) => twoLines(path.transport.toUpperCase(), path.transport_note)],
+      !ended && ["Reserved", (path) => rate(path.granted_bps), "number"],
+      ["Round trip", (path) => (path.rtt_us ? delay(path.rtt_us) : DASH), "number"],
+      ["Loss", (path) => percent(path.lost_packets / (path.sent_packets || 1)), "number"],
+      ["Delivered", (path) => size(path.delivered_bytes), "number"],
+    ],
+    empty("cable", ended ? "It holds no path" : "It holds no path yet"),
+  );
+
+/** @param {{events: Api.Event[]}} props */
+export function History({ events }) {
+  const [complete, setComplete] = useState(false);
+  const newest = events.toReversed();
+  const shown = complete ? newest : newest.filter((event) => event.kind !== "rate_changed").slice(0, FIRST_EVENTS);
+  const toggle = () => setComplete(!complete);
+  const actions =
+    (complete || shown.length < events.length) &&
+    button(complete ? "Show fewer" : `Show all ${events.length}`, toggle, { kind: "small" });
+  return card(
+    { title: "History", actions },
+    events.length === 0
+      ? empty("scroll-text", "Nothing has happened yet")
+      : html`<ol class="history">
+          ${shown.map(
+            (event) => html`<li key=${event.id}>
+            <time class="muted" datetime=${event.at}>${moment(event.at, true)}</time>
+            <span>${event.kind === "path_changed" ? prose(event.message) : capital(prose(event.message))}</span>
+          </li>`,
+          )}
+        </ol>`,
+  );
+}

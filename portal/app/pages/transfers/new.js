@@ -1,0 +1,130 @@
+import { change, everything } from "../../core/api.js";
+import { hasEnded } from "../../core/follow.js";
+import { draft, useForm } from "../../core/form.js";
+import { count, moment, plural, rate, sentence, size } from "../../core/format.js";
+import { html } from "../../core/html.js";
+import { go } from "../../core/location.js";
+import { may, mayCreate } from "../../core/permissions.js";
+import { useResource } from "../../core/resource.js";
+import { button } from "../../ui/buttons.js";
+import { disclosure, formError, formOf, quantity, select, submitButton, timeInput } from "../../ui/fields.js";
+import { card, columns, page } from "../../ui/layout.js";
+import { notice } from "../../ui/status.js";
+import { useState } from "../../vendor/hooks.js";
+import { h } from "../../vendor/preact.js";
+import { reservationName } from "../reservations/list.js";
+import { copyRequest, initialCopy, locationFields, optionFields, usePlaces } from "./copy-fields.js";
+import { deadlineFields, deadlineOf, valuesFor } from "./deadline.js";
+import { useMeasurement } from "./measure.js";
+import { QuotePanel } from "./quote.js";
+
+/** @param {import("./measure.js").Measurement} measurement */
+function measurementNotice({ scan, error }) {
+  if (error) return notice("warn", `It could not be measured. ${sentence(error.message)}`);
+  if (!scan || !hasEnded(scan))
+    return notice("busy", `Comparing listings… ${plural(scan?.files.found ?? 0, "file")} so far.`);
+  const rest = [
+    scan.files.unchanged > 0 && `${count(scan.files.unchanged)} already there`,
+    scan.files_to_delete > 0 && `${count(scan.files_to_delete)} to delete`,
+  ].filter(Boolean);
+  return notice(
+    "good",
+    `${[`${size(scan.size_bytes ?? 0)} in ${plural(scan.files_to_copy, "file")} to copy`, ...rest].join(", ")}.`,
+  );
+}
+
+/** @param {{places: import("./copy-fields.js").Place[], reservation?: string}} props */
+function TransferForm({ places, reservation }) {
+  const form = useForm({ ...initialCopy(places), due: "within", within_s: "3 hours", reservation_id: reservation });
+  const readReservations = async () =>
+    may("viewer", "reservations") ? everything("/v1/reservations", { unfinished: true }) : [];
+  const reservations = useResource("reservations", readReservations).data ?? [];
+  const allowed = mayCreate("transfers");
+
+  // A scan reads whole directories, so one starts only on a pick in the browser or on request, never while typing.
+  const copy = draft(() => copyRequest(form));
+  const [asked, setAsked] = useState(/** @type {string | boolean} */ (false));
+  if (asked === true) setAsked(copy ? JSON.stringify(copy) : false);
+  const typed = draft(() => form.number("size_bytes"));
+  const measurement = useMeasurement(allowed && typed === undefined && asked === JSON.stringify(copy) ? copy : null);
+  const scan = measurement?.scan;
+  const volume = typed ?? (scan && hasEnded(scan) ? (scan.size_bytes ?? undefined) : undefined);
+  const measure = () =>
+    form.submit(async () => {
+      copyRequest(form);
+      form.set({ size_bytes: "" });
+      setAsked(true);
+    });
+
+  const carrier = form.text("reservation_id");
+  const terms = () => ({ ...deadlineOf(form), start: form.time("start"), max_rate_bps: form.number("max_rate_bps") });
+  const ends = { source: form.values["source.endpoint"], destination: form.values["destination.endpoint"] };
+  const request = volume && !carrier ? draft(() => ({ ...ends, ...terms(), size_bytes: volume })) : null;
+  const missing = carrier
+    ? "The reservation carries this transfer, so nothing more is booked."
+    : volume === 0
+      ? "There is nothing to copy."
+      : volume
+        ? "Complete the deadline and the options."
+        : "Measure or enter the size, to see when it would finish and what it would cost.";
+
+  async function submit() {
+    const body = {
+      ...copyRequest(form),
+      ...terms(),
+      size_bytes: form.number("size_bytes") ?? volume,
+      reservation_id: carrier,
+    };
+    go(`/transfers/${(await change("post", "/v1/transfers", {}, body)).id}`);
+  }
+  const picked = () => setAsked(true);
+  /** @type {[string, string][]} */
+  const carriers = reservations.map((it) => [
+    it.id,
+    `${reservationName(it)}, ${rate(it.rate_bps)} until ${moment(it.end)}`,
+  ]);
+  const left = [
+    card(
+      "What",
+      locationFields(form, places, "source", picked),
+      locationFields(form, places, "destination", picked),
+      quantity(form, "size_bytes", "Size", "GB", {
+        optional: true,
+        hint: !measurement && "Only for the quote and for booking ahead. The agents count for themselves.",
+        after: allowed && button("Measure", measure),
+      }),
+      measurement && measurementNotice(measurement),
+    ),
+    card(
+      "When",
+      deadlineFields(form, true),
+      (carriers.length > 0 || carrier) &&
+        select(form, "reservation_id", "Bandwidth", [["", "Book it for this transfer"], ...carriers]),
+      disclosure(
+        "More options",
+        timeInput(form, "start", "Start no sooner than", { optional: true }),
+        optionFields(form),
+      ),
+    ),
+  ];
+  const right = [
+    h(QuotePanel, { request, missing, measured: typed === undefined, adopt: (change) => form.set(valuesFor(change)) }),
+    formError(form),
+    allowed
+      ? submitButton(form, "Start transfer", "primary large")
+      : notice("busy", "Viewers can get quotes. Starting a transfer takes a member."),
+  ];
+  return formOf(
+    form,
+    submit,
+    columns(html`<div class="stack">${left}</div>`, html`<div class="stack sticky">${right}</div>`),
+  );
+}
+
+/** @param {{query: Record<string, string>}} props */
+export function NewTransfer({ query }) {
+  return page(
+    { title: "New transfer", parent: ["Transfers", "/transfers"] },
+    usePlaces((places) => h(TransferForm, { places, reservation: query.reservation })),
+  );
+}

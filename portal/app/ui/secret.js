@@ -1,0 +1,22 @@
+import { html } from "../core/html.js";
+import { button, copyable, download } from "./buttons.js";
+import { closeDialog, dialogButtons, openDialog } from "./dialog.js";
+import { notice } from "./status.js";
+
+/**
+ * Shows a credential that the broker gives only once.
+ * @param {{title: string, text: View, secret?: [label: string, value: string], file?: [name: string, content: unknown], command?: string}} parts
+ */
+export function reveal({ title, text, secret, file, command }) {
+  const save = file && (() => download(file[0], `${JSON.stringify(file[1], null, 2)}\n`));
+  openDialog(title, [
+    notice("warn", "Save it now. It cannot be shown again."),
+    secret && copyable(...secret),
+    html`<p>${text}</p>`,
+    command && copyable("command", command),
+    dialogButtons(
+      save && button(`Download ${file[0]}`, save, { icon: "download" }),
+      button("Done", closeDialog, { kind: "primary" }),
+    ),
+  ]);
+}
