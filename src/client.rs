@@ -10,7 +10,7 @@ use anyhow::Context as _;
 use reqwest::{Method, RequestBuilder, Response};
 use serde::{Serialize, de::DeserializeOwned};
 use spanlease_model::{
-    Invalid, Page,
+    Invalid, Page, Secret,
     context::Context,
     files::LARGEST_FILE_PAGE,
     problem::{Code, Failure, Problem},
@@ -34,6 +34,11 @@ pub(crate) struct Client {
 /// Reads a small file that the user named, and makes sense of it. An error names the file.
 pub(crate) fn read_file<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, Invalid>) -> Result<T, Invalid> {
     read_up_to(path, MAX_FILE, parse)
+}
+
+/// A file that holds a secret or a certificate, without the space around it.
+pub(crate) fn read_secret(path: &Path) -> Result<Secret, Invalid> {
+    read_file(path, |file| Ok(Secret::new(spanlease_model::decode(file)?.trim())))
 }
 
 pub(crate) fn read_up_to<T>(
@@ -129,7 +134,15 @@ impl Client {
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
-        self.call(|| self.request(Method::GET, path)).await
+        self.get_with(path, &[]).await
+    }
+
+    pub(crate) async fn get_with<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        filter: &[(&str, String)],
+    ) -> anyhow::Result<T> {
+        self.call(|| self.request(Method::GET, path).query(filter)).await
     }
 
     pub(crate) async fn put<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> anyhow::Result<T> {

@@ -80,10 +80,31 @@ enum Command {
     Cancel(tasks::Id),
     /// Check reachability, MTU, buffers, clocks and routing between two endpoints
     Doctor(doctor::Args),
+    /// Print a link that signs in to the portal
+    Portal,
+    /// Show a month's usage and cost
+    Statement(statement::Args),
+    /// Add and list the users who sign in to the portal
+    #[command(subcommand)]
+    User(user::Command),
+    /// Create and revoke API tokens
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Have events posted to your own systems
+    #[command(subcommand)]
+    Webhook(webhook::Command),
+    /// Let another tenant write at your endpoint
+    #[command(subcommand)]
+    Inbox(sharing::InboxCommand),
+    /// Limit where your data may go
+    #[command(subcommand)]
+    Destinations(sharing::DestinationsCommand),
+    /// Show who has changed what, newest first
+    Audit(audit::Args),
     /// List endpoints
     #[command(subcommand)]
     Endpoint(endpoint::Command),
-    /// Invite or run a transfer agent
+    /// Invite, run or revoke a transfer agent
     #[command(subcommand)]
     Agent(agent::Command),
     /// Run the broker
@@ -102,6 +123,12 @@ enum Command {
     /// Create tenants and set their terms
     #[command(subcommand)]
     Tenant(tenant::Command),
+    /// Set the identity provider for the portal
+    #[command(subcommand)]
+    Oidc(oidc::Command),
+    /// Rotate the key that signs tokens and grants
+    #[command(subcommand)]
+    Key(key::Command),
     /// Register network controllers
     #[command(subcommand)]
     Controller(controller::Command),
@@ -146,6 +173,18 @@ async fn run(Cli { command, context, output }: Cli) -> anyhow::Result<Exit> {
         Command::Endpoint(command) => endpoint::run(&client()?, command, output).await,
         Command::Agent(agent::Command::Invite(args)) => agent::invite(&client()?, args, output).await,
         Command::Agent(agent::Command::Run(args)) => agent::run(args).await,
+        Command::Agent(agent::Command::List) => agent::list(&client()?, output).await,
+        Command::Agent(agent::Command::Revoke { id }) => agent::revoke(&client()?, id, output).await,
+        Command::Portal => user::portal(&client()?, output).await,
+        Command::Statement(args) => statement::run(&client()?, args, output).await,
+        Command::User(command) => user::run(&client()?, command, output).await,
+        Command::Token(command) => token::run(&client()?, command, output).await,
+        Command::Webhook(command) => webhook::run(&client()?, command, output).await,
+        Command::Inbox(command) => sharing::inbox(&client()?, command, output).await,
+        Command::Destinations(command) => sharing::destinations(&client()?, command, output).await,
+        Command::Audit(args) => audit::run(&client()?, args, output).await,
+        Command::Oidc(command) => oidc::run(&client()?, command, output).await,
+        Command::Key(command) => key::run(&client()?, command, output).await,
         Command::Server(args) => server::run(args).await,
         Command::Topology(topology::Command::Import(args)) => topology_import::run(args, output),
         Command::Topology(command) => topology::run(&client()?, command, output).await,

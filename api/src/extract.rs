@@ -8,8 +8,11 @@ use axum::{
     http::{StatusCode, header, request::Parts},
 };
 use serde::{Deserialize, de::DeserializeOwned};
-use spanlease_broker::{Broker, Caller, IdempotencyKey, Paging, User};
-use spanlease_model::problem::{Code, Failure};
+use spanlease_broker::{Actor, Broker, Caller, IdempotencyKey, Paging, User};
+use spanlease_model::{
+    Name,
+    problem::{Code, Failure},
+};
 use utoipa::IntoParams;
 
 use crate::problem::{ApiError, Result};
@@ -37,19 +40,15 @@ impl FromRequestParts<Broker> for Bearer {
     }
 }
 
-/// An operator or a tenant.
+/// The account of the actor that the gate has let in.
 pub(crate) struct Signed(pub(crate) User);
 
 impl FromRequestParts<Broker> for Signed {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, broker: &Broker) -> Result<Self> {
-        match Bearer::from_request_parts(parts, broker).await?.0 {
-            Caller::User(user) => Ok(Self(user)),
-            Caller::Agent(_) | Caller::Invite(_) => {
-                Err(ApiError::new(Code::Forbidden, "this needs an operator's or a tenant's token"))
-            }
-        }
+    async fn from_request_parts(parts: &mut Parts, _: &Broker) -> Result<Self> {
+        let actor = parts.extensions.get::<Actor>();
+        actor.map(|actor| Self(actor.user)).ok_or_else(|| ApiError::new(Code::Unauthenticated, "this needs a token"))
     }
 }
 
@@ -104,6 +103,14 @@ impl PageOptions {
     }
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Account {
+    /// Lets an operator ask about a tenant.
+    #[param(value_type = Option<String>)]
+    pub(crate) tenant: Option<Name>,
+}
+
 pub(crate) struct Raw(pub(crate) Bytes);
 
 impl FromRequest<Broker> for Raw {
@@ -120,7 +127,12 @@ impl FromRequest<Broker> for Raw {
     }
 }
 
-/// A JSON body, whatever its stated type. Nothing is authorised by a cookie, so a browser cannot be tricked by that.
+/// Without the byte-order mark that some editors write.
+pub(crate) fn unmarked(body: &[u8]) -> &[u8] {
+    body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)
+}
+
+/// A JSON body, whatever its stated type. A cookie counts only beside a header that no other site can send.
 pub(crate) struct Body<T>(pub(crate) T);
 
 impl<T: DeserializeOwned> FromRequest<Broker> for Body<T> {
@@ -128,8 +140,7 @@ impl<T: DeserializeOwned> FromRequest<Broker> for Body<T> {
 
     async fn from_request(request: Request, broker: &Broker) -> Result<Self> {
         let Raw(bytes) = Raw::from_request(request, broker).await?;
-        let mut reader =
-            serde_json::Deserializer::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes));
+        let mut reader = serde_json::Deserializer::from_slice(unmarked(&bytes));
         let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
             let field = Some(shortened(&error.path().to_string())).filter(|path| !matches!(path.as_str(), "." | "?"));
             ApiError(Failure { field, ..Failure::new(Code::InvalidRequest, shortened(&error.inner().to_string())) })

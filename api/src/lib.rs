@@ -1,13 +1,22 @@
-//! The REST API. Handlers only translate between HTTP and the broker, which decides who may do what.
+//! The REST API and the portal. A gate checks roles and scopes, and handlers only translate between HTTP and the broker.
 
+mod browser;
 mod extract;
+mod gate;
+mod policy;
+mod portal;
 mod problem;
 mod routes;
 mod spec;
 
-use std::{io, net::TcpListener, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::{SocketAddr, TcpListener},
+    sync::Arc,
+    time::Duration,
+};
 
-use axum::{Router, extract::DefaultBodyLimit};
+use axum::{Router, extract::DefaultBodyLimit, middleware};
 use axum_server::{
     Handle,
     accept::NoDelayAcceptor,
@@ -26,13 +35,15 @@ const DRAIN: Duration = Duration::from_millis(500);
 fn app(broker: Broker) -> Router {
     let docs = SwaggerUi::new("/docs").url("/openapi.json", openapi()).config(Config::default().validator_url("none"));
     Router::from(routes::all())
+        .route_layer(middleware::from_fn_with_state(broker.clone(), gate::pass))
         .merge(docs)
-        .route("/", axum::routing::get(async || axum::response::Redirect::temporary("/docs/")))
+        .merge(portal::routes())
         .fallback(async || ApiError::new(Code::NotFound, "there is no such route; see /docs/"))
         .method_not_allowed_fallback(async || {
             ApiError::new(Code::MethodNotAllowed, "this route does not take that method")
         })
         .layer(DefaultBodyLimit::max(extract::MAX_BODY))
+        .layer(middleware::from_fn_with_state(broker.clone(), browser::harden))
         .with_state(broker)
 }
 
@@ -50,7 +61,7 @@ pub async fn serve(
         stop.await;
         handle.graceful_shutdown(Some(DRAIN));
     });
-    let service = app(broker).into_make_service();
+    let service = app(broker).into_make_service_with_connect_info::<SocketAddr>();
     match tls {
         Some(tls) => {
             server

@@ -1,23 +1,25 @@
 //! The OpenAPI document: what the handlers declare, and what holds for all of them.
 
+use axum::http::Method;
 use serde_json::json;
 use spanlease_model::{
     controller::{ControllerCall, Decision, Holdings},
     problem::Problem,
     transfer::Event,
+    webhook::WebhookCall,
 };
 use utoipa::{
     OpenApi,
     openapi::{
         self, ContentBuilder, HttpMethod, ObjectBuilder, OneOfBuilder, PathItem, PathsBuilder, Ref, Required, Response,
         ResponseBuilder, Type,
-        path::{OperationBuilder, ParameterBuilder, ParameterIn},
+        path::{Operation, OperationBuilder, ParameterBuilder, ParameterIn},
         request_body::RequestBodyBuilder,
         security::{HttpAuthScheme, HttpBuilder, SecurityRequirement, SecurityScheme},
     },
 };
 
-use crate::routes;
+use crate::{policy, routes};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -27,7 +29,7 @@ use crate::routes;
             Another tenant's id answers 404. Clients should ignore fields and enum values that they do not know.",
     ),
     security(("bearer" = [])),
-    components(schemas(Problem, Event, ControllerCall, Decision, Holdings)),
+    components(schemas(Problem, Event, ControllerCall, Decision, Holdings, WebhookCall)),
 )]
 struct Base;
 
@@ -78,6 +80,16 @@ fn controller_call() -> PathItem {
     PathItem::new(HttpMethod::Post, operation)
 }
 
+/// Each with its route and method.
+pub(crate) fn operations(spec: &mut openapi::OpenApi) -> impl Iterator<Item = ((String, Method), &mut Operation)> {
+    spec.paths.paths.iter_mut().flat_map(|(route, item)| {
+        let methods = [Method::GET, Method::PUT, Method::POST, Method::PATCH, Method::DELETE];
+        let served =
+            methods.into_iter().zip([&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete]);
+        served.filter_map(move |(method, operation)| Some(((route.clone(), method), operation.as_mut()?)))
+    })
+}
+
 pub fn openapi() -> openapi::OpenApi {
     let mut spec = Base::openapi().merge_from(routes::all().into_openapi());
     spec.webhooks = Some(PathsBuilder::new().path("controller_call", controller_call()).build());
@@ -103,14 +115,14 @@ pub fn openapi() -> openapi::OpenApi {
                 .examples([json!("nightly-2027-01-01")]),
         ))
         .build();
-    for item in spec.paths.paths.values_mut() {
-        for operation in
-            [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete].into_iter().flatten()
-        {
-            if operation.responses.responses.contains_key("201") {
-                operation.parameters.get_or_insert_default().push(key.clone().into());
-            }
-            operation.responses.responses.insert("default".into(), problem.clone().into());
+    for (_, operation) in operations(&mut spec) {
+        if operation.responses.responses.contains_key("201") {
+            operation.parameters.get_or_insert_default().push(key.clone().into());
+        }
+        operation.responses.responses.insert("default".into(), problem.clone().into());
+        if let Some(need) = operation.operation_id.as_deref().and_then(|id| policy::rule(id)?.describe()) {
+            let about = operation.description.take().map(|about| about + "\n\n").unwrap_or_default();
+            operation.description = Some(format!("{about}It needs {need}."));
         }
     }
     spec

@@ -160,28 +160,39 @@ impl Desk {
         free
     }
 
+    /// From when until when a link is drained.
+    pub(crate) fn drain(&self, link: &Name) -> Option<(Time, Time)> {
+        let drain = self.settings.conditions.get(link)?.drain?;
+        Some((drain.start.unwrap_or(Time::UNIX_EPOCH), drain.end.unwrap_or(Time::MAX_UTC)))
+    }
+
+    /// The most that is booked each way in a span, outside the link's drain.
+    pub(crate) fn booked(&mut self, link: &Link, (from, to): (Time, Time), layer: Layer) -> [Rate; 2] {
+        // A drain is in the calendar as a rate above any real one.
+        let (closes, opens) = self.drain(&link.name).unwrap_or((to, to));
+        link.hops().map(|hop| {
+            let slot = self.calendar.slot(Resource::Link(hop));
+            let spans = [(from, closes.min(to)), (opens.max(from), to)].into_iter().filter(|(from, to)| from < to);
+            spans.map(|(from, to)| self.calendar.peak(slot, from, to, layer)).max().unwrap_or_default()
+        })
+    }
+
+    /// Without their load, which the tasks know.
     pub(crate) fn links(&mut self, now: Time) -> Vec<LinkStatus> {
-        let status = |link: &Link| {
-            let slots = link.hops().map(|hop| self.calendar.slot(Resource::Link(hop)));
+        let links = self.settings.topology.links.clone();
+        let status = |link: Link| {
             let mut condition = self.settings.conditions.get(&link.name).cloned().unwrap_or_default();
             condition.drain.take_if(|drain| drain.end.is_some_and(|end| end <= now));
-            // A drain is in the calendar as a rate above any real one.
-            let (from, to) =
-                condition.drain.map_or((now, now), |it| (it.start.unwrap_or(now), it.end.unwrap_or(Time::MAX_UTC)));
-            let peak = |until: Time| {
-                let spans = [(now, from.min(until)), (to.max(now), until)].into_iter().filter(|(from, to)| from < to);
-                let peaks =
-                    spans.flat_map(|(from, to)| slots.map(|slot| self.calendar.peak(slot, from, to, Layer::All)));
-                peaks.max().unwrap_or_default()
-            };
+            let mut peak = |until| self.booked(&link, (now, until), Layer::All).into_iter().max().unwrap_or_default();
             LinkStatus {
-                name: link.name.clone(),
-                capacity_bps: link.capacity_bps,
                 booked_bps: peak(now + TimeDelta::milliseconds(1)),
                 peak_booked_bps: peak(Time::MAX_UTC),
+                name: link.name,
+                capacity_bps: link.capacity_bps,
                 condition,
+                load: Default::default(),
             }
         };
-        self.settings.topology.links.iter().map(status).collect()
+        links.into_iter().map(status).collect()
     }
 }

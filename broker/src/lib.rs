@@ -20,6 +20,7 @@ mod simulation;
 mod store;
 #[deny(clippy::disallowed_methods)]
 mod task;
+mod webhooks;
 #[deny(clippy::disallowed_methods)]
 mod world;
 
@@ -27,7 +28,8 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
 use chrono::TimeDelta;
-use spanlease_model::Time;
+use ipnet::IpNet;
+use spanlease_model::{Secret, Time, pin::Pin};
 use sqlx::{
     PgPool,
     postgres::{PgConnectOptions, PgPoolOptions},
@@ -36,12 +38,12 @@ use uuid::Uuid;
 
 use self::{auth::Keys, hub::Hub, world::World};
 pub use self::{
-    auth::{Caller, User},
+    auth::{Actor, Caller, User},
     error::{Error, Result},
     hub::Changes,
     postgres::LocalPostgres,
     record::Action,
-    service::{AgentLink, IdempotencyKey, NewService, Paging, Update},
+    service::{AgentLink, Deed, Grid, IdempotencyKey, Listing, NewService, Paging, Update},
     simulation::{Conditions, simulate},
 };
 
@@ -65,13 +67,25 @@ struct Shared {
     keys: Keys,
     hub: Hub,
     world: Arc<tokio::sync::Mutex<World>>,
-    /// Where controllers reach this broker, without a trailing slash.
-    url: String,
+    front: Front,
+}
+
+/// How a broker meets the outside.
+#[derive(Clone, Debug)]
+pub struct Front {
+    /// Where clients, agents and controllers reach it.
+    pub url: String,
+    /// The key of its certificate, if that is self-signed.
+    pub pin: Option<Pin>,
+    /// Every request comes through a proxy, which says in `X-Forwarded-For` whose it is.
+    pub behind_proxy: bool,
+    /// The private addresses that webhooks may have.
+    pub webhook_nets: Vec<IpNet>,
 }
 
 impl Broker {
     /// Connects, and brings the schema up to date.
-    pub async fn open(database: PgConnectOptions, url: &str) -> anyhow::Result<Self> {
+    pub async fn open(database: PgConnectOptions, front: Front) -> anyhow::Result<Self> {
         let options = PgPoolOptions::new().max_connections(CONNECTIONS).acquire_timeout(Duration::from_secs(5));
         // A replica that stalls inside a transaction must not hold the planning lock for ever.
         let options = options.after_connect(|connection, _| {
@@ -81,19 +95,26 @@ impl Broker {
         });
         let pool = options.connect_with(database).await.context("cannot connect to PostgreSQL")?;
         sqlx::migrate!("../migrations").run(&pool).await.context("cannot migrate the database")?;
-        let keys = Keys::load(&pool).await?;
-        Ok(Self(Arc::new(Shared {
-            pool,
-            keys,
-            hub: Hub::new(),
-            world: Arc::default(),
-            url: url.trim_end_matches('/').into(),
-        })))
+        let keys = Keys::load(&mut *pool.acquire().await?).await?;
+        Ok(Self(Arc::new(Shared { pool, keys, hub: Hub::new(), world: Arc::default(), front })))
     }
 
-    /// Relays changes between replicas, and reconciles whenever this one leads. It never returns.
+    pub fn front(&self) -> &Front {
+        &self.0.front
+    }
+
+    /// Without a trailing slash.
+    pub fn url(&self) -> &str {
+        self.0.front.url.trim_end_matches('/')
+    }
+
+    pub fn context(&self, token: &Secret) -> spanlease_model::context::Context {
+        spanlease_model::context::Context::new(self.url(), self.0.front.pin, token.clone())
+    }
+
+    /// Relays changes between replicas, calls webhooks, and reconciles whenever this one leads. It never returns.
     pub async fn run(&self) {
-        tokio::join!(self.0.hub.relay(&self.0.pool), reconciler::run(self));
+        tokio::join!(self.0.hub.relay(&self.0.pool), reconciler::run(self), webhooks::run(self));
     }
 
     pub async fn close(&self) {

@@ -14,6 +14,7 @@ use crate::{
     Secret, Time,
     controller::Version,
     files::Question,
+    grant::GrantKey,
     problem::Failure,
     transfer::{FileCounts, FileProblem, Limit, PathHealth},
 };
@@ -50,6 +51,10 @@ pub enum ToBroker {
         id: Uuid,
         answer: Result<serde_json::Value, Failure>,
     },
+    /// Answers [`ToAgent::Keys`] with the newest key's id, once all of it is on disk.
+    KeysStored {
+        kid: String,
+    },
     /// The transfers for which this agent keeps staging, and which it is not working on.
     Staged {
         tasks: Vec<Uuid>,
@@ -71,6 +76,11 @@ pub enum ToAgent {
     Ask {
         id: Uuid,
         question: Question,
+    },
+    /// The keys to obey from now on, the newest last, and the agent's token under that one.
+    Keys {
+        grant_keys: Vec<GrantKey>,
+        token: Secret,
     },
     /// Answers [`ToBroker::Staged`] with those that have ended, whose staging can go.
     Ended {

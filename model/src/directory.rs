@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::{Name, Rate, Secret, Time, control::Hello, grant::GrantKey, pin::Pin};
+use crate::{Name, Rate, Secret, Time, context::Context, control::Hello, grant::GrantKey, pin::Pin};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -105,6 +105,10 @@ pub struct Invite {
     pub token: Secret,
     #[schema(value_type = String, format = DateTime)]
     pub expires_at: Time,
+    /// The contents of the file that `agent run --invite` takes.
+    #[serde(default)]
+    #[schema(value_type = Option<Object>)]
+    pub context: Option<Context>,
 }
 
 /// Sent with an invite as the bearer token. Repeating it with the same key gives the same agent.

@@ -128,6 +128,8 @@ pub struct CopyTerms {
     pub found_before: Option<u64>,
     /// Set once every pair has stored its files, to how many of them failed. Pair 0 then ends the copy.
     pub all_stored: Option<u64>,
+    /// The destination is another tenant's inbox.
+    pub guest: bool,
 }
 
 /// Both agents listen as `steering` says, and both dial.

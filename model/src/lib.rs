@@ -1,6 +1,7 @@
 //! The vocabulary that Spanlease's broker, agents and clients share. Nothing here does I/O.
 #![deny(clippy::disallowed_methods)]
 
+pub mod access;
 pub mod checkup;
 pub mod context;
 pub mod control;
@@ -18,17 +19,21 @@ pub mod quote;
 pub mod reservation;
 pub mod schedule;
 pub mod service;
+pub mod sharing;
 pub mod simulation;
 pub mod task;
+pub mod timeline;
 pub mod topology;
 pub mod transfer;
 pub mod units;
+pub mod usage;
+pub mod webhook;
 
 mod name;
 mod text;
 
 pub use name::{EndpointRef, Name, RootedPath};
-pub use text::{Secret, inert};
+pub use text::{Secret, decode, inert};
 pub use units::Rate;
 
 use serde::{Deserialize, Serialize};

@@ -29,6 +29,7 @@ macro_rules! text_form {
         }
     };
 }
+pub(crate) use text_form;
 text_form!(Name);
 text_form!(EndpointRef);
 text_form!(RootedPath);
@@ -117,6 +118,12 @@ impl RootedPath {
         self.0.split('/').filter(|part| !part.is_empty())
     }
 
+    /// Whether this is `directory`, or below it.
+    pub fn is_within(&self, directory: &Self) -> bool {
+        let mut own = self.components();
+        directory.components().all(|part| own.next() == Some(part))
+    }
+
     /// The path as it is opened from the root.
     pub fn relative(&self) -> &str {
         if self.0.is_empty() { "." } else { &self.0 }
@@ -157,6 +164,13 @@ mod tests {
         for bad in ["", "-x", "a b", "a/b", "é", &"x".repeat(64)] {
             assert!(bad.parse::<Name>().is_err(), "{bad:?}");
         }
+    }
+
+    #[test]
+    fn a_path_is_within_a_directory_only_by_whole_names() {
+        let within = |path: &str, dir: &str| path.parse::<RootedPath>().unwrap().is_within(&dir.parse().unwrap());
+        assert!(within("/in/a", "/in/a/") && within("/in/a/b", "in/a") && within("/in", "/"));
+        assert!(!within("/in/ab", "/in/a") && !within("/in", "/in/a") && !within("/", "/in"));
     }
 
     #[test]

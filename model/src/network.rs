@@ -26,6 +26,22 @@ pub struct LinkStatus {
     pub booked_bps: Rate,
     /// The most that is guaranteed at any time from now on.
     pub peak_booked_bps: Rate,
+    #[serde(flatten)]
+    pub load: Load,
+}
+
+/// What is going on over a link now. Rates are for the busier direction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Load {
+    /// Guarantees and spare capacity together.
+    pub granted_bps: Rate,
+    /// As the agents measure it.
+    pub rate_bps: Rate,
+    /// How many transfers and reservations have bandwidth on it.
+    pub tasks: u32,
+    /// Agents find a path over it down, and none up.
+    pub suspect: bool,
 }
 
 /// What holds for a link beside its entry in the topology.

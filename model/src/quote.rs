@@ -4,7 +4,7 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{EndpointRef, Name, Rate, Time, problem::Failure};
+use crate::{EndpointRef, Name, Rate, Time, problem::Failure, usage::Money};
 
 const MAX_UNIT_PRICE: u64 = 1_000_000_000;
 
@@ -137,10 +137,20 @@ impl Prices {
 impl Tariff {
     /// `seconds` is the time from its start to its deadline, if it has one.
     pub fn of_transfer(&self, bytes: u64, seconds: Option<u64>) -> Price {
-        let terabytes = Decimal::from(bytes) / Decimal::from(10u64.pow(12));
-        let gbps =
-            seconds.map_or(Decimal::ZERO, |seconds| terabytes * Decimal::from(8000) / Decimal::from(seconds.max(1)));
-        self.price(terabytes * self.prices.per_tb + gbps * self.prices.per_deadline_gbps)
+        self.price(Decimal::from(bytes) / Decimal::from(10u64.pow(12)) * self.per_terabyte(seconds).amount)
+    }
+
+    /// Not rounded. A terabyte in so many seconds takes 8000 / `seconds` Gbit/s.
+    pub fn per_terabyte(&self, seconds: Option<u64>) -> Money {
+        let hurry = |seconds: u64| self.prices.per_deadline_gbps * Decimal::from(8000) / Decimal::from(seconds.max(1));
+        Money {
+            amount: self.prices.per_tb + seconds.map_or(Decimal::ZERO, hurry),
+            currency: self.prices.currency.clone(),
+        }
+    }
+
+    pub fn per_gbps_hour(&self) -> Money {
+        Money { amount: self.prices.per_gbps_hour, currency: self.prices.currency.clone() }
     }
 
     /// `paths` counts every pair, and counts it twice if it is protected.

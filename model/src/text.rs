@@ -50,7 +50,7 @@ pub fn inert(text: impl AsRef<[u8]>) -> String {
 }
 
 /// Decodes a text file as editors save it: UTF-8, or UTF-16 with a byte-order mark.
-pub(crate) fn decode(file: &[u8]) -> Result<String, crate::Invalid> {
+pub fn decode(file: &[u8]) -> Result<String, crate::Invalid> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
             .map_err(|_| crate::Invalid("the file is not valid UTF-16; save it as UTF-8".into()))

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use crate::{
     EndpointRef, Name, Rate, RootedPath, Time,
+    access::{Role, Scope},
     controller::Steering,
     files::{FileKind, Outcome},
     options::CopyOptions,
@@ -16,6 +17,7 @@ use crate::{
     reservation::Purpose,
     service::{ServiceKind, ServiceState},
     task::TaskKind,
+    webhook::DeliveryState,
 };
 
 /// How many files a transfer lists by name as failed or skipped. All of them are counted.
@@ -103,7 +105,7 @@ macro_rules! display_as_json {
     )*};
 }
 display_as_json!(State, PathState, Limit, Enforcer, EventKind, TaskKind, Purpose, ServiceKind, ServiceState);
-display_as_json!(FileKind, Outcome, Transport);
+display_as_json!(FileKind, Outcome, Transport, Role, Scope, DeliveryState);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -201,6 +203,9 @@ pub struct Transfer {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Place {
+    /// The endpoint's tenant, if the place is in that tenant's inbox.
+    #[serde(default)]
+    pub tenant: Option<Name>,
     pub endpoint: Name,
     /// Null for an operator, unless an operator submitted the transfer.
     pub path: Option<RootedPath>,

@@ -11,16 +11,17 @@ use ipnet::IpNet;
 use spanlease_agent::{BfdPeer, Config};
 use spanlease_model::{
     Invalid, Name, Rate,
-    directory::{Invite, NewInvite},
+    directory::{Agent, Endpoint, Invite, NewInvite},
     notification::NotificationKey,
     service::MAX_ALLOWED_NETS,
     transfer,
     units::parse_duration,
 };
+use uuid::Uuid;
 
 use crate::{
     client::{Client, read_file},
-    output::Output,
+    output::{Output, table},
     process, render,
 };
 
@@ -30,6 +31,10 @@ pub(crate) enum Command {
     Invite(InviteArgs),
     /// Run an agent on a storage gateway
     Run(RunArgs),
+    /// List agents, with their ids
+    List,
+    /// Shut an agent out for good; its tasks wait for another agent of the endpoint
+    Revoke { id: Uuid },
 }
 
 #[derive(clap::Args)]
@@ -145,11 +150,40 @@ fn bfd_interval(text: &str) -> Result<Duration, Invalid> {
         .ok_or_else(|| Invalid("the interval lies between 3ms and 10s".into()))
 }
 
+pub(crate) async fn list(client: &Client, output: Output) -> anyhow::Result<()> {
+    #[derive(serde::Serialize)]
+    struct Row<'a> {
+        endpoint: &'a Name,
+        tenant: &'a Name,
+        #[serde(flatten)]
+        agent: &'a Agent,
+    }
+    let endpoints: Vec<Endpoint> = client.list("/endpoints", &[], usize::MAX).await?;
+    let rows: Vec<Row> = endpoints
+        .iter()
+        .flat_map(|it| it.agents.iter().map(|agent| Row { endpoint: &it.name, tenant: &it.tenant, agent }))
+        .collect();
+    let cells = |Row { endpoint, tenant, agent }: &Row| {
+        let address = agent.host.as_ref().and_then(|host| host.addresses.first()).map_or("-".into(), IpAddr::to_string);
+        let seen = if agent.online { "online".into() } else { agent.last_seen_at.map_or("never".into(), render::time) };
+        [agent.id.to_string(), endpoint.to_string(), tenant.to_string(), address, seen]
+    };
+    let header = ["ID", "ENDPOINT", "TENANT", "ADDRESS", "LAST SEEN"];
+    output.result(&rows, rows.iter().map(|row| row.agent.id), || table(header, rows.iter().map(cells)));
+    Ok(())
+}
+
+pub(crate) async fn revoke(client: &Client, id: Uuid, output: Output) -> anyhow::Result<()> {
+    client.delete(&format!("/agents/{id}")).await?;
+    output.note(format_args!("agent {id} is revoked"));
+    Ok(())
+}
+
 pub(crate) async fn invite(client: &Client, args: InviteArgs, output: Output) -> anyhow::Result<()> {
     let InviteArgs { endpoint, site, tenant, out, max_rate, max_files_per_s } = args;
     let out = out.unwrap_or_else(|| format!("{endpoint}.invite").into());
     let file = client.secret_file(&out)?;
-    let Invite { id, endpoint, token, expires_at } =
+    let Invite { id, endpoint, token, expires_at, .. } =
         client.post("/invites", &NewInvite { endpoint, site, tenant, max_rate_bps: max_rate, max_files_per_s }).await?;
     file.write(&client.context.with_token(token).to_json())?;
     let summary = serde_json::json!({ "id": id, "endpoint": endpoint, "expires_at": expires_at });

@@ -3,13 +3,13 @@
 use std::{path::PathBuf, time::Duration};
 
 use spanlease_model::{
-    Invalid, Name, Secret,
+    Invalid, Name,
     controller::{AttachmentPoint, Controller, ControllerSettings, DriverKind},
     units::{format_duration, parse_duration},
 };
 
 use crate::{
-    client::{Client, read_file},
+    client::{Client, read_secret},
     output::{Output, table},
 };
 
@@ -75,22 +75,19 @@ async fn register(client: &Client, args: Args, output: Output) -> anyhow::Result
         }
         _ => Ok(()),
     }?;
-    let text = |path| {
-        read_file(path, |file| Ok(String::from_utf8_lossy(file).trim_start_matches('\u{feff}').trim().to_owned()))
-    };
     let secret_file = args.secret_file.as_deref();
-    let secret = secret_file.filter(|path| path.exists()).map(text).transpose()?.map(Secret::new);
+    let secret = secret_file.filter(|path| path.exists()).map(read_secret).transpose()?;
     let file = secret_file.filter(|_| secret.is_none()).map(|path| client.secret_file(path)).transpose()?;
     let lead_time_ms = args.lead_time.as_millis().try_into().unwrap_or(u64::MAX);
     let settings = ControllerSettings {
         driver: args.driver,
         url: args.url,
-        credentials: args.credentials_file.as_deref().map(text).transpose()?.map(Secret::new),
+        credentials: args.credentials_file.as_deref().map(read_secret).transpose()?,
         attachments: args.attach,
         secret,
         lead_time_ms,
         min_interval_ms: args.min_interval.as_millis().try_into().unwrap_or(u64::MAX),
-        ca_pem: args.ca.as_deref().map(text).transpose()?,
+        ca_pem: args.ca.as_deref().map(read_secret).transpose()?.map(|pem| pem.expose().into()),
         allow_http: args.allow_http,
     };
     let mut controller: Controller = client.put(&format!("/controllers/{}", args.name), &settings).await?;

@@ -37,7 +37,7 @@ pub(crate) enum Command {
     Undrain { name: Name },
 }
 
-fn row(link: &LinkStatus) -> [String; 5] {
+fn row(link: &LinkStatus) -> [String; 6] {
     let share = |rate: Rate| {
         if rate.is_zero() {
             "-".into()
@@ -53,14 +53,15 @@ fn row(link: &LinkStatus) -> [String; 5] {
     let reported = link.condition.reported_capacity_bps.map(|rate| format!("down to {rate}"));
     let state: Vec<String> = link.condition.down.then(|| "down".into()).or(reported).into_iter().chain(drain).collect();
     let state = if state.is_empty() { "up".into() } else { state.join(", ") };
-    [link.name.to_string(), link.capacity_bps.to_string(), share(link.booked_bps), share(link.peak_booked_bps), state]
+    let [used, booked, peak] = [link.load.rate_bps, link.booked_bps, link.peak_booked_bps].map(share);
+    [link.name.to_string(), link.capacity_bps.to_string(), booked, peak, used, state]
 }
 
 pub(crate) async fn run(client: &Client, command: Command, output: Output) -> anyhow::Result<()> {
     let impact: Impact = match command {
         Command::List => {
             let links: Vec<LinkStatus> = client.list("/links", &[], usize::MAX).await?;
-            let header = ["LINK", "CAPACITY", "BOOKED NOW", "BOOKED AT MOST", "STATE"];
+            let header = ["LINK", "CAPACITY", "BOOKED NOW", "BOOKED AT MOST", "IN USE", "STATE"];
             output.result(&links, links.iter().map(|link| &link.name), || table(header, links.iter().map(row)));
             return Ok(());
         }

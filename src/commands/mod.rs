@@ -1,15 +1,18 @@
 //! One file for each group of commands.
 
 pub(crate) mod agent;
+pub(crate) mod audit;
 pub(crate) mod change;
 pub(crate) mod controller;
 pub(crate) mod copy;
 pub(crate) mod doctor;
 pub(crate) mod endpoint;
+pub(crate) mod key;
 pub(crate) mod lab;
 pub(crate) mod link;
 pub(crate) mod ls;
 pub(crate) mod notify;
+pub(crate) mod oidc;
 pub(crate) mod quote;
 pub(crate) mod report;
 pub(crate) mod reserve;
@@ -17,10 +20,15 @@ pub(crate) mod router;
 pub(crate) mod schedule;
 mod selection;
 pub(crate) mod services;
+pub(crate) mod sharing;
 pub(crate) mod simulate;
+pub(crate) mod statement;
 pub(crate) mod tariff;
 pub(crate) mod tasks;
 pub(crate) mod tenant;
+pub(crate) mod token;
 pub(crate) mod topology;
 pub(crate) mod topology_import;
+pub(crate) mod user;
 pub(crate) mod verify;
+pub(crate) mod webhook;

@@ -71,7 +71,7 @@ fn pair(text: &str) -> Result<[EndpointRef; 2], Invalid> {
     Ok([a.trim().parse()?, b.trim().parse()?])
 }
 
-pub(super) fn cidr(text: &str) -> Result<IpNet, Invalid> {
+pub(crate) fn cidr(text: &str) -> Result<IpNet, Invalid> {
     text.trim().parse().map_err(|_| Invalid(format!("\"{}\" is not a prefix; write it like 10.1.0.0/16", inert(text))))
 }
 

@@ -100,6 +100,7 @@ async fn perform(args: &Args, stage: &mut Stage, output: Output) -> anyhow::Resu
     };
     output.note("starting the broker, the emulated WAN with its controller, and two agents");
     let client = stage.set_up(&source).await?;
+    output.note(stage.portal().await?);
 
     let location =
         |endpoint: &str, path: &str| anyhow::Ok(Location { endpoint: endpoint.parse()?, path: path.parse()? });

@@ -14,7 +14,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use rustix::process::{Pid, Signal};
 use spanlease_agent::write_private;
 use spanlease_lab::{Attachment, Config, Gateway, Order, Status};
-use spanlease_model::{Rate, Secret, directory::Endpoint, topology::Topology};
+use spanlease_model::{Rate, Secret, access::SignInLink, directory::Endpoint, topology::Topology};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
@@ -136,6 +136,7 @@ impl Stage {
         self.operate(&format!("controller register lab --url {} --secret-file lab.secret", status.controller_url))
             .await?;
         self.operate("topology apply wan.toml").await?;
+        self.operate("tariff set default --currency EUR --per-tb 20 --per-deadline-gbps 1.5 --per-gbps-hour 4").await?;
         self.operate("tenant create acme --out acme.context").await?;
         for Gateway { site, inside, outside, first_port, last_port } in gateways {
             self.operate(&format!("agent invite {site} --site {site} --tenant acme --out {site}.invite")).await?;
@@ -163,6 +164,17 @@ impl Stage {
         Ok(client)
     }
 
+    /// Links that sign in to the portal.
+    pub(super) async fn portal(&self) -> anyhow::Result<String> {
+        let mut text =
+            String::from("The portal is open while the demo runs; --keep leaves it running. Each link works once.");
+        for (who, context) in [("the tenant", "acme.context"), ("an operator", "broker/admin.context")] {
+            let link: SignInLink = Client::open(Some(&self.dir().join(context)))?.post("/sign-in-links", &()).await?;
+            text += &format!("\n  as {who}: {}", link.url.expose());
+        }
+        Ok(text)
+    }
+
     pub(super) fn guide(&self) -> anyhow::Result<String> {
         let (dir, program) = (self.dir().display(), std::env::current_exe()?);
         let url = Client::open(Some(&self.dir().join("acme.context")))?.context.url;
@@ -171,7 +183,8 @@ impl Stage {
              export SPANLEASE_CONTEXT={dir}/acme.context PATH=\"{}:$PATH\"\n  \
              spanlease copy hq:/ aidc:/again --within 10m --wait\n  \
              spanlease lab set north --dir {dir} --loss 0.01    # or --cut, --repair, --rate 300Mbit/s\n  \
-             spanlease doctor hq aidc\n\n\
+             spanlease doctor hq aidc\n  \
+             spanlease portal    # another link to the portal\n\n\
              The API's docs are at {url}/docs/. The logs, the copy and broker/admin.context are in {dir}.",
             program.parent().unwrap_or(&program).display()
         ))

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use chrono::Utc;
 use spanlease_model::{
-    Rate, inert,
+    EndpointRef, Rate, inert,
     transfer::{Enforcer, PathHealth, Place, State, Transfer, TransferPath},
     units::{format_duration, format_size},
 };
@@ -13,10 +13,8 @@ use super::{Sheet, between, time};
 use crate::output::table;
 
 pub(crate) fn place(place: &Place) -> String {
-    place
-        .path
-        .as_ref()
-        .map_or(place.endpoint.to_string(), |path| format!("{}:{}", place.endpoint, inert(path.to_string())))
+    let endpoint = EndpointRef { tenant: place.tenant.clone(), name: place.endpoint.clone() };
+    place.path.as_ref().map_or(endpoint.to_string(), |path| format!("{endpoint}:{}", inert(path.to_string())))
 }
 
 pub(super) fn state(transfer: &Transfer) -> String {

@@ -10,16 +10,16 @@ use std::{
 };
 
 use anyhow::{Context as _, ensure};
-use spanlease_broker::{Broker, Caller, LocalPostgres, User};
+use ipnet::IpNet;
+use spanlease_broker::{Broker, Caller, Front, LocalPostgres, User};
 use spanlease_model::{
     Invalid,
     context::{Context, is_private_channel},
-    pin::Pin,
 };
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use url::Url;
 
-use crate::process;
+use crate::{commands::reserve::cidr, process};
 
 #[derive(clap::Args)]
 #[command(
@@ -44,6 +44,9 @@ pub(crate) struct Args {
     /// Serve plain HTTP on loopback to a proxy that answers at an https --url
     #[arg(long, requires = "url", conflicts_with = "tls_cert")]
     behind_proxy: bool,
+    /// Let tenants' webhooks call these addresses, though they are private, also by plain HTTP; repeatable
+    #[arg(long, value_parser = cidr, value_name = "CIDR")]
+    webhook_allow_net: Vec<IpNet>,
 }
 
 impl Args {
@@ -96,20 +99,20 @@ fn given_database() -> Result<Option<PgConnectOptions>, Invalid> {
 }
 
 /// Keeps the token if it is still good, so that copies of the file go on working.
-async fn write_admin_context(broker: &Broker, path: &Path, url: &Url, pin: Option<Pin>) -> anyhow::Result<()> {
+async fn write_admin_context(broker: &Broker, path: &Path) -> anyhow::Result<()> {
     let old = fs::read(path).ok().and_then(|file| Context::parse(&file).ok());
     let token = match &old {
         Some(old)
             if broker
                 .authenticate(old.token.expose())
                 .await
-                .is_ok_and(|caller| caller == Caller::User(User::Operator)) =>
+                .is_ok_and(|caller| matches!(caller, Caller::User(actor) if actor.user == User::Operator)) =>
         {
             old.token.clone()
         }
         _ => broker.new_operator_token().await?,
     };
-    let context = Context::new(url.as_str(), pin, token);
+    let context = broker.context(&token);
     if old.as_ref() != Some(&context) {
         spanlease_agent::write_private(path, context.to_json().as_bytes())
             .with_context(|| format!("cannot write {}", path.display()))?;
@@ -141,9 +144,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             LocalPostgres::start(&dir.join("postgres")).await.map(|postgres| (postgres.options(), Some(postgres)))?
         }
     };
-    let broker = Broker::open(database, url.as_str()).await?;
+    let (behind_proxy, webhook_nets) = (args.behind_proxy, args.webhook_allow_net.clone());
+    let broker = Broker::open(database, Front { url: url.to_string(), pin, behind_proxy, webhook_nets }).await?;
     let context = dir.join("admin.context");
-    write_admin_context(&broker, &context, &url, pin).await?;
+    write_admin_context(&broker, &context).await?;
     tracing::info!(
         "serving {url}; to manage it, export SPANLEASE_CONTEXT={}",
         std::path::absolute(&context)?.display()

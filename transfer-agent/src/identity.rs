@@ -7,11 +7,12 @@ use std::{
     fs::{self, DirBuilder, File},
     io::{self, Write},
     os::unix::fs::DirBuilderExt,
-    path::Path,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Context as _, bail, ensure};
+use parking_lot::Mutex;
 use rcgen::KeyPair;
 use serde::{Deserialize, Serialize};
 use spanlease_model::{
@@ -30,14 +31,14 @@ const VERSION: u32 = 1;
 /// How long enrolment keeps trying a broker that does not answer.
 const ENROL_TRIES: u32 = 20;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Stored {
     version: u32,
     key_pem: Secret,
     enrolled: Option<Enrolled>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Enrolled {
     pub(crate) agent_id: Uuid,
     pub(crate) endpoint: Name,
@@ -47,7 +48,17 @@ pub(crate) struct Enrolled {
 
 pub(crate) struct Identity {
     pub(crate) credentials: Credentials,
-    pub(crate) enrolled: Enrolled,
+    enrolled: Mutex<Enrolled>,
+    path: PathBuf,
+    /// What the file holds.
+    stored: Mutex<Stored>,
+}
+
+impl Stored {
+    fn save(&self, path: &Path) -> anyhow::Result<()> {
+        write_private(path, &serde_json::to_vec_pretty(self)?)
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
 }
 
 /// Replaces a file atomically and durably, readable by its owner alone.
@@ -75,16 +86,13 @@ pub(crate) fn lock(dir: &Path) -> anyhow::Result<File> {
 impl Identity {
     pub(crate) async fn load_or_enrol(config: &Config) -> anyhow::Result<Self> {
         let path = config.dir.join("agent.json");
-        let save = |stored: &Stored| {
-            write_private(&path, &serde_json::to_vec_pretty(stored)?)
-                .with_context(|| format!("cannot write {}", path.display()))
-        };
+
         let mut stored: Stored = match fs::read(&path) {
             Ok(file) => serde_json::from_slice(&file).ok().with_context(|| format!("{} is damaged", path.display()))?,
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 let key_pem = Secret::new(KeyPair::generate_for(&rcgen::PKCS_ED25519)?.serialize_pem());
                 let stored = Stored { version: VERSION, key_pem, enrolled: None };
-                save(&stored)?;
+                stored.save(&path)?;
                 stored
             }
             Err(error) => return Err(error).with_context(|| format!("cannot read {}", path.display())),
@@ -106,7 +114,7 @@ impl Identity {
             (None, Some(invite)) => {
                 let enrolled = enrol(invite, credentials.pin).await?;
                 stored.enrolled = Some(enrolled.clone());
-                save(&stored)?;
+                stored.save(&path)?;
                 enrolled
             }
             (None, None) => {
@@ -116,11 +124,31 @@ impl Identity {
                 ))
             }
         };
-        Ok(Self { credentials, enrolled })
+        Ok(Self { credentials, enrolled: enrolled.into(), path, stored: stored.into() })
+    }
+
+    pub(crate) fn enrolled(&self) -> Enrolled {
+        self.enrolled.lock().clone()
+    }
+
+    /// Takes the broker's present keys. They hold from now on, even if they cannot be stored.
+    pub(crate) fn renew(&self, grant_keys: Vec<GrantKey>, token: Secret) -> anyhow::Result<()> {
+        let mut enrolled = self.enrolled();
+        if enrolled.grant_keys != grant_keys {
+            (enrolled.grant_keys, enrolled.broker.token) = (grant_keys, token);
+            *self.enrolled.lock() = enrolled.clone();
+        }
+        let mut stored = self.stored.lock();
+        if stored.enrolled.as_ref() != Some(&enrolled) {
+            let new = Stored { enrolled: Some(enrolled), ..stored.clone() };
+            new.save(&self.path)?;
+            *stored = new;
+        }
+        Ok(())
     }
 
     pub(crate) fn party(&self) -> Party {
-        Party { agent: self.enrolled.agent_id, key: self.credentials.pin }
+        Party { agent: self.enrolled.lock().agent_id, key: self.credentials.pin }
     }
 }
 

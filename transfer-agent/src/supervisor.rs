@@ -81,7 +81,7 @@ impl Supervisor {
         }
         let identity = &self.agent.identity;
         let (grant, side) =
-            Grant::verify(token.expose(), &identity.enrolled.grant_keys, &identity.party(), Utc::now())?;
+            Grant::verify(token.expose(), &identity.enrolled().grant_keys, &identity.party(), Utc::now())?;
         if grant.id != id {
             return Err(GrantError::Forged);
         }

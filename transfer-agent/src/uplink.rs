@@ -37,8 +37,8 @@ pub(crate) async fn serve(agent: &Arc<Agent>, supervisor: &mut Supervisor) -> an
             Ok((socket, local)) => {
                 tracing::info!(
                     "endpoint {} is connected to {}",
-                    agent.identity.enrolled.endpoint,
-                    agent.identity.enrolled.broker.url
+                    agent.identity.enrolled().endpoint,
+                    agent.identity.enrolled().broker.url
                 );
                 (pause, last_complaint) = (Duration::ZERO, String::new());
                 let Err(error) =
@@ -50,7 +50,7 @@ pub(crate) async fn serve(agent: &Arc<Agent>, supervisor: &mut Supervisor) -> an
         if matches!(error.downcast_ref(), Some(tungstenite::Error::Http(response)) if response.status() == 401) {
             return Failure::new(
                 Code::Unauthenticated,
-                "the broker does not know this agent; enrol again in an empty --dir",
+                "the broker does not know this agent, or has revoked it; enrol again in an empty --dir",
             )
             .into();
         }
@@ -65,7 +65,7 @@ pub(crate) async fn serve(agent: &Arc<Agent>, supervisor: &mut Supervisor) -> an
 }
 
 async fn connect(agent: &Agent) -> anyhow::Result<(Socket, IpAddr)> {
-    let broker = &agent.identity.enrolled.broker;
+    let broker = &agent.identity.enrolled().broker;
     let mut request = format!("{}/v1/agents/connection", broker.url.replacen("http", "ws", 1)).into_client_request()?;
     request.headers_mut().insert("authorization", format!("Bearer {}", broker.token.expose()).parse()?);
     let uri = request.uri();
@@ -137,6 +137,14 @@ async fn converse(
                         ToAgent::Ping { sent_at } => {
                             say(&mut socket, &ToBroker::Pong { sent_at, clock: Utc::now() }).await?;
                             agent.leftovers.ask(&agent.uplink);
+                        }
+                        ToAgent::Keys { grant_keys, token } => {
+                            let kid = grant_keys.last().context("the broker has no key")?.kid.clone();
+                            let agent = agent.clone();
+                            match tokio::task::spawn_blocking(move || agent.identity.renew(grant_keys, token)).await? {
+                                Ok(()) => say(&mut socket, &ToBroker::KeysStored { kid }).await?,
+                                Err(error) => tracing::warn!("the broker's new key is not stored: {error:#}"),
+                            }
                         }
                         ToAgent::Ask { id, question } => answers::answer(agent, id, question),
                         ToAgent::Ended { tasks } => {

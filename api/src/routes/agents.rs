@@ -103,8 +103,7 @@ async fn converse(link: &mut AgentLink, mut changes: Changes, socket: &mut WebSo
                 }
             }
             () = changes.next() => {
-                let grants = link.news().await?.map(|grants| ToAgent::Grants { grants });
-                for message in grants.into_iter().chain(link.questions().await?) {
+                for message in link.news().await? {
                     say(socket, &message).await?;
                 }
             }

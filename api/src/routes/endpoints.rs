@@ -4,9 +4,10 @@ use spanlease_model::{
     Page,
     directory::{Endpoint, Invite, NewInvite},
 };
+use uuid::Uuid;
 
-use super::{Created, Reply, created};
-use crate::extract::{Body, Once, Options, PageOptions, Signed};
+use super::{Created, Done, Reply, created, done};
+use crate::extract::{Body, Id, Once, Options, PageOptions, Signed};
 
 /// List endpoints
 #[utoipa::path(get, path = "/v1/endpoints", tag = "endpoints", params(PageOptions), responses((status = 200, description = "A page", body = Page<Endpoint>)))]
@@ -29,4 +30,12 @@ pub(super) async fn create_invite(
     Body(request): Body<NewInvite>,
 ) -> Created<Invite> {
     created(broker.create_invite(user, key, request).await?)
+}
+
+/// Revoke an agent
+///
+/// Its peers stop talking to it. Its tasks wait for another of the endpoint's agents.
+#[utoipa::path(delete, path = "/v1/agents/{id}", tag = "endpoints", params(("id" = Uuid, Path)), responses((status = 204, description = "It is gone")))]
+pub(super) async fn revoke_agent(State(broker): State<Broker>, Signed(user): Signed, Id(id): Id<Uuid>) -> Done {
+    done(broker.revoke_agent(user, id).await?)
 }

@@ -1,6 +1,11 @@
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use axum::{
+    Extension,
     extract::State,
     http::HeaderMap,
     response::{
@@ -10,7 +15,7 @@ use axum::{
 };
 use futures_util::{Stream, StreamExt, stream};
 use serde::Deserialize;
-use spanlease_broker::{Broker, Changes, Update, User};
+use spanlease_broker::{Actor, Broker, Changes, Update, User};
 use spanlease_model::{
     problem::{Code, Failure},
     task::{Task, TaskKind},
@@ -20,12 +25,14 @@ use utoipa::IntoParams;
 use uuid::Uuid;
 
 use crate::{
-    extract::{Id, Options, Signed},
+    extract::{Id, Options},
     problem::{ApiError, Result},
 };
 
 /// For each tenant, and for the operators together.
 const MAX_STREAMS: usize = 256;
+/// A stream ends this soon after its token.
+const CHECK_EVERY: Duration = Duration::from_secs(2);
 static STREAMS: Mutex<BTreeMap<User, Arc<Semaphore>>> = Mutex::const_new(BTreeMap::new());
 
 #[derive(Deserialize, IntoParams)]
@@ -38,7 +45,8 @@ pub(super) struct Following {
 
 struct Follower {
     broker: Broker,
-    user: User,
+    actor: Actor,
+    checked_at: Instant,
     kind: TaskKind,
     id: Uuid,
     follow: bool,
@@ -58,7 +66,10 @@ impl Follower {
             Some(update) => update,
             None => {
                 self.changes.next().await;
-                self.broker.task_update(self.user, self.kind, self.id, self.after).await.ok()?
+                if self.checked_at.elapsed() > CHECK_EVERY {
+                    self.checked_at = self.broker.still_honours(&self.actor).await.ok()?.then(Instant::now)?;
+                }
+                self.broker.task_update(self.actor.user, self.kind, self.id, self.after).await.ok()?
             }
         };
         let mut messages: Vec<_> = update
@@ -68,7 +79,7 @@ impl Follower {
             .collect();
         self.after = update.events.last().map_or(self.after, |event| event.id);
         if update.more {
-            self.ready = Some(self.broker.task_update(self.user, self.kind, self.id, self.after).await.ok()?);
+            self.ready = Some(self.broker.task_update(self.actor.user, self.kind, self.id, self.after).await.ok()?);
         } else if self.shown.as_ref() != Some(&update.task) {
             messages.push(
                 Event::default().event(self.kind.to_string()).json_data(self.shown.insert(update.task).untagged()),
@@ -89,12 +100,12 @@ macro_rules! follow {
         )]
         pub(super) async fn $name(
             State(broker): State<Broker>,
-            Signed(user): Signed,
+            Extension(actor): Extension<Actor>,
             Id(id): Id<Uuid>,
             Options(options): Options<Following>,
             headers: HeaderMap,
         ) -> impl IntoResponse {
-            stream_of(broker, user, (TaskKind::$kind, id), options, headers).await
+            stream_of(broker, actor, (TaskKind::$kind, id), options, headers).await
         }
     };
 }
@@ -122,22 +133,23 @@ follow!(
 
 async fn stream_of(
     broker: Broker,
-    user: User,
+    actor: Actor,
     (kind, id): (TaskKind, Uuid),
     options: Following,
     headers: HeaderMap,
 ) -> Result<Sse<impl Stream<Item = std::result::Result<Event, axum::Error>>>> {
     let after = headers.get("last-event-id").map_or(Some(0), |value| value.to_str().ok()?.parse().ok());
     let after = after.ok_or_else(|| ApiError(Failure::invalid("Last-Event-ID", "pass the id of an event")))?;
-    let slots = STREAMS.lock().await.entry(user).or_insert_with(|| Arc::new(Semaphore::new(MAX_STREAMS))).clone();
+    let slots = STREAMS.lock().await.entry(actor.user).or_insert_with(|| Arc::new(Semaphore::new(MAX_STREAMS))).clone();
     let slot = slots.try_acquire_owned().map_err(|_| {
         ApiError::new(Code::LimitReached, format!("a broker serves each tenant at most {MAX_STREAMS} event streams"))
     })?;
     let changes = broker.watch_task(id);
-    let ready = Some(broker.task_update(user, kind, id, after).await?);
+    let ready = Some(broker.task_update(actor.user, kind, id, after).await?);
     let follower = Follower {
         broker,
-        user,
+        actor,
+        checked_at: Instant::now(),
         kind,
         id,
         follow: options.follow.unwrap_or(true),
@@ -148,6 +160,5 @@ async fn stream_of(
         _slot: slot,
     };
     let batches = stream::unfold(Some(follower), |follower| async { follower?.step().await });
-    Ok(Sse::new(batches.flat_map(stream::iter))
-        .keep_alive(KeepAlive::new().interval(std::time::Duration::from_secs(5))))
+    Ok(Sse::new(batches.flat_map(stream::iter)).keep_alive(KeepAlive::new().interval(Duration::from_secs(5))))
 }

@@ -4,18 +4,28 @@
 mod tasks;
 
 mod agents;
+mod audit;
 mod checkups;
 mod controllers;
 mod endpoints;
 mod events;
 mod files;
+mod oidc;
 mod reservations;
 mod schedules;
 mod services;
+mod sessions;
+mod sharing;
+mod signing_keys;
+mod statements;
 mod tariffs;
 mod tenants;
+mod timeline;
+mod tokens;
 mod topology;
 mod transfers;
+mod users;
+mod webhooks;
 
 use axum::{Json, http::StatusCode};
 use spanlease_broker::Broker;
@@ -25,6 +35,11 @@ use crate::problem::Result;
 
 type Reply<T> = Result<Json<T>>;
 type Created<T> = Result<(StatusCode, Json<T>)>;
+type Done = Result<StatusCode>;
+
+fn done((): ()) -> Done {
+    Ok(StatusCode::NO_CONTENT)
+}
 
 fn created<T>(value: T) -> Created<T> {
     Ok((StatusCode::CREATED, Json(value)))
@@ -37,6 +52,7 @@ pub(crate) fn all() -> OpenApiRouter<Broker> {
         .routes(routes!(transfers::cancel_transfer))
         .routes(routes!(transfers::pause_transfer))
         .routes(routes!(transfers::resume_transfer))
+        .routes(routes!(transfers::repeat_transfer))
         .routes(routes!(transfers::quote_transfer))
         .routes(routes!(events::follow_transfer))
         .routes(routes!(files::report_transfer))
@@ -79,4 +95,33 @@ pub(crate) fn all() -> OpenApiRouter<Broker> {
         .routes(routes!(controllers::list_controllers))
         .routes(routes!(controllers::register_controller, controllers::remove_controller))
         .routes(routes!(controllers::controller_callback))
+        .routes(routes!(timeline::list_samples))
+        .routes(routes!(timeline::get_availability))
+        .routes(routes!(timeline::get_link_calendar))
+        .routes(routes!(endpoints::revoke_agent))
+        .routes(routes!(sharing::create_inbox, sharing::list_inboxes))
+        .routes(routes!(sharing::remove_inbox))
+        .routes(routes!(sharing::get_destinations, sharing::set_destinations))
+        .routes(routes!(statements::get_statement))
+        .routes(routes!(statements::list_statement_lines))
+        .routes(routes!(webhooks::create_webhook, webhooks::list_webhooks))
+        .routes(routes!(webhooks::remove_webhook))
+        .routes(routes!(webhooks::test_webhook))
+        .routes(routes!(webhooks::list_deliveries))
+        .routes(routes!(webhooks::retry_delivery))
+        .routes(routes!(sessions::get_sign_in_methods))
+        .routes(routes!(sessions::sign_in, sessions::get_session, sessions::sign_out))
+        .routes(routes!(sessions::sign_in_by_link))
+        .routes(routes!(sessions::change_password))
+        .routes(routes!(sessions::create_sign_in_link))
+        .routes(routes!(oidc::start_oidc))
+        .routes(routes!(oidc::finish_oidc))
+        .routes(routes!(oidc::get_oidc_provider, oidc::set_oidc_provider, oidc::remove_oidc_provider))
+        .routes(routes!(users::create_user, users::list_users))
+        .routes(routes!(users::change_user, users::remove_user))
+        .routes(routes!(tokens::create_token, tokens::list_tokens))
+        .routes(routes!(tokens::revoke_token))
+        .routes(routes!(signing_keys::list_signing_keys, signing_keys::rotate_signing_key))
+        .routes(routes!(signing_keys::retire_signing_key))
+        .routes(routes!(audit::list_audit_entries))
 }

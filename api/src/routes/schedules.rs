@@ -33,7 +33,7 @@ pub(super) async fn list_schedules(
     Options(filter): Options<Filter>,
     Options(page): Options<PageOptions>,
 ) -> Shown {
-    listed(broker.tasks(user, KIND, filter.state, page.paging()?).await?)
+    listed(broker.tasks(user, KIND, filter.into(), page.paging()?).await?)
 }
 
 /// Show a schedule

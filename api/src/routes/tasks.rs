@@ -1,22 +1,24 @@
 //! What the routes of transfers, reservations and schedules share.
 
 use axum::{
-    Json,
+    Extension, Json,
     extract::State,
     http::StatusCode,
     response::{IntoResponse, Response},
 };
 use serde::Deserialize;
-use spanlease_broker::Broker;
-use spanlease_model::{Page, task::Task, transfer};
+use spanlease_broker::{Actor, Broker, Listing};
+use spanlease_model::{
+    Page,
+    access::{Role, Scope},
+    task::{Task, TaskKind},
+    transfer,
+};
 use utoipa::IntoParams;
 use uuid::Uuid;
 
 use super::Reply;
-use crate::{
-    extract::{Id, Signed},
-    problem::Result,
-};
+use crate::{extract::Id, policy::Rule, problem::Result};
 
 pub(super) type Shown = Result<Response>;
 
@@ -35,7 +37,23 @@ pub(super) fn listed(Page { items, next_cursor }: Page<Task>) -> Shown {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Filter {
-    pub(super) state: Option<transfer::State>,
+    state: Option<transfer::State>,
+    /// Only those that have not ended.
+    #[serde(default)]
+    unfinished: bool,
+}
+
+impl From<Filter> for Listing {
+    fn from(Filter { state, unfinished }: Filter) -> Self {
+        Self { state, unfinished }
+    }
+}
+
+/// A task of any kind, if the actor has that kind's scope.
+pub(super) async fn in_scope(broker: &Broker, actor: &Actor, id: Uuid) -> Result<Task> {
+    let task = broker.task(actor.user, None, id).await?;
+    let scope = if task.kind() == TaskKind::Reservation { Scope::Reservations } else { Scope::Transfers };
+    Rule::In(scope, Role::Viewer).check(actor).map(|()| task)
 }
 
 /// A route that asks for an `Action` on a task of the calling module's `KIND`.
@@ -53,6 +71,10 @@ macro_rules! action {
 ///
 /// For an id whose kind is not known.
 #[utoipa::path(get, path = "/v1/tasks/{id}", tag = "tasks", params(("id" = Uuid, Path)), responses((status = 200, description = "The task, with its `kind`", body = Task)))]
-pub(super) async fn get_task(State(broker): State<Broker>, Signed(user): Signed, Id(id): Id<Uuid>) -> Reply<Task> {
-    Ok(Json(broker.task(user, None, id).await?))
+pub(super) async fn get_task(
+    State(broker): State<Broker>,
+    Extension(actor): Extension<Actor>,
+    Id(id): Id<Uuid>,
+) -> Reply<Task> {
+    in_scope(&broker, &actor, id).await.map(Json)
 }

@@ -50,7 +50,7 @@ pub(super) async fn list_transfers(
     Options(filter): Options<Filter>,
     Options(page): Options<PageOptions>,
 ) -> Shown {
-    listed(broker.tasks(user, KIND, filter.state, page.paging()?).await?)
+    listed(broker.tasks(user, KIND, filter.into(), page.paging()?).await?)
 }
 
 /// Show a transfer
@@ -88,3 +88,16 @@ action!(
     /// Resume a transfer
     resume_transfer, Resume, "/v1/transfers/{id}/resume", "transfers", Transfer
 );
+
+/// Run a transfer again
+///
+/// A new transfer with the same paths, options and time to its deadline.
+#[utoipa::path(post, path = "/v1/transfers/{id}/repeat", tag = "transfers", params(("id" = Uuid, Path)), responses((status = 201, description = "The new transfer", body = Transfer)))]
+pub(super) async fn repeat_transfer(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Once(key): Once,
+    Id(id): Id<Uuid>,
+) -> Shown {
+    created(broker.repeat_transfer(user, key, id).await?)
+}

@@ -1,7 +1,7 @@
 //! Calls network controllers. Every driver can set an allocation, and list those that its controller holds.
 
 mod restconf;
-mod transport;
+pub(crate) mod transport;
 mod webhook;
 
 use std::sync::Arc;

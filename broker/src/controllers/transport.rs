@@ -28,7 +28,7 @@ pub(super) async fn send(request: RequestBuilder) -> reqwest::Result<Response> {
     request.send().await.map_err(reqwest::Error::without_url)
 }
 
-pub(super) async fn body(mut response: Response) -> anyhow::Result<Vec<u8>> {
+pub(crate) async fn body(mut response: Response) -> anyhow::Result<Vec<u8>> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
         body.extend(chunk);

@@ -56,6 +56,16 @@ impl Outlook {
 }
 
 impl Calendar {
+    /// What these ways could carry together throughout a span or, without one, if nothing were booked.
+    pub(crate) fn free(&self, ways: &[Way], span: Option<(Time, Time)>) -> Rate {
+        let (mut free, mut rates) = (self.capacity.clone(), vec![Rate::ZERO; ways.len()]);
+        for (slot, (from, to)) in slots_of(ways).into_iter().filter_map(|slot| Some((slot, span?))) {
+            free.0[slot.0] = free.0[slot.0].saturating_sub(self.peak(slot, from, to, Layer::All).0);
+        }
+        free.fill(ways, &mut rates, Rate::MAX);
+        rates.into_iter().sum()
+    }
+
     /// The span is cut at `also` and wherever these ways' resources change, or else by a grid. Resources that always
     /// have room for `limit` on all the ways together are left out.
     pub(super) fn outlook<'a>(

@@ -120,7 +120,7 @@ impl Calls {
         self.refresh().await?;
         for (controller, allocation) in due {
             let (driver, id, version) = (self.drivers.get(&controller).cloned(), allocation.id, allocation.version);
-            let callback_url = format!("{}/v1/controllers/{controller}/callbacks", self.broker.0.url);
+            let callback_url = format!("{}/v1/controllers/{controller}/callbacks", self.broker.url());
             self.spawn(controller, async move {
                 let answer = match driver {
                     Some(driver) => driver.set(allocation, callback_url).await,

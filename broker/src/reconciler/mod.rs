@@ -10,7 +10,7 @@ use sqlx::{Connection, PgConnection};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::{calls::Calls, orphans::Orphans};
-use crate::{Broker, Result};
+use crate::{Broker, Result, store};
 
 /// The backstop for lost hints, and the pace of progress.
 const TICK: Duration = Duration::from_millis(200);
@@ -69,9 +69,10 @@ async fn lead(broker: &Broker) -> Result<()> {
         calls.start(due, audit).await?;
 
         if Instant::now() >= tidy_at {
-            sqlx::query("DELETE FROM idempotency_keys WHERE created_at < now() - interval '24 hours'")
-                .execute(broker.pool())
-                .await?;
+            let pool = broker.pool().clone();
+            tokio::spawn(
+                async move { store::tidy(&pool).await.inspect_err(|error| tracing::warn!("not tidied: {error}")) },
+            );
             tidy_at += TIDY_EVERY;
         }
         let _ = timeout(TICK, broker.0.hub.plan.notified()).await;

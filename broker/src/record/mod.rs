@@ -10,7 +10,7 @@ mod services;
 
 use serde::{Deserialize, Serialize};
 use spanlease_model::{
-    Time,
+    RootedPath, Time,
     task::Task as View,
     transfer::{Event, EventKind, State},
 };
@@ -19,7 +19,7 @@ use uuid::Uuid;
 pub(crate) use self::{recurrence::Recurrence, reservation::Reservation, schedule::Schedule, services::ServiceTerms};
 use crate::{
     desk::Settings,
-    task::{Task, TenantRef},
+    task::{End, Task, TenantRef},
 };
 
 /// The version of this layout.
@@ -93,6 +93,23 @@ impl Record {
         }
     }
 
+    /// Where a transfer, or a schedule's runs, write.
+    pub(crate) fn destination(&self) -> Option<(&End, &RootedPath)> {
+        match self {
+            Self::Task(task) => Some((&task.destination, &task.transfer()?.to)),
+            Self::Reservation(_) => None,
+            Self::Schedule(it) => Some((&it.ends[1], &it.paths[1])),
+        }
+    }
+
+    /// The ends to which it can bring its tenant's data.
+    pub(crate) fn receivers(&self) -> Vec<&End> {
+        match self {
+            Self::Reservation(it) => it.legs.iter().flat_map(|leg| [&leg.source, &leg.destination]).collect(),
+            _ => Vec::from_iter(self.destination().map(|(end, _)| end)),
+        }
+    }
+
     /// Those that are yet to be stored with it.
     pub(crate) fn events(&self) -> &[Event] {
         match self {
@@ -145,8 +162,7 @@ impl Record {
     }
 
     /// Asking twice changes nothing.
-    pub(crate) fn act(&mut self, action: Action, by_operator: bool, now: Time) {
-        let who = if by_operator { "an operator" } else { "its tenant" };
+    pub(crate) fn act(&mut self, action: Action, who: &str, now: Time) {
         match (self, action) {
             (Self::Task(task), Action::Cancel | Action::Release) => {
                 task.enter(State::Cancelled, format!("cancelled by {who}"), now)
@@ -166,8 +182,10 @@ impl Record {
 
     /// Call this after each change to its tasks, before it is stored.
     pub(crate) fn conclude(&mut self, now: Time) {
-        if let Self::Reservation(reservation) = self {
-            reservation.follow_legs(now);
+        match self {
+            Self::Task(task) => task.meter_transfer(now),
+            Self::Reservation(reservation) => reservation.follow_legs(now),
+            Self::Schedule(_) => {}
         }
         let admitted = self.tasks().iter().any(Task::was_booked);
         if !self.is_live() && admitted && !self.is_dry_run() && self.state() != State::Refused {

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use spanlease_model::{
     Name, Time,
-    quote::{Price, Refusal},
+    quote::{Price, Refusal, Tariff},
     reservation::{self as api, Purpose},
     transfer::{Event, EventKind, State},
 };
@@ -126,6 +126,7 @@ impl Reservation {
             leg.settle_on(placement);
             (leg.settings_revision, leg.status.risk) = (desk.settings.revision, None);
             leg.book(desk, now);
+            leg.meter.price = desk.settings.tariff(self.tenant.id).map(Tariff::per_gbps_hour);
         }
         let LegSpec { rate, start, end, protect, .. } = self.terms;
         let (seconds, paths) = ((end - start).num_seconds() as u64, self.legs.len() << u8::from(protect));
@@ -198,6 +199,8 @@ impl Reservation {
             self.enter(State::Running, "bandwidth is in force".into(), now);
         }
         self.follow_services(now);
+        let holds = matches!(self.state, State::Running | State::Paused);
+        self.legs.iter_mut().for_each(|leg| leg.meter_leg(holds, now));
     }
 
     pub(super) fn risk(&self) -> Option<String> {

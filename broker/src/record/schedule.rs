@@ -6,7 +6,7 @@ use spanlease_model::{
     Rate, RootedPath, Time,
     options::CopyOptions,
     schedule::{self as api, Run},
-    transfer::{Event, EventKind, Place, State},
+    transfer::{Event, EventKind, State},
 };
 use uuid::Uuid;
 
@@ -129,10 +129,7 @@ impl Schedule {
 
     pub(super) fn view(&self, for_operator: bool) -> api::Schedule {
         let named = !for_operator || self.by_operator;
-        let place = |side: usize| Place {
-            endpoint: self.ends[side].name.clone(),
-            path: named.then(|| self.paths[side].clone()),
-        };
+        let place = |side: usize| self.ends[side].place(named.then(|| self.paths[side].clone()));
         api::Schedule {
             id: self.id,
             tenant: self.tenant.name.clone(),

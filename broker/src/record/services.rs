@@ -3,7 +3,7 @@
 use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 use spanlease_model::{
-    Name, Time,
+    Name, Secret, Time,
     grant::{Duty, DutyTerms, Side},
     problem::{Code, Failure},
     service::{self as api, MAX_SERVICES, NewForward, NewRoute, NewShare, ServiceKind, ServiceState},
@@ -108,7 +108,8 @@ impl Service {
         match self.terms.clone() {
             ServiceTerms::Forward(NewForward { listen, to }) => (view.listen, view.to) = (Some(listen), Some(to)),
             ServiceTerms::Share { share: NewShare { source, listen, .. }, token_digest } => {
-                view.source = Some(Place { endpoint: source.endpoint.name, path: named.then_some(source.path) });
+                view.source =
+                    Some(Place { tenant: None, endpoint: source.endpoint.name, path: named.then_some(source.path) });
                 (view.listen, view.requires_token) = (Some(listen), token_digest.is_some());
             }
             ServiceTerms::Route(NewRoute { nets }) => view.nets = nets,
@@ -146,6 +147,14 @@ impl Service {
 }
 
 impl Reservation {
+    /// Whether it is the token of one of its shares.
+    pub(crate) fn is_opened_by(&self, token: &Secret) -> bool {
+        let digest = Some(token.digest());
+        self.services
+            .iter()
+            .any(|it| matches!(&it.terms, ServiceTerms::Share { token_digest, .. } if *token_digest == digest))
+    }
+
     fn open_services(&self) -> impl Iterator<Item = &Service> {
         self.services.iter().filter(|service| !service.state.is_final())
     }

@@ -28,6 +28,8 @@ pub struct AgentLink {
     /// What the agent was last told. `None` before the first time.
     told: Option<Vec<SignedGrant>>,
     last_reports: HashMap<Uuid, Report>,
+    /// The ids of the oldest and the newest signing key that the agent was last told of.
+    keys: Option<(i32, i32)>,
 }
 
 /// Makes an agent's words safe to store and to show.
@@ -53,13 +55,40 @@ impl Broker {
         query.bind(agent).bind(Json(&hello)).bind(connection).execute(&mut *transaction).await?;
         hub::announce(&mut transaction, &[hub::PLAN]).await?;
         transaction.commit().await?;
-        Ok((AgentLink { broker: self.clone(), agent, connection, told: None, last_reports: HashMap::new() }, changes))
+        Ok((
+            AgentLink { broker: self.clone(), agent, connection, told: None, last_reports: HashMap::new(), keys: None },
+            changes,
+        ))
     }
 }
 
 impl AgentLink {
+    /// All that there is to tell the agent, in order. It is an error once the agent has been revoked.
+    pub async fn news(&mut self) -> Result<Vec<ToAgent>> {
+        // Keys are read after grants and told before them, so the agent knows the key of each.
+        let grants = self.grants().await?.map(|grants| ToAgent::Grants { grants });
+        Ok(self.keys().await?.into_iter().chain(grants).chain(self.questions().await?).collect())
+    }
+
+    async fn keys(&mut self) -> Result<Option<ToAgent>> {
+        let query = sqlx::query_as(
+            "SELECT min(s.id::integer), max(s.id::integer), k.id FROM signing_keys s, tokens k
+             WHERE agent_id = $1 AND role = 'agent' GROUP BY k.id",
+        );
+        let standing: Option<(i32, i32, Uuid)> = query.bind(self.agent).fetch_optional(self.broker.pool()).await?;
+        let (oldest, newest, token) =
+            standing.ok_or_else(|| Error::new(Code::Unauthenticated, "this agent has been revoked"))?;
+        if self.keys == Some((oldest, newest)) {
+            return Ok(None);
+        }
+        let ring = self.broker.0.keys.current(&mut *self.broker.pool().acquire().await?).await?;
+        self.keys = Some(ring.span());
+        let token = ring.newest().token(token, "agent", Some(self.agent), None)?;
+        Ok(Some(ToAgent::Keys { grant_keys: ring.public(), token }))
+    }
+
     /// All of the agent's grants, if they differ from what it was last told.
-    pub async fn news(&mut self) -> Result<Option<Vec<SignedGrant>>> {
+    async fn grants(&mut self) -> Result<Option<Vec<SignedGrant>>> {
         let query = sqlx::query_as("SELECT grant_id, token FROM grant_holders WHERE agent_id = $1 ORDER BY task_id");
         let rows: Vec<(Uuid, Option<String>)> = query.bind(self.agent).fetch_all(self.broker.pool()).await?;
         let grants: Vec<SignedGrant> =
@@ -69,7 +98,7 @@ impl AgentLink {
     }
 
     /// What users have asked of the agent since the last time.
-    pub async fn questions(&self) -> Result<Vec<ToAgent>> {
+    async fn questions(&self) -> Result<Vec<ToAgent>> {
         let query =
             sqlx::query_as("UPDATE questions SET sent = true WHERE agent_id = $1 AND NOT sent RETURNING id, question");
         let rows: Vec<(Uuid, String)> = query.bind(self.agent).fetch_all(self.broker.pool()).await?;
@@ -92,12 +121,20 @@ impl AgentLink {
                 hub::announce(&mut *self.broker.pool().acquire().await?, &[id]).await?;
                 Ok(None)
             }
-            // To an agent, another tenant's task is as good as gone.
+            ToBroker::KeysStored { kid } => {
+                let told = self.keys.map(|(_, newest)| newest).filter(|newest| newest.to_string() == kid);
+                let query =
+                    sqlx::query("UPDATE tokens SET key_id = $2 WHERE agent_id = $1 AND role = 'agent' AND key_id < $2");
+                query.bind(self.agent).bind(told).execute(self.broker.pool()).await?;
+                Ok(None)
+            }
+            // To an agent, the task of a tenant that is neither its own nor its guest is as good as gone.
             ToBroker::Staged { mut tasks } => {
                 tasks.truncate(MAX_STAGED);
                 let query = sqlx::query_scalar(
-                    "SELECT tasks.id FROM tasks JOIN endpoints USING (tenant_id) JOIN agents ON endpoint_id = endpoints.id
-                     WHERE agents.id = $1 AND tasks.id = ANY($2) AND state IN ('scanning', 'scheduled', 'running', 'paused')",
+                    "SELECT tasks.id FROM tasks, agents a JOIN endpoints e ON e.id = a.endpoint_id
+                     WHERE (tasks.tenant_id = e.tenant_id OR tasks.tenant_id IN (SELECT guest_id FROM inboxes WHERE endpoint_id = e.id))
+                         AND a.id = $1 AND tasks.id = ANY($2) AND state IN ('scanning', 'scheduled', 'running', 'paused')",
                 );
                 let going_on: Vec<Uuid> = query.bind(self.agent).bind(&tasks).fetch_all(self.broker.pool()).await?;
                 tasks.retain(|task| !going_on.contains(task));
@@ -133,7 +170,11 @@ impl AgentLink {
                 (grant, None, Some(reason), false)
             }
             ToBroker::Stopped { grant } => (grant, None, None, true),
-            ToBroker::Hello(_) | ToBroker::Answer { .. } | ToBroker::Staged { .. } | ToBroker::Unknown => return Ok(()),
+            ToBroker::Hello(_)
+            | ToBroker::KeysStored { .. }
+            | ToBroker::Answer { .. }
+            | ToBroker::Staged { .. }
+            | ToBroker::Unknown => return Ok(()),
         };
         if !self.told.iter().flatten().any(|held| held.id == grant) {
             return Ok(());

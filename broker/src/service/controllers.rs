@@ -139,7 +139,7 @@ impl Broker {
         .bind(name.as_str())
         .bind(url.as_str())
         .bind(settings.secret.as_ref().map(Secret::expose))
-        .bind(format!("whsec_{}", BASE64_STANDARD.encode(rand::random::<[u8; 32]>())))
+        .bind(super::webhooks::new_secret().expose())
         .bind(settings.lead_time_ms as i64)
         .bind(&settings.ca_pem)
         .bind(MAX_CONTROLLERS)

@@ -9,11 +9,11 @@ use spanlease_model::{
 use sqlx::PgConnection;
 use uuid::Uuid;
 
-use super::{IdempotencyKey, Paging, tenants};
+use super::{IdempotencyKey, Paging, tasks::missing, tenants};
 use crate::{
     Broker, Error, Result, User,
     auth::Holder,
-    store,
+    hub, store,
     task::{End, TenantRef},
 };
 
@@ -38,7 +38,7 @@ struct Row {
 
 impl Row {
     fn end(&self) -> End {
-        End { endpoint: self.id, name: self.name.clone(), site: self.site.clone() }
+        End { endpoint: self.id, name: self.name.clone(), site: self.site.clone(), host: None }
     }
 
     fn tenant(&self) -> TenantRef {
@@ -79,22 +79,53 @@ async fn find(connection: &mut PgConnection, user: User, wanted: &EndpointRef) -
     }
 }
 
-/// The tenant and the ends of a task. They must be different endpoints of one tenant.
+/// One of the tenant's own endpoints, or another's at which it has an inbox.
+pub(super) async fn find_destination(
+    connection: &mut PgConnection,
+    user: User,
+    tenant: Uuid,
+    wanted: &EndpointRef,
+) -> Result<End> {
+    let query = sqlx::query(
+        "SELECT FROM inboxes JOIN endpoints e ON e.id = endpoint_id JOIN tenants t ON t.id = e.tenant_id
+         WHERE guest_id = $1 AND t.name = $2 AND e.name = $3 LIMIT 1",
+    );
+    let query = query.bind(tenant).bind(wanted.tenant.as_ref().map(Name::as_str)).bind(wanted.name.as_str());
+    if wanted.tenant.is_some() && query.fetch_optional(&mut *connection).await?.is_some() {
+        return Ok(End { host: wanted.tenant.clone(), ..find(connection, User::Operator, wanted).await?.end() });
+    }
+    let row = find(connection, user, wanted).await?;
+    if row.tenant_id == tenant { Ok(row.end()) } else { Err(of_different_tenants()) }
+}
+
+fn of_different_tenants() -> Error {
+    Error::new(Code::Forbidden, "the endpoints belong to different tenants")
+}
+
+/// The tenant and the ends of a task. They must be different endpoints of one tenant, except that with `to_inbox`
+/// the second may be another's.
 pub(super) async fn find_all(
     connection: &mut PgConnection,
     user: User,
     wanted: &[&EndpointRef],
+    to_inbox: bool,
 ) -> Result<(TenantRef, Vec<End>)> {
-    let (mut tenant, mut ends) = (None, Vec::new());
+    let (mut tenant, mut ends) = (None::<TenantRef>, Vec::new());
     for name in wanted {
-        let row = find(connection, user, name).await?;
-        if *tenant.get_or_insert_with(|| row.tenant()) != row.tenant() {
-            return Err(Error::new(Code::Forbidden, "the endpoints belong to different tenants"));
-        }
-        if ends.contains(&row.end()) {
+        let end = match &tenant {
+            Some(tenant) if to_inbox => find_destination(connection, user, tenant.id, name).await?,
+            _ => {
+                let row = find(connection, user, name).await?;
+                if *tenant.get_or_insert_with(|| row.tenant()) != row.tenant() {
+                    return Err(of_different_tenants());
+                }
+                row.end()
+            }
+        };
+        if ends.contains(&end) {
             return Err(Failure::invalid("destination", format!("the same endpoint, {name}, is given twice")).into());
         }
-        ends.push(row.end());
+        ends.push(end);
     }
     Ok((tenant.ok_or_else(|| Failure::invalid("endpoints", "give two endpoints"))?, ends))
 }
@@ -188,7 +219,7 @@ impl Broker {
         let expires_at = (Utc::now() + INVITE_LASTS).trunc_subsecs(0);
         let (id, token) =
             self.0.keys.issue(&mut transaction, Holder::Invite { endpoint: endpoint.id, until: expires_at }).await?;
-        let invite = Invite { id, endpoint: endpoint.name, token, expires_at };
+        let invite = Invite { id, endpoint: endpoint.name, context: Some(self.context(&token)), token, expires_at };
         key.remember(&mut transaction, user, &invite).await?;
         transaction.commit().await?;
         if request.max_rate_bps.is_some() {
@@ -206,10 +237,11 @@ impl Broker {
                 .fetch_one(&mut *transaction)
                 .await?;
         let key = request.key.to_string();
-        let known: Option<(Uuid, bool)> = sqlx::query_as("SELECT id, hello IS NOT NULL FROM agents WHERE key = $1")
-            .bind(&key)
-            .fetch_optional(&mut *transaction)
-            .await?;
+        let known: Option<(Uuid, bool)> =
+            sqlx::query_as("SELECT id, hello IS NOT NULL OR revoked_at IS NOT NULL FROM agents WHERE key = $1")
+                .bind(&key)
+                .fetch_optional(&mut *transaction)
+                .await?;
         let agent_id = match (used_by, known) {
             // The answer was lost. A pin is no secret, so this works only until the agent first connects.
             (Some(user), Some((known, false))) if user == known => known,
@@ -224,7 +256,7 @@ impl Broker {
             }
             (None, None) => {
                 let query = sqlx::query_scalar(
-                    "INSERT INTO agents (id, endpoint_id, key) SELECT $1, $2, $3 WHERE (SELECT count(*) FROM agents WHERE endpoint_id = $2) < $4 RETURNING id",
+                    "INSERT INTO agents (id, endpoint_id, key) SELECT $1, $2, $3 WHERE (SELECT count(*) FROM agents WHERE endpoint_id = $2 AND revoked_at IS NULL) < $4 RETURNING id",
                 );
                 let id: Option<Uuid> = query
                     .bind(Uuid::now_v7())
@@ -253,7 +285,25 @@ impl Broker {
             agent_id,
             endpoint: endpoint.parse().map_err(anyhow::Error::from)?,
             token,
-            grant_keys: vec![self.0.keys.public.clone()],
+            grant_keys: self.0.keys.cached().public(),
         })
+    }
+
+    /// Its connection ends, its peers stop talking to it, and its key can never be enrolled again.
+    pub async fn revoke_agent(&self, user: User, id: Uuid) -> Result<()> {
+        let mut planning = self.plan().await?;
+        let query = sqlx::query(
+            "UPDATE agents SET revoked_at = coalesce(revoked_at, now()) FROM endpoints e
+             WHERE agents.id = $1 AND e.id = endpoint_id AND ($2::uuid IS NULL OR tenant_id = $2)",
+        );
+        if query.bind(id).bind(user.scope()).execute(&mut *planning.transaction).await?.rows_affected() == 0 {
+            return Err(missing("agent", id));
+        }
+        let query = sqlx::query("DELETE FROM tokens WHERE agent_id = $1").bind(id);
+        if query.execute(&mut *planning.transaction).await?.rows_affected() > 0 {
+            planning.world.disown(id, Utc::now());
+        }
+        hub::announce(&mut planning.transaction, &[id]).await?;
+        planning.commit(&self.0.keys, true).await
     }
 }

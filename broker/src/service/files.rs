@@ -14,7 +14,7 @@ use spanlease_model::{
 use sqlx::PgConnection;
 use uuid::Uuid;
 
-use super::{endpoints, tasks::missing};
+use super::{endpoints, sharing, tasks::missing};
 use crate::{Broker, Error, Result, User, hub, record::Record, store};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(15);
@@ -51,16 +51,16 @@ fn bad_cursor() -> Error {
     Failure::invalid("cursor", "pass the `next_cursor` of the page before").into()
 }
 
-fn for_tenants_only() -> Error {
+pub(super) fn for_tenants_only() -> Error {
     Error::new(Code::Forbidden, "operators do not see a tenant's file names; use the tenant's context")
 }
 
 impl Broker {
-    /// Only for an agent that holds a grant, and is of the list's own tenant.
+    /// Only for an agent that is of the list's own tenant.
     pub async fn file_list(&self, agent: Uuid, id: Uuid) -> Result<Vec<String>> {
         let query = sqlx::query_scalar(
             "SELECT paths FROM file_lists JOIN tasks ON tasks.id = task_id WHERE task_id = $1 AND tenant_id IN (
-                 SELECT tenant_id FROM grant_holders JOIN tasks ON tasks.id = task_id WHERE agent_id = $2
+                 SELECT tenant_id FROM agents JOIN endpoints ON endpoints.id = endpoint_id WHERE agents.id = $2
              )",
         );
         let paths: Option<String> = query.bind(id).bind(agent).fetch_optional(self.pool()).await?;
@@ -74,17 +74,16 @@ impl Broker {
         cursor: Option<&str>,
         limit: Option<u32>,
     ) -> Result<Page<FileEntry>> {
-        if user == User::Operator {
-            return Err(for_tenants_only());
-        }
-        let question = question(Subject::Directory { path }, cursor, limit)?;
+        let tenant = user.scope().ok_or_else(for_tenants_only)?;
+        let question = question(Subject::Directory { path: path.clone() }, cursor, limit)?;
         let mut connection = self.pool().acquire().await?;
-        let (_, ends) = endpoints::find_all(&mut connection, user, &[endpoint]).await?;
-        let agents = store::agents_of(&mut connection, &[ends[0].endpoint]).await?;
+        let end = endpoints::find_destination(&mut connection, user, tenant, endpoint).await?;
+        sharing::check_inbox(&mut connection, tenant, &end, &path).await?;
+        let agents = store::agents_of(&mut connection, &[end.endpoint]).await?;
         drop(connection);
         let online = agents.iter().map(|agent| agent.view()).filter(|agent| agent.online);
         let agent = online.min_by_key(|agent| !agent.host.as_ref().is_some_and(|host| host.has_root));
-        let offline = || Error::new(Code::EndpointOffline, format!("endpoint {} has no agent connected", ends[0].name));
+        let offline = || Error::new(Code::EndpointOffline, format!("endpoint {} has no agent connected", end.name));
         self.ask(agent.ok_or_else(offline)?.id, &question).await
     }
 

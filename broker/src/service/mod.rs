@@ -1,24 +1,41 @@
-//! What users, agents and controllers can ask of the broker. Every check of who may do what is made here.
+//! What users, agents and controllers can ask of the broker. Every check of what is whose is made here.
 
 mod agents;
+mod audit;
 mod callbacks;
 mod controllers;
 mod endpoints;
 mod fields;
 mod files;
 mod idempotency;
+mod oidc;
 mod reservations;
 mod services;
+mod sessions;
+mod sharing;
+mod signing_keys;
+mod statements;
 mod tasks;
 mod tenants;
 mod terms;
+mod timeline;
+mod tokens;
 mod topology;
 mod transfers;
+mod users;
+mod webhooks;
 
 use spanlease_model::{Page, problem::Failure};
 use uuid::Uuid;
 
-pub use self::{agents::AgentLink, idempotency::IdempotencyKey, services::NewService, tasks::Update};
+pub use self::{
+    agents::AgentLink,
+    audit::Deed,
+    idempotency::IdempotencyKey,
+    services::NewService,
+    tasks::{Listing, Update},
+    timeline::Grid,
+};
 use crate::Result;
 
 const DEFAULT_PAGE: u32 = 100;

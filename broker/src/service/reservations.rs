@@ -134,6 +134,11 @@ impl Submission {
                 format!("reservation {id} has already ended: {}", reservation.state),
             ));
         }
+        if self.ends[1].host.is_some() {
+            return Err(
+                Failure::invalid("reservation_id", "a reservation does not reach another tenant's inbox").into()
+            );
+        }
         let leg = reservation.pair(&self.ends[0].name, &self.ends[1].name);
         let carrier = leg.map_err(|cause| Failure::invalid("reservation_id", cause))?.pairing.grant_id;
         if spec.max_rate.is_some() {
@@ -183,7 +188,7 @@ impl Broker {
         pairs(&request)?;
         let ends: Vec<&EndpointRef> = request.endpoints.iter().collect();
         let create = async |submission: &mut Submission| submission.reserve(&request);
-        let record = self.submit((user, key), &("reservation", &request), &ends, create).await?;
+        let record = self.submit((user, key), &("reservation", &request), (&ends, false), create).await?;
         view(Some(&record), user, Some(TaskKind::Reservation), record.id())
     }
 

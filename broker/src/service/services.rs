@@ -141,7 +141,10 @@ impl Broker {
                     [("source.endpoint", &source.endpoint), ("listen.endpoint", &listen.endpoint)],
                 )?;
                 let guarded = *require_token || !listen.address.ip().is_loopback();
-                ServiceTerms::Share { token_digest: guarded.then(|| self.0.keys.share_token(id).digest()), share }
+                ServiceTerms::Share {
+                    token_digest: guarded.then(|| self.0.keys.cached().newest().share_token(id).digest()),
+                    share,
+                }
             }
             NewService::Route(route) => {
                 check_route(reservation, &route)?;
@@ -165,6 +168,8 @@ impl Broker {
         let mut planning = Planning::within(transaction, &self.0.world).await?;
         let stored = store::record(&mut planning.transaction, owner, user.scope()).await?;
         let mut task = view(stored.as_ref(), user, Some(TaskKind::Reservation), owner)?;
+        let ring = self.0.keys.current(&mut planning.transaction).await?;
+        let mut token = Some(ring.newest().share_token(id));
         if earlier.is_none() {
             let ends = Vec::from_iter(planning.world.endpoints_of(&[owner]));
             let (agents, now) = (planning.field(&ends, false).await?.agents, Utc::now());
@@ -181,9 +186,12 @@ impl Broker {
             reservation.add_service(id, terms, user == User::Operator, now)?;
             task = view(planning.world.records.get(owner), user, None, owner)?;
             planning.commit(&self.0.keys, true).await?;
+        } else if let Some(Record::Reservation(reservation)) = stored {
+            // The key may have been rotated since.
+            token = ring.iter().map(|key| key.share_token(id)).find(|token| reservation.is_opened_by(token));
         }
         let service = shown(task, id)?;
-        Ok(Service { token: service.requires_token.then(|| self.0.keys.share_token(id)), ..service })
+        Ok(Service { token: token.filter(|_| service.requires_token), ..service })
     }
 
     pub async fn service(&self, user: User, owner: Uuid, id: Uuid) -> Result<Service> {

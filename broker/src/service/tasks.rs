@@ -11,7 +11,7 @@ use spanlease_model::{
 use sqlx::types::Json;
 use uuid::Uuid;
 
-use super::{IdempotencyKey, Paging, endpoints};
+use super::{IdempotencyKey, Paging, endpoints, sharing};
 use crate::{
     Action, Broker, Changes, Error, Result, User,
     record::Record,
@@ -30,6 +30,13 @@ pub struct Update {
     pub more: bool,
     /// It has ended and given everything back, so nothing will follow.
     pub last: bool,
+}
+
+/// Which tasks a list has.
+#[derive(Clone, Copy, Debug)]
+pub struct Listing {
+    pub state: Option<State>,
+    pub unfinished: bool,
 }
 
 /// A create that has not been seen before, with the planning lock and its endpoints.
@@ -70,7 +77,7 @@ impl Broker {
         &self,
         (user, key): (User, IdempotencyKey),
         request: &(impl Serialize + Sync),
-        endpoints: &[&EndpointRef],
+        (endpoints, to_inbox): (&[&EndpointRef], bool),
         create: impl AsyncFnOnce(&mut Submission) -> Result<()>,
     ) -> Result<Record> {
         let at = Utc::now();
@@ -78,14 +85,18 @@ impl Broker {
         if let Some(id) = key.claim(&mut transaction, user, request).await? {
             return store::record(&mut transaction, id, user.scope()).await?.ok_or_else(|| missing("task", id));
         }
-        let (tenant, ends) = endpoints::find_all(&mut transaction, user, endpoints).await?;
+        let (tenant, ends) = endpoints::find_all(&mut transaction, user, endpoints, to_inbox).await?;
         let id = crate::new_id(at);
         key.remember(&mut transaction, user, &id).await?;
         let mut submission =
             Submission { planning: Planning::within(transaction, &self.0.world).await?, id, tenant, ends, at };
         create(&mut submission).await?;
-        let planning = submission.planning;
+        let mut planning = submission.planning;
         let record = planning.world.records.get(id).cloned().ok_or_else(|| missing("task", id))?;
+        if let Some((end, path)) = record.destination() {
+            sharing::check_inbox(&mut planning.transaction, record.tenant().id, end, path).await?;
+        }
+        sharing::check_destinations(&mut planning.transaction, &record).await?;
         // A transfer's dry run has a scan to do, and is followed like any transfer.
         if !record.is_dry_run() || matches!(record, Record::Task(_)) {
             planning.commit(&self.0.keys, true).await?;
@@ -103,15 +114,19 @@ impl Broker {
     }
 
     /// Newest first. Dry runs are left out.
-    pub async fn tasks(&self, user: User, kind: TaskKind, state: Option<State>, paging: Paging) -> Result<Page<Task>> {
+    pub async fn tasks(&self, user: User, kind: TaskKind, listing: Listing, paging: Paging) -> Result<Page<Task>> {
         let query = sqlx::query_as(
             "SELECT id, format, record FROM tasks
              WHERE kind = $5 AND NOT dry_run AND ($1::uuid IS NULL OR tenant_id = $1) AND ($2::text IS NULL OR state = $2) AND ($3::uuid IS NULL OR id < $3)
+                 AND (NOT $6 OR (live AND state IN ('scanning', 'scheduled', 'running', 'paused')))
              ORDER BY id DESC LIMIT $4",
         );
-        let query =
-            query.bind(user.scope()).bind(state.map(|state| state.to_string())).bind(paging.after).bind(paging.rows());
-        let rows = query.bind(kind.to_string()).fetch_all(self.pool()).await?;
+        let query = query
+            .bind(user.scope())
+            .bind(listing.state.map(|state| state.to_string()))
+            .bind(paging.after)
+            .bind(paging.rows());
+        let rows = query.bind(kind.to_string()).bind(listing.unfinished).fetch_all(self.pool()).await?;
         let records = rows.into_iter().map(RecordRow::read).collect::<Result<Vec<_>>>()?;
         Ok(paging.page(
             records.iter().filter_map(|record| record.view(user == User::Operator, Utc::now())).collect(),
@@ -140,8 +155,9 @@ impl Broker {
 
     /// Cancelling or releasing a task that has ended changes nothing, and shows how it ended.
     pub async fn act(&self, user: User, kind: TaskKind, id: Uuid, action: Action) -> Result<Task> {
+        let who = if user == User::Operator { "an operator" } else { "its tenant" };
         let act = |world: &mut World, now| {
-            world.records.edit(id).into_iter().for_each(|record| record.act(action, user == User::Operator, now));
+            world.records.edit(id).into_iter().for_each(|record| record.act(action, who, now));
             Ok(())
         };
         match (self.amend(user, (kind, id), act).await, action) {

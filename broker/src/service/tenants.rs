@@ -9,7 +9,10 @@ use sqlx::{PgConnection, types::Json};
 use uuid::Uuid;
 
 use super::{IdempotencyKey, Paging};
-use crate::{Broker, Error, Result, User, auth::Holder};
+use crate::{
+    Broker, Error, Result, User,
+    auth::{Holder, Rights},
+};
 
 #[derive(sqlx::FromRow)]
 struct Row {
@@ -32,6 +35,19 @@ pub(super) async fn find(connection: &mut PgConnection, user: User, name: &Name)
     let query = sqlx::query_as("SELECT * FROM tenants WHERE name = $1 AND ($2::uuid IS NULL OR id = $2)");
     let row: Option<Row> = query.bind(name.as_str()).bind(user.scope()).fetch_optional(connection).await?;
     row.map(Into::into).ok_or_else(|| Error::new(Code::NotFound, format!("there is no tenant named {name}")))
+}
+
+pub(super) async fn by_id(connection: &mut PgConnection, id: Uuid) -> Result<Tenant> {
+    let row: Row = sqlx::query_as("SELECT * FROM tenants WHERE id = $1").bind(id).fetch_one(connection).await?;
+    Ok(row.into())
+}
+
+/// The account that a request is about: the caller's own, unless an operator names a tenant.
+pub(super) async fn account(connection: &mut PgConnection, user: User, tenant: Option<&Name>) -> Result<User> {
+    match tenant {
+        Some(name) => Ok(User::Tenant(find(connection, user, name).await?.id)),
+        None => Ok(user),
+    }
 }
 
 impl Broker {
@@ -72,7 +88,7 @@ impl Broker {
         key: &IdempotencyKey,
         tenant: Tenant,
     ) -> Result<TenantCredential> {
-        let (_, token) = self.0.keys.issue(connection, Holder::User(User::Tenant(tenant.id))).await?;
+        let (_, token) = self.0.keys.issue(connection, Holder::User(Rights::full(User::Tenant(tenant.id)))).await?;
         let credential = TenantCredential { tenant, token };
         key.remember(connection, user, &credential).await?;
         Ok(credential)

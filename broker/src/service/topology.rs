@@ -87,7 +87,7 @@ impl Broker {
 
     pub async fn links(&self, user: User) -> Result<Vec<LinkStatus>> {
         user.must_operate()?;
-        Ok(self.plan().await?.world.desk.links(Utc::now()))
+        Ok(self.plan().await?.world.links(Utc::now()))
     }
 
     /// Replaces the link's drain. `None` lifts it.

@@ -1,28 +1,29 @@
 //! Submitting, quoting, scheduling and changing transfers, and checkups.
 
+use anyhow::Context;
 use chrono::Utc;
 use spanlease_model::{
-    Rate, Time,
+    EndpointRef, Rate, RootedPath, Time,
     checkup::{Checkup, NewCheckup},
     problem::Failure,
     quote::{NewQuote, Offer},
     schedule::NewSchedule,
     task::{Task as View, TaskKind},
-    transfer::{EventKind, NewTransfer, State, TransferChange},
+    transfer::{EventKind, Location, NewTransfer, State, TransferChange},
 };
 use uuid::Uuid;
 
 use super::{
     IdempotencyKey, endpoints,
     fields::{self, Checked},
-    files::store_list,
+    files::{for_tenants_only, store_list},
     tasks::{Submission, missing, view},
 };
 use crate::{
     Broker, Result, User, new_id,
     record::{Record, Recurrence, Schedule},
     store::Planning,
-    task::{Kind, Task, TransferSpec, check_storage, timestamp},
+    task::{End, Kind, Task, TransferSpec, check_storage, timestamp},
     world::World,
 };
 
@@ -88,8 +89,33 @@ impl Broker {
             }
             submission.add(user, Kind::Transfer(spec)).await
         };
-        let record = self.submit((user, key), &("transfer", &request), &ends, create).await?;
+        let record = self.submit((user, key), &("transfer", &request), (&ends, true), create).await?;
         view(Some(&record), user, Some(TaskKind::Transfer), record.id())
+    }
+
+    /// Submits the same copy again, with as long to run. It takes no start, size or reservation along.
+    pub async fn repeat_transfer(&self, user: User, key: IdempotencyKey, id: Uuid) -> Result<View> {
+        let Some(Record::Task(task)) = self.record(user, id).await? else { return Err(missing("transfer", id)) };
+        let spec = task.transfer().ok_or_else(|| missing("transfer", id))?;
+        if user == User::Operator && !task.by_operator {
+            return Err(for_tenants_only());
+        }
+        let location = |end: &End, path: &RootedPath| {
+            let tenant = Some(end.host.as_ref().unwrap_or(&task.tenant.name).clone());
+            Location { endpoint: EndpointRef { tenant, name: end.name.clone() }, path: path.clone() }
+        };
+        let query = sqlx::query_scalar("SELECT paths FROM file_lists WHERE task_id = $1").bind(spec.file_list);
+        let files: Option<String> = query.fetch_optional(self.pool()).await?;
+        let request = NewTransfer {
+            within_s: task.seconds_given().map(|seconds| seconds.max(1)),
+            max_rate_bps: spec.max_rate,
+            dry_run: spec.dry_run,
+            verify: spec.verify,
+            options: spec.options.clone(),
+            files: files.map(|files| serde_json::from_str(&files)).transpose().context("a stored list of files")?,
+            ..NewTransfer::new(location(&task.source, &spec.from), location(&task.destination, &spec.to))
+        };
+        self.create_transfer(user, key, request).await
     }
 
     pub async fn quote(&self, user: User, request: NewQuote) -> Result<Offer> {
@@ -98,7 +124,7 @@ impl Broker {
         let spec = TransferSpec { dry_run: true, ..promise };
         let mut transaction = self.pool().begin().await?;
         let (tenant, ends) =
-            endpoints::find_all(&mut transaction, user, &[&request.source, &request.destination]).await?;
+            endpoints::find_all(&mut transaction, user, &[&request.source, &request.destination], true).await?;
         let mut task =
             Task::new(new_id(now), (tenant, false), [ends[0].clone(), ends[1].clone()], Kind::Transfer(spec), now);
         let mut planning = Planning::within(transaction, &self.0.world).await?;
@@ -173,15 +199,16 @@ impl Broker {
             Ok(submission.planning.world.add(Record::Schedule(Box::new(schedule)), now)?)
         };
         let ends = [&request.source.endpoint, &request.destination.endpoint];
-        let record = self.submit((user, key), &("schedule", &request), &ends, create).await?;
+        let record = self.submit((user, key), &("schedule", &request), (&ends, true), create).await?;
         view(Some(&record), user, Some(TaskKind::Schedule), record.id())
     }
 
     pub async fn create_checkup(&self, user: User, key: IdempotencyKey, request: NewCheckup) -> Result<Checkup> {
         let create =
             async |submission: &mut Submission| submission.add(user, Kind::Checkup { findings: Vec::new() }).await;
-        let record =
-            self.submit((user, key), &("checkup", &request), &[&request.source, &request.destination], create).await?;
+        let record = self
+            .submit((user, key), &("checkup", &request), (&[&request.source, &request.destination], false), create)
+            .await?;
         record.tasks().first().and_then(Task::as_checkup).ok_or_else(|| missing("checkup", record.id()))
     }
 

@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use crate::{
     Result,
-    auth::Keys,
+    auth::Key,
     record::Record,
     task::{AgentState, Heard, Task},
 };
@@ -60,7 +60,7 @@ pub(crate) async fn agents_of(connection: &mut PgConnection, endpoints: &[Uuid])
     let query = sqlx::query_as(
         "SELECT id, endpoint_id, key, hello, last_seen_at, clock_offset_ms,
                 connection_id IS NOT NULL AND last_seen_at > now() - make_interval(secs => $2) AS online
-         FROM agents WHERE endpoint_id = ANY($1) ORDER BY id",
+         FROM agents WHERE endpoint_id = ANY($1) AND revoked_at IS NULL ORDER BY id",
     );
     Ok(query.bind(endpoints).bind(3.0 * KEEP_ALIVE.as_secs_f64()).fetch_all(connection).await?)
 }
@@ -94,7 +94,7 @@ pub(super) async fn heard(connection: &mut PgConnection) -> Result<BTreeMap<(Uui
 /// Signs and stores, or withdraws, each of a record's grants that has changed. Returns the agents to tell.
 pub(super) async fn save_grants(
     connection: &mut PgConnection,
-    keys: &Keys,
+    key: &Key,
     before: Option<&Record>,
     after: &Record,
 ) -> Result<Vec<Uuid>> {
@@ -102,16 +102,16 @@ pub(super) async fn save_grants(
     let mut told = Vec::new();
     for (index, task) in after.tasks().iter().enumerate() {
         if terms(task) != before.and_then(|before| terms(before.tasks().get(index)?)) {
-            told.extend(save_grant(connection, keys, after.id(), task).await?);
+            told.extend(save_grant(connection, key, after.id(), task).await?);
         }
     }
     Ok(told)
 }
 
-async fn save_grant(connection: &mut PgConnection, keys: &Keys, record: Uuid, task: &Task) -> Result<Vec<Uuid>> {
+async fn save_grant(connection: &mut PgConnection, key: &Key, record: Uuid, task: &Task) -> Result<Vec<Uuid>> {
     let (mut ids, mut holders, mut tokens) = (Vec::new(), Vec::new(), Vec::new());
     for grant in task.grants() {
-        let token = (!task.is_final()).then(|| keys.sign(&grant)).transpose()?;
+        let token = (!task.is_final()).then(|| key.sign(&grant)).transpose()?;
         // The destination hears first, so that it is ready for a higher rate when the source begins.
         for party in [&grant.destination, &grant.source] {
             ids.push(grant.id);

@@ -4,8 +4,10 @@
 //! only what other brokers have changed.
 
 mod agents;
+mod meter;
 mod records;
 mod settings;
+mod tidy;
 
 use std::{
     ops::{Deref, DerefMut},
@@ -18,11 +20,12 @@ use sqlx::{PgConnection, Postgres, Transaction, types::Json};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use uuid::Uuid;
 
-use self::records::Batch;
 pub(crate) use self::{
     agents::{AgentRow, agents_of},
     records::{RecordRow, record},
+    tidy::tidy,
 };
+use self::{meter::Readings, records::Batch};
 use crate::{
     Result,
     auth::Keys,
@@ -158,11 +161,14 @@ impl Planning {
         let revision = world.revision.unwrap_or(0) + i64::from(!changes.is_empty());
         let mut batch = Batch { revision, records: Vec::new(), hints: Vec::new(), leading: !asked, durable: asked };
         let sequences = |record: &Record| record.tasks().iter().map(|task| task.sequence).sum::<u64>();
+        let (ring, mut readings) =
+            (keys.as_of(world.desk.settings.revision, &mut self.transaction).await?, Readings::default());
         for &(before, after) in &changes {
+            readings.take(before, after, now);
             // Where only progress has changed, the agents will say that again after a crash.
             batch.durable |= !after.events().is_empty() || before.map(sequences) != Some(sequences(after));
             batch.hints.extend(before.map(Record::id));
-            batch.hints.extend(agents::save_grants(&mut self.transaction, keys, before, after).await?);
+            batch.hints.extend(agents::save_grants(&mut self.transaction, ring.newest(), before, after).await?);
             batch.records.push(after);
         }
         if asked
@@ -172,6 +178,7 @@ impl Planning {
         }
         if !changes.is_empty() {
             batch.save(&mut self.transaction).await?;
+            readings.save(&mut self.transaction).await?;
         }
         self.transaction.commit().await?;
         self.world.revision = Some(revision);

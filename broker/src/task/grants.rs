@@ -63,6 +63,7 @@ impl Task {
             verify: spec.verify,
             file_list: spec.file_list,
             began_at: self.created_at.max(self.start()),
+            guest: self.destination.host.is_some(),
             pair: 0,
             other_pairs: pairing.partners.len() as u8,
             found_before: status.first_scan.map(|scan| scan.found),

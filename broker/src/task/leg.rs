@@ -203,7 +203,8 @@ impl Task {
         });
         self.status.absent = absent;
         self.status.duties = reports.map(|report| report.map(|it| it.duties.clone()).unwrap_or_default());
-        for report in reports.into_iter().flatten() {
+        for (side, report) in (0..2).filter_map(|side| Some((side, reports[side]?))) {
+            self.meter.hear(side, report.paths.iter().map(|path| path.delivered_bytes).fold(0, u64::saturating_add));
             let used = report.paths.iter().fold(0, |sum: u64, path| sum.saturating_add(path.health.rate_bps.0));
             self.observe_usage(if report.wants_more { Rate::MAX } else { Rate(used) }, now);
         }

@@ -10,6 +10,7 @@ mod claim;
 mod crew;
 mod grants;
 mod leg;
+mod meter;
 mod pairing;
 mod promise;
 mod provision;
@@ -33,13 +34,14 @@ use spanlease_model::{
     options::CopyOptions,
     problem::Failure,
     quote::{Quote, Refusal},
-    transfer::{Event, EventKind, Limit, State},
+    transfer::{Event, EventKind, Limit, Place, State},
 };
 use uuid::Uuid;
 
 pub(crate) use self::{
     allocation::Allocation,
     leg::{LegSpec, NOT_IN_FORCE},
+    meter::{Meter, Span},
     pairing::{AgentState, Pairing, check_storage},
     provision::Answer,
     refusal::{TIME_TO_RESUBMIT, three_figures},
@@ -77,6 +79,8 @@ pub(crate) struct Task {
     /// A leg's part in its reservation's forwards, shares and routes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) duties: Vec<Duty>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) meter: Meter,
     /// The revision of the settings that the allocations follow.
     pub(crate) settings_revision: i64,
     /// The last sequence number used, for a grant or a controller.
@@ -98,6 +102,15 @@ pub(crate) struct End {
     pub(crate) endpoint: Uuid,
     pub(crate) name: Name,
     pub(crate) site: Name,
+    /// The endpoint's tenant, if that is not the task's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) host: Option<Name>,
+}
+
+impl End {
+    pub(crate) fn place(&self, path: Option<RootedPath>) -> Place {
+        Place { tenant: self.host.clone(), endpoint: self.name.clone(), path }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -228,6 +241,7 @@ impl Task {
             allocations: Vec::new(),
             pairing: Pairing::new(now),
             duties: Vec::new(),
+            meter: Meter::default(),
             settings_revision: 0,
             sequence: 0,
             events: Vec::new(),

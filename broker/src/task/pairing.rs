@@ -221,6 +221,17 @@ impl Task {
         }
     }
 
+    pub(crate) fn employs(&self, agent: Uuid) -> bool {
+        !self.is_final() && self.pairing.crew().flatten().any(|member| member.party.agent == agent)
+    }
+
+    /// Its peers get a grant that names a key which nobody has. It then counts as away, until another takes its place.
+    pub(crate) fn disown(&mut self, agent: Uuid, now: Time) {
+        let crew = self.pairing.members.iter_mut().chain(&mut self.pairing.partners).flatten();
+        crew.filter(|member| member.party.agent == agent).for_each(|member| member.party.key = Pin::of_key(&[]));
+        self.restart("one of its agents has been revoked".into(), now);
+    }
+
     /// The agents compare listings again, and go on from what has been stored.
     pub(super) fn restart(&mut self, why: String, now: Time) {
         let status = &mut self.status;

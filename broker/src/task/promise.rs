@@ -106,6 +106,7 @@ impl Task {
         desk.calendar.remove(self.id);
         let guaranteed_finish = booking.end().filter(|_| booking.bits_after(now) >= request.bits);
         let soonest = planner::finish_soonest(&desk.calendar, &everywhere, now).and_then(|booking| booking.end());
+        self.meter.price = desk.settings.tariff(self.tenant.id).map(|tariff| tariff.per_terabyte(self.seconds_given()));
         let quote = Quote {
             guaranteed_finish,
             earliest_finish: soonest.into_iter().chain(guaranteed_finish).min(),
@@ -190,12 +191,12 @@ impl Task {
             .first_scan
             .map(|scan| scan.needed_bytes.min(MAX_BYTES))
             .or(self.remaining().map(|(bytes, _)| bytes))?;
-        let given = self.deadline().map(|deadline| deadline - self.created_at.max(self.start()));
-        Some(
-            desk.settings
-                .tariff(self.tenant.id)?
-                .of_transfer(bytes, given.map(|given| given.as_seconds_f64().round() as u64)),
-        )
+        Some(desk.settings.tariff(self.tenant.id)?.of_transfer(bytes, self.seconds_given()))
+    }
+
+    /// From its start to its deadline.
+    pub(crate) fn seconds_given(&self) -> Option<u64> {
+        Some((self.deadline()? - self.created_at.max(self.start())).as_seconds_f64().round() as u64)
     }
 
     /// It cannot send, and so must not keep the present from others.

@@ -5,7 +5,7 @@ use spanlease_model::{
     Name, Time,
     checkup::Checkup,
     problem::{Code, Failure},
-    transfer::{FileCounts, PathState, Place, State, Transfer, TransferPath},
+    transfer::{FileCounts, PathState, State, Transfer, TransferPath},
 };
 
 use super::{Kind, Task};
@@ -38,6 +38,10 @@ impl Task {
                 ..tally.files
             },
         }
+    }
+
+    pub(crate) fn transferred_bytes(&self) -> u64 {
+        if self.status.scanned { self.status.tally.received_bytes } else { self.status.carried.0 }
     }
 
     pub(crate) fn paths(&self) -> Vec<TransferPath> {
@@ -103,9 +107,9 @@ impl Task {
     pub(crate) fn as_transfer(&self, for_operator: bool) -> Option<Transfer> {
         let (spec, status) = (self.transfer()?, &self.status);
         let named = !for_operator || self.by_operator;
-        let (size_bytes, transferred_bytes) = match status.scanned {
-            true => (Some(status.tally.needed_bytes), status.tally.received_bytes),
-            false => (self.remaining().map(|(bytes, _)| bytes.saturating_add(status.carried.0)), status.carried.0),
+        let size_bytes = match status.scanned {
+            true => Some(status.tally.needed_bytes),
+            false => self.remaining().map(|(bytes, _)| bytes.saturating_add(status.carried.0)),
         };
         Some(Transfer {
             id: self.id,
@@ -118,8 +122,8 @@ impl Task {
             options: named.then(|| spec.options.clone()),
             has_file_list: spec.file_list.is_some(),
             pairs: self.pairing.crew().count() as u8,
-            source: Place { endpoint: self.source.name.clone(), path: named.then(|| spec.from.clone()) },
-            destination: Place { endpoint: self.destination.name.clone(), path: named.then(|| spec.to.clone()) },
+            source: self.source.place(named.then(|| spec.from.clone())),
+            destination: self.destination.place(named.then(|| spec.to.clone())),
             created_at: self.created_at,
             start: spec.start,
             schedule_id: spec.schedule,
@@ -128,7 +132,7 @@ impl Task {
             finished_at: status.finished_at,
             max_rate_bps: spec.max_rate,
             size_bytes,
-            transferred_bytes,
+            transferred_bytes: self.transferred_bytes(),
             resent_bytes: status.resent_bytes.saturating_add(status.tally.discarded_bytes),
             files_to_copy: status.tally.needed_files,
             files_to_delete: status.tally.to_delete,

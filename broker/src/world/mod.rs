@@ -6,6 +6,7 @@ mod controllers;
 mod records;
 mod replan;
 mod step;
+mod survey;
 #[cfg(test)]
 mod tests;
 
@@ -167,6 +168,16 @@ impl World {
             )),
             None => Ok(()),
         }
+    }
+
+    /// Takes a revoked agent off all its work.
+    pub(crate) fn disown(&mut self, agent: Uuid, now: Time) {
+        let employers = self.records.iter().filter(|record| record.tasks().iter().any(|task| task.employs(agent)));
+        self.records.edit_tasks(&Vec::from_iter(employers.map(Record::id)), |task| {
+            if task.employs(agent) {
+                task.disown(agent, now);
+            }
+        });
     }
 
     /// Draws the consequences of this transaction's changes, which must be done once before they are stored.

@@ -153,6 +153,10 @@ impl<'a> Comparison<'a> {
             (_, Standing::Foreign, _) => return Ok(()),
             (_, Standing::Young, _) => Some(skipped("it is younger than the minimum age")),
             (Kind::Special, ..) => Some(skipped("not a file, directory or symbolic link")),
+            // A later transfer's path could go through it, and so out of the inbox.
+            (Kind::Symlink(_), ..) if self.attempt.terms.guest => {
+                Some(Row::failed(&entry, "an inbox takes no symbolic links"))
+            }
             (Kind::Unreadable(reason), ..) => Some(Row::failed(&entry, format_args!("at the source: {reason}"))),
             (_, _, Err(reason)) => Some(Row::failed(&entry, reason)),
             (_, Standing::Own(hash), Ok(there)) => self.take_file(index, entry, hash.map(|hash| *hash), there, past)?,

@@ -178,7 +178,7 @@ impl Attempt {
     }
 
     fn fetch_list(&self, id: Uuid) -> Result<Sorted<TreePath>, Halt> {
-        let broker = &self.agent.identity.enrolled.broker;
+        let broker = &self.agent.identity.enrolled().broker;
         let builder =
             reqwest::Client::builder().tls_backend_preconfigured(broker.tls_config().map_err(io::Error::other)?);
         let client = builder.no_proxy().timeout(Duration::from_secs(60)).build().map_err(io::Error::other)?;

@@ -51,7 +51,12 @@ struct Scene {
 }
 
 fn end(site: &str) -> End {
-    End { endpoint: Uuid::from_u128(1 << 100 | u128::from(site.as_bytes()[0])), name: name(site), site: name(site) }
+    End {
+        endpoint: Uuid::from_u128(1 << 100 | u128::from(site.as_bytes()[0])),
+        name: name(site),
+        site: name(site),
+        host: None,
+    }
 }
 
 fn tenant(number: u32) -> TenantRef {

@@ -90,7 +90,7 @@ fn a_booking_at_risk_takes_room_that_is_freed_long_before_its_start() {
     });
     scene.set_link("ab", Condition { reported_capacity_bps: Some(Rate::mbit(500)), ..Condition::default() });
     assert!(scene.record(ids[1]).risk().is_some());
-    scene.world.records.edit(ids[0]).unwrap().act(Action::Cancel, false, scene.now);
+    scene.world.records.edit(ids[0]).unwrap().act(Action::Cancel, "its tenant", scene.now);
     scene.commit();
     scene.run(21);
     assert!(scene.first(ids[1], EventKind::OnTrack).is_some());
@@ -137,7 +137,7 @@ fn a_paused_transfer_keeps_its_promise_until_the_rest_no_longer_fits() {
     let mut scene = Scene::new(controlled(&LINE), 0);
     let id = scene.copy(1, AB, 2000, Some(60));
     scene.run(2);
-    scene.world.records.edit(id).unwrap().act(Action::Pause, false, scene.now);
+    scene.world.records.edit(id).unwrap().act(Action::Pause, "its tenant", scene.now);
     scene.run(30);
     assert_eq!((scene.in_force(id), scene.record(id).risk()), (0, None));
     scene.run(15);
@@ -232,7 +232,7 @@ fn a_paused_transfer_with_no_deadline_books_nothing_and_is_not_written_again() {
     let mut scene = Scene::new(controlled(&LINE), 0);
     let id = scene.copy(1, AB, 50_000, None);
     scene.run(1);
-    scene.world.records.edit(id).unwrap().act(Action::Pause, false, scene.now);
+    scene.world.records.edit(id).unwrap().act(Action::Pause, "its tenant", scene.now);
     scene.run(3);
     let (stored, idle) = (scene.record(id).tasks()[0].status.rebooked_at, scene.world.desk.links(scene.now));
     scene.run(3);

@@ -1,0 +1,145 @@
+//! What every request to the API passes: who is it, may they, and a line in the audit log if it changes anything.
+
+use std::{
+    collections::HashMap,
+    net::{IpAddr, SocketAddr},
+    sync::LazyLock,
+};
+
+use axum::{
+    body::{self, Body},
+    extract::{ConnectInfo, FromRequest, FromRequestParts, MatchedPath, Request, State},
+    http::{Method, StatusCode, header, request::Parts},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use serde_json::{Map, Value};
+use spanlease_broker::{Actor, Broker, Caller, Deed};
+use spanlease_model::{
+    access::{Role, Scope},
+    problem::Code,
+};
+
+use crate::{
+    browser,
+    extract::{Bearer, Raw},
+    policy::{self, Rule},
+    problem::{ApiError, Result},
+    spec,
+};
+
+/// The fields of a request that go into the audit log. None holds a secret or a file's name.
+const RECORDED: &str = "name role scopes expires_in_s tenant guest endpoint endpoints site sites tenants start end deadline \
+                        within_s duration_s size_bytes rate_bps burst_bps max_rate_bps protect dry_run weight quota_bps \
+                        max_tasks tariff prefixes dscps currency per_tb per_deadline_gbps per_gbps_hour issuer client_id events";
+
+static OPERATIONS: LazyLock<HashMap<(String, Method), String>> = LazyLock::new(|| {
+    let mut document = spec::openapi();
+    spec::operations(&mut document).filter_map(|(key, it)| Some((key, it.operation_id.clone()?))).collect()
+});
+
+fn operation(parts: &Parts) -> Option<&'static str> {
+    let method = if parts.method == Method::HEAD { Method::GET } else { parts.method.clone() };
+    OPERATIONS.get(&(parts.extensions.get::<MatchedPath>()?.as_str().into(), method)).map(String::as_str)
+}
+
+/// A proxy adds its client's address at the end. What comes before that, the client may have made up.
+fn address(parts: &Parts, broker: &Broker) -> Option<IpAddr> {
+    let forwarded = parts.headers.get_all("x-forwarded-for").iter().next_back().filter(|_| broker.front().behind_proxy);
+    let forwarded = forwarded.and_then(|list| list.to_str().ok()?.rsplit(',').next()?.trim().parse().ok());
+    forwarded.or(parts.extensions.get::<ConnectInfo<SocketAddr>>().map(|peer| peer.ip()))
+}
+
+async fn actor(parts: &mut Parts, broker: &Broker) -> Result<Actor> {
+    if !parts.headers.contains_key(header::AUTHORIZATION)
+        && let Some(cookie) = browser::SESSION.read(&parts.headers, broker)
+    {
+        let actor = broker.authenticate_session(&cookie).await?;
+        return browser::check_forgery(parts, actor.session.csrf_token.as_ref()).map(|()| actor);
+    }
+    match Bearer::from_request_parts(parts, broker).await?.0 {
+        Caller::User(actor) => Ok(actor),
+        Caller::Agent(_) | Caller::Invite(_) => {
+            Err(ApiError::new(Code::Forbidden, "this needs an operator's or a tenant's token"))
+        }
+    }
+}
+
+/// The rule for a request that only asks what would happen, and so is not recorded.
+fn as_trial(operation: &str, rule: Rule, parts: &Parts, fields: &Map<String, Value>) -> Option<Rule> {
+    match operation {
+        "quote_transfer" => Some(rule),
+        "create_reservation" if fields.get("dry_run") == Some(&true.into()) => {
+            Some(Rule::In(Scope::Reservations, Role::Viewer))
+        }
+        "apply_topology" | "drain_link" | "undrain_link" if parts.uri.query() == Some("dry_run=true") => Some(rule),
+        _ => None,
+    }
+}
+
+/// The id or name of what a response says has been made.
+async fn created(response: Response) -> (Option<String>, Response) {
+    if response.status() != StatusCode::CREATED {
+        return (None, response);
+    }
+    let (parts, body) = response.into_parts();
+    let bytes = body::to_bytes(body, usize::MAX).await.unwrap_or_default();
+    let made: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+    let id = made.get("id").map(|id| id.as_str().map_or_else(|| id.to_string(), String::from));
+    (id, Response::from_parts(parts, bytes.into()))
+}
+
+pub(crate) async fn pass(State(broker): State<Broker>, request: Request, next: Next) -> Result<Response> {
+    let (mut parts, body) = request.into_parts();
+    let Some(operation) = operation(&parts) else {
+        return Err(ApiError::new(Code::MethodNotAllowed, "this route does not take that method"));
+    };
+    let rule = policy::rule(operation).ok_or_else(|| ApiError::new(Code::Forbidden, "nobody may do this"))?;
+    let mut deed = Deed {
+        action: operation.into(),
+        target: parts.uri.path().into(),
+        detail: None,
+        address: address(&parts, &broker),
+    };
+    if rule == Rule::Own {
+        parts.extensions.insert(deed);
+        return Ok(next.run(Request::from_parts(parts, body)).await);
+    }
+    let actor = actor(&mut parts, &broker).await?;
+    parts.extensions.insert(actor.clone());
+    if parts.method.is_safe() {
+        rule.check(&actor)?;
+        return Ok(next.run(Request::from_parts(parts, body)).await);
+    }
+
+    let Raw(bytes) = Raw::from_request(Request::from_parts(parts.clone(), body), &broker).await?;
+    let mut fields: Map<String, Value> = serde_json::from_slice(crate::extract::unmarked(&bytes)).unwrap_or_default();
+    if let Some(rule) = as_trial(operation, rule, &parts, &fields) {
+        rule.check(&actor)?;
+        return Ok(next.run(Request::from_parts(parts, Body::from(bytes))).await);
+    }
+    // A topology's `sites` are too long to be of use.
+    fields.retain(|name, _| operation != "apply_topology" && RECORDED.split_whitespace().any(|known| known == name));
+    fields.retain(|name, value| !value.is_null() && (name != "dry_run" || *value == true));
+    deed.detail = (!fields.is_empty()).then(|| Value::from(fields).to_string());
+    let entry = broker.record_deed(&actor, &deed).await?;
+    let (made, response) = match rule.check(&actor) {
+        Ok(()) => created(next.run(Request::from_parts(parts, Body::from(bytes))).await).await,
+        Err(refusal) => (None, refusal.into_response()),
+    };
+    if let Err(error) = broker.record_outcome(entry, response.status().as_u16(), made.as_deref()).await {
+        tracing::warn!("the outcome of audit entry {entry} is not recorded: {error}");
+    }
+    Ok(response)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_operation_has_a_rule() {
+        let without: Vec<_> = OPERATIONS.values().filter(|operation| policy::rule(operation).is_none()).collect();
+        assert!(OPERATIONS.len() > 50 && without.is_empty(), "{without:?}");
+    }
+}

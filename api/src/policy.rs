@@ -1,0 +1,106 @@
+//! The role and scope that each operation needs. The broker then decides what is whose.
+
+use spanlease_broker::Actor;
+use spanlease_model::{
+    access::{
+        Role::{self, Admin, Member, Viewer},
+        Scope::{self, Access, Endpoints, Network, Reservations, Transfers, Usage},
+    },
+    problem::Code,
+};
+
+use crate::problem::{ApiError, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Rule {
+    /// Its handler checks a password, a signature, an invite or an agent's token.
+    Own,
+    /// In any scope.
+    Anyone,
+    In(Scope, Role),
+    /// It can hand out rights, and so needs an admin with every scope.
+    Full,
+}
+
+use Rule::{Anyone, Full, In, Own};
+
+/// By the operation's id. One that is not named here is refused.
+pub(crate) fn rule(operation: &str) -> Option<Rule> {
+    Some(match operation {
+        "get_sign_in_methods" | "sign_in" | "sign_in_by_link" | "start_oidc" | "finish_oidc" => Own,
+        "enrol_agent" | "connect_agent" | "get_file_list" | "controller_callback" => Own,
+
+        "get_session" | "sign_out" | "change_password" | "create_sign_in_link" => Anyone,
+        "list_endpoints" | "list_tenants" | "get_tenant" | "list_inboxes" | "get_destinations" => Anyone,
+        // These two check the scope of the task's kind.
+        "get_task" | "list_samples" => Anyone,
+
+        "list_transfers" | "get_transfer" | "follow_transfer" | "report_transfer" | "quote_transfer" | "list_files"
+        | "list_schedules" | "get_schedule" | "follow_schedule" | "get_checkup" => In(Transfers, Viewer),
+        "create_transfer" | "repeat_transfer" | "change_transfer" | "cancel_transfer" | "pause_transfer"
+        | "resume_transfer" | "create_schedule" | "cancel_schedule" | "pause_schedule" | "resume_schedule"
+        | "create_checkup" => In(Transfers, Member),
+
+        "list_reservations" | "get_reservation" | "follow_reservation" | "get_service" | "get_availability" => {
+            In(Reservations, Viewer)
+        }
+        "create_reservation"
+        | "change_reservation"
+        | "release_reservation"
+        | "cancel_reservation"
+        | "pause_reservation"
+        | "resume_reservation"
+        | "create_forward"
+        | "create_share"
+        | "create_route"
+        | "close_service" => In(Reservations, Member),
+
+        "create_invite" | "revoke_agent" | "create_inbox" | "remove_inbox" | "set_destinations" => In(Endpoints, Admin),
+
+        "get_statement" | "list_statement_lines" | "list_tariffs" => In(Usage, Viewer),
+        "set_tariff" | "remove_tariff" => In(Usage, Admin),
+
+        "list_tokens" | "create_token" | "revoke_token" => In(Access, Viewer),
+        "list_users" | "list_audit_entries" | "get_oidc_provider" | "list_signing_keys" | "list_webhooks"
+        | "list_deliveries" | "remove_webhook" | "test_webhook" | "retry_delivery" => In(Access, Admin),
+
+        "get_topology" | "list_links" | "get_link_calendar" | "list_controllers" => In(Network, Viewer),
+        "drain_link" | "undrain_link" => In(Network, Member),
+        "apply_topology" | "register_controller" | "remove_controller" | "set_tenant_terms" => In(Network, Admin),
+
+        "create_user"
+        | "change_user"
+        | "remove_user"
+        | "create_tenant"
+        | "create_tenant_token"
+        | "create_webhook"
+        | "set_oidc_provider"
+        | "remove_oidc_provider"
+        | "rotate_signing_key"
+        | "retire_signing_key" => Full,
+        _ => return None,
+    })
+}
+
+impl Rule {
+    /// As the API's document says it.
+    pub(crate) fn describe(self) -> Option<String> {
+        match self {
+            Own | Anyone => None,
+            In(scope, role) => Some(format!("the role {role} and the scope {scope}")),
+            Full => Some("the role admin and every scope".into()),
+        }
+    }
+
+    pub(crate) fn check(self, actor: &Actor) -> Result<()> {
+        let allowed = match self {
+            Own | Anyone => true,
+            In(scope, role) => actor.session.role >= role && actor.has_scope(scope),
+            Full => actor.session.role == Admin && actor.session.scopes.is_none(),
+        };
+        match self.describe().filter(|_| !allowed) {
+            None => Ok(()),
+            Some(need) => Err(ApiError::new(Code::Forbidden, format!("this needs {need}"))),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+use axum::{Json, extract::State};
+use spanlease_broker::Broker;
+use spanlease_model::{
+    Page,
+    sharing::{Destinations, Inbox, NewInbox},
+};
+use uuid::Uuid;
+
+use super::{Created, Done, Reply, created, done};
+use crate::extract::{Body, Id, Once, Options, PageOptions, Signed};
+
+/// Let another tenant write under a path (tenants)
+#[utoipa::path(post, path = "/v1/inboxes", tag = "endpoints", request_body = NewInbox, responses((status = 201, description = "The inbox", body = Inbox)))]
+pub(super) async fn create_inbox(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Once(key): Once,
+    Body(request): Body<NewInbox>,
+) -> Created<Inbox> {
+    created(broker.create_inbox(user, key, request).await?)
+}
+
+/// List inboxes
+///
+/// A tenant sees those that it hosts, and those that it may write to.
+#[utoipa::path(get, path = "/v1/inboxes", tag = "endpoints", params(PageOptions), responses((status = 200, description = "A page", body = Page<Inbox>)))]
+pub(super) async fn list_inboxes(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Options(page): Options<PageOptions>,
+) -> Reply<Page<Inbox>> {
+    Ok(Json(broker.inboxes(user, page.paging()?).await?))
+}
+
+/// Remove an inbox
+///
+/// The guest's transfers and schedules to it are cancelled. What has arrived stays.
+#[utoipa::path(delete, path = "/v1/inboxes/{id}", tag = "endpoints", params(("id" = Uuid, Path)), responses((status = 204, description = "It is gone")))]
+pub(super) async fn remove_inbox(State(broker): State<Broker>, Signed(user): Signed, Id(id): Id<Uuid>) -> Done {
+    done(broker.remove_inbox(user, id).await?)
+}
+
+/// Show where data may go (tenants)
+#[utoipa::path(get, path = "/v1/destinations", tag = "endpoints", responses((status = 200, description = "The limit", body = Destinations)))]
+pub(super) async fn get_destinations(State(broker): State<Broker>, Signed(user): Signed) -> Reply<Destinations> {
+    Ok(Json(broker.destinations(user).await?))
+}
+
+/// Limit where data may go (tenants)
+///
+/// It is refused with `in_use` while a task that has not ended would break it.
+#[utoipa::path(put, path = "/v1/destinations", tag = "endpoints", request_body = Destinations, responses((status = 200, description = "The limit", body = Destinations)))]
+pub(super) async fn set_destinations(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Body(request): Body<Destinations>,
+) -> Reply<Destinations> {
+    Ok(Json(broker.set_destinations(user, request).await?))
+}

@@ -1,0 +1,47 @@
+use axum::{Json, extract::State};
+use serde::Deserialize;
+use spanlease_broker::Broker;
+use spanlease_model::{Page, access::SigningKey};
+use utoipa::IntoParams;
+
+use super::{Created, Done, Reply, created, done};
+use crate::extract::{Id, Once, Options, Signed};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Force {
+    /// Also if tokens or agents depend on it. They are shut out.
+    #[serde(default)]
+    force: bool,
+}
+
+/// List the signing keys (operators)
+#[utoipa::path(get, path = "/v1/signing-keys", tag = "access", responses((status = 200, description = "All of them, oldest first", body = Page<SigningKey>)))]
+pub(super) async fn list_signing_keys(State(broker): State<Broker>, Signed(user): Signed) -> Reply<Page<SigningKey>> {
+    Ok(Json(Page { items: broker.signing_keys(user).await?, next_cursor: None }))
+}
+
+/// Rotate the signing key (operators)
+///
+/// The new key signs from now on. Tokens, agents and tasks go on working.
+#[utoipa::path(post, path = "/v1/signing-keys", tag = "access", responses((status = 201, description = "The new key", body = SigningKey)))]
+pub(super) async fn rotate_signing_key(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Once(key): Once,
+) -> Created<SigningKey> {
+    created(broker.rotate_signing_key(user, key).await?)
+}
+
+/// Retire the oldest signing key (operators)
+///
+/// What it has signed is no longer honoured.
+#[utoipa::path(delete, path = "/v1/signing-keys/{id}", tag = "access", params(("id" = u32, Path), Force), responses((status = 204, description = "It is gone")))]
+pub(super) async fn retire_signing_key(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Id(id): Id<u32>,
+    Options(options): Options<Force>,
+) -> Done {
+    done(broker.retire_signing_key(user, id, options.force).await?)
+}

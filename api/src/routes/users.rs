@@ -1,0 +1,55 @@
+use axum::{Extension, Json, extract::State};
+use spanlease_broker::{Actor, Broker};
+use spanlease_model::{
+    Page,
+    access::{NewUser, User, UserChange},
+};
+use uuid::Uuid;
+
+use super::{Created, Done, Reply, created, done};
+use crate::extract::{Account, Body, Id, Once, Options, PageOptions, Signed};
+
+/// Add a user
+#[utoipa::path(post, path = "/v1/users", tag = "access", request_body = NewUser, responses((status = 201, description = "The user", body = User)))]
+pub(super) async fn create_user(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Once(key): Once,
+    Body(request): Body<NewUser>,
+) -> Created<User> {
+    created(broker.create_user(user, key, request).await?)
+}
+
+/// List users
+#[utoipa::path(get, path = "/v1/users", tag = "access", params(Account, PageOptions), responses((status = 200, description = "A page", body = Page<User>)))]
+pub(super) async fn list_users(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Options(account): Options<Account>,
+    Options(page): Options<PageOptions>,
+) -> Reply<Page<User>> {
+    Ok(Json(broker.users(user, account.tenant.as_ref(), page.paging()?).await?))
+}
+
+/// Change a user's role or password
+#[utoipa::path(patch, path = "/v1/users/{id}", tag = "access", params(("id" = Uuid, Path)), request_body = UserChange, responses((status = 200, description = "The user", body = User)))]
+pub(super) async fn change_user(
+    State(broker): State<Broker>,
+    Extension(actor): Extension<Actor>,
+    Id(id): Id<Uuid>,
+    Body(request): Body<UserChange>,
+) -> Reply<User> {
+    Ok(Json(broker.change_user(&actor, id, request).await?))
+}
+
+/// Remove a user
+///
+/// Its sessions and tokens are revoked. Its tasks go on.
+#[utoipa::path(delete, path = "/v1/users/{id}", tag = "access", params(("id" = Uuid, Path)), responses((status = 204, description = "It is gone")))]
+pub(super) async fn remove_user(
+    State(broker): State<Broker>,
+    Extension(actor): Extension<Actor>,
+    Id(id): Id<Uuid>,
+) -> Done {
+    done(broker.remove_user(&actor, id).await?)
+}

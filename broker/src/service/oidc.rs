@@ -1,0 +1,205 @@
+//! Signing in through an OpenID Connect provider, by the code flow with PKCE.
+
+use std::net::IpAddr;
+
+use anyhow::Context;
+use openidconnect::{
+    AsyncHttpClient, AuthorizationCode, ClientId, ClientSecret, CsrfToken, EndpointMaybeSet, EndpointNotSet,
+    EndpointSet, HttpRequest, HttpResponse, IssuerUrl, Nonce, OAuth2TokenResponse, PkceCodeChallenge, PkceCodeVerifier,
+    RedirectUrl, Scope, TokenResponse,
+    core::{CoreAuthenticationFlow, CoreClient, CoreProviderMetadata, CoreUserInfoClaims},
+};
+use spanlease_model::{
+    Name, Secret,
+    access::{NewOidcProvider, OidcProvider},
+    context::is_private_channel,
+    inert,
+    problem::{Code, Failure},
+};
+use url::Url;
+
+use super::{Deed, sessions};
+use crate::{Broker, Error, Result, User, controllers::transport};
+
+const MAX_FIELD: usize = 2048;
+
+type Client =
+    CoreClient<EndpointSet, EndpointNotSet, EndpointNotSet, EndpointNotSet, EndpointMaybeSet, EndpointMaybeSet>;
+
+#[derive(sqlx::FromRow)]
+struct Provider {
+    issuer: String,
+    client_id: String,
+    client_secret: Option<String>,
+    ca_pem: Option<String>,
+}
+
+#[derive(sqlx::FromRow)]
+struct Flow {
+    tenant: Option<String>,
+    nonce: String,
+    verifier: String,
+}
+
+struct Http(reqwest::Client);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+struct HttpError(anyhow::Error);
+
+impl Http {
+    async fn exchange(&self, request: HttpRequest) -> anyhow::Result<HttpResponse> {
+        let request = reqwest::Request::try_from(request)?;
+        anyhow::ensure!(is_private_channel(request.url()), "it names an endpoint that is not https");
+        let response = self.0.execute(request).await.map_err(reqwest::Error::without_url)?;
+        let mut answer = HttpResponse::default();
+        (*answer.status_mut(), *answer.headers_mut()) = (response.status(), response.headers().clone());
+        *answer.body_mut() = transport::body(response).await?;
+        Ok(answer)
+    }
+}
+
+impl<'c> AsyncHttpClient<'c> for Http {
+    type Error = HttpError;
+    type Future = std::pin::Pin<Box<dyn Future<Output = std::result::Result<HttpResponse, HttpError>> + Send + 'c>>;
+
+    fn call(&'c self, request: HttpRequest) -> Self::Future {
+        Box::pin(async { self.exchange(request).await.map_err(HttpError) })
+    }
+}
+
+impl Provider {
+    /// Its keys are read anew for each sign-in, so that it can change them at any time.
+    async fn discover(&self, redirect: String) -> anyhow::Result<(Client, Http)> {
+        let http = Http(transport::client(&self.issuer, self.ca_pem.as_deref())?);
+        let metadata = CoreProviderMetadata::discover_async(IssuerUrl::new(self.issuer.clone())?, &http).await?;
+        let (id, secret) = (ClientId::new(self.client_id.clone()), self.client_secret.clone().map(ClientSecret::new));
+        Ok((
+            CoreClient::from_provider_metadata(metadata, id, secret).set_redirect_uri(RedirectUrl::new(redirect)?),
+            http,
+        ))
+    }
+
+    /// Spends the code. Returns the issuer with the subject, and the e-mail address if the provider has verified it.
+    async fn identify(&self, redirect: String, code: String, flow: &Flow) -> anyhow::Result<(String, Option<String>)> {
+        let (client, http) = self.discover(redirect).await?;
+        let request = client.exchange_code(AuthorizationCode::new(code))?;
+        let tokens =
+            request.set_pkce_verifier(PkceCodeVerifier::new(flow.verifier.clone())).request_async(&http).await?;
+        let id_token = tokens.id_token().context("its answer has no ID token")?;
+        let claims = id_token.claims(&client.id_token_verifier(), &Nonce::new(flow.nonce.clone()))?;
+        let mut email = claims.email().cloned().zip(claims.email_verified());
+        if email.is_none() {
+            let request = client.user_info(tokens.access_token().clone(), Some(claims.subject().clone()))?;
+            let more: CoreUserInfoClaims = request.request_async(&http).await?;
+            email = more.email().cloned().zip(more.email_verified());
+        }
+        let identity = format!("{} {}", self.issuer, inert(claims.subject().as_str()));
+        Ok((identity, email.filter(|(_, verified)| *verified).map(|(email, _)| email.into())))
+    }
+}
+
+impl Broker {
+    fn redirect_uri(&self) -> String {
+        format!("{}/v1/oidc/callback", self.url())
+    }
+
+    async fn provider(&self) -> Result<Provider> {
+        let found = sqlx::query_as("SELECT * FROM oidc_provider").fetch_optional(self.pool()).await?;
+        found.ok_or_else(|| Error::new(Code::NotFound, "no OIDC provider has been set"))
+    }
+
+    pub async fn has_oidc(&self) -> Result<bool> {
+        Ok(sqlx::query("SELECT FROM oidc_provider").fetch_optional(self.pool()).await?.is_some())
+    }
+
+    pub async fn oidc_provider(&self, user: User) -> Result<OidcProvider> {
+        user.must_operate()?;
+        let Provider { issuer, client_id, .. } = self.provider().await?;
+        Ok(OidcProvider { issuer, client_id, redirect_uri: self.redirect_uri() })
+    }
+
+    /// The provider must answer now, so that a mistake is found here and not at a sign-in.
+    pub async fn set_oidc_provider(&self, user: User, request: NewOidcProvider) -> Result<OidcProvider> {
+        user.must_operate()?;
+        let NewOidcProvider { issuer, client_id, client_secret, ca_pem } = request;
+        let client_secret = client_secret.map(|secret| secret.expose().to_owned());
+        let fields =
+            [("issuer", Some(&issuer)), ("client_id", Some(&client_id)), ("client_secret", client_secret.as_ref())];
+        let unfit = |text: &String| !(1..=MAX_FIELD).contains(&text.len()) || text.contains(char::is_control);
+        if let Some((field, _)) = fields.iter().find(|(_, text)| text.is_some_and(unfit)) {
+            return Err(Failure::invalid(*field, format!("the {field} is 1 to {MAX_FIELD} bytes on one line")).into());
+        }
+        if !Url::parse(&issuer).is_ok_and(|url| is_private_channel(&url)) {
+            return Err(Failure::invalid("issuer", "the issuer is an https URL, or http on loopback").into());
+        }
+        let provider = Provider { issuer, client_id, client_secret, ca_pem: ca_pem.map(|pem| pem.replace('\0', "")) };
+        provider
+            .discover(self.redirect_uri())
+            .await
+            .map_err(|error| Failure::invalid("issuer", inert(format!("the provider cannot be used: {error:#}"))))?;
+        let query = sqlx::query(
+            "INSERT INTO oidc_provider (issuer, client_id, client_secret, ca_pem) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (only_row) DO UPDATE SET issuer = $1, client_id = $2, client_secret = $3, ca_pem = $4",
+        );
+        let query = query.bind(provider.issuer).bind(provider.client_id).bind(provider.client_secret);
+        query.bind(provider.ca_pem).execute(self.pool()).await?;
+        self.oidc_provider(user).await
+    }
+
+    pub async fn remove_oidc_provider(&self, user: User) -> Result<()> {
+        user.must_operate()?;
+        sqlx::query("DELETE FROM oidc_provider").execute(self.pool()).await?;
+        Ok(())
+    }
+
+    /// Returns where to send the browser, and the state that it must keep to show that it began this flow.
+    pub async fn start_oidc(&self, tenant: Option<&Name>, from: Option<IpAddr>) -> Result<(Url, Secret)> {
+        let provider = self.provider().await?;
+        self.count_try(None, from).await?;
+        let (client, _) = provider.discover(self.redirect_uri()).await.map_err(|error| {
+            tracing::warn!("the OIDC provider cannot be used: {}", inert(format!("{error:#}")));
+            Error::new(Code::Unavailable, "the identity provider does not answer")
+        })?;
+        let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
+        let (url, state, nonce) = client
+            .authorize_url(CoreAuthenticationFlow::AuthorizationCode, CsrfToken::new_random, Nonce::new_random)
+            .add_scope(Scope::new("email".into()))
+            .set_pkce_challenge(challenge)
+            .url();
+        let query = sqlx::query("INSERT INTO oidc_flows (state, tenant, nonce, verifier) VALUES ($1, $2, $3, $4)");
+        let query = query.bind(state.secret()).bind(tenant.map(Name::as_str)).bind(nonce.secret());
+        query.bind(verifier.secret()).execute(self.pool()).await?;
+        Ok((url, Secret::new(state.secret())))
+    }
+
+    /// Returns the session's cookie. The caller has checked that this browser began the flow.
+    pub async fn finish_oidc(&self, state: &Secret, code: String, deed: Deed) -> Result<Secret> {
+        let query = sqlx::query_as(
+            "DELETE FROM oidc_flows WHERE state = $1 AND began_at > now() - interval '10 minutes' RETURNING *",
+        );
+        let flow: Option<Flow> = query.bind(inert(state.expose())).fetch_optional(self.pool()).await?;
+        let flow = flow.ok_or_else(|| Error::new(Code::Unauthenticated, "this sign-in has expired; start again"))?;
+        let identified = self.provider().await?.identify(self.redirect_uri(), code, &flow).await;
+        let (identity, email) = identified.map_err(|error| {
+            // An error's causes may quote the provider's tokens.
+            tracing::warn!("a sign-in by OIDC has failed: {}", inert(error.to_string()));
+            Error::new(Code::Unauthenticated, "the identity provider did not confirm the sign-in")
+        })?;
+        let mut connection = self.pool().acquire().await?;
+        let person = sessions::person(&mut connection, flow.tenant.as_deref(), &email.unwrap_or_default()).await?;
+        // An address can pass to somebody else, who must not inherit the user. Another issuer starts afresh.
+        let query = sqlx::query(
+            "UPDATE users SET oidc_identity = $2 WHERE id = $1
+             AND coalesce(oidc_identity = $2 OR split_part(oidc_identity, ' ', 1) <> split_part($2, ' ', 1), true)",
+        );
+        let query = query.bind(person.as_ref().map(|person| person.id)).bind(identity);
+        let is_theirs = query.execute(&mut *connection).await?.rows_affected() == 1;
+        drop(connection);
+        let refusal = (!is_theirs)
+            .then(|| Error::new(Code::Forbidden, "this account has no user with your verified e-mail address"));
+        let address = deed.address;
+        let cookie = self.admit((person, refusal), deed).await?;
+        self.forgive(sessions::Tries::from(address)).await.map(|()| cookie)
+    }
+}

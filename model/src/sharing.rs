@@ -1,0 +1,41 @@
+//! Where a tenant's data may go: into other tenants' inboxes, and no further than it allows itself.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::{Name, RootedPath, Time};
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewInbox {
+    /// One of the caller's own.
+    pub endpoint: Name,
+    pub path: RootedPath,
+    /// The tenant that may list, write and delete under the path.
+    pub guest: Name,
+}
+
+/// A directory at one tenant's endpoint that another may copy into, as `HOST/ENDPOINT:PATH`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Inbox {
+    pub id: Uuid,
+    pub host: Name,
+    pub endpoint: Name,
+    pub site: Name,
+    /// Null for an operator.
+    pub path: Option<RootedPath>,
+    pub guest: Name,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Time,
+}
+
+/// A tenant's limit on its transfers' destinations and its reservations' endpoints.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Destinations {
+    /// Null for any site.
+    pub sites: Option<Vec<Name>>,
+    /// The other tenants whose inboxes may be used. Null for any.
+    pub tenants: Option<Vec<Name>>,
+}

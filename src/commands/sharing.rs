@@ -1,0 +1,94 @@
+//! `spanlease inbox` and `spanlease destinations`
+
+use spanlease_model::{
+    Invalid, Name,
+    sharing::{Destinations, Inbox, NewInbox},
+    transfer::{Location, Place},
+};
+use uuid::Uuid;
+
+use super::copy::location;
+use crate::{
+    client::Client,
+    output::{Output, table},
+    render::{self, Sheet},
+};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum InboxCommand {
+    /// Let another tenant list, write and delete under a directory of yours
+    Create {
+        #[arg(value_parser = location, value_name = "ENDPOINT:/PATH")]
+        place: Location,
+        /// The other tenant
+        #[arg(long, value_name = "TENANT")]
+        guest: Name,
+    },
+    /// List the inboxes that you host, and those that you may write to
+    List,
+    /// Remove an inbox, and cancel the guest's transfers to it; what has arrived stays
+    Remove { id: Uuid },
+}
+
+#[derive(clap::Subcommand)]
+pub(crate) enum DestinationsCommand {
+    /// Show where your data may go
+    Show,
+    /// Replace the limit on where your data may go; what is left out is not limited
+    Set {
+        /// Only these sites, with commas between
+        #[arg(long, value_delimiter = ',')]
+        sites: Option<Vec<Name>>,
+        /// Only these other tenants' inboxes, with commas between; with no value, none
+        #[arg(long, num_args = 0..=1, value_delimiter = ',')]
+        tenants: Option<Vec<Name>>,
+    },
+}
+
+fn inboxes_table(inboxes: &[Inbox]) -> String {
+    let row = |it: &Inbox| {
+        let place = Place { tenant: Some(it.host.clone()), endpoint: it.endpoint.clone(), path: it.path.clone() };
+        [it.id.to_string(), render::place(&place), it.site.to_string(), it.guest.to_string()]
+    };
+    table(["ID", "INBOX", "SITE", "GUEST"], inboxes.iter().map(row))
+}
+
+pub(crate) async fn inbox(client: &Client, command: InboxCommand, output: Output) -> anyhow::Result<()> {
+    match command {
+        InboxCommand::Create { place: Location { endpoint, path }, guest } => {
+            anyhow::ensure!(
+                endpoint.tenant.is_none(),
+                Invalid("name an endpoint of your own, without a tenant".into())
+            );
+            let inbox: Inbox = client.post("/inboxes", &NewInbox { endpoint: endpoint.name, path, guest }).await?;
+            output.result(&inbox, [inbox.id], || inboxes_table(std::slice::from_ref(&inbox)));
+        }
+        InboxCommand::List => {
+            let inboxes: Vec<Inbox> = client.list("/inboxes", &[], usize::MAX).await?;
+            output.result(&inboxes, inboxes.iter().map(|inbox| inbox.id), || inboxes_table(&inboxes));
+        }
+        InboxCommand::Remove { id } => {
+            client.delete(&format!("/inboxes/{id}")).await?;
+            output.note(format_args!("inbox {id} is removed"));
+        }
+    }
+    Ok(())
+}
+
+pub(crate) async fn destinations(client: &Client, command: DestinationsCommand, output: Output) -> anyhow::Result<()> {
+    let limit: Destinations = match command {
+        DestinationsCommand::Show => client.get("/destinations").await?,
+        DestinationsCommand::Set { sites, tenants } => {
+            client.put("/destinations", &Destinations { sites, tenants }).await?
+        }
+    };
+    output.result(&limit, limit.sites.iter().flatten(), || {
+        let mut sheet = Sheet::default();
+        for (label, names) in [("sites", &limit.sites), ("tenants", &limit.tenants)] {
+            let listed = names.iter().flatten().map(Name::to_string).reduce(|all, name| format!("{all}, {name}"));
+            sheet.line(label, listed.as_deref().unwrap_or(if names.is_some() { "none" } else { "any" }));
+        }
+        sheet.text()
+    });
+    Ok(())
+}

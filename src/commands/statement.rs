@@ -1,0 +1,81 @@
+//! `spanlease statement`
+
+use chrono::Utc;
+use serde::Serialize;
+use spanlease_model::{
+    Name,
+    units::format_size,
+    usage::{Money, Month, Statement, StatementLine, Usage},
+};
+
+use super::user::Account;
+use crate::{
+    client::Client,
+    output::{Output, table},
+    render::{self, Sheet},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Such as 2027-01, in UTC [default: this month]
+    month: Option<Month>,
+    #[command(flatten)]
+    account: Account,
+}
+
+#[derive(Serialize)]
+struct Whole {
+    #[serde(flatten)]
+    statement: Statement,
+    lines: Vec<StatementLine>,
+}
+
+fn reserved(usage: Usage) -> String {
+    format!("{:.3} Gbit/s-hours", usage.reserved_bit_seconds as f64 / 3600e9)
+}
+
+fn sum(charges: &[Money]) -> String {
+    charges.iter().map(Money::to_string).reduce(|all, more| format!("{all} + {more}")).unwrap_or("-".into())
+}
+
+fn row(line: &StatementLine) -> [String; 7] {
+    [
+        line.task_id.to_string(),
+        line.kind.to_string(),
+        line.endpoints.iter().map(Name::as_str).collect::<Vec<_>>().join(", "),
+        render::time(line.started_at),
+        reserved(line.usage),
+        format_size(line.usage.delivered_bytes),
+        sum(&line.charges),
+    ]
+}
+
+fn text(Whole { statement, lines }: &Whole) -> String {
+    let mut sheet = Sheet::default();
+    sheet.line("tenant", &statement.tenant);
+    sheet.line("month", format_args!("{}{}", statement.month, if statement.closed { "" } else { ", so far" }));
+    sheet.line("reserved", reserved(statement.usage));
+    sheet.line("delivered", format_size(statement.usage.delivered_bytes));
+    sheet.line("total", sum(&statement.totals));
+    let peaks = statement
+        .fixed_lines
+        .iter()
+        .map(|it| format!("{} between {} and {}", it.peak_rate_bps, it.between[0], it.between[1]));
+    let compared = statement.fixed_line_price.as_ref().zip(peaks.reduce(|all, more| format!("{all}, {more}")));
+    sheet.maybe("fixed line", compared.map(|(price, peaks)| format!("{price} for {peaks}")));
+    let header = ["ID", "KIND", "ENDPOINTS", "STARTED", "RESERVED", "DELIVERED", "CHARGE"];
+    if lines.is_empty() {
+        sheet.text()
+    } else {
+        format!("{}\n\n{}", sheet.text(), table(header, lines.iter().map(row)))
+    }
+}
+
+pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::Result<()> {
+    let (route, filter) =
+        (format!("/statements/{}", args.month.unwrap_or(Month::of(Utc::now()))), args.account.filter());
+    let statement = client.get_with(&route, &filter).await?;
+    let whole = Whole { statement, lines: client.list(&format!("{route}/lines"), &filter, usize::MAX).await? };
+    output.result(&whole, whole.lines.iter().map(|line| line.task_id), || text(&whole));
+    Ok(())
+}
