@@ -13,6 +13,7 @@ demo: build
 
 test: lint
 	cargo test --workspace --features rdma --locked --no-fail-fast
+	npm --prefix portal test
 
 lint:
 	@scripts/install-tools.sh test
@@ -23,6 +24,7 @@ lint:
 	$(PYTHON_TOOLS)/ruff check bench examples scenarios
 	$(PYTHON_TOOLS)/ruff format --check bench examples scenarios
 	$(PYTHON_TOOLS)/mypy
+	npm --prefix portal run lint
 
 # Checks the RESTCONF driver's payloads with yanglint. It downloads the IETF's modules, unless given YANG_DIR=DIR.
 check-yang:

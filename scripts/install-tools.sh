@@ -24,6 +24,10 @@ has_static_busybox() {
     command -v busybox && ! ldd "$(command -v busybox)"
 }
 
+has_chromium() {
+    [ -n "${CHROMIUM:-}" ] || command -v chromium || command -v chromium-browser || command -v google-chrome
+}
+
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
@@ -49,10 +53,12 @@ test)
     need b3sum command -v b3sum
     need bird2 command -v bird
     need ca-certificates test -d /etc/ssl/certs
+    need chromium has_chromium
     need curl command -v curl
     need diffutils command -v diff
     need mount command -v umount
     need nftables command -v nft
+    need npm command -v npm
     need python3-venv python3 -c 'import ensurepip'
     need shellcheck command -v shellcheck
     need tcpdump command -v tcpdump
@@ -132,6 +138,18 @@ if [ "$1" = test ]; then
         python3 -m venv "$tools/python"
         "$tools/python/bin/pip" install -q -r scripts/requirements.txt
         cp scripts/requirements.txt "$tools/python/"
+    fi
+    # Debian 12's Node is too old for Playwright.
+    if [ "$(node -p 'parseInt(process.versions.node)')" -lt 20 ]; then
+        from_conda_forge node "put Node 20 or later on PATH" 'nodejs>=20'
+        mkdir -p "$tools/bin"
+        ln -sf "$tools"/node/bin/{node,npm} "$tools/bin/"
+        hash -r
+    fi
+    if ! cmp -s portal/package-lock.json portal/node_modules/installed-lock.json; then
+        echo "Installing into portal/node_modules with npm: the portal's linters and test tools"
+        npm --prefix portal ci
+        cp portal/package-lock.json portal/node_modules/installed-lock.json
     fi
     if [ ! -x "$tools/bin/weed" ]; then
         if ! command -v weed >/dev/null; then

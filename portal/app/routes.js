@@ -57,7 +57,7 @@ const ROUTES = [
   { path: "/usage", page: Usage, menu: ["Resources", "Usage", "receipt"], only: "tenant", scope: "usage" },
   { path: "/tenants", page: Tenants, menu: ["Customers", "Tenants", "building"], only: "operator" },
   { path: "/tenants/*", page: TenantPage, only: "operator" },
-  { path: "/tariffs", page: Tariffs, menu: ["Customers", "Tariffs", "tags"], only: "operator" },
+  { path: "/tariffs", page: Tariffs, menu: ["Customers", "Tariffs", "tags"], only: "operator", scope: "usage" },
   { path: "/usage", page: Usage, menu: ["Customers", "Usage", "receipt"], only: "operator", scope: "usage" },
   { path: "/users", page: Users, menu: ["Access", "Users", "users"], role: "admin", scope: "access" },
   { path: "/tokens", page: Tokens, menu: ["Access", "API tokens", "key-round"], scope: "access" },

@@ -24,7 +24,9 @@ declare global {
 
     type Endpoint = Schemas["Endpoint"];
     type Event = Schemas["Event"];
-    type Link = Schemas["Link"] & Schemas["LinkStatus"];
+    type Link = Schemas["Link"] &
+      Schemas["LinkStatus"] &
+      Required<Pick<Schemas["LinkStatus"], "granted_bps" | "rate_bps" | "tasks">>;
     type Path = Schemas["TransferPath"];
     type Refusal = Schemas["Refusal"];
     type Reservation = Schemas["Reservation"];

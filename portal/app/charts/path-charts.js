@@ -8,22 +8,40 @@ import { empty, loaded } from "../ui/states.js";
 import { badge } from "../ui/status.js";
 import { timeChart } from "./time-chart.js";
 
-/** @type {Record<string, {label: string, tone: string}>} */
-const MARKS = {
-  down: { label: "Path down", tone: "bad" },
-  degraded: { label: "Degraded", tone: "warn" },
-  up: { label: "Back up", tone: "good" },
-};
+/** How soon after a failure another path must be in force for it to count as a failover. */
+const FAILOVER_MS = 10_000;
 
-/** @type {(links: string[], events: Api.Event[], elsewhere: (at: number) => boolean) => {at: number, label: string, tone: string}[]} */
-function marksOf(links, events, elsewhere) {
-  return events.flatMap(({ kind, message, at }) => {
+/** @type {(paths: Api.Sample["paths"], name: string, field: "granted_bps" | "rate_bps") => number} */
+const total = (paths, name, field) => paths.reduce((sum, path) => sum + (route(path) === name ? path[field] : 0), 0);
+
+/**
+ * When a path failed, and when it came back. Events have the exact times, which samples lack.
+ * @type {(links: string[], events: Api.Event[], samples: Api.Sample[]) => {at: number, label: string, tone: string}[]}
+ */
+function failures(links, events, samples) {
+  const inForceElsewhere = (/** @type {Api.Sample} */ { paths }) =>
+    paths.some((path) => route(path) !== route({ links }) && path.state !== "down" && path.granted_bps > 0);
+  let isDown = false;
+  return events.flatMap(({ kind, message, at: time }) => {
     const [, path, state] = (kind === "path_changed" && message.match(/^(.*) is (down|degraded|up)$/)) || [];
-    if (path !== (links.join("+") || "local")) return [];
-    const failover = state === "down" && elsewhere(ms(at));
-    return [{ at: ms(at), ...MARKS[state], ...(failover && { label: "Failover" }) }];
+    if (path !== (links.join("+") || "local") || isDown === (state === "down")) return [];
+    isDown = !isDown;
+    const at = ms(time);
+    if (!isDown) return [{ at, label: "Back up", tone: "good" }];
+    const soonAfter = samples.filter(
+      (sample, index) => ms(samples[index + 1]?.at ?? at) >= at && ms(sample.at) < at + FAILOVER_MS,
+    );
+    return [{ at, label: soonAfter.some(inForceElsewhere) ? "Failover" : "Path down", tone: "bad" }];
   });
 }
+
+/** @type {(name: string, samples: Api.Sample[], end: number) => {start: number, end: number, label: string, tone: string}[]} */
+const degradedTimes = (name, samples, end) =>
+  samples.flatMap(({ at, paths }, index) =>
+    paths.some((path) => route(path) === name && path.state === "degraded")
+      ? [{ start: ms(at), end: ms(samples[index + 1]?.at ?? end), label: "Degraded", tone: "warn faint" }]
+      : [],
+  );
 
 /** @param {{task: {id: string, finished_at?: string | null}, paths: Api.Path[], events: Api.Event[]}} props */
 export function PathCharts({ task, paths, events }) {
@@ -52,13 +70,6 @@ export function PathCharts({ task, paths, events }) {
     );
     return [...routes].map(([name, links]) => {
       const live = !task.finished_at && paths.find((path) => route(path) === name);
-      const elsewhere = (/** @type {number} */ at) =>
-        all.some(
-          (sample) =>
-            ms(sample.at) > at &&
-            ms(sample.at) < at + 10_000 &&
-            sample.paths.some((path) => route(path) !== name && path.state === "up" && path.granted_bps > 0),
-        );
       return html`<div key=${name} class="path-chart">
         ${row(html`<h3>${name}</h3>`, live && [badge(live.state), muted(`${rate(total(paths, name, "rate_bps"))} of ${rate(total(paths, name, "granted_bps"))}`)])}
         ${timeChart({
@@ -67,7 +78,8 @@ export function PathCharts({ task, paths, events }) {
           end,
           most,
           height: 150,
-          marks: marksOf(links, events, elsewhere),
+          marks: failures(links, events, all),
+          boxes: degradedTimes(name, all, end),
           series: [
             { name: "Reserved", style: "area", points: points(name, "granted_bps") },
             { name: "Achieved", style: "line", points: points(name, "rate_bps") },
@@ -78,6 +90,3 @@ export function PathCharts({ task, paths, events }) {
   }
   return card("Rate on each path", loaded(samples, charts));
 }
-
-/** @type {(paths: Api.Sample["paths"], name: string, field: "granted_bps" | "rate_bps") => number} */
-const total = (paths, name, field) => paths.reduce((sum, path) => sum + (route(path) === name ? path[field] : 0), 0);

@@ -37,33 +37,40 @@ export function asLocalTime(time) {
 
 /** @typedef {Record<string, any>} Values */
 
+/** Its constructor uses hooks, so make one with `useForm`. */
 export class Form {
+  #update;
+
   /** @param {Values} initial */
   constructor(initial) {
-    [this.values, this.setValues] = useState(initial);
-    [this.error, this.setError] = useState(/** @type {Problem | undefined} */ (undefined));
-    [this.busy, this.setBusy] = useState(false);
+    const [values, setValues] = useState(initial);
+    const [error, setError] = useState(/** @type {Problem | undefined} */ (undefined));
+    const [busy, setBusy] = useState(false);
+    this.values = values;
+    this.error = error;
+    this.busy = busy;
+    this.#update = { setValues, setError, setBusy };
     /** The fields that are on screen, and so can show an error themselves. */
     this.shown = new Set();
   }
 
   /** @param {Values} values */
   set(values) {
-    this.setValues((old) => ({ ...old, ...values }));
-    this.setError(undefined);
+    this.#update.setValues((old) => ({ ...old, ...values }));
+    this.#update.setError(undefined);
   }
 
   /** @param {() => Promise<unknown>} action */
   async submit(action) {
     if (this.busy) return;
-    this.setBusy(true);
-    this.setError(undefined);
+    this.#update.setBusy(true);
+    this.#update.setError(undefined);
     try {
       await action();
     } catch (error) {
-      this.setError(Problem.from(error));
+      this.#update.setError(Problem.from(error));
     }
-    this.setBusy(false);
+    this.#update.setBusy(false);
   }
 
   /** @param {string} name */

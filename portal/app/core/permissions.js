@@ -23,3 +23,6 @@ export function may(role, scope) {
  * @param {Scope} scope
  */
 export const mayCreate = (scope) => !isOperator() && may("member", scope);
+
+/** Whatever can hand out rights needs an admin with every scope. */
+export const mayGrant = () => may("admin") && me().scopes == null;

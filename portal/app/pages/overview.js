@@ -22,7 +22,7 @@ async function read() {
     may("viewer", "transfers") ? firstPages("/v1/transfers", COUNTED, 1) : NOTHING,
     may("viewer", "transfers") ? firstPages("/v1/transfers", { limit: 20 }, 1) : NOTHING,
     may("viewer", "reservations") ? firstPages("/v1/reservations", COUNTED, 1) : NOTHING,
-    may("viewer", "endpoints") ? everything("/v1/endpoints") : [],
+    everything("/v1/endpoints"),
   ]);
   return {
     transfers: transfers.items,

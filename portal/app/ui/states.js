@@ -26,9 +26,9 @@ export const failure = (error, retry) => html`<div class="blank failed" role="al
 /**
  * @template T
  * @param {import("../core/resource.js").Resource<T>} resource
- * @param {(data: T) => View} show
+ * @param {(data: Exclude<T, undefined>) => View} show
  */
 export function loaded({ data, error, reload }, show) {
   if (data === undefined) return error ? failure(error, reload) : loading();
-  return html`${error && notice("warn", `This may be out of date. ${sentence(error.message)}`)}${show(data)}`;
+  return html`${error && notice("warn", `This may be out of date. ${sentence(error.message)}`)}${show(/** @type {Exclude<T, undefined>} */ (data))}`;
 }

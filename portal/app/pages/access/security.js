@@ -1,6 +1,7 @@
 // The identity provider and the signing keys.
 import { call, change, unless } from "../../core/api.js";
 import { count, inert, plural } from "../../core/format.js";
+import { mayGrant } from "../../core/permissions.js";
 import { useList, useResource } from "../../core/resource.js";
 import { button, copyable } from "../../ui/buttons.js";
 import { ask, confirm } from "../../ui/dialog.js";
@@ -87,10 +88,11 @@ export function Security() {
     card(
       {
         title: "Single sign-on",
-        actions: set && [
-          button("Edit", () => editProvider(set), { icon: "pencil", kind: "small" }),
-          button("Turn off", removeProvider, { kind: "small danger" }),
-        ],
+        actions: set &&
+          mayGrant() && [
+            button("Edit", () => editProvider(set), { icon: "pencil", kind: "small" }),
+            button("Turn off", removeProvider, { kind: "small danger" }),
+          ],
       },
       loaded(provider, (it) =>
         it
@@ -103,12 +105,12 @@ export function Security() {
               "shield-check",
               "No identity provider",
               "With one, the users of every account can sign in by their verified e-mail address.",
-              button("Set one up", () => editProvider(null)),
+              mayGrant() && button("Set one up", () => editProvider(null)),
             ),
       ),
     ),
     card(
-      { title: "Signing keys", actions: button("Rotate", rotate, { icon: "rotate-cw", kind: "small" }) },
+      { title: "Signing keys", actions: mayGrant() && button("Rotate", rotate, { icon: "rotate-cw", kind: "small" }) },
       pagedTable(
         keys,
         [
@@ -119,7 +121,11 @@ export function Security() {
           ["Agents", (it) => count(it.agents), "number"],
           [
             "Actions",
-            (it) => it === oldest && !it.current && button("Retire", () => retire(it), { kind: "small danger" }),
+            (it) =>
+              mayGrant() &&
+              it === oldest &&
+              !it.current &&
+              button("Retire", () => retire(it), { kind: "small danger" }),
             "actions",
           ],
         ],

@@ -56,7 +56,12 @@ function createToken() {
         "post",
         "/v1/tokens",
         {},
-        { name, role, scopes, expires_in_s: days * 86_400 },
+        {
+          name,
+          role,
+          scopes: scopes.length === offered.length && !me().scopes ? null : scopes,
+          expires_in_s: days * 86_400,
+        },
       );
       reveal({
         title: `Token ${name}`,
@@ -108,5 +113,5 @@ export const Tokens = () =>
       lead: "For scripts and the command line.",
       actions: button("New token", createToken, { icon: "plus", kind: "primary" }),
     },
-    panel(h(TokenTable, {})),
+    panel(h(TokenTable, { tenant: undefined })),
   );

@@ -1,6 +1,6 @@
 import { change } from "../../core/api.js";
 import { inert, words } from "../../core/format.js";
-import { isOperator, me, ROLES } from "../../core/permissions.js";
+import { isOperator, mayGrant, me, ROLES } from "../../core/permissions.js";
 import { useList } from "../../core/resource.js";
 import { button } from "../../ui/buttons.js";
 import { ask, confirm } from "../../ui/dialog.js";
@@ -99,7 +99,7 @@ export function UserTable({ tenant }) {
       ["Role", (it) => words(it.role)],
       ["Password", (it) => (it.has_password ? "Set" : "None")],
       ["Last sign-in", (it) => ago(it.last_sign_in_at, "Never")],
-      ["Actions", userActions, "actions"],
+      mayGrant() && ["Actions", userActions, "actions"],
     ],
     empty("users", "No users", "Add one for each person, so that the audit log says who did what."),
   );
@@ -110,7 +110,7 @@ export const Users = () =>
     {
       title: "Users",
       lead: "The people who can sign in to this account.",
-      actions: button("Add a user", () => addUser(), { icon: "plus", kind: "primary" }),
+      actions: mayGrant() && button("Add a user", () => addUser(), { icon: "plus", kind: "primary" }),
     },
-    panel(h(UserTable, {})),
+    panel(h(UserTable, { tenant: undefined })),
   );

@@ -3,6 +3,7 @@ import { change, everything } from "../../core/api.js";
 import { invalid } from "../../core/form.js";
 import { count, DASH, inert, moment, relative, sentence, words } from "../../core/format.js";
 import { html } from "../../core/html.js";
+import { mayGrant } from "../../core/permissions.js";
 import { useList, useResource } from "../../core/resource.js";
 import { button } from "../../ui/buttons.js";
 import { ask, confirm } from "../../ui/dialog.js";
@@ -80,7 +81,7 @@ export function Webhooks() {
     {
       title: "Webhooks",
       lead: "Signed calls to your systems when something happens to a task.",
-      actions: button("New webhook", addWebhook, { icon: "plus", kind: "primary" }),
+      actions: mayGrant() && button("New webhook", addWebhook, { icon: "plus", kind: "primary" }),
     },
     panel(
       pagedTable(

@@ -94,7 +94,8 @@ export function Sharing() {
         [
           [
             "Directory",
-            (it) => twoLines(`${isOwn(it) ? "" : `${it.host}/`}${it.endpoint}:${inert(it.path)}`, `At site ${it.site}`),
+            (it) =>
+              twoLines(`${isOwn(it) ? "" : `${it.host}/`}${it.endpoint}:${inert(it.path ?? "")}`, `At site ${it.site}`),
             "wide",
           ],
           ["Who may write", (it) => (isOwn(it) ? it.guest : "You")],

@@ -10,7 +10,7 @@ async function read() {
     sites: sites.map(({ name }) => name),
     links: links.flatMap((link) => {
       const status = byName.get(link.name);
-      return status ? [{ ...link, ...status }] : [];
+      return status ? [{ granted_bps: 0, rate_bps: 0, tasks: 0, ...link, ...status }] : [];
     }),
   };
 }

@@ -2,12 +2,12 @@
 import { call, change, everything } from "../../core/api.js";
 import { asQuantity } from "../../core/form.js";
 import { count, rate } from "../../core/format.js";
-import { may } from "../../core/permissions.js";
+import { may, mayGrant } from "../../core/permissions.js";
 import { useResource } from "../../core/resource.js";
 import { button, linkButton } from "../../ui/buttons.js";
 import { ask } from "../../ui/dialog.js";
 import { input, quantity, select, sideBySide } from "../../ui/fields.js";
-import { card, facts, page } from "../../ui/layout.js";
+import { card, facts, page, present } from "../../ui/layout.js";
 import { empty, loaded } from "../../ui/states.js";
 import { badge } from "../../ui/status.js";
 import { table } from "../../ui/table.js";
@@ -21,7 +21,9 @@ const NUMERIC = { inputmode: "numeric" };
 
 /** @param {Api.Schema<"Tenant">} tenant */
 async function editTerms({ name, terms }) {
-  const tariffs = (await everything("/v1/tariffs")).map((tariff) => tariff.name);
+  const tariffs = may("viewer", "usage")
+    ? (await everything("/v1/tariffs")).map(({ name }) => name)
+    : present([terms.tariff]);
   ask({
     title: `Terms of ${name}`,
     verb: "Save terms",
@@ -93,7 +95,8 @@ function termsCard(tenant) {
   return card(
     {
       title: "Terms",
-      actions: may("admin") && button("Edit terms", () => editTerms(tenant), { icon: "pencil", kind: "small" }),
+      actions:
+        may("admin", "network") && button("Edit terms", () => editTerms(tenant), { icon: "pencil", kind: "small" }),
     },
     facts({
       Quota: quota_bps == null ? "None" : rate(quota_bps),
@@ -154,7 +157,10 @@ export function TenantPage({ id }) {
       ),
       may("admin", "access") && [
         card(
-          { title: "Users", actions: button("Add a user", () => addUser(id), { icon: "plus", kind: "small" }) },
+          {
+            title: "Users",
+            actions: mayGrant() && button("Add a user", () => addUser(id), { icon: "plus", kind: "small" }),
+          },
           h(UserTable, { tenant: id }),
         ),
         card("API tokens", h(TokenTable, { tenant: id })),

@@ -1,7 +1,7 @@
 import { change } from "../../core/api.js";
 import { count, rate } from "../../core/format.js";
 import { replace } from "../../core/location.js";
-import { may } from "../../core/permissions.js";
+import { mayGrant } from "../../core/permissions.js";
 import { useList } from "../../core/resource.js";
 import { button } from "../../ui/buttons.js";
 import { ask } from "../../ui/dialog.js";
@@ -29,7 +29,7 @@ const createTenant = () =>
   });
 
 export function Tenants() {
-  const actions = may("admin", "access") && button("New tenant", createTenant, { icon: "plus", kind: "primary" });
+  const actions = mayGrant() && button("New tenant", createTenant, { icon: "plus", kind: "primary" });
   return page(
     { title: "Tenants", lead: "Who uses the network, and on what terms.", actions },
     panel(

@@ -77,7 +77,7 @@ export function Tariffs() {
     {
       title: "Tariffs",
       lead: "The prices behind quotes and statements.",
-      actions: may("admin") && button("New tariff", create, { icon: "plus", kind: "primary" }),
+      actions: may("admin", "usage") && button("New tariff", create, { icon: "plus", kind: "primary" }),
     },
     panel(
       pagedTable(
@@ -85,7 +85,7 @@ export function Tariffs() {
         [
           ["Tariff", (it) => twoLines(it.name, it.name === "default" && "For tenants with no other"), "wide"],
           ...priceColumns,
-          may("admin") && ["Actions", actions, "actions"],
+          may("admin", "usage") && ["Actions", actions, "actions"],
         ],
         empty("tags", "No tariffs", "Without one, usage is metered but has no price."),
       ),

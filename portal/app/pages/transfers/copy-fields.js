@@ -1,6 +1,6 @@
 // What to copy and how: the part of the form that transfers and schedules share.
 import { everything } from "../../core/api.js";
-import { may, me } from "../../core/permissions.js";
+import { me } from "../../core/permissions.js";
 import { useResource } from "../../core/resource.js";
 import { button } from "../../ui/buttons.js";
 import { checkbox, input, quantity, select, sideBySide, textArea } from "../../ui/fields.js";
@@ -15,10 +15,7 @@ import { browse } from "./browser.js";
 
 /** @returns {Promise<Place[]>} */
 async function readPlaces() {
-  const [endpoints, inboxes] = await Promise.all([
-    everything("/v1/endpoints"),
-    may("viewer", "endpoints") ? everything("/v1/inboxes") : [],
-  ]);
+  const [endpoints, inboxes] = await Promise.all([everything("/v1/endpoints"), everything("/v1/inboxes")]);
   const own = endpoints.map(({ name, online, agents }) => ({
     name,
     label: online ? name : `${name} (offline)`,
@@ -31,7 +28,7 @@ async function readPlaces() {
     .map(({ host, endpoint, path }) => ({
       name: `${host}/${endpoint}`,
       label: `${host}/${endpoint} (inbox)`,
-      top: path,
+      top: path ?? "/",
       writable: true,
       foreign: true,
     }));

@@ -25,11 +25,11 @@ function measurementNotice({ scan, error }) {
     return notice("busy", `Comparing listings… ${plural(scan?.files.found ?? 0, "file")} so far.`);
   const rest = [
     scan.files.unchanged > 0 && `${count(scan.files.unchanged)} already there`,
-    scan.files_to_delete > 0 && `${count(scan.files_to_delete)} to delete`,
+    scan.files_to_delete && `${count(scan.files_to_delete)} to delete`,
   ].filter(Boolean);
   return notice(
     "good",
-    `${[`${size(scan.size_bytes ?? 0)} in ${plural(scan.files_to_copy, "file")} to copy`, ...rest].join(", ")}.`,
+    `${[`${size(scan.size_bytes ?? 0)} in ${plural(scan.files_to_copy ?? 0, "file")} to copy`, ...rest].join(", ")}.`,
   );
 }
 

@@ -57,7 +57,7 @@ function promise({ price, earliest_finish, guaranteed_finish, profile, assumptio
           {
             name: "Guaranteed rate. Spare capacity starts it sooner.",
             style: "area",
-            points: stepPoints(profile, (step) => step.rate_bps),
+            points: [[start, 0], ...stepPoints(profile, (step) => step.rate_bps)],
           },
         ],
         marks: [{ at: deadline, label: "Deadline", tone: "plain" }],

@@ -1,0 +1,108 @@
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { expect } from "@playwright/test";
+import {
+  button,
+  card,
+  dialog,
+  field,
+  fill,
+  idOf,
+  open,
+  row,
+  signIn,
+  signInByLink,
+  stat,
+  state,
+  submitDialog,
+  test,
+} from "./support/fixtures.js";
+import { inspect } from "./support/inspect.js";
+
+test("a reservation goes from sign-in, through a forward and a share, to the statement", async ({ page, cluster }) => {
+  cluster.write("hq/shared/labels.txt", "cat dog");
+  const server = createServer((_, response) => response.end(Buffer.alloc(3e6)))
+    .listen(7101, cluster.aidc)
+    .unref();
+  await once(server, "listening");
+  await signIn(page, cluster, await cluster.addUser("acme", "trainer@acme.example", "member"));
+
+  await page.getByRole("link", { name: "New reservation" }).click();
+  await fill(page, { Rate: ["20", "Mbit/s"], For: ["2", "hours"] });
+  await expect(stat(page, "Price")).toHaveText("160.00 EUR");
+  await button(page, "Reserve").click();
+  await expect(state(page)).toHaveText(["Running"]);
+  await expect(stat(page, "In force")).toHaveText("20 Mbit/s");
+
+  await button(page, "Forward").click();
+  await submitDialog(page, "Add forward", {
+    "Listen address": `${cluster.hq}:7100`,
+    "Connect address": `${cluster.aidc}:7101`,
+  });
+  await expect(row(page, ":7100")).toContainText("Active");
+  expect((await (await fetch(`http://${cluster.hq}:7100`)).arrayBuffer()).byteLength).toBe(3e6);
+  server.close();
+
+  await button(page, "Share").click();
+  await submitDialog(page, "Add share", { Directory: "/shared", "Listen address": `${cluster.aidc}:7200` });
+  const token = await dialog(page).getByRole("group", { name: "token" }).locator("code").textContent();
+  await button(page, "Done").click();
+  await expect(row(page, ":7200")).toContainText("Active");
+  const shared = await fetch(`http://${cluster.aidc}:7200/labels.txt`, {
+    headers: { Authorization: `Bearer ${token}` },
+  });
+  expect(await shared.text()).toBe("cat dog");
+
+  await button(page, "Route").click();
+  await submitDialog(page, "Add route", { "Prefixes at hq": `${cluster.hq}/32` });
+  await expect(dialog(page).getByRole("alert")).toContainText(/two|2/);
+  await page.keyboard.press("Escape");
+
+  await button(page, "Change").click();
+  await submitDialog(page, "Change", { Rate: "30" });
+  await expect(stat(page, "In force")).toHaveText("30 Mbit/s");
+  await inspect(page, "running reservation");
+  await button(row(page, ":7100"), /^Close/).click();
+  await submitDialog(page, "Close forward");
+  await expect(row(page, ":7100")).toContainText("Closed");
+  await button(page, "Release").click();
+  await submitDialog(page, "Release now");
+  await expect(state(page)).toHaveText(["Succeeded"]);
+
+  const id = idOf(page);
+  await open(page, "Usage");
+  const line = card(page, "Statement lines")
+    .getByRole("row")
+    .filter({ has: page.locator(`[href$="${id}"]`) });
+  await expect(line).toContainText(/bit\/s·h\s*3(\.\d+)? MB\s*(?!0\.00)\d+\.\d\d EUR/);
+});
+
+test("the picture shows when bandwidth is free, and a refusal offers a later start", async ({ page, cluster }) => {
+  const { end } = await cluster.reserve({ rate_bps: 80e6, duration_s: 6 * 3600 });
+  await signInByLink(page, cluster, "acme");
+  await page.getByRole("link", { name: "New reservation" }).click();
+  const chart = page.getByRole("img", { name: "The rate that is free to reserve" });
+  const legend = card(page, "When bandwidth is free").locator("figcaption");
+  await chart.press("ArrowRight");
+  await expect(legend).toContainText(/Free 1\d(\.\d)? Mbit\/s/);
+  await chart.press("End");
+  await expect(legend).toContainText(/Free 9\d(\.\d)? Mbit\/s/);
+
+  await fill(page, { Rate: ["50", "Mbit/s"] });
+  await expect(card(page, "Quote")).toContainText("This does not fit");
+  await inspect(page, "refused reservation quote");
+  await chart.click();
+  await expect(card(page, "Quote")).toContainText("This fits");
+  await field(page, "Start").clear();
+  await button(page, /^A start at/).click();
+  await expect(card(page, "Quote")).toContainText("This fits");
+  await button(page, "Reserve").click();
+  await expect(state(page)).toHaveText(["Scheduled"]);
+  const { start } = await cluster.api("acme", "GET", `/reservations/${idOf(page)}`);
+  expect(Math.abs(Date.parse(start) - Date.parse(end))).toBeLessThan(10_000);
+
+  const refused = await cluster.reserve({ rate_bps: 50e6 });
+  await page.goto(`${cluster.portal}#/reservations/${refused.id}`);
+  await button(page, /^A rate of/).click();
+  await expect(state(page)).toHaveText(["Running"]);
+});

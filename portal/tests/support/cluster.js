@@ -1,0 +1,153 @@
+// A broker, a lab and agents as real processes, on a loopback network of their own.
+import { execFile, spawn } from "node:child_process";
+import { randomBytes, randomInt } from "node:crypto";
+import { once } from "node:events";
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { dirname, join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { promisify } from "node:util";
+import { expect } from "@playwright/test";
+
+const BINARY =
+  process.env.SPANLEASE_BINARY ?? fileURLToPath(new URL("../../../target/debug/spanlease", import.meta.url));
+const GATEWAYS = ["hq", "aidc"];
+
+export const OPERATOR = "broker/admin";
+export const PASSWORD = "correct horse battery";
+
+const link = (name, between, mbit, delay_us) => ({
+  name,
+  between,
+  capacity_bps: mbit * 1e6,
+  delay_us,
+  base_rate_bps: 10e6,
+  controller: "lab",
+});
+
+/** Two paths from hq to aidc: 60 Mbit/s by north, and 40 Mbit/s by metro. */
+const WAN = {
+  sites: ["hq", "metro", "aidc"].map((name) => ({ name })),
+  links: [
+    link("north", ["hq", "aidc"], 60, 2500),
+    link("south-1", ["hq", "metro"], 40, 1500),
+    link("south-2", ["metro", "aidc"], 40, 2000),
+  ],
+};
+
+export const eventually = (check) => expect.poll(check, { intervals: [50, 100], timeout: 60_000 });
+
+export class Cluster {
+  #processes = [];
+  #network = `127.${randomInt(16, 250)}.${randomInt(256)}`;
+  dir = mkdtempSync(join(tmpdir(), "spanlease-portal-"));
+  #options = { cwd: this.dir, env: { PATH: process.env.PATH, SPANLEASE_CONTEXT: `${OPERATOR}.context` } };
+
+  path = (name) => join(this.dir, name);
+  #context = (account) => JSON.parse(readFileSync(this.path(`${account}.context`), "utf8"));
+
+  write(name, content) {
+    mkdirSync(dirname(this.path(name)), { recursive: true });
+    writeFileSync(this.path(name), content, { mode: 0o600 });
+  }
+
+  start(line) {
+    const child = spawn(BINARY, line.split(" "), { ...this.#options, stdio: ["ignore", "ignore", "pipe"] });
+    const started = { line, child, log: "", exited: once(child, "exit") };
+    child.stderr.on("data", (text) => (started.log += text));
+    this.#processes.push(started);
+    return child;
+  }
+
+  /** Waits, and gives up at once with its log if a process has failed. */
+  async #ready(check) {
+    const failed = () => this.#processes.find(({ child }) => child.exitCode);
+    await eventually(async () => failed() ?? (await check())).toBeTruthy();
+    if (failed()) throw new Error(`spanlease ${failed().line} stopped:\n${failed().log}`);
+  }
+
+  async run(line) {
+    return (await promisify(execFile)(BINARY, line.split(" "), this.#options)).stdout.trim();
+  }
+
+  async api(account, method, route, body) {
+    const headers = { Authorization: `Bearer ${this.#context(account).token}`, "Content-Type": "application/json" };
+    const response = await fetch(`${this.url}/v1${route}`, { method, headers, body: JSON.stringify(body) });
+    const text = await response.text();
+    if (!response.ok) throw new Error(`${method} ${route}: ${text}`);
+    return text && JSON.parse(text);
+  }
+
+  async startBroker() {
+    this.start("server --dir broker --listen 127.0.0.1:0 --webhook-allow-net 127.0.0.1/32");
+    await this.#ready(() => existsSync(this.path(`${OPERATOR}.context`)));
+    this.url = this.#context(OPERATOR).url;
+    this.portal = `${this.url}/portal/`;
+  }
+
+  /** Tenant acme gets the endpoints hq and aidc, whose roots are the directories of those names. */
+  async startWan(topology = WAN) {
+    const secret = `whsec_${randomBytes(32).toString("base64")}`;
+    const loopback = GATEWAYS.map((site, index) => ({
+      site,
+      inside: `${this.#network}.${1 + index}`,
+      outside: `${this.#network}.${101 + index}`,
+      first_port: 4433,
+      last_port: 4464,
+    }));
+    this.write("lab.secret", secret);
+    this.write("lab.json", JSON.stringify({ topology, secret, attachment: { loopback } }));
+    this.start("lab run --dir .");
+    await this.#ready(() => existsSync(this.path("lab.sock")));
+    const { controller_url } = JSON.parse(await this.run("lab status --dir . --json"));
+    await this.run(`controller register lab --url ${controller_url} --secret-file lab.secret`);
+    await this.api(OPERATOR, "PUT", "/topology", topology);
+    // High, so that a few megabytes and seconds cost more than a cent.
+    const prices = { currency: "EUR", per_tb: "20000", per_deadline_gbps: "500", per_gbps_hour: "4000" };
+    await this.api(OPERATOR, "PUT", "/tariffs/default", prices);
+    await this.addTenant("acme");
+    for (const { site, inside, outside } of loopback) {
+      mkdirSync(this.path(site), { recursive: true });
+      await this.run(`agent invite ${site} --site ${site} --tenant acme --out ${site}.invite`);
+      this.start(
+        `agent run --dir ${site}-agent --invite ${site}.invite --root ${site} --bind ${inside} --advertise ${outside} ` +
+          `--ports 4433-4464 --allow-net ${this.#network}.0/24${site === "hq" ? " --read-only" : ""}`,
+      );
+    }
+    [this.hq, this.aidc] = loopback.map(({ inside }) => inside);
+    await this.#ready(async () => (await this.api("acme", "GET", "/endpoints")).items.every(({ online }) => online));
+  }
+
+  addTenant = (name) => this.run(`tenant create ${name} --out ${name}.context`);
+
+  async addUser(account, name, role) {
+    await this.api(account, "POST", "/users", { name, role, password: PASSWORD });
+    return { tenant: account === OPERATOR ? null : account, name };
+  }
+
+  copy(directory, terms) {
+    const [source, destination] = GATEWAYS.map((endpoint) => ({ endpoint, path: `/${directory}` }));
+    return this.api("acme", "POST", "/transfers", { source, destination, ...terms });
+  }
+
+  reserve = (terms) => this.api("acme", "POST", "/reservations", { endpoints: GATEWAYS, duration_s: 3600, ...terms });
+  untilState = (id, state) => eventually(async () => (await this.api("acme", "GET", `/tasks/${id}`)).state).toBe(state);
+
+  /** Leaves the WAN idle and whole for the next test. */
+  async reset() {
+    for (const kind of ["schedules", "transfers", "reservations"]) {
+      const { items } = await this.api(OPERATOR, "GET", `/${kind}?unfinished=true`);
+      for (const { id } of items) await this.api(OPERATOR, "POST", `/${kind}/${id}/cancel`);
+    }
+    await this.run("lab set north --dir . --repair");
+    await this.api(OPERATOR, "DELETE", "/links/north/drain");
+  }
+
+  async stop() {
+    for (const { child, exited } of this.#processes.toReversed()) {
+      child.kill();
+      await exited;
+    }
+    rmSync(this.dir, { recursive: true, force: true });
+  }
+}
