@@ -7,9 +7,9 @@ build:
 	@scripts/install-tools.sh run
 	cargo build --release --locked
 
-# For example: make demo ARGS="--source /data/samples --keep"
+# For example: make demo ARGS="--source /data/samples". On a terminal it stays up, with its portal, until Ctrl-C.
 demo: build
-	target/release/spanlease demo $(ARGS)
+	target/release/spanlease demo $(ARGS) $(if $(findstring --keep,$(ARGS)),,$(if $(MAKE_TERMOUT),--keep))
 
 test: lint
 	cargo test --workspace --features rdma --locked --no-fail-fast

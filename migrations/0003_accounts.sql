@@ -24,6 +24,8 @@ ALTER TABLE tokens
     ADD parent_id uuid REFERENCES tokens ON DELETE CASCADE,
     -- The oldest signing key under which it is honoured.
     ADD key_id integer NOT NULL DEFAULT 1,
+    -- A link is known by a short random code, and not by a JWT.
+    ADD code_digest text UNIQUE,
     ADD last_used_at timestamptz;
 CREATE INDEX ON tokens (tenant_id);
 CREATE INDEX ON tokens (user_id);

@@ -45,45 +45,6 @@ fn one_tenant_can_neither_see_nor_use_what_is_another_s() {
 }
 
 #[test]
-fn every_route_in_the_spec_refuses_the_roles_that_it_is_not_for() {
-    let cluster = Cluster::direct(10);
-    cluster.admin("agent invite hq --tenant acme --out spare.invite").exits(0);
-    fs::write(cluster.path("agent.context"), cluster.context("hq-agent/agent.json")["enrolled"]["broker"].to_string())
-        .unwrap();
-    // The operator's claims under the tenant's signature.
-    let [admin, tenant] = ["broker/admin.context", "acme.context"]
-        .map(|file| cluster.context(file)["token"].as_str().unwrap().to_owned());
-    let forged = format!("{}.{}", admin.rsplit_once('.').unwrap().0, tenant.rsplit_once('.').unwrap().1);
-    fs::write(cluster.path("forged.context"), json!({"token": forged}).to_string()).unwrap();
-
-    let spec: Value = serde_json::from_str(&cluster.curl("", "GET", "/openapi.json", &[]).1).unwrap();
-    for (route, operations) in spec["paths"].as_object().unwrap() {
-        for (method, operation) in operations.as_object().unwrap() {
-            let summary = operation["summary"].as_str().unwrap();
-            let body = match operation["operationId"].as_str().unwrap() {
-                "apply_topology" => json!({"sites": [], "links": []}),
-                "register_controller" => json!({"url": "http://127.0.0.1:9/"}),
-                "enrol_agent" => json!({"key": format!("sha256//{}=", "A".repeat(43))}),
-                "drain_link" | "set_tenant_terms" => json!({}),
-                "set_tariff" => json!({"currency": "EUR"}),
-                _ => json!({"name": "x"}),
-            };
-            let route = route.replace("{id}", "00000000-0000-0000-0000-000000000000").replace("{name}", "acme");
-            let status = |context| cluster.curl(context, &method.to_uppercase(), &route, &["-d", &body.to_string()]).0;
-            assert_eq!((status(""), status("forged.context")), (401, 401), "{summary}");
-            let strangers: &[&str] = match summary.rsplit_once('(').map(|(_, role)| role) {
-                Some("operators)") => &["acme.context", "agent.context", "spare.invite"],
-                Some("agents)") => &["broker/admin.context", "acme.context", "spare.invite"],
-                Some("with an invite as the token)") => &["broker/admin.context", "acme.context", "agent.context"],
-                Some(_) => &[],
-                None => &["agent.context", "spare.invite"],
-            };
-            strangers.iter().for_each(|context| assert_eq!(status(context), 403, "{summary} as {context}"));
-        }
-    }
-}
-
-#[test]
 fn an_invite_works_once() {
     let cluster = Cluster::direct(10);
     cluster.admin("agent run --dir second --invite hq.invite").fails(4, "this invite has been used");

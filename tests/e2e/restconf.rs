@@ -9,7 +9,6 @@ use std::{fs, sync::Arc};
 
 use rustls::{ServerConfig, ServerConnection, StreamOwned, pki_types::PrivateKeyDer};
 use serde_json::{Value, json};
-use sqlx::Connection;
 
 use self::mock::{AUTHORIZATION, LOGIN, Mock};
 use crate::support::*;
@@ -36,13 +35,6 @@ fn register(cluster: &Cluster, mock: &Mock, flags: &str) -> Ran {
     cluster.admin(&format!("controller register lab --driver restconf --url {url} --credentials-file login {flags}"))
 }
 
-fn query(cluster: &Cluster, sql: &'static str) -> bool {
-    let url = format!("postgres://spanlease@localhost/postgres?host={}", cluster.path("broker/postgres").display());
-    cluster.runtime.block_on(async {
-        sqlx::query_scalar(sql).fetch_one(&mut sqlx::PgConnection::connect(&url).await.unwrap()).await.unwrap()
-    })
-}
-
 #[test]
 fn a_transfer_waits_out_a_refusal_gets_its_slice_and_gives_it_back() {
     let mut cluster = Cluster::bare();
@@ -50,7 +42,7 @@ fn a_transfer_waits_out_a_refusal_gets_its_slice_and_gives_it_back() {
     mock.carrier().store(json!({"id": "voice"}));
     mock.carrier().deny = Some((409, "resource-denied"));
     let registered = register(&cluster, &mock, &format!("--ca ca.pem --json {ATTACHED}")).exits(0);
-    assert!(!query(&cluster, "SELECT expires FROM controllers"));
+    assert!(!cluster.holds("SELECT expires FROM controllers"));
     cluster.populate(&controlled(&["line hq aidc 100"]));
     write_dataset(&cluster.path("hq-root/data"), 5);
 
@@ -123,7 +115,7 @@ fn the_list_shows_the_driver_the_orphans_and_the_unknown_allocations() {
     // The certificate is not trusted, so no audit overwrites these.
     let sql = "UPDATE controllers SET orphans_released = 41, \
         unknown_allocations = '{5d0c7c0e-3f0b-4a53-9d53-0a5b1f6f2a11}' RETURNING true";
-    assert!(query(&cluster, sql));
+    assert!(cluster.holds(sql));
     let list = cluster.admin("controller list").exits(0).stdout;
     let row: Vec<&str> = list.lines().nth(1).unwrap().split_whitespace().collect();
     assert_eq!((row[1], &row[4..7]), ("restconf", &["2s", "41", "1"][..]));

@@ -240,9 +240,8 @@ impl Broker {
         }
     }
 
-    /// It may be a link, which is good for nothing but signing in.
-    pub(crate) async fn identify(&self, token: &str) -> Result<Caller> {
-        let (id, kid) = self.verify(token).await?;
+    /// Whom a token's row stands for, if a key as new as this one may vouch for it.
+    pub(crate) async fn identify(&self, (id, kid): (Uuid, i32)) -> Result<Caller> {
         let query = sqlx::query_as(
             "SELECT k.*, to_json(t.name) AS tenant, u.name AS user_name, coalesce(u.role, 'admin') AS user_role,
                     u.password_hash IS NOT NULL AS has_password,
@@ -268,7 +267,7 @@ impl Broker {
 
     /// For a bearer token.
     pub async fn authenticate(&self, token: &str) -> Result<Caller> {
-        match self.identify(token).await? {
+        match self.identify(self.verify(token).await?).await? {
             Caller::User(actor) if actor.kind != TokenKind::Api => Err(refused("is for a browser, and no API token")),
             caller => Ok(caller),
         }
@@ -276,7 +275,7 @@ impl Broker {
 
     /// For a cookie.
     pub async fn authenticate_session(&self, token: &Secret) -> Result<Actor> {
-        match self.identify(token.expose()).await {
+        match async { self.identify(self.verify(token.expose()).await?).await }.await {
             Ok(Caller::User(mut actor)) if actor.kind == TokenKind::Session => {
                 actor.session.csrf_token = Some(Secret::new(token.digest()));
                 Ok(actor)

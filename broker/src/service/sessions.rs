@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use chrono::{SubsecRound, TimeDelta, Utc};
 use spanlease_model::{
     Name, Secret,
@@ -142,7 +143,10 @@ impl Broker {
         tokens::check_count(&mut transaction, actor.user).await?;
         let expires_at = (Utc::now() + LINK_LASTS).trunc_subsecs(0);
         let rights = actor.delegate(TokenKind::Link, token_name(actor), expires_at);
-        let (_, code) = self.0.keys.issue(&mut transaction, Holder::User(rights)).await?;
+        let (id, _) = self.0.keys.issue(&mut transaction, Holder::User(rights)).await?;
+        let code = Secret::new(BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 18]>()));
+        let query = sqlx::query("UPDATE tokens SET code_digest = $2 WHERE id = $1");
+        query.bind(id).bind(code.digest()).execute(&mut *transaction).await?;
         // A browser sends nothing after the # to any server, so the code reaches no log.
         let url = Secret::new(format!("{}/portal/#/link/{}", self.url(), code.expose()));
         let link = SignInLink { url, expires_at };
@@ -155,8 +159,10 @@ impl Broker {
         let spent =
             || Error::new(Code::Unauthenticated, "this link has been used or has expired; run `spanlease portal`");
         let tries = self.count_try(None, deed.address).await?;
-        let actor = match self.identify(code.expose()).await {
-            Ok(Caller::User(actor)) if actor.kind == TokenKind::Link => actor,
+        let query = sqlx::query_as("SELECT id, key_id FROM tokens WHERE code_digest = $1 AND expires_at > now()");
+        let link = query.bind(code.digest()).fetch_optional(self.pool()).await?.ok_or_else(spent)?;
+        let actor = match self.identify(link).await {
+            Ok(Caller::User(actor)) => actor,
             Ok(_) | Err(Error::Refused(_)) => return Err(spent()),
             Err(error) => return Err(error),
         };

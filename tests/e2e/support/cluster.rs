@@ -139,7 +139,10 @@ impl Cluster {
     fn start_broker(dir: &TempDir, [b, c]: [u8; 2]) -> Daemon {
         let log = dir.path().join("broker.log");
         let starts = fs::read_to_string(&log).unwrap_or_default().matches("serving").count();
-        let mut command = spanlease(dir.path(), &format!("server --dir broker --listen 127.{b}.{c}.200:7443"));
+        let mut command = spanlease(
+            dir.path(),
+            &format!("server --dir broker --listen 127.{b}.{c}.200:7443 --webhook-allow-net 127.{b}.{c}.201/32"),
+        );
         let mut broker = Daemon::start(command.env("SPANLEASE_LOG", "trace"), log);
         broker.wait_for_log("serving", starts + 1);
         broker
@@ -286,6 +289,20 @@ impl Cluster {
 
     pub(crate) fn cut(&self, link: &str, cut: bool) {
         self.change(link, Change { cut: Some(cut), ..Change::default() });
+    }
+
+    /// Runs a statement in the broker's database. It must give one row of one boolean.
+    pub(crate) fn sql(&self, statement: &'static str) -> sqlx::Result<bool> {
+        let url = format!("postgres://spanlease@localhost/postgres?host={}", self.path("broker/postgres").display());
+        self.runtime.block_on(async {
+            sqlx::query_scalar(statement)
+                .fetch_one(&mut <sqlx::PgConnection as sqlx::Connection>::connect(&url).await?)
+                .await
+        })
+    }
+
+    pub(crate) fn holds(&self, statement: &'static str) -> bool {
+        self.sql(statement).unwrap()
     }
 
     pub(crate) fn context(&self, file: &str) -> Value {

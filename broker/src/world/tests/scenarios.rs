@@ -238,3 +238,24 @@ fn a_paused_transfer_with_no_deadline_books_nothing_and_is_not_written_again() {
     scene.run(3);
     assert_eq!((scene.record(id).tasks()[0].status.rebooked_at, idle[0].peak_booked_bps), (stored, Rate::ZERO));
 }
+
+#[test]
+fn a_meter_runs_on_only_for_as_long_as_the_agents_could_without_a_broker() {
+    let mut scene = Scene::new(controlled(&LINE), 0);
+    let id = scene.copy(1, AB, 200_000, None);
+    scene.run(5);
+    let spans = |scene: &Scene| scene.record(id).tasks()[0].meter.spans.clone().map(Option::unwrap);
+    let first = spans(&scene);
+    scene.run(100);
+    let [floor, spare] = spans(&scene);
+    assert_eq!((floor.rate + spare.rate).0 / 1_000_000, scene.in_force(id));
+    assert!(spare.since == first[1].since && spare.until > scene.now, "a renewal extends the span");
+    assert!(spare.until <= scene.now + TimeDelta::seconds(60) && floor.until <= scene.now + TimeDelta::minutes(15));
+
+    scene.now += TimeDelta::minutes(20);
+    let back = scene.now;
+    scene.restart();
+    scene.run(5);
+    let after = scene.record(id).tasks()[0].meter.spans.clone();
+    assert!(after.iter().any(Option::is_some) && after.iter().flatten().all(|span| span.since >= back), "{after:?}");
+}

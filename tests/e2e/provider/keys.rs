@@ -1,0 +1,64 @@
+//! Rotating the signing key, and revoking agents.
+
+use rustix::process::Signal;
+
+use super::*;
+
+#[test]
+fn a_key_is_rotated_and_retired_under_running_tasks() {
+    let mut cluster = Cluster::direct(40);
+    write_dataset(&cluster.path("hq-root/data"), 30);
+    let (reservation, id) = (cluster.reserve("--rate 1Mbit/s --for 1h --wait"), cluster.submit("--max-rate 2Mbit/s"));
+    cluster.wait_for_bytes(&id, 1);
+    let old = cluster.context("hq-agent/agent.json")["enrolled"]["broker"].to_string();
+    std::fs::write(cluster.path("old-agent.context"), old).unwrap();
+
+    cluster.admin("key retire 1").fails(1, "rotate first");
+    assert_eq!(cluster.admin("key rotate -q").id(), "2");
+    wait_until("the agents to store it", || cluster.admin("key list --json").json()[1]["agents"] == 2);
+    assert_eq!(cluster.call("old-agent", "GET /v1/agents/connection", &Value::Null).status, 401);
+    cluster.admin("key retire 1").fails(1, "2 tokens and 0 agents");
+    cluster.admin("token create operator").exits(0);
+    cluster.tenant("token create next").exits(0);
+    cluster.with("operator", "key retire 1 --force").exits(0);
+    cluster.tenant("list").exits(4);
+    std::fs::rename(cluster.path("next.context"), cluster.path("acme.context")).unwrap();
+    let keys = || cluster.context("aidc-agent/agent.json")["enrolled"]["grant_keys"].as_array().unwrap().len();
+    wait_until("the agent to forget the old key", || keys() == 1);
+
+    cluster.tenant(&format!("change {id} --max-rate none")).exits(0);
+    cluster.finish(&id);
+    assert!(!cluster.events(&id).contains("restarted") && !cluster.events(&id).contains("refused"));
+    cluster.start_agent("aidc", "");
+    cluster.tenant(&format!("copy hq:/data aidc:/data --reservation {reservation} --wait --timeout 90s")).exits(0);
+    assert!(!cluster.events(&reservation).contains("refused"));
+    cluster.restart_broker();
+    assert_eq!(cluster.admin("key list -q").id(), "2");
+}
+
+#[test]
+fn a_revoked_agent_is_shut_out_by_its_peer_too_and_another_finishes_its_work() {
+    let mut cluster = Cluster::direct(40);
+    write_dataset(&cluster.path("hq-root/data"), 30);
+    let id = cluster.submit("--max-rate 2Mbit/s");
+    cluster.wait_for_bytes(&id, 1);
+    let agent = cluster.context("aidc-agent/agent.json")["enrolled"]["agent_id"].as_str().unwrap().to_owned();
+
+    // Stopped, it stands for an agent that takes no notice.
+    cluster.agent("aidc").signal(Signal::STOP);
+    cluster.tenant(&format!("agent revoke {agent}")).exits(0);
+    let names_its_key = "SELECT bool_or(position(key IN convert_from(decode(rpad(translate(part, '-_', '+/'), (length(part) + 3) / 4 * 4, '='), 'base64'), 'UTF8')) > 0)
+         FROM grant_holders, split_part(token, '.', 2) part, agents WHERE revoked_at IS NOT NULL";
+    wait_until("grants without its key", || !cluster.holds(names_its_key));
+    cluster.agent("aidc").signal(Signal::CONT);
+    assert_eq!(wait_for("the agent to exit", || cluster.agent("aidc").exit_code()), 4);
+    assert_contains(cluster.agent("aidc").log(), "revoked");
+    cluster.wait_for_transfer(&id, "a pause", |transfer| transfer["state"] == "paused");
+    cluster.tenant(&format!("change {id} --max-rate none")).exits(0);
+
+    std::fs::remove_dir_all(cluster.path("aidc-agent")).unwrap();
+    cluster.tenant("agent run --dir aidc-agent --invite aidc.invite").fails(4, "revoked");
+    cluster.tenant("agent invite aidc").exits(0);
+    cluster.start_agent("aidc", "");
+    cluster.finish(&id);
+}
