@@ -18,6 +18,11 @@ pub(super) struct Digest {
     block: Hasher,
 }
 
+/// Always a new hasher, since `reset` keeps a part of the old offset.
+fn block_at(offset: u64) -> Hasher {
+    Hasher::new().set_input_offset(offset).clone()
+}
+
 impl Digest {
     pub(super) fn new() -> Self {
         Self { subtrees: Vec::new(), closed: 0, block: Hasher::new() }
@@ -26,11 +31,7 @@ impl Digest {
     /// `None` unless these are the subtrees for that many bytes.
     pub(super) fn resume(offset: u64, subtrees: &[Hash]) -> Option<Self> {
         let fits = offset.is_multiple_of(BLOCK) && (offset / BLOCK).count_ones() as usize == subtrees.len();
-        fits.then(|| Self {
-            subtrees: subtrees.into(),
-            closed: offset,
-            block: Hasher::new().set_input_offset(offset).clone(),
-        })
+        fits.then(|| Self { subtrees: subtrees.into(), closed: offset, block: block_at(offset) })
     }
 
     pub(super) fn offset(&self) -> u64 {
@@ -63,7 +64,7 @@ impl Digest {
             top = merge_subtrees_non_root(&left, &top, Mode::Hash);
         }
         self.subtrees.push(top);
-        self.block.reset().set_input_offset(self.closed);
+        self.block = block_at(self.closed);
         top
     }
 
@@ -84,15 +85,16 @@ mod tests {
         let mut bytes = vec![0; 7 * BLOCK as usize + 1];
         Hasher::new().finalize_xof().fill(&mut bytes);
         for size in [0, 1, BLOCK, BLOCK + 1, 2 * BLOCK, 3 * BLOCK + 5000, 4 * BLOCK, 7 * BLOCK + 1] {
-            let (file, mut digest) = (&bytes[..size as usize], Digest::new());
+            let (file, mut unbroken, mut resumed) = (&bytes[..size as usize], Digest::new(), Digest::new());
             for block in file.chunks(BLOCK as usize) {
-                if digest.room() == 0 {
-                    digest.close_block();
-                    digest = Digest::resume(digest.offset(), digest.subtrees()).unwrap();
+                if resumed.room() == 0 {
+                    assert_eq!(unbroken.close_block(), resumed.close_block());
+                    resumed = Digest::resume(resumed.offset(), resumed.subtrees()).unwrap();
                 }
-                digest.update(block);
+                unbroken.update(block);
+                resumed.update(block);
             }
-            assert_eq!(blake3::hash(file), digest.finish(), "{size}");
+            assert_eq!([unbroken.finish(), resumed.finish()], [*blake3::hash(file).as_bytes(); 2], "{size}");
         }
         assert!(Digest::resume(3 * BLOCK, &[[0; 32]]).is_none());
     }

@@ -26,7 +26,12 @@ mod wants;
 mod wire;
 mod write;
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::Duration,
+};
 
 use spanlease_model::{
     RootedPath,
@@ -107,13 +112,15 @@ impl From<Halt> for io::Error {
 impl Attempt {
     pub(crate) fn run(&self, side: Side) {
         let _working = self.agent.leftovers.work_on(self.task, &self.agent.uplink);
-        let ended = match side {
+        let work = || match side {
             _ if self.is_withdrawn() => Ok(()),
             _ if self.agent.storage.absence().is_some() => Err(Halt::Blocked(Obstacle::StorageLost)),
             Side::Source => self.send(),
             Side::Destination => self.receive(),
         };
-        let halt = match ended {
+        // Otherwise the transfer would hold its bandwidth, and wait for this thread for ever.
+        let ended = catch_unwind(AssertUnwindSafe(work));
+        let halt = match ended.unwrap_or_else(|_| Err(io::Error::other("a bug; see the agent's log").into())) {
             Ok(()) => return,
             Err(Halt::Interrupted(error)) => error.downcast::<Halt>().unwrap_or_else(Halt::Interrupted),
             Err(halt) => halt,
