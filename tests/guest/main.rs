@@ -13,7 +13,10 @@ mod steering;
 mod support;
 mod wan;
 
-use std::process::Command;
+use std::{
+    io::{BufRead, BufReader},
+    process::{Command, Stdio},
+};
 
 use support::*;
 
@@ -22,10 +25,13 @@ fn the_ignored_tests_pass_in_the_guest() {
     let prepared = wan::prepare();
     let mut guest = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/run-in-guest.sh"));
     guest.arg("env").arg(format!("{}={}", wan::PREPARED, prepared.path().display()));
-    guest.arg(std::env::current_exe().unwrap()).args(["--ignored", "--test-threads=1"]);
-    let said = run(guest.args(std::env::var("GUEST_TESTS").unwrap_or_default().split_whitespace())).exits(0).stdout;
-    println!("{said}");
-    assert!(!said.contains(" 0 passed"));
+    guest.arg(std::env::current_exe().unwrap()).args(["--ignored", "--test-threads=1", "--nocapture"]);
+    guest.args(std::env::var("GUEST_TESTS").unwrap_or_default().split_whitespace());
+    // Line by line, so that a guest which times out has said why its tests failed.
+    let mut guest = guest.stdout(Stdio::piped()).spawn().unwrap();
+    let lines = BufReader::new(guest.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let said: String = lines.inspect(|line| println!("{line}")).collect();
+    assert!(guest.wait().unwrap().success() && !said.contains(" 0 passed"));
 }
 
 #[test]

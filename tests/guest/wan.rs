@@ -49,6 +49,8 @@ struct Shared {
 
 static SHARED: LazyLock<Mutex<Shared>> = LazyLock::new(|| {
     let prepared = std::env::var_os(PREPARED).expect("this test runs only in the guest");
+    // This copies it into the overlay, where a build on the host cannot replace it.
+    run(Command::new("touch").arg(BINARY)).exits(0);
     shell("for device in a0 b0 a1 b1; do tc qdisc add dev $device root netem delay 2ms limit 10000; done");
     Mutex::new(Shared { cluster: Cluster::from_copy_of(Path::new(&prepared)), flags: BTreeMap::new() })
 });
