@@ -106,7 +106,7 @@ fn an_agent_s_own_directory_is_out_of_bounds_even_inside_its_root() {
     for (from, code) in [("/", 6), ("/state", 4), ("/state/agent.json", 4)] {
         cluster.tenant(&format!("copy hq:{from} aidc:/stolen --wait")).exits(code);
     }
-    assert_eq!(names_in(&cluster.path("aidc-root/stolen")), [""; 0]);
+    assert_eq!(files_below(&cluster.path("aidc-root/stolen")), [""; 0]);
 }
 
 #[test]

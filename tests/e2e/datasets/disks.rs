@@ -132,7 +132,10 @@ fn a_full_disk_is_refused_beforehand_and_in_mid_run_pauses_until_there_is_room()
     cluster.tenant(&format!("change {id} --max-rate none")).exits(0);
     let paused =
         cluster.wait_for_transfer(&id, "the pause", |it| it["state"] == "paused" && it["paths"][0]["held_bps"] == 0);
-    assert_contains(&paused["notice"], "at aidc, the destination is full; 10.");
+    // It lacks 10.5 MB, less what the write that failed had brought.
+    let missing = paused["notice"].as_str().unwrap().strip_prefix("at aidc, the destination is full; ");
+    let megabytes = missing.and_then(|text| text.strip_suffix(" MB is missing")?.parse::<f64>().ok());
+    assert!(megabytes.is_some_and(|it| (9.0..11.0).contains(&it)), "{paused}");
     fs::remove_file(cluster.path("aidc-root/ballast")).unwrap();
     cluster.finish(&id);
 }
