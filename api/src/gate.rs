@@ -106,6 +106,7 @@ pub(crate) async fn pass(State(broker): State<Broker>, request: Request, next: N
         return Ok(next.run(Request::from_parts(parts, body)).await);
     }
     let actor = actor(&mut parts, &broker).await?;
+    let rule = policy::for_account(operation, rule, actor.user);
     parts.extensions.insert(actor.clone());
     if parts.method.is_safe() {
         rule.check(&actor)?;

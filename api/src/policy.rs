@@ -1,6 +1,6 @@
 //! The role and scope that each operation needs. The broker then decides what is whose.
 
-use spanlease_broker::Actor;
+use spanlease_broker::{Actor, User};
 use spanlease_model::{
     access::{
         Role::{self, Admin, Member, Viewer},
@@ -80,6 +80,18 @@ pub(crate) fn rule(operation: &str) -> Option<Rule> {
         | "retire_signing_key" => Full,
         _ => return None,
     })
+}
+
+/// These reach into a tenant's files or hosts, which for an operator is as much as issuing the tenant's token.
+pub(crate) fn for_account(operation: &str, rule: Rule, user: User) -> Rule {
+    match (operation, user) {
+        (
+            "create_transfer" | "repeat_transfer" | "create_schedule" | "create_forward" | "create_share"
+            | "create_route" | "create_invite",
+            User::Operator,
+        ) => Full,
+        _ => rule,
+    }
 }
 
 impl Rule {

@@ -118,6 +118,12 @@ impl RootedPath {
         self.0.split('/').filter(|part| !part.is_empty())
     }
 
+    /// The directory that holds it, and its name there.
+    pub fn split_last(&self) -> Option<(Self, &str)> {
+        let (parent, name) = self.0.rsplit_once('/').unwrap_or(("", &self.0));
+        (!name.is_empty()).then(|| (Self(parent.into()), name))
+    }
+
     /// Whether this is `directory`, or below it.
     pub fn is_within(&self, directory: &Self) -> bool {
         let mut own = self.components();

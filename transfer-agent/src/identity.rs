@@ -71,6 +71,11 @@ pub fn write_private(path: &Path, contents: &[u8]) -> io::Result<()> {
     File::open(dir)?.sync_all()
 }
 
+/// A JWT's header, which differs only with the key that has signed it.
+pub(crate) fn signer(token: &Secret) -> &str {
+    token.expose().split('.').next().unwrap_or_default()
+}
+
 /// Creates the state directory, and keeps other agents out of it while the returned file is open.
 pub(crate) fn lock(dir: &Path) -> anyhow::Result<File> {
     DirBuilder::new()
@@ -134,7 +139,7 @@ impl Identity {
     /// Takes the broker's present keys. They hold from now on, even if they cannot be stored.
     pub(crate) fn renew(&self, grant_keys: Vec<GrantKey>, token: Secret) -> anyhow::Result<()> {
         let mut enrolled = self.enrolled();
-        if enrolled.grant_keys != grant_keys {
+        if enrolled.grant_keys != grant_keys || signer(&enrolled.broker.token) != signer(&token) {
             (enrolled.grant_keys, enrolled.broker.token) = (grant_keys, token);
             *self.enrolled.lock() = enrolled.clone();
         }

@@ -1,7 +1,7 @@
 use std::convert::Infallible;
 
 use axum::{
-    Json,
+    Extension, Json,
     extract::{
         State, WebSocketUpgrade,
         ws::{CloseFrame, Message, WebSocket, close_code, rejection::WebSocketUpgradeRejection},
@@ -9,7 +9,7 @@ use axum::{
     response::Response,
 };
 use chrono::Utc;
-use spanlease_broker::{AgentLink, Broker, Caller, Changes};
+use spanlease_broker::{AgentLink, Broker, Caller, Changes, Deed};
 use spanlease_model::{
     control::{KEEP_ALIVE, ToAgent, ToBroker},
     directory::{Enrolment, NewAgent},
@@ -32,6 +32,7 @@ const MAX_INCOMING: usize = 1 << 20;
 pub(super) async fn enrol_agent(
     State(broker): State<Broker>,
     Bearer(caller): Bearer,
+    Extension(deed): Extension<Deed>,
     Body(request): Body<NewAgent>,
 ) -> Reply<Enrolment> {
     let Caller::Invite(invite) = caller else {
@@ -40,7 +41,7 @@ pub(super) async fn enrol_agent(
             "this needs an invite from `spanlease agent invite`, not a context",
         ));
     };
-    Ok(Json(broker.enrol(invite, request).await?))
+    Ok(Json(broker.enrol(invite, request, deed).await?))
 }
 
 /// Open an agent's control connection (agents)

@@ -1,5 +1,5 @@
-use axum::{Json, extract::State};
-use spanlease_broker::Broker;
+use axum::{Extension, Json, extract::State};
+use spanlease_broker::{Actor, Broker};
 use spanlease_model::{
     Page,
     directory::{Endpoint, Invite, NewInvite},
@@ -25,11 +25,11 @@ pub(super) async fn list_endpoints(
 #[utoipa::path(post, path = "/v1/invites", tag = "endpoints", request_body = NewInvite, responses((status = 201, description = "The invite", body = Invite)))]
 pub(super) async fn create_invite(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Extension(actor): Extension<Actor>,
     Once(key): Once,
     Body(request): Body<NewInvite>,
 ) -> Created<Invite> {
-    created(broker.create_invite(user, key, request).await?)
+    created(broker.create_invite(&actor, key, request).await?)
 }
 
 /// Revoke an agent

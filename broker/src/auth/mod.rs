@@ -117,7 +117,8 @@ impl Actor {
 pub(crate) enum Holder {
     User(Rights),
     Agent(Uuid),
-    Invite { endpoint: Uuid, until: Time },
+    /// With the rights of whoever asks for it, so that it is revoked with them.
+    Invite(Uuid, Rights),
 }
 
 /// The role is for readers of the token. The broker goes by the token's row.
@@ -143,12 +144,11 @@ impl Key {
 
 impl Keys {
     pub(crate) async fn issue(&self, connection: &mut PgConnection, holder: Holder) -> Result<(Uuid, Secret)> {
-        let plain = Rights::full(User::Operator);
         let (role, agent, endpoint, rights) = match holder {
             Holder::User(rights) => (rights.user.scope().map_or("operator", |_| "tenant"), None, None, rights),
-            Holder::Agent(id) => ("agent", Some(id), None, plain),
-            Holder::Invite { endpoint, until } => {
-                ("invite", None, Some(endpoint), Rights { until: Some(until), ..plain })
+            Holder::Agent(id) => ("agent", Some(id), None, Rights::full(User::Operator)),
+            Holder::Invite(endpoint, rights) => {
+                ("invite", None, Some(endpoint), Rights { user: User::Operator, ..rights })
             }
         };
         let (id, ring) = (Uuid::now_v7(), self.current(connection).await?);

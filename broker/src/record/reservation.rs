@@ -199,8 +199,10 @@ impl Reservation {
             self.enter(State::Running, "bandwidth is in force".into(), now);
         }
         self.follow_services(now);
-        let holds = matches!(self.state, State::Running | State::Paused);
-        self.legs.iter_mut().for_each(|leg| leg.meter_leg(holds, now));
+        for leg in &mut self.legs {
+            let early = self.state == State::Scheduled && leg.is_in_force(now);
+            leg.meter_leg(early || matches!(self.state, State::Running | State::Paused), now);
+        }
     }
 
     pub(super) fn risk(&self) -> Option<String> {

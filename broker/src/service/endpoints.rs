@@ -2,17 +2,17 @@
 
 use chrono::{SubsecRound, TimeDelta, Utc};
 use spanlease_model::{
-    EndpointRef, Name, Page, Rate,
+    EndpointRef, Name, Page, Rate, Time,
     directory::{Endpoint, Enrolment, Invite, NewAgent, NewInvite},
     problem::{Code, Failure},
 };
 use sqlx::PgConnection;
 use uuid::Uuid;
 
-use super::{IdempotencyKey, Paging, tasks::missing, tenants};
+use super::{Deed, IdempotencyKey, Paging, audit, tasks::missing, tenants};
 use crate::{
-    Broker, Error, Result, User,
-    auth::Holder,
+    Actor, Broker, Error, Result, User,
+    auth::{Holder, TokenKind},
     hub, store,
     task::{End, TenantRef},
 };
@@ -192,7 +192,8 @@ impl Broker {
     }
 
     /// A tenant may invite more agents to an endpoint that it has. Only an operator creates or changes one.
-    pub async fn create_invite(&self, user: User, key: IdempotencyKey, request: NewInvite) -> Result<Invite> {
+    pub async fn create_invite(&self, actor: &Actor, key: IdempotencyKey, request: NewInvite) -> Result<Invite> {
+        let user = actor.user;
         let mut transaction = self.pool().begin().await?;
         if let Some(earlier) = key.claim(&mut transaction, user, &("invite", &request)).await? {
             return Ok(earlier);
@@ -216,9 +217,10 @@ impl Broker {
                 format!("endpoint {} is already at site {}", endpoint.name, endpoint.site),
             ));
         }
-        let expires_at = (Utc::now() + INVITE_LASTS).trunc_subsecs(0);
-        let (id, token) =
-            self.0.keys.issue(&mut transaction, Holder::Invite { endpoint: endpoint.id, until: expires_at }).await?;
+        let own_end = actor.session.expires_at.filter(|_| actor.kind == TokenKind::Api);
+        let expires_at = (Utc::now() + INVITE_LASTS).min(own_end.unwrap_or(Time::MAX_UTC)).trunc_subsecs(0);
+        let rights = actor.delegate(TokenKind::Api, "invite".into(), expires_at);
+        let (id, token) = self.0.keys.issue(&mut transaction, Holder::Invite(endpoint.id, rights)).await?;
         let invite = Invite { id, endpoint: endpoint.name, context: Some(self.context(&token)), token, expires_at };
         key.remember(&mut transaction, user, &invite).await?;
         transaction.commit().await?;
@@ -229,10 +231,10 @@ impl Broker {
     }
 
     /// Spends an invite on a key.
-    pub async fn enrol(&self, invite: Uuid, request: NewAgent) -> Result<Enrolment> {
+    pub async fn enrol(&self, invite: Uuid, request: NewAgent, deed: Deed) -> Result<Enrolment> {
         let mut transaction = self.pool().begin().await?;
-        let (endpoint_id, endpoint, used_by): (Uuid, String, Option<Uuid>) =
-            sqlx::query_as("SELECT e.id, e.name, t.agent_id FROM tokens t JOIN endpoints e ON e.id = t.endpoint_id WHERE t.id = $1 FOR NO KEY UPDATE")
+        let (endpoint_id, endpoint, tenant, used_by): (Uuid, String, Uuid, Option<Uuid>) =
+            sqlx::query_as("SELECT e.id, e.name, e.tenant_id, t.agent_id FROM tokens t JOIN endpoints e ON e.id = t.endpoint_id WHERE t.id = $1 FOR NO KEY UPDATE")
                 .bind(invite)
                 .fetch_one(&mut *transaction)
                 .await?;
@@ -280,6 +282,15 @@ impl Broker {
             .execute(&mut *transaction)
             .await?;
         let (_, token) = self.0.keys.issue(&mut transaction, Holder::Agent(agent_id)).await?;
+        // An entry by itself does not wait for the disk, and the enrolment must.
+        let entry = audit::begin(
+            &mut transaction,
+            (User::Tenant(tenant), &format!("invite for {endpoint}"), Some(invite)),
+            &deed,
+        )
+        .await?;
+        audit::end(&mut transaction, entry, 200, Some(&agent_id.to_string())).await?;
+        sqlx::query("SET LOCAL synchronous_commit TO DEFAULT").execute(&mut *transaction).await?;
         transaction.commit().await?;
         Ok(Enrolment {
             agent_id,
@@ -299,10 +310,8 @@ impl Broker {
         if query.bind(id).bind(user.scope()).execute(&mut *planning.transaction).await?.rows_affected() == 0 {
             return Err(missing("agent", id));
         }
-        let query = sqlx::query("DELETE FROM tokens WHERE agent_id = $1").bind(id);
-        if query.execute(&mut *planning.transaction).await?.rows_affected() > 0 {
-            planning.world.disown(id, Utc::now());
-        }
+        sqlx::query("DELETE FROM tokens WHERE agent_id = $1").bind(id).execute(&mut *planning.transaction).await?;
+        planning.world.disown(id, Utc::now());
         hub::announce(&mut planning.transaction, &[id]).await?;
         planning.commit(&self.0.keys, true).await
     }

@@ -64,11 +64,7 @@ pub(super) async fn check_inbox(
     if open.iter().any(|inbox| path.is_within(inbox)) {
         return Ok(());
     }
-    let cause = format!(
-        "{} is in no inbox of yours at {host}/{}; see `spanlease inbox list`",
-        inert(path.to_string()),
-        end.name
-    );
+    let cause = format!("{} is in no inbox of yours at {host}/{}", inert(path.to_string()), end.name);
     Err(Error::new(Code::Forbidden, cause))
 }
 
@@ -86,14 +82,14 @@ fn objection(limit: &Destinations, end: &End) -> Option<String> {
     }
 }
 
-/// Call it with the planning lock, under which the limit is changed too.
+/// A submission calls it with the planning lock, under which the limit is changed too.
 pub(super) async fn check_destinations(connection: &mut PgConnection, record: &Record) -> Result<()> {
     let limit = destinations(connection, record.tenant().id).await?;
     match record.receivers().into_iter().find_map(|end| objection(&limit, end)) {
         None => Ok(()),
         Some(place) => Err(Error::new(
             Code::Forbidden,
-            format!("this tenant's data may not go to {place}; see `spanlease destinations show`"),
+            format!("this tenant's data may not go to {place}, by its limit on destinations"),
         )),
     }
 }

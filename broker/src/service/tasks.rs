@@ -95,6 +95,11 @@ impl Broker {
         let record = planning.world.records.get(id).cloned().ok_or_else(|| missing("task", id))?;
         if let Some((end, path)) = record.destination() {
             sharing::check_inbox(&mut planning.transaction, record.tenant().id, end, path).await?;
+            // An atomic copy is staged beside its destination.
+            let atomic = record.tasks().iter().filter_map(|task| task.transfer()).any(|spec| spec.options.atomic);
+            if let Some((parent, _)) = path.split_last().filter(|_| atomic) {
+                sharing::check_inbox(&mut planning.transaction, record.tenant().id, end, &parent).await?;
+            }
         }
         sharing::check_destinations(&mut planning.transaction, &record).await?;
         // A transfer's dry run has a scan to do, and is followed like any transfer.

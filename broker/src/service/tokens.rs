@@ -53,7 +53,7 @@ async fn select(
     .bind(account.is_none())
     .bind(account.and_then(User::scope))
     .bind(actor.session.role == Role::Admin)
-    .bind(actor.session.user_id)
+    .bind(actor.session.user_id.filter(|_| actor.anchor.is_none()))
     .bind(actor.anchor)
     .bind(id)
     .bind(paging.after)

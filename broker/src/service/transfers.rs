@@ -127,6 +127,7 @@ impl Broker {
             endpoints::find_all(&mut transaction, user, &[&request.source, &request.destination], true).await?;
         let mut task =
             Task::new(new_id(now), (tenant, false), [ends[0].clone(), ends[1].clone()], Kind::Transfer(spec), now);
+        super::sharing::check_destinations(&mut transaction, &Record::Task(task.clone().into())).await?;
         let mut planning = Planning::within(transaction, &self.0.world).await?;
         task.follow_topology(&mut planning.world.desk, now);
         task.decide(&mut planning.world.desk, now);

@@ -213,9 +213,23 @@ impl Task {
         let any_up = |report: &Report| report.paths.iter().any(|path| path.health.state == PathState::Up);
         self.status.met = report.is_some_and(|report| only_agents || self.status.met || any_up(report));
         match report.filter(|_| self.status.met) {
-            Some(report) => self.absorb_health(report, now),
+            Some(report) => {
+                self.absorb_health(report, now);
+                self.add_other_direction(report, reports[1]);
+            }
             None => {
                 self.allocations.iter_mut().for_each(|it| (it.health, it.down_since) = (PathHealth::default(), None))
+            }
+        }
+    }
+
+    /// A leg's path shows its busier direction's rate, and the bytes of both.
+    fn add_other_direction(&mut self, source: &Report, destination: Option<&Report>) {
+        for back in destination.iter().flat_map(|report| &report.paths) {
+            let forth = source.paths.iter().find(|path| path.allocation == back.allocation);
+            if let Some((path, forth)) = self.allocations.iter_mut().find(|it| it.id == back.allocation).zip(forth) {
+                path.health.rate_bps = forth.health.rate_bps.max(back.health.rate_bps);
+                path.delivered.1 = forth.delivered_bytes.saturating_add(back.delivered_bytes);
             }
         }
     }

@@ -17,6 +17,9 @@ pub(crate) struct Meter {
     pub(crate) spans: [Option<Span>; 2],
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) delivered: u64,
+    /// For a guest's transfer, the bytes that its spans before these had room for.
+    #[serde(skip_serializing_if = "is_default")]
+    room: u64,
     /// What a leg's two agents last said that they had received.
     #[serde(skip_serializing_if = "is_default")]
     counts: [u64; 2],
@@ -32,6 +35,12 @@ pub(crate) struct Span {
     pub(crate) per_gbps_hour: Option<Money>,
 }
 
+impl Span {
+    fn room(&self, now: Time) -> u64 {
+        (self.rate.bytes_per_second() * (now.min(self.until) - self.since).as_seconds_f64()) as u64
+    }
+}
+
 impl Meter {
     /// An agent's count starts again when the agent does.
     pub(super) fn hear(&mut self, side: usize, received: u64) {
@@ -39,9 +48,11 @@ impl Meter {
         self.delivered = self.delivered.saturating_add(received.saturating_sub(before));
     }
 
-    fn hold(&mut self, layer: usize, new: Span) {
+    fn hold(&mut self, layer: usize, new: Span, now: Time) {
+        // One that has not begun is simply replaced.
         let goes_on = |old: &Span| {
-            (old.rate, &old.per_gbps_hour) == (new.rate, &new.per_gbps_hour)
+            old.since <= now
+                && (old.rate, &old.per_gbps_hour) == (new.rate, &new.per_gbps_hour)
                 && (old.since..=old.until).contains(&new.since)
         };
         let since = self.spans[layer].as_ref().filter(|old| goes_on(old)).map_or(new.since, |old| old.since);
@@ -56,7 +67,20 @@ impl Task {
         if self.transfer().is_none_or(|spec| spec.dry_run || spec.verify || spec.ride.is_some()) {
             return;
         }
+        let before = self.meter.spans.clone();
+        self.meter_grant(now);
         self.meter.delivered = self.transferred_bytes();
+        if self.destination.host.is_some() {
+            // The count is from another tenant's agent, which must not be able to raise the bill at will.
+            let (meter, since) = (&mut self.meter, |span: &Option<Span>| span.as_ref().map(|span| span.since));
+            let over = before.iter().zip(&meter.spans).filter(|(old, new)| since(old) != since(new));
+            meter.room += over.filter_map(|(old, _)| old.as_ref()).map(|old| old.room(now)).sum::<u64>();
+            let room = meter.room + meter.spans.iter().flatten().map(|span| span.room(now)).sum::<u64>();
+            meter.delivered = meter.delivered.min(room);
+        }
+    }
+
+    fn meter_grant(&mut self, now: Time) {
         let Some(grant) = self.pairing.issued.as_ref().filter(|_| !self.is_final()) else {
             return self.meter.spans = Default::default();
         };
@@ -66,7 +90,7 @@ impl Task {
         let kept_until = paths().map(|path| path.guaranteed_until).fold(grant.exp, Time::min).max(grant.spare_until);
         let layers = [(guaranteed, kept_until), (all.saturating_sub(guaranteed), grant.spare_until)];
         for (layer, (rate, until)) in layers.into_iter().enumerate() {
-            self.meter.hold(layer, Span { since: now.trunc_subsecs(3), until, rate, per_gbps_hour: None });
+            self.meter.hold(layer, Span { since: now.trunc_subsecs(3), until, rate, per_gbps_hour: None }, now);
         }
     }
 
@@ -79,7 +103,7 @@ impl Task {
         // A booking that is split differently later on still has the same rate then.
         let (rate, whole) = (booked.total(), self.booking.least(since, leg.end) == booked.total());
         let until = if whole { leg.end } else { booked.end };
-        self.meter.hold(0, Span { since, until, rate, per_gbps_hour: self.meter.price.clone() });
+        self.meter.hold(0, Span { since, until, rate, per_gbps_hour: self.meter.price.clone() }, now);
     }
 
     pub(crate) fn path_samples(&self) -> impl Iterator<Item = PathSample> {

@@ -222,7 +222,8 @@ impl Task {
     }
 
     pub(crate) fn employs(&self, agent: Uuid) -> bool {
-        !self.is_final() && self.pairing.crew().flatten().any(|member| member.party.agent == agent)
+        let trusted = |member: &Member| member.party.agent == agent && member.party.key != Pin::of_key(&[]);
+        !self.is_final() && self.pairing.crew().flatten().any(trusted)
     }
 
     /// Its peers get a grant that names a key which nobody has. It then counts as away, until another takes its place.

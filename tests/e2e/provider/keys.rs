@@ -13,11 +13,11 @@ fn a_key_is_rotated_and_retired_under_running_tasks() {
     let old = cluster.context("hq-agent/agent.json")["enrolled"]["broker"].to_string();
     std::fs::write(cluster.path("old-agent.context"), old).unwrap();
 
-    cluster.admin("key retire 1").fails(1, "rotate first");
+    cluster.admin("key retire 1").fails(2, "rotate first");
     assert_eq!(cluster.admin("key rotate -q").id(), "2");
     wait_until("the agents to store it", || cluster.admin("key list --json").json()[1]["agents"] == 2);
     assert_eq!(cluster.call("old-agent", "GET /v1/agents/connection", &Value::Null).status, 401);
-    cluster.admin("key retire 1").fails(1, "2 tokens and 0 agents");
+    cluster.admin("key retire 1").fails(2, "2 tokens and 0 agents");
     cluster.admin("token create operator").exits(0);
     cluster.tenant("token create next").exits(0);
     cluster.with("operator", "key retire 1 --force").exits(0);
@@ -25,6 +25,11 @@ fn a_key_is_rotated_and_retired_under_running_tasks() {
     std::fs::rename(cluster.path("next.context"), cluster.path("acme.context")).unwrap();
     let keys = || cluster.context("aidc-agent/agent.json")["enrolled"]["grant_keys"].as_array().unwrap().len();
     wait_until("the agent to forget the old key", || keys() == 1);
+
+    wait_until("the kept grant to be under the new key", || {
+        let kept = cluster.context("aidc-agent/grants.json")["grants"].as_object().unwrap().values().next().cloned();
+        jsonwebtoken::decode_header(kept.unwrap().as_str().unwrap()).unwrap().kid.unwrap() == "2"
+    });
 
     cluster.tenant(&format!("change {id} --max-rate none")).exits(0);
     cluster.finish(&id);

@@ -50,6 +50,12 @@ impl Operation {
         }
     }
 
+    fn reaches_into_a_tenant(&self) -> bool {
+        let last = self.route.rsplit('/').next().unwrap();
+        self.method == "POST"
+            && ["transfers", "repeat", "schedules", "forwards", "shares", "routes", "invites"].contains(&last)
+    }
+
     /// `any` and `all` are for routes outside the scopes.
     fn scope(&self) -> &str {
         match (self.area(), self.method.as_str()) {
@@ -83,7 +89,7 @@ impl Operation {
                 json!({"source": place("acme/hq"), "destination": place("acme/aidc"), "dry_run": true})
             }
             "create_schedule" => {
-                json!({"source": place("acme/hq"), "destination": place("acme/aidc"), "cron": "0 0 1 1 *"})
+                json!({"source": place("acme/hq"), "destination": place("acme/aidc"), "cron": "0 0 1 1 *", "time_zone": "UTC"})
             }
             "create_checkup" => json!({"source": "acme/hq", "destination": "acme/none"}),
             "quote_transfer" => json!({"source": "acme/hq", "destination": "acme/aidc", "size_bytes": 1}),
@@ -115,8 +121,10 @@ impl Operation {
 fn every_route_refuses_the_tokens_roles_and_scopes_that_it_is_not_for() {
     let cluster = Cluster::direct(10);
     cluster.admin("agent invite hq --tenant acme --out invite.context").exits(0);
-    fs::write(cluster.path("agent.context"), cluster.context("hq-agent/agent.json")["enrolled"]["broker"].to_string())
-        .unwrap();
+    // An agent that is connected would have its token renewed by the rotation below.
+    cluster.admin("agent invite hq --tenant acme --out spent.context").exits(0);
+    let enrolled = cluster.call("spent", "POST /v1/agents", &json!({"key": format!("sha256//{}A=", "B".repeat(42))}));
+    fs::write(cluster.path("agent.context"), enrolled.body.to_string()).unwrap();
     // The operator's claims under the tenant's signature.
     let [admin, tenant] = ["broker/admin.context", "acme.context"]
         .map(|file| cluster.context(file)["token"].as_str().unwrap().to_owned());
@@ -156,8 +164,12 @@ fn every_route_refuses_the_tokens_roles_and_scopes_that_it_is_not_for() {
             _ => &[],
         };
         for account in accounts {
-            let roles = ROLES.iter().enumerate().map(|(rank, role)| (role, rank >= operation.least_role()));
-            let scopes = SCOPES.iter().map(|scope| (scope, ["any", scope].contains(&operation.scope())));
+            let (least, needed) = match *account == "operator" && operation.reaches_into_a_tenant() {
+                true => (2, "all"),
+                false => (operation.least_role(), operation.scope()),
+            };
+            let roles = ROLES.iter().enumerate().map(|(rank, role)| (role, rank >= least));
+            let scopes = SCOPES.iter().map(|scope| (scope, ["any", scope].contains(&needed)));
             for (name, allowed) in roles.chain(scopes) {
                 let status = status(&format!("{account}-{name}"));
                 assert!(

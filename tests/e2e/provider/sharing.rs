@@ -47,6 +47,9 @@ fn a_guest_writes_under_its_inbox_and_nowhere_else() {
     {
         cluster.tenant(line).fails(3, "there is no endpoint named");
     }
+    cluster.tenant("copy hq:/data cloud/gpu:/in/acme --atomic").fails(4, "/in is in no inbox of yours");
+    let journals = format!("/in/acme/.SpanLease-{}/old-1-0", transfer["id"].as_str().unwrap());
+    cluster.tenant(&format!("copy hq:/data cloud/gpu:{journals} --wait")).fails(4, "staging directory");
     symlink("../../private", cluster.path("hq-root/data/door")).unwrap();
     let planted = cluster.tenant("copy hq:/data cloud/gpu:/in/acme --wait --json").exits(6).json();
     assert_contains(&planted["problems"][0]["reason"], "an inbox takes no symbolic links");
@@ -68,7 +71,7 @@ fn a_tenant_s_limit_on_destinations_binds_its_members_and_the_operators() {
     let reservation = cluster.reserve("--rate 1Mbit/s --for 1h");
     cluster
         .tenant("destinations set --sites hq")
-        .fails(1, &format!("reservation {reservation} sends data to site aidc"));
+        .fails(2, &format!("reservation {reservation} sends data to site aidc"));
     cluster.tenant(&format!("cancel {reservation}")).exits(0);
 
     cluster.tenant("destinations set --sites hq").exits(0);
@@ -76,7 +79,7 @@ fn a_tenant_s_limit_on_destinations_binds_its_members_and_the_operators() {
     cluster.tenant("reserve hq aidc --rate 1Mbit/s --for 1h").fails(4, "may not go to site aidc");
     cluster.admin("copy acme/hq:/data cloud/gpu:/x").fails(4, "may not go to site aidc");
     let place = |endpoint| json!({"endpoint": endpoint, "path": "/"});
-    let nightly = json!({"source": place("hq"), "destination": place("aidc"), "cron": "0 0 * * *"});
+    let nightly = json!({"source": place("hq"), "destination": place("aidc"), "cron": "0 0 * * *", "time_zone": "UTC"});
     assert_eq!(cluster.call("acme", "POST /v1/schedules", &nightly).status, 403);
     cluster.tenant("destinations set --tenants").exits(0);
     cluster.tenant("copy hq:/data cloud/gpu:/x").fails(4, "may not go to tenant cloud");

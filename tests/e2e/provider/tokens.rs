@@ -24,7 +24,7 @@ fn a_token_never_gives_more_than_it_has_nor_outlives_its_maker() {
 }
 
 #[test]
-fn revoking_a_token_ends_its_event_streams() {
+fn revoking_a_token_ends_its_event_streams_and_its_invites() {
     let cluster = Cluster::direct(10);
     let (reservation, token) =
         (cluster.reserve("--rate 1Mbit/s --for 1h"), cluster.tenant("token create watcher -q").id());
@@ -33,6 +33,8 @@ fn revoking_a_token_ends_its_event_streams() {
     let mut command = cluster.command("watcher.context", &format!("watch {reservation}"));
     let mut watch = Daemon::start(&mut command, cluster.path("watch.log"));
     watch.wait_for_log("admitted", 1);
+    cluster.with("watcher", "agent invite hq --out late.invite").exits(0);
     cluster.tenant(&format!("token revoke {token}")).exits(0);
+    cluster.tenant("agent run --dir late --invite late.invite").fails(4, "revoked");
     assert_eq!(wait_for("the watch to end", || watch.exit_code()), 4);
 }

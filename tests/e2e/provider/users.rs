@@ -122,8 +122,11 @@ fn a_change_to_a_user_reaches_its_sessions_and_tokens_at_once() {
     let [ann, elsewhere] = [0, 1].map(|_| Browser::from(sign_in(&cluster, "ann@acme.example", PASSWORD)));
     let issued = ann.send(&cluster, "POST /v1/tokens", &json!({"name": "laptop"})).body;
     fs::write(cluster.path("ann.context"), issued["context"].to_string()).unwrap();
+    let reader = ann.send(&cluster, "POST /v1/tokens", &json!({"name": "reader", "role": "viewer"})).body;
+    fs::write(cluster.path("reader.context"), reader["context"].to_string()).unwrap();
+    cluster.with("reader", &format!("token revoke {}", issued["id"].as_str().unwrap())).exits(3);
     cluster.with("ann", "user list").exits(0);
-    cluster.with("ann", "user remove ann@acme.example").fails(1, "cannot remove yourself");
+    cluster.with("ann", "user remove ann@acme.example").fails(2, "cannot remove yourself");
 
     let change = |current: &str, new: &str| {
         ann.send(&cluster, "PUT /v1/session/password", &json!({"current_password": current, "password": new})).status
@@ -175,6 +178,8 @@ fn the_audit_log_has_each_change_and_refusal_but_no_secret_and_cannot_be_rewritt
         "ann@acme.example create_user 403",
         "ann@acme.example sign_in 200",
         "token context create_user 201",
+        "invite for aidc enrol_agent 200",
+        "invite for hq enrol_agent 200",
     ];
     assert_eq!(own.as_array().unwrap().iter().map(summary).collect::<Vec<_>>(), expected);
     assert_eq!(own[0]["target"], format!("/v1/transfers/{}", transfer.trim()));

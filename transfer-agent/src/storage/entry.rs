@@ -83,9 +83,11 @@ impl TreePath {
     }
 }
 
-/// Whether this is the name of some transfer's staging directory.
+/// Whether this is the name of some transfer's staging directory, also on storage that ignores case.
 pub(crate) fn is_staging(name: &[u8]) -> bool {
-    name.strip_prefix(STAGING_PREFIX.as_bytes()).is_some_and(|id| id.len() == 36 && Uuid::try_parse_ascii(id).is_ok())
+    name.split_at_checked(STAGING_PREFIX.len()).is_some_and(|(prefix, id)| {
+        prefix.eq_ignore_ascii_case(STAGING_PREFIX.as_bytes()) && id.len() == 36 && Uuid::try_parse_ascii(id).is_ok()
+    })
 }
 
 /// Seconds and nanoseconds since 1970.

@@ -124,6 +124,13 @@ impl Storage {
         if writes && self.read_only {
             return Err(io::Error::new(io::ErrorKind::PermissionDenied, "the agent runs with --read-only"));
         }
+        // Otherwise one transfer could write another's journal, which is trusted.
+        if site.destination.components().any(|name| is_staging(name.as_bytes())) {
+            return Err(io::Error::new(
+                io::ErrorKind::PermissionDenied,
+                "this is inside a transfer's staging directory",
+            ));
+        }
         match self.root()? {
             Root::Local(root) => root.destination(site, turn),
             Root::S3(bucket) => bucket.destination(site, turn),
@@ -145,10 +152,4 @@ impl Storage {
             Root::S3(bucket) => bucket.list(path, cursor, limit),
         }
     }
-}
-
-/// The path of the directory that holds `path`, and its name there.
-fn split_last(path: &RootedPath) -> Option<(RootedPath, &str)> {
-    let name = path.components().next_back()?;
-    Some((path.relative().strip_suffix(name)?.parse().ok()?, name))
 }

@@ -16,7 +16,7 @@ use spanlease_model::{
 use tokio::sync::watch;
 use uuid::Uuid;
 
-use crate::write_private;
+use crate::{identity::signer, write_private};
 
 const VERSION: u32 = 1;
 
@@ -28,7 +28,7 @@ struct Stored {
 
 pub(super) struct Kept {
     /// What is stored, apart from what a mere renewal changes. `None` while that is unknown.
-    terms: Option<BTreeMap<Uuid, Grant>>,
+    terms: Option<BTreeMap<Uuid, (Grant, String)>>,
     stored: watch::Sender<Stored>,
 }
 
@@ -69,7 +69,8 @@ impl Kept {
         let (mut terms, mut grants) = (BTreeMap::new(), BTreeMap::new());
         for (grant, token) in held.filter(|(grant, _)| matches!(grant.work, Work::Live { .. })) {
             grants.insert(grant.id, token.clone());
-            terms.insert(grant.id, Grant { version: Default::default(), spare_until: grant.exp, ..grant });
+            let lasting = Grant { version: Default::default(), spare_until: grant.exp, ..grant };
+            terms.insert(lasting.id, (lasting, signer(token).into()));
         }
         if self.terms.as_ref() != Some(&terms) {
             self.terms = Some(terms);

@@ -240,6 +240,33 @@ fn a_paused_transfer_with_no_deadline_books_nothing_and_is_not_written_again() {
 }
 
 #[test]
+fn a_paused_reservation_that_is_moved_is_metered_from_its_new_start() {
+    let mut scene = Scene::new(controlled(&LINE), 0);
+    let id = scene.reserve(&[AB], 400, (3600, 7200), |_| {});
+    scene.world.records.edit(id).unwrap().act(Action::Pause, "its tenant", scene.now);
+    scene.commit();
+    let Some(Record::Reservation(reservation)) = scene.world.records.edit(id) else { panic!() };
+    let terms = LegSpec { start: at(5000), end: at(8600), ..reservation.terms.clone() };
+    reservation.amend(terms, &mut scene.world.desk, scene.now).unwrap();
+    scene.commit();
+    let span = scene.record(id).tasks()[0].meter.spans[0].clone().unwrap();
+    assert_eq!((span.since, span.until), (at(5000), at(8600)));
+}
+
+#[test]
+fn a_host_s_agent_cannot_bill_its_guest_for_more_than_the_grants_had_room_for() {
+    let mut scene = Scene::new(controlled(&LINE), 0);
+    let id = scene.copy(1, AB, 200_000, None);
+    scene.world.records.edit(id).unwrap().tasks_mut()[0].destination.host = Some(name("cloud"));
+    scene.run(10);
+    let honest = scene.record(id).tasks()[0].clone();
+    assert!(honest.meter.delivered > 0 && honest.meter.delivered == honest.transferred_bytes());
+    scene.world.records.edit(id).unwrap().tasks_mut()[0].status.tally.received_bytes = u64::MAX;
+    scene.commit();
+    assert!(scene.record(id).tasks()[0].meter.delivered <= 1_250_000_000);
+}
+
+#[test]
 fn a_meter_runs_on_only_for_as_long_as_the_agents_could_without_a_broker() {
     let mut scene = Scene::new(controlled(&LINE), 0);
     let id = scene.copy(1, AB, 200_000, None);

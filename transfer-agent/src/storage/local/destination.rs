@@ -18,7 +18,7 @@ use std::{
 use spanlease_model::RootedPath;
 
 use super::{Folder, LocalTree, Root, staging::LocalStaging};
-use crate::storage::{Destination, Site, Staging, Tree, TreePath, Turn, if_there, split_last};
+use crate::storage::{Destination, Site, Staging, Tree, TreePath, Turn, if_there};
 
 pub(super) const OLD: &[u8] = b"old-";
 pub(super) const JOURNAL: &[u8] = b"journal";
@@ -34,7 +34,7 @@ struct LocalDestination {
 
 /// The directory that holds a transfer's staging.
 pub(super) fn holder(site: &Site) -> RootedPath {
-    split_last(&site.destination).filter(|_| site.atomic).map_or(site.destination.clone(), |(parent, _)| parent)
+    site.destination.split_last().filter(|_| site.atomic).map_or(site.destination.clone(), |(parent, _)| parent)
 }
 
 fn hidden_tree(site: &Site) -> String {
@@ -122,7 +122,9 @@ impl Destination for LocalDestination {
     }
 
     fn holds(&self, _: &TreePath, handle: &str, bytes: u64) -> bool {
-        let Ok(Some(staging)) = self.staging() else { return false };
+        // A journal lies where others may be able to write, so its word is taken only for a name in the staging.
+        let is_a_name = TreePath(handle.into()).is_plain() && !handle.contains('/');
+        let (true, Ok(Some(staging))) = (is_a_name, self.staging()) else { return false };
         let stat = |area: Vec<u8>| staging.child(&area).and_then(|area| area.stat(handle.as_bytes())).ok();
         let found = old_areas(&staging).unwrap_or_default().into_iter().find_map(stat);
         found.is_some_and(|stat| stat.st_size as u64 >= bytes)

@@ -25,7 +25,7 @@ use spanlease_model::{Page, RootedPath};
 
 pub(crate) use self::folder::{Folder, file_type};
 use self::tree::{LocalTree, entry};
-use super::{Entry, Tree, TreePath, if_there, is_staging, split_last};
+use super::{Entry, Tree, TreePath, if_there, is_staging};
 use crate::{spool::Scratch, write_private};
 
 const SEEN: &str = "root.json";
@@ -90,7 +90,7 @@ impl Root {
     }
 
     pub(super) fn source<'p>(&self, path: &'p RootedPath) -> io::Result<(Folder, Option<&'p str>)> {
-        match (self.folder(path.relative()), split_last(path)) {
+        match (self.folder(path.relative()), path.split_last()) {
             (Err(error), Some((parent, name))) if error.kind() == io::ErrorKind::NotADirectory => {
                 Ok((self.folder(parent.relative())?, Some(name)))
             }
@@ -100,7 +100,7 @@ impl Root {
 
     pub(super) fn tree(self: &Arc<Self>, path: &RootedPath) -> io::Result<(Box<dyn Tree>, Option<TreePath>)> {
         let (folder, name) = self.source(path)?;
-        let path = split_last(path).filter(|_| name.is_some()).map_or(path.clone(), |(parent, _)| parent);
+        let path = path.split_last().filter(|_| name.is_some()).map_or(path.clone(), |(parent, _)| parent);
         Ok((Box::new(LocalTree::new(self, path.relative(), Some(folder))), name.map(|name| TreePath(name.into()))))
     }
 

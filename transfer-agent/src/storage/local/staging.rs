@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     pool::Pool,
-    storage::{Attributes, Draft, Entry, Facts, Kind, Site, Staging, Tree, TreePath, Turn, if_there, split_last},
+    storage::{Attributes, Draft, Entry, Facts, Kind, Site, Staging, Tree, TreePath, Turn, if_there},
 };
 
 /// How many changed directories may wait for their sync, each with a descriptor.
@@ -259,7 +259,7 @@ impl Staging for LocalStaging {
     }
 
     fn publish(&self) -> io::Result<()> {
-        let (_, name) = split_last(&self.site.destination).ok_or(io::ErrorKind::AlreadyExists)?;
+        let (_, name) = self.site.destination.split_last().ok_or(io::ErrorKind::AlreadyExists)?;
         let staging = self.holder.child(self.site.staging_name().as_bytes())?;
         rename_to_new(&staging, TREE.as_bytes(), &self.holder, name.as_bytes())?;
         staging.sync().and(self.holder.sync())

@@ -8,7 +8,7 @@ use super::{Bucket, key, keys, listing::Object, reading};
 use crate::{
     pool::Pool,
     spool::{Lookahead, Sorter},
-    storage::{Attributes, Entry, Kind, MAX_DEPTH, Reading, Tree, TreePath, Visit, is_staging, split_last},
+    storage::{Attributes, Entry, Kind, MAX_DEPTH, Reading, Tree, TreePath, Visit, is_staging},
 };
 
 const BATCH: usize = 256;
@@ -47,7 +47,7 @@ impl Bucket {
         path: &RootedPath,
     ) -> io::Result<(Box<dyn Tree>, Option<TreePath>)> {
         let tree = |path| S3Tree { bucket: self.clone(), prefix: self.prefix_of(path), detailed: true, empty: false };
-        let Some((parent, name)) = split_last(path) else { return Ok((Box::new(tree(path)), None)) };
+        let Some((parent, name)) = path.split_last() else { return Ok((Box::new(tree(path)), None)) };
         if self.has_any(&self.prefix_of(path))? {
             return Ok((Box::new(tree(path)), None));
         }
