@@ -65,9 +65,9 @@ function Frame({ path, query }) {
       <nav aria-label="Pages" onClick=${() => setMenuOpen(false)}>
         ${entries.map(
           (entry, index) => html`
-          ${entry.group && entry.group !== entries[index - 1]?.group && html`<div class="group">${entry.group}</div>`}
-          <a href="#${entry.path}" aria-current=${entry.path === section ? "page" : undefined}>${icon(entry.icon)}${entry.label}</a>
-        `,
+            ${entry.group && entry.group !== entries[index - 1]?.group && html`<div class="group">${entry.group}</div>`}
+            <a href="#${entry.path}" aria-current=${entry.path === section ? "page" : undefined}>${icon(entry.icon)}${entry.label}</a>
+          `,
         )}
         <div class="person">
           <a href="#/account" title="Your account" aria-current=${section === "/account" ? "page" : undefined}>

@@ -199,5 +199,5 @@ test("a host opens an inbox, and its guest limits where its own data may go", as
   await expect(card(page, "Where your data may go")).toContainText("metro");
   await page.goto(`${cluster.portal}#/transfers/new`);
   await fill(page, { Size: "1" });
-  await expect(card(page, "Quote").getByRole("alert")).toContainText("aidc");
+  await expect(card(page, "Quote").getByRole("alert")).toContainText("may not go to");
 });

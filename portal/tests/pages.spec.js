@@ -81,7 +81,7 @@ test("a tenant's pages, loading, failing and filled", async ({ page, cluster }) 
     ["tokens", "/tokens", "All scopes"],
     ["webhooks", "/webhooks", "Run late"],
     ["deliveries", `/webhooks/${webhook.id}`, "Nothing has been sent"],
-    ["audit", "/audit", "Create webhook"],
+    ["audit", "/audit", "Rate: 25 Mbit/s"],
   ]) {
     await throughAllStates(page, name, path, text);
   }
@@ -98,7 +98,7 @@ test("an operator's pages, loading, failing and filled", async ({ page, cluster 
     ["health", "/health", "acme/aidc"],
     ["tenants", "/tenants", "acme"],
     ["tenant", "/tenants/acme", "All scopes"],
-    ["tariffs", "/tariffs", "20000 EUR"],
+    ["tariffs", "/tariffs", "20,000 EUR"],
     ["security", "/security", "Current"],
   ]) {
     await throughAllStates(page, name, path, text);

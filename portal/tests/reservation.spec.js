@@ -61,6 +61,8 @@ test("a reservation goes from sign-in, through a forward and a share, to the sta
   await button(page, "Change").click();
   await submitDialog(page, "Change", { Rate: "30" });
   await expect(stat(page, "In force")).toHaveText("30 Mbit/s");
+  await cluster.run("lab set north --dir . --cut");
+  await expect(page.getByRole("img", { name: /rate on north\. .*(Failover|Path down) at/ })).toBeVisible();
   await inspect(page, "running reservation");
   await button(row(page, ":7100"), /^Close/).click();
   await submitDialog(page, "Close forward");

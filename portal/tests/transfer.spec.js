@@ -120,13 +120,16 @@ test("a refusal's alternatives are buttons, in the quote and on a refused transf
   });
   await expect(card(page, "Quote")).toContainText("This does not fit");
   await inspect(page, "refused quote");
+  await button(page, /^Finish within 2\d h/).click();
+  await expect(stat(page, "Guaranteed by")).toContainText(":");
+  await fill(page, { "Finish within": ["1", "hours"] });
   await button(page, "No deadline, on spare capacity").click();
   await expect(page.getByRole("radio", { name: "None" })).toBeChecked();
   await expect(stat(page, "Guaranteed by")).toHaveText("No promise");
 
   await page.getByRole("radio", { name: "Within" }).check();
   await page.getByText("More options").click();
-  await fill(page, { Size: "", "Finish within": ["20", "seconds"], "Rate limit": ["1", "Mbit/s"] });
+  await fill(page, { Size: "", "Finish within": ["3", "minutes"], "Rate limit": ["0.2", "Mbit/s"] });
   await button(page, "Start transfer").click();
   await expect(state(page)).toHaveText(["Refused"]);
   await inspect(page, "refused transfer");

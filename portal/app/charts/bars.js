@@ -17,19 +17,19 @@ export function DayBars({ label, values, format, unit = 1 }) {
       ${
         slot > 0 &&
         html`
-        ${levels.map(
-          (level) => html`
-          <line class="grid" x1=${LEFT} x2=${width} y1=${y(level)} y2=${y(level)} />
-          <text x=${LEFT - 8} y=${y(level) + 4} text-anchor="end">${level ? format(level) : 0}</text>`,
-        )}
-        ${values.map(
-          (value, index) => html`
-          <rect class="bar" x=${LEFT + slot * (index + 0.15)} width=${slot * 0.7} y=${y(value)} height=${BOTTOM - y(value)} rx="2">
-            <title>Day ${index + 1}: ${format(value)}</title>
-          </rect>
-          ${index % 5 === 0 && html`<text x=${LEFT + slot * (index + 0.5)} y=${HEIGHT - 6} text-anchor="middle">${index + 1}</text>`}`,
-        )}
-      `
+          ${levels.map(
+            (level) => html`
+              <line class="grid" x1=${LEFT} x2=${width} y1=${y(level)} y2=${y(level)} />
+              <text x=${LEFT - 8} y=${y(level) + 4} text-anchor="end">${level ? format(level) : 0}</text>`,
+          )}
+          ${values.map(
+            (value, index) => html`
+              <rect class="bar" x=${LEFT + slot * (index + 0.15)} width=${slot * 0.7} y=${y(value)} height=${BOTTOM - y(value)} rx="2">
+                <title>Day ${index + 1}: ${format(value)}</title>
+              </rect>
+              ${index % 5 === 0 && html`<text x=${LEFT + slot * (index + 0.5)} y=${HEIGHT - 6} text-anchor="middle">${index + 1}</text>`}`,
+          )}
+        `
       }
     </svg>
   </figure>`;

@@ -106,14 +106,14 @@ export function fit(layout, width, height) {
 
 /**
  * Gives each site, in this order, a label that covers no site and no other label, if there is room for one.
- * @type {(places: [name: string, at: [number, number]][], width: number, height: number) => {name: string, x: number, y: number}[]}
+ * @type {(places: [name: string, at: number[], neighbours: number[][]][], width: number, height: number) => {name: string, x: number, y: number}[]}
  */
 export function placeLabels(places, width, height) {
   const taken = places.map(([, [x, y]]) => [x - 6, y - 6, x + 6, y + 6]);
-  return places.flatMap(([name, [x, y]]) => {
+  return places.flatMap(([name, [x, y], neighbours]) => {
     const half = name.length * 3.4 + 2;
     const side = half + 8;
-    for (const [dx, dy] of [
+    const spots = [
       [0, -15],
       [0, 15],
       [side, 0],
@@ -122,7 +122,16 @@ export function placeLabels(places, width, height) {
       [-half, -14],
       [half, 14],
       [-half, 14],
-    ]) {
+    ];
+    /** How many of the site's own links would run through the label. @param {number[]} spot */
+    const crossings = ([dx, dy]) =>
+      neighbours.filter(([nx, ny]) => {
+        const length = Math.hypot(nx - x, ny - y) || 1;
+        return [10, 16, 24, 36].some(
+          (far) => Math.abs(((nx - x) * far) / length - dx) < half && Math.abs(((ny - y) * far) / length - dy) < 7,
+        );
+      }).length;
+    for (const [dx, dy] of spots.sort((a, b) => crossings(a) - crossings(b))) {
       const box = [x + dx - half, y + dy - 7, x + dx + half, y + dy + 7];
       if (box[0] < 0 || box[1] < 0 || box[2] > width || box[3] > height) continue;
       if (taken.some((other) => box[0] < other[2] && other[0] < box[2] && box[1] < other[3] && other[1] < box[3]))

@@ -22,7 +22,7 @@ const KEYS = {
 function styleOf(link) {
   const [condition, load] = [conditionOf(link), loadOf(link)];
   if (condition !== "up") return condition === "drained" ? "drained" : "down";
-  return load > 0.85 ? "full" : load >= 0.5 ? "heavy" : load > 0.001 ? "light" : "idle";
+  return load > 0.85 ? "full" : load >= 0.5 ? "heavy" : load >= 0.01 ? "light" : "idle";
 }
 
 /** @param {{sites: string[], links: Api.Link[], matches: (link: Api.Link) => boolean, choose: (site: string) => void}} props */
@@ -76,13 +76,18 @@ export function NetworkMap({ sites, links, matches, choose }) {
   };
   /** @type {Map<string, Api.Link[]>} */
   const parallels = new Map();
+  /** @type {Map<string, string[]>} */
+  const neighbours = new Map();
   /** Sites that match, have trouble or are hubs get their labels first. @type {Map<string, number>} */
   const ranks = new Map();
   for (const link of links) {
     const ends = link.between.toSorted().join(" ");
     parallels.set(ends, [...(parallels.get(ends) ?? []), link]);
     const weight = (matches(link) ? 1000 : 1) * (conditionOf(link) === "up" ? 1 : 20);
-    for (const site of link.between) ranks.set(site, (ranks.get(site) ?? 0) + weight);
+    for (const [end, site] of link.between.entries()) {
+      ranks.set(site, (ranks.get(site) ?? 0) + weight);
+      neighbours.set(site, [...(neighbours.get(site) ?? []), link.between[1 - end]]);
+    }
   }
   const ranked = sites.toSorted((a, b) => (ranks.get(b) ?? 0) - (ranks.get(a) ?? 0));
   const widest = Math.max(...links.map((link) => link.capacity_bps));
@@ -112,19 +117,19 @@ export function NetworkMap({ sites, links, matches, choose }) {
       ${
         width > 0 &&
         html`
-        ${[...parallels.values()].flatMap((group) => group.map(drawLink))}
-        ${sites.map(
-          (
-            site,
-          ) => html`<circle key=${site} class="site" cx=${at(site)[0]} cy=${at(site)[1]} r=${sites.length > 30 ? 4.5 : 6}
-          onClick=${onClick(() => choose(site))}><title>${site}</title></circle>`,
-        )}
-        ${placeLabels(
-          ranked.map((site) => [site, at(site)]),
-          width,
-          height,
-        ).map(({ name, x, y }) => html`<text key=${name} class="site-name" x=${x} y=${y + 4}>${name}</text>`)}
-      `
+          ${[...parallels.values()].flatMap((group) => group.map(drawLink))}
+          ${sites.map(
+            (
+              site,
+            ) => html`<circle key=${site} class="site" cx=${at(site)[0]} cy=${at(site)[1]} r=${sites.length > 30 ? 4.5 : 6}
+              onClick=${onClick(() => choose(site))}><title>${site}</title></circle>`,
+          )}
+          ${placeLabels(
+            ranked.map((site) => [site, at(site), (neighbours.get(site) ?? []).map(at)]),
+            width,
+            height,
+          ).map(({ name, x, y }) => html`<text key=${name} class="site-name" x=${x} y=${y + 4}>${name}</text>`)}
+        `
       }
     </svg>
     <div class="zoom">
@@ -135,9 +140,9 @@ export function NetworkMap({ sites, links, matches, choose }) {
     ${
       detail &&
       html`<div class="detail">
-      <strong>${detail.name}</strong> is ${conditionOf(detail)}
-      <div class="muted">${rate(detail.granted_bps)} of ${rate(detail.capacity_bps)} granted, to ${plural(detail.tasks, "task")}</div>
-    </div>`
+        <strong>${detail.name}</strong> is ${conditionOf(detail)}
+        <div class="muted">${rate(detail.granted_bps)} of ${rate(detail.capacity_bps)} granted, to ${plural(detail.tasks, "task")}</div>
+      </div>`
     }
     <figcaption>${Object.entries(KEYS).map(([style, label]) => html`<span class="key load ${style}">${label}</span>`)}</figcaption>
   </figure>`;

@@ -23,7 +23,7 @@ function failures(links, events, samples) {
     paths.some((path) => route(path) !== route({ links }) && path.state !== "down" && path.granted_bps > 0);
   let isDown = false;
   return events.flatMap(({ kind, message, at: time }) => {
-    const [, path, state] = (kind === "path_changed" && message.match(/^(.*) is (down|degraded|up)$/)) || [];
+    const [, path, state] = (kind === "path_changed" && message.match(/(\S+) is (down|degraded|up)$/)) || [];
     if (path !== (links.join("+") || "local") || isDown === (state === "down")) return [];
     isDown = !isDown;
     const at = ms(time);
@@ -52,10 +52,11 @@ export function PathCharts({ task, paths, events }) {
   /** @param {Api.Sample[]} all */
   function charts(all) {
     // Several pairs of agents on one route are drawn as one.
-    const routes = new Map(all.flatMap((sample) => sample.paths).map((path) => [route(path), path.links]));
+    const used = all.flatMap((sample) => sample.paths).filter((path) => path.granted_bps > 0);
+    const routes = new Map(used.map((path) => [route(path), path.links]));
     if (routes.size === 0) {
       return task.finished_at
-        ? empty("activity", "No rates were recorded")
+        ? empty("activity", "It ended before a rate was recorded")
         : empty("activity", "No bandwidth yet", "The charts begin when a path is in force.");
     }
     const start = ms(all.find((sample) => sample.paths.length > 0)?.at ?? 0);
@@ -65,9 +66,9 @@ export function PathCharts({ task, paths, events }) {
       ...all.map(({ at, paths }) => /** @type {[number, number]} */ ([ms(at), total(paths, name, field)])),
       [task.finished_at ? end : Math.max(now, ms(all[all.length - 1].at)), 0],
     ];
-    const most = Math.max(
-      ...[...routes.keys()].flatMap((name) => points(name, "granted_bps").map(([, value]) => value)),
-    );
+    const most = [...routes.keys()]
+      .flatMap((name) => [...points(name, "granted_bps"), ...points(name, "rate_bps")])
+      .reduce((most, [, value]) => Math.max(most, value), 0);
     return [...routes].map(([name, links]) => {
       const live = !task.finished_at && paths.find((path) => route(path) === name);
       return html`<div key=${name} class="path-chart">

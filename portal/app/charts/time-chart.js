@@ -99,24 +99,24 @@ function TimeChart({ label, start, end, series, height = 190, most = 0, marks = 
       ${
         width > left + MARGIN.right &&
         html`
-        ${levels.map(
-          (level) => html`
-          <line class="grid" x1=${left} x2=${right} y1=${y(level)} y2=${y(level)} />
-          <text x=${left - 8} y=${y(level) + 4} text-anchor="end">${level ? rate(level) : 0}</text>`,
-        )}
-        ${timeTicks(start, end, (right - left) / 80)
-          .filter(({ at }) => x(at) < right - 14)
-          .map(({ at, label }) => html`<text x=${x(at)} y=${height - 6} text-anchor="middle">${label}</text>`)}
-        ${series.map(draw)}
-        ${boxes
-          .filter((box) => box.end > start && box.start < end)
-          .map((box) => {
-            const roof = box.value === undefined ? top : y(box.value);
-            return html`<rect class="box ${box.tone}" x=${x(box.start)} y=${roof} width=${Math.max(2, x(box.end) - x(box.start))} height=${bottom - roof} />`;
-          })}
-        ${drawnMarks}
-        ${cursorTime !== null && html`<line class="cursor" x1=${x(cursorTime)} x2=${x(cursorTime)} y1=${top} y2=${bottom} />`}
-      `
+          ${levels.map(
+            (level) => html`
+              <line class="grid" x1=${left} x2=${right} y1=${y(level)} y2=${y(level)} />
+              <text x=${left - 8} y=${y(level) + 4} text-anchor="end">${level ? rate(level) : 0}</text>`,
+          )}
+          ${timeTicks(start, end, (right - left) / 80)
+            .filter(({ at }) => x(at) < right - 14)
+            .map(({ at, label }) => html`<text x=${x(at)} y=${height - 6} text-anchor="middle">${label}</text>`)}
+          ${series.map(draw)}
+          ${boxes
+            .filter((box) => box.end > start && box.start < end)
+            .map((box) => {
+              const roof = box.value === undefined ? top : y(box.value);
+              return html`<rect class="box ${box.tone}" x=${x(box.start)} y=${roof} width=${Math.max(2, x(box.end) - x(box.start))} height=${bottom - roof} />`;
+            })}
+          ${drawnMarks}
+          ${cursorTime !== null && html`<line class="cursor" x1=${x(cursorTime)} x2=${x(cursorTime)} y1=${top} y2=${bottom} />`}
+        `
       }
     </svg>
     <figcaption aria-live=${cursor === null ? "off" : "polite"}>

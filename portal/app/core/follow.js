@@ -1,9 +1,8 @@
 // A task's live state: its event stream and its samples.
 import { useEffect, useRef, useState } from "../vendor/hooks.js";
 import { call, url } from "./api.js";
-import { useResource } from "./resource.js";
+import { RETRY_MS, useResource } from "./resource.js";
 
-const RETRY_MS = 3000;
 /** Beyond this many, the samples are read afresh, as the broker has thinned them meanwhile. */
 const MOST_SAMPLES = 3000;
 

@@ -36,7 +36,8 @@ export function reserved(bitSeconds) {
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 
 /** @param {{amount: string, currency: string}} price */
-export const money = ({ amount, currency }) => `${amount.replace(/\B(?=(\d{3})+(\.|$))/g, ",")} ${currency}`;
+export const money = ({ amount, currency }) =>
+  `${amount.replace(/^\d+/, (whole) => BigInt(whole).toLocaleString("en"))} ${currency}`;
 
 /**
  * In its two largest units.
@@ -110,8 +111,15 @@ export const inert = (text) =>
 export const prose = (text) =>
   inert(text).replace(/\b\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z/g, (time) => (ms(time) ? moment(time, true) : time));
 
+/**
+ * With a capital, unless it begins with the name of an endpoint or a path.
+ * @param {string} text
+ */
+export const phrase = (text) =>
+  /^\S+ - \S+:|^\S+ (is (up|down|degraded|recovering)$|moved to )/.test(text) ? prose(text) : capital(prose(text));
+
 /** @param {string} text */
-export const sentence = (text) => capital(prose(text)).replace(/(?<![.?!])$/, ".");
+export const sentence = (text) => phrase(text).replace(/(?<![.?!])$/, ".");
 
 /** @param {Api.Schema<"Place">} place */
 export const endpointOf = (place) => (place.tenant ? `${place.tenant}/${place.endpoint}` : place.endpoint);
@@ -121,3 +129,10 @@ export const place = (place) => endpointOf(place) + (place.path == null ? "" : `
 export const journey = (task) => `${place(task.source)} → ${place(task.destination)}`;
 /** @param {{links: string[]}} path */
 export const route = (path) => path.links.join(" › ") || "local";
+
+export const ID = /([\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12})/;
+/**
+ * An id begins with the time, so its end tells it from others.
+ * @param {string} id
+ */
+export const shortId = (id) => id.slice(-8);

@@ -2,6 +2,8 @@
 import { useEffect, useRef, useState } from "../vendor/hooks.js";
 import { call, changes, firstPages, Problem } from "./api.js";
 
+export const RETRY_MS = 3000;
+
 /**
  * @template T
  * @typedef {{data?: T, error?: Problem, busy?: boolean, reload: () => void}} Resource
@@ -41,7 +43,7 @@ export function useResource(key, read, { every, settle } = {}) {
       );
       if (mine !== turn) return;
       setState((old) => ({ ...(old.id === id && old), id, ...outcome }));
-      if (every) timer = setTimeout(poll, every);
+      if (every) timer = setTimeout(poll, outcome.error ? Math.min(every, RETRY_MS) : every);
     }
     const poll = () => (document.hidden ? (timer = setTimeout(poll, 500)) : load());
     latest.current.reload = load;

@@ -88,7 +88,7 @@ function summary(work, statement) {
       statement && {
         label: "This month",
         value: link(statement.totals.map(money).join(" + ") || size(statement.delivered_bytes), "/usage"),
-        note: `${size(statement.delivered_bytes)} in ${plural(statement.tasks, "task")}`,
+        note: `${statement.totals.length > 0 ? size(statement.delivered_bytes) : "Delivered"} in ${plural(statement.tasks, "task")}`,
       },
     ),
     section(

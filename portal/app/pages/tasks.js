@@ -1,14 +1,14 @@
 // What transfers, reservations and schedules have in common on screen.
 import { change } from "../core/api.js";
 import { hasEnded } from "../core/follow.js";
-import { capital, DASH, delay, moment, percent, prose, rate, route, sentence, size } from "../core/format.js";
+import { DASH, delay, ID, moment, percent, phrase, rate, route, sentence, shortId, size } from "../core/format.js";
 import { html } from "../core/html.js";
 import { replace } from "../core/location.js";
 import { useState } from "../vendor/hooks.js";
 import { button } from "../ui/buttons.js";
 import { confirm } from "../ui/dialog.js";
 import { switcher } from "../ui/fields.js";
-import { card, twoLines } from "../ui/layout.js";
+import { card, code, link, twoLines } from "../ui/layout.js";
 import { empty } from "../ui/states.js";
 import { badge, notice } from "../ui/status.js";
 import { table } from "../ui/table.js";
@@ -75,7 +75,7 @@ export const pathsTable = (paths, ended) =>
         "wide",
       ],
       !ended && ["State", (path) => (path.lanes || path.state !== "connecting" ? badge(path.state) : badge("waiting"))],
-      ["Transport", (path) => twoLines(path.transport === "rdma" ? "RDMA" : "QUIC", path.transport_note)],
+      ["Transport", (path) => (path.transport === "rdma" ? twoLines("RDMA", path.transport_note) : "QUIC")],
       !ended && ["Reserved", (path) => rate(path.granted_bps), "number"],
       ["Round trip", (path) => (path.rtt_us ? delay(path.rtt_us) : DASH), "number"],
       ["Loss", (path) => percent(path.lost_packets / (path.sent_packets || 1)), "number"],
@@ -83,6 +83,21 @@ export const pathsTable = (paths, ended) =>
     ],
     empty("cable", ended ? "It holds no path" : "It holds no path yet"),
   );
+
+/**
+ * Its message, with ids cut short. Those of a schedule's runs lead to their transfers.
+ * @param {Api.Event} event
+ */
+const story = ({ kind, message }) =>
+  phrase(message)
+    .split(ID)
+    .map((part, index) =>
+      index % 2 === 0
+        ? part
+        : kind.startsWith("run_")
+          ? link(shortId(part), `/transfers/${part}`)
+          : code(shortId(part)),
+    );
 
 /** @param {{events: Api.Event[]}} props */
 export function History({ events }) {
@@ -98,12 +113,12 @@ export function History({ events }) {
     events.length === 0
       ? empty("scroll-text", "Nothing has happened yet")
       : html`<ol class="history">
-          ${shown.map(
-            (event) => html`<li key=${event.id}>
+        ${shown.map(
+          (event) => html`<li key=${event.id}>
             <time class="muted" datetime=${event.at}>${moment(event.at, true)}</time>
-            <span>${event.kind === "path_changed" ? prose(event.message) : capital(prose(event.message))}</span>
+            <span>${story(event)}</span>
           </li>`,
-          )}
-        </ol>`,
+        )}
+      </ol>`,
   );
 }

@@ -50,14 +50,19 @@ export function download(name, text) {
   URL.revokeObjectURL(href);
 }
 
-/** @type {(label: string, text: string) => View} */
-export function copyable(label, text) {
+/** @param {{label: string, text: string}} props */
+function Copyable({ label, text }) {
+  // Said on the button, since a toast would be behind the dialog.
+  const [outcome, setOutcome] = useState("Copy");
   const copy = () =>
     navigator.clipboard.writeText(text).then(
-      () => toast("Copied."),
-      () => toast("The browser did not allow copying.", "bad"),
+      () => setOutcome("Copied"),
+      () => setOutcome("Not allowed"),
     );
   return html`<div class="copyable" role="group" aria-label=${label}>
-    <code>${text}</code>${button("Copy", copy, { icon: "copy", kind: "small", of: label })}
+    <code>${text}</code>${button(outcome, copy, { icon: outcome === "Copied" ? "check" : "copy", kind: "small", of: label })}
   </div>`;
 }
+
+/** @type {(label: string, text: string) => View} */
+export const copyable = (label, text) => h(Copyable, { label, text });

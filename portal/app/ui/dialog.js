@@ -34,9 +34,9 @@ export function Dialog() {
     ${
       shown &&
       html`
-      <header><h2 id="dialog-title">${shown.title}</h2>${button("Close", closeDialog, { icon: "x", kind: "quiet bare" })}</header>
-      <div class="body stack" key=${shown}>${shown.content}</div>
-    `
+        <header><h2 id="dialog-title">${shown.title}</h2>${button("Close", closeDialog, { icon: "x", kind: "quiet bare" })}</header>
+        <div class="body stack" key=${shown}>${shown.content}</div>
+      `
     }
   </dialog>`;
 }

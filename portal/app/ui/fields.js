@@ -102,11 +102,11 @@ export function quantity(form, name, label, usualUnit, extra = {}) {
     label,
     extra,
     (attributes) => html`<div class="quantity">
-    <input inputmode="decimal" autocomplete="off" ...${attributes} value=${amount}
-      onInput=${(/** @type {Input} */ event) => set(event.currentTarget.value, unit)} />
-    <select aria-label="Unit of ${label.toLowerCase()}" value=${unit}
-      onInput=${(/** @type {Input} */ event) => set(amount, event.currentTarget.value)}>${options(units)}</select>
-  </div>`,
+      <input inputmode="decimal" autocomplete="off" ...${attributes} value=${amount}
+        onInput=${(/** @type {Input} */ event) => set(event.currentTarget.value, unit)} />
+      <select aria-label="Unit of ${label.toLowerCase()}" value=${unit}
+        onInput=${(/** @type {Input} */ event) => set(amount, event.currentTarget.value)}>${options(units)}</select>
+    </div>`,
   );
 }
 
@@ -120,8 +120,8 @@ export const checkbox = (form, name, label, hint) => html`<label class="check">
 const segments = (choices, chosen, choose, attributes) => html`<div class="segments">
   ${choices.map(pair).map(
     ([value, label]) => html`<label>
-    <input type="radio" ...${attributes} checked=${value === chosen} onChange=${() => choose(value)} /><span>${label}</span>
-  </label>`,
+      <input type="radio" ...${attributes} checked=${value === chosen} onChange=${() => choose(value)} /><span>${label}</span>
+    </label>`,
   )}
 </div>`;
 
@@ -148,12 +148,12 @@ export function anyOf(form, name, label, choices, extra = {}) {
     label,
     extra,
     () => html`<div class="chips">
-    ${choices.map(pair).map(
-      ([value, text]) => html`<label>
-      <input type="checkbox" checked=${chosen.includes(value)} onChange=${() => toggle(value)} />${text}
-    </label>`,
-    )}
-  </div>`,
+      ${choices.map(pair).map(
+        ([value, text]) => html`<label>
+          <input type="checkbox" checked=${chosen.includes(value)} onChange=${() => toggle(value)} />${text}
+        </label>`,
+      )}
+    </div>`,
     true,
   );
 }

@@ -46,6 +46,13 @@ export const panel = (...content) => html`<div class="card">${content}</div>`;
 /** @param {View[]} content */
 export const columns = (...content) => html`<div class="columns">${content}</div>`;
 /** @param {View[]} content */
+export const stack = (...content) => html`<div class="stack">${content}</div>`;
+/**
+ * A column that stays in view beside a longer one.
+ * @param {View[]} content
+ */
+export const aside = (...content) => html`<div class="stack sticky">${content}</div>`;
+/** @param {View[]} content */
 export const row = (...content) => html`<div class="row">${content}</div>`;
 /** @param {View} content */
 export const muted = (content) => html`<span class="muted">${content}</span>`;

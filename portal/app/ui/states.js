@@ -32,3 +32,15 @@ export function loaded({ data, error, reload }, show) {
   if (data === undefined) return error ? failure(error, reload) : loading();
   return html`${error && notice("warn", `This may be out of date. ${sentence(error.message)}`)}${show(/** @type {Exclude<T, undefined>} */ (data))}`;
 }
+
+/**
+ * The answer to a dry run. An objection to the request is an answer too, and trying again would not help.
+ * @type {typeof loaded}
+ */
+export function trial(resource, show) {
+  const { status = 0, message = "" } = resource.error ?? {};
+  const objects = status >= 400 && status < 500 && status !== 429;
+  return html`<div class="stack quote" aria-busy=${resource.busy}>
+    ${objects ? notice("bad", sentence(message)) : loaded(resource, show)}
+  </div>`;
+}

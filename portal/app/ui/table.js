@@ -6,7 +6,7 @@ import { loaded } from "./states.js";
 
 /**
  * @template T
- * @typedef {import("./layout.js").Maybe<[heading: string, cell: (row: T) => View, style?: "number" | "actions" | "wide"]>} Column
+ * @typedef {import("./layout.js").Maybe<[heading: string, cell: (row: T) => View, style?: "number" | "actions" | "wide" | "fifth"]>} Column
  */
 
 /**

@@ -1,9 +1,11 @@
 // Short messages about what has just been done.
+import { session } from "../core/api.js";
 import { html } from "../core/html.js";
 import { Store, useStore } from "../core/store.js";
 import { icon } from "./icon.js";
 
 const toasts = new Store(/** @type {{text: string, tone: string}[]} */ ([]));
+session.follow(() => toasts.set([]));
 
 /** @type {(text: string, tone?: "good" | "bad") => void} */
 export function toast(text, tone = "good") {

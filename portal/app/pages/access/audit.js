@@ -1,10 +1,11 @@
 import { everything } from "../../core/api.js";
-import { DASH, inert, moment, prose, words } from "../../core/format.js";
+import { DASH, duration, ID, inert, moment, prose, rate, shortId, size, words } from "../../core/format.js";
+import { html } from "../../core/html.js";
 import { replace } from "../../core/location.js";
 import { isOperator } from "../../core/permissions.js";
 import { useList, useResource } from "../../core/resource.js";
 import { picker } from "../../ui/fields.js";
-import { page, panel, present, twoLines } from "../../ui/layout.js";
+import { code, link, page, panel, twoLines } from "../../ui/layout.js";
 import { empty } from "../../ui/states.js";
 import { badge } from "../../ui/status.js";
 import { pagedTable } from "../../ui/table.js";
@@ -16,6 +17,45 @@ const outcome = (status) =>
     : status < 400
       ? badge("succeeded")
       : twoLines(badge(status < 500 ? "refused" : "failed"), `HTTP ${status}`);
+
+/**
+ * What the route names, as a link if that has a page.
+ * @param {string} target
+ */
+function subject(target) {
+  const [, kind, name] = target.match(/^\/v1\/([a-z-]+)\/([\w.-]+)/) ?? [];
+  if (!name || kind === "session" || kind === "oidc") return null;
+  const label = code(ID.test(name) ? shortId(name) : name);
+  const hasPage = ["transfers", "reservations", "schedules", ...(isOperator() ? ["links", "tenants"] : [])].includes(
+    kind,
+  );
+  return html`<span title=${target}>${hasPage ? link(label, `/${kind}/${name}`) : label}</span>`;
+}
+
+/** By the ending of a field's name. @type {Record<string, (value: number) => string>} */
+const UNITS = { bps: rate, bytes: size, s: duration };
+
+/**
+ * The request's fields in words. A detail that is not JSON is shown as it is.
+ * @param {string} detail
+ */
+function settings(detail) {
+  try {
+    const parts = Object.entries(JSON.parse(detail)).map(([field, value]) => {
+      const [, name, unit] = (typeof value === "number" && field.match(/^(.+)(?<!_per)_(bps|bytes|s)$/)) || [];
+      const text = unit
+        ? UNITS[unit](value)
+        : [value]
+            .flat()
+            .map((part) => (typeof part === "string" ? part : JSON.stringify(part ?? "none").replaceAll('"', "")))
+            .join(", ");
+      return `${words(name ?? field)}: ${text}`;
+    });
+    return prose(parts.join(" · "));
+  } catch {
+    return prose(detail);
+  }
+}
 
 /** @param {{query: Record<string, string>}} props */
 export function AuditLog({ query: { tenant = "" } }) {
@@ -34,7 +74,11 @@ export function AuditLog({ query: { tenant = "" } }) {
       pagedTable(
         entries,
         [
-          ["Action", (it) => twoLines(words(it.action), prose(present([it.target, it.detail]).join(" · "))), "wide"],
+          [
+            "Action",
+            (it) => twoLines([words(it.action), " ", subject(it.target)], it.detail && settings(it.detail)),
+            "wide",
+          ],
           ["Who", (it) => twoLines(inert(it.actor), it.address)],
           isOperator() && ["Tenant", (it) => it.tenant ?? DASH],
           ["Outcome", (it) => outcome(it.status)],

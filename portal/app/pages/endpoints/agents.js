@@ -1,6 +1,6 @@
 // Inviting, showing and revoking agents, for tenants and operators alike.
 import { change } from "../../core/api.js";
-import { DASH, moment } from "../../core/format.js";
+import { DASH, moment, shortId } from "../../core/format.js";
 import { may } from "../../core/permissions.js";
 import { button } from "../../ui/buttons.js";
 import { confirm } from "../../ui/dialog.js";
@@ -22,7 +22,7 @@ export async function invite(request) {
 }
 
 /** @param {Agent} agent */
-const nameOf = ({ id }) => id.slice(-8);
+const nameOf = ({ id }) => shortId(id);
 
 /** @param {Agent} agent */
 const revoke = (agent) =>
@@ -36,7 +36,7 @@ const revoke = (agent) =>
 
 /** @returns {import("../../ui/table.js").Column<Agent>[]} */
 export const agentColumns = () => [
-  ["Agent", (it) => twoLines(code(nameOf(it)), it.host?.addresses.join(", "))],
+  ["Agent", (it) => twoLines(code(nameOf(it)), it.host?.addresses.join(", ")), "fifth"],
   [
     "State",
     (it) =>
@@ -44,8 +44,13 @@ export const agentColumns = () => [
         badge(it.online ? "online" : "offline"),
         !it.online && it.last_seen_at && ["Last seen ", ago(it.last_seen_at)],
       ),
+    "fifth",
   ],
-  ["Storage", ({ host }) => (!host ? DASH : !host.has_root ? "None" : host.read_only ? "Read-only" : "Read and write")],
+  [
+    "Storage",
+    ({ host }) => (!host ? DASH : !host.has_root ? "None" : host.read_only ? "Read-only" : "Read and write"),
+    "fifth",
+  ],
   ["Release", (it) => it.host?.release ?? DASH],
   may("admin", "endpoints") && [
     "Actions",

@@ -7,7 +7,7 @@ import { useResource } from "../../core/resource.js";
 import { ask } from "../../ui/dialog.js";
 import { sideBySide, timeInput } from "../../ui/fields.js";
 import { link, stats, twoLines } from "../../ui/layout.js";
-import { loaded } from "../../ui/states.js";
+import { trial } from "../../ui/states.js";
 import { notice } from "../../ui/status.js";
 import { table } from "../../ui/table.js";
 import { toast } from "../../ui/toasts.js";
@@ -18,9 +18,9 @@ import { hasDrain } from "./links.js";
 /** @type {(key: unknown, tryOut: () => Promise<Impact>) => View} */
 function usePreview(key, tryOut) {
   const preview = useResource(key, tryOut, { settle: 200, every: 5000 });
-  return html`<section class="stack quote" aria-label="Preview" aria-busy=${preview.busy}>
+  return html`<section class="stack" aria-label="Preview">
     <h3>What this would do</h3>
-    ${loaded(preview, ({ moved, at_risk, recovered, risks }) => [
+    ${trial(preview, ({ moved, at_risk, recovered, risks }) => [
       stats(
         { label: "Moved", value: count(moved), note: "Promise kept" },
         { label: "Put at risk", value: count(at_risk), tone: at_risk && "bad", note: "Promise broken" },
@@ -43,7 +43,10 @@ function usePreview(key, tryOut) {
 
 /** @type {(lead: string, impact: Impact) => void} */
 export const announce = (lead, { moved, at_risk }) =>
-  toast(`${lead} ${plural(moved, "task")} moved, ${count(at_risk)} put at risk.`, at_risk ? "bad" : "good");
+  toast(
+    moved + at_risk > 0 ? `${lead} ${plural(moved, "task")} moved, ${count(at_risk)} put at risk.` : lead,
+    at_risk ? "bad" : "good",
+  );
 
 /** @param {Api.Link} target */
 export function drain(target) {
@@ -62,8 +65,8 @@ export function drain(target) {
       const window = draft(() => windowOf(form)) ?? {};
       return [
         sideBySide(
-          timeInput(form, "start", "From", { hint: "Empty for now." }),
-          timeInput(form, "end", "Until", { hint: "Empty until you lift it." }),
+          timeInput(form, "start", "From", { hint: "Leave it empty to start now." }),
+          timeInput(form, "end", "Until", { hint: "Leave it empty to lift it by hand." }),
         ),
         usePreview(window, () => call("put", "/v1/links/{name}/drain", { name, dry_run: true }, window)),
       ];

@@ -18,7 +18,7 @@ const URGENCY = ["down", "suspect", "drained", "up"];
 const byUrgency = (a, b) =>
   URGENCY.indexOf(conditionOf(a)) - URGENCY.indexOf(conditionOf(b)) ||
   Math.ceil(loadOf(b) * 4) - Math.ceil(loadOf(a) * 4) ||
-  a.name.localeCompare(b.name);
+  a.name.localeCompare(b.name, "en", { numeric: true });
 
 /** @type {import("../../ui/table.js").Column<Api.Link>[]} */
 const COLUMNS = [
@@ -38,9 +38,9 @@ const COLUMNS = [
   [
     "Granted",
     (it) => html`<div class="progress">
-    ${meter(loadOf(it), `Load of ${it.name}`, loadOf(it) > 0.85 ? "warn" : "")}
-    <span class="muted small">${percent(loadOf(it))} of ${rate(it.capacity_bps)}</span>
-  </div>`,
+      ${meter(loadOf(it), `Load of ${it.name}`, loadOf(it) > 0.85 ? "warn" : "")}
+      <span class="muted small">${percent(loadOf(it))} of ${rate(it.capacity_bps)}</span>
+    </div>`,
   ],
   ["Carrying", (it) => rate(it.rate_bps), "number"],
   ["Tasks", (it) => count(it.tasks), "number"],
@@ -74,7 +74,7 @@ function Wan({ sites, links }) {
         label: "Drained",
         value: count(drained),
         tone: drained && "warn",
-        note: `${count(links.filter(hasDrain).length - drained)} more planned`,
+        note: `${plural(links.filter(hasDrain).length - drained, "drain")} planned`,
       },
       {
         label: "Highest load",

@@ -22,7 +22,7 @@ export const reservationColumns = () => [
     "wide",
   ],
   isOperator() && ["Tenant", (it) => it.tenant],
-  ["State", taskBadges],
+  ["State", taskBadges, "fifth"],
   ["Window", (it) => twoLines(`${moment(it.start)} to ${moment(it.end)}`, span(it.start, it.end))],
   ["Rate", (it) => twoLines(rate(it.rate_bps), it.protect && "Protected"), "number"],
   ["Price", (it) => (it.price ? money(it.price) : DASH), "number"],

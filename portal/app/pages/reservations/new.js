@@ -1,7 +1,6 @@
 import { call, change, everything } from "../../core/api.js";
 import { asLocalTime, draft, invalid, useForm } from "../../core/form.js";
 import { moment, money, ms, plural, rate, span } from "../../core/format.js";
-import { html } from "../../core/html.js";
 import { go } from "../../core/location.js";
 import { mayCreate } from "../../core/permissions.js";
 import { useResource } from "../../core/resource.js";
@@ -19,9 +18,9 @@ import {
   submitButton,
   timeInput,
 } from "../../ui/fields.js";
-import { card, columns, page, panel, stats } from "../../ui/layout.js";
+import { aside, card, columns, page, panel, stats } from "../../ui/layout.js";
 import { refusal } from "../../ui/refusal.js";
-import { empty, loaded } from "../../ui/states.js";
+import { empty, loaded, trial } from "../../ui/states.js";
 import { notice } from "../../ui/status.js";
 import { h } from "../../vendor/preact.js";
 import { Availability } from "./availability.js";
@@ -123,9 +122,9 @@ function ReservationForm({ names }) {
     disclosure("More options", optionFields(form)),
   );
   const quote = request
-    ? html`<div class="stack quote" aria-busy=${offer.busy}>
-        ${loaded(offer, (it) => (it.refusal ? refusal(it.refusal, (change) => form.set(valuesFor(change, start))) : summary(it)))}
-      </div>`
+    ? trial(offer, (it) =>
+        it.refusal ? refusal(it.refusal, (change) => form.set(valuesFor(change, start))) : summary(it),
+      )
     : empty("receipt", "No quote yet", "Give two endpoints, a rate and a length.");
   return formOf(
     form,
@@ -136,16 +135,19 @@ function ReservationForm({ names }) {
         start,
         end: start + request.duration_s * 1000,
         value: request.rate_bps,
-        fits: !offer.data?.refusal,
+        fits: !offer.data?.refusal && !offer.error,
       },
       pick: (at) => form.set({ start: at > Date.now() ? asLocalTime(at) : "" }),
     }),
     columns(
       terms,
-      html`<div class="stack sticky">
-      ${card("Quote", quote)}${formError(form)}
-      ${mayCreate("reservations") ? submitButton(form, "Reserve", "primary large") : notice("busy", "Viewers can get quotes. Reserving takes a member.")}
-    </div>`,
+      aside(
+        card("Quote", quote),
+        formError(form),
+        mayCreate("reservations")
+          ? submitButton(form, "Reserve", "primary large")
+          : notice("busy", "Viewers can get quotes. Reserving takes a member."),
+      ),
     ),
   );
 }

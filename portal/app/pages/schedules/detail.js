@@ -11,7 +11,7 @@ import { recurrence } from "./recurrence.js";
 /** @param {Api.Schedule} schedule */
 const summary = ({ cron, time_zone, next_run_at, last_run }) =>
   stats(
-    { label: "Repeats", value: recurrence(cron), note: time_zone },
+    { label: "Repeats", value: recurrence(cron) ?? code(cron), note: time_zone },
     {
       label: "Next run",
       value: next_run_at ? moment(next_run_at) : "None",

@@ -2,7 +2,7 @@ import { journey, moment } from "../../core/format.js";
 import { isOperator, mayCreate } from "../../core/permissions.js";
 import { useList } from "../../core/resource.js";
 import { linkButton } from "../../ui/buttons.js";
-import { ago, link, muted, page, panel, twoLines } from "../../ui/layout.js";
+import { ago, code, link, muted, page, panel, twoLines } from "../../ui/layout.js";
 import { empty } from "../../ui/states.js";
 import { taskBadges } from "../../ui/status.js";
 import { pagedTable } from "../../ui/table.js";
@@ -26,7 +26,11 @@ export function Schedules({ query }) {
         [
           [
             "Schedule",
-            (it) => twoLines(link(journey(it), `/schedules/${it.id}`), `${recurrence(it.cron)}, ${it.time_zone}`),
+            (it) =>
+              twoLines(link(journey(it), `/schedules/${it.id}`), [
+                recurrence(it.cron) ?? code(it.cron),
+                `, ${it.time_zone}`,
+              ]),
             "wide",
           ],
           isOperator() && ["Tenant", (it) => it.tenant],

@@ -1,9 +1,8 @@
 import { change } from "../../core/api.js";
 import { useForm } from "../../core/form.js";
-import { html } from "../../core/html.js";
 import { go } from "../../core/location.js";
 import { disclosure, formError, formOf, quantity, submitButton } from "../../ui/fields.js";
-import { card, columns, page } from "../../ui/layout.js";
+import { aside, card, columns, page } from "../../ui/layout.js";
 import { h } from "../../vendor/preact.js";
 import { copyRequest, initialCopy, locationFields, optionFields, usePlaces } from "../transfers/copy-fields.js";
 import { cronOf, initialRecurrence, recurrenceFields } from "./recurrence.js";
@@ -32,10 +31,15 @@ function ScheduleForm({ places }) {
         locationFields(form, places, "destination"),
         disclosure("More options", optionFields(form)),
       ),
-      html`<div class="stack">
-        ${card("When", recurrenceFields(form), quantity(form, "within_s", "Finish within", "hours", { optional: true, hint }))}
-        ${formError(form)}${submitButton(form, "Create schedule", "primary large")}
-      </div>`,
+      aside(
+        card(
+          "When",
+          recurrenceFields(form),
+          quantity(form, "within_s", "Finish within", "hours", { optional: true, hint }),
+        ),
+        formError(form),
+        submitButton(form, "Create schedule", "primary large"),
+      ),
     ),
   );
 }

@@ -8,7 +8,7 @@ const DAYS = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", 
 /** @param {string} cron */
 export function recurrence(cron) {
   const [, minute, hour, weekday] = cron.match(/^(\d+) (\d+|\*) \* \* ([0-7*])$/) ?? [];
-  if (!minute || (hour === "*" && weekday !== "*")) return cron;
+  if (!minute || (hour === "*" && weekday !== "*")) return null;
   if (hour === "*") return `Every hour at :${minute.padStart(2, "0")}`;
   return `Every ${weekday === "*" ? "day" : DAYS[Number(weekday) % 7]} at ${hour.padStart(2, "0")}:${minute.padStart(2, "0")}`;
 }

@@ -1,5 +1,6 @@
 import { change } from "../../core/api.js";
 import { invalid } from "../../core/form.js";
+import { money } from "../../core/format.js";
 import { may } from "../../core/permissions.js";
 import { useList } from "../../core/resource.js";
 import { button } from "../../ui/buttons.js";
@@ -70,7 +71,7 @@ export function Tariffs() {
   /** @type {import("../../ui/table.js").Column<Tariff>[]} */
   const priceColumns = PRICES.map(([price, label]) => [
     label,
-    ({ prices }) => `${prices[price] ?? 0} ${prices.currency}`,
+    ({ prices }) => money({ amount: prices[price] ?? "0", currency: prices.currency }),
     "number",
   ]);
   return page(

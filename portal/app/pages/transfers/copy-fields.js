@@ -80,8 +80,10 @@ export function locationFields(form, places, end, picked) {
       `${end}.endpoint`,
       isSource ? "From" : "To",
       choices.map(({ name, label }) => [name, label]),
+      { onChange: picked },
     ),
     input(form, `${end}.path`, isSource ? "Source path" : "Destination path", {
+      onChange: picked,
       placeholder: place.foreign ? place.top : isSource ? "/samples" : "/train",
       after: button("Browse", open, { icon: "folder", of: `the ${end}` }),
     }),

@@ -2,7 +2,7 @@ import { PathCharts } from "../../charts/path-charts.js";
 import { change } from "../../core/api.js";
 import { hasEnded, useTask } from "../../core/follow.js";
 import { asLocalTime, asQuantity } from "../../core/form.js";
-import { delay, endpointOf, journey, moment, rate, sentence, size, words } from "../../core/format.js";
+import { delay, endpointOf, journey, moment, ms, rate, sentence, size, words } from "../../core/format.js";
 import { go } from "../../core/location.js";
 import { isOperator, may, mayCreate } from "../../core/permissions.js";
 import { button } from "../../ui/buttons.js";
@@ -53,11 +53,16 @@ function refusedTransfer(transfer, refused) {
     endpoint: endpointOf(end),
     path: end.path ?? "",
   }));
+  // A deadline that has passed since is replaced by the time that it allowed.
+  const timing =
+    deadline && ms(deadline) < Date.now()
+      ? { within_s: Math.ceil((ms(deadline) - ms(start ?? transfer.created_at)) / 1000) }
+      : { deadline };
   const request = {
     source,
     destination,
-    deadline,
-    start,
+    ...timing,
+    start: start && ms(start) > Date.now() ? start : null,
     size_bytes,
     max_rate_bps,
     reservation_id,

@@ -1,5 +1,5 @@
 import { hasEnded } from "../../core/follow.js";
-import { DASH, journey, moment, rate, relative, size } from "../../core/format.js";
+import { DASH, journey, moment, ms, rate, relative, size } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { isOperator, mayCreate } from "../../core/permissions.js";
 import { useList } from "../../core/resource.js";
@@ -35,7 +35,11 @@ function progress(transfer) {
 
 /** @param {Api.Transfer} transfer */
 function finish({ finished_at, estimated_finish, deadline }) {
-  const when = finished_at ? moment(finished_at) : estimated_finish ? relative(estimated_finish) : DASH;
+  const when = finished_at
+    ? moment(finished_at)
+    : estimated_finish
+      ? relative(Math.max(ms(estimated_finish), Date.now() + 1000))
+      : DASH;
   return twoLines(when, deadline ? `Due ${moment(deadline)}` : "No deadline");
 }
 
@@ -47,8 +51,8 @@ export const transferColumns = () => [
     "wide",
   ],
   isOperator() && ["Tenant", (it) => it.tenant],
-  ["State", taskBadges],
-  ["Progress", progress],
+  ["State", taskBadges, "fifth"],
+  ["Progress", progress, "fifth"],
   ["Finish", finish],
 ];
 

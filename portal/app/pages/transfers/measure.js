@@ -10,10 +10,11 @@ const POLL_MS = 250;
 /**
  * Measures again whenever the request changes, and cancels a scan that is no longer wanted.
  * @param {Api.Schema<"NewTransfer"> | null} request
+ * @param {number} round Another number measures again.
  * @returns {Measurement | null}
  */
-export function useMeasurement(request) {
-  const key = JSON.stringify(request);
+export function useMeasurement(request, round) {
+  const key = JSON.stringify([request, round]);
   const [state, setState] = useState(/** @type {Measurement & {key?: string}} */ ({}));
   useEffect(() => {
     if (!request) return;

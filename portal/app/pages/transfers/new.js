@@ -8,7 +8,7 @@ import { may, mayCreate } from "../../core/permissions.js";
 import { useResource } from "../../core/resource.js";
 import { button } from "../../ui/buttons.js";
 import { disclosure, formError, formOf, quantity, select, submitButton, timeInput } from "../../ui/fields.js";
-import { card, columns, page } from "../../ui/layout.js";
+import { aside, card, columns, page, stack } from "../../ui/layout.js";
 import { notice } from "../../ui/status.js";
 import { useState } from "../../vendor/hooks.js";
 import { h } from "../../vendor/preact.js";
@@ -19,18 +19,14 @@ import { useMeasurement } from "./measure.js";
 import { QuotePanel } from "./quote.js";
 
 /** @param {import("./measure.js").Measurement} measurement */
-function measurementNotice({ scan, error }) {
-  if (error) return notice("warn", `It could not be measured. ${sentence(error.message)}`);
-  if (!scan || !hasEnded(scan))
-    return notice("busy", `Comparing listings… ${plural(scan?.files.found ?? 0, "file")} so far.`);
+function describe({ scan, error }) {
+  if (error) return `It could not be measured. ${sentence(error.message)}`;
+  if (!scan || !hasEnded(scan)) return `Comparing listings… ${plural(scan?.files.found ?? 0, "file")} so far.`;
   const rest = [
     scan.files.unchanged > 0 && `${count(scan.files.unchanged)} already there`,
     scan.files_to_delete && `${count(scan.files_to_delete)} to delete`,
   ].filter(Boolean);
-  return notice(
-    "good",
-    `${[`${size(scan.size_bytes ?? 0)} in ${plural(scan.files_to_copy ?? 0, "file")} to copy`, ...rest].join(", ")}.`,
-  );
+  return `${[`${size(scan.size_bytes ?? 0)} in ${plural(scan.files_to_copy ?? 0, "file")} to copy`, ...rest].join(", ")}.`;
 }
 
 /** @param {{places: import("./copy-fields.js").Place[], reservation?: string}} props */
@@ -41,18 +37,23 @@ function TransferForm({ places, reservation }) {
   const reservations = useResource("reservations", readReservations).data ?? [];
   const allowed = mayCreate("transfers");
 
-  // A scan reads whole directories, so one starts only on a pick in the browser or on request, never while typing.
+  // A scan reads whole directories, so one starts when a path has been chosen or on request, never while typing.
   const copy = draft(() => copyRequest(form));
   const [asked, setAsked] = useState(/** @type {string | boolean} */ (false));
   if (asked === true) setAsked(copy ? JSON.stringify(copy) : false);
+  const [round, setRound] = useState(0);
   const typed = draft(() => form.number("size_bytes"));
-  const measurement = useMeasurement(allowed && typed === undefined && asked === JSON.stringify(copy) ? copy : null);
+  const measurement = useMeasurement(
+    allowed && typed === undefined && asked === JSON.stringify(copy) ? copy : null,
+    round,
+  );
   const scan = measurement?.scan;
   const volume = typed ?? (scan && hasEnded(scan) ? (scan.size_bytes ?? undefined) : undefined);
   const measure = () =>
     form.submit(async () => {
       copyRequest(form);
       form.set({ size_bytes: "" });
+      setRound(round + 1);
       setAsked(true);
     });
 
@@ -66,7 +67,7 @@ function TransferForm({ places, reservation }) {
       ? "There is nothing to copy."
       : volume
         ? "Complete the deadline and the options."
-        : "Measure or enter the size, to see when it would finish and what it would cost.";
+        : "Choose both paths or enter a size, to see when it would finish and what it would cost.";
 
   async function submit() {
     const body = {
@@ -90,10 +91,10 @@ function TransferForm({ places, reservation }) {
       locationFields(form, places, "destination", picked),
       quantity(form, "size_bytes", "Size", "GB", {
         optional: true,
-        hint: !measurement && "Only for the quote and for booking ahead. The agents count for themselves.",
+        placeholder: volume === undefined ? "" : "As measured",
+        hint: html`<span role="status">${measurement ? describe(measurement) : "Measure it, or enter an estimate."}</span>`,
         after: allowed && button("Measure", measure),
       }),
-      measurement && measurementNotice(measurement),
     ),
     card(
       "When",
@@ -114,11 +115,7 @@ function TransferForm({ places, reservation }) {
       ? submitButton(form, "Start transfer", "primary large")
       : notice("busy", "Viewers can get quotes. Starting a transfer takes a member."),
   ];
-  return formOf(
-    form,
-    submit,
-    columns(html`<div class="stack">${left}</div>`, html`<div class="stack sticky">${right}</div>`),
-  );
+  return formOf(form, submit, columns(stack(left), aside(right)));
 }
 
 /** @param {{query: Record<string, string>}} props */

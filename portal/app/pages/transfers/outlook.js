@@ -76,7 +76,7 @@ export function Outlook({ transfer }) {
         finish &&
         deadline &&
         html`<span class="muted small">Time</span>
-        ${timeline(start, finished_at ? Infinity : now, finished_at ? ms(finish) : Math.max(ms(finish), now + 1), ms(deadline))}`
+          ${timeline(start, finished_at ? Infinity : now, finished_at ? ms(finish) : Math.max(ms(finish), now + 1), ms(deadline))}`
       }
     </div>`,
   );

@@ -6,7 +6,7 @@ import { html } from "../../core/html.js";
 import { useResource } from "../../core/resource.js";
 import { card, stats } from "../../ui/layout.js";
 import { refusal } from "../../ui/refusal.js";
-import { empty, loaded } from "../../ui/states.js";
+import { empty, trial } from "../../ui/states.js";
 
 /** In minutes. */
 const DEADLINES = [1, 5, 15, 60, 180, 360, 720, 1440, 2880, 5760, 10_080, 20_160, 43_200, 129_600];
@@ -64,9 +64,9 @@ function promise({ price, earliest_finish, guaranteed_finish, profile, assumptio
       }),
     assumptions.length > 0 &&
       html`<details class="small">
-      <summary>What this assumes</summary>
-      ${assumptions.map((text) => html`<p class="muted">${capital(prose(text))}</p>`)}
-    </details>`,
+        <summary>What this assumes</summary>
+        ${assumptions.map((text) => html`<p class="muted">${capital(prose(text))}</p>`)}
+      </details>`,
   ];
 }
 
@@ -100,18 +100,14 @@ export function QuotePanel({ request, missing, measured, adopt }) {
 
   return card(
     "Quote",
-    html`<div class="stack quote" aria-busy=${offer.busy}>
-      ${loaded(offer, ({ request, quote, refusal: refused }) => {
-        if (!refused) return quote && promise(quote, request);
-        const alternatives = refused.alternatives.filter(({ change }) => !(measured && "size_bytes" in change));
-        return refusal({ ...refused, alternatives }, adopt);
-      })}
-      ${
-        Boolean(rungs.data?.length) &&
-        html`<div class="ladder" role="group" aria-label="Deadline, rate and price">
+    trial(offer, ({ request, quote, refusal: refused }) => {
+      if (!refused) return quote && promise(quote, request);
+      const alternatives = refused.alternatives.filter(({ change }) => !(measured && "size_bytes" in change));
+      return refusal({ ...refused, alternatives }, adopt);
+    }),
+    Boolean(rungs.data?.length) &&
+      html`<div class="ladder" role="group" aria-label="Deadline, rate and price">
         <h3>Deadline, rate and price</h3>${rungs.data?.map(rungButton)}
-      </div>`
-      }
-    </div>`,
+      </div>`,
   );
 }
