@@ -2,9 +2,11 @@
 
 mod client;
 mod commands;
+mod config;
 mod demo;
 mod exit;
 mod follow;
+mod monitoring;
 mod output;
 mod process;
 mod render;
@@ -13,7 +15,7 @@ mod when;
 
 use std::{ffi::OsString, path::Path, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::{client::Client, commands::*, exit::Exit, output::Output};
 
@@ -108,6 +110,7 @@ enum Command {
     #[command(subcommand)]
     Agent(agent::Command),
     /// Run the broker
+    #[command(args_override_self = true)]
     Server(server::Args),
     /// Describe the WAN
     #[command(subcommand)]
@@ -139,6 +142,8 @@ enum Command {
     /// Run or disturb an emulated WAN
     #[command(subcommand)]
     Lab(lab::Command),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 async fn run(Cli { command, context, output }: Cli) -> anyhow::Result<Exit> {
@@ -172,7 +177,7 @@ async fn run(Cli { command, context, output }: Cli) -> anyhow::Result<Exit> {
         Command::Tariff(command) => tariff::run(&client()?, command, output).await,
         Command::Endpoint(command) => endpoint::run(&client()?, command, output).await,
         Command::Agent(agent::Command::Invite(args)) => agent::invite(&client()?, args, output).await,
-        Command::Agent(agent::Command::Run(args)) => agent::run(args).await,
+        Command::Agent(agent::Command::Run(args)) => agent::run(*args).await,
         Command::Agent(agent::Command::List) => agent::list(&client()?, output).await,
         Command::Agent(agent::Command::Revoke { id }) => agent::revoke(&client()?, id, output).await,
         Command::Portal => user::portal(&client()?, output).await,
@@ -191,6 +196,12 @@ async fn run(Cli { command, context, output }: Cli) -> anyhow::Result<Exit> {
         Command::Tenant(command) => tenant::run(&client()?, command, output).await,
         Command::Controller(controller::Command::Linux(args)) => router::run(args).await,
         Command::Controller(command) => controller::run(&client()?, command, output).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "spanlease", &mut script);
+            output::print(String::from_utf8_lossy(&script).trim_end());
+            Ok(())
+        }
         Command::Notify(args) => notify::run(args),
         Command::Lab(command) => lab::run(command, output).await,
     }?;
@@ -198,7 +209,10 @@ async fn run(Cli { command, context, output }: Cli) -> anyhow::Result<Exit> {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = match config::expand(std::env::args_os().collect(), Cli::command()) {
+        Ok(line) => Cli::parse_from(line),
+        Err(error) => return ExitCode::from(Output { json: false, quiet: false }.error(&error.into()) as u8),
+    };
     let output = cli.output;
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
     let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {

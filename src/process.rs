@@ -58,6 +58,10 @@ fn log_to_stderr() {
         .with_default(tracing::Level::WARN.min(level))
         .with_target("spanlease", level)
         .with_target("quinn_proto", tracing::Level::ERROR);
-    let layer = fmt::layer().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).with_target(false);
+    let layer = fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let layer = match std::env::var("SPANLEASE_LOG_FORMAT").is_ok_and(|format| format.eq_ignore_ascii_case("json")) {
+        true => layer.json().flatten_event(true).with_span_list(false).boxed(),
+        false => layer.with_ansi(std::io::stderr().is_terminal()).boxed(),
+    };
     tracing_subscriber::registry().with(layer).with(filter).init();
 }

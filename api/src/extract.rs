@@ -22,6 +22,11 @@ const BODY_WITHIN: Duration = Duration::from_secs(30);
 /// A parser's message may quote its input.
 const MAX_DETAIL: usize = 500;
 
+pub(crate) fn bearer_token(parts: &Parts) -> Option<&str> {
+    let (scheme, token) = parts.headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
 /// Whoever the bearer token stands for.
 pub(crate) struct Bearer(pub(crate) Caller);
 
@@ -29,14 +34,13 @@ impl FromRequestParts<Broker> for Bearer {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, broker: &Broker) -> Result<Self> {
-        let header = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let (_, token) = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(|| {
+        let token = bearer_token(parts).ok_or_else(|| {
             ApiError::new(
                 Code::Unauthenticated,
                 "send `Authorization: Bearer TOKEN`, with the token from a context file",
             )
         })?;
-        Ok(Self(broker.authenticate(token.trim()).await?))
+        Ok(Self(broker.authenticate(token).await?))
     }
 }
 

@@ -16,16 +16,17 @@ use axum::{
 use serde_json::{Map, Value};
 use spanlease_broker::{Actor, Broker, Caller, Deed};
 use spanlease_model::{
+    Secret,
     access::{Role, Scope},
     problem::Code,
 };
 
 use crate::{
     browser,
-    extract::{Bearer, Raw},
+    extract::{Bearer, Raw, bearer_token},
     policy::{self, Rule},
     problem::{ApiError, Result},
-    spec,
+    spec, turns,
 };
 
 /// The fields of a request that go into the audit log. None holds a secret or a file's name.
@@ -38,7 +39,7 @@ static OPERATIONS: LazyLock<HashMap<(String, Method), String>> = LazyLock::new(|
     spec::operations(&mut document).filter_map(|(key, it)| Some((key, it.operation_id.clone()?))).collect()
 });
 
-fn operation(parts: &Parts) -> Option<&'static str> {
+pub(crate) fn operation(parts: &Parts) -> Option<&'static str> {
     let method = if parts.method == Method::HEAD { Method::GET } else { parts.method.clone() };
     OPERATIONS.get(&(parts.extensions.get::<MatchedPath>()?.as_str().into(), method)).map(String::as_str)
 }
@@ -50,10 +51,13 @@ fn address(parts: &Parts, broker: &Broker) -> Option<IpAddr> {
     forwarded.or(parts.extensions.get::<ConnectInfo<SocketAddr>>().map(|peer| peer.ip()))
 }
 
+/// The session's cookie, unless a token takes its place.
+fn cookie(parts: &Parts, broker: &Broker) -> Option<Secret> {
+    browser::SESSION.read(&parts.headers, broker).filter(|_| !parts.headers.contains_key(header::AUTHORIZATION))
+}
+
 async fn actor(parts: &mut Parts, broker: &Broker) -> Result<Actor> {
-    if !parts.headers.contains_key(header::AUTHORIZATION)
-        && let Some(cookie) = browser::SESSION.read(&parts.headers, broker)
-    {
+    if let Some(cookie) = cookie(parts, broker) {
         let actor = broker.authenticate_session(&cookie).await?;
         return browser::check_forgery(parts, actor.session.csrf_token.as_ref()).map(|()| actor);
     }
@@ -105,6 +109,13 @@ pub(crate) async fn pass(State(broker): State<Broker>, request: Request, next: N
         parts.extensions.insert(deed);
         return Ok(next.run(Request::from_parts(parts, body)).await);
     }
+    // The turn comes before the first query, which in a flood is itself a burden.
+    let cookie = cookie(&parts, &broker);
+    let token = cookie.as_ref().map(Secret::expose).or(bearer_token(&parts)).unwrap_or_default();
+    let _turn = match broker.signed_for(token).await {
+        Some(user) => Some(turns::wait(user, operation).await?),
+        None => None,
+    };
     let actor = actor(&mut parts, &broker).await?;
     let rule = policy::for_account(operation, rule, actor.user);
     parts.extensions.insert(actor.clone());

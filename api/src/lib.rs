@@ -3,11 +3,13 @@
 mod browser;
 mod extract;
 mod gate;
+mod observe;
 mod policy;
 mod portal;
 mod problem;
 mod routes;
 mod spec;
+mod turns;
 
 use std::{
     io,
@@ -16,26 +18,44 @@ use std::{
     time::Duration,
 };
 
-use axum::{Router, extract::DefaultBodyLimit, middleware};
+use axum::{
+    Extension, Router,
+    extract::{DefaultBodyLimit, State},
+    middleware,
+    routing::get,
+};
 use axum_server::{
     Handle,
     accept::NoDelayAcceptor,
     tls_rustls::{RustlsAcceptor, RustlsConfig},
+};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Shared},
 };
 use spanlease_broker::Broker;
 use spanlease_model::problem::Code;
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
 use self::problem::ApiError;
-pub use self::spec::openapi;
+pub use self::{observe::register_metrics, spec::openapi};
 
-/// Event streams never end by themselves, so a stopping server waits only this long for requests.
-const DRAIN: Duration = Duration::from_millis(500);
+/// How long a stopping server waits for the requests that it has begun.
+const DRAIN: Duration = Duration::from_secs(10);
 
-fn app(broker: Broker) -> Router {
+/// Completes when the server begins to stop. Event streams end then, and their clients resume elsewhere.
+type Stopping = Shared<BoxFuture<'static, ()>>;
+
+async fn ready(State(broker): State<Broker>) -> problem::Result<&'static str> {
+    Ok(broker.check_ready().await.map(|()| "ready\n")?)
+}
+
+fn app(broker: Broker, stopping: Stopping) -> Router {
     let docs = SwaggerUi::new("/docs").url("/openapi.json", openapi()).config(Config::default().validator_url("none"));
     Router::from(routes::all())
         .route_layer(middleware::from_fn_with_state(broker.clone(), gate::pass))
+        .route("/healthz", get(async || "alive\n"))
+        .route("/readyz", get(ready))
         .merge(docs)
         .merge(portal::routes())
         .fallback(async || ApiError::new(Code::NotFound, "there is no such route; see /docs/"))
@@ -44,6 +64,8 @@ fn app(broker: Broker) -> Router {
         })
         .layer(DefaultBodyLimit::max(extract::MAX_BODY))
         .layer(middleware::from_fn_with_state(broker.clone(), browser::harden))
+        .layer(middleware::from_fn(observe::observe))
+        .layer(Extension(stopping))
         .with_state(broker)
 }
 
@@ -57,11 +79,13 @@ pub async fn serve(
     listener.set_nonblocking(true)?;
     let handle = Handle::new();
     let server = axum_server::from_tcp(listener)?.handle(handle.clone());
+    let stop = stop.boxed().shared();
+    let service = app(broker, stop.clone()).into_make_service_with_connect_info::<SocketAddr>();
     tokio::spawn(async move {
         stop.await;
+        tracing::info!("stopping, once the requests under way are answered");
         handle.graceful_shutdown(Some(DRAIN));
     });
-    let service = app(broker).into_make_service_with_connect_info::<SocketAddr>();
     match tls {
         Some(tls) => {
             server

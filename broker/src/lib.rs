@@ -24,7 +24,13 @@ mod webhooks;
 #[deny(clippy::disallowed_methods)]
 mod world;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64},
+    },
+    time::Duration,
+};
 
 use anyhow::Context;
 use chrono::TimeDelta;
@@ -43,7 +49,7 @@ pub use self::{
     hub::Changes,
     postgres::LocalPostgres,
     record::Action,
-    service::{AgentLink, Deed, Grid, IdempotencyKey, Listing, NewService, Paging, Update},
+    service::{AgentLink, Deed, Grid, IdempotencyKey, Listing, NewService, Paging, Update, Vitals},
     simulation::{Conditions, simulate},
 };
 
@@ -68,6 +74,9 @@ struct Shared {
     hub: Hub,
     world: Arc<tokio::sync::Mutex<World>>,
     front: Front,
+    /// Whether this broker plans, and how many steps it has made.
+    leads: AtomicBool,
+    steps: AtomicU64,
 }
 
 /// How a broker meets the outside.
@@ -96,7 +105,8 @@ impl Broker {
         let pool = options.connect_with(database).await.context("cannot connect to PostgreSQL")?;
         sqlx::migrate!("../migrations").run(&pool).await.context("cannot migrate the database")?;
         let keys = Keys::load(&mut *pool.acquire().await?).await?;
-        Ok(Self(Arc::new(Shared { pool, keys, hub: Hub::new(), world: Arc::default(), front })))
+        let (leads, steps) = Default::default();
+        Ok(Self(Arc::new(Shared { pool, keys, hub: Hub::new(), world: Arc::default(), front, leads, steps })))
     }
 
     pub fn front(&self) -> &Front {

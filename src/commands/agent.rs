@@ -21,6 +21,7 @@ use uuid::Uuid;
 
 use crate::{
     client::{Client, read_file},
+    config, monitoring,
     output::{Output, table},
     process, render,
 };
@@ -30,7 +31,8 @@ pub(crate) enum Command {
     /// Write a single-use invite for an agent, creating the endpoint if it is new
     Invite(InviteArgs),
     /// Run an agent on a storage gateway
-    Run(RunArgs),
+    #[command(args_override_self = true)]
+    Run(Box<RunArgs>),
     /// List agents, with their ids
     List,
     /// Shut an agent out for good; its tasks wait for another agent of the endpoint
@@ -111,6 +113,10 @@ pub(crate) struct RunArgs {
     /// The BFD interval, from 3ms to 10s; three missed packets mean down
     #[arg(long, value_parser = bfd_interval, default_value = "50ms", value_name = "DURATION")]
     bfd_interval: Duration,
+    #[command(flatten)]
+    monitoring: monitoring::Listen,
+    #[command(flatten)]
+    file: config::File,
 }
 
 fn ports(text: &str) -> Result<RangeInclusive<u16>, Invalid> {
@@ -228,6 +234,9 @@ pub(crate) async fn run(args: RunArgs) -> anyhow::Result<()> {
         bfd_interval,
         transport,
         rdma_plaintext: args.rdma_plaintext,
+        monitor: Default::default(),
     };
-    spanlease_agent::run(config, process::become_service()?).await
+    let stop = process::become_service()?;
+    args.monitoring.start(monitoring::of_agent(config.monitor.clone())).await?;
+    spanlease_agent::run(config, stop).await
 }

@@ -19,7 +19,7 @@ use spanlease_model::{
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use url::Url;
 
-use crate::{commands::reserve::cidr, process};
+use crate::{client::read_secret, commands::reserve::cidr, config, monitoring, process};
 
 #[derive(clap::Args)]
 #[command(
@@ -47,6 +47,13 @@ pub(crate) struct Args {
     /// Let tenants' webhooks call these addresses, though they are private, also by plain HTTP; repeatable
     #[arg(long, value_parser = cidr, value_name = "CIDR")]
     webhook_allow_net: Vec<IpNet>,
+    /// A file with the database's URL, in place of DATABASE_URL
+    #[arg(long, value_name = "FILE")]
+    database_url_file: Option<PathBuf>,
+    #[command(flatten)]
+    monitoring: monitoring::Listen,
+    #[command(flatten)]
+    file: config::File,
 }
 
 impl Args {
@@ -81,9 +88,12 @@ fn own_address(like: IpAddr) -> IpAddr {
     interfaces.iter().min_by_key(|interface| interface.is_loopback()).map_or(like, |interface| interface.ip())
 }
 
-/// The database that `DATABASE_URL` names, if it is set.
-fn given_database() -> Result<Option<PgConnectOptions>, Invalid> {
-    let Some(url) = std::env::var("DATABASE_URL").ok().filter(|url| !url.is_empty()) else { return Ok(None) };
+/// The database that the file names, or else `DATABASE_URL` if it is set.
+fn given_database(file: Option<&Path>) -> Result<Option<PgConnectOptions>, Invalid> {
+    let from_file = file.map(read_secret).transpose()?.map(|url| url.expose().to_owned());
+    let Some(url) = from_file.or(std::env::var("DATABASE_URL").ok().filter(|url| !url.is_empty())) else {
+        return Ok(None);
+    };
     // The URL may hold a password, so it is never quoted.
     let malformed = || Invalid("DATABASE_URL is not of the form postgres://USER:PASSWORD@HOST/DATABASE".into());
     let options: PgConnectOptions =
@@ -123,7 +133,7 @@ async fn write_admin_context(broker: &Broker, path: &Path) -> anyhow::Result<()>
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let stop = process::become_service()?;
     let dir = &args.dir;
-    let database = given_database()?;
+    let database = given_database(args.database_url_file.as_deref())?;
     DirBuilder::new()
         .recursive(true)
         .mode(0o700)
@@ -148,6 +158,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let broker = Broker::open(database, Front { url: url.to_string(), pin, behind_proxy, webhook_nets }).await?;
     let context = dir.join("admin.context");
     write_admin_context(&broker, &context).await?;
+    args.monitoring.start(monitoring::of_broker(broker.clone())).await?;
     tracing::info!(
         "serving {url}; to manage it, export SPANLEASE_CONTEXT={}",
         std::path::absolute(&context)?.display()

@@ -14,6 +14,7 @@ mod live;
 #[cfg(target_os = "linux")]
 mod namespaces;
 mod planning;
+mod production;
 mod provider;
 mod recovery;
 mod reservations;

@@ -30,7 +30,7 @@ struct Job {
 /// Runs until `grants` closes.
 pub(crate) async fn run(agent: Arc<Agent>, grants: watch::Receiver<Grant>, side: Side, baton: Baton) {
     let grant = grants.borrow().clone();
-    tracing::info!(task = %grant.task, attempt = grant.attempt, "starting as {side:?}");
+    tracing::info!(task_id = %grant.task, attempt = grant.attempt, "starting as {side:?}");
     let (label, reporter) = (format!("{}-{}", grant.id, grant.attempt), Reporter::new(&agent, &grant));
     let mut job = Job { agent, grants, side, label, reporter };
     let ended = match (&grant.work, grant.carrier) {
@@ -39,7 +39,7 @@ pub(crate) async fn run(agent: Arc<Agent>, grants: watch::Receiver<Grant>, side:
         (_, None) => job.copy(baton).await,
     };
     if let Err(error) = ended {
-        tracing::warn!(task = %grant.task, "interrupted: {error:#}");
+        tracing::warn!(task_id = %grant.task, "interrupted: {error:#}");
         loop {
             job.reporter.say(|report| report.stage = Stage::Interrupted(format!("{error:#}")));
             if let Ok(Err(_)) = tokio::time::timeout(reporter::REPEAT_EVERY, job.grants.changed()).await {
@@ -47,7 +47,7 @@ pub(crate) async fn run(agent: Arc<Agent>, grants: watch::Receiver<Grant>, side:
             }
         }
     }
-    tracing::info!(task = %grant.task, "stopped");
+    tracing::info!(task_id = %grant.task, "stopped");
 }
 
 /// What an attempt does with its session.

@@ -12,6 +12,7 @@ mod spool;
 mod storage;
 mod supervisor;
 mod uplink;
+mod vitals;
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -33,7 +34,11 @@ use self::{
     storage::Storage,
     supervisor::Supervisor,
 };
-pub use self::{feedback::BfdPeer, identity::write_private};
+pub use self::{
+    feedback::BfdPeer,
+    identity::write_private,
+    vitals::{Monitor, Vitals},
+};
 
 /// An agent's local settings. They bound what any grant can make it do.
 #[derive(Debug)]
@@ -59,6 +64,8 @@ pub struct Config {
     pub transport: Option<Transport>,
     /// Links on which RDMA goes unencrypted, if the peer says the same.
     pub rdma_plaintext: Vec<Name>,
+    /// The agent keeps this up to date, for whoever has a clone.
+    pub monitor: Monitor,
 }
 
 /// What every part of a running agent shares.

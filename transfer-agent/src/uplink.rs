@@ -41,8 +41,10 @@ pub(crate) async fn serve(agent: &Arc<Agent>, supervisor: &mut Supervisor) -> an
                     agent.identity.enrolled().broker.url
                 );
                 (pause, last_complaint) = (Duration::ZERO, String::new());
+                agent.config.monitor.set_connected(true);
                 let Err(error) =
                     converse(agent, supervisor, socket, hello(agent, boot_id, local, cannot_route.clone())).await;
+                agent.config.monitor.set_connected(false);
                 error
             }
             Err(error) => error,

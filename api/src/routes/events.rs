@@ -25,6 +25,7 @@ use utoipa::IntoParams;
 use uuid::Uuid;
 
 use crate::{
+    Stopping,
     extract::{Id, Options},
     problem::{ApiError, Result},
 };
@@ -33,6 +34,7 @@ use crate::{
 const MAX_STREAMS: usize = 256;
 /// A stream ends this soon after its token.
 const CHECK_EVERY: Duration = Duration::from_secs(2);
+const KEEP_ALIVE: Duration = Duration::from_secs(5);
 static STREAMS: Mutex<BTreeMap<User, Arc<Semaphore>>> = Mutex::const_new(BTreeMap::new());
 
 #[derive(Deserialize, IntoParams)]
@@ -103,9 +105,11 @@ macro_rules! follow {
             Extension(actor): Extension<Actor>,
             Id(id): Id<Uuid>,
             Options(options): Options<Following>,
+            Extension(stopping): Extension<Stopping>,
             headers: HeaderMap,
         ) -> impl IntoResponse {
-            stream_of(broker, actor, (TaskKind::$kind, id), options, headers).await
+            let stream = stream_of(broker, actor, (TaskKind::$kind, id), options, headers).await;
+            stream.map(|stream| Sse::new(stream.take_until(stopping)).keep_alive(KeepAlive::new().interval(KEEP_ALIVE)))
         }
     };
 }
@@ -137,7 +141,7 @@ async fn stream_of(
     (kind, id): (TaskKind, Uuid),
     options: Following,
     headers: HeaderMap,
-) -> Result<Sse<impl Stream<Item = std::result::Result<Event, axum::Error>>>> {
+) -> Result<impl Stream<Item = std::result::Result<Event, axum::Error>>> {
     let after = headers.get("last-event-id").map_or(Some(0), |value| value.to_str().ok()?.parse().ok());
     let after = after.ok_or_else(|| ApiError(Failure::invalid("Last-Event-ID", "pass the id of an event")))?;
     let slots = STREAMS.lock().await.entry(actor.user).or_insert_with(|| Arc::new(Semaphore::new(MAX_STREAMS))).clone();
@@ -160,5 +164,5 @@ async fn stream_of(
         _slot: slot,
     };
     let batches = stream::unfold(Some(follower), |follower| async { follower?.step().await });
-    Ok(Sse::new(batches.flat_map(stream::iter)).keep_alive(KeepAlive::new().interval(Duration::from_secs(5))))
+    Ok(batches.flat_map(stream::iter))
 }

@@ -220,8 +220,8 @@ fn refused(why: &str) -> Error {
 }
 
 impl Broker {
-    /// The token's id, and the id of the key that signed it.
-    async fn verify(&self, token: &str) -> Result<(Uuid, i32)> {
+    /// The token's claims, and the id of the key that signed it.
+    async fn decode(&self, token: &str) -> Result<(Claims, i32)> {
         let foreign = || refused("was not issued by this broker, or its signing key has been retired");
         let kid = jsonwebtoken::decode_header(token).ok().and_then(|header| header.kid?.parse().ok());
         let (kid, mut ring): (i32, _) = (kid.ok_or_else(foreign)?, self.0.keys.cached());
@@ -234,10 +234,20 @@ impl Broker {
         validation.set_required_spec_claims(&["aud"]);
         validation.leeway = 0;
         match jsonwebtoken::decode::<Claims>(token, &key.verifying, &validation) {
-            Ok(decoded) => Ok((decoded.claims.jti, kid)),
+            Ok(decoded) => Ok((decoded.claims, kid)),
             Err(error) if *error.kind() == ErrorKind::ExpiredSignature => Err(refused("has expired")),
             Err(_) => Err(foreign()),
         }
+    }
+
+    async fn verify(&self, token: &str) -> Result<(Uuid, i32)> {
+        self.decode(token).await.map(|(claims, kid)| (claims.jti, kid))
+    }
+
+    /// The account for which a token was signed, which takes no query. The token may have been revoked since.
+    pub async fn signed_for(&self, token: &str) -> Option<User> {
+        let (claims, _) = self.decode(token).await.ok()?;
+        ["operator", "tenant"].contains(&claims.role.as_str()).then(|| User::of(claims.sub))
     }
 
     /// Whom a token's row stands for, if a key as new as this one may vouch for it.

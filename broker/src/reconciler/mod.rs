@@ -2,22 +2,23 @@
 
 mod calls;
 mod orphans;
+mod seat;
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering, time::Duration};
 
+use anyhow::Context;
 use chrono::Utc;
-use sqlx::{Connection, PgConnection};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep, timeout},
+};
 
 use self::{calls::Calls, orphans::Orphans};
 use crate::{Broker, Result, store};
 
 /// The backstop for lost hints, and the pace of progress.
 const TICK: Duration = Duration::from_millis(200);
-const ELECTION_EVERY: Duration = Duration::from_millis(500);
 const TIDY_EVERY: Duration = Duration::from_secs(3600);
-/// The advisory lock that the leader's connection holds: "spanleas" in ASCII.
-const LEADER_LOCK: i64 = 0x7370_616e_6c65_6173;
 
 pub(crate) async fn run(broker: &Broker) {
     let mut last_complaint = String::new();
@@ -26,35 +27,31 @@ pub(crate) async fn run(broker: &Broker) {
         if !complaint.is_empty() && complaint != last_complaint {
             tracing::warn!("not planning: {complaint}");
         }
+        broker.0.leads.store(false, Ordering::Relaxed);
         last_complaint = complaint;
-        sleep(ELECTION_EVERY).await;
+        sleep(seat::ELECTION_EVERY).await;
     }
 }
 
 /// Waits for the lead, and returns when it is lost.
 async fn lead(broker: &Broker) -> Result<()> {
-    // The lock lasts as long as this connection, so it passes on when this process dies.
-    let mut seat = PgConnection::connect_with(&broker.pool().connect_options()).await?;
-    while !sqlx::query_scalar::<_, bool>("SELECT pg_try_advisory_lock($1)")
-        .bind(LEADER_LOCK)
-        .fetch_one(&mut seat)
-        .await?
-    {
-        sleep(ELECTION_EVERY).await;
-    }
-    // Never below the clock, so that a database restored from a backup still starts a newer epoch.
-    let epoch: i64 = sqlx::query_scalar(
-        "UPDATE planner SET epoch = greatest(epoch + 1, extract(epoch FROM now())::bigint) RETURNING epoch",
-    )
-    .fetch_one(&mut seat)
-    .await?;
+    let (mut seat, epoch) = seat::take(broker.pool()).await?;
+    let orphans = Orphans::on_takeover(&mut seat, epoch).await?;
     tracing::info!(epoch, "planning");
+    broker.0.leads.store(true, Ordering::Relaxed);
+    let mut keeper = JoinSet::new();
+    keeper.spawn(seat::keep(seat));
+    tokio::select! {
+        Some(lost) = keeper.join_next() => lost.context("keeping the lead")?.map(drop),
+        ended = reconcile(broker, epoch, Calls::new(broker.clone(), orphans)) => ended,
+    }
+}
 
-    let mut calls = Calls::new(broker.clone(), Orphans::on_takeover(&mut seat, epoch as u64).await?);
+async fn reconcile(broker: &Broker, epoch: u64, mut calls: Calls) -> Result<()> {
     let (since, mut tidy_at) = (Utc::now(), Instant::now());
     loop {
         let mut planning = broker.plan().await?;
-        if planning.world.epoch != epoch as u64 {
+        if planning.world.epoch != epoch {
             tracing::info!("another broker has taken over planning");
             return Ok(());
         }
@@ -67,6 +64,7 @@ async fn lead(broker: &Broker) -> Result<()> {
         planning.commit(&broker.0.keys, false).await?;
         // Only now, so that a controller never holds what the database does not know of.
         calls.start(due, audit).await?;
+        broker.0.steps.fetch_add(1, Ordering::Relaxed);
 
         if Instant::now() >= tidy_at {
             let pool = broker.pool().clone();

@@ -23,6 +23,7 @@ mod tokens;
 mod topology;
 mod transfers;
 mod users;
+mod vitals;
 mod webhooks;
 
 use spanlease_model::{Page, problem::Failure};
@@ -35,6 +36,7 @@ pub use self::{
     services::NewService,
     tasks::{Listing, Update},
     timeline::Grid,
+    vitals::Vitals,
 };
 use crate::Result;
 

@@ -15,7 +15,12 @@ use std::{
 };
 
 use chrono::{TimeDelta, Utc};
-use spanlease_model::{Name, network::Impact, topology::Topology};
+use spanlease_model::{
+    Name,
+    network::Impact,
+    topology::Topology,
+    transfer::{Event, EventKind},
+};
 use sqlx::{PgConnection, Postgres, Transaction, types::Json};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use uuid::Uuid;
@@ -81,6 +86,18 @@ pub(crate) async fn lock(connection: &mut PgConnection) -> Result<Topology> {
 pub(crate) async fn revise(connection: &mut PgConnection) -> Result<()> {
     sqlx::query("UPDATE planner SET settings_revision = settings_revision + 1").execute(&mut *connection).await?;
     Ok(hub::announce(connection, &[hub::PLAN]).await?)
+}
+
+fn log_events(record: &Record) {
+    let (task_id, tenant) = (record.id(), &record.tenant().name);
+    for Event { kind, state, message, .. } in record.events() {
+        match kind {
+            EventKind::RateChanged | EventKind::Replanned => {
+                tracing::debug!(%task_id, %tenant, %kind, %state, "{message}")
+            }
+            _ => tracing::info!(%task_id, %tenant, %kind, %state, "{message}"),
+        }
+    }
 }
 
 impl Planning {
@@ -181,6 +198,7 @@ impl Planning {
             readings.save(&mut self.transaction).await?;
         }
         self.transaction.commit().await?;
+        changes.iter().for_each(|(_, record)| log_events(record));
         self.world.revision = Some(revision);
         self.world.settle(now);
         Ok(())

@@ -11,6 +11,11 @@ pub(crate) async fn tidy(pool: &PgPool) -> Result<()> {
         "DELETE FROM sign_in_counts WHERE since < now() - interval '1 hour'",
         "DELETE FROM oidc_flows WHERE began_at < now() - interval '1 hour'",
         "DELETE FROM deliveries WHERE created_at < now() - interval '7 days'",
+        // Ids rise with time. One that is in doubt is kept.
+        "DELETE FROM events WHERE id < coalesce(
+             (SELECT id FROM events WHERE (body->>'at')::timestamptz > now() - interval '90 days' ORDER BY id LIMIT 1),
+             (SELECT max(id) FROM events)
+         )",
         "DELETE FROM samples WHERE slot < now() - interval '30 days'",
     ] {
         sqlx::query(statement).execute(pool).await?;

@@ -53,7 +53,16 @@ pub(crate) struct Cluster {
 impl Cluster {
     /// Only the broker, with nothing in it.
     pub(crate) fn bare() -> Self {
-        Self::in_dir(tempfile::tempdir().unwrap(), [rand::random_range(16..250), rand::random()])
+        Self::configured(|host| format!("listen = '{}:7443'", host(200)))
+    }
+
+    /// The same, with the broker's config file made from the address of each host number. Clients go to host 200.
+    pub(crate) fn configured(config: impl FnOnce(&dyn Fn(u8) -> Ipv4Addr) -> String) -> Self {
+        let (dir, [b, c]) = (tempfile::tempdir().unwrap(), [rand::random_range(16..250), rand::random()]);
+        let config = config(&|host| Ipv4Addr::new(127, b, c, host));
+        fs::write(dir.path().join("broker.toml"), format!("{config}\nwebhook-allow-net = ['127.{b}.{c}.201/32']"))
+            .unwrap();
+        Self::in_dir(dir, [b, c])
     }
 
     /// The broker of a cluster that has been stopped, with all that it knew.
@@ -67,14 +76,18 @@ impl Cluster {
     }
 
     fn in_dir(dir: TempDir, network: [u8; 2]) -> Self {
-        let broker = Self::start_broker(&dir, network);
+        let broker = Self::start_broker(&dir);
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         Self { agents: BTreeMap::new(), broker, lab: None, runtime, network, dir }
     }
 
     /// The agents' packets cross the lab, which emulates the topology.
     pub(crate) fn with_lab(file: &str) -> Self {
-        let mut cluster = Self::bare();
+        Self::bare().and_lab(file)
+    }
+
+    pub(crate) fn and_lab(self, file: &str) -> Self {
+        let mut cluster = self;
         let gateway = |(site, host): (&str, u8)| Gateway {
             site: site.parse().unwrap(),
             inside: cluster.address(host),
@@ -136,13 +149,10 @@ impl Cluster {
         self.dir.path().join(name)
     }
 
-    fn start_broker(dir: &TempDir, [b, c]: [u8; 2]) -> Daemon {
+    fn start_broker(dir: &TempDir) -> Daemon {
         let log = dir.path().join("broker.log");
         let starts = fs::read_to_string(&log).unwrap_or_default().matches("serving").count();
-        let mut command = spanlease(
-            dir.path(),
-            &format!("server --dir broker --listen 127.{b}.{c}.200:7443 --webhook-allow-net 127.{b}.{c}.201/32"),
-        );
+        let mut command = spanlease(dir.path(), "server --dir broker --config broker.toml");
         let mut broker = Daemon::start(command.env("SPANLEASE_LOG", "trace"), log);
         broker.wait_for_log("serving", starts + 1);
         broker
@@ -150,7 +160,7 @@ impl Cluster {
 
     pub(crate) fn restart_broker(&mut self) {
         self.broker.kill();
-        self.broker = Self::start_broker(&self.dir, self.network);
+        self.broker = Self::start_broker(&self.dir);
     }
 
     /// `hq` is host 1, and any other is host 2. Its root is the directory `NAME-root`.

@@ -1,0 +1,46 @@
+//! A broker's metrics. Those of tasks, links, agents and controllers are the same on every replica.
+
+use axum::{Router, routing::get};
+use spanlease_broker::{Broker, Vitals};
+use spanlease_model::network::LinkStatus;
+
+use super::Scrape;
+
+type Reading = fn(&LinkStatus) -> u64;
+
+const OF_LINKS: [(&str, &str, Reading); 6] = [
+    ("link_capacity_bits_per_second", "What the topology gives the link, each way", |link| link.capacity_bps.0),
+    ("link_booked_bits_per_second", "What is guaranteed now, in the busier direction", |link| link.booked_bps.0),
+    ("link_granted_bits_per_second", "That with the spare capacity handed out", |link| link.load.granted_bps.0),
+    ("link_rate_bits_per_second", "What the agents measure", |link| link.load.rate_bps.0),
+    ("link_down", "Its controller has reported it down", |link| link.condition.down.into()),
+    ("link_suspect", "Agents find a path over it down, and none up", |link| link.load.suspect.into()),
+];
+
+fn add(scrape: &mut Scrape, vitals: Vitals) {
+    let tasks = vitals.tasks.into_iter().map(|((kind, state), n)| (vec![("kind", kind.into()), ("state", state)], n));
+    scrape.gauges("tasks", "Tasks that have not ended", tasks);
+    scrape.gauge("tasks_at_risk", "Tasks whose promise is not guaranteed", vitals.at_risk);
+    scrape.gauge("tasks_late", "Transfers that are still running after their deadline", vitals.late);
+    for (name, help, read) in OF_LINKS {
+        scrape.gauges(name, help, vitals.links.iter().map(|link| (vec![("link", link.name.to_string())], read(link))));
+    }
+    let agents = [("online", vitals.agents_online), ("offline", vitals.agents_offline)];
+    scrape.gauges("agents", "Agents that are enrolled", agents.map(|(state, n)| (vec![("state", state.into())], n)));
+    let controllers = vitals.controllers.into_iter().map(|(name, up)| (vec![("controller", name)], up.into()));
+    scrape.gauges("controller_up", "It answered when it was last asked for its list", controllers);
+    scrape.gauge("webhook_deliveries_pending", "Deliveries that are still being tried", vitals.deliveries_pending);
+}
+
+pub(crate) fn of_broker(broker: Broker) -> Router {
+    let metrics = async move || {
+        let (vitals, (leads, steps), mut scrape) = (broker.vitals().await, broker.leadership(), Scrape::new());
+        spanlease_api::register_metrics(&mut scrape.0);
+        scrape.gauge("leader", "This replica is the one that plans", leads);
+        scrape.counter("planning_steps", "Steps of the reconciler, of which a leader makes 5 a second or more", steps);
+        scrape.gauge("database_up", "The database answered this scrape within 3 s", vitals.is_ok());
+        vitals.into_iter().for_each(|vitals| add(&mut scrape, vitals));
+        scrape.finish()
+    };
+    Router::new().route("/metrics", get(metrics))
+}
