@@ -99,7 +99,7 @@ impl Database {
     pub(super) fn add_synchronous_standby(&mut self) {
         self.run("pg_basebackup -D standby --write-recovery-conf --checkpoint=fast --no-sync");
         // The primary's socket is in its data directory, so the backup holds its lock.
-        self.run("rm standby/.s.PGSQL.5432.lock");
+        fs::remove_file(self.dir.path().join("standby/.s.PGSQL.5432.lock")).unwrap();
         self.serve("standby");
         self.sql("ALTER SYSTEM SET synchronous_standby_names = '*'");
         self.sql("SELECT pg_reload_conf()");
