@@ -78,7 +78,9 @@ impl Wan {
     pub(crate) fn agent_command(&self, name: &str, wrapper: &str, flags: &str) -> Command {
         fs::create_dir_all(self.path(&format!("{name}-root"))).unwrap();
         let line = format!("agent run --dir {name}-agent --invite {name}.invite --root {name}-root {flags}");
-        let mut command = Command::new("env");
+        // The broker and the polling commands belong on other hosts, and must not starve the lanes here.
+        let mut command = Command::new("nice");
+        command.args(["-n", "-5"]);
         command.args(wrapper.split_whitespace()).arg(BINARY).args(line.split_whitespace());
         command.current_dir(self.dir.path()).env("SPANLEASE_LOG", "debug");
         command
