@@ -92,8 +92,9 @@ function Gate({ path, query }) {
 
 export function App() {
   const { path, query } = useStore(address);
+  const code = path.match(/^\/link\/(.+)/)?.[1];
   return html`
-    ${/^\/link(\/|$)/.test(path) ? html`<${SignInByLink} code=${path.slice(6)} />` : html`<${Gate} path=${path} query=${query} />`}
+    ${code ? html`<${SignInByLink} code=${code} />` : html`<${Gate} path=${path} query=${query} />`}
     <${Dialog} /><${Toasts} />
   `;
 }

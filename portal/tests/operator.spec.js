@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { expect } from "@playwright/test";
-import { OPERATOR } from "./support/cluster.js";
+import { eventually, OPERATOR } from "./support/cluster.js";
 import {
   button,
   card,
@@ -60,6 +60,20 @@ test("an operator previews the drain of a busy link, and drains it", async ({ pa
   await expect(row(page, "noc@carrier.example").filter({ hasText: "Drain link" })).toHaveCount(1);
 });
 
+test("a cut link shows on the map, and leads the list", async ({ page, cluster }) => {
+  cluster.write("hq/steady/data", randomBytes(30e6));
+  const { id } = await cluster.copy("steady", { max_rate_bps: 2e6 });
+  await eventually(
+    async () => (await cluster.api("acme", "GET", `/transfers/${id}`)).transferred_bytes,
+  ).toBeGreaterThan(0);
+  await signInByLink(page, cluster, OPERATOR);
+  await expect(page.locator('[data-link="north"]')).toHaveClass(/light/);
+  await cluster.run("lab set north --dir . --cut");
+  await expect(page.locator('[data-link="north"]')).toHaveClass(/down/);
+  await expect(card(page, "Links").getByRole("row").nth(1)).toContainText(/north.*(Suspect|Down)/);
+  await inspect(page, "failed link");
+});
+
 test("an operator sets a tenant up, and revokes its agent", async ({ page, cluster }) => {
   await signInByLink(page, cluster, OPERATOR);
   await open(page, "Tariffs");
@@ -113,13 +127,14 @@ function largeWan() {
     join(ring[0], `core-${(hub + 1) % 16}`, 3000 + 400 * hub);
     if (hub === 2 || hub === 4) join(ring[0], `core-${15 - hub}`, 20_000);
   }
+  links.push({ ...links[0], name: "spare" });
   return { sites, links };
 }
 
 test("the map of 80 sites is readable, stable and searchable", async ({ page, bare }) => {
   const wan = largeWan();
   await bare.api(OPERATOR, "PUT", "/topology", wan);
-  await bare.api(OPERATOR, "PUT", "/links/core-3.core-4/drain", {});
+  await bare.api(OPERATOR, "PUT", "/links/spare/drain", {});
   await signInByLink(page, bare, OPERATOR);
   const boxes = (selector) =>
     page.locator(selector).evaluateAll((all) => all.map((it) => it.getBoundingClientRect().toJSON()));
@@ -130,6 +145,9 @@ test("the map of 80 sites is readable, stable and searchable", async ({ page, ba
   for (const all of [sites, labels])
     expect(all.filter((a, index) => all.slice(0, index).some((b) => overlap(a, b)))).toEqual([]);
   await expect(card(page, "Links").getByRole("row").nth(1)).toContainText("Drained");
+  // Of two parallel links, the one in trouble is drawn.
+  await expect(page.locator(".link")).toHaveCount(wan.links.length - 1);
+  await expect(page.locator('[data-link="spare"]')).toHaveClass(/drained/);
 
   await bare.api(OPERATOR, "PUT", "/topology", { sites: wan.sites.toReversed(), links: wan.links.toReversed() });
   await page.reload();
@@ -144,4 +162,6 @@ test("the map of 80 sites is readable, stable and searchable", async ({ page, ba
   const before = await spread();
   await button(page, "Zoom in").click();
   await expect.poll(spread).toBeGreaterThan(before + 100);
+  await button(page, "Zoom in").click();
+  await expect(page.locator(".link")).toHaveCount(wan.links.length);
 });

@@ -9,6 +9,9 @@ import { fit, layOut, placeLabels } from "./map-layout.js";
 import { useWidth } from "./scale.js";
 
 const WHOLE = { zoom: 1, x: 0, y: 0 };
+/** With more links than this, parallel ones are drawn as one until the map is zoomed in. */
+const CROWDED = 60;
+/** The more pressing come later, and so are drawn on top. */
 const KEYS = {
   idle: "Idle",
   light: "Under 50%",
@@ -25,7 +28,26 @@ function styleOf(link) {
   return load > 0.85 ? "full" : load >= 0.5 ? "heavy" : load >= 0.01 ? "light" : "idle";
 }
 
-/** @param {{sites: string[], links: Api.Link[], matches: (link: Api.Link) => boolean, choose: (site: string) => void}} props */
+/** @type {(a: Api.Link, b: Api.Link) => number} */
+const byUrgency = (a, b) => Object.keys(KEYS).indexOf(styleOf(a)) - Object.keys(KEYS).indexOf(styleOf(b));
+/** @param {Api.Link} link */
+const endsOf = (link) => link.between.toSorted().join(" ");
+
+/** @type {(link: Api.Link, parallel: number) => View} */
+const tooltip = (link, parallel) => html`<div class="detail">
+  <strong>${link.name}</strong> is ${conditionOf(link)}${parallel > 1 && `, one of ${parallel} in parallel`}
+  <div class="muted">
+    ${rate(link.granted_bps)} of ${rate(link.capacity_bps)} granted, to ${plural(link.tasks, "task")}
+  </div>
+</div>`;
+
+/**
+ * @param {object} props
+ * @param {string[]} props.sites
+ * @param {Api.Link[]} props.links
+ * @param {(link: Api.Link) => boolean} props.matches The others are faded.
+ * @param {(site: string) => void} props.choose
+ */
 export function NetworkMap({ sites, links, matches, choose }) {
   const [element, width] = useWidth();
   const height = sites.length > 30 ? 660 : sites.length > 8 ? 480 : 340;
@@ -81,8 +103,7 @@ export function NetworkMap({ sites, links, matches, choose }) {
   /** Sites that match, have trouble or are hubs get their labels first. @type {Map<string, number>} */
   const ranks = new Map();
   for (const link of links) {
-    const ends = link.between.toSorted().join(" ");
-    parallels.set(ends, [...(parallels.get(ends) ?? []), link]);
+    parallels.set(endsOf(link), [...(parallels.get(endsOf(link)) ?? []), link]);
     const weight = (matches(link) ? 1000 : 1) * (conditionOf(link) === "up" ? 1 : 20);
     for (const [end, site] of link.between.entries()) {
       ranks.set(site, (ranks.get(site) ?? 0) + weight);
@@ -92,11 +113,19 @@ export function NetworkMap({ sites, links, matches, choose }) {
   const ranked = sites.toSorted((a, b) => (ranks.get(b) ?? 0) - (ranks.get(a) ?? 0));
   const widest = Math.max(...links.map((link) => link.capacity_bps));
 
-  /** @type {(link: Api.Link, index: number, all: Api.Link[]) => View} */
-  function drawLink(link, index, all) {
+  const bundled = links.length > CROWDED && view.zoom < 2;
+  const drawn = bundled
+    ? [...parallels.values()].map(
+        (all) => all.toSorted((a, b) => Number(matches(a)) - Number(matches(b)) || byUrgency(a, b))[all.length - 1],
+      )
+    : links;
+
+  /** @param {Api.Link} link */
+  function drawLink(link) {
+    const all = bundled ? [link] : (parallels.get(endsOf(link)) ?? []);
     const [[x1, y1], [x2, y2]] = link.between.toSorted().map(at);
     const length = Math.hypot(x2 - x1, y2 - y1) || 1;
-    const bend = ((index - (all.length - 1) / 2) * Math.min(64, 6 + length / 6)) / length;
+    const bend = ((all.indexOf(link) - (all.length - 1) / 2) * Math.min(64, 6 + length / (4 + all.length))) / length;
     const [x, y] = [(x1 + x2) / 2 - ((y2 - y1) * bend) / 2, (y1 + y2) / 2 + ((x2 - x1) * bend) / 2];
     const path = `M${x1},${y1}Q${2 * x - (x1 + x2) / 2},${2 * y - (y1 + y2) / 2} ${x2},${y2}`;
     const style = styleOf(link);
@@ -110,6 +139,10 @@ export function NetworkMap({ sites, links, matches, choose }) {
     </g>`;
   }
 
+  /** @param {string} site */
+  const drawSite = (site) => html`<circle key=${site} class="site" cx=${at(site)[0]} cy=${at(site)[1]}
+    r=${sites.length > 30 ? 4.5 : 6} onClick=${onClick(() => choose(site))}><title>${site}</title></circle>`;
+
   const detail = links.find((link) => link.name === pointed);
   return html`<figure class="map" ref=${element}>
     <svg width=${width} height=${height} class=${view.zoom > 1 ? "zoomed" : ""} role="img" tabindex="0" ...${handlers}
@@ -117,13 +150,8 @@ export function NetworkMap({ sites, links, matches, choose }) {
       ${
         width > 0 &&
         html`
-          ${[...parallels.values()].flatMap((group) => group.map(drawLink))}
-          ${sites.map(
-            (
-              site,
-            ) => html`<circle key=${site} class="site" cx=${at(site)[0]} cy=${at(site)[1]} r=${sites.length > 30 ? 4.5 : 6}
-              onClick=${onClick(() => choose(site))}><title>${site}</title></circle>`,
-          )}
+          ${drawn.toSorted(byUrgency).map(drawLink)}
+          ${sites.map(drawSite)}
           ${placeLabels(
             ranked.map((site) => [site, at(site), (neighbours.get(site) ?? []).map(at)]),
             width,
@@ -137,13 +165,10 @@ export function NetworkMap({ sites, links, matches, choose }) {
       ${button("Zoom out", () => zoomBy(1 / 1.6), { icon: "minus", kind: "bare" })}
       ${button("Show all", () => setView(WHOLE), { icon: "maximize", kind: "bare" })}
     </div>
-    ${
-      detail &&
-      html`<div class="detail">
-        <strong>${detail.name}</strong> is ${conditionOf(detail)}
-        <div class="muted">${rate(detail.granted_bps)} of ${rate(detail.capacity_bps)} granted, to ${plural(detail.tasks, "task")}</div>
-      </div>`
-    }
-    <figcaption>${Object.entries(KEYS).map(([style, label]) => html`<span class="key load ${style}">${label}</span>`)}</figcaption>
+    ${detail && tooltip(detail, bundled ? (parallels.get(endsOf(detail))?.length ?? 1) : 1)}
+    <figcaption>
+      ${Object.entries(KEYS).map(([style, label]) => html`<span class="key load ${style}">${label}</span>`)}
+      ${drawn.length < links.length && "Parallel links show as the most pressing one. Zoom in to part them."}
+    </figcaption>
   </figure>`;
 }

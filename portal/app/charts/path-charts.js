@@ -16,7 +16,7 @@ const total = (paths, name, field) => paths.reduce((sum, path) => sum + (route(p
 
 /**
  * When a path failed, and when it came back. Events have the exact times, which samples lack.
- * @type {(links: string[], events: Api.Event[], samples: Api.Sample[]) => {at: number, label: string, tone: string}[]}
+ * @type {(links: string[], events: Api.Event[], samples: Api.Sample[]) => import("./time-chart.js").Mark[]}
  */
 function failures(links, events, samples) {
   const inForceElsewhere = (/** @type {Api.Sample} */ { paths }) =>
@@ -35,7 +35,7 @@ function failures(links, events, samples) {
   });
 }
 
-/** @type {(name: string, samples: Api.Sample[], end: number) => {start: number, end: number, label: string, tone: string}[]} */
+/** @type {(name: string, samples: Api.Sample[], end: number) => import("./time-chart.js").Box[]} */
 const degradedTimes = (name, samples, end) =>
   samples.flatMap(({ at, paths }, index) =>
     paths.some((path) => route(path) === name && path.state === "degraded")
@@ -71,8 +71,9 @@ export function PathCharts({ task, paths, events }) {
       .reduce((most, [, value]) => Math.max(most, value), 0);
     return [...routes].map(([name, links]) => {
       const live = !task.finished_at && paths.find((path) => route(path) === name);
+      const load = `${rate(total(paths, name, "rate_bps"))} of ${rate(total(paths, name, "granted_bps"))}`;
       return html`<div key=${name} class="path-chart">
-        ${row(html`<h3>${name}</h3>`, live && [badge(live.state), muted(`${rate(total(paths, name, "rate_bps"))} of ${rate(total(paths, name, "granted_bps"))}`)])}
+        ${row(html`<h3>${name}</h3>`, live && [badge(live.state), muted(load)])}
         ${timeChart({
           label: `Reserved and achieved rate on ${name}`,
           start,

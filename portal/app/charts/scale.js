@@ -1,5 +1,6 @@
 // Axes and sizes that the charts share.
 import { clock, day } from "../core/format.js";
+import { html } from "../core/html.js";
 import { useLayoutEffect, useRef, useState } from "../vendor/hooks.js";
 
 const TIME_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400];
@@ -14,6 +15,16 @@ export function valueTicks(most, wanted) {
   const step = power * ([1, 2, 2.5, 5].find((factor) => factor * power >= rough) ?? 10);
   return Array.from({ length: Math.max(1, Math.ceil(most / step)) + 1 }, (_, index) => index * step);
 }
+
+/** @type {(label: string, y: number, left: number, right: number) => View} */
+export const gridLine = (label, y, left, right) => html`
+  <line class="grid" x1=${left} x2=${right} y1=${y} y2=${y} />
+  <text x=${left - 8} y=${y + 4} text-anchor="end">${label}</text>
+`;
+
+/** @type {(label: View, x: number, height: number) => View} */
+export const bottomLabel = (label, x, height) =>
+  html`<text x=${x} y=${height - 6} text-anchor="middle">${label}</text>`;
 
 /**
  * Round local times.

@@ -3,7 +3,7 @@ import { moment, ms, rate } from "../core/format.js";
 import { html } from "../core/html.js";
 import { useState } from "../vendor/hooks.js";
 import { h } from "../vendor/preact.js";
-import { timeTicks, useWidth, valueTicks } from "./scale.js";
+import { bottomLabel, gridLine, timeTicks, useWidth, valueTicks } from "./scale.js";
 
 const MARGIN = { left: 74, right: 10, top: 20, bottom: 24 };
 const KEY_STEPS = 48;
@@ -11,6 +11,8 @@ const KEY_STEPS = 48;
 /**
  * @typedef {[at: number, value: number]} Point A value holds until the next point.
  * @typedef {{name: string, style: "area" | "strong" | "line" | "limit", points: Point[]}} Series
+ * @typedef {{at: number, label: string, tone: string}} Mark
+ * @typedef {{start: number, end: number, value?: number, label: string, tone: string}} Box Full height if no value.
  * @typedef {object} Chart
  * @property {string} label
  * @property {number} start
@@ -18,8 +20,8 @@ const KEY_STEPS = 48;
  * @property {Series[]} series
  * @property {number} [height]
  * @property {number} [most] The axis reaches at least this.
- * @property {{at: number, label: string, tone: string}[]} [marks]
- * @property {{start: number, end: number, value?: number, label: string, tone: string}[]} [boxes] Full height without a value.
+ * @property {Mark[]} [marks]
+ * @property {Box[]} [boxes]
  * @property {(at: number) => void} [pick]
  */
 
@@ -57,8 +59,19 @@ function TimeChart({ label, start, end, series, height = 190, most = 0, marks = 
   function draw({ points, style }) {
     const shown = points.filter(([at]) => at < end);
     if (shown.length === 0) return null;
-    const line = `M${x(shown[0][0])},${y(shown[0][1])}${shown.map(([at, value]) => `H${x(at).toFixed(1)}V${y(value).toFixed(1)}`).join("")}H${right}`;
-    return html`<g class="series ${style}"><path class="fill" d="${line}V${bottom}H${x(shown[0][0])}Z" /><path d=${line} /></g>`;
+    const [from, first] = shown[0];
+    const steps = shown.map(([at, value]) => `H${x(at).toFixed(1)}V${y(value).toFixed(1)}`);
+    const line = `M${x(from)},${y(first)}${steps.join("")}H${right}`;
+    return html`<g class="series ${style}">
+      <path class="fill" d="${line}V${bottom}H${x(from)}Z" /><path d=${line} />
+    </g>`;
+  }
+
+  /** @param {Box} box */
+  function drawBox({ start, end, value, tone }) {
+    const roof = value === undefined ? top : y(value);
+    const length = Math.max(2, x(end) - x(start));
+    return html`<rect class="box ${tone}" x=${x(start)} y=${roof} width=${length} height=${bottom - roof} />`;
   }
 
   /** @param {MouseEvent} event */
@@ -86,44 +99,39 @@ function TimeChart({ label, start, end, series, height = 190, most = 0, marks = 
     return html`<g class="mark ${tone}">
       <title>${moment(at, true)}: ${label}</title>
       <line x1=${x(at)} x2=${x(at)} y1=${top - 14} y2=${bottom} />
-      ${fits && html`<text x=${x(at) + (flipped ? -4 : 4)} y=${top - 6} text-anchor=${flipped ? "end" : "start"}>${label}</text>`}
+      <text x=${x(at) + (flipped ? -4 : 4)} y=${top - 6} text-anchor=${flipped ? "end" : "start"}>
+        ${fits && label}
+      </text>
     </g>`;
   });
   const summary = [label, ...marks.map((mark) => `${mark.label} at ${moment(mark.at, true)}`)].join(". ");
+
+  const picture = [
+    levels.map((level) => gridLine(level ? rate(level) : "0", y(level), left, right)),
+    timeTicks(start, end, Math.max(1, (right - left) / 80))
+      .filter(({ at }) => x(at) < right - 14)
+      .map(({ at, label }) => bottomLabel(label, x(at), height)),
+    series.map(draw),
+    boxes.filter((box) => box.end > start && box.start < end).map(drawBox),
+    drawnMarks,
+    cursorTime !== null && html`<path class="cursor" d="M${x(cursorTime)},${top}V${bottom}" />`,
+  ];
+  const reading = (/** @type {Series} */ one) => cursorTime !== null && html` <b>${rate(valueAt(one, cursorTime))}</b>`;
+  const kindsOfBox = new Map(boxes.map((box) => [box.label, box.tone]));
+  const legend = [
+    series.map((one) => html`<span class="key ${one.style}">${one.name}${reading(one)}</span>`),
+    [...kindsOfBox].map(([label, tone]) => html`<span class="key box ${tone}">${label}</span>`),
+    cursorTime !== null && html`<b>${moment(cursorTime, end - start < 3_600_000)}</b>`,
+  ];
 
   return html`<figure class="chart ${pick ? "pickable" : ""}" ref=${element}>
     <svg width=${width} height=${height} role="img" aria-label=${summary} tabindex="0" onKeyDown=${press}
       onPointerMove=${(/** @type {MouseEvent} */ event) => setCursor(shareAt(event))}
       onClick=${(/** @type {MouseEvent} */ event) => pick?.(start + shareAt(event) * (end - start))}
       onPointerLeave=${() => setCursor(null)} onBlur=${() => setCursor(null)}>
-      ${
-        width > left + MARGIN.right &&
-        html`
-          ${levels.map(
-            (level) => html`
-              <line class="grid" x1=${left} x2=${right} y1=${y(level)} y2=${y(level)} />
-              <text x=${left - 8} y=${y(level) + 4} text-anchor="end">${level ? rate(level) : 0}</text>`,
-          )}
-          ${timeTicks(start, end, (right - left) / 80)
-            .filter(({ at }) => x(at) < right - 14)
-            .map(({ at, label }) => html`<text x=${x(at)} y=${height - 6} text-anchor="middle">${label}</text>`)}
-          ${series.map(draw)}
-          ${boxes
-            .filter((box) => box.end > start && box.start < end)
-            .map((box) => {
-              const roof = box.value === undefined ? top : y(box.value);
-              return html`<rect class="box ${box.tone}" x=${x(box.start)} y=${roof} width=${Math.max(2, x(box.end) - x(box.start))} height=${bottom - roof} />`;
-            })}
-          ${drawnMarks}
-          ${cursorTime !== null && html`<line class="cursor" x1=${x(cursorTime)} x2=${x(cursorTime)} y1=${top} y2=${bottom} />`}
-        `
-      }
+      ${width > left + MARGIN.right && picture}
     </svg>
-    <figcaption aria-live=${cursor === null ? "off" : "polite"}>
-      ${series.map((one) => html`<span class="key ${one.style}">${one.name}${cursorTime !== null && html` <b>${rate(valueAt(one, cursorTime))}</b>`}</span>`)}
-      ${[...new Map(boxes.map((box) => [box.label, box.tone]))].map(([label, tone]) => html`<span class="key box ${tone}">${label}</span>`)}
-      ${cursorTime !== null && html`<b>${moment(cursorTime, end - start < 3_600_000)}</b>`}
-    </figcaption>
+    <figcaption aria-live=${cursor === null ? "off" : "polite"}>${legend}</figcaption>
   </figure>`;
 }
 

@@ -5,7 +5,12 @@ import { notice } from "./status.js";
 
 /**
  * Shows a credential that the broker gives only once.
- * @param {{title: string, text: View, secret?: [label: string, value: string], file?: [name: string, content: unknown], command?: string}} parts
+ * @param {object} parts
+ * @param {string} parts.title
+ * @param {View} parts.text
+ * @param {[label: string, value: string]} [parts.secret]
+ * @param {[name: string, content: unknown]} [parts.file]
+ * @param {string} [parts.command]
  */
 export function reveal({ title, text, secret, file, command }) {
   const save = file && (() => download(file[0], `${JSON.stringify(file[1], null, 2)}\n`));

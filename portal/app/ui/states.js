@@ -30,7 +30,10 @@ export const failure = (error, retry) => html`<div class="blank failed" role="al
  */
 export function loaded({ data, error, reload }, show) {
   if (data === undefined) return error ? failure(error, reload) : loading();
-  return html`${error && notice("warn", `This may be out of date. ${sentence(error.message)}`)}${show(/** @type {Exclude<T, undefined>} */ (data))}`;
+  return [
+    error && notice("warn", `This may be out of date. ${sentence(error.message)}`),
+    show(/** @type {Exclude<T, undefined>} */ (data)),
+  ];
 }
 
 /**

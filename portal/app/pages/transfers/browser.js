@@ -47,8 +47,9 @@ function Browser({ endpoint, top = "/", choose, files }) {
       <span class="muted small">${kind === "file" ? size(size_bytes) : ""}</span>
       <span class="muted small modified">${modified_at ? moment(modified_at) : DASH}</span>
     `;
+    if (!action) return html`<li class=${kind}><div>${content}</div></li>`;
     return html`<li class=${kind}>
-      ${action ? html`<button type="button" onClick=${() => action([...parts, path])}>${content}</button>` : html`<div>${content}</div>`}
+      <button type="button" onClick=${() => action([...parts, path])}>${content}</button>
     </li>`;
   }
 

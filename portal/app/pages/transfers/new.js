@@ -22,11 +22,12 @@ import { QuotePanel } from "./quote.js";
 function describe({ scan, error }) {
   if (error) return `It could not be measured. ${sentence(error.message)}`;
   if (!scan || !hasEnded(scan)) return `Comparing listings… ${plural(scan?.files.found ?? 0, "file")} so far.`;
-  const rest = [
+  const parts = [
+    `${size(scan.size_bytes ?? 0)} in ${plural(scan.files_to_copy ?? 0, "file")} to copy`,
     scan.files.unchanged > 0 && `${count(scan.files.unchanged)} already there`,
     scan.files_to_delete && `${count(scan.files_to_delete)} to delete`,
   ].filter(Boolean);
-  return `${[`${size(scan.size_bytes ?? 0)} in ${plural(scan.files_to_copy ?? 0, "file")} to copy`, ...rest].join(", ")}.`;
+  return `${parts.join(", ")}.`;
 }
 
 /** @param {{places: import("./copy-fields.js").Place[], reservation?: string}} props */
