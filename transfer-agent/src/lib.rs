@@ -14,6 +14,18 @@ mod supervisor;
 mod uplink;
 mod vitals;
 
+/// Each feeds any bytes to private parsers, and panics if they misbehave.
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing {
+    pub use crate::{
+        copy::fuzzing::{copy_wire, journal, report},
+        feedback::fuzzing::bfd,
+        live::share::fuzzing::share,
+        multipath::fuzzing::{flowlets, frame},
+        storage::s3::fuzzing::object,
+    };
+}
+
 use std::{
     net::{IpAddr, SocketAddr},
     ops::RangeInclusive,

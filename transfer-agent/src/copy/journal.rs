@@ -50,7 +50,7 @@ pub(super) fn encode(notes: &[Note]) -> io::Result<Vec<u8>> {
 }
 
 /// A journal of another version is passed over, which costs only what it would have saved.
-fn decode(input: &mut dyn Read, mut each: impl FnMut(Note) -> io::Result<()>) -> io::Result<()> {
+pub(super) fn decode(input: &mut dyn Read, mut each: impl FnMut(Note) -> io::Result<()>) -> io::Result<()> {
     let (mut head, mut body, mut frame) = (Vec::new(), Vec::new(), Vec::new());
     loop {
         head.clear();

@@ -40,7 +40,7 @@ pub(super) struct Closing {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-enum Record {
+pub(super) enum Record {
     /// The item's path lacks the bytes that it shares with the one before.
     Item {
         shared: usize,
@@ -82,7 +82,7 @@ pub(super) struct ListingReader {
 }
 
 /// The whole of an item's path, if that may follow `last`.
-fn complete(last: &TreePath, shared: usize, entry: &Entry) -> Option<TreePath> {
+pub(super) fn complete(last: &TreePath, shared: usize, entry: &Entry) -> Option<TreePath> {
     let path = TreePath([last.get(..shared)?, &entry.path].concat());
     let usable = path.is_plain() && path.depth() <= MAX_DEPTH + 1;
     ((usable || matches!(entry.kind, Kind::Unreadable(_))) && path >= *last && path.len() <= 32 << 10).then_some(path)

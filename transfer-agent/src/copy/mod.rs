@@ -13,6 +13,8 @@ mod conclude;
 mod digest;
 mod division;
 mod extras;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod journal;
 mod leftovers;
 mod listing;

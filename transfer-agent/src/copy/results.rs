@@ -23,7 +23,7 @@ use crate::{
     storage::{Entry, Stamp, TreePath, Turn, failure},
 };
 
-const HEADER: &[u8] = b"spanlease report 1\n";
+pub(super) const HEADER: &[u8] = b"spanlease report 1\n";
 const KEPT_FOR: Duration = Duration::from_secs(30 * 86_400);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -57,7 +57,7 @@ pub(super) struct Results {
     file: Mutex<(BufWriter<File>, Vec<u8>)>,
 }
 
-fn directory(state: &Path) -> PathBuf {
+pub(super) fn directory(state: &Path) -> PathBuf {
     state.join("reports")
 }
 

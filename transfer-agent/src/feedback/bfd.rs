@@ -37,7 +37,7 @@ pub(super) enum Verdict {
 
 /// The peer's last packet.
 #[derive(Clone, Copy, Debug)]
-struct Packet {
+pub(super) struct Packet {
     state: State,
     flags: u8,
     multiplier: u8,
@@ -48,7 +48,7 @@ struct Packet {
 }
 
 impl Packet {
-    fn parse(mut bytes: &[u8]) -> Option<Self> {
+    pub(super) fn parse(mut bytes: &[u8]) -> Option<Self> {
         let len = bytes.len();
         if len < PACKET_LEN || bytes.get_u8() >> 5 != 1 {
             return None;

@@ -4,6 +4,8 @@
 mod bfd;
 #[cfg(target_os = "linux")]
 mod bfd_socket;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 
 use std::{
     collections::HashMap,

@@ -4,7 +4,7 @@ mod capture;
 mod forward;
 mod post;
 mod route;
-mod share;
+pub(crate) mod share;
 mod splice;
 mod switchboard;
 

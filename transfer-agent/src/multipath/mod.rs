@@ -10,6 +10,8 @@ mod core;
 mod driver;
 #[deny(clippy::disallowed_methods)]
 mod engine;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod handles;
 #[deny(clippy::disallowed_methods)]
 mod lane;

@@ -2,7 +2,7 @@
 
 mod entry;
 mod local;
-mod s3;
+pub(crate) mod s3;
 mod tree;
 
 use std::{io, os::unix::ffi::OsStrExt, sync::Arc};

@@ -64,7 +64,7 @@ fn plain(status: StatusCode, text: impl std::fmt::Display) -> Response {
 }
 
 /// The path below the share, or why there is none.
-fn path_of(target: &str) -> Result<Vec<u8>, (StatusCode, &'static str)> {
+pub(super) fn path_of(target: &str) -> Result<Vec<u8>, (StatusCode, &'static str)> {
     let names: Vec<Vec<u8>> =
         target.split('/').filter(|name| !name.is_empty()).map(|name| percent_decode_str(name).collect()).collect();
     if names.iter().any(|name| name == b".." || name.contains(&b'/') || name.contains(&0)) {
@@ -75,7 +75,7 @@ fn path_of(target: &str) -> Result<Vec<u8>, (StatusCode, &'static str)> {
 }
 
 /// The one range that is asked for. Several, or one that is malformed, are ignored, as HTTP allows.
-fn range_of(headers: &HeaderMap) -> Option<Span> {
+pub(super) fn range_of(headers: &HeaderMap) -> Option<Span> {
     let (first, last) = headers.get(header::RANGE)?.to_str().ok()?.strip_prefix("bytes=")?.trim().split_once('-')?;
     let number = |text: &str| {
         let digits = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());

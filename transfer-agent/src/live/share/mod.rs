@@ -4,6 +4,8 @@
 //! been asked to, or a directory's entries. The serving end keeps nothing but in memory.
 
 mod cursor;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod http;
 mod listing;
 mod source;

@@ -37,13 +37,13 @@ const INITIAL_WINDOW: u64 = 12_000;
 
 /// A frame that has begun to arrive.
 #[derive(Default)]
-struct Partial {
+pub(crate) struct Partial {
     header: Option<Header>,
     buffer: Vec<u8>,
 }
 
 impl Partial {
-    fn extend(&mut self, mut bytes: &[u8]) -> Result<(), Violation> {
+    pub(crate) fn extend(&mut self, mut bytes: &[u8]) -> Result<(), Violation> {
         if self.header.is_none() {
             let (head, rest) = bytes.split_at(bytes.len().min(HEADER_LEN - self.buffer.len()));
             self.buffer.extend_from_slice(head);
@@ -59,7 +59,7 @@ impl Partial {
         Ok(())
     }
 
-    fn complete(self) -> Signal {
+    pub(crate) fn complete(self) -> Signal {
         match self.header.filter(|header| header.payload_len() == self.buffer.len()) {
             Some(header) => Signal::Frame(header, self.buffer.into()),
             None => Signal::Violated(Violation("sent a frame shorter than its header says")),

@@ -7,4 +7,6 @@ mod window;
 
 pub(super) use config::Connector;
 pub(crate) use config::Credentials;
+#[cfg(feature = "fuzzing")]
+pub(super) use connection::Partial;
 pub(super) use connection::QuicLane;

@@ -4,7 +4,7 @@
 //! it soonest, which keeps little under way on each, and lets the others carry on while one goes back. The pairs share
 //! one pace and one heartbeat, since one that waits for a resend says nothing about the path.
 
-mod receiving;
+pub(super) mod receiving;
 
 use std::{
     collections::VecDeque,

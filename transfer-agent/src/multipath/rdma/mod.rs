@@ -20,6 +20,8 @@ use std::sync::Arc;
 use spanlease_model::{Invalid, Name, control::RdmaHost, transfer::Transport};
 
 use self::fabric::Fabric;
+#[cfg(feature = "fuzzing")]
+pub(super) use self::lane::receiving::decode as decode_frame;
 pub(super) use self::{
     choice::Reading,
     lane::RdmaLane,

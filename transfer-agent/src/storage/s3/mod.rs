@@ -1,6 +1,8 @@
 //! A root in an S3-compatible object store. Its address and credentials come from the agent's environment.
 
 mod destination;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod keys;
 mod listing;
 mod reading;

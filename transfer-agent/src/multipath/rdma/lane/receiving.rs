@@ -24,7 +24,7 @@ const MOST_JITTER: Duration = Duration::from_millis(15);
 /// What an acknowledgement adds to a packet's headers.
 const ACK_HEADER: usize = 4;
 
-fn decode(frame: Vec<u8>) -> Signal {
+pub(crate) fn decode(frame: Vec<u8>) -> Signal {
     let header = frame.first_chunk().ok_or(Violation("sent a frame with no header")).and_then(Header::decode);
     match header {
         Ok(header) if header.payload_len() + HEADER_LEN == frame.len() => {
