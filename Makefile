@@ -1,7 +1,7 @@
 export PATH := $(CURDIR)/target/tools/bin:$(PATH):/usr/sbin:/sbin
 PYTHON_TOOLS := target/tools/python/bin
 
-.PHONY: build demo test lint check-yang openapi scenarios soak-crash bench bench-broker bench-datasets bench-live bench-rdma
+.PHONY: build demo test lint check-yang openapi scenarios soak-crash bench bench-broker bench-datasets bench-live bench-rdma soak bench-load
 
 build:
 	@scripts/install-tools.sh run
@@ -21,8 +21,8 @@ lint:
 	cargo clippy --workspace --all-targets --features rdma --locked -- -D warnings
 	cargo clippy --workspace --locked -- -D warnings
 	shellcheck scripts/*.sh scripts/guest/*.sh examples/*.sh .ci/run
-	$(PYTHON_TOOLS)/ruff check bench examples scenarios
-	$(PYTHON_TOOLS)/ruff format --check bench examples scenarios
+	$(PYTHON_TOOLS)/ruff check bench examples scenarios soak
+	$(PYTHON_TOOLS)/ruff format --check bench examples scenarios soak
 	$(PYTHON_TOOLS)/mypy
 	npm --prefix portal run lint
 
@@ -60,6 +60,16 @@ bench-broker: build
 bench-datasets: build
 	@scripts/install-tools.sh bench-datasets
 	python3 -B -m bench.datasets $(CASES)
+
+# Runs 500 agents, for which it needs 6 GiB.
+bench-load: build
+	@scripts/install-tools.sh bench-load
+	python3 -B -m bench.load
+
+# Mixed work under random faults, and then an audit. For another run: make soak MINUTES=5 SEED=7
+soak: build
+	@scripts/install-tools.sh soak
+	python3 -B -m soak $(or $(MINUTES),30) $(or $(SEED),0)
 
 # The crash test for 200 rounds, 40 in each setting. SEED=N gives other trees and other kills.
 soak-crash:

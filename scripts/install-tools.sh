@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target needs, and says what it installs. Off Debian and Ubuntu it names what is missing.
-# usage: scripts/install-tools.sh run|test|yang|scenarios|bench|bench-broker|bench-datasets|bench-live|bench-rdma
+# usage: scripts/install-tools.sh run|test|yang|scenarios|bench|bench-broker|bench-datasets|bench-live|bench-rdma|bench-load|soak
 set -euo pipefail
 cd "$(dirname "$0")/.."
 tools=$PWD/target/tools
@@ -85,6 +85,16 @@ bench-datasets)
     need python3 command -v python3
     need rsync command -v rsync
     need util-linux command -v prlimit
+    ;;
+bench-load)
+    need haproxy command -v haproxy
+    need python3 command -v python3
+    need wrk command -v wrk
+    ;;
+soak)
+    need haproxy command -v haproxy
+    need libfaketime compgen -G '/usr/lib/*/faketime/libfaketimeMT.so.1'
+    need python3 command -v python3
     ;;
 bench-rdma)
     need perftest command -v ib_write_bw
