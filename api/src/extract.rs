@@ -136,21 +136,48 @@ pub(crate) fn unmarked(body: &[u8]) -> &[u8] {
     body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)
 }
 
+/// The value, and the first field that its type does not know.
+async fn parse<T: DeserializeOwned>(request: Request, broker: &Broker) -> Result<(T, Option<String>)> {
+    let Raw(bytes) = Raw::from_request(request, broker).await?;
+    let (mut reader, mut unknown) = (serde_json::Deserializer::from_slice(unmarked(&bytes)), None);
+    let mut note = |path: serde_ignored::Path| {
+        unknown.get_or_insert_with(|| shortened(&path.to_string().replace(".?", "")));
+    };
+    let value = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&mut reader, &mut note));
+    let value = value.map_err(|error| {
+        let field = Some(shortened(&error.path().to_string())).filter(|path| !matches!(path.as_str(), "." | "?"));
+        let misspelt = unknown.iter().map(|field| format!(" (and unknown field `{field}`)"));
+        let detail = shortened(&error.inner().to_string()) + &String::from_iter(misspelt);
+        ApiError(Failure { field, ..Failure::new(Code::InvalidRequest, detail) })
+    })?;
+    reader.end().map_err(|error| ApiError::new(Code::InvalidRequest, error.to_string()))?;
+    Ok((value, unknown))
+}
+
 /// A JSON body, whatever its stated type. A cookie counts only beside a header that no other site can send.
+///
+/// An unknown field is refused here and not by its type, since a stored value may be from a later release.
 pub(crate) struct Body<T>(pub(crate) T);
 
 impl<T: DeserializeOwned> FromRequest<Broker> for Body<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, broker: &Broker) -> Result<Self> {
-        let Raw(bytes) = Raw::from_request(request, broker).await?;
-        let mut reader = serde_json::Deserializer::from_slice(unmarked(&bytes));
-        let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
-            let field = Some(shortened(&error.path().to_string())).filter(|path| !matches!(path.as_str(), "." | "?"));
-            ApiError(Failure { field, ..Failure::new(Code::InvalidRequest, shortened(&error.inner().to_string())) })
-        })?;
-        reader.end().map_err(|error| ApiError::new(Code::InvalidRequest, error.to_string()))?;
-        Ok(Self(value))
+        let (value, unknown) = parse(request, broker).await?;
+        let Some(field) = unknown else { return Ok(Self(value)) };
+        let failure = Failure::new(Code::InvalidRequest, format!("unknown field `{field}`"));
+        Err(ApiError(Failure { field: Some(field), ..failure }))
+    }
+}
+
+/// A JSON body from a program that may be of a later release, and so may have added fields.
+pub(crate) struct OpenBody<T>(pub(crate) T);
+
+impl<T: DeserializeOwned> FromRequest<Broker> for OpenBody<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, broker: &Broker) -> Result<Self> {
+        Ok(Self(parse(request, broker).await?.0))
     }
 }
 

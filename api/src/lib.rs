@@ -8,6 +8,7 @@ mod policy;
 mod portal;
 mod problem;
 mod routes;
+mod schemas;
 mod spec;
 mod turns;
 

@@ -19,7 +19,7 @@ use utoipa::{
     },
 };
 
-use crate::{policy, routes};
+use crate::{policy, routes, schemas};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -115,7 +115,12 @@ pub fn openapi() -> openapi::OpenApi {
                 .examples([json!("nightly-2027-01-01")]),
         ))
         .build();
+    let mut strict_bodies = Vec::new();
     for (_, operation) in operations(&mut spec) {
+        // An agent or a controller may be of a later release than the broker.
+        if !matches!(operation.operation_id.as_deref(), Some("enrol_agent" | "controller_callback")) {
+            strict_bodies.push(json!(operation.request_body));
+        }
         if operation.responses.responses.contains_key("201") {
             operation.parameters.get_or_insert_default().push(key.clone().into());
         }
@@ -125,5 +130,8 @@ pub fn openapi() -> openapi::OpenApi {
             operation.description = Some(format!("{about}It needs {need}."));
         }
     }
+    let components = spec.components.get_or_insert_default();
+    schemas::close_objects(components, &json!(strict_bodies));
+    schemas::name_variants(components);
     spec
 }

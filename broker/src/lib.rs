@@ -106,7 +106,7 @@ impl Broker {
         sqlx::migrate!("../migrations").run(&pool).await.context("cannot migrate the database")?;
         let keys = Keys::load(&mut *pool.acquire().await?).await?;
         let (leads, steps) = Default::default();
-        Ok(Self(Arc::new(Shared { pool, keys, hub: Hub::new(), world: Arc::default(), front, leads, steps })))
+        Ok(Self(Arc::new(Shared { pool, keys, hub: Hub::default(), world: Arc::default(), front, leads, steps })))
     }
 
     pub fn front(&self) -> &Front {

@@ -41,7 +41,6 @@ impl TryFrom<String> for DriverKind {
 
 /// Where one end of a link meets the carrier's network.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
 pub struct AttachmentPoint {
     pub link: Name,
     pub site: Name,
@@ -106,9 +105,11 @@ pub struct Controller {
 pub struct Steering {
     #[schema(value_type = String)]
     pub source_address: IpAddr,
+    #[schema(maximum = 65_535)]
     pub source_port: u16,
     #[schema(value_type = String)]
     pub destination_address: IpAddr,
+    #[schema(maximum = 65_535)]
     pub destination_port: u16,
     #[schema(maximum = 63)]
     pub dscp: u8,

@@ -2,7 +2,10 @@
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{
+    ToSchema,
+    openapi::{ArrayBuilder, ObjectBuilder, Type},
+};
 use uuid::Uuid;
 
 use crate::{Name, Rate, Secret, Time, context::Context, control::Hello, grant::GrantKey, pin::Pin};
@@ -26,7 +29,7 @@ pub struct Tenant {
 
 /// What an operator allows a tenant. What is left out takes its default.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct Terms {
     /// Its part of spare capacity, against other tenants' weights.
     #[schema(minimum = 1, maximum = 1000)]
@@ -41,8 +44,13 @@ pub struct Terms {
     /// Its reservations may name these and parts of them.
     #[schema(value_type = Vec<String>)]
     pub prefixes: Vec<IpNet>,
-    /// The DSCPs that its reservations may name.
+    #[schema(schema_with = dscps)]
     pub dscps: Vec<u8>,
+}
+
+fn dscps() -> ArrayBuilder {
+    let dscp = ObjectBuilder::new().schema_type(Type::Integer).minimum(Some(0)).maximum(Some(63));
+    ArrayBuilder::new().items(dscp).description(Some("The DSCPs that its reservations may name."))
 }
 
 impl Default for Terms {
@@ -95,6 +103,7 @@ pub struct NewInvite {
     pub tenant: Option<Name>,
     /// Declares what the endpoint's gateway and storage can do each way.
     pub max_rate_bps: Option<Rate>,
+    #[schema(minimum = 1, maximum = 10_000_000)]
     pub max_files_per_s: Option<u32>,
 }
 

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use crate::{Invalid, inert, text};
 
-const MAX_FILTERS: usize = 256;
+pub const MAX_FILTERS: usize = 256;
 /// All patterns together, which travel in every grant.
 const MAX_PATTERN_BYTES: usize = 8192;
 pub const MAX_LISTED_PATH: usize = 4096;
@@ -104,16 +104,19 @@ pub fn content_of_line(line: &[u8]) -> Option<&[u8]> {
 }
 
 /// The items of a list as people save one: on lines, or each ended by a NUL. Each comes with its line's number.
-pub fn parse_list(file: &[u8]) -> Result<Vec<(usize, String)>, Invalid> {
+///
+/// It stops after `most`, since a short item takes many times its length in memory.
+pub fn parse_list(file: &[u8], most: usize) -> Result<Vec<(usize, String)>, Invalid> {
     let text = text::decode(file)?;
     if text.contains('\0') {
-        return Ok((1..).zip(text.split('\0').map(String::from)).filter(|(_, item)| !item.is_empty()).collect());
+        let items = (1..).zip(text.split('\0').map(String::from));
+        return Ok(items.filter(|(_, item)| !item.is_empty()).take(most).collect());
     }
     let lines = (1..).zip(text.split(if text.contains('\n') { '\n' } else { '\r' }));
     let item = |(number, line): (usize, &str)| {
         Some((number, String::from_utf8_lossy(content_of_line(line.as_bytes())?).into_owned()))
     };
-    Ok(lines.filter_map(item).collect())
+    Ok(lines.filter_map(item).take(most).collect())
 }
 
 #[cfg(test)]
@@ -163,11 +166,12 @@ mod tests {
 
     #[test]
     fn a_list_is_read_as_people_save_it() {
-        let items = |file: &[u8]| parse_list(file).unwrap().into_iter().map(|(_, item)| item).collect::<Vec<_>>();
+        let items = |file: &[u8]| parse_list(file, 9).unwrap().into_iter().map(|(_, item)| item).collect::<Vec<_>>();
         for file in ["a b\nc", "\u{feff}a b\r\n\r\n# note\r\nc\r\n", "a b\rc\r", "a b\0c\0"] {
             assert_eq!(items(file.as_bytes()), ["a b", "c"], "{file:?}");
         }
         assert_eq!(items(b"\xff\xfea\0\n\0c\0"), ["a", "c"]);
+        assert_eq!([b"a\n", b"a\0"].map(|item| items(&item.repeat(10)).len()), [9, 9]);
         assert_eq!(listed_path(b"./a//b/").unwrap(), b"a/b");
         assert!(listed_path(b"a/../b").is_err());
     }

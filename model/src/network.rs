@@ -57,7 +57,6 @@ pub struct Condition {
 
 /// A time in which nothing is planned on a link.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
 pub struct Drain {
     /// Null for now.
     #[schema(value_type = Option<String>, format = DateTime)]

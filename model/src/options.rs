@@ -15,7 +15,7 @@ pub const MAX_PAIRS: u8 = 8;
 const MAX_MIN_AGE_S: u64 = 100 * 366 * 86_400;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct CopyOptions {
     pub compare: Compare,
     pub overwrite: Overwrite,
@@ -34,6 +34,7 @@ pub struct CopyOptions {
     /// The destination must be new, and appears only when it is complete.
     pub atomic: bool,
     /// Splits the transfer among no more than this many pairs of agents. The default, and the most, is 8.
+    #[schema(minimum = 1, maximum = 8)]
     pub max_pairs: Option<u8>,
 }
 

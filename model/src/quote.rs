@@ -91,7 +91,6 @@ pub struct Price {
 
 /// An operator's prices. Each is a decimal number from 0 to 1,000,000,000.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
 pub struct Prices {
     /// Three capital letters, as in ISO 4217.
     #[schema(example = "EUR")]

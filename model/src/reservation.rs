@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{
+    ToSchema,
+    openapi::{ArrayBuilder, Ref, Type, schema::SchemaType},
+};
 use uuid::Uuid;
 
 use crate::{
@@ -17,6 +20,14 @@ use crate::{
 pub const MAX_ENDPOINTS: usize = 16;
 pub const MAX_PREFIXES: usize = 16;
 
+fn pairs() -> ArrayBuilder {
+    let pair = ArrayBuilder::new().items(Ref::from_schema_name("EndpointRef")).min_items(Some(2)).max_items(Some(2));
+    ArrayBuilder::new()
+        .schema_type(SchemaType::Array(vec![Type::Array, Type::Null]))
+        .items(pair)
+        .description(Some("Joins only these, which are named as in `endpoints`."))
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewReservation {
@@ -24,8 +35,7 @@ pub struct NewReservation {
     pub endpoints: Vec<EndpointRef>,
     /// Which endpoints are joined. The default is a mesh, unless `pairs` is given.
     pub shape: Option<Shape>,
-    /// Joins only these, which are named as in `endpoints`.
-    #[schema(value_type = Option<Vec<Vec<EndpointRef>>>)]
+    #[schema(schema_with = pairs)]
     pub pairs: Option<Vec<[EndpointRef; 2]>>,
     /// Guaranteed each way, for each pair.
     pub rate_bps: Rate,

@@ -23,7 +23,6 @@ pub const MAX_ALLOWED_NETS: usize = 64;
 
 /// A TCP address as an endpoint's gateway sees it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
 pub struct Socket {
     pub endpoint: EndpointRef,
     #[schema(value_type = String, example = "127.0.0.1:7100")]
@@ -31,7 +30,6 @@ pub struct Socket {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
 pub struct NewForward {
     pub listen: Socket,
     /// Where the other endpoint's agent connects to.
@@ -39,7 +37,6 @@ pub struct NewForward {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
 pub struct NewShare {
     /// The directory that is read.
     pub source: Location,
@@ -51,7 +48,6 @@ pub struct NewShare {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
 pub struct NewRoute {
     /// For each of two or more endpoints, the prefixes of the hosts behind its gateway.
     #[schema(value_type = BTreeMap<String, Vec<String>>, example = json!({"hq": ["10.1.0.0/24"], "aidc": ["10.2.0.0/24"]}))]

@@ -32,7 +32,7 @@ pub struct Inbox {
 
 /// A tenant's limit on its transfers' destinations and its reservations' endpoints.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct Destinations {
     /// Null for any site.
     pub sites: Option<Vec<Name>>,

@@ -16,20 +16,17 @@ const MAX_RISK_GROUPS: usize = 32;
 const MAX_DELAY_US: u64 = 2_000_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
 pub struct Topology {
     pub sites: Vec<Site>,
     pub links: Vec<Link>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
 pub struct Site {
     pub name: Name,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
 pub struct Link {
     pub name: Name,
     #[schema(value_type = Vec<Name>, min_items = 2, max_items = 2)]

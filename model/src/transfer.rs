@@ -24,7 +24,6 @@ use crate::{
 pub const MAX_LISTED_PROBLEMS: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
 pub struct Location {
     pub endpoint: EndpointRef,
     pub path: RootedPath,

@@ -20,7 +20,7 @@ use uuid::Uuid;
 
 use super::Reply;
 use crate::{
-    extract::{Bearer, Body},
+    extract::{Bearer, OpenBody},
     problem::{ApiError, Result},
 };
 
@@ -33,7 +33,7 @@ pub(super) async fn enrol_agent(
     State(broker): State<Broker>,
     Bearer(caller): Bearer,
     Extension(deed): Extension<Deed>,
-    Body(request): Body<NewAgent>,
+    OpenBody(request): OpenBody<NewAgent>,
 ) -> Reply<Enrolment> {
     let Caller::Invite(invite) = caller else {
         return Err(ApiError::new(

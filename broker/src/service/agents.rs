@@ -65,20 +65,26 @@ impl Broker {
 impl AgentLink {
     /// All that there is to tell the agent, in order. It is an error once the agent has been revoked.
     pub async fn news(&mut self) -> Result<Vec<ToAgent>> {
-        // Keys are read after grants and told before them, so the agent knows the key of each.
-        let grants = self.grants().await?.map(|grants| ToAgent::Grants { grants });
-        Ok(self.keys().await?.into_iter().chain(grants).chain(self.questions().await?).collect())
+        // Each agent asks every second, so this is one query. Its keys are at least as new as its grants.
+        let query = sqlx::query_as(
+            "SELECT id, (SELECT min(id::integer) FROM signing_keys), (SELECT max(id::integer) FROM signing_keys),
+                 ARRAY(SELECT (grant_id, token) FROM grant_holders WHERE agent_id = $1 ORDER BY task_id),
+                 EXISTS (SELECT FROM questions WHERE agent_id = $1 AND NOT sent)
+             FROM tokens WHERE agent_id = $1 AND role = 'agent'",
+        );
+        let standing = query.bind(self.agent).fetch_optional(self.broker.pool()).await?;
+        let (token, oldest, newest, grants, asked) =
+            standing.ok_or_else(|| Error::new(Code::Unauthenticated, "this agent has been revoked"))?;
+        let mut news = Vec::from_iter(self.keys(token, (oldest, newest)).await?);
+        news.extend(self.grants(grants));
+        if asked {
+            news.extend(self.questions().await?);
+        }
+        Ok(news)
     }
 
-    async fn keys(&mut self) -> Result<Option<ToAgent>> {
-        let query = sqlx::query_as(
-            "SELECT min(s.id::integer), max(s.id::integer), k.id FROM signing_keys s, tokens k
-             WHERE agent_id = $1 AND role = 'agent' GROUP BY k.id",
-        );
-        let standing: Option<(i32, i32, Uuid)> = query.bind(self.agent).fetch_optional(self.broker.pool()).await?;
-        let (oldest, newest, token) =
-            standing.ok_or_else(|| Error::new(Code::Unauthenticated, "this agent has been revoked"))?;
-        if self.keys == Some((oldest, newest)) {
+    async fn keys(&mut self, token: Uuid, span: (i32, i32)) -> Result<Option<ToAgent>> {
+        if self.keys == Some(span) {
             return Ok(None);
         }
         let ring = self.broker.0.keys.current(&mut *self.broker.pool().acquire().await?).await?;
@@ -88,13 +94,11 @@ impl AgentLink {
     }
 
     /// All of the agent's grants, if they differ from what it was last told.
-    async fn grants(&mut self) -> Result<Option<Vec<SignedGrant>>> {
-        let query = sqlx::query_as("SELECT grant_id, token FROM grant_holders WHERE agent_id = $1 ORDER BY task_id");
-        let rows: Vec<(Uuid, Option<String>)> = query.bind(self.agent).fetch_all(self.broker.pool()).await?;
+    fn grants(&mut self, rows: Vec<(Uuid, Option<String>)>) -> Option<ToAgent> {
         let grants: Vec<SignedGrant> =
             rows.into_iter().map(|(id, token)| SignedGrant { id, token: token.map(Secret::new) }).collect();
         self.last_reports.retain(|id, _| grants.iter().any(|grant| grant.id == *id));
-        Ok((self.told.replace(grants.clone()).as_ref() != Some(&grants)).then_some(grants))
+        (self.told.replace(grants.clone()).as_ref() != Some(&grants)).then_some(ToAgent::Grants { grants })
     }
 
     /// What users have asked of the agent since the last time.
@@ -150,7 +154,8 @@ impl AgentLink {
             ToBroker::Pong { sent_at, clock } => {
                 let offset = clock - (sent_at + (Utc::now() - sent_at) / 2);
                 let query = sqlx::query(
-                    "UPDATE agents SET last_seen_at = now(), clock_offset_ms = $3 WHERE id = $1 AND connection_id = $2",
+                    "WITH lazily AS (SELECT set_config('synchronous_commit', 'off', true))
+                     UPDATE agents SET last_seen_at = now(), clock_offset_ms = $3 FROM lazily WHERE id = $1 AND connection_id = $2",
                 );
                 let updated = query
                     .bind(self.agent)

@@ -15,9 +15,15 @@ const VERSION: u32 = 1;
 struct File {
     version: Option<Spanned<u32>>,
     #[serde(default)]
-    site: Vec<Spanned<Site>>,
+    site: Vec<Spanned<SiteEntry>>,
     #[serde(default)]
     link: Vec<Spanned<LinkEntry>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SiteEntry {
+    name: Name,
 }
 
 #[derive(Deserialize)]
@@ -141,7 +147,7 @@ impl Topology {
         let site_starts: Vec<usize> = file.site.iter().map(|site| site.span().start).collect();
         let link_starts: Vec<usize> = file.link.iter().map(|link| link.span().start).collect();
         let topology = Self {
-            sites: file.site.into_iter().map(Spanned::into_inner).collect(),
+            sites: file.site.into_iter().map(|site| Site { name: site.into_inner().name }).collect(),
             links: file.link.into_iter().map(|link| link.into_inner().into()).collect(),
         };
         topology.check().map_err(|flaw| {
