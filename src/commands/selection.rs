@@ -8,7 +8,7 @@ use std::{
 use clap::{ArgAction, ArgMatches, Command, FromArgMatches};
 use spanlease_model::{
     Invalid, RootedPath,
-    filter::{Filter, Filters, listed_path, parse_list},
+    filter::{Filter, Filters, MAX_FILTERS, listed_path, parse_list},
     options::{Compare, CopyOptions, Overwrite},
     units::parse_duration,
 };
@@ -112,10 +112,10 @@ impl FromArgMatches for Rules {
     }
 }
 
-/// Each item of a list, as `take` makes it. An error names the line.
-fn each_line<T>(file: &[u8], take: impl Fn(String) -> Result<T, Invalid>) -> Result<Vec<T>, Invalid> {
+/// Each item of a list, as `take` makes it. An error names the line. Of too many, it takes only enough to show that.
+fn each_line<T>(file: &[u8], most: usize, take: impl Fn(String) -> Result<T, Invalid>) -> Result<Vec<T>, Invalid> {
     let taken = |(line, item)| take(item).map_err(|error| Invalid(format!("line {line}: {error}")));
-    parse_list(file)?.into_iter().map(taken).collect()
+    parse_list(file, most + 1)?.into_iter().map(taken).collect()
 }
 
 /// A line of a file of patterns. One that is misread would match nothing, and nobody would notice.
@@ -144,7 +144,7 @@ impl Rules {
             let rule = if flag.starts_with("include") { Filter::Include } else { Filter::Exclude };
             if flag.ends_with("-from") {
                 filters.extend(read_file(value.as_ref(), |file| {
-                    match each_line(file, |line| rule_of(&line, rule))? {
+                    match each_line(file, MAX_FILTERS, |line| rule_of(&line, rule))? {
                         rules if rules.is_empty() && flag == "include-from" => {
                             Err(Invalid("it has no patterns, so every file would be taken".into()))
                         }
@@ -164,8 +164,10 @@ fn read_list(path: &Path) -> Result<Vec<String>, Invalid> {
     let too_long =
         || Invalid("a list has at most 2 MB; put a longer one at the source endpoint, and use --source-list".into());
     read_up_to(path, 32 * MAX_LIST as u64, |file| {
-        let paths = each_line(file, |path| listed_path(path.as_bytes()).map(|_| path))?;
-        if serde_json::json!(paths).to_string().len() > MAX_LIST { Err(too_long()) } else { Ok(paths) }
+        // In JSON, the shortest path takes four bytes.
+        let paths = each_line(file, MAX_LIST / 4, |path| listed_path(path.as_bytes()).map(|_| path))?;
+        let fits = serde_json::to_writer(&mut vec![0u8; MAX_LIST][..], &paths).is_ok();
+        if fits { Ok(paths) } else { Err(too_long()) }
     })
 }
 
