@@ -1,6 +1,7 @@
 export PATH := $(CURDIR)/target/tools/bin:$(PATH):/usr/sbin:/sbin
 PYTHON_TOOLS := target/tools/python/bin
 
+.PHONY: package check-install check-deploy
 .PHONY: build demo test lint check-yang openapi scenarios soak-crash bench bench-broker bench-datasets bench-live bench-rdma soak bench-load
 
 build:
@@ -21,8 +22,8 @@ lint:
 	cargo clippy --workspace --all-targets --features rdma --locked -- -D warnings
 	cargo clippy --workspace --locked -- -D warnings
 	shellcheck scripts/*.sh scripts/guest/*.sh examples/*.sh .ci/run
-	$(PYTHON_TOOLS)/ruff check bench examples scenarios soak
-	$(PYTHON_TOOLS)/ruff format --check bench examples scenarios soak
+	$(PYTHON_TOOLS)/ruff check bench deploy examples scenarios soak
+	$(PYTHON_TOOLS)/ruff format --check bench deploy examples scenarios soak
 	$(PYTHON_TOOLS)/mypy
 	npm --prefix portal run lint
 
@@ -30,6 +31,21 @@ lint:
 check-yang:
 	@scripts/install-tools.sh yang
 	scripts/check-yang.sh
+
+# A Debian package in target/package.
+package:
+	@scripts/install-tools.sh package
+	cargo build --release --features rdma --locked
+	scripts/package.sh target/release/spanlease
+
+# Needs root, and installs nothing for good. For some cases only: CASES="deb units cargo". ARGS go to the demo.
+check-install: package
+	DEMO_ARGS="$(ARGS)" scripts/check-install.sh $(CASES)
+
+# Needs root. For some cases only: CASES="image chart monitoring"
+check-deploy: build
+	@scripts/install-tools.sh deploy
+	python3 -B -u -m deploy.checks $(CASES)
 
 # Rewrites openapi/spanlease.json from the code.
 openapi:

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target needs, and says what it installs. Off Debian and Ubuntu it names what is missing.
-# usage: scripts/install-tools.sh run|test|yang|scenarios|bench|bench-broker|bench-datasets|bench-live|bench-rdma|bench-load|soak
+# usage: scripts/install-tools.sh run|test|yang|package|deploy|scenarios|bench|bench-broker|bench-datasets|bench-live|bench-rdma|bench-load|soak
 set -euo pipefail
 cd "$(dirname "$0")/.."
 tools=$PWD/target/tools
@@ -69,6 +69,23 @@ yang)
     need curl command -v curl
     need libyang2-tools command -v yanglint
     ;;
+package)
+    need curl command -v curl
+    need debhelper command -v dh
+    need git command -v git
+    need jq command -v jq
+    need lintian command -v lintian
+    need nftables command -v nft
+    need systemd command -v systemd-analyze
+    ;;
+deploy)
+    need ca-certificates test -d /etc/ssl/certs
+    need curl command -v curl
+    need iproute2 command -v ip
+    need npm command -v npm
+    need openssl command -v openssl
+    need python3 command -v python3
+    ;;
 scenarios | bench-live)
     need ca-certificates test -d /etc/ssl/certs
     need curl command -v curl
@@ -117,7 +134,7 @@ test | scenarios | bench | bench-datasets | bench-live)
 esac
 # To build the cargo feature rdma, and to run the guest.
 case $1 in
-test | bench-rdma)
+test | package | bench-rdma)
     need busybox-static has_static_busybox
     need cmake command -v cmake
     need cpio command -v cpio
@@ -172,6 +189,30 @@ if [ "$1" = test ]; then
         fi
         mkdir -p "$tools/bin"
         ln -sf "$(command -v weed || echo "$tools/s3/bin/weed")" "$tools/bin/weed"
+    fi
+fi
+
+if [ "$1" = deploy ]; then
+    if [ ! -x "$tools/deploy/bin/kube-apiserver" ]; then
+        from_conda_forge deploy "put helm, kubectl, kube-apiserver and etcd in target/tools/deploy/bin" \
+            etcd kubernetes-client kubernetes-helm kubernetes-server
+    fi
+    if [ ! -x "$tools/dockerfile/node_modules/.bin/dockerfile-utils" ]; then
+        echo "Installing into target/tools/dockerfile with npm: dockerfile-utils"
+        npm install --silent --ignore-scripts --prefix "$tools/dockerfile" dockerfile-utils@0.16.3
+    fi
+    # Installing it would start a server.
+    if ! command -v promtool >/dev/null || ! command -v prometheus >/dev/null; then
+        mapfile -t packages < <(apt-cache show prometheus promtool 2>/dev/null | sed -n 's/^Package: //p' | sort -u)
+        if [ ${#packages[@]} = 0 ]; then
+            echo "Please put prometheus and promtool on PATH, or run apt-get update so that they can be fetched" >&2
+            exit 1
+        fi
+        echo "Unpacking into target/tools/prometheus with apt-get: ${packages[*]}"
+        mkdir -p "$tools/prometheus" "$tools/bin"
+        (cd "$tools/prometheus" && apt-get -qq -o APT::Sandbox::User=root download "${packages[@]}")
+        for deb in "$tools"/prometheus/*.deb; do dpkg-deb -x "$deb" "$tools/prometheus" && rm "$deb"; done
+        ln -sf "$tools"/prometheus/usr/bin/{prometheus,promtool} "$tools/bin/"
     fi
 fi
 

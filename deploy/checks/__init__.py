@@ -1,0 +1,1 @@
+"""Checks of the image, the chart and the monitoring files, against the real binary."""
