@@ -9,7 +9,7 @@ from .place import CHECKOUT, Place, expect, wait_for
 
 FILES = CHECKOUT / "deploy/monitoring"
 VARIABLES = {"$broker": "spanlease-broker", "$agent": ".*", "$__rate_interval": "1m"}
-METRIC = r"spanlease_\w+"
+METRIC = "spanlease_[a-z0-9_]+"
 TOPOLOGY = """
 site = [{ name = "hq" }, { name = "aidc" }]
 link = [{ name = "north", between = ["hq", "aidc"], capacity = "10Mbit/s", delay = "1ms" }]
