@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import reaction, router, throughput
+from . import chart, reaction, router, throughput
 from .row import Row, machine
 from .suite import run_suite
 
@@ -32,3 +32,4 @@ def caption() -> str:
 
 
 run_suite("make bench", CASES, sys.argv[1:], caption)
+chart.draw()

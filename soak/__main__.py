@@ -8,9 +8,10 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from . import audit, faults
 from .work import Books, Worker
@@ -26,9 +27,10 @@ def soak(world: World, minutes: float, chance: random.Random) -> list[str]:
     with ThreadPoolExecutor(WORKERS + len(faults.SERIES)) as pool:
         work = [pool.submit(Worker(world, books, random.Random(chance.random())).run, finish) for _ in range(WORKERS)]
         harm = [pool.submit(faults.inflict, world, it, random.Random(chance.random()), calm) for it in faults.SERIES]
+        threads: list[Future[Any]] = [*work, *harm]
         until = time.monotonic() + 60 * minutes
         try:
-            while time.monotonic() < until and not wait([*work, *harm], 2, FIRST_EXCEPTION).done:  # type: ignore[misc]
+            while time.monotonic() < until and not wait(threads, 2, FIRST_EXCEPTION).done:
                 for name, pid in survivors.items():
                     gauges.setdefault(f"the {name}'s memory in MiB", []).append(audit.resident_mib(pid))
                     gauges.setdefault(f"the {name}'s descriptors", []).append(len(os.listdir(f"/proc/{pid}/fd")))

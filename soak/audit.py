@@ -1,7 +1,7 @@
 """What must hold once the faults have stopped. Each check yields what is wrong."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
@@ -48,12 +48,13 @@ def leftovers(world: World) -> Iterator[str]:
     def staging() -> list[Path]:
         return [path for site in SITES for path in world.root(site).glob("copies/*/.spanlease*")]
 
-    for what, left in [
+    remains: list[tuple[str, Callable[[], object]]] = [
         ("allocations at the controller", lambda: world.lab("status")["allocations"]),
         ("tasks that hold something", lambda: world.cluster.sql("SELECT id FROM tasks WHERE live")),
         ("unknown allocations", lambda: next(world.operator.items("/controllers"))["unknown_allocations"]),
         ("staging", staging),
-    ]:
+    ]
+    for what, left in remains:
         try:
             wait_for(what, lambda: not left(), 120)  # noqa: B023
         except TimeoutError:
