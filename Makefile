@@ -1,7 +1,7 @@
 export PATH := $(CURDIR)/target/tools/bin:$(PATH):/usr/sbin:/sbin
 PYTHON_TOOLS := target/tools/python/bin
 
-.PHONY: package check-install check-deploy
+.PHONY: package check-install check-deploy check-api check-limits fuzz
 .PHONY: build demo test lint check-yang openapi scenarios soak-crash bench bench-broker bench-datasets bench-live bench-rdma soak bench-load
 
 build:
@@ -19,11 +19,12 @@ test: lint
 lint:
 	@scripts/install-tools.sh test
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --features rdma --locked -- -D warnings
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	cargo clippy --workspace --all-targets --features rdma,spanlease-agent/fuzzing --locked -- -D warnings
 	cargo clippy --workspace --locked -- -D warnings
 	shellcheck scripts/*.sh scripts/guest/*.sh examples/*.sh .ci/run
-	$(PYTHON_TOOLS)/ruff check bench deploy examples scenarios soak
-	$(PYTHON_TOOLS)/ruff format --check bench deploy examples scenarios soak
+	$(PYTHON_TOOLS)/ruff check bench checks deploy examples scenarios soak
+	$(PYTHON_TOOLS)/ruff format --check bench checks deploy examples scenarios soak
 	$(PYTHON_TOOLS)/mypy
 	npm --prefix portal run lint
 
@@ -47,10 +48,25 @@ check-deploy: build
 	@scripts/install-tools.sh deploy
 	python3 -B -u -m deploy.checks $(CASES)
 
-# Rewrites openapi/spanlease.json from the code.
+# A generated client, and Schemathesis in each role. For example: make check-api ARGS="tenant --max-examples 500"
+check-api: build
+	@scripts/install-tools.sh api
+	scripts/isolate.sh target/tools/api/bin/python -B -m checks.api $(ARGS)
+
+# Input past each limit of docs/limits.md, under a memory cap. For some cases only: CASES="users topology"
+check-limits: build
+	@scripts/install-tools.sh limits
+	scripts/isolate.sh python3 -B -m checks.limits $(CASES)
+
+# Each fuzz target for 5 minutes. For some only, or longer: make fuzz CASES="bfd units" MINUTES=60
+fuzz:
+	@scripts/install-tools.sh fuzz
+	scripts/fuzz.sh $$(($(or $(MINUTES),5) * 60)) $(CASES)
+
+# Rewrites openapi/spanlease.json and docs/commands.md from the code.
 openapi:
 	@scripts/install-tools.sh test
-	UPDATE_OPENAPI=1 cargo test --workspace --features rdma --locked the_committed_spec
+	UPDATE_OPENAPI=1 cargo test --workspace --features rdma --locked the_committed_
 
 # Runs the examples across an emulated WAN. Needs root. For some only: make scenarios CASES="training inference"
 scenarios: build

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target needs, and says what it installs. Off Debian and Ubuntu it names what is missing.
-# usage: scripts/install-tools.sh run|test|yang|package|deploy|scenarios|bench|bench-broker|bench-datasets|bench-live|bench-rdma|bench-load|soak
+# usage: scripts/install-tools.sh run|test|yang|api|limits|fuzz|package|deploy|scenarios|bench|bench-broker|bench-datasets|bench-live|bench-rdma|bench-load|soak
 set -euo pipefail
 cd "$(dirname "$0")/.."
 tools=$PWD/target/tools
@@ -63,6 +63,14 @@ test)
     need shellcheck command -v shellcheck
     need tcpdump command -v tcpdump
     need util-linux command -v prlimit
+    ;;
+api | limits)
+    need iproute2 command -v ip
+    need python3-venv python3 -c 'import ensurepip'
+    need util-linux command -v prlimit
+    ;;
+fuzz)
+    need g++ command -v c++
     ;;
 yang)
     need ca-certificates test -d /etc/ssl/certs
@@ -214,6 +222,13 @@ if [ "$1" = deploy ]; then
         for deb in "$tools"/prometheus/*.deb; do dpkg-deb -x "$deb" "$tools/prometheus" && rm "$deb"; done
         ln -sf "$tools"/prometheus/usr/bin/{prometheus,promtool} "$tools/bin/"
     fi
+fi
+
+if [ "$1" = api ] && ! cmp -s checks/api/requirements.txt "$tools/api/requirements.txt"; then
+    echo "Installing into target/tools/api: $(xargs <checks/api/requirements.txt)"
+    python3 -m venv "$tools/api"
+    "$tools/api/bin/pip" install -q -r checks/api/requirements.txt
+    cp checks/api/requirements.txt "$tools/api/"
 fi
 
 if [ "$1" = bench-broker ] && ! "$tools/solver/bin/python" -c 'import scipy' 2>/dev/null; then

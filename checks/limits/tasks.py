@@ -1,0 +1,145 @@
+"""The limits on what a tenant submits."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta, timezone
+from functools import partial
+
+from ..rig import COPY, PAIR, RESERVATION, Answer, ensure
+from .probe import HUGE, Probe, covers
+
+DAY = 86_400
+U64 = 2**64 - 1
+
+
+def ahead(seconds: float) -> str:
+    return (datetime.now(timezone.utc) + timedelta(seconds=seconds)).isoformat()
+
+
+def transfer(probe: Probe, **fields: object) -> Answer:
+    return probe.rig.ask("POST /transfers", COPY | {"dry_run": True, "start": ahead(DAY), "size_bytes": 1} | fields)
+
+
+def quote(probe: Probe, **fields: object) -> Answer:
+    return probe.rig.ask("POST /quotes", PAIR | {"size_bytes": 1} | fields)
+
+
+def reserve(probe: Probe, **fields: object) -> Answer:
+    return probe.rig.ask("POST /reservations", RESERVATION | {"start": ahead(DAY), "dry_run": True} | fields)
+
+
+def nets(side: int, count: int) -> list[str]:
+    return [f"10.{side}.{n >> 8}.{n & 255}/32" for n in range(count)]
+
+
+@covers("A path in a request", "A rate", "A transfer's stated size", "A minimum age", "Pairs of agents")
+def transfers(probe: Probe) -> None:
+    probe.edge("4096 bytes", lambda n: transfer(probe, source={"endpoint": "hq", "path": "a" * n}), 4096, HUGE)
+    probe.refuses("..", lambda: transfer(probe, source={"endpoint": "hq", "path": "/a/../b"}))
+    probe.edge("1 Pbit/s", lambda n: quote(probe, max_rate_bps=n), 10**15, U64)
+    probe.edge("100 kbit/s", lambda n: quote(probe, max_rate_bps=-n), -100_000, 0)
+    probe.edge("1 EB", lambda n: quote(probe, size_bytes=n), 10**18, 0, U64)
+    probe.edge("100 years", lambda n: transfer(probe, options={"min_age_s": n}), 100 * 366 * DAY, U64)
+    probe.edge("8 pairs", lambda n: transfer(probe, options={"max_pairs": n}), 8, 0)
+
+
+@covers("A start", "A deadline", "Steps of a calendar")
+def times(probe: Probe) -> None:
+    rig = probe.rig
+
+    def drain(**window: str) -> Answer:
+        return rig.ask("PUT /links/north/drain?dry_run=true", window, rig.operator)
+
+    starting: list[Callable[..., Answer]] = [partial(quote, probe), drain]
+    for ask in starting:
+        probe.edge("366 days", lambda days: ask(start=ahead(days * DAY)), 366, 2_000_000)
+        probe.refuses("in the past", lambda: ask(start=ahead(-6)))
+    probe.edge("366 days", lambda n: quote(probe, within_s=n), 366 * DAY, U64)
+    probe.edge("366 days", lambda n: reserve(probe, duration_s=n), 366 * DAY, U64)
+    probe.edge("366 days", lambda days: drain(end=ahead(days * DAY)), 366, 2_000_000)
+    probe.refuses("at least 1 s", lambda: reserve(probe, duration_s=None, start=ahead(DAY), end=ahead(DAY + 0.5)))
+    for chart in ["/links/north/calendar?", "/availability?source=hq&destination=aidc&"]:
+        probe.edge("400 steps", lambda n: rig.ask(f"GET {chart}steps={n}", None, rig.operator), 400, 2**32 - 1)
+        probe.refuses("366 days", lambda: rig.ask(f"GET {chart}end=9999-01-01T00:00:00Z", None, rig.operator))
+
+
+@covers("Filters of a transfer", "A file list")
+def selections(probe: Probe) -> None:
+    def filtered(patterns: list[str]) -> Answer:
+        return transfer(probe, options={"filters": [{"exclude": it} for it in patterns]})
+
+    probe.edge("256 patterns", lambda n: filtered(["a"] * n), 256, HUGE // 16)
+    probe.edge("8192 bytes", lambda n: filtered(["a" * n]), 8192, HUGE)
+    probe.refuses("pattern", lambda: filtered(["{" * 4000 + "a" + "}" * 4000]))
+    probe.edge("4096 bytes", lambda n: transfer(probe, files=["a" * n]), 4096, HUGE)
+    probe.refuses("2097152 bytes", lambda: transfer(probe, files=["a"] * (1 << 19)))
+    copy = "copy hq:/samples aidc:/copy"
+    for size in [1_000_002, 63_000_000]:
+        probe.command("2 MB", f"{copy} --files-from " + probe.rig.write("list", "a\n" * (size // 2)))
+    probe.command("64000000 bytes", f"{copy} --files-from /dev/zero")
+    probe.command("256 patterns", f"{copy} --exclude-from " + probe.rig.write("list", "a\n" * (HUGE // 2)))
+    probe.command("4096 bytes", f"{copy} --files-from {probe.rig.write('list', 'a' * 63_000_000)}")
+
+
+@covers("A cron pattern")
+def schedules(probe: Probe) -> None:
+    def schedule(cron: str) -> Answer:
+        return probe.rig.ask("POST /schedules", COPY | {"cron": cron, "time_zone": "UTC"})
+
+    probe.edge("256 ASCII", lambda n: schedule("30 2 29 2 *".ljust(n)), 256, HUGE)
+    probe.edge("5 s between", lambda n: schedule(f"*/{-n} 30 2 29 2 *"), -5)
+
+
+@covers("Endpoints of a reservation", "Forwards, shares and routes", "Prefixes of a route")
+def reservations(probe: Probe) -> None:
+    rig, names = probe.rig, [f"end{n}" for n in range(HUGE // 14)]
+    for n, name in enumerate(names[:16]):
+        rig.do("POST /invites", {"endpoint": name, "site": ["hq", "aidc"][n % 2], "tenant": "acme"}, rig.operator)
+    rig.do("PUT /tenants/acme/terms", {"prefixes": ["10.0.0.0/8"]}, rig.operator)
+    probe.edge("16 endpoints", lambda n: reserve(probe, endpoints=names[:n], shape="ring"), 16, len(names))
+    probe.edge("16 prefixes", lambda n: reserve(probe, prefixes={"hq": nets(1, n), "aidc": nets(2, 1)}), 16, 65_536)
+
+    later = rig.do("POST /reservations", RESERVATION | {"endpoints": names[:2], "start": ahead(DAY)})
+    own = f"/reservations/{later['id']}"
+
+    def forward(n: int) -> Answer:
+        listen, to = ({"endpoint": name, "address": f"127.0.0.1:{8000 + n}"} for name in names[:2])
+        return rig.ask(f"POST {own}/forwards", {"listen": listen, "to": to})
+
+    def route(n: int) -> Answer:
+        return rig.ask(f"POST {own}/routes", {"nets": {names[0]: nets(1, n), names[1]: nets(2, 1)}})
+
+    probe.edge("16 prefixes", route, 16, 65_536)
+    for _ in range(3):
+        for service in rig.do(f"GET {own}")["services"]:
+            rig.do(f"POST {own}/services/{service['id']}/close")
+        probe.count("64 open", forward, 64)
+    ensure(len(rig.do(f"GET {own}")["services"]) == 128, "128 services should be listed")
+    probe.command("64 --allow-net", "agent run --dir spare " + " ".join(f"--allow-net {it}" for it in nets(1, 65)))
+
+
+@covers("Unfinished tasks of a tenant", "Tasks of an agent that have begun")
+def backlog(probe: Probe) -> None:
+    rig = probe.rig
+    ensure(rig.do("GET /tenants/acme")["terms"]["max_tasks"] == 25_000, "the default should be 25,000")
+    probe.edge("100000", lambda n: rig.ask("PUT /tenants/acme/terms", {"max_tasks": n}, rig.operator), 100_000)
+    rig.do("PUT /tenants/acme/terms", {"max_tasks": 3}, rig.operator)
+    probe.count("3 unfinished", lambda _: transfer(probe, dry_run=False), 3)
+    rig.do("PUT /tenants/acme/terms", {}, rig.operator)
+    rig.add_agent("narrow", "aidc", "--ports 5000-5001")
+    slow = COPY | {"destination": {"endpoint": "narrow", "path": "/"}, "max_rate_bps": 100_000}
+    probe.count("no free port", lambda _: rig.ask("POST /transfers", slow), 2)
+
+
+@covers("Directories below", "Failed and skipped files", "A page of `ls`", "A page of a list")
+def trees(probe: Probe) -> None:
+    rig = probe.rig
+    for path in ["d/" * 99 + "fits", *(f"{'d/' * 100}{n}/lost" for n in range(101))]:
+        rig.write(f"hq/samples/{path}", "")
+    own = f"/transfers/{rig.do('POST /transfers', COPY)['id']}"
+    done = rig.reaches(own, "partial", "succeeded", "failed")
+    ensure(done["state"] == "partial" and (rig.dir / f"aidc/copy/{'d/' * 99}fits").exists(), "the rest should arrive")
+    ensure(done["files"]["failed"] == 101 and len(done["problems"]) == 100, f"100 of 101 should be listed: {done}")
+    ensure("100 deep" in str(done["problems"][0]), f"the limit should be named: {done['problems'][0]}")
+    for page in ["/files?endpoint=hq&", f"{own}/report?"]:
+        probe.edge("4000 files", lambda n: rig.ask(f"GET {page}limit={n}"), 4000, 0, 2**32 - 1)
+    probe.edge("500 items", lambda n: rig.ask(f"GET /transfers?limit={n}"), 500, 0, 2**32 - 1)

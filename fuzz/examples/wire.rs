@@ -1,0 +1,11 @@
+//! What agents send each other: frames, RDMA set-up, and the records of copies and shares.
+#![no_main]
+
+use spanlease_agent::fuzzing::{copy_wire, flowlets, frame, share};
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let parsers = [frame, flowlets, copy_wire, share];
+    if let Some((which, rest)) = input.split_first() {
+        parsers[usize::from(*which) % parsers.len()](rest);
+    }
+});
