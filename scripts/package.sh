@@ -20,10 +20,13 @@ cp "$binary" "$tree/spanlease"
 "$binary" completions fish >"$tree/completions/spanlease.fish"
 "$binary" completions zsh >"$tree/completions/_spanlease"
 
+changed=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
 cp portal/app/vendor/LICENSES.txt "$tree/portal-licenses.txt"
 cargo tree --quiet --locked --features rdma --edges normal,no-proc-macro --prefix none --format '{p}: {l}' |
     sed '/^spanlease/d; s/ (\*)$//' | sort -u >"$tree/crates.txt"
 cat - LICENSE-MIT >"$tree/debian/copyright" <<END
+Copyright $(date -u -d "@$changed" +%Y) The Spanlease contributors
+
 Spanlease is licensed under MIT, below, or under Apache-2.0, at your option.
 The latter is in /usr/share/common-licenses/Apache-2.0.
 
@@ -34,7 +37,6 @@ END
 
 # In Debian's order a tilde, and not a hyphen, puts a pre-release before its release.
 version=$("$binary" --version | sed 's/.* //; s/-/~/')
-changed=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
 cat >"$tree/debian/changelog" <<END
 spanlease ($version) unstable; urgency=medium
 

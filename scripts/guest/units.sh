@@ -44,7 +44,7 @@ property() {
     systemctl show --value --property "$2" "spanlease-$1"
 }
 
-trap '[ $? = 0 ] || journalctl --no-pager --lines 60' EXIT
+trap '[ $? = 0 ] || journalctl --no-pager --lines 60 --unit "spanlease-*"' EXIT
 dpkg --install --no-triggers target/package/spanlease_*.deb
 for part in broker agent router; do
     [ "$(property $part UnitFileState) $(property $part ActiveState)" = "disabled inactive" ]
