@@ -9,6 +9,8 @@ mod follow;
 mod monitoring;
 mod output;
 mod process;
+#[cfg(test)]
+mod reference;
 mod render;
 mod server;
 mod when;

@@ -174,6 +174,8 @@ impl Cluster {
             "log_error_verbosity=terse",
             "-c",
             "log_checkpoints=off",
+            "-c",
+            "jit=off",
         ]);
         postgres.stdout(log.try_clone()?).stderr(log).spawn()
     }

@@ -60,3 +60,16 @@ impl Store {
         tokio::task::spawn_blocking(write).await?.with_context(|| format!("cannot write in {}", self.dir.display()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{TRANSIT, allocation};
+
+    #[test]
+    fn a_ledger_of_the_first_release_is_read() {
+        let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/formats/1");
+        let ledger = Store { _lock: File::open(&dir).unwrap(), dir }.load().unwrap().unwrap();
+        assert_eq!(Vec::from_iter(ledger.held.values().map(|it| &it.allocation)), [&allocation(1, TRANSIT, 10, 5)]);
+    }
+}

@@ -142,7 +142,7 @@ impl Stage {
             self.operate(&format!("agent invite {site} --site {site} --tenant acme --out {site}.invite")).await?;
             let mut agent = self.command(&format!(
                 "agent run --dir {site}-agent --invite {site}.invite --bind {inside} --advertise {outside} --ports {first_port}-{last_port} \
-                 --notify-listen {inside}:{} --notify-key-file notify.key",
+                 --notify-listen {inside}:{} --notify-key-file notify.key --allow-net 127.0.0.1/32",
                 first_port - 1
             ))?;
             if site.as_str() == "hq" {

@@ -95,7 +95,8 @@ fn given_database(file: Option<&Path>) -> Result<Option<PgConnectOptions>, Inval
         return Ok(None);
     };
     // The URL may hold a password, so it is never quoted.
-    let malformed = || Invalid("DATABASE_URL is not of the form postgres://USER:PASSWORD@HOST/DATABASE".into());
+    let source = file.map_or("DATABASE_URL".into(), |file| format!("the URL in {}", file.display()));
+    let malformed = || Invalid(format!("{source} is not of the form postgres://USER:PASSWORD@HOST/DATABASE"));
     let options: PgConnectOptions =
         Some(&url).filter(|url| url.starts_with("postgres")).and_then(|url| url.parse().ok()).ok_or_else(malformed)?;
     let host = options.get_host().trim_matches(['[', ']']);
@@ -120,7 +121,7 @@ async fn write_admin_context(broker: &Broker, path: &Path) -> anyhow::Result<()>
         {
             old.token.clone()
         }
-        _ => broker.new_operator_token().await?,
+        _ => broker.own_token().await?,
     };
     let context = broker.context(&token);
     if old.as_ref() != Some(&context) {

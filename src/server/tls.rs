@@ -1,12 +1,19 @@
 //! The broker's certificate: the operator's, or a self-signed one whose key clients pin.
 
-use std::{fs, io, path::Path};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
 
 use anyhow::Context;
 use rcgen::{CertificateParams, DnType, KeyPair, PublicKeyData};
 use rustls::{
     ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::{ClientHello, ResolvesServerCert},
+    sign::{CertifiedKey, SingleCertAndKey},
 };
 use spanlease_agent::write_private;
 use spanlease_model::{
@@ -17,16 +24,45 @@ use url::Url;
 
 use crate::client::read_file;
 
-fn config(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<ServerConfig, rustls::Error> {
+const READ_AGAIN_AFTER: Duration = Duration::from_secs(1);
+
+/// The operator's files, which may be renewed while the server runs.
+#[derive(Debug)]
+struct Renewable {
+    certificate: PathBuf,
+    key: PathBuf,
+    last: Mutex<(Instant, Arc<CertifiedKey>)>,
+}
+
+impl ResolvesServerCert for Renewable {
+    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
+        let (read_at, identity) = &mut *self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        if read_at.elapsed() > READ_AGAIN_AFTER {
+            *read_at = Instant::now();
+            match read(&self.certificate, &self.key) {
+                Ok(renewed) => *identity = renewed.into(),
+                Err(error) => tracing::warn!("the last good certificate stays in use: {error}"),
+            }
+        }
+        Some(identity.clone())
+    }
+}
+
+fn config(identity: impl ResolvesServerCert + 'static) -> Result<ServerConfig, rustls::Error> {
     let mut config = ServerConfig::builder_with_provider(pin::provider())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_single_cert(chain, key)?;
+        .with_cert_resolver(Arc::new(identity));
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     Ok(config)
 }
 
 pub(crate) fn given(certificate: &Path, key: &Path) -> Result<ServerConfig, Invalid> {
+    let last = Mutex::new((Instant::now(), read(certificate, key)?.into()));
+    config(Renewable { certificate: certificate.into(), key: key.into(), last }).map_err(|it| Invalid(it.to_string()))
+}
+
+fn read(certificate: &Path, key: &Path) -> Result<CertifiedKey, Invalid> {
     let chain = read_file(certificate, |file| {
         CertificateDer::pem_slice_iter(file).collect::<Result<Vec<_>, _>>().map_err(|error| Invalid(error.to_string()))
     })?;
@@ -34,7 +70,8 @@ pub(crate) fn given(certificate: &Path, key: &Path) -> Result<ServerConfig, Inva
     let key = read_file(key, |file| {
         PrivateKeyDer::from_pem_slice(file).map_err(|_| Invalid("there is no private key in PEM in this file".into()))
     })?;
-    config(chain, key).map_err(|error| Invalid(format!("{files} cannot be used: {error}")))
+    CertifiedKey::from_der(chain, key, &pin::provider())
+        .map_err(|error| Invalid(format!("{files} cannot be used: {error}")))
 }
 
 /// The key lasts, so pins stay valid. The certificate is made anew for the URL, for clients that take a CA file.
@@ -53,8 +90,7 @@ pub(super) fn self_signed(dir: &Path, url: &Url) -> anyhow::Result<(ServerConfig
     params.distinguished_name.push(DnType::CommonName, "Spanlease broker");
     let certificate = params.self_signed(&key)?;
     fs::write(dir.join("tls.crt"), certificate.pem())?;
-    Ok((
-        config(vec![certificate.into()], PrivateKeyDer::Pkcs8(key.serialize_der().into()))?,
-        Pin::of_key(&key.subject_public_key_info()),
-    ))
+    let secret = PrivateKeyDer::Pkcs8(key.serialize_der().into());
+    let identity = CertifiedKey::from_der(vec![certificate.into()], secret, &pin::provider())?;
+    Ok((config(SingleCertAndKey::from(identity))?, Pin::of_key(&key.subject_public_key_info())))
 }

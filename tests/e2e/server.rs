@@ -20,6 +20,7 @@ fn a_second_broker_on_database_url_serves_the_same_state() {
     let url = format!("postgres://spanlease@localhost/postgres?host={}", cluster.path("broker/postgres").display());
     let _second = start(cluster.dir.path(), "second", "", &url);
     assert!(!cluster.path("second/postgres").exists());
+    assert!(cluster.holds("SELECT count(*) = 1 FROM tokens WHERE role = 'operator'"));
     let id = run(&mut cluster.command("second/admin.context", "copy hq:/data aidc:/data --wait -q")).exits(0).stdout;
     assert_eq!(cluster.show(id.trim())["state"], "succeeded");
 }
@@ -56,6 +57,33 @@ fn over_tls_a_client_trusts_the_pinned_key_and_no_other() {
         .unwrap();
         run(&mut spanlease(dir.path(), "--context context tenant list")).exits(code);
     }
+}
+
+#[test]
+fn a_renewed_certificate_is_served_once_its_key_has_come_too() {
+    let dir = tempfile::tempdir().unwrap();
+    let host = format!("127.{}.{}.1", rand::random_range(16..250), rand::random::<u8>());
+    let write = |name: &str, pem: String| fs::write(dir.path().join(name), pem).unwrap();
+    let [old, new] = [(); 2].map(|()| rcgen::generate_simple_self_signed([host.clone()]).unwrap());
+    [("old.crt", &old), ("tls.crt", &old), ("new.crt", &new)]
+        .into_iter()
+        .for_each(|(name, it)| write(name, it.cert.pem()));
+    write("tls.key", old.signing_key.serialize_pem());
+    let line = format!("server --dir d --listen {host}:7443 --tls-cert tls.crt --tls-key tls.key");
+    let mut server = Daemon::start(&mut spanlease(dir.path(), &line), dir.path().join("log"));
+    server.wait_for_log("serving", 1);
+    let is_served = |certificate: &str| {
+        let flags = ["-s", "--noproxy", "*", "--cacert", certificate, &format!("https://{host}:7443/healthz")];
+        run(std::process::Command::new("curl").args(flags).current_dir(dir.path())).code == 0
+    };
+    write("tls.crt", new.cert.pem());
+    wait_until("the warning", || {
+        assert!(is_served("old.crt"));
+        server.log().contains("stays in use")
+    });
+    write("tls.key", new.signing_key.serialize_pem());
+    wait_until("the new certificate", || is_served("new.crt"));
+    assert!(!is_served("old.crt"));
 }
 
 #[test]

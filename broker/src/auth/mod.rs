@@ -302,8 +302,16 @@ impl Broker {
     }
 
     /// For whoever runs the broker's process, who holds its database and so could do anything anyway.
-    pub async fn new_operator_token(&self) -> Result<Secret> {
-        let holder = Holder::User(Rights::full(User::Operator));
-        Ok(self.0.keys.issue(&mut *self.pool().acquire().await?, holder).await?.1)
+    ///
+    /// Replicas share one such token until it is revoked, so those that come and go leave none behind.
+    pub async fn own_token(&self) -> Result<Secret> {
+        let (mut connection, name) = (self.pool().acquire().await?, "admin.context");
+        let query =
+            sqlx::query_scalar("SELECT id FROM tokens WHERE role = 'operator' AND name = $1 AND expires_at IS NULL");
+        if let Some(id) = query.bind(name).fetch_optional(&mut *connection).await? {
+            return self.0.keys.current(&mut connection).await?.newest().token(id, "operator", None, None);
+        }
+        let holder = Holder::User(Rights { name: name.into(), ..Rights::full(User::Operator) });
+        Ok(self.0.keys.issue(&mut connection, holder).await?.1)
     }
 }

@@ -69,6 +69,18 @@ impl Database {
         run(self.command("psql -XAt -c").arg(statement)).exits(0).stdout.trim().into()
     }
 
+    /// As SQL, without comments or the guards that older clients do not know.
+    pub(super) fn dump(&self) -> String {
+        let dump = run(&mut self.command("pg_dump --no-owner --inserts")).exits(0).stdout;
+        let is_noise = |line: &str| line.is_empty() || line.starts_with("--") || line.contains("restrict ");
+        dump.lines().filter(|line| !is_noise(line)).flat_map(|line| [line, "\n"]).collect()
+    }
+
+    pub(super) fn load(&self, dump: &str) {
+        fs::write(self.dir.path().join("dump.sql"), dump).unwrap();
+        self.run("psql -X --single-transaction --set ON_ERROR_STOP=1 --file dump.sql");
+    }
+
     fn serve(&mut self, name: &'static str) {
         let (mut command, log) =
             (self.command("postgres -c listen_addresses= -k ."), self.dir.path().join(format!("{name}.log")));

@@ -1,6 +1,7 @@
-//! Running it for real: replicas, failovers of the database, backups, monitoring and config files.
+//! Running it for real: replicas, failovers of the database, backups, upgrades, monitoring and config files.
 
 mod config;
 mod database;
+mod formats;
 mod monitoring;
 mod replicas;

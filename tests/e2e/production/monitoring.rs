@@ -1,4 +1,4 @@
-//! Metrics, health, logs, shutdown and fairness between tenants.
+//! Metrics, health, logs, shutdown, retention and fairness between tenants.
 
 use std::{
     io::{Read, Write},
@@ -128,6 +128,25 @@ fn a_stopping_broker_answers_what_it_has_begun() {
     cluster.restart_broker();
     cluster.tenant(&format!("release {reservation}")).exits(0);
     assert_eq!(wait_for("the watch to end", || watch.exit_code()), 0);
+}
+
+#[test]
+fn old_events_and_samples_are_dropped_and_their_task_is_kept() {
+    let mut cluster = Cluster::direct(10);
+    write_dataset(&cluster.path("hq-root/data"), 3);
+    let old = cluster.submit("");
+    cluster.finish(&old);
+    assert!(cluster.holds(
+        "WITH e AS (UPDATE events SET body = body || jsonb_build_object('at', now() - interval '91 days') RETURNING 1),
+              s AS (UPDATE samples SET slot = slot - interval '31 days' RETURNING 1)
+         SELECT EXISTS (SELECT FROM e) AND EXISTS (SELECT FROM s)"
+    ));
+    let tomorrow = chrono::Utc::now() + chrono::TimeDelta::days(1);
+    let new = cluster.reserve(&format!("--rate 1Mbit/s --start {} --for 1h", tomorrow.to_rfc3339()));
+    cluster.restart_broker();
+    wait_until("the samples to go", || cluster.holds("SELECT NOT EXISTS (SELECT FROM samples)"));
+    assert!(!cluster.events(&old).contains("admitted") && cluster.events(&new).contains("admitted"));
+    assert_eq!(cluster.show(&old)["state"], "succeeded");
 }
 
 #[test]

@@ -143,6 +143,17 @@ mod tests {
     use crate::storage::Kind;
 
     #[test]
+    fn a_journal_of_the_first_release_is_read() {
+        let mut notes = Vec::new();
+        let mut journal = &include_bytes!("../../../tests/formats/1/journal")[..];
+        decode(&mut journal, |note| Ok(notes.push(note))).unwrap();
+        let [Note { path, order: (2, 7), event: Event::Secured(draft) }] = &notes[..] else { panic!("{notes:?}") };
+        assert_eq!((&path[..], draft.handle.as_str(), draft.bytes), (&b"a/b"[..], "draft", 1000));
+        assert_eq!((draft.position.facts.size, draft.position.offset), (100 << 20, 64 << 20));
+        assert_eq!((draft.position.subtrees.len(), &draft.receipts[..]), (1, &["tag".to_owned()][..]));
+    }
+
+    #[test]
     fn a_journal_that_is_cut_or_damaged_anywhere_gives_only_whole_pieces_from_before() {
         let note = |count| {
             let entry = Entry::bare(TreePath("a".into()), Kind::Directory);
