@@ -150,5 +150,7 @@ def running() -> Iterator[Rig]:
         rig = Rig(stack)
         try:
             yield rig
-        finally:
-            rig.ensure_unharmed()
+        except Exception:
+            print(*(rig.dir / "broker.log").read_text().splitlines()[-10:], sep="\n", file=sys.stderr)
+            raise
+        rig.ensure_unharmed()

@@ -7,14 +7,17 @@ import re
 import uuid
 from pathlib import Path
 from typing import Any, TypeAlias
+from urllib.request import Request, urlopen
 
 import schemathesis
 from schemathesis.core.parameters import ParameterLocation
 
 from checks.api.tour import signature
+from checks.rig import URL
 
 Case: TypeAlias = schemathesis.Case[Any]
 TOUR = json.loads(Path(os.environ["TOUR"]).read_text())
+RUNNING: list[str] = []
 HARMFUL = re.compile("cancel_|release_|remove_|revoke_|set_tenant_terms")
 # What the JSON reader says of a body with the wrong shape, as opposed to what the broker says of its meaning.
 MISSHAPEN = re.compile("(unknown|missing) (field|variant)|invalid (type|length)|invalid value: (integer|map)")
@@ -60,6 +63,13 @@ def before_call(context: schemathesis.HookContext, case: Case, kwargs: dict[str,
 def after_call(context: schemathesis.HookContext, case: Case, response: schemathesis.Response) -> None:
     with open(os.environ["TALLY"], "a") as tally:
         print(case.operation.definition.raw["operationId"], response.status_code, file=tally)
+    # Hundreds of tasks at once would test only the machine. A stateful run needs its own to stay.
+    made = re.fullmatch("/v1/(transfers|reservations|schedules)(/{id}/repeat)?", case.path)
+    if made and response.status_code == 201 and case.meta and case.meta.phase.name != "stateful":
+        RUNNING.append(f"{URL}/v1/{made[1]}/{response.json()['id']}/cancel")
+        if len(RUNNING) > 3:
+            cancel = Request(RUNNING.pop(0), headers={"authorization": f"Bearer {os.environ['TOKEN']}"}, method="POST")
+            urlopen(cancel, timeout=60).close()
 
 
 @schemathesis.check

@@ -11,7 +11,7 @@ from .tasks import DAY, U64, nets
 PASSWORD = "only for this check"
 
 
-@covers("A name", "A tenant's weight", "Tariffs", "An endpoint's files per second", "Signing keys")
+@covers("A name", "A tenant's weight", "Tariffs", "An endpoint's files per second", "Signing keys", "An OIDC issuer")
 def tenants(probe: Probe) -> None:
     def ask(request: str, **fields: object) -> Answer:
         return probe.rig.ask(request, fields, probe.rig.operator)
@@ -22,6 +22,12 @@ def tenants(probe: Probe) -> None:
     probe.edge("1000000000", lambda n: ask("PUT /tariffs/t", currency="EUR", per_tb=str(n)), 10**9, -1, 10**28)
     probe.count("256 tariffs", lambda n: ask(f"PUT /tariffs/t{n}", currency="EUR"), 255)
     probe.edge("10000000", lambda n: ask("POST /invites", endpoint="hq", tenant="acme", max_files_per_s=n), 10**7, 0)
+    provider = {"issuer": probe.rig.neighbour, "client_id": "spanlease"}
+    for field in ["client_id", "client_secret"]:
+        probe.edge("2048 bytes", lambda n: ask("PUT /oidc", **provider | {field: "a" * n}), 2048, HUGE)
+    probe.refuses(
+        "2048 bytes", lambda: ask("PUT /oidc", **provider | {"issuer": f"{probe.rig.neighbour}/".ljust(2049, "a")})
+    )
     probe.count("16 keys", lambda _: ask("POST /signing-keys"), 15)
 
 
@@ -89,7 +95,9 @@ def webhooks(probe: Probe) -> None:
     probe.edge(
         "2048 bytes", lambda n: rig.ask("POST /webhooks", {"url": f"{rig.neighbour}/".ljust(n, "a")}), 2048, HUGE
     )
-    probe.count("16 webhooks", lambda _: rig.ask("POST /webhooks", {"url": f"{rig.neighbour}/failing"}), 15)
+    broken = {"url": f"{rig.neighbour}/failing"}
+    probe.edge("64 kinds", lambda n: rig.ask("POST /webhooks", broken | {"events": ["late"] * n}), 64, HUGE // 8)
+    probe.count("16 webhooks", lambda _: rig.ask("POST /webhooks", broken), 14)
     working, failing = (f"/webhooks/{it['id']}" for it in rig.do("GET /webhooks")["items"][:2])
     retry = f"POST {working}/deliveries/{rig.do(f'POST {working}/test')['id']}/retry"
 

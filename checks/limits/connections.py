@@ -71,7 +71,7 @@ def broker(probe: Probe) -> None:
         ensure(answer(agent).status == 101, "an agent should get its WebSocket")
         with probe.timed():
             agent.sendall(struct.pack("!BBQ4s", 0x81, 0xFF, length, os.urandom(4)))
-            ensure(b"1048576 bytes" in until_closed(agent), "the agent should be told the limit")
+            ensure(b"> 1048576" in until_closed(agent), "the agent should be told the limit")
 
 
 @covers("Connections that one end of a pair accepts")

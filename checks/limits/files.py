@@ -8,7 +8,7 @@ from .probe import HUGE, Probe, covers
 WAN = 'site = [{name = "a"}, {name = "b"}]\n'
 
 
-@covers("A context, topology")
+@covers("A context, invite")
 def small_files(probe: Probe) -> None:
     rig = probe.rig
     for line in [
