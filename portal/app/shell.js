@@ -1,5 +1,6 @@
 // The frame around every page, and the choice between it and signing in.
 import { call, readSession, session, unless } from "./core/api.js";
+import { words } from "./core/format.js";
 import { html } from "./core/html.js";
 import { address, replace } from "./core/location.js";
 import { me } from "./core/permissions.js";
@@ -71,7 +72,7 @@ function Frame({ path, query }) {
         )}
         <div class="person">
           <a href="#/account" title="Your account" aria-current=${section === "/account" ? "page" : undefined}>
-            ${icon("user")}<span>${me().name}</span>
+            ${icon("user")}<span>${me().user_id ? me().name : `${words(me().role)}, by link`}</span>
           </a>
           ${button("Sign out", signOut, { icon: "log-out", kind: "quiet bare" })}
         </div>

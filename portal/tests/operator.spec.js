@@ -40,10 +40,8 @@ test("an operator previews the drain of a busy link, and drains it", async ({ pa
   await expect(state(page)).toHaveText(["Drained"]);
   await expect(stat(page, "Granted now")).toHaveText("0 bit/s");
   await inspect(page, "drained link");
-  const flags = await Promise.all(
-    reservations.map(async ({ id }) => (await cluster.api("acme", "GET", `/tasks/${id}`)).at_risk),
-  );
-  expect(flags.toSorted()).toEqual([false, true]);
+  const isAtRisk = async ({ id }) => (await cluster.api("acme", "GET", `/tasks/${id}`)).at_risk;
+  await eventually(async () => (await Promise.all(reservations.map(isAtRisk))).toSorted()).toEqual([false, true]);
 
   await signInByLink(page, cluster, "acme");
   await expect(row(card(page, "Needs attention"), "hq ↔ aidc")).toContainText("At risk");

@@ -3,7 +3,7 @@ import { randomBytes, randomUUID } from "node:crypto";
 import { expect } from "@playwright/test";
 import { OPERATOR } from "./support/cluster.js";
 import { button, signInByLink, state, test } from "./support/fixtures.js";
-import { inspect } from "./support/inspect.js";
+import { inspect, tabThrough } from "./support/inspect.js";
 
 const loading = (page) => page.getByRole("status", { name: "Loading" });
 const failure = (page) => page.getByRole("alert").filter({ hasText: "The broker cannot be reached" });
@@ -15,24 +15,30 @@ async function show(page, path, text) {
 }
 
 /** Holds the page's calls, fails them, and then lets a second try through. */
-async function throughAllStates(page, name, path, text) {
+async function throughAllStates(page, [name, path, text], everyLook) {
   await show(page, "/account", "Appearance");
   let fail;
   const failing = new Promise((resolve) => (fail = resolve));
   await page.route("**/v1/**", (route) => failing.then(() => route.abort("connectionrefused")));
   await page.evaluate((path) => (location.hash = path), path);
   await expect(loading(page).first()).toBeVisible();
-  await inspect(page, `${name} loading`);
+  await inspect(page, `${name} loading`, everyLook);
   fail();
   await expect(failure(page).first()).toBeVisible();
   await expect(loading(page)).toHaveCount(0);
-  await inspect(page, `${name} error`);
+  await inspect(page, `${name} error`, everyLook);
   await page.unrouteAll({ behavior: "wait" });
   // In one step, since a page that polls may recover by itself at any moment.
   await button(page, "Try again").evaluateAll((buttons) => buttons.forEach((it) => it.click()));
   await expect(failure(page)).toHaveCount(0);
   await show(page, path, text);
   await inspect(page, name);
+  await tabThrough(page, name);
+}
+
+/** All pages draw loading and failure with the same parts, so only the first shows those in every look. */
+async function allThroughAllStates(page, pages) {
+  for (const it of pages) await test.step(it[0], () => throughAllStates(page, it, it === pages[0]));
 }
 
 /** Tasks of each kind, of which one has ended. */
@@ -58,22 +64,36 @@ async function populate(cluster) {
 
 test.describe.configure({ timeout: 300_000 });
 
-test("a tenant's pages, loading, failing and filled", async ({ page, cluster }) => {
-  const { transfer, reservation, schedule } = await populate(cluster);
-  await cluster.addUser("acme", "lead@acme.example", "admin");
-  const webhook = await cluster.api("acme", "POST", "/webhooks", { url: `${cluster.url}/hook`, events: ["run_late"] });
+test("the pages of transfers, loading, failing and filled", async ({ page, cluster }) => {
+  const { transfer } = await populate(cluster);
   await signInByLink(page, cluster, "acme");
-  for (const [name, path, text] of [
+  await allThroughAllStates(page, [
     ["overview", "/", "Queued transfers"],
     ["transfers", "/transfers", "hq:/datasets"],
     ["new transfer", "/transfers/new", "No quote yet"],
     ["transfer", `/transfers/${transfer.id}`, "Achieved"],
+  ]);
+});
+
+test("the pages of reservations and schedules, loading, failing and filled", async ({ page, cluster }) => {
+  const { reservation, schedule } = await populate(cluster);
+  await signInByLink(page, cluster, "acme");
+  await allThroughAllStates(page, [
     ["reservations", "/reservations", "25 Mbit/s"],
     ["new reservation", "/reservations/new", "No quote yet"],
     ["reservation", `/reservations/${reservation.id}`, "No forwards, shares or routes"],
     ["schedules", "/schedules", "hq:/logs"],
     ["new schedule", "/schedules/new", "Time zone"],
     ["schedule", `/schedules/${schedule.id}`, "Next run"],
+  ]);
+});
+
+test("the pages of resources and access, loading, failing and filled", async ({ page, cluster }) => {
+  await populate(cluster);
+  await cluster.addUser("acme", "lead@acme.example", "admin");
+  const webhook = await cluster.api("acme", "POST", "/webhooks", { url: `${cluster.url}/hook`, events: ["run_late"] });
+  await signInByLink(page, cluster, "acme");
+  await allThroughAllStates(page, [
     ["endpoints", "/endpoints", "Read-only"],
     ["sharing", "/sharing", "Other tenants"],
     ["usage", "/usage", "Statement lines"],
@@ -82,17 +102,16 @@ test("a tenant's pages, loading, failing and filled", async ({ page, cluster }) 
     ["webhooks", "/webhooks", "Run late"],
     ["deliveries", `/webhooks/${webhook.id}`, "Nothing has been sent"],
     ["audit", "/audit", "Rate: 25 Mbit/s"],
-  ]) {
-    await throughAllStates(page, name, path, text);
-  }
+  ]);
   await show(page, "/account", "Appearance");
   await inspect(page, "account");
+  await tabThrough(page, "account");
 });
 
 test("an operator's pages, loading, failing and filled", async ({ page, cluster }) => {
   await populate(cluster);
   await signInByLink(page, cluster, OPERATOR);
-  for (const [name, path, text] of [
+  await allThroughAllStates(page, [
     ["network", "/", "south-2"],
     ["link", "/links/north", "Reservation of acme"],
     ["health", "/health", "acme/aidc"],
@@ -100,9 +119,7 @@ test("an operator's pages, loading, failing and filled", async ({ page, cluster 
     ["tenant", "/tenants/acme", "All scopes"],
     ["tariffs", "/tariffs", "20,000 EUR"],
     ["security", "/security", "Current"],
-  ]) {
-    await throughAllStates(page, name, path, text);
-  }
+  ]);
   for (const [path, text] of [
     ["/transfers", "hq → aidc"],
     ["/usage?tenant=acme", "Statement lines"],
@@ -150,6 +167,14 @@ test("pages with nothing to show say what to do", async ({ page, bare }) => {
     "/webhooks": "No webhooks",
     "/nowhere": "There is no such page",
   });
+});
+
+test("the API's reference opens from the portal", async ({ page, cluster }) => {
+  await signInByLink(page, cluster, "acme");
+  await show(page, "/tokens", "All scopes");
+  await page.goto(await page.getByRole("link", { name: "API reference" }).evaluate(({ href }) => href));
+  await page.getByRole("button", { name: /^post \W?\/v1\W?\/quotes$/ }).click();
+  await expect(page.getByRole("heading", { name: "Request body" })).toBeVisible();
 });
 
 test("pages keep what they have while the broker is away, and catch up", async ({ page, cluster }) => {

@@ -41,16 +41,21 @@ test("a transfer goes from sign-in, through a cut path, to the statement", async
   await rung("Within 5 min").click();
   await expect(stat(page, "Price")).toHaveText("1.33 EUR");
   await inspect(page, "quote");
-  await button(page, "Start transfer").click();
+  // The copy takes only seconds, so the cut does not wait for the browser.
+  async function cutInMidFlight() {
+    const byNorth = async () =>
+      (await cluster.api("acme", "GET", "/transfers?unfinished=true")).items
+        .flatMap(({ paths }) => paths)
+        .find(({ links }) => links[0] === "north");
+    await eventually(async () => (await byNorth())?.delivered_bytes ?? 0).toBeGreaterThan(1e6);
+    await cluster.run("lab set north --dir . --cut");
+  }
+  await Promise.all([cutInMidFlight(), button(page, "Start transfer").click()]);
 
   const chart = (path) => page.getByRole("img", { name: `Reserved and achieved rate on ${path}` });
   await page.waitForURL(/transfers\/[\da-f-]{36}$/);
   const id = idOf(page);
-  const byNorth = async () =>
-    (await cluster.api("acme", "GET", `/transfers/${id}`)).paths.find(({ links }) => links[0] === "north");
-  await eventually(async () => (await byNorth())?.delivered_bytes ?? 0).toBeGreaterThan(1e6);
-  await cluster.run("lab set north --dir . --cut");
-  await expect(chart("north").getByText("Failover", { exact: true })).toBeVisible();
+  await expect(chart("north")).toHaveAccessibleName(/Failover at/);
   await expect(state(page)).toHaveText(["Succeeded"]);
   await expect(page.getByText(/Finished .* before the deadline/)).toBeVisible();
   await expect(stat(card(page, "Files"), "Copied")).toHaveText("8");

@@ -33,6 +33,15 @@ const byUrgency = (a, b) => Object.keys(KEYS).indexOf(styleOf(a)) - Object.keys(
 /** @param {Api.Link} link */
 const endsOf = (link) => link.between.toSorted().join(" ");
 
+/**
+ * Above the line, and as far from it as its slope requires.
+ * @type {(name: string, x: number, y: number, dx: number, dy: number) => View}
+ */
+function linkLabel(name, x, y, dx, dy) {
+  const away = (Math.abs(dy) * name.length * 3.2 + Math.abs(dx) * 6 + 5) * (dx < 0 ? -1 : 1);
+  return html`<text x=${x + dy * away} y=${y - dx * away + 4}>${name}</text>`;
+}
+
 /** @type {(link: Api.Link, parallel: number) => View} */
 const tooltip = (link, parallel) => html`<div class="detail">
   <strong>${link.name}</strong> is ${conditionOf(link)}${parallel > 1 && `, one of ${parallel} in parallel`}
@@ -135,7 +144,7 @@ export function NetworkMap({ sites, links, matches, choose }) {
       <path class="target" d=${path} />
       <path d=${path} stroke-width=${(style === "idle" ? 1 : 2) + 2 * Math.sqrt(link.capacity_bps / widest)} />
       ${style === "down" && html`<path class="cross" d="M${x - 5},${y - 5}l10,10m0,-10l-10,10" />`}
-      ${links.length <= 12 && html`<text x=${x} y=${y - 9}>${link.name}</text>`}
+      ${links.length <= 12 && linkLabel(link.name, x, y, (x2 - x1) / length, (y2 - y1) / length)}
     </g>`;
   }
 

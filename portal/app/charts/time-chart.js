@@ -98,7 +98,7 @@ function TimeChart({ label, start, end, series, height = 190, most = 0, marks = 
     if (fits) labelled = from + length + 6;
     return html`<g class="mark ${tone}">
       <title>${moment(at, true)}: ${label}</title>
-      <line x1=${x(at)} x2=${x(at)} y1=${top - 14} y2=${bottom} />
+      <line x1=${x(at)} x2=${x(at)} y1=${fits ? top - 14 : top} y2=${bottom} />
       <text x=${x(at) + (flipped ? -4 : 4)} y=${top - 6} text-anchor=${flipped ? "end" : "start"}>
         ${fits && label}
       </text>

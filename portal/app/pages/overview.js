@@ -66,6 +66,7 @@ function summary(work, statement) {
   const tasks = [...transfers, ...reservations];
   const [running, waiting] = [true, false].map((runs) => transfers.filter((it) => (it.state === "running") === runs));
   const inForce = tasks.filter((it) => it.state === "running").length;
+  const arriving = running.reduce((sum, it) => sum + it.rate_bps, 0);
   const risky = transfers.filter((it) => it.at_risk || it.late).length + reservations.filter((it) => it.at_risk).length;
   const atLeast = (/** @type {number} */ value) => `${count(value)}${partial ? "+" : ""}`;
   /** @type {<T>(title: string, rows: T[], columns: import("../ui/table.js").Column<T>[], all: string) => View} */
@@ -76,7 +77,7 @@ function summary(work, statement) {
       {
         label: "Running",
         value: atLeast(inForce),
-        note: `${rate(running.reduce((sum, it) => sum + it.rate_bps, 0))} of files arriving`,
+        note: arriving ? `Files arrive at ${rate(arriving)}` : "Transfers and reservations",
       },
       { label: "Queued", value: atLeast(tasks.length - inForce), note: "Scanning, booked or paused" },
       {

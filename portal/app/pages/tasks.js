@@ -85,11 +85,17 @@ export const pathsTable = (paths, ended) =>
   );
 
 /**
+ * Pairs and paths, as the rest of the page writes them.
+ * @param {string} text
+ */
+const withArrows = (text) => text.replace(/^(\S+) - /, "$1 ↔ ").replace(/\b\+\b/g, " › ");
+
+/**
  * Its message, with ids cut short. Those of a schedule's runs lead to their transfers.
  * @param {Api.Event} event
  */
 const story = ({ kind, message }) =>
-  phrase(message)
+  (kind === "path_changed" ? withArrows(phrase(message)) : phrase(message))
     .split(ID)
     .map((part, index) =>
       index % 2 === 0

@@ -25,10 +25,10 @@ async function findings(look) {
   ];
 }
 
-/** With SCREENSHOTS=DIR, it also saves a picture of each look. */
-export async function inspect(page, name) {
+/** With SCREENSHOTS=DIR, it also saves a picture of each look. Without `everyLook` it checks only the last. */
+export async function inspect(page, name, everyLook = true) {
   if (!(await page.evaluate(() => "axe" in window))) await page.evaluate(axe.source);
-  for (const [look, viewport, colorScheme] of LOOKS) {
+  for (const [look, viewport, colorScheme] of everyLook ? LOOKS : LOOKS.slice(-1)) {
     await page.setViewportSize(viewport);
     await page.emulateMedia({ colorScheme });
     expect.soft(await page.evaluate(findings, look), `${name}, ${look}`).toEqual([]);
@@ -36,4 +36,28 @@ export async function inspect(page, name) {
     if (SCREENSHOTS)
       await page.screenshot({ path: `${SCREENSHOTS}/${name.replace(/\W+/g, "-")}-${look}.png`, fullPage: true });
   }
+}
+
+/** Runs in the page. It notes each control, and strikes it off when it has the focus and shows that. */
+function watchFocus(main) {
+  // Tab stops at only the chosen one of a group of radio buttons.
+  const controls = main.querySelectorAll(
+    "a, button, input:is(:not([type=radio]), :checked), select, summary, [tabindex]",
+  );
+  const unreached = new Set([...controls].filter((it) => it.checkVisibility()));
+  const outlined = (it) => getComputedStyle(it).outlineStyle !== "none";
+  main.addEventListener("focusin", ({ target }) => outlined(target) && unreached.delete(target));
+  main.focus();
+  return unreached;
+}
+
+/** Tab must reach every control of the page, and then leave it. */
+export async function tabThrough(page, name) {
+  const main = page.getByRole("main");
+  const unreached = await main.evaluateHandle(watchFocus);
+  const inside = () => main.evaluate((it) => it.matches(":focus-within"));
+  for (let presses = 0; presses < 200 && (await inside()); presses++) await page.keyboard.press("Tab");
+  expect.soft(await inside(), `${name} traps the focus`).toBe(false);
+  const left = await unreached.evaluate((all) => [...all].filter((it) => it.isConnected).map((it) => it.outerHTML));
+  expect.soft(left, `${name}, by keyboard`).toEqual([]);
 }

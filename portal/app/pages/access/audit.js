@@ -24,7 +24,8 @@ const outcome = (status) =>
  */
 function subject(target) {
   const [, kind, name] = target.match(/^\/v1\/([a-z-]+)\/([\w.-]+)/) ?? [];
-  if (!name || kind === "session" || kind === "oidc") return null;
+  // A tenant's page goes by its name, which the entry that made it has among its settings.
+  if (!name || kind === "session" || kind === "oidc" || (kind === "tenants" && ID.test(name))) return null;
   const label = code(ID.test(name) ? shortId(name) : name);
   const hasPage = ["transfers", "reservations", "schedules", ...(isOperator() ? ["links", "tenants"] : [])].includes(
     kind,
@@ -34,6 +35,21 @@ function subject(target) {
 
 /** By the ending of a field's name. @type {Record<string, (value: number) => string>} */
 const UNITS = { bps: rate, bytes: size, s: duration };
+
+/** Where a name in the API does not read well. @type {Record<string, string>} */
+const WORDING = {
+  create_sign_in_link: "Create sign-in link",
+  set_oidc_provider: "Set identity provider",
+  remove_oidc_provider: "Remove identity provider",
+  finish_oidc: "Sign in by identity provider",
+  undrain_link: "Lift drain",
+  per_tb: "Per TB",
+  per_deadline_gbps: "Per Gbit/s of urgency",
+  per_gbps_hour: "Per Gbit/s and hour",
+};
+
+/** @param {string} name */
+const inWords = (name) => (Object.hasOwn(WORDING, name) ? WORDING[name] : words(name));
 
 /**
  * The request's fields in words. A detail that is not JSON is shown as it is.
@@ -49,7 +65,7 @@ function settings(detail) {
             .flat()
             .map((part) => (typeof part === "string" ? part : JSON.stringify(part ?? "none").replaceAll('"', "")))
             .join(", ");
-      return `${words(name ?? field)}: ${text}`;
+      return `${inWords(name ?? field)}: ${text}`;
     });
     return prose(parts.join(" · "));
   } catch {
@@ -76,7 +92,7 @@ export function AuditLog({ query: { tenant = "" } }) {
         [
           [
             "Action",
-            (it) => twoLines([words(it.action), " ", subject(it.target)], it.detail && settings(it.detail)),
+            (it) => twoLines([inWords(it.action), " ", subject(it.target)], it.detail && settings(it.detail)),
             "wide",
           ],
           ["Who", (it) => twoLines(inert(it.actor), it.address)],

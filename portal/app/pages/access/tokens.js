@@ -1,6 +1,7 @@
 import { change } from "../../core/api.js";
 import { invalid } from "../../core/form.js";
 import { inert, ms, words } from "../../core/format.js";
+import { html } from "../../core/html.js";
 import { isOperator, may, me, ROLES, SCOPES } from "../../core/permissions.js";
 import { useList } from "../../core/resource.js";
 import { button } from "../../ui/buttons.js";
@@ -111,7 +112,10 @@ export const Tokens = () =>
     {
       title: "API tokens",
       lead: "For scripts and the command line.",
-      actions: button("New token", createToken, { icon: "plus", kind: "primary" }),
+      actions: [
+        html`<a class="button" href="../docs/" target="_blank">API reference</a>`,
+        button("New token", createToken, { icon: "plus", kind: "primary" }),
+      ],
     },
     panel(h(TokenTable, { tenant: undefined })),
   );

@@ -86,7 +86,7 @@ const notices = (it) => [
   hasDrain(it) &&
     notice(
       "warn",
-      `Drained ${it.drain?.start ? `from ${moment(it.drain.start)} ` : ""}until ${it.drain?.end ? moment(it.drain.end) : "the drain is lifted"}.`,
+      `Drained ${it.drain?.start ? `from ${moment(it.drain.start)} ` : ""}until ${it.drain?.end ? moment(it.drain.end) : "an operator lifts it"}.`,
     ),
 ];
 
@@ -99,7 +99,11 @@ const summary = (it) =>
       note: `${percent(loadOf(it))}, to ${plural(it.tasks, "task")}`,
     },
     { label: "Carrying", value: rate(it.rate_bps), note: "In the busier direction" },
-    { label: "Guaranteed now", value: rate(it.booked_bps), note: `At most ${rate(it.peak_booked_bps)} ahead` },
+    {
+      label: "Guaranteed now",
+      value: rate(it.booked_bps),
+      note: it.peak_booked_bps ? `At most ${rate(it.peak_booked_bps)} ahead` : "Nothing is booked ahead",
+    },
     {
       label: "Capacity",
       value: rate(it.capacity_bps),

@@ -58,6 +58,7 @@ function Wan({ sites, links }) {
   const found = links.filter(matches).sort(byUrgency);
   const failed = links.filter((it) => ["down", "suspect"].includes(conditionOf(it))).length;
   const drained = links.filter((it) => conditionOf(it) === "drained").length;
+  const planned = links.filter(hasDrain).length - drained;
   const [busiest] = links.toSorted((a, b) => loadOf(b) - loadOf(a));
   const searchBox = html`<input type="search" class="picker" aria-label="Find a site or link" placeholder="Find a site or link" value=${search}
     onInput=${(/** @type {{currentTarget: HTMLInputElement}} */ event) => setSearch(event.currentTarget.value)} />`;
@@ -74,7 +75,7 @@ function Wan({ sites, links }) {
         label: "Drained",
         value: count(drained),
         tone: drained && "warn",
-        note: `${plural(links.filter(hasDrain).length - drained, "drain")} planned`,
+        note: planned ? `${plural(planned, "drain")} planned` : "None planned",
       },
       {
         label: "Highest load",
