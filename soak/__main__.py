@@ -42,7 +42,7 @@ def soak(world: World, minutes: float, chance: random.Random) -> list[str]:
             worker.result()
 
     ends = Counter(
-        f"{'reservations' if 'rate_bps' in it else 'transfers'} {it['state']}" for it in books.tasks.values()
+        f"{'reservations' if 'protect' in it else 'transfers'} {it['state']}" for it in books.tasks.values()
     )
     for title, counts in [("Faults", inflicted), ("Tasks", ends)]:
         print(f"{title}: {', '.join(f'{count} {name}' for name, count in sorted(counts.items()))}")

@@ -87,7 +87,7 @@ def metering(world: World, books: Books) -> Iterator[str]:
     if sum(reserved[task] for task in books.copied) < 8 * sum(books.copied.values()):
         yield "the transfers have moved more than is metered as reserved"
     for task, it in books.tasks.items():
-        if "rate_bps" in it and it["finished_at"]:
+        if "protect" in it and it["finished_at"]:
             most = books.highest_rates[task] * (2 if it["protect"] else 1) * (seconds(it) + SKEW_S)
             if reserved[task] > (0 if it["state"] == "refused" else most):
                 yield f"{task} is metered at {reserved[task]} bit-seconds, which is more than it booked"
