@@ -29,6 +29,23 @@ use crate::{policy, routes, schemas};
             Another tenant's id answers 404. Clients should ignore fields and enum values that they do not know.",
     ),
     security(("bearer" = [])),
+    tags(
+        (name = "transfers", description = "Copy a dataset by a deadline"),
+        (name = "schedules", description = "Copy it again and again"),
+        (name = "reservations", description = "Hold a rate for a window, and carry live traffic on it"),
+        (name = "tasks", description = "Any of those three"),
+        (name = "endpoints", description = "A tenant's places, their files and their agents"),
+        (name = "checkups", description = "Probe the paths between two endpoints"),
+        (name = "usage", description = "Monthly statements"),
+        (name = "webhooks", description = "Have events posted to you"),
+        (name = "access", description = "Users, tokens, keys and the audit log"),
+        (name = "sessions", description = "Signing a browser in"),
+        (name = "topology", description = "The WAN and its links, for operators"),
+        (name = "tenants", description = "Tenants and their terms"),
+        (name = "tariffs", description = "Prices"),
+        (name = "controllers", description = "What raises bandwidth in the network"),
+        (name = "agents", description = "What agents call"),
+    ),
     components(schemas(Problem, Event, ControllerCall, Decision, Holdings, WebhookCall)),
 )]
 struct Base;

@@ -2,13 +2,22 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use standardwebhooks::{Webhook, WebhookError};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::{Name, Rate, Secret, Time, topology::Hop};
+use crate::{Invalid, Name, Rate, Secret, Time, topology::Hop};
+
+/// Refuses a secret that cannot sign calls.
+pub fn check_secret(secret: &Secret) -> Result<(), Invalid> {
+    match secret.expose().strip_prefix("whsec_").and_then(|key| BASE64_STANDARD.decode(key).ok()) {
+        Some(key) if (24..=64).contains(&key.len()) => Ok(()),
+        _ => Err(Invalid("a secret is whsec_ and 24 to 64 bytes in base64, as `controller register` writes it".into())),
+    }
+}
 
 /// How the broker talks to a controller.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -36,7 +36,7 @@ impl Pin {
         Self(hash)
     }
 
-    pub fn of_certificate(certificate: &CertificateDer<'_>) -> Result<Self, Error> {
+    fn of_certificate(certificate: &CertificateDer<'_>) -> Result<Self, Error> {
         Ok(Self::of_key(&ParsedCertificate::try_from(certificate)?.subject_public_key_info()))
     }
 }

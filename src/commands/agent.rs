@@ -36,11 +36,15 @@ pub(crate) enum Command {
     /// List agents, with their ids
     List,
     /// Shut an agent out for good; its tasks wait for another agent of the endpoint
-    Revoke { id: Uuid },
+    Revoke {
+        /// From `agent list`
+        id: Uuid,
+    },
 }
 
 #[derive(clap::Args)]
 pub(crate) struct InviteArgs {
+    /// The endpoint that it will serve, which the first invite creates
     endpoint: Name,
     /// The site of a new endpoint
     #[arg(long)]

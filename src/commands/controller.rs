@@ -20,13 +20,17 @@ pub(crate) enum Command {
     /// List controllers, and whether they answer
     List,
     /// Remove a controller that no link names
-    Remove { name: Name },
+    Remove {
+        /// The controller
+        name: Name,
+    },
     /// Run the controller for a Linux router
     Linux(super::router::Args),
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// What the topology's links call it
     name: Name,
     /// webhook for the broker's signed calls, or restconf for the IETF network slice service
     #[arg(long, default_value = "webhook", value_parser = |text: &str| DriverKind::try_from(text.to_owned()))]

@@ -12,7 +12,9 @@ use crate::{client::Client, exit::Exit, output::Output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// An endpoint; an operator writes TENANT/ENDPOINT
     source: EndpointRef,
+    /// Another endpoint of the same tenant
     destination: EndpointRef,
 }
 

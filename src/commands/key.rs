@@ -16,6 +16,7 @@ pub(crate) enum Command {
     Rotate,
     /// Stop honouring what the oldest key has signed
     Retire {
+        /// From `key list`
         id: u32,
         /// Also if tokens or agents depend on it, which are then shut out
         #[arg(long)]

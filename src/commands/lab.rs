@@ -37,6 +37,7 @@ pub(crate) struct Place {
 
 #[derive(clap::Args)]
 pub(crate) struct SetArgs {
+    /// The link
     link: Name,
     #[command(flatten)]
     place: Place,

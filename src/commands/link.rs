@@ -22,6 +22,7 @@ pub(crate) enum Command {
     List,
     /// Move all tasks off a link, now or for a time to come
     Drain {
+        /// The link
         name: Name,
         /// Begin at this time [default: now]
         #[arg(long, value_parser = when::time, value_name = "TIME")]
@@ -34,7 +35,10 @@ pub(crate) enum Command {
         dry_run: bool,
     },
     /// Put a drained link back in use
-    Undrain { name: Name },
+    Undrain {
+        /// The link
+        name: Name,
+    },
 }
 
 fn row(link: &LinkStatus) -> [String; 6] {

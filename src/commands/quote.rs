@@ -17,7 +17,9 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// The endpoint that would send
     source: EndpointRef,
+    /// The endpoint that would receive
     destination: EndpointRef,
     /// The volume, such as 10TB
     #[arg(long, value_parser = parse_size)]

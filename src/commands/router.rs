@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use spanlease_model::{Invalid, Secret, notification::NotificationKey};
+use spanlease_model::{Invalid, Secret, controller::check_secret, notification::NotificationKey};
 use spanlease_router::{Config, Credentials, LinkEnd};
 
 use crate::{
@@ -28,12 +27,8 @@ pub(crate) struct Args {
 }
 
 fn secret(file: &[u8]) -> Result<Secret, Invalid> {
-    let text = String::from_utf8_lossy(file);
-    let text = text.trim_start_matches('\u{feff}').trim();
-    match text.strip_prefix("whsec_").and_then(|key| BASE64_STANDARD.decode(key).ok()) {
-        Some(key) if (24..=64).contains(&key.len()) => Ok(Secret::new(text)),
-        _ => Err(Invalid("a secret is whsec_ and 24 to 64 bytes in base64, as `controller register` writes it".into())),
-    }
+    let secret = Secret::new(String::from_utf8_lossy(file).trim_start_matches('\u{feff}').trim());
+    check_secret(&secret).map(|()| secret)
 }
 
 fn credentials(config: &Config) -> Result<Credentials, Invalid> {

@@ -18,6 +18,7 @@ use crate::{
 pub(crate) enum InboxCommand {
     /// Let another tenant list, write and delete under a directory of yours
     Create {
+        /// The directory, at an endpoint of yours
         #[arg(value_parser = location, value_name = "ENDPOINT:/PATH")]
         place: Location,
         /// The other tenant
@@ -27,7 +28,10 @@ pub(crate) enum InboxCommand {
     /// List the inboxes that you host, and those that you may write to
     List,
     /// Remove an inbox, and cancel the guest's transfers to it; what has arrived stays
-    Remove { id: Uuid },
+    Remove {
+        /// From `inbox list`
+        id: Uuid,
+    },
 }
 
 #[derive(clap::Subcommand)]

@@ -15,6 +15,7 @@ use crate::{
 pub(crate) enum Command {
     /// Create a tariff or replace its prices; the one named `default` applies to tenants that have no other
     Set {
+        /// The tariff; `default` applies to tenants that are given no other
         name: Name,
         /// Three letters, such as EUR
         #[arg(long)]
@@ -32,7 +33,10 @@ pub(crate) enum Command {
     /// List tariffs; a tenant sees its own
     List,
     /// Remove a tariff that no tenant names
-    Remove { name: Name },
+    Remove {
+        /// The tariff
+        name: Name,
+    },
 }
 
 fn prices(tariffs: &[Tariff]) -> String {

@@ -30,6 +30,7 @@ pub(crate) enum Command {
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// The tenant
     name: Name,
     /// Where to write the context [default: NAME.context]
     #[arg(long, value_name = "FILE")]
@@ -38,6 +39,7 @@ pub(crate) struct Args {
 
 #[derive(clap::Args)]
 pub(crate) struct SetArgs {
+    /// The tenant
     name: Name,
     /// Its part of spare capacity against other tenants' weights, from 1 to 1000
     #[arg(long)]

@@ -20,6 +20,7 @@ use crate::{
 pub(crate) enum Command {
     /// Create an API token, and write a context file with it
     Create {
+        /// What to call it in lists and in the audit log
         name: Name,
         /// viewer, member or admin [default: your own]
         #[arg(long)]
@@ -37,7 +38,10 @@ pub(crate) enum Command {
     /// List API tokens
     List(Account),
     /// Revoke an API token, and all that were made with it
-    Revoke { id: Uuid },
+    Revoke {
+        /// From `token list`
+        id: Uuid,
+    },
 }
 
 fn row(token: &Token) -> [String; 7] {

@@ -18,6 +18,7 @@ use crate::{
 pub(crate) enum Command {
     /// Replace the topology with a TOML file's, and show what differs and what that breaks
     Apply {
+        /// The sites and links, in TOML
         file: PathBuf,
         /// Show that, and change nothing
         #[arg(long)]

@@ -19,6 +19,7 @@ use crate::{
 pub(crate) enum Command {
     /// Have each event of your tasks posted to a URL
     Add {
+        /// Where events are posted
         url: String,
         /// Where to write the secret that signs the calls
         #[arg(long, value_name = "FILE")]
@@ -30,18 +31,30 @@ pub(crate) enum Command {
     /// List webhooks
     List,
     /// Send a test
-    Test { id: Uuid },
+    Test {
+        /// From `webhook list`
+        id: Uuid,
+    },
     /// Show a webhook's deliveries, newest first
     Log {
+        /// From `webhook list`
         id: Uuid,
         /// How many to show
         #[arg(long, default_value_t = 50, value_name = "COUNT")]
         limit: usize,
     },
     /// Try a delivery again now
-    Retry { id: Uuid, delivery: Uuid },
+    Retry {
+        /// From `webhook list`
+        id: Uuid,
+        /// From `webhook log`
+        delivery: Uuid,
+    },
     /// Remove a webhook and its log
-    Remove { id: Uuid },
+    Remove {
+        /// From `webhook list`
+        id: Uuid,
+    },
 }
 
 fn event_kind(text: &str) -> Result<EventKind, Invalid> {

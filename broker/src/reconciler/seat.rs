@@ -26,6 +26,14 @@ pub(super) async fn take(pool: &PgPool) -> Result<(PgConnection, u64)> {
         }
         sleep(ELECTION_EVERY).await;
     }
+    // A leader that stalled inside a transaction still holds the planner's row.
+    sqlx::query(
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+         WHERE (datname, usename, application_name) = (current_database(), session_user, current_setting('application_name'))
+             AND xact_start IS NOT NULL AND wait_event_type = 'Client' AND state_change < now() - interval '2 s'",
+    )
+    .execute(&mut seat)
+    .await?;
     // Never below the clock, so that a database restored from a backup still starts a newer epoch.
     let epoch: i64 = sqlx::query_scalar(
         "UPDATE planner SET epoch = greatest(epoch + 1, extract(epoch FROM now())::bigint) RETURNING epoch",

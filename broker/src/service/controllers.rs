@@ -1,10 +1,9 @@
 //! Registering and removing controllers.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use spanlease_model::{
     Name, Secret,
     context::is_private_channel,
-    controller::{AttachmentPoint, Controller, ControllerSettings, DriverKind},
+    controller::{AttachmentPoint, Controller, ControllerSettings, DriverKind, check_secret},
     problem::{Code, Failure},
     topology::Topology,
 };
@@ -84,10 +83,7 @@ fn check(settings: &ControllerSettings) -> std::result::Result<Url, Failure> {
     if settings.min_interval_ms > MAX_LEAD_TIME_MS {
         return Err(Failure::invalid("min_interval_ms", format!("the interval is at most {MAX_LEAD_TIME_MS} ms")));
     }
-    let key = |secret: &Secret| BASE64_STANDARD.decode(secret.expose().strip_prefix("whsec_")?).ok();
-    if settings.secret.as_ref().is_some_and(|secret| !key(secret).is_some_and(|key| (24..=64).contains(&key.len()))) {
-        return Err(Failure::invalid("secret", "a secret is whsec_ and 24 to 64 bytes in base64"));
-    }
+    settings.secret.iter().try_for_each(check_secret).map_err(|why| Failure::invalid("secret", why.0))?;
     if let Some(pem) = &settings.ca_pem {
         let usable = if pem.contains('\0') {
             Err(anyhow::anyhow!("it is not text"))

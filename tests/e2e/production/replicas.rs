@@ -158,6 +158,20 @@ fn a_leader_that_stalls_is_replaced_and_plans_no_more_when_it_wakes() {
 }
 
 #[test]
+fn a_new_leader_ends_the_transaction_that_a_stalled_one_left_open() {
+    let Replicas { mut cluster, mut second, database, .. } = Replicas::start();
+    // Unlike a broker's, this session has no timeout of its own.
+    let url = std::fs::read_to_string(database.url_file()).unwrap() + "&application_name=spanlease";
+    let _stalled = cluster.runtime.block_on(async {
+        let mut connection = <sqlx::PgConnection as sqlx::Connection>::connect(&url).await.unwrap();
+        sqlx::raw_sql("BEGIN; SELECT FROM planner FOR UPDATE").execute(&mut connection).await.unwrap();
+        connection
+    });
+    cluster.broker.signal(Signal::STOP);
+    second.wait_for_log("planning epoch", 1);
+}
+
+#[test]
 fn brokers_go_on_after_the_database_crashes() {
     Replicas::start().survives(|it| it.database.restart(), |_| {});
 }
