@@ -51,8 +51,10 @@ isolated_cargo() {
     run_the_demo /usr/local/bin/spanlease
 }
 
+# In the background, so that an interrupted check can kill it: unshare ignores gentler signals.
 isolate() {
-    unshare --mount --net --ipc --pid --fork --kill-child --mount-proc scripts/check-install.sh --isolated "$1" "$work"
+    unshare --mount --net --ipc --pid --fork --kill-child --mount-proc scripts/check-install.sh --isolated "$1" "$work" &
+    wait $!
 }
 
 if [ "${1:-}" = --isolated ] && [ $$ = 1 ]; then
@@ -67,7 +69,7 @@ for case in "$@"; do
     [[ $case =~ ^(deb|units|cargo)$ ]] || fail "the cases are deb, units and cargo, not $case"
 done
 work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
+trap 'jobs -p | xargs -r kill -KILL; rm -rf "$work"' EXIT
 for case in "$@"; do
     case $case in
     deb) isolate deb ;;
