@@ -30,6 +30,7 @@ seed l $'/logs/**/*.{txt,gz}\n[a-c]?\\*/\n# note\nlogs/a/b.txt'
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+status=0
 for target in "$@"; do
     mkdir -p "$out/corpus/$target"
     echo "Fuzzing $target for $seconds s"
@@ -37,7 +38,9 @@ for target in "$@"; do
         -dict=fuzz/words.dict -max_len=2048 -timeout="${FUZZ_TIMEOUT:-10}" -malloc_limit_mb=64 -rss_limit_mb=1024 \
         -artifact_prefix="$out/$target-" 2>"$out/$target.log"; then
         grep -v '^#' "$out/$target.log" | tail -n 30
-        exit 1
+        status=1
+    else
+        grep DONE "$out/$target.log"
     fi
-    grep DONE "$out/$target.log"
 done
+exit "$status"

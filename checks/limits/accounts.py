@@ -6,7 +6,7 @@ from bench.rig import wait_for
 
 from ..rig import Answer, ensure, new_pin
 from .probe import HUGE, Probe, covers
-from .tasks import DAY, U64, nets
+from .tasks import DAY, INT64, nets
 
 PASSWORD = "only for this check"
 
@@ -71,7 +71,7 @@ def tokens(probe: Probe) -> None:
         return rig.ask("POST /agents", {"key": new_pin()}, rig.do("POST /invites", {"endpoint": "hq"})["token"])
 
     probe.count("64 agents", enrol, 63)
-    probe.edge("732 days", lambda n: rig.ask("POST /tokens", {"name": "t", "expires_in_s": n}), 732 * DAY, 0, U64)
+    probe.edge("732 days", lambda n: rig.ask("POST /tokens", {"name": "t", "expires_in_s": n}), 732 * DAY, 0, INT64)
     probe.count("1000 tokens", lambda _: rig.ask("POST /tokens", {"name": "t"}), 998)
     probe.refuses("1000 tokens", lambda: rig.ask("POST /sign-in-links"))
 

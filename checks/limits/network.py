@@ -4,7 +4,7 @@ from bench.rig import wait_for
 
 from ..rig import ENDPOINTS, LINK, TOPOLOGY, Answer
 from .probe import HUGE, Probe, covers
-from .tasks import U64
+from .tasks import INT64
 
 
 @covers("Sites, links", "A link's one-way delay", "The BFD interval")
@@ -15,7 +15,7 @@ def topology(probe: Probe) -> None:
     sites = [{"name": name} for name in [*ENDPOINTS, *map(str, range(100_000))]]
     probe.edge("1000 sites", lambda n: apply(sites=sites[:n]), 1000, len(sites))
     probe.edge("4000 links", lambda n: apply(links=[LINK | {"name": str(it)} for it in range(n)]), 4000, 20_000)
-    probe.edge("at most 2s", lambda n: apply(links=[LINK | {"delay_us": n}]), 2_000_000, U64)
+    probe.edge("at most 2s", lambda n: apply(links=[LINK | {"delay_us": n}]), 2_000_000, INT64)
     probe.edge("32 risk groups", lambda n: apply(links=[LINK | {"risk_groups": ["a"] * n}]), 32, HUGE // 4)
     for interval in ["2999us", "10001ms"]:
         probe.command("3ms and 10s", f"agent run --dir spare --bfd-interval {interval}")
@@ -33,8 +33,8 @@ def controllers(probe: Probe) -> None:
         ends = [ids | {"link": str(n // 2), "site": ENDPOINTS[n % 2]} for n in range(attachments)]
         return register("restconf", driver="restconf", credentials="u:".ljust(credentials, "p"), attachments=ends)
 
-    probe.edge("120000 ms", lambda n: register(lead_time_ms=n), 120_000, U64)
-    probe.edge("120000 ms", lambda n: register(min_interval_ms=n), 120_000, U64)
+    probe.edge("120000 ms", lambda n: register(lead_time_ms=n), 120_000, INT64)
+    probe.edge("120000 ms", lambda n: register(min_interval_ms=n), 120_000, INT64)
     probe.edge("2048 characters", lambda n: register(url=f"{rig.neighbour}/".ljust(n, "a")), 2048, HUGE)
     probe.edge("8192 bytes", lambda n: restconf(credentials=n), 8192, HUGE)
     probe.edge("2000 attachments", lambda n: restconf(attachments=n), 2000, 30_000)

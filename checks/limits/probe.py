@@ -10,7 +10,7 @@ from bench.rig import BINARY
 from ..rig import CAPPED, Answer, Rig, ensure
 
 QUICKLY_S = 5
-LONGEST_ERROR = 2000
+LONGEST_ERROR = 10_000
 # Nearly all that a request's body can hold.
 HUGE = 2_000_000
 

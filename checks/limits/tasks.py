@@ -8,7 +8,7 @@ from ..rig import COPY, PAIR, RESERVATION, Answer, ensure
 from .probe import HUGE, Probe, covers
 
 DAY = 86_400
-U64 = 2**64 - 1
+INT64 = 2**63 - 1
 
 
 def ahead(seconds: float) -> str:
@@ -35,10 +35,10 @@ def nets(side: int, count: int) -> list[str]:
 def transfers(probe: Probe) -> None:
     probe.edge("4096 bytes", lambda n: transfer(probe, source={"endpoint": "hq", "path": "a" * n}), 4096, HUGE)
     probe.refuses("..", lambda: transfer(probe, source={"endpoint": "hq", "path": "/a/../b"}))
-    probe.edge("1 Pbit/s", lambda n: quote(probe, max_rate_bps=n), 10**15, U64)
+    probe.edge("1 Pbit/s", lambda n: quote(probe, max_rate_bps=n), 10**15, INT64)
     probe.edge("100 kbit/s", lambda n: quote(probe, max_rate_bps=-n), -100_000, 0)
-    probe.edge("1 EB", lambda n: quote(probe, size_bytes=n), 10**18, 0, U64)
-    probe.edge("100 years", lambda n: transfer(probe, options={"min_age_s": n}), 100 * 366 * DAY, U64)
+    probe.edge("1 EB", lambda n: quote(probe, size_bytes=n), 10**18, 0, INT64)
+    probe.edge("100 years", lambda n: transfer(probe, options={"min_age_s": n}), 100 * 366 * DAY, INT64)
     probe.edge("8 pairs", lambda n: transfer(probe, options={"max_pairs": n}), 8, 0)
 
 
@@ -53,8 +53,8 @@ def times(probe: Probe) -> None:
     for ask in starting:
         probe.edge("366 days", lambda days: ask(start=ahead(days * DAY)), 366, 2_000_000)
         probe.refuses("in the past", lambda: ask(start=ahead(-6)))
-    probe.edge("366 days", lambda n: quote(probe, within_s=n), 366 * DAY, U64)
-    probe.edge("366 days", lambda n: reserve(probe, duration_s=n), 366 * DAY, U64)
+    probe.edge("366 days", lambda n: quote(probe, within_s=n), 366 * DAY, INT64)
+    probe.edge("366 days", lambda n: reserve(probe, duration_s=n), 366 * DAY, INT64)
     probe.edge("366 days", lambda days: drain(end=ahead(days * DAY)), 366, 2_000_000)
     probe.refuses("at least 1 s", lambda: reserve(probe, duration_s=None, start=ahead(DAY), end=ahead(DAY + 0.5)))
     for chart in ["/links/north/calendar?", "/availability?source=hq&destination=aidc&"]:
