@@ -1,6 +1,9 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 
+// The shell has no window to draw, and so is much the quickest.
+const BROWSERS = ["chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"];
+
 const onPath = (names) =>
   names.flatMap((name) => process.env.PATH.split(":").map((directory) => join(directory, name))).find(existsSync);
 
@@ -20,7 +23,7 @@ export default {
     reducedMotion: "reduce",
     screenshot: "only-on-failure",
     launchOptions: {
-      executablePath: process.env.CHROMIUM ?? onPath(["chromium", "chromium-browser", "google-chrome"]),
+      executablePath: process.env.CHROMIUM ?? onPath(BROWSERS),
       args: [
         "--disable-background-networking",
         "--disable-component-update",

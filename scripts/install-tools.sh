@@ -25,7 +25,8 @@ has_static_busybox() {
 }
 
 has_chromium() {
-    [ -n "${CHROMIUM:-}" ] || command -v chromium || command -v chromium-browser || command -v google-chrome
+    [ -n "${CHROMIUM:-}" ] || command -v chromium-headless-shell ||
+        command -v chromium || command -v chromium-browser || command -v google-chrome
 }
 
 as_root() {
@@ -53,7 +54,8 @@ test)
     need b3sum command -v b3sum
     need bird2 command -v bird
     need ca-certificates test -d /etc/ssl/certs
-    need chromium has_chromium
+    # Only Debian packages the shell, in which the browser tests are much quicker.
+    if grep -qsx ID=debian /etc/os-release; then need chromium-headless-shell has_chromium; else need chromium has_chromium; fi
     need curl command -v curl
     need diffutils command -v diff
     need mount command -v umount

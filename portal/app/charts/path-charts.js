@@ -62,10 +62,8 @@ export function PathCharts({ task, paths, events }) {
     const start = ms(all.find((sample) => sample.paths.length > 0)?.at ?? 0);
     const end = task.finished_at ? Math.max(ms(task.finished_at) + 500, start + 2000) : Math.max(now, start + 10_000);
     /** @type {(name: string, field: "granted_bps" | "rate_bps") => import("./time-chart.js").Point[]} */
-    const points = (name, field) => [
-      ...all.map(({ at, paths }) => /** @type {[number, number]} */ ([ms(at), total(paths, name, field)])),
-      [task.finished_at ? end : Math.max(now, ms(all[all.length - 1].at)), 0],
-    ];
+    const points = (name, field) => all.map(({ at, paths }) => [ms(at), total(paths, name, field)]);
+    const until = task.finished_at ? end : Math.max(now, ms(all[all.length - 1].at));
     const most = [...routes.keys()]
       .flatMap((name) => [...points(name, "granted_bps"), ...points(name, "rate_bps")])
       .reduce((most, [, value]) => Math.max(most, value), 0);
@@ -78,10 +76,11 @@ export function PathCharts({ task, paths, events }) {
           label: `Reserved and achieved rate on ${name}`,
           start,
           end,
+          until,
           most,
           height: 150,
           marks: failures(links, events, all),
-          boxes: degradedTimes(name, all, end),
+          boxes: degradedTimes(name, all, until),
           series: [
             { name: "Reserved", style: "area", points: points(name, "granted_bps") },
             { name: "Achieved", style: "line", points: points(name, "rate_bps") },

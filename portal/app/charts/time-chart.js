@@ -17,6 +17,7 @@ const KEY_STEPS = 48;
  * @property {string} label
  * @property {number} start
  * @property {number} end
+ * @property {number} [until] The series stop here, since what follows is not known yet.
  * @property {Series[]} series
  * @property {number} [height]
  * @property {number} [most] The axis reaches at least this.
@@ -41,7 +42,7 @@ export const stepPoints = (steps, value) =>
   });
 
 /** @param {Chart} chart */
-function TimeChart({ label, start, end, series, height = 190, most = 0, marks = [], boxes = [], pick }) {
+function TimeChart({ label, start, end, until = end, series, height = 190, most = 0, marks = [], boxes = [], pick }) {
   const [element, width] = useWidth();
   const [cursor, setCursor] = useState(/** @type {number | null} */ (null));
   const [left, right, top, bottom] = [MARGIN.left, width - MARGIN.right, MARGIN.top, height - MARGIN.bottom];
@@ -53,7 +54,7 @@ function TimeChart({ label, start, end, series, height = 190, most = 0, marks = 
   const x = (/** @type {number} */ at) =>
     left + (right - left) * Math.min(1, Math.max(0, (at - start) / (end - start)));
   const y = (/** @type {number} */ value) => bottom - ((bottom - top) * value) / levels[levels.length - 1];
-  const cursorTime = cursor === null ? null : start + cursor * (end - start - 1);
+  const cursorTime = cursor === null ? null : Math.min(until, start + cursor * (end - start - 1));
 
   /** @param {Series} series */
   function draw({ points, style }) {
@@ -61,7 +62,7 @@ function TimeChart({ label, start, end, series, height = 190, most = 0, marks = 
     if (shown.length === 0) return null;
     const [from, first] = shown[0];
     const steps = shown.map(([at, value]) => `H${x(at).toFixed(1)}V${y(value).toFixed(1)}`);
-    const line = `M${x(from)},${y(first)}${steps.join("")}H${right}`;
+    const line = `M${x(from)},${y(first)}${steps.join("")}H${x(until)}`;
     return html`<g class="series ${style}">
       <path class="fill" d="${line}V${bottom}H${x(from)}Z" /><path d=${line} />
     </g>`;
