@@ -17,7 +17,11 @@ pub(crate) struct File {
 }
 
 fn flags(file: &[u8], command: &clap::Command) -> Result<Vec<OsString>, Invalid> {
-    let mut table: toml::Table = decode(file)?.parse().map_err(|error: toml::de::Error| Invalid(error.to_string()))?;
+    let text = decode(file)?;
+    let mut table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+        Invalid(format!("line {}: {}", 1 + before.filter(|byte| *byte == b'\n').count(), inert(error.message())))
+    })?;
     if let Some(version) = table.remove("version").filter(|version| version.as_integer() != Some(VERSION)) {
         return Err(Invalid(format!("this is version {version}, and this release reads version {VERSION}")));
     }

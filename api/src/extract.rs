@@ -7,8 +7,8 @@ use axum::{
     extract::{self, FromRequest, FromRequestParts, Request},
     http::{StatusCode, header, request::Parts},
 };
-use serde::{Deserialize, de::DeserializeOwned};
-use spanlease_broker::{Actor, Broker, Caller, IdempotencyKey, Paging, User};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use spanlease_broker::{Actor, Broker, Caller, IdempotencyKey, Paging, User, check_shape, with_integers};
 use spanlease_model::{
     Name,
     problem::{Code, Failure},
@@ -137,9 +137,10 @@ pub(crate) fn unmarked(body: &[u8]) -> &[u8] {
 }
 
 /// The value, and the first field that its type does not know.
-async fn parse<T: DeserializeOwned>(request: Request, broker: &Broker) -> Result<(T, Option<String>)> {
+async fn parse<T: DeserializeOwned + Serialize>(request: Request, broker: &Broker) -> Result<(T, Option<String>)> {
     let Raw(bytes) = Raw::from_request(request, broker).await?;
-    let (mut reader, mut unknown) = (serde_json::Deserializer::from_slice(unmarked(&bytes)), None);
+    let bytes = with_integers(unmarked(&bytes));
+    let (mut reader, mut unknown) = (serde_json::Deserializer::from_slice(&bytes), None);
     let mut note = |path: serde_ignored::Path| {
         unknown.get_or_insert_with(|| shortened(&path.to_string().replace(".?", "")));
     };
@@ -151,6 +152,9 @@ async fn parse<T: DeserializeOwned>(request: Request, broker: &Broker) -> Result
         ApiError(Failure { field, ..Failure::new(Code::InvalidRequest, detail) })
     })?;
     reader.end().map_err(|error| ApiError::new(Code::InvalidRequest, error.to_string()))?;
+    if unknown.is_none() {
+        check_shape(&bytes, &value).map_err(ApiError)?;
+    }
     Ok((value, unknown))
 }
 
@@ -159,7 +163,7 @@ async fn parse<T: DeserializeOwned>(request: Request, broker: &Broker) -> Result
 /// An unknown field is refused here and not by its type, since a stored value may be from a later release.
 pub(crate) struct Body<T>(pub(crate) T);
 
-impl<T: DeserializeOwned> FromRequest<Broker> for Body<T> {
+impl<T: DeserializeOwned + Serialize> FromRequest<Broker> for Body<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, broker: &Broker) -> Result<Self> {
@@ -173,7 +177,7 @@ impl<T: DeserializeOwned> FromRequest<Broker> for Body<T> {
 /// A JSON body from a program that may be of a later release, and so may have added fields.
 pub(crate) struct OpenBody<T>(pub(crate) T);
 
-impl<T: DeserializeOwned> FromRequest<Broker> for OpenBody<T> {
+impl<T: DeserializeOwned + Serialize> FromRequest<Broker> for OpenBody<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, broker: &Broker) -> Result<Self> {

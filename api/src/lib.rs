@@ -34,6 +34,7 @@ use futures_util::{
     FutureExt,
     future::{BoxFuture, Shared},
 };
+use hyper_util::rt::TokioTimer;
 use spanlease_broker::Broker;
 use spanlease_model::problem::Code;
 use utoipa_swagger_ui::{Config, SwaggerUi};
@@ -43,6 +44,8 @@ pub use self::{observe::register_metrics, spec::openapi};
 
 /// How long a stopping server waits for the requests that it has begun.
 const DRAIN: Duration = Duration::from_secs(10);
+/// For a request's head, and so also for an idle connection. It is longer than proxies and clients keep one.
+const HEAD_WITHIN: Duration = Duration::from_secs(120);
 
 /// Completes when the server begins to stop. Event streams end then, and their clients resume elsewhere.
 type Stopping = Shared<BoxFuture<'static, ()>>;
@@ -79,7 +82,8 @@ pub async fn serve(
 ) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let handle = Handle::new();
-    let server = axum_server::from_tcp(listener)?.handle(handle.clone());
+    let mut server = axum_server::from_tcp(listener)?.handle(handle.clone());
+    server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(HEAD_WITHIN);
     let stop = stop.boxed().shared();
     let service = app(broker, stop.clone()).into_make_service_with_connect_info::<SocketAddr>();
     tokio::spawn(async move {

@@ -16,6 +16,8 @@ mod reconciler;
 mod record;
 mod service;
 #[deny(clippy::disallowed_methods)]
+mod shape;
+#[deny(clippy::disallowed_methods)]
 mod simulation;
 mod store;
 #[deny(clippy::disallowed_methods)]
@@ -50,6 +52,7 @@ pub use self::{
     postgres::LocalPostgres,
     record::Action,
     service::{AgentLink, Deed, Grid, IdempotencyKey, Listing, NewService, Paging, Update, Vitals},
+    shape::{check_shape, with_integers},
     simulation::{Conditions, simulate},
 };
 
@@ -102,7 +105,10 @@ impl Broker {
                 sqlx::query("SET idle_in_transaction_session_timeout = '10s'").execute(connection).await.map(drop)
             })
         });
-        let pool = options.connect_with(database).await.context("cannot connect to PostgreSQL")?;
+        let pool = options
+            .connect_with(database.application_name("spanlease"))
+            .await
+            .context("cannot connect to PostgreSQL")?;
         sqlx::migrate!("../migrations").run(&pool).await.context("cannot migrate the database")?;
         let keys = Keys::load(&mut *pool.acquire().await?).await?;
         let (leads, steps) = Default::default();

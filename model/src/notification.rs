@@ -181,4 +181,15 @@ mod tests {
         assert_eq!(Inbox::new(key(b'a'), at(0)).open(&datagram, at(7)), Err(Rejected::NotFresh));
         assert_eq!(Inbox::new(key(b'a'), at(2)).open(&datagram, at(2)), Err(Rejected::Replayed));
     }
+
+    #[test]
+    fn too_many_links_are_dropped_until_the_others_are_stale() {
+        let mut inbox = Inbox::new(key(b'a'), at(0));
+        let mut open = |link: usize, second| {
+            let notification = Notification { link: link.to_string().parse().unwrap(), ..north(second, LinkEvent::Up) };
+            inbox.open(&notification.seal(&key(b'a')), at(second)).map(drop)
+        };
+        assert_eq!((0..4096).try_for_each(|link| open(link, 1)), Ok(()));
+        assert_eq!([open(4096, 2), open(0, 2), open(4096, 7)], [Err(Rejected::TooManyLinks), Ok(()), Ok(())]);
+    }
 }

@@ -47,9 +47,11 @@ pub struct Sent {
 
 /// Many programs write a large whole number as `5e11` or `500000000000.0`.
 fn whole_bytes<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
-    let value = serde_json::Value::deserialize(input)?;
-    let whole = value.as_f64().filter(|bytes| bytes.fract() == 0.0).map(|bytes| bytes as u64);
-    value.as_u64().or(whole).ok_or_else(|| D::Error::custom("size_bytes must be a whole number"))
+    let number = serde_json::Number::deserialize(input).ok();
+    let whole = |number: serde_json::Number| {
+        number.as_u64().or(number.as_f64().filter(|bytes| bytes.fract() == 0.0).map(|bytes| bytes as u64))
+    };
+    number.and_then(whole).ok_or_else(|| D::Error::custom("size_bytes must be a whole number"))
 }
 
 impl Request {

@@ -5,7 +5,7 @@
 
 use std::{
     fs::{self, DirBuilder, File},
-    io::{self, Write},
+    io::{self, Read, Write},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     time::Duration,
@@ -28,6 +28,7 @@ use uuid::Uuid;
 use crate::{Config, multipath::Credentials};
 
 const VERSION: u32 = 1;
+const MAX_INVITE: u64 = 2 << 20;
 /// How long enrolment keeps trying a broker that does not answer.
 const ENROL_TRIES: u32 = 20;
 
@@ -159,8 +160,12 @@ impl Identity {
 
 async fn enrol(path: &Path, key: Pin) -> anyhow::Result<Enrolled> {
     let unusable = |cause: String| Failure::new(Code::InvalidRequest, format!("{}: {cause}", path.display()));
-    let invite = Context::parse(&fs::read(path).map_err(|error| unusable(error.to_string()))?)
-        .map_err(|error| unusable(error.0))?;
+    let mut file = Vec::new();
+    let read = File::open(path).and_then(|opened| opened.take(MAX_INVITE + 1).read_to_end(&mut file));
+    if read.map_err(|error| unusable(error.to_string()))? as u64 > MAX_INVITE {
+        bail!(unusable(format!("the file is larger than {MAX_INVITE} bytes")));
+    }
+    let invite = Context::parse(&file).map_err(|error| unusable(error.0))?;
     let client = reqwest::Client::builder()
         .tls_backend_preconfigured(invite.tls_config()?)
         .no_proxy()

@@ -74,7 +74,8 @@ fn gone(why: &str) -> ApiError {
 async fn hear(socket: &mut WebSocket, since: Instant) -> Result<ToBroker> {
     match timeout_at(since + 3 * KEEP_ALIVE, socket.recv()).await.map_err(|_| gone("it fell silent"))? {
         Some(Ok(Message::Text(text))) => serde_json::from_str(&text).map_err(|_| gone("its message is not understood")),
-        Some(Ok(Message::Close(_)) | Err(_)) | None => Err(gone("it hung up")),
+        Some(Ok(Message::Close(_))) | None => Err(gone("it hung up")),
+        Some(Err(error)) => Err(gone(&format!("it broke off: {error}"))),
         Some(Ok(_)) => Ok(ToBroker::Unknown),
     }
 }

@@ -98,7 +98,7 @@ macro_rules! follow {
         #[utoipa::path(
             get, path = $path, tag = $tag,
             params(("id" = Uuid, Path), ("Last-Event-ID" = Option<u64>, Header, description = "Only later events are sent."), Following),
-            responses((status = 200, description = "The stream", content_type = "text/event-stream", body = String)),
+            responses((status = 200, description = "The stream", content(("text/event-stream")))),
         )]
         pub(super) async fn $name(
             State(broker): State<Broker>,
@@ -142,7 +142,8 @@ async fn stream_of(
     options: Following,
     headers: HeaderMap,
 ) -> Result<impl Stream<Item = std::result::Result<Event, axum::Error>>> {
-    let after = headers.get("last-event-id").map_or(Some(0), |value| value.to_str().ok()?.parse().ok());
+    let after =
+        headers.get("last-event-id").map_or(Some(0), |value| value.to_str().ok()?.parse::<i64>().ok()?.try_into().ok());
     let after = after.ok_or_else(|| ApiError(Failure::invalid("Last-Event-ID", "pass the id of an event")))?;
     let slots = STREAMS.lock().await.entry(actor.user).or_insert_with(|| Arc::new(Semaphore::new(MAX_STREAMS))).clone();
     let slot = slots.try_acquire_owned().map_err(|_| {

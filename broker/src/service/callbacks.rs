@@ -4,7 +4,7 @@ use chrono::Utc;
 use http::HeaderMap;
 use spanlease_model::{Name, controller::ControllerCallback, problem::Code};
 
-use crate::{Broker, Error, Result, task::Answer};
+use crate::{Broker, Error, Result, check_shape, task::Answer, with_integers};
 
 impl Broker {
     /// A decision about an unknown allocation, or about a call that has been superseded, is taken and ignored.
@@ -21,8 +21,10 @@ impl Broker {
                 "the signature is missing, wrong, or more than five minutes old",
             ));
         }
-        let callback =
+        let body = &with_integers(body);
+        let callback: ControllerCallback =
             serde_json::from_slice(body).map_err(|error| Error::new(Code::InvalidRequest, error.to_string()))?;
+        check_shape(body, &callback)?;
         let mut planning = self.plan().await?;
         match callback {
             ControllerCallback::Decided { allocation_id, version, decision } => {

@@ -93,4 +93,12 @@ mod tests {
         assert_eq!((channels.seen.len(), channels.held), (1, 0));
         assert_eq!(channels.meet(4), Ok(true));
     }
+
+    #[test]
+    fn a_peer_that_opens_too_many_channels_is_turned_away_and_then_cut_off() {
+        let mut channels = Channels::default();
+        assert!((0..4096).all(|id| channels.meet(id) == Ok(true) && !channels.is_crowded()));
+        let mut turn_away = |id| channels.meet(id).is_ok() && channels.is_crowded() && channels.release(id);
+        assert_eq!((4096..100_000).find(|id| !turn_away(*id)), Some(4 * 4096 + 1));
+    }
 }

@@ -184,6 +184,7 @@ fn key(prefix: &str, path: &[u8]) -> io::Result<Path> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::storage::Facts;
 
     #[tokio::test]
     async fn a_bucket_is_refused_before_any_request_unless_it_is_safely_configured() {
@@ -208,5 +209,19 @@ mod tests {
         let explained = |answer: &str| explain(io::ErrorKind::Other, &io::Error::other(answer)).to_string();
         assert_eq!(explained(answer), "the object store: SignatureDoesNotMatch");
         assert_eq!(explained("status code: 502 Bad Gateway: canary"), "the object store: 502 Bad Gateway");
+    }
+
+    #[tokio::test]
+    async fn a_key_or_an_object_that_is_too_large_is_refused_before_any_request() {
+        assert!(key("in/", &[b'a'; 1021]).is_ok());
+        assert!(key("in/", &[b'a'; 1022]).unwrap_err().to_string().contains("1024 bytes"));
+        let builder = AmazonS3Builder::new().with_access_key_id("id").with_secret_access_key("secret");
+        let bucket = Bucket::configure("b", builder.with_endpoint("http://127.0.0.1:1"), &Scratch::default());
+        let bucket = std::sync::Arc::new(bucket.ok().unwrap());
+        let begin = |size| {
+            let facts = Facts { attributes: Default::default(), size, version: Default::default() };
+            upload::Upload::new(&bucket, "", "a".into(), &facts).err().map(|error| error.to_string())
+        };
+        assert_eq!([begin(5 << 40), begin((5 << 40) + 1)], [None, Some("an object has at most 5 TiB".into())]);
     }
 }
