@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -55,6 +56,8 @@ class Rig:
     broker_address = "10.77.1.1"
 
     def __init__(self, stack: ExitStack, data: Path, links: list[Link]) -> None:
+        # Being terminated then removes the namespaces and their processes, as Ctrl-C does.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         self.stack, self.data, self.links = stack, data, links
         self.dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="spanlease-bench-")))
         self.out = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=data.parent)))
