@@ -225,3 +225,20 @@ fn a_sequential_reader_is_read_ahead_for_and_never_gets_a_mix_of_versions() {
     assert!(assert_reset(&stream).len() < 50_000_000);
     assert_eq!(share.cluster.show(&share.reservation)["services"][0]["state"], "active");
 }
+
+#[test]
+fn a_share_comes_back_after_either_agent_is_killed_and_stores_nothing_where_it_is_served() {
+    let mut share = Share::new(Cluster::direct(100), "--rate 50Mbit/s", "");
+    let big = fs::read(share.file("big")).unwrap();
+    for name in ["hq", "aidc"] {
+        share.cluster.agent(name).kill();
+        // A file that outgrows the limit ends the agent, and its log is a file too.
+        fs::remove_file(share.cluster.path(&format!("{name}.log"))).unwrap();
+        let (agent, mut limited) =
+            (share.cluster.agent_command(name, &share.cluster.allow_net()), Command::new("prlimit"));
+        limited.arg("--fsize=100000").arg(BINARY).args(agent.get_args()).current_dir(share.cluster.dir.path());
+        share.cluster.start_agent_as(name, limited);
+        wait_until("the share", || !is_refused(share.cluster.socket(2, 7200)) && share.range(0, 9).status == 206);
+        assert!(share.get("/big", &[]).body == big);
+    }
+}
