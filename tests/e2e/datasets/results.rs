@@ -107,12 +107,22 @@ fn ls_pages_through_a_large_directory_and_shows_names_inertly() {
 #[test]
 fn a_scan_shows_how_far_it_has_come() {
     let cluster = Cluster::direct(1000);
-    (0..3000).for_each(|index| write_noise(&cluster.path(&format!("hq-root/data/{index:x<200}")), 0));
-    // At this rate the listing takes nearly a minute.
+    let name = || (0..7).map(|_| format!("{:032x}", rand::random::<u128>())).collect::<String>();
+    (0..3000).for_each(|_| write_noise(&cluster.path("hq-root/data").join(name()), 0));
+    // At this rate the listing takes half a minute, since these names cannot be compressed much.
     let mut copy = cluster.command("acme.context", "copy hq:/data aidc:/data --max-rate 100kbit/s");
     let _waiting = Daemon::start(&mut copy, cluster.path("copy.log"));
     wait_until("a count", || {
         let listed = cluster.tenant("list --state scanning --json").exits(0).json();
         listed[0]["files"]["found"].as_u64() > Some(0)
     });
+}
+
+#[test]
+fn a_listing_takes_a_fraction_of_its_names_bytes() {
+    let cluster = Cluster::with_lab(&controlled(&["line hq aidc 250"]));
+    (0..3000).for_each(|index| write_noise(&cluster.path(&format!("hq-root/data/{index:x<250}")), 0));
+    assert_eq!(cluster.copy("--dry-run").exits(0).json()["files"]["found"], 3000);
+    let carried = cluster.link("line").forward.carried_bytes;
+    assert!(carried < 3000 * 250 / 3, "{carried}");
 }

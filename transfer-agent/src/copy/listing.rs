@@ -1,14 +1,23 @@
 //! The source's listing on its way to the destination, which believes nothing about a path until it has checked it.
+//!
+//! It travels at the small rate that needs no booking, so it is deflated.
 
-use std::io;
+use std::io::{self, BufReader, Write};
 
+use flate2::{Compression, read::DeflateDecoder, write::DeflateEncoder};
 use serde::{Deserialize, Serialize};
 
 use super::{
     digest::Hash,
     wire::{Sink, Tap, nonsense},
 };
-use crate::storage::{Entry, Kind, MAX_DEPTH, TreePath};
+use crate::{
+    spool::{read_frame, write_frame},
+    storage::{Entry, Kind, MAX_DEPTH, TreePath},
+};
+
+/// This many bytes of records are deflated and sent together.
+const PIECE: usize = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Item {
@@ -50,14 +59,17 @@ enum Record {
 }
 
 pub(super) struct ListingWriter {
-    pub(super) sink: Sink,
+    sink: Sink,
+    records: Vec<u8>,
+    deflater: DeflateEncoder<Vec<u8>>,
     last: TreePath,
 }
 
 impl ListingWriter {
-    pub(super) fn new(mut sink: Sink, opening: Opening) -> io::Result<Self> {
-        sink.record(&opening)?;
-        Ok(Self { sink, last: TreePath::default() })
+    pub(super) fn new(sink: Sink, opening: Opening) -> io::Result<Self> {
+        let (mut records, deflater) = (Vec::new(), DeflateEncoder::new(Vec::new(), Compression::new(4)));
+        write_frame(&mut records, &opening)?;
+        Ok(Self { sink, records, deflater, last: TreePath::default() })
     }
 
     pub(super) fn push(&mut self, mut item: Item) -> io::Result<()> {
@@ -65,17 +77,29 @@ impl ListingWriter {
         self.last.0.truncate(shared);
         item.entry.path.0.drain(..shared);
         self.last.0.extend(item.entry.path.iter());
-        self.sink.record(&Record::Item { shared, item })
+        write_frame(&mut self.records, &Record::Item { shared, item })?;
+        if self.records.len() >= PIECE { self.flush() } else { Ok(()) }
+    }
+
+    pub(super) fn flush(&mut self) -> io::Result<()> {
+        self.deflater.write_all(&self.records)?;
+        self.records.clear();
+        self.deflater.flush()?;
+        self.sink.bytes(std::mem::take(self.deflater.get_mut()).into())?;
+        self.sink.flush()
     }
 
     pub(super) fn finish(mut self, closing: Closing) -> io::Result<()> {
-        self.sink.record(&Record::End(closing))?;
+        write_frame(&mut self.records, &Record::End(closing))?;
+        self.deflater.write_all(&self.records)?;
+        self.sink.bytes(self.deflater.finish()?.into())?;
         self.sink.finish()
     }
 }
 
 pub(super) struct ListingReader {
-    tap: Tap,
+    input: BufReader<DeflateDecoder<Tap>>,
+    body: Vec<u8>,
     last: TreePath,
     /// Set at the end.
     pub(super) closing: Option<Closing>,
@@ -88,13 +112,19 @@ fn complete(last: &TreePath, shared: usize, entry: &Entry) -> Option<TreePath> {
     ((usable || matches!(entry.kind, Kind::Unreadable(_))) && path >= *last && path.len() <= 32 << 10).then_some(path)
 }
 
+fn cut_short() -> io::Error {
+    nonsense("a listing that ends early")
+}
+
 impl ListingReader {
-    pub(super) fn new(mut tap: Tap) -> io::Result<(Opening, Self)> {
-        Ok((tap.expect()?, Self { tap, last: TreePath::default(), closing: None }))
+    pub(super) fn new(tap: Tap) -> io::Result<(Opening, Self)> {
+        let (mut input, mut body) = (BufReader::with_capacity(2 * PIECE, DeflateDecoder::new(tap)), Vec::new());
+        let opening = read_frame(&mut input, &mut body)?.ok_or_else(cut_short)?;
+        Ok((opening, Self { input, body, last: TreePath::default(), closing: None }))
     }
 
     fn read(&mut self) -> io::Result<Option<Item>> {
-        match self.tap.expect()? {
+        match read_frame::<Record>(&mut self.input, &mut self.body)?.ok_or_else(cut_short)? {
             Record::End(closing) => self.closing = Some(closing),
             Record::Item { shared, mut item } => {
                 let path = complete(&self.last, shared, &item.entry);

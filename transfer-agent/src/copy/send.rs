@@ -105,7 +105,7 @@ impl Attempt {
                 kept.push(&(item.entry.path.clone(), item.entry.size()))?;
                 listing.push(item)?;
             }
-            if hashes { listing.sink.flush().and(self.go_on()) } else { self.go_on() }
+            if hashes { listing.flush().and(self.go_on()) } else { self.go_on() }
         };
 
         let (mut division, cutoff) = (Division::new(self.terms.other_pairs), self.cutoff());
