@@ -21,6 +21,8 @@ use crate::multipath::{
 const MAX_LANES: usize = 24;
 /// A lane that takes this long to connect, or is silent this long, is replaced by one from a new port.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(1);
+/// About what it takes to answer a handshake.
+const HANDSHAKE_BYTES: f64 = 4000.0;
 
 impl Engine {
     pub(super) fn open_socket(&mut self, local: SocketAddr, dscp: u8) -> SocketId {
@@ -43,10 +45,13 @@ impl Engine {
         let Some(index) = self.paths.iter().position(|path| path.listener == socket) else {
             return self.connector.ignore(incoming);
         };
-        // Anybody can start a handshake, so a full path drops the oldest one and never a working lane.
-        let lanes = &self.paths[index].lanes;
-        if lanes.len() >= MAX_LANES / 2 {
-            let oldest = lanes.iter().filter(|lane| !lane.connected && !lane.dialled).map(|lane| lane.id).min();
+        // Anybody can start a handshake, so a full path drops the oldest one and never a working lane. After a pause
+        // there are many that the peer has given up, and answering them all would fill a narrow grant.
+        let path = &self.paths[index];
+        let calls = || path.lanes.iter().filter(|lane| !lane.connected && !lane.dialled && !lane.link.is_rdma());
+        let answerable = (path.allowance() / HANDSHAKE_BYTES).max(2.0) as usize;
+        if path.lanes.len() >= MAX_LANES / 2 || calls().count() >= answerable {
+            let oldest = calls().map(|lane| lane.id).min();
             self.close_lanes(index, now, |lane| Some(lane.id) == oldest);
         }
         let path = &mut self.paths[index];

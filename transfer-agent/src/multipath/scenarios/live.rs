@@ -16,6 +16,15 @@ fn protected(rtt: u64) -> Rig {
     rig
 }
 
+/// Idle, with a second path that has only enough for its heartbeats.
+fn with_standby() -> Rig {
+    let mut rig = protected(5);
+    (rig.specs[1].send_rate, rig.specs[1].receive_rate, rig.volume) = (Rate(64_000), Rate(64_000), 0);
+    rig.regrant();
+    rig.run(ms(3000));
+    rig
+}
+
 fn slowest_message(rig: &mut Rig, count: usize) -> Duration {
     (0..count).map(|_| rig.message()).max().unwrap()
 }
@@ -58,10 +67,7 @@ fn a_backup_path_relieves_one_that_has_lost_most_of_its_capacity() {
 
 #[test]
 fn messages_cross_a_silent_cut_on_a_standby_lane() {
-    let mut rig = protected(5);
-    (rig.specs[1].send_rate, rig.specs[1].receive_rate, rig.volume) = (Rate(64_000), Rate(64_000), 0);
-    rig.regrant();
-    rig.run(ms(3000));
+    let mut rig = with_standby();
     slowest_message(&mut rig, 10);
     rig.cut(0, true);
     measured!(rig.message(), < ms(30));
@@ -87,4 +93,16 @@ fn a_peer_that_has_restarted_gets_nothing_that_was_meant_for_its_old_self() {
     measured!(rig.run(ms(3000)), == 0.0);
     assert_eq!(rig.closed, [1, 0]);
     assert!(rig.status().paths.iter().all(|path| path.health.lanes > 0));
+}
+
+#[test]
+fn a_standby_path_is_not_clogged_by_the_calls_that_a_host_missed_while_it_stood_still() {
+    for (side, pause) in [(0, 4000), (1, 4000), (0, 15_000), (1, 15_000), (1, 60_000)] {
+        let mut rig = with_standby();
+        rig.hosts[side].paused_until = rig.now + ms(pause);
+        rig.run(ms(pause));
+        let lanes = Vec::from_iter((0..100).map(|_| (rig.run(ms(100)), rig.health(1).lanes).1));
+        let without_a_lane = lanes.iter().rposition(|&count| count == 0).map_or(0, |last| last as u64 + 1);
+        measured!(ms(100 * without_a_lane), < ms(1000));
+    }
 }
