@@ -3,6 +3,7 @@
 use spanlease_model::{
     files::{FileEntry, FileKind, FilePath},
     inert,
+    problem::{Code, Failure},
     transfer::Location,
 };
 
@@ -60,6 +61,8 @@ pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::
         let mut troubles = Vec::new();
         match client.each_file("/files", &query, each).await {
             Err(error) if directory.is_empty() => return Err(error),
+            // It has gone since, or an object store still lists a prefix that has been emptied.
+            Err(error) if error.downcast_ref::<Failure>().is_some_and(|it| it.code == Code::NotFound) => {}
             listed => troubles.extend(listed.err().map(|error| error.to_string())),
         }
         for name in below.into_iter().rev() {

@@ -95,7 +95,7 @@ pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::
     out.finish()?;
     if unread > 0 {
         output.warn(format_args!(
-            "note: {unread} unchanged files were not read, and are left out; `spanlease verify {id}` reads them all"
+            "note: {unread} unchanged files were not read, and are left out; the report of `spanlease verify {id}` has them all"
         ));
     }
     if unnamable > 0 {

@@ -49,6 +49,7 @@ fn a_tree_goes_into_a_bucket_and_comes_back_as_it_was() {
     write_noise(&source.join("dir/large"), 5);
     assert_eq!(cluster.copy("--no-clobber").exits(0).json()["files"]["skipped"], 1);
     assert_eq!(cluster.copy("--delete --max-delete 1100").exits(0).json()["files_deleted"], 1100);
+    assert!(!cluster.tenant("ls aidc:/data -R -q").exits(0).stdout.contains("many/"));
     cluster.tenant("verify hq:/data aidc:/data --exact").exits(0);
     cluster.tenant("copy hq:/data aidc:/new --atomic --wait").fails(2, "takes no atomic copy");
 

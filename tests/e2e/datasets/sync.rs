@@ -80,6 +80,7 @@ fn filters_a_list_and_a_minimum_age_choose_the_files() {
     fs::write(cluster.path("list.txt"), "\u{feff}# today\r\n./docs/d.txt\r\n\r\n/pics/\r\npics/deep/b.jpg\r\n")
         .unwrap();
     fs::write(cluster.path("hq-root/list"), "docs/x.tmp\0gone/file\0a.jpg\0").unwrap();
+    fs::write(cluster.path("hq-root/old-mac"), "# today\ra.jpg\r").unwrap();
     fs::write(cluster.path("junk.txt"), "*.tmp \r\n*.jpg\r\n").unwrap();
     fs::write(cluster.path("rules.txt"), "- /cache/\n+ *.jpg\n- *\n").unwrap();
 
@@ -90,6 +91,7 @@ fn filters_a_list_and_a_minimum_age_choose_the_files() {
         ("--exclude-from rules.txt", 0, &["a.jpg", "pics/deep/b.jpg"]),
         ("--files-from list.txt", 0, &["docs/d.txt", "pics/deep/b.jpg"]),
         ("--source-list /list --exclude *.tmp", 6, &["a.jpg"]),
+        ("--source-list /old-mac", 0, &["a.jpg"]),
     ]
     .into_iter()
     .enumerate()
@@ -103,6 +105,8 @@ fn filters_a_list_and_a_minimum_age_choose_the_files() {
         "directories with nothing taken are left out"
     );
 
+    fs::write(cluster.path("list.txt"), "a.jpg \n").unwrap();
+    assert_contains(&cluster.copy("--files-from list.txt").exits(6).json()["problems"], "mind the spaces");
     fs::write(cluster.path("list.txt"), "a.jpg\n../secret\n").unwrap();
     cluster.copy("--files-from list.txt").fails(2, "list.txt: line 2");
     for (rules, cause) in [("*.tmp\n!keep.tmp", "line 2: to take"), ("'*.tmp'", "quotes"), ("# none", "no patterns")] {
@@ -113,6 +117,7 @@ fn filters_a_list_and_a_minimum_age_choose_the_files() {
     cluster.copy("--source-list /list --delete").fails(2, "cannot go with deletion");
     cluster.copy("--source-list /nothing").fails(3, "the file list /nothing");
     cluster.tenant("copy hq:/data/a.jpg aidc:/0 --delete --wait").fails(2, "needs a directory");
+    cluster.tenant("copy hq:/data/a.jpg aidc:/0/a.jpg --wait").fails(2, "goes into a directory");
 }
 
 #[test]

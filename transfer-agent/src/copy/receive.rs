@@ -37,7 +37,13 @@ impl Attempt {
     pub(super) fn receive(&self) -> Result<(), Halt> {
         let (site, terms) = (self.site(), &self.terms);
         let destination = self.agent.storage.destination(&site, self.turn(), !terms.verify);
-        let destination = destination.map_err(|error| self.about_destination(&error, None))?;
+        let destination = destination.map_err(|error| match error.kind() {
+            kind @ io::ErrorKind::NotADirectory => {
+                let cause = "it is not a directory; a single file, too, goes into a directory under its own name";
+                self.about_destination(&io::Error::new(kind, cause), None)
+            }
+            _ => self.about_destination(&error, None),
+        })?;
         if terms.found_before.is_some() && !terms.verify {
             // The agent that staged before may never come back to clean up.
             self.agent.leftovers.remember(&site)?;

@@ -71,7 +71,8 @@ impl Sieve<'_> {
             })?;
         }
         let trouble = listed.err().map(|error| error.to_string());
-        if let Some(reason) = trouble.or(missing.then(|| "it is in the list, and does not exist".into())) {
+        let hint = if path.trim_ascii().len() < path.len() { "; mind the spaces around it" } else { "" };
+        if let Some(reason) = trouble.or(missing.then(|| format!("it is in the list, and does not exist{hint}"))) {
             self.visit(Entry::unreadable(path.clone(), reason))?;
         }
         Ok(open.is_some())
@@ -212,7 +213,7 @@ impl Attempt {
         if head.starts_with(b"\xff\xfe") || head.starts_with(b"\xfe\xff") {
             return Err(Failure::new(Code::InvalidRequest, format!("{what} is UTF-16; save it as UTF-8")).into());
         }
-        let end = if head.contains(&0) { 0 } else { b'\n' };
+        let end = [0, b'\n', b'\r'].into_iter().find(|end| head.contains(end)).unwrap_or(b'\n');
         let (mut sorter, mut line) = (Sorter::new(&self.agent.storage.scratch), Vec::new());
         for number in 1u64.. {
             line.clear();
