@@ -39,13 +39,13 @@ def train(wan: Sites, expected: list[list[str]], *, kill_broker: bool) -> str:
     """Returns the reservation's id."""
     reservation = wan.reserve("--rate 200Mbit/s --protect")
     wan.route(reservation)
-    ranks = start_with_rank_0_last(wan, f"--save {wan.data}/weights.safetensors")
-    ranks[0].wait_for_first_step()
-    before = wan.lab("status")
     if kill_broker:
         wan.broker.kill()
         wan.broker.wait()
         require(not wan.run("a", "ss -Hltn sport = :7443"), "the broker still listens")
+    ranks = start_with_rank_0_last(wan, f"--save {wan.data}/weights.safetensors")
+    ranks[0].wait_for_first_step()
+    before = wan.lab("status")
     with path_cut(wan, ranks[0]):
         for rank, job in enumerate(ranks):
             require_same(f"rank {rank}'s losses and weights", job.finish(), expected[rank])
