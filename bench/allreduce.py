@@ -13,7 +13,7 @@ LINK = Link(1000, 50, 0.001)
 # One bucket of DistributedDataParallel's gradients.
 MEBIBYTES = 25
 # A round over CUBIC takes about half a minute.
-ROUNDS, CUBIC_ROUNDS = 9, 3
+ROUNDS, CUBIC_ROUNDS = 9, 1
 RANK = f"{Path(__file__).with_name('allreduce_rank.py')} {MEBIBYTES << 20}"
 
 

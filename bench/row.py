@@ -39,8 +39,20 @@ def machine() -> str:
     return f"{os.cpu_count()} cores ({processor}), Linux {platform.release().partition('-')[0]}"
 
 
+def processor_ticks() -> tuple[int, int]:
+    """All since the machine started, and those that its hypervisor gave to others."""
+    ticks = [int(field) for field in Path("/proc/stat").read_text().split()[1:9]]
+    return sum(ticks), ticks[7]
+
+
+STARTING_TICKS = processor_ticks()
+
+
 def publish(command: str, caption: str, rows: list[Row]) -> None:
     """Replaces the table that this command wrote before."""
+    total, stolen = (now - then for now, then in zip(processor_ticks(), STARTING_TICKS, strict=True))
+    if stolen > total / 100:
+        caption += f" The hypervisor took {stolen / total:.0%} of the processors' time meanwhile."
     head, begin, rest = PAGE.read_text().partition(f"<!-- written by {command} -->\n")
     _, end, tail = rest.partition("<!-- end -->\n")
     PAGE.write_text(head + begin + "\n".join([caption, "", HEADER, *map(str, rows), ""]) + end + tail)
