@@ -22,7 +22,7 @@ const MEET_WITHIN: TimeDelta = TimeDelta::seconds(6);
 const PAUSE_AFTER: TimeDelta = TimeDelta::seconds(2);
 /// With no such evidence, the data may still be flowing, and only the grant's own life is a reason to stop.
 const GIVE_UP_AFTER: TimeDelta = TimeDelta::minutes(15);
-/// A task that has not been scanned yet waits this long for an agent.
+/// A task that has been neither scanned nor admitted yet waits this long for an agent.
 const SCAN_WAITS: TimeDelta = TimeDelta::seconds(60);
 
 /// A gateway that holds a transfer back for this long is planned for.
@@ -290,7 +290,18 @@ impl Task {
             let absent = (0..2).find(|&side| !away[side].is_zero());
             return self.watch_leg(heard, absent.map(|side| [&self.source, &self.destination][side].name.clone()), now);
         }
-        let gone = (0..2).find(|&side| away[side] > if cut_off(heard[1 - side]) { PAUSE_AFTER } else { GIVE_UP_AFTER });
+        let before_scan = self.status.remaining.is_none() && self.transfer().is_some();
+        let never_met = before_scan
+            && self
+                .allocations
+                .iter()
+                .all(|it| it.delivered == (0, 0) && matches!(it.health.state, PathState::Down | PathState::Connecting));
+        let patience = |side: usize| if never_met || cut_off(heard[1 - side]) { PAUSE_AFTER } else { GIVE_UP_AFTER };
+        let gone = (0..2).find(|&side| away[side] > patience(side));
+        if never_met && gone.is_none() && self.status.waiting_for.is_some() {
+            // Only now can the agents begin to look for each other.
+            self.pairing.attempt_began = now;
+        }
         self.status.waiting_for = gone.map(|side| [&self.source, &self.destination][side].name.clone());
         self.status.unattended = away.iter().any(|away| *away > SPARE_LASTS);
         let overdue = now > self.pairing.attempt_began.max(watching_since) + MEET_WITHIN + lead;
@@ -301,22 +312,15 @@ impl Task {
         {
             return self.go_alone(pair.into(), &self.blocked_ports(), now);
         }
-        if self.status.remaining.is_some() || self.transfer().is_none() {
-            return;
-        }
-        let never_met = self
-            .allocations
-            .iter()
-            .all(|it| it.delivered == (0, 0) && matches!(it.health.state, PathState::Down | PathState::Connecting));
-        if let Some(side) =
-            (0..2).find(|&side| away[side] > if never_met && overdue { PAUSE_AFTER } else { SCAN_WAITS })
-        {
+        let missed = (0..2).find(|&side| away[side] > if never_met && overdue { PAUSE_AFTER } else { SCAN_WAITS });
+        // One that has a promise waits for its agents, however far its scan has come.
+        if let Some(side) = missed.filter(|_| before_scan && !self.is_booked()) {
             let end = [&self.source, &self.destination][side];
             self.fail(
                 Failure::new(Code::EndpointOffline, format!("endpoint {} has no agent connected", end.name)),
                 now,
             );
-        } else if never_met && overdue {
+        } else if never_met && overdue && away.iter().all(TimeDelta::is_zero) {
             let cause = self.status.grant_refusal.clone().unwrap_or_else(|| self.blocked_ports());
             self.fail(Failure::new(Code::Unreachable, cause), now);
         }

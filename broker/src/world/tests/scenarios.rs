@@ -286,3 +286,22 @@ fn a_meter_runs_on_only_for_as_long_as_the_agents_could_without_a_broker() {
     let after = scene.record(id).tasks()[0].meter.spans.clone();
     assert!(after.iter().any(Option::is_some) && after.iter().flatten().all(|span| span.since >= back), "{after:?}");
 }
+
+#[test]
+fn an_admitted_transfer_waits_for_an_agent_that_is_lost_before_the_scan() {
+    let mut scene = Scene::new(controlled(&LINE), 0);
+    let id = scene.copy(1, AB, 100, Some(3600));
+    let with_no_reports = |scene: &mut Scene, online, seconds| {
+        scene.field.agents[1].online = online;
+        for _ in 0..seconds * 5 {
+            scene.now += TICK;
+            scene.reconcile();
+        }
+        scene.record(id).tasks()[0].status.state
+    };
+    with_no_reports(&mut scene, true, 1);
+    assert_eq!(with_no_reports(&mut scene, false, 100), State::Paused);
+    assert!(!with_no_reports(&mut scene, true, 3).is_final(), "the agents get their time to meet afresh");
+    scene.run(10);
+    assert_eq!(scene.record(id).tasks()[0].status.state, State::Succeeded);
+}
