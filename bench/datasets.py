@@ -1,4 +1,4 @@
-"""Many files, and many gateways. With no names it runs all cases, and rewrites their table in the docs."""
+"""Many files, and many gateways. With no names it runs all cases but `huge`, and rewrites their table in the docs."""
 
 import json
 import os
@@ -8,15 +8,17 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
 from .peers import OverSsh
-from .rig import Link, Rig, peak_memory_mib, rig, wait_for
+from .rig import Link, Rig, cpu_seconds, peak_memory_mib, rig, wait_for
 from .row import Row, machine, publish, run_cases
 
 RUNS = 3
 FAR = Link(1000, 50)
+GATEWAY = "rate 400mbit burst 256k cburst 256k quantum 65536"
 
 
 def write_files(directory: Path, count: int, size: int, each: int) -> None:
@@ -83,13 +85,17 @@ def disk(_: Path) -> Iterator[Row]:
     yield Row(case, f"{50_000 / ours:,.0f} files/s", f"rsync {50_000 / rsync:,.0f} files/s", "none", None)
 
 
+def limit_descriptors(wan: Rig) -> None:
+    for agent in wan.agents:
+        subprocess.run(["prlimit", f"--pid={agent}", "--nofile=256:256"], check=True)
+
+
 def million(data: Path) -> Iterator[Row]:
     times = []
     for count in [100_000, 1_000_000]:
         write_files(data / "many", count, 4096, count)
         with rig(data, FAR) as wan:
-            for agent in wan.agents:
-                subprocess.run(["prlimit", f"--pid={agent}", "--nofile=256:256"], check=True)
+            limit_descriptors(wan)
             times.append(copy(wan, "many"))
             source, destination = map(peak_memory_mib, wan.agents)
             check_and_remove(wan, "many")
@@ -105,12 +111,45 @@ def million(data: Path) -> Iterator[Row]:
     yield Row("Their time", f"{times[1]:.1f} s, {ratio:.1f}x", f"100,000 files: {times[0]:.1f} s", "12x", ratio <= 12)
 
 
-def gateways(data: Path) -> Iterator[Row]:
+@contextmanager
+def mounted(at: Path, *what: str) -> Iterator[None]:
+    at.mkdir(parents=True)
+    subprocess.run(["mount", *what, at], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", "--lazy", at], check=True)
+        at.rmdir()
+
+
+def huge(data: Path) -> Iterator[Row]:
+    """Both trees get file systems of their own, since few have this many inodes to spare. It needs 11 GiB of memory."""
+    count = 10_000_000
+    with tempfile.NamedTemporaryFile(dir="/var/tmp") as image:
+        image.truncate(64 << 30)
+        subprocess.run(["mkfs.ext4", "-qN", str(count + 10**5), "-O", "^has_journal,large_dir", image.name], check=True)
+        with mounted(data, "-o", "loop,noinit_itable", image.name):
+            (data / "huge").mkdir()
+            for index in range(count):
+                os.mknod(f"{data}/huge/sample-{index}.bin")
+            with rig(data, FAR) as wan, mounted(wan.out / "huge", "-t", "tmpfs", "-o", "nr_inodes=0", "tmpfs"):
+                limit_descriptors(wan)
+                started = time.monotonic()
+                if wan.start("a", "spanlease --context acme.context copy a:/huge b:/huge --wait").wait() != 0:
+                    raise RuntimeError((wan.dir / "log").read_text())
+                took, busy = time.monotonic() - started, sum(map(cpu_seconds, wan.agents))
+                source, destination = map(peak_memory_mib, wan.agents)
+                subprocess.run(["diff", "-r", data / "huge", wan.out / "huge"], check=True)
+    result = f"source {source:.0f} MiB, destination {destination:.0f} MiB; {took:.0f} s, {busy:.0f} CPU s"
+    yield Row("10,000,000 empty files in one directory", result, "", "under 256 MiB", max(source, destination) < 256)
+
+
+def capped_gateways(data: Path, declared: bool) -> Row:
     write_files(data / "large", 100, 10 << 20, 100)
     with rig(data, Link(1000, 5)) as wan:
         wan.run("a", "tc qdisc add dev link1 root handle 1: htb")
         for minor, address in enumerate(["10.77.1.1", "10.77.1.11"], 1):
-            wan.run("a", f"tc class add dev link1 parent 1: classid 1:{minor} htb rate 400mbit burst 256k quantum 65536")
+            wan.run("a", f"tc class add dev link1 parent 1: classid 1:{minor} htb {GATEWAY}")
             wan.run("a", f"tc qdisc add dev link1 parent 1:{minor} bfifo limit 1m")
             wan.run("a", f"tc filter add dev link1 parent 1: protocol ip u32 match ip src {address} flowid 1:{minor}")
         for host, root, address in [("a", data, "10.77.1.11"), ("b", wan.out, "10.77.1.12")]:
@@ -119,17 +158,21 @@ def gateways(data: Path) -> Iterator[Row]:
             wan.start(host, f"spanlease agent run --dir {host}2 --invite {host}2.invite --root {root} --bind {address}")
 
         def online() -> int:
-            return sum(agent["online"] for it in json.loads(wan.admin("endpoint list --json")) for agent in it["agents"])
+            return sum(
+                agent["online"] for it in json.loads(wan.admin("endpoint list --json")) for agent in it["agents"]
+            )
 
         wait_for("the second gateways", lambda: online() == 4)
         rates = []
         for pairs in [1, 2]:
-            rates.append(100 * (10 << 20) * 8e-6 / copy(wan, "large", f"--max-pairs {pairs}"))
+            flags = f"--max-pairs {pairs}" + (f" --max-rate {400 * pairs}Mbit/s" if declared else "")
+            rates.append(100 * (10 << 20) * 8e-6 / copy(wan, "large", flags))
             check_and_remove(wan, "large")
     shutil.rmtree(data / "large")
     one, two = rates
-    yield Row(
-        "Two gateways at each end, each capped at 400 Mbit/s",
+    case = "Two gateways at each end, each capped at 400 Mbit/s"
+    return Row(
+        case if declared else "The same, where the broker is not told of the caps",
         f"{two:.0f} Mbit/s, {two / one:.2f}x one",
         f"one gateway {one:.0f} Mbit/s",
         "1.8x",
@@ -137,12 +180,21 @@ def gateways(data: Path) -> Iterator[Row]:
     )
 
 
+def gateways(data: Path) -> Iterator[Row]:
+    yield capped_gateways(data, declared=True)
+
+
+def undeclared(data: Path) -> Iterator[Row]:
+    yield capped_gateways(data, declared=False)
+
+
 def main(names: list[str]) -> None:
-    known = {case.__name__: case for case in [small, disk, million, gateways]}
+    usual = [small, disk, million, gateways, undeclared]
+    known = {case.__name__: case for case in [*usual, huge]}
     if os.geteuid() != 0 or not set(names) <= known.keys():
         sys.exit(f"usage, as root: make bench-datasets [CASES='{' '.join(known)}']")
     with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch:
-        rows = run_cases([known[name] for name in names or known], Path(scratch, "data"))
+        rows = run_cases([known[name] for name in names] or usual, Path(scratch, "data"))
     if not names:
         rsync = subprocess.check_output(["rsync", "--version"], text=True).split()[2]
         publish("make bench-datasets", f"Measured on {machine()}, beside rsync {rsync}.", rows)

@@ -81,6 +81,7 @@ bench-broker)
     ;;
 bench-datasets)
     need diffutils command -v diff
+    need e2fsprogs command -v mkfs.ext4
     need openssh-server command -v sshd
     need python3 command -v python3
     need rsync command -v rsync
