@@ -170,9 +170,8 @@ def capped_gateways(data: Path, declared: bool) -> Row:
             check_and_remove(wan, "large")
     shutil.rmtree(data / "large")
     one, two = rates
-    case = "Two gateways at each end, each capped at 400 Mbit/s"
     return Row(
-        case if declared else "The same, where the broker is not told of the caps",
+        f"Two gateways at each end, with caps of 400 Mbit/s that the broker is {'' if declared else 'not '}told of",
         f"{two:.0f} Mbit/s, {two / one:.2f}x one",
         f"one gateway {one:.0f} Mbit/s",
         "1.8x",
