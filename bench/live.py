@@ -147,9 +147,10 @@ def burst(data: Path) -> Iterator[Row]:
         with wan.routed("bbr"):
             direct = max(trial(wan, "a1", LINK.mbit)[1] for _ in range(trials))
         starts, delays = zip(*(ours(wan) for _ in range(trials)), strict=True)
+    reached = f"after {max(delays):.0f} ms" if max(delays) < float("inf") else "not within 2 s"
     yield Row(
         f"A burst on {reserved} Mbit/s with `--burst` {BOTH}, on those paths, worst of {trials} trials",
-        f"{min(starts):.0f} Mbit/s in the first 50 ms, and 90% of the burst after {max(delays):.0f} ms",
+        f"{min(starts):.0f} Mbit/s in the first 50 ms, and 90% of the burst {reached}",
         f"directly, BBR has 90% of one link after {direct:.0f} ms",
         "no ramp, and 1 s",
         min(starts) >= 0.9 * reserved and max(delays) <= 1000,
