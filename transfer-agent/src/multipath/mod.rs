@@ -28,7 +28,7 @@ mod socket;
 
 use std::{net::SocketAddr, time::Duration};
 
-use spanlease_model::{Name, Rate, control::PathReport, transfer::Limit};
+use spanlease_model::{Name, Rate, control::PathReport, grant::STANDBY_RATE, transfer::Limit};
 use uuid::Uuid;
 
 pub(crate) use self::{
@@ -70,6 +70,11 @@ pub(crate) struct PathSpec {
 impl PathSpec {
     /// What fits a 9,000-byte frame.
     const LARGEST_DATAGRAM: u16 = 8972;
+
+    /// How long so many bytes take in the slower direction.
+    fn time_for(&self, bytes: f64) -> Duration {
+        Duration::from_secs_f64(bytes / self.send_rate.min(self.receive_rate).max(STANDBY_RATE).bytes_per_second())
+    }
 }
 
 #[derive(Clone, Debug, Default)]

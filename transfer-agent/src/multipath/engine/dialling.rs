@@ -23,6 +23,9 @@ const MAX_LANES: usize = 24;
 const GIVE_UP_AFTER: Duration = Duration::from_secs(1);
 /// About what it takes to answer a handshake.
 const HANDSHAKE_BYTES: f64 = 4000.0;
+/// What the bursts of both ends can leave in shapers that hold them to a narrow grant. An answer waits behind that,
+/// and dialling again meanwhile would keep the queues full for ever.
+const SHAPED_BYTES: f64 = 24_000.0;
 
 impl Engine {
     pub(super) fn open_socket(&mut self, local: SocketAddr, dscp: u8) -> SocketId {
@@ -90,7 +93,8 @@ impl Engine {
 
     pub(super) fn tend_lanes(&mut self, index: usize, now: Instant) {
         let path = &self.paths[index];
-        let patience = GIVE_UP_AFTER.max(10 * path.beat) + 4 * path.spec.rtt;
+        let queueing = path.spec.time_for(SHAPED_BYTES);
+        let patience = (GIVE_UP_AFTER + queueing).max(10 * path.beat) + 4 * path.spec.rtt;
         self.close_lanes(index, now, |lane| {
             let waiting_since = if lane.connected { lane.heartbeat.silent_since() } else { Some(lane.opened) };
             lane.closed
@@ -100,7 +104,8 @@ impl Engine {
 
         let path = &mut self.paths[index];
         // A brief silence is more often a pause of the peer than a dead lane.
-        let hopeful = |lane: &Lane| lane.heartbeat.silent_since().is_none_or(|since| now < since + GIVE_UP_AFTER / 5);
+        let brief = queueing.max(GIVE_UP_AFTER / 5);
+        let hopeful = |lane: &Lane| lane.heartbeat.silent_since().is_none_or(|since| now < since + brief);
         // Where only the peer's dialling gets through, try less and less often.
         let pause = if path.answers() { GIVE_UP_AFTER * (1 << path.failed_dials.min(5)) } else { GIVE_UP_AFTER / 5 };
         if !path.lanes.iter().any(|lane| lane.dialled && hopeful(lane))

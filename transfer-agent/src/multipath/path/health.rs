@@ -103,6 +103,10 @@ impl Path {
         alarm
     }
 
+    pub(super) fn is_degraded(&self, now: Instant) -> bool {
+        self.poor_since.is_some_and(|since| now > since + Duration::from_secs(1) + 20 * self.spec.rtt)
+    }
+
     fn state(&self, now: Instant) -> PathState {
         match self.outage {
             _ if !self.declared_down.is_empty() => PathState::Down,
@@ -110,9 +114,7 @@ impl Path {
             _ if !self.ever_up => PathState::Down,
             Some(outage) if outage.isolated || now > outage.since + 10 * DOWN_AFTER + 3 * self.beat => PathState::Down,
             _ if self.damper.holds(now) => PathState::Recovering,
-            _ if self.poor_since.is_some_and(|since| now > since + Duration::from_secs(1) + 20 * self.spec.rtt) => {
-                PathState::Degraded
-            }
+            _ if self.is_degraded(now) => PathState::Degraded,
             _ => PathState::Up,
         }
     }

@@ -130,8 +130,10 @@ impl Path {
         } else if self.answers() {
             // Once poor, a path must do clearly better to count as well again.
             let (least, most_loss) = if self.poor_since.is_some() { (0.85, LOSSY / 2.0) } else { (0.7, LOSSY) };
-            let poor =
-                self.total_share() < least * self.spec.send_rate.bytes_per_second() || self.meter.loss() > most_loss;
+            // A limit that is left over from a brief dip says nothing while no data tests it.
+            let judged = self.is_degraded(now) || self.lanes.iter().any(|lane| lane.link.flights().next().is_some());
+            let slow = judged && self.total_share() < least * self.spec.send_rate.bytes_per_second();
+            let poor = slow || self.meter.loss() > most_loss;
             self.poor_since = poor.then(|| self.poor_since.unwrap_or(now));
         }
     }

@@ -150,7 +150,8 @@ fn transport(path: &PathSpec, window: &Arc<Window>) -> Arc<TransportConfig> {
     let mut config = TransportConfig::default();
     config
         .congestion_controller_factory(window.clone())
-        .initial_rtt(path.rtt.max(Duration::from_millis(10)))
+        // On a narrow grant, a handshake that is repeated too soon only queues behind itself.
+        .initial_rtt(path.rtt.max(Duration::from_millis(10)).max(path.time_for(MIN_DATAGRAM.into())))
         .mtu_discovery_config((path.largest_datagram > MIN_DATAGRAM).then_some(discovery))
         .ack_frequency_config(Some(acks))
         // The session has its own heartbeats and flow control, across all its lanes.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use spanlease_lab::Change;
-use spanlease_model::Rate;
+use spanlease_model::{Rate, transfer::PathState};
 
 use super::rig::{Rig, measured, ms};
 
@@ -66,6 +66,20 @@ fn a_backup_path_relieves_one_that_has_lost_most_of_its_capacity() {
 }
 
 #[test]
+fn a_brief_dip_that_moves_the_data_to_the_backup_does_not_leave_a_path_degraded() {
+    let mut rig = protected(5);
+    rig.run(ms(200));
+    rig.change(0, Change { rate_bps: Some(Rate::mbit(50)), ..Change::default() });
+    rig.run(ms(200));
+    rig.change(0, Change { rate_bps: Some(Rate::mbit(200)), ..Change::default() });
+    assert!(rig.health(0).usable_bps.is_some_and(|usable| usable < Rate::mbit(140)));
+    for _ in 0..20 {
+        rig.run(ms(100));
+        assert_eq!(rig.health(0).state, PathState::Up);
+    }
+}
+
+#[test]
 fn messages_cross_a_silent_cut_on_a_standby_lane() {
     let mut rig = with_standby();
     slowest_message(&mut rig, 10);
@@ -93,6 +107,23 @@ fn a_peer_that_has_restarted_gets_nothing_that_was_meant_for_its_old_self() {
     measured!(rig.run(ms(3000)), == 0.0);
     assert_eq!(rig.closed, [1, 0]);
     assert!(rig.status().paths.iter().all(|path| path.health.lanes > 0));
+}
+
+#[test]
+fn a_standby_path_that_is_shaped_to_its_grant_is_not_choked_by_its_own_handshakes() {
+    for (rate, late) in [64_000, 100_000].into_iter().flat_map(|rate| [0, 50, 400, 3000].map(|it| (Rate(rate), it))) {
+        let mut rig = protected(8);
+        (rig.specs[1].send_rate, rig.specs[1].receive_rate, rig.volume) = (rate, rate, 0);
+        rig.regrant();
+        rig.change(1, Change { rate_bps: Some(rate), ..Change::default() });
+        rig.hosts[1].paused_until = rig.now + ms(late);
+        rig.run(ms(late + 10_000));
+        for _ in 0..50 {
+            rig.run(ms(100));
+            let health = rig.health(1);
+            assert!(health.lanes > 0 && health.rtt_us < Some(300_000), "{rate}, {late} ms late: {health:?}");
+        }
+    }
 }
 
 #[test]
