@@ -21,6 +21,11 @@ use crate::multipath::{
 const MAX_LANES: usize = 24;
 /// A lane that takes this long to connect, or is silent this long, is replaced by one from a new port.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(1);
+/// About what it takes to answer a handshake.
+const HANDSHAKE_BYTES: f64 = 4000.0;
+/// What the bursts of both ends can leave in shapers that hold them to a narrow grant. An answer waits behind that,
+/// and dialling again meanwhile would keep the queues full for ever.
+const SHAPED_BYTES: f64 = 24_000.0;
 
 impl Engine {
     pub(super) fn open_socket(&mut self, local: SocketAddr, dscp: u8) -> SocketId {
@@ -43,10 +48,13 @@ impl Engine {
         let Some(index) = self.paths.iter().position(|path| path.listener == socket) else {
             return self.connector.ignore(incoming);
         };
-        // Anybody can start a handshake, so a full path drops the oldest one and never a working lane.
-        let lanes = &self.paths[index].lanes;
-        if lanes.len() >= MAX_LANES / 2 {
-            let oldest = lanes.iter().filter(|lane| !lane.connected && !lane.dialled).map(|lane| lane.id).min();
+        // Anybody can start a handshake, so a full path drops the oldest one and never a working lane. After a pause
+        // there are many that the peer has given up, and answering them all would fill a narrow grant.
+        let path = &self.paths[index];
+        let calls = || path.lanes.iter().filter(|lane| !lane.connected && !lane.dialled && !lane.link.is_rdma());
+        let answerable = (path.allowance() / HANDSHAKE_BYTES).max(2.0) as usize;
+        if path.lanes.len() >= MAX_LANES / 2 || calls().count() >= answerable {
+            let oldest = calls().map(|lane| lane.id).min();
             self.close_lanes(index, now, |lane| Some(lane.id) == oldest);
         }
         let path = &mut self.paths[index];
@@ -85,7 +93,8 @@ impl Engine {
 
     pub(super) fn tend_lanes(&mut self, index: usize, now: Instant) {
         let path = &self.paths[index];
-        let patience = GIVE_UP_AFTER.max(10 * path.beat) + 4 * path.spec.rtt;
+        let queueing = path.spec.time_for(SHAPED_BYTES);
+        let patience = (GIVE_UP_AFTER + queueing).max(10 * path.beat) + 4 * path.spec.rtt;
         self.close_lanes(index, now, |lane| {
             let waiting_since = if lane.connected { lane.heartbeat.silent_since() } else { Some(lane.opened) };
             lane.closed
@@ -95,7 +104,8 @@ impl Engine {
 
         let path = &mut self.paths[index];
         // A brief silence is more often a pause of the peer than a dead lane.
-        let hopeful = |lane: &Lane| lane.heartbeat.silent_since().is_none_or(|since| now < since + GIVE_UP_AFTER / 5);
+        let brief = queueing.max(GIVE_UP_AFTER / 5);
+        let hopeful = |lane: &Lane| lane.heartbeat.silent_since().is_none_or(|since| now < since + brief);
         // Where only the peer's dialling gets through, try less and less often.
         let pause = if path.answers() { GIVE_UP_AFTER * (1 << path.failed_dials.min(5)) } else { GIVE_UP_AFTER / 5 };
         if !path.lanes.iter().any(|lane| lane.dialled && hopeful(lane))
