@@ -22,7 +22,7 @@ def connect(rig: Rig, address: tuple[str, int], sent: str = "") -> socket.socket
 
 
 def head(request: str, token: str, *more: str) -> str:
-    return "\r\n".join([f"{request} HTTP/1.1", "Host: broker", f"Authorization: Bearer {token}", *more, "", ""])
+    return "\r\n".join([f"{request} HTTP/1.1", "Host: 127.0.0.1", f"Authorization: Bearer {token}", *more, "", ""])
 
 
 def answer(connection: socket.socket) -> Answer:
