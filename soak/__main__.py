@@ -41,9 +41,7 @@ def soak(world: World, minutes: float, chance: random.Random) -> list[str]:
         for worker in work:
             worker.result()
 
-    ends = Counter(
-        f"{'reservations' if 'protect' in it else 'transfers'} {it['state']}" for it in books.tasks.values()
-    )
+    ends = Counter(f"{'reservations' if 'protect' in it else 'transfers'} {it['state']}" for it in books.tasks.values())
     for title, counts in [("Faults", inflicted), ("Tasks", ends)]:
         print(f"{title}: {', '.join(f'{count} {name}' for name, count in sorted(counts.items()))}")
     late = [it for it in books.tasks.values() if it.get("late")]

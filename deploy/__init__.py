@@ -1,0 +1,1 @@
+"""What installs and monitors Spanlease. Only its checks are Python."""
