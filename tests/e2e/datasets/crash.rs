@@ -78,7 +78,7 @@ impl Setting {
             let path = self.cluster.path(&format!("{end}-root/{dir}/{name}"));
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             let file = File::create(&path).unwrap();
-            for (index, block) in bytes.chunks(1 << 16).enumerate().filter(|(_, block)| block != &&[0; 1 << 16]) {
+            for (index, block) in bytes.chunks(1 << 16).enumerate().filter(|(_, block)| **block != [0; 1 << 16]) {
                 file.write_all_at(block, (index as u64) << 16).unwrap();
             }
             file.set_len(bytes.len() as u64)

@@ -106,7 +106,8 @@ impl History {
         while let Some(note) = self.0.next_if(|note| path.is_none_or(|path| note.path <= *path))? {
             match (note.event, Some(&note.path) == path) {
                 (Event::Done(row), false) if row.outcome == Outcome::Deleted => {
-                    if last_deleted.replace(note.path).as_ref() != Some(&row.path) {
+                    let is_new = last_deleted.replace(note.path).as_ref() != Some(&row.path);
+                    if is_new {
                         deleted(row)?;
                     }
                 }
@@ -142,11 +143,19 @@ mod tests {
     use super::*;
     use crate::storage::Kind;
 
+    fn notes_in(mut journal: &[u8]) -> Vec<Note> {
+        let mut notes = Vec::new();
+        let keep = |note| {
+            notes.push(note);
+            Ok(())
+        };
+        decode(&mut journal, keep).unwrap();
+        notes
+    }
+
     #[test]
     fn a_journal_of_the_first_release_is_read() {
-        let mut notes = Vec::new();
-        let mut journal = &include_bytes!("../../../tests/formats/1/journal")[..];
-        decode(&mut journal, |note| Ok(notes.push(note))).unwrap();
+        let notes = notes_in(include_bytes!("../../../tests/formats/1/journal"));
         let [Note { path, order: (2, 7), event: Event::Secured(draft) }] = &notes[..] else { panic!("{notes:?}") };
         assert_eq!((&path[..], draft.handle.as_str(), draft.bytes), (&b"a/b"[..], "draft", 1000));
         assert_eq!((draft.position.facts.size, draft.position.offset), (100 << 20, 64 << 20));
@@ -160,11 +169,7 @@ mod tests {
             Note { event: Event::Done(Row::new(&entry, Outcome::Copied)), path: entry.path, order: (1, count) }
         };
         let pieces = [encode(&[note(1), note(2)]).unwrap(), encode(&[note(3)]).unwrap()];
-        let read = |mut journal: &[u8]| {
-            let mut counts = Vec::new();
-            decode(&mut journal, |note| Ok(counts.push(note.order.1))).unwrap();
-            counts
-        };
+        let read = |journal: &[u8]| Vec::from_iter(notes_in(journal).iter().map(|note| note.order.1));
         assert_eq!(read(&pieces.concat()), [1, 2, 3]);
         for at in 0..pieces.concat().len() {
             let (mut damaged, before) = (pieces.concat(), if at < pieces[0].len() { &[][..] } else { &[1, 2] });

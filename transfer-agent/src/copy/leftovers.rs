@@ -113,8 +113,8 @@ impl Leftovers {
     pub(crate) fn sweep(&self, ended: &[Uuid], storage: &Storage) {
         for &task in ended {
             let mut state = self.state.lock();
-            if !state.busy.contains_key(&task) {
-                state.busy.insert(task, 1);
+            if let std::collections::hash_map::Entry::Vacant(idle) = state.busy.entry(task) {
+                idle.insert(1);
                 drop(state);
                 let _working = Working(self, task, None);
                 self.remove(task, storage);

@@ -30,7 +30,10 @@ impl Wants {
             self.close_run()?;
             self.run = index..index;
         }
-        let Some(from) = from else { return Ok(self.run.end += 1) };
+        let Some(from) = from else {
+            self.run.end += 1;
+            return Ok(());
+        };
         let skip = index - std::mem::replace(&mut self.answered, index + 1);
         self.sink.record(&Want::Rest { skip, from: from.clone().into() })
     }

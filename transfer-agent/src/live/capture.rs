@@ -94,15 +94,17 @@ pub(crate) async fn cannot_route(allowed: &[IpNet]) -> Option<String> {
     tried.err().map(|failure| failure.detail)
 }
 
+type RouteRules = (Uuid, Vec<Rule>);
+
 /// The rules of all of this agent's routes.
 #[derive(Default)]
-pub(crate) struct Captures(Mutex<Vec<Weak<(Uuid, Vec<Rule>)>>>);
+pub(crate) struct Captures(Mutex<Vec<Weak<RouteRules>>>);
 
 /// Dropping it removes the rules.
 pub(super) struct Capture {
     child: Child,
     _pipe: Option<ChildStdin>,
-    _claim: Arc<(Uuid, Vec<Rule>)>,
+    _claim: Arc<RouteRules>,
 }
 
 impl Captures {
@@ -134,7 +136,7 @@ impl Captures {
         Ok(Capture { child, _pipe: pipe, _claim: claim })
     }
 
-    fn claim(&self, service: Uuid, rules: Vec<Rule>) -> Result<Arc<(Uuid, Vec<Rule>)>, Failure> {
+    fn claim(&self, service: Uuid, rules: Vec<Rule>) -> Result<Arc<RouteRules>, Failure> {
         let mut claims = self.0.lock();
         claims.retain(|claim| claim.strong_count() > 0);
         let collides = |theirs: &[Rule]| theirs.iter().any(|a| rules.iter().any(|b| a.collides_with(b)));
