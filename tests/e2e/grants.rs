@@ -141,6 +141,8 @@ fn each_end_refuses_a_forged_expired_misaddressed_or_stale_grant() {
             // The other end holds a valid grant and is trying, so this end's refusal is all that stops the copy.
             offer([None, None]);
             [0, 1].into_iter().for_each(|side| hear(side, "stopped"));
+            // An agent never runs an attempt for which it has a report.
+            let _ = fs::remove_dir_all(dir.path().join("agent-1/reports"));
             offer([0, 1].map(|side| Some(if side == wary { token.clone() } else { valid.clone() })));
             hear(wary, reason);
             hear(1 - wary, "connecting");

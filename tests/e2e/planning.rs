@@ -101,10 +101,9 @@ fn tenants_share_a_link_by_weight_and_within_their_quota() {
         (host.to_string(), Daemon::start(&mut cluster.command("", &line), cluster.path(&format!("{host}.log"))))
     });
     cluster.agents.extend(agents);
-    for root in ["hq-root", "11-root"] {
-        fs::create_dir(cluster.path(&format!("{root}/data"))).unwrap();
-        fs::File::create(cluster.path(&format!("{root}/data/zeros"))).unwrap().set_len(900_000_000).unwrap();
-    }
+    write_noise(&cluster.path("hq-root/data/file"), 500_000_000);
+    fs::create_dir(cluster.path("11-root/data")).unwrap();
+    fs::hard_link(cluster.path("hq-root/data/file"), cluster.path("11-root/data/file")).unwrap();
     let own = cluster.submit("--within 1h");
     let other = wait_for("the other agents", || {
         Some(cluster.admin("copy other/hq:/data other/aidc:/data -q")).filter(|ran| ran.code == 0)

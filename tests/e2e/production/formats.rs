@@ -161,13 +161,21 @@ fn a_stored_cluster_gives_the_same_answers_and_finishes_its_transfer() {
         fs::write(cluster.path("notify.key"), "a key that no router has, for this test").unwrap();
         fs::write(cluster.path("hq.invite"), with_added_fields(&read("hq.invite"))).unwrap();
         fs::copy(cluster.path("hq.invite"), cluster.path("aidc.invite")).unwrap();
-        ["hq", "aidc"].into_iter().for_each(|name| cluster.start_agent(name, ""));
 
         let recorded: Value = serde_json::from_str(&read("answers.json")).unwrap();
-        for answer in recorded["answers"].as_array().unwrap() {
-            let now = get(&cluster, answer[0].as_str().unwrap(), answer[1].as_str().unwrap());
-            assert!(covers(&now, &answer[2]), "it was {answer:#}\nand is {now:#}");
-        }
+        let compare = |cluster: &Cluster, reports: bool| {
+            for answer in recorded["answers"].as_array().unwrap() {
+                let [context, route] = [0, 1].map(|index| answer[index].as_str().unwrap());
+                if route.ends_with("/report") == reports {
+                    let now = get(cluster, context, route);
+                    assert!(covers(&now, &answer[2]), "it was {answer:#}\nand is {now:#}");
+                }
+            }
+        };
+        // Reports need the agents, and they count the paused transfer's bytes afresh.
+        compare(&cluster, false);
+        ["hq", "aidc"].into_iter().for_each(|name| cluster.start_agent(name, ""));
+        compare(&cluster, true);
         cluster.admin("topology apply wan.toml").exits(0);
         let (id, arrived) = (recorded["paused"].as_str().unwrap(), names_in(&sample.join("aidc-root/data")).len());
         assert!((3..FILES as usize).contains(&arrived));
