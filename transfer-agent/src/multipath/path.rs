@@ -68,6 +68,8 @@ pub(super) struct Path {
     short_since: Option<Instant>,
     /// When the path last carried enough to show whether its limit still holds.
     tested: Instant,
+    /// When it last had data under way.
+    last_loaded: Instant,
     /// Whether more than one lane has a share.
     pub(super) spread: bool,
     pub(super) rdma: Standing,
@@ -108,6 +110,7 @@ impl Path {
             poor_since: None,
             short_since: None,
             tested: now,
+            last_loaded: now,
             spread: false,
             rdma: Standing::new(),
             lead: (false, None),

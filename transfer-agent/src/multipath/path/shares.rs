@@ -19,6 +19,8 @@ const NEARLY: f64 = 0.83;
 const PROBE_SHARE: f64 = 0.03;
 /// A limit that no traffic has come near for this long is forgotten, so that the next burst starts at the grant.
 const LIMIT_LASTS: Duration = Duration::from_secs(2);
+/// A poor path gets few flowlets, and still counts as in use between them.
+const LOAD_LASTS: Duration = Duration::from_millis(500);
 
 impl Path {
     pub(super) fn restart_rates(&mut self, first: Option<f64>, now: Instant) {
@@ -130,10 +132,13 @@ impl Path {
         } else if self.answers() {
             // Once poor, a path must do clearly better to count as well again.
             let (least, most_loss) = if self.poor_since.is_some() { (0.85, LOSSY / 2.0) } else { (0.7, LOSSY) };
-            // A limit that is left over from a brief dip says nothing while no data tests it.
-            let judged = self.is_degraded(now) || self.lanes.iter().any(|lane| lane.link.flights().next().is_some());
-            let slow = judged && self.total_share() < least * self.spec.send_rate.bytes_per_second();
-            let poor = slow || self.meter.loss() > most_loss;
+            // A limit or loss that is left over from a brief dip says nothing while no data tests it.
+            if self.lanes.iter().any(|lane| lane.link.flights().next().is_some()) {
+                self.last_loaded = now;
+            }
+            let judged = self.is_degraded(now) || now < self.last_loaded + LOAD_LASTS;
+            let slow = self.total_share() < least * self.spec.send_rate.bytes_per_second();
+            let poor = judged && (slow || self.meter.loss() > most_loss);
             self.poor_since = poor.then(|| self.poor_since.unwrap_or(now));
         }
     }
