@@ -84,6 +84,9 @@ pub async fn serve(
     let handle = Handle::new();
     let mut server = axum_server::from_tcp(listener)?.handle(handle.clone());
     server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(HEAD_WITHIN);
+    // HTTP/2 is not offered, but a client may speak it unasked.
+    let (half, mut builder) = (HEAD_WITHIN / 2, server.http_builder().http2());
+    builder.timer(TokioTimer::new()).keep_alive_interval(half).keep_alive_timeout(half);
     let stop = stop.boxed().shared();
     let service = app(broker, stop.clone()).into_make_service_with_connect_info::<SocketAddr>();
     tokio::spawn(async move {

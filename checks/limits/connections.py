@@ -99,6 +99,8 @@ def slow_clients(probe: Probe) -> None:
     stalled = [
         ("a body", 30, connect(rig, BROKER, head("PUT /v1/destinations", rig.tenant, "Content-Length: 2") + "{")),
         ("a head", 120, connect(rig, BROKER, "GET /v1/session HTTP/1.1\r\n")),
+        ("a first byte", 120, connect(rig, BROKER)),
+        ("an HTTP/2 request", 120, connect(rig, BROKER, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")),
         ("a head for a share", 120, connect(rig, NEAR, "GET / HTTP/1.1\r\n")),
     ]
     for what, seconds, connection in stalled:

@@ -10,6 +10,7 @@ mod share;
 use std::{
     io::{self, Read, Write},
     net::{Shutdown, SocketAddr, TcpListener, TcpStream},
+    sync::mpsc,
     thread,
     time::Duration,
 };
@@ -85,14 +86,22 @@ fn noise(bytes: usize) -> Vec<u8> {
     data
 }
 
-/// Sends `bytes` to an echo server and half-closes. `midway` runs when a quarter has come back.
+/// Sends `bytes` to an echo server and half-closes. `midway` runs when a quarter has come back, and before the second
+/// half is sent.
 #[track_caller]
 fn assert_echoes(stream: &TcpStream, bytes: usize, midway: impl FnOnce()) {
     let (sent, mut back) = (noise(bytes), vec![0; bytes / 4]);
+    let (first, second) = sent.split_at(bytes / 2);
     thread::scope(|scope| {
-        scope.spawn(|| (&*stream).write_all(&sent).and_then(|()| stream.shutdown(Shutdown::Write)));
+        let (go_on, passed) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            (&*stream).write_all(first)?;
+            let _ = passed.recv();
+            (&*stream).write_all(second).and_then(|()| stream.shutdown(Shutdown::Write))
+        });
         (&*stream).read_exact(&mut back).unwrap();
         midway();
+        drop(go_on);
         (&*stream).read_to_end(&mut back).unwrap();
     });
     assert!(back == sent, "{} bytes came back of {bytes}, or not the same", back.len());
