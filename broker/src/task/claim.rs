@@ -53,10 +53,12 @@ impl Task {
         let (max_rate, elastic) = self.appetite(now);
         let booked =
             |it: &Allocation, until| if working { self.booking.peak_on(it.id, now, until) } else { Rate::ZERO };
+        let is_due = |it: &Allocation| !booked(it, now).is_zero();
+        let overflows = |it: &Allocation| self.takes_overflow(it) && self.allocations.iter().any(is_due);
         let scanning = leg.is_none() && !self.status.scanned;
         let appetite = |it: &Allocation| match leg {
             _ if !working || !elastic || now < self.start() => Rate::ZERO,
-            Some(leg) => leg.burst.filter(|_| !booked(it, now).is_zero()).unwrap_or_default(),
+            Some(leg) => leg.burst.filter(|_| is_due(it) || overflows(it)).unwrap_or_default(),
             None => Rate::MAX,
         };
         // Only a reservation has any use for a path on which no agents meet.

@@ -70,10 +70,24 @@ impl Task {
         self.allocations.iter().filter(|allocation| self.booking.uses(allocation.id))
     }
 
+    /// Whether it is a standby that takes what the booked path has no room for of a burst. One that is still connecting
+    /// does, since its handshakes are slow at a probe's rate.
+    pub(super) fn takes_overflow(&self, allocation: &Allocation) -> bool {
+        self.leg().is_some_and(|leg| leg.burst.is_some() && !leg.protect && leg.prefixes.is_none())
+            && !self.booking.uses(allocation.id)
+            && allocation.needs_probe
+            && matches!(allocation.health.state, PathState::Up | PathState::Connecting)
+    }
+
+    fn overflow_paths(&self) -> impl Iterator<Item = &Allocation> {
+        self.allocations.iter().filter(|it| self.takes_overflow(it) && it.granted > it.probe_rate(false))
+    }
+
     /// Whether a leg's agents use this path only in place of the others.
     pub(super) fn is_backup(&self, allocation: &Allocation) -> bool {
         let rank = self.booked_paths().position(|it| it.id == allocation.id);
         self.leg().is_some_and(|leg| rank.is_none_or(|rank| leg.protect && rank > 0))
+            && !self.overflow_paths().any(|it| it.id == allocation.id)
     }
 
     /// Why a leg's agents cannot carry traffic now.
@@ -258,7 +272,8 @@ impl Task {
 
     pub(crate) fn as_pair(&self, now: Time) -> Option<Pair> {
         let leg = self.leg()?;
-        let rates = self.booked_paths().map(|allocation| allocation.in_force(now));
+        let overflow = self.overflow_paths().map(|it| it.in_force(now).saturating_sub(it.probe_rate(false)));
+        let rates = self.booked_paths().map(|allocation| allocation.in_force(now)).chain(overflow);
         let (from, to) = leg.window(now);
         let open = !self.is_final() && from < to;
         Some(Pair {

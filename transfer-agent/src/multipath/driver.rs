@@ -33,7 +33,7 @@ const BATCH_BYTES: usize = 1 << 16;
 /// A turn that moves more than this many bytes means that there is load, which is then taken to last a while.
 const LOAD_ABOVE: usize = 8 << 10;
 const LOAD_LASTS: Duration = Duration::from_millis(3);
-/// Under load, turns begin no more often than this.
+/// Under load, turns begin no more often than this, unless messages would wait for them.
 const TURN_EVERY: Duration = Duration::from_micros(700);
 
 pub(super) enum Command {
@@ -102,7 +102,7 @@ impl Driver {
         loop {
             let before = Instant::now();
             // Under load, waking for each packet costs more than handling it, so work is left to gather for a moment.
-            if moved > LOAD_ABOVE {
+            if moved > LOAD_ABOVE && !self.engine.carries_messages(before) {
                 loaded_until = before + LOAD_LASTS;
             }
             if before < loaded_until && moved < BATCHES * BATCH_BYTES / 2 {

@@ -30,7 +30,7 @@ use super::{
     rdma::Rdma,
 };
 
-/// Heartbeats stay fast for this long after the last data, and an overload is believed for as long.
+/// Heartbeats stay fast for this long after the last data. An overload is believed, and a message expected, for as long.
 const BUSY_FOR: Duration = Duration::from_secs(1);
 const HOUSEKEEPING: Duration = Duration::from_millis(100);
 const MIN_WINDOW: f64 = 16e6;
@@ -177,6 +177,11 @@ impl Engine {
         self.outbox.signal(Header::Busy, now);
     }
 
+    /// Whether messages are crossing, so that a short wait is worth more than processor time or the last of the rate.
+    pub(super) fn carries_messages(&self, now: Instant) -> bool {
+        self.outbox.last_message.is_some_and(|at| now < at + BUSY_FOR)
+    }
+
     pub(super) fn outbox(&mut self) -> &mut Outbox {
         &mut self.outbox
     }
@@ -234,6 +239,7 @@ impl Engine {
         self.signals = signals;
 
         let busy = self.last_data.is_some_and(|at| now < at + BUSY_FOR);
+        let messages = self.carries_messages(now);
         for index in 0..self.paths.len() {
             let others_answer = self.paths.iter().enumerate().any(|(other, path)| other != index && path.answers());
             if self.paths[index].check_lanes(now, busy, others_answer) {
@@ -241,6 +247,7 @@ impl Engine {
             }
             self.tend_lanes(index, now);
             self.tend_rdma(index, now);
+            self.paths[index].bucket.carries_messages(messages);
             self.paths[index].divide(now, now < self.cpu_bound_until);
         }
         self.review_overdue(now);

@@ -160,6 +160,25 @@ fn a_reservation_bursts_only_while_it_is_busy_and_never_into_a_guarantee() {
 }
 
 #[test]
+fn a_burst_overflows_onto_the_standby_path_only_when_its_own_is_full() {
+    for (burst, backup) in [(900, true), (1400, false)] {
+        let mut scene = Scene::new(controlled(&TRIANGLE), 0);
+        let id = scene.reserve(&[AB], 200, (0, 100), |terms| terms.burst = Some(Rate::mbit(burst)));
+        scene.run(2);
+        let allocation = scene.record(id).tasks()[0].allocations[0].id;
+        scene.world.allocation_used(&name("c"), allocation, Rate::mbit(200), scene.now);
+        let mut after = |seconds| {
+            scene.run(seconds);
+            let task = &scene.record(id).tasks()[0];
+            let backups: Vec<bool> = task.pairing.issued.as_ref().unwrap().paths.iter().map(|it| it.backup).collect();
+            (scene.in_force(id), task.as_pair(scene.now).unwrap().in_force_bps, backups)
+        };
+        assert_eq!(after(2), (burst, Rate::mbit(burst), vec![false, backup]));
+        assert_eq!(after(12), (200, Rate::mbit(200), vec![false, true]));
+    }
+}
+
+#[test]
 fn a_protected_pair_outlives_a_silent_cut_and_a_plain_one_moves_to_its_standby() {
     let mut scene = Scene::new(controlled(&TRIANGLE), 0);
     let [protected, plain] =

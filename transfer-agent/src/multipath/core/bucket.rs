@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 pub(crate) struct Bucket {
     rate: f64,
     depth: f64,
+    catch_up: f64,
     tokens: f64,
     updated: Instant,
 }
@@ -14,19 +15,22 @@ pub(crate) struct Bucket {
 impl Bucket {
     /// How much of the rate may be made up after a late wake-up, in seconds.
     const CATCH_UP: f64 = 0.004;
+    /// What is made up stands in the path's queue for long afterwards, and every message would wait behind it.
+    const CATCH_UP_WITH_MESSAGES: f64 = 0.0005;
     /// Enough for a handshake.
     const MIN_DEPTH: f64 = 6000.0;
 
     pub(crate) fn full(rate: f64, depth: f64, now: Instant) -> Self {
-        Self { rate, depth, tokens: depth, updated: now }
+        Self { rate, depth, catch_up: Self::CATCH_UP, tokens: depth, updated: now }
     }
 
     pub(crate) fn pacer(rate: f64, now: Instant) -> Self {
-        Self::full(rate, Self::pacing_depth(rate), now)
+        Self::full(rate, (rate * Self::CATCH_UP).max(Self::MIN_DEPTH), now)
     }
 
-    fn pacing_depth(rate: f64) -> f64 {
-        (rate * Self::CATCH_UP).max(Self::MIN_DEPTH)
+    /// It takes effect when the pace is next set.
+    pub(crate) fn carries_messages(&mut self, messages: bool) {
+        self.catch_up = if messages { Self::CATCH_UP_WITH_MESSAGES } else { Self::CATCH_UP };
     }
 
     pub(crate) fn rate(&self) -> f64 {
@@ -35,7 +39,7 @@ impl Bucket {
 
     pub(crate) fn pace_at(&mut self, rate: f64, now: Instant) {
         self.refill(now);
-        self.depth = Self::pacing_depth(rate);
+        self.depth = (rate * self.catch_up).max(Self::MIN_DEPTH);
         // A debt run up at a high rate would silence the path for seconds at a low one.
         if rate < self.rate {
             self.tokens = self.tokens.max(-self.depth / 2.0);

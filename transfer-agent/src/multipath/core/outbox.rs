@@ -59,6 +59,8 @@ struct Stream {
     /// Nothing more is written.
     sealed: bool,
     unsent_end: Option<End>,
+    /// Its queue has held more than a message since it was last empty.
+    backed_up: bool,
     /// The fair queue's time at which its next flowlet is due.
     due: u64,
 }
@@ -93,6 +95,8 @@ pub(crate) struct Outbox {
     borrowed: u64,
     queued: usize,
     fair_time: u64,
+    /// When a live stream last sent a message, as opposed to the tail of bulk data.
+    pub(crate) last_message: Option<Instant>,
     flights: BTreeMap<FlightId, Flight>,
     next_flight: FlightId,
     /// Flights that may need a lane, or another one. The oldest holds up the receiver, so it goes first.
@@ -117,6 +121,7 @@ impl Outbox {
         let len = data.len();
         let Some(stream) = self.wake(id) else { return };
         stream.queued += len;
+        stream.backed_up |= stream.queued > SMALL_MESSAGE;
         stream.queue.push_back(data);
         self.queued += len;
     }
@@ -188,7 +193,11 @@ impl Outbox {
         let len = size.min(stream.queued).min(room as usize);
         stream.queued -= len;
         self.queued -= len;
+        if stream.class == Class::Live && !stream.backed_up {
+            self.last_message = Some(now);
+        }
         if stream.queued == 0 {
+            stream.backed_up = false;
             self.active.remove(&id);
         }
         let end = stream.unsent_end.take_if(|_| stream.queued == 0);
@@ -279,6 +288,18 @@ mod tests {
         assert_eq!(drain(&mut outbox, 90), [(1, 10 << 16), (2, 80 << 16)].into());
         fill(&mut outbox, 3, Class::Live, 100);
         assert_eq!(drain(&mut outbox, 1), [(3, 100)].into());
+    }
+
+    #[test]
+    fn the_tail_of_bulk_data_is_no_message() {
+        let mut outbox = Outbox::default();
+        fill(&mut outbox, 1, Class::Live, (64 << 10) + 100);
+        fill(&mut outbox, 2, Class::Urgent, 100);
+        drain(&mut outbox, usize::MAX);
+        assert_eq!(outbox.last_message, None);
+        fill(&mut outbox, 1, Class::Live, 100);
+        drain(&mut outbox, 1);
+        assert!(outbox.last_message.is_some());
     }
 
     #[test]

@@ -162,6 +162,7 @@ fn transport(path: &PathSpec, window: &Arc<Window>) -> Arc<TransportConfig> {
         .max_concurrent_uni_streams(CONCURRENT_FLOWLETS.into())
         .max_concurrent_bidi_streams(0u32.into())
         .datagram_receive_buffer_size(None)
-        .send_fairness(false);
+        // Without this, quinn finishes the stream that it has begun before it looks at priorities.
+        .send_fairness(true);
     Arc::new(config)
 }

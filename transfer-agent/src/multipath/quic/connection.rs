@@ -32,6 +32,9 @@ use crate::multipath::{
 /// A little more than QUIC adds to a packet, so that the backlog is never underestimated.
 const PACKET_OVERHEAD: usize = 36;
 
+/// Streams of one rank would take turns, so within a priority each has a rank of its own, and the oldest goes first.
+const AGES: i32 = 1 << 28;
+
 /// Ten packets, until CUBIC has spoken.
 const INITIAL_WINDOW: u64 = 12_000;
 
@@ -166,7 +169,8 @@ impl QuicLane {
         let Some(id) = self.connection.streams().open(Dir::Uni) else { return false };
         let len = chunks.iter().map(Bytes::len).sum();
         let mut stream = self.connection.send_stream(id);
-        let whole = stream.set_priority(priority.into()).is_ok()
+        let rank = i32::from(priority) * AGES - (id.index() % AGES as u64) as i32;
+        let whole = stream.set_priority(rank).is_ok()
             && stream.write_chunks(&mut chunks.to_vec()).is_ok_and(|written| written.bytes == len)
             && stream.finish().is_ok();
         if whole {

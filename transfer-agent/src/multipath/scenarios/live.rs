@@ -41,6 +41,16 @@ fn a_message_overtakes_the_megabytes_that_are_queued_before_it() {
 }
 
 #[test]
+fn a_late_wake_up_leaves_no_queue_for_messages_to_wait_in() {
+    let mut rig = Rig::new(&[(400, 4)], 1);
+    rig.run(ms(500));
+    let usual = slowest_message(&mut rig, 200);
+    rig.hosts[0].paused_until = rig.now + ms(5);
+    rig.run(ms(20));
+    measured!(slowest_message(&mut rig, 10), < usual + ms(1));
+}
+
+#[test]
 fn a_backup_path_adds_no_rate_and_takes_over_at_a_cut() {
     let mut rig = protected(5);
     rig.run(ms(200));
