@@ -103,8 +103,8 @@ pub(crate) async fn list(client: &Client, args: ListArgs, output: Output) -> any
     match args.kind {
         Kinds::Transfers => {
             let row = |it: &Transfer| {
-                let (state, size) =
-                    (render::state(&Task::Transfer(it.clone().into())), it.size_bytes.map_or("-".into(), format_size));
+                let state = render::state(&Task::Transfer(it.clone().into()));
+                let size = if it.verify { "(verify)".into() } else { it.size_bytes.map_or("-".into(), format_size) };
                 let done = format!("{:.0}%", (render::fraction(it) * 100.0).floor());
                 [
                     it.id.to_string(),

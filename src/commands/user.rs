@@ -72,7 +72,8 @@ impl Who {
     async fn route(&self, client: &Client) -> anyhow::Result<String> {
         let users: Vec<User> = client.list("/users", &self.account.filter(), usize::MAX).await?;
         let found = users.iter().find(|user| user.name.eq_ignore_ascii_case(self.name.trim()));
-        let unknown = || Failure::new(Code::NotFound, format!("there is no user named {}", inert(&self.name)));
+        let account = self.account.tenant.as_ref().map_or("this context's account".into(), |it| format!("tenant {it}"));
+        let unknown = || Failure::new(Code::NotFound, format!("{account} has no user named {}", inert(&self.name)));
         Ok(format!("/users/{}", found.ok_or_else(unknown)?.id))
     }
 }
