@@ -169,7 +169,8 @@ fn a_burst_overflows_onto_the_standby_path_only_when_its_own_is_full() {
         scene.world.allocation_used(&name("c"), allocation, Rate::mbit(200), scene.now);
         let mut after = |seconds| {
             scene.run(seconds);
-            let task = &scene.record(id).tasks()[0];
+            let record = scene.record(id);
+            let task = &record.tasks()[0];
             let backups: Vec<bool> = task.pairing.issued.as_ref().unwrap().paths.iter().map(|it| it.backup).collect();
             (scene.in_force(id), task.as_pair(scene.now).unwrap().in_force_bps, backups)
         };
