@@ -272,11 +272,11 @@ impl Task {
         watching_since: Time,
         now: Time,
     ) {
+        // Paths that are set up afresh during a pause are no sign that the peer is back.
+        let waiting = self.status.waiting_for.is_some();
+        let is_silent = |state| state == PathState::Down || (waiting && state == PathState::Connecting);
         let cut_off = |heard: &Heard| {
-            heard
-                .report
-                .as_ref()
-                .is_some_and(|(report, _)| report.paths.iter().all(|path| path.health.state == PathState::Down))
+            heard.report.as_ref().is_some_and(|(report, _)| report.paths.iter().all(|it| is_silent(it.health.state)))
         };
         if self.pairing.members.is_none() {
             return;
@@ -312,7 +312,7 @@ impl Task {
         {
             return self.go_alone(pair.into(), &self.blocked_ports(), now);
         }
-        let missed = (0..2).find(|&side| away[side] > if never_met && overdue { PAUSE_AFTER } else { SCAN_WAITS });
+        let missed = (0..2).find(|&side| away[side] > SCAN_WAITS);
         // One that has a promise waits for its agents, however far its scan has come.
         if let Some(side) = missed.filter(|_| before_scan && !self.is_booked()) {
             let end = [&self.source, &self.destination][side];

@@ -307,21 +307,49 @@ fn a_meter_runs_on_only_for_as_long_as_the_agents_could_without_a_broker() {
     assert!(after.iter().any(Option::is_some) && after.iter().flatten().all(|span| span.since >= back), "{after:?}");
 }
 
+/// The state after this long with no reports, and with the destination's agent there or not.
+fn with_no_reports(scene: &mut Scene, id: Uuid, online: bool, seconds: i64) -> State {
+    scene.field.agents[1].online = online;
+    for _ in 0..seconds * 5 {
+        scene.now += TICK;
+        scene.reconcile();
+    }
+    scene.record(id).tasks()[0].status.state
+}
+
 #[test]
 fn an_admitted_transfer_waits_for_an_agent_that_is_lost_before_the_scan() {
     let mut scene = Scene::new(controlled(&LINE), 0);
     let id = scene.copy(1, AB, 100, Some(3600));
-    let with_no_reports = |scene: &mut Scene, online, seconds| {
-        scene.field.agents[1].online = online;
-        for _ in 0..seconds * 5 {
-            scene.now += TICK;
-            scene.reconcile();
-        }
-        scene.record(id).tasks()[0].status.state
-    };
-    with_no_reports(&mut scene, true, 1);
-    assert_eq!(with_no_reports(&mut scene, false, 100), State::Paused);
-    assert!(!with_no_reports(&mut scene, true, 3).is_final(), "the agents get their time to meet afresh");
+    with_no_reports(&mut scene, id, true, 1);
+    assert_eq!(with_no_reports(&mut scene, id, false, 100), State::Paused);
+    assert!(!with_no_reports(&mut scene, id, true, 3).is_final(), "the agents get their time to meet afresh");
     scene.run(10);
     assert_eq!(scene.record(id).tasks()[0].status.state, State::Succeeded);
+}
+
+#[test]
+fn a_transfer_that_is_not_yet_admitted_waits_a_minute_for_a_lost_agent() {
+    let mut scene = Scene::new(controlled(&LINE), 0);
+    let (id, kind) = (scene.new_id(), Kind::Transfer(TransferSpec::default()));
+    let task = Task::new(id, (tenant(1), false), [AB.0, AB.1].map(end), kind, scene.now);
+    scene.world.submit(task, Some(&scene.field.agents), scene.now).unwrap();
+    scene.commit();
+    with_no_reports(&mut scene, id, true, 1);
+    assert!(!with_no_reports(&mut scene, id, false, 55).is_final());
+    assert_eq!(with_no_reports(&mut scene, id, false, 10), State::Failed);
+}
+
+#[test]
+fn a_pause_for_a_lost_agent_lasts_until_its_peer_reaches_it() {
+    let mut scene = Scene::new(controlled(&LINE), 0);
+    let id = scene.copy(1, AB, 100_000, None);
+    scene.run(1);
+    let mut when_paths_are = |state| {
+        let reports = scene.field.heard.values_mut().flat_map(|heard| &mut heard.report);
+        reports.flat_map(|(report, _)| &mut report.paths).for_each(|path| path.health.state = state);
+        with_no_reports(&mut scene, id, false, 3)
+    };
+    let states = [PathState::Connecting, PathState::Down, PathState::Connecting, PathState::Up];
+    assert_eq!(states.map(|state| when_paths_are(state) == State::Paused), [false, true, true, false]);
 }
