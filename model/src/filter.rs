@@ -46,7 +46,7 @@ impl Filters {
         }
         let (mut globs, mut rules) = (GlobSetBuilder::new(), Vec::new());
         for (filter, pattern) in filters.iter().zip(patterns) {
-            let bad = |why: &dyn std::fmt::Display| Invalid(format!("the pattern \"{}\" {why}", inert(pattern)));
+            let bad = |why: &dyn std::fmt::Display| Invalid(inert(format!("the pattern \"{pattern}\" {why}")));
             let (anchored, body) = match pattern.strip_prefix('/').or(pattern.strip_prefix("./")) {
                 Some(rest) => (true, rest.trim_end_matches('/')),
                 None => (false, pattern.trim_end_matches('/')),
@@ -162,6 +162,7 @@ mod tests {
         for bad in ["-", "-/", "-[a", "-a//b", "-../a", "-**.jpg", "+{a"] {
             assert!(filters(bad).is_err(), "{bad}");
         }
+        assert!(filters("-[a-\u{1b}]").is_err_and(|error| !error.0.contains('\u{1b}')));
     }
 
     #[test]
