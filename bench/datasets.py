@@ -122,26 +122,31 @@ def mounted(at: Path, *what: str) -> Iterator[None]:
         at.rmdir()
 
 
-def huge(data: Path) -> Iterator[Row]:
+def copy_huge(data: Path) -> Row:
+    with rig(data, FAR) as wan:
+        limit_descriptors(wan)
+        started = time.monotonic()
+        if wan.start("a", "spanlease --context acme.context copy a:/huge b:/huge --wait").wait() != 0:
+            raise RuntimeError((wan.dir / "log").read_text())
+        took, busy = time.monotonic() - started, sum(map(cpu_seconds, wan.agents))
+        source, destination = map(peak_memory_mib, wan.agents)
+        subprocess.run(["diff", "-r", data / "huge", wan.out / "huge"], check=True)
+    result = f"source {source:.0f} MiB, destination {destination:.0f} MiB; {took:.0f} s, {busy:.0f} CPU s"
+    return Row("10,000,000 empty files in one directory", result, "", "under 256 MiB", max(source, destination) < 256)
+
+
+def huge(scratch: Path) -> Iterator[Row]:
     """Both trees get file systems of their own, since few have this many inodes to spare. It needs 11 GiB of memory."""
-    count = 10_000_000
-    with tempfile.NamedTemporaryFile(dir="/var/tmp") as image:
+    count, data = 10_000_000, scratch / "data"
+    # The agents do not see what is mounted after they have started.
+    with tempfile.NamedTemporaryFile(dir="/var/tmp") as image, mounted(scratch, "-t", "tmpfs", "-onr_inodes=0", "out"):
         image.truncate(64 << 30)
         subprocess.run(["mkfs.ext4", "-qN", str(count + 10**5), "-O", "^has_journal,large_dir", image.name], check=True)
         with mounted(data, "-o", "loop,noinit_itable", image.name):
             (data / "huge").mkdir()
             for index in range(count):
                 os.mknod(f"{data}/huge/sample-{index}.bin")
-            with rig(data, FAR) as wan, mounted(wan.out / "huge", "-t", "tmpfs", "-o", "nr_inodes=0", "tmpfs"):
-                limit_descriptors(wan)
-                started = time.monotonic()
-                if wan.start("a", "spanlease --context acme.context copy a:/huge b:/huge --wait").wait() != 0:
-                    raise RuntimeError((wan.dir / "log").read_text())
-                took, busy = time.monotonic() - started, sum(map(cpu_seconds, wan.agents))
-                source, destination = map(peak_memory_mib, wan.agents)
-                subprocess.run(["diff", "-r", data / "huge", wan.out / "huge"], check=True)
-    result = f"source {source:.0f} MiB, destination {destination:.0f} MiB; {took:.0f} s, {busy:.0f} CPU s"
-    yield Row("10,000,000 empty files in one directory", result, "", "under 256 MiB", max(source, destination) < 256)
+            yield copy_huge(data)
 
 
 def capped_gateways(data: Path, declared: bool) -> Row:

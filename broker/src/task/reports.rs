@@ -272,11 +272,11 @@ impl Task {
         watching_since: Time,
         now: Time,
     ) {
-        // Paths that are set up afresh during a pause are no sign that the peer is back.
-        let waiting = self.status.waiting_for.is_some();
-        let is_silent = |state| state == PathState::Down || (waiting && state == PathState::Connecting);
         let cut_off = |heard: &Heard| {
-            heard.report.as_ref().is_some_and(|(report, _)| report.paths.iter().all(|it| is_silent(it.health.state)))
+            heard
+                .report
+                .as_ref()
+                .is_some_and(|(report, _)| report.paths.iter().all(|path| path.health.state == PathState::Down))
         };
         if self.pairing.members.is_none() {
             return;
@@ -296,7 +296,11 @@ impl Task {
                 .allocations
                 .iter()
                 .all(|it| it.delivered == (0, 0) && matches!(it.health.state, PathState::Down | PathState::Connecting));
-        let patience = |side: usize| if never_met || cut_off(heard[1 - side]) { PAUSE_AFTER } else { GIVE_UP_AFTER };
+        // A pause changes the paths that the peer reports, so only the agent's return ends it.
+        let awaited =
+            |side: usize| self.status.waiting_for.as_ref() == Some(&[&self.source, &self.destination][side].name);
+        let is_lost = |side: usize| never_met || awaited(side) || cut_off(heard[1 - side]);
+        let patience = |side: usize| if is_lost(side) { PAUSE_AFTER } else { GIVE_UP_AFTER };
         let gone = (0..2).find(|&side| away[side] > patience(side));
         if never_met && gone.is_none() && self.status.waiting_for.is_some() {
             // Only now can the agents begin to look for each other.

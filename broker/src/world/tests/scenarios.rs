@@ -341,7 +341,7 @@ fn a_transfer_that_is_not_yet_admitted_waits_a_minute_for_a_lost_agent() {
 }
 
 #[test]
-fn a_pause_for_a_lost_agent_lasts_until_its_peer_reaches_it() {
+fn a_pause_for_a_lost_agent_lasts_until_it_is_back() {
     let mut scene = Scene::new(controlled(&LINE), 0);
     let id = scene.copy(1, AB, 100_000, None);
     scene.run(1);
@@ -351,5 +351,8 @@ fn a_pause_for_a_lost_agent_lasts_until_its_peer_reaches_it() {
         with_no_reports(&mut scene, id, false, 3)
     };
     let states = [PathState::Connecting, PathState::Down, PathState::Connecting, PathState::Up];
-    assert_eq!(states.map(|state| when_paths_are(state) == State::Paused), [false, true, true, false]);
+    assert_eq!(states.map(|state| when_paths_are(state) == State::Paused), [false, true, true, true]);
+    scene.field.agents[1].online = true;
+    scene.run(2);
+    assert_eq!(scene.record(id).tasks()[0].status.state, State::Running);
 }
