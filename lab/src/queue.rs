@@ -46,6 +46,7 @@ mod tests {
     use super::*;
 
     #[test]
+    #[allow(clippy::disallowed_methods, reason = "an Instant can only come from the clock")]
     fn a_backlog_from_a_low_rate_does_not_block_a_higher_one() {
         let (mut queue, now) = (Queue::default(), Instant::now());
         let mut admit = |rate| queue.admit(now, 1250, rate, Duration::from_millis(20), Duration::ZERO);
