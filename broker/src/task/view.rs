@@ -93,11 +93,12 @@ impl Task {
 
     fn estimated_finish(&self) -> Option<Time> {
         let (bytes, _) = self.remaining().filter(|_| !self.is_final())?;
+        // A limit that was just lowered does not yet show in the measured rate.
+        let rate = self.status.rate.min(self.max_rate());
         match self.status.rate_sample {
-            Some((at, _)) if self.status.state == State::Running && !self.status.rate.is_zero() => at
-                .checked_add_signed(TimeDelta::try_milliseconds(
-                    (bytes as f64 / self.status.rate.bytes_per_second() * 1e3).min(3e11) as i64,
-                )?),
+            Some((at, _)) if self.status.state == State::Running && !rate.is_zero() => at.checked_add_signed(
+                TimeDelta::try_milliseconds((bytes as f64 / rate.bytes_per_second() * 1e3).min(3e11) as i64)?,
+            ),
             _ if self.status.risk.is_some() || self.ride().is_some() => self.status.estimate,
             _ => self.booking.end(),
         }

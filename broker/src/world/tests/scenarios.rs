@@ -146,6 +146,19 @@ fn a_paused_transfer_keeps_its_promise_until_the_rest_no_longer_fits() {
 }
 
 #[test]
+fn a_lowered_limit_shows_in_the_estimate_at_once() {
+    let mut scene = Scene::new(controlled(&LINE), 0);
+    let id = scene.copy(1, AB, 10_000, None);
+    scene.run(3);
+    let now = scene.now;
+    let Some(Record::Task(task)) = scene.world.records.edit(id) else { panic!() };
+    let seconds_left = |task: &Task| (task.as_transfer(false).unwrap().estimated_finish.unwrap() - now).num_seconds();
+    assert!((75..90).contains(&seconds_left(task)));
+    task.amend(None, Some(Some(Rate::mbit(100))), &mut scene.world.desk, now).unwrap();
+    assert!((750..850).contains(&seconds_left(task)));
+}
+
+#[test]
 fn a_reservation_bursts_only_while_it_is_busy_and_never_into_a_guarantee() {
     let mut scene = Scene::new(controlled(&LINE), 0);
     let id = scene.reserve(&[AB], 200, (0, 100), |terms| terms.burst = Some(Rate::mbit(900)));
