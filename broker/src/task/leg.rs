@@ -70,13 +70,12 @@ impl Task {
         self.allocations.iter().filter(|allocation| self.booking.uses(allocation.id))
     }
 
-    /// Whether it is a standby that takes what the booked path has no room for of a burst. One that is still connecting
-    /// does, since its handshakes are slow at a probe's rate.
+    /// Whether it is a standby that takes what the booked path has no room for of a burst.
     pub(super) fn takes_overflow(&self, allocation: &Allocation) -> bool {
         self.leg().is_some_and(|leg| leg.burst.is_some() && !leg.protect && leg.prefixes.is_none())
             && !self.booking.uses(allocation.id)
             && allocation.needs_probe
-            && matches!(allocation.health.state, PathState::Up | PathState::Connecting)
+            && allocation.health.state == PathState::Up
     }
 
     fn overflow_paths(&self) -> impl Iterator<Item = &Allocation> {
