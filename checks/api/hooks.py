@@ -67,7 +67,7 @@ def after_call(context: schemathesis.HookContext, case: Case, response: schemath
     made = re.fullmatch("/v1/(transfers|reservations|schedules)(/{id}/repeat)?", case.path)
     if made and response.status_code == 201 and case.meta and case.meta.phase.name != "stateful":
         # A reservation's dry run is not stored.
-        if not response.json().get("dry_run"):
+        if made[1] != "reservations" or not response.json().get("dry_run"):
             RUNNING.append(f"{URL}/v1/{made[1]}/{response.json()['id']}/cancel")
         if len(RUNNING) > 3:
             cancel = Request(RUNNING.pop(0), headers={"authorization": f"Bearer {os.environ['TOKEN']}"}, method="POST")

@@ -286,9 +286,10 @@ impl Task {
             agent => now - agent.map_or(watching_since, |agent| agent.last_seen.max(watching_since)),
         };
         let away = [0, 1].map(|side| self.pairing.crew().map(|pair| absence(&pair[side])).max().unwrap_or_default());
+        let name = |side: usize| &[&self.source, &self.destination][side].name;
         if self.leg().is_some() {
             let absent = (0..2).find(|&side| !away[side].is_zero());
-            return self.watch_leg(heard, absent.map(|side| [&self.source, &self.destination][side].name.clone()), now);
+            return self.watch_leg(heard, absent.map(name).cloned(), now);
         }
         let before_scan = self.status.remaining.is_none() && self.transfer().is_some();
         let never_met = before_scan
@@ -297,8 +298,7 @@ impl Task {
                 .iter()
                 .all(|it| it.delivered == (0, 0) && matches!(it.health.state, PathState::Down | PathState::Connecting));
         // A pause changes the paths that the peer reports, so only the agent's return ends it.
-        let awaited =
-            |side: usize| self.status.waiting_for.as_ref() == Some(&[&self.source, &self.destination][side].name);
+        let awaited = |side: usize| self.status.waiting_for.as_ref() == Some(name(side));
         let is_lost = |side: usize| never_met || awaited(side) || cut_off(heard[1 - side]);
         let patience = |side: usize| if is_lost(side) { PAUSE_AFTER } else { GIVE_UP_AFTER };
         let gone = (0..2).find(|&side| away[side] > patience(side));
@@ -306,7 +306,7 @@ impl Task {
             // Only now can the agents begin to look for each other.
             self.pairing.attempt_began = now;
         }
-        self.status.waiting_for = gone.map(|side| [&self.source, &self.destination][side].name.clone());
+        self.status.waiting_for = gone.map(name).cloned();
         self.status.unattended = away.iter().any(|away| *away > SPARE_LASTS);
         let overdue = now > self.pairing.attempt_began.max(watching_since) + MEET_WITHIN + lead;
         let (apart, met): (Vec<u8>, Vec<u8>) =
@@ -319,11 +319,8 @@ impl Task {
         let missed = (0..2).find(|&side| away[side] > SCAN_WAITS);
         // One that has a promise waits for its agents, however far its scan has come.
         if let Some(side) = missed.filter(|_| before_scan && !self.is_booked()) {
-            let end = [&self.source, &self.destination][side];
-            self.fail(
-                Failure::new(Code::EndpointOffline, format!("endpoint {} has no agent connected", end.name)),
-                now,
-            );
+            let cause = format!("endpoint {} has no agent connected", name(side));
+            self.fail(Failure::new(Code::EndpointOffline, cause), now);
         } else if never_met && overdue && away.iter().all(TimeDelta::is_zero) {
             let cause = self.status.grant_refusal.clone().unwrap_or_else(|| self.blocked_ports());
             self.fail(Failure::new(Code::Unreachable, cause), now);

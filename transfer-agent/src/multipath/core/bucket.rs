@@ -24,8 +24,12 @@ impl Bucket {
         Self { rate, depth, catch_up: Self::CATCH_UP, tokens: depth, updated: now }
     }
 
+    fn pacing_depth(rate: f64, catch_up: f64) -> f64 {
+        (rate * catch_up).max(Self::MIN_DEPTH)
+    }
+
     pub(crate) fn pacer(rate: f64, now: Instant) -> Self {
-        Self::full(rate, (rate * Self::CATCH_UP).max(Self::MIN_DEPTH), now)
+        Self::full(rate, Self::pacing_depth(rate, Self::CATCH_UP), now)
     }
 
     /// It takes effect when the pace is next set.
@@ -39,7 +43,7 @@ impl Bucket {
 
     pub(crate) fn pace_at(&mut self, rate: f64, now: Instant) {
         self.refill(now);
-        self.depth = (rate * self.catch_up).max(Self::MIN_DEPTH);
+        self.depth = Self::pacing_depth(rate, self.catch_up);
         // A debt run up at a high rate would silence the path for seconds at a low one.
         if rate < self.rate {
             self.tokens = self.tokens.max(-self.depth / 2.0);
