@@ -124,7 +124,11 @@ impl Lane {
     /// heartbeats may overdraw it by a batch, so that they never queue behind data.
     fn turns(&self, path: &Bucket, overdraft: f64, beat: Duration) -> (Option<Instant>, Option<Instant>) {
         let small = path.ready_at(overdraft);
-        let regular = if self.link.backlog() > 0 { path.ready_at(0.0).max(self.bucket.ready_at(0.0)) } else { small };
+        let regular = match self.link.backlog() {
+            0 if self.connected && !self.link.is_rdma() => small.max(path.next_acknowledgement()),
+            0 => small,
+            _ => path.ready_at(0.0).max(self.bucket.ready_at(0.0)),
+        };
         let open = self.link.backlog() == 0 || self.link.in_flight() < self.window;
         let receipt = self.link.rdma().and_then(|rdma| rdma.receipt_due());
         let ping = receipt.into_iter().fold(self.heartbeat.due_at(self.beat(beat)), Instant::min);
@@ -175,6 +179,8 @@ impl Lane {
         path.charge(on_wire, now);
         if had_data {
             self.bucket.charge(on_wire, now);
+        } else if transmit.is_some() {
+            path.acknowledged(on_wire, now);
         }
         Some(transmit)
     }

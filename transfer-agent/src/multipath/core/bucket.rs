@@ -10,6 +10,7 @@ pub(crate) struct Bucket {
     catch_up: f64,
     tokens: f64,
     updated: Instant,
+    next_acknowledgement: Instant,
 }
 
 impl Bucket {
@@ -19,9 +20,16 @@ impl Bucket {
     const CATCH_UP_WITH_MESSAGES: f64 = 0.0005;
     /// Enough for a handshake.
     const MIN_DEPTH: f64 = 6000.0;
+    /// The part of the rate that acknowledgements may take. If they took it all, a queue that a handshake has left in a
+    /// shaper would never drain, and the peer would slow down for it.
+    const FOR_ACKNOWLEDGEMENTS: f64 = 0.4;
+    /// A larger packet with no data is a probe or part of a handshake.
+    const LARGEST_ACKNOWLEDGEMENT: usize = 200;
+    /// In seconds. QUIC gathers acknowledgements for about as long by itself, so less is not worth a wake-up.
+    const SHORTEST_PAUSE: f64 = 0.001;
 
     pub(crate) fn full(rate: f64, depth: f64, now: Instant) -> Self {
-        Self { rate, depth, catch_up: Self::CATCH_UP, tokens: depth, updated: now }
+        Self { rate, depth, catch_up: Self::CATCH_UP, tokens: depth, updated: now, next_acknowledgement: now }
     }
 
     fn pacing_depth(rate: f64, catch_up: f64) -> f64 {
@@ -60,6 +68,19 @@ impl Bucket {
     pub(crate) fn charge(&mut self, bytes: usize, now: Instant) {
         self.refill(now);
         self.tokens -= bytes as f64;
+    }
+
+    /// Notes a packet with no data. The next waits, and covers more.
+    pub(crate) fn acknowledged(&mut self, bytes: usize, now: Instant) {
+        let seconds =
+            bytes.min(Self::LARGEST_ACKNOWLEDGEMENT) as f64 / (self.rate * Self::FOR_ACKNOWLEDGEMENTS).max(1.0);
+        if seconds >= Self::SHORTEST_PAUSE {
+            self.next_acknowledgement = now + Duration::from_secs_f64(seconds);
+        }
+    }
+
+    pub(crate) fn next_acknowledgement(&self) -> Instant {
+        self.next_acknowledgement
     }
 
     /// When the debt will be no more than `overdraft`.

@@ -23,6 +23,8 @@ const MAX_LANES: usize = 24;
 const GIVE_UP_AFTER: Duration = Duration::from_secs(1);
 /// About what it takes to answer a handshake.
 const HANDSHAKE_BYTES: f64 = 4000.0;
+/// Tries of new ports are apart by the time that so many handshakes take.
+const HANDSHAKES_PER_TRY: f64 = 10.0;
 /// What the bursts of both ends can leave in shapers that hold them to a narrow grant. An answer waits behind that,
 /// and dialling again meanwhile would keep the queues full for ever.
 const SHAPED_BYTES: f64 = 24_000.0;
@@ -125,7 +127,8 @@ impl Engine {
         let wanted = wanted && !path.prefers_rdma();
         let shortfall =
             path.shortfall().filter(|_| wanted && path.spec.allocated && !path.spec.shared && !path.shunned(now));
-        let pace = path.exploring_pace();
+        // On a narrow grant each handshake holds up the acknowledgements, which looks like congestion.
+        let pace = path.exploring_pace().max(path.spec.time_for(HANDSHAKES_PER_TRY * HANDSHAKE_BYTES));
         if !path.explorer.due(now, pace, shortfall, path.is_far_short()) {
             return;
         }

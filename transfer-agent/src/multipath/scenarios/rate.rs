@@ -175,3 +175,26 @@ fn on_a_shared_link_the_grant_is_only_a_cap_over_cubic() {
     measured!((shared(0.0) - 192.0).abs(), < 4.0);
     measured!(shared(0.01), < 20.0);
 }
+
+#[test]
+fn a_narrow_grant_is_filled_when_shapers_hold_the_acknowledgements_to_theirs() {
+    for (mbit, rtt) in [(4, 6), (12, 6), (20, 50)] {
+        let mut rig = Rig::shaped((mbit, rtt), 1);
+        rig.run(ms(2000));
+        measured!(rig.run(ms(4000)), > 0.92 * mbit as f64);
+        measured!(rig.health(0).rtt_us, < Some((rtt + 40) * 1000));
+    }
+}
+
+#[test]
+fn a_narrow_grant_recovers_from_a_dip_undisturbed_by_its_own_handshakes() {
+    for mbit in [4, 8] {
+        let mut rig = Rig::shaped((mbit, 6), 1);
+        rig.run(ms(2000));
+        rig.change(0, rate(mbit / 2));
+        rig.run(ms(3000));
+        rig.change(0, rate(mbit));
+        rig.run(ms(2000));
+        measured!(rig.run(ms(4000)), > 0.88 * mbit as f64);
+    }
+}

@@ -71,6 +71,8 @@ pub(super) struct Rig {
     pub(super) specs: Vec<PathSpec>,
     pub(super) wan: Wan,
     topology: Topology,
+    /// The link that carries all that the receiver sends, if that is not the path's own.
+    way_back: Option<usize>,
     /// How much the sender will write in all.
     pub(super) volume: usize,
     pub(super) received: usize,
@@ -93,6 +95,17 @@ impl Rig {
         let keys = [1, 2].map(credentials);
         let connector = |own: usize| Connector::new(&keys[own], keys[1 - own].pin, "test").unwrap();
         Self::between([connector(0), connector(1)], links, seed)
+    }
+
+    /// One path, which shapers hold to exactly its grant each way, as a controller's would.
+    pub(super) fn shaped(link: (u64, u64), seed: u64) -> Self {
+        let mut rig = Self { way_back: Some(1), ..Self::new(&[link; 2], seed) };
+        rig.specs.truncate(1);
+        rig.regrant();
+        for (link, rate) in [rig.specs[0].send_rate, rig.specs[0].receive_rate].into_iter().enumerate() {
+            rig.change(link, Change { rate_bps: Some(rate), ..Change::default() });
+        }
+        rig
     }
 
     pub(super) fn between(connectors: [Connector; 2], links: &[(u64, u64)], seed: u64) -> Self {
@@ -140,6 +153,7 @@ impl Rig {
             specs: links.iter().enumerate().map(spec).collect(),
             wan: Wan::new(&topology, seed),
             topology,
+            way_back: None,
             volume: usize::MAX,
             received: 0,
             reader_stalled: false,
@@ -217,7 +231,8 @@ impl Rig {
 
     fn inject(&mut self, burst: Burst, way: usize) {
         let std::net::IpAddr::V4(to) = burst.to.ip() else { unreachable!() };
-        let hop = self.topology.links[usize::from(to.octets()[2])].hops()[way].clone();
+        let link = self.way_back.filter(|_| way == 1).unwrap_or(to.octets()[2].into());
+        let hop = self.topology.links[link].hops()[way].clone();
         self.wan.inject(self.now, self.wan.route(&[hop]).unwrap(), burst);
     }
 
