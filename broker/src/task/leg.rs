@@ -70,12 +70,13 @@ impl Task {
         self.allocations.iter().filter(|allocation| self.booking.uses(allocation.id))
     }
 
-    /// Whether it is a standby that takes what the booked path has no room for of a burst.
+    /// Whether it is a standby that takes what the booked path has no room for of a burst. One that is still connecting
+    /// does, since its handshakes are slow at a probe's rate.
     pub(super) fn takes_overflow(&self, allocation: &Allocation) -> bool {
         self.leg().is_some_and(|leg| leg.burst.is_some() && !leg.protect && leg.prefixes.is_none())
             && !self.booking.uses(allocation.id)
             && allocation.needs_probe
-            && allocation.health.state == PathState::Up
+            && matches!(allocation.health.state, PathState::Up | PathState::Connecting)
     }
 
     fn overflow_paths(&self) -> impl Iterator<Item = &Allocation> {
