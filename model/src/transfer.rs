@@ -151,7 +151,7 @@ pub struct Transfer {
     pub has_file_list: bool,
     /// How many pairs of agents share the work.
     #[serde(default)]
-    pub pairs: u8,
+    pub pair_count: u8,
     pub source: Place,
     pub destination: Place,
     #[schema(value_type = String, format = DateTime)]

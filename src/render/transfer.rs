@@ -141,7 +141,7 @@ pub(crate) fn transfer(transfer: &Transfer) -> String {
         let done = if transfer.dry_run { String::new() } else { format!(", {} deleted", transfer.files_deleted) };
         sheet.line("delete", format!("{} found{done}", transfer.files_to_delete));
     }
-    sheet.maybe("agents", (transfer.pairs > 1).then(|| format!("{} pairs", transfer.pairs)));
+    sheet.maybe("agents", (transfer.pair_count > 1).then(|| format!("{} pairs", transfer.pair_count)));
     sheet.maybe("start", transfer.start.map(time));
     sheet.maybe("deadline", transfer.deadline.map(time));
     sheet.maybe("max rate", transfer.max_rate_bps.map(Rate::in_both_units));

@@ -122,7 +122,7 @@ impl Task {
             verify: spec.verify,
             options: named.then(|| spec.options.clone()),
             has_file_list: spec.file_list.is_some(),
-            pairs: self.pairing.crew().count() as u8,
+            pair_count: self.pairing.crew().count() as u8,
             source: self.source.place(named.then(|| spec.from.clone())),
             destination: self.destination.place(named.then(|| spec.to.clone())),
             created_at: self.created_at,

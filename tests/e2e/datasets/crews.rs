@@ -30,7 +30,7 @@ fn two_pairs_split_one_booking_evenly_and_one_of_them_concludes() {
     let running = cluster.wait_for_bytes(&id, 5_000_000);
     let granted: u64 =
         running["paths"].as_array().unwrap().iter().map(|path| path["granted_bps"].as_u64().unwrap()).sum();
-    assert!(granted <= 50_000_000 && running["pairs"] == 2 && running["at_risk"] == false, "{running:#}");
+    assert!(granted <= 50_000_000 && running["pair_count"] == 2 && running["at_risk"] == false, "{running:#}");
     cluster.tenant(&format!("change {id} --max-rate none")).exits(0);
 
     let transfer = cluster.finish(&id);
@@ -42,7 +42,7 @@ fn two_pairs_split_one_booking_evenly_and_one_of_them_concludes() {
     assert!(!cluster.events(&id).contains("restarted"));
 
     assert_eq!(cluster.tenant(&format!("verify {id} --exact --json")).exits(0).json()["files"]["unchanged"], 60);
-    assert_eq!(cluster.copy("--max-pairs 1").exits(0).json()["pairs"], 1);
+    assert_eq!(cluster.copy("--max-pairs 1").exits(0).json()["pair_count"], 1);
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn agents_that_do_not_share_their_storage_neither_lose_nor_scatter_files() {
     write_noise(&cluster.path("other-root/data/part-0/0"), 10);
     cluster.start_gateway(&Gateway::new("hq", 1).with_root("other-root"));
     let id = cluster.submit("");
-    assert_eq!(cluster.finish(&id)["pairs"], 1);
+    assert_eq!(cluster.finish(&id)["pair_count"], 1);
     assert_contains(cluster.events(&id), "the agents of hq did not see the same files");
 
     cluster.start_gateway(&Gateway::new("hq", 1));
