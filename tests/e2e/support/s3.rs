@@ -64,8 +64,10 @@ impl ObjectStore {
         self.curl(&format!("/{key}"), &[])
     }
 
+    /// Like any S3 client it repeats a request after a 5xx, which SeaweedFS can give while it makes a bucket's volumes.
     pub(crate) fn put(&self, key: &str, file: &Path) {
-        self.curl(&format!("/{key}"), &["-X", "PUT", "--data-binary", &format!("@{}", file.display())]).unwrap();
+        let body = format!("@{}", file.display());
+        self.curl(&format!("/{key}"), &["--retry", "4", "-X", "PUT", "--data-binary", &body]).unwrap();
     }
 
     fn fields(&self, query: &str, field: &str) -> Vec<String> {
