@@ -1,6 +1,7 @@
 """What must hold once the faults have stopped. Each check yields what is wrong."""
 
 import statistics
+import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from decimal import Decimal
@@ -67,6 +68,9 @@ def seconds(task: Task) -> float:
 
 
 def metering(world: World, books: Books) -> Iterator[str]:
+    # A statement counts up to the present of the broker that answers, whose clock may be behind the planner's.
+    last = max(datetime.fromisoformat(it["finished_at"] or it["created_at"]) for it in books.tasks.values())
+    wait_for("every clock to pass the last task's end", lambda: time.time() > last.timestamp() + SKEW_S)
     delivered, reserved = dict.fromkeys(books.tasks, 0), dict.fromkeys(books.tasks, 0)
     for month in {task[key][:7] for task in books.tasks.values() for key in ("created_at", "finished_at") if task[key]}:
         statement = world.tenant.get(f"/statements/{month}")
