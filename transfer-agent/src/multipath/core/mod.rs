@@ -5,6 +5,7 @@ pub(super) mod channels;
 pub(super) mod frame;
 pub(super) mod liveness;
 pub(super) mod meter;
+mod noise;
 pub(super) mod outbox;
 pub(super) mod rate;
 pub(super) mod reorder;

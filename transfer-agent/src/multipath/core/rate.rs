@@ -5,6 +5,8 @@
 
 use std::time::{Duration, Instant};
 
+use super::noise::{NoiseTest, Sample};
+
 const MIN_ROUND: Duration = Duration::from_millis(5);
 const MIN_ROUND_PACKETS: f64 = 8.0;
 /// A standing queue hardly varies. Delay that does comes from the hosts, and a long enough round sees past it.
@@ -20,8 +22,6 @@ const BUSY_QUEUE_ALLOWED: Duration = Duration::from_millis(15);
 const LOSS_ALLOWED: f64 = 0.02;
 /// Loss above this is never taken for noise.
 const BREAKER_LOSS: f64 = 0.25;
-/// A cut is judged once this many packets would have been lost without it.
-const TRIAL_LOSSES: f64 = 30.0;
 const FIRST_STEP: f64 = 0.02;
 /// The largest step while near a capacity that was met before.
 const NEAR_STEP: f64 = 0.08;
@@ -40,8 +40,8 @@ pub(crate) struct Acked {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PathLoad {
     pub(crate) grant: f64,
-    /// What all of its lanes may send.
-    pub(crate) rate: f64,
+    /// All the bytes that its lanes have ever delivered.
+    pub(crate) delivered: f64,
     pub(crate) loss: f64,
 
     /// One of the two ends is short of processor time.
@@ -55,6 +55,8 @@ pub(crate) struct PathLoad {
 struct Round {
     since: Instant,
     first: Option<Acked>,
+    /// What the path had delivered by then.
+    path_before: f64,
     acked: f64,
     lost: f64,
     marked: bool,
@@ -64,13 +66,25 @@ struct Round {
 
 impl Round {
     fn new(since: Instant) -> Self {
-        Self { since, first: None, acked: 0.0, lost: 0.0, marked: false, starved: false, least_rtt: Duration::MAX }
+        Self {
+            since,
+            first: None,
+            path_before: 0.0,
+            acked: 0.0,
+            lost: 0.0,
+            marked: false,
+            starved: false,
+            least_rtt: Duration::MAX,
+        }
     }
 }
 
 /// A finished round.
 struct Outcome {
+    time: Duration,
     delivered: f64,
+    /// By all the path's lanes.
+    path_delivered: f64,
     offered: f64,
     loss: f64,
     packets: f64,
@@ -90,16 +104,6 @@ struct Draining {
     unrelieved: u32,
 }
 
-/// A cut for loss. If the loss goes on regardless, it is noise, and the cut is undone.
-#[derive(Debug)]
-struct Trial {
-    limit_before: Option<f64>,
-    loss_before: f64,
-    path_rate_before: f64,
-    packets: f64,
-    lost: f64,
-}
-
 #[derive(Debug)]
 pub(crate) struct RateControl {
     /// `None` while nothing speaks against the whole grant.
@@ -111,7 +115,7 @@ pub(crate) struct RateControl {
     base_rtt: Option<Duration>,
     round: Round,
     draining: Option<Draining>,
-    trial: Option<Trial>,
+    noise_test: NoiseTest,
     congested: bool,
     /// The last congestion showed as loss with no queue before it.
     shallow: bool,
@@ -134,7 +138,7 @@ impl RateControl {
             base_rtt: None,
             round: Round::new(now),
             draining: None,
-            trial: None,
+            noise_test: NoiseTest::default(),
             congested: false,
             shallow: false,
             ambient_loss: 0.0,
@@ -231,7 +235,13 @@ impl RateControl {
         let idle =
             round.acked < PACKET && round.starved && round.first.is_some_and(|first| ack.at > first.at + 2 * span);
         let Some(first) = round.first.filter(|_| !idle) else {
-            *round = Round { first: Some(ack), least_rtt: rtt, marked: round.marked, ..Round::new(round.since) };
+            *round = Round {
+                first: Some(ack),
+                path_before: path.delivered,
+                least_rtt: rtt,
+                marked: round.marked,
+                ..Round::new(round.since)
+            };
             return;
         };
         round.acked += ack.bytes;
@@ -242,7 +252,9 @@ impl RateControl {
             return;
         }
         let outcome = Outcome {
+            time: acking,
             delivered: round.acked / acking.as_secs_f64(),
+            path_delivered: (path.delivered - round.path_before) / acking.as_secs_f64(),
             offered: total / sending.as_secs_f64(),
             loss: round.lost / total,
             packets: total / PACKET,
@@ -254,7 +266,7 @@ impl RateControl {
         let before = self.limit;
         self.judge(&outcome, ack.at, path.grant);
         self.round = if self.limit == before {
-            Round { first: Some(ack), ..Round::new(self.round.since) }
+            Round { first: Some(ack), path_before: path.delivered, ..Round::new(self.round.since) }
         } else {
             Round::new(ack.at)
         };
@@ -264,9 +276,6 @@ impl RateControl {
         let weight = (outcome.packets / 400.0).clamp(0.02, 0.3);
         self.loss += (outcome.loss - self.loss) * weight;
         self.ambient_loss += (outcome.loss - self.ambient_loss).min(0.0) * weight / 8.0;
-        if self.loss_is_noise(outcome) {
-            return;
-        }
         // Below the grant, loss is how a policer answers a probe, so much less of it counts.
         let allowed_loss = if self.shallow { LOSS_ALLOWED / 8.0 } else { LOSS_ALLOWED };
         let expected = allowed_loss.max(self.ambient_loss * 1.5).min(BREAKER_LOSS) * outcome.packets;
@@ -278,19 +287,16 @@ impl RateControl {
         let allowed = allowed.max(if busy_host { BUSY_QUEUE_ALLOWED } else { QUEUE_ALLOWED });
         let allowed = allowed.max(outcome.path.jitter * JITTERS_ALLOWED);
         let queued = outcome.queue > allowed;
-        if !queued {
+        if queued {
+            self.noise_test = NoiseTest::default();
+            if self.queue_is_not_ours(outcome) && !lossy {
+                return;
+            }
+        } else {
             self.draining = None;
-        } else if self.queue_is_not_ours(outcome) && !lossy {
-            return;
-        }
-        if lossy && !queued && outcome.loss < BREAKER_LOSS {
-            self.trial.get_or_insert(Trial {
-                limit_before: self.limit,
-                loss_before: outcome.loss,
-                path_rate_before: outcome.path.rate,
-                packets: 0.0,
-                lost: 0.0,
-            });
+            if self.loss_is_noise(outcome) {
+                return;
+            }
         }
         let congested = lossy || queued || self.round.marked;
         if congested {
@@ -302,21 +308,19 @@ impl RateControl {
         self.congested = congested;
     }
 
+    /// If so, the cuts that it caused are undone.
     fn loss_is_noise(&mut self, outcome: &Outcome) -> bool {
-        let Some(trial) = &mut self.trial else { return false };
-        (trial.packets, trial.lost) = (trial.packets + outcome.packets, trial.lost + outcome.packets * outcome.loss);
-        let Some(trial) = self.trial.take_if(|trial| trial.packets * trial.loss_before >= TRIAL_LOSSES) else {
-            return false;
+        let round = Sample {
+            seconds: outcome.time.as_secs_f64(),
+            packets: outcome.packets,
+            loss: outcome.loss,
+            path_rate: outcome.path_delivered,
+            limit: self.limit,
         };
-        let loss = trial.lost / trial.packets;
-        // If other lanes took up what this one gave, the cut has shown nothing.
-        let tested = outcome.path.rate < trial.path_rate_before * (1.0 - trial.loss_before);
-        let noise = tested && (trial.loss_before / 2.0..BREAKER_LOSS).contains(&loss);
-        if noise {
-            (self.ambient_loss, self.limit, self.step) = (loss, trial.limit_before, LARGEST_STEP);
-            self.shallow = false;
-        }
-        noise
+        let Some(noise) = self.noise_test.add(round).filter(|noise| noise.loss < BREAKER_LOSS) else { return false };
+        self.limit = self.limit.zip(noise.limit).map(|(now, before)| now.max(before));
+        (self.ambient_loss, self.step, self.shallow) = (noise.loss, LARGEST_STEP, false);
+        true
     }
 
     fn queue_is_not_ours(&mut self, outcome: &Outcome) -> bool {

@@ -53,7 +53,7 @@ impl Path {
 
     pub(in crate::multipath) fn load(&self, lane: usize, cpu_bound: bool) -> PathLoad {
         let jitter = self.lanes[lane].link.jitter();
-        PathLoad { grant: self.allowance(), rate: self.total_share(), loss: self.meter.loss(), cpu_bound, jitter }
+        PathLoad { grant: self.allowance(), delivered: self.meter.total(), loss: self.meter.loss(), cpu_bound, jitter }
     }
 
     pub(in crate::multipath) fn exploring_pace(&self) -> Duration {

@@ -35,6 +35,28 @@ fn random_loss_is_not_taken_for_congestion() {
 }
 
 #[test]
+fn random_loss_does_not_pass_for_a_policer_where_a_round_has_few_packets() {
+    for (mbit, rtt, chance) in [(40, 6, 0.01), (40, 6, 0.05), (40, 50, 0.02), (100, 2, 0.02), (200, 5, 0.02)] {
+        let mut rig = Rig::new(&[(mbit, rtt)], 1);
+        rig.change(0, loss(chance));
+        rig.run(ms(200_000 / mbit));
+        measured!(rig.run(ms(400_000 / mbit)), > 0.8 * mbit as f64);
+    }
+}
+
+#[test]
+fn a_policer_is_heeded_on_a_path_that_also_loses_at_random() {
+    let mut rig = Rig::new(&[(200, 5)], 1);
+    rig.change(0, loss(0.01));
+    rig.run(ms(1500));
+    rig.change(0, Change { queue_us: Some(1000), ..rate(100) });
+    rig.run(ms(500));
+    let (lost, rate) = rig.loss_and_rate(0, ms(6000));
+    measured!(lost, < 0.05);
+    measured!(rate, > 0.8 * 100.0);
+}
+
+#[test]
 fn a_new_grant_is_followed_at_once_and_never_exceeded_resends_included() {
     let mut rig = Rig::new(&[(400, 20)], 1);
     rig.change(0, loss(0.01));
@@ -59,7 +81,8 @@ fn the_receiver_holds_a_sender_that_ignores_its_grant() {
     rig.regrant();
     rig.hosts[0].engine.set_paths(greedy, rig.now);
     rig.run(ms(2000));
-    measured!(rig.run(ms(2000)), < 56.0);
+    // The policer lets a sender spend later what it saved while it backed off, so only a long mean is bound.
+    measured!(rig.run(ms(6000)), < 56.0);
 }
 
 #[test]
