@@ -12,6 +12,7 @@ from .suite import run_suite
 CASES: list[Callable[[Path], Iterator[Row]]] = [
     throughput.short,
     throughput.long,
+    throughput.narrow,
     throughput.uncapped,
     throughput.unequal,
     reaction.cut,

@@ -40,6 +40,13 @@ def long(data: Path) -> Iterator[Row]:
         yield Row(case, f"{ours:.1f}% of the link", f"rclone {rclone:.1f}%", f"{target}%", ours >= target)
 
 
+def narrow(data: Path) -> Iterator[Row]:
+    """Here a round trip holds few packets, so random loss is hardest to tell from congestion."""
+    with rig(data, Link(200, 5, 0.02)) as wan:
+        ours, rclone = wan.copy("500M") / 2, Peers(wan).rclone("500M") / 2
+    yield Row("500 MiB, 200 Mbit/s, 5 ms, 2% loss", f"{ours:.1f}% of the link", f"rclone {rclone:.1f}%", "", None)
+
+
 def uncapped(data: Path) -> Iterator[Row]:
     with rig(data, Link(100_000, 0)) as wan:
         peers = Peers(wan)
