@@ -37,10 +37,12 @@ impl Broker {
     pub async fn samples(&self, user: User, id: Uuid, after: Option<Time>) -> Result<Vec<Sample>> {
         let query = sqlx::query_scalar(
             "SELECT body FROM samples JOIN tasks ON tasks.id = task_id
-             WHERE task_id = $1 AND ($2::uuid IS NULL OR tenant_id = $2) AND ($3::timestamptz IS NULL OR (body->>'at')::timestamptz > $3)
+             WHERE task_id = $1 AND ($2::uuid IS NULL OR tenant_id = $2)
+                 AND ($3::text IS NULL OR (body->>'at')::timestamptz > $3::timestamptz)
              ORDER BY slot DESC LIMIT $4",
         );
-        let after = after.map(|after| after.clamp(Time::UNIX_EPOCH, Utc::now()));
+        // As text, so that PostgreSQL rounds both times alike. Bound as a time, this one would be cut short instead.
+        let after = after.map(|after| after.clamp(Time::UNIX_EPOCH, Utc::now()).to_rfc3339());
         let rows: Vec<Json<Sample>> =
             query.bind(id).bind(user.scope()).bind(after).bind(MAX_SAMPLES).fetch_all(self.pool()).await?;
         Ok(rows.into_iter().rev().map(|sample| sample.0).collect())

@@ -53,4 +53,11 @@ fn a_silent_cut_shows_on_its_link_and_in_the_transfer_s_samples() {
         let is_cut = |path: &Value| path["links"] == json!(["north"]) && path["state"] == "down";
         later.iter().any(|sample| sample["paths"].as_array().unwrap().iter().any(is_cut))
     });
+    wait_until("enough samples for some of their times to round up", || samples("").len() >= 8);
+    cluster.tenant(&format!("cancel {id}")).exits(0);
+    cluster.wait_for_release(&id);
+    let all = samples("");
+    for (index, sample) in all.iter().enumerate() {
+        assert_eq!(samples(&format!("?after={}", sample["at"].as_str().unwrap())), all[index + 1..]);
+    }
 }
