@@ -273,7 +273,7 @@ impl Cluster {
 
     #[track_caller]
     pub(crate) fn wait_for_release(&self, id: &str) {
-        wait_until("the release", || self.events(id).contains("released"));
+        wait_until("the release", || self.events(id).contains("all bandwidth has been given back"));
         assert!(self.lab.is_none() || self.lab(Order::Status).allocations.is_empty());
     }
 
