@@ -44,15 +44,18 @@ def soak(world: World, minutes: float, chance: random.Random) -> list[str]:
     ends = Counter(f"{'reservations' if 'protect' in it else 'transfers'} {it['state']}" for it in books.tasks.values())
     for title, counts in [("Faults", inflicted), ("Tasks", ends)]:
         print(f"{title}: {', '.join(f'{count} {name}' for name, count in sorted(counts.items()))}")
-    late = [it for it in books.tasks.values() if it.get("late")]
+    late = [it for it in books.tasks.values() if it.get("late") and it["finished_at"]]
     print(f"Late: {len(late)}. Compared: {sum(books.copied.values()) / 1e6:.0f} MB of copies", end="")
     print(f", {sum(books.echoed) / 1e6:.0f} MB of echoes")
+    for task in late:
+        print(f"{task['id']} was due at {task['deadline']}:", *world.story(task), sep="\n  ")
     for name, samples in gauges.items():
         print(f"By thirds, {name}: {', '.join(f'{value:.0f}' for value in audit.thirds(samples))}")
     return [
         *books.faults,
         *audit.leftovers(world),
         *audit.tasks(world, books),
+        *audit.deadlines(books),
         *audit.metering(world, books),
         *(found for name, samples in gauges.items() for found in audit.growth(name, samples)),
         *(f"{log.name} has a panic" for log in world.dir.glob("*.log") if "panicked" in log.read_text()),

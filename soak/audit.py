@@ -45,6 +45,15 @@ def tasks(world: World, books: Books) -> Iterator[str]:
         yield "no transfer has succeeded, or no forward has carried anything"
 
 
+def deadlines(books: Books) -> Iterator[str]:
+    """Faults can make a transfer late, but never without the broker saying so."""
+    for task in books.copied:
+        it = books.tasks[task]
+        due = it.get("deadline")
+        if due and datetime.fromisoformat(it["finished_at"]) > datetime.fromisoformat(due) and not it["late"]:
+            yield f"{task} ended at {it['finished_at']}, after its deadline of {due}, and is not marked late"
+
+
 def leftovers(world: World) -> Iterator[str]:
     def staging() -> list[Path]:
         return [path for site in SITES for path in world.root(site).glob("copies/*/.spanlease*")]

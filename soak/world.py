@@ -56,6 +56,16 @@ class World:
         with (self.dir / "faults.log").open("a") as log:
             print(datetime.now(timezone.utc).isoformat(), text, file=log)
 
+    def story(self, task: dict[str, Any]) -> list[str]:
+        """A task's events among the faults of its time, each line led by its time of day."""
+        rows = self.cluster.sql(f"SELECT body FROM events WHERE task_id = '{task['id']}' ORDER BY id")
+        lines = [(event["at"], event["message"]) for event in map(json.loads, rows.splitlines())]
+        for line in (self.dir / "faults.log").read_text().splitlines():
+            at, _, fault = line.partition(" ")
+            if task["created_at"] <= at <= task["finished_at"]:
+                lines.append((at, f"({fault})"))
+        return [f"{at[11:21]} {text}" for at, text in sorted(lines, key=lambda line: line[0])]
+
     def root(self, site: str) -> Path:
         return self.dir / f"{site}.root"
 
