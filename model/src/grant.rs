@@ -130,6 +130,8 @@ pub struct CopyTerms {
     pub all_stored: Option<u64>,
     /// The destination is another tenant's inbox.
     pub guest: bool,
+    /// The host allows nothing that is there to be replaced, changed or deleted.
+    pub add_only: bool,
 }
 
 /// Both agents listen as `steering` says, and both dial.

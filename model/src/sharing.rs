@@ -6,6 +6,19 @@ use uuid::Uuid;
 
 use crate::{Name, RootedPath, Time};
 
+/// What a guest may do in an inbox, beside listing it. Each allows all that the one before it does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Permission {
+    /// Add files. What is there stays as it is.
+    #[default]
+    Add,
+    /// Also replace files, whoever wrote them.
+    Replace,
+    /// Also delete, as a mirror does.
+    Delete,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewInbox {

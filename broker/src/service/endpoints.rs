@@ -38,7 +38,13 @@ struct Row {
 
 impl Row {
     fn end(&self) -> End {
-        End { endpoint: self.id, name: self.name.clone(), site: self.site.clone(), host: None }
+        End {
+            endpoint: self.id,
+            name: self.name.clone(),
+            site: self.site.clone(),
+            host: None,
+            allowed: Default::default(),
+        }
     }
 
     fn tenant(&self) -> TenantRef {

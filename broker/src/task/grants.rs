@@ -6,6 +6,7 @@ use chrono::{SubsecRound, TimeDelta};
 use spanlease_model::{
     Name, Rate, Time,
     grant::{AUDIENCE, CopyTerms, Grant, PathGrant, STANDBY_RATE, Work, reverse_of},
+    sharing::Permission,
 };
 
 use super::{Allocation, Heard, Kind, Task, TransferSpec};
@@ -64,6 +65,7 @@ impl Task {
             file_list: spec.file_list,
             began_at: self.created_at.max(self.start()),
             guest: self.destination.host.is_some(),
+            add_only: self.destination.host.is_some() && self.destination.allowed < Permission::Replace,
             pair: 0,
             other_pairs: pairing.partners.len() as u8,
             found_before: status.first_scan.map(|scan| scan.found),

@@ -34,6 +34,7 @@ use spanlease_model::{
     options::CopyOptions,
     problem::Failure,
     quote::{Quote, Refusal},
+    sharing::Permission,
     transfer::{Event, EventKind, Limit, Place, State},
 };
 use uuid::Uuid;
@@ -105,6 +106,9 @@ pub(crate) struct End {
     /// The endpoint's tenant, if that is not the task's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) host: Option<Name>,
+    /// What that tenant allows at the task's path.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) allowed: Permission,
 }
 
 impl End {

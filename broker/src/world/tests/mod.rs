@@ -56,6 +56,7 @@ fn end(site: &str) -> End {
         name: name(site),
         site: name(site),
         host: None,
+        allowed: Default::default(),
     }
 }
 
