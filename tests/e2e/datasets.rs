@@ -6,4 +6,5 @@ mod disks;
 mod objects;
 mod results;
 mod resume;
+mod stores;
 mod sync;

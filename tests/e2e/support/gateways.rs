@@ -24,6 +24,11 @@ impl Gateway {
         Self { root: root.into(), ..self }
     }
 
+    pub(crate) fn with_variable(mut self, name: &'static str, value: &str) -> Self {
+        self.environment.push((name, value.into()));
+        self
+    }
+
     /// Its root is a prefix that is named after its endpoint.
     pub(crate) fn on(self, store: &ObjectStore) -> Self {
         Self { root: format!("s3://bucket/{}", self.endpoint), environment: store.environment(), ..self }

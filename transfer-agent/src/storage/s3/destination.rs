@@ -15,7 +15,7 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use object_store::{ObjectStore, ObjectStoreExt, path::Path};
+use object_store::{ObjectStore, ObjectStoreExt, PutOptions, path::Path};
 
 use super::{
     Bucket, key,
@@ -43,8 +43,8 @@ fn unsupported(what: &str) -> io::Error {
 }
 
 impl Bucket {
-    fn staging_of(&self, site: &Site) -> String {
-        format!("{}{}/", self.prefix_of(&site.destination), site.staging_name())
+    fn staging_of(&self, site: &Site) -> io::Result<String> {
+        Ok(format!("{}{}/", self.prefix_of(&site.destination)?, site.staging_name()))
     }
 
     pub(in crate::storage) fn destination(
@@ -55,19 +55,20 @@ impl Bucket {
         if site.atomic {
             return Err(unsupported("show a directory at once, so it takes no atomic copy"));
         }
-        let prefix = self.prefix_of(&site.destination);
-        let tree = S3Tree { bucket: self.clone(), empty: !self.has_any(&prefix)?, prefix, detailed: false };
-        Ok(Box::new(S3Destination { tree, staging: self.staging_of(site), turn, pieces: AtomicU64::new(0) }))
+        let prefix = self.prefix_of(&site.destination)?;
+        let tree = S3Tree { empty: !self.has_any(&prefix)?, ..S3Tree::new(self, prefix) };
+        Ok(Box::new(S3Destination { tree, staging: self.staging_of(site)?, turn, pieces: AtomicU64::new(0) }))
     }
 
     pub(in crate::storage) fn remove_staging(&self, site: &Site) -> io::Result<()> {
-        let staging = self.staging_of(site);
+        let staging = self.staging_of(site)?;
         for page in self.pages(&staging) {
             let mut keys: Vec<Path> = Vec::new();
             for object in page?.iter().filter(|object| !object.key.is_empty() && !object.key.ends_with('/')) {
                 let key = key(&staging, object.key.as_bytes())?;
                 if object.key.starts_with(UPLOADS) {
-                    if_there(self.get(&key))?.map_or(Ok(()), |record| OpenUpload::abort_recorded(self, &record))?;
+                    let abort = |record: Bytes| OpenUpload::abort_recorded(self, &record, object.last_modified);
+                    if_there(self.get(&key))?.map_or(Ok(()), abort)?;
                 }
                 keys.push(key);
             }
@@ -83,7 +84,7 @@ impl S3Destination {
     }
 
     fn upload(&self, path: &TreePath, facts: &Facts) -> io::Result<Upload> {
-        Upload::new(&self.tree.bucket, &self.staging, key(&self.tree.prefix, path)?, facts)
+        Upload::new(&self.tree.bucket, &self.staging, &self.tree.prefix, self.tree.key(path)?, facts)
     }
 }
 
@@ -117,12 +118,11 @@ impl Destination for S3Destination {
     }
 
     fn holds(&self, path: &TreePath, handle: &str, _: u64) -> bool {
-        key(&self.tree.prefix, path).is_ok_and(|key| self.tree.bucket.has_upload(&key, handle))
+        self.tree.key(path).and_then(|key| self.tree.bucket.has_part(&key, handle)).unwrap_or(false)
     }
 
     fn begin(&self, _: Option<u32>) -> io::Result<Box<dyn Staging>> {
-        let (bucket, prefix) = (self.tree.bucket.clone(), self.tree.prefix.clone());
-        let tree = S3Tree { bucket, prefix, detailed: false, empty: false };
+        let tree = S3Tree::new(&self.tree.bucket, self.tree.prefix.clone());
         Ok(Box::new(Self { tree, staging: self.staging.clone(), turn: self.turn, pieces: AtomicU64::new(0) }))
     }
 }
@@ -143,7 +143,7 @@ impl Staging for S3Destination {
 
     fn note(&self, notes: &[u8]) -> io::Result<()> {
         let (bucket, piece) = (&self.tree.bucket, self.piece(self.turn, self.pieces.fetch_add(1, Ordering::Relaxed))?);
-        bucket.run(bucket.store.put(&piece, notes.to_vec().into())).map(drop)
+        bucket.put(&piece, notes.to_vec().into(), PutOptions::default())
     }
 
     fn create(&self, path: &TreePath, facts: &Facts) -> io::Result<Arc<dyn Draft>> {
@@ -180,7 +180,7 @@ impl Staging for S3Destination {
     }
 
     fn remove(&self, entry: &Entry) -> io::Result<bool> {
-        let (bucket, key) = (&self.tree.bucket, key(&self.tree.prefix, &entry.path)?);
+        let (bucket, key) = (&self.tree.bucket, self.tree.key(&entry.path)?);
         let listed = (entry.size(), entry.attributes.modified.0);
         let same = bucket.head(&key)?.is_some_and(|now| (now.meta.size, now.meta.last_modified.timestamp()) == listed);
         if same { bucket.run(bucket.store.delete(&key)).map(|()| true) } else { Ok(false) }

@@ -1,7 +1,8 @@
 //! Paths as keys, and attributes as metadata.
 //!
 //! A key is UTF-8, and many tools cannot handle a control character in one. Such a byte is written as `‛` (U+201B) and
-//! two capital hex digits, and so are the bytes of a `‛` that would otherwise be read that way.
+//! two capital hex digits, and so are the bytes of a `‛` that would otherwise be read that way. A backslash may be
+//! written in either way.
 
 use chrono::{DateTime, Utc};
 use object_store::{Attribute, Attributes as Metadata};
@@ -38,6 +39,11 @@ pub(super) fn encode(path: &[u8]) -> String {
     key
 }
 
+/// For a store that may take a backslash for a slash.
+pub(super) fn encode_backslashes(path: &[u8]) -> String {
+    encode(path).replace('\\', &format!("{MARK}5C"))
+}
+
 /// `None` for a key that no path is written as.
 pub(super) fn decode(key: &str) -> Option<TreePath> {
     let mut pieces = key.split(MARK);
@@ -48,7 +54,8 @@ pub(super) fn decode(key: &str) -> Option<TreePath> {
             None => path.extend(format!("{MARK}{piece}").bytes()),
         }
     }
-    Some(TreePath(path)).filter(|path| path.is_plain() && encode(path) == key)
+    let spells = |(name, own): (&[u8], &str)| encode(name) == own || encode_backslashes(name) == own;
+    Some(TreePath(path)).filter(|path| path.is_plain() && path.names().zip(key.split('/')).all(spells))
 }
 
 pub(super) fn metadata(attributes: &Attributes, symlink: bool) -> Metadata {
@@ -84,11 +91,14 @@ mod tests {
 
         #[test]
         fn every_name_has_a_key_and_comes_back(
-            pieces in prop::collection::vec(prop::sample::select(vec![&b"a"[..], b"0", b"A", b"\n", b"\xe9", b"\xe2\x80", "\u{201b}".as_bytes()]), 1..12)
+            pieces in prop::collection::vec(prop::sample::select(vec![&b"a"[..], b"0", b"A", b"\n", b"\\", b"5C", b"\xe9", b"\xe2\x80", "\u{201b}".as_bytes()]), 1..12)
         ) {
             let key = encode(&pieces.concat());
             prop_assert!(object_store::path::Path::parse(&key).is_ok());
             prop_assert_eq!(decode(&key), Some(TreePath(pieces.concat())));
+            let escaped = encode_backslashes(&pieces.concat());
+            prop_assert!(!escaped.contains('\\'));
+            prop_assert_eq!(decode(&escaped), Some(TreePath(pieces.concat())));
         }
 
         #[test]

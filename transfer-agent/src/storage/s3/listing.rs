@@ -42,6 +42,25 @@ pub(super) struct Prefix {
     pub(super) prefix: String,
 }
 
+#[derive(Deserialize)]
+struct Uploads {
+    #[serde(default, rename = "Upload")]
+    uploads: Vec<ListedUpload>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct ListedUpload {
+    key: String,
+    pub(super) upload_id: String,
+    /// SeaweedFS does not say.
+    pub(super) initiated: Option<DateTime<Utc>>,
+}
+
+fn unclear() -> io::Error {
+    io::Error::other("the object store's listing is not understood")
+}
+
 impl Bucket {
     async fn ask_once(&self, url: &str) -> io::Result<bytes::Bytes> {
         let mut request = http::Request::get(url).body(HttpRequestBody::empty()).map_err(io::Error::other)?;
@@ -88,7 +107,6 @@ impl Bucket {
         let mut query = vec![("encoding-type", "url"), ("list-type", "2"), ("max-keys", &most), ("prefix", prefix)];
         query.extend(shallow.then_some(("delimiter", "/")));
         query.extend(token.map(|token| ("continuation-token", token)));
-        let unclear = || io::Error::other("the object store's listing is not understood");
         let body = self.runtime.block_on(self.ask("", &query, TRIES))?;
         let mut listed: Listed = quick_xml::de::from_reader(&*body).map_err(|_| unclear())?;
         listed.next_continuation_token.take_if(|token| token.is_empty() || !listed.is_truncated);
@@ -122,11 +140,32 @@ impl Bucket {
         Ok(!listed.contents.is_empty() || listed.is_truncated)
     }
 
-    /// Whether a multipart upload is still open, and has a part.
-    pub(super) fn has_upload(&self, key: &Path, id: &str) -> bool {
+    /// Whether a listing of its directory shows an object or a directory with just this key.
+    pub(super) fn lists(&self, key: &str) -> io::Result<bool> {
+        let mut token = None;
+        loop {
+            let page = self.page(key, true, token.as_deref(), LARGEST_PAGE)?;
+            let found = page.contents.iter().any(|object| object.key.is_empty() || object.key == "/")
+                || page.common_prefixes.iter().any(|common| common.prefix == "/");
+            token = page.next_continuation_token;
+            if found || token.is_none() {
+                return Ok(found);
+            }
+        }
+    }
+
+    /// The multipart uploads that are open for a key.
+    pub(super) fn uploads(&self, key: &Path) -> io::Result<Vec<ListedUpload>> {
+        let body = self.runtime.block_on(self.ask("", &[("prefix", key.as_ref()), ("uploads", "")], TRIES))?;
+        let Uploads { uploads } = quick_xml::de::from_reader(&*body).map_err(|_| unclear())?;
+        Ok(uploads.into_iter().filter(|upload| upload.key == key.as_ref()).collect())
+    }
+
+    /// Whether a multipart upload has a part. One that is not open is an error.
+    pub(super) fn has_part(&self, key: &Path, id: &str) -> io::Result<bool> {
         let path: String =
             key.parts().map(|part| format!("/{}", utf8_percent_encode(part.as_ref(), RESERVED))).collect();
         let parts = self.runtime.block_on(self.ask(&path, &[("max-parts", "1"), ("uploadId", id)], TRIES));
-        parts.is_ok_and(|parts| String::from_utf8_lossy(&parts).contains("<PartNumber>"))
+        parts.map(|parts| String::from_utf8_lossy(&parts).contains("<PartNumber>"))
     }
 }

@@ -5,32 +5,47 @@ mod destination;
 pub(crate) mod fuzzing;
 mod keys;
 mod listing;
+mod names;
 mod reading;
+mod transport;
 mod tree;
 mod upload;
 
-use std::{error::Error, io, time::Duration};
+use std::{
+    env,
+    error::Error,
+    io,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use object_store::{
-    ClientOptions, GetOptions, GetResult, ObjectStore, RetryConfig,
-    aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key},
-    client::{HttpClient, HttpConnector, ReqwestConnector},
+    ClientOptions, GetOptions, GetResult, ObjectStore, PutOptions, PutPayload, RetryConfig,
+    aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key, Checksum},
+    client::{HttpClient, HttpConnector},
     path::Path,
 };
-use spanlease_model::RootedPath;
+use spanlease_model::units::parse_duration;
 use tokio::runtime::Handle;
 use url::{Host, Url};
 
+use self::transport::Connector;
 use super::if_there;
 use crate::spool::Scratch;
 
 const MAX_KEY: usize = 1024;
-const RETRY_FOR: Duration = Duration::from_secs(30);
-/// For one request, which may carry a large part over a slow line.
-const REQUEST_WITHIN: Duration = Duration::from_secs(300);
+/// A request is repeated with its first signature, which is good for 15 minutes.
+const RETRY_FOR: Duration = Duration::from_secs(12 * 60);
+const TIMEOUT: Duration = Duration::from_secs(60);
+/// Well within [`RETRY_FOR`], or a request that has stalled would never be repeated.
+const MAX_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub(super) struct Bucket {
     store: AmazonS3,
+    /// Sends a checksum with each write. Not every store knows that header, so it is used once the store has asked.
+    checksummed: AmazonS3,
+    demands_checksums: AtomicBool,
+    timeout: Duration,
     /// Empty, or ends with a slash.
     prefix: String,
     /// For the requests that `store` cannot make.
@@ -45,6 +60,18 @@ pub(super) struct Bucket {
 
 fn is_true(text: &str) -> bool {
     ["1", "true", "on", "yes", "y"].contains(&text.to_ascii_lowercase().as_str())
+}
+
+fn timeout(setting: Option<&str>) -> io::Result<Duration> {
+    let timeout = setting.map_or(Some(TIMEOUT), |text| parse_duration(text).ok());
+    timeout
+        .filter(|timeout| (Duration::from_secs(1)..=MAX_TIMEOUT).contains(timeout))
+        .ok_or_else(|| io::Error::other("SPANLEASE_S3_TIMEOUT must lie between 1s and 5m"))
+}
+
+/// Whether the store has refused a request with this code.
+fn has_code(error: &io::Error, code: &str) -> bool {
+    error.to_string().strip_prefix("the object store: ") == Some(code)
 }
 
 /// The store's own word for an error. The rest of its answer may quote the request, credentials included.
@@ -128,19 +155,28 @@ impl Bucket {
         if plain && !loopback && !flag(Key::Client(object_store::ClientConfigKey::AllowHttp)) {
             return Err(io::Error::other("plain HTTP off loopback needs AWS_ALLOW_HTTP=true"));
         }
-        let (options, requester_pays) =
-            (ClientOptions::new().with_allow_http(plain).with_timeout(REQUEST_WITHIN), flag(Key::RequestPayer));
-        let mut builder = builder.with_bucket_name(name).with_client_options(options.clone());
+        let requester_pays =
+            value(Key::RequestPayer).is_some_and(|payer| payer.eq_ignore_ascii_case("requester") || is_true(&payer));
+        let timeout = timeout(env::var("SPANLEASE_S3_TIMEOUT").ok().as_deref())?;
+        let options = ClientOptions::new().with_allow_http(plain);
+        let mut builder = builder
+            .with_bucket_name(name)
+            .with_client_options(options.clone())
+            .with_http_connector(Connector { timeout })
+            .with_retry(RetryConfig { retry_timeout: RETRY_FOR, ..RetryConfig::default() });
         if anonymous {
             builder = builder.with_access_key_id("").with_secret_access_key("");
         }
+        let store = builder.clone().build().map_err(store_error)?;
+        let checksummed =
+            builder.with_credentials(store.credentials().clone()).with_checksum_algorithm(Checksum::SHA256);
         Ok(Self {
-            store: builder
-                .with_retry(RetryConfig { retry_timeout: RETRY_FOR, ..RetryConfig::default() })
-                .build()
-                .map_err(store_error)?,
+            store,
+            checksummed: checksummed.build().map_err(store_error)?,
+            demands_checksums: AtomicBool::new(false),
+            timeout,
             prefix: if prefix.is_root() { String::new() } else { format!("{prefix}/") },
-            http: ReqwestConnector::default().connect(&options).map_err(store_error)?,
+            http: Connector { timeout }.connect(&options).map_err(store_error)?,
             url,
             region,
             anonymous,
@@ -159,9 +195,20 @@ impl Bucket {
         (error.kind() != io::ErrorKind::PermissionDenied).then(|| error.to_string())
     }
 
-    /// What the keys below a directory start with.
-    fn prefix_of(&self, directory: &RootedPath) -> String {
-        directory.components().fold(self.prefix.clone(), |prefix, name| prefix + &keys::encode(name.as_bytes()) + "/")
+    /// The client for the requests of a multipart upload. A write to the staging comes first, and settles which.
+    fn writer(&self) -> &AmazonS3 {
+        if self.demands_checksums.load(Ordering::Relaxed) { &self.checksummed } else { &self.store }
+    }
+
+    /// A bucket with Object Lock refuses a write that has no checksum.
+    fn put(&self, key: &Path, payload: PutPayload, options: PutOptions) -> io::Result<()> {
+        let put = |store: &AmazonS3| self.run(store.put_opts(key, payload.clone(), options.clone())).map(drop);
+        match put(self.writer()) {
+            Err(error) if has_code(&error, "InvalidRequest") || has_code(&error, "MissingContentMD5") => {
+                put(&self.checksummed).inspect(|()| self.demands_checksums.store(true, Ordering::Relaxed))
+            }
+            result => result,
+        }
     }
 
     fn head(&self, key: &Path) -> io::Result<Option<GetResult>> {
@@ -173,8 +220,12 @@ impl Bucket {
     }
 }
 
+/// For the names in a staging. A file's key is found by [`Bucket::key_of`].
 fn key(prefix: &str, path: &[u8]) -> io::Result<Path> {
-    let key = format!("{prefix}{}", keys::encode(path));
+    checked_key(format!("{prefix}{}", keys::encode(path)))
+}
+
+fn checked_key(key: String) -> io::Result<Path> {
     if key.len() > MAX_KEY {
         return Err(io::Error::other(format!("its key would be longer than {MAX_KEY} bytes")));
     }
@@ -220,8 +271,15 @@ mod tests {
         let bucket = std::sync::Arc::new(bucket.ok().unwrap());
         let begin = |size| {
             let facts = Facts { attributes: Default::default(), size, version: Default::default() };
-            upload::Upload::new(&bucket, "", "a".into(), &facts).err().map(|error| error.to_string())
+            upload::Upload::new(&bucket, "", "", "a".into(), &facts).err().map(|error| error.to_string())
         };
-        assert_eq!([begin(5 << 40), begin((5 << 40) + 1)], [None, Some("an object has at most 5 TiB".into())]);
+        assert_eq!([begin((5 << 40) + 1), begin(50_000_000_000_000), begin(50_000 << 30)], [None, None, None]);
+        assert!(begin((50_000 << 30) + 1).unwrap().contains("10,000 parts of 5 GiB"));
+    }
+
+    #[test]
+    fn every_timeout_leaves_time_to_repeat_the_request() {
+        assert!([None, Some("1s"), Some("5m")].into_iter().all(|text| 2 * timeout(text).unwrap() < RETRY_FOR));
+        assert!(["0s", "6m", "soon"].into_iter().all(|text| timeout(Some(text)).is_err()));
     }
 }

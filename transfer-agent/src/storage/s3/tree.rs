@@ -2,9 +2,10 @@
 
 use std::{io, sync::Arc};
 
+use object_store::{GetOptions, GetResult, ObjectStore, path::Path};
 use spanlease_model::{Page, RootedPath};
 
-use super::{Bucket, key, keys, listing::Object, reading};
+use super::{Bucket, has_code, keys, listing::Object, reading, transport::ArchiveClass};
 use crate::{
     pool::Pool,
     spool::{Lookahead, Sorter},
@@ -13,12 +14,15 @@ use crate::{
 
 const BATCH: usize = 256;
 const MAX_TARGET: u64 = 4096;
+const ALSO_A_DIRECTORY: &str = "its key is a directory's path too";
 
 pub(super) struct S3Tree {
     pub(super) bucket: Arc<Bucket>,
     pub(super) prefix: String,
-    /// A walk asks for each object's metadata, and does not go by the listing alone.
-    pub(super) detailed: bool,
+    /// A source's walk asks for each object's metadata, and what cannot be copied from it is shown as unreadable.
+    pub(super) source: bool,
+    /// Its own path is an object's key too.
+    pub(super) hides_object: bool,
     /// It had no keys when it was opened, so there is no need to ask for any.
     pub(super) empty: bool,
 }
@@ -41,19 +45,65 @@ fn listed(directory: &TreePath, object: &Object) -> Option<Entry> {
     })
 }
 
+impl S3Tree {
+    pub(super) fn new(bucket: &Arc<Bucket>, prefix: String) -> Self {
+        Self { bucket: bucket.clone(), prefix, source: false, hides_object: false, empty: false }
+    }
+
+    pub(super) fn key(&self, path: &TreePath) -> io::Result<Path> {
+        self.bucket.key_of(&self.prefix, path)
+    }
+
+    /// The class alone does not say: the object may have been restored, and in some stores it is only a label.
+    fn is_archived(&self, key: &Path, head: &GetResult) -> bool {
+        let first = GetOptions { range: Some((0..1).into()), ..GetOptions::default() };
+        head.extensions.get::<ArchiveClass>().is_some()
+            && self
+                .bucket
+                .run(self.bucket.store.get_opts(key, first))
+                .is_err_and(|it| has_code(&it, "InvalidObjectState"))
+    }
+
+    /// The object at a path, whatever is below that path.
+    fn object(&self, path: &TreePath) -> io::Result<Option<Entry>> {
+        let key = self.key(path)?;
+        let Some(head) = (if self.empty { None } else { self.bucket.head(&key)? }) else { return Ok(None) };
+        if !self.source {
+            self.bucket.check_listed(&self.prefix, &key)?;
+        } else if self.is_archived(&key, &head) {
+            return Ok(Some(Entry::unreadable(path.clone(), "it is archived, as in Glacier; restore it first")));
+        }
+        let (attributes, symlink) = keys::attributes(&head.attributes, head.meta.last_modified);
+        let kind = match head.meta.size {
+            ..=MAX_TARGET if symlink => Kind::Symlink(self.bucket.get(&key)?.into()),
+            size => Kind::File { size, holes: 0, shared: None },
+        };
+        Ok(Some(Entry { path: path.clone(), kind, attributes }))
+    }
+}
+
 impl Bucket {
+    /// The directory at `path` or, if that names only an object, its directory and its name there.
+    fn find(self: &Arc<Self>, path: &RootedPath) -> io::Result<(S3Tree, Option<TreePath>)> {
+        let own = S3Tree::new(self, self.prefix_of(path)?);
+        let Some((parent, name)) = path.split_last() else { return Ok((own, None)) };
+        let (parent, name) = (S3Tree::new(self, self.prefix_of(&parent)?), TreePath(name.into()));
+        match (self.has_any(&own.prefix)?, self.head(&parent.key(&name)?)) {
+            // A policy may allow what is below a prefix, and nothing else.
+            (true, Err(error)) if error.kind() == io::ErrorKind::PermissionDenied => Ok((own, None)),
+            (_, Err(error)) => Err(error),
+            (true, Ok(object)) => Ok((S3Tree { hides_object: object.is_some(), ..own }, None)),
+            (false, Ok(Some(_))) => Ok((parent, Some(name))),
+            (false, Ok(None)) => Err(io::Error::new(io::ErrorKind::NotFound, "no key is or starts with that")),
+        }
+    }
+
     pub(in crate::storage) fn tree(
         self: &Arc<Self>,
         path: &RootedPath,
     ) -> io::Result<(Box<dyn Tree>, Option<TreePath>)> {
-        let tree = |path| S3Tree { bucket: self.clone(), prefix: self.prefix_of(path), detailed: true, empty: false };
-        let Some((parent, name)) = path.split_last() else { return Ok((Box::new(tree(path)), None)) };
-        if self.has_any(&self.prefix_of(path))? {
-            return Ok((Box::new(tree(path)), None));
-        }
-        let (tree, name) = (tree(&parent), TreePath(name.into()));
-        tree.stat(&name)?.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "no key is or starts with that"))?;
-        Ok((Box::new(tree), Some(name)))
+        let (tree, name) = self.find(path)?;
+        Ok((Box::new(S3Tree { source: true, ..tree }), name))
     }
 
     pub(in crate::storage) fn list(
@@ -62,10 +112,11 @@ impl Bucket {
         cursor: Option<&str>,
         limit: usize,
     ) -> io::Result<Page<Entry>> {
-        if let (tree, Some(name)) = self.tree(path)? {
-            return Ok(Page { items: Vec::from_iter(tree.stat(&name)?), next_cursor: None });
+        let (tree, name) = self.find(path)?;
+        if let Some(name) = name {
+            return Ok(Page { items: Vec::from_iter(tree.object(&name)?), next_cursor: None });
         }
-        let page = self.page(&self.prefix_of(path), true, cursor, limit)?;
+        let page = self.page(&tree.prefix, true, cursor, limit)?;
         let marker = |key| Object { key, size: 0, last_modified: Default::default() };
         let objects = page.common_prefixes.into_iter().map(|common| marker(common.prefix)).chain(page.contents);
         let mut items: Vec<Entry> = objects.filter_map(|object| listed(&TreePath::default(), &object)).collect();
@@ -110,9 +161,15 @@ impl Descent<'_> {
 impl Tree for S3Tree {
     /// Stores differ in the order of their listings, so the whole of it is sorted first.
     fn walk(&self, directory: &TreePath, visit: Visit<'_>) -> io::Result<io::Result<()>> {
-        let prefix =
-            format!("{}{}{}", self.prefix, keys::encode(directory), if directory.is_empty() { "" } else { "/" });
+        let prefix = match self.bucket.prefix_below(&self.prefix, directory) {
+            Ok(prefix) => prefix,
+            Err(error) => return Ok(Err(error)),
+        };
         let mut sorter = Sorter::new(&self.bucket.scratch);
+        if self.hides_object && directory.is_empty() {
+            let reason = "an object has this directory's path as its key, and is not copied";
+            sorter.push(Entry::unreadable(TreePath(".".into()), reason), 1)?;
+        }
         for page in self.bucket.pages(&prefix) {
             let Ok(objects) = page else { return Ok(page.map(drop)) };
             for entry in objects.iter().filter_map(|object| listed(directory, object)) {
@@ -126,8 +183,8 @@ impl Tree for S3Tree {
             let batch = entries.batch(BATCH, 1, |_| 0)?;
             let declined = descent.declined.clone();
             let described = pool.map(&batch, |entry| match entry.kind {
-                Kind::File { .. } if self.detailed && !declined.iter().any(|it| entry.path.is_below(it)) => {
-                    self.stat(&entry.path).unwrap_or_else(|error| Some(Entry::unreadable(entry.path.clone(), error)))
+                Kind::File { .. } if self.source && !declined.iter().any(|it| entry.path.is_below(it)) => {
+                    self.object(&entry.path).unwrap_or_else(|error| Some(Entry::unreadable(entry.path.clone(), error)))
                 }
                 _ => Some(entry.clone()),
             });
@@ -135,9 +192,10 @@ impl Tree for S3Tree {
             for (entry, next) in described.into_iter().zip(following) {
                 let Some(entry) = entry else { continue };
                 let hides = |next: &Entry| next.path.is_below(&entry.path) || next.path == entry.path;
+                let copyable = matches!(entry.kind, Kind::File { .. } | Kind::Symlink(_));
                 let marked = entry.path == descent.inside;
-                descent.pass(match !entry.is_directory() && self.detailed && (marked || next.is_some_and(hides)) {
-                    true => Entry::unreadable(entry.path, "its key is a directory's path too"),
+                descent.pass(match copyable && self.source && (marked || next.is_some_and(hides)) {
+                    true => Entry::unreadable(entry.path, ALSO_A_DIRECTORY),
                     false => entry,
                 })?;
             }
@@ -146,18 +204,15 @@ impl Tree for S3Tree {
     }
 
     fn stat(&self, path: &TreePath) -> io::Result<Option<Entry>> {
-        let key = key(&self.prefix, path)?;
-        let Some(head) = (if self.empty { None } else { self.bucket.head(&key)? }) else { return Ok(None) };
-        let (attributes, symlink) = keys::attributes(&head.attributes, head.meta.last_modified);
-        let kind = match head.meta.size {
-            ..=MAX_TARGET if symlink => Kind::Symlink(self.bucket.get(&key)?.into()),
-            size => Kind::File { size, holes: 0, shared: None },
-        };
-        Ok(Some(Entry { path: path.clone(), kind, attributes }))
+        let object = self.object(path)?;
+        if self.source && object.is_some() && self.bucket.has_any(&self.bucket.prefix_below(&self.prefix, path)?)? {
+            return Ok(Some(Entry::unreadable(path.clone(), ALSO_A_DIRECTORY)));
+        }
+        Ok(object)
     }
 
     fn open(&self, path: &TreePath) -> io::Result<Box<dyn Reading>> {
-        reading::open(&self.bucket, key(&self.prefix, path)?)
+        reading::open(&self.bucket, self.key(path)?)
     }
 
     fn is_file_system(&self) -> bool {
