@@ -1,6 +1,6 @@
 //! The slices on a RESTCONF server (RFC 8040), read and edited one at a time.
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use reqwest::{
     Client, Method, StatusCode,
     header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, ETAG, HeaderValue, IF_MATCH},
@@ -16,7 +16,7 @@ const SERVICE: &str = "ietf-network-slice-service:slice-service";
 
 pub(super) struct Datastore {
     client: Client,
-    services_url: String,
+    root: String,
     credentials: Credentials,
 }
 
@@ -46,18 +46,13 @@ impl Reply {
     fn error(&self, field: &str) -> Option<&str> {
         self.body["ietf-restconf:errors"]["error"][0][field].as_str()
     }
-
-    /// A bare 404 may come from a wrong URL or a proxy, and must not pass for a slice that is gone.
-    fn is_missing(&self) -> bool {
-        self.error("error-tag").is_some_and(|tag| self.status == StatusCode::NOT_FOUND || tag == "data-missing")
-    }
 }
 
 impl Datastore {
     pub(super) fn new(address: &Address) -> anyhow::Result<Self> {
         Ok(Self {
             client: transport::client(&address.url, address.ca_pem.as_deref())?,
-            services_url: format!("{}/data/{SERVICES}", address.url.trim_end_matches('/')),
+            root: address.url.trim_end_matches('/').into(),
             credentials: address
                 .credentials
                 .as_deref()
@@ -74,8 +69,18 @@ impl Datastore {
         over: Option<&Found>,
         slice: Option<&Value>,
     ) -> anyhow::Result<Reply> {
-        let url =
-            id.map_or_else(|| self.services_url.clone(), |id| format!("{}/slice-service={id}", self.services_url));
+        let slice_path = id.map(|id| format!("/slice-service={id}")).unwrap_or_default();
+        self.request(method, &format!("data/{SERVICES}{slice_path}"), over, slice).await
+    }
+
+    async fn request(
+        &self,
+        method: Method,
+        path: &str,
+        over: Option<&Found>,
+        slice: Option<&Value>,
+    ) -> anyhow::Result<Reply> {
+        let url = format!("{}/{path}", self.root);
         let mut login = HeaderValue::from_str(&self.credentials.header)?;
         login.set_sensitive(true);
         let mut request = self.client.request(method, url).header(AUTHORIZATION, login).header(ACCEPT, MEDIA_TYPE);
@@ -101,12 +106,29 @@ impl Datastore {
         anyhow!("it answered {}{}", reply.status, reason.unwrap_or_default())
     }
 
+    /// A 404 need not have a body (section 7.1). But one from a wrong URL or a proxy has none either, and must not pass
+    /// for a slice that is gone, so then the root must show the leaf that every server has (section 3.3.3).
+    async fn is_missing(&self, reply: &Reply) -> anyhow::Result<bool> {
+        match (reply.status, reply.error("error-tag")) {
+            (StatusCode::NOT_FOUND, None) => {
+                let root = self.request(Method::GET, "yang-library-version", None, None).await?;
+                ensure!(
+                    root.status == StatusCode::OK && root.body["ietf-restconf:yang-library-version"].is_string(),
+                    "it answered {}, and no RESTCONF root answers at its URL",
+                    reply.status
+                );
+                Ok(true)
+            }
+            (status, tag) => Ok(status == StatusCode::NOT_FOUND || tag == Some("data-missing")),
+        }
+    }
+
     async fn get(&self, id: Option<&str>) -> anyhow::Result<Option<Reply>> {
         let reply = self.call(Method::GET, id, None, None).await?;
         match reply.status {
             StatusCode::OK => Ok(Some(reply)),
             StatusCode::NO_CONTENT => Ok(None),
-            _ if reply.is_missing() => Ok(None),
+            _ if self.is_missing(&reply).await? => Ok(None),
             _ => Err(self.failure(&reply)),
         }
     }
@@ -137,13 +159,18 @@ impl Datastore {
             (Some(_), Some(_)) => self.call(Method::PUT, Some(id), found, wanted).await?,
             (Some(_), None) => self.call(Method::DELETE, Some(id), found, None).await?,
         };
+        let denied = || Edit::Denied(self.reason(&reply).unwrap_or_else(|| format!("it answered {}", reply.status)));
         match (reply.status.as_u16(), reply.error("error-tag")) {
             (200 | 201 | 204, _) => Ok(Edit::Done),
             (412, _) | (409, Some("data-exists" | "in-use" | "lock-denied")) => Ok(Edit::Raced),
-            _ if found.is_some() && reply.is_missing() => Ok(Edit::Raced),
+            (_, Some("data-missing")) if found.is_some() => Ok(Edit::Raced),
+            // The slice has just gone, or this is how the server denies access (sections 4.4 to 4.7).
+            (404, _) if self.is_missing(&reply).await? => {
+                Ok(if found.is_some() && self.find(id).await?.is_none() { Edit::Raced } else { denied() })
+            }
             // `resource-denied` stands both for a slice that exists and for a lack of capacity.
             (409, _) if found.is_none() && self.find(id).await?.is_some() => Ok(Edit::Raced),
-            (400 | 403 | 409, Some(_)) => Ok(Edit::Denied(self.reason(&reply).unwrap_or_default())),
+            (400 | 403 | 409, _) => Ok(denied()),
             _ => Err(self.failure(&reply)),
         }
     }

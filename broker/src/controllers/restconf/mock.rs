@@ -31,6 +31,8 @@ pub(crate) struct Carrier {
     pub(crate) status: Option<Value>,
     /// The answer to every request, as from something that is no RESTCONF server.
     pub(crate) impostor: Option<Response>,
+    /// Errors have no body, as RFC 8040 allows.
+    pub(crate) terse: bool,
     revision: u64,
 }
 
@@ -82,6 +84,9 @@ impl Carrier {
         }
         if ![AUTHORIZATION, "Bearer canary"].contains(&header("authorization")) {
             return error(401, "access-denied", &format!("{} is not known", header("authorization")));
+        }
+        if request.path == "/restconf/yang-library-version" {
+            return (200, json!({"ietf-restconf:yang-library-version": "2019-01-04"}));
         }
         let Some(rest) = request.path.strip_prefix(&format!("/restconf/data/{SERVICES}")) else {
             return (404, Value::Null);
@@ -152,8 +157,9 @@ fn serve(mut stream: impl Read + Write, carrier: &Mutex<Carrier>) -> io::Result<
     let request = read_request(&mut stream)?;
     let mut carrier = carrier.lock().unwrap();
     let ((status, body), etag) = (carrier.answer(&request), carrier.etag());
+    let terse = carrier.terse && status >= 400;
     drop(carrier);
-    let body = if body.is_null() { String::new() } else { body.to_string() };
+    let body = if body.is_null() || terse { String::new() } else { body.to_string() };
     let head = format!("etag: {etag}\r\ncontent-type: {MEDIA_TYPE}\r\ncontent-length: {}", body.len());
     stream.write_all(format!("HTTP/1.1 {status} -\r\nconnection: close\r\n{head}\r\n\r\n{body}").as_bytes())?;
     stream.flush()

@@ -240,6 +240,27 @@ async fn something_else_at_the_url_confirms_no_release_and_lists_nothing() {
 }
 
 #[tokio::test]
+async fn a_server_whose_errors_have_no_body_is_understood() {
+    let (mock, driver) = start();
+    mock.carrier().terse = true;
+    assert_eq!(driver.list().await.unwrap(), []);
+    for (sequence, mbit) in [(1, 100), (2, 200), (3, 0)] {
+        let before = driver.list().await.unwrap();
+        for (status, words) in [(403, "403 Forbidden"), (404, "404 Not Found"), (400, "400 Bad Request")] {
+            mock.carrier().deny = Some((status, "access-denied"));
+            assert_eq!(set(&driver, allocation(sequence, mbit)).await, format!("refused: it answered {words}"));
+            assert_eq!(driver.list().await.unwrap(), before);
+        }
+        mock.carrier().deny = None;
+        assert_eq!(set(&driver, allocation(sequence, mbit)).await, "confirmed");
+        assert_eq!(mock.carrier().slices.len(), usize::from(mbit > 0));
+    }
+    let astray = Driver::new(Address { url: format!("http://{}/api", mock.address), ..address(&mock) }).unwrap();
+    let expected = "failed: it answered 404 Not Found, and no RESTCONF root answers at its URL";
+    assert_eq!(set(&astray, allocation(4, 0)).await, expected);
+}
+
+#[tokio::test]
 async fn a_path_without_attachments_fails() {
     let (mock, driver) = start();
     for (hop, expected) in [
