@@ -151,6 +151,8 @@ class Replicated:
         own = self.address(BROKERS[number])
         line = f"spanlease server --dir broker{number} --database-url-file database.url --listen {own}:{PORT}"
         line += f" --url http://{self.address(FRONT)}:{PORT} --metrics-listen {own}:{METRICS_PORT}"
+        if number:
+            line += " --secrets-key-file broker0/secrets.key"
         self.brokers.append(self.start(f"broker{number}", line, env))
         wait_for("the broker", (self.dir / f"broker{number}/admin.context").exists)
         self.client("broker0/admin.context").get("/tenants")

@@ -17,5 +17,7 @@ COPY --from=build /spanlease /usr/local/bin/spanlease
 USER 10001:10001
 EXPOSE 7443
 ENTRYPOINT ["spanlease"]
-# The image has no PostgreSQL, so this needs DATABASE_URL.
-CMD ["server", "--dir", "/var/lib/spanlease", "--listen", "0.0.0.0:7443"]
+# The image has no PostgreSQL, so this needs DATABASE_URL. It also needs the secrets key mounted, since one that it
+# made itself would be lost with the container.
+CMD ["server", "--dir", "/var/lib/spanlease", "--listen", "0.0.0.0:7443", \
+    "--secrets-key-file", "/etc/spanlease/secrets/secrets.key"]

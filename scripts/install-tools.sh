@@ -61,6 +61,7 @@ test)
     need mount command -v umount
     need nftables command -v nft
     need npm command -v npm
+    need pgbouncer command -v pgbouncer
     need python3-venv python3 -c 'import ensurepip'
     need shellcheck command -v shellcheck
     need tcpdump command -v tcpdump

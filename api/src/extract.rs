@@ -61,8 +61,8 @@ pub(crate) struct Once(pub(crate) IdempotencyKey);
 impl FromRequestParts<Broker> for Once {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &Broker) -> Result<Self> {
-        Ok(Self(IdempotencyKey::new(parts.headers.get("idempotency-key").map(|value| value.as_bytes()))?))
+    async fn from_request_parts(parts: &mut Parts, broker: &Broker) -> Result<Self> {
+        Ok(Self(broker.idempotency_key(parts.headers.get("idempotency-key").map(|value| value.as_bytes()))?))
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod auth;
 mod controllers;
+mod database;
 #[deny(clippy::disallowed_methods)]
 mod desk;
 mod error;
@@ -14,6 +15,7 @@ mod postgres;
 mod reconciler;
 #[deny(clippy::disallowed_methods)]
 mod record;
+mod secrets;
 mod service;
 #[deny(clippy::disallowed_methods)]
 mod shape;
@@ -26,37 +28,31 @@ mod webhooks;
 #[deny(clippy::disallowed_methods)]
 mod world;
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64},
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU64},
 };
 
 use anyhow::Context;
 use chrono::TimeDelta;
 use ipnet::IpNet;
 use spanlease_model::{Secret, Time, pin::Pin};
-use sqlx::{
-    PgPool,
-    postgres::{PgConnectOptions, PgPoolOptions},
-};
+use sqlx::{PgPool, postgres::PgConnectOptions};
 use uuid::Uuid;
 
-use self::{auth::Keys, hub::Hub, world::World};
+use self::{auth::Keys, hub::Hub, secrets::SecretsKey, world::World};
 pub use self::{
     auth::{Actor, Caller, User},
     error::{Error, Result},
     hub::Changes,
     postgres::LocalPostgres,
     record::Action,
+    secrets::{Discarded, KeyFile, discard_secrets},
     service::{AgentLink, Deed, Grid, IdempotencyKey, Listing, NewService, Paging, Update, Vitals},
     shape::{check_shape, with_integers},
     simulation::{Conditions, simulate},
 };
 
-const CONNECTIONS: u32 = 16;
 /// How far ahead anything may start, and how long after its start it may end.
 const FURTHEST: TimeDelta = TimeDelta::days(366);
 
@@ -73,6 +69,7 @@ pub struct Broker(Arc<Shared>);
 
 struct Shared {
     pool: PgPool,
+    secrets: Arc<SecretsKey>,
     keys: Keys,
     hub: Hub,
     world: Arc<tokio::sync::Mutex<World>>,
@@ -96,23 +93,21 @@ pub struct Front {
 }
 
 impl Broker {
-    /// Connects, and brings the schema up to date.
-    pub async fn open(database: PgConnectOptions, front: Front) -> anyhow::Result<Self> {
-        let options = PgPoolOptions::new().max_connections(CONNECTIONS).acquire_timeout(Duration::from_secs(5));
-        // A replica that stalls inside a transaction must not hold the planning lock for ever.
-        let options = options.after_connect(|connection, _| {
-            Box::pin(async {
-                sqlx::query("SET idle_in_transaction_session_timeout = '10s'").execute(connection).await.map(drop)
-            })
-        });
-        let pool = options
-            .connect_with(database.application_name("spanlease"))
-            .await
-            .context("cannot connect to PostgreSQL")?;
+    /// Connects, brings the schema up to date, and opens the secrets. `own_server` is true of a [`LocalPostgres`].
+    pub async fn open(
+        options: PgConnectOptions,
+        own_server: bool,
+        key: &KeyFile,
+        front: Front,
+    ) -> anyhow::Result<Self> {
+        key.check()?;
+        let pool = database::connect(options).await?;
         sqlx::migrate!("../migrations").run(&pool).await.context("cannot migrate the database")?;
-        let keys = Keys::load(&mut *pool.acquire().await?).await?;
-        let (leads, steps) = Default::default();
-        Ok(Self(Arc::new(Shared { pool, keys, hub: Hub::default(), world: Arc::default(), front, leads, steps })))
+        let secrets = Arc::new(SecretsKey::unlock(&pool, key).await?);
+        secrets::erase_plaintext(&pool, own_server).await?;
+        let keys = Keys::load(&pool, secrets.clone()).await?;
+        let (hub, world, leads, steps) = Default::default();
+        Ok(Self(Arc::new(Shared { pool, secrets, keys, hub, world, front, leads, steps })))
     }
 
     pub fn front(&self) -> &Front {

@@ -11,7 +11,10 @@ from .place import Failed, Place, expect, wait_for
 from .pod import Pod, get
 
 CHART = "deploy/helm/spanlease"
-REQUIRED = "--set url=https://broker.example,image.repository=spanlease,database.secret=db,tls.secret=tls"
+REQUIRED = (
+    "--set url=https://broker.example,image.repository=spanlease,database.secret=db,tls.secret=tls,"
+    "secretsKey.secret=sealing"
+)
 OTHERWISE = (
     "--set tls.selfSigned=false,service.type=NodePort,networkPolicy.enabled=false,podAnnotations.team=wan,"
     "nodeSelector.zone=a,image.pullSecrets[0].name=pull,tolerations[0].operator=Exists"
@@ -25,7 +28,12 @@ def lint(place: Place) -> None:
         place.run(f"helm lint --strict {CHART} {values}")
         apply = "kubectl apply --dry-run=server --validate=strict --warnings-as-errors --filename -"
         place.run(f"helm template lint {CHART} {values} | {apply}")
-    for mistake, cause in [("url=http://broker.example", "url"), ("tls.secret=", "secret"), ("replica=2", "replica")]:
+    for mistake, cause in [
+        ("url=http://broker.example", "url"),
+        ("tls.secret=", "secret"),
+        ("secretsKey.secret=", "secretsKey"),
+        ("replica=2", "replica"),
+    ]:
         place.refuses(f"helm template lint {CHART} {REQUIRED} --set {mistake}", cause)
 
 

@@ -53,6 +53,7 @@ cd "$(mktemp -d)"
 
 follow monitoring.md "JSON logs"
 follow installing.md "The broker"
+[ "$(stat -c "%U %a" /var/lib/spanlease-broker/secrets.key)" = "spanlease-broker 600" ]
 cat >wan.toml <<END
 site = [{ name = "hq" }, { name = "aidc" }]
 [[link]]

@@ -1,5 +1,6 @@
 //! `spanlease server`
 
+mod discard;
 pub(crate) mod tls;
 
 use std::{
@@ -11,7 +12,7 @@ use std::{
 
 use anyhow::{Context as _, ensure};
 use ipnet::IpNet;
-use spanlease_broker::{Broker, Caller, Front, LocalPostgres, User};
+use spanlease_broker::{Broker, Caller, Front, KeyFile, LocalPostgres, User};
 use spanlease_model::{
     Invalid,
     context::{Context, is_private_channel},
@@ -26,7 +27,7 @@ use crate::{client::read_secret, commands::reserve::cidr, config, monitoring, pr
     after_help = "State is kept in the PostgreSQL that DATABASE_URL names. Without one, the system's PostgreSQL is run as a child, in DIR/postgres."
 )]
 pub(crate) struct Args {
-    /// Where the broker keeps admin.context, its TLS key and its own database
+    /// Where the broker keeps admin.context, its keys and its own database
     #[arg(long)]
     dir: PathBuf,
     /// The address to listen on; anything but loopback gets TLS
@@ -50,6 +51,15 @@ pub(crate) struct Args {
     /// A file with the database's URL, in place of DATABASE_URL
     #[arg(long, value_name = "FILE")]
     database_url_file: Option<PathBuf>,
+    /// The key that seals the secrets in the database, the same for all replicas [default: DIR/secrets.key, made at the first start]
+    #[arg(long, value_name = "FILE")]
+    secrets_key_file: Option<PathBuf>,
+    /// Do not serve: show what is lost with a lost secrets key, and with --yes discard that, so that a broker starts again
+    #[arg(long)]
+    discard_secrets: bool,
+    /// Really discard them
+    #[arg(long, requires = "discard_secrets")]
+    yes: bool,
     #[command(flatten)]
     monitoring: monitoring::Listen,
     #[command(flatten)]
@@ -104,9 +114,20 @@ fn given_database(file: Option<&Path>) -> Result<Option<PgConnectOptions>, Inval
         || host.starts_with('/')
         || host == "localhost"
         || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-    // The usual default, `prefer`, verifies nothing, and this database holds the signing key.
+    // The usual default, `prefer`, verifies nothing, and this database decides who may do what.
     let chosen = url.contains("sslmode=") || url.contains("ssl-mode=") || std::env::var_os("PGSSLMODE").is_some();
     Ok(Some(if local || chosen { options } else { options.ssl_mode(PgSslMode::VerifyFull) }))
+}
+
+/// The given database, or else the broker's own, which runs until it is dropped.
+async fn start_database(
+    given: Option<PgConnectOptions>,
+    dir: &Path,
+) -> anyhow::Result<(PgConnectOptions, Option<LocalPostgres>)> {
+    match given {
+        Some(options) => Ok((options, None)),
+        None => LocalPostgres::start(&dir.join("postgres")).await.map(|postgres| (postgres.options(), Some(postgres))),
+    }
 }
 
 /// Keeps the token if it is still good, so that copies of the file go on working.
@@ -142,6 +163,11 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         .with_context(|| format!("cannot create {}", dir.display()))?;
     let lock = File::create(dir.join("lock")).with_context(|| format!("cannot write in {}", dir.display()))?;
     ensure!(lock.try_lock().is_ok(), "another server is running in {}", dir.display());
+    let key = KeyFile::new(args.secrets_key_file.as_deref(), dir);
+    if args.discard_secrets {
+        let (database, _postgres) = start_database(database, dir).await?;
+        return discard::run(database, &key, args.yes).await;
+    }
 
     let listener = TcpListener::bind(args.listen).with_context(|| format!("cannot listen on {}", args.listen))?;
     let url = args.public_url(listener.local_addr()?)?;
@@ -149,14 +175,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         Some((certificate, key)) => (Some(tls::given(certificate, key)?), None),
         None => args.uses_tls().then(|| tls::self_signed(dir, &url)).transpose()?.unzip(),
     };
-    let (database, postgres) = match database {
-        Some(options) => (options, None),
-        None => {
-            LocalPostgres::start(&dir.join("postgres")).await.map(|postgres| (postgres.options(), Some(postgres)))?
-        }
-    };
+    let (database, postgres) = start_database(database, dir).await?;
     let (behind_proxy, webhook_nets) = (args.behind_proxy, args.webhook_allow_net.clone());
-    let broker = Broker::open(database, Front { url: url.to_string(), pin, behind_proxy, webhook_nets }).await?;
+    let front = Front { url: url.to_string(), pin, behind_proxy, webhook_nets };
+    let broker = Broker::open(database, postgres.is_some(), &key, front).await?;
     let context = dir.join("admin.context");
     write_admin_context(&broker, &context).await?;
     args.monitoring.start(monitoring::of_broker(broker.clone())).await?;

@@ -95,7 +95,8 @@ fn a_window_opens_and_closes_by_itself_even_with_the_broker_down_and_no_agents()
 #[test]
 fn of_twenty_at_once_on_two_brokers_exactly_one_wins_and_the_next_window_is_free() {
     let cluster = Cluster::direct(10_000);
-    let mut second = cluster.command("", "server --dir second --listen 127.0.0.1:0");
+    let mut second =
+        cluster.command("", "server --dir second --listen 127.0.0.1:0 --secrets-key-file broker/secrets.key");
     let url = format!("postgres://spanlease@localhost/postgres?host={}", cluster.path("broker/postgres").display());
     let mut second = Daemon::start(second.env("DATABASE_URL", url), cluster.path("second.log"));
     second.wait_for_log("serving", 1);

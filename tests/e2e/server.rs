@@ -18,7 +18,7 @@ fn a_second_broker_on_database_url_serves_the_same_state() {
     let cluster = Cluster::direct(1000);
     write_dataset(&cluster.path("hq-root/data"), 2);
     let url = format!("postgres://spanlease@localhost/postgres?host={}", cluster.path("broker/postgres").display());
-    let _second = start(cluster.dir.path(), "second", "", &url);
+    let _second = start(cluster.dir.path(), "second", "--secrets-key-file broker/secrets.key", &url);
     assert!(!cluster.path("second/postgres").exists());
     assert!(cluster.holds("SELECT count(*) = 1 FROM tokens WHERE role = 'operator'"));
     let id = run(&mut cluster.command("second/admin.context", "copy hq:/data aidc:/data --wait -q")).exits(0).stdout;

@@ -228,12 +228,12 @@ impl Broker {
         if kid > ring.newest().id {
             ring = self.0.keys.current(&mut *self.pool().acquire().await?).await?;
         }
-        let key = ring.iter().find(|key| key.id == kid).ok_or_else(foreign)?;
+        let key = ring.verifying(kid).ok_or_else(foreign)?;
         let mut validation = Validation::new(Algorithm::EdDSA);
         validation.set_audience(&[AUDIENCE]);
         validation.set_required_spec_claims(&["aud"]);
         validation.leeway = 0;
-        match jsonwebtoken::decode::<Claims>(token, &key.verifying, &validation) {
+        match jsonwebtoken::decode::<Claims>(token, key, &validation) {
             Ok(decoded) => Ok((decoded.claims, kid)),
             Err(error) if *error.kind() == ErrorKind::ExpiredSignature => Err(refused("has expired")),
             Err(_) => Err(foreign()),

@@ -6,6 +6,7 @@ mod webhook;
 
 use std::sync::Arc;
 
+use anyhow::Context;
 use spanlease_model::{
     Name,
     controller::{Allocation, AttachmentPoint, DriverKind},
@@ -13,7 +14,10 @@ use spanlease_model::{
 
 use self::{restconf::Restconf, webhook::Webhook};
 pub(crate) use self::{restconf::check as check_restconf, transport::client};
-use crate::task::Answer;
+use crate::{
+    secrets::{Column, SecretsKey},
+    task::Answer,
+};
 
 /// What is needed to reach a controller.
 #[derive(Clone, PartialEq, Eq, sqlx::FromRow)]
@@ -23,11 +27,36 @@ pub(crate) struct Address {
     #[sqlx(try_from = "String")]
     driver: DriverKind,
     pub(crate) url: String,
+    #[sqlx(skip)]
     secret: String,
+    #[sqlx(skip)]
     credentials: Option<String>,
     #[sqlx(json)]
     attachments: Vec<AttachmentPoint>,
     ca_pem: Option<String>,
+}
+
+/// A row of `controllers`.
+#[derive(sqlx::FromRow)]
+pub(crate) struct StoredAddress {
+    #[sqlx(flatten)]
+    public: Address,
+    sealed_secret: Option<Vec<u8>>,
+    sealed_credentials: Option<Vec<u8>>,
+}
+
+impl StoredAddress {
+    pub(crate) fn name(&self) -> &Name {
+        &self.public.name
+    }
+
+    pub(crate) fn open(self, key: &SecretsKey) -> anyhow::Result<Address> {
+        let open = |column, sealed: Vec<u8>| key.open_text(column, self.public.name.as_str(), &sealed);
+        let secret = self.sealed_secret.context("its secrets have been discarded; register it again")?;
+        let secret = open(Column::CONTROLLER_SECRET, secret)?;
+        let credentials = self.sealed_credentials.map(|it| open(Column::CONTROLLER_CREDENTIALS, it)).transpose()?;
+        Ok(Address { secret, credentials, ..self.public })
+    }
 }
 
 enum Protocol {

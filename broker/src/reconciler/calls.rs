@@ -19,7 +19,7 @@ use uuid::Uuid;
 use super::orphans::Orphans;
 use crate::{
     Broker, Result,
-    controllers::{Address, Driver},
+    controllers::{Driver, StoredAddress},
     task::Answer,
     world::World,
 };
@@ -81,14 +81,23 @@ impl Calls {
     }
 
     async fn refresh(&mut self) -> Result<()> {
-        let rows: Vec<Address> = sqlx::query_as("SELECT * FROM controllers").fetch_all(self.broker.pool()).await?;
-        let mut old = std::mem::take(&mut self.drivers);
-        for address in rows {
-            let name = address.name.clone();
-            match old.remove(&name).filter(|driver| driver.address == address).map_or_else(|| Driver::new(address), Ok)
-            {
+        let (pool, mut old) = (self.broker.pool(), std::mem::take(&mut self.drivers));
+        for stored in sqlx::query_as::<_, StoredAddress>("SELECT * FROM controllers").fetch_all(pool).await? {
+            let name = stored.name().clone();
+            let driver = stored.open(&self.broker.0.secrets).and_then(|address| {
+                old.remove(&name).filter(|driver| driver.address == address).map_or_else(|| Driver::new(address), Ok)
+            });
+            match driver {
                 Ok(driver) => drop(self.drivers.insert(name, driver)),
-                Err(error) => tracing::warn!("controller {name} cannot be called: {error:#}"),
+                Err(error) => {
+                    let query =
+                        sqlx::query("UPDATE controllers SET error = $2 WHERE name = $1 AND error IS DISTINCT FROM $2");
+                    if query.bind(name.as_str()).bind(inert(format!("{error:#}"))).execute(pool).await?.rows_affected()
+                        > 0
+                    {
+                        tracing::warn!("controller {name} cannot be called: {error:#}");
+                    }
+                }
             }
         }
         Ok(())

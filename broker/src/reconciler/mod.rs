@@ -13,6 +13,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
+pub(crate) use self::seat::LEADER_LOCK;
 use self::{calls::Calls, orphans::Orphans};
 use crate::{Broker, Result, store};
 

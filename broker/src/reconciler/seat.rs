@@ -6,15 +6,17 @@ use anyhow::Context;
 use sqlx::{Connection, PgConnection, PgPool};
 use tokio::time::{sleep, timeout};
 
-use crate::Result;
+use crate::{Result, database};
 
 pub(super) const ELECTION_EVERY: Duration = Duration::from_millis(500);
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 /// "spanleas" in ASCII.
-const LEADER_LOCK: i64 = 0x7370_616e_6c65_6173;
+pub(crate) const LEADER_LOCK: i64 = 0x7370_616e_6c65_6173;
 
 /// Waits for the lock, and starts a new epoch.
 pub(super) async fn take(pool: &PgPool) -> Result<(PgConnection, u64)> {
+    // A pooler's mode can be changed under a broker that is running.
+    timeout(ANSWER_WITHIN, database::check_sessions(pool)).await.context("the database does not answer")??;
     let connecting = timeout(ANSWER_WITHIN, PgConnection::connect_with(&pool.connect_options())).await;
     let mut seat = connecting.context("the database does not answer")??;
     // The lock passes on when this connection ends: at once if the process dies, and by this if it stalls or is cut off.

@@ -9,12 +9,9 @@ use crate::{Broker, Error, Result, check_shape, task::Answer, with_integers};
 impl Broker {
     /// A decision about an unknown allocation, or about a call that has been superseded, is taken and ignored.
     pub async fn controller_callback(&self, name: &Name, headers: &HeaderMap, body: &[u8]) -> Result<()> {
-        let secret: Option<String> = sqlx::query_scalar("SELECT secret FROM controllers WHERE name = $1")
-            .bind(name.as_str())
-            .fetch_optional(self.pool())
-            .await?;
+        let secret = self.controller_secret(&mut *self.pool().acquire().await?, name).await?;
         if secret.is_none_or(|secret| {
-            standardwebhooks::Webhook::new(&secret).and_then(|webhook| webhook.verify(body, headers)).is_err()
+            standardwebhooks::Webhook::new(secret.expose()).and_then(|webhook| webhook.verify(body, headers)).is_err()
         }) {
             return Err(Error::new(
                 Code::Unauthenticated,

@@ -10,7 +10,7 @@ use spanlease_model::{
 use sqlx::{PgConnection, types::Json};
 use url::Url;
 
-use crate::{Broker, Error, Result, User, controllers, store};
+use crate::{Broker, Error, Result, User, controllers, secrets::Column, store};
 
 const MAX_CONTROLLERS: i64 = 256;
 const MAX_LEAD_TIME_MS: u64 = 120_000;
@@ -25,7 +25,6 @@ struct Row {
     url: String,
     #[sqlx(json)]
     attachments: Vec<AttachmentPoint>,
-    secret: String,
     lead_time_ms: i64,
     min_interval_ms: i64,
     orphans_released: i64,
@@ -34,8 +33,7 @@ struct Row {
 }
 
 impl Row {
-    fn view(self, with_secret: bool) -> Controller {
-        let secret = with_secret.then(|| Secret::new(self.secret));
+    fn view(self, secret: Option<Secret>) -> Controller {
         Controller {
             name: self.name,
             driver: self.driver,
@@ -112,6 +110,15 @@ pub(super) async fn check_attachments(connection: &mut PgConnection, topology: &
 }
 
 impl Broker {
+    /// `None` if there is no such controller, or its secret has been discarded.
+    pub(super) async fn controller_secret(&self, connection: &mut PgConnection, name: &Name) -> Result<Option<Secret>> {
+        let query =
+            sqlx::query_scalar("SELECT sealed_secret FROM controllers WHERE name = $1 AND sealed_secret IS NOT NULL");
+        let sealed: Option<Vec<u8>> = query.bind(name.as_str()).fetch_optional(connection).await?;
+        let secret = sealed.map(|it| self.0.secrets.open_text(Column::CONTROLLER_SECRET, name.as_str(), &it));
+        Ok(secret.transpose()?.map(Secret::new))
+    }
+
     /// Creates the controller, or changes its settings.
     pub async fn register_controller(
         &self,
@@ -123,25 +130,29 @@ impl Broker {
         let url = check(&settings)?;
         let mut transaction = self.pool().begin().await?;
         store::revise(&mut transaction).await?;
+        let secret = match settings.secret {
+            Some(secret) => secret,
+            None => self.controller_secret(&mut transaction, name).await?.unwrap_or_else(super::webhooks::new_secret),
+        };
+        let seal = |column, secret: &Secret| self.0.secrets.seal(column, name.as_str(), secret.expose());
         let row: Option<Row> = sqlx::query_as(
-            "INSERT INTO controllers AS old
-                 (name, url, secret, lead_time_ms, ca_pem, min_interval_ms, driver, credentials, attachments, expires)
-             SELECT $1, $2, coalesce($3, $4), $5, $6, $8, $9, $10, $11, $9 = 'webhook'
-             WHERE (SELECT count(*) FROM controllers WHERE name <> $1) < $7
-             ON CONFLICT (name) DO UPDATE SET url = $2, secret = coalesce($3, old.secret), lead_time_ms = $5, ca_pem = $6,
-                 min_interval_ms = $8, credentials = $10, attachments = $11, error = NULL
+            "INSERT INTO controllers
+                 (name, url, sealed_secret, lead_time_ms, ca_pem, min_interval_ms, driver, sealed_credentials, attachments, expires)
+             SELECT $1, $2, $3, $4, $5, $7, $8, $9, $10, $8 = 'webhook'
+             WHERE (SELECT count(*) FROM controllers WHERE name <> $1) < $6
+             ON CONFLICT (name) DO UPDATE SET url = $2, sealed_secret = $3, lead_time_ms = $4, ca_pem = $5,
+                 min_interval_ms = $7, sealed_credentials = $9, attachments = $10, error = NULL
              RETURNING *",
         )
         .bind(name.as_str())
         .bind(url.as_str())
-        .bind(settings.secret.as_ref().map(Secret::expose))
-        .bind(super::webhooks::new_secret().expose())
+        .bind(seal(Column::CONTROLLER_SECRET, &secret)?)
         .bind(settings.lead_time_ms as i64)
         .bind(&settings.ca_pem)
         .bind(MAX_CONTROLLERS)
         .bind(settings.min_interval_ms as i64)
         .bind(settings.driver.as_str())
-        .bind(settings.credentials.as_ref().map(Secret::expose))
+        .bind(settings.credentials.as_ref().map(|it| seal(Column::CONTROLLER_CREDENTIALS, it)).transpose()?)
         .bind(Json(&settings.attachments))
         .fetch_optional(&mut *transaction)
         .await?;
@@ -156,13 +167,13 @@ impl Broker {
         let Json(topology) = sqlx::query_scalar("SELECT topology FROM planner").fetch_one(&mut *transaction).await?;
         check_attachments(&mut transaction, &topology).await?;
         transaction.commit().await?;
-        Ok(row.view(true))
+        Ok(row.view(Some(secret)))
     }
 
     pub async fn controllers(&self, user: User) -> Result<Vec<Controller>> {
         user.must_operate()?;
         let rows: Vec<Row> = sqlx::query_as("SELECT * FROM controllers ORDER BY name").fetch_all(self.pool()).await?;
-        Ok(rows.into_iter().map(|row| row.view(false)).collect())
+        Ok(rows.into_iter().map(|row| row.view(None)).collect())
     }
 
     pub async fn remove_controller(&self, user: User, name: &Name) -> Result<()> {

@@ -19,7 +19,7 @@ use spanlease_model::{
 use url::Url;
 
 use super::{Deed, sessions};
-use crate::{Broker, Error, Result, User, controllers::transport};
+use crate::{Broker, Error, Result, User, controllers::transport, secrets::Column};
 
 const MAX_FIELD: usize = 2048;
 
@@ -30,7 +30,9 @@ type Client =
 struct Provider {
     issuer: String,
     client_id: String,
+    #[sqlx(skip)]
     client_secret: Option<String>,
+    sealed_client_secret: Option<Vec<u8>>,
     ca_pem: Option<String>,
 }
 
@@ -38,7 +40,7 @@ struct Provider {
 struct Flow {
     tenant: Option<String>,
     nonce: String,
-    verifier: String,
+    sealed_verifier: Vec<u8>,
 }
 
 struct Http(reqwest::Client);
@@ -81,13 +83,13 @@ impl Provider {
     }
 
     /// Spends the code. Returns the issuer with the subject, and the e-mail address if the provider has verified it.
-    async fn identify(&self, redirect: String, code: String, flow: &Flow) -> anyhow::Result<(String, Option<String>)> {
+    async fn identify(&self, redirect: String, code: String, (nonce, verifier): (String, String)) -> anyhow::Result<(String, Option<String>)> {
         let (client, http) = self.discover(redirect).await?;
         let request = client.exchange_code(AuthorizationCode::new(code))?;
         let tokens =
-            request.set_pkce_verifier(PkceCodeVerifier::new(flow.verifier.clone())).request_async(&http).await?;
+            request.set_pkce_verifier(PkceCodeVerifier::new(verifier)).request_async(&http).await?;
         let id_token = tokens.id_token().context("its answer has no ID token")?;
-        let claims = id_token.claims(&client.id_token_verifier(), &Nonce::new(flow.nonce.clone()))?;
+        let claims = id_token.claims(&client.id_token_verifier(), &Nonce::new(nonce))?;
         let mut email = claims.email().cloned().zip(claims.email_verified());
         if email.is_none() {
             let request = client.user_info(tokens.access_token().clone(), Some(claims.subject().clone()))?;
@@ -106,7 +108,9 @@ impl Broker {
 
     async fn provider(&self) -> Result<Provider> {
         let found = sqlx::query_as("SELECT * FROM oidc_provider").fetch_optional(self.pool()).await?;
-        found.ok_or_else(|| Error::new(Code::NotFound, "no OIDC provider has been set"))
+        let stored: Provider = found.ok_or_else(|| Error::new(Code::NotFound, "no OIDC provider has been set"))?;
+        let open = |sealed| self.0.secrets.open_text(Column::OIDC_CLIENT_SECRET, "", sealed);
+        Ok(Provider { client_secret: stored.sealed_client_secret.as_deref().map(open).transpose()?, ..stored })
     }
 
     pub async fn has_oidc(&self) -> Result<bool> {
@@ -133,16 +137,18 @@ impl Broker {
         if !Url::parse(&issuer).is_ok_and(|url| is_private_channel(&url)) {
             return Err(Failure::invalid("issuer", "the issuer is an https URL, or http on loopback").into());
         }
-        let provider = Provider { issuer, client_id, client_secret, ca_pem: ca_pem.map(|pem| pem.replace('\0', "")) };
+        let seal = |secret| self.0.secrets.seal(Column::OIDC_CLIENT_SECRET, "", secret);
+        let sealed_client_secret = client_secret.as_deref().map(seal).transpose()?;
+        let provider = Provider { issuer, client_id, client_secret, sealed_client_secret, ca_pem: ca_pem.map(|pem| pem.replace('\0', "")) };
         provider
             .discover(self.redirect_uri())
             .await
             .map_err(|error| Failure::invalid("issuer", inert(format!("the provider cannot be used: {error:#}"))))?;
         let query = sqlx::query(
-            "INSERT INTO oidc_provider (issuer, client_id, client_secret, ca_pem) VALUES ($1, $2, $3, $4)
-             ON CONFLICT (only_row) DO UPDATE SET issuer = $1, client_id = $2, client_secret = $3, ca_pem = $4",
+            "INSERT INTO oidc_provider (issuer, client_id, sealed_client_secret, ca_pem) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (only_row) DO UPDATE SET issuer = $1, client_id = $2, sealed_client_secret = $3, ca_pem = $4",
         );
-        let query = query.bind(provider.issuer).bind(provider.client_id).bind(provider.client_secret);
+        let query = query.bind(provider.issuer).bind(provider.client_id).bind(provider.sealed_client_secret);
         query.bind(provider.ca_pem).execute(self.pool()).await?;
         self.oidc_provider(user).await
     }
@@ -167,9 +173,10 @@ impl Broker {
             .add_scope(Scope::new("email".into()))
             .set_pkce_challenge(challenge)
             .url();
-        let query = sqlx::query("INSERT INTO oidc_flows (state, tenant, nonce, verifier) VALUES ($1, $2, $3, $4)");
+        let query = sqlx::query("INSERT INTO oidc_flows (state, tenant, nonce, sealed_verifier) VALUES ($1, $2, $3, $4)");
         let query = query.bind(state.secret()).bind(tenant.map(Name::as_str)).bind(nonce.secret());
-        query.bind(verifier.secret()).execute(self.pool()).await?;
+        let verifier = self.0.secrets.seal(Column::OIDC_VERIFIER, state.secret(), verifier.secret())?;
+        query.bind(verifier).execute(self.pool()).await?;
         Ok((url, Secret::new(state.secret())))
     }
 
@@ -180,7 +187,8 @@ impl Broker {
         );
         let flow: Option<Flow> = query.bind(inert(state.expose())).fetch_optional(self.pool()).await?;
         let flow = flow.ok_or_else(|| Error::new(Code::Unauthenticated, "this sign-in has expired; start again"))?;
-        let identified = self.provider().await?.identify(self.redirect_uri(), code, &flow).await;
+        let verifier = self.0.secrets.open_text(Column::OIDC_VERIFIER, state.expose(), &flow.sealed_verifier)?;
+        let identified = self.provider().await?.identify(self.redirect_uri(), code, (flow.nonce, verifier)).await;
         let (identity, email) = identified.map_err(|error| {
             // An error's causes may quote the provider's tokens.
             tracing::warn!("a sign-in by OIDC has failed: {}", inert(error.to_string()));

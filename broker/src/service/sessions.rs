@@ -64,7 +64,9 @@ impl Broker {
     pub(super) async fn count_try(&self, who: Option<(Option<&Name>, &str)>, from: Option<IpAddr>) -> Result<Tries> {
         let from = from.map(|address| (neighbourhood(address).to_string(), TRIES_FROM_AN_ADDRESS));
         let who = who.map(|(tenant, name)| {
-            (format!("{}/{}", tenant.map_or("", Name::as_str), user_name(name).unwrap_or_default()), TRIES_FOR_A_NAME)
+            let typed = format!("{}/{}", tenant.map_or("", Name::as_str), user_name(name).unwrap_or_default());
+            // It may be a password in the wrong field.
+            (self.0.secrets.digest(&typed), TRIES_FOR_A_NAME)
         });
         let mut counted = Vec::new();
         for (subject, most) in from.into_iter().chain(who) {

@@ -1,16 +1,13 @@
 //! Rotating the signing key, and retiring old ones.
 
 use anyhow::Context;
-use jsonwebtoken::dangerous::insecure_decode;
 use spanlease_model::{Time, access::SigningKey, problem::Code};
 use sqlx::PgConnection;
-use uuid::Uuid;
 
 use super::IdempotencyKey;
 use crate::{
     Broker, Error, Result, User,
-    auth::{Key, Ring},
-    hub,
+    auth::Ring,
     store::{self, Planning},
 };
 
@@ -36,23 +33,6 @@ async fn list(connection: &mut PgConnection) -> Result<Vec<SigningKey>> {
     Ok(rows.into_iter().map(view).collect())
 }
 
-/// Signs every grant again with the same terms, so that none depends on an older key.
-async fn sign_grants_again(connection: &mut PgConnection) -> Result<()> {
-    let ring = Ring::read(connection).await?;
-    let query = sqlx::query_scalar("SELECT DISTINCT token FROM grant_holders WHERE token IS NOT NULL");
-    let old: Vec<String> = query.fetch_all(&mut *connection).await?;
-    let again = |token: &String| {
-        let terms = insecure_decode::<serde_json::Value>(token).context("a stored grant")?.claims;
-        anyhow::Ok(ring.newest().sign(&terms)?.expose().to_owned())
-    };
-    let new = old.iter().map(again).collect::<anyhow::Result<Vec<_>>>()?;
-    let query = sqlx::query_scalar(
-        "UPDATE grant_holders SET token = new FROM unnest($1::text[], $2::text[]) AS pairs (old, new) WHERE token = old RETURNING agent_id",
-    );
-    let holders: Vec<Uuid> = query.bind(old).bind(new).fetch_all(&mut *connection).await?;
-    Ok(hub::announce(connection, &holders).await?)
-}
-
 impl Broker {
     /// Oldest first.
     pub async fn signing_keys(&self, user: User) -> Result<Vec<SigningKey>> {
@@ -69,13 +49,11 @@ impl Broker {
         }
         // Under the planning lock, no grant is being signed meanwhile.
         let Planning { mut transaction, world: _world } = Planning::within(transaction, &self.0.world).await?;
-        let ring = Ring::read(&mut transaction).await?;
-        if ring.iter().count() >= MAX_KEYS {
+        if list(&mut transaction).await?.len() >= MAX_KEYS {
             return Err(Error::new(Code::LimitReached, format!("there are {MAX_KEYS} keys; retire the oldest first")));
         }
         store::revise(&mut transaction).await?;
-        Key::create(&mut transaction, ring.newest().id + 1).await?;
-        sign_grants_again(&mut transaction).await?;
+        Ring::extend(&mut transaction, &self.0.secrets).await?;
         let created = list(&mut transaction).await?.pop().context("the new key")?;
         key.remember(&mut transaction, user, &created).await?;
         transaction.commit().await?;

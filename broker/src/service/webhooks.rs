@@ -15,6 +15,7 @@ use uuid::Uuid;
 use super::{IdempotencyKey, Paging, tasks::missing};
 use crate::{
     Broker, Error, Result, User,
+    secrets::{Column, SecretsKey},
     webhooks::{enqueue, guard},
 };
 
@@ -22,14 +23,14 @@ const MAX_WEBHOOKS: usize = 16;
 const MAX_URL: usize = 2048;
 const MAX_KINDS: usize = 64;
 /// A test or a retry is refused while a webhook has this many deliveries waiting.
-const MAX_PENDING: u64 = 1000;
+const MAX_PENDING: i64 = 1000;
 /// Retries on request stop here.
 const MAX_ATTEMPTS: usize = 30;
 
 #[derive(sqlx::FromRow)]
 struct Row {
     id: Uuid,
-    url: String,
+    sealed_url: Vec<u8>,
     events: Option<Json<Vec<EventKind>>>,
     created_at: Time,
     pending: i64,
@@ -52,20 +53,24 @@ pub(super) fn new_secret() -> Secret {
     Secret::new(format!("whsec_{}", BASE64_STANDARD.encode(rand::random::<[u8; 32]>())))
 }
 
-async fn select(connection: &mut PgConnection, user: User) -> Result<Vec<Webhook>> {
-    let query = sqlx::query_as(
-        "SELECT w.id, url, events, w.created_at, count(*) FILTER (WHERE state = 'pending') AS pending, count(*) FILTER (WHERE state = 'failed') AS failed
-         FROM webhooks w LEFT JOIN deliveries ON webhook_id = w.id WHERE tenant_id = $1 GROUP BY w.id ORDER BY w.id",
-    );
-    let rows: Vec<Row> = query.bind(user.must_be_tenant()?).fetch_all(connection).await?;
-    let view = |Row { id, url, events, created_at, pending, failed }| {
+impl Row {
+    fn view(self, key: &SecretsKey) -> Result<Webhook> {
+        let Self { id, sealed_url, events, created_at, pending, failed } = self;
+        let url = key.open_text(Column::WEBHOOK_URL, &id.to_string(), &sealed_url)?;
         let (events, pending, failed) = (events.map(|kinds| kinds.0), pending as u64, failed as u64);
-        Webhook { id, url, events, created_at, pending, failed, secret: None }
-    };
-    Ok(rows.into_iter().map(view).collect())
+        Ok(Webhook { id, url, events, created_at, pending, failed, secret: None })
+    }
 }
 
-async fn find(connection: &mut PgConnection, user: User, id: Uuid) -> Result<Webhook> {
+async fn select(connection: &mut PgConnection, user: User) -> Result<Vec<Row>> {
+    let query = sqlx::query_as(
+        "SELECT w.id, sealed_url, events, w.created_at, count(*) FILTER (WHERE state = 'pending') AS pending, count(*) FILTER (WHERE state = 'failed') AS failed
+         FROM webhooks w LEFT JOIN deliveries ON webhook_id = w.id WHERE tenant_id = $1 GROUP BY w.id ORDER BY w.id",
+    );
+    Ok(query.bind(user.must_be_tenant()?).fetch_all(connection).await?)
+}
+
+async fn find(connection: &mut PgConnection, user: User, id: Uuid) -> Result<Row> {
     select(connection, user).await?.into_iter().find(|it| it.id == id).ok_or_else(|| missing("webhook", id))
 }
 
@@ -129,18 +134,22 @@ impl Broker {
         }
         let (id, secret) = (Uuid::now_v7(), new_secret());
         let query = sqlx::query(
-            "INSERT INTO webhooks (id, tenant_id, url, secret, events, after_event) SELECT $1, $2, $3, $4, $5, coalesce(max(id), 0) FROM events",
+            "INSERT INTO webhooks (id, tenant_id, sealed_url, sealed_secret, events, after_event) SELECT $1, $2, $3, $4, $5, coalesce(max(id), 0) FROM events",
         );
-        let query = query.bind(id).bind(tenant).bind(url.as_str()).bind(secret.expose());
+        let seal = |column, text: &str| self.0.secrets.seal(column, &id.to_string(), text);
+        let query = query.bind(id).bind(tenant).bind(seal(Column::WEBHOOK_URL, url.as_str())?);
+        let query = query.bind(seal(Column::WEBHOOK_SECRET, secret.expose())?);
         query.bind(request.events.map(Json)).execute(&mut *transaction).await?;
-        let webhook = Webhook { secret: Some(secret), ..find(&mut transaction, user, id).await? };
+        let webhook =
+            Webhook { secret: Some(secret), ..find(&mut transaction, user, id).await?.view(&self.0.secrets)? };
         key.remember(&mut transaction, user, &webhook).await?;
         transaction.commit().await?;
         Ok(webhook)
     }
 
     pub async fn webhooks(&self, user: User) -> Result<Vec<Webhook>> {
-        select(&mut *self.pool().acquire().await?, user).await
+        let rows = select(&mut *self.pool().acquire().await?, user).await?;
+        rows.into_iter().map(|row| row.view(&self.0.secrets)).collect()
     }
 
     pub async fn remove_webhook(&self, user: User, id: Uuid) -> Result<()> {

@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use url::Url;
 use uuid::Uuid;
 
-use crate::{Broker, Result};
+use crate::{Broker, Result, secrets::Column};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -46,8 +46,9 @@ struct Claimed {
     id: Uuid,
     body: String,
     tried: i32,
-    url: String,
-    secret: String,
+    webhook_id: Uuid,
+    sealed_url: Vec<u8>,
+    sealed_secret: Vec<u8>,
 }
 
 pub(crate) async fn enqueue(connection: &mut PgConnection, webhook: Uuid, call: &WebhookCall) -> Result<Uuid> {
@@ -104,14 +105,15 @@ fn tls(url: &Url) -> anyhow::Result<rustls::ClientConfig> {
 
 /// Returns the answer's status. Its body is never read.
 async fn call(broker: &Broker, delivery: &Claimed) -> anyhow::Result<u16> {
-    let url: Url = delivery.url.parse()?;
+    let open = |column, sealed| broker.0.secrets.open_text(column, &delivery.webhook_id.to_string(), sealed);
+    let url: Url = open(Column::WEBHOOK_URL, &delivery.sealed_url)?.parse()?;
     let (host, port) = url.host_str().zip(url.port_or_known_default()).context("it has no host")?;
     let found =
         tokio::net::lookup_host(format!("{host}:{port}")).await.map_err(|_| anyhow!("its host is not found"))?;
     let addresses = guard::permitted(&url, found.collect(), &broker.0.front.webhook_nets).map_err(|it| anyhow!(it))?;
     let builder = reqwest::Client::builder().tls_backend_preconfigured(tls(&url)?).resolve_to_addrs(host, &addresses);
     let client = builder.no_proxy().redirect(reqwest::redirect::Policy::none()).build()?;
-    let (secret, id) = (Secret::new(&delivery.secret), delivery.id.to_string());
+    let (secret, id) = (Secret::new(open(Column::WEBHOOK_SECRET, &delivery.sealed_secret)?), delivery.id.to_string());
     let headers = signature_headers(&secret, &id, Utc::now(), delivery.body.as_bytes())?;
     let request = headers.into_iter().fold(client.post(url), |request, (name, value)| request.header(name, value));
     Ok(request.body(delivery.body.clone()).send().await?.status().as_u16())
@@ -123,7 +125,7 @@ async fn attempt(broker: &Broker, webhook: Uuid) -> Result<bool> {
     let query = sqlx::query_as(
         "UPDATE deliveries d SET next_attempt_at = now() + interval '30 seconds' FROM webhooks w WHERE w.id = $1 AND d.id = (
              SELECT id FROM deliveries WHERE webhook_id = $1 AND next_attempt_at <= now() ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED
-         ) RETURNING d.id, body, jsonb_array_length(attempts) AS tried, url, secret",
+         ) RETURNING d.id, body, jsonb_array_length(attempts) AS tried, webhook_id, sealed_url, sealed_secret",
     );
     let claimed: Option<Claimed> = query.bind(webhook).fetch_optional(broker.pool()).await?;
     let Some(delivery) = claimed else { return Ok(false) };

@@ -17,6 +17,11 @@ database:
   # All its keys are files in /etc/spanlease/database, so the URL can name one as its sslrootcert.
   secret: ""
 
+secretsKey:
+  # A Secret with the key `secrets.key`, from `openssl rand -hex 32`, which seals the secrets in the database. Required.
+  # The chart does not make it, so that removing the release cannot take it along. Back it up.
+  secret: ""
+
 tls:
   # A Secret with the key `tls.key`, which all replicas share. Required.
   secret: ""

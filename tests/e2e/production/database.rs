@@ -24,7 +24,7 @@ pub(super) struct Database {
     dir: TempDir,
 }
 
-fn programs() -> PathBuf {
+pub(super) fn programs() -> PathBuf {
     let versioned = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().map(|it| it.unwrap().path().join("bin"));
     let path = std::env::var_os("PATH").unwrap();
     versioned.max().into_iter().chain(std::env::split_paths(&path)).find(|dir| dir.join("initdb").exists()).unwrap()
@@ -48,14 +48,21 @@ impl Database {
         self.dir.path().join("url")
     }
 
-    fn command(&self, line: &str) -> Command {
-        let (program, arguments) = line.split_once(' ').unwrap();
-        let mut command = Command::new(programs().join(program));
-        command.args(arguments.split(' ')).current_dir(self.dir.path());
-        command.env("PGHOST", self.dir.path().join("current")).env("PGUSER", "spanlease").env("PGDATABASE", "postgres");
+    /// It runs in the database's directory.
+    pub(super) fn unprivileged(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command.current_dir(self.dir.path());
         if rustix::process::geteuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }
+        command
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let (program, arguments) = line.split_once(' ').unwrap();
+        let mut command = self.unprivileged(programs().join(program));
+        command.args(arguments.split(' '));
+        command.env("PGHOST", self.dir.path().join("current")).env("PGUSER", "spanlease").env("PGDATABASE", "postgres");
         command
     }
 

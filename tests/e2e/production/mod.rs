@@ -4,4 +4,6 @@ mod config;
 mod database;
 mod formats;
 mod monitoring;
+mod pooler;
 mod replicas;
+mod secrets;

@@ -49,8 +49,8 @@ impl Replicas {
         });
         cluster.broker.wait_for_log("planning epoch", 1);
         let [front, brokers @ ..] = [200, 202, 203].map(|host| SocketAddr::new(cluster.address(host), 7443));
-        let mut command =
-            cluster.command("", &format!("server --dir second --config broker.toml --listen {}", brokers[1]));
+        let line = "server --dir second --config broker.toml --secrets-key-file broker/secrets.key";
+        let mut command = cluster.command("", &format!("{line} --listen {}", brokers[1]));
         let mut second = Daemon::start(&mut command, cluster.path("second.log"));
         second.wait_for_log("serving", 1);
         let (listener, first_is_out) =

@@ -21,6 +21,7 @@ listen = "0.0.0.0:7443"
 metrics-listen = "0.0.0.0:7444"
 url = {{ .Values.url | quote }}
 database-url-file = "/etc/spanlease/database/url"
+secrets-key-file = "/etc/spanlease/secrets/secrets.key"
 webhook-allow-net = {{ toJson .Values.webhookAllowNets }}
 {{- if not .Values.tls.selfSigned }}
 tls-cert = "/etc/spanlease/tls/tls.crt"

@@ -92,6 +92,7 @@ spec:
             - {name: state, mountPath: /var/lib/spanlease}
             - {name: config, mountPath: /etc/spanlease/config, readOnly: true}
             - {name: database, mountPath: /etc/spanlease/database, readOnly: true}
+            - {name: secrets-key, mountPath: /etc/spanlease/secrets, readOnly: true}
             {{- if .Values.tls.selfSigned }}
             # Each replica would otherwise make a key of its own, and a client's pin would fit only one.
             - {name: tls, mountPath: /var/lib/spanlease/tls.key, subPath: tls.key, readOnly: true}
@@ -108,6 +109,10 @@ spec:
         - name: database
           secret:
             secretName: {{ .Values.database.secret | quote }}
+            defaultMode: 288 # 0440
+        - name: secrets-key
+          secret:
+            secretName: {{ .Values.secretsKey.secret | quote }}
             defaultMode: 288 # 0440
         - name: tls
           secret:
