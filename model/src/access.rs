@@ -231,6 +231,35 @@ pub struct SigningKey {
     pub tokens: u64,
     /// The agents that have not stored a later key.
     pub agents: u64,
+    /// The portal's sessions and unused sign-in links that would end with it.
+    #[serde(default)]
+    pub sessions: u64,
+    /// Whose those tokens, agents and sessions are: the first 200, the operators' first. Empty for the current key.
+    #[serde(default)]
+    pub dependents: Vec<KeyDependent>,
+    /// Why it cannot be retired now, even by force.
+    pub obstacle: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DependentKind {
+    Agent,
+    Invite,
+    Session,
+    Token,
+}
+
+/// Who is cut off when a signing key is retired.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct KeyDependent {
+    pub kind: DependentKind,
+    /// Null for the operators.
+    pub tenant: Option<Name>,
+    /// The token's name, the session's user or token, or the endpoint of the agent or invite.
+    pub name: String,
+    /// How many have this kind, tenant and name.
+    pub count: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -10,7 +10,7 @@ use crate::extract::{Id, Once, Options, Signed};
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Force {
-    /// Also if tokens or agents depend on it. They are shut out.
+    /// Also if tokens, agents or sessions depend on it. They are shut out.
     #[serde(default)]
     force: bool,
 }
@@ -35,7 +35,8 @@ pub(super) async fn rotate_signing_key(
 
 /// Retire the oldest signing key (operators)
 ///
-/// What it has signed is no longer honoured.
+/// What it has signed is no longer honoured; the list of keys says whose that is. It is refused, even with `force`, if
+/// no operator's admin could get in afterwards.
 #[utoipa::path(delete, path = "/v1/signing-keys/{id}", tag = "access", params(("id" = u32, Path), Force), responses((status = 204, description = "It is gone")))]
 pub(super) async fn retire_signing_key(
     State(broker): State<Broker>,

@@ -3,12 +3,14 @@
 use std::net::IpAddr;
 
 use anyhow::Context;
+use jsonwebtoken::dangerous::insecure_decode;
 use openidconnect::{
     AsyncHttpClient, AuthorizationCode, ClientId, ClientSecret, CsrfToken, EndpointMaybeSet, EndpointNotSet,
     EndpointSet, HttpRequest, HttpResponse, IssuerUrl, Nonce, OAuth2TokenResponse, PkceCodeChallenge, PkceCodeVerifier,
     RedirectUrl, Scope, TokenResponse,
     core::{CoreAuthenticationFlow, CoreClient, CoreProviderMetadata, CoreUserInfoClaims},
 };
+use serde_json::Value;
 use spanlease_model::{
     Name, Secret,
     access::{NewOidcProvider, OidcProvider},
@@ -18,8 +20,11 @@ use spanlease_model::{
 };
 use url::Url;
 
-use super::{Deed, sessions};
-use crate::{Broker, Error, Result, User, controllers::transport, secrets::Column};
+use super::{
+    Deed, sessions,
+    signing_keys::{LOCKOUT, operator_gets_in},
+};
+use crate::{Broker, Error, Result, User, controllers::transport, secrets::Column, store};
 
 const MAX_FIELD: usize = 2048;
 
@@ -70,6 +75,13 @@ impl<'c> AsyncHttpClient<'c> for Http {
     }
 }
 
+/// Microsoft Entra ID sends no `email_verified`, and lets a directory's admin give anybody any address. Its claim
+/// `xms_edov` says that the owner of the address's domain has been verified. The token must have been verified already.
+fn domain_owner_verified(id_token: &str) -> Option<bool> {
+    let claim = insecure_decode::<Value>(id_token).ok()?.claims.get_mut("xms_edov")?.take();
+    Some(claim == true || claim == "true" || claim == "1")
+}
+
 impl Provider {
     /// Its keys are read anew for each sign-in, so that it can change them at any time.
     async fn discover(&self, redirect: String) -> anyhow::Result<(Client, Http)> {
@@ -83,18 +95,29 @@ impl Provider {
     }
 
     /// Spends the code. Returns the issuer with the subject, and the e-mail address if the provider has verified it.
-    async fn identify(&self, redirect: String, code: String, (nonce, verifier): (String, String)) -> anyhow::Result<(String, Option<String>)> {
+    async fn identify(
+        &self,
+        redirect: String,
+        code: String,
+        (nonce, verifier): (String, String),
+    ) -> anyhow::Result<(String, Option<String>)> {
         let (client, http) = self.discover(redirect).await?;
         let request = client.exchange_code(AuthorizationCode::new(code))?;
-        let tokens =
-            request.set_pkce_verifier(PkceCodeVerifier::new(verifier)).request_async(&http).await?;
+        let tokens = request.set_pkce_verifier(PkceCodeVerifier::new(verifier)).request_async(&http).await?;
         let id_token = tokens.id_token().context("its answer has no ID token")?;
         let claims = id_token.claims(&client.id_token_verifier(), &Nonce::new(nonce))?;
-        let mut email = claims.email().cloned().zip(claims.email_verified());
+        let verified = claims.email_verified().or_else(|| domain_owner_verified(&id_token.to_string()));
+        let mut email = claims.email().cloned().zip(verified);
         if email.is_none() {
             let request = client.user_info(tokens.access_token().clone(), Some(claims.subject().clone()))?;
             let more: CoreUserInfoClaims = request.request_async(&http).await?;
             email = more.email().cloned().zip(more.email_verified());
+        }
+        if email.is_none() {
+            tracing::warn!(
+                "the OIDC provider sent no `email` with `email_verified`; in Microsoft Entra ID, add the optional \
+                 claims `email` and `xms_edov` to the ID token"
+            );
         }
         let identity = format!("{} {}", self.issuer, inert(claims.subject().as_str()));
         Ok((identity, email.filter(|(_, verified)| *verified).map(|(email, _)| email.into())))
@@ -139,7 +162,13 @@ impl Broker {
         }
         let seal = |secret| self.0.secrets.seal(Column::OIDC_CLIENT_SECRET, "", secret);
         let sealed_client_secret = client_secret.as_deref().map(seal).transpose()?;
-        let provider = Provider { issuer, client_id, client_secret, sealed_client_secret, ca_pem: ca_pem.map(|pem| pem.replace('\0', "")) };
+        let provider = Provider {
+            issuer,
+            client_id,
+            client_secret,
+            sealed_client_secret,
+            ca_pem: ca_pem.map(|pem| pem.replace('\0', "")),
+        };
         provider
             .discover(self.redirect_uri())
             .await
@@ -155,8 +184,15 @@ impl Broker {
 
     pub async fn remove_oidc_provider(&self, user: User) -> Result<()> {
         user.must_operate()?;
-        sqlx::query("DELETE FROM oidc_provider").execute(self.pool()).await?;
-        Ok(())
+        let mut transaction = self.pool().begin().await?;
+        // A key that is retired meanwhile must not count on the provider.
+        store::lock(&mut transaction).await?;
+        let before = operator_gets_in(&mut transaction, 0).await?;
+        sqlx::query("DELETE FROM oidc_provider").execute(&mut *transaction).await?;
+        if before && !operator_gets_in(&mut transaction, 0).await? {
+            return Err(Error::new(Code::InUse, format!("sign-in by OIDC cannot be turned off: {LOCKOUT}")));
+        }
+        Ok(transaction.commit().await?)
     }
 
     /// Returns where to send the browser, and the state that it must keep to show that it began this flow.
@@ -173,7 +209,8 @@ impl Broker {
             .add_scope(Scope::new("email".into()))
             .set_pkce_challenge(challenge)
             .url();
-        let query = sqlx::query("INSERT INTO oidc_flows (state, tenant, nonce, sealed_verifier) VALUES ($1, $2, $3, $4)");
+        let query =
+            sqlx::query("INSERT INTO oidc_flows (state, tenant, nonce, sealed_verifier) VALUES ($1, $2, $3, $4)");
         let query = query.bind(state.secret()).bind(tenant.map(Name::as_str)).bind(nonce.secret());
         let verifier = self.0.secrets.seal(Column::OIDC_VERIFIER, state.secret(), verifier.secret())?;
         query.bind(verifier).execute(self.pool()).await?;

@@ -1,8 +1,12 @@
 //! Rotating the signing key, and retiring old ones.
 
 use anyhow::Context;
-use spanlease_model::{Time, access::SigningKey, problem::Code};
-use sqlx::PgConnection;
+use spanlease_model::{
+    Time,
+    access::{DependentKind, KeyDependent, SigningKey},
+    problem::Code,
+};
+use sqlx::{PgConnection, types::Json};
 
 use super::IdempotencyKey;
 use crate::{
@@ -12,25 +16,69 @@ use crate::{
 };
 
 const MAX_KEYS: usize = 16;
+const MAX_DEPENDENTS: usize = 200;
+pub(super) const LOCKOUT: &str = "no operator's admin could get in afterwards; first give one a password, or make an \
+    operator's admin token with all scopes that lasts over a day";
+
+/// Whether somebody can still do everything once this key and all older ones are gone. A session does not count,
+/// since it soon ends, and nor does a user whom the OIDC provider has never signed in.
+pub(super) async fn operator_gets_in(connection: &mut PgConnection, retired: i32) -> Result<bool> {
+    let query = sqlx::query_scalar(
+        "SELECT EXISTS (
+             SELECT FROM users WHERE tenant_id IS NULL AND role = 'admin'
+                 AND (password_hash IS NOT NULL OR split_part(oidc_identity, ' ', 1) = (SELECT issuer FROM oidc_provider))
+         ) OR EXISTS (
+             SELECT FROM tokens k LEFT JOIN users u ON u.id = user_id
+             WHERE k.role = 'operator' AND kind = 'api' AND access = 'admin' AND coalesce(u.role, 'admin') = 'admin'
+                 AND scopes IS NULL AND key_id > $1 AND coalesce(expires_at > now() + interval '1 day', true)
+         )",
+    );
+    Ok(query.bind(retired).fetch_one(connection).await?)
+}
+
+/// Each with the oldest key that it needs. A session that a link began ends with the token that made the link.
+async fn dependents(connection: &mut PgConnection) -> Result<Vec<(i32, Json<KeyDependent>)>> {
+    let query = sqlx::query_as(
+        "SELECT key, json_build_object('kind', kind, 'tenant', tenant, 'name', name, 'count', count(*)) FROM (
+             SELECT CASE k.kind WHEN 'api' THEN k.key_id ELSE least(k.key_id, parent.key_id) END AS key,
+                 CASE WHEN k.kind <> 'api' THEN 'session' WHEN k.role IN ('agent', 'invite') THEN k.role ELSE 'token' END AS kind,
+                 t.name AS tenant, coalesce(e.name, CASE WHEN k.kind <> 'api' THEN u.name END, k.name) AS name
+             FROM tokens k LEFT JOIN tokens parent ON parent.id = k.parent_id LEFT JOIN users u ON u.id = k.user_id
+                 LEFT JOIN agents a ON a.id = k.agent_id LEFT JOIN endpoints e ON e.id = coalesce(k.endpoint_id, a.endpoint_id)
+                 LEFT JOIN tenants t ON t.id = coalesce(k.tenant_id, e.tenant_id)
+             WHERE coalesce(k.expires_at > now(), true) AND (k.role = 'agent' OR k.agent_id IS NULL)
+         ) honoured GROUP BY key, tenant, kind, name ORDER BY tenant NULLS FIRST, kind, name",
+    );
+    Ok(query.fetch_all(connection).await?)
+}
 
 async fn list(connection: &mut PgConnection) -> Result<Vec<SigningKey>> {
-    let rows: Vec<(i32, Time, i64, i64)> = sqlx::query_as(
-        "SELECT s.id::integer, s.created_at,
-                count(k.id) FILTER (WHERE kind = 'api' AND agent_id IS NULL), count(k.id) FILTER (WHERE role = 'agent')
-         FROM signing_keys s LEFT JOIN tokens k ON key_id = s.id::integer AND coalesce(expires_at > now(), true)
-         GROUP BY s.id ORDER BY 1",
-    )
-    .fetch_all(connection)
-    .await?;
-    let newest = rows.last().map(|row| row.0);
-    let view = |(id, created_at, tokens, agents): (i32, Time, i64, i64)| SigningKey {
-        id: id as u32,
-        created_at,
-        current: Some(id) == newest,
-        tokens: tokens as u64,
-        agents: agents as u64,
-    };
-    Ok(rows.into_iter().map(view).collect())
+    let query = sqlx::query_as("SELECT id::integer, created_at FROM signing_keys ORDER BY 1");
+    let rows: Vec<(i32, Time)> = query.fetch_all(&mut *connection).await?;
+    let (all, mut keys) = (dependents(connection).await?, Vec::new());
+    for (index, &(id, created_at)) in rows.iter().enumerate() {
+        let own = || all.iter().filter(|(key, _)| *key == id).map(|(_, dependent)| &dependent.0);
+        let count = |kind| own().filter(|it| it.kind == kind).map(|it| it.count).sum::<u64>();
+        let current = index + 1 == rows.len();
+        let obstacle = if current {
+            Some("it is the current key; rotate first".into())
+        } else if index > 0 {
+            Some(format!("key {} is older, and goes first", rows[0].0))
+        } else {
+            (!operator_gets_in(connection, id).await?).then(|| LOCKOUT.into())
+        };
+        keys.push(SigningKey {
+            id: id as u32,
+            created_at,
+            current,
+            tokens: count(DependentKind::Token) + count(DependentKind::Invite),
+            agents: count(DependentKind::Agent),
+            sessions: count(DependentKind::Session),
+            dependents: own().take(if current { 0 } else { MAX_DEPENDENTS }).cloned().collect(),
+            obstacle,
+        });
+    }
+    Ok(keys)
 }
 
 impl Broker {
@@ -60,7 +108,7 @@ impl Broker {
         Ok(created)
     }
 
-    /// What the key has signed is no longer honoured. Without `force`, that may only be sessions and links.
+    /// What the key has signed is no longer honoured. Without `force`, nothing may depend on it.
     pub async fn retire_signing_key(&self, user: User, id: u32, force: bool) -> Result<()> {
         user.must_operate()?;
         let mut transaction = self.pool().begin().await?;
@@ -68,15 +116,12 @@ impl Broker {
         let keys = list(&mut transaction).await?;
         let key = keys.iter().find(|key| key.id == id);
         let key = key.ok_or_else(|| Error::new(Code::NotFound, format!("there is no signing key {id}")))?;
-        let obstacle = if key.current {
-            Some("it is the current key; rotate first".into())
-        } else if keys[0].id != id {
-            Some(format!("key {} is older, and goes first", keys[0].id))
-        } else {
-            (!force && key.tokens + key.agents > 0).then(|| {
-                format!("{} tokens and {} agents depend on it; replace them, or force it", key.tokens, key.agents)
+        let SigningKey { tokens, agents, sessions, .. } = key;
+        let obstacle = key.obstacle.clone().or_else(|| {
+            (!force && tokens + agents + sessions > 0).then(|| {
+                format!("{tokens} tokens and {agents} agents depend on it, and {sessions} sessions; replace them, or force it")
             })
-        };
+        });
         if let Some(obstacle) = obstacle {
             return Err(Error::new(Code::InUse, format!("signing key {id} cannot be retired: {obstacle}")));
         }

@@ -9,7 +9,8 @@ import Provider from "oidc-provider";
 const PAGE = `<!doctype html><title>Provider</title><link rel="icon" href="data:,">
   <form method="post"><label>E-mail <input name="email"></label><button>Continue</button></form>`;
 
-export async function startProvider(redirectUri) {
+/** With `claimsOf`, what is typed is a subject, and the ID token has the claims that this gives it. */
+export async function startProvider(redirectUri, claimsOf) {
   const server = createServer().listen(0, "127.0.0.1");
   await once(server, "listening");
   const issuer = `http://127.0.0.1:${server.address().port}`;
@@ -17,8 +18,12 @@ export async function startProvider(redirectUri) {
   const provider = new Provider(issuer, {
     clients: [client],
     pkce: { required: () => true },
-    claims: { email: ["email", "email_verified"] },
-    findAccount: (_, email) => ({ accountId: email, claims: () => ({ sub: email, email, email_verified: true }) }),
+    claims: { email: ["email", "email_verified", "xms_edov"] },
+    conformIdTokenClaims: !claimsOf,
+    findAccount: (_, sub) => ({
+      accountId: sub,
+      claims: () => ({ sub, ...(claimsOf?.(sub) ?? { email: sub, email_verified: true }) }),
+    }),
     features: { devInteractions: { enabled: false } },
     cookies: { keys: [randomUUID()] },
     jwks: { keys: [generateKeyPairSync("rsa", { modulusLength: 2048 }).privateKey.export({ format: "jwk" })] },

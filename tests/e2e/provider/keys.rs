@@ -17,8 +17,8 @@ fn a_key_is_rotated_and_retired_under_running_tasks() {
     assert_eq!(cluster.admin("key rotate -q").id(), "2");
     wait_until("the agents to store it", || cluster.admin("key list --json").json()[1]["agents"] == 2);
     assert_eq!(cluster.call("old-agent", "GET /v1/agents/connection", &Value::Null).status, 401);
-    cluster.admin("key retire 1").fails(2, "2 tokens and 0 agents");
     cluster.admin("token create operator").exits(0);
+    cluster.admin("key retire 1").fails(2, "2 tokens and 0 agents");
     cluster.tenant("token create next").exits(0);
     cluster.with("operator", "key retire 1 --force").exits(0);
     cluster.tenant("list").exits(4);
@@ -39,6 +39,48 @@ fn a_key_is_rotated_and_retired_under_running_tasks() {
     assert!(!cluster.events(&reservation).contains("refused"));
     cluster.restart_broker();
     assert_eq!(cluster.admin("key list -q").id(), "2");
+}
+
+#[test]
+fn retiring_a_key_names_who_is_cut_off_and_leaves_an_operator_a_way_in() {
+    let mut cluster = Cluster::direct(10);
+    std::fs::write(cluster.path("password"), PASSWORD).unwrap();
+    cluster.tenant("user add data@acme.example --role admin --password-file password").exits(0);
+    let person = serde_json::json!({"tenant": "acme", "name": "data@acme.example", "password": PASSWORD});
+    assert_eq!(cluster.http("POST /v1/session", &[("content-type", "application/json")], &person).status, 200);
+    cluster.admin("agent invite hq --tenant acme --out unused.invite").exits(0);
+    cluster.agent("aidc").kill();
+    cluster.admin("key rotate").exits(0);
+    cluster.admin("portal").exits(0);
+    wait_until("hq's agent to store it", || cluster.admin("key list --json").json()[1]["agents"] == 1);
+
+    for no_way_in in [
+        "tenant context acme --out next.context",
+        "token create brief --for 1h",
+        "token create member --role member",
+        "token create narrow --scopes access",
+        "user add never@carrier.example --role admin",
+        "user add member@carrier.example --role member --password-file password",
+    ] {
+        cluster.admin(no_way_in).exits(0);
+        cluster.admin("key retire 1 --force").fails(2, "no operator's admin could get in");
+    }
+    cluster.admin("token create operator").exits(0);
+    let said = cluster.admin("key retire 1").fails(2, "3 tokens and 1 agents depend on it, and 2 sessions").stderr;
+    let rows =
+        Vec::from_iter(said.lines().skip(2).take(6).map(|line| Vec::from_iter(line.split_whitespace()).join(" ")));
+    let expected = [
+        "(operators) session admin.context 1",
+        "(operators) token admin.context 1",
+        "acme agent aidc 1",
+        "acme invite hq 1",
+        "acme session data@acme.example 1",
+        "acme token context 1",
+    ];
+    assert_eq!(rows, expected, "{said}");
+    assert_contains(cluster.admin("key retire 1 --force").exits(0).stderr, "data@acme.example");
+    cluster.admin("key list").exits(4);
+    assert_eq!(cluster.with("operator", "key list -q").id(), "2");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 // The identity provider and the signing keys.
 import { call, change, unless } from "../../core/api.js";
 import { count, inert, plural } from "../../core/format.js";
+import { html } from "../../core/html.js";
 import { mayGrant } from "../../core/permissions.js";
 import { useList, useResource } from "../../core/resource.js";
 import { button, copyable } from "../../ui/buttons.js";
@@ -9,7 +10,7 @@ import { checkbox, disclosure, input, textArea } from "../../ui/fields.js";
 import { ago, card, code, facts, muted, page } from "../../ui/layout.js";
 import { empty, loaded } from "../../ui/states.js";
 import { badge } from "../../ui/status.js";
-import { pagedTable } from "../../ui/table.js";
+import { pagedTable, table } from "../../ui/table.js";
 
 /** @param {Api.Answer<"get", "/v1/oidc"> | null} provider */
 const editProvider = (provider) =>
@@ -60,21 +61,43 @@ const rotate = () =>
     done: "A new key is in use.",
   });
 
+const KINDS = { agent: "Agent", invite: "Invite", session: "Session", token: "Token" };
+
+/** @type {(form: import("../../core/form.js").Form, key: Api.Item<"/v1/signing-keys">) => View} */
+function consequences(form, { tokens, agents, sessions = 0, dependents = [], obstacle }) {
+  const all = tokens + agents + sessions;
+  const unlisted = all - dependents.reduce((sum, it) => sum + it.count, 0);
+  const who = `${plural(tokens, "token")}, ${plural(agents, "agent")} and ${plural(sessions, "session")}`;
+  return [
+    html`<p>
+      ${all ? "These stop working. Users can sign in again, and agents must enrol again." : "Nothing depends on it."}
+    </p>`,
+    table(
+      dependents.map((it, id) => ({ ...it, id })),
+      [
+        ["Account", (it) => it.tenant ?? "Operators"],
+        ["Kind", (it) => KINDS[it.kind]],
+        ["Name", (it) => inert(it.name), "wide"],
+        ["Count", (it) => count(it.count), "number"],
+      ],
+    ),
+    unlisted > 0 && muted(`And ${count(unlisted)} more.`),
+    obstacle && html`<p><strong>Not yet: ${obstacle}.</strong></p>`,
+    all > 0 && checkbox(form, "force", `Cut off ${who}`),
+  ];
+}
+
 /** @param {Api.Item<"/v1/signing-keys">} key */
-const retire = ({ id, tokens, agents }) =>
+const retire = ({ id }) =>
   ask({
     title: "Retire this key?",
     verb: "Retire key",
     danger: true,
-    fields: (form) => [
-      "Nothing that it signed is accepted any more.",
-      tokens + agents > 0 &&
-        checkbox(
-          form,
-          "force",
-          `Cut off the ${plural(tokens, "token")} and ${plural(agents, "agent")} that depend on it`,
-        ),
-    ],
+    // The page's own list may be hours old.
+    fields: (form) =>
+      loaded(useList("/v1/signing-keys"), ({ items }) =>
+        items.filter((key) => key.id === id).map((key) => consequences(form, key)),
+      ),
     run: (form) => change("delete", "/v1/signing-keys/{id}", { id, force: form.values.force }),
   });
 
@@ -119,6 +142,7 @@ export function Security() {
           ["Created", (it) => ago(it.created_at)],
           ["Tokens", (it) => count(it.tokens), "number"],
           ["Agents", (it) => count(it.agents), "number"],
+          ["Sessions", (it) => count(it.sessions ?? 0), "number"],
           [
             "Actions",
             (it) =>
