@@ -1,9 +1,10 @@
 //! A look at what is free along some ways, over a span of time.
 
+use chrono::TimeDelta;
 use spanlease_model::{Rate, Time};
 
 use super::{
-    Calendar, Free, Layer, Slot, Way,
+    Calendar, Claim, Free, Layer, Slot, Way,
     booking::Segment,
     way::{UNLIMITED, slots_of},
 };
@@ -64,6 +65,19 @@ impl Calendar {
         }
         free.fill(ways, &mut rates, Rate::MAX);
         rates.into_iter().sum()
+    }
+
+    /// What other bookings leave for these claims at one moment. What is due to them must be in the calendar.
+    pub(crate) fn free_for(&self, claims: &[Claim], now: Time) -> Free {
+        let (mut free, mut own) = (self.capacity.clone(), vec![0; self.capacity.0.len()]);
+        for (way, due) in claims.iter().flat_map(|it| it.ways.iter().zip(&it.due)).filter(|(_, due)| !due.is_zero()) {
+            way.draws.iter().for_each(|(slot, draw)| own[slot.0] += draw.of(*due));
+        }
+        for slot in slots_of(claims.iter().flat_map(|claim| &claim.ways)) {
+            let booked = self.peak(slot, now, now + TimeDelta::milliseconds(1), Layer::All).0;
+            free.0[slot.0] = free.0[slot.0].saturating_sub(booked.saturating_sub(own[slot.0]));
+        }
+        free
     }
 
     /// The span is cut at `also` and wherever these ways' resources change, or else by a grid. Resources that always
