@@ -18,6 +18,7 @@ from contextlib import ExitStack
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from .rig import BINARY, peak_memory_mib, wait_for
 from .row import Row
@@ -109,7 +110,8 @@ def requests(weights: Counter[str], mean_bps: float) -> Iterator[Request]:
             body |= {"endpoints": [source, destination], "rate_bps": rate, "duration_s": seconds}
             yield "/reservations", json.dumps(body | {"protect": chance.random() < 0.1}).encode()
         else:
-            body |= {"source": {"endpoint": source, "path": "/"}, "destination": {"endpoint": destination, "path": "/"}}
+            body["source"] = {"endpoint": source, "path": "/out"}
+            body["destination"] = {"endpoint": destination, "path": f"/in/{uuid4()}"}
             yield "/transfers", json.dumps(body | {"size_bytes": rate * seconds // 8, "within_s": seconds}).encode()
 
 

@@ -10,7 +10,7 @@ use spanlease_model::{
     inert,
     problem::Code,
     task::{Task, TaskKind},
-    transfer::{Event, EventKind},
+    transfer::{Event, EventKind, State, Transfer},
 };
 use uuid::Uuid;
 
@@ -101,6 +101,8 @@ pub(crate) struct Display {
     /// Shows every event, and not just those that a waiting user should know of.
     verbose: bool,
     last_line: Option<Instant>,
+    /// Why the transfer is paused, as last said.
+    pause: Option<String>,
 }
 
 impl Display {
@@ -109,14 +111,26 @@ impl Display {
         if let Ok(style) = ProgressStyle::with_template("{prefix}\n[{wide_bar}]\n{msg}") {
             bar.set_style(style.progress_chars("=> "));
         }
-        Self { bar, output, verbose, last_line: (!verbose).then(Instant::now) }
+        Self { bar, output, verbose, last_line: (!verbose).then(Instant::now), pause: None }
     }
 
     pub(crate) fn say(&self, text: impl std::fmt::Display) {
         self.bar.suspend(|| self.output.note(text));
     }
 
+    /// A pause can last until the deadline, so its cause is said at once, and with `--quiet` too.
+    fn explain_pause(&mut self, transfer: &Transfer) {
+        let pause = transfer.notice.clone().filter(|_| transfer.state == State::Paused);
+        if let Some(cause) = pause.as_ref().filter(|_| pause != self.pause && self.bar.is_hidden()) {
+            self.output.warn(format_args!("transfer {} is paused: {}", transfer.id, inert(cause)));
+        }
+        self.pause = pause;
+    }
+
     pub(crate) fn show(&mut self, message: &Message) {
+        if let Message::Task(Task::Transfer(transfer)) = message {
+            self.explain_pause(transfer);
+        }
         match message {
             Message::Lost(cause) => self.say(format_args!("{cause}; the task goes on, and so does this wait")),
             Message::Event(event) => {

@@ -6,6 +6,7 @@ mod config;
 mod demo;
 mod exit;
 mod follow;
+mod interrupt;
 mod monitoring;
 mod output;
 mod process;
@@ -78,8 +79,8 @@ enum Command {
     Pause(tasks::Id),
     /// Resume a paused task
     Resume(tasks::Id),
-    /// End a reservation early, as a success
-    Release(tasks::Id),
+    /// End a reservation early, as a success, once the copies that it carries have ended
+    Release(tasks::ReleaseArgs),
     /// Cancel a task and give its bandwidth back
     Cancel(tasks::Id),
     /// Check reachability, MTU, buffers, clocks and routing between two endpoints
@@ -172,7 +173,7 @@ async fn run(Cli { command, context, output }: Cli) -> anyhow::Result<Exit> {
         Command::Change(args) => change::run(&client()?, args, output).await,
         Command::Pause(id) => tasks::act(&client()?, id, "pause", output).await,
         Command::Resume(id) => tasks::act(&client()?, id, "resume", output).await,
-        Command::Release(id) => tasks::act(&client()?, id, "release", output).await,
+        Command::Release(args) => return tasks::release(&client()?, args, output).await,
         Command::Cancel(id) => tasks::act(&client()?, id, "cancel", output).await,
         Command::Link(command) => link::run(&client()?, command, output).await,
         Command::Simulate(args) => simulate::run(args, output),

@@ -144,6 +144,21 @@ tests:
           - exp_labels: {severity: critical, job: spanlease-broker}
             exp_annotations: {summary: "Transfers that are past their deadline: 1."}
 
+  - name: a task that is set aside is counted once
+    interval: 1m
+    input_series:
+      - series: spanlease_tasks_set_aside{job="spanlease-broker", instance="a"}
+        values: 0 0 1
+      - series: spanlease_tasks_set_aside{job="spanlease-broker", instance="b"}
+        values: 0 0 1
+    alert_rule_test:
+      - {eval_time: 1m, alertname: SpanleaseTasksSetAside, exp_alerts: []}
+      - eval_time: 2m
+        alertname: SpanleaseTasksSetAside
+        exp_alerts:
+          - exp_labels: {severity: critical, job: spanlease-broker}
+            exp_annotations: {summary: "Tasks that are set aside, because their records cannot be read: 1."}
+
   - name: a controller that does not answer is named once
     interval: 1m
     input_series:

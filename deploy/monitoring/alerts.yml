@@ -66,6 +66,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: 'Transfers that are past their deadline: {{ $value }}.'
+      - alert: SpanleaseTasksSetAside
+        expr: max by (job) (spanlease_tasks_set_aside) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: 'Tasks that are set aside, because their records cannot be read: {{ $value }}.'
       - alert: SpanleaseControllerDown
         expr: max by (job, controller) (spanlease_controller_up) == 0
         for: 2m

@@ -108,6 +108,9 @@ pub struct Reservation {
     pub state: State,
     /// Some of the guarantee cannot be kept. `notice` says why, and what is left.
     pub at_risk: bool,
+    /// It has been asked to release, and ends as soon as the copies that it carries have.
+    #[serde(default)]
+    pub releasing: bool,
     pub dry_run: bool,
     pub purpose: Option<Purpose>,
     pub endpoints: Vec<Name>,

@@ -68,7 +68,7 @@ test("a reservation goes from sign-in, through a forward and a share, to the sta
   await submitDialog(page, "Close forward");
   await expect(row(page, ":7100")).toContainText("Closed");
   await button(page, "Release").click();
-  await submitDialog(page, "Release now");
+  await submitDialog(page, "Release");
   await expect(state(page)).toHaveText(["Succeeded"]);
 
   const id = idOf(page);

@@ -88,7 +88,7 @@ pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::
         options,
         files,
     };
-    let task = client.submit(TaskKind::Transfer, "/transfers", &request).await?;
+    let task = tasks::create(client, TaskKind::Transfer, &request, output).await?;
     if args.wait && !task.state().is_final() {
         output.note(format_args!("transfer {} is submitted; it goes on if you stop waiting", task.id()));
     }

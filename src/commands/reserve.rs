@@ -99,7 +99,7 @@ pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::
         dry_run: args.dry_run,
     };
     args.prefix.into_iter().for_each(|(endpoint, prefix)| request.prefixes.entry(endpoint).or_default().push(prefix));
-    let task = client.submit(TaskKind::Reservation, "/reservations", &request).await?;
+    let task = tasks::create(client, TaskKind::Reservation, &request, output).await?;
     let waits = args.wait && !task.state().is_final();
     if waits {
         output.note(format_args!("reservation {} is admitted; it stays if you stop waiting", task.id()));

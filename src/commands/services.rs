@@ -18,6 +18,7 @@ use crate::{
     client::Client,
     exit::Exit,
     follow::{Feed, Message},
+    interrupt,
     output::Output,
     render,
 };
@@ -94,13 +95,21 @@ fn socket(text: &str) -> Result<Socket, Invalid> {
 }
 
 impl Common {
-    async fn create(&self, client: &Client, kind: &str, request: &impl Serialize) -> anyhow::Result<Service> {
+    async fn create(
+        &self,
+        client: &Client,
+        kind: &str,
+        request: &impl Serialize,
+        output: Output,
+    ) -> anyhow::Result<Service> {
+        interrupt::may_leave(&format!("show {}", self.id), output);
         client.post(&format!("/reservations/{}/{kind}", self.id), request).await
     }
 
     /// Waits until the service is in force or has ended, and shows it.
     async fn conclude(&self, client: &Client, mut service: Service, output: Output) -> anyhow::Result<Exit> {
-        let token = service.token.take();
+        let (token, Service { kind, id, .. }) = (service.token.take(), &service);
+        interrupt::leaves(format!("{kind} {id} stays; `spanlease close {} {id}` ends it", self.id), output);
         let waited = tokio::time::timeout(self.timeout.unwrap_or(Duration::MAX), async {
             let (mut feed, began) =
                 (Feed::new(client, TaskKind::Reservation, self.id, true), tokio::time::Instant::now());
@@ -148,7 +157,8 @@ impl Common {
 }
 
 pub(crate) async fn forward(client: &Client, args: ForwardArgs, output: Output) -> anyhow::Result<Exit> {
-    let service = args.common.create(client, "forwards", &NewForward { listen: args.listen, to: args.to }).await?;
+    let service =
+        args.common.create(client, "forwards", &NewForward { listen: args.listen, to: args.to }, output).await?;
     args.common.conclude(client, service, output).await
 }
 
@@ -156,7 +166,7 @@ pub(crate) async fn share(client: &Client, args: ShareArgs, output: Output) -> a
     let file = args.token_out.as_deref().map(|path| client.secret_file(path)).transpose()?;
     let request =
         NewShare { source: args.source, listen: args.listen, require_token: args.require_token || file.is_some() };
-    let mut service = args.common.create(client, "shares", &request).await?;
+    let mut service = args.common.create(client, "shares", &request, output).await?;
     if let Some(file) = file
         && let Some(token) = service.token.take()
     {
@@ -168,7 +178,7 @@ pub(crate) async fn share(client: &Client, args: ShareArgs, output: Output) -> a
 pub(crate) async fn route(client: &Client, args: RouteArgs, output: Output) -> anyhow::Result<Exit> {
     let mut request = NewRoute { nets: Default::default() };
     args.net.into_iter().for_each(|(endpoint, net)| request.nets.entry(endpoint).or_default().push(net));
-    let service = args.common.create(client, "routes", &request).await?;
+    let service = args.common.create(client, "routes", &request, output).await?;
     args.common.conclude(client, service, output).await
 }
 

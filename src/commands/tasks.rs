@@ -18,6 +18,7 @@ use crate::{
     client::Client,
     exit::Exit,
     follow::{Display, Feed, Message},
+    interrupt,
     output::{Output, print, table},
     render,
 };
@@ -71,6 +72,18 @@ pub(crate) struct WaitArgs {
     #[command(flatten)]
     id: Id,
     /// Stop waiting after this long, with exit code 8; the task goes on
+    #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
+    timeout: Option<Duration>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ReleaseArgs {
+    /// The reservation
+    id: String,
+    /// End it now, and let the copies that it carries fail
+    #[arg(long)]
+    force: bool,
+    /// Stop waiting for its copies after this long, with exit code 8; it is still released after them
     #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
     timeout: Option<Duration>,
 }
@@ -156,29 +169,62 @@ pub(crate) async fn show(client: &Client, id: Id, output: Output) -> anyhow::Res
     Ok(())
 }
 
-/// `action` is the last part of the route: `cancel`, `release`, `pause` or `resume`.
+/// `action` is the last part of the route: `cancel`, `pause` or `resume`.
 pub(crate) async fn act(client: &Client, id: Id, action: &str, output: Output) -> anyhow::Result<()> {
     let before = id.find(client).await?;
     let (kind, id) = (before.kind(), before.id());
-    if action == "release" && kind != TaskKind::Reservation {
-        return Err(Failure::new(
-            Code::WrongState,
-            format!("{id} is a {kind}, and only a reservation is released; cancel it instead"),
-        )
-        .into());
-    }
     let task = client.submit(kind, &format!("/{kind}s/{id}/{action}"), &()).await?;
     output.result(&task.untagged(), [id], || match (action, task.state()) {
         ("cancel", State::Cancelled) if kind == TaskKind::Transfer => {
             format!("transfer {id} is cancelled; the files that arrived stay")
         }
         ("cancel", State::Cancelled) => format!("{kind} {id} is cancelled"),
-        ("release", State::Succeeded) if !before.state().is_final() => format!("reservation {id} is released"),
         (_, state) if state.is_final() => format!("{kind} {id} had already ended: {state}"),
         ("pause", State::Scanning) => format!("transfer {id} will pause once its scan is done"),
         _ => format!("{kind} {id} is {action}d"),
     });
     Ok(())
+}
+
+/// Returns once the reservation has ended.
+pub(crate) async fn release(client: &Client, args: ReleaseArgs, output: Output) -> anyhow::Result<Exit> {
+    let before = Id::from(args.id).find(client).await?;
+    let (kind, id) = (before.kind(), before.id());
+    if kind != TaskKind::Reservation {
+        let detail = format!("{id} is a {kind}, and only a reservation is released; cancel it instead");
+        return Err(Failure::new(Code::WrongState, detail).into());
+    }
+    let task = client.submit(kind, &format!("/reservations/{id}/release?force={}", args.force), &()).await?;
+    if !task.state().is_final() {
+        output.note(format_args!("reservation {id} is released once its copies have ended; --force ends it now"));
+        return conclude(client, task, args.timeout, false, output, |_| false).await;
+    }
+    output.result(&task.untagged(), [id], || match task.state() {
+        State::Succeeded if !before.state().is_final() => format!("reservation {id} is released"),
+        state => format!("reservation {id} had already ended: {state}"),
+    });
+    Ok(Exit::Done)
+}
+
+/// Submits a new task, which goes on even if the command is interrupted before the answer.
+pub(super) async fn create(
+    client: &Client,
+    kind: TaskKind,
+    request: &impl Serialize,
+    output: Output,
+) -> anyhow::Result<Task> {
+    interrupt::may_leave(&format!("list {kind}s"), output);
+    client.submit(kind, &format!("/{kind}s"), request).await
+}
+
+fn left_behind(task: &Task) -> String {
+    let (kind, id) = (task.kind(), task.id());
+    match task {
+        _ if task.state().is_final() => format!("{kind} {id} has ended: {}", task.state()),
+        Task::Reservation(it) if it.releasing => format!("{kind} {id} is still released once its copies have ended"),
+        Task::Reservation(_) => format!("{kind} {id} stays booked; `spanlease cancel {id}` gives it back"),
+        _ => format!("{kind} {id} goes on; `spanlease cancel {id}` ends it"),
+    }
 }
 
 /// With `--json`, each event is one line.
@@ -201,6 +247,7 @@ pub(crate) async fn wait(client: &Client, args: WaitArgs, verbose: bool, output:
 }
 
 /// Shows progress until the task ends or is `done`, prints it, and gives the exit code for its state.
+/// With `--quiet`, the id comes before the wait.
 pub(super) async fn conclude(
     client: &Client,
     mut task: Task,
@@ -210,20 +257,29 @@ pub(super) async fn conclude(
     done: impl Fn(&Task) -> bool,
 ) -> anyhow::Result<Exit> {
     let (kind, id, timeout) = (task.kind(), task.id(), timeout.unwrap_or(Duration::MAX));
+    interrupt::leaves(left_behind(&task), output);
+    let show = |task: &Task| {
+        if !output.quiet {
+            print_task(task, output);
+        }
+    };
+    if output.quiet {
+        print(id);
+    }
     if verbose || !(task.state().is_final() || done(&task)) {
         let (mut feed, mut display) = (Feed::new(client, kind, id, true), Display::new(output, verbose));
         let reached = tokio::time::timeout(timeout, display.until(&mut feed, done)).await;
         drop(display);
         let Ok(reached) = reached else {
             if let Ok(task) = client.get(&format!("/tasks/{id}")).await {
-                print_task(&task, output);
+                show(&task);
             }
             output.warn(format_args!("error: gave up waiting after {}; {kind} {id} goes on", format_duration(timeout)));
             return Ok(Exit::TimedOut);
         };
         task = reached?;
     }
-    print_task(&task, output);
+    show(&task);
     let exit = Exit::from(&task);
     if exit != Exit::Done {
         let cause = match &task {

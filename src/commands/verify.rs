@@ -71,6 +71,6 @@ pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::
         return Err(Invalid("that transfer had a list of files; give it again with --files-from".into()).into());
     }
     let request = NewTransfer { verify: true, options, files, ..NewTransfer::new(source, destination) };
-    let task = client.submit(TaskKind::Transfer, "/transfers", &request).await?;
+    let task = tasks::create(client, TaskKind::Transfer, &request, output).await?;
     tasks::conclude(client, task, args.timeout, false, output, |_| false).await
 }

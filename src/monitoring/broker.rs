@@ -22,6 +22,7 @@ fn add(scrape: &mut Scrape, vitals: Vitals) {
     scrape.gauges("tasks", "Tasks that have not ended", tasks);
     scrape.gauge("tasks_at_risk", "Tasks whose promise is not guaranteed", vitals.at_risk);
     scrape.gauge("tasks_late", "Transfers that are still running after their deadline", vitals.late);
+    scrape.gauge("tasks_set_aside", "Unfinished tasks whose record cannot be read", vitals.set_aside);
     for (name, help, read) in OF_LINKS {
         scrape.gauges(name, help, vitals.links.iter().map(|link| (vec![("link", link.name.to_string())], read(link))));
     }

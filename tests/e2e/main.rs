@@ -13,6 +13,7 @@ mod import;
 mod live;
 #[cfg(target_os = "linux")]
 mod namespaces;
+mod patience;
 mod planning;
 mod production;
 mod provider;
@@ -26,3 +27,4 @@ mod server;
 mod simulate;
 mod support;
 mod transfers;
+mod turns;

@@ -1,10 +1,12 @@
 use axum::extract::State;
+use serde::Deserialize;
 use spanlease_broker::{Action, Broker};
 use spanlease_model::{
     Page,
     reservation::{NewReservation, Reservation, ReservationChange},
     task::TaskKind::Reservation as KIND,
 };
+use utoipa::IntoParams;
 use uuid::Uuid;
 
 use super::tasks::{Filter, Shown, created, listed, shown};
@@ -56,16 +58,32 @@ pub(super) async fn change_reservation(
     shown(broker.change_reservation(user, id, change).await?)
 }
 
-action!(
-    /// Release a reservation early
-    ///
-    /// It ends as `succeeded`. One that has already ended is left as it is.
-    release_reservation, Release, "/v1/reservations/{id}/release", "reservations", Reservation
-);
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Release {
+    /// End it now, and let the copies that it carries fail.
+    #[serde(default)]
+    force: bool,
+}
+
+/// Release a reservation early
+///
+/// It ends as `succeeded`. While it carries copies, it is answered with `releasing` set, takes no new ones, and ends
+/// when they have. One that has already ended is left as it is.
+#[utoipa::path(post, path = "/v1/reservations/{id}/release", tag = "reservations", params(("id" = Uuid, Path), Release), responses((status = 200, description = "As it is now", body = Reservation)))]
+pub(super) async fn release_reservation(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Id(id): Id<Uuid>,
+    Options(Release { force }): Options<Release>,
+) -> Shown {
+    shown(broker.act(user, KIND, id, if force { Action::ForceRelease } else { Action::Release }).await?)
+}
+
 action!(
     /// Cancel a reservation
     ///
-    /// It ends as `cancelled`. One that has already ended is left as it is.
+    /// It ends as `cancelled` at once, and the copies that it carries fail. One that has already ended is left as it is.
     cancel_reservation, Cancel, "/v1/reservations/{id}/cancel", "reservations", Reservation
 );
 action!(

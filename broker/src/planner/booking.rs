@@ -164,6 +164,35 @@ impl Booking {
         trimmed.unwrap_or_else(|| self.clone())
     }
 
+    /// What is left of it if each way carries no more than its `cap`.
+    pub(crate) fn capped(&self, cap: impl Fn(Uuid) -> Rate) -> Self {
+        let capped = |segment: &Segment| {
+            let rates = segment.rates.iter().map(|(way, rate)| (*way, cap(*way).min(*rate)));
+            Segment { rates: rates.filter(|(_, rate)| !rate.is_zero()).collect(), ..*segment }
+        };
+        self.0.iter().map(capped).filter(|segment| !segment.rates.is_empty()).collect()
+    }
+
+    /// Adds what it lacks of `total` at each moment, as far as `source` has more on a way than it has itself.
+    pub(crate) fn topped_up(&self, source: &Self, total: Rate) -> Self {
+        let mut cuts: Vec<Time> = self.0.iter().chain(&source.0).flat_map(|it| [it.start, it.end]).collect();
+        cuts.sort_unstable();
+        cuts.dedup();
+        let top_up = |span: &[Time]| {
+            let rates = self.at(span[0]).map(|own| own.rates.clone()).unwrap_or_default();
+            let mut segment = Segment { start: span[0], end: span[1], rates };
+            for &(way, most) in source.at(span[0]).into_iter().flat_map(|it| &it.rates) {
+                let more = total.saturating_sub(segment.total()).min(most.saturating_sub(segment.rate(way)));
+                match segment.rates.iter_mut().find(|(id, _)| *id == way) {
+                    Some((_, rate)) => *rate = *rate + more,
+                    None => segment.rates.extend((!more.is_zero()).then_some((way, more))),
+                }
+            }
+            segment
+        };
+        cuts.windows(2).map(top_up).filter(|segment| !segment.rates.is_empty()).collect()
+    }
+
     pub(crate) fn until(self, end: Time) -> Self {
         self.0.into_iter().map(|segment| Segment { end: segment.end.min(end.trunc_subsecs(3)), ..segment }).collect()
     }

@@ -37,8 +37,10 @@ pub(crate) enum Record {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Cancel,
-    /// Ends a reservation as a success.
+    /// Ends a reservation as a success, once the copies that it carries have ended.
     Release,
+    /// The same at once. Those copies fail.
+    ForceRelease,
     Pause,
     Resume,
 }
@@ -164,7 +166,7 @@ impl Record {
     /// Asking twice changes nothing.
     pub(crate) fn act(&mut self, action: Action, who: &str, now: Time) {
         match (self, action) {
-            (Self::Task(task), Action::Cancel | Action::Release) => {
+            (Self::Task(task), Action::Cancel | Action::Release | Action::ForceRelease) => {
                 task.enter(State::Cancelled, format!("cancelled by {who}"), now)
             }
             (Self::Task(task), _) => {
@@ -172,7 +174,7 @@ impl Record {
                 task.settle_state(now);
             }
             (Self::Reservation(it), Action::Cancel) => it.enter(State::Cancelled, format!("cancelled by {who}"), now),
-            (Self::Reservation(it), Action::Release) => {
+            (Self::Reservation(it), Action::Release | Action::ForceRelease) => {
                 it.enter(State::Succeeded, format!("released early by {who}"), now)
             }
             (Self::Reservation(it), _) => it.hold_back(action == Action::Pause, now),

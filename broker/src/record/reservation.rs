@@ -40,8 +40,24 @@ pub(crate) struct Reservation {
     /// The end that its services' users have been warned of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) warned_of: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) release: Option<PendingRelease>,
     #[serde(skip)]
     pub(crate) events: Vec<Event>,
+}
+
+/// A release that waits for the reservation's copies.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PendingRelease {
+    pub(crate) asked_by: String,
+    /// The oldest of them.
+    waits_for: Uuid,
+}
+
+impl PendingRelease {
+    fn notice(&self) -> String {
+        format!("it is released once its copies have ended, and waits for transfer {}", self.waits_for)
+    }
 }
 
 impl Reservation {
@@ -73,6 +89,7 @@ impl Reservation {
             refusal: None,
             services: Vec::new(),
             warned_of: None,
+            release: None,
             events: Vec::new(),
         }
     }
@@ -100,7 +117,7 @@ impl Reservation {
         }
         self.state = state;
         if state.is_final() {
-            self.finished_at = Some(now);
+            (self.finished_at, self.release) = (Some(now), None);
             // However it ends, its agents may still be sending, and have to be told to stop.
             self.legs.iter_mut().for_each(|leg| leg.enter(State::Cancelled, "", now));
         }
@@ -176,6 +193,14 @@ impl Reservation {
         }
     }
 
+    pub(crate) fn release_after(&mut self, waits_for: Uuid, who: &str, now: Time) {
+        let release = PendingRelease { asked_by: who.into(), waits_for };
+        if self.release.is_none() {
+            self.note(EventKind::Changed, release.notice(), now);
+        }
+        self.release = Some(release);
+    }
+
     pub(crate) fn watch_window(&mut self, now: Time) {
         if now >= self.terms.end {
             self.enter(State::Succeeded, "its window has ended".into(), now);
@@ -200,7 +225,7 @@ impl Reservation {
         }
         self.follow_services(now);
         for leg in &mut self.legs {
-            let early = self.state == State::Scheduled && leg.is_in_force(now);
+            let early = self.state == State::Scheduled && now >= leg.start();
             leg.meter_leg(early || matches!(self.state, State::Running | State::Paused), now);
         }
     }
@@ -217,6 +242,7 @@ impl Reservation {
             tenant: self.tenant.name.clone(),
             state: self.state,
             at_risk: self.risk().is_some(),
+            releasing: self.release.is_some(),
             dry_run: self.dry_run,
             purpose: self.purpose,
             endpoints: self.endpoints.clone(),
@@ -231,7 +257,7 @@ impl Reservation {
             prefixes: self.prefixes.clone(),
             dscp,
             price: self.price.clone(),
-            notice: self.risk().or_else(notice),
+            notice: self.risk().or(self.release.as_ref().map(PendingRelease::notice)).or_else(notice),
             refusal: self.refusal.clone(),
             pairs: self.legs.iter().filter_map(|leg| leg.as_pair(now)).collect(),
             services: self.services.iter().map(|service| service.view(self.id, for_operator)).collect(),

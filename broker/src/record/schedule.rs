@@ -51,7 +51,7 @@ impl Schedule {
     /// A run that is under way goes on, whatever is asked.
     pub(super) fn act(&mut self, action: Action, who: &str, now: Time) {
         let (state, done) = match action {
-            Action::Cancel | Action::Release => (State::Cancelled, "cancelled"),
+            Action::Cancel | Action::Release | Action::ForceRelease => (State::Cancelled, "cancelled"),
             Action::Pause => (State::Paused, "paused"),
             Action::Resume if self.state != State::Paused => return,
             Action::Resume => (if self.running().is_some() { State::Running } else { State::Scheduled }, "resumed"),

@@ -134,6 +134,12 @@ impl Submission {
                 format!("reservation {id} has already ended: {}", reservation.state),
             ));
         }
+        if reservation.release.is_some() {
+            return Err(Error::new(
+                Code::WrongState,
+                format!("reservation {id} is being released, and takes no new copy"),
+            ));
+        }
         if self.ends[1].host.is_some() {
             return Err(
                 Failure::invalid("reservation_id", "a reservation does not reach another tenant's inbox").into()

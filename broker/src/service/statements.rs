@@ -49,6 +49,7 @@ struct Total {
 struct Line {
     #[sqlx(flatten)]
     record: RecordRow,
+    kind: String,
     #[sqlx(flatten)]
     sums: Sums,
     charges: Json<Vec<Money>>,
@@ -134,7 +135,7 @@ impl Broker {
         let mut connection = self.pool().acquire().await?;
         let (tenant, [start, end]) = subject(&mut connection, user, tenant, month).await?;
         let query = sqlx::query_as(
-            "SELECT id, format, record, bits, bytes, charges FROM (
+            "SELECT id, format, record, kind, bits, bytes, charges FROM (
                  SELECT task_id, sum(bits)::text AS bits, sum(bytes)::text AS bytes, coalesce(
                      json_agg(json_build_object('currency', currency, 'amount', amount::text)) FILTER (WHERE currency <> ''), '[]'
                  ) AS charges
@@ -143,13 +144,18 @@ impl Broker {
         );
         let query = query.bind(tenant.id).bind(start).bind(end).bind(paging.after).bind(paging.rows());
         let view = |line: Line| {
-            let (task_id, kind, endpoints, started_at) = match line.record.read()? {
-                Record::Reservation(it) => (it.id, TaskKind::Reservation, it.endpoints, it.terms.start),
-                Record::Task(it) => {
+            let (task_id, kind, endpoints, started_at) = match line.record.read() {
+                // It is still charged for, so it still has its line.
+                Err(_) => {
+                    let kind = if line.kind == "reservation" { TaskKind::Reservation } else { TaskKind::Transfer };
+                    (line.record.id, kind, Vec::new(), start)
+                }
+                Ok(Record::Reservation(it)) => (it.id, TaskKind::Reservation, it.endpoints, it.terms.start),
+                Ok(Record::Task(it)) => {
                     let started_at = it.created_at.max(it.start());
                     (it.id, TaskKind::Transfer, vec![it.source.name, it.destination.name], started_at)
                 }
-                Record::Schedule(it) => return Err(anyhow::anyhow!("schedule {} has a meter", it.id).into()),
+                Ok(Record::Schedule(it)) => return Err(anyhow::anyhow!("schedule {} has a meter", it.id).into()),
             };
             Ok(StatementLine { task_id, kind, endpoints, started_at, usage: line.sums.into(), charges: line.charges.0 })
         };

@@ -118,7 +118,7 @@ impl Broker {
         view(self.record(user, id).await?.as_ref(), user, kind, id)
     }
 
-    /// Newest first. Dry runs are left out.
+    /// Newest first. Dry runs are left out, and so are records that cannot be read.
     pub async fn tasks(&self, user: User, kind: TaskKind, listing: Listing, paging: Paging) -> Result<Page<Task>> {
         let query = sqlx::query_as(
             "SELECT id, format, record FROM tasks
@@ -132,11 +132,9 @@ impl Broker {
             .bind(paging.after)
             .bind(paging.rows());
         let rows = query.bind(kind.to_string()).bind(listing.unfinished).fetch_all(self.pool()).await?;
-        let records = rows.into_iter().map(RecordRow::read).collect::<Result<Vec<_>>>()?;
-        Ok(paging.page(
-            records.iter().filter_map(|record| record.view(user == User::Operator, Utc::now())).collect(),
-            Task::id,
-        ))
+        let Page { items, next_cursor } = paging.page(rows, |row: &RecordRow| row.id);
+        let view = |row: &RecordRow| row.read().ok()?.view(user == User::Operator, Utc::now());
+        Ok(Page { items: items.iter().filter_map(view).collect(), next_cursor })
     }
 
     /// Changes a task that has not ended. After an error, it is as it was.
@@ -162,13 +160,14 @@ impl Broker {
     pub async fn act(&self, user: User, kind: TaskKind, id: Uuid, action: Action) -> Result<Task> {
         let who = if user == User::Operator { "an operator" } else { "its tenant" };
         let act = |world: &mut World, now| {
-            world.records.edit(id).into_iter().for_each(|record| record.act(action, who, now));
+            world.act(id, action, who, now);
             Ok(())
         };
         match (self.amend(user, (kind, id), act).await, action) {
-            (Err(Error::Refused(Failure { code: Code::WrongState, .. })), Action::Cancel | Action::Release) => {
-                self.task(user, Some(kind), id).await
-            }
+            (
+                Err(Error::Refused(Failure { code: Code::WrongState, .. })),
+                Action::Cancel | Action::Release | Action::ForceRelease,
+            ) => self.task(user, Some(kind), id).await,
             (done, _) => done,
         }
     }

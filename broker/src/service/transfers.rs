@@ -151,7 +151,10 @@ impl Broker {
                 return Err(Failure::invalid("max_rate_bps", super::reservations::NO_RATE_OF_ITS_OWN));
             }
             let deadline = fields::deadline(change.deadline, change.within_s, Some(task.start()), now)?;
-            Ok(task.amend(deadline, limit, &mut world.desk, now)?)
+            task.amend(deadline, limit, &mut world.desk, now)?;
+            let changed =
+                world.records.get(id).and_then(|record| record.tasks().first()).filter(|_| deadline.is_some());
+            Ok(changed.map_or(Ok(()), |task| world.check_overlap(task, now))?)
         };
         self.amend(user, (TaskKind::Transfer, id), amend).await
     }

@@ -15,6 +15,8 @@ pub struct Vitals {
     pub tasks: BTreeMap<(&'static str, String), u64>,
     pub at_risk: u64,
     pub late: u64,
+    /// Live records that cannot be read.
+    pub set_aside: u64,
     pub links: Vec<LinkStatus>,
     pub agents_online: u64,
     pub agents_offline: u64,
@@ -58,6 +60,7 @@ impl Broker {
                 tasks: BTreeMap::new(),
                 at_risk: 0,
                 late: 0,
+                set_aside: planning.world.set_aside.len() as u64,
                 links: planning.world.links(Utc::now()),
                 agents_online: online as u64,
                 agents_offline: (agents - online) as u64,

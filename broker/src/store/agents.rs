@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
 use spanlease_model::{
     Time,
     control::{Hello, KEEP_ALIVE, Report},
@@ -24,21 +25,26 @@ pub(crate) struct AgentRow {
     pub(crate) endpoint_id: Uuid,
     #[sqlx(try_from = "String")]
     key: spanlease_model::pin::Pin,
-    hello: Option<Json<Hello>>,
+    hello: Option<Json<serde_json::Value>>,
     online: bool,
     last_seen_at: Option<Time>,
     clock_offset_ms: i64,
 }
 
 impl AgentRow {
+    /// One that cannot be read is one agent's trouble, and is replaced when that connects again.
+    fn hello(&self) -> Option<Hello> {
+        Hello::deserialize(&self.hello.as_ref()?.0).ok()
+    }
+
     /// `None` if it has never connected.
     pub(super) fn into_state(self) -> Option<AgentState> {
-        let Self { id, endpoint_id, key, hello, online, last_seen_at, clock_offset_ms } = self;
+        let Self { id, endpoint_id, key, online, last_seen_at, clock_offset_ms, .. } = self;
         Some(AgentState {
             id,
             endpoint: endpoint_id,
             key,
-            hello: hello?.0,
+            hello: self.hello()?,
             online,
             last_seen: last_seen_at?,
             clock_offset_ms,
@@ -46,13 +52,7 @@ impl AgentRow {
     }
 
     pub(crate) fn view(&self) -> Agent {
-        Agent {
-            id: self.id,
-            key: self.key,
-            online: self.online,
-            last_seen_at: self.last_seen_at,
-            host: self.hello.clone().map(|hello| hello.0),
-        }
+        Agent { id: self.id, key: self.key, online: self.online, last_seen_at: self.last_seen_at, host: self.hello() }
     }
 }
 
@@ -106,6 +106,12 @@ pub(super) async fn save_grants(
         }
     }
     Ok(told)
+}
+
+/// Their agents learn of it when they next ask.
+pub(super) async fn withdraw_grants(connection: &mut PgConnection, records: &[Uuid]) -> Result<()> {
+    sqlx::query("DELETE FROM grant_holders WHERE task_id = ANY($1)").bind(records).execute(connection).await?;
+    Ok(())
 }
 
 async fn save_grant(connection: &mut PgConnection, key: &Key, record: Uuid, task: &Task) -> Result<Vec<Uuid>> {

@@ -118,12 +118,13 @@ impl Planning {
         }
         let stale = world.revision.is_none() || world.desk.settings.revision != settings_revision;
         let settings = if stale { Some(settings::load(&mut transaction).await?) } else { None };
-        let records = if world.revision == Some(revision) {
-            Vec::new()
+        let (records, unreadable) = if world.revision == Some(revision) {
+            Default::default()
         } else {
             records::since(&mut transaction, world.revision).await?
         };
         world.load(settings, records, Utc::now());
+        unreadable.into_iter().for_each(|id| world.put_aside(id));
         world.revision = Some(revision);
         Ok(Self { transaction, world })
     }
@@ -196,6 +197,10 @@ impl Planning {
         if !changes.is_empty() {
             batch.save(&mut self.transaction).await?;
             readings.save(&mut self.transaction).await?;
+        }
+        // Their bandwidth and their trees now go to others, so their agents have to stop.
+        if !asked && !world.set_aside.is_empty() {
+            agents::withdraw_grants(&mut self.transaction, &Vec::from_iter(world.set_aside.iter().copied())).await?;
         }
         self.transaction.commit().await?;
         changes.iter().for_each(|(_, record)| log_events(record));

@@ -1,49 +1,65 @@
 //! Records and their events.
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, ensure};
+use spanlease_model::problem::Code;
 use sqlx::PgConnection;
 use uuid::Uuid;
 
 use crate::{
-    Result, hub,
+    Error, Result, hub,
     record::{FORMAT, Record},
 };
 
 #[derive(sqlx::FromRow)]
 pub(crate) struct RecordRow {
-    id: Uuid,
+    pub(crate) id: Uuid,
     format: i32,
     record: String,
 }
 
 impl RecordRow {
-    pub(crate) fn read(self) -> Result<Record> {
-        if self.format != FORMAT {
-            return Err(anyhow!(
-                "task {} is stored in format {}, and this release reads format {FORMAT}",
-                self.id,
-                self.format
-            )
-            .into());
-        }
-        Ok(serde_json::from_str(&self.record).with_context(|| format!("task {} cannot be read", self.id))?)
+    fn decode(&self) -> anyhow::Result<Record> {
+        ensure!(
+            self.format == FORMAT,
+            "it is stored in format {}, and this release reads format {FORMAT}",
+            self.format
+        );
+        Ok(serde_json::from_str(&self.record)?)
+    }
+
+    pub(crate) fn read(&self) -> Result<Record> {
+        self.decode().map_err(|error| {
+            tracing::warn!(task_id = %self.id, "its record cannot be read: {error}");
+            Error::new(Code::Internal, format!("the record of task {} cannot be read; tell an operator", self.id))
+        })
     }
 }
 
-/// Those that have changed after a revision, or without one, all that are live.
-pub(super) async fn since(connection: &mut PgConnection, revision: Option<i64>) -> Result<Vec<Record>> {
+/// Those that have changed after a revision, or without one, all that are live. Then the ids of the unreadable ones.
+pub(super) async fn since(connection: &mut PgConnection, revision: Option<i64>) -> Result<(Vec<Record>, Vec<Uuid>)> {
     let query = match revision {
         Some(revision) => sqlx::query_as("SELECT id, format, record FROM tasks WHERE revision > $1").bind(revision),
         None => sqlx::query_as("SELECT id, format, record FROM tasks WHERE live"),
     };
-    query.fetch_all(connection).await?.into_iter().map(RecordRow::read).collect()
+    let (rows, mut records, mut unreadable): (Vec<RecordRow>, _, _) =
+        (query.fetch_all(connection).await?, Vec::new(), Vec::new());
+    for row in rows {
+        match row.decode() {
+            Ok(record) => records.push(record),
+            Err(error) => {
+                tracing::error!(task_id = %row.id, "the task is set aside, because its record cannot be read: {error}");
+                unreadable.push(row.id);
+            }
+        }
+    }
+    Ok((records, unreadable))
 }
 
 /// With a tenant, only that tenant's record is found.
 pub(crate) async fn record(connection: &mut PgConnection, id: Uuid, tenant: Option<Uuid>) -> Result<Option<Record>> {
     let query =
         sqlx::query_as("SELECT id, format, record FROM tasks WHERE id = $1 AND ($2::uuid IS NULL OR tenant_id = $2)");
-    query.bind(id).bind(tenant).fetch_optional(connection).await?.map(RecordRow::read).transpose()
+    query.bind(id).bind(tenant).fetch_optional(connection).await?.as_ref().map(RecordRow::read).transpose()
 }
 
 /// What one transaction writes, in one statement.

@@ -82,24 +82,26 @@ impl Task {
         }
     }
 
-    /// Derives the state of an admitted transfer from what it has been granted.
+    /// Derives the state of a transfer from what holds it up and what it has been granted.
     pub(crate) fn settle_state(&mut self, now: Time) {
-        if let Some(cause) = self.status.blocked.clone() {
+        if self.transfer().is_none() {
+            return;
+        }
+        let away = self.status.waiting_for.as_ref().map(|end| format!("waiting for the agent of {end}"));
+        if let Some(cause) = self.obstacle().or(self.status.unreachable.as_ref()).cloned() {
             return self.enter(State::Paused, cause, now);
         }
         if self.status.quote.is_none() {
-            if self.transfer().is_some() {
-                self.enter(State::Scanning, "its storage can be used again", now);
-            }
-            return;
+            let state = if away.is_some() { State::Paused } else { State::Scanning };
+            return self.enter(state, away.unwrap_or("nothing holds it up any more".into()), now);
         }
         let carries = match self.ride() {
             Some(_) => self.status.hold_up.is_none(),
             None => self.needs_no_bandwidth() || self.allocations.iter().any(Allocation::carries_data),
         };
-        let (state, message) = match &self.status.waiting_for {
+        let (state, message) = match away {
             _ if self.status.held_back => (State::Paused, "paused on request".into()),
-            Some(end) => (State::Paused, format!("waiting for the agent of {end}")),
+            Some(away) => (State::Paused, away),
             None if carries && now >= self.start() => (State::Running, "bandwidth is in force".into()),
             None => (State::Scheduled, "waiting for bandwidth".into()),
         };

@@ -25,7 +25,8 @@ type Sharing = BTreeMap<Name, u64>;
 impl Task {
     /// Whether the agents have work to do that needs no allocation, such as comparing listings.
     pub(crate) fn uses_control_rate(&self) -> bool {
-        !self.is_final() && self.leg().is_none() && (!self.status.scanned || self.needs_no_bandwidth())
+        let at_work = !self.is_final() && self.status.behind.is_none();
+        at_work && self.leg().is_none() && (!self.status.scanned || self.needs_no_bandwidth())
     }
 
     fn path_grant(&self, allocation: &Allocation, sharing: &Sharing, now: Time) -> Option<PathGrant> {
@@ -75,7 +76,8 @@ impl Task {
 
     /// Issues a new grant if the terms have changed or the last one is due for renewal.
     pub(crate) fn regrant(&mut self, sharing: &Sharing, epoch: u64, now: Time) {
-        let Some(members) = self.pairing.members.as_ref().filter(|_| now >= self.start()) else { return };
+        let due = now >= self.start() && self.status.behind.is_none();
+        let Some(members) = self.pairing.members.as_ref().filter(|_| due) else { return };
         let [source, destination] = members.each_ref().map(|member| member.party.clone());
         let work = match &self.kind {
             Kind::Transfer(spec) => {

@@ -14,7 +14,7 @@ use spanlease_model::{
 use super::{Allocation, Heard, Task, timestamp, view::not_connected};
 use crate::{
     desk::Desk,
-    planner::{self, Entry, Need, Placement},
+    planner::{self, Booking, Entry, Need, Placement},
 };
 
 /// A controller keeps a reservation this long past its window, if it is not told to release it.
@@ -181,25 +181,46 @@ impl Task {
         placed.map(|placements| placements.into_iter().for_each(|placement| self.settle_on(placement))).is_ok()
     }
 
-    /// Returns what is left of the guarantee, in words.
+    /// The part of its booking that can be counted on.
+    fn sure_part(&self, need: &Need, now: Time) -> Booking {
+        let cap = |way| need.known.iter().find(|(id, ..)| *id == way).map_or(Rate::ZERO, |(.., cap)| *cap);
+        if !need.protect && !need.by_prefix {
+            return self.booking.capped(cap);
+        }
+        // It uses one path at a time.
+        let alone = |it: &Allocation| self.booking.capped(|way| if way == it.id { cap(way) } else { Rate::ZERO });
+        self.booked_paths().map(alone).max_by_key(|booking| booking.bits_after(now)).unwrap_or_default()
+    }
+
+    /// Enters its booking as if all its paths worked, and says whether it could then keep it.
+    fn enter_as_repaired(&self, desk: &mut Desk, now: Time) -> bool {
+        let ways = self.ways(&mut desk.calendar, |it| if it.retired { Rate::ZERO } else { Rate::MAX });
+        let fits = self.booking.fits(&ways, now);
+        desk.calendar.put(self.id, Entry::firm(ways, self.booking.clone()));
+        fits && !desk.calendar.overbooks(self.id, now) && self.leg_keeps_its_terms(desk)
+    }
+
+    /// Moves as much as fits to paths that work. Returns what is left of the guarantee, in words.
     pub(super) fn salvage_leg(&mut self, desk: &mut Desk, now: Time) -> String {
         let Some(need) = self.need(desk, now) else { return String::new() };
+        let (from, to) = need.window;
         let placement = planner::salvage(&mut desk.calendar, &mut desk.atlas, &need, now);
-        let left = placement.booking.least(need.window.0, need.window.1);
-        let partly = placement.booking.peak() > left;
-        // Paths that are only failing keep their booking, or others would take it before they are repaired.
-        let ways = self.ways(&mut desk.calendar, |it| if it.retired { Rate::ZERO } else { Rate::MAX });
-        let whole = self.booking.fits(&ways, now) && self.booking.least(need.window.0, need.window.1) >= need.rate;
-        let working =
-            self.booked_paths().any(|it| need.known.iter().any(|(id, _, cap)| *id == it.id && *cap >= need.rate));
-        desk.calendar.put(self.id, Entry::firm(ways, self.booking.clone()));
-        if !whole
-            || desk.calendar.overbooks(self.id, now)
-            || !self.leg_keeps_its_terms(desk)
-            || (!working && left >= need.rate)
-        {
+        let mut sure = self.sure_part(&need, now);
+        // Paths that are only failing keep what cannot move, or others would take it before they are repaired.
+        let intact = self.enter_as_repaired(desk, now) && self.booking.least(from, to) >= need.rate;
+        if !intact || placement.booking.bits_after(from) > sure.bits_after(from) {
+            let before = self.booking.clone();
+            sure = placement.booking.clone();
             self.settle_on(placement);
+            if intact && !need.protect && !need.by_prefix {
+                self.booking = sure.topped_up(&before, need.rate);
+                if !self.enter_as_repaired(desk, now) {
+                    self.booking = sure.clone();
+                }
+            }
         }
+        let left = sure.least(from, to);
+        let partly = sure.bits_after(from) > 0;
         match left {
             left if left >= need.rate => format!("{left} is still guaranteed, but with no protection"),
             Rate::ZERO if partly => "nothing is guaranteed for part of its window".into(),
@@ -255,10 +276,13 @@ impl Task {
         }
     }
 
-    /// Whether all that is booked for this moment is in force, and that is something.
+    /// Whether all that is booked for this moment on paths that work is in force, and that is something.
     pub(crate) fn is_in_force(&self, now: Time) -> bool {
         let due = self.booking.at(now).filter(|_| now >= self.start());
-        due.is_some_and(|due| self.allocations.iter().all(|it| it.in_force(now) >= due.rate(it.id)))
+        let working = || self.allocations.iter().filter(|it| it.down_since.is_none());
+        due.is_some_and(|due| {
+            working().any(|it| !due.rate(it.id).is_zero()) && working().all(|it| it.in_force(now) >= due.rate(it.id))
+        })
     }
 
     /// A risk that no booking can mend: the rate is due, and for a while has not been there.
@@ -273,12 +297,14 @@ impl Task {
     pub(crate) fn as_pair(&self, now: Time) -> Option<Pair> {
         let leg = self.leg()?;
         let overflow = self.overflow_paths().map(|it| it.in_force(now).saturating_sub(it.probe_rate(false)));
-        let rates = self.booked_paths().map(|allocation| allocation.in_force(now)).chain(overflow);
+        let working = || self.booked_paths().filter(|it| it.down_since.is_none());
+        let rates = working().map(|allocation| allocation.in_force(now)).chain(overflow);
+        let booked = self.booking.capped(|way| if working().any(|it| it.id == way) { Rate::MAX } else { Rate::ZERO });
         let (from, to) = leg.window(now);
         let open = !self.is_final() && from < to;
         Some(Pair {
             between: [self.source.name.clone(), self.destination.name.clone()],
-            booked_bps: if open { self.booking.least(from, to).min(leg.rate) } else { Rate::ZERO },
+            booked_bps: if open { booked.least(from, to).min(leg.rate) } else { Rate::ZERO },
             in_force_bps: match (open && now >= leg.start, leg.protect) {
                 (false, _) => Rate::ZERO,
                 (true, true) => rates.max().unwrap_or_default(),

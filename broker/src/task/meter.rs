@@ -94,14 +94,19 @@ impl Task {
         }
     }
 
-    /// A leg has its booking, on both paths if it is protected, while its reservation `holds`.
+    /// While its reservation `holds`, a leg has as much of its booking as is in force, on both paths if it is
+    /// protected. While it is paused it has all of it.
     pub(crate) fn meter_leg(&mut self, holds: bool, now: Time) {
         let since = now.max(self.start()).trunc_subsecs(3);
         let Some((booked, leg)) = self.booking.at(since).zip(self.leg()).filter(|_| holds) else {
             return self.meter.spans = Default::default();
         };
         // A booking that is split differently later on still has the same rate then.
-        let (rate, whole) = (booked.total(), self.booking.least(since, leg.end) == booked.total());
+        let whole = self.booking.least(since, leg.end) == booked.total();
+        // A path that is down has only its probe's rate, which carries nothing.
+        let working = self.allocations.iter().filter(|it| it.down_since.is_none() || it.carries_data());
+        let in_force = working.map(|it| booked.rate(it.id).min(it.in_force(now))).sum();
+        let rate = if self.status.held_back { booked.total() } else { in_force };
         let until = if whole { leg.end } else { booked.end };
         self.meter.hold(0, Span { since, until, rate, per_gbps_hour: self.meter.price.clone() }, now);
     }

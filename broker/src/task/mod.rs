@@ -12,12 +12,14 @@ mod grants;
 mod leg;
 mod meter;
 mod pairing;
+mod patience;
 mod promise;
 mod provision;
 mod refusal;
 mod reports;
 mod ride;
 mod steering;
+mod turn;
 mod upkeep;
 mod view;
 
@@ -49,6 +51,7 @@ pub(crate) use self::{
     reports::Heard,
     ride::Ride,
     steering::Ports,
+    turn::Tree,
 };
 use crate::{desk::Settings, planner::Booking};
 
@@ -175,6 +178,18 @@ pub(crate) struct Status {
     /// Why an agent is waiting for its storage.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) blocked: Option<String>,
+    /// Which transfer has to end before it can begin, in words.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) behind: Option<String>,
+    /// The endpoint whose agent has stopped reporting, which explains why its peer hears nothing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) silent: Option<Name>,
+    /// Why its agents have not met. They go on trying.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) unreachable: Option<String>,
+    /// When its next attempt begins after too many were interrupted, and that in words.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) retry: Option<(Time, String)>,
     /// An agent has been away so long that its spare rate has lapsed.
     pub(crate) unattended: bool,
     /// What the first complete scan found.
@@ -261,9 +276,15 @@ impl Task {
         self.transfer().is_some_and(|spec| spec.verify)
     }
 
-    /// An agent or its storage is away, so it can send nothing.
+    /// It can send nothing, for a reason that is not the network's.
     pub(crate) fn is_stalled(&self) -> bool {
-        self.status.waiting_for.is_some() || self.status.blocked.is_some()
+        self.status.waiting_for.is_some() || self.obstacle().is_some()
+    }
+
+    /// Such a reason, other than an agent that is away.
+    fn obstacle(&self) -> Option<&String> {
+        let Status { behind, blocked, retry, .. } = &self.status;
+        behind.as_ref().or(blocked.as_ref()).or(retry.as_ref().map(|(_, cause)| cause))
     }
 
     pub(crate) fn leg(&self) -> Option<&LegSpec> {
@@ -336,6 +357,11 @@ impl Task {
             (self.status.risk, self.status.rate, self.status.limited_by) = (None, Rate::ZERO, None);
         }
         self.note(EventKind::StateChanged, message, now);
+    }
+
+    pub(crate) fn refuse(&mut self, refusal: Refusal, now: Time) {
+        self.enter(State::Refused, refusal.detail.clone(), now);
+        self.status.refusal = Some(refusal);
     }
 
     pub(crate) fn fail(&mut self, failure: Failure, now: Time) {

@@ -241,7 +241,7 @@ impl Task {
             status.carried = (tally.received_bytes, tally.files.copied);
             status.resent_bytes = status.resent_bytes.saturating_add(tally.discarded_bytes);
         }
-        status.blocked = None;
+        (status.blocked, status.retry) = (None, None);
         self.pairing.stored.clear();
         (status.scanned, status.rate_sample, status.rate) = (false, None, Default::default());
         for allocation in &mut self.allocations {

@@ -58,6 +58,14 @@ impl Task {
         self.request(ways, desk)
     }
 
+    /// Refuses a transfer that would not fit even if it could begin now. One that would is promised nothing yet.
+    pub(crate) fn try_out(&mut self, desk: &mut Desk, now: Time) {
+        let (mut trial, mark) = (self.clone(), desk.calendar.mark());
+        trial.decide(desk, now);
+        desk.calendar.undo(mark);
+        trial.status.refusal.into_iter().for_each(|refusal| self.refuse(refusal, now));
+    }
+
     /// Admits or refuses a transfer whose volume has become known.
     pub(crate) fn decide(&mut self, desk: &mut Desk, now: Time) {
         if self.verifies() && !self.allocations.is_empty() {
@@ -75,10 +83,7 @@ impl Task {
                 self.status.state = State::Scheduled;
                 self.note(EventKind::Admitted, promise, now);
             }
-            Err(refusal) => {
-                self.enter(State::Refused, refusal.detail.clone(), now);
-                self.status.refusal = Some(refusal);
-            }
+            Err(refusal) => self.refuse(refusal, now),
         }
     }
 

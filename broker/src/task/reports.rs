@@ -9,21 +9,12 @@ use spanlease_model::{
     units::{MAX_BYTES, format_size},
 };
 
-use super::{AgentState, Kind, Scan, Task, grants::SPARE_LASTS, pairing::Member};
+use super::{Kind, Scan, Task};
 
-const MAX_INTERRUPTIONS: u32 = 5;
 /// An attempt that has received more than this has made some of it durable.
 const UNSAFE_BYTES: u64 = 64 << 20;
 /// In characters.
 const LONGEST_NOTE: usize = 300;
-/// Beyond the controllers' lead time, how long a new task's agents have to reach each other.
-const MEET_WITHIN: TimeDelta = TimeDelta::seconds(6);
-/// An agent that is away, and that its peer cannot reach either, pauses its task after this long.
-const PAUSE_AFTER: TimeDelta = TimeDelta::seconds(2);
-/// With no such evidence, the data may still be flowing, and only the grant's own life is a reason to stop.
-const GIVE_UP_AFTER: TimeDelta = TimeDelta::minutes(15);
-/// A task that has been neither scanned nor admitted yet waits this long for an agent.
-const SCAN_WAITS: TimeDelta = TimeDelta::seconds(60);
 
 /// A gateway that holds a transfer back for this long is planned for.
 const SLOW_AFTER: TimeDelta = TimeDelta::seconds(3);
@@ -219,6 +210,7 @@ impl Task {
             Stage::Unshared if !self.pairing.partners.is_empty() => {
                 self.go_alone(0, &format!("the agents of {end} do not share their storage"), now)
             }
+            Stage::Interrupted(reason) if self.status.retry.is_some() => self.retry(&end, reason, now),
             Stage::Interrupted(reason) => {
                 // An outage is waited out, however long it lasts.
                 let cut_off = self.allocations.iter().all(|it| it.retired || it.health.state == PathState::Down);
@@ -230,17 +222,7 @@ impl Task {
                     || self.leg().is_some()
                     || (cut_off && self.is_booked());
                 self.pairing.interruptions = if excused { 1 } else { self.pairing.interruptions + 1 };
-                if self.pairing.interruptions > MAX_INTERRUPTIONS {
-                    self.fail(
-                        Failure::new(
-                            Code::Internal,
-                            format!("{MAX_INTERRUPTIONS} attempts in a row were interrupted at {end}: {reason}"),
-                        ),
-                        now,
-                    );
-                } else {
-                    self.restart(format!("interrupted at {end}: {reason}"), now);
-                }
+                self.retry(&end, reason, now);
             }
             _ => {}
         }
@@ -260,109 +242,5 @@ impl Task {
         if quiet {
             self.allocations.iter_mut().for_each(|allocation| allocation.lingering = None);
         }
-    }
-
-    /// Pauses for an agent that is gone, and fails a new task whose agents cannot meet.
-    /// Absence counts only from `watching_since`, since a broker that was down could not have seen anyone.
-    pub(crate) fn watch_agents(
-        &mut self,
-        agents: &[AgentState],
-        heard: [&Heard; 2],
-        lead: TimeDelta,
-        watching_since: Time,
-        now: Time,
-    ) {
-        let cut_off = |heard: &Heard| {
-            heard
-                .report
-                .as_ref()
-                .is_some_and(|(report, _)| report.paths.iter().all(|path| path.health.state == PathState::Down))
-        };
-        if self.pairing.members.is_none() {
-            return;
-        }
-        let absence = |member: &Member| match agents.iter().find(|agent| agent.id == member.party.agent) {
-            Some(agent) if agent.online => TimeDelta::zero(),
-            agent => now - agent.map_or(watching_since, |agent| agent.last_seen.max(watching_since)),
-        };
-        let away = [0, 1].map(|side| self.pairing.crew().map(|pair| absence(&pair[side])).max().unwrap_or_default());
-        let name = |side: usize| &[&self.source, &self.destination][side].name;
-        if self.leg().is_some() {
-            let absent = (0..2).find(|&side| !away[side].is_zero());
-            return self.watch_leg(heard, absent.map(name).cloned(), now);
-        }
-        let before_scan = self.status.remaining.is_none() && self.transfer().is_some();
-        let never_met = before_scan
-            && self
-                .allocations
-                .iter()
-                .all(|it| it.delivered == (0, 0) && matches!(it.health.state, PathState::Down | PathState::Connecting));
-        // A pause changes the paths that the peer reports, so only the agent's return ends it.
-        let awaited = |side: usize| self.status.waiting_for.as_ref() == Some(name(side));
-        let is_lost = |side: usize| never_met || awaited(side) || cut_off(heard[1 - side]);
-        let patience = |side: usize| if is_lost(side) { PAUSE_AFTER } else { GIVE_UP_AFTER };
-        let gone = (0..2).find(|&side| away[side] > patience(side));
-        if never_met && gone.is_none() && self.status.waiting_for.is_some() {
-            // Only now can the agents begin to look for each other.
-            self.pairing.attempt_began = now;
-        }
-        self.status.waiting_for = gone.map(name).cloned();
-        self.status.unattended = away.iter().any(|away| *away > SPARE_LASTS);
-        let overdue = now > self.pairing.attempt_began.max(watching_since) + MEET_WITHIN + lead;
-        let (apart, met): (Vec<u8>, Vec<u8>) =
-            (0..self.pairing.crew().count() as u8).partition(|&pair| self.is_out_of_touch(pair));
-        if let (Some(&pair), true) =
-            (met.first(), overdue && !self.status.scanned && !apart.is_empty() && away.iter().all(TimeDelta::is_zero))
-        {
-            return self.go_alone(pair.into(), &self.blocked_ports(), now);
-        }
-        let missed = (0..2).find(|&side| away[side] > SCAN_WAITS);
-        // One that has a promise waits for its agents, however far its scan has come.
-        if let Some(side) = missed.filter(|_| before_scan && !self.is_booked()) {
-            let cause = format!("endpoint {} has no agent connected", name(side));
-            self.fail(Failure::new(Code::EndpointOffline, cause), now);
-        } else if never_met && overdue && away.iter().all(TimeDelta::is_zero) {
-            let cause = self.status.grant_refusal.clone().unwrap_or_else(|| self.blocked_ports());
-            self.fail(Failure::new(Code::Unreachable, cause), now);
-        }
-    }
-
-    /// A transfer that was booked ahead or by a schedule waits for its agents, and one with no promise not for long.
-    pub(crate) fn miss_agents(&mut self, failure: Failure, agents: &[AgentState], now: Time) {
-        let absent = |end: &&super::End| !agents.iter().any(|agent| agent.endpoint == end.endpoint && agent.online);
-        let absent = [&self.source, &self.destination].into_iter().find(absent).map(|end| end.name.clone());
-        if self.leg().is_some() {
-            return self.status.absent = absent;
-        }
-        if now < self.start() {
-            return;
-        }
-        self.status.waiting_for = absent;
-        if failure.code != Code::EndpointOffline || (!self.is_booked() && now > self.created_at + SCAN_WAITS) {
-            self.fail(failure, now);
-        }
-    }
-
-    pub(super) fn blocked_ports(&self) -> String {
-        if let Some(cause) = self.allocations.iter().find_map(|it| it.health.missing_rdma()) {
-            return format!("an agent runs with --transport rdma, and {cause}");
-        }
-        let describe = |it: &super::Allocation| {
-            it.steering
-                .map(|steering| format!("{} and {} ({})", steering.destination(), steering.source(), it.route.label()))
-        };
-        let silent =
-            |it: &&super::Allocation| !it.retired && matches!(it.health.state, PathState::Down | PathState::Connecting);
-        let sockets: Vec<String> = self.allocations.iter().filter(silent).filter_map(describe).collect();
-        let mut message = format!(
-            "no UDP gets through between {} and {}: nothing answers at {}",
-            self.source.name,
-            self.destination.name,
-            sockets.join(", nor at ")
-        );
-        if let Some(error) = self.allocations.iter().find_map(|allocation| allocation.controller_error()) {
-            message += &format!("; {error}");
-        }
-        message
     }
 }

@@ -74,10 +74,7 @@ impl Task {
                 self.judge(shortfall, now);
                 self.watch_deadline(now);
             }
-            (None, Some(detail)) => {
-                self.enter(State::Refused, detail.clone(), now);
-                self.status.refusal = Some(Refusal { detail, ..Refusal::default() });
-            }
+            (None, Some(detail)) => self.refuse(Refusal { detail, ..Refusal::default() }, now),
             (None, None) => self.admit_rider(carriage.rate, finish, now),
         }
     }

@@ -180,7 +180,7 @@ impl Task {
         let away = self.status.waiting_for.as_ref().map(super::view::not_connected);
         let mut causes: Vec<String> = Vec::new();
         for cause in
-            paused.into_iter().chain(away).chain(self.status.blocked.clone()).chain(links).chain(paths).chain(slow)
+            paused.into_iter().chain(away).chain(self.obstacle().cloned()).chain(links).chain(paths).chain(slow)
         {
             if !causes.contains(&cause) {
                 causes.push(cause);

@@ -8,7 +8,7 @@ use spanlease_model::{
     transfer::{FileCounts, PathState, State, Transfer, TransferPath},
 };
 
-use super::{Kind, Task};
+use super::{Kind, Task, patience::not_answering};
 
 /// An error as operators see it. What an agent says about its storage holds a tenant's file names.
 pub(super) fn without_names(failure: &Failure) -> Failure {
@@ -84,8 +84,10 @@ impl Task {
             .grant_refusal
             .clone()
             .or(away)
-            .or(status.blocked.clone())
+            .or(self.obstacle().cloned())
             .or(status.hold_up.clone())
+            .or(status.silent.as_ref().map(not_answering))
+            .or(status.unreachable.clone())
             .or(cut_off)
             .or(status.risk.clone())
             .or(controller)

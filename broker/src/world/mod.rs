@@ -9,8 +9,9 @@ mod step;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod turns;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use spanlease_model::{
     Time,
@@ -23,7 +24,7 @@ use self::records::Records;
 use crate::{
     desk::{Desk, Settings},
     planner::Margins,
-    record::Record,
+    record::{Action, Record},
     task::{AgentState, Heard, Ports, Task},
 };
 
@@ -36,6 +37,8 @@ pub(crate) struct World {
     pub(crate) revision: Option<i64>,
     pub(crate) desk: Desk,
     pub(crate) records: Records,
+    /// The live records that cannot be read. Nothing is planned for them, and they are never written.
+    pub(crate) set_aside: BTreeSet<Uuid>,
     /// The settings from before this transaction, if it has changed them.
     former_settings: Option<Settings>,
 }
@@ -52,7 +55,14 @@ impl Default for World {
     fn default() -> Self {
         let mut desk = Desk::new(Margins::REAL);
         desk.calendar.repacks = REPACKS;
-        Self { epoch: 0, revision: None, desk, records: Records::default(), former_settings: None }
+        Self {
+            epoch: 0,
+            revision: None,
+            desk,
+            records: Records::default(),
+            set_aside: BTreeSet::new(),
+            former_settings: None,
+        }
     }
 }
 
@@ -66,6 +76,7 @@ impl World {
         for record in records {
             let id = record.id();
             self.forget(id);
+            self.set_aside.remove(&id);
             if record.is_live() {
                 for task in record.tasks() {
                     task.book(&mut self.desk, now);
@@ -75,6 +86,13 @@ impl World {
                 self.records.rest(id, &self.desk.settings, now);
             }
         }
+        self.desk.calendar.settle();
+    }
+
+    /// Goes on without a stored record that cannot be read.
+    pub(crate) fn put_aside(&mut self, id: Uuid) {
+        self.forget(id);
+        self.set_aside.insert(id);
         self.desk.calendar.settle();
     }
 
@@ -100,10 +118,15 @@ impl World {
     }
 
     /// Adds a transfer or a checkup. One that states its volume, or has no path, is admitted or refused here.
-    /// With `agents`, it must find its two among them now.
+    /// One that has to wait for another is promised nothing until its turn. With `agents`, it must find its two among them now.
     pub(crate) fn submit(&mut self, mut task: Task, agents: Option<&[AgentState]>, now: Time) -> Result<(), Failure> {
         self.check_count(task.tenant.id)?;
         task.note(EventKind::Submitted, format!("from {} to {}", task.source.name, task.destination.name), now);
+        if let Err(refusal) = self.check_overlap(&task, now) {
+            task.refuse(refusal, now);
+            self.records.add(Record::Task(Box::new(task)));
+            return Ok(());
+        }
         if task.ride().is_some() {
             agents.map_or(Ok(()), |agents| task.pair(agents, now))?;
             // That was only a check: its agents are its reservation's.
@@ -118,7 +141,11 @@ impl World {
             task.pair(agents, now)?;
             task.steer(&mut Ports::in_use(self.records.tasks(&self.records.awake(now))))?;
         }
-        if task.transfer().is_some() {
+        if let Some(overlap) = self.first_in_line(&task, now) {
+            task.try_out(&mut self.desk, now);
+            task.wait_behind(Some(overlap), now);
+            task.settle_state(now);
+        } else if task.transfer().is_some() {
             task.decide(&mut self.desk, now);
         }
         self.records.add(Record::Task(Box::new(task)));
@@ -128,7 +155,7 @@ impl World {
     /// Brings a transfer that a reservation carries up to date with it. Any other record is left alone.
     fn follow_carrier(&mut self, id: Uuid, now: Time) {
         let Some(Record::Task(rider)) = self.records.get(id) else { return };
-        let Some(ride) = rider.ride() else { return };
+        let Some(ride) = rider.ride().filter(|ride| !self.set_aside.contains(&ride.reservation)) else { return };
         let legs = self.records.get(ride.reservation).map_or(&[][..], Record::tasks);
         let carriage = legs.iter().find_map(|leg| leg.carriage(rider, now));
         if let Some(Record::Task(rider)) = self.records.edit(id) {
@@ -170,6 +197,37 @@ impl World {
         }
     }
 
+    /// The unfinished copies that a reservation carries, oldest first.
+    fn riders(&self, reservation: Uuid) -> impl Iterator<Item = Uuid> {
+        let rides = move |task: &&Task| task.ride().is_some_and(|ride| ride.reservation == reservation);
+        let tasks = self.records.iter().flat_map(Record::tasks).filter(rides);
+        tasks.filter(|task| !task.is_final() && task.takes_turns()).map(|task| task.id)
+    }
+
+    /// A release that is not forced lets the reservation's copies finish first.
+    pub(crate) fn act(&mut self, id: Uuid, action: Action, who: &str, now: Time) {
+        let rider = (action == Action::Release).then(|| self.riders(id).next()).flatten();
+        match (self.records.edit(id), rider) {
+            (Some(Record::Reservation(reservation)), Some(rider)) => reservation.release_after(rider, who, now),
+            (Some(record), _) => record.act(action, who, now),
+            (None, _) => {}
+        }
+    }
+
+    /// Carries on with the releases that wait for a copy which has ended in this transaction.
+    fn follow_releases(&mut self, now: Time) {
+        let changed = self.records.before.keys().filter_map(|id| self.records.get(*id)).flat_map(Record::tasks);
+        let left: BTreeSet<Uuid> =
+            changed.filter(|task| task.is_final()).filter_map(|task| Some(task.ride()?.reservation)).collect();
+        for id in left {
+            if let Some(Record::Reservation(reservation)) = self.records.get(id)
+                && let Some(release) = reservation.release.clone()
+            {
+                self.act(id, Action::Release, &release.asked_by, now);
+            }
+        }
+    }
+
     /// Takes a revoked agent off all its work.
     pub(crate) fn disown(&mut self, agent: Uuid, now: Time) {
         let employers = self.records.iter().filter(|record| record.tasks().iter().any(|task| task.employs(agent)));
@@ -188,6 +246,7 @@ impl World {
                 self.records.edit_tasks([&key], |task| task.adopt(&self.desk.calendar));
             }
         }
+        self.follow_releases(now);
         let mut runs = Vec::new();
         for id in Vec::from_iter(self.records.before.keys().copied()) {
             let Some(record) = self.records.edit(id) else { continue };

@@ -6,7 +6,11 @@ use chrono::TimeDelta;
 use spanlease_model::Time;
 use uuid::Uuid;
 
-use crate::{desk::Settings, record::Record, task::Task};
+use crate::{
+    desk::Settings,
+    record::Record,
+    task::{Task, Tree},
+};
 
 /// A booking that is at risk long before its start looks for room again after this long, and up to as long again.
 const RETRY_MS: u128 = 10_000;
@@ -18,6 +22,12 @@ pub(crate) struct Records {
     /// `None` for one that is new.
     pub(super) before: BTreeMap<Uuid, Option<Record>>,
     by_tenant: HashMap<Uuid, u32>,
+    /// The trees of the transfers that take turns, by endpoint and transfer.
+    trees: HashMap<Uuid, BTreeMap<Uuid, Tree>>,
+}
+
+fn trees(record: &Record) -> impl Iterator<Item = Tree> {
+    record.tasks().iter().filter(|task| task.takes_turns()).flat_map(Task::trees)
 }
 
 impl Records {
@@ -53,6 +63,12 @@ impl Records {
         }
     }
 
+    /// Oldest first.
+    pub(super) fn in_conflict_with<'a>(&'a self, tree: &'a Tree) -> impl Iterator<Item = &'a Task> {
+        let trees = self.trees.get(&tree.endpoint).into_iter().flatten();
+        trees.filter(|(_, other)| tree.conflicts_with(other)).filter_map(|(id, _)| self.get(*id)?.tasks().first())
+    }
+
     pub(super) fn count(&self, tenant: Uuid) -> u32 {
         self.by_tenant.get(&tenant).copied().unwrap_or(0)
     }
@@ -65,12 +81,18 @@ impl Records {
     /// It is awake until it is put to rest.
     pub(super) fn place(&mut self, record: Record) {
         *self.by_tenant.entry(record.tenant().id).or_default() += 1;
+        for tree in trees(&record) {
+            self.trees.entry(tree.endpoint).or_default().insert(record.id(), tree);
+        }
         self.all.insert(record.id(), (record, Time::MIN_UTC));
     }
 
     pub(super) fn take(&mut self, id: Uuid) -> Option<Record> {
         let (record, _) = self.all.remove(&id)?;
         self.by_tenant.entry(record.tenant().id).and_modify(|count| *count -= 1);
+        for tree in trees(&record) {
+            self.trees.entry(tree.endpoint).or_default().remove(&id);
+        }
         Some(record)
     }
 

@@ -53,6 +53,7 @@ impl World {
         }
         self.listen(awake, field, leading_since, now);
         awake.iter().for_each(|id| self.follow_carrier(*id, now));
+        self.take_turns(awake, now);
         let (records, desk) = (&mut self.records, &mut self.desk);
         // When capacity has shrunk, transfers move before reservations, and newer promises before older ones.
         for legs in [false, true] {
@@ -65,7 +66,8 @@ impl World {
         // A refusal is final, so admissions do not depend on what upkeep has left.
         desk.calendar.repacks = super::REPACKS;
         records.edit_tasks(awake, |task| {
-            if !task.is_final() && !task.is_booked() && task.transfer().is_some_and(|spec| spec.ride.is_none()) {
+            let undecided = !task.is_final() && !task.is_booked() && task.status.behind.is_none();
+            if undecided && task.transfer().is_some_and(|spec| spec.ride.is_none()) {
                 task.decide(desk, now);
             }
         });

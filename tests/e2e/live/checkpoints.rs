@@ -62,10 +62,27 @@ fn a_copy_within_a_reservation_is_paused_restarted_cancelled_and_ended() {
     wait_until("the clean-up", || names_in(&cluster.path("aidc-root/data")).iter().all(|name| !name.starts_with('.')));
     let copy = cluster.submit(&within);
     cluster.wait_for_bytes(&copy, 1);
-    cluster.tenant(&format!("release {id}")).exits(0);
+    cluster.tenant(&format!("release {id} --force")).exits(0);
     cluster.tenant(&format!("wait {copy}")).fails(7, "its reservation has ended");
 
     let id = cluster.reserve("--rate 99Mbit/s --for 1h");
     cluster.tenant(&format!("copy hq:/data aidc:/data --reservation {id} --wait")).exits(0);
+    assert_same_tree(&cluster.path("hq-root/data"), &cluster.path("aidc-root/data"));
+}
+
+#[test]
+fn a_release_lets_a_copy_finish_first() {
+    let cluster = Cluster::direct(100);
+    let id = cluster.reserve("--rate 200kbit/s --for 1h --wait");
+    write_dataset(&cluster.path("hq-root/data"), 5);
+    let copy = cluster.submit(&format!("--reservation {id}"));
+    let waiting = cluster.tenant(&format!("release {id} --timeout 100ms --json")).fails(8, "--force").json();
+    assert_eq!((&waiting["state"], &waiting["releasing"]), (&json!("running"), &json!(true)));
+    assert_contains(&waiting["notice"], &copy);
+    cluster.tenant(&format!("copy hq:/data aidc:/more --reservation {id}")).fails(2, "is being released");
+
+    cluster.tenant(&format!("change {id} --rate 50Mbit/s")).exits(0);
+    assert_eq!(cluster.tenant(&format!("release {id} --json")).exits(0).json()["state"], "succeeded");
+    assert_eq!(cluster.show(&copy)["state"], "succeeded");
     assert_same_tree(&cluster.path("hq-root/data"), &cluster.path("aidc-root/data"));
 }

@@ -164,3 +164,37 @@ fn a_tenant_that_fills_its_queue_is_refused_and_another_is_served() {
     flood.clear();
     wait_until("the queue to empty", || cluster.curl("flood.context", "GET", "/v1/endpoints", &[]).0 == 200);
 }
+
+#[test]
+fn a_record_that_cannot_be_read_is_set_aside_and_goes_on_once_it_is_repaired() {
+    let cluster = Cluster::configured(|host| format!("listen = '{0}:7443'\nmetrics-listen = '{0}:9100'", host(200)));
+    let mut cluster = cluster.and_lab(&controlled(&["line hq aidc 100"]));
+    cluster.start_agent("aidc", &format!("--metrics-listen {}:9100", cluster.address(2)));
+    write_dataset(&cluster.path("hq-root/data"), 5);
+    let id = cluster.submit("--max-rate 200kbit/s");
+    cluster.wait_for_bytes(&id, 1);
+    // As another broker would write it.
+    assert!(cluster.holds(
+        "WITH raised AS (UPDATE planner SET revision = revision + 1 RETURNING revision)
+         UPDATE tasks SET record = '!' || record, revision = raised.revision FROM raised RETURNING true"
+    ));
+    wait_until("the alert", || metric(&cluster, 200, "tasks_set_aside") == Some(1.0));
+    wait_until("its agent to stop", || metric(&cluster, 2, "agent_grants") == Some(0.0));
+    assert!(cluster.broker.log().lines().any(|line| line.contains("set aside") && line.contains(&id)));
+    cluster.tenant(&format!("show {id}")).fails(1, "cannot be read");
+
+    cluster.restart_broker();
+    let other = wait_for("the agents", || {
+        Some(cluster.tenant("copy hq:/data/part-2 aidc:/other --wait -q")).filter(|ran| ran.code != 5)
+    });
+    assert_eq!(cluster.tenant("list -q").exits(0).stdout, other.exits(0).stdout);
+    assert_contains(cluster.tenant("statement --json").exits(0).stdout, &id);
+    assert_eq!(metric(&cluster, 200, "tasks_set_aside"), Some(1.0));
+
+    assert!(cluster.holds("UPDATE tasks SET record = substr(record, 2) WHERE record LIKE '!%' RETURNING true"));
+    cluster.restart_broker();
+    cluster.tenant(&format!("change {id} --max-rate none")).exits(0);
+    cluster.tenant(&format!("wait {id} --timeout 90s")).exits(0);
+    assert_same_tree(&cluster.path("hq-root/data"), &cluster.path("aidc-root/data"));
+    assert_eq!(metric(&cluster, 200, "tasks_set_aside"), Some(0.0));
+}

@@ -1,7 +1,10 @@
 //! The whole broker on a virtual clock, with model agents and controllers around it.
 
+mod patience;
 mod properties;
+mod reservations;
 mod scenarios;
+mod turns;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,17 +17,18 @@ use spanlease_model::{
     pin::Pin,
     reservation::NewReservation,
     topology::Topology,
-    transfer::{Event, EventKind, Limit, PathHealth, PathState},
+    transfer::{Event, EventKind, Limit, PathHealth, PathState, Transfer},
 };
 use uuid::Uuid;
 
 use super::{Field, World};
 use crate::{
+    Action,
     desk::{Pace, Settings},
     new_id,
     planner::tests::{at, name},
     record::{Record, Reservation},
-    task::{AgentState, Answer, End, Heard, Kind, LegSpec, Task, TenantRef, TransferSpec},
+    task::{AgentState, Answer, End, Heard, Kind, LegSpec, Ride, Task, TenantRef, TransferSpec},
 };
 
 const TICK: TimeDelta = TimeDelta::milliseconds(200);
@@ -136,17 +140,45 @@ impl Scene {
         self.stored[&id].1.iter().find(|event| event.kind == kind)
     }
 
+    fn transfer(&self, id: Uuid) -> Transfer {
+        self.record(id).tasks()[0].as_transfer(false).unwrap()
+    }
+
+    fn later(&self, seconds: i64) -> Option<Time> {
+        Some(self.now + TimeDelta::seconds(seconds))
+    }
+
+    fn act(&mut self, id: Uuid, action: Action) {
+        self.world.act(id, action, "its tenant", self.now);
+        self.commit();
+    }
+
+    /// It has directories of its own, and states its size.
     fn copy(&mut self, owner: u32, (from, to): (&str, &str), megabytes: u64, within: Option<i64>) -> Uuid {
-        let bytes = megabytes * 1_000_000;
-        let deadline = within.map(|seconds| self.now + TimeDelta::seconds(seconds));
-        let spec = TransferSpec { deadline, stated_bytes: Some(bytes), ..TransferSpec::default() };
-        let task =
-            Task::new(self.new_id(), (tenant(owner), false), [from, to].map(end), Kind::Transfer(spec), self.now);
+        let [from, to] = [from, to].map(|site| format!("{site}:/{}", self.stored.len()));
+        let deadline = within.and_then(|seconds| self.later(seconds));
+        let spec = TransferSpec { deadline, stated_bytes: Some(megabytes * 1_000_000), ..TransferSpec::default() };
+        self.submit(owner, [&from, &to], megabytes, spec)
+    }
+
+    /// Each place is `site:/path`.
+    fn submit(&mut self, owner: u32, places: [&str; 2], megabytes: u64, spec: TransferSpec) -> Uuid {
+        let places = places.map(|place| place.split_once(':').unwrap());
+        let [from, to] = places.map(|(_, path)| path.parse().unwrap());
+        let agents = (spec.start.is_none() && spec.schedule.is_none()).then_some(&self.field.agents[..]);
+        let kind = Kind::Transfer(TransferSpec { from, to, ..spec });
+        let task = Task::new(self.new_id(), (tenant(owner), false), places.map(|(site, _)| end(site)), kind, self.now);
         let id = task.id;
-        self.world.submit(task, Some(&self.field.agents), self.now).unwrap();
-        self.bytes.insert(id, (bytes, 0.0));
+        self.world.submit(task, agents, self.now).unwrap();
+        self.bytes.insert(id, (megabytes * 1_000_000, 0.0));
         self.commit();
         id
+    }
+
+    /// The terms of a copy that a reservation's first pair carries.
+    fn riding(&self, reservation: Uuid) -> TransferSpec {
+        let carrier = self.record(reservation).tasks()[0].pairing.grant_id;
+        TransferSpec { ride: Some(Ride { reservation, carrier }), ..TransferSpec::default() }
     }
 
     /// The window is in seconds from now.

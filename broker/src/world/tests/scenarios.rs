@@ -2,7 +2,6 @@ use spanlease_model::{directory::Terms, network::Drain, transfer::State};
 
 use super::*;
 use crate::{
-    Action,
     desk::EndpointLimits,
     planner::tests::{TRIANGLE, controlled},
 };

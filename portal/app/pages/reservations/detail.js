@@ -7,13 +7,13 @@ import { go } from "../../core/location.js";
 import { isOperator, may, mayCreate } from "../../core/permissions.js";
 import { useNow } from "../../core/resource.js";
 import { button } from "../../ui/buttons.js";
-import { ask, confirm } from "../../ui/dialog.js";
-import { quantity, sideBySide, timeInput } from "../../ui/fields.js";
+import { ask } from "../../ui/dialog.js";
+import { checkbox, quantity, sideBySide, timeInput } from "../../ui/fields.js";
 import { card, code, columns, facts, link, meter, page, panel, stats } from "../../ui/layout.js";
 import { amended, refusal } from "../../ui/refusal.js";
 import { loaded } from "../../ui/states.js";
 import { taskBadges } from "../../ui/status.js";
-import { h } from "../../vendor/preact.js";
+import { h, html } from "../../vendor/preact.js";
 import { cancelButton, History, pathsTable, pauseButton, taskNotices } from "../tasks.js";
 import { reservationName } from "./list.js";
 import { servicesCard } from "./services.js";
@@ -78,11 +78,15 @@ function refusedReservation(reservation, refused) {
 function actions(reservation) {
   const { id } = reservation;
   const release = () =>
-    confirm({
+    ask({
       title: "Release this reservation?",
-      text: "It ends now, its connections are reset, and its bandwidth is given back.",
-      verb: "Release now",
-      run: () => change("post", "/v1/reservations/{id}/release", { id }),
+      verb: "Release",
+      danger: true,
+      fields: (form) => [
+        html`<p>Copies that it carries finish first. It then ends, its connections are reset, and its bandwidth is given back.</p>`,
+        checkbox(form, "force", "End it now", "Its copies fail. The files that have arrived stay."),
+      ],
+      run: (form) => change("post", "/v1/reservations/{id}/release", { id, force: Boolean(form.values.force) }),
     });
   return (
     !hasEnded(reservation) &&
