@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::Context as _;
-use reqwest::{Method, RequestBuilder, Response};
+use reqwest::{Method, RequestBuilder, Response, header};
 use serde::{Serialize, de::DeserializeOwned};
 use spanlease_model::{
     Invalid, Page, Secret,
@@ -147,6 +147,18 @@ impl Client {
 
     pub(crate) async fn put<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> anyhow::Result<T> {
         self.exchange(Method::PUT, path, body).await
+    }
+
+    /// Reads something, and writes back what `change` makes of it, unless somebody else has written in between.
+    pub(crate) async fn update<T: Serialize + DeserializeOwned>(
+        &self,
+        path: &str,
+        change: impl FnOnce(T) -> T,
+    ) -> anyhow::Result<T> {
+        let read = self.persist(|| self.request(Method::GET, path)).await?;
+        let etag = read.headers().get(header::ETAG).cloned().context("the broker's answer has no ETag")?;
+        let changed = change(read.json().await.context("the broker's answer is not understood")?);
+        self.call(|| self.request(Method::PUT, path).header(header::IF_MATCH, &etag).json(&changed)).await
     }
 
     pub(crate) async fn exchange<T: DeserializeOwned>(

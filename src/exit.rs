@@ -47,7 +47,7 @@ impl From<Code> for Exit {
             Code::NotFound => Self::NotFound,
             Code::NoCapacity => Self::NoCapacity,
             Code::Unauthenticated | Code::Forbidden => Self::NotAllowed,
-            Code::LimitReached | Code::EndpointOffline | Code::Unavailable => Self::TryAgain,
+            Code::LimitReached | Code::PreconditionFailed | Code::EndpointOffline | Code::Unavailable => Self::TryAgain,
             Code::MethodNotAllowed | Code::Unreachable | Code::NoSpace | Code::StorageError | Code::Internal => {
                 Self::Failed
             }

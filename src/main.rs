@@ -106,7 +106,7 @@ enum Command {
     Destinations(sharing::DestinationsCommand),
     /// Show who has changed what, newest first
     Audit(audit::Args),
-    /// List endpoints
+    /// List endpoints, or change one
     #[command(subcommand)]
     Endpoint(endpoint::Command),
     /// Invite, run or revoke a transfer agent

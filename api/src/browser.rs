@@ -58,11 +58,12 @@ impl Jar {
 }
 
 /// For a request that a cookie authorises. Another site can make a browser send the cookie, but cannot read the token.
+/// A read needs none, but one that it has must be right: a tab then never shows what belongs to a later sign-in.
 pub(crate) fn check_forgery(parts: &Parts, token: Option<&Secret>) -> Result<()> {
     let given = parts.headers.get("x-csrf-token").and_then(|value| value.to_str().ok());
     // Digests are compared, so that the time taken says nothing about the token.
     let right = given.zip(token).is_some_and(|(given, token)| Secret::new(given).digest() == token.digest());
-    match parts.method.is_safe() || right {
+    match right || (parts.method.is_safe() && given.is_none()) {
         true => Ok(()),
         false => Err(ApiError::new(Code::Forbidden, "send the session's `csrf_token` as X-CSRF-Token")),
     }

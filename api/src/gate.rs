@@ -32,7 +32,8 @@ use crate::{
 /// The fields of a request that go into the audit log. None holds a secret or a file's name.
 const RECORDED: &str = "name role scopes expires_in_s tenant guest endpoint endpoints site sites tenants start end deadline \
                         within_s duration_s size_bytes rate_bps burst_bps max_rate_bps protect dry_run weight quota_bps \
-                        max_tasks tariff prefixes dscps currency per_tb per_deadline_gbps per_gbps_hour issuer client_id events";
+                        max_tasks tariff prefixes dscps currency per_tb per_deadline_gbps per_gbps_hour issuer client_id events \
+                        allow max_files_per_s";
 
 static OPERATIONS: LazyLock<HashMap<(String, Method), String>> = LazyLock::new(|| {
     let mut document = spec::openapi();
@@ -76,7 +77,12 @@ fn as_trial(operation: &str, rule: Rule, parts: &Parts, fields: &Map<String, Val
         "create_reservation" if fields.get("dry_run") == Some(&true.into()) => {
             Some(Rule::In(Scope::Reservations, Role::Viewer))
         }
-        "apply_topology" | "drain_link" | "undrain_link" if parts.uri.query() == Some("dry_run=true") => Some(rule),
+        "apply_topology" | "drain_link" | "undrain_link" | "change_endpoint" | "change_transfer"
+        | "change_reservation"
+            if parts.uri.query() == Some("dry_run=true") =>
+        {
+            Some(rule)
+        }
         _ => None,
     }
 }
@@ -129,6 +135,9 @@ pub(crate) async fn pass(State(broker): State<Broker>, request: Request, next: N
     if let Some(rule) = as_trial(operation, rule, &parts, &fields) {
         rule.check(&actor)?;
         return Ok(next.run(Request::from_parts(parts, Body::from(bytes))).await);
+    }
+    if parts.uri.query().is_some_and(|query| query.split('&').any(|option| option == "dry_run=true")) {
+        fields.insert("dry_run".into(), true.into());
     }
     // A topology's `sites` are too long to be of use.
     fields.retain(|name, _| operation != "apply_topology" && RECORDED.split_whitespace().any(|known| known == name));

@@ -32,6 +32,7 @@ pub(crate) fn rule(operation: &str) -> Option<Rule> {
 
         "get_session" | "sign_out" | "change_password" | "create_sign_in_link" => Anyone,
         "list_endpoints" | "list_tenants" | "get_tenant" | "list_inboxes" | "get_destinations" => Anyone,
+        "get_endpoint" | "get_tenant_terms" | "get_inbox" => Anyone,
         // These two check the scope of the task's kind.
         "get_task" | "list_samples" => Anyone,
 
@@ -56,17 +57,22 @@ pub(crate) fn rule(operation: &str) -> Option<Rule> {
         | "close_service" => In(Reservations, Member),
 
         "create_invite" | "revoke_agent" | "create_inbox" | "remove_inbox" | "set_destinations" => In(Endpoints, Admin),
+        "change_endpoint" | "change_inbox" => In(Endpoints, Admin),
 
-        "get_statement" | "list_statement_lines" | "list_tariffs" => In(Usage, Viewer),
+        "get_statement" | "list_statement_lines" | "list_tariffs" | "get_tariff" => In(Usage, Viewer),
         "set_tariff" | "remove_tariff" => In(Usage, Admin),
 
         "list_tokens" | "create_token" | "revoke_token" => In(Access, Viewer),
-        "list_users" | "list_audit_entries" | "get_oidc_provider" | "list_signing_keys" | "list_webhooks"
-        | "list_deliveries" | "remove_webhook" | "test_webhook" | "retry_delivery" => In(Access, Admin),
+        "list_users" | "get_user" | "list_audit_entries" | "get_oidc_provider" | "list_signing_keys"
+        | "list_webhooks" | "list_deliveries" | "remove_webhook" | "test_webhook" | "retry_delivery" => {
+            In(Access, Admin)
+        }
 
-        "get_topology" | "list_links" | "get_link_calendar" | "list_controllers" => In(Network, Viewer),
+        "get_topology" | "list_links" | "get_link_calendar" | "get_drain" | "list_controllers" => In(Network, Viewer),
         "drain_link" | "undrain_link" => In(Network, Member),
-        "apply_topology" | "register_controller" | "remove_controller" | "set_tenant_terms" => In(Network, Admin),
+        "apply_topology" | "register_controller" | "remove_controller" | "set_tenant_terms" | "change_tenant_terms" => {
+            In(Network, Admin)
+        }
 
         "create_user"
         | "change_user"
@@ -75,6 +81,7 @@ pub(crate) fn rule(operation: &str) -> Option<Rule> {
         | "create_tenant_token"
         | "create_webhook"
         | "set_oidc_provider"
+        | "change_oidc_provider"
         | "remove_oidc_provider"
         | "rotate_signing_key"
         | "retire_signing_key" => Full,

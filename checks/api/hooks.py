@@ -18,7 +18,7 @@ from checks.rig import URL
 Case: TypeAlias = schemathesis.Case[Any]
 TOUR = json.loads(Path(os.environ["TOUR"]).read_text())
 RUNNING: list[str] = []
-HARMFUL = re.compile("cancel_|release_|remove_|revoke_|set_tenant_terms")
+HARMFUL = re.compile("cancel_|release_|remove_|revoke_|(set|change)_tenant_terms")
 # What the JSON reader says of a body with the wrong shape, as opposed to what the broker says of its meaning.
 MISSHAPEN = re.compile("(unknown|missing) (field|variant)|invalid (type|length)|invalid value: (integer|map)")
 
@@ -37,7 +37,8 @@ def aim(case: Case, known: dict[str, Any], dice: random.Random) -> None:
     if case.meta and case.meta.generation.mode.is_positive and known["body"] and isinstance(case.body, dict):
         kept = {field: value for field, value in case.body.items() if "type" in case.body or dice.random() < 0.3}
         case.body = kept if "type" in kept else known["body"] | kept
-        case.headers.pop("Idempotency-Key", None)
+        for header in ["Idempotency-Key", "If-Match", "If-None-Match"]:
+            case.headers.pop(header, None)
 
 
 @schemathesis.hook

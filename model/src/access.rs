@@ -212,6 +212,19 @@ pub struct NewOidcProvider {
     pub ca_pem: Option<String>,
 }
 
+/// What is left out stays as it is.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct OidcProviderChange {
+    /// Another issuer needs `client_secret` too, so that the stored one never goes elsewhere.
+    pub issuer: Option<String>,
+    pub client_id: Option<String>,
+    /// Empty for none.
+    pub client_secret: Option<Secret>,
+    /// Empty for the system's authorities.
+    pub ca_pem: Option<String>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct OidcProvider {
     pub issuer: String,

@@ -4,7 +4,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use utoipa::{
     ToSchema,
-    openapi::{ArrayBuilder, ObjectBuilder, Type},
+    openapi::{ArrayBuilder, ObjectBuilder, Type, schema::SchemaType},
 };
 use uuid::Uuid;
 
@@ -59,6 +59,42 @@ impl Default for Terms {
     }
 }
 
+/// What is left out stays as it is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TermsChange {
+    #[schema(minimum = 1, maximum = 1000)]
+    pub weight: Option<u32>,
+    /// 0 lifts the quota.
+    pub quota_bps: Option<Rate>,
+    #[schema(minimum = 0, maximum = 100_000)]
+    pub max_tasks: Option<u32>,
+    /// `default` takes its own tariff away.
+    pub tariff: Option<Name>,
+    /// Replaces them all.
+    #[schema(value_type = Option<Vec<String>>)]
+    pub prefixes: Option<Vec<IpNet>>,
+    #[schema(schema_with = dscps_or_null)]
+    pub dscps: Option<Vec<u8>>,
+}
+
+fn dscps_or_null() -> ArrayBuilder {
+    dscps().schema_type(SchemaType::Array(vec![Type::Array, Type::Null]))
+}
+
+impl TermsChange {
+    pub fn applied_to(self, old: Terms) -> Terms {
+        Terms {
+            weight: self.weight.unwrap_or(old.weight),
+            quota_bps: self.quota_bps.or(old.quota_bps).filter(|quota| !quota.is_zero()),
+            max_tasks: self.max_tasks.unwrap_or(old.max_tasks),
+            tariff: self.tariff.or(old.tariff).filter(|tariff| tariff.as_str() != "default"),
+            prefixes: self.prefixes.unwrap_or(old.prefixes),
+            dscps: self.dscps.unwrap_or(old.dscps),
+        }
+    }
+}
+
 /// A tenant, with a new bearer token that acts for it.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct TenantCredential {
@@ -81,6 +117,15 @@ pub struct Endpoint {
     pub agents: Vec<Agent>,
 }
 
+/// What is left out stays as it is. 0 takes a declaration back, so that the default is assumed again.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EndpointChange {
+    pub max_rate_bps: Option<Rate>,
+    #[schema(minimum = 0, maximum = 10_000_000)]
+    pub max_files_per_s: Option<u32>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Agent {
     pub id: Uuid,
@@ -92,7 +137,7 @@ pub struct Agent {
     pub host: Option<Hello>,
 }
 
-/// Asks for a single-use invite. An operator's request creates the endpoint if it is new.
+/// Asks for a single-use invite. An operator's request creates the endpoint if it is new, and never changes one.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewInvite {
@@ -101,7 +146,7 @@ pub struct NewInvite {
     pub site: Option<Name>,
     /// Needed from an operator.
     pub tenant: Option<Name>,
-    /// Declares what the endpoint's gateway and storage can do each way.
+    /// Declares what a new endpoint's gateway and storage can do each way.
     pub max_rate_bps: Option<Rate>,
     #[schema(minimum = 1, maximum = 10_000_000)]
     pub max_files_per_s: Option<u32>,

@@ -7,6 +7,7 @@ pub mod context;
 pub mod control;
 pub mod controller;
 pub mod directory;
+pub mod etag;
 pub mod files;
 pub mod filter;
 pub mod grant;

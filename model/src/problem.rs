@@ -19,6 +19,8 @@ pub enum Code {
     InUse,
     /// An `Idempotency-Key` came again with a different request.
     IdempotencyMismatch,
+    /// An `If-Match` or `If-None-Match` does not hold, and nothing was changed.
+    PreconditionFailed,
     TooLarge,
     /// A documented count has been reached. Try again once other work has ended.
     LimitReached,
@@ -45,6 +47,7 @@ impl Code {
             Self::NotFound => 404,
             Self::MethodNotAllowed => 405,
             Self::AlreadyExists | Self::InUse | Self::EndpointOffline | Self::NoCapacity | Self::WrongState => 409,
+            Self::PreconditionFailed => 412,
             Self::TooLarge => 413,
             Self::IdempotencyMismatch => 422,
             Self::LimitReached => 429,

@@ -1,10 +1,12 @@
 //! Where a tenant's data may go: into other tenants' inboxes, and no further than it allows itself.
 
+use std::{fmt, str::FromStr};
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::{Name, RootedPath, Time};
+use crate::{Invalid, Name, RootedPath, Time, inert};
 
 /// What a guest may do in an inbox, beside listing it. Each allows all that the one before it does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -19,14 +21,38 @@ pub enum Permission {
     Delete,
 }
 
+impl fmt::Display for Permission {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(serde_json::json!(self).as_str().unwrap_or_default())
+    }
+}
+
+impl FromStr for Permission {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        serde_json::from_value(text.into())
+            .map_err(|_| Invalid(format!("\"{}\" is not add, replace or delete", inert(text))))
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewInbox {
     /// One of the caller's own.
     pub endpoint: Name,
     pub path: RootedPath,
-    /// The tenant that may list, write and delete under the path.
+    /// The tenant that may list and write under the path.
     pub guest: Name,
+    /// The default is `add`.
+    #[serde(default)]
+    pub allow: Permission,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct InboxChange {
+    pub allow: Permission,
 }
 
 /// A directory at one tenant's endpoint that another may copy into, as `HOST/ENDPOINT:PATH`.
@@ -39,6 +65,8 @@ pub struct Inbox {
     /// Null for an operator.
     pub path: Option<RootedPath>,
     pub guest: Name,
+    #[serde(default)]
+    pub allow: Permission,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Time,
 }

@@ -42,6 +42,9 @@ pub(crate) struct Args {
     /// The end
     #[arg(long, value_parser = when::time, value_name = "TIME", conflicts_with = "duration", help_heading = RESERVATION)]
     until: Option<Time>,
+    /// Show it as it would be, with its new price, and change nothing
+    #[arg(long)]
+    dry_run: bool,
 }
 
 /// `none` is read as zero.
@@ -69,7 +72,11 @@ pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::
         (TaskKind::Reservation, ..) => return refused("change it with --rate, --burst, --start, --for or --until"),
         (TaskKind::Schedule, ..) => return refused("cancel it and make a new one"),
     };
-    let changed: serde_json::Value = client.exchange(Method::PATCH, &format!("/{kind}s/{id}"), &body).await?;
+    let route = format!("/{kind}s/{id}?dry_run={}", args.dry_run);
+    let changed: serde_json::Value = client.exchange(Method::PATCH, &route, &body).await?;
+    if args.dry_run {
+        output.note(format_args!("nothing was changed; it would be as follows"));
+    }
     tasks::print_task(&kind.parse(&changed.to_string())?, output);
     Ok(())
 }

@@ -1,20 +1,70 @@
 //! `spanlease endpoint`
 
-use spanlease_model::directory::Endpoint;
+use reqwest::Method;
+use spanlease_model::{
+    EndpointRef, Invalid, Rate,
+    directory::{Endpoint, EndpointChange},
+    network::Impact,
+    problem::{Code, Failure},
+};
 
+use super::change::rate_or_none;
 use crate::{
     client::Client,
     output::{Output, table},
+    render,
 };
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// List endpoints, and whether an agent of each is connected
     List,
+    /// Change what an endpoint can do, and show which promises that puts at risk; what is left out stays
+    Set(SetArgs),
 }
 
-pub(crate) async fn run(client: &Client, Command::List: Command, output: Output) -> anyhow::Result<()> {
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("limits").required(true).multiple(true))]
+pub(crate) struct SetArgs {
+    /// The endpoint
+    #[arg(value_name = "[TENANT/]ENDPOINT")]
+    endpoint: EndpointRef,
+    /// What its gateway and storage can do each way; with `none`, 10Gbit/s is assumed
+    #[arg(long, value_parser = rate_or_none, value_name = "RATE", group = "limits")]
+    max_rate: Option<Rate>,
+    /// How many files its storage can take in a second; with `none`, 2000 is assumed
+    #[arg(long, value_parser = count_or_none, value_name = "COUNT", group = "limits")]
+    max_files_per_s: Option<u32>,
+    /// Show what would move and what would be at risk, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+/// `none` is read as zero.
+fn count_or_none(text: &str) -> Result<u32, std::num::ParseIntError> {
+    if text.eq_ignore_ascii_case("none") { Ok(0) } else { text.parse() }
+}
+
+async fn set(client: &Client, endpoints: &[Endpoint], args: SetArgs, output: Output) -> anyhow::Result<()> {
+    let SetArgs { endpoint: wanted, max_rate, max_files_per_s, dry_run } = args;
+    let named =
+        |it: &&Endpoint| it.name == wanted.name && wanted.tenant.as_ref().is_none_or(|tenant| *tenant == it.tenant);
+    let id = match Vec::from_iter(endpoints.iter().filter(named))[..] {
+        [endpoint] => endpoint.id,
+        [] => anyhow::bail!(Failure::new(Code::NotFound, format!("there is no endpoint named {wanted}"))),
+        _ => anyhow::bail!(Invalid(format!("several tenants have an endpoint named {wanted}; write TENANT/{wanted}"))),
+    };
+    let change = EndpointChange { max_rate_bps: max_rate, max_files_per_s };
+    let impact: Impact = client.exchange(Method::PATCH, &format!("/endpoints/{id}?dry_run={dry_run}"), &change).await?;
+    output.result(&impact, impact.risks.iter().map(|risk| risk.id), || render::impact(&impact));
+    Ok(())
+}
+
+pub(crate) async fn run(client: &Client, command: Command, output: Output) -> anyhow::Result<()> {
     let endpoints: Vec<Endpoint> = client.list("/endpoints", &[], usize::MAX).await?;
+    if let Command::Set(args) = command {
+        return set(client, &endpoints, args, output).await;
+    }
     let row = |endpoint: &Endpoint| {
         let online = endpoint.agents.iter().filter(|agent| agent.online);
         let addresses: Vec<String> =
@@ -26,9 +76,11 @@ pub(crate) async fn run(client: &Client, Command::List: Command, output: Output)
             if endpoint.online { "online" } else { "offline" }.into(),
             format!("{}/{}", online.count(), endpoint.agents.len()),
             addresses.join(", "),
+            endpoint.max_rate_bps.map_or("-".into(), |rate| rate.to_string()),
+            endpoint.max_files_per_s.map_or("-".into(), |files| files.to_string()),
         ]
     };
-    let header = ["NAME", "TENANT", "SITE", "STATE", "AGENTS", "ADDRESS"];
+    let header = ["NAME", "TENANT", "SITE", "STATE", "AGENTS", "ADDRESS", "MAX RATE", "FILES/S"];
     output.result(&endpoints, endpoints.iter().map(|endpoint| &endpoint.name), || {
         table(header, endpoints.iter().map(row))
     });

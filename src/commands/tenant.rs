@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use ipnet::IpNet;
+use reqwest::Method;
 use spanlease_model::{
     Name, Rate,
-    directory::{NewTenant, Tenant, TenantCredential, Terms},
+    directory::{NewTenant, Tenant, TenantCredential, TermsChange},
     network::Impact,
 };
 
@@ -79,21 +80,13 @@ fn terms_table(tenants: &[Tenant]) -> String {
 }
 
 async fn set(client: &Client, args: SetArgs, output: Output) -> anyhow::Result<()> {
-    let tenant: Tenant = client.get(&format!("/tenants/{}", args.name)).await?;
-    let old = tenant.terms.clone();
-    let terms = Terms {
-        weight: args.weight.unwrap_or(old.weight),
-        quota_bps: args.quota.or(old.quota_bps).filter(|quota| !quota.is_zero()),
-        max_tasks: args.max_tasks.unwrap_or(old.max_tasks),
-        tariff: args.tariff.or(old.tariff).filter(|tariff| tariff.as_str() != "default"),
-        prefixes: args.prefixes.unwrap_or(old.prefixes),
-        dscps: args.dscps.unwrap_or(old.dscps),
-    };
-    let impact: Impact = client.put(&format!("/tenants/{}/terms", args.name), &terms).await?;
+    let SetArgs { name, weight, quota, max_tasks, tariff, prefixes, dscps } = args;
+    let change = TermsChange { weight, quota_bps: quota, max_tasks, tariff, prefixes, dscps };
+    let impact: Impact = client.exchange(Method::PATCH, &format!("/tenants/{name}/terms"), &change).await?;
     if impact != Impact::default() {
         output.warn(render::impact(&impact));
     }
-    let tenant = Tenant { terms, ..tenant };
+    let tenant: Tenant = client.get(&format!("/tenants/{name}")).await?;
     output.result(&tenant, [&tenant.name], || terms_table(std::slice::from_ref(&tenant)));
     Ok(())
 }

@@ -2,11 +2,15 @@ use axum::{Extension, Json, extract::State};
 use spanlease_broker::{Actor, Broker};
 use spanlease_model::{
     Page,
-    directory::{Endpoint, Invite, NewInvite},
+    directory::{Endpoint, EndpointChange, Invite, NewInvite},
+    network::Impact,
 };
 use uuid::Uuid;
 
-use super::{Created, Done, Reply, created, done};
+use super::{
+    Created, Done, Reply, Tagged, created, done, tagged,
+    writes::{If, Trial},
+};
 use crate::extract::{Body, Id, Once, Options, PageOptions, Signed};
 
 /// List endpoints
@@ -19,9 +23,35 @@ pub(super) async fn list_endpoints(
     Ok(Json(broker.endpoints(user, page.paging()?).await?))
 }
 
+/// Show an endpoint
+#[utoipa::path(get, path = "/v1/endpoints/{id}", tag = "endpoints", params(("id" = Uuid, Path)), responses((status = 200, description = "The endpoint", body = Endpoint, headers(("ETag" = String, description = "For `If-Match`")))))]
+pub(super) async fn get_endpoint(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Id(id): Id<Uuid>,
+) -> Tagged<Endpoint> {
+    tagged(broker.endpoint(user, id).await?)
+}
+
+/// Change an endpoint's rate or files per second (operators)
+///
+/// Tasks are planned again before the answer. One whose promise no longer fits becomes `at_risk`.
+#[utoipa::path(patch, path = "/v1/endpoints/{id}", tag = "endpoints", params(("id" = Uuid, Path), Trial, If), request_body = EndpointChange, responses((status = 200, description = "What that did to its tasks", body = Impact)))]
+pub(super) async fn change_endpoint(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Id(id): Id<Uuid>,
+    Options(trial): Options<Trial>,
+    If(condition): If,
+    Body(change): Body<EndpointChange>,
+) -> Reply<Impact> {
+    Ok(Json(broker.change_endpoint(user, id, change, trial.dry_run, &condition).await?))
+}
+
 /// Invite an agent
 ///
-/// The invite works once, within 24 hours. An invite file is a context file with this token in it.
+/// The invite works once, within 24 hours. An invite file is a context file with this token in it. A site or a
+/// limit that differs from an existing endpoint's is answered with `already_exists`.
 #[utoipa::path(post, path = "/v1/invites", tag = "endpoints", request_body = NewInvite, responses((status = 201, description = "The invite", body = Invite)))]
 pub(super) async fn create_invite(
     State(broker): State<Broker>,

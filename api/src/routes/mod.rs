@@ -26,9 +26,14 @@ mod topology;
 mod transfers;
 mod users;
 mod webhooks;
+mod writes;
 
-use axum::{Json, http::StatusCode};
+use axum::{
+    Json,
+    http::{HeaderName, StatusCode, header},
+};
 use spanlease_broker::Broker;
+use spanlease_model::etag::{ETag, Editable};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::problem::Result;
@@ -36,6 +41,15 @@ use crate::problem::Result;
 type Reply<T> = Result<Json<T>>;
 type Created<T> = Result<(StatusCode, Json<T>)>;
 type Done = Result<StatusCode>;
+type Tagged<T> = Result<([(HeaderName, String); 1], Json<T>)>;
+
+fn with_etag<T>((etag, value): (ETag, T)) -> Tagged<T> {
+    Ok(([(header::ETAG, etag.to_string())], Json(value)))
+}
+
+fn tagged<T: Editable>(value: T) -> Tagged<T> {
+    with_etag((value.etag(), value))
+}
 
 fn done((): ()) -> Done {
     Ok(StatusCode::NO_CONTENT)
@@ -78,6 +92,7 @@ pub(crate) fn all() -> OpenApiRouter<Broker> {
         .routes(routes!(checkups::create_checkup))
         .routes(routes!(checkups::get_checkup))
         .routes(routes!(endpoints::list_endpoints))
+        .routes(routes!(endpoints::get_endpoint, endpoints::change_endpoint))
         .routes(routes!(files::list_files))
         .routes(routes!(endpoints::create_invite))
         .routes(routes!(agents::enrol_agent))
@@ -86,12 +101,12 @@ pub(crate) fn all() -> OpenApiRouter<Broker> {
         .routes(routes!(tenants::create_tenant, tenants::list_tenants))
         .routes(routes!(tenants::create_tenant_token))
         .routes(routes!(tenants::get_tenant))
-        .routes(routes!(tenants::set_tenant_terms))
+        .routes(routes!(tenants::get_tenant_terms, tenants::set_tenant_terms, tenants::change_tenant_terms))
         .routes(routes!(tariffs::list_tariffs))
-        .routes(routes!(tariffs::set_tariff, tariffs::remove_tariff))
+        .routes(routes!(tariffs::get_tariff, tariffs::set_tariff, tariffs::remove_tariff))
         .routes(routes!(topology::get_topology, topology::apply_topology))
         .routes(routes!(topology::list_links))
-        .routes(routes!(topology::drain_link, topology::undrain_link))
+        .routes(routes!(topology::get_drain, topology::drain_link, topology::undrain_link))
         .routes(routes!(controllers::list_controllers))
         .routes(routes!(controllers::register_controller, controllers::remove_controller))
         .routes(routes!(controllers::controller_callback))
@@ -100,7 +115,7 @@ pub(crate) fn all() -> OpenApiRouter<Broker> {
         .routes(routes!(timeline::get_link_calendar))
         .routes(routes!(endpoints::revoke_agent))
         .routes(routes!(sharing::create_inbox, sharing::list_inboxes))
-        .routes(routes!(sharing::remove_inbox))
+        .routes(routes!(sharing::get_inbox, sharing::change_inbox, sharing::remove_inbox))
         .routes(routes!(sharing::get_destinations, sharing::set_destinations))
         .routes(routes!(statements::get_statement))
         .routes(routes!(statements::list_statement_lines))
@@ -116,9 +131,14 @@ pub(crate) fn all() -> OpenApiRouter<Broker> {
         .routes(routes!(sessions::create_sign_in_link))
         .routes(routes!(oidc::start_oidc))
         .routes(routes!(oidc::finish_oidc))
-        .routes(routes!(oidc::get_oidc_provider, oidc::set_oidc_provider, oidc::remove_oidc_provider))
+        .routes(routes!(
+            oidc::get_oidc_provider,
+            oidc::set_oidc_provider,
+            oidc::change_oidc_provider,
+            oidc::remove_oidc_provider
+        ))
         .routes(routes!(users::create_user, users::list_users))
-        .routes(routes!(users::change_user, users::remove_user))
+        .routes(routes!(users::get_user, users::change_user, users::remove_user))
         .routes(routes!(tokens::create_token, tokens::list_tokens))
         .routes(routes!(tokens::revoke_token))
         .routes(routes!(signing_keys::list_signing_keys, signing_keys::rotate_signing_key))

@@ -1,5 +1,5 @@
 use axum::{
-    Extension, Json,
+    Extension,
     extract::State,
     http::HeaderMap,
     response::{AppendHeaders, IntoResponse, Redirect, Response},
@@ -8,12 +8,12 @@ use serde::Deserialize;
 use spanlease_broker::{Broker, Deed};
 use spanlease_model::{
     Name, Secret,
-    access::{NewOidcProvider, OidcProvider},
+    access::{NewOidcProvider, OidcProvider, OidcProviderChange},
     problem::Code,
 };
 use utoipa::IntoParams;
 
-use super::{Done, Reply, done};
+use super::{Done, Tagged, done, with_etag, writes::If};
 use crate::{
     browser::{OIDC_FLOW, SESSION},
     extract::{Body, Options, Signed},
@@ -79,21 +79,35 @@ pub(super) async fn finish_oidc(
 }
 
 /// Show the OIDC provider (operators)
-#[utoipa::path(get, path = "/v1/oidc", tag = "access", responses((status = 200, description = "The provider", body = OidcProvider)))]
-pub(super) async fn get_oidc_provider(State(broker): State<Broker>, Signed(user): Signed) -> Reply<OidcProvider> {
-    Ok(Json(broker.oidc_provider(user).await?))
+#[utoipa::path(get, path = "/v1/oidc", tag = "access", responses((status = 200, description = "The provider", body = OidcProvider, headers(("ETag" = String, description = "For `If-Match`")))))]
+pub(super) async fn get_oidc_provider(State(broker): State<Broker>, Signed(user): Signed) -> Tagged<OidcProvider> {
+    with_etag(broker.oidc_provider(user).await?)
+}
+
+/// Change some of the OIDC provider's settings (operators)
+///
+/// It must answer discovery now.
+#[utoipa::path(patch, path = "/v1/oidc", tag = "access", params(If), request_body = OidcProviderChange, responses((status = 200, description = "The provider", body = OidcProvider, headers(("ETag" = String, description = "For `If-Match`")))))]
+pub(super) async fn change_oidc_provider(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    If(condition): If,
+    Body(change): Body<OidcProviderChange>,
+) -> Tagged<OidcProvider> {
+    with_etag(broker.change_oidc_provider(user, change, &condition).await?)
 }
 
 /// Set the OIDC provider (operators)
 ///
 /// It must answer discovery now.
-#[utoipa::path(put, path = "/v1/oidc", tag = "access", request_body = NewOidcProvider, responses((status = 200, description = "The provider", body = OidcProvider)))]
+#[utoipa::path(put, path = "/v1/oidc", tag = "access", params(If), request_body = NewOidcProvider, responses((status = 200, description = "The provider", body = OidcProvider, headers(("ETag" = String, description = "For `If-Match`")))))]
 pub(super) async fn set_oidc_provider(
     State(broker): State<Broker>,
     Signed(user): Signed,
+    If(condition): If,
     Body(request): Body<NewOidcProvider>,
-) -> Reply<OidcProvider> {
-    Ok(Json(broker.set_oidc_provider(user, request).await?))
+) -> Tagged<OidcProvider> {
+    with_etag(broker.set_oidc_provider(user, request, &condition).await?)
 }
 
 /// Turn sign-in by OIDC off (operators)

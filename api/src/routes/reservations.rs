@@ -9,7 +9,10 @@ use spanlease_model::{
 use utoipa::IntoParams;
 use uuid::Uuid;
 
-use super::tasks::{Filter, Shown, created, listed, shown};
+use super::{
+    tasks::{Filter, Shown, changed, created, listed, shown},
+    writes::{If, Trial},
+};
 use crate::extract::{Body, Id, Once, Options, PageOptions, Signed};
 
 /// Reserve bandwidth
@@ -40,22 +43,25 @@ pub(super) async fn list_reservations(
 }
 
 /// Show a reservation
-#[utoipa::path(get, path = "/v1/reservations/{id}", tag = "reservations", params(("id" = Uuid, Path)), responses((status = 200, description = "The reservation", body = Reservation)))]
+#[utoipa::path(get, path = "/v1/reservations/{id}", tag = "reservations", params(("id" = Uuid, Path)), responses((status = 200, description = "The reservation", body = Reservation, headers(("ETag" = String, description = "For `If-Match`")))))]
 pub(super) async fn get_reservation(State(broker): State<Broker>, Signed(user): Signed, Id(id): Id<Uuid>) -> Shown {
     shown(broker.task(user, Some(KIND), id).await?)
 }
 
 /// Change a reservation's rate or window
 ///
-/// A change that does not fit is answered with `no_capacity`, and the reservation stays as it was.
-#[utoipa::path(patch, path = "/v1/reservations/{id}", tag = "reservations", params(("id" = Uuid, Path)), request_body = ReservationChange, responses((status = 200, description = "The reservation", body = Reservation)))]
+/// A change that does not fit is answered with `no_capacity`, and the reservation stays as it was. A dry run shows it
+/// as it would be, with its new price.
+#[utoipa::path(patch, path = "/v1/reservations/{id}", tag = "reservations", params(("id" = Uuid, Path), Trial, If), request_body = ReservationChange, responses((status = 200, description = "The reservation", body = Reservation)))]
 pub(super) async fn change_reservation(
     State(broker): State<Broker>,
     Signed(user): Signed,
     Id(id): Id<Uuid>,
+    Options(Trial { dry_run }): Options<Trial>,
+    If(condition): If,
     Body(change): Body<ReservationChange>,
 ) -> Shown {
-    shown(broker.change_reservation(user, id, change).await?)
+    changed(broker.change_reservation(user, id, change, dry_run, &condition).await?, dry_run)
 }
 
 #[derive(Deserialize, IntoParams)]

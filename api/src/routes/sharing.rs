@@ -2,11 +2,11 @@ use axum::{Json, extract::State};
 use spanlease_broker::Broker;
 use spanlease_model::{
     Page,
-    sharing::{Destinations, Inbox, NewInbox},
+    sharing::{Destinations, Inbox, InboxChange, NewInbox},
 };
 use uuid::Uuid;
 
-use super::{Created, Done, Reply, created, done};
+use super::{Created, Done, Reply, Tagged, created, done, tagged, writes::If};
 use crate::extract::{Body, Id, Once, Options, PageOptions, Signed};
 
 /// Let another tenant write under a path (tenants)
@@ -32,6 +32,26 @@ pub(super) async fn list_inboxes(
     Ok(Json(broker.inboxes(user, page.paging()?).await?))
 }
 
+/// Show an inbox
+#[utoipa::path(get, path = "/v1/inboxes/{id}", tag = "endpoints", params(("id" = Uuid, Path)), responses((status = 200, description = "The inbox", body = Inbox, headers(("ETag" = String, description = "For `If-Match`")))))]
+pub(super) async fn get_inbox(State(broker): State<Broker>, Signed(user): Signed, Id(id): Id<Uuid>) -> Tagged<Inbox> {
+    tagged(broker.inbox(user, id).await?)
+}
+
+/// Change what an inbox's guest may do (tenants)
+///
+/// The guest's transfers that count on what is taken away fail, and so do its schedules' runs.
+#[utoipa::path(patch, path = "/v1/inboxes/{id}", tag = "endpoints", params(("id" = Uuid, Path), If), request_body = InboxChange, responses((status = 200, description = "The inbox", body = Inbox, headers(("ETag" = String, description = "For `If-Match`")))))]
+pub(super) async fn change_inbox(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Id(id): Id<Uuid>,
+    If(condition): If,
+    Body(change): Body<InboxChange>,
+) -> Tagged<Inbox> {
+    tagged(broker.change_inbox(user, id, change, &condition).await?)
+}
+
 /// Remove an inbox
 ///
 /// The guest's transfers and schedules to it are cancelled. What has arrived stays.
@@ -41,19 +61,20 @@ pub(super) async fn remove_inbox(State(broker): State<Broker>, Signed(user): Sig
 }
 
 /// Show where data may go (tenants)
-#[utoipa::path(get, path = "/v1/destinations", tag = "endpoints", responses((status = 200, description = "The limit", body = Destinations)))]
-pub(super) async fn get_destinations(State(broker): State<Broker>, Signed(user): Signed) -> Reply<Destinations> {
-    Ok(Json(broker.destinations(user).await?))
+#[utoipa::path(get, path = "/v1/destinations", tag = "endpoints", responses((status = 200, description = "The limit", body = Destinations, headers(("ETag" = String, description = "For `If-Match`")))))]
+pub(super) async fn get_destinations(State(broker): State<Broker>, Signed(user): Signed) -> Tagged<Destinations> {
+    tagged(broker.destinations(user).await?)
 }
 
 /// Limit where data may go (tenants)
 ///
 /// It is refused with `in_use` while a task that has not ended would break it.
-#[utoipa::path(put, path = "/v1/destinations", tag = "endpoints", request_body = Destinations, responses((status = 200, description = "The limit", body = Destinations)))]
+#[utoipa::path(put, path = "/v1/destinations", tag = "endpoints", params(If), request_body = Destinations, responses((status = 200, description = "The limit", body = Destinations, headers(("ETag" = String, description = "For `If-Match`")))))]
 pub(super) async fn set_destinations(
     State(broker): State<Broker>,
     Signed(user): Signed,
+    If(condition): If,
     Body(request): Body<Destinations>,
-) -> Reply<Destinations> {
-    Ok(Json(broker.set_destinations(user, request).await?))
+) -> Tagged<Destinations> {
+    tagged(broker.set_destinations(user, request, &condition).await?)
 }

@@ -5,7 +5,7 @@ use spanlease_model::{
     quote::{Prices, Tariff},
 };
 
-use super::Reply;
+use super::{Reply, Tagged, tagged, writes::If};
 use crate::{
     extract::{Body, Id, Signed},
     problem::Result,
@@ -19,15 +19,26 @@ pub(super) async fn list_tariffs(State(broker): State<Broker>, Signed(user): Sig
     Ok(Json(Page { items: broker.tariffs(user).await?, next_cursor: None }))
 }
 
+/// Show a tariff
+#[utoipa::path(get, path = "/v1/tariffs/{name}", tag = "tariffs", params(("name" = String, Path)), responses((status = 200, description = "The tariff", body = Tariff, headers(("ETag" = String, description = "For `If-Match`")))))]
+pub(super) async fn get_tariff(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Id(name): Id<Name>,
+) -> Tagged<Tariff> {
+    tagged(broker.tariff(user, &name).await?)
+}
+
 /// Create a tariff, or replace its prices (operators)
-#[utoipa::path(put, path = "/v1/tariffs/{name}", tag = "tariffs", params(("name" = String, Path)), request_body = Prices, responses((status = 200, description = "The tariff", body = Tariff)))]
+#[utoipa::path(put, path = "/v1/tariffs/{name}", tag = "tariffs", params(("name" = String, Path), If), request_body = Prices, responses((status = 200, description = "The tariff", body = Tariff, headers(("ETag" = String, description = "For `If-Match`")))))]
 pub(super) async fn set_tariff(
     State(broker): State<Broker>,
     Signed(user): Signed,
     Id(name): Id<Name>,
+    If(condition): If,
     Body(prices): Body<Prices>,
-) -> Reply<Tariff> {
-    Ok(Json(broker.set_tariff(user, name, prices).await?))
+) -> Tagged<Tariff> {
+    tagged(broker.set_tariff(user, name, prices, &condition).await?)
 }
 
 /// Remove a tariff that no tenant names (operators)

@@ -11,19 +11,25 @@ use spanlease_broker::{Actor, Broker, Listing};
 use spanlease_model::{
     Page,
     access::{Role, Scope},
+    etag::Editable,
     task::{Task, TaskKind},
     transfer,
 };
 use utoipa::IntoParams;
 use uuid::Uuid;
 
-use super::Reply;
+use super::{Reply, with_etag};
 use crate::{extract::Id, policy::Rule, problem::Result};
 
 pub(super) type Shown = Result<Response>;
 
 pub(super) fn shown(task: Task) -> Shown {
-    Ok(Json(task.untagged()).into_response())
+    Ok(with_etag((task.etag(), task.untagged()))?.into_response())
+}
+
+/// What a dry run shows was never stored, and so has no tag.
+pub(super) fn changed(task: Task, dry_run: bool) -> Shown {
+    if dry_run { Ok(Json(task.untagged()).into_response()) } else { shown(task) }
 }
 
 pub(super) fn created(task: Task) -> Shown {

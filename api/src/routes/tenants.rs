@@ -2,11 +2,11 @@ use axum::{Json, extract::State};
 use spanlease_broker::Broker;
 use spanlease_model::{
     Name, Page,
-    directory::{NewTenant, Tenant, TenantCredential, Terms},
+    directory::{NewTenant, Tenant, TenantCredential, Terms, TermsChange},
     network::Impact,
 };
 
-use super::{Created, Reply, created};
+use super::{Created, Reply, Tagged, created, tagged, writes::If};
 use crate::extract::{Body, Id, Once, Options, PageOptions, Signed};
 
 /// Create a tenant (operators)
@@ -53,13 +53,36 @@ pub(super) async fn get_tenant(
     Ok(Json(broker.tenant(user, &name).await?))
 }
 
+/// Show a tenant's terms
+#[utoipa::path(get, path = "/v1/tenants/{name}/terms", tag = "tenants", params(("name" = String, Path)), responses((status = 200, description = "The terms", body = Terms, headers(("ETag" = String, description = "For `If-Match`")))))]
+pub(super) async fn get_tenant_terms(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Id(name): Id<Name>,
+) -> Tagged<Terms> {
+    tagged(broker.tenant(user, &name).await?.terms)
+}
+
+/// Change some of a tenant's terms (operators)
+#[utoipa::path(patch, path = "/v1/tenants/{name}/terms", tag = "tenants", params(("name" = String, Path), If), request_body = TermsChange, responses((status = 200, description = "What that did to its tasks", body = Impact)))]
+pub(super) async fn change_tenant_terms(
+    State(broker): State<Broker>,
+    Signed(user): Signed,
+    Id(name): Id<Name>,
+    If(condition): If,
+    Body(change): Body<TermsChange>,
+) -> Reply<Impact> {
+    Ok(Json(broker.set_terms(user, &name, |old| change.applied_to(old), &condition).await?))
+}
+
 /// Replace a tenant's weight, quota, tariff, prefixes and DSCPs (operators)
-#[utoipa::path(put, path = "/v1/tenants/{name}/terms", tag = "tenants", params(("name" = String, Path)), request_body = Terms, responses((status = 200, description = "What that did to its tasks", body = Impact)))]
+#[utoipa::path(put, path = "/v1/tenants/{name}/terms", tag = "tenants", params(("name" = String, Path), If), request_body = Terms, responses((status = 200, description = "What that did to its tasks", body = Impact)))]
 pub(super) async fn set_tenant_terms(
     State(broker): State<Broker>,
     Signed(user): Signed,
     Id(name): Id<Name>,
+    If(condition): If,
     Body(terms): Body<Terms>,
 ) -> Reply<Impact> {
-    Ok(Json(broker.set_terms(user, &name, terms).await?))
+    Ok(Json(broker.set_terms(user, &name, |_| terms, &condition).await?))
 }

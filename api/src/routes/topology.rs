@@ -1,25 +1,16 @@
 use axum::{Json, extract::State};
-use serde::Deserialize;
 use spanlease_broker::Broker;
 use spanlease_model::{
     Name, Page,
     network::{AppliedTopology, Drain, Impact, LinkStatus},
     topology::Topology,
 };
-use utoipa::IntoParams;
 
-use super::Reply;
+use super::{
+    Reply, Tagged, tagged,
+    writes::{If, Trial},
+};
 use crate::extract::{Body, Id, Options, Signed};
-
-/// A misspelt option must not make the change for real.
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Trial {
-    /// Say what it would do, and change nothing.
-    #[serde(default)]
-    dry_run: bool,
-}
 
 /// Show the topology (operators)
 #[utoipa::path(get, path = "/v1/topology", tag = "topology", responses((status = 200, description = "The topology", body = Topology)))]
@@ -46,27 +37,37 @@ pub(super) async fn list_links(State(broker): State<Broker>, Signed(user): Signe
     Ok(Json(Page { items: broker.links(user).await?, next_cursor: None }))
 }
 
+/// Show a link's drain (operators)
+///
+/// The answer is 404 if it has none.
+#[utoipa::path(get, path = "/v1/links/{name}/drain", tag = "topology", params(("name" = String, Path)), responses((status = 200, description = "The drain", body = Drain, headers(("ETag" = String, description = "For `If-Match`")))))]
+pub(super) async fn get_drain(State(broker): State<Broker>, Signed(user): Signed, Id(name): Id<Name>) -> Tagged<Drain> {
+    tagged(broker.drain(user, &name).await?)
+}
+
 /// Drain a link (operators)
 ///
 /// Tasks are moved off it for that time. This replaces any drain that the link has.
-#[utoipa::path(put, path = "/v1/links/{name}/drain", tag = "topology", params(("name" = String, Path), Trial), request_body = Drain, responses((status = 200, description = "What that did", body = Impact)))]
+#[utoipa::path(put, path = "/v1/links/{name}/drain", tag = "topology", params(("name" = String, Path), Trial, If), request_body = Drain, responses((status = 200, description = "What that did", body = Impact)))]
 pub(super) async fn drain_link(
     State(broker): State<Broker>,
     Signed(user): Signed,
     Id(name): Id<Name>,
     Options(trial): Options<Trial>,
+    If(condition): If,
     Body(drain): Body<Drain>,
 ) -> Reply<Impact> {
-    Ok(Json(broker.drain_link(user, &name, Some(drain), trial.dry_run).await?))
+    Ok(Json(broker.drain_link(user, &name, Some(drain), trial.dry_run, &condition).await?))
 }
 
 /// Lift a link's drain (operators)
-#[utoipa::path(delete, path = "/v1/links/{name}/drain", tag = "topology", params(("name" = String, Path), Trial), responses((status = 200, description = "What that did", body = Impact)))]
+#[utoipa::path(delete, path = "/v1/links/{name}/drain", tag = "topology", params(("name" = String, Path), Trial, If), responses((status = 200, description = "What that did", body = Impact)))]
 pub(super) async fn undrain_link(
     State(broker): State<Broker>,
     Signed(user): Signed,
     Id(name): Id<Name>,
     Options(trial): Options<Trial>,
+    If(condition): If,
 ) -> Reply<Impact> {
-    Ok(Json(broker.drain_link(user, &name, None, trial.dry_run).await?))
+    Ok(Json(broker.drain_link(user, &name, None, trial.dry_run, &condition).await?))
 }

@@ -1,4 +1,5 @@
 use axum::{Json, extract::State};
+use serde::Deserialize;
 use spanlease_broker::{Action, Broker};
 use spanlease_model::{
     Page,
@@ -6,11 +7,13 @@ use spanlease_model::{
     task::TaskKind::Transfer as KIND,
     transfer::{NewTransfer, Transfer, TransferChange},
 };
+use utoipa::IntoParams;
 use uuid::Uuid;
 
 use super::{
     Reply,
-    tasks::{Filter, Shown, created, listed, shown},
+    tasks::{Filter, Shown, changed, created, listed, shown},
+    writes::{If, Trial},
 };
 use crate::extract::{Body, Id, Once, Options, PageOptions, Signed};
 
@@ -54,22 +57,25 @@ pub(super) async fn list_transfers(
 }
 
 /// Show a transfer
-#[utoipa::path(get, path = "/v1/transfers/{id}", tag = "transfers", params(("id" = Uuid, Path)), responses((status = 200, description = "The transfer", body = Transfer)))]
+#[utoipa::path(get, path = "/v1/transfers/{id}", tag = "transfers", params(("id" = Uuid, Path)), responses((status = 200, description = "The transfer", body = Transfer, headers(("ETag" = String, description = "For `If-Match`")))))]
 pub(super) async fn get_transfer(State(broker): State<Broker>, Signed(user): Signed, Id(id): Id<Uuid>) -> Shown {
     shown(broker.task(user, Some(KIND), id).await?)
 }
 
 /// Change a transfer's deadline or rate limit
 ///
-/// A change that does not fit is answered with `no_capacity`, and the transfer stays as it was.
-#[utoipa::path(patch, path = "/v1/transfers/{id}", tag = "transfers", params(("id" = Uuid, Path)), request_body = TransferChange, responses((status = 200, description = "The transfer", body = Transfer)))]
+/// A change that does not fit is answered with `no_capacity`, and the transfer stays as it was. A dry run shows it as
+/// it would be, with its new quote.
+#[utoipa::path(patch, path = "/v1/transfers/{id}", tag = "transfers", params(("id" = Uuid, Path), Trial, If), request_body = TransferChange, responses((status = 200, description = "The transfer", body = Transfer)))]
 pub(super) async fn change_transfer(
     State(broker): State<Broker>,
     Signed(user): Signed,
     Id(id): Id<Uuid>,
+    Options(Trial { dry_run }): Options<Trial>,
+    If(condition): If,
     Body(change): Body<TransferChange>,
 ) -> Shown {
-    shown(broker.change_transfer(user, id, change).await?)
+    changed(broker.change_transfer(user, id, change, dry_run, &condition).await?, dry_run)
 }
 
 action!(
@@ -89,15 +95,29 @@ action!(
     resume_transfer, Resume, "/v1/transfers/{id}/resume", "transfers", Transfer
 );
 
+/// A misspelt option must not start it for real.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Repeat {
+    /// Scan and quote, but book nothing and write nothing.
+    #[serde(default)]
+    dry_run: bool,
+    /// Takes the place of a mirror's `options.max_delete`.
+    max_delete: Option<u64>,
+}
+
 /// Run a transfer again
 ///
-/// A new transfer with the same paths, options and time to its deadline.
-#[utoipa::path(post, path = "/v1/transfers/{id}/repeat", tag = "transfers", params(("id" = Uuid, Path)), responses((status = 201, description = "The new transfer", body = Transfer)))]
+/// A new transfer with the same paths, options and time to its deadline. It is booked and priced by itself, also if a
+/// reservation carried the first.
+#[utoipa::path(post, path = "/v1/transfers/{id}/repeat", tag = "transfers", params(("id" = Uuid, Path), Repeat), responses((status = 201, description = "The new transfer", body = Transfer)))]
 pub(super) async fn repeat_transfer(
     State(broker): State<Broker>,
     Signed(user): Signed,
     Once(key): Once,
     Id(id): Id<Uuid>,
+    Options(Repeat { dry_run, max_delete }): Options<Repeat>,
 ) -> Shown {
-    created(broker.repeat_transfer(user, key, id).await?)
+    created(broker.repeat_transfer(user, key, id, dry_run, max_delete).await?)
 }

@@ -6,7 +6,7 @@ use spanlease_model::{
 };
 use uuid::Uuid;
 
-use super::{Created, Done, Reply, created, done};
+use super::{Created, Done, Reply, Tagged, created, done, with_etag, writes::If};
 use crate::extract::{Account, Body, Id, Once, Options, PageOptions, Signed};
 
 /// Add a user
@@ -31,15 +31,22 @@ pub(super) async fn list_users(
     Ok(Json(broker.users(user, account.tenant.as_ref(), page.paging()?).await?))
 }
 
+/// Show a user
+#[utoipa::path(get, path = "/v1/users/{id}", tag = "access", params(("id" = Uuid, Path)), responses((status = 200, description = "The user", body = User, headers(("ETag" = String, description = "For `If-Match`")))))]
+pub(super) async fn get_user(State(broker): State<Broker>, Signed(user): Signed, Id(id): Id<Uuid>) -> Tagged<User> {
+    with_etag(broker.user(user, id).await?)
+}
+
 /// Change a user's role or password
-#[utoipa::path(patch, path = "/v1/users/{id}", tag = "access", params(("id" = Uuid, Path)), request_body = UserChange, responses((status = 200, description = "The user", body = User)))]
+#[utoipa::path(patch, path = "/v1/users/{id}", tag = "access", params(("id" = Uuid, Path), If), request_body = UserChange, responses((status = 200, description = "The user", body = User, headers(("ETag" = String, description = "For `If-Match`")))))]
 pub(super) async fn change_user(
     State(broker): State<Broker>,
     Extension(actor): Extension<Actor>,
     Id(id): Id<Uuid>,
+    If(condition): If,
     Body(request): Body<UserChange>,
-) -> Reply<User> {
-    Ok(Json(broker.change_user(&actor, id, request).await?))
+) -> Tagged<User> {
+    with_etag(broker.change_user(&actor, id, request, &condition).await?)
 }
 
 /// Remove a user

@@ -3,13 +3,20 @@
 use chrono::{SubsecRound, TimeDelta, Utc};
 use spanlease_model::{
     EndpointRef, Name, Page, Rate, Time,
-    directory::{Endpoint, Enrolment, Invite, NewAgent, NewInvite},
+    directory::{Endpoint, EndpointChange, Enrolment, Invite, NewAgent, NewInvite},
+    etag::{Editable, Precondition},
+    network::Impact,
     problem::{Code, Failure},
 };
 use sqlx::PgConnection;
 use uuid::Uuid;
 
-use super::{Deed, IdempotencyKey, Paging, audit, tasks::missing, tenants};
+use super::{
+    Deed, IdempotencyKey, Paging, audit,
+    fields::{self, Checked},
+    tasks::missing,
+    tenants,
+};
 use crate::{
     Actor, Broker, Error, Result, User,
     auth::{Holder, TokenKind},
@@ -44,6 +51,22 @@ impl Row {
             site: self.site.clone(),
             host: None,
             allowed: Default::default(),
+        }
+    }
+
+    /// With those of `agents` that are its own.
+    fn view(self, agents: &[store::AgentRow]) -> Endpoint {
+        let agents =
+            Vec::from_iter(agents.iter().filter(|agent| agent.endpoint_id == self.id).map(store::AgentRow::view));
+        Endpoint {
+            id: self.id,
+            name: self.name,
+            tenant: self.tenant_name,
+            site: self.site,
+            online: agents.iter().any(|agent| agent.online),
+            max_rate_bps: self.max_rate_bps.map(|rate| Rate(rate as u64)),
+            max_files_per_s: self.max_files_per_s.map(|files| files as u32),
+            agents,
         }
     }
 
@@ -136,43 +159,59 @@ pub(super) async fn find_all(
     Ok((tenant.ok_or_else(|| Failure::invalid("endpoints", "give two endpoints"))?, ends))
 }
 
-/// Creates the endpoint or updates its limits, as only an operator may.
+async fn by_id(connection: &mut PgConnection, user: User, id: Uuid) -> Result<Endpoint> {
+    let query = sqlx::query_as(
+        "SELECT e.*, t.name AS tenant_name, t.number AS tenant_number FROM endpoints e JOIN tenants t ON t.id = e.tenant_id
+         WHERE e.id = $1 AND ($2::uuid IS NULL OR t.id = $2)",
+    );
+    let row: Option<Row> = query.bind(id).bind(user.scope()).fetch_optional(&mut *connection).await?;
+    Ok(row.ok_or_else(|| missing("endpoint", id))?.view(&store::agents_of(connection, &[id]).await?))
+}
+
+/// As they are stored.
+fn limits(rate: Option<Rate>, files_per_s: Option<u32>) -> Checked<(Option<i64>, Option<i32>)> {
+    if files_per_s.is_some_and(|files| !(1..=MAX_FILES_PER_S).contains(&files)) {
+        return Err(Failure::invalid("max_files_per_s", format!("this lies between 1 and {MAX_FILES_PER_S}")));
+    }
+    Ok((fields::rate("max_rate_bps", rate)?.map(|rate| rate.0 as i64), files_per_s.map(|files| files as i32)))
+}
+
+/// Creates the endpoint if it is new, as only an operator may.
 async fn declare(connection: &mut PgConnection, request: &NewInvite) -> Result<()> {
     let tenant = request.tenant.as_ref().ok_or_else(|| Failure::invalid("tenant", "say whose endpoint it is"))?;
     let tenant = tenants::find(connection, User::Operator, tenant).await?;
-    request.max_rate_bps.map(Rate::checked).transpose().map_err(|error| Failure::invalid("max_rate_bps", error))?;
-    if request.max_files_per_s.is_some_and(|files| !(1..=MAX_FILES_PER_S).contains(&files)) {
-        return Err(Failure::invalid("max_files_per_s", format!("this lies between 1 and {MAX_FILES_PER_S}")).into());
+    let (rate, files) = limits(request.max_rate_bps, request.max_files_per_s)?;
+    let Some(site) = &request.site else { return Ok(()) };
+    if !store::lock(connection).await?.has_site(site) {
+        return Err(Error::new(Code::NotFound, format!("the topology has no site named {site}")));
     }
-    if let Some(site) = &request.site {
-        if !store::lock(connection).await?.has_site(site) {
-            return Err(Error::new(Code::NotFound, format!("the topology has no site named {site}")));
-        }
-        let query = sqlx::query(
-            "INSERT INTO endpoints (id, tenant_id, name, site) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
-        );
-        query
-            .bind(Uuid::now_v7())
-            .bind(tenant.id)
-            .bind(request.endpoint.as_str())
-            .bind(site.as_str())
-            .execute(&mut *connection)
-            .await?;
-    }
-    let updated = sqlx::query(
-        "UPDATE endpoints SET max_rate_bps = coalesce($3, max_rate_bps), max_files_per_s = coalesce($4, max_files_per_s) WHERE tenant_id = $1 AND name = $2",
-    )
-    .bind(tenant.id)
-    .bind(request.endpoint.as_str())
-    .bind(request.max_rate_bps.map(|rate| rate.0 as i64))
-    .bind(request.max_files_per_s.map(|files| files as i32))
-    .execute(connection)
-    .await?;
-    if updated.rows_affected() == 0 {
-        Err(Failure::invalid("site", "a new endpoint needs a site").into())
+    let query = sqlx::query(
+        "INSERT INTO endpoints (id, tenant_id, name, site, max_rate_bps, max_files_per_s) VALUES ($1, $2, $3, $4, $5, $6)
+         ON CONFLICT DO NOTHING",
+    );
+    let query = query.bind(Uuid::now_v7()).bind(tenant.id).bind(request.endpoint.as_str()).bind(site.as_str());
+    query.bind(rate).bind(files).execute(connection).await?;
+    Ok(())
+}
+
+/// Tasks were admitted on the endpoint as it is, so an invite may repeat its settings but not differ from them.
+fn check_same(request: &NewInvite, endpoint: &Endpoint) -> Checked<()> {
+    let Endpoint { tenant, name, site, max_rate_bps, max_files_per_s, .. } = endpoint;
+    let differs = |declared: Option<String>, what: &str| {
+        let has = declared.unwrap_or_else(|| format!("no declared {what}"));
+        format!("exists already, with {has}; an invite does not change that, but `spanlease endpoint set` does")
+    };
+    let (field, cause) = if request.site.as_ref().is_some_and(|wanted| wanted != site) {
+        ("site", format!("is already at site {site}"))
+    } else if request.max_rate_bps.is_some() && request.max_rate_bps != *max_rate_bps {
+        ("max_rate_bps", differs(max_rate_bps.map(|rate| rate.to_string()), "rate"))
+    } else if request.max_files_per_s.is_some() && request.max_files_per_s != *max_files_per_s {
+        ("max_files_per_s", differs(max_files_per_s.map(|files| format!("{files} files/s")), "files per second"))
     } else {
-        Ok(())
-    }
+        return Ok(());
+    };
+    let failure = Failure::new(Code::AlreadyExists, format!("endpoint {tenant}/{name} {cause}"));
+    Err(Failure { field: Some(field.into()), ..failure })
 }
 
 impl Broker {
@@ -180,24 +219,41 @@ impl Broker {
         let mut connection = self.pool().acquire().await?;
         let rows = select(&mut connection, user, None, Some(paging)).await?;
         let agents = store::agents_of(&mut connection, &rows.iter().map(|row| row.id).collect::<Vec<_>>()).await?;
-        let view = |row: Row| {
-            let agents: Vec<_> =
-                agents.iter().filter(|agent| agent.endpoint_id == row.id).map(store::AgentRow::view).collect();
-            Endpoint {
-                id: row.id,
-                name: row.name,
-                tenant: row.tenant_name,
-                site: row.site,
-                online: agents.iter().any(|agent| agent.online),
-                max_rate_bps: row.max_rate_bps.map(|rate| Rate(rate as u64)),
-                max_files_per_s: row.max_files_per_s.map(|files| files as u32),
-                agents,
-            }
-        };
-        Ok(paging.page(rows.into_iter().map(view).collect(), |endpoint| endpoint.id))
+        Ok(paging.page(rows.into_iter().map(|row| row.view(&agents)).collect(), |endpoint| endpoint.id))
     }
 
-    /// A tenant may invite more agents to an endpoint that it has. Only an operator creates or changes one.
+    pub async fn endpoint(&self, user: User, id: Uuid) -> Result<Endpoint> {
+        by_id(&mut *self.pool().acquire().await?, user, id).await
+    }
+
+    /// Lower limits may put its tasks at risk.
+    pub async fn change_endpoint(
+        &self,
+        user: User,
+        id: Uuid,
+        change: EndpointChange,
+        dry_run: bool,
+        condition: &Precondition,
+    ) -> Result<Impact> {
+        user.must_operate()?;
+        if change == EndpointChange::default() {
+            return Err(
+                Failure::invalid("max_rate_bps", "give a rate or a number of files per second to change").into()
+            );
+        }
+        let mut planning = self.plan().await?;
+        let old = by_id(&mut planning.transaction, user, id).await?;
+        condition.check(Some(old.etag()))?;
+        let (rate, files) = limits(
+            change.max_rate_bps.or(old.max_rate_bps).filter(|rate| !rate.is_zero()),
+            change.max_files_per_s.or(old.max_files_per_s).filter(|files| *files > 0),
+        )?;
+        let query = sqlx::query("UPDATE endpoints SET max_rate_bps = $2, max_files_per_s = $3 WHERE id = $1");
+        query.bind(id).bind(rate).bind(files).execute(&mut *planning.transaction).await?;
+        planning.apply(&self.0.keys, dry_run).await
+    }
+
+    /// A tenant may invite more agents to an endpoint that it has. Only an operator creates one.
     pub async fn create_invite(&self, actor: &Actor, key: IdempotencyKey, request: NewInvite) -> Result<Invite> {
         let user = actor.user;
         let mut transaction = self.pool().begin().await?;
@@ -212,17 +268,14 @@ impl Broker {
         }
         let wanted = EndpointRef { tenant: request.tenant.clone(), name: request.endpoint.clone() };
         let Some(endpoint) = select(&mut transaction, user, Some(&wanted), None).await?.pop() else {
-            return Err(Error::new(
-                Code::Forbidden,
-                format!("you have no endpoint named {wanted}, and only an operator may create one"),
-            ));
+            let forbidden = format!("you have no endpoint named {wanted}, and only an operator may create one");
+            return Err(match user {
+                User::Operator => Failure::invalid("site", "a new endpoint needs a site").into(),
+                User::Tenant(_) => Error::new(Code::Forbidden, forbidden),
+            });
         };
-        if request.site.is_some_and(|site| site != endpoint.site) {
-            return Err(Error::new(
-                Code::AlreadyExists,
-                format!("endpoint {} is already at site {}", endpoint.name, endpoint.site),
-            ));
-        }
+        let endpoint = endpoint.view(&[]);
+        check_same(&request, &endpoint)?;
         let own_end = actor.session.expires_at.filter(|_| actor.kind == TokenKind::Api);
         let expires_at = (Utc::now() + INVITE_LASTS).min(own_end.unwrap_or(Time::MAX_UTC)).trunc_subsecs(0);
         let rights = actor.delegate(TokenKind::Api, "invite".into(), expires_at);
@@ -230,9 +283,6 @@ impl Broker {
         let invite = Invite { id, endpoint: endpoint.name, context: Some(self.context(&token)), token, expires_at };
         key.remember(&mut transaction, user, &invite).await?;
         transaction.commit().await?;
-        if request.max_rate_bps.is_some() {
-            self.plan().await?.apply(&self.0.keys, false).await?;
-        }
         Ok(invite)
     }
 

@@ -13,8 +13,9 @@ use openidconnect::{
 use serde_json::Value;
 use spanlease_model::{
     Name, Secret,
-    access::{NewOidcProvider, OidcProvider},
+    access::{NewOidcProvider, OidcProvider, OidcProviderChange},
     context::is_private_channel,
+    etag::{ETag, Precondition},
     inert,
     problem::{Code, Failure},
 };
@@ -83,6 +84,10 @@ fn domain_owner_verified(id_token: &str) -> Option<bool> {
 }
 
 impl Provider {
+    fn etag(&self) -> ETag {
+        ETag::of(&(&self.issuer, &self.client_id, &self.sealed_client_secret, &self.ca_pem))
+    }
+
     /// Its keys are read anew for each sign-in, so that it can change them at any time.
     async fn discover(&self, redirect: String) -> anyhow::Result<(Client, Http)> {
         let http = Http(transport::client(&self.issuer, self.ca_pem.as_deref())?);
@@ -140,14 +145,50 @@ impl Broker {
         Ok(sqlx::query("SELECT FROM oidc_provider").fetch_optional(self.pool()).await?.is_some())
     }
 
-    pub async fn oidc_provider(&self, user: User) -> Result<OidcProvider> {
+    pub async fn oidc_provider(&self, user: User) -> Result<(ETag, OidcProvider)> {
         user.must_operate()?;
-        let Provider { issuer, client_id, .. } = self.provider().await?;
-        Ok(OidcProvider { issuer, client_id, redirect_uri: self.redirect_uri() })
+        Ok(self.tagged(self.provider().await?))
+    }
+
+    fn tagged(&self, provider: Provider) -> (ETag, OidcProvider) {
+        let (etag, Provider { issuer, client_id, .. }) = (provider.etag(), provider);
+        (etag, OidcProvider { issuer, client_id, redirect_uri: self.redirect_uri() })
+    }
+
+    pub async fn change_oidc_provider(
+        &self,
+        user: User,
+        change: OidcProviderChange,
+        condition: &Precondition,
+    ) -> Result<(ETag, OidcProvider)> {
+        user.must_operate()?;
+        let old = self.provider().await?;
+        condition.check(Some(old.etag()))?;
+        let moves = change.issuer.as_ref().is_some_and(|issuer| *issuer != old.issuer);
+        if moves && old.client_secret.is_some() && change.client_secret.is_none() {
+            return Err(Failure::invalid("client_secret", "another issuer needs its client secret to be given").into());
+        }
+        // No lock is held while the provider is asked, so what is kept here must still be current at the write.
+        let unchanged = Precondition { if_match: Some(old.etag().to_string()), if_none_match: None };
+        let request = NewOidcProvider {
+            issuer: change.issuer.unwrap_or(old.issuer),
+            client_id: change.client_id.unwrap_or(old.client_id),
+            client_secret: change
+                .client_secret
+                .or(old.client_secret.map(Secret::new))
+                .filter(|it| !it.expose().is_empty()),
+            ca_pem: change.ca_pem.or(old.ca_pem).filter(|pem| !pem.is_empty()),
+        };
+        self.set_oidc_provider(user, request, &unchanged).await
     }
 
     /// The provider must answer now, so that a mistake is found here and not at a sign-in.
-    pub async fn set_oidc_provider(&self, user: User, request: NewOidcProvider) -> Result<OidcProvider> {
+    pub async fn set_oidc_provider(
+        &self,
+        user: User,
+        request: NewOidcProvider,
+        condition: &Precondition,
+    ) -> Result<(ETag, OidcProvider)> {
         user.must_operate()?;
         let NewOidcProvider { issuer, client_id, client_secret, ca_pem } = request;
         let client_secret = client_secret.map(|secret| secret.expose().to_owned());
@@ -173,13 +214,19 @@ impl Broker {
             .discover(self.redirect_uri())
             .await
             .map_err(|error| Failure::invalid("issuer", inert(format!("the provider cannot be used: {error:#}"))))?;
+        let mut transaction = self.pool().begin().await?;
+        store::lock(&mut transaction).await?;
+        let stored: Option<Provider> =
+            sqlx::query_as("SELECT * FROM oidc_provider").fetch_optional(&mut *transaction).await?;
+        condition.check(stored.as_ref().map(Provider::etag))?;
         let query = sqlx::query(
             "INSERT INTO oidc_provider (issuer, client_id, sealed_client_secret, ca_pem) VALUES ($1, $2, $3, $4)
              ON CONFLICT (only_row) DO UPDATE SET issuer = $1, client_id = $2, sealed_client_secret = $3, ca_pem = $4",
         );
-        let query = query.bind(provider.issuer).bind(provider.client_id).bind(provider.sealed_client_secret);
-        query.bind(provider.ca_pem).execute(self.pool()).await?;
-        self.oidc_provider(user).await
+        let query = query.bind(&provider.issuer).bind(&provider.client_id).bind(&provider.sealed_client_secret);
+        query.bind(&provider.ca_pem).execute(&mut *transaction).await?;
+        transaction.commit().await?;
+        Ok(self.tagged(provider))
     }
 
     pub async fn remove_oidc_provider(&self, user: User) -> Result<()> {

@@ -4,6 +4,7 @@ use chrono::{SubsecRound, TimeDelta};
 use spanlease_model::{
     EndpointRef, Rate, Time,
     directory::Terms,
+    etag::Precondition,
     problem::{Code, Failure},
     reservation::{MAX_ENDPOINTS, MAX_PREFIXES, NewReservation, ReservationChange, Shape},
     task::{Task, TaskKind},
@@ -198,7 +199,14 @@ impl Broker {
         view(Some(&record), user, Some(TaskKind::Reservation), record.id())
     }
 
-    pub async fn change_reservation(&self, user: User, id: Uuid, change: ReservationChange) -> Result<Task> {
+    pub async fn change_reservation(
+        &self,
+        user: User,
+        id: Uuid,
+        change: ReservationChange,
+        dry_run: bool,
+        condition: &Precondition,
+    ) -> Result<Task> {
         if change == ReservationChange::default() {
             return Err(Failure::invalid("rate_bps", "give a rate or a window to change").into());
         }
@@ -207,6 +215,6 @@ impl Broker {
             reservation.amend(changed(&reservation.terms, &change, now)?, &mut world.desk, now)?;
             world.check_prefixes(id)
         };
-        self.amend(user, (TaskKind::Reservation, id), amend).await
+        self.amend_if(user, (TaskKind::Reservation, id), (dry_run, condition), amend).await
     }
 }

@@ -4,6 +4,7 @@ use chrono::Utc;
 use serde::Serialize;
 use spanlease_model::{
     EndpointRef, Page, Time,
+    etag::{Editable, Precondition},
     problem::{Code, Failure},
     task::{Task, TaskKind},
     transfer::{Event, State},
@@ -141,18 +142,33 @@ impl Broker {
     pub(super) async fn amend(
         &self,
         user: User,
+        task: (TaskKind, Uuid),
+        change: impl FnOnce(&mut World, Time) -> std::result::Result<(), Failure>,
+    ) -> Result<Task> {
+        self.amend_if(user, task, (false, &Precondition::default()), change).await
+    }
+
+    /// The same on a condition, or as a dry run that only shows the result.
+    pub(super) async fn amend_if(
+        &self,
+        user: User,
         (kind, id): (TaskKind, Uuid),
+        (dry_run, condition): (bool, &Precondition),
         change: impl FnOnce(&mut World, Time) -> std::result::Result<(), Failure>,
     ) -> Result<Task> {
         let mut planning = self.plan().await?;
         let stored = store::record(&mut planning.transaction, id, user.scope()).await?;
-        let state = view(stored.as_ref(), user, Some(kind), id)?.state();
+        let before = view(stored.as_ref(), user, Some(kind), id)?;
+        let state = before.state();
         if state.is_final() {
             return Err(Error::new(Code::WrongState, format!("{kind} {id} has already ended: {state}")));
         }
+        condition.check(Some(before.etag()))?;
         change(&mut planning.world, Utc::now())?;
         let task = view(planning.world.records.get(id), user, Some(kind), id)?;
-        planning.commit(&self.0.keys, true).await?;
+        if !dry_run {
+            planning.commit(&self.0.keys, true).await?;
+        }
         Ok(task)
     }
 

@@ -3,6 +3,7 @@
 use spanlease_model::{
     Name,
     directory::Terms,
+    etag::{Editable, Precondition},
     network::Impact,
     problem::{Code, Failure},
     quote::{Prices, Tariff},
@@ -38,16 +39,28 @@ fn check(terms: &Terms) -> fields::Checked<()> {
         .map_or(Ok(()), |(_, field, cause)| Err(Failure::invalid(field, cause)))
 }
 
+fn no_tariff(name: &Name) -> Error {
+    Error::new(Code::NotFound, format!("there is no tariff named {name}"))
+}
+
 impl Broker {
-    /// Replaces a tenant's terms. A lower quota may put its tasks at risk.
-    pub async fn set_terms(&self, user: User, name: &Name, terms: Terms) -> Result<Impact> {
+    /// Gives a tenant the terms that `change` makes of its present ones. A lower quota may put its tasks at risk.
+    pub async fn set_terms(
+        &self,
+        user: User,
+        name: &Name,
+        change: impl FnOnce(Terms) -> Terms,
+        condition: &Precondition,
+    ) -> Result<Impact> {
         user.must_operate()?;
-        check(&terms)?;
         let mut planning = self.plan().await?;
         let tenant = tenants::find(&mut planning.transaction, user, name).await?;
+        condition.check(Some(tenant.terms.etag()))?;
+        let terms = change(tenant.terms);
+        check(&terms)?;
         let settings = &planning.world.desk.settings;
         if let Some(tariff) = terms.tariff.as_ref().filter(|tariff| !settings.tariffs.contains_key(tariff)) {
-            return Err(Error::new(Code::NotFound, format!("there is no tariff named {tariff}")));
+            return Err(no_tariff(tariff));
         }
         let mut taken =
             settings.tenants.iter().filter(|(id, _)| **id != tenant.id).flat_map(|(_, terms)| &terms.prefixes);
@@ -71,11 +84,16 @@ impl Broker {
         })
     }
 
+    pub async fn tariff(&self, user: User, name: &Name) -> Result<Tariff> {
+        self.tariffs(user).await?.into_iter().find(|tariff| tariff.name == *name).ok_or_else(|| no_tariff(name))
+    }
+
     /// Tasks that have been admitted keep their price.
-    pub async fn set_tariff(&self, user: User, name: Name, prices: Prices) -> Result<Tariff> {
+    pub async fn set_tariff(&self, user: User, name: Name, prices: Prices, condition: &Precondition) -> Result<Tariff> {
         user.must_operate()?;
         prices.validate()?;
         let mut planning = self.plan().await?;
+        condition.check(planning.world.desk.settings.tariffs.get(&name).map(Tariff::etag))?;
         if planning.world.desk.settings.tariffs.keys().filter(|other| **other != name).count() >= MAX_TARIFFS {
             return Err(Error::new(Code::LimitReached, format!("there are at most {MAX_TARIFFS} tariffs")));
         }
@@ -90,7 +108,7 @@ impl Broker {
         let mut planning = self.plan().await?;
         let settings = &planning.world.desk.settings;
         if !settings.tariffs.contains_key(name) {
-            return Err(Error::new(Code::NotFound, format!("there is no tariff named {name}")));
+            return Err(no_tariff(name));
         }
         if settings.tenants.values().any(|terms| terms.tariff.as_ref() == Some(name)) {
             return Err(Error::new(Code::InUse, format!("a tenant still has tariff {name}")));

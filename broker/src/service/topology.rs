@@ -2,7 +2,8 @@
 
 use chrono::Utc;
 use spanlease_model::{
-    Name,
+    Name, Time,
+    etag::{Editable, Precondition},
     network::{AppliedTopology, Condition, Drain, Impact, LinkStatus},
     problem::{Code, Failure},
     topology::Topology,
@@ -25,6 +26,11 @@ impl Planning {
             sqlx::query("INSERT INTO link_conditions VALUES ($1, $2) ON CONFLICT (link) DO UPDATE SET condition = $2");
         query.bind(link.as_str()).bind(Json(&condition)).execute(&mut *self.transaction).await?;
         Ok(condition != before)
+    }
+
+    /// One that has run out counts as none.
+    fn drain(&self, link: &Name, now: Time) -> Option<Drain> {
+        self.world.desk.settings.conditions.get(link)?.drain.filter(|drain| drain.end.is_none_or(|end| end > now))
     }
 
     async fn check_topology(&mut self, topology: &Topology) -> Result<()> {
@@ -90,8 +96,21 @@ impl Broker {
         Ok(self.plan().await?.world.links(Utc::now()))
     }
 
+    pub async fn drain(&self, user: User, link: &Name) -> Result<Drain> {
+        user.must_operate()?;
+        let drain = self.plan().await?.drain(link, Utc::now());
+        drain.ok_or_else(|| Error::new(Code::NotFound, format!("there is no drain of a link named {link}")))
+    }
+
     /// Replaces the link's drain. `None` lifts it.
-    pub async fn drain_link(&self, user: User, link: &Name, drain: Option<Drain>, dry_run: bool) -> Result<Impact> {
+    pub async fn drain_link(
+        &self,
+        user: User,
+        link: &Name,
+        drain: Option<Drain>,
+        dry_run: bool,
+        precondition: &Precondition,
+    ) -> Result<Impact> {
         user.must_operate()?;
         let now = Utc::now();
         let check = |drain: Drain| {
@@ -100,6 +119,7 @@ impl Broker {
         };
         let drain = drain.map(check).transpose()?;
         let mut planning = self.plan().await?;
+        precondition.check(planning.drain(link, now).as_ref().map(Drain::etag))?;
         planning.set_condition(link, |condition| condition.drain = drain).await?;
         planning.apply(&self.0.keys, dry_run).await
     }

@@ -5,6 +5,8 @@ use chrono::Utc;
 use spanlease_model::{
     EndpointRef, Rate, RootedPath, Time,
     checkup::{Checkup, NewCheckup},
+    etag::Precondition,
+    options::CopyOptions,
     problem::Failure,
     quote::{NewQuote, Offer},
     schedule::NewSchedule,
@@ -82,6 +84,7 @@ impl Broker {
         let ends = [&request.source.endpoint, &request.destination.endpoint];
         let create = async |submission: &mut Submission| {
             let mut spec = spec(&request, submission.at)?;
+            submission.enter_inbox(&spec.to, spec.options.delete && !spec.verify).await?;
             spec.file_list =
                 store_list(&mut submission.planning.transaction, submission.id, request.files.as_deref()).await?;
             if let Some(reservation) = request.reservation_id {
@@ -94,7 +97,14 @@ impl Broker {
     }
 
     /// Submits the same copy again, with as long to run. It takes no start, size or reservation along.
-    pub async fn repeat_transfer(&self, user: User, key: IdempotencyKey, id: Uuid) -> Result<View> {
+    pub async fn repeat_transfer(
+        &self,
+        user: User,
+        key: IdempotencyKey,
+        id: Uuid,
+        dry_run: bool,
+        max_delete: Option<u64>,
+    ) -> Result<View> {
         let Some(Record::Task(task)) = self.record(user, id).await? else { return Err(missing("transfer", id)) };
         let spec = task.transfer().ok_or_else(|| missing("transfer", id))?;
         if user == User::Operator && !task.by_operator {
@@ -109,9 +119,9 @@ impl Broker {
         let request = NewTransfer {
             within_s: task.seconds_given().map(|seconds| seconds.max(1)),
             max_rate_bps: spec.max_rate,
-            dry_run: spec.dry_run,
+            dry_run: dry_run || spec.dry_run,
             verify: spec.verify,
-            options: spec.options.clone(),
+            options: CopyOptions { max_delete: max_delete.or(spec.options.max_delete), ..spec.options.clone() },
             files: files.map(|files| serde_json::from_str(&files)).transpose().context("a stored list of files")?,
             ..NewTransfer::new(location(&task.source, &spec.from), location(&task.destination, &spec.to))
         };
@@ -134,7 +144,14 @@ impl Broker {
         Ok(Offer { quote: task.status.quote, refusal: task.status.refusal })
     }
 
-    pub async fn change_transfer(&self, user: User, id: Uuid, change: TransferChange) -> Result<View> {
+    pub async fn change_transfer(
+        &self,
+        user: User,
+        id: Uuid,
+        change: TransferChange,
+        dry_run: bool,
+        condition: &Precondition,
+    ) -> Result<View> {
         if change == TransferChange::default() {
             return Err(Failure::invalid("deadline", "give a deadline or a rate to change").into());
         }
@@ -156,7 +173,7 @@ impl Broker {
                 world.records.get(id).and_then(|record| record.tasks().first()).filter(|_| deadline.is_some());
             Ok(changed.map_or(Ok(()), |task| world.check_overlap(task, now))?)
         };
-        self.amend(user, (TaskKind::Transfer, id), amend).await
+        self.amend_if(user, (TaskKind::Transfer, id), (dry_run, condition), amend).await
     }
 
     pub async fn create_schedule(&self, user: User, key: IdempotencyKey, request: NewSchedule) -> Result<View> {
@@ -165,6 +182,7 @@ impl Broker {
             let recurrence = Recurrence::new(&request.cron, &request.time_zone, now)?;
             fields::deadline(None, request.within_s, None, now)?;
             request.options.check(&request.destination.path, request.files.is_some())?;
+            submission.enter_inbox(&request.destination.path, request.options.delete).await?;
             if request.options.atomic {
                 let detail = "an atomic copy makes a new directory, so only a schedule's first run could succeed";
                 return Err(Failure::invalid("options.atomic", detail).into());

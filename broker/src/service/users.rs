@@ -3,6 +3,7 @@
 use spanlease_model::{
     Name, Page, Time,
     access::{self, NewUser, PasswordChange, Role, UserChange},
+    etag::{ETag, Precondition},
     inert,
     problem::{Code, Failure},
 };
@@ -25,6 +26,17 @@ struct Row {
     password_hash: Option<String>,
     created_at: Time,
     last_sign_in_at: Option<Time>,
+}
+
+impl Row {
+    /// A new password changes it too. The hash is salted, so the tag says nothing about the password.
+    fn etag(&self) -> ETag {
+        ETag::of(&(self.id, self.role, &self.password_hash))
+    }
+
+    fn tagged(self) -> (ETag, access::User) {
+        (self.etag(), self.into())
+    }
 }
 
 impl From<Row> for access::User {
@@ -115,13 +127,27 @@ impl Broker {
         Ok(paging.page(rows.into_iter().map(access::User::from).collect(), |user| user.id))
     }
 
-    pub async fn change_user(&self, actor: &Actor, id: Uuid, change: UserChange) -> Result<access::User> {
+    pub async fn user(&self, user: User, id: Uuid) -> Result<(ETag, access::User)> {
+        Ok(find(&mut *self.pool().acquire().await?, user, id).await?.tagged())
+    }
+
+    pub async fn change_user(
+        &self,
+        actor: &Actor,
+        id: Uuid,
+        change: UserChange,
+        condition: &Precondition,
+    ) -> Result<(ETag, access::User)> {
         let hash = match change.password {
             Some(password) => Some(password::hash(password).await?),
             None => None,
         };
         let mut transaction = self.pool().begin().await?;
+        let lock =
+            sqlx::query("SELECT FROM users WHERE id = $1 AND ($2::uuid IS NULL OR tenant_id = $2) FOR NO KEY UPDATE");
+        lock.bind(id).bind(actor.user.scope()).execute(&mut *transaction).await?;
         let before = find(&mut transaction, actor.user, id).await?;
+        condition.check(Some(before.etag()))?;
         if let Some(role) = change.role.filter(|role| *role != before.role) {
             check_not_self(actor, id)?;
             let query = sqlx::query("UPDATE users SET role = $2 WHERE id = $1");
@@ -132,7 +158,7 @@ impl Broker {
         }
         let changed = find(&mut transaction, actor.user, id).await?;
         transaction.commit().await?;
-        Ok(changed.into())
+        Ok(changed.tagged())
     }
 
     /// Its sessions and tokens go with it. Its tasks are the account's, and stay.

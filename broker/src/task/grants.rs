@@ -76,7 +76,8 @@ impl Task {
 
     /// Issues a new grant if the terms have changed or the last one is due for renewal.
     pub(crate) fn regrant(&mut self, sharing: &Sharing, epoch: u64, now: Time) {
-        let due = now >= self.start() && self.status.behind.is_none();
+        self.watch_inbox(now);
+        let due = now >= self.start() && self.status.behind.is_none() && !self.is_final();
         let Some(members) = self.pairing.members.as_ref().filter(|_| due) else { return };
         let [source, destination] = members.each_ref().map(|member| member.party.clone());
         let work = match &self.kind {

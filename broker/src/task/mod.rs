@@ -9,6 +9,7 @@ mod chorus;
 mod claim;
 mod crew;
 mod grants;
+mod inbox;
 mod leg;
 mod meter;
 mod pairing;

@@ -120,6 +120,11 @@ impl Task {
         self.booking.fits(&ways, now) && !desk.calendar.overbooks(self.id, now) && self.leg_keeps_its_terms(desk)
     }
 
+    /// Whether a transfer is booked faster than its endpoints can open and sync its files.
+    pub(crate) fn is_booked_too_fast(&self, desk: &Desk) -> bool {
+        self.request(Vec::new(), desk).is_some_and(|request| self.booking.peak() > request.max_rate)
+    }
+
     /// Plans again when the booking no longer keeps the promise, and shrinks it as work is done early.
     pub(crate) fn maintain(&mut self, desk: &mut Desk, now: Time) {
         self.adopt(&desk.calendar);

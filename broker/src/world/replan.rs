@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::World;
 use crate::{
-    desk::Settings,
+    desk::{ASSUMED_FILES_PER_S, Settings},
     record::Record,
     task::{NOT_IN_FORCE, Task},
 };
@@ -43,13 +43,21 @@ impl World {
     pub(crate) fn reconfigure(&mut self, settings: Settings, now: Time) -> Impact {
         let old = self.desk.configure(settings);
         let altered = self.desk.settings.altered_since(&old);
+        // The calendar does not count files, so it cannot tell which promises a lower rate of them breaks.
+        let files_per_s =
+            |settings: &Settings, id: Uuid| settings.limits(id).files_per_s.unwrap_or(ASSUMED_FILES_PER_S);
+        let endpoints = self.desk.settings.endpoints.keys().copied();
+        let slower =
+            BTreeSet::from_iter(endpoints.filter(|id| files_per_s(&self.desk.settings, *id) < files_per_s(&old, *id)));
+        let slowed = |task: &Task| [&task.source, &task.destination].iter().any(|end| slower.contains(&end.endpoint));
+        let touched = |task: &Task| crosses(task, &altered) || slowed(task);
         self.former_settings.get_or_insert(old);
 
         let suspects = self.desk.calendar.suspects(now);
         let mut seats: Vec<(bool, Seat)> = Vec::new();
         for record in self.records.iter() {
             for (index, task) in record.tasks().iter().enumerate().filter(|(_, task)| task.is_booked()) {
-                if task.status.risk.is_some() || suspects.contains(&task.id) || crosses(task, &altered) {
+                if task.status.risk.is_some() || suspects.contains(&task.id) || touched(task) {
                     seats.push((task.leg().is_none(), (record.id(), index)));
                 }
             }
@@ -61,12 +69,12 @@ impl World {
         for &(is_transfer, seat) in seats.iter().rev() {
             let Some(task) = self.records.get(seat.0).and_then(|record| record.tasks().get(seat.1)) else { continue };
             let left = task.status.risk.as_ref().map(|_| task.booking.bits_after(now));
-            if left.is_none() && !crosses(task, &altered) && !self.desk.calendar.overbooks(task.id, now) {
+            if left.is_none() && !touched(task) && !self.desk.calendar.overbooks(task.id, now) {
                 continue;
             }
             let Some((task, desk)) = self.seat(seat) else { continue };
             task.follow_topology(desk, now);
-            let sound = task.is_sound(desk, now);
+            let sound = task.is_sound(desk, now) && !(slowed(task) && task.is_booked_too_fast(desk));
             // What a transfer has salvaged of a broken promise must not stand in the way of a whole one.
             if sound && !(is_transfer && left.is_some()) {
                 task.book(desk, now);

@@ -1,9 +1,12 @@
 //! What a provider needs to serve tenants: users, tokens, keys, inboxes, meters and webhooks.
 
+mod endpoints;
+mod inboxes;
 mod keys;
 mod metering;
 mod routes;
 mod sharing;
+mod stale;
 mod timeline;
 mod tokens;
 mod users;

@@ -63,9 +63,9 @@ impl Operation {
             ("endpoints" | "tenants" | "inboxes" | "destinations", "GET") => "any",
             ("transfers" | "schedules" | "quotes" | "checkups" | "files", _) => "transfers",
             ("reservations" | "availability", _) => "reservations",
-            ("invites" | "agents" | "inboxes" | "destinations", _) => "endpoints",
+            ("invites" | "agents" | "endpoints" | "inboxes" | "destinations", _) => "endpoints",
             ("statements" | "tariffs", _) => "usage",
-            ("topology" | "links" | "controllers", _) | ("tenants", "PUT") => "network",
+            ("topology" | "links" | "controllers", _) | ("tenants", "PUT" | "PATCH") => "network",
             ("webhooks", "POST") if self.route == "/v1/webhooks" => "all",
             ("tokens" | "webhooks", _) | (_, "GET") => "access",
             _ => "all",
@@ -80,11 +80,14 @@ impl Operation {
             "apply_topology" => json!({"sites": [], "links": []}),
             "register_controller" => json!({"url": "nonsense"}),
             "enrol_agent" => json!({"key": format!("sha256//{}=", "A".repeat(43))}),
-            "drain_link" | "set_tenant_terms" | "set_destinations" => json!({}),
+            "drain_link" | "set_tenant_terms" | "change_tenant_terms" | "change_endpoint" | "set_destinations" => {
+                json!({})
+            }
             "set_tariff" => json!({"currency": "EUR"}),
-            "set_oidc_provider" => json!({"issuer": "nonsense", "client_id": "x"}),
+            "set_oidc_provider" | "change_oidc_provider" => json!({"issuer": "nonsense", "client_id": "x"}),
             "create_webhook" => json!({"url": "nonsense"}),
             "create_inbox" => json!({"endpoint": "hq", "path": "/", "guest": "nobody"}),
+            "change_inbox" => json!({"allow": "delete"}),
             "create_transfer" => {
                 json!({"source": place("acme/hq"), "destination": place("acme/aidc"), "dry_run": true})
             }
@@ -210,6 +213,7 @@ fn no_route_shows_or_changes_what_is_another_tenant_s() {
             made(&format!("webhook add http://{}:9/ --events late --secret-file secret", cluster.address(201))),
         ),
         ("inboxes", made("inbox create aidc:/in --guest friend")),
+        ("endpoints", text(&cluster.get("acme", "/v1/endpoints")["items"][0]["id"])),
         ("agents", made("agent list").lines().next().unwrap().into()),
     ];
 

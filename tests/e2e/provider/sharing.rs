@@ -7,7 +7,7 @@ use serde_json::json;
 use super::*;
 
 /// `acme` has `hq`, and `cloud` has `gpu` at the site `aidc`.
-fn two_tenants() -> Cluster {
+pub(super) fn two_tenants() -> Cluster {
     let mut cluster = Cluster::direct(100);
     cluster.agents.remove("aidc");
     cluster.admin("tenant create cloud").exits(0);
@@ -81,6 +81,10 @@ fn a_tenant_s_limit_on_destinations_binds_its_members_and_the_operators() {
     let place = |endpoint| json!({"endpoint": endpoint, "path": "/"});
     let nightly = json!({"source": place("hq"), "destination": place("aidc"), "cron": "0 0 * * *", "time_zone": "UTC"});
     assert_eq!(cluster.call("acme", "POST /v1/schedules", &nightly).status, 403);
+    let limit = |flags: &str| cluster.tenant(&format!("destinations set {flags} --json")).exits(0).json();
+    assert_eq!(limit("--tenants cloud"), json!({"sites": ["hq"], "tenants": ["cloud"]}));
+    cluster.tenant("destinations set").exits(2);
+    assert_eq!(limit("--any-site"), json!({"sites": null, "tenants": ["cloud"]}));
     cluster.tenant("destinations set --tenants").exits(0);
     cluster.tenant("copy hq:/data cloud/gpu:/x").fails(4, "may not go to tenant cloud");
     assert!(names_in(&cluster.path("gpu-root")).is_empty());
