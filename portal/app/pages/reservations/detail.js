@@ -3,6 +3,7 @@ import { change } from "../../core/api.js";
 import { hasEnded, useTask } from "../../core/follow.js";
 import { asLocalTime, asQuantity } from "../../core/form.js";
 import { delay, moment, money, ms, rate, relative, span, words } from "../../core/format.js";
+import { html } from "../../core/html.js";
 import { go } from "../../core/location.js";
 import { isOperator, may, mayCreate } from "../../core/permissions.js";
 import { useNow } from "../../core/resource.js";
@@ -13,7 +14,7 @@ import { card, code, columns, facts, link, meter, page, panel, stats } from "../
 import { amended, refusal } from "../../ui/refusal.js";
 import { loaded } from "../../ui/states.js";
 import { taskBadges } from "../../ui/status.js";
-import { h, html } from "../../vendor/preact.js";
+import { h } from "../../vendor/preact.js";
 import { cancelButton, History, pathsTable, pauseButton, taskNotices } from "../tasks.js";
 import { reservationName } from "./list.js";
 import { servicesCard } from "./services.js";
