@@ -225,3 +225,18 @@ fn a_reservation_takes_a_running_transfer_s_spare_rate_but_not_its_deadline() {
     cluster.tenant(&format!("release {id}")).exits(0);
     assert_eq!(cluster.finish(&transfer)["late"], false);
 }
+
+#[test]
+fn after_a_silent_cut_a_reservation_has_what_fits_on_the_other_path() {
+    let cluster = Cluster::with_lab(&controlled(&["north hq aidc 100", "south hq aidc 40"]));
+    let id = cluster.reserve("--rate 50Mbit/s --for 1h --wait");
+    let has = |rate: u64| {
+        let pair = &cluster.show(&id)["pairs"][0];
+        pair["in_force_bps"] == rate && pair["booked_bps"] == rate
+    };
+    cluster.cut("north", true);
+    wait_until("the move", || has(39_600_000) && cluster.link("south").forward.booked_bps.0 == 39_600_000);
+    assert_contains(&cluster.show(&id)["notice"], "39.6 Mbit/s of 50 Mbit/s is still guaranteed");
+    cluster.cut("north", false);
+    wait_until("the repair", || has(50_000_000) && cluster.show(&id)["at_risk"] == false);
+}
