@@ -51,6 +51,8 @@ need build-essential command -v cc
 need postgresql has_postgres
 case $1 in
 test)
+    need acl command -v setfacl
+    need attr command -v setfattr
     need b3sum command -v b3sum
     need bird2 command -v bird
     need ca-certificates test -d /etc/ssl/certs

@@ -15,6 +15,8 @@ from .probe import CASES, Case, Probe
 TESTED = {
     "Channels of a pair": "a_peer_that_opens_too_many_channels_is_turned_away_and_then_cut_off",
     "An object, its key": "a_key_or_an_object_that_is_too_large_is_refused_before_any_request",
+    "A request to an object store": "every_timeout_leaves_time_to_repeat_the_request",
+    "A file's ACLs": "attributes_past_the_limit_fail_their_file",
     "Links named in notifications": "too_many_links_are_dropped_until_the_others_are_stale",
     "Requests of an account": "a_tenant_that_fills_its_queue_is_refused_and_another_is_served",
 }
@@ -22,7 +24,9 @@ TESTED = {
 NO_REFUSAL = [
     "Files that a share reads ahead",
     "A share's listing",
-    "Files with several hard links",
+    "Names of a file with hard links",
+    "Files whose names are taken",
+    "Reports on an agent",
     "Samples of a task",
     "Tasks at risk that a change lists",
     "Paths of a transfer",

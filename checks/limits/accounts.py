@@ -21,7 +21,8 @@ def tenants(probe: Probe) -> None:
     probe.edge("256 prefixes", lambda n: ask("PUT /tenants/acme/terms", prefixes=nets(1, n)), 256, 65_536)
     probe.edge("1000000000", lambda n: ask("PUT /tariffs/t", currency="EUR", per_tb=str(n)), 10**9, -1, 10**28)
     probe.count("256 tariffs", lambda n: ask(f"PUT /tariffs/t{n}", currency="EUR"), 255)
-    probe.edge("10000000", lambda n: ask("POST /invites", endpoint="hq", tenant="acme", max_files_per_s=n), 10**7, 0)
+    new_endpoint = {"endpoint": "fast", "site": "hq", "tenant": "acme"}
+    probe.edge("10000000", lambda n: ask("POST /invites", **new_endpoint, max_files_per_s=n), 10**7, 0)
     provider = {"issuer": probe.rig.neighbour, "client_id": "spanlease"}
     for field in ["client_id", "client_secret"]:
         probe.edge("2048 bytes", lambda n: ask("PUT /oidc", **provider | {field: "a" * n}), 2048, HUGE)

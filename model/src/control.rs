@@ -19,7 +19,7 @@ use crate::{
     transfer::{FileCounts, FileProblem, Limit, PathHealth},
 };
 
-pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 2;
 
 /// The largest message, in bytes.
 pub const MAX_MESSAGE: usize = 8 << 20;
@@ -234,6 +234,8 @@ pub struct Tally {
     pub listing_digest: Option<String>,
     /// Why this end waits for its storage, in words that name no file.
     pub blocked: Option<String>,
+    /// What the destination's storage would not keep, in words that name no file.
+    pub not_kept: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -92,6 +92,14 @@ pub struct Question {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Subject {
-    Directory { path: RootedPath },
-    Report { task: Uuid, pair: u8 },
+    Directory {
+        path: RootedPath,
+        /// It is in an inbox, and is asked for by the guest.
+        #[serde(default)]
+        guest: bool,
+    },
+    Report {
+        task: Uuid,
+        pair: u8,
+    },
 }

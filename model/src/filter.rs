@@ -1,9 +1,11 @@
 //! Include and exclude rules, and lists of files.
 
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+use std::borrow::Cow;
 
-use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use globset::{Glob, GlobBuilder};
+use regex_automata::{Input, MatchKind, PatternSet, meta::Regex, util::syntax};
 use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
 use utoipa::ToSchema;
 
 use crate::{Invalid, inert, text};
@@ -31,20 +33,64 @@ pub enum Verdict {
 }
 
 pub struct Filters {
-    globs: GlobSet,
+    globs: Regex,
     /// For each glob: whether it is for directories only, and what it says of a file and of a directory.
     rules: Vec<(bool, [Verdict; 2])>,
     otherwise: [Verdict; 2],
 }
 
+/// An accented letter is one character, whether it is stored composed, as on Linux, or decomposed, as on macOS.
+fn composed(text: &[u8]) -> Cow<'_, str> {
+    let text = String::from_utf8_lossy(text);
+    if text.is_ascii() { text } else { Cow::Owned(text.nfc().collect()) }
+}
+
+/// globset's expression matches bytes, and spells each byte of a longer character as `\xNN`. This one matches characters.
+fn over_characters(glob: &Glob) -> String {
+    let (mut rest, mut bytes) = (glob.regex().trim_start_matches("(?-u)").as_bytes(), Vec::new());
+    while !rest.is_empty() {
+        let spelt =
+            rest.strip_prefix(b"\\x").and_then(|hex| u8::from_str_radix(str::from_utf8(hex.get(..2)?).ok()?, 16).ok());
+        let (piece, after) =
+            rest.split_at(rest.len().min(if spelt.is_some() { 4 } else { 1 + usize::from(rest[0] == b'\\') }));
+        bytes.extend_from_slice(spelt.as_ref().map_or(piece, std::slice::from_ref));
+        rest = after;
+    }
+    String::from_utf8_lossy(&bytes).into()
+}
+
+impl Filter {
+    pub fn pattern(&self) -> &str {
+        let (Self::Include(pattern) | Self::Exclude(pattern)) = self;
+        pattern
+    }
+
+    /// Refuses a valid glob that was most likely meant otherwise. It would match nothing, and so protect nothing.
+    pub fn check_intent(&self) -> Result<(), Invalid> {
+        let pattern = self.pattern();
+        let unescaped = pattern.replace("\\\\", "");
+        let mut escaped = unescaped.split('\\').skip(1).filter_map(|rest| rest.chars().next());
+        let why = if escaped.any(|next| next.is_alphanumeric() || next == '_') {
+            "has \\ before a letter or digit; separate directories with /, and for a name with \\, write \\\\"
+        } else if pattern.split_whitespace().skip(1).any(|word| word == "#") {
+            "has a comment after it; put that on a line of its own, and for a name with #, write \\#"
+        } else if unescaped.contains("[[:") {
+            "has a named class; write the range, such as [0-9]"
+        } else {
+            return Ok(());
+        };
+        Err(Invalid(inert(format!("the pattern \"{pattern}\" {why}"))))
+    }
+}
+
 impl Filters {
     pub fn new(filters: &[Filter]) -> Result<Self, Invalid> {
         const THE_REST: [Verdict; 2] = [Verdict::Leave, Verdict::Search];
-        let patterns = filters.iter().map(|(Filter::Include(pattern) | Filter::Exclude(pattern))| pattern);
-        if filters.len() > MAX_FILTERS || patterns.clone().map(String::len).sum::<usize>() > MAX_PATTERN_BYTES {
+        let patterns = filters.iter().map(Filter::pattern);
+        if filters.len() > MAX_FILTERS || patterns.clone().map(str::len).sum::<usize>() > MAX_PATTERN_BYTES {
             return Err(Invalid(format!("give at most {MAX_FILTERS} patterns, of {MAX_PATTERN_BYTES} bytes in all")));
         }
-        let (mut globs, mut rules) = (GlobSetBuilder::new(), Vec::new());
+        let (mut globs, mut rules) = (Vec::new(), Vec::new());
         for (filter, pattern) in filters.iter().zip(patterns) {
             let bad = |why: &dyn std::fmt::Display| Invalid(inert(format!("the pattern \"{pattern}\" {why}")));
             let (anchored, body) = match pattern.strip_prefix('/').or(pattern.strip_prefix("./")) {
@@ -57,18 +103,21 @@ impl Filters {
             if body.split('/').any(|part| part.contains("**") && part != "**") {
                 return Err(bad(&"has ** within a name; write it between slashes, as in logs/**/*.txt"));
             }
-            let glob = if anchored { body.into() } else { format!("**/{body}") };
+            let glob = format!("{}{}", if anchored { "" } else { "**/" }, composed(body.as_bytes()));
             let glob = GlobBuilder::new(&glob).literal_separator(true).backslash_escape(true).build();
-            globs.add(glob.map_err(|error| bad(&format_args!("is not a glob: {}", error.kind())))?);
+            globs.push(over_characters(&glob.map_err(|error| bad(&format_args!("is not a glob: {}", error.kind())))?));
             let verdicts = match filter {
                 Filter::Include(_) => [Verdict::Take; 2],
-                Filter::Exclude(_) if matches!(pattern.as_str(), "*" | "**") => THE_REST,
+                Filter::Exclude(_) if matches!(pattern, "*" | "**") => THE_REST,
                 Filter::Exclude(_) => [Verdict::Leave; 2],
             };
             rules.push((pattern.ends_with('/'), verdicts));
         }
-        let globs =
-            globs.build().map_err(|error| Invalid(format!("the patterns are too complex: {}", error.kind())))?;
+        let globs = Regex::builder()
+            .syntax(syntax::Config::new().dot_matches_new_line(true))
+            .configure(Regex::config().match_kind(MatchKind::All))
+            .build_many(&globs)
+            .map_err(|error| Invalid(format!("the patterns are too complex: {error}")))?;
         let otherwise = if matches!(filters.last(), Some(Filter::Include(_))) { THE_REST } else { [Verdict::Take; 2] };
         Ok(Self { globs, rules, otherwise })
     }
@@ -78,13 +127,14 @@ impl Filters {
         if self.rules.is_empty() {
             return Verdict::Take;
         }
-        let matching = self.globs.matches(OsStr::from_bytes(path)).into_iter();
-        let first = matching.filter(|&rule| is_directory || !self.rules[rule].0).min();
+        let mut matching = PatternSet::new(self.rules.len());
+        self.globs.which_overlapping_matches(&Input::new(&*composed(path)), &mut matching);
+        let first = matching.iter().map(|rule| rule.as_usize()).find(|&rule| is_directory || !self.rules[rule].0);
         first.map_or(self.otherwise, |rule| self.rules[rule].1)[usize::from(is_directory)]
     }
 }
 
-/// A listed path in its one spelling, without a leading slash. It is empty for the source directory itself.
+/// A listed path in its one spelling, without a leading slash.
 pub fn listed_path(path: &[u8]) -> Result<Vec<u8>, Invalid> {
     if path.len() > MAX_LISTED_PATH {
         return Err(Invalid(format!("a path has at most {MAX_LISTED_PATH} bytes")));
@@ -93,7 +143,19 @@ pub fn listed_path(path: &[u8]) -> Result<Vec<u8>, Invalid> {
     if path.is_empty() || path.contains(&0) || parts.contains(&b"..".as_slice()) {
         return Err(Invalid(format!("\"{}\" is not a path below the source", inert(path))));
     }
+    if parts.is_empty() {
+        let path = inert(path);
+        return Err(Invalid(format!("\"{path}\" would take the whole source; leave it out, or give no list")));
+    }
     Ok(parts.join(&b'/'))
+}
+
+/// In UTF-16 with no byte-order mark, every ASCII character looks like an item that is ended by a NUL.
+pub fn check_nul_ended(item: &[u8]) -> Result<(), Invalid> {
+    match item {
+        b"\n" | b"\r" | b"/" | b"*" => Err(Invalid("this looks like UTF-16; save the file as UTF-8".into())),
+        _ => Ok(()),
+    }
 }
 
 /// What a line of a list says, unless it is blank or a comment.
@@ -109,6 +171,7 @@ pub fn content_of_line(line: &[u8]) -> Option<&[u8]> {
 pub fn parse_list(file: &[u8], most: usize) -> Result<Vec<(usize, String)>, Invalid> {
     let text = text::decode(file)?;
     if text.contains('\0') {
+        text.split('\0').try_for_each(|item| check_nul_ended(item.as_bytes()))?;
         let items = (1..).zip(text.split('\0').map(String::from));
         return Ok(items.filter(|(_, item)| !item.is_empty()).take(most).collect());
     }
@@ -150,6 +213,16 @@ mod tests {
             ("+*/ +*.jpg -*", "a/b.png", Leave),
             ("+/photos/**", "photos/a/b", Take),
             ("+*.{jpg,png} -**", "b.png", Take),
+            ("-?.txt", "猫.txt", Leave),
+            ("-???.txt", "猫.txt", Take),
+            ("-[犬猫].txt", "a/猫.txt", Leave),
+            ("-[à-ü]", "é", Leave),
+            ("-[!é]", "è", Leave),
+            ("-[!é]", "é", Take),
+            ("-caf?", "cafe\u{301}", Leave),
+            ("-caf\u{e9}", "cafe\u{301}", Leave),
+            ("-cafe\u{301}", "caf\u{e9}", Leave),
+            (r"-a\\xe9", r"a\xe9", Leave),
         ] {
             let judged = filters(rules).unwrap().judge(path.trim_end_matches('/').as_bytes(), path.ends_with('/'));
             assert_eq!(judged, verdict, "{rules} on {path}");
@@ -163,6 +236,28 @@ mod tests {
             assert!(filters(bad).is_err(), "{bad}");
         }
         assert!(filters("-[a-\u{1b}]").is_err_and(|error| !error.0.contains('\u{1b}')));
+    }
+
+    #[test]
+    fn a_glob_that_was_most_likely_meant_otherwise_is_refused() {
+        let check = |pattern: &str| Filter::Exclude(pattern.into()).check_intent();
+        for bad in [r"sub\b.txt", r"C:\data", "*.tmp  # scratch", "[[:digit:]]*"] {
+            assert!(check(bad).is_err(), "{bad}");
+        }
+        for fine in [r"sub\\b.txt", r"a \# b", "track #1*", r"\*", "#*#"] {
+            assert_eq!(check(fine), Ok(()), "{fine}");
+        }
+    }
+
+    #[test]
+    fn no_item_of_a_list_means_everything() {
+        for path in ["", ".", "/", "./", "//."] {
+            assert!(listed_path(path.as_bytes()).is_err(), "{path}");
+        }
+        for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+            let file: Vec<u8> = "dir/a.txt\r\nb\r\n".encode_utf16().flat_map(unit).collect();
+            assert!(parse_list(&file, 2).is_err_and(|error| error.0.contains("UTF-16")));
+        }
     }
 
     #[test]

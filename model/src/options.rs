@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    RootedPath,
+    Invalid, RootedPath,
     filter::{Filter, Filters},
     problem::Failure,
 };
@@ -33,6 +33,12 @@ pub struct CopyOptions {
     pub allow_empty_source: bool,
     /// The destination must be new, and appears only when it is complete.
     pub atomic: bool,
+    /// Keeps the numeric owner and group. The destination's agent must run with `--allow-metadata owner`.
+    pub owner: bool,
+    /// Keeps POSIX and NFSv4 ACLs. The destination's agent must run with `--allow-metadata acls`.
+    pub acls: bool,
+    /// Keeps extended attributes of the `user` namespace. The destination's agent must run with `--allow-metadata xattrs`.
+    pub xattrs: bool,
     /// Splits the transfer among no more than this many pairs of agents. The default, and the most, is 8.
     #[schema(minimum = 1, maximum = 8)]
     pub max_pairs: Option<u8>,
@@ -60,10 +66,46 @@ pub enum Overwrite {
     Never,
 }
 
+/// What a file has beyond its contents, mode and time, and is kept only on request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MetadataKind {
+    Owner,
+    Acls,
+    Xattrs,
+}
+
+impl MetadataKind {
+    /// As in the flags.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Owner => "owner",
+            Self::Acls => "acls",
+            Self::Xattrs => "xattrs",
+        }
+    }
+}
+
+impl std::str::FromStr for MetadataKind {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let named = [Self::Owner, Self::Acls, Self::Xattrs].into_iter().find(|kind| kind.name() == text.trim());
+        named.ok_or_else(|| Invalid("write owner, acls or xattrs".into()))
+    }
+}
+
 impl CopyOptions {
+    pub fn metadata(&self) -> Vec<MetadataKind> {
+        let asked =
+            [(self.owner, MetadataKind::Owner), (self.acls, MetadataKind::Acls), (self.xattrs, MetadataKind::Xattrs)];
+        asked.into_iter().filter_map(|(asked, kind)| asked.then_some(kind)).collect()
+    }
+
     /// `listed` is whether the request comes with a list of files.
     pub fn check(&self, destination: &RootedPath, listed: bool) -> Result<(), Failure> {
-        Filters::new(&self.filters).map_err(|error| Failure::invalid("options.filters", error))?;
+        Filters::new(&self.filters)
+            .and_then(|_| self.filters.iter().try_for_each(Filter::check_intent))
+            .map_err(|error| Failure::invalid("options.filters", error))?;
         let flaws = [
             (listed && self.files_from.is_some(), "files_from", "give `files` or `files_from`, not both"),
             (self.min_age_s > Some(MAX_MIN_AGE_S), "min_age_s", "a minimum age is at most 100 years"),

@@ -13,9 +13,10 @@ use spanlease_model::{
     Invalid, Name, Rate,
     directory::{Agent, Endpoint, Invite, NewInvite},
     notification::NotificationKey,
+    options::MetadataKind,
     service::MAX_ALLOWED_NETS,
     transfer,
-    units::parse_duration,
+    units::{parse_duration, parse_size},
 };
 use uuid::Uuid;
 
@@ -87,6 +88,12 @@ pub(crate) struct RunArgs {
     /// Refuse every write to the root
     #[arg(long)]
     read_only: bool,
+    /// Let transfers set this on their files: owner, acls or xattrs; repeatable, and none by default
+    #[arg(long, value_name = "WHAT", value_delimiter = ',')]
+    allow_metadata: Vec<MetadataKind>,
+    /// How much of --dir the reports of ended transfers may take; the oldest make room [default: 10GB]
+    #[arg(long, value_parser = parse_size, value_name = "SIZE")]
+    max_reports: Option<u64>,
     /// Let forwards, shares and routes listen and connect within this prefix; repeatable, and none by default
     #[arg(long, value_parser = allowed_net, value_name = "CIDR")]
     allow_net: Vec<IpNet>,
@@ -229,6 +236,8 @@ pub(crate) async fn run(args: RunArgs) -> anyhow::Result<()> {
         invite,
         root,
         read_only,
+        allowed_metadata: args.allow_metadata,
+        max_reports_bytes: args.max_reports.unwrap_or(spanlease_agent::DEFAULT_MAX_REPORTS_BYTES),
         allowed_nets: args.allow_net,
         ports,
         advertise,

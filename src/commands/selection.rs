@@ -72,6 +72,15 @@ pub(crate) struct Policy {
     /// Delete even if the source has no files at all
     #[arg(long, requires = "delete")]
     allow_empty_source: bool,
+    /// Keep the numeric owner and group, if the destination's agent allows it
+    #[arg(long, help_heading = "What else is kept")]
+    owner: bool,
+    /// Keep POSIX and NFSv4 ACLs, if the destination's agent allows it
+    #[arg(long, help_heading = "What else is kept")]
+    acls: bool,
+    /// Keep extended attributes named user.*, if the destination's agent allows it
+    #[arg(long, help_heading = "What else is kept")]
+    xattrs: bool,
 }
 
 /// Each flag and its value, in the order in which they were given, which clap's own types would lose.
@@ -118,23 +127,47 @@ fn each_line<T>(file: &[u8], most: usize, take: impl Fn(String) -> Result<T, Inv
     parse_list(file, most + 1)?.into_iter().map(taken).collect()
 }
 
+/// What a pattern on a line of a file was most likely meant to be instead, and how to write that.
+fn misreading(pattern: &str) -> Option<&'static str> {
+    let (first, later) = (pattern.split_whitespace().next()?, || pattern.split_whitespace().skip(1));
+    let is_quoted = |quote: &char| pattern.len() > 1 && pattern.starts_with(*quote) && pattern.ends_with(*quote);
+    let is_rule = ["P", "R", "H", "S", "protect", "exclude", "include", "hide", "show", "merge"].contains(&first);
+    Some(if pattern.starts_with('!') {
+        "to take something back, put \"+ PATTERN\" first; for a name with !, write \\!"
+    } else if ['"', '\''].iter().any(is_quoted) {
+        "leave out the quotes; if a name has them, put \\ before each"
+    } else if later().any(|word| word.starts_with('#')) {
+        "put a comment on a line of its own; for a name with #, write \\#"
+    } else if pattern.replace("\\\\", "").contains("\\*") || pattern.replace("\\\\", "").contains("\\.") {
+        "this is a glob, with / between directories; for a name with *, write [*]"
+    } else if later().any(|word| word.starts_with("*."))
+        || pattern.contains(";*")
+        || pattern.contains(",*") && !pattern.contains('{')
+        || pattern.ends_with([',', ';'])
+    {
+        "put one pattern on each line; for a name with a space, comma or semicolon, put \\ before it"
+    } else if pattern.starts_with("--exclude")
+        || pattern.starts_with("--include")
+        || is_rule && later().next().is_some()
+    {
+        "write only the pattern, or \"+ \" or \"- \" before it; for a name with a space, put \\ before that"
+    } else {
+        return None;
+    })
+}
+
 /// A line of a file of patterns. One that is misread would match nothing, and nobody would notice.
 fn rule_of(line: &str, usual: fn(String) -> Filter) -> Result<Filter, Invalid> {
     let line = line.trim();
     let rule = match line.split_at_checked(2) {
         Some(("+ ", pattern)) => Filter::Include(pattern.trim_start().into()),
         Some(("- ", pattern)) => Filter::Exclude(pattern.trim_start().into()),
-        _ if line.starts_with('!') => {
-            return Err(Invalid(
-                "to take something back, put \"+ PATTERN\" first; for a name with !, write \\!".into(),
-            ));
-        }
-        _ if line.len() > 1 && ['"', '\''].iter().any(|quote| line.starts_with(*quote) && line.ends_with(*quote)) => {
-            return Err(Invalid("leave out the quotes; if a name has them, put \\ before each".into()));
-        }
         _ => usual(line.into()),
     };
-    Filters::new(std::slice::from_ref(&rule)).map(|_| rule)
+    // What is escaped is meant as it stands.
+    let plain = ["\\ ", "\\,", "\\;"].iter().fold(rule.pattern().to_owned(), |it, escaped| it.replace(escaped, "-"));
+    misreading(&plain).map_or(Ok(()), |advice| Err(Invalid(advice.into())))?;
+    Filters::new(std::slice::from_ref(&rule)).and(rule.check_intent()).map(|()| rule)
 }
 
 impl Rules {
@@ -185,7 +218,18 @@ impl Selection {
 
 impl From<Policy> for CopyOptions {
     fn from(policy: Policy) -> Self {
-        let Policy { compare, checksum, no_clobber, update, delete, max_delete, allow_empty_source } = policy;
+        let Policy {
+            compare,
+            checksum,
+            no_clobber,
+            update,
+            delete,
+            max_delete,
+            allow_empty_source,
+            owner,
+            acls,
+            xattrs,
+        } = policy;
         let compare = match if checksum { By::Checksum } else { compare } {
             By::Existence => Compare::Existence,
             By::Size => Compare::Size,
@@ -197,6 +241,39 @@ impl From<Policy> for CopyOptions {
             (_, true) => Overwrite::UnlessNewer,
             _ => Overwrite::Always,
         };
-        Self { compare, overwrite, delete, max_delete, allow_empty_source, ..Self::default() }
+        Self { compare, overwrite, delete, max_delete, allow_empty_source, owner, acls, xattrs, ..Self::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_that_was_most_likely_meant_otherwise_is_refused() {
+        let misread = [
+            "*.tmp  # scratch",
+            "*.tmp #scratch",
+            r"sub\b.txt",
+            r"sub\*.txt",
+            r".*\.tmp",
+            "*.tmp *.log",
+            "*.tmp, *.log",
+            "*.tmp;*.log",
+            "*.tmp,",
+            "- '*.tmp'",
+            "--exclude=*.tmp",
+            "P keep",
+            "protect keep",
+            "!keep",
+        ];
+        for line in misread {
+            assert!(rule_of(line, Filter::Exclude).is_err(), "{line}");
+        }
+        for line in
+            ["My Documents/", r"track \#1", r"a\ *.tmp", "{*.a,*.b}", r"\!x", "[*]", r"a\\b", "include", r"P\ x"]
+        {
+            assert_eq!(rule_of(line, Filter::Exclude), Ok(Filter::Exclude(line.into())));
+        }
     }
 }

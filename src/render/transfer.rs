@@ -114,13 +114,17 @@ pub(crate) fn paths(paths: &[TransferPath]) -> String {
 pub(crate) fn transfer(transfer: &Transfer) -> String {
     let mut sheet = Sheet::default();
     let (files, booked) = (transfer.files, !transfer.dry_run && transfer.quote.is_some());
-    let would_fit = transfer.dry_run && transfer.state == State::Succeeded;
     sheet.line(if transfer.dry_run { "dry run" } else { "transfer" }, transfer.id);
     sheet.line(
         if transfer.verify { "verify" } else { "copy" },
         format!("{} to {}", place(&transfer.source), place(&transfer.destination)),
     );
-    sheet.line("state", if would_fit { "it would be admitted".into() } else { state(transfer) });
+    let state = match transfer.state {
+        State::Succeeded if transfer.dry_run => "it would be admitted".into(),
+        State::Partial if transfer.dry_run => "it would be admitted, and some files would fail".into(),
+        _ => state(transfer),
+    };
+    sheet.line("state", state);
     sheet.maybe("schedule", transfer.schedule_id);
     sheet.maybe("within", transfer.reservation_id.map(|id| format!("reservation {id}")));
     let sent = |size| if booked { format!("{} of {size} sent", format_size(transfer.transferred_bytes)) } else { size };

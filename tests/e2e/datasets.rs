@@ -3,8 +3,14 @@
 mod crash;
 mod crews;
 mod disks;
+mod metadata;
 mod objects;
+mod permissions;
+mod quirks;
+mod reports;
 mod results;
 mod resume;
 mod stores;
 mod sync;
+mod volumes;
+mod writers;

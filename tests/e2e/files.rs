@@ -6,7 +6,6 @@ use std::{
     os::unix::{
         ffi::OsStrExt,
         fs::{FileExt, MetadataExt, PermissionsExt, symlink},
-        process::CommandExt,
     },
     process::Command,
     time::{Duration, UNIX_EPOCH},
@@ -202,15 +201,7 @@ fn an_unreadable_file_or_directory_makes_the_transfer_partial_and_nothing_is_del
         write_noise(&cluster.path("hq-root/data").join(name), 10);
     }
     if rustix::process::geteuid().is_root() {
-        // Root reads everything, so this agent runs as nobody.
-        cluster.agents.remove("hq");
-        fs::copy(BINARY, cluster.path("spanlease"))
-            .and(fs::set_permissions(cluster.dir.path(), Permissions::from_mode(0o755)))
-            .unwrap();
-        run(Command::new("chown").args(["-R", "65534", "hq-agent"]).current_dir(cluster.dir.path())).exits(0);
-        let mut agent = Command::new(cluster.path("spanlease"));
-        agent.args(cluster.agent_command("hq", "").get_args()).current_dir(cluster.dir.path()).uid(65534).gid(65534);
-        cluster.start_agent_as("hq", agent);
+        cluster.start_agent_as_nobody("hq");
     }
     let set_mode = |mode| {
         ["shut", "closed"].map(|name| {

@@ -51,11 +51,12 @@ fn page(agent: &Agent, Question { subject, cursor, .. }: &Question, limit: usize
         Subject::Report { task, pair } => {
             Ok(serde_json::json!(report_page(&agent.config.dir, (*task, *pair), cursor.as_deref(), limit)?))
         }
-        Subject::Directory { path } => {
-            if let Some(absence) = agent.storage.absence() {
+        Subject::Directory { path, guest } => {
+            if let Some(absence) = agent.storage.absence().or_else(|| agent.storage.unmounted(path, &|_, _| false)) {
                 return Err(Failure::new(Code::Unavailable, absence));
             }
-            let listed = agent.storage.list(path, cursor.as_deref(), limit);
+            let allowed = if *guest { agent.storage.refuse_links(path) } else { Ok(()) };
+            let listed = allowed.and_then(|()| agent.storage.list(path, cursor.as_deref(), limit));
             let Page { items, next_cursor } = listed.map_err(|error| failure(inert(path.to_string()), &error))?;
             Ok(serde_json::json!(Page { items: items.iter().map(describe).collect(), next_cursor }))
         }

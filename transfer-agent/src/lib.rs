@@ -35,7 +35,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use spanlease_model::{Name, notification::NotificationKey, transfer::Transport};
+use spanlease_model::{Name, notification::NotificationKey, options::MetadataKind, transfer::Transport};
 use tokio::sync::broadcast;
 
 use self::{
@@ -52,6 +52,8 @@ pub use self::{
     vitals::{Monitor, Vitals},
 };
 
+pub const DEFAULT_MAX_REPORTS_BYTES: u64 = 10_000_000_000;
+
 /// An agent's local settings. They bound what any grant can make it do.
 #[derive(Debug)]
 pub struct Config {
@@ -62,6 +64,10 @@ pub struct Config {
     /// A directory, or `s3://BUCKET/PREFIX`.
     pub root: Option<PathBuf>,
     pub read_only: bool,
+    /// What transfers may set on their files, beyond modes and times.
+    pub allowed_metadata: Vec<MetadataKind>,
+    /// The oldest reports make room beyond this.
+    pub max_reports_bytes: u64,
     /// Where forwards, shares and routes may listen and connect.
     pub allowed_nets: Vec<IpNet>,
     pub ports: RangeInclusive<u16>,

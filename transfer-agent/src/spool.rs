@@ -16,8 +16,8 @@ use std::{
 
 use serde::{Serialize, de::DeserializeOwned};
 
-/// The longest frame. A path, a link's target and a reason fit together.
-const MAX_FRAME: usize = 128 << 10;
+/// The longest frame. Two paths, a link's target and a file's extended attributes fit together.
+const MAX_FRAME: usize = 256 << 10;
 /// How much a sorter holds before it writes a run.
 const RUN: usize = 8 << 20;
 /// A sorted sequence of no more than this is never written. Each level of a walk may hold one.
@@ -50,13 +50,17 @@ pub(crate) fn read_frame<T: DeserializeOwned>(input: &mut impl Read, body: &mut 
 #[derive(Clone, Default)]
 pub(crate) struct Scratch(pub(crate) PathBuf);
 
-/// Marks an error as one of the agent's own directory, which no further attempt would mend.
+/// Marks an error as one of the agent's own directory, and not of the root.
 #[derive(Debug, thiserror::Error)]
 #[error("the agent's --dir: {0}")]
-pub(crate) struct ScratchError(io::Error);
+struct ScratchError(io::Error);
 
 pub(crate) fn in_scratch(error: io::Error) -> io::Error {
     io::Error::new(error.kind(), ScratchError(error))
+}
+
+pub(crate) fn is_in_scratch(error: &io::Error) -> bool {
+    error.get_ref().is_some_and(|cause| cause.is::<ScratchError>())
 }
 
 /// Items on their way into a file.
@@ -87,6 +91,21 @@ impl<T: Serialize> Spool<T> {
         self.file.write_all(&self.frame).map_err(in_scratch)
     }
 
+    /// Where the next item will be.
+    pub(crate) fn offset(&self) -> u64 {
+        self.len
+    }
+
+    /// The item that was pushed at `offset`.
+    pub(crate) fn get(&mut self, offset: u64) -> io::Result<T>
+    where
+        T: DeserializeOwned,
+    {
+        self.file.flush().map_err(in_scratch)?;
+        let mut rest = Span { file: self.file.get_ref().try_clone()?.into(), left: offset..self.len };
+        read_frame(&mut rest, &mut self.frame)?.ok_or(io::ErrorKind::UnexpectedEof.into())
+    }
+
     pub(crate) fn finish(self) -> io::Result<Spooled<T>> {
         let file = self.file.into_inner().map_err(|error| in_scratch(error.into()))?;
         Ok(Spooled { file: Arc::new(file), len: self.len, item: PhantomData })
@@ -95,7 +114,11 @@ impl<T: Serialize> Spool<T> {
 
 impl<T: DeserializeOwned> Spooled<T> {
     pub(crate) fn read(&self) -> Replay<T> {
-        self.part(0..self.len)
+        self.read_from(0)
+    }
+
+    pub(crate) fn read_from(&self, offset: u64) -> Replay<T> {
+        self.part(offset..self.len)
     }
 
     fn part(&self, left: Range<u64>) -> Replay<T> {
@@ -123,6 +146,13 @@ pub(crate) struct Replay<T> {
     input: BufReader<Span>,
     body: Vec<u8>,
     item: PhantomData<T>,
+}
+
+impl<T> Replay<T> {
+    /// Where the next item is.
+    pub(crate) fn offset(&self) -> u64 {
+        self.input.get_ref().left.start - self.input.buffer().len() as u64
+    }
 }
 
 impl<T: DeserializeOwned> Iterator for Replay<T> {

@@ -75,10 +75,10 @@ impl Broker {
         limit: Option<u32>,
     ) -> Result<Page<FileEntry>> {
         let tenant = user.scope().ok_or_else(for_tenants_only)?;
-        let question = question(Subject::Directory { path: path.clone() }, cursor, limit)?;
         let mut connection = self.pool().acquire().await?;
         let end = endpoints::find_destination(&mut connection, user, tenant, endpoint).await?;
         sharing::check_inbox(&mut connection, tenant, &end, &path).await?;
+        let question = question(Subject::Directory { path, guest: end.host.is_some() }, cursor, limit)?;
         let agents = store::agents_of(&mut connection, &[end.endpoint]).await?;
         drop(connection);
         let online = agents.iter().map(|agent| agent.view()).filter(|agent| agent.online);

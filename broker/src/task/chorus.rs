@@ -29,6 +29,7 @@ fn add(sum: &mut Tally, part: &Tally) {
     }
     (sum.listed, sum.space_bytes.1) = (sum.listed.max(part.listed), sum.space_bytes.1.max(part.space_bytes.1));
     sum.blocked = sum.blocked.take().or(part.blocked.clone());
+    sum.not_kept = sum.not_kept.take().or(part.not_kept.clone());
     sum.problems.extend(part.problems.iter().cloned());
     sum.problems.sort_by_key(|problem| problem.skipped);
     sum.problems.truncate(MAX_LISTED_PROBLEMS);

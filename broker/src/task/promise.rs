@@ -77,13 +77,23 @@ impl Task {
             Ok(Some(_)) if self.transfer().is_some_and(|spec| spec.dry_run) => {
                 desk.calendar.undo(mark);
                 self.booking = Booking::default();
-                self.enter(State::Succeeded, "it would be admitted; nothing was booked or copied", now);
+                self.end_dry_run("nothing was booked or copied", now);
             }
             Ok(Some(promise)) => {
                 self.status.state = State::Scheduled;
                 self.note(EventKind::Admitted, promise, now);
             }
             Err(refusal) => self.refuse(refusal, now),
+        }
+    }
+
+    /// For one that fits. It ends as the real transfer would.
+    pub(super) fn end_dry_run(&mut self, untouched: &str, now: Time) {
+        match self.files().failed {
+            0 => self.enter(State::Succeeded, format!("it would be admitted; {untouched}"), now),
+            failed => {
+                self.enter(State::Partial, format!("it would be admitted, and {failed} would fail; {untouched}"), now)
+            }
         }
     }
 

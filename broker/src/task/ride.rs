@@ -96,7 +96,7 @@ impl Task {
             assumptions: vec!["it gets what the reservation's other traffic leaves, so no finish is guaranteed".into()],
         });
         if self.transfer().is_some_and(|spec| spec.dry_run) {
-            self.enter(State::Succeeded, "it would be admitted; nothing was copied", now);
+            self.end_dry_run("nothing was copied", now);
         } else {
             self.status.state = State::Scheduled;
             self.note(EventKind::Admitted, format!("within its reservation's {rate}"), now);

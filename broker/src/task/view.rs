@@ -72,7 +72,9 @@ impl Task {
         let holding = self.allocations.iter().filter(|it| !self.is_final() || !it.held().is_zero());
         let controller = holding.filter_map(|allocation| allocation.controller_error()).next().cloned();
         if self.is_final() {
-            return controller.map(|error| format!("bandwidth is still held: {error}"));
+            return controller
+                .map(|error| format!("bandwidth is still held: {error}"))
+                .or(status.tally.not_kept.clone());
         }
         let away = status.waiting_for.as_ref().map(not_connected);
         let is_cut_off = |pair: usize| {

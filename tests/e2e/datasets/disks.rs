@@ -2,8 +2,6 @@
 
 use std::{
     fs,
-    path::{Path, PathBuf},
-    process::Command,
     time::{Duration, Instant},
 };
 
@@ -11,21 +9,6 @@ use fuser::FileType;
 use serde_json::json;
 
 use crate::support::*;
-
-struct Volume(PathBuf);
-
-impl Volume {
-    fn mount(at: &Path, size: &str) -> Self {
-        run(Command::new("mount").args(["-t", "tmpfs", "-o", &format!("size={size}"), "tmpfs"]).arg(at)).exits(0);
-        Self(at.into())
-    }
-}
-
-impl Drop for Volume {
-    fn drop(&mut self) {
-        run(Command::new("umount").arg("--lazy").arg(&self.0));
-    }
-}
 
 #[test]
 fn a_file_whose_sync_fails_is_not_reported_as_done_and_gets_no_name() {
@@ -168,7 +151,7 @@ fn a_disk_that_ignores_letter_case_does_not_lose_a_renamed_file_to_deletion() {
     }
     let cluster = Cluster::direct(1000);
     let (disk, source) = (Disk::mount(&cluster.path("aidc-root")), cluster.path("hq-root/data"));
-    disk.ignore_case();
+    disk.set_quirks(Quirks { folds_names: true, ..Quirks::default() });
     write_noise(&source.join("readme"), 100);
     cluster.copy("").exits(0);
     fs::rename(source.join("readme"), source.join("README")).unwrap();

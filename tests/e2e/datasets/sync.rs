@@ -113,6 +113,16 @@ fn filters_a_list_and_a_minimum_age_choose_the_files() {
         fs::write(cluster.path("rules.txt"), rules).unwrap();
         cluster.copy("--include-from rules.txt").fails(2, cause);
     }
+    for rules in ["*.log\n*.tmp  # scratch", "*.log\nsub\\b.txt"] {
+        fs::write(cluster.path("rules.txt"), rules).unwrap();
+        cluster.copy("--delete --exclude-from rules.txt").fails(2, "rules.txt: line 2");
+    }
+    let utf16: Vec<u8> = "docs/d.txt\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (list, cause) in [(&utf16[..], "UTF-16"), (b"a.jpg\n./\n", "would take the whole source")] {
+        fs::write(cluster.path("hq-root/odd"), list).unwrap();
+        cluster.copy("--files-from hq-root/odd").fails(2, cause);
+        cluster.copy("--source-list /odd").fails(2, cause);
+    }
     cluster.copy("--exclude [a").fails(2, "is not a glob");
     cluster.copy("--source-list /list --delete").fails(2, "cannot go with deletion");
     cluster.copy("--source-list /nothing").fails(3, "the file list /nothing");
@@ -145,10 +155,10 @@ fn deletion_is_asked_for_capped_and_spares_what_the_filters_leave() {
     let dry = cluster.copy(&format!("{flags} --dry-run")).exits(0).json();
     assert_eq!(
         cluster.with_result(&dry, "would_delete"),
-        ["dir/extra", "gone", "gone/deep", "gone/deep/extra", "kept", "link"]
+        ["dir/extra", "gone", "gone/deep", "gone/deep/extra", "link"]
     );
-    let capped = cluster.copy(&format!("{flags} --max-delete 5")).exits(6).json();
-    assert_contains(&capped["problems"], "6 would be deleted, and --max-delete is 5");
+    let capped = cluster.copy(&format!("{flags} --max-delete 4")).exits(6).json();
+    assert_contains(&capped["problems"], "5 would be deleted, and --max-delete is 4");
     assert_eq!(files_below(&copy), ["dir/extra", "dir/file", "gone/deep/extra", "kept/x.log", "link"]);
 
     assert_eq!(cluster.copy(flags).exits(0).json()["files_deleted"], 5);
@@ -208,6 +218,14 @@ fn an_atomic_copy_appears_whole_or_not_at_all() {
     cluster
         .tenant("copy hq:/data aidc:/new --atomic --files-from list.txt --wait")
         .fails(1, "the atomic copy is not made");
+    set_time(&source.join("part-0/0"), SystemTime::UNIX_EPOCH);
+    for (flags, code) in [("--min-age 10m", 1), ("--include *.nothing", 2)] {
+        for dry in ["--dry-run", ""] {
+            cluster
+                .tenant(&format!("copy hq:/data aidc:/new --atomic --wait {flags} {dry}"))
+                .fails(code, "the atomic copy is not made");
+        }
+    }
     assert_eq!(names_in(&root), ["data"]);
 }
 

@@ -1,4 +1,5 @@
-//! A file system in memory that promises no more than POSIX does. It can lose power, fail its syncs and stall.
+//! A file system in memory that promises no more than POSIX does. It can lose power, fail its syncs and stall,
+//! and can have the quirks of other storage.
 
 use std::{
     collections::BTreeMap,
@@ -31,7 +32,33 @@ type Fault = Box<dyn FnMut(FileType, &[u8]) -> bool + Send>;
 struct State {
     nodes: Vec<Node>,
     fault: Fault,
-    ignores_case: bool,
+    quirks: Quirks,
+    opened_files: usize,
+    /// Runs before each read, on the bytes that are about to be read.
+    before_read: Option<Rewrite>,
+    /// Runs once so many more names have been removed.
+    countdown: Option<(usize, Box<dyn FnOnce() + Send>)>,
+}
+
+type Rewrite = Box<dyn FnMut(&mut [u8], &mut SystemTime) + Send>;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Quirks {
+    /// A name is found whatever its letter case, and whatever dots it ends with.
+    pub(crate) folds_names: bool,
+    /// As lowntfs-3g does.
+    pub(crate) lists_in_lower_case: bool,
+    /// Times are even seconds from 1980 to 2107, as in FAT.
+    pub(crate) has_fat_times: bool,
+    /// As CIFS does for a user who is not the mount's owner.
+    pub(crate) refuses_modes: bool,
+    pub(crate) refuses_times: bool,
+    /// The kernel may keep attributes for a minute, as an NFS client does.
+    pub(crate) caches_attributes: bool,
+    /// Files take no blocks, as in Lustre once they are on tape.
+    pub(crate) is_released: bool,
+    /// Nothing is renamed from elsewhere into a directory with this name, as with a project quota.
+    pub(crate) project: Option<&'static str>,
 }
 
 #[derive(Clone)]
@@ -53,7 +80,14 @@ pub(crate) enum Spared {
 
 impl Disk {
     pub(crate) fn mount(at: &Path) -> Self {
-        let mut state = State { nodes: Vec::new(), fault: Box::new(|_, _| false), ignores_case: false };
+        let mut state = State {
+            nodes: Vec::new(),
+            fault: Box::new(|_, _| false),
+            quirks: Quirks::default(),
+            opened_files: 0,
+            before_read: None,
+            countdown: None,
+        };
         state.add(FileType::Directory, 0o755);
         let mut disk = Self { memory: Memory(Arc::new(Mutex::new(state))), at: at.into(), session: None };
         disk.remount();
@@ -85,9 +119,21 @@ impl Disk {
         self.memory.state().fault = Box::new(fault);
     }
 
-    /// From now on, a name is found whatever its letter case.
-    pub(crate) fn ignore_case(&self) {
-        self.memory.state().ignores_case = true;
+    pub(crate) fn set_quirks(&self, quirks: Quirks) {
+        self.memory.state().quirks = quirks;
+    }
+
+    pub(crate) fn opened_files(&self) -> usize {
+        self.memory.state().opened_files
+    }
+
+    /// Changes a file's contents and time as another client would, of which this kernel hears nothing.
+    pub(crate) fn before_each_read(&self, rewrite: impl FnMut(&mut [u8], &mut SystemTime) + Send + 'static) {
+        self.memory.state().before_read = Some(Box::new(rewrite));
+    }
+
+    pub(crate) fn after_removals(&self, count: usize, then: impl FnOnce() + Send + 'static) {
+        self.memory.state().countdown = Some((count, Box::new(then)));
     }
 
     /// Nothing is answered meanwhile.
@@ -120,6 +166,27 @@ impl State {
         &mut contents.children
     }
 
+    /// A name as the directory has it, if it has it.
+    fn spelling(&mut self, directory: INodeNo, name: &OsStr) -> OsString {
+        let fold = |name: &OsStr| name.to_string_lossy().trim_end_matches('.').to_lowercase();
+        let (folds, children) = (self.quirks.folds_names, &self.node(directory).now.children);
+        children.keys().find(|known| folds && fold(known) == fold(name)).map_or(name.into(), OsString::clone)
+    }
+
+    fn holds(&mut self, directory: INodeNo, sought: INodeNo) -> bool {
+        directory == sought || self.node(directory).now.children.clone().into_values().any(|it| self.holds(it, sought))
+    }
+
+    fn is_in_project(&mut self, directory: INodeNo) -> bool {
+        let name = OsStr::new(self.quirks.project.unwrap_or("/"));
+        let project = self.nodes.iter().find_map(|node| node.now.children.get(name).copied());
+        project.is_some_and(|project| self.holds(project, directory))
+    }
+
+    fn lasts(&self) -> Duration {
+        Duration::from_secs(if self.quirks.caches_attributes { 60 } else { 0 })
+    }
+
     fn make(&mut self, parent: INodeNo, name: &OsStr, kind: FileType, mode: u32) -> FileAttr {
         let inode = self.add(kind, mode);
         self.entries(parent).insert(name.into(), inode);
@@ -127,12 +194,13 @@ impl State {
     }
 
     fn attributes(&mut self, ino: INodeNo) -> FileAttr {
+        let is_released = self.quirks.is_released;
         let Node { kind, now, .. } = self.node(ino);
         let (size, time) = (now.data.len() as u64, now.modified);
         FileAttr {
             ino,
             size,
-            blocks: size.div_ceil(512),
+            blocks: if is_released { 0 } else { size.div_ceil(512) },
             atime: time,
             mtime: time,
             ctime: time,
@@ -173,16 +241,16 @@ const FRESH: &Duration = &Duration::ZERO;
 impl Filesystem for Memory {
     fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let mut state = self.state();
-        let ignores_case = state.ignores_case;
-        let is_it = |known: &OsString| known == name || (ignores_case && known.eq_ignore_ascii_case(name));
-        match state.node(parent).now.children.iter().find(|(known, _)| is_it(known)).map(|(_, inode)| *inode) {
-            Some(inode) => reply.entry(FRESH, &state.attributes(inode), Generation(0)),
+        let name = state.spelling(parent, name);
+        match state.node(parent).now.children.get(&name).copied() {
+            Some(inode) => reply.entry(&state.lasts(), &state.attributes(inode), Generation(0)),
             None => reply.error(Errno::ENOENT),
         }
     }
 
     fn getattr(&self, _: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        reply.attr(FRESH, &self.state().attributes(inode));
+        let mut state = self.state();
+        reply.attr(&state.lasts(), &state.attributes(inode));
     }
 
     fn setattr(
@@ -192,13 +260,24 @@ impl Filesystem for Memory {
         reply: ReplyAttr,
     ) {
         let mut state = self.state();
+        let quirks = state.quirks;
+        if (quirks.refuses_modes && mode.is_some()) || (quirks.refuses_times && modified.is_some()) {
+            return reply.error(Errno::EPERM);
+        }
         let now = &mut state.node(inode).now;
         now.mode = mode.unwrap_or(now.mode);
         now.data.resize(size.map_or(now.data.len(), |size| size as usize), 0);
         if let Some(TimeOrNow::SpecificTime(time)) = modified {
-            now.modified = time;
+            let seconds = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+            let in_fat = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.clamp(315_532_800, 4_354_819_198) & !1);
+            now.modified = if quirks.has_fat_times { in_fat } else { time };
         }
         reply.attr(FRESH, &state.attributes(inode));
+    }
+
+    fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
+        self.state().opened_files += 1;
+        reply.opened(FileHandle(0), FopenFlags::empty());
     }
 
     fn mkdir(&self, _: &Request, parent: INodeNo, name: &OsStr, mode: u32, _: u32, _: Owner, reply: ReplyEntry) {
@@ -215,11 +294,14 @@ impl Filesystem for Memory {
 
     fn unlink(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let mut state = self.state();
+        let name = &state.spelling(parent, name);
         match state.node(parent).now.children.get(name).copied() {
             None => reply.error(Errno::ENOENT),
             Some(inode) if !state.node(inode).now.children.is_empty() => reply.error(Errno::ENOTEMPTY),
             Some(_) => {
                 state.entries(parent).remove(name);
+                state.countdown.iter_mut().for_each(|(left, _)| *left -= 1);
+                state.countdown.take_if(|(left, _)| *left == 0).into_iter().for_each(|(_, then)| then());
                 reply.ok();
             }
         }
@@ -234,8 +316,12 @@ impl Filesystem for Memory {
         _: Option<Owner>, reply: ReplyEmpty,
     ) {
         let mut state = self.state();
+        if state.is_in_project(parent) != state.is_in_project(new_parent) {
+            return reply.error(Errno::EXDEV);
+        }
         let Some(inode) = state.entries(parent).remove(name) else { return reply.error(Errno::ENOENT) };
-        state.entries(new_parent).insert(new_name.into(), inode);
+        let new_name = state.spelling(new_parent, new_name);
+        state.entries(new_parent).insert(new_name, inode);
         reply.ok();
     }
 
@@ -244,6 +330,9 @@ impl Filesystem for Memory {
         reply: ReplyData,
     ) {
         let mut state = self.state();
+        let State { nodes, before_read, .. } = &mut *state;
+        let Contents { data, modified, .. } = &mut nodes[inode.0 as usize - 1].now;
+        before_read.iter_mut().for_each(|rewrite| rewrite(data, modified));
         let rest = state.node(inode).now.data.get(offset as usize..).unwrap_or_default();
         reply.data(&rest[..rest.len().min(size as usize)]);
     }
@@ -274,6 +363,7 @@ impl Filesystem for Memory {
         let mut children = Vec::from_iter(state.node(inode).now.children.clone());
         children.sort_by_key(|(_, child)| child.0);
         for (name, child) in children.into_iter().filter(|(_, child)| child.0 > after) {
+            let name = if state.quirks.lists_in_lower_case { name.to_ascii_lowercase() } else { name };
             if reply.add(child, child.0, state.node(child).kind, name) {
                 break;
             }

@@ -1,8 +1,13 @@
 //! Any number of agents for an endpoint, on any root.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    fs,
+    os::unix::{fs::PermissionsExt, process::CommandExt},
+    process::Command,
+};
 
-use super::{Cluster, Daemon, ObjectStore, spanlease, wait_until};
+use super::{BINARY, Cluster, Daemon, ObjectStore, run, spanlease, wait_until};
 
 /// Number 0 is the agent that the cluster starts with.
 #[derive(Clone, Debug)]
@@ -36,6 +41,20 @@ impl Gateway {
 }
 
 impl Cluster {
+    /// Root may do everything, so for a test of permissions the agent runs as nobody, who needs root to become.
+    pub(crate) fn start_agent_as_nobody(&mut self, name: &str) {
+        self.agents.remove(name);
+        let program = self.path("spanlease");
+        if !program.exists() {
+            fs::hard_link(BINARY, &program).or_else(|_| fs::copy(BINARY, &program).map(drop)).unwrap();
+        }
+        fs::set_permissions(self.dir.path(), fs::Permissions::from_mode(0o755)).unwrap();
+        run(Command::new("chown").args(["-R", "65534"]).arg(self.path(&format!("{name}-agent")))).exits(0);
+        let mut agent = Command::new(program);
+        agent.args(self.agent_command(name, "").get_args()).current_dir(self.dir.path()).uid(65534).gid(65534);
+        self.start_agent_as(name, agent);
+    }
+
     /// Enrols it if it is new, stops it first if it is running, and returns once the broker knows the new process.
     pub(crate) fn start_gateway(&mut self, Gateway { name, endpoint, number, root, environment }: &Gateway) {
         self.agents.remove(name);

@@ -8,14 +8,15 @@ mod process;
 mod s3;
 mod signed;
 mod tree;
+mod volume;
 
 use std::time::{Duration, Instant};
 
 #[cfg(target_os = "linux")]
-pub(crate) use self::disk::{Disk, Spared};
+pub(crate) use self::disk::{Disk, Quirks, Spared};
 #[cfg(target_os = "linux")]
 pub(crate) use self::netns::Namespace;
-pub(crate) use self::{cluster::*, gateways::*, process::*, s3::*, signed::*, tree::*};
+pub(crate) use self::{cluster::*, gateways::*, process::*, s3::*, signed::*, tree::*, volume::*};
 
 /// Far longer than anything should take, even on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(90);

@@ -77,9 +77,13 @@ impl Daemon {
         fs::read_to_string(&self.log).unwrap_or_default()
     }
 
+    pub(crate) fn id(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
     pub(crate) fn signal(&mut self, signal: Signal) {
         if self.exit_code().is_none() {
-            kill_process(Pid::from_child(&self.child), signal).unwrap();
+            kill_process(self.id(), signal).unwrap();
         }
     }
 

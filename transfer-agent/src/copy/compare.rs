@@ -1,103 +1,59 @@
-//! Compares the source's listing with what the destination holds, and makes a plan. It changes nothing there.
+//! Compares the source's listing with what the destination holds, and hands each file to the planner.
+//!
+//! It changes nothing there, apart from probes.
 
-use std::{collections::HashMap, io};
+use std::io;
 
 use spanlease_model::{
     files::{FileKind, Outcome},
-    options::{Compare, Overwrite},
+    options::Compare,
 };
 
 use super::{
     Attempt, Halt,
+    aliases::{Aliases, taken_for},
     digest::Hash,
-    journal::{Checkpoint, History, Past},
+    journal::{History, Past},
+    links::Deferred,
     listing::{Item, ListingReader, Standing},
-    plan::{Link, Original, Plan, Step},
+    overlap::Overlap,
+    plan::{Candidate, Plan, Planner},
+    policy::{Likeness, conflict},
     results::{Results, Row},
     send::HASHED_TOGETHER,
-    wants::Wants,
-    wire::Sink,
 };
 use crate::{
     pool::Pool,
     spool::{Lookahead, Spool},
-    storage::{Destination, Entry, Inode, Kind, Tree, TreePath},
+    storage::{Attributes, Destination, Entry, Kind, TreePath},
 };
 
 const BATCH: usize = 128;
-/// About how much memory goes to files that have several names. Those past it are copied once for each name.
-const ORIGINALS_BYTES: usize = 32 << 20;
 
 /// What the destination has at an item's path, with its hash if the comparison needs that.
-type Found = io::Result<Option<(Entry, Option<Hash>)>>;
+type There = Option<(Entry, Option<Hash>)>;
+type Found = io::Result<There>;
 
-pub(super) struct Comparison<'a> {
+pub(super) struct Comparison<'a, 'p> {
     attempt: &'a Attempt,
     destination: &'a dyn Destination,
     results: &'a Results,
-    wants: Wants,
-    steps: Spool<Step>,
-    links: Spool<Link>,
+    planner: Planner<'a, 'p>,
+    deferred: Deferred,
+    /// `None` for a verification, which changes nothing.
+    overlap: Option<&'a Overlap<'a>>,
+    aliases: Aliases,
     directories: Spool<Entry>,
-    originals: HashMap<Inode, Original>,
-    originals_bytes: usize,
     /// A directory that has something in its way, so that all below it fails for this reason.
     obstructed: Option<(TreePath, String)>,
-    growth: u64,
-    largest_replaced: u64,
 }
 
-fn conflict(source: &Entry, there: &Entry) -> Option<String> {
-    let describe = |entry: &Entry| match entry.file_kind() {
-        FileKind::Directory => "a directory",
-        FileKind::File => "a file",
-        FileKind::Symlink => "a symbolic link",
-        FileKind::Other => "a special file",
-    };
-    (source.file_kind() != there.file_kind())
-        .then(|| format!("the destination has {} where the source has {}", describe(there), describe(source)))
-}
-
-/// How two files, or two symbolic links, differ.
-fn difference(
-    (source, hash): (&Entry, Option<Hash>),
-    (there, their_hash): (&Entry, Option<Hash>),
-    compare: Compare,
-) -> Option<&'static str> {
-    match (&source.kind, compare) {
-        (_, Compare::Existence) => None,
-        (Kind::Symlink(_), _) => (there.kind != source.kind).then_some("its target differs"),
-        _ if there.size() != source.size() => Some("its size differs"),
-        (_, Compare::Size) => None,
-        (_, Compare::SizeAndTime) => {
-            (!there.attributes.keeps_time(source.attributes.modified)).then_some("its time differs")
-        }
-        (_, Compare::Checksum) => (hash.is_none() || hash != their_hash).then_some("its contents differ"),
-    }
-}
-
-impl<'a> Comparison<'a> {
-    pub(super) fn new(
-        attempt: &'a Attempt,
-        destination: &'a dyn Destination,
-        results: &'a Results,
-        wants: Sink,
-    ) -> io::Result<Self> {
+impl<'a, 'p> Comparison<'a, 'p> {
+    pub(super) fn new(planner: Planner<'a, 'p>, overlap: Option<&'a Overlap<'a>>) -> io::Result<Self> {
+        let Planner { attempt, destination, results, .. } = planner;
         let scratch = &attempt.agent.storage.scratch;
-        Ok(Self {
-            attempt,
-            destination,
-            results,
-            wants: Wants::new(wants),
-            steps: Spool::new(scratch)?,
-            links: Spool::new(scratch)?,
-            directories: Spool::new(scratch)?,
-            originals: HashMap::new(),
-            originals_bytes: 0,
-            obstructed: None,
-            growth: 0,
-            largest_replaced: 0,
-        })
+        let (deferred, aliases, directories) = (Deferred::new(scratch), Aliases::new(scratch)?, Spool::new(scratch)?);
+        Ok(Self { attempt, destination, results, planner, deferred, overlap, aliases, directories, obstructed: None })
     }
 
     pub(super) fn run(mut self, listing: &mut ListingReader, mut history: History) -> Result<Plan, Halt> {
@@ -105,181 +61,160 @@ impl<'a> Comparison<'a> {
         let (mut items, mut pool, mut index) = (Lookahead::new(listing), Pool::default(), 0);
         let (mut paths, deletes) =
             (Spool::new(&attempt.agent.storage.scratch)?, attempt.leads() && attempt.terms.options.delete);
+        // A deletion is noted before it is made.
         let deleted_earlier = |row: Row| {
-            attempt.progress.count(|tally| tally.to_delete += u64::from(deletes));
-            if deletes { results.record(&row) } else { Ok(()) }
+            let is_gone = deletes && tree.stat(&row.path).is_ok_and(|there| there.is_none());
+            attempt.progress.count(|tally| tally.to_delete += u64::from(is_gone));
+            if is_gone { results.record(&row) } else { Ok(()) }
         };
         while items.peek()?.is_some() {
             let hashed =
                 |item: &Item| if matches!(item.standing, Standing::Own(Some(_))) { item.entry.size() } else { 0 };
             let batch = items.batch(BATCH, HASHED_TOGETHER, hashed)?;
-            let found = pool.map(&batch, |item| look(attempt, tree, item));
+            let found = pool.map(&batch, |item| look(attempt, self.destination, item));
             attempt.go_on()?;
             for (item, found) in batch.into_iter().zip(found) {
                 if let Err(error) = &found {
                     attempt.check(error, tree)?;
                 }
-                if deletes {
-                    paths.push(&(item.entry.path.clone(), item.entry.is_directory()))?;
-                }
+                paths.push(&(item.entry.path.clone(), item.entry.is_directory()))?;
                 let past = history.at(Some(&item.entry.path), deleted_earlier)?;
                 self.take(index, item, found, past)?;
                 index += 1;
             }
         }
         history.at(None, deleted_earlier)?;
-        self.wants.finish()?;
-        Ok(Plan {
-            steps: self.steps.finish()?,
-            links: self.links.finish()?,
-            directories: self.directories.finish()?,
-            paths: paths.finish()?,
-            space: self.growth.saturating_add(self.largest_replaced),
+        self.deferred.resolve(&mut self.planner)?;
+        Ok(self.planner.finish(self.directories.finish()?, paths.finish()?)?)
+    }
+
+    /// What was found, or why the entry cannot go there.
+    fn clear_way(&mut self, entry: &Entry, found: Found) -> io::Result<Result<There, String>> {
+        let tree = self.destination.tree();
+        self.obstructed.take_if(|(directory, _)| !entry.path.is_below(directory));
+        Ok(match (&self.obstructed, found) {
+            (Some((_, reason)), _) => Err(reason.clone()),
+            (None, Ok(Some((there, hash)))) => {
+                let first = if tree.is_file_system() { self.aliases.earlier_name(tree, &there)? } else { None };
+                let trouble = first.as_ref().map(taken_for).or_else(|| conflict(entry.file_kind(), &there));
+                trouble.map_or(Ok(Some((there, hash))), Err)
+            }
+            (None, found) => found.map_err(|error| error.to_string()),
         })
     }
 
-    fn take(&mut self, index: u64, Item { entry, standing }: Item, found: Found, past: Past) -> io::Result<()> {
-        self.obstructed.take_if(|(directory, _)| !entry.path.is_below(directory));
-        let found = match (&self.obstructed, found) {
-            (Some((_, reason)), _) => Err(reason.clone()),
-            (None, Ok(Some((there, hash)))) => conflict(&entry, &there).map_or(Ok(Some((there, hash))), Err),
-            (None, found) => found.map_err(|error| error.to_string()),
-        };
+    fn take(&mut self, index: u64, item: Item, found: Found, past: Past) -> Result<(), Halt> {
+        let Item { entry, standing, unreadable } = item;
+        let (found, terms) = (self.clear_way(&entry, found)?, &self.attempt.terms);
         if entry.is_directory() {
-            return self.take_directory(entry, found.map(|there| there.is_some()));
+            return self.take_directory(entry, found.map(|found| found.map(|(there, _)| there)));
         }
         let skipped = |reason: &str| Row::new(&entry, Outcome::Skipped).because(Outcome::Skipped, reason);
         let row = match (&entry.kind, standing, found) {
-            (_, Standing::Foreign, _) => return Ok(()),
+            (_, Standing::Foreign, _) => {
+                self.planner.keep_draft(past.draft.as_ref());
+                return Ok(());
+            }
+            (_, Standing::Young, _) if terms.options.atomic => {
+                Some(Row::failed(&entry, "it is younger than the minimum age, and an atomic copy is whole or not made"))
+            }
             (_, Standing::Young, _) => Some(skipped("it is younger than the minimum age")),
             (Kind::Special, ..) => Some(skipped("not a file, directory or symbolic link")),
             // A later transfer's path could go through it, and so out of the inbox.
-            (Kind::Symlink(_), ..) if self.attempt.terms.guest => {
-                Some(Row::failed(&entry, "an inbox takes no symbolic links"))
-            }
+            (Kind::Symlink(_), ..) if terms.guest => Some(Row::failed(&entry, "an inbox takes no symbolic links")),
             (Kind::Unreadable(reason), ..) => Some(Row::failed(&entry, format_args!("at the source: {reason}"))),
             (_, _, Err(reason)) => Some(Row::failed(&entry, reason)),
-            (_, Standing::Own(hash), Ok(there)) => self.take_file(index, entry, hash.map(|hash| *hash), there, past)?,
+            (_, Standing::Own(hash), Ok(there)) => {
+                let candidate =
+                    Candidate { unreadable, ..self.candidate(index, entry, hash.map(|hash| *hash), there, past) };
+                if candidate.file.is_some() || candidate.likeness == Likeness::Unknown {
+                    self.deferred.push(candidate)?;
+                } else {
+                    self.planner.take(candidate)?;
+                }
+                None
+            }
         };
         self.attempt.progress.count(|tally| tally.files.found += 1);
-        row.map_or(Ok(()), |row| self.results.record(&row))
+        Ok(row.map_or(Ok(()), |row| self.results.record(&row))?)
     }
 
-    fn take_directory(&mut self, entry: Entry, exists: Result<bool, String>) -> io::Result<()> {
+    fn take_directory(&mut self, entry: Entry, there: Result<Option<Entry>, String>) -> Result<(), Halt> {
         let Attempt { terms, .. } = self.attempt;
-        let counts = self.attempt.leads() && self.destination.tree().is_file_system();
-        match exists {
-            Ok(false) if counts && terms.verify => self.results.also_failed(&entry, "it is missing at the destination"),
-            Ok(_) if counts => self.directories.push(&entry),
-            Ok(_) => Ok(()),
+        if let Some(overlap) = self.overlap {
+            overlap.check_source(&entry.path, entry.identity, self.planner.wants)?;
+            there.iter().flatten().try_for_each(|there| overlap.check_destination(there, false, self.planner.wants))?;
+        }
+        let (leads, is_made) = (self.attempt.leads(), self.destination.tree().is_file_system());
+        let trouble = match there {
+            Ok(Some(there)) => {
+                if there.identity.is_volume {
+                    self.planner.add_volume(there.path);
+                }
+                if terms.add_only {
+                    return Ok(());
+                }
+                None
+            }
+            Ok(None) if is_made && terms.verify => Some("it is missing at the destination".into()),
+            Ok(None) if is_made && terms.dry_run => {
+                self.destination.check_writable(&entry.path).err().map(|it| it.to_string())
+            }
+            Ok(None) => None,
             Err(reason) => {
                 self.obstructed.get_or_insert((entry.path.clone(), reason.clone()));
-                if counts { self.results.also_failed(&entry, reason) } else { Ok(()) }
+                Some(reason)
             }
+        };
+        match trouble {
+            Some(reason) if leads => self.results.also_failed(&entry, reason)?,
+            None if leads && is_made => self.directories.push(&entry)?,
+            _ => {}
         }
+        Ok(())
     }
 
-    /// For a file or a symbolic link. Returns its result, unless that comes later.
-    fn take_file(
-        &mut self,
-        index: u64,
-        entry: Entry,
-        hash: Option<Hash>,
-        there: Option<(Entry, Option<Hash>)>,
-        past: Past,
-    ) -> io::Result<Option<Row>> {
-        let (terms, file_system) = (&self.attempt.terms, self.destination.tree().is_file_system());
-        let inode = if let Kind::File { shared, .. } = entry.kind { shared.filter(|_| file_system) } else { None };
-        let original = inode.and_then(|inode| self.originals.get(&inode).cloned());
-        let weight = if original.is_some() { 0 } else { entry.weight() };
-        let compare = if terms.verify { Compare::Checksum } else { terms.options.compare };
+    /// For a file or a symbolic link.
+    fn candidate(&self, index: u64, entry: Entry, hash: Option<Hash>, there: There, past: Past) -> Candidate {
+        let (compare, is_file_system) = (self.attempt.compare_by(), self.destination.tree().is_file_system());
+        let (mut likeness, mut is_stale, mut earlier) = (Likeness::Same, false, None);
         if let Some((there, their_hash)) = &there {
-            let same_time = there.attributes.keeps_time(entry.attributes.modified);
-            let differs = difference((&entry, hash), (there, *their_hash), compare);
-            let earlier = past.copy_of(there);
-            let kept = match terms.options.overwrite {
-                _ if earlier.is_some() => None,
-                Overwrite::Never => Some("it differs, and nothing may be overwritten"),
-                Overwrite::UnlessNewer if there.attributes.modified > entry.attributes.modified => {
-                    Some("the destination's is newer")
-                }
-                _ => None,
+            let measured = std::cell::OnceCell::new();
+            let keeps_time = || *measured.get_or_init(|| self.destination.keeps_time(there, entry.attributes.modified));
+            likeness = Likeness::of((&entry, hash), (there, *their_hash), compare, keeps_time);
+            earlier = past.copy_of(there, self.destination).cloned();
+            let is_mended = matches!(compare, Compare::SizeAndTime | Compare::Checksum) && !self.attempt.terms.verify;
+            let is_file = entry.file_kind() == FileKind::File;
+            let has_mode = there.attributes.mode & Attributes::NO_MODE == 0;
+            let differs_outwardly = || {
+                (has_mode && there.attributes.file_mode() != entry.attributes.file_mode())
+                    || (is_file_system && keeps_time() != Some(true))
             };
-            match (differs, earlier, kept) {
-                (Some(how), ..) if terms.verify => return Ok(Some(Row::failed(&entry, how))),
-                (Some(_), _, Some(why)) => {
-                    return Ok(Some(Row::new(&entry, Outcome::Skipped).because(Outcome::Skipped, why)));
-                }
-                (Some(_), ..) => {}
-                (None, Some(row), _) => {
-                    self.need(weight, weight);
-                    self.remember(inode, &entry, Some(row.hash));
-                    return Ok(Some(row.clone()));
-                }
-                (None, None, _) => {
-                    if matches!(compare, Compare::SizeAndTime | Compare::Checksum) {
-                        self.remember(inode, &entry, Some(hash));
-                        let stale = !same_time || there.attributes.file_mode() != entry.attributes.file_mode();
-                        if stale && kept.is_none() && file_system && entry.file_kind() == FileKind::File {
-                            self.steps.push(&Step::Touch(entry.clone()))?;
-                        }
-                    }
-                    return Ok(Some(Row { hash, ..Row::new(&entry, Outcome::Unchanged) }));
-                }
-            }
-        } else if terms.verify {
-            return Ok(Some(Row::failed(&entry, "it is missing at the destination")));
+            is_stale = is_mended
+                && likeness.difference().is_none()
+                && (entry.metadata != there.metadata || (is_file && differs_outwardly()));
         }
-
-        let row = terms.dry_run.then(|| Row::new(&entry, Outcome::WouldCopy));
-        let holds = |draft: &Checkpoint| self.destination.holds(&entry.path, &draft.handle, draft.position.offset);
-        let draft =
-            past.draft.filter(|draft| original.is_none() && entry.file_kind() == FileKind::File && holds(draft));
-        let (staged, old) =
-            (draft.as_ref().map_or(0, |draft| draft.bytes), there.map_or(0, |(there, _)| there.weight()));
-        self.need(weight, staged);
-        // The old version stays until the new one is whole.
-        let left = weight.saturating_sub(staged);
-        (self.growth, self.largest_replaced) =
-            (self.growth.saturating_add(left.saturating_sub(old)), self.largest_replaced.max(old.min(left)));
-        match (original, &entry.kind) {
-            (Some(original), _) => self.links.push(&Link { entry, original })?,
-            (None, Kind::Symlink(_)) => self.steps.push(&Step::Symlink(entry))?,
-            (None, _) => {
-                self.wants.add(index, draft.as_ref().map(|draft| &draft.position))?;
-                let original = self.remember(inode, &entry, None);
-                self.steps.push(&Step::File { index, entry, draft: draft.map(Box::new), original })?;
-            }
-        }
-        Ok(row)
-    }
-
-    fn need(&self, bytes: u64, received: u64) {
-        self.attempt.progress.count(|tally| {
-            tally.needed_files += 1;
-            tally.needed_bytes = tally.needed_bytes.saturating_add(bytes);
-            tally.received_bytes = tally.received_bytes.saturating_add(received);
-        });
-    }
-
-    /// Returns whether the entry has become its file's original.
-    fn remember(&mut self, inode: Option<Inode>, entry: &Entry, stored: Option<Option<Hash>>) -> bool {
-        let new = |inode: &Inode| self.originals_bytes < ORIGINALS_BYTES && !self.originals.contains_key(inode);
-        let Some(inode) = inode.filter(new) else { return false };
-        self.originals_bytes += size_of::<(Inode, Original)>() + entry.path.len();
-        self.originals.insert(inode, Original { path: entry.path.clone(), stored });
-        true
+        let file = entry.shared().filter(|_| is_file_system && !self.attempt.terms.verify);
+        let (file, there) = (file.map(|inode| (inode, entry.size(), entry.attributes)), there.map(|(there, _)| there));
+        Candidate { file, index, entry, hash, there, likeness, is_stale, earlier, draft: past.draft, unreadable: None }
     }
 }
 
-fn look(attempt: &Attempt, tree: &dyn Tree, Item { entry, standing }: &Item) -> Found {
-    let comparable = match entry.kind {
-        Kind::File { .. } | Kind::Symlink(_) => true,
-        Kind::Directory | Kind::Prefix => tree.is_file_system(),
-        Kind::Special | Kind::Unreadable(_) => false,
+fn look(attempt: &Attempt, destination: &dyn Destination, Item { entry, standing, .. }: &Item) -> Found {
+    let tree = destination.tree();
+    let hash = match (&entry.kind, standing) {
+        (Kind::Special | Kind::Unreadable(_), _) => return Ok(None),
+        (_, Standing::Own(hash)) => hash.as_ref(),
+        // It may be another name of one that is this pair's.
+        _ if tree.is_file_system() => None,
+        _ => return Ok(None),
     };
-    let (Standing::Own(hash), true) = (standing, comparable) else { return Ok(None) };
-    let Some(there) = tree.stat(&entry.path)? else { return Ok(None) };
+    let Some(mut there) = tree.stat(&entry.path)? else {
+        return Ok(tree.has_prefix(&entry.path)?.then(|| (Entry::bare(entry.path.clone(), Kind::Prefix), None)));
+    };
+    if entry.metadata.is_some() && !entry.is_directory() {
+        there.metadata = tree.metadata(&there, &attempt.terms.options.metadata())?;
+    }
     let worth_reading = hash.is_some() && there.file_kind() == FileKind::File && there.size() == entry.size();
     let hash = worth_reading.then(|| attempt.hash(tree, &entry.path)).transpose()?;
     Ok(Some((there, hash)))

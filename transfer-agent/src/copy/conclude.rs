@@ -4,14 +4,18 @@ use std::io;
 
 use spanlease_model::problem::{Code, Failure};
 
-use super::{Attempt, Halt, Obstacle, results::Results};
+use super::{
+    Attempt, Halt, Obstacle,
+    aliases::{Aliases, taken_for},
+    results::Results,
+};
 use crate::{
     spool::Spooled,
-    storage::{Entry, Staging},
+    storage::{Entry, Kind, Staging},
 };
 
 /// Takes directories in the order of their paths, and hands each over after all that are in it.
-pub(super) fn innermost_first(
+fn innermost_first(
     directories: impl Iterator<Item = io::Result<Entry>>,
     mut each: impl FnMut(&Entry) -> Result<(), Halt>,
 ) -> Result<(), Halt> {
@@ -33,7 +37,25 @@ impl Attempt {
         staging: &dyn Staging,
         results: &Results,
     ) -> Result<(), Halt> {
-        innermost_first(directories.read(), |directory| {
+        let (tree, mut aliases) = (staging.tree(), Aliases::new(&self.agent.storage.scratch)?);
+        // Removing it changes its directory's time.
+        staging.clear_volumes().map_err(|error| self.about_destination(&error, Some(tree)))?;
+        // Two new directories that the destination takes for one show only now.
+        let mut is_distinct = |directory: &Entry| {
+            let there = match tree.stat(&directory.path) {
+                Ok(None) => staging
+                    .close_directory(&Entry { kind: Kind::Prefix, ..directory.clone() }, false)
+                    .and_then(|()| tree.stat(&directory.path)),
+                there => there,
+            };
+            let Ok(Some(there)) = there else { return Ok(true) };
+            aliases
+                .earlier_name(tree, &there)?
+                .map_or(Ok(true), |first| results.also_failed(directory, taken_for(&first)).map(|()| false))
+        };
+        let distinct =
+            |directory: io::Result<Entry>| directory.and_then(|it| Ok(is_distinct(&it)?.then_some(it))).transpose();
+        innermost_first(directories.read().filter_map(distinct), |directory| {
             self.go_on()?;
             let Err(error) = staging.close_directory(directory, self.number > 1) else { return Ok(()) };
             self.check(&error, staging.tree())?;
@@ -46,7 +68,7 @@ impl Attempt {
 
     /// Ends an atomic copy of which this many files have failed.
     pub(super) fn refuse_to_publish(&self, failed: u64) -> Result<(), Failure> {
-        match self.terms.options.atomic && failed > 0 && !self.terms.dry_run {
+        match self.terms.options.atomic && failed > 0 {
             true => Err(Failure::new(Code::StorageError, format!("{failed} failed, so the atomic copy is not made"))),
             false => Ok(()),
         }

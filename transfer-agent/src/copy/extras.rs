@@ -1,32 +1,25 @@
-//! What the destination has and the source lacks: found during the scan, and deleted last of all.
+//! What the destination has and the source lacks. It is found during the scan.
 
 use std::{collections::BTreeMap, io};
 
 use spanlease_model::{
-    files::Outcome,
-    filter::Verdict,
+    filter::{Filters, Verdict},
     inert,
     options::DEFAULT_MAX_DELETE,
     problem::{Code, Failure},
 };
 
-use super::{
-    Attempt, Halt,
-    conclude::innermost_first,
-    results::{Results, Row},
-};
+use super::{Attempt, Halt, overlap::Overlap, results::Results, wants::Wants};
 use crate::{
-    pool::Pool,
-    spool::{Lookahead, Spool, Spooled},
-    storage::{Entry, Kind, Staging, Tree, TreePath},
+    spool::{Lookahead, Replay, Spool, Spooled},
+    storage::{Entry, Kind, Tree, TreePath},
 };
 
-const BATCH: usize = 128;
 /// One file that is found under another spelling is enough to stop all deletion.
 const MOST_RESPELT: usize = 10_000;
 
 /// Stands for the whole transfer in a report.
-fn whole() -> Entry {
+pub(super) fn whole() -> Entry {
     Entry::bare(TreePath(".".into()), Kind::Directory)
 }
 
@@ -51,111 +44,141 @@ fn fail_respelt(
     Ok(())
 }
 
+/// A walk of the destination, beside the source's paths.
+struct Search<'a> {
+    attempt: &'a Attempt,
+    tree: &'a dyn Tree,
+    results: &'a Results,
+    filters: Filters,
+    source: Lookahead<(TreePath, bool), Replay<(TreePath, bool)>>,
+    source_has_files: bool,
+    last: TreePath,
+    unseen: Spool<TreePath>,
+    /// A directory comes after all that is in it.
+    extras: Spool<Entry>,
+    /// The directories that lead here, and that go if all in them does.
+    doomed: Vec<Entry>,
+}
+
+impl Search<'_> {
+    /// Moves on to `path`, or without one to the end. Returns whether the source has it, and has it as a directory.
+    fn advance(&mut self, path: Option<&TreePath>) -> io::Result<Option<bool>> {
+        while let Some(directory) =
+            self.doomed.pop_if(|directory| path.is_none_or(|path| !path.is_below(&directory.path)))
+        {
+            self.add(&directory)?;
+        }
+        while let Some((passed, _)) = self.source.next_if(|(next, _)| path.is_none_or(|path| next < path))? {
+            if passed != self.last {
+                self.unseen.push(&passed)?;
+            }
+        }
+        path.into_iter().for_each(|path| self.last.0.clone_from(&path.0));
+        Ok(self.source.peek()?.filter(|(next, _)| Some(next) == path).map(|(_, is_directory)| *is_directory))
+    }
+
+    fn add(&mut self, extra: &Entry) -> io::Result<()> {
+        self.attempt.progress.count(|tally| tally.to_delete += 1);
+        self.extras.push(extra)
+    }
+
+    /// Whether the source has something in the directory that the walk has just reached.
+    fn source_fills(&mut self, directory: &TreePath) -> io::Result<bool> {
+        while self.source.next_if(|(path, _)| path == directory)?.is_some() {}
+        Ok(self.source.peek()?.is_some_and(|(path, _)| path.is_below(directory)))
+    }
+
+    /// Returns whether to go into it. `check` is told of each such directory, and whether the source lacks it.
+    fn visit(&mut self, entry: Entry, check: &mut dyn FnMut(&Entry, bool) -> Result<(), Halt>) -> Result<bool, Halt> {
+        let (attempt, terms) = (self.attempt, &self.attempt.terms);
+        attempt.go_on()?;
+        let (verdict, at_source) =
+            (self.filters.judge(&entry.path, entry.is_directory()), self.advance(Some(&entry.path))?);
+        // A bucket may have keys below an object's own. They are extras, once that object is the source's file.
+        let enters =
+            at_source.map_or(verdict != Verdict::Leave, |is_directory| is_directory || entry.kind == Kind::Prefix);
+        let is_mounted = entry.identity.is_volume && enters && !terms.verify;
+        // An empty directory at the source may be a mount point with nothing on it.
+        if is_mounted
+            && !(at_source.is_some() && (terms.options.allow_empty_source || self.source_fills(&entry.path)?))
+        {
+            attempt.progress.mention(
+                &entry.path,
+                true,
+                "it is another file system, which the source lacks; nothing in it is deleted",
+            );
+            self.doomed.clear();
+            return Ok(false);
+        }
+        if enters && entry.is_directory() {
+            check(&entry, at_source.is_none())?;
+        }
+        let is_young =
+            attempt.cutoff().is_some_and(|cutoff| !entry.is_directory() && entry.attributes.modified.0 > cutoff);
+        match &entry.kind {
+            Kind::Unreadable(reason) => {
+                attempt.check(&io::Error::other(reason.clone()), self.tree)?;
+                self.results.also_failed(&entry, format_args!("at the destination: {reason}"))?;
+                self.doomed.clear();
+            }
+            _ if at_source.is_some() || verdict != Verdict::Take || entry.kind == Kind::Prefix || is_young => {
+                self.doomed.clear()
+            }
+            _ if terms.verify => self.results.also_failed(&entry, "it is only at the destination")?,
+            _ if !self.source_has_files && !terms.options.allow_empty_source => {
+                let detail = "the source has no files, so all at the destination would be deleted; \
+                              if that is meant, add --allow-empty-source";
+                return Err(Failure::new(Code::InvalidRequest, detail).into());
+            }
+            Kind::Directory => self.doomed.push(entry),
+            _ => self.add(&entry)?,
+        }
+        Ok(enters)
+    }
+}
+
 impl Attempt {
-    /// What the filters leave, and what is too young, is never among them. `files` is how many the source has.
+    /// What the filters leave, what is too young, and the directories that hold such things are never among them.
+    /// `files` is how many the source has.
     pub(super) fn find_extras(
         &self,
         tree: &dyn Tree,
         (paths, files): (&Spooled<(TreePath, bool)>, u64),
+        (overlap, wants): (Option<&Overlap<'_>>, &mut Wants),
         results: &Results,
     ) -> Result<Spooled<Entry>, Halt> {
-        let (filters, cutoff, terms) = (self.filters()?, self.cutoff(), &self.terms);
-        let (mut source, mut extras) = (Lookahead::new(paths.read()), Spool::new(&self.agent.storage.scratch)?);
-        let (mut unseen, mut last) = (Spool::new(&self.agent.storage.scratch)?, TreePath::default());
-        let mut visit = |entry: Entry| {
-            self.go_on()?;
-            let verdict = filters.judge(&entry.path, entry.is_directory());
-            while let Some((path, _)) = source.next_if(|(path, _)| *path < entry.path)? {
-                if path != last {
-                    unseen.push(&path)?;
-                }
-            }
-            last.0.clone_from(&entry.path.0);
-            match (&entry.kind, source.peek()?.filter(|(path, _)| *path == entry.path)) {
-                (Kind::Unreadable(reason), _) => {
-                    self.check(&io::Error::other(reason.clone()), tree)?;
-                    results.also_failed(&entry, format_args!("at the destination: {reason}"))?;
-                }
-                (_, Some((_, is_directory))) => return Ok(*is_directory),
-                _ if verdict != Verdict::Take || entry.kind == Kind::Prefix => {}
-                _ if cutoff.is_some_and(|cutoff| !entry.is_directory() && entry.attributes.modified.0 > cutoff) => {}
-                _ if terms.verify => results.also_failed(&entry, "it is only at the destination")?,
-                _ if files == 0 && !terms.options.allow_empty_source => {
-                    let detail = "the source has no files, so all at the destination would be deleted; \
-                                  if that is meant, add --allow-empty-source";
-                    return Err(Halt::from(Failure::new(Code::InvalidRequest, detail)).into());
-                }
-                _ => {
-                    self.progress.count(|tally| tally.to_delete += 1);
-                    extras.push(&entry)?;
-                }
-            }
-            Ok(verdict != Verdict::Leave)
+        let scratch = &self.agent.storage.scratch;
+        let mut search = Search {
+            attempt: self,
+            tree,
+            results,
+            filters: self.filters()?,
+            source: Lookahead::new(paths.read()),
+            source_has_files: files > 0,
+            last: TreePath::default(),
+            unseen: Spool::new(scratch)?,
+            extras: Spool::new(scratch)?,
+            doomed: Vec::new(),
         };
-        match tree.walk(&TreePath::default(), &mut visit)? {
+        let mut check =
+            |directory: &Entry, doomed| overlap.map_or(Ok(()), |it| it.check_destination(directory, doomed, wants));
+        match tree.walk(&TreePath::default(), &mut |entry| Ok(search.visit(entry, &mut check)?))? {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 self.check(&error, tree)?;
                 results.also_failed(&whole(), format_args!("at the destination: {error}"))?;
             }
             _ => {}
         }
+        search.advance(None)?;
         let (count, most) =
-            (self.progress.count(|tally| tally.to_delete), terms.options.max_delete.unwrap_or(DEFAULT_MAX_DELETE));
+            (self.progress.count(|tally| tally.to_delete), self.terms.options.max_delete.unwrap_or(DEFAULT_MAX_DELETE));
         if count > most {
             results.also_failed(&whole(), format_args!("{count} would be deleted, and --max-delete is {most}"))?;
         }
-        let extras = extras.finish()?;
+        let extras = search.extras.finish()?;
         if tree.is_file_system() && extras.read().next().is_some() {
-            while let Some((path, _)) = source.next_if(|_| true)? {
-                if path != last {
-                    unseen.push(&path)?;
-                }
-            }
-            fail_respelt(tree, &unseen.finish()?, &extras, results)?;
-        }
-        for entry in extras.read().take_while(|_| terms.dry_run) {
-            results.record(&Row::new(&entry?, Outcome::WouldDelete))?;
+            fail_respelt(tree, &search.unseen.finish()?, &extras, results)?;
         }
         Ok(extras)
-    }
-
-    /// `failed` counts the failures of all pairs.
-    pub(super) fn delete(
-        &self,
-        extras: &Spooled<Entry>,
-        staging: &dyn Staging,
-        failed: u64,
-        results: &Results,
-    ) -> Result<(), Halt> {
-        if failed > 0 {
-            if extras.read().next().is_some() {
-                self.progress.mention(&whole().path, false, "nothing was deleted, since something failed");
-            }
-            return Ok(());
-        }
-        let record = |entry: &Entry, removed: io::Result<bool>| match removed {
-            Ok(true) => Ok(results.record(&Row::new(entry, Outcome::Deleted))?),
-            Ok(false) => Ok(()),
-            Err(error) => {
-                self.check(&error, staging.tree())?;
-                Ok(results.also_failed(entry, format_args!("it cannot be deleted: {error}"))?)
-            }
-        };
-        let of_kind = |directories| {
-            extras.read().filter(move |it| it.as_ref().map_or(true, |it| it.is_directory() == directories))
-        };
-        let (mut files, mut pool) = (Lookahead::new(of_kind(false)), Pool::default());
-        while files.peek()?.is_some() {
-            self.go_on()?;
-            let batch = files.batch(BATCH, 1, |_| 0)?;
-            for (entry, removed) in batch.iter().zip(pool.map(&batch, |entry| staging.remove(entry))) {
-                record(entry, removed)?;
-            }
-            results.flush()?;
-        }
-        innermost_first(of_kind(true), |directory| {
-            self.go_on()?;
-            record(directory, staging.remove(directory))
-        })
     }
 }

@@ -10,7 +10,8 @@ use super::{
     digest::Digest,
     journal::{self, Note},
     listing::{Opening, Record, complete},
-    results::{self, Row},
+    reports,
+    results::Row,
     wire::{Content, Want},
 };
 use crate::{
@@ -78,16 +79,20 @@ pub fn report(input: &[u8]) {
     if rows.is_empty() {
         return;
     }
-    let (directory, task) = (results::directory(STATE.path()), Uuid::nil());
+    let mut whole = Vec::new();
+    rows.iter().for_each(|row| write_frame(&mut whole, row).expect("a row can be written"));
+    let (directory, task) = (reports::directory(STATE.path()), Uuid::nil());
     fs::create_dir_all(&directory).expect("a directory for reports");
-    fs::write(directory.join(format!("{task}.1-0")), [results::HEADER, input].concat()).expect("a report");
-    let page = |cursor: Option<&str>| results::report_page(STATE.path(), (task, 0), cursor, 1);
+    fs::write(directory.join(format!("{task}.1-0")), [reports::HEADER_1, &whole].concat()).expect("a report");
+    let page = |cursor: Option<&str>| reports::report_page(STATE.path(), (task, 0), cursor, 1);
     let mut cursor = None;
     for row in &rows {
         let page = page(cursor.as_deref()).expect("a page with a whole row");
         assert_eq!(Vec::from_iter(page.items.iter().map(|it| (it.size_bytes, it.result))), [(row.size, row.outcome)]);
         cursor = page.next_cursor;
     }
-    assert!(!page(cursor.as_deref()).is_ok_and(|page| !page.items.is_empty()));
-    let _ = page(Some(&rows[0].size.to_string()));
+    assert_eq!(cursor, None);
+    let _ = page(Some(&format!("{}.{}", rows[0].size, rows[0].modified.1)));
+    fs::write(directory.join(format!("{task}.1-0")), [reports::HEADER, input].concat()).expect("a report");
+    let _ = page(None);
 }

@@ -3,7 +3,10 @@
 //! A journal is a series of pieces: a length in 32 big-endian bits, a BLAKE3 hash, and then a version byte and notes.
 //! A piece that a crash has torn fails its hash, and ends the journal.
 
-use std::io::{self, Read};
+use std::{
+    io::{self, Read},
+    sync::atomic::{AtomicU64, Ordering},
+};
 
 use serde::{Deserialize, Serialize};
 use spanlease_model::files::Outcome;
@@ -11,7 +14,7 @@ use spanlease_model::files::Outcome;
 use super::{Attempt, results::Row, wire::Position};
 use crate::{
     spool::{Lookahead, Sorted, Sorter, read_frame, write_frame},
-    storage::{Destination, Entry, TreePath},
+    storage::{Destination, Entry, Staging, TreePath},
 };
 
 const VERSION: u8 = 1;
@@ -27,7 +30,7 @@ pub(super) struct Note {
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Event {
-    /// A copy is noted just before it is placed, so this holds only if such a file is there.
+    /// A copy or a deletion is noted just before it is made, so this holds only if the destination shows it.
     Done(Row),
     Secured(Checkpoint),
 }
@@ -64,6 +67,26 @@ pub(super) fn decode(input: &mut dyn Read, mut each: impl FnMut(Note) -> io::Res
         while let Some(note) = read_frame(&mut notes, &mut frame)? {
             each(note)?;
         }
+    }
+}
+
+/// This attempt's own.
+pub(super) struct Journal<'a> {
+    pub(super) attempt: &'a Attempt,
+    pub(super) staging: &'a dyn Staging,
+    notes: AtomicU64,
+}
+
+impl<'a> Journal<'a> {
+    pub(super) fn new(attempt: &'a Attempt, staging: &'a dyn Staging) -> Self {
+        Self { attempt, staging, notes: AtomicU64::new(1) }
+    }
+
+    /// Returns once they are durable.
+    pub(super) fn note(&self, events: impl Iterator<Item = (TreePath, Event)>) -> io::Result<()> {
+        let order = || (self.attempt.number, self.notes.fetch_add(1, Ordering::Relaxed));
+        let notes: Vec<Note> = events.map(|(path, event)| Note { path, order: order(), event }).collect();
+        if notes.is_empty() { Ok(()) } else { self.staging.note(&encode(&notes)?) }
     }
 }
 
@@ -130,9 +153,10 @@ impl History {
 
 impl Past {
     /// The copy that this transfer made, if `there` is it.
-    pub(super) fn copy_of(&self, there: &Entry) -> Option<&Row> {
+    pub(super) fn copy_of(&self, there: &Entry, destination: &dyn Destination) -> Option<&Row> {
         let is_it = |row: &&Row| {
-            (row.kind, row.size) == (there.file_kind(), there.size()) && there.attributes.keeps_time(row.modified)
+            (row.kind, row.size) == (there.file_kind(), there.size())
+                && destination.keeps_time(there, row.modified) != Some(false)
         };
         self.copies.iter().rfind(is_it)
     }

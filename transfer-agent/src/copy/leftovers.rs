@@ -71,6 +71,10 @@ impl Leftovers {
         Working(self, task, Some(uplink))
     }
 
+    pub(super) fn is_busy(&self, task: Uuid) -> bool {
+        self.state.lock().busy.contains_key(&task)
+    }
+
     /// Call it before anything is staged.
     pub(super) fn remember(&self, site: &Site) -> io::Result<()> {
         if !self.state.lock().sites.contains_key(&site.task) {

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     spool::{read_frame, write_frame},
-    storage::{Entry, Kind, MAX_DEPTH, TreePath},
+    storage::{Entry, Identity, Kind, MAX_DEPTH, TreePath},
 };
 
 /// This many bytes of records are deflated and sent together.
@@ -23,6 +23,8 @@ const PIECE: usize = 64 << 10;
 pub(super) struct Item {
     pub(super) entry: Entry,
     pub(super) standing: Standing,
+    /// Why the file cannot be opened, where the scan knows that.
+    pub(super) unreadable: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,7 +32,7 @@ pub(super) enum Standing {
     /// This pair's to copy. It comes with its hash if the comparison needs one.
     Own(Option<Box<Hash>>),
     Young,
-    /// Another pair's, listed so that it is not deleted.
+    /// Another pair's, listed so that it is neither deleted nor overwritten under another name.
     Foreign,
 }
 
@@ -38,6 +40,11 @@ pub(super) enum Standing {
 pub(super) struct Opening {
     /// The source directory's mode, if it has one.
     pub(super) mode: Option<u32>,
+    pub(super) identity: Identity,
+    /// Only one file of that directory is copied.
+    pub(super) is_one_file: bool,
+    /// See [`crate::storage::Tree::counts_holes`].
+    pub(super) counts_holes: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

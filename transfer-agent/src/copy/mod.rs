@@ -7,9 +7,11 @@
 //! A crash loses at most the 64 MiB that were staged and not yet in the journal. The next attempt lists and compares
 //! again, and learns from the journal what the transfer has stored so far.
 
+mod aliases;
 mod commit;
 mod compare;
 mod conclude;
+mod delete;
 mod digest;
 mod division;
 mod extras;
@@ -17,13 +19,19 @@ mod extras;
 pub(crate) mod fuzzing;
 mod journal;
 mod leftovers;
+mod links;
 mod listing;
+mod overlap;
 mod plan;
+mod policy;
 mod progress;
 mod receive;
+mod reports;
 mod results;
 mod select;
 mod send;
+#[cfg(test)]
+mod tests;
 mod wants;
 mod wire;
 mod write;
@@ -32,12 +40,13 @@ use std::{
     io,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use spanlease_model::{
     RootedPath,
     control::Stage,
+    filter::{Filters, Verdict},
     grant::{CopyTerms, Side},
     problem::{Code, Failure},
     units::format_size,
@@ -45,22 +54,25 @@ use spanlease_model::{
 use tokio::{runtime::Handle, sync::watch};
 use uuid::Uuid;
 
-pub(crate) use self::{leftovers::Leftovers, progress::Progress, results::report_page};
+pub(crate) use self::{leftovers::Leftovers, progress::Progress, reports::report_page};
 use crate::{
     Agent,
     multipath::Channel,
-    spool::ScratchError,
-    storage::{Site, Tree, Turn, failure},
+    spool::is_in_scratch,
+    storage::{Site, Tree, TreePath, Turn, failure},
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// Storage that is full but claims to have room, as under a quota, is tried again after this long.
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(30);
+/// An agent's own directory that was full needs this much more before the next attempt.
+const SCRATCH_ROOM: u64 = 1 << 20;
 
 /// One end of one pair, in one attempt.
 pub(crate) struct Attempt {
     pub(crate) agent: Arc<Agent>,
     pub(crate) runtime: Handle,
+    pub(crate) side: Side,
     pub(crate) task: Uuid,
     pub(crate) number: u32,
     pub(crate) from: RootedPath,
@@ -95,13 +107,15 @@ enum Halt {
     Unshared,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 enum Obstacle {
     StorageLost,
     /// The source had files, and has none now.
     SourceEmptied,
-    /// The destination needs this many bytes free.
-    Full(u64),
+    /// The destination needs this many bytes free, on the file system of this directory.
+    Full(TreePath, u64),
+    /// The agent's own directory is full.
+    ScratchFull,
 }
 
 /// Lets a halt pass through code that knows only I/O errors.
@@ -112,11 +126,11 @@ impl From<Halt> for io::Error {
 }
 
 impl Attempt {
-    pub(crate) fn run(&self, side: Side) {
+    pub(crate) fn run(&self) {
         let _working = self.agent.leftovers.work_on(self.task, &self.agent.uplink);
-        let work = || match side {
+        let work = || match self.side {
             _ if self.is_withdrawn() => Ok(()),
-            _ if self.agent.storage.absence().is_some() => Err(Halt::Blocked(Obstacle::StorageLost)),
+            _ if self.absence().is_some() => Err(Halt::Blocked(Obstacle::StorageLost)),
             Side::Source => self.send(),
             Side::Destination => self.receive(),
         };
@@ -127,22 +141,56 @@ impl Attempt {
             Err(Halt::Interrupted(error)) => error.downcast::<Halt>().unwrap_or_else(Halt::Interrupted),
             Err(halt) => halt,
         };
+        let halt = match halt {
+            Halt::Interrupted(error) if is_in_scratch(&error) && is_lack_of_space(&error) => {
+                Halt::Blocked(Obstacle::ScratchFull)
+            }
+            halt => halt,
+        };
         self.progress.reach(match halt {
-            Halt::Interrupted(error) if error.get_ref().is_some_and(|cause| cause.is::<ScratchError>()) => {
+            Halt::Interrupted(error) if is_in_scratch(&error) => {
                 Stage::Failed(Failure::new(Code::StorageError, error.to_string()))
             }
             Halt::Interrupted(error) => Stage::Interrupted(error.to_string()),
             Halt::Failed(failure) => Stage::Failed(failure),
             Halt::Unshared => Stage::Unshared,
             Halt::Blocked(obstacle) => {
-                let waited = self.wait_out(obstacle).err();
+                let waited = self.wait_out(&obstacle).err();
                 Stage::Interrupted(waited.map_or("its storage can be used again".into(), |error| error.to_string()))
             }
         });
     }
 
-    fn wait_out(&self, obstacle: Obstacle) -> io::Result<()> {
-        if matches!(obstacle, Obstacle::Full(_)) && self.describe(obstacle).is_none() {
+    /// Why this end's storage is out of reach, in words that name no file.
+    fn absence(&self) -> Option<String> {
+        let (storage, is_source) = (&self.agent.storage, self.side == Side::Source);
+        let matters = |mount: &TreePath, is_left: bool| {
+            let takes = |filters: Filters| {
+                mount.ancestors().chain([mount.clone()]).all(|it| filters.judge(&it, true) != Verdict::Leave)
+            };
+            // Without its mount point, it is only a directory that the source no longer has.
+            (is_left || !is_source || self.terms.options.delete) && self.filters().map_or(true, takes)
+        };
+        storage.absence().or_else(|| storage.unmounted(if is_source { &self.from } else { &self.to }, &matters))
+    }
+
+    /// What the attempt had spooled is gone by now, so some room says nothing. There must be more than that.
+    fn wait_for_scratch(&self) -> io::Result<()> {
+        let free =
+            || rustix::fs::statvfs(&self.agent.config.dir).map_or(0, |it| it.f_bavail.saturating_mul(it.f_frsize));
+        let (before, since) = (free(), Instant::now());
+        while free() < SCRATCH_ROOM + if since.elapsed() < TRY_AGAIN_AFTER { before } else { 0 } {
+            self.progress.block("the agent's --dir is full".into());
+            self.sleep(LOOK_EVERY)?;
+        }
+        Ok(())
+    }
+
+    fn wait_out(&self, obstacle: &Obstacle) -> io::Result<()> {
+        if matches!(obstacle, Obstacle::ScratchFull) {
+            self.wait_for_scratch()?;
+        }
+        if matches!(obstacle, Obstacle::Full(..)) && self.describe(obstacle).is_none() {
             self.progress.block("the destination takes no more, as when a quota is used up".into());
             self.sleep(TRY_AGAIN_AFTER)?;
         }
@@ -154,14 +202,15 @@ impl Attempt {
     }
 
     /// `None` once the obstacle has gone.
-    fn describe(&self, obstacle: Obstacle) -> Option<String> {
+    fn describe(&self, obstacle: &Obstacle) -> Option<String> {
         let storage = &self.agent.storage;
-        storage.absence().or_else(|| match obstacle {
-            Obstacle::StorageLost => None,
+        self.absence().or_else(|| match obstacle {
+            Obstacle::StorageLost | Obstacle::ScratchFull => None,
             Obstacle::SourceEmptied => (!self.source_has_files())
                 .then(|| "the source had files and is now empty; check that its storage is mounted".into()),
-            Obstacle::Full(needed) => {
-                let free = storage.destination(&self.site(), self.turn(), true).and_then(|it| it.free_bytes()).ok()?;
+            Obstacle::Full(volume, needed) => {
+                let free =
+                    storage.destination(&self.site(), self.turn(), true).and_then(|it| it.free_bytes(volume)).ok()?;
                 let missing = needed.checked_sub(free).filter(|missing| *missing > 0)?;
                 Some(format!("the destination is full; {} is missing", format_size(missing)))
             }
@@ -170,11 +219,10 @@ impl Attempt {
 
     /// Whether an error is more than one file's trouble.
     fn check(&self, error: &io::Error, tree: &dyn Tree) -> Result<(), Halt> {
-        if failure("", error).code == Code::NoSpace {
-            let tally = self.progress.snapshot().1;
-            // The next attempt works out exactly what it needs.
-            let left = tally.needed_bytes.saturating_sub(tally.received_bytes).min(tally.space_bytes.0);
-            return Err(Halt::Blocked(Obstacle::Full(left.max(1))));
+        if is_lack_of_space(error) {
+            // The next attempt works out exactly what it needs, and where.
+            let full = Obstacle::Full(TreePath::default(), self.progress.space_left().max(1));
+            return Err(Halt::Blocked(if is_in_scratch(error) { Obstacle::ScratchFull } else { full }));
         }
         if tree.is_lost() { Err(Halt::Blocked(Obstacle::StorageLost)) } else { Ok(()) }
     }
@@ -214,6 +262,10 @@ impl Attempt {
         self.runtime.block_on(async { drop(tokio::time::timeout(time, leave.wait_for(|_| false)).await) });
         self.go_on()
     }
+}
+
+fn is_lack_of_space(error: &io::Error) -> bool {
+    failure("", error).code == Code::NoSpace
 }
 
 fn withdrawn() -> io::Error {

@@ -1,5 +1,7 @@
 //! The tally of a copy, shared between its threads and the job that reports it.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use parking_lot::Mutex;
 use spanlease_model::{
     control::{Stage, Tally},
@@ -15,6 +17,8 @@ const MAX_TEXT: usize = 1024;
 pub(crate) struct Progress {
     state: Mutex<(Stage, Tally)>,
     changed: Notify,
+    /// The space that the needed files take beyond their bytes, in their last blocks.
+    padding: AtomicU64,
 }
 
 impl Progress {
@@ -38,6 +42,19 @@ impl Progress {
 
     pub(super) fn count<T>(&self, change: impl FnOnce(&mut Tally) -> T) -> T {
         change(&mut self.state.lock().1)
+    }
+
+    pub(super) fn pad(&self, bytes: u64) {
+        self.padding.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    /// About how much space the rest of the copy needs.
+    pub(super) fn space_left(&self) -> u64 {
+        self.count(|tally| {
+            let padding = self.padding.load(Ordering::Relaxed) / tally.needed_files.max(1);
+            let padding = padding.saturating_mul(tally.needed_files.saturating_sub(tally.files.copied));
+            tally.needed_bytes.saturating_sub(tally.received_bytes).saturating_add(padding).min(tally.space_bytes.0)
+        })
     }
 
     /// Lists a file by name, if there is room.

@@ -14,14 +14,17 @@ use spanlease_model::{
 use super::{
     Attempt, Halt, Obstacle,
     compare::Comparison,
+    journal::Journal,
     listing::ListingReader,
-    plan::Plan,
+    overlap::Overlap,
+    plan::{Plan, Planner},
     results::Results,
-    wire::{self, Sink, Tap, nonsense},
+    wants::Wants,
+    wire::{self, Tap, nonsense},
 };
 use crate::{
     spool::Spooled,
-    storage::{Destination, Entry, Staging, Tree, failure},
+    storage::{Destination, Entry, Layout, Staging, Tree, TreePath, failure},
 };
 
 /// How long the pairs' destinations have to see each other's staging.
@@ -36,6 +39,9 @@ struct Scan {
 impl Attempt {
     pub(super) fn receive(&self) -> Result<(), Halt> {
         let (site, terms) = (self.site(), &self.terms);
+        if terms.guest {
+            self.agent.storage.refuse_links(&self.to).map_err(|error| self.about_destination(&error, None))?;
+        }
         let destination = self.agent.storage.destination(&site, self.turn(), !terms.verify);
         let destination = destination.map_err(|error| match error.kind() {
             kind @ io::ErrorKind::NotADirectory => {
@@ -44,6 +50,7 @@ impl Attempt {
             }
             _ => self.about_destination(&error, None),
         })?;
+        self.check_permissions(destination.tree())?;
         if terms.found_before.is_some() && !terms.verify {
             // The agent that staged before may never come back to clean up.
             self.agent.leftovers.remember(&site)?;
@@ -52,15 +59,17 @@ impl Attempt {
         let contents = Tap::new(self.channel.reader(wire::CONTENTS)?);
         let scanned = self.scan(&*destination, &results);
         results.flush()?;
-        let Scan { plan, extras, mode } = scanned?;
+        let Scan { mut plan, extras, mode } = scanned?;
         if terms.verify {
             return self.finish(&results, Stage::Finished);
         }
         self.progress.reach(Stage::Scanned);
 
         self.wait_for(|leave| leave.admitted)?;
-        let staging = self.stage(&*destination, mode)?;
-        self.write(&plan, contents, &*staging, &results)?;
+        let staging = self.stage(&*destination, &plan, mode)?;
+        let journal = Journal::new(self, &*staging);
+        self.write(&mut plan, contents, (&*destination, &journal), &results)?;
+        self.progress.count(|tally| tally.not_kept = staging.not_kept());
         let own_failures = self.progress.count(|tally| tally.files.failed);
         let mut failed = own_failures;
         if terms.other_pairs > 0 {
@@ -71,8 +80,9 @@ impl Attempt {
             failed = self.wait_for(|leave| leave.all_stored.is_some())?.all_stored.unwrap_or(0).max(failed);
         }
 
-        extras.iter().try_for_each(|extras| self.delete(extras, &*staging, failed, &results))?;
+        extras.iter().try_for_each(|extras| self.delete(extras, &journal, failed, &results))?;
         self.close_directories(&plan.directories, &*staging, &results)?;
+        self.progress.count(|tally| tally.not_kept = staging.not_kept());
         self.refuse_to_publish(failed + self.progress.count(|tally| tally.files.failed) - own_failures)?;
         results.sync()?;
         self.go_on()?;
@@ -83,6 +93,25 @@ impl Attempt {
         self.agent.leftovers.remove(self.task, &self.agent.storage);
         self.finish(&results, Stage::Finished)?;
         self.forget_earlier_results();
+        Ok(())
+    }
+
+    /// Refuses what this agent's operator or the inbox's host has not allowed, or what the storage cannot do.
+    fn check_permissions(&self, tree: &dyn Tree) -> Result<(), Failure> {
+        let terms = &self.terms;
+        if terms.add_only && terms.options.delete && !terms.verify {
+            return Err(Failure::new(Code::Forbidden, "the inbox's host lets nothing be deleted"));
+        }
+        for kind in terms.options.metadata().into_iter().filter(|_| !terms.verify) {
+            let name = kind.name();
+            let (code, why) = match () {
+                () if !tree.is_file_system() => (Code::InvalidRequest, "a bucket has no place for that".into()),
+                () if terms.guest => (Code::Forbidden, "an inbox does not take that".into()),
+                () if self.agent.config.allowed_metadata.contains(&kind) => continue,
+                () => (Code::Forbidden, format!("the agent runs without --allow-metadata {name}")),
+            };
+            return Err(Failure::new(code, format!("--{name} is refused: {why}")));
+        }
         Ok(())
     }
 
@@ -99,41 +128,71 @@ impl Attempt {
         }
         let history = self.history(destination).map_err(about)?;
         let (opening, mut listing) = ListingReader::new(Tap::new(self.channel.reader(wire::LISTING)?))?;
-        let wants = Sink::new(self.channel.writer(wire::WANTS, true)?, 1 << 10);
-        let plan = Comparison::new(self, destination, results, wants)?.run(&mut listing, history)?;
+        let (mut wants, overlap) = (
+            Wants::new(&self.channel)?,
+            (!terms.verify).then(|| Overlap::new(self, destination, opening)).transpose()?,
+        );
+        overlap.iter().try_for_each(|overlap| overlap.check_top(&mut wants))?;
+        let planner = Planner::new(self, destination, results, &mut wants, opening.counts_holes)?;
+        let plan = Comparison::new(planner, overlap.as_ref())?.run(&mut listing, history)?;
         let closing = listing.closing.ok_or_else(|| nonsense("a listing with no end"))?;
-        let deletes = terms.options.delete && self.leads();
-        let extras = deletes.then(|| self.find_extras(tree, (&plan.paths, closing.files), results)).transpose()?;
+        let find_extras =
+            || self.find_extras(tree, (&plan.paths, closing.files), (overlap.as_ref(), &mut wants), results);
+        let extras = (terms.options.delete && self.leads()).then(find_extras).transpose()?;
+        wants.finish()?;
+        if terms.dry_run && !terms.verify {
+            if self.progress.count(|tally| tally.needed_files + tally.files.failed > 0) || tree.top().is_err() {
+                destination.check_writable(&TreePath::default()).map_err(about)?;
+            }
+            extras.iter().try_for_each(|extras| self.foresee_deletion(extras, destination, results))?;
+        } else if self.number > 1 && !terms.verify {
+            destination.discard_drafts(&plan.drafts).map_err(about)?;
+        }
 
-        let free = destination.free_bytes().map_err(about)?;
+        // Of several file systems, the one that lacks most is reported.
+        let mut tightest = (&plan.space[0], destination.free_bytes(&plan.space[0].0).map_err(about)?);
+        for volume in plan.space[1..].iter().filter(|(_, needed)| *needed > 0) {
+            let free = destination.free_bytes(&volume.0).map_err(about)?;
+            if i128::from(volume.1) - i128::from(free) > i128::from(tightest.0.1) - i128::from(tightest.1) {
+                tightest = (volume, free);
+            }
+        }
+        let ((volume, needed), free) = (tightest.0.clone(), tightest.1);
         let tally = self.progress.count(|tally| {
-            (tally.space_bytes, tally.listing_digest) = ((plan.space, free), Some(closing.digest));
+            (tally.space_bytes, tally.listing_digest) = ((needed, free), Some(closing.digest));
             tally.listed = closing.files;
             tally.clone()
         });
         self.refuse_to_publish(tally.files.failed)?;
+        if terms.options.atomic && closing.files == 0 && !terms.verify {
+            return Err(
+                Failure::new(Code::InvalidRequest, "no file is selected, so the atomic copy is not made").into()
+            );
+        }
         // An earlier attempt may have published it, just before a crash.
         if destination.is_published() && tally.files.copied < tally.needed_files {
             return taken();
         }
         // After the first scan, it is for the broker to add up what all the pairs need.
-        if plan.space > free && terms.found_before.is_some() {
-            return Err(Halt::Blocked(Obstacle::Full(plan.space)));
+        if needed > free && terms.found_before.is_some() {
+            return Err(Halt::Blocked(Obstacle::Full(volume, needed)));
         }
         Ok(Scan { plan, extras, mode: opening.mode })
     }
 
-    fn stage(&self, destination: &dyn Destination, mode: Option<u32>) -> Result<Box<dyn Staging>, Halt> {
+    fn stage(&self, destination: &dyn Destination, plan: &Plan, mode: Option<u32>) -> Result<Box<dyn Staging>, Halt> {
         let about = |error: io::Error| self.about_destination(&error, Some(destination.tree()));
         let stages = self.terms.other_pairs > 0 || self.progress.count(|tally| tally.needed_files > tally.files.copied);
         if stages || self.terms.options.atomic {
             self.agent.leftovers.remember(&self.site())?;
         }
         // The storage may have gone while the transfer waited for its turn.
-        if destination.tree().is_lost() {
+        if destination.tree().is_lost() || (destination.tree().is_file_system() && self.absence().is_some()) {
             return Err(Halt::Blocked(Obstacle::StorageLost));
         }
-        let staging = destination.begin(mode).map_err(about)?;
+        let volumes = plan.space[1..].iter().map(|(volume, _)| volume.clone()).collect();
+        let layout = Layout { mode, volumes, add_only: self.terms.add_only, metadata: self.terms.options.metadata() };
+        let staging = destination.begin(layout).map_err(about)?;
         if stages {
             staging.enter().map_err(about)?;
         }
@@ -164,7 +223,7 @@ impl Attempt {
     pub(super) fn about_destination(&self, error: &io::Error, tree: Option<&dyn Tree>) -> Halt {
         match tree.and_then(|tree| self.check(error, tree).err()) {
             Some(halt) => halt,
-            None if self.agent.storage.absence().is_some() => Halt::Blocked(Obstacle::StorageLost),
+            None if self.absence().is_some() => Halt::Blocked(Obstacle::StorageLost),
             None => failure(format_args!("destination {}", inert(self.to.to_string())), error).into(),
         }
     }

@@ -1,30 +1,31 @@
-//! Each file's result. The destination's agent keeps them in its own directory, one file for each pair and attempt.
+//! Counts each file's result, and writes it into this attempt's report.
 
 use std::{
     fs::{self, File},
-    io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write},
+    io::{self, BufWriter, Write},
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
+    time::SystemTime,
 };
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use spanlease_model::{
-    Page,
-    files::{FileKind, FilePath, FileResult, Outcome},
-    problem::{Code, Failure},
-};
-use uuid::Uuid;
+use spanlease_model::files::{FileKind, Outcome};
 
-use super::{Attempt, Progress, digest::Hash};
+use super::{
+    Attempt, Progress,
+    digest::Hash,
+    reports::{self, HEADER, Reader, Record, chunk_path, reports_of},
+};
 use crate::{
+    pool::Pool,
     spool::{in_scratch, read_frame, write_frame},
-    storage::{Entry, Stamp, TreePath, Turn, failure},
+    storage::{Entry, Stamp, TreePath},
 };
 
-pub(super) const HEADER: &[u8] = b"spanlease report 1\n";
-const KEPT_FOR: Duration = Duration::from_secs(30 * 86_400);
+/// A chunk ends after one path in this many, once it has the least size, or else at the largest.
+const CHUNK_ROWS: u32 = 1024;
+const CHUNK_BYTES: std::ops::Range<usize> = 4 << 10..512 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Row {
@@ -54,41 +55,60 @@ impl Row {
 
 pub(super) struct Results {
     progress: Arc<Progress>,
-    file: Mutex<(BufWriter<File>, Vec<u8>)>,
+    directory: PathBuf,
+    report: Mutex<Report>,
 }
 
-pub(super) fn directory(state: &Path) -> PathBuf {
-    state.join("reports")
+struct Report {
+    file: BufWriter<File>,
+    frame: Vec<u8>,
+    /// The rows of unchanged files that are in no chunk yet.
+    open_chunk: Vec<u8>,
+    /// Each with whether it has yet to be synced.
+    chunks: Vec<(Hash, bool)>,
 }
 
-/// A transfer's reports on this agent, oldest first.
-fn reports_of(state: &Path, task: Uuid) -> Vec<(Turn, PathBuf)> {
-    let own = |entry: fs::DirEntry| {
-        Some((Turn::parse(entry.file_name().to_str()?.strip_prefix(&format!("{task}."))?.as_bytes())?, entry.path()))
-    };
-    let mut reports: Vec<_> = fs::read_dir(directory(state)).into_iter().flatten().flatten().filter_map(own).collect();
-    reports.sort();
-    reports
+/// FNV-1a, since it must never change.
+fn ends_a_chunk(path: &[u8]) -> bool {
+    let hash = path.iter().fold(0x811c_9dc5u32, |hash, byte| (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193));
+    (hash ^ hash >> 16).is_multiple_of(CHUNK_ROWS)
 }
 
-fn open(path: &Path) -> io::Result<BufReader<File>> {
-    let (mut input, mut header) = (BufReader::new(File::open(path)?), [0; HEADER.len()]);
-    input.read_exact(&mut header)?;
-    if header == HEADER { Ok(input) } else { Err(io::Error::other("it is not in a format that this release reads")) }
+impl Report {
+    fn write(&mut self, record: &Record<&Row>) -> io::Result<()> {
+        self.frame.clear();
+        write_frame(&mut self.frame, record).and_then(|()| self.file.write_all(&self.frame))
+    }
+
+    fn close_chunk(&mut self, directory: &Path) -> io::Result<()> {
+        let chunk = std::mem::take(&mut self.open_chunk);
+        if chunk.len() < CHUNK_BYTES.start {
+            let (mut rest, mut body) = (&chunk[..], Vec::new());
+            while let Some(row) = read_frame(&mut rest, &mut body)? {
+                self.write(&Record::Row(&row))?;
+            }
+            return Ok(());
+        }
+        let hash = blake3::hash(&chunk).into();
+        let path = chunk_path(directory, hash);
+        let is_new = !fs::read(&path).is_ok_and(|stored| stored == chunk);
+        if is_new {
+            let mut file = tempfile::NamedTempFile::new_in(directory)?;
+            file.write_all(&chunk)?;
+            file.persist(path)?;
+        } else {
+            File::open(path)?.set_modified(SystemTime::now())?;
+        }
+        self.chunks.push((hash, is_new));
+        self.write(&Record::Chunk(hash))
+    }
 }
 
 impl Attempt {
     pub(super) fn start_results(&self) -> io::Result<Results> {
-        let directory = directory(&self.agent.config.dir);
-        for entry in fs::read_dir(&directory).into_iter().flatten().flatten() {
-            if entry
-                .metadata()
-                .and_then(|it| it.modified())
-                .is_ok_and(|at| at.elapsed().is_ok_and(|age| age > KEPT_FOR))
-            {
-                let _ = fs::remove_file(entry.path());
-            }
-        }
+        let config = &self.agent.config;
+        let directory = reports::directory(&config.dir);
+        reports::prune(&config.dir, config.max_reports_bytes, |task| self.agent.leftovers.is_busy(task));
         let create = || {
             fs::create_dir_all(&directory)?;
             let mut file = File::create_new(directory.join(format!("{}.{}", self.task, self.turn())))?;
@@ -99,13 +119,15 @@ impl Attempt {
             io::ErrorKind::AlreadyExists => io::Error::other("the agent was restarted"),
             _ => in_scratch(error),
         })?;
-        Ok(Results { progress: self.progress.clone(), file: Mutex::new((file, Vec::new())) })
+        let report = Mutex::new(Report { file, frame: Vec::new(), open_chunk: Vec::new(), chunks: Vec::new() });
+        Ok(Results { progress: self.progress.clone(), directory, report })
     }
 
-    /// What earlier attempts on this agent have recorded. A crash may have cut one short.
+    /// What earlier attempts on this agent have recorded, but for unchanged files.
     pub(super) fn earlier_rows(&self) -> impl Iterator<Item = Row> {
-        let earlier = self.earlier_reports().filter_map(|path| open(&path).ok());
-        earlier.flat_map(|mut input| std::iter::from_fn(move || read_frame(&mut input, &mut Vec::new()).ok()?))
+        let earlier = self.earlier_reports().filter_map(|path| Reader::open(&path).ok());
+        let records = earlier.flat_map(|mut reader| std::iter::from_fn(move || reader.next().ok()?));
+        records.filter_map(|record| if let Record::Row(row) = record { Some(row) } else { None })
     }
 
     pub(super) fn forget_earlier_results(&self) {
@@ -132,9 +154,14 @@ impl Results {
         if let Some(reason) = &row.reason {
             self.progress.mention(&row.path, row.outcome == Outcome::Skipped, reason);
         }
-        let (file, frame) = &mut *self.file.lock();
-        frame.clear();
-        write_frame(frame, row).and_then(|()| file.write_all(frame)).map_err(in_scratch)
+        let mut report = self.report.lock();
+        if row.outcome != Outcome::Unchanged {
+            return report.write(&Record::Row(row)).map_err(in_scratch);
+        }
+        write_frame(&mut report.open_chunk, row)?;
+        let len = report.open_chunk.len();
+        let is_full = len >= CHUNK_BYTES.end || (len >= CHUNK_BYTES.start && ends_a_chunk(&row.path));
+        if is_full { report.close_chunk(&self.directory).map_err(in_scratch) } else { Ok(()) }
     }
 
     /// For a failure of something else, such as a directory.
@@ -144,47 +171,23 @@ impl Results {
     }
 
     pub(super) fn flush(&self) -> io::Result<()> {
-        self.file.lock().0.flush().map_err(in_scratch)
+        let mut report = self.report.lock();
+        report.close_chunk(&self.directory).and_then(|()| report.file.flush()).map_err(in_scratch)
     }
 
     pub(super) fn sync(&self) -> io::Result<()> {
         self.flush()?;
-        self.file.lock().0.get_ref().sync_data().map_err(in_scratch)
-    }
-}
-
-/// A page of what a pair's last attempt on this agent has recorded. The cursor is an offset in the file.
-pub(crate) fn report_page(
-    state: &Path,
-    (task, pair): (Uuid, u8),
-    cursor: Option<&str>,
-    limit: usize,
-) -> Result<Page<FileResult>, Failure> {
-    let newest = reports_of(state, task).into_iter().rfind(|(turn, _)| turn.pair == pair);
-    let (_, path) = newest.ok_or_else(|| {
-        Failure::new(Code::NotFound, "the destination's agent has no report: no scan began, or it is over 30 days old")
-    })?;
-    let about = |error: io::Error| failure("the report", &error);
-    let (mut input, mut body, mut items) = (open(&path).map_err(about)?, Vec::new(), Vec::new());
-    if let Some(cursor) = cursor {
-        let offset =
-            cursor.parse().map_err(|_| Failure::invalid("cursor", "pass the `next_cursor` of the page before"))?;
-        input.seek(SeekFrom::Start(offset)).map_err(about)?;
-    }
-    while items.len() < limit {
-        let row: Row = match read_frame(&mut input, &mut body) {
-            Ok(Some(row)) => row,
-            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(about(error)),
-            _ => return Ok(Page { items, next_cursor: None }),
-        };
-        items.push(FileResult {
-            path: FilePath::new(&row.path),
-            kind: row.kind,
-            result: row.outcome,
-            size_bytes: row.size,
-            blake3: row.hash.map(|hash| blake3::Hash::from(hash).to_string()),
-            reason: row.reason,
+        let (mut report, now) = (self.report.lock(), SystemTime::now());
+        let synced = Pool::default().map(&report.chunks, |(hash, is_new)| {
+            // One that has had to make room for other reports is no reason to fail the transfer.
+            let Ok(chunk) = File::open(chunk_path(&self.directory, *hash)) else { return Ok(()) };
+            chunk.set_modified(now).and_then(|()| if *is_new { chunk.sync_data() } else { Ok(()) })
         });
+        report.chunks.iter_mut().for_each(|(_, is_new)| *is_new = false);
+        synced
+            .into_iter()
+            .collect::<io::Result<()>>()
+            .and_then(|()| report.file.get_ref().sync_data())
+            .map_err(in_scratch)
     }
-    Ok(Page { items, next_cursor: Some(input.stream_position().map_err(about)?.to_string()) })
 }

@@ -7,7 +7,7 @@ use std::{
 
 use spanlease_model::{
     Invalid, RootedPath,
-    filter::{Filters, MAX_LISTED_PATH, Verdict, content_of_line, listed_path},
+    filter::{Filters, MAX_LISTED_PATH, Verdict, check_nul_ended, content_of_line, listed_path},
     inert,
     problem::{Code, Failure},
 };
@@ -80,9 +80,6 @@ impl Sieve<'_> {
 
     fn visit_list(&mut self, tree: &dyn Tree, list: Sorted<TreePath>) -> io::Result<io::Result<()>> {
         let (mut list, mut pool) = (Lookahead::new(list), Pool::default());
-        if list.peek()?.is_some_and(|first| first.is_empty()) {
-            return tree.walk(&TreePath::default(), &mut |entry| self.visit(entry));
-        }
         // The path before this one, and the directory below which there is nothing more to do.
         let (mut last, mut done) = (TreePath::default(), None::<TreePath>);
         while list.peek()?.is_some() {
@@ -198,7 +195,8 @@ impl Attempt {
         };
         let mut sorter = Sorter::new(&self.agent.storage.scratch);
         for path in paths {
-            sorter.push(TreePath(listed_path(path.as_bytes()).map_err(io::Error::other)?), path.len())?;
+            let bad = |Invalid(why)| Failure::new(Code::InvalidRequest, format!("the file list: {why}"));
+            sorter.push(TreePath(listed_path(path.as_bytes()).map_err(bad)?), path.len())?;
         }
         Ok(sorter.finish()?)
     }
@@ -224,6 +222,9 @@ impl Attempt {
             let item = if end == 0 || line.len() > MAX_LISTED_PATH { Some(line) } else { content_of_line(line) };
             if let Some(item) = item.filter(|item| !item.is_empty()) {
                 let bad = |Invalid(why)| Failure::new(Code::InvalidRequest, format!("{what}, line {number}: {why}"));
+                if end == 0 {
+                    check_nul_ended(item).map_err(bad)?;
+                }
                 sorter.push(TreePath(listed_path(item).map_err(bad)?), item.len())?;
             }
         }

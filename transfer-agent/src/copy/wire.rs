@@ -5,12 +5,13 @@ use std::io::{self, Read};
 use bytes::{Buf, Bytes};
 use futures_executor::block_on;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use uuid::Uuid;
 
 use super::digest::Hash;
 use crate::{
     multipath::{StreamReader, StreamWriter},
     spool::{read_frame, write_frame},
-    storage::Facts,
+    storage::{Facts, TreePath},
 };
 
 /// From the source.
@@ -19,6 +20,8 @@ pub(super) const LISTING: u8 = 0;
 pub(super) const CONTENTS: u8 = 1;
 /// From the destination.
 pub(super) const WANTS: u8 = 0;
+/// From the source, to the questions among the wants.
+pub(super) const ANSWERS: u8 = 2;
 
 /// Bytes of a file go to the stream as they are, and are not copied, from this many on.
 const LARGE: usize = 64 << 10;
@@ -30,6 +33,12 @@ pub(super) enum Want {
     Run { skip: u64, take: u64 },
     /// The same for one item, of which it has a part.
     Rest { skip: u64, from: Box<Position> },
+    /// It goes through the listing once more, from the top.
+    Rewind,
+    /// Has this probe appeared in this directory? The answer is a `bool`.
+    Probe { directory: TreePath, id: Uuid },
+    /// Only after the listing's end. The answer is an `Option<Hash>` for each of these items.
+    Hashes(Vec<u64>),
 }
 
 /// How far one version of a file has come.

@@ -6,20 +6,18 @@ use std::{
     thread,
 };
 
-use spanlease_model::files::Outcome;
-
 use super::{
     Attempt, Halt,
-    commit::{self, Action, Arrival, Change, Committer},
+    commit::{self, Action, Arrival, Change, Committer, Placement},
     digest::{Digest, Hash},
-    journal::Checkpoint,
-    plan::{Link, Plan, Step},
+    journal::{Checkpoint, Journal},
+    plan::{Link, Original, Plan, Slot, Step},
     results::{Results, Row},
     wire::{Content, Position, Tap, nonsense},
 };
 use crate::{
     spool::Lookahead,
-    storage::{Draft, Entry, Facts, Inode, Kind, Staging},
+    storage::{Destination, Draft, Entry, Facts, Kind, Staging},
 };
 
 /// The most that is written and not yet safe, and so the most that a crash makes the source send again.
@@ -48,10 +46,6 @@ struct Incoming<'a> {
     bytes: u64,
 }
 
-fn inode_of(entry: &Entry) -> Option<Inode> {
-    if let Kind::File { shared, .. } = entry.kind { shared } else { None }
-}
-
 fn stopped() -> io::Error {
     io::Error::other("nothing more is being stored")
 }
@@ -60,12 +54,12 @@ impl Attempt {
     /// Carries out the plan, but for directories.
     pub(super) fn write(
         &self,
-        plan: &Plan,
+        plan: &mut Plan,
         contents: Tap,
-        staging: &dyn Staging,
+        (destination, journal): (&dyn Destination, &Journal<'_>),
         results: &Results,
     ) -> Result<(), Halt> {
-        let mut committer = Committer::new(self, staging, results);
+        let (staging, mut committer) = (journal.staging, Committer::new(journal, destination, results));
         thread::scope(|scope| {
             let ((changes, queue), (told, durable)) = (mpsc::sync_channel(commit::BATCH), mpsc::channel());
             let commits =
@@ -77,47 +71,75 @@ impl Attempt {
             // If both have stopped, the committer has stopped the writer.
             commits.join().map_err(|_| io::Error::other("a thread panicked"))?.and(written)
         })?;
+        committer.settle_contests(&plan.paths)?;
 
-        let mut links = Lookahead::new(plan.links.read());
+        let (mut links, mut placed) = (Lookahead::new(&mut plan.links), Lookahead::new(committer.take_originals()?));
         while links.peek()?.is_some() {
             let mut batch = Vec::new();
-            for Link { entry, original } in links.batch(commit::BATCH, 1, |_| 0)? {
-                let placed = || committer.originals.get(&inode_of(&entry)?).copied();
-                let hash = original
-                    .stored
-                    .or_else(placed)
-                    .ok_or_else(|| io::Error::other("its file failed under another name"));
-                match hash.and_then(|hash| Ok((hash, staging.hard_link(&entry.path, &original.path)?))) {
+            for Link { index, slot, stored } in links.batch(commit::BATCH, 1, |_| 0)? {
+                while placed.next_if(|(earlier, _)| *earlier < index)?.is_some() {}
+                let sent = placed.peek()?.filter(|(own, _)| *own == index).map(|(_, original)| original);
+                let original = stored
+                    .as_ref()
+                    .or(sent)
+                    .ok_or_else(|| io::Error::other("its file was not copied under its first name"));
+                match original
+                    .and_then(|original| Ok((original.hash, link(destination, staging, &slot.entry, original)?)))
+                {
                     Ok((hash, draft)) => {
-                        let action = Action::Place(Row { hash, ..Row::new(&entry, Outcome::Copied) }, None);
+                        let action = Action::Place(Placement { slot, hash, original: None }.into());
                         batch.push(Change { arrival: Arrival::new(draft), action, written: 0 });
                     }
                     Err(error) => {
                         self.check(&error, staging.tree())?;
-                        results.record(&Row::failed(&entry, error))?;
+                        results.record(&Row::failed(&slot.entry, error))?;
                     }
                 }
             }
             committer.commit(&batch)?;
         }
-        Ok(())
+        committer.settle_contests(&plan.paths)
     }
+}
+
+/// Stages another name for a file, unless somebody has changed that file since its bytes were verified.
+fn link(
+    destination: &dyn Destination,
+    staging: &dyn Staging,
+    entry: &Entry,
+    original: &Original,
+) -> io::Result<Arc<dyn Draft>> {
+    let draft = staging.hard_link(&entry.path, &original.path)?;
+    let is_intact = |now: Entry| {
+        let has_time =
+            |time: &_| now.attributes.modified == *time || destination.keeps_time(&now, *time) != Some(false);
+        matches!(now.kind, Kind::File { size, .. } if size == original.size) && original.times.iter().any(has_time)
+    };
+    if staging.tree().stat(&original.path).is_ok_and(|now| now.is_some_and(is_intact)) {
+        return Ok(draft);
+    }
+    draft.discard();
+    Err(io::Error::other("its file has changed at the destination, under another name"))
 }
 
 impl Writer<'_> {
     fn take(&mut self, step: Step) -> Result<(), Halt> {
         self.attempt.go_on()?;
         match step {
-            Step::File { index, entry, draft, original } => self.take_file(index, &entry, draft, original),
-            Step::Symlink(entry) => {
-                let Kind::Symlink(target) = &entry.kind else { return Err(stopped().into()) };
-                let arrival = self.staging.symlink(&entry.path, target, entry.attributes).map(Arrival::new);
-                self.place(arrival, Row::new(&entry, Outcome::Copied), None)
+            Step::File { index, slot, draft, original, weight } => {
+                self.take_file(index, slot, draft, (original, weight))
             }
-            Step::Touch(entry) => {
-                let Err(error) = self.staging.touch(&entry) else { return Ok(()) };
+            Step::Symlink(slot) => {
+                let Kind::Symlink(target) = &slot.entry.kind else { return Err(stopped().into()) };
+                let arrival = self.staging.symlink(&slot.entry.path, target, slot.entry.attributes).map(Arrival::new);
+                self.place(arrival, Placement { slot, hash: None, original: None })
+            }
+            Step::Touch(Slot { entry, seen }, row) => {
+                let Err(error) = self.staging.touch(&entry, &seen.ok_or_else(stopped)?) else {
+                    return Ok(self.results.record(&row)?);
+                };
                 self.attempt.check(&error, self.staging.tree())?;
-                Ok(self.results.also_failed(&entry, format_args!("its mode and time cannot be set: {error}"))?)
+                Ok(self.results.record(&Row::failed(&entry, format_args!("its mode and time are not set: {error}")))?)
             }
         }
     }
@@ -126,12 +148,12 @@ impl Writer<'_> {
         self.changes.send(Change { arrival: arrival.clone(), action, written: self.written }).map_err(|_| stopped())
     }
 
-    fn place(&self, arrival: io::Result<Arc<Arrival>>, row: Row, inode: Option<Inode>) -> Result<(), Halt> {
+    fn place(&self, arrival: io::Result<Arc<Arrival>>, placement: Placement) -> Result<(), Halt> {
         match arrival {
-            Ok(arrival) => self.queue(&arrival, Action::Place(row, inode))?,
+            Ok(arrival) => self.queue(&arrival, Action::Place(placement.into()))?,
             Err(error) => {
                 self.attempt.check(&error, self.staging.tree())?;
-                self.results.record(&row.because(Outcome::Failed, error))?;
+                self.results.record(&Row::failed(&placement.slot.entry, error))?;
             }
         }
         Ok(())
@@ -152,11 +174,12 @@ impl Writer<'_> {
     fn take_file(
         &mut self,
         expected: u64,
-        entry: &Entry,
+        mut slot: Slot,
         mut earlier: Option<Box<Checkpoint>>,
-        original: bool,
+        (is_original, weight): (bool, u64),
     ) -> Result<(), Halt> {
         loop {
+            let entry = &slot.entry;
             let record = self.contents.expect()?;
             let resumes = |draft: &mut Box<Checkpoint>| matches!(record, Content::Begin { facts, offset, .. } if (facts, offset) == (draft.position.facts, draft.position.offset));
             let resumed = earlier.take_if(resumes);
@@ -181,9 +204,14 @@ impl Writer<'_> {
                 self.discard(file.arrival, file.bytes)?;
                 continue;
             };
-            let Facts { size, attributes, .. } = file.facts;
-            let row = Row { size, modified: attributes.modified, hash: Some(hash), ..Row::new(entry, Outcome::Copied) };
-            return self.place(file.arrival, row, inode_of(entry).filter(|_| original));
+            let Incoming { facts: Facts { size, attributes, version }, arrival, bytes, .. } = file;
+            self.attempt
+                .progress
+                .count(|tally| tally.needed_bytes = tally.needed_bytes.saturating_sub(weight).saturating_add(bytes));
+            // If another file has taken this name at the source, the other names never had these bytes.
+            let original = entry.shared().filter(|inode| is_original && inode.number == version.0).map(|_| expected);
+            (slot.entry.kind, slot.entry.attributes) = (Kind::File { size, holes: 0, shared: None }, attributes);
+            return self.place(arrival, Placement { slot, hash: Some(hash), original });
         }
     }
 

@@ -33,10 +33,10 @@ impl Copying {
         let copying = Self { channel: channel.clone(), admit, progress: Arc::default() };
         let (agent, side, progress) = (job.agent.clone(), job.side, copying.progress.clone());
         let runtime = tokio::runtime::Handle::current();
-        let attempt = Attempt { agent, runtime, task, number, from, to, terms: *terms, channel, leave, progress };
+        let attempt = Attempt { agent, runtime, side, task, number, from, to, terms: *terms, channel, leave, progress };
         thread::Builder::new().name("copy".into()).spawn(move || {
             let _turn = baton.lock();
-            attempt.run(side);
+            attempt.run();
         })?;
         Ok(Some(copying))
     }

@@ -1,8 +1,8 @@
 //! What a tree holds, in terms that suit a file system and an object store alike.
 
-use std::{cmp::Ordering, ops::Deref};
+use std::{cmp::Ordering, collections::BTreeMap, ops::Deref};
 
-use rustix::fs::{Stat, Timespec, Timestamps, UTIME_OMIT};
+use rustix::fs::{Statx, Timespec, Timestamps, UTIME_OMIT};
 use serde::{Deserialize, Serialize};
 use spanlease_model::files::FileKind;
 use uuid::Uuid;
@@ -64,6 +64,10 @@ impl TreePath {
         self.0.split(|&byte| byte == b'/')
     }
 
+    pub(crate) fn parent(&self) -> Self {
+        Self(self.split().0.into())
+    }
+
     /// The directories that lead to it, outermost first.
     pub(crate) fn ancestors(&self) -> impl Iterator<Item = Self> {
         (0..self.len()).filter(|&at| self[at] == b'/').map(|at| Self(self[..at].into()))
@@ -100,10 +104,11 @@ pub(crate) struct Attributes {
 }
 
 impl Attributes {
-    // The widths of these fields differ between platforms.
-    #[allow(clippy::unnecessary_cast)]
-    pub(super) fn of(stat: &Stat) -> Self {
-        Self { mode: stat.st_mode as u32 & 0o7777, modified: (stat.st_mtime as i64, stat.st_mtime_nsec as u32) }
+    /// Set in the mode of a destination's object that has none of its own.
+    pub(crate) const NO_MODE: u32 = 0o10000;
+
+    pub(super) fn of(stat: &Statx) -> Self {
+        Self { mode: u32::from(stat.stx_mode) & 0o7777, modified: (stat.stx_mtime.tv_sec, stat.stx_mtime.tv_nsec) }
     }
 
     pub(super) fn timestamps(&self) -> Timestamps {
@@ -117,12 +122,28 @@ impl Attributes {
     pub(crate) fn file_mode(&self) -> u32 {
         self.mode & 0o1777
     }
+}
 
-    /// Whether this time is `original`, as storage with a coarser clock may have kept it.
-    pub(crate) fn keeps_time(&self, original: Stamp) -> bool {
-        let cut = |unit: &u32| original.1 - original.1 % unit == self.modified.1;
-        self.modified.0 == original.0 && [1, 100, 1000, 1_000_000, 10_000_000, 1_000_000_000].iter().any(cut)
-    }
+/// Which thing in its storage an entry is. An object's inode is made from its ETag.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub(crate) device: u64,
+    pub(crate) inode: u64,
+    /// The ctime.
+    pub(crate) changed: Stamp,
+    /// It is the top of another file system than its directory's.
+    pub(crate) is_volume: bool,
+    /// It cannot be read until somebody restores it.
+    pub(crate) is_archived: bool,
+}
+
+/// What a transfer keeps only on request.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Metadata {
+    /// The user's and the group's numbers.
+    pub(crate) owner: Option<(u32, u32)>,
+    /// By name. ACLs are among them.
+    pub(crate) xattrs: BTreeMap<Vec<u8>, Vec<u8>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -130,6 +151,8 @@ pub(crate) struct Entry {
     pub(crate) path: TreePath,
     pub(crate) kind: Kind,
     pub(crate) attributes: Attributes,
+    pub(crate) identity: Identity,
+    pub(crate) metadata: Option<Box<Metadata>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -139,7 +162,7 @@ pub(crate) enum Kind {
     Prefix,
     File {
         size: u64,
-        /// How much of the size is holes.
+        /// How much of the size takes no space. That is holes, or data that is compressed or on tape.
         holes: u64,
         /// Set if the file has other names too.
         shared: Option<Inode>,
@@ -159,7 +182,7 @@ pub(crate) struct Inode {
 
 impl Entry {
     pub(crate) fn bare(path: TreePath, kind: Kind) -> Self {
-        Self { path, kind, attributes: Attributes::default() }
+        Self { path, kind, attributes: Attributes::default(), identity: Identity::default(), metadata: None }
     }
 
     pub(crate) fn unreadable(path: TreePath, reason: impl ToString) -> Self {
@@ -174,9 +197,29 @@ impl Entry {
         if let Kind::File { size, .. } = self.kind { size } else { 0 }
     }
 
-    /// The bytes that a copy has to carry.
+    /// The bytes that it takes in its storage.
     pub(crate) fn weight(&self) -> u64 {
         if let Kind::File { size, holes, .. } = self.kind { size.saturating_sub(holes) } else { 0 }
+    }
+
+    /// Set for a file that has other names too.
+    pub(crate) fn shared(&self) -> Option<Inode> {
+        if let Kind::File { shared, .. } = self.kind { shared } else { None }
+    }
+
+    /// Whether nothing has been done to it since it was `earlier`.
+    pub(crate) fn is_unchanged_since(&self, earlier: &Self) -> bool {
+        let same_file = match (earlier.shared(), &earlier.kind) {
+            // What happens to its other names shows in its ctime.
+            (Some(_), _) => self.identity.inode == earlier.identity.inode,
+            (None, Kind::Symlink(_)) => self.kind == earlier.kind,
+            // An object.
+            _ if earlier.identity.changed == (0, 0) => self.identity == earlier.identity,
+            (None, _) => self.identity.changed == earlier.identity.changed,
+        };
+        same_file
+            && (self.file_kind(), self.size(), self.attributes)
+                == (earlier.file_kind(), earlier.size(), earlier.attributes)
     }
 
     pub(crate) fn file_kind(&self) -> FileKind {
@@ -215,11 +258,5 @@ mod tests {
         for path in ["", ".", "a/../b", "/etc", "a/", "a\0b", "a/.spanlease-00000000-0000-0000-0000-000000000000/b"] {
             assert!(!TreePath(path.into()).is_plain(), "{path:?}");
         }
-    }
-
-    #[test]
-    fn a_time_that_was_cut_short_is_still_the_same_time() {
-        let kept = |nanos| Attributes { mode: 0, modified: (5, nanos) }.keeps_time((5, 123_456_789));
-        assert!(kept(123_456_789) && kept(123_456_700) && kept(0) && !kept(123_456_788));
     }
 }

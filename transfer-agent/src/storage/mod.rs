@@ -23,6 +23,10 @@ use crate::{Config, spool::Scratch};
 /// Files are hashed, checked and resumed in blocks of this size.
 pub(crate) const BLOCK: u64 = 8 << 20;
 
+/// Only a page's first write through a memory map changes its file's times, until the page has been written back.
+/// That takes half a minute by default, so the times of a file that has not changed for this long show any write.
+pub(crate) const WRITEBACK_WITHIN_S: i64 = 600;
+
 pub(crate) struct Storage {
     root: Option<Root>,
     read_only: bool,
@@ -46,6 +50,11 @@ impl Site {
     fn staging_name(&self) -> String {
         format!("{STAGING_PREFIX}{}", self.task)
     }
+}
+
+/// Listings leave it out, as they do staging.
+fn probe_name(id: Uuid) -> String {
+    format!("{STAGING_PREFIX}{id}")
 }
 
 /// Explains a storage error about `what`.
@@ -89,6 +98,11 @@ impl Storage {
         Ok(Self { root, read_only: config.read_only, scratch })
     }
 
+    #[cfg(test)]
+    pub(crate) fn with_bucket(self, endpoint: &str, root: &str) -> Self {
+        Self { root: Some(Root::S3(s3::Bucket::at(endpoint, root, &self.scratch).into())), ..self }
+    }
+
     fn root(&self) -> io::Result<&Root> {
         self.root.as_ref().ok_or_else(|| io::Error::new(io::ErrorKind::PermissionDenied, "the agent has no --root"))
     }
@@ -98,6 +112,26 @@ impl Storage {
         match self.root.as_ref()? {
             Root::Local(root) => root.absence(),
             Root::S3(bucket) => bucket.absence(),
+        }
+    }
+
+    /// Why a transfer's directory is out of reach: a file system that was mounted at, above or below it has gone.
+    ///
+    /// One below it counts if it `matters`, which is told its path from there and whether its mount point is left.
+    pub(crate) fn unmounted(&self, path: &RootedPath, matters: &dyn Fn(&TreePath, bool) -> bool) -> Option<String> {
+        match self.root.as_ref()? {
+            Root::Local(root) => root.unmounted(path, matters),
+            Root::S3(_) => None,
+        }
+    }
+
+    /// For a guest, whom a link in an inbox would lead out of it.
+    pub(crate) fn refuse_links(&self, path: &RootedPath) -> io::Result<()> {
+        match self.root()? {
+            Root::Local(root) if root.real_path(path.relative()) != root.real_path(".").join(path.relative()) => Err(
+                io::Error::new(io::ErrorKind::PermissionDenied, "a guest's path may not go through a symbolic link"),
+            ),
+            _ => Ok(()),
         }
     }
 

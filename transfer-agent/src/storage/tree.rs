@@ -1,14 +1,17 @@
 //! What a copy asks of storage. Every call blocks.
 
 use std::{
+    collections::HashSet,
     fmt,
     io::{self, Read},
     sync::Arc,
 };
 
 use bytes::Bytes;
+use spanlease_model::options::MetadataKind;
+use uuid::Uuid;
 
-use super::{Attributes, Entry, Facts, TreePath};
+use super::{Attributes, Entry, Facts, Identity, Metadata, Stamp, TreePath};
 
 /// Takes each entry of a walk, and says whether to go into it if it is a directory.
 pub(crate) type Visit<'a> = &'a mut dyn FnMut(Entry) -> io::Result<bool>;
@@ -22,13 +25,46 @@ pub(crate) trait Tree: Send + Sync {
     /// An object store finds no directories this way.
     fn stat(&self, path: &TreePath) -> io::Result<Option<Entry>>;
 
+    /// Whether an object store has keys below this path.
+    fn has_prefix(&self, _: &TreePath) -> io::Result<bool> {
+        Ok(false)
+    }
+
+    /// For a directory. An object store makes one up from its bucket and prefix.
+    fn identify(&self, directory: &Entry) -> Identity {
+        directory.identity
+    }
+
+    /// `None` if the storage has no such thing.
+    fn metadata(&self, _: &Entry, _: &[MetadataKind]) -> io::Result<Option<Box<Metadata>>> {
+        Ok(None)
+    }
+
+    /// Whether a directory lists both names, as they are spelt.
+    fn lists_both(&self, _: &TreePath, _: [&[u8]; 2]) -> io::Result<bool> {
+        Ok(true)
+    }
+
+    /// Whether a directory has the probe that [`Destination::plant_probe`] has made.
+    fn has_probe(&self, directory: &TreePath, id: Uuid) -> io::Result<bool>;
+
+    /// Fails if opening the file would, and opens nothing.
+    fn check_readable(&self, _: &TreePath) -> io::Result<()> {
+        Ok(())
+    }
+
     fn open(&self, path: &TreePath) -> io::Result<Box<dyn Reading>>;
 
     /// Whether it has directories, holes and hard links, and can change a file's mode and time.
     fn is_file_system(&self) -> bool;
 
-    /// The mode of its directory, if it has one.
-    fn mode(&self) -> Option<u32>;
+    /// Whether the part of a file that takes no space is known to be holes.
+    fn counts_holes(&self) -> bool {
+        true
+    }
+
+    /// Its own directory, with an empty path.
+    fn top(&self) -> io::Result<Entry>;
 
     /// Whether it has gone away since it was opened, so that errors say nothing about its files.
     fn is_lost(&self) -> bool;
@@ -46,6 +82,11 @@ pub(crate) trait Reading: Send {
 
     /// Between 1 and `most` bytes, which must lie within the file.
     fn read(&mut self, offset: u64, most: u64) -> io::Result<Piece>;
+
+    /// Whether a change during the reading so far might not have shown.
+    fn is_doubtful(&self) -> bool {
+        false
+    }
 }
 
 /// One pair's part in one attempt. It names that pair's area in the transfer's staging.
@@ -68,7 +109,26 @@ impl Turn {
     }
 }
 
-/// A transfer's destination. Nothing is written until it is begun, unless an earlier attempt had begun.
+/// A directory at or above a destination, by which a source's listing may show that it holds that destination.
+pub(crate) struct Anchor {
+    pub(crate) identity: Identity,
+    /// From that directory: the destination, and where a probe for the destination's own directory lands.
+    pub(crate) destination: TreePath,
+    pub(crate) probe: TreePath,
+}
+
+/// What the scan has found out for writing.
+pub(crate) struct Layout {
+    /// For the destination's directory, if it is new. Without one, new directories keep the usual mode.
+    pub(crate) mode: Option<u32>,
+    /// The directories that are other file systems.
+    pub(crate) volumes: Vec<TreePath>,
+    /// No directory that is there may have its mode changed, even for a while.
+    pub(crate) add_only: bool,
+    pub(crate) metadata: Vec<MetadataKind>,
+}
+
+/// A transfer's destination. Only probes are written until it is begun, unless an earlier attempt had begun.
 pub(crate) trait Destination: Send + Sync {
     /// What is there so far.
     fn tree(&self) -> &dyn Tree;
@@ -76,16 +136,40 @@ pub(crate) trait Destination: Send + Sync {
     /// Whether an atomic copy's directory is there already.
     fn is_published(&self) -> bool;
 
-    fn free_bytes(&self) -> io::Result<u64>;
+    /// On the file system of this directory.
+    fn free_bytes(&self, directory: &TreePath) -> io::Result<u64>;
+
+    /// Files take space in multiples of this.
+    fn block_size(&self) -> u64 {
+        1
+    }
+
+    /// Whether a file's time is what this storage makes of `original`. `None` if it cannot hold that time.
+    fn keeps_time(&self, there: &Entry, original: Stamp) -> Option<bool> {
+        Some(there.attributes.modified == original)
+    }
+
+    fn anchors(&self) -> io::Result<Vec<Anchor>>;
+
+    /// Puts an empty, hidden file into a directory, until the result is dropped.
+    fn plant_probe(&self, directory: &TreePath, id: Uuid) -> io::Result<Box<dyn Send>>;
+
+    /// Fails if creating, replacing or removing this path would. The empty path stands for the staging.
+    fn check_writable(&self, path: &TreePath) -> io::Result<()>;
 
     /// Keeps earlier attempts from placing anything more, and then hands over their journals, piece by piece.
     fn take_over(&self, read: &mut dyn FnMut(&mut dyn Read) -> io::Result<()>) -> io::Result<()>;
 
-    /// Whether an earlier attempt's draft is still there, with at least this many bytes.
-    fn holds(&self, path: &TreePath, handle: &str, bytes: u64) -> bool;
+    /// The space that an earlier attempt's draft takes, if it is still there with at least this many bytes.
+    fn holds(&self, path: &TreePath, handle: &str, bytes: u64) -> Option<u64>;
 
-    /// Creates the directory if need be, with `mode`. Without one, the source's directories have no modes at all.
-    fn begin(&self, mode: Option<u32>) -> io::Result<Box<dyn Staging>>;
+    /// Frees the space of the earlier attempts' drafts, but for those with these handles.
+    fn discard_drafts(&self, _: &HashSet<String>) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Creates the directory if need be.
+    fn begin(&self, layout: Layout) -> io::Result<Box<dyn Staging>>;
 }
 
 /// A destination that is being written. Placed files are durable once it has been settled.
@@ -113,8 +197,18 @@ pub(crate) trait Staging: Send + Sync {
 
     fn settle(&self) -> io::Result<()>;
 
-    /// Gives a file that is there already another mode and time.
-    fn touch(&self, entry: &Entry) -> io::Result<()>;
+    /// Gives a file the entry's mode, time and metadata, unless it has changed since it was `seen`.
+    fn touch(&self, entry: &Entry, seen: &Entry) -> io::Result<()>;
+
+    /// Says whether the storage has refused modes or times, which fails no file.
+    fn not_kept(&self) -> Option<String> {
+        None
+    }
+
+    /// Removes the staging that lies in directories below the destination's own. Every pair must be done.
+    fn clear_volumes(&self) -> io::Result<()> {
+        Ok(())
+    }
 
     /// Creates a directory if it is missing, and gives it its mode and time, durably. `sync` is for one that an
     /// earlier attempt may have changed.
@@ -144,10 +238,13 @@ pub(crate) trait Draft: Send + Sync {
     /// Makes the stride that ends here durable, and returns a receipt if storage gives one.
     fn secure(&self, end: u64) -> io::Result<Option<String>>;
 
+    /// Only for a file system, and before it is sealed.
+    fn set_metadata(&self, _: &Metadata) {}
+
     /// Makes the rest durable, with its mode and time.
     fn seal(&self) -> io::Result<()>;
 
-    /// Without `replace`, a name that is taken is an error of kind `AlreadyExists`.
+    /// Without `replace`, a name that is taken is an error of kind `AlreadyExists`, and it can be placed again.
     fn place(&self, replace: bool) -> io::Result<()>;
 
     fn discard(&self);

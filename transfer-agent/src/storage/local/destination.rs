@@ -1,28 +1,27 @@
 //! A destination in a file system, before anything is written to it.
-//!
-//! ```text
-//! .spanlease-TASK/            in the destination directory, or beside it for an atomic copy
-//!     ATTEMPT-PAIR/           one pair's area: its drafts and its journal
-//!     old-ATTEMPT-PAIR/       an area that a later attempt has taken over
-//!     tree/                   an atomic copy, until it is complete
-//! ```
-//!
-//! A draft is placed by a path that goes through its area's name. Renaming an area therefore fences its writer.
 
 use std::{
+    collections::HashSet,
     io::{self, BufReader, Read},
-    path::Path,
     sync::Arc,
 };
 
+use rustix::{
+    fs::{Access, AtFlags, StatxAttributes},
+    io::Errno,
+};
 use spanlease_model::RootedPath;
+use uuid::Uuid;
 
-use super::{Folder, LocalTree, Root, staging::LocalStaging};
-use crate::storage::{Destination, Site, Staging, Tree, TreePath, Turn, if_there};
-
-pub(super) const OLD: &[u8] = b"old-";
-pub(super) const JOURNAL: &[u8] = b"journal";
-pub(super) const TREE: &str = "tree";
+use super::{
+    Folder, LocalTree, Root,
+    areas::{JOURNAL, TREE, VOLUMES, clear_volumes, fence, old_areas, volumes},
+    clock::{Clocks, Probe},
+    folder::fresh_stat,
+    staging::LocalStaging,
+    tree::entry,
+};
+use crate::storage::{Anchor, Destination, Entry, Layout, Site, Staging, Stamp, Tree, TreePath, Turn, if_there};
 
 struct LocalDestination {
     root: Arc<Root>,
@@ -30,34 +29,16 @@ struct LocalDestination {
     turn: Turn,
     tree: LocalTree,
     published: bool,
+    clocks: Clocks,
 }
 
 /// The directory that holds a transfer's staging.
-pub(super) fn holder(site: &Site) -> RootedPath {
+fn holder(site: &Site) -> RootedPath {
     site.destination.split_last().filter(|_| site.atomic).map_or(site.destination.clone(), |(parent, _)| parent)
 }
 
 fn hidden_tree(site: &Site) -> String {
     format!("{}/{}/{TREE}", holder(site).relative(), site.staging_name())
-}
-
-/// The areas that have been taken over.
-pub(super) fn old_areas(staging: &Folder) -> io::Result<Vec<Vec<u8>>> {
-    staging.names()?.filter(|name| name.as_ref().map_or(true, |name| name.starts_with(OLD))).collect()
-}
-
-/// Takes over the areas of earlier attempts, and gives way to a later one.
-pub(super) fn fence(staging: &Folder, own: Turn) -> io::Result<()> {
-    for name in staging.names()?.collect::<io::Result<Vec<_>>>()? {
-        match Turn::parse(&name) {
-            Some(turn) if turn.attempt < own.attempt => {
-                if_there(rustix::fs::renameat(staging, &name, staging, [OLD, &name].concat()).map_err(Into::into))?;
-            }
-            Some(turn) if turn.attempt > own.attempt => return Err(io::Error::other("a later attempt has taken over")),
-            _ => {}
-        }
-    }
-    Ok(())
 }
 
 impl Root {
@@ -73,15 +54,24 @@ impl Root {
             true => LocalTree::new(self, &hidden, if_there(self.folder(&hidden))?),
             false => LocalTree::new(self, path, existing),
         };
-        Ok(Box::new(LocalDestination { root: self.clone(), site: site.clone(), turn, tree, published }))
+        let (root, site, clocks) = (self.clone(), site.clone(), Clocks::default());
+        Ok(Box::new(LocalDestination { root, site, turn, tree, published, clocks }))
     }
 
-    pub(in crate::storage) fn remove_staging(&self, site: &Site) -> io::Result<()> {
-        if let Some(absence) = self.absence() {
+    pub(in crate::storage) fn remove_staging(self: &Arc<Self>, site: &Site) -> io::Result<()> {
+        let (path, name) = (holder(site), site.staging_name());
+        if let Some(absence) = self.absence().or_else(|| self.unmounted(&path, &|_, _| false)) {
             return Err(io::Error::other(absence));
         }
-        let Some(holder) = if_there(self.folder(holder(site).relative()))? else { return Ok(()) };
-        if_there(holder.remove_all(site.staging_name().as_bytes()))?.map_or(Ok(()), |()| holder.sync())
+        let tree = LocalTree::new(self, path.relative(), if_there(self.folder(path.relative()))?);
+        let Some(holder) = &tree.base else { return Ok(()) };
+        let Some(staging) = if_there(holder.child(name.as_bytes()))? else { return Ok(()) };
+        let volumes = volumes(&staging)?;
+        if let Some(absence) = self.unmounted(&path, &|mount, _| volumes.contains(mount)) {
+            return Err(io::Error::other(absence));
+        }
+        clear_volumes(&staging, &name, &tree)?;
+        if_there(holder.remove_all(name.as_bytes()))?.map_or(Ok(()), |()| holder.sync())
     }
 }
 
@@ -89,6 +79,41 @@ impl LocalDestination {
     fn staging(&self) -> io::Result<Option<Folder>> {
         let holder = self.root.folder(holder(&self.site).relative());
         if_there(holder.and_then(|holder| holder.child(self.site.staging_name().as_bytes())))
+    }
+
+    /// Each staging with its directory, the outermost first.
+    fn stagings(&self) -> io::Result<impl Iterator<Item = (TreePath, Folder)>> {
+        let main = self.staging()?;
+        let open = |volume: TreePath| {
+            let staging = self.tree.folder(&volume).and_then(|it| it.child(self.site.staging_name().as_bytes()));
+            Some((volume, staging.ok()?))
+        };
+        let others = main.as_ref().map(volumes).transpose()?.into_iter().flatten().filter_map(open);
+        Ok(main.map(|main| (TreePath::default(), main)).into_iter().chain(others))
+    }
+
+    /// The destination's directory or else the nearest one above it, and the path from there.
+    fn nearest(&self) -> io::Result<(Arc<Folder>, TreePath)> {
+        let (mut path, mut rest) = (self.site.destination.clone(), Vec::new());
+        loop {
+            if let Some(folder) = if_there(self.root.folder(path.relative()))? {
+                return Ok((folder.into(), TreePath(rest.join("/").into())));
+            }
+            let (parent, name) = path.split_last().ok_or(io::ErrorKind::NotFound)?;
+            rest.insert(0, name.to_owned());
+            path = parent;
+        }
+    }
+
+    /// The same for a directory below the destination's. The flag says that it is that one, or above it.
+    fn nearest_to(&self, directory: &TreePath) -> io::Result<(Arc<Folder>, bool)> {
+        match directory.is_empty() {
+            true => Ok((self.nearest()?.0, true)),
+            false => match if_there(self.tree.folder(directory))? {
+                Some(folder) => Ok((folder, false)),
+                None => self.nearest_to(&directory.parent()),
+            },
+        }
     }
 }
 
@@ -101,18 +126,51 @@ impl Destination for LocalDestination {
         self.published
     }
 
-    fn free_bytes(&self) -> io::Result<u64> {
-        for ancestor in Path::new(".").join(self.site.destination.relative()).ancestors() {
-            if let Some(folder) = if_there(self.root.folder(ancestor))? {
-                return folder.free_bytes();
-            }
+    fn free_bytes(&self, directory: &TreePath) -> io::Result<u64> {
+        self.nearest_to(directory)?.0.free_bytes()
+    }
+
+    fn block_size(&self) -> u64 {
+        self.nearest().map_or(1, |(folder, _)| folder.block_size())
+    }
+
+    fn keeps_time(&self, there: &Entry, original: Stamp) -> Option<bool> {
+        self.clocks.keeps_time(&self.tree, there, original)
+    }
+
+    fn anchors(&self) -> io::Result<Vec<Anchor>> {
+        let (folder, destination) = self.nearest()?;
+        Ok(vec![Anchor {
+            identity: entry(&folder, TreePath::default())?.identity,
+            destination,
+            probe: TreePath::default(),
+        }])
+    }
+
+    fn plant_probe(&self, directory: &TreePath, id: Uuid) -> io::Result<Box<dyn Send>> {
+        Ok(Box::new(Probe::named(self.nearest_to(directory)?.0, id)?))
+    }
+
+    fn check_writable(&self, path: &TreePath) -> io::Result<()> {
+        let ((folder, is_top), user) = (self.nearest_to(&path.parent())?, rustix::process::geteuid());
+        let directory = fresh_stat(&folder, b"")?;
+        match rustix::fs::accessat(&folder, ".", Access::WRITE_OK | Access::EXEC_OK, AtFlags::EACCESS) {
+            // Its owner opens it up for the time being.
+            Err(Errno::ACCESS) if !is_top && directory.stx_uid == user.as_raw() => {}
+            allowed => allowed?,
         }
-        Err(io::ErrorKind::NotFound.into())
+        let there = (!path.is_empty()).then(|| fresh_stat(self.tree.folder(path.split().0)?, path.split().1));
+        let Some(there) = if_there(there.transpose())?.flatten() else { return Ok(()) };
+        let is_sticky =
+            directory.stx_mode & 0o1000 != 0 && ![0, directory.stx_uid, there.stx_uid].contains(&user.as_raw());
+        let is_locked = there.stx_attributes.intersects(StatxAttributes::IMMUTABLE | StatxAttributes::APPEND);
+        if is_sticky || is_locked { Err(Errno::PERM.into()) } else { Ok(()) }
     }
 
     fn take_over(&self, read: &mut dyn FnMut(&mut dyn Read) -> io::Result<()>) -> io::Result<()> {
         let Some(staging) = self.staging()? else { return Ok(()) };
         fence(&staging, self.turn)?;
+        self.stagings()?.skip(1).try_for_each(|(_, staging)| fence(&staging, self.turn))?;
         for area in old_areas(&staging)? {
             if let Some(journal) = if_there(staging.child(&area).and_then(|area| area.open_file(JOURNAL)))? {
                 read(&mut BufReader::new(journal))?;
@@ -121,18 +179,36 @@ impl Destination for LocalDestination {
         Ok(())
     }
 
-    fn holds(&self, _: &TreePath, handle: &str, bytes: u64) -> bool {
+    fn holds(&self, path: &TreePath, handle: &str, bytes: u64) -> Option<u64> {
         // A journal lies where others may be able to write, so its word is taken only for a name in the staging.
-        let is_a_name = TreePath(handle.into()).is_plain() && !handle.contains('/');
-        let (true, Ok(Some(staging))) = (is_a_name, self.staging()) else { return false };
-        let stat = |area: Vec<u8>| staging.child(&area).and_then(|area| area.stat(handle.as_bytes())).ok();
-        let found = old_areas(&staging).unwrap_or_default().into_iter().find_map(stat);
-        found.is_some_and(|stat| stat.st_size as u64 >= bytes)
+        if !TreePath(handle.into()).is_plain() || handle.contains('/') {
+            return None;
+        }
+        let is_volume = |it: &TreePath| self.tree.stat(it).is_ok_and(|it| it.is_some_and(|it| it.identity.is_volume));
+        let volume = path.ancestors().filter(is_volume).last().unwrap_or_default();
+        let (_, staging) = self.stagings().ok()?.find(|(directory, _)| *directory == volume)?;
+        let stat = |area: Vec<u8>| staging.child(&area).and_then(|area| fresh_stat(area, handle.as_bytes())).ok();
+        let found = old_areas(&staging).ok()?.into_iter().find_map(stat)?;
+        (found.stx_size >= bytes).then(|| found.stx_blocks.saturating_mul(512))
     }
 
-    fn begin(&self, mode: Option<u32>) -> io::Result<Box<dyn Staging>> {
-        // A directory is the owner's alone until its real mode is set.
-        let (mode, new_mode) = mode.map_or((0o777, 0o777), |mode| (mode & 0o777, 0o700));
+    fn discard_drafts(&self, kept: &HashSet<String>) -> io::Result<()> {
+        for (_, staging) in self.stagings()? {
+            for area in old_areas(&staging)? {
+                let area = staging.child(&area)?;
+                for name in area.names()? {
+                    let name = name?;
+                    if ![JOURNAL, VOLUMES].contains(&&name[..]) && !kept.contains(&*String::from_utf8_lossy(&name)) {
+                        area.remove_file(&name);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn begin(&self, layout: Layout) -> io::Result<Box<dyn Staging>> {
+        let mode = layout.mode.map_or(0o777, |mode| mode & 0o777);
         self.tree.trail.clear();
         let (root, site) = (&self.root, &self.site);
         let holder = root.create(&holder(site), if site.atomic { 0o777 } else { mode })?;
@@ -146,6 +222,6 @@ impl Destination for LocalDestination {
         };
         // A root that had nothing in it may have now.
         root.absence();
-        Ok(Box::new(LocalStaging::new(site.clone(), self.turn, holder, tree, new_mode)?))
+        Ok(Box::new(LocalStaging::new(site.clone(), self.turn, holder, tree, layout)?))
     }
 }

@@ -4,23 +4,38 @@ use std::{
     fs::File,
     io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
+    thread,
+    time::{Duration, Instant},
 };
 
 use rustix::{
-    fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat},
+    fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat, Statx, StatxAttributes, StatxFlags},
     io::Errno,
 };
 
 const READ_DIR: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+/// The kernel gives the holder of a lease 45 s by default, and a file server may take longer.
+const LEASE_BREAKS_WITHIN: Duration = Duration::from_secs(120);
 
 pub(crate) struct Folder {
     fd: OwnedFd,
+    device: u64,
     /// The agent's own directory holds its key, and is out of bounds even if it lies within the root.
     private: Stat,
 }
 
 pub(crate) fn file_type(stat: &Stat) -> FileType {
     FileType::from_raw_mode(stat.st_mode)
+}
+
+/// Asks the server of a network file system, whose cached answer may be a minute old. An empty name is `at` itself.
+pub(super) fn fresh_stat(at: impl AsFd, name: &[u8]) -> io::Result<Statx> {
+    let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
+    Ok(rustix::fs::statx(at, name, flags, StatxFlags::BASIC_STATS)?)
+}
+
+pub(super) fn device(stat: &Statx) -> u64 {
+    rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor)
 }
 
 impl Folder {
@@ -30,7 +45,7 @@ impl Folder {
         if (stat.st_dev, stat.st_ino) == (private.st_dev, private.st_ino) {
             return Err(io::Error::new(io::ErrorKind::PermissionDenied, "this is the agent's own --dir"));
         }
-        Ok(Self { fd, private })
+        Ok(Self { fd, device: stat.st_dev, private })
     }
 
     /// `name` must be one component.
@@ -71,10 +86,30 @@ impl Folder {
         Ok((stat.st_dev as u64, stat.st_ino as u64))
     }
 
+    /// Whether this child is a mount point or a subvolume. Before Linux 5.8, a bind mount is not noticed.
+    pub(super) fn is_volume(&self, child: &Statx) -> bool {
+        let is_directory = FileType::from_raw_mode(child.stx_mode.into()).is_dir();
+        // An overlay gives its files the devices of its layers.
+        child.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) || (is_directory && device(child) != self.device)
+    }
+
+    pub(super) fn device(&self) -> u64 {
+        self.device
+    }
+
     pub(super) fn free_bytes(&self) -> io::Result<u64> {
         let volume = rustix::fs::fstatvfs(self)?;
         // Some network file systems report no sizes at all.
         Ok(if volume.f_blocks == 0 { u64::MAX } else { volume.f_bavail.saturating_mul(volume.f_frsize) })
+    }
+
+    pub(super) fn block_size(&self) -> u64 {
+        // A larger figure is the size of a request or the largest record, and a small file takes far less.
+        rustix::fs::fstatvfs(self)
+            .ok()
+            .map(|it| it.f_frsize)
+            .filter(|size| (1..=64 << 10).contains(size))
+            .unwrap_or(4096)
     }
 
     /// Removes a child directory and all that is in it, whatever its modes.
@@ -100,15 +135,18 @@ impl Folder {
         Ok(rustix::fs::readlinkat(self, name, Vec::new())?.into_bytes())
     }
 
-    /// Never blocks on a FIFO that has taken a file's place.
+    /// Never blocks on a FIFO that has taken a file's place. It waits for a lease, which the first try starts to break.
     pub(crate) fn open_file(&self, name: &[u8]) -> io::Result<File> {
-        Ok(rustix::fs::openat(
-            self,
-            name,
-            OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC,
-            Mode::empty(),
-        )?
-        .into())
+        let (flags, since) = (OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC, Instant::now());
+        loop {
+            match rustix::fs::openat(self, name, flags, Mode::empty()) {
+                Err(Errno::WOULDBLOCK) if since.elapsed() < LEASE_BREAKS_WITHIN => {
+                    thread::sleep((since.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_secs(1)));
+                }
+                Err(Errno::WOULDBLOCK) => return Err(io::Error::other("another program keeps its lease on it")),
+                opened => return Ok(opened?.into()),
+            }
+        }
     }
 
     pub(super) fn create_file(&self, name: &[u8]) -> io::Result<File> {

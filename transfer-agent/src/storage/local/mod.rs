@@ -2,15 +2,20 @@
 //!
 //! A transfer's own path may go through links that stay within the root. Below it, no link is ever followed.
 
+mod areas;
+mod clock;
 mod destination;
 mod draft;
 mod folder;
+mod metadata;
+mod mounts;
+mod pages;
 mod reading;
 mod staging;
+mod target;
 mod tree;
 
 use std::{
-    collections::BinaryHeap,
     fs, io,
     os::fd::AsFd,
     path::{Path, PathBuf},
@@ -18,14 +23,14 @@ use std::{
 };
 
 use cap_std::{ambient_authority, fs::DirBuilderExt};
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use rustix::fs::Stat;
 use serde::{Deserialize, Serialize};
-use spanlease_model::{Page, RootedPath};
+use spanlease_model::RootedPath;
+use tokio::signal::unix::{SignalKind, signal};
 
 pub(crate) use self::folder::{Folder, file_type};
-use self::tree::{LocalTree, entry};
-use super::{Entry, Tree, TreePath, if_there, is_staging};
+use self::{pages::Listings, tree::LocalTree};
+use super::{Tree, TreePath};
 use crate::{spool::Scratch, write_private};
 
 const SEEN: &str = "root.json";
@@ -34,6 +39,7 @@ pub(super) struct Root {
     path: PathBuf,
     private: Stat,
     scratch: Scratch,
+    listings: Listings,
 }
 
 /// Which directory the root was when it last had something in it.
@@ -47,7 +53,11 @@ struct Seen {
 impl Root {
     pub(super) fn open(path: &Path, scratch: &Scratch) -> io::Result<Self> {
         fs::read_dir(path)?;
-        let root = Self { path: path.into(), private: rustix::fs::stat(&scratch.0)?, scratch: scratch.clone() };
+        // A lease that is broken in the moment that it is held raises this signal, which would end the process.
+        drop(signal(SignalKind::io())?);
+        let (private, listings) = (rustix::fs::stat(&scratch.0)?, Listings::default());
+        let root = Self { path: path.into(), private, scratch: scratch.clone(), listings };
+        root.remember_mounts();
         root.absence().into_iter().for_each(|absence| tracing::warn!("{absence}"));
         Ok(root)
     }
@@ -120,25 +130,5 @@ impl Root {
             }
         }
         self.folder(&reached)
-    }
-
-    pub(super) fn list(&self, path: &RootedPath, cursor: Option<&str>, limit: usize) -> io::Result<Page<Entry>> {
-        let (folder, only) = self.source(path)?;
-        let describe = |name: &[u8]| entry(&folder, TreePath(name.into()));
-        if let Some(name) = only {
-            return Ok(Page { items: vec![describe(name.as_bytes())?], next_cursor: None });
-        }
-        let after: Vec<u8> = percent_decode_str(cursor.unwrap_or_default()).collect();
-        let (mut first, mut more) = (BinaryHeap::new(), false);
-        for name in folder.names()? {
-            first.extend(Some(name?).filter(|name| *name > after && !is_staging(name)));
-            more |= first.len() > limit && first.pop().is_some();
-        }
-        let names = first.into_sorted_vec();
-        let next_cursor = names.last().filter(|_| more).map(|last| percent_encode(last, NON_ALPHANUMERIC).to_string());
-        let found = |name: Vec<u8>| {
-            if_there(describe(&name)).unwrap_or_else(|error| Some(Entry::unreadable(TreePath(name), error)))
-        };
-        Ok(Page { items: names.into_iter().filter_map(found).collect(), next_cursor })
     }
 }

@@ -1,32 +1,54 @@
 //! Reads one version of a file, around its holes.
 
-use std::{fs::File, io, os::unix::fs::FileExt};
+use std::{
+    fs::File,
+    io,
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::fs::FileExt,
+    },
+};
 
+use nix::libc;
 use rustix::{
-    fs::{FileType, SeekFrom, Stat, fstat, seek},
+    fs::{AtFlags, FileType, SeekFrom, Statx, StatxFlags, seek},
     io::Errno,
 };
 
-use super::Folder;
-use crate::storage::{Attributes, Facts, Piece, Reading};
+use super::{Folder, folder::fresh_stat};
+use crate::storage::{Attributes, BLOCK, Facts, Piece, Reading, WRITEBACK_WITHIN_S};
 
 const READ: u64 = 512 << 10;
+pub(super) const TMPFS: u32 = 0x0102_1994;
+/// tmpfs, ramfs and hugetlbfs, whose pages are never written back.
+const IN_MEMORY: [u32; 3] = [TMPFS, 0x8584_58f6, 0x9584_58f6];
 
 struct LocalReading {
     file: File,
     facts: Facts,
     /// There is no hole before this offset.
     data_end: u64,
+    /// A write through a memory map might leave its times as they are.
+    may_hide_writes: bool,
+    had_writers: bool,
 }
 
-#[allow(clippy::unnecessary_cast)]
-fn facts(stat: &Stat) -> Facts {
-    let version = (stat.st_ino as u64, (stat.st_ctime as i64, stat.st_ctime_nsec as u32));
-    Facts { attributes: Attributes::of(stat), size: stat.st_size as u64, version }
+fn facts(stat: &Statx) -> Facts {
+    let version = (stat.stx_ino, (stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec));
+    Facts { attributes: Attributes::of(stat), size: stat.stx_size, version }
 }
 
-fn may_be_sparse(stat: &Stat) -> bool {
-    (stat.st_blocks as u64).saturating_mul(512) < stat.st_size as u64
+pub(super) fn file_system_type(at: impl AsFd) -> u32 {
+    rustix::fs::fstatfs(at).map_or(0, |volume| volume.f_type as u32)
+}
+
+/// A read lease is granted only while nobody has the file open for writing, or mapped so. It is also refused to all
+/// but the owner, and by most network file systems.
+#[allow(unsafe_code)]
+fn may_have_writers(file: &File) -> bool {
+    // SAFETY: this command takes an integer, and the descriptor is open.
+    let lease = |kind: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) } == 0;
+    !(lease(libc::F_RDLCK) && lease(libc::F_UNLCK))
 }
 
 /// Where the next data begins and ends. Storage that cannot say has no holes.
@@ -38,25 +60,18 @@ fn next_data(file: &File, from: u64, size: u64) -> (u64, u64) {
     }
 }
 
-/// How many of a file's bytes are holes.
-pub(super) fn holes(folder: &Folder, name: &[u8], stat: &Stat) -> u64 {
-    let Some(file) = may_be_sparse(stat).then(|| folder.open_file(name).ok()).flatten() else { return 0 };
-    let (size, mut at, mut holes) = (stat.st_size as u64, 0, 0);
-    while at < size {
-        let (start, end) = next_data(&file, at, size);
-        (holes, at) = (holes + start - at, end.max(start));
-    }
-    holes
-}
-
 pub(super) fn open(folder: &Folder, name: &[u8]) -> io::Result<Box<dyn Reading>> {
     let file = folder.open_file(name)?;
-    let stat = fstat(&file)?;
-    if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile {
+    let stat = fresh_stat(&file, b"")?;
+    if !FileType::from_raw_mode(stat.stx_mode.into()).is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
     let facts = facts(&stat);
-    Ok(Box::new(LocalReading { file, facts, data_end: if may_be_sparse(&stat) { 0 } else { facts.size } }))
+    let data_end = if stat.stx_blocks.saturating_mul(512) < facts.size { 0 } else { facts.size };
+    let is_recent = stat.stx_ctime.tv_sec > chrono::Utc::now().timestamp() - WRITEBACK_WITHIN_S;
+    let may_hide_writes = facts.size > 0 && (is_recent || IN_MEMORY.contains(&file_system_type(&file)));
+    let had_writers = may_hide_writes && may_have_writers(&file);
+    Ok(Box::new(LocalReading { file, facts, data_end, may_hide_writes, had_writers }))
 }
 
 impl LocalReading {
@@ -81,9 +96,22 @@ impl Reading for LocalReading {
         self.facts
     }
 
-    /// Checked after every read, so that no byte of another version is ever handed on.
+    /// Checked after every read. At the end of a block, before which nothing is kept, a file server is asked too.
     fn read(&mut self, offset: u64, most: u64) -> io::Result<Piece> {
         let piece = self.piece(offset, most)?;
-        Ok(if facts(&fstat(&self.file)?) == self.facts { piece } else { Piece::Changed })
+        let end = match &piece {
+            Piece::Data(bytes) => offset + bytes.len() as u64,
+            Piece::Hole(len) => offset + len,
+            Piece::Changed => return Ok(piece),
+        };
+        let now = match end == self.facts.size || end.is_multiple_of(BLOCK) {
+            true => fresh_stat(&self.file, b"")?,
+            false => rustix::fs::statx(&self.file, "", AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS)?,
+        };
+        Ok(if facts(&now) == self.facts { piece } else { Piece::Changed })
+    }
+
+    fn is_doubtful(&self) -> bool {
+        self.had_writers || (self.may_hide_writes && self.facts.size > READ && may_have_writers(&self.file))
     }
 }

@@ -3,31 +3,27 @@
 use std::{
     fs::File,
     io::{self, Write},
+    os::fd::AsFd,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicU64, Ordering},
     },
 };
 
-use parking_lot::Mutex;
 use rustix::{
-    fs::{AtFlags, Mode, OFlags, RenameFlags},
+    fs::{AtFlags, Mode, OFlags},
     io::Errno,
 };
 
 use super::{
     Folder, LocalTree,
-    destination::{JOURNAL, TREE, fence, old_areas},
-    draft::LocalDraft,
-    tree::Trail,
+    areas::{Areas, TREE, clear_volumes, old_areas},
+    draft::{LocalDraft, rename_to_new},
+    folder::fresh_stat,
+    target::Target,
+    tree::describe,
 };
-use crate::{
-    pool::Pool,
-    storage::{Attributes, Draft, Entry, Facts, Kind, Site, Staging, Tree, TreePath, Turn, if_there},
-};
-
-/// How many changed directories may wait for their sync, each with a descriptor.
-const MAX_UNSYNCED: usize = 32;
+use crate::storage::{Attributes, Draft, Entry, Facts, Kind, Layout, Site, Staging, Tree, TreePath, Turn, if_there};
 
 pub(super) struct LocalStaging {
     site: Site,
@@ -35,99 +31,26 @@ pub(super) struct LocalStaging {
     holder: Folder,
     tree: LocalTree,
     target: Arc<Target>,
-    area: OnceLock<Arc<Area>>,
+    areas: OnceLock<Arc<Areas>>,
     drafts: AtomicU64,
 }
 
-/// The tree as it is changed.
-pub(super) struct Target {
-    base: Arc<Folder>,
-    /// For the directories that are created.
-    new_mode: u32,
-    trail: Trail,
-    unsynced: Mutex<Unsynced>,
-}
-
-#[derive(Default)]
-struct Unsynced {
-    folders: Vec<Arc<Folder>>,
-    error: Option<io::Error>,
-    pool: Pool,
-}
-
-pub(super) struct Area {
-    pub(super) staging: Folder,
-    pub(super) name: String,
-    pub(super) folder: Folder,
-    pub(super) target: Arc<Target>,
-    journal: File,
-}
-
-impl Unsynced {
-    fn sync(&mut self) {
-        let synced = self.pool.map(&std::mem::take(&mut self.folders), |folder| folder.sync());
-        self.error = self.error.take().or(synced.into_iter().find_map(Result::err));
-    }
-}
-
-impl Target {
-    /// Opens a directory for writing, creating it if need be.
-    pub(super) fn folder(&self, directory: &[u8]) -> io::Result<Arc<Folder>> {
-        self.trail.follow(&self.base, directory, |parent, name| {
-            let (child, created) = parent.create(name, self.new_mode)?;
-            if created {
-                self.changed(parent)
-            } else {
-                child.unlock()
-            }
-            Ok(child)
-        })
-    }
-
-    pub(super) fn changed(&self, folder: &Arc<Folder>) {
-        let mut unsynced = self.unsynced.lock();
-        if !unsynced.folders.iter().any(|known| Arc::ptr_eq(known, folder)) {
-            unsynced.folders.push(folder.clone());
-        }
-        if unsynced.folders.len() >= MAX_UNSYNCED {
-            unsynced.sync();
-        }
-    }
-}
-
-/// A rename that replaces nothing.
-pub(super) fn rename_to_new(from: &Folder, old: &[u8], to: &Folder, new: &[u8]) -> io::Result<()> {
-    match rustix::fs::renameat_with(from, old, to, new, RenameFlags::NOREPLACE) {
-        // NFS cannot promise that, so it gets a look first.
-        Err(Errno::INVAL | Errno::NOSYS) if if_there(to.stat(new))?.is_some() => Err(Errno::EXIST.into()),
-        Err(Errno::INVAL | Errno::NOSYS) => Ok(rustix::fs::renameat(from, old, to, new)?),
-        renamed => Ok(renamed?),
-    }
-}
-
 impl LocalStaging {
-    pub(super) fn new(site: Site, turn: Turn, holder: Folder, tree: LocalTree, new_mode: u32) -> io::Result<Self> {
-        let base = tree.base.clone().ok_or(io::ErrorKind::NotFound)?;
-        let target = Arc::new(Target { base, new_mode, trail: Trail::default(), unsynced: Mutex::default() });
-        // An attempt that was killed may have placed files here that now count as stored.
-        target.changed(&target.base);
-        Ok(Self { site, turn, holder, tree, target, area: OnceLock::new(), drafts: AtomicU64::new(1) })
+    pub(super) fn new(site: Site, turn: Turn, holder: Folder, tree: LocalTree, layout: Layout) -> io::Result<Self> {
+        let target = Target::new(tree.folder(b"")?, layout).into();
+        Ok(Self { site, turn, holder, tree, target, areas: OnceLock::new(), drafts: AtomicU64::new(1) })
     }
 
-    fn area(&self) -> io::Result<&Arc<Area>> {
-        self.area.get().ok_or_else(|| io::Error::other("nothing was to be staged"))
+    fn areas(&self) -> io::Result<&Arc<Areas>> {
+        self.areas.get().ok_or_else(|| io::Error::other("nothing was to be staged"))
     }
 
     /// No name is ever used twice in one transfer, so a journal's handle means one draft.
     fn draft(&self, path: &TreePath, attributes: Attributes) -> io::Result<LocalDraft> {
-        let name = format!("{}.{}", self.turn, self.drafts.fetch_add(1, Ordering::Relaxed));
-        Ok(LocalDraft {
-            area: self.area()?.clone(),
-            name,
-            file: None,
-            path: path.clone(),
-            attributes: Some(attributes),
-        })
+        let (areas, name) =
+            (self.areas()?.clone(), format!("{}.{}", self.turn, self.drafts.fetch_add(1, Ordering::Relaxed)));
+        let (area, file, metadata) = (areas.of(path)?, Default::default(), OnceLock::new());
+        Ok(LocalDraft { areas, area, name, file, path: path.clone(), attributes: Some(attributes), metadata })
     }
 }
 
@@ -137,46 +60,44 @@ impl Staging for LocalStaging {
     }
 
     fn enter(&self) -> io::Result<()> {
-        let (staging, _) = self.holder.create(self.site.staging_name().as_bytes(), 0o700)?;
-        let name = self.turn.to_string();
-        let (folder, _) = staging.create(name.as_bytes(), 0o700)?;
-        fence(&staging, self.turn)?;
-        let journal = folder.create_file(JOURNAL)?;
-        folder.sync().and(staging.sync()).and(self.holder.sync())?;
-        self.area.get_or_init(|| Arc::new(Area { staging, name, folder, target: self.target.clone(), journal }));
+        if self.areas.get().is_none() {
+            let areas = Areas::enter(&self.holder, self.site.staging_name(), self.turn, self.target.clone())?;
+            self.areas.get_or_init(|| areas.into());
+        }
         Ok(())
     }
 
     fn sees(&self, pair: u8) -> bool {
         let name = Turn { pair, ..self.turn }.to_string();
         // Reading the directory gets past a network file system's memory of a name that was missing.
-        let names = self.area().and_then(|area| area.staging.names());
+        let names = self.areas().and_then(|areas| areas.main.staging.names());
         names.is_ok_and(|names| names.flatten().any(|found| found == name.as_bytes()))
     }
 
     fn note(&self, notes: &[u8]) -> io::Result<()> {
-        let mut journal = &self.area()?.journal;
+        let mut journal = &self.areas()?.journal;
         journal.write_all(notes).and_then(|()| journal.sync_data())
     }
 
     fn create(&self, path: &TreePath, facts: &Facts) -> io::Result<Arc<dyn Draft>> {
         let draft = self.draft(path, facts.attributes)?;
-        Ok(Arc::new(LocalDraft { file: Some(draft.area.folder.create_file(draft.name.as_bytes())?), ..draft }))
+        Ok(Arc::new(LocalDraft { file: Some(draft.area.folder.create_file(draft.name.as_bytes())?).into(), ..draft }))
     }
 
     fn reopen(&self, path: &TreePath, facts: &Facts, handle: &str, _: &[String]) -> io::Result<Arc<dyn Draft>> {
-        let area = self.area()?;
+        let draft = self.draft(path, facts.attributes)?;
+        let area = &draft.area;
         for old in old_areas(&area.staging)? {
             let old = area.staging.child(&old)?;
             if_there(rustix::fs::renameat(&old, handle, &area.folder, handle).map_err(Into::into))?;
         }
-        // It may have been sealed with a mode that forbids writing.
-        if rustix::fs::FileType::from_raw_mode(area.folder.stat(handle.as_bytes())?.st_mode).is_file() {
-            rustix::fs::chmodat(&area.folder, handle, Mode::RUSR | Mode::WUSR, AtFlags::empty())?;
+        // It may have been sealed with a mode that forbids writing. If that stays, opening it says so.
+        if super::file_type(&area.folder.stat(handle.as_bytes())?).is_file() {
+            let _ = rustix::fs::chmodat(&area.folder, handle, Mode::RUSR | Mode::WUSR, AtFlags::empty());
         }
         let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let file = Some(rustix::fs::openat(&area.folder, handle, flags, Mode::empty())?.into());
-        Ok(Arc::new(LocalDraft { name: handle.into(), file, ..self.draft(path, facts.attributes)? }))
+        let file = Some(File::from(rustix::fs::openat(&area.folder, handle, flags, Mode::empty())?)).into();
+        Ok(Arc::new(LocalDraft { name: handle.into(), file, ..draft }))
     }
 
     fn symlink(&self, path: &TreePath, target: &[u8], attributes: Attributes) -> io::Result<Arc<dyn Draft>> {
@@ -188,46 +109,66 @@ impl Staging for LocalStaging {
     fn hard_link(&self, path: &TreePath, original: &TreePath) -> io::Result<Arc<dyn Draft>> {
         let (directory, name) = original.split();
         let folder = self.tree.folder(directory)?;
-        let draft = self.draft(path, Attributes::of(&folder.stat(name)?))?;
+        let draft = self.draft(path, Attributes::of(&fresh_stat(&folder, name)?))?;
         match rustix::fs::linkat(&folder, name, &draft.area.folder, &draft.name, AtFlags::empty()) {
             Ok(()) => Ok(Arc::new(LocalDraft { attributes: None, ..draft })),
             // Storage that has no hard links, or no more for this file, gets a copy.
             Err(Errno::PERM | Errno::OPNOTSUPP | Errno::NOSYS | Errno::MLINK | Errno::XDEV) => {
                 let mut file = draft.area.folder.create_file(draft.name.as_bytes())?;
                 io::copy(&mut folder.open_file(name)?, &mut file)?;
-                Ok(Arc::new(LocalDraft { file: Some(file), ..draft }))
+                Ok(Arc::new(LocalDraft { file: Some(file).into(), ..draft }))
             }
             Err(error) => Err(error.into()),
         }
     }
 
     fn settle(&self) -> io::Result<()> {
-        let mut unsynced = self.target.unsynced.lock();
-        unsynced.sync();
-        unsynced.error.take().map_or(Ok(()), Err)
+        self.target.settle()
     }
 
-    fn touch(&self, entry: &Entry) -> io::Result<()> {
+    fn touch(&self, entry: &Entry, seen: &Entry) -> io::Result<()> {
         let (directory, name) = entry.path.split();
-        super::draft::seal_file(&self.tree.folder(directory)?.open_file(name)?, &entry.attributes)
+        let file = match self.tree.folder(directory).and_then(|folder| folder.open_file(name)) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && entry.metadata.is_none() => {
+                self.target.refuse_mode();
+                return Ok(());
+            }
+            opened => opened?,
+        };
+        let now = describe(&fresh_stat(&file, b"")?, entry.path.clone(), None);
+        let names = |entry: &Entry| entry.shared().map_or(1, |inode| inode.names);
+        // The source's time on a file that somebody has edited would hide that edit for good.
+        if !now.is_unchanged_since(seen) || names(&now) > names(seen) {
+            return Err(io::Error::other("it has changed at the destination since the scan"));
+        }
+        let wanted = Attributes { mode: entry.attributes.file_mode(), ..entry.attributes };
+        self.target.dress(&file, (wanted, Some(now.attributes)), entry.metadata.as_deref())?;
+        file.sync_all()
     }
 
-    fn close_directory(&self, entry: &Entry, mut sync: bool) -> io::Result<()> {
+    fn not_kept(&self) -> Option<String> {
+        self.target.not_kept()
+    }
+
+    fn clear_volumes(&self) -> io::Result<()> {
+        let name = self.site.staging_name();
+        if_there(self.holder.child(name.as_bytes()))?
+            .map_or(Ok(()), |staging| clear_volumes(&staging, &name, &self.tree))
+    }
+
+    fn close_directory(&self, entry: &Entry, sync: bool) -> io::Result<()> {
         let folder = match if_there(self.tree.folder(&entry.path))? {
             Some(folder) => folder,
             None => self.target.folder(&entry.path)?,
         };
-        let current = Attributes::of(&rustix::fs::fstat(&folder)?);
-        let mode = entry.attributes.mode & 0o3777;
-        if entry.kind == Kind::Directory && current.mode != mode {
-            rustix::fs::fchmod(&folder, Mode::from_raw_mode(mode as _))?;
-            sync = true;
+        let current = Attributes::of(&fresh_stat(&folder, b"")?);
+        let wanted = Attributes { mode: entry.attributes.mode & 0o3777, ..entry.attributes };
+        let differs = entry.kind == Kind::Directory && (current != wanted || entry.metadata.is_some());
+        if differs {
+            let file = folder.as_fd().try_clone_to_owned()?.into();
+            self.target.dress(&file, (wanted, Some(current)), entry.metadata.as_deref())?;
         }
-        if entry.kind == Kind::Directory && !current.keeps_time(entry.attributes.modified) {
-            rustix::fs::futimens(&folder, &entry.attributes.timestamps())?;
-            sync = true;
-        }
-        if sync {
+        if sync || differs {
             self.target.changed(&folder);
         }
         Ok(())
@@ -235,16 +176,14 @@ impl Staging for LocalStaging {
 
     fn remove(&self, entry: &Entry) -> io::Result<bool> {
         let Some(now) = self.tree.stat(&entry.path)? else { return Ok(false) };
-        if (now.file_kind(), now.size()) != (entry.file_kind(), entry.size())
-            || (!now.is_directory() && now.attributes != entry.attributes)
-        {
+        if !(now.is_directory() && entry.is_directory() || now.is_unchanged_since(entry)) || now.identity.is_volume {
             return Ok(false);
         }
         let (directory, name) = entry.path.split();
         let folder = self.tree.folder(directory)?;
         let flags = if entry.is_directory() { AtFlags::REMOVEDIR } else { AtFlags::empty() };
         let removed = match rustix::fs::unlinkat(&folder, name, flags) {
-            Err(Errno::ACCESS) => {
+            Err(Errno::ACCESS) if !directory.is_empty() => {
                 folder.unlock();
                 rustix::fs::unlinkat(&folder, name, flags)
             }

@@ -3,17 +3,30 @@
 use std::{io, sync::Arc};
 
 use parking_lot::Mutex;
-use rustix::fs::FileType;
+use rustix::fs::{Access, AtFlags, FileType};
+use spanlease_model::options::MetadataKind;
+use uuid::Uuid;
 
-use super::{Folder, Root, reading};
+use super::{
+    Folder, Root,
+    folder::{device, fresh_stat},
+    metadata,
+    mounts::MountPoints,
+    reading,
+};
 use crate::{
     pool::Pool,
     spool::{Lookahead, Sorter},
-    storage::{Attributes, Entry, Inode, Kind, MAX_DEPTH, Reading, Tree, TreePath, Visit, if_there, is_staging},
+    storage::{
+        Attributes, Entry, Identity, Inode, Kind, MAX_DEPTH, Metadata, Reading, Tree, TreePath, Visit, if_there,
+        is_staging, probe_name,
+    },
 };
 
 /// How many entries of a directory are looked at together.
 const BATCH: usize = 128;
+/// ext4, XFS, Btrfs and tmpfs. Elsewhere a file with few blocks may be compressed, or on tape.
+const COUNT_HOLES: [u32; 4] = [0xef53, 0x5846_5342, 0x9123_683e, reading::TMPFS];
 
 pub(super) struct LocalTree {
     root: Arc<Root>,
@@ -21,6 +34,8 @@ pub(super) struct LocalTree {
     path: String,
     pub(super) base: Option<Arc<Folder>>,
     pub(super) trail: Trail,
+    /// What was mounted at, above and below it when it was opened.
+    mounts: MountPoints,
 }
 
 /// The directories that lead to the last path. Paths come in order, so the next one is near.
@@ -28,18 +43,19 @@ pub(super) struct LocalTree {
 pub(super) struct Trail(Mutex<Vec<(Vec<u8>, Arc<Folder>)>>);
 
 impl Trail {
-    /// Goes from `base` to a directory below it. `step` opens each one that is not open yet.
+    /// Goes from `base` to a directory below it. `step` opens each one that is not open yet, given its name and path.
     pub(super) fn follow(
         &self,
         base: &Arc<Folder>,
         directory: &[u8],
-        step: impl Fn(&Arc<Folder>, &[u8]) -> io::Result<Folder>,
+        step: impl Fn(&Arc<Folder>, &[u8], &[u8]) -> io::Result<Folder>,
     ) -> io::Result<Arc<Folder>> {
-        let (mut open, mut reached) = (self.0.lock(), base.clone());
+        let (mut open, mut reached, mut end) = (self.0.lock(), base.clone(), 0);
         for (depth, name) in directory.split(|&byte| byte == b'/').filter(|name| !name.is_empty()).enumerate() {
+            end += name.len() + usize::from(depth > 0);
             if open.get(depth).is_none_or(|(known, _)| known != name) {
                 open.truncate(depth);
-                open.push((name.into(), Arc::new(step(&reached, name)?)));
+                open.push((name.into(), Arc::new(step(&reached, name, &directory[..end])?)));
             }
             reached = open[depth].1.clone();
         }
@@ -51,32 +67,45 @@ impl Trail {
     }
 }
 
-/// Describes what `folder` has under the last name of `path`.
-#[allow(clippy::unnecessary_cast)]
+/// Describes what `folder` has under the last name of `path`, or itself for the empty path.
+///
+/// No file is opened, since storage that keeps files on tape would fetch them.
 pub(super) fn entry(folder: &Folder, path: TreePath) -> io::Result<Entry> {
     let name = path.split().1;
-    let stat = folder.stat(name)?;
-    let kind = match FileType::from_raw_mode(stat.st_mode) {
-        FileType::Directory => Kind::Directory,
-        FileType::Symlink => Kind::Symlink(folder.read_link(name)?),
-        FileType::RegularFile => {
-            let inode = Inode { device: stat.st_dev as u64, number: stat.st_ino as u64, names: stat.st_nlink as u64 };
-            let (size, holes) = (stat.st_size as u64, reading::holes(folder, name, &stat));
+    let stat = fresh_stat(folder, name)?;
+    let link =
+        FileType::from_raw_mode(stat.stx_mode.into()).is_symlink().then(|| folder.read_link(name)).transpose()?;
+    let mut entry = describe(&stat, path, link);
+    entry.identity.is_volume = folder.is_volume(&stat);
+    Ok(entry)
+}
+
+/// `link` is a symbolic link's target.
+pub(super) fn describe(stat: &rustix::fs::Statx, path: TreePath, link: Option<Vec<u8>>) -> Entry {
+    let changed = (stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec);
+    let identity = Identity { device: device(stat), inode: stat.stx_ino, changed, ..Identity::default() };
+    let kind = match (FileType::from_raw_mode(stat.stx_mode.into()), link) {
+        (_, Some(target)) => Kind::Symlink(target),
+        (FileType::Directory, _) => Kind::Directory,
+        (FileType::RegularFile, _) => {
+            let inode = Inode { device: identity.device, number: stat.stx_ino, names: stat.stx_nlink.into() };
+            let (size, holes) = (stat.stx_size, stat.stx_size.saturating_sub(stat.stx_blocks.saturating_mul(512)));
             Kind::File { size, holes, shared: Some(inode).filter(|inode| inode.names > 1) }
         }
         _ => Kind::Special,
     };
-    Ok(Entry { path, kind, attributes: Attributes::of(&stat) })
+    Entry { path, kind, attributes: Attributes::of(stat), identity, metadata: None }
 }
 
 impl LocalTree {
     pub(super) fn new(root: &Arc<Root>, path: &str, base: Option<Folder>) -> Self {
-        Self { root: root.clone(), path: path.into(), base: base.map(Arc::new), trail: Trail::default() }
+        let (base, mounts) = (base.map(Arc::new), MountPoints::around(&root.real_path(path)));
+        Self { root: root.clone(), path: path.into(), base, trail: Trail::default(), mounts }
     }
 
     pub(super) fn folder(&self, directory: &[u8]) -> io::Result<Arc<Folder>> {
-        self.trail
-            .follow(self.base.as_ref().ok_or(io::ErrorKind::NotFound)?, directory, |parent, name| parent.child(name))
+        let base = self.base.as_ref().ok_or(io::ErrorKind::NotFound)?;
+        self.trail.follow(base, directory, |parent, name, _| parent.child(name))
     }
 
     fn descend(&self, folder: &Folder, at: &TreePath, pool: &mut Pool, visit: Visit<'_>) -> io::Result<io::Result<()>> {
@@ -140,6 +169,26 @@ impl Tree for LocalTree {
         if_there(self.folder(path.split().0).and_then(|folder| entry(&folder, path.clone())))
     }
 
+    fn metadata(&self, entry: &Entry, kinds: &[MetadataKind]) -> io::Result<Option<Box<Metadata>>> {
+        let (directory, name) = entry.path.split();
+        metadata::read(&*self.folder(directory)?, name, kinds).map(|metadata| Some(metadata.into()))
+    }
+
+    fn lists_both(&self, directory: &TreePath, names: [&[u8]; 2]) -> io::Result<bool> {
+        let found =
+            self.folder(directory)?.names()?.filter(|name| name.as_ref().map_or(true, |it| names.contains(&&it[..])));
+        Ok(found.collect::<io::Result<Vec<_>>>()?.len() == 2)
+    }
+
+    fn has_probe(&self, directory: &TreePath, id: Uuid) -> io::Result<bool> {
+        Ok(self.stat(&directory.join(probe_name(id).as_bytes()))?.is_some())
+    }
+
+    fn check_readable(&self, path: &TreePath) -> io::Result<()> {
+        let (directory, name) = path.split();
+        Ok(rustix::fs::accessat(&*self.folder(directory)?, name, Access::READ_OK, AtFlags::EACCESS)?)
+    }
+
     fn open(&self, path: &TreePath) -> io::Result<Box<dyn Reading>> {
         let (directory, name) = path.split();
         reading::open(&*self.folder(directory)?, name)
@@ -149,11 +198,18 @@ impl Tree for LocalTree {
         true
     }
 
-    fn mode(&self) -> Option<u32> {
-        self.base.as_ref().map(|base| rustix::fs::fstat(base).map_or(0o700, |stat| Attributes::of(&stat).mode & 0o777))
+    fn counts_holes(&self) -> bool {
+        self.base.as_ref().is_some_and(|base| COUNT_HOLES.contains(&reading::file_system_type(base)))
+    }
+
+    fn top(&self) -> io::Result<Entry> {
+        entry(&*self.folder(b"")?, TreePath::default())
     }
 
     fn is_lost(&self) -> bool {
+        if !self.mounts.are_all_there() {
+            return true;
+        }
         let Some(base) = &self.base else { return self.root.absence().is_some() };
         let now = self.root.folder(&self.path).and_then(|folder| folder.identity());
         !matches!((base.identity(), now), (Ok(before), Ok(now)) if before == now)

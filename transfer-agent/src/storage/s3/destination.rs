@@ -15,16 +15,20 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use object_store::{ObjectStore, ObjectStoreExt, PutOptions, path::Path};
+use object_store::{GetResult, ObjectStore, ObjectStoreExt, PutOptions, path::Path};
+use uuid::Uuid;
 
 use super::{
-    Bucket, key,
-    tree::S3Tree,
+    Bucket, checked_key, key, keys,
+    tree::{S3Tree, identity_of},
     upload::{OpenUpload, UPLOADS, Upload},
 };
 use crate::{
     pool::Pool,
-    storage::{Attributes, Destination, Draft, Entry, Facts, Site, Staging, Tree, TreePath, Turn, if_there},
+    storage::{
+        Anchor, Attributes, Destination, Draft, Entry, Facts, Layout, Site, Staging, Tree, TreePath, Turn, if_there,
+        probe_name,
+    },
 };
 
 /// How many pieces of a journal are in memory at once.
@@ -36,6 +40,15 @@ struct S3Destination {
     staging: String,
     turn: Turn,
     pieces: AtomicU64,
+}
+
+/// An empty object, which is deleted when this is dropped.
+struct Probe(Arc<Bucket>, Path);
+
+impl Drop for Probe {
+    fn drop(&mut self) {
+        let _ = self.0.run(self.0.store.delete(&self.1));
+    }
 }
 
 fn unsupported(what: &str) -> io::Error {
@@ -56,6 +69,15 @@ impl Bucket {
             return Err(unsupported("show a directory at once, so it takes no atomic copy"));
         }
         let prefix = self.prefix_of(&site.destination)?;
+        // Some stores destroy an object when a key is written below it.
+        for (end, _) in prefix.match_indices('/').filter(|(end, _)| *end >= self.prefix.len()) {
+            match self.head(&checked_key(prefix[..end].into())?) {
+                Ok(Some(_)) => return Err(io::ErrorKind::NotADirectory.into()),
+                // A policy may allow what is below a prefix, and nothing else.
+                Err(error) if error.kind() != io::ErrorKind::PermissionDenied => return Err(error),
+                _ => {}
+            }
+        }
         let tree = S3Tree { empty: !self.has_any(&prefix)?, ..S3Tree::new(self, prefix) };
         Ok(Box::new(S3Destination { tree, staging: self.staging_of(site)?, turn, pieces: AtomicU64::new(0) }))
     }
@@ -97,8 +119,28 @@ impl Destination for S3Destination {
         false
     }
 
-    fn free_bytes(&self) -> io::Result<u64> {
+    fn free_bytes(&self, _: &TreePath) -> io::Result<u64> {
         Ok(u64::MAX)
+    }
+
+    fn anchors(&self) -> io::Result<Vec<Anchor>> {
+        let S3Tree { bucket, prefix, .. } = &self.tree;
+        let anchor = |end: usize| {
+            let rest = keys::decode(prefix[end..].trim_end_matches('/')).unwrap_or_default();
+            Anchor { identity: bucket.identify(&prefix[..end]), destination: rest.clone(), probe: rest }
+        };
+        Ok([0].into_iter().chain(prefix.match_indices('/').map(|(at, _)| at + 1)).map(anchor).collect())
+    }
+
+    fn plant_probe(&self, directory: &TreePath, id: Uuid) -> io::Result<Box<dyn Send>> {
+        let (bucket, key) = (&self.tree.bucket, self.tree.key(&directory.join(probe_name(id).as_bytes()))?);
+        bucket.put(&key, Bytes::new().into(), PutOptions::default())?;
+        Ok(Box::new(Probe(bucket.clone(), key)))
+    }
+
+    /// A store tells what it allows only by doing it.
+    fn check_writable(&self, path: &TreePath) -> io::Result<()> {
+        if path.is_empty() { self.plant_probe(path, Uuid::new_v4()).map(drop) } else { self.tree.key(path).map(drop) }
     }
 
     /// There is no fence here. A writer that lives on can add only whole, verified objects.
@@ -117,11 +159,11 @@ impl Destination for S3Destination {
         Ok(())
     }
 
-    fn holds(&self, path: &TreePath, handle: &str, _: u64) -> bool {
-        self.tree.key(path).and_then(|key| self.tree.bucket.has_part(&key, handle)).unwrap_or(false)
+    fn holds(&self, path: &TreePath, handle: &str, bytes: u64) -> Option<u64> {
+        self.tree.key(path).and_then(|key| self.tree.bucket.has_part(&key, handle)).ok()?.then_some(bytes)
     }
 
-    fn begin(&self, _: Option<u32>) -> io::Result<Box<dyn Staging>> {
+    fn begin(&self, _: Layout) -> io::Result<Box<dyn Staging>> {
         let tree = S3Tree::new(&self.tree.bucket, self.tree.prefix.clone());
         Ok(Box::new(Self { tree, staging: self.staging.clone(), turn: self.turn, pieces: AtomicU64::new(0) }))
     }
@@ -133,7 +175,7 @@ impl Staging for S3Destination {
     }
 
     fn enter(&self) -> io::Result<()> {
-        self.note(&[])
+        if self.pieces.load(Ordering::Relaxed) == 0 { self.note(&[]) } else { Ok(()) }
     }
 
     fn sees(&self, pair: u8) -> bool {
@@ -170,7 +212,7 @@ impl Staging for S3Destination {
         Ok(())
     }
 
-    fn touch(&self, _: &Entry) -> io::Result<()> {
+    fn touch(&self, _: &Entry, _: &Entry) -> io::Result<()> {
         Err(unsupported("change an object's metadata"))
     }
 
@@ -182,7 +224,11 @@ impl Staging for S3Destination {
     fn remove(&self, entry: &Entry) -> io::Result<bool> {
         let (bucket, key) = (&self.tree.bucket, self.tree.key(&entry.path)?);
         let listed = (entry.size(), entry.attributes.modified.0);
-        let same = bucket.head(&key)?.is_some_and(|now| (now.meta.size, now.meta.last_modified.timestamp()) == listed);
+        // Not every store lists ETags.
+        let has_tag = |tag: &str| [identity_of(tag), identity_of("")].contains(&entry.identity);
+        let same = bucket.head(&key)?.is_some_and(|GetResult { meta, .. }| {
+            (meta.size, meta.last_modified.timestamp()) == listed && has_tag(meta.e_tag.as_deref().unwrap_or_default())
+        });
         if same { bucket.run(bucket.store.delete(&key)).map(|()| true) } else { Ok(false) }
     }
 

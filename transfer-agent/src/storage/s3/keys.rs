@@ -73,6 +73,10 @@ fn parse_time(text: &str) -> Option<Stamp> {
     Some((nanos.div_euclid(1_000_000_000).try_into().ok()?, nanos.rem_euclid(1_000_000_000) as u32))
 }
 
+pub(super) fn has_mode(metadata: &Metadata) -> bool {
+    metadata.get(&MODE).is_some()
+}
+
 /// An object's attributes, and whether it stands for a symbolic link. `stored` serves if it has no time of its own.
 pub(super) fn attributes(metadata: &Metadata, stored: DateTime<Utc>) -> (Attributes, bool) {
     let mode = metadata.get(&MODE).and_then(|text| u32::from_str_radix(text, 8).ok()).unwrap_or(FILE | 0o644);

@@ -31,6 +31,7 @@ pub(super) struct Listed {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct Object {
+    pub(super) e_tag: Option<String>,
     pub(super) key: String,
     pub(super) size: u64,
     pub(super) last_modified: DateTime<Utc>,

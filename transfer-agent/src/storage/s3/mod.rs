@@ -41,6 +41,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub(super) struct Bucket {
+    name: String,
     store: AmazonS3,
     /// Sends a checksum with each write. Not every store knows that header, so it is used once the store has asked.
     checksummed: AmazonS3,
@@ -113,6 +114,12 @@ impl Bucket {
         Ok(bucket)
     }
 
+    #[cfg(test)]
+    pub(super) fn at(endpoint: &str, root: &str, scratch: &Scratch) -> Self {
+        let builder = AmazonS3Builder::new().with_access_key_id("id").with_secret_access_key("secret");
+        Self::configure(root, builder.with_endpoint(endpoint), scratch).ok().unwrap()
+    }
+
     fn configure(root: &str, builder: AmazonS3Builder, scratch: &Scratch) -> io::Result<Self> {
         let (name, prefix) = root.split_once('/').unwrap_or((root, ""));
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)) {
@@ -171,6 +178,7 @@ impl Bucket {
         let checksummed =
             builder.with_credentials(store.credentials().clone()).with_checksum_algorithm(Checksum::SHA256);
         Ok(Self {
+            name: name.into(),
             store,
             checksummed: checksummed.build().map_err(store_error)?,
             demands_checksums: AtomicBool::new(false),

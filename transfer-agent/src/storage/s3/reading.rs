@@ -6,7 +6,7 @@ use bytes::Bytes;
 use object_store::{GetOptions, GetResult, ObjectStore, path::Path};
 use tokio::task::JoinHandle;
 
-use super::{Bucket, keys};
+use super::{Bucket, keys, tree::MAX_TARGET};
 use crate::storage::{BLOCK, Facts, Piece, Reading};
 
 /// What comes with the first request, which is all of a small object.
@@ -35,6 +35,11 @@ fn facts(object: &GetResult) -> Facts {
 pub(super) fn open(bucket: &Arc<Bucket>, key: Path) -> io::Result<Box<dyn Reading>> {
     let first = GetOptions { range: Some((0..FIRST).into()), ..GetOptions::default() };
     let (facts, tag, current) = match bucket.run(bucket.store.get_opts(&key, first)) {
+        Ok(object)
+            if keys::attributes(&object.attributes, object.meta.last_modified).1 && object.meta.size <= MAX_TARGET =>
+        {
+            return Err(io::Error::other("it is not a regular file"));
+        }
         Ok(object) => (facts(&object), object.meta.e_tag.clone(), bucket.run(object.bytes())?),
         // An empty object has no range at all.
         Err(error) => (facts(&bucket.head(&key)?.filter(|head| head.meta.size == 0).ok_or(error)?), None, Bytes::new()),

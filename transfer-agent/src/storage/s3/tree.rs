@@ -4,16 +4,17 @@ use std::{io, sync::Arc};
 
 use object_store::{GetOptions, GetResult, ObjectStore, path::Path};
 use spanlease_model::{Page, RootedPath};
+use uuid::Uuid;
 
 use super::{Bucket, has_code, keys, listing::Object, reading, transport::ArchiveClass};
 use crate::{
     pool::Pool,
     spool::{Lookahead, Sorter},
-    storage::{Attributes, Entry, Kind, MAX_DEPTH, Reading, Tree, TreePath, Visit, is_staging},
+    storage::{Attributes, Entry, Identity, Kind, MAX_DEPTH, Reading, Tree, TreePath, Visit, is_staging, probe_name},
 };
 
 const BATCH: usize = 256;
-const MAX_TARGET: u64 = 4096;
+pub(super) const MAX_TARGET: u64 = 4096;
 const ALSO_A_DIRECTORY: &str = "its key is a directory's path too";
 
 pub(super) struct S3Tree {
@@ -25,6 +26,12 @@ pub(super) struct S3Tree {
     pub(super) hides_object: bool,
     /// It had no keys when it was opened, so there is no need to ask for any.
     pub(super) empty: bool,
+}
+
+/// From an ETag, or from a bucket's name with a prefix.
+pub(super) fn identity_of(text: &str) -> Identity {
+    let hash = blake3::hash(text.trim_matches('"').as_bytes());
+    Identity { inode: u64::from_le_bytes(hash.as_bytes().as_chunks().0[0]), ..Identity::default() }
 }
 
 /// What a listing says of an object below `directory`. `None` for the directory's own marker, and for staging.
@@ -41,6 +48,8 @@ fn listed(directory: &TreePath, object: &Object) -> Option<Entry> {
             path,
             kind: Kind::File { size: object.size, holes: 0, shared: None },
             attributes: Attributes { mode: 0o644, modified: (object.last_modified.timestamp(), 0) },
+            identity: identity_of(object.e_tag.as_deref().unwrap_or_default()),
+            metadata: None,
         },
     })
 }
@@ -70,19 +79,27 @@ impl S3Tree {
         let Some(head) = (if self.empty { None } else { self.bucket.head(&key)? }) else { return Ok(None) };
         if !self.source {
             self.bucket.check_listed(&self.prefix, &key)?;
-        } else if self.is_archived(&key, &head) {
-            return Ok(Some(Entry::unreadable(path.clone(), "it is archived, as in Glacier; restore it first")));
         }
-        let (attributes, symlink) = keys::attributes(&head.attributes, head.meta.last_modified);
+        let (mut attributes, symlink) = keys::attributes(&head.attributes, head.meta.last_modified);
+        if !self.source && !keys::has_mode(&head.attributes) {
+            attributes.mode |= Attributes::NO_MODE;
+        }
+        let is_archived = self.source && self.is_archived(&key, &head);
+        let identity = Identity { is_archived, ..identity_of(head.meta.e_tag.as_deref().unwrap_or_default()) };
         let kind = match head.meta.size {
             ..=MAX_TARGET if symlink => Kind::Symlink(self.bucket.get(&key)?.into()),
             size => Kind::File { size, holes: 0, shared: None },
         };
-        Ok(Some(Entry { path: path.clone(), kind, attributes }))
+        Ok(Some(Entry { path: path.clone(), kind, attributes, identity, metadata: None }))
     }
 }
 
 impl Bucket {
+    /// The store's address is left out, since one store may have many.
+    pub(super) fn identify(&self, prefix: &str) -> Identity {
+        identity_of(&format!("{}/{prefix}", self.name))
+    }
+
     /// The directory at `path` or, if that names only an object, its directory and its name there.
     fn find(self: &Arc<Self>, path: &RootedPath) -> io::Result<(S3Tree, Option<TreePath>)> {
         let own = S3Tree::new(self, self.prefix_of(path)?);
@@ -117,7 +134,7 @@ impl Bucket {
             return Ok(Page { items: Vec::from_iter(tree.object(&name)?), next_cursor: None });
         }
         let page = self.page(&tree.prefix, true, cursor, limit)?;
-        let marker = |key| Object { key, size: 0, last_modified: Default::default() };
+        let marker = |key| Object { key, e_tag: None, size: 0, last_modified: Default::default() };
         let objects = page.common_prefixes.into_iter().map(|common| marker(common.prefix)).chain(page.contents);
         let mut items: Vec<Entry> = objects.filter_map(|object| listed(&TreePath::default(), &object)).collect();
         items.sort();
@@ -211,6 +228,19 @@ impl Tree for S3Tree {
         Ok(object)
     }
 
+    fn has_prefix(&self, path: &TreePath) -> io::Result<bool> {
+        Ok(!self.empty && self.bucket.has_any(&self.bucket.prefix_below(&self.prefix, path)?)?)
+    }
+
+    fn identify(&self, directory: &Entry) -> Identity {
+        let slash = if directory.path.is_empty() { "" } else { "/" };
+        self.bucket.identify(&format!("{}{}{slash}", self.prefix, keys::encode(&directory.path)))
+    }
+
+    fn has_probe(&self, directory: &TreePath, id: Uuid) -> io::Result<bool> {
+        Ok(self.bucket.head(&self.key(&directory.join(probe_name(id).as_bytes()))?)?.is_some())
+    }
+
     fn open(&self, path: &TreePath) -> io::Result<Box<dyn Reading>> {
         reading::open(&self.bucket, self.key(path)?)
     }
@@ -219,8 +249,8 @@ impl Tree for S3Tree {
         false
     }
 
-    fn mode(&self) -> Option<u32> {
-        None
+    fn top(&self) -> io::Result<Entry> {
+        Ok(Entry::bare(TreePath::default(), Kind::Prefix))
     }
 
     fn is_lost(&self) -> bool {
@@ -235,7 +265,8 @@ mod tests {
     #[test]
     fn keys_become_a_tree_and_those_that_are_no_path_fail_alone() {
         let keys = ["", "a/", "a/b/c", "a//d", "a/../e", "skip/x", "skip/y/z", "z\n", "z/ok"];
-        let object = |key: &&str| Object { key: (*key).into(), size: 0, last_modified: Default::default() };
+        let object =
+            |key: &&str| Object { key: (*key).into(), e_tag: None, size: 0, last_modified: Default::default() };
         let top = TreePath::default();
         let mut entries: Vec<Entry> = keys.iter().filter_map(|key| listed(&top, &object(key))).collect();
         entries.sort();

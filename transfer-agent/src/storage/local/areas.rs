@@ -1,0 +1,141 @@
+//! Where a transfer stages its files in a file system.
+//!
+//! ```text
+//! .spanlease-TASK/            in the destination directory, or beside it for an atomic copy
+//!     ATTEMPT-PAIR/           one pair's area: its drafts, its journal, and its list of volumes
+//!     old-ATTEMPT-PAIR/       an area that a later attempt has taken over
+//!     tree/                   an atomic copy, until it is complete
+//! ```
+//!
+//! A draft is placed by a path that goes through its area's name. Renaming an area therefore fences its writer.
+//!
+//! No rename leaves its file system, so a directory that is another one gets a staging of its own, for drafts only. It is
+//! entered in the list of volumes first, so that it is found after a crash.
+
+use std::{
+    collections::BTreeSet,
+    fs::File,
+    io::{self, BufRead, BufReader, Write},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+
+use super::{Folder, LocalTree, target::Target};
+use crate::storage::{TreePath, Turn, if_there};
+
+const OLD: &[u8] = b"old-";
+pub(super) const JOURNAL: &[u8] = b"journal";
+pub(super) const VOLUMES: &[u8] = b"volumes";
+pub(super) const TREE: &str = "tree";
+
+/// The areas that have been taken over.
+pub(super) fn old_areas(staging: &Folder) -> io::Result<Vec<Vec<u8>>> {
+    staging.names()?.filter(|name| name.as_ref().map_or(true, |name| name.starts_with(OLD))).collect()
+}
+
+/// Takes over the areas of earlier attempts, and gives way to a later one.
+pub(super) fn fence(staging: &Folder, own: Turn) -> io::Result<()> {
+    for name in staging.names()?.collect::<io::Result<Vec<_>>>()? {
+        match Turn::parse(&name) {
+            Some(turn) if turn.attempt < own.attempt => {
+                if_there(rustix::fs::renameat(staging, &name, staging, [OLD, &name].concat()).map_err(Into::into))?;
+            }
+            Some(turn) if turn.attempt > own.attempt => return Err(io::Error::other("a later attempt has taken over")),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// The directories in which any attempt has made a staging of their own.
+pub(super) fn volumes(staging: &Folder) -> io::Result<BTreeSet<TreePath>> {
+    let mut volumes = BTreeSet::new();
+    for area in staging.names()? {
+        let area = area?;
+        let list =
+            (area != TREE.as_bytes()).then(|| staging.child(&area).and_then(|area| area.open_file(VOLUMES)).ok());
+        for path in list.flatten().into_iter().flat_map(|list| BufReader::new(list).split(0)) {
+            volumes.extend(Some(TreePath(path?)).filter(TreePath::is_plain));
+        }
+    }
+    Ok(volumes)
+}
+
+/// Removes the stagings that those directories have.
+pub(super) fn clear_volumes(staging: &Folder, name: &str, tree: &LocalTree) -> io::Result<()> {
+    for volume in volumes(staging)? {
+        if let Some(folder) = if_there(tree.folder(&volume))? {
+            if_there(folder.remove_all(name.as_bytes()))?.map_or(Ok(()), |()| folder.sync())?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) struct Area {
+    pub(super) staging: Folder,
+    pub(super) name: String,
+    pub(super) folder: Folder,
+}
+
+impl Area {
+    fn create(holder: &Folder, staging: &str, turn: Turn) -> io::Result<Self> {
+        let ((staging, _), name) = (holder.create(staging.as_bytes(), 0o700)?, turn.to_string());
+        let (folder, _) = staging.create(name.as_bytes(), 0o700)?;
+        fence(&staging, turn)?;
+        Ok(Self { staging, name, folder })
+    }
+
+    fn sync(&self, holder: &Folder) -> io::Result<()> {
+        self.folder.sync().and(self.staging.sync()).and(holder.sync())
+    }
+}
+
+/// One pair's areas in one attempt.
+pub(super) struct Areas {
+    pub(super) main: Arc<Area>,
+    pub(super) journal: File,
+    pub(super) target: Arc<Target>,
+    staging: String,
+    turn: Turn,
+    others: Mutex<Others>,
+}
+
+#[derive(Default)]
+struct Others {
+    list: Option<File>,
+    /// Paths come in order, so one open area is enough.
+    last: Option<(TreePath, Arc<Area>)>,
+}
+
+impl Areas {
+    pub(super) fn enter(holder: &Folder, staging: String, turn: Turn, target: Arc<Target>) -> io::Result<Self> {
+        let main = Area::create(holder, &staging, turn)?;
+        let journal = main.folder.create_file(JOURNAL)?;
+        main.sync(holder)?;
+        Ok(Self { main: main.into(), journal, target, staging, turn, others: Mutex::default() })
+    }
+
+    /// The one for a file with this path.
+    pub(super) fn of(&self, path: &TreePath) -> io::Result<Arc<Area>> {
+        self.target.volume_of(path).map_or(Ok(self.main.clone()), |volume| self.within(volume))
+    }
+
+    pub(super) fn within(&self, directory: TreePath) -> io::Result<Arc<Area>> {
+        let Others { list, last } = &mut *self.others.lock();
+        if let Some((_, area)) = last.as_ref().filter(|(known, _)| *known == directory) {
+            return Ok(area.clone());
+        }
+        let list = match list {
+            Some(list) => list,
+            none => none.insert(self.main.folder.create_file(VOLUMES)?),
+        };
+        list.write_all(&[&directory[..], &[0]].concat())
+            .and_then(|()| list.sync_data())
+            .and(self.main.folder.sync())?;
+        let holder = self.target.folder(&directory)?;
+        let area = Area::create(&holder, &self.staging, self.turn)?;
+        area.sync(&holder)?;
+        Ok(last.insert((directory, area.into())).1.clone())
+    }
+}
