@@ -81,3 +81,21 @@ fn a_guest_replaces_only_while_the_host_allows_it() {
     cluster.wait_for_release(&slow);
     assert_eq!(fs::read(cluster.path("gpu-root/in/samples")).unwrap().len(), 50);
 }
+
+#[test]
+fn a_link_that_the_host_has_put_into_an_inbox_leads_no_guest_out_of_it() {
+    let cluster = two_tenants();
+    ["hq-root/small/file", "gpu-root/private/secret", "gpu-root/in/own"]
+        .iter()
+        .for_each(|name| write_noise(&cluster.path(name), 10));
+    std::os::unix::fs::symlink("../private", cluster.path("gpu-root/in/out")).unwrap();
+    cluster.with("cloud", "inbox create gpu:/in --guest acme -q").id();
+    for line in
+        ["ls cloud/gpu:/in/out", "copy hq:/small cloud/gpu:/in/out/new --wait", "verify hq:/small cloud/gpu:/in/out"]
+    {
+        cluster.tenant(line).exits(4);
+    }
+    assert_eq!(names_in(&cluster.path("gpu-root/private")), ["secret"]);
+    cluster.with("cloud", "ls gpu:/in/out").exits(0);
+    cluster.tenant("copy hq:/small cloud/gpu:/in --owner --wait").exits(4);
+}

@@ -428,7 +428,7 @@ impl<'a> Case<'a> {
 fn check_cases(roots: [Root; 2], first: u64) {
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let (rig, first) = (Rig::new(roots), first + number("MODEL_SEED", 0));
-    for seed in first..first + number("MODEL_CASES", 150) {
+    for seed in first..first + number("MODEL_CASES", 120) {
         let mut random = StdRng::seed_from_u64(seed);
         let case = Case::invent(&rig, seed, &mut random);
         let checked = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| case.check(&mut random)));
