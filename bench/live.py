@@ -158,18 +158,20 @@ def burst(data: Path) -> Iterator[Row]:
 
 
 def share(data: Path) -> Iterator[Row]:
-    def read(wan: Sites, address: str, rate: int) -> tuple[float, float]:
+    def read(wan: Sites, address: str, rate: int, token: str = "none") -> tuple[float, float]:
         """The % of `rate` for one whole file, and for ranges."""
         (wan.out / "500M").mkdir()
-        whole = wan.timed("500M", lambda: wan.run("b", f"curl -sSf --noproxy * -o {wan.out}/500M/file {address}/file"))
+        (wan.dir / "header").write_text(f"Authorization: Bearer {token}")
+        curl = f"curl -sSf --noproxy * -H @header -o {wan.out}/500M/file {address}/file"
+        whole = wan.timed("500M", lambda: wan.run("b", curl))
         return 100 * whole / rate, float(wan.run("b", f"{CLIENT} ranges {address} 5")) / rate / 1e4
 
     with sites(data, LINK, LINK) as wan:
         wan.start("a", f"rclone --config /dev/null serve http {data}/500M --addr 10.77.1.1:{HTTP}")
         wan.wait_for_port("a", HTTP)
         direct = read(wan, f"10.77.1.1:{HTTP}", LINK.mbit)
-        wan.tenant(f"share {wan.reserve(f'--rate {BOTH}Mbit/s')} a:/500M --listen b=127.0.0.1:{HTTP}")
-        ours = read(wan, f"127.0.0.1:{HTTP}", BOTH)
+        wan.tenant(f"share {wan.reserve(f'--rate {BOTH}Mbit/s')} a:/500M --listen b=127.0.0.1:{HTTP} --token-out token")
+        ours = read(wan, f"127.0.0.1:{HTTP}", BOTH, (wan.dir / "token").read_text().strip())
     for how, part, theirs in zip(["with curl", "in ranges of 1 MiB, one at a time"], ours, direct, strict=True):
         yield Row(
             f"Reading a file through `share` on those paths, {how}",

@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from http.client import HTTPConnection
+from pathlib import Path
 
 Address = tuple[str, int]
 MESSAGE_BYTES = 64
@@ -70,9 +71,11 @@ def drain(address: Address, seconds: float) -> list[tuple[float, int]]:
 
 
 def ranges(address: Address, seconds: float) -> float:
+    """The file `header` holds the line that authorizes the requests."""
+    name, value = Path("header").read_text().split(": ")
     server, offset, started = HTTPConnection(*address, PATIENCE_S), 0, time.monotonic()
     while (took := time.monotonic() - started) < seconds:
-        server.request("GET", "/file", headers={"Range": f"bytes={offset}-{offset + BLOCK_BYTES - 1}"})
+        server.request("GET", "/file", headers={name: value, "Range": f"bytes={offset}-{offset + BLOCK_BYTES - 1}"})
         response = server.getresponse()
         if (response.status, len(response.read())) != (206, BLOCK_BYTES):
             sys.exit(f"a range was answered with {response.status}, or cut short")

@@ -56,7 +56,7 @@ def train(loader: DataLoader) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("reader", choices=["webdataset", "fsspec"])
-    parser.add_argument("root", help="such as http://10.2.0.1:7200")
+    parser.add_argument("root", help="such as https://10.2.0.1:7200, with its certificate in SSL_CERT_FILE")
     parser.add_argument("--token-file", type=Path, help="as `spanlease share --token-out` wrote it")
     args = parser.parse_args()
 

@@ -9,6 +9,9 @@ from bench.sites import TORCH, Sites, sites
 from .cut import path_cut, require_heavy_steps, twin_links
 from .job import EXAMPLES, Job, require, require_same
 
+# Python and rclone read the first, and curl the second.
+TRUST = "SSL_CERT_FILE=share.pem CURL_CA_BUNDLE=share.pem"
+
 
 def make_samples(wan: Sites) -> Path:
     Job(wan, "a", f"{TORCH} {EXAMPLES}/make_samples.py {wan.data}/samples").finish()
@@ -36,7 +39,7 @@ def migration(data: Path) -> None:
 def load(wan: Sites, reader: str, samples: Path, url: str) -> None:
     example = f"{TORCH} {EXAMPLES}/remote_samples.py {reader}"
     expected, before = Job(wan, "a1", f"{example} {samples}").finish(), wan.lab("status")
-    trainer = Job(wan, "b1", f"{example} {url} --token-file share.token")
+    trainer = Job(wan, "b1", f"env {TRUST} {example} {url} --token-file share.token")
     trainer.wait_for_first_step()
     with path_cut(wan, trainer):
         require_same(f"the batches and losses with {reader}", trainer.finish(), expected)
@@ -52,7 +55,7 @@ def download(wan: Sites, samples: Path, url: str) -> None:
     curl = f"curl -sSf -H @header --create-dirs -o curl/#1.tar {url}/shards/[0-3].tar"
     rclone = "rclone --config rclone.conf copy --retries 1 --low-level-retries 1 share: rclone"
     for tool, line, source in [("curl", curl, samples / "shards"), ("rclone", rclone, samples)]:
-        job = Job(wan, "b1", f"env NO_PROXY=* {line}")
+        job = Job(wan, "b1", f"env NO_PROXY=* {TRUST} {line}")
         with path_cut(wan, job):
             job.finish()
         require_same_files(source, wan.dir / tool)
@@ -63,7 +66,7 @@ def remote_samples(data: Path) -> None:
     with sites(data, *twin_links("ab")) as wan:
         samples, address = make_samples(wan), f"{wan.address('b')}:7200"
         reservation = wan.reserve("--rate 400Mbit/s --protect")
-        wan.tenant(f"share {reservation} a:/samples --listen b={address} --token-out share.token")
+        wan.tenant(f"share {reservation} a:/samples --listen b={address} --token-out share.token --cert-out share.pem")
         for reader in ["webdataset", "fsspec"]:
-            load(wan, reader, samples, f"http://{address}")
-        download(wan, samples, f"http://{address}")
+            load(wan, reader, samples, f"https://{address}")
+        download(wan, samples, f"https://{address}")

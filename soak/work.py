@@ -141,7 +141,8 @@ class Worker:
             server.daemon_threads, server.timeout = True, 20
             listen = {"endpoint": near, "address": f"{near_host}:{port}"}
             to = {"endpoint": far, "address": f"{far_host}:{server.server_address[1]}"}
-            service = self.api.call("POST", f"{route}/forwards", {"listen": listen, "to": to})["id"]
+            forward = {"listen": listen, "to": to, "allow_from": ["127.0.0.0/8"]}
+            service = self.api.call("POST", f"{route}/forwards", forward)["id"]
             while self.api.get(f"{route}/services/{service}")["state"] != "active":
                 if time.monotonic() > began + 20:
                     return

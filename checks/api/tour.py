@@ -172,7 +172,7 @@ class Tour:
         forward = self.call("create_forward", {"listen": listen, "to": to}, id=live)
         self.call("get_service", id=live, service_id=forward["id"])
         self.call("close_service", id=live, service_id=forward["id"])
-        self.call("create_share", {"source": COPY["source"], "listen": listen, "require_token": True}, id=live)
+        self.call("create_share", {"source": COPY["source"], "listen": listen}, id=live)
         self.follow("reservation", live)
         self.call("get_reservation", id=live)
         # A route is taken on trust until its reservation begins, if the agents are away.

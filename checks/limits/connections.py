@@ -39,13 +39,14 @@ def until_closed(connection: socket.socket) -> bytes:
     return heard
 
 
-def serve(rig: Rig, kind: str, **terms: object) -> str:
-    """Starts a service that listens at NEAR, and returns its path."""
+def serve(rig: Rig, kind: str, **terms: object) -> tuple[str, str]:
+    """Starts a service that listens at NEAR, and returns its path, and its token if it is a share."""
     reservation = f"/reservations/{rig.do('POST /reservations', RESERVATION)['id']}"
     listen = {"endpoint": "aidc", "address": f"{NEAR[0]}:{NEAR[1]}"}
-    service = f"{reservation}/services/{rig.do(f'POST {reservation}/{kind}', {'listen': listen} | terms)['id']}"
+    created = rig.do(f"POST {reservation}/{kind}", {"listen": listen} | terms)
+    service = f"{reservation}/services/{created['id']}"
     rig.reaches(service, "active")
-    return service
+    return service, created.get("token", "")
 
 
 @covers("A request's body", "An `Idempotency-Key`", "Event streams", "A message from or to an agent")
@@ -80,7 +81,7 @@ def forwards(probe: Probe) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     server = rig.stack.enter_context(socket.create_server(FAR))
     server.settimeout(60)
-    service = serve(rig, "forwards", to={"endpoint": "hq", "address": f"{FAR[0]}:{FAR[1]}"})
+    service, _ = serve(rig, "forwards", to={"endpoint": "hq", "address": f"{FAR[0]}:{FAR[1]}"})
     for _ in range(1024):
         connect(rig, NEAR)
         rig.stack.enter_context(server.accept()[0])
@@ -92,9 +93,9 @@ def forwards(probe: Probe) -> None:
 @covers("A request to a share", "A request's body", "A request's head")
 def slow_clients(probe: Probe) -> None:
     rig = probe.rig
-    serve(rig, "shares", source=COPY["source"])
+    _, token = serve(rig, "shares", source=COPY["source"])
     for length in [4097, 60_000]:
-        probe.refuses("4096 bytes", lambda: answer(connect(rig, NEAR, head(f"GET /{'a' * length}", ""))))
+        probe.refuses("4096 bytes", lambda: answer(connect(rig, NEAR, head(f"GET /{'a' * length}", token))))
     started = time.monotonic()
     stalled = [
         ("a body", 30, connect(rig, BROKER, head("PUT /v1/destinations", rig.tenant, "Content-Length: 2") + "{")),

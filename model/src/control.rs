@@ -193,6 +193,9 @@ pub struct DutyReport {
     pub connections: u32,
     /// Why the latest connection could not be made.
     pub trouble: Option<String>,
+    /// What the clients of a share with TLS are to trust, in PEM.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificate: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

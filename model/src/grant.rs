@@ -94,12 +94,19 @@ pub enum DutyTerms {
         listener: Side,
         listen: SocketAddr,
         to: SocketAddr,
+        /// Who may connect. With none, those within the listening agent's `--allow-net`.
+        #[serde(default)]
+        allow_from: Vec<IpNet>,
     },
     Share {
         listener: Side,
         listen: SocketAddr,
         path: RootedPath,
+        /// Only a share from an earlier release lacks it, and is not served.
         token_digest: Option<String>,
+        /// Asks for TLS on loopback too.
+        #[serde(default)]
+        tls: bool,
     },
     Route {
         /// The source's, then the destination's.

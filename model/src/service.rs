@@ -34,6 +34,10 @@ pub struct NewForward {
     pub listen: Socket,
     /// Where the other endpoint's agent connects to.
     pub to: Socket,
+    /// The prefixes whose hosts may connect. With none, they are the listening agent's `--allow-net` prefixes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>, example = json!(["10.1.0.0/24"]))]
+    pub allow_from: Vec<IpNet>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -42,8 +46,12 @@ pub struct NewShare {
     pub source: Location,
     /// Where the other endpoint's agent serves it over HTTP.
     pub listen: Socket,
-    /// Asks for a token on loopback too. Any other address always does.
+    /// Asks for TLS on loopback too. Any other address always has it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tls: bool,
+    /// Has no effect, since every share needs its token.
     #[serde(default)]
+    #[schema(deprecated)]
     pub require_token: bool,
 }
 
@@ -92,8 +100,16 @@ pub struct Service {
     pub listen: Option<Socket>,
     /// Of a forward.
     pub to: Option<Socket>,
+    /// Of a forward: who may connect. With none, those within the listening agent's `--allow-net`.
+    #[serde(default)]
+    #[schema(value_type = Vec<String>)]
+    pub allow_from: Vec<IpNet>,
     /// Of a share.
     pub source: Option<Place>,
+    /// Of a share.
+    pub url: Option<String>,
+    /// Of a share with TLS, once its agent has started it: the authority that its clients are to trust, in PEM.
+    pub certificate: Option<String>,
     /// Of a route.
     #[schema(value_type = BTreeMap<String, Vec<String>>)]
     pub nets: BTreeMap<Name, Vec<IpNet>>,
@@ -106,6 +122,16 @@ pub struct Service {
     /// Why it is pending, or why its latest connection could not be made.
     pub notice: Option<String>,
     pub error: Option<Failure>,
+}
+
+/// Whether a share that listens here has TLS, if that was `asked` for or not.
+pub fn has_tls(listen: SocketAddr, asked: bool) -> bool {
+    asked || !listen.ip().is_loopback()
+}
+
+/// Why a share that was stored without a token is not served.
+pub fn share_without_token() -> Failure {
+    Failure::new(Code::Forbidden, "it was made without a token, which every share now needs; share the directory again")
 }
 
 fn is_link_local(address: IpAddr) -> bool {

@@ -1,5 +1,7 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
+import { get } from "node:https";
+import { text } from "node:stream/consumers";
 import { expect } from "@playwright/test";
 import {
   button,
@@ -38,6 +40,7 @@ test("a reservation goes from sign-in, through a forward and a share, to the sta
   await submitDialog(page, "Add forward", {
     "Listen address": `${cluster.hq}:7100`,
     "Connect address": `${cluster.aidc}:7101`,
+    "Allow clients from": "127.0.0.1/32",
   });
   await expect(row(page, ":7100")).toContainText("Active");
   expect((await (await fetch(`http://${cluster.hq}:7100`)).arrayBuffer()).byteLength).toBe(3e6);
@@ -52,6 +55,18 @@ test("a reservation goes from sign-in, through a forward and a share, to the sta
     headers: { Authorization: `Bearer ${token}` },
   });
   expect(await shared.text()).toBe("cat dog");
+
+  await button(page, "Share").click();
+  await dialog(page).getByLabel("Use TLS on loopback too").check();
+  await submitDialog(page, "Add share", { Directory: "/shared", "Listen address": `${cluster.aidc}:7201` });
+  const auth = `any:${await dialog(page).getByRole("group", { name: "token" }).locator("code").textContent()}`;
+  await button(page, "Done").click();
+  await expect(row(page, ":7201")).toContainText("Active");
+  const saved = page.waitForEvent("download");
+  await row(page, ":7201").getByRole("button", { name: "Certificate" }).click();
+  const ca = await text(await (await saved).createReadStream());
+  const [secured] = await once(get(`https://${cluster.aidc}:7201/labels.txt`, { ca, auth }), "response");
+  expect(await text(secured)).toBe("cat dog");
 
   await button(page, "Route").click();
   await submitDialog(page, "Add route", { "Prefixes at hq": `${cluster.hq}/32` });

@@ -1,6 +1,10 @@
 //! `spanlease forward`, `share`, `route` and `close`
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
 
 use ipnet::IpNet;
 use serde::Serialize;
@@ -15,7 +19,7 @@ use uuid::Uuid;
 
 use super::{copy::location, reserve::prefix};
 use crate::{
-    client::Client,
+    client::{Client, SecretFile},
     exit::Exit,
     follow::{Feed, Message},
     interrupt,
@@ -48,6 +52,9 @@ pub(crate) struct ForwardArgs {
     /// Where the other endpoint's agent connects to, such as aidc=127.0.0.1:7101
     #[arg(long, value_parser = socket, value_name = "ENDPOINT=ADDR:PORT")]
     to: Socket,
+    /// Let in only clients in this prefix, in place of those in the listening agent's --allow-net; repeatable
+    #[arg(long, value_parser = clients, value_name = "CIDR")]
+    allow_from: Vec<IpNet>,
 }
 
 #[derive(clap::Args)]
@@ -57,15 +64,18 @@ pub(crate) struct ShareArgs {
     /// ENDPOINT:/PATH of the directory
     #[arg(value_parser = location)]
     source: Location,
-    /// Where it is served, such as aidc=127.0.0.1:7200; off loopback it needs a token, which is shown once
+    /// Where it is served, such as aidc=127.0.0.1:7200; readers need its token, and off loopback its certificate
     #[arg(long, value_parser = socket, value_name = "ENDPOINT=ADDR:PORT")]
     listen: Socket,
-    /// Ask for a token on loopback too
-    #[arg(long)]
+    /// Has no effect, since every share needs its token
+    #[arg(long, hide = true)]
     require_token: bool,
-    /// Ask for a token, and write it to this file in place of showing it
+    /// Write its token to this file, in place of showing it once
     #[arg(long, value_name = "FILE")]
     token_out: Option<PathBuf>,
+    /// Write the certificate that readers are to trust to this file, and use TLS on loopback too
+    #[arg(long, value_name = "FILE", conflicts_with = "no_wait")]
+    cert_out: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -94,6 +104,12 @@ fn socket(text: &str) -> Result<Socket, Invalid> {
     Ok(Socket { endpoint: endpoint.trim().parse()?, address })
 }
 
+fn clients(text: &str) -> Result<IpNet, Invalid> {
+    let text = text.trim();
+    let malformed = |_| Invalid("write it as a prefix or an IP address, such as 10.1.0.0/24".into());
+    text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(malformed)
+}
+
 impl Common {
     async fn create(
         &self,
@@ -107,7 +123,13 @@ impl Common {
     }
 
     /// Waits until the service is in force or has ended, and shows it.
-    async fn conclude(&self, client: &Client, mut service: Service, output: Output) -> anyhow::Result<Exit> {
+    async fn conclude(
+        &self,
+        client: &Client,
+        mut service: Service,
+        cert_out: Option<SecretFile<'_>>,
+        output: Output,
+    ) -> anyhow::Result<Exit> {
         let (token, Service { kind, id, .. }) = (service.token.take(), &service);
         interrupt::leaves(format!("{kind} {id} stays; `spanlease close {} {id}` ends it", self.id), output);
         let waited = tokio::time::timeout(self.timeout.unwrap_or(Duration::MAX), async {
@@ -144,10 +166,14 @@ impl Common {
             return Err(error.into());
         }
         service.token = token;
-        output.result(&service, [service.id], || render::service(&service));
-        if output.quiet && service.token.is_some() {
-            output.warn("--quiet has not shown the share's token; use --token-out FILE");
+        let mut shown = service.clone();
+        if let Some(file) = cert_out {
+            match shown.certificate.take() {
+                Some(certificate) => file.write(&certificate)?,
+                None => output.warn("--cert-out is not written; `spanlease show --json` has it once the share starts"),
+            }
         }
+        output.result(&service, [service.id], || render::service(&shown));
         Ok(match service.state {
             ServiceState::Closed => Exit::Cancelled,
             _ if timed_out => Exit::TimedOut,
@@ -157,29 +183,35 @@ impl Common {
 }
 
 pub(crate) async fn forward(client: &Client, args: ForwardArgs, output: Output) -> anyhow::Result<Exit> {
-    let service =
-        args.common.create(client, "forwards", &NewForward { listen: args.listen, to: args.to }, output).await?;
-    args.common.conclude(client, service, output).await
+    let request = NewForward { listen: args.listen, to: args.to, allow_from: args.allow_from };
+    let service = args.common.create(client, "forwards", &request, output).await?;
+    args.common.conclude(client, service, None, output).await
 }
 
 pub(crate) async fn share(client: &Client, args: ShareArgs, output: Output) -> anyhow::Result<Exit> {
+    if output.quiet && args.token_out.is_none() {
+        return Err(Invalid("--quiet would not show the share's token; add --token-out FILE".into()).into());
+    }
+    if args.token_out.is_some() && args.token_out == args.cert_out {
+        return Err(Invalid("--token-out and --cert-out need different files".into()).into());
+    }
     let file = args.token_out.as_deref().map(|path| client.secret_file(path)).transpose()?;
-    let request =
-        NewShare { source: args.source, listen: args.listen, require_token: args.require_token || file.is_some() };
+    let cert_out = args.cert_out.as_deref().map(|path| client.secret_file(path)).transpose()?;
+    let request = NewShare { source: args.source, listen: args.listen, tls: cert_out.is_some(), require_token: true };
     let mut service = args.common.create(client, "shares", &request, output).await?;
     if let Some(file) = file
         && let Some(token) = service.token.take()
     {
         file.write(&format!("{}\n", token.expose()))?;
     }
-    args.common.conclude(client, service, output).await
+    args.common.conclude(client, service, cert_out, output).await
 }
 
 pub(crate) async fn route(client: &Client, args: RouteArgs, output: Output) -> anyhow::Result<Exit> {
     let mut request = NewRoute { nets: Default::default() };
     args.net.into_iter().for_each(|(endpoint, net)| request.nets.entry(endpoint).or_default().push(net));
     let service = args.common.create(client, "routes", &request, output).await?;
-    args.common.conclude(client, service, output).await
+    args.common.conclude(client, service, None, output).await
 }
 
 pub(crate) async fn close(client: &Client, CloseArgs { id, service }: CloseArgs, output: Output) -> anyhow::Result<()> {

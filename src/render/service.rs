@@ -8,9 +8,12 @@ use crate::output::table;
 fn carries(service: &Service) -> String {
     let socket = |socket: &Socket| format!("{}={}", socket.endpoint, socket.address);
     match (&service.listen, &service.to, &service.source) {
-        (Some(listen), Some(to), _) => format!("{} to {}", socket(listen), socket(to)),
+        (Some(listen), Some(to), _) => {
+            let clients: String = service.allow_from.iter().map(|net| format!(", from {net}")).collect();
+            format!("{} to {}{clients}", socket(listen), socket(to))
+        }
         (Some(listen), _, Some(source)) => {
-            format!("{} at {}, as http://{}/", place(source), listen.endpoint, listen.address)
+            format!("{} at {}, as {}", place(source), listen.endpoint, service.url.as_deref().unwrap_or_default())
         }
         _ => {
             let nets = service
@@ -30,7 +33,12 @@ pub(crate) fn service(service: &Service) -> String {
     sheet.maybe("token", service.token.as_ref().map(|token| format!("{} (it is not shown again)", token.expose())));
     sheet.maybe("notice", service.notice.as_ref());
     sheet.maybe("error", service.error.as_ref());
-    sheet.text()
+    match service.certificate.as_ref().filter(|_| !service.state.is_final()) {
+        Some(pem) => {
+            format!("{}\n\nIts readers are to trust this certificate:\n{}", sheet.text().trim_end(), pem.trim_end())
+        }
+        None => sheet.text(),
+    }
 }
 
 pub(super) fn services(services: &[Service]) -> String {

@@ -73,10 +73,12 @@ fn a_forwarded_connection_survives_a_cut() {
 fn a_read_from_a_share_survives_a_cut() {
     let wan = Wan::with_agents("--transport rdma --allow-net 127.0.0.0/8");
     let (sample, reservation) = (sample(&wan), Reservation::new(&wan));
-    reservation.add("share", "hq:/data --listen aidc=127.0.0.1:7200");
+    reservation.add("share", "hq:/data --listen aidc=127.0.0.1:7200 --token-out share.token");
+    let token = fs::read_to_string(wan.path("share.token")).unwrap();
+    let head = format!("Host: 127.0.0.1:7200\r\nAuthorization: Bearer {}\r\nConnection: close", token.trim());
     let response = read_across_a_cut(&wan, || {
         let mut stream = TcpStream::connect("127.0.0.1:7200").unwrap();
-        stream.write_all(b"GET /sample HTTP/1.1\r\nHost: 127.0.0.1:7200\r\nConnection: close\r\n\r\n").unwrap();
+        stream.write_all(format!("GET /sample HTTP/1.1\r\n{head}\r\n\r\n").as_bytes()).unwrap();
         stream
     });
     assert!(response.starts_with(b"HTTP/1.1 200") && response.ends_with(&sample));

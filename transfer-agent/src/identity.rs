@@ -153,6 +153,11 @@ impl Identity {
         Ok(())
     }
 
+    /// A secret that is the same after a restart, and is stored nowhere. `purpose` keeps its uses apart.
+    pub(crate) fn derive(&self, purpose: &str, id: Uuid) -> [u8; 32] {
+        blake3::derive_key(purpose, &[id.as_bytes(), self.stored.lock().key_pem.expose().as_bytes()].concat())
+    }
+
     pub(crate) fn party(&self) -> Party {
         Party { agent: self.enrolled.lock().agent_id, key: self.credentials.pin }
     }

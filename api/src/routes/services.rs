@@ -32,7 +32,8 @@ create!(
 create!(
     /// Share a directory
     ///
-    /// Another endpoint serves it read-only over HTTP. If it needs a token, only this answer has that.
+    /// Another endpoint serves it read-only over HTTP, with TLS off loopback. Readers need its token, which only this
+    /// answer has.
     create_share, Share, NewShare, "/v1/reservations/{id}/shares"
 );
 create!(

@@ -6,7 +6,10 @@ use spanlease_model::{
     Name, Secret, Time,
     grant::{Duty, DutyTerms, Side},
     problem::{Code, Failure},
-    service::{self as api, MAX_SERVICES, NewForward, NewRoute, NewShare, ServiceKind, ServiceState},
+    service::{
+        self as api, MAX_SERVICES, NewForward, NewRoute, NewShare, ServiceKind, ServiceState, has_tls,
+        share_without_token,
+    },
     transfer::{EventKind, Place},
 };
 use uuid::Uuid;
@@ -36,6 +39,8 @@ pub(crate) struct Service {
     has_worked: bool,
     connections: u32,
     notice: Option<String>,
+    /// The latest that a share's agent has reported.
+    certificate: Option<String>,
     error: Option<Failure>,
 }
 
@@ -50,16 +55,18 @@ impl ServiceTerms {
                 .map(|(side, _)| side)
         };
         Some(match self {
-            Self::Forward(NewForward { listen, to }) => DutyTerms::Forward {
+            Self::Forward(NewForward { listen, to, allow_from }) => DutyTerms::Forward {
                 listener: listener(&listen.endpoint.name, &to.endpoint.name)?,
                 listen: listen.address,
                 to: to.address,
+                allow_from: allow_from.clone(),
             },
-            Self::Share { share: NewShare { source, listen, .. }, token_digest } => DutyTerms::Share {
+            Self::Share { share: NewShare { source, listen, tls, .. }, token_digest } => DutyTerms::Share {
                 listener: listener(&listen.endpoint.name, &source.endpoint.name)?,
                 listen: listen.address,
                 path: source.path.clone(),
                 token_digest: token_digest.clone(),
+                tls: *tls,
             },
             Self::Route(NewRoute { nets }) => {
                 DutyTerms::Route { nets: [nets.get(ends[0])?.clone(), nets.get(ends[1])?.clone()] }
@@ -93,7 +100,10 @@ impl Service {
             created_at: self.created_at,
             listen: None,
             to: None,
+            allow_from: Vec::new(),
             source: None,
+            url: None,
+            certificate: self.certificate.clone(),
             nets: Default::default(),
             requires_token: false,
             token: None,
@@ -106,8 +116,12 @@ impl Service {
             error: error.filter(|_| self.state == ServiceState::Failed),
         };
         match self.terms.clone() {
-            ServiceTerms::Forward(NewForward { listen, to }) => (view.listen, view.to) = (Some(listen), Some(to)),
-            ServiceTerms::Share { share: NewShare { source, listen, .. }, token_digest } => {
+            ServiceTerms::Forward(NewForward { listen, to, allow_from }) => {
+                (view.listen, view.to, view.allow_from) = (Some(listen), Some(to), allow_from);
+            }
+            ServiceTerms::Share { share: NewShare { source, listen, tls, .. }, token_digest } => {
+                let scheme = if has_tls(listen.address, tls) { "https" } else { "http" };
+                view.url = Some(format!("{scheme}://{}/", listen.address));
                 view.source =
                     Some(Place { tenant: None, endpoint: source.endpoint.name, path: named.then_some(source.path) });
                 (view.listen, view.requires_token) = (Some(listen), token_digest.is_some());
@@ -121,6 +135,10 @@ impl Service {
     fn observe(&mut self, legs: &[Task], now: Time) -> ServiceState {
         let (mut hold_up, mut trouble) = (None, None);
         (self.connections, self.error) = (0, None);
+        if matches!(self.terms, ServiceTerms::Share { token_digest: None, .. }) {
+            self.error = Some(share_without_token());
+            return ServiceState::Failed;
+        }
         for leg in legs.iter().filter(|leg| leg.duties.iter().any(|duty| duty.service == self.id)) {
             hold_up = hold_up.or_else(|| leg.hold_up(now));
             for (end, reports) in [&leg.source.name, &leg.destination.name].into_iter().zip(&leg.status.duties) {
@@ -133,6 +151,10 @@ impl Service {
                 self.error =
                     self.error.take().or(report.error.as_ref().map(|it| Failure::new(it.code, at(&it.detail))));
                 trouble = trouble.or(report.trouble.as_ref().map(at));
+                // The other end's agent could otherwise choose whom the clients trust.
+                if matches!(&self.terms, ServiceTerms::Share { share, .. } if share.listen.endpoint.name == *end) {
+                    self.certificate = report.certificate.clone().or(self.certificate.take());
+                }
             }
         }
         let state = match (&self.error, &hold_up) {
@@ -189,6 +211,7 @@ impl Reservation {
             has_worked: false,
             connections: 0,
             notice: None,
+            certificate: None,
             error: None,
         };
         service.observe(&self.legs, now);

@@ -235,6 +235,9 @@ fn tamed(mut report: Report) -> Report {
     for duty in &mut report.duties {
         duty.error = duty.error.take().map(|error| Failure::new(error.code, error.detail));
         duty.error.iter_mut().map(|error| &mut error.detail).chain(&mut duty.trouble).for_each(tame);
+        // It is printed as it is.
+        let pem = |c: char| c.is_ascii_alphanumeric() || "+/=- \n".contains(c);
+        duty.certificate.take_if(|text| text.len() > 2048 || !text.chars().all(pem));
     }
     report.tally.blocked.iter_mut().chain(&mut report.tally.listing_digest).for_each(tame);
     match &mut report.stage {

@@ -51,6 +51,15 @@ fn check_socket(field: &str, socket: &Socket, listens: bool) -> Checked<()> {
     Err(Failure::invalid(format!("{field}.address"), cause))
 }
 
+fn check_clients(nets: &[IpNet]) -> Checked<()> {
+    let cause = match nets.iter().find(|net| net.trunc() != **net) {
+        _ if nets.len() > MAX_PREFIXES => format!("a forward names at most {MAX_PREFIXES} prefixes"),
+        Some(net) => format!("{net} has host bits set; write {}", net.trunc()),
+        None => return Ok(()),
+    };
+    Err(Failure::invalid("allow_from", cause))
+}
+
 fn check_pair(reservation: &Reservation, ends: [(&str, &EndpointRef); 2]) -> Checked<()> {
     for (field, end) in ends {
         let own = end.tenant.as_ref().is_none_or(|tenant| *tenant == reservation.tenant.name);
@@ -128,21 +137,22 @@ impl Broker {
     fn terms(&self, reservation: &Reservation, id: Uuid, request: NewService) -> Checked<ServiceTerms> {
         Ok(match request {
             NewService::Forward(forward) => {
-                let NewForward { listen, to } = &forward;
-                check_socket("listen", listen, true).and(check_socket("to", to, false))?;
+                let NewForward { listen, to, allow_from } = &forward;
+                check_socket("listen", listen, true)
+                    .and(check_socket("to", to, false))
+                    .and(check_clients(allow_from))?;
                 check_pair(reservation, [("listen.endpoint", &listen.endpoint), ("to.endpoint", &to.endpoint)])?;
                 ServiceTerms::Forward(forward)
             }
             NewService::Share(share) => {
-                let NewShare { source, listen, require_token } = &share;
+                let NewShare { source, listen, .. } = &share;
                 check_socket("listen", listen, true)?;
                 check_pair(
                     reservation,
                     [("source.endpoint", &source.endpoint), ("listen.endpoint", &listen.endpoint)],
                 )?;
-                let guarded = *require_token || !listen.address.ip().is_loopback();
                 ServiceTerms::Share {
-                    token_digest: guarded.then(|| self.0.keys.cached().newest().share_token(id).digest()),
+                    token_digest: Some(self.0.keys.cached().newest().share_token(id).digest()),
                     share,
                 }
             }

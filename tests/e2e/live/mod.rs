@@ -1,5 +1,6 @@
 //! Live traffic on reservations, with plain sockets and curl as the clients.
 
+mod access;
 mod checkpoints;
 mod forward;
 mod lifecycle;
@@ -29,8 +30,9 @@ impl Cluster {
         self
     }
 
+    /// A client on loopback comes from 127.0.0.1, whatever it connects to.
     fn allow_net(&self) -> String {
-        format!("--allow-net {}/24", self.address(0))
+        format!("--allow-net {}/24 --allow-net 127.0.0.1/32", self.address(0))
     }
 
     fn socket(&self, host: u8, port: u16) -> SocketAddr {

@@ -8,6 +8,7 @@ struct Share {
     cluster: Cluster,
     reservation: String,
     url: String,
+    token: String,
 }
 
 #[derive(Debug)]
@@ -29,12 +30,13 @@ impl Reply {
 
 impl Share {
     /// Of `hq:/data`, which has 4 MB in `big`.
-    fn new(cluster: Cluster, terms: &str, flags: &str) -> Self {
+    fn new(cluster: Cluster, terms: &str) -> Self {
         let cluster = cluster.allowing_loopback();
         write_noise(&cluster.path("hq-root/data/big"), 4_000_000);
         let (reservation, address) = (cluster.reserve(&format!("--for 1h --wait {terms}")), cluster.socket(2, 7200));
-        cluster.tenant(&format!("share {reservation} hq:/data --listen aidc={address} {flags}")).exits(0);
-        Self { cluster, reservation, url: format!("http://{address}") }
+        cluster.tenant(&format!("share {reservation} hq:/data --listen aidc={address} --token-out token")).exits(0);
+        let token = fs::read_to_string(cluster.path("token")).unwrap().trim().into();
+        Self { cluster, reservation, url: format!("http://{address}"), token }
     }
 
     fn file(&self, name: &str) -> std::path::PathBuf {
@@ -42,6 +44,10 @@ impl Share {
     }
 
     fn get(&self, path: &str, flags: &[&str]) -> Reply {
+        self.get_as_anybody(path, &[&["--oauth2-bearer", &self.token], flags].concat())
+    }
+
+    fn get_as_anybody(&self, path: &str, flags: &[&str]) -> Reply {
         let mut curl = Command::new("curl");
         let output = curl
             .args(["-sSi", "--noproxy", "*", "--path-as-is"])
@@ -62,7 +68,7 @@ impl Share {
 
 #[test]
 fn files_come_whole_in_ranges_and_on_conditions() {
-    let share = Share::new(Cluster::direct(400), "--rate 200Mbit/s", "");
+    let share = Share::new(Cluster::direct(400), "--rate 200Mbit/s");
     let (big, whole) = (fs::read(share.file("big")).unwrap(), share.get("/big", &[]));
     assert!(whole.status == 200 && whole.body == big);
     let (head, tag) = (share.get("/big", &["-I"]), whole.header("etag"));
@@ -108,7 +114,7 @@ fn files_come_whole_in_ranges_and_on_conditions() {
 
 #[test]
 fn nothing_outside_the_directory_is_served_and_every_name_stays_text() {
-    let share = Share::new(Cluster::direct(100), "--rate 50Mbit/s", "");
+    let share = Share::new(Cluster::direct(100), "--rate 50Mbit/s");
     fs::write(share.cluster.path("hq-root/private"), "canary").unwrap();
     fs::create_dir(share.file("sub dir")).unwrap();
     let odd = [b"<b>\"x\"&?#%.txt".as_slice(), b"caf\xe9\n"];
@@ -142,7 +148,6 @@ fn nothing_outside_the_directory_is_served_and_every_name_stays_text() {
         assert!([400, 403, 404].contains(&reply.status) && !reply.text().contains("canary"), "{path}: {reply:?}");
     }
     assert_eq!(share.get("/alias", &[]).body.len(), 4_000_000);
-    assert_eq!(share.get("/big", &["-H", "Host: elsewhere.example"]).status, 403);
 
     let links = |path: &str| {
         let page = share.get(path, &[]).text();
@@ -167,14 +172,16 @@ fn nothing_outside_the_directory_is_served_and_every_name_stays_text() {
 }
 
 #[test]
-fn a_token_is_asked_for_on_request_and_always_off_loopback() {
-    let share = Share::new(Cluster::direct(100), "--rate 50Mbit/s", "--token-out token");
-    let token = fs::read_to_string(share.cluster.path("token")).unwrap().trim().to_owned();
+fn every_share_needs_its_token() {
+    let share = Share::new(Cluster::direct(100), "--rate 50Mbit/s");
+    let token = share.token.clone();
     for path in ["/big", "/", "/nothing"] {
-        assert_eq!([share.get(path, &[]).status, share.get(path, &["--oauth2-bearer", "wrong"]).status], [401; 2]);
+        for flags in [&[][..], &["--oauth2-bearer", "wrong"]] {
+            assert_eq!(share.get_as_anybody(path, flags).status, 401);
+        }
     }
-    assert_eq!(share.get("/", &["--oauth2-bearer", &token]).status, 200);
-    assert_eq!(share.get("/", &["-u", &format!("anyone:{token}")]).status, 200);
+    assert_eq!(share.get("/", &[]).status, 200);
+    assert_eq!(share.get_as_anybody("/", &["-u", &format!("anyone:{token}")]).status, 200);
 
     // A reservation for tomorrow, so that nothing listens off loopback.
     let Share { mut cluster, .. } = share;
@@ -187,7 +194,7 @@ fn a_token_is_asked_for_on_request_and_always_off_loopback() {
 
 #[test]
 fn a_sequential_reader_is_read_ahead_for_and_never_gets_a_mix_of_versions() {
-    let share = Share::new(Cluster::with_lab(&controlled(&TWINS)), "--rate 50Mbit/s --protect", "");
+    let share = Share::new(Cluster::with_lab(&controlled(&TWINS)), "--rate 50Mbit/s --protect");
     let carried = || ["north", "south"].map(|link| share.cluster.link(link).forward.offered_bytes).iter().sum::<u64>();
     let (old, start) = (fs::read(share.file("big")).unwrap(), carried());
     let first = share.range(0, 9_999);
@@ -210,9 +217,8 @@ fn a_sequential_reader_is_read_ahead_for_and_never_gets_a_mix_of_versions() {
     write_noise(&share.file("huge"), 60_000_000);
     let request = |path: &str| {
         let mut stream = connect(share.url[7..].parse().unwrap());
-        stream
-            .write_all(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").as_bytes())
-            .unwrap();
+        let head = format!("Host: localhost\r\nAuthorization: Bearer {}\r\nConnection: close", share.token);
+        stream.write_all(format!("GET {path} HTTP/1.1\r\n{head}\r\n\r\n").as_bytes()).unwrap();
         stream.read_exact(&mut [0; 1000]).unwrap();
         stream
     };
@@ -228,7 +234,7 @@ fn a_sequential_reader_is_read_ahead_for_and_never_gets_a_mix_of_versions() {
 
 #[test]
 fn a_share_comes_back_after_either_agent_is_killed_and_stores_nothing_where_it_is_served() {
-    let mut share = Share::new(Cluster::direct(100), "--rate 50Mbit/s", "");
+    let mut share = Share::new(Cluster::direct(100), "--rate 50Mbit/s");
     let big = fs::read(share.file("big")).unwrap();
     for name in ["hq", "aidc"] {
         share.cluster.agent(name).kill();

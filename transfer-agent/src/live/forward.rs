@@ -2,19 +2,38 @@
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc};
 
+use ipnet::IpNet;
 use spanlease_model::problem::Failure;
+use tokio::net::TcpStream;
 
 use super::{
     post::Post,
     splice::{Inflow, splice},
 };
 
-pub(super) async fn listen(post: &Arc<Post>, address: SocketAddr) -> Result<Infallible, Failure> {
+/// Why a client is not let in.
+fn refusal(post: &Post, stream: &TcpStream, allow_from: &[IpNet]) -> Option<String> {
+    let Ok(client) = stream.peer_addr().map(|client| client.ip().to_canonical()) else {
+        return Some("a client left before it was let in".into());
+    };
+    let (allowed, prefixes) = match allow_from {
+        [] => (post.check(client).is_ok(), "the agent's --allow-net, and the forward has no --allow-from"),
+        nets => (nets.iter().any(|net| net.contains(&client)), "the forward's --allow-from"),
+    };
+    (!allowed).then(|| format!("a client was refused: {client} is not within {prefixes}"))
+}
+
+pub(super) async fn listen(post: &Arc<Post>, address: SocketAddr, allow_from: &[IpNet]) -> Result<Infallible, Failure> {
     let listener = post.listen(address)?;
     post.set_outcome(Ok(()));
     let serve = |stream| {
-        let post = post.clone();
+        let refusal = refusal(post, &stream, allow_from);
+        let (post, refused) = (post.clone(), refusal.is_some());
+        post.set_trouble(refusal);
         async move {
+            if refused {
+                return Ok(());
+            }
             let channel = post.call(&()).await?;
             let inflow = Inflow::new(&channel)?;
             splice(stream, channel, inflow).await

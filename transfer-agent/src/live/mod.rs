@@ -50,10 +50,12 @@ pub(crate) struct Duties {
 /// Returns only if the duty cannot be started.
 async fn perform(post: &Arc<Post>, terms: &DutyTerms, side: Side) -> Result<Infallible, Failure> {
     match terms {
-        DutyTerms::Forward { listener, listen, .. } if *listener == side => forward::listen(post, *listen).await,
+        DutyTerms::Forward { listener, listen, allow_from, .. } if *listener == side => {
+            forward::listen(post, *listen, allow_from).await
+        }
         DutyTerms::Forward { to, .. } => forward::dial(post, *to).await,
-        DutyTerms::Share { listener, listen, token_digest, .. } if *listener == side => {
-            share::serve(post, *listen, token_digest.clone()).await
+        DutyTerms::Share { listener, listen, token_digest, tls, .. } if *listener == side => {
+            share::serve(post, *listen, token_digest.clone(), *tls).await
         }
         DutyTerms::Share { path, .. } => share::supply(post, path).await,
         DutyTerms::Route { nets: [own, far] } if side == Side::Source => route::run(post, own, far).await,

@@ -93,6 +93,10 @@ impl Post {
         self.edit(|report| report.trouble = trouble);
     }
 
+    pub(super) fn set_certificate(&self, certificate: String) {
+        self.edit(|report| report.certificate = Some(certificate));
+    }
+
     pub(super) fn check(&self, wanted: impl Into<ipnet::IpNet>) -> Result<(), Failure> {
         check_allowed(&self.agent.config.allowed_nets, wanted)
     }

@@ -3,7 +3,7 @@ import { change } from "../../core/api.js";
 import { hasEnded } from "../../core/follow.js";
 import { count, place, sentence, words } from "../../core/format.js";
 import { may, mayCreate } from "../../core/permissions.js";
-import { button, linkButton } from "../../ui/buttons.js";
+import { button, download, linkButton } from "../../ui/buttons.js";
 import { ask, confirm } from "../../ui/dialog.js";
 import { checkbox, input, select, sideBySide } from "../../ui/fields.js";
 import { card, muted, twoLines } from "../../ui/layout.js";
@@ -38,13 +38,18 @@ const addForward = ({ id, endpoints }) =>
       muted("A port at one endpoint reaches an address at another. Each agent's --allow-net must cover its address."),
       socketFields(form, endpoints, "listen", "Listen"),
       socketFields(form, endpoints, "to", "Connect"),
+      input(form, "allow_from", "Allow clients from", {
+        placeholder: "10.1.0.0/24",
+        optional: true,
+        hint: "If empty, only clients within the listening agent's --allow-net are let in.",
+      }),
     ],
     run: (form) =>
       change(
         "post",
         "/v1/reservations/{id}/forwards",
         { id },
-        { listen: socketOf(form, "listen"), to: socketOf(form, "to") },
+        { listen: socketOf(form, "listen"), to: socketOf(form, "to"), allow_from: form.list("allow_from") },
       ),
   });
 
@@ -53,7 +58,7 @@ const addShare = ({ id, endpoints }) =>
   ask({
     title: "Share a directory",
     verb: "Add share",
-    initial: { "source.endpoint": endpoints[0], "listen.endpoint": endpoints[1], require_token: true },
+    initial: { "source.endpoint": endpoints[0], "listen.endpoint": endpoints[1], tls: false },
     fields: (form) => [
       muted("Another endpoint serves it read-only over HTTP, and stores none of it."),
       sideBySide(
@@ -61,14 +66,15 @@ const addShare = ({ id, endpoints }) =>
         input(form, "source.path", "Directory", { placeholder: "/samples" }),
       ),
       socketFields(form, endpoints, "listen", "Listen"),
-      checkbox(form, "require_token", "Ask for a token on loopback too", "Any other address always does."),
+      checkbox(form, "tls", "Use TLS on loopback too", "Any other address always has it."),
     ],
     async run(form) {
       const source = { endpoint: form.values["source.endpoint"], path: form.need("text", "source.path") };
-      const share = { source, listen: socketOf(form, "listen"), require_token: form.values.require_token };
-      const { token } = await change("post", "/v1/reservations/{id}/shares", { id }, share);
-      if (token)
-        reveal({ title: "The share's token", secret: ["token", token], text: "Readers send it as a bearer token." });
+      const share = { source, listen: socketOf(form, "listen"), tls: form.values.tls };
+      const { token, url } = await change("post", "/v1/reservations/{id}/shares", { id }, share);
+      const trust = url?.startsWith("https:") ? " Once it is active, its row has the certificate that they need." : "";
+      const text = `Readers send it as a bearer token to ${url}.${trust}`;
+      if (token) reveal({ title: "The share's token", secret: ["token", token], text });
     },
   });
 
@@ -93,11 +99,11 @@ const addRoute = ({ id, endpoints }) =>
   });
 
 /** @param {Api.Schema<"Service">} service */
-function describe({ listen, to, source, nets }) {
+function describe({ listen, to, allow_from = [], source, url, nets }) {
   const [from, target] = [listen, to].map((socket) => socket && `${socket.endpoint} ${socket.address}`);
-  if (source) return `${place(source)} on ${from}`;
+  if (source) return `${place(source)} on ${listen?.endpoint} ${url}`;
   return target
-    ? `${from} → ${target}`
+    ? `${from} → ${target}${allow_from.map((net) => `, from ${net}`).join("")}`
     : Object.entries(nets)
         .map(([name, list]) => `${name} ${list}`)
         .join(" ↔ ");
@@ -126,6 +132,12 @@ export function servicesCard(reservation) {
     ];
   const remark = (/** @type {Api.Schema<"Service">} */ { error, notice }) =>
     (error || notice) && sentence(error?.detail ?? notice ?? "");
+  const certificate = (/** @type {Api.Schema<"Service">} */ it) =>
+    button("Certificate", () => download("share.pem", it.certificate ?? ""), {
+      icon: "download",
+      kind: "small",
+      of: describe(it),
+    });
   return card(
     { title: "Forwards, shares and routes", actions },
     table(
@@ -135,11 +147,14 @@ export function servicesCard(reservation) {
         ["Kind", (it) => words(it.kind)],
         ["State", (it) => badge(it.state)],
         ["Connections", (it) => count(it.connections), "number"],
-        may("member", "reservations") && [
+        [
           "Actions",
           (it) =>
-            ["pending", "active"].includes(it.state) &&
-            button("Close", () => close(it), { kind: "small danger", of: describe(it) }),
+            ["pending", "active"].includes(it.state) && [
+              it.certificate && certificate(it),
+              may("member", "reservations") &&
+                button("Close", () => close(it), { kind: "small danger", of: describe(it) }),
+            ],
           "actions",
         ],
       ],

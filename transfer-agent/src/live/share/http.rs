@@ -3,7 +3,7 @@
 use std::{
     convert::Infallible,
     io,
-    net::{IpAddr, SocketAddr},
+    net::SocketAddr,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -14,45 +14,60 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use headers::{
-    AcceptRanges, Authorization, ContentLength, ContentRange, ETag, HeaderMapExt, Host, IfMatch, IfModifiedSince,
+    AcceptRanges, Authorization, ContentLength, ContentRange, ETag, HeaderMapExt, IfMatch, IfModifiedSince,
     IfNoneMatch, IfRange, IfUnmodifiedSince, LastModified,
     authorization::{Basic, Bearer},
 };
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use percent_encoding::percent_decode_str;
-use spanlease_model::{Secret, problem::Failure};
-use tokio::net::TcpStream;
+use spanlease_model::{
+    Secret,
+    problem::{Code, Failure},
+    service::{has_tls, share_without_token},
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
+use tokio_rustls::TlsAcceptor;
 
 use super::{
     cursor::{Cursor, Cursors, Opened},
     listing::{self, Format},
+    tls,
     wire::{Answer, Inbox, Span},
 };
 use crate::live::{post::Post, splice};
 
 const MAX_PATH: usize = 4096;
-/// For a request's head, and so also for a connection that is idle.
+/// For a handshake or a request's head, and so also for a connection that is idle.
 const HEAD_WITHIN: Duration = Duration::from_secs(120);
 /// The last second that an HTTP date can say.
 const LAST_DATE: i64 = 253_402_300_799;
 
 struct Site {
     cursors: Arc<Cursors>,
-    token_digest: Option<String>,
+    token_digest: String,
+    tls: Option<TlsAcceptor>,
 }
 
 pub(in crate::live) async fn serve(
     post: &Arc<Post>,
     address: SocketAddr,
     token_digest: Option<String>,
+    wants_tls: bool,
 ) -> Result<Infallible, Failure> {
-    if token_digest.is_none() && !address.ip().is_loopback() {
-        return Err(Failure::invalid("listen", "a share needs a token unless it listens on loopback"));
+    let token_digest = token_digest.ok_or_else(share_without_token)?;
+    let (listener, mut tls) = (post.listen(address)?, None);
+    if has_tls(address, wants_tls) {
+        let (acceptor, certificate) = tls::acceptor(&post.agent, post.service, address.ip())
+            .map_err(|error| Failure::new(Code::Internal, format!("cannot make the share's certificate: {error}")))?;
+        post.set_certificate(certificate);
+        tls = Some(acceptor);
     }
-    let listener = post.listen(address)?;
     post.set_outcome(Ok(()));
-    let site = Arc::new(Site { cursors: Arc::new(Cursors::new(post.clone())), token_digest });
+    let site = Arc::new(Site { cursors: Arc::new(Cursors::new(post.clone())), token_digest, tls });
     tokio::select! {
         never = post.accept_each(listener, |stream| site.clone().converse(stream)) => Ok(never),
         never = site.cursors.tidy() => Ok(never),
@@ -121,6 +136,21 @@ fn directory(request: &Parts, path: &[u8], inbox: Inbox) -> Response {
 
 impl Site {
     async fn converse(self: Arc<Self>, mut stream: TcpStream) -> io::Result<()> {
+        let served = match &self.tls {
+            None => self.serve_http(&mut stream).await,
+            Some(tls) => match tokio::time::timeout(HEAD_WITHIN, tls.accept(&mut stream)).await {
+                Ok(Ok(secured)) => self.serve_http(secured).await,
+                _ => Ok(()),
+            },
+        };
+        match served {
+            // A body that broke off ends in a reset.
+            Err(error) if error.is_user() => Ok(()),
+            _ => splice::allow_close(&stream),
+        }
+    }
+
+    async fn serve_http(self: &Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin) -> hyper::Result<()> {
         let respond = service_fn(|request: hyper::Request<_>| {
             let (site, (request, _)) = (self.clone(), request.into_parts());
             async move {
@@ -135,30 +165,14 @@ impl Site {
         });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(HEAD_WITHIN).half_close(true);
-        match http.serve_connection(TokioIo::new(&mut stream), respond).await {
-            // A body that broke off ends in a reset.
-            Err(error) if error.is_user() => Ok(()),
-            _ => splice::allow_close(&stream),
-        }
+        http.serve_connection(TokioIo::new(stream), respond).await
     }
 
     fn refusal(&self, request: &Parts) -> Option<Response> {
         let headers = &request.headers;
-        let Some(digest) = &self.token_digest else {
-            // Or any web page could read the share, through a name of its own that it points at loopback.
-            let local = |host: &str| {
-                let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-                host.eq_ignore_ascii_case("localhost") || address.is_ok()
-            };
-            let foreign = headers.contains_key(header::HOST)
-                && !headers.typed_get::<Host>().is_some_and(|host| local(host.hostname()));
-            return foreign.then(|| {
-                plain(StatusCode::FORBIDDEN, "a share with no token answers only to localhost or its address")
-            });
-        };
         let bearer = headers.typed_get::<Authorization<Bearer>>().map(|it| Secret::new(it.token()));
         let token = bearer.or_else(|| headers.typed_get::<Authorization<Basic>>().map(|it| Secret::new(it.password())));
-        token.is_none_or(|token| token.digest() != *digest).then(|| {
+        token.is_none_or(|token| token.digest() != self.token_digest).then(|| {
             let text = "send the share's token as `Authorization: Bearer TOKEN`, or as the password of any user\n";
             (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Basic realm=\"share\"")], text).into_response()
         })

@@ -9,6 +9,7 @@ pub(crate) mod fuzzing;
 mod http;
 mod listing;
 mod source;
+mod tls;
 mod wire;
 
 pub(super) use self::{http::serve, source::supply};
