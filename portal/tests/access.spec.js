@@ -44,6 +44,19 @@ test("single sign-on admits a known user and refuses an unknown one", async ({ p
       "Client secret": client.client_secret,
     });
     await expect(card(page, "Single sign-on")).toContainText(issuer);
+    // Edits that leave the secret out must keep it, or the sign-ins below would fail.
+    await button(page, "Edit").click();
+    await expect(field(dialog(page), "Client id")).toHaveValue(client.client_id);
+    await cluster.api(OPERATOR, "PATCH", "/oidc", { client_id: "mistyped" });
+    await expect(cluster.api(OPERATOR, "PATCH", "/oidc", { issuer: `${issuer}/other` })).rejects.toThrow(
+      /client secret/,
+    );
+    await submitDialog(page, "Save", { "Client id": "stale" });
+    await button(dialog(page), "Load it again").click();
+    await expect(field(dialog(page), "Client id")).toHaveValue("mistyped");
+    await inspect(page, "changed provider");
+    await submitDialog(page, "Save", { "Client id": client.client_id });
+    await expect(dialog(page)).toBeHidden();
 
     await signOn("stranger@acme.example");
     await expect(page.getByRole("alert")).toContainText("no user with your verified e-mail address");

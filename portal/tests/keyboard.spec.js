@@ -39,6 +39,7 @@ test("signing in and copying a file takes only the keyboard", async ({ page, clu
   await at(button(page, "Measure"), "\n");
   await at(button(page, /^Within 5 min/), " ");
   await expect(field(page, "Finish within")).toHaveValue("5");
+  await expect(page.locator('.quote[aria-busy="false"]')).toContainText("Price");
   await at(button(page, "Start transfer"), "\n");
   await expect(state(page)).toHaveText(["Succeeded"]);
   expect(readFileSync(cluster.path("aidc/typed/notes.txt"), "utf8")).toBe("typed");

@@ -96,12 +96,13 @@ test("a transfer is paused, changed, cancelled and run again", async ({ page, cl
 
   await button(page, "Change deadline").click();
   await dialog(page).getByRole("radio", { name: "Within" }).check();
-  await submitDialog(page, "Change", { "Finish within": ["1", "minutes"] });
+  await submitDialog(page, "Review", { "Finish within": ["1", "minutes"] });
   await expect(button(dialog(page), "No limit on its rate")).toBeVisible();
   await inspect(page, "refused change");
   const tomorrow = new Date(Date.now() + 2 * 86_400_000).toISOString().slice(0, 10);
   await dialog(page).getByRole("radio", { name: "By a time" }).check();
-  await submitDialog(page, "Change", { "Finish by": `${tomorrow}T06:00` });
+  await submitDialog(page, "Review", { "Finish by": `${tomorrow}T06:00` });
+  await submitDialog(page, "Change");
   await expect(stat(page, "Deadline")).toContainText("06:00");
   expect(await stored()).toMatchObject({ deadline: `${tomorrow}T00:30:00Z`, max_rate_bps: 1e6 });
 
@@ -109,6 +110,7 @@ test("a transfer is paused, changed, cancelled and run again", async ({ page, cl
   await submitDialog(page, "Cancel transfer");
   await expect(state(page)).toHaveText(["Cancelled"]);
   await button(page, "Run again").click();
+  await submitDialog(page, "Start");
   await expect(state(page)).toHaveText(["Running"]);
   expect(idOf(page)).not.toBe(id);
 });
@@ -136,9 +138,15 @@ test("a refusal's alternatives are buttons, in the quote and on a refused transf
   await page.getByText("More options").click();
   await fill(page, { Size: "", "Finish within": ["3", "minutes"], "Rate limit": ["0.2", "Mbit/s"] });
   await button(page, "Start transfer").click();
+  await expect(button(dialog(page), "No limit on its rate")).toBeVisible();
+  await expect(button(dialog(page), "Start")).toHaveCount(0);
+
+  const refused = await cluster.copy("urgent", { within_s: 180, max_rate_bps: 0.2e6 });
+  await page.goto(`${cluster.portal}#/transfers/${refused.id}`);
   await expect(state(page)).toHaveText(["Refused"]);
   await inspect(page, "refused transfer");
   await button(page, "No limit on its rate").click();
+  await submitDialog(page, "Start");
   await expect(state(page)).toHaveText(["Succeeded"]);
   expect(readFileSync(cluster.path("aidc/urgent/batch"))).toHaveLength(5e6);
 });

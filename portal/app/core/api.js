@@ -40,21 +40,16 @@ export function url(route, params = {}) {
   return `..${route}${query.size ? `?${query}` : ""}`;
 }
 
-/**
- * A call that changes nothing on screen, such as a quote.
- * @template {Api.Method} M
- * @template {Api.Route<M>} P
- * @param {M} method
- * @param {P} route
- * @param {Api.Params} [params]
- * @param {Api.Body<M, P>} [content]
- * @returns {Promise<Api.Answer<M, P>>}
- */
-export async function call(method, route, params, content) {
+/** @typedef {Record<string, string>} Condition The headers with which the broker refuses a write that is out of date. */
+
+/** @type {(method: Api.Method, route: string, params?: Api.Params, content?: unknown, condition?: Condition) => Promise<{answer: any, etag: string | null}>} */
+async function exchange(method, route, params, content, condition) {
   const [target, body] = [url(route, params), JSON.stringify(content)];
   const request = `${target} ${body}`;
-  const headers = new Headers(body ? { "Content-Type": "application/json" } : {});
-  if (method !== "get" && session.value?.csrf_token) headers.set("X-CSRF-Token", session.value.csrf_token);
+  const headers = new Headers({ ...(body && { "Content-Type": "application/json" }), ...condition });
+  const asksWho = method === "get" && route === "/v1/session";
+  // Reads have it too, so that they fail once another tab has signed the browser in as somebody else.
+  if (!asksWho && session.value?.csrf_token) headers.set("X-CSRF-Token", session.value.csrf_token);
   if (method === "post" && session.value) {
     unanswered.set(request, unanswered.get(request) ?? crypto.randomUUID());
     headers.set("Idempotency-Key", unanswered.get(request));
@@ -65,8 +60,8 @@ export async function call(method, route, params, content) {
     .catch(() => Promise.reject(new Problem({ detail: "the broker cannot be reached" })));
   if (response.status < 500) unanswered.delete(request);
   const answer = response.headers.get("Content-Type")?.includes("json") ? JSON.parse(text) : undefined;
-  if (response.ok) return answer;
-  if (response.status === 401 && session.value && route !== "/v1/session") await readSession().catch(() => {});
+  if (response.ok) return { answer, etag: response.headers.get("ETag") };
+  if ([401, 403].includes(response.status) && session.value && !asksWho) await followSession();
   throw new Problem({
     detail: `the broker answered with status ${response.status}`,
     ...answer,
@@ -74,11 +69,53 @@ export async function call(method, route, params, content) {
   });
 }
 
+/**
+ * A call that changes nothing on screen, such as a quote.
+ * @template {Api.Method} M
+ * @template {Api.Route<M>} P
+ * @param {M} method
+ * @param {P} route
+ * @param {Api.Params} [params]
+ * @param {Api.Body<M, P>} [content]
+ * @param {Condition} [condition]
+ * @returns {Promise<Api.Answer<M, P>>}
+ */
+export async function call(method, route, params, content, condition) {
+  return (await exchange(method, route, params, content, condition)).answer;
+}
+
 /** @type {typeof call} */
-export async function change(method, route, params, content) {
-  const answer = await call(method, route, params, content);
+export async function change(method, route, params, content, condition) {
+  const answer = await call(method, route, params, content, condition);
   changes.set(changes.value + 1);
   return answer;
+}
+
+/** @type {Condition} */
+export const IF_NEW = { "If-None-Match": "*" };
+
+/**
+ * Something as it is now, and the condition for a write that it is still so.
+ * @template {Api.Route<"get">} P
+ * @param {P} route
+ * @param {Api.Params} [params]
+ * @returns {Promise<[Api.Answer<"get", P>, Condition]>}
+ */
+export async function readToEdit(route, params) {
+  const { answer, etag } = await exchange("get", route, params);
+  if (!etag) throw new Problem({ detail: "the broker's answer has no ETag; a proxy may have removed it" });
+  return [answer, { "If-Match": etag }];
+}
+
+/**
+ * The same, for something that may not exist yet.
+ * @template {Api.Route<"get">} P
+ * @param {P} route
+ * @param {Api.Params} [params]
+ * @returns {Promise<[Api.Answer<"get", P> | null, Condition]>}
+ */
+export async function readToSet(route, params) {
+  return (await unless(404, readToEdit(route, params))) ?? [null, IF_NEW];
 }
 
 /**
@@ -92,8 +129,18 @@ export function unless(status, answer) {
 }
 
 export async function readSession() {
-  session.set(await unless(401, call("get", "/v1/session")));
+  const before = session.value;
+  const found = await unless(401, call("get", "/v1/session"));
+  // A sign-in that this tab has made meanwhile is the later news.
+  if (session.value === before && JSON.stringify(found) !== JSON.stringify(before)) session.set(found);
 }
+
+const followSession = () => readSession().catch(() => {});
+
+// All tabs share one cookie.
+const otherTabs = new BroadcastChannel("spanlease-session");
+otherTabs.addEventListener("message", followSession);
+session.follow(() => otherTabs.postMessage(null));
 
 /**
  * The first pages of a list.

@@ -35,17 +35,25 @@ export function asLocalTime(time) {
     .replace(/:00$/, "");
 }
 
+/** The value of a date or time that is partly filled in. The browser gives that as empty, which may mean "now". */
+export const UNFINISHED = "unfinished";
+
+/** @param {string} name */
+export const unfinished = (name) => invalid(name, "this is unfinished: fill in every part of it");
+
 /** @typedef {Record<string, any>} Values */
 
 /** Its constructor uses hooks, so make one with `useForm`. */
 export class Form {
   #update;
+  #initial;
 
   /** @param {Values} initial */
   constructor(initial) {
     const [values, setValues] = useState(initial);
     const [error, setError] = useState(/** @type {Problem | undefined} */ (undefined));
     const [busy, setBusy] = useState(false);
+    this.#initial = initial;
     this.values = values;
     this.error = error;
     this.busy = busy;
@@ -74,6 +82,23 @@ export class Form {
   }
 
   /** @param {string} name */
+  isEdited(name) {
+    return (this.values[name] ?? "") !== (this.#initial[name] ?? "");
+  }
+
+  /**
+   * The part of a request whose fields have been edited.
+   * @template {Values} T
+   * @param {T} request
+   * @param {Values} [more] What else has been edited.
+   */
+  edits(request, more = {}) {
+    const edited = [...Object.entries(request).filter(([name]) => this.isEdited(name)), ...Object.entries(more)];
+    if (edited.every(([, value]) => value === undefined)) throw new Problem({ detail: "you have changed nothing" });
+    return /** @type {Partial<T>} */ (Object.fromEntries(edited));
+  }
+
+  /** @param {string} name */
   text(name) {
     return String(this.values[name] ?? "").trim() || undefined;
   }
@@ -99,8 +124,18 @@ export class Form {
     return value;
   }
 
+  /**
+   * A limit in a change, where the API reads 0 as none. A typed 0 is refused, since it would mean the opposite.
+   * @param {string} name
+   */
+  limit(name) {
+    if (this.number(name) === 0) throw invalid(name, "enter more than 0, or leave it empty");
+    return this.number(name) ?? 0;
+  }
+
   /** @param {string} name */
   time(name) {
+    if (this.values[name] === UNFINISHED) throw unfinished(name);
     return this.values[name] ? iso(this.values[name]) : undefined;
   }
 

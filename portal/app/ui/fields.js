@@ -1,5 +1,5 @@
 // Labelled controls, each bound to one value of a form.
-import { UNITS } from "../core/form.js";
+import { UNFINISHED, unfinished, UNITS } from "../core/form.js";
 import { sentence } from "../core/format.js";
 import { html } from "../core/html.js";
 import { useEffect, useId, useRef } from "../vendor/hooks.js";
@@ -67,8 +67,22 @@ export const input = (form, name, label, extra = {}) =>
   );
 
 /** @type {typeof input} */
-export const timeInput = (form, name, label, extra = {}) =>
-  input(form, name, label, { type: "datetime-local", max: "9999-12-31T23:59", ...extra });
+export function timeInput(form, name, label, extra = {}) {
+  const held = form.values[name] ?? "";
+  // No input event comes while it goes between empty and partly filled in.
+  const read = (/** @type {Input} */ { currentTarget }) => {
+    const value = currentTarget.validity.badInput ? UNFINISHED : currentTarget.value;
+    if (value !== held) form.set({ [name]: value });
+  };
+  return field(
+    form,
+    name,
+    label,
+    extra,
+    (attributes) => html`<input type="datetime-local" max="9999-12-31T23:59" name=${name} ...${attributes}
+      value=${held === UNFINISHED ? "" : held} onInput=${read} onKeyUp=${read} onBlur=${read} />`,
+  );
+}
 
 /** @type {typeof input} */
 export const textArea = (form, name, label, extra = {}) =>
@@ -192,7 +206,14 @@ export const submitButton = (form, label, kind = "primary") =>
 export function formOf(form, action, ...content) {
   const submit = (/** @type {Event} */ event) => {
     event.preventDefault();
-    form.submit(action);
+    // Enter can come before the release of the key that left a time unfinished.
+    const inputs = /** @type {HTMLFormElement} */ (event.currentTarget).querySelectorAll("input");
+    const bad = [...inputs].find((input) => input.name && input.validity.badInput);
+    form.submit(bad ? () => Promise.reject(unfinished(bad.name)) : action);
   };
-  return html`<form class="stack" novalidate onSubmit=${submit}>${content}</form>`;
+  // An Enter that is held would ask for a review, and then confirm it unread.
+  const ignoreHeld = (/** @type {KeyboardEvent} */ event) => {
+    if (event.repeat && event.key === "Enter" && !(event.target instanceof HTMLTextAreaElement)) event.preventDefault();
+  };
+  return html`<form class="stack" novalidate onSubmit=${submit} onKeyDown=${ignoreHeld}>${content}</form>`;
 }

@@ -1,47 +1,48 @@
 // The identity provider and the signing keys.
-import { call, change, unless } from "../../core/api.js";
+import { call, change, readToSet, unless } from "../../core/api.js";
 import { count, inert, plural } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { mayGrant } from "../../core/permissions.js";
 import { useList, useResource } from "../../core/resource.js";
 import { button, copyable } from "../../ui/buttons.js";
-import { ask, confirm } from "../../ui/dialog.js";
+import { ask, confirm, edit } from "../../ui/dialog.js";
 import { checkbox, disclosure, input, textArea } from "../../ui/fields.js";
 import { ago, card, code, facts, muted, page } from "../../ui/layout.js";
 import { empty, loaded } from "../../ui/states.js";
 import { badge } from "../../ui/status.js";
 import { pagedTable, table } from "../../ui/table.js";
 
-/** @param {Api.Answer<"get", "/v1/oidc"> | null} provider */
-const editProvider = (provider) =>
-  ask({
-    title: "OpenID Connect provider",
-    verb: "Save",
-    initial: { ...provider },
-    fields: (form) => [
-      muted("Register this redirect URI with the provider, for the code flow with PKCE:"),
-      copyable("redirect URI", provider?.redirect_uri ?? new URL("../v1/oidc/callback", location.href).href),
-      input(form, "issuer", "Issuer", { type: "url", placeholder: "https://login.example.com" }),
-      input(form, "client_id", "Client id"),
-      input(form, "client_secret", "Client secret", {
-        type: "password",
-        autocomplete: "new-password",
-        optional: true,
-        hint: provider && "Saving replaces all settings, so enter it again.",
-      }),
-      disclosure("A private certificate authority", textArea(form, "ca_pem", "Its certificate, in PEM")),
-    ],
-    run(form) {
-      const [issuer, client_id] = ["issuer", "client_id"].map((name) => form.need("text", name));
-      return change(
-        "put",
-        "/v1/oidc",
-        {},
-        { issuer, client_id, client_secret: form.text("client_secret"), ca_pem: form.text("ca_pem") },
-      );
-    },
-    done: "Single sign-on is set up.",
-  });
+const editProvider = () =>
+  edit(
+    () => readToSet("/v1/oidc"),
+    (provider, unchanged) => ({
+      title: "OpenID Connect provider",
+      verb: "Save",
+      initial: { ...provider },
+      fields: (form) => [
+        muted("Register this redirect URI with the provider, for the code flow with PKCE:"),
+        copyable("redirect URI", provider?.redirect_uri ?? new URL("../v1/oidc/callback", location.href).href),
+        input(form, "issuer", "Issuer", { type: "url", placeholder: "https://login.example.com" }),
+        input(form, "client_id", "Client id"),
+        input(form, "client_secret", "Client secret", {
+          type: "password",
+          autocomplete: "new-password",
+          optional: true,
+          hint: provider && !form.isEdited("issuer") && "Leave it empty to keep the present one.",
+        }),
+        disclosure("A private certificate authority", textArea(form, "ca_pem", "Its certificate, in PEM")),
+      ],
+      run(form) {
+        const [issuer, client_id] = ["issuer", "client_id"].map((name) => form.need("text", name));
+        const settings = { issuer, client_id, client_secret: form.text("client_secret"), ca_pem: form.text("ca_pem") };
+        // The secret and the authority of one issuer are of no use with another.
+        return provider?.issuer === issuer
+          ? change("patch", "/v1/oidc", {}, form.edits(settings), unchanged)
+          : change("put", "/v1/oidc", {}, settings, unchanged);
+      },
+      done: "Single sign-on is set up.",
+    }),
+  );
 
 const removeProvider = () =>
   confirm({
@@ -113,7 +114,7 @@ export function Security() {
         title: "Single sign-on",
         actions: set &&
           mayGrant() && [
-            button("Edit", () => editProvider(set), { icon: "pencil", kind: "small" }),
+            button("Edit", editProvider, { icon: "pencil", kind: "small" }),
             button("Turn off", removeProvider, { kind: "small danger" }),
           ],
       },
@@ -128,7 +129,7 @@ export function Security() {
               "shield-check",
               "No identity provider",
               "With one, the users of every account can sign in by their verified e-mail address.",
-              mayGrant() && button("Set one up", () => editProvider(null)),
+              mayGrant() && button("Set one up", editProvider),
             ),
       ),
     ),

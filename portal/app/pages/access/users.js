@@ -1,9 +1,9 @@
-import { change } from "../../core/api.js";
+import { change, readToEdit } from "../../core/api.js";
 import { inert, words } from "../../core/format.js";
 import { isOperator, mayGrant, me, ROLES } from "../../core/permissions.js";
 import { useList } from "../../core/resource.js";
 import { button } from "../../ui/buttons.js";
-import { ask, confirm } from "../../ui/dialog.js";
+import { ask, confirm, edit } from "../../ui/dialog.js";
 import { input, oneOf } from "../../ui/fields.js";
 import { ago, page, panel, row, twoLines } from "../../ui/layout.js";
 import { empty } from "../../ui/states.js";
@@ -62,10 +62,11 @@ export const addUser = (tenant) =>
     done: "The user is added.",
   });
 
-/** @param {Api.Item<"/v1/users">} user */
-function userActions({ id, name, role, tenant }) {
-  const edit = () =>
-    ask({
+/** @param {string} id */
+const editUser = (id) =>
+  edit(
+    () => readToEdit("/v1/users/{id}", { id }),
+    ({ name, role, tenant }, unchanged) => ({
       title: `Edit ${inert(name)}`,
       verb: "Save",
       initial: { role },
@@ -73,10 +74,13 @@ function userActions({ id, name, role, tenant }) {
         roleField(form, !tenant),
         input(form, "password", "New password", { ...NEW_PASSWORD, optional: true }),
       ],
-      run: ({ values }) =>
-        change("patch", "/v1/users/{id}", { id }, { role: values.role, password: values.password || undefined }),
+      run: (form) => change("patch", "/v1/users/{id}", { id }, form.edits(form.values), unchanged),
       done: "The user is saved.",
-    });
+    }),
+  );
+
+/** @param {Api.Item<"/v1/users">} user */
+function userActions({ id, name }) {
   const remove = () =>
     confirm({
       title: `Remove ${inert(name)}?`,
@@ -86,7 +90,10 @@ function userActions({ id, name, role, tenant }) {
     });
   return (
     id !== me().user_id &&
-    row(button("Edit", edit, { kind: "small", of: name }), button("Remove", remove, { kind: "small danger", of: name }))
+    row(
+      button("Edit", () => editUser(id), { kind: "small", of: name }),
+      button("Remove", remove, { kind: "small danger", of: name }),
+    )
   );
 }
 

@@ -1,21 +1,38 @@
 // Who may write to a tenant's endpoints, and where its own data may go.
-import { change, everything } from "../../core/api.js";
-import { inert } from "../../core/format.js";
+import { change, everything, readToEdit } from "../../core/api.js";
+import { inert, words } from "../../core/format.js";
 import { may, me } from "../../core/permissions.js";
 import { useGet, useList } from "../../core/resource.js";
 import { button } from "../../ui/buttons.js";
-import { ask, confirm } from "../../ui/dialog.js";
+import { ask, confirm, edit } from "../../ui/dialog.js";
 import { input, oneOf, select, sideBySide } from "../../ui/fields.js";
-import { ago, card, facts, page, twoLines } from "../../ui/layout.js";
+import { ago, card, facts, page, row, twoLines } from "../../ui/layout.js";
 import { empty, loaded } from "../../ui/states.js";
 import { pagedTable } from "../../ui/table.js";
+
+/** @type {Record<Api.Schema<"Permission">, string>} */
+const PERMISSIONS = {
+  add: "It can only add files. What is there stays as it is.",
+  replace: "It can also replace any file there, yours too.",
+  delete: "It can also replace and delete any file there, yours too.",
+};
+
+/** @param {import("../../core/form.js").Form} form */
+const permissionField = (form) =>
+  oneOf(
+    form,
+    "allow",
+    "The guest may",
+    Object.keys(PERMISSIONS).map((name) => [name, words(name)]),
+    { hint: Reflect.get(PERMISSIONS, form.values.allow) },
+  );
 
 async function addInbox() {
   const endpoints = (await everything("/v1/endpoints")).map(({ name }) => name);
   ask({
     title: "New inbox",
     verb: "Create inbox",
-    initial: { endpoint: endpoints[0] },
+    initial: { endpoint: endpoints[0], allow: "add" },
     fields: (form) => [
       input(form, "guest", "Guest tenant", {
         hint: "It may write and list files under the directory, and nowhere else.",
@@ -24,17 +41,40 @@ async function addInbox() {
         select(form, "endpoint", "Endpoint", endpoints),
         input(form, "path", "Directory", { placeholder: "/inbox/guest" }),
       ),
+      permissionField(form),
     ],
     run: (form) =>
       change(
         "post",
         "/v1/inboxes",
         {},
-        { guest: form.need("text", "guest"), endpoint: form.need("text", "endpoint"), path: form.need("text", "path") },
+        {
+          guest: form.need("text", "guest"),
+          endpoint: form.need("text", "endpoint"),
+          path: form.need("text", "path"),
+          allow: form.values.allow,
+        },
       ),
     done: "The inbox is open.",
   });
 }
+
+/** @param {string} id */
+const changeInbox = (id) =>
+  edit(
+    () => readToEdit("/v1/inboxes/{id}", { id }),
+    ({ guest, endpoint, path, allow }, unchanged) => ({
+      title: `The inbox of ${guest}`,
+      verb: "Save",
+      initial: { allow },
+      fields: (form) => [
+        `At ${endpoint}:${inert(path ?? "")}. Transfers under way that count on more than you allow here will fail.`,
+        permissionField(form),
+      ],
+      run: ({ values }) => change("patch", "/v1/inboxes/{id}", { id }, { allow: values.allow }, unchanged),
+      done: "The inbox is saved.",
+    }),
+  );
 
 /** @param {Api.Item<"/v1/inboxes">} inbox */
 const closeInbox = ({ id, guest }) =>
@@ -45,8 +85,8 @@ const closeInbox = ({ id, guest }) =>
     run: () => change("delete", "/v1/inboxes/{id}", { id }),
   });
 
-/** @param {Api.Answer<"get", "/v1/destinations">} limits */
-function editDestinations({ sites, tenants }) {
+/** @type {(limits: Api.Answer<"get", "/v1/destinations">, unchanged: import("../../core/api.js").Condition) => import("../../ui/dialog.js").Question} */
+function askDestinations({ sites, tenants }, unchanged) {
   /** @type {(form: import("../../core/form.js").Form, name: string, label: string, hint: string) => View} */
   const limit = (form, name, label, hint) => [
     oneOf(form, `${name}_limit`, label, [
@@ -55,7 +95,7 @@ function editDestinations({ sites, tenants }) {
     ]),
     form.values[`${name}_limit`] === "only" && input(form, name, `Allowed ${name}`, { hint }),
   ];
-  ask({
+  return {
     title: "Where your data may go",
     verb: "Save",
     initial: {
@@ -72,11 +112,13 @@ function editDestinations({ sites, tenants }) {
       const [sites, tenants] = ["sites", "tenants"].map((name) =>
         form.values[`${name}_limit`] === "only" ? form.list(name) : null,
       );
-      return change("put", "/v1/destinations", {}, { sites, tenants });
+      return change("put", "/v1/destinations", {}, { sites, tenants }, unchanged);
     },
     done: "The limits are saved.",
-  });
+  };
 }
+
+const editDestinations = () => edit(() => readToEdit("/v1/destinations"), askDestinations);
 
 export function Sharing() {
   const inboxes = useList("/v1/inboxes");
@@ -99,12 +141,19 @@ export function Sharing() {
             "wide",
           ],
           ["Who may write", (it) => (isOwn(it) ? it.guest : "You")],
+          [
+            "May",
+            ({ allow }) => (allow === "delete" ? "Add, replace, delete" : allow === "replace" ? "Add, replace" : "Add"),
+          ],
           ["Opened", (it) => ago(it.created_at)],
           admin && [
             "Actions",
             (it) =>
               isOwn(it) &&
-              button("Close", () => closeInbox(it), { kind: "small danger", of: `the inbox of ${it.guest}` }),
+              row(
+                button("Change", () => changeInbox(it.id), { kind: "small", of: `the inbox of ${it.guest}` }),
+                button("Close", () => closeInbox(it), { kind: "small danger", of: `the inbox of ${it.guest}` }),
+              ),
             "actions",
           ],
         ],
@@ -119,8 +168,7 @@ export function Sharing() {
       {
         title: "Where your data may go",
         lead: "Tasks that would take it anywhere else are refused.",
-        actions:
-          admin && limits && button("Edit limits", () => editDestinations(limits), { icon: "pencil", kind: "small" }),
+        actions: admin && limits && button("Edit limits", editDestinations, { icon: "pencil", kind: "small" }),
       },
       loaded(destinations, ({ sites, tenants }) => facts({ Sites: allowed(sites), "Other tenants": allowed(tenants) })),
     ),

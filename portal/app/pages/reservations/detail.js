@@ -1,14 +1,13 @@
 import { PathCharts } from "../../charts/path-charts.js";
-import { change } from "../../core/api.js";
+import { call, change, readToEdit } from "../../core/api.js";
 import { hasEnded, useTask } from "../../core/follow.js";
 import { asLocalTime, asQuantity } from "../../core/form.js";
 import { delay, moment, money, ms, rate, relative, span, words } from "../../core/format.js";
 import { html } from "../../core/html.js";
-import { go } from "../../core/location.js";
 import { isOperator, may, mayCreate } from "../../core/permissions.js";
 import { useNow } from "../../core/resource.js";
 import { button } from "../../ui/buttons.js";
-import { ask } from "../../ui/dialog.js";
+import { ask, edit } from "../../ui/dialog.js";
 import { checkbox, quantity, sideBySide, timeInput } from "../../ui/fields.js";
 import { card, code, columns, facts, link, meter, page, panel, stats } from "../../ui/layout.js";
 import { amended, refusal } from "../../ui/refusal.js";
@@ -17,50 +16,56 @@ import { taskBadges } from "../../ui/status.js";
 import { h } from "../../vendor/preact.js";
 import { cancelButton, History, pathsTable, pauseButton, taskNotices } from "../tasks.js";
 import { reservationName } from "./list.js";
+import { reviewReservation, summary } from "./review.js";
 import { servicesCard } from "./services.js";
 import { valuesFor } from "./window.js";
 
-/** @param {Api.Reservation} reservation */
-function changeTerms({ id, rate_bps, burst_bps, start, end }) {
-  /** @type {Record<string, string>} */
-  const initial = {
-    rate_bps: asQuantity(rate_bps, "rate"),
-    burst_bps: asQuantity(burst_bps, "rate"),
-    duration_s: asQuantity(Math.round((ms(end) - ms(start)) / 1000), "duration"),
-    start: asLocalTime(start),
-  };
-  ask({
-    title: "Change the rate or the window",
-    verb: "Change",
-    initial,
-    fields: (form) => [
-      sideBySide(
-        quantity(form, "rate_bps", "Rate", "Gbit/s"),
-        quantity(form, "burst_bps", "Burst up to", "Gbit/s", { optional: true }),
-      ),
-      ms(start) > Date.now() && timeInput(form, "start", "Start"),
-      quantity(form, "duration_s", "For", "hours", {
-        hint: "Counted from the start. If the change does not fit, nothing changes.",
-      }),
-    ],
-    adopt: (change) => valuesFor(change, ms(start)),
-    run(form) {
-      const rate_bps = form.need("number", "rate_bps");
-      // A burst that is no higher than the rate ends bursting.
-      const terms = {
-        rate_bps,
-        burst_bps: form.number("burst_bps") ?? rate_bps,
-        duration_s: form.need("number", "duration_s"),
-        start: form.time("start"),
-      };
-      const edited = Object.entries(terms).filter(
-        ([name]) => name === "rate_bps" || form.values[name] !== initial[name],
-      );
-      return change("patch", "/v1/reservations/{id}", { id }, Object.fromEntries(edited));
-    },
-    done: "The reservation is changed.",
+/** @param {import("../../core/form.js").Form} form */
+function editsOf(form) {
+  const rate_bps = form.need("number", "rate_bps");
+  return form.edits({
+    rate_bps,
+    // A burst that is no higher than the rate ends bursting.
+    burst_bps: form.number("burst_bps") ?? rate_bps,
+    duration_s: form.need("number", "duration_s"),
+    start: form.need("time", "start"),
   });
 }
+
+/** @param {string} id */
+const changeTerms = (id) =>
+  edit(
+    () => readToEdit("/v1/reservations/{id}", { id }),
+    (reservation, unchanged) => {
+      const { rate_bps, burst_bps, start, end } = reservation;
+      return {
+        title: "Change the rate or the window",
+        verb: "Change",
+        initial: {
+          rate_bps: asQuantity(rate_bps, "rate"),
+          burst_bps: asQuantity(burst_bps, "rate"),
+          duration_s: asQuantity(Math.round((ms(end) - ms(start)) / 1000), "duration"),
+          start: asLocalTime(start),
+        },
+        fields: (form) => [
+          sideBySide(
+            quantity(form, "rate_bps", "Rate", "Gbit/s"),
+            quantity(form, "burst_bps", "Burst up to", "Gbit/s", { optional: true }),
+          ),
+          ms(start) > Date.now() && timeInput(form, "start", "Start"),
+          quantity(form, "duration_s", "For", "hours", { hint: "Counted from the start." }),
+        ],
+        adopt: (change) => valuesFor(change, ms(start)),
+        review: async (form) =>
+          summary(
+            await call("patch", "/v1/reservations/{id}", { id, dry_run: true }, editsOf(form), unchanged),
+            reservation,
+          ),
+        run: (form) => change("patch", "/v1/reservations/{id}", { id }, editsOf(form), unchanged),
+        done: "The reservation is changed.",
+      };
+    },
+  );
 
 /** @type {(reservation: Api.Reservation, refused: Api.Refusal) => View} */
 function refusedReservation(reservation, refused) {
@@ -68,11 +73,7 @@ function refusedReservation(reservation, refused) {
   const pairs = reservation.pairs.length > 0 ? reservation.pairs.map((pair) => pair.between) : null;
   const window = ms(start) > Date.now() ? { start, end } : { duration_s: Math.round((ms(end) - ms(start)) / 1000) };
   const request = { endpoints, pairs, rate_bps, burst_bps, protect, max_rtt_us, purpose, prefixes, dscp, ...window };
-  /** @param {object} alternative */
-  async function resubmit(alternative) {
-    go(`/reservations/${(await change("post", "/v1/reservations", {}, amended(request, alternative))).id}`);
-  }
-  return refusal(refused, mayCreate("reservations") && resubmit);
+  return refusal(refused, mayCreate("reservations") && ((change) => reviewReservation(amended(request, change))));
 }
 
 /** @param {Api.Reservation} reservation */
@@ -93,7 +94,7 @@ function actions(reservation) {
     !hasEnded(reservation) &&
     may("member", "reservations") && [
       pauseButton("reservation", reservation),
-      button("Change", () => changeTerms(reservation), { icon: "pencil" }),
+      button("Change", () => changeTerms(id), { icon: "pencil" }),
       reservation.state === "scheduled"
         ? cancelButton("reservation", id, "Its window is given back, and others may book it.")
         : button("Release", release, { icon: "x", kind: "danger" }),

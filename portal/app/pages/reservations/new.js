@@ -1,7 +1,6 @@
-import { call, change, everything } from "../../core/api.js";
+import { everything } from "../../core/api.js";
 import { asLocalTime, draft, invalid, useForm } from "../../core/form.js";
-import { moment, money, ms, plural, rate, span } from "../../core/format.js";
-import { go } from "../../core/location.js";
+import { ms } from "../../core/format.js";
 import { mayCreate } from "../../core/permissions.js";
 import { useResource } from "../../core/resource.js";
 import {
@@ -18,12 +17,13 @@ import {
   submitButton,
   timeInput,
 } from "../../ui/fields.js";
-import { aside, card, columns, page, panel, stats } from "../../ui/layout.js";
+import { aside, card, columns, page, panel } from "../../ui/layout.js";
 import { refusal } from "../../ui/refusal.js";
 import { empty, loaded, trial } from "../../ui/states.js";
 import { notice } from "../../ui/status.js";
 import { h } from "../../vendor/preact.js";
 import { Availability } from "./availability.js";
+import { reserve, reviewReservation, summary, tryOut } from "./review.js";
 import { valuesFor } from "./window.js";
 
 /** @typedef {import("../../core/form.js").Form} Form */
@@ -85,25 +85,17 @@ const optionFields = (form) => [
   input(form, "dscp", "DSCP of that traffic", { optional: true, inputmode: "numeric" }),
 ];
 
-/** @param {Api.Reservation} offer */
-const summary = (offer) => [
-  notice("good", "This fits."),
-  stats(
-    { label: "Guaranteed", value: rate(offer.rate_bps), note: `Each way, for ${plural(offer.pairs.length, "pair")}` },
-    { label: "Until", value: moment(offer.end), note: `${span(offer.start, offer.end)} from ${moment(offer.start)}` },
-    offer.price && { label: "Price", value: money(offer.price) },
-  ),
-];
-
 /** @param {{names: string[]}} props */
 function ReservationForm({ names }) {
   const form = useForm({ endpoints: names.slice(0, 2), shape: "mesh", duration_s: "4 hours" });
   const request = draft(() => requestOf(form));
-  const tryOut = async () =>
-    request ? call("post", "/v1/reservations", {}, { ...request, dry_run: true }) : undefined;
-  const offer = useResource(request, tryOut, { settle: 250, every: 15_000 });
-  const start = ms(form.time("start") ?? Date.now());
-  const submit = async () => go(`/reservations/${(await change("post", "/v1/reservations", {}, requestOf(form))).id}`);
+  const offer = useResource(request, async () => (request ? tryOut(request) : undefined), {
+    settle: 250,
+    every: 15_000,
+  });
+  const start = ms(draft(() => form.time("start")) ?? Date.now());
+  const priced = !offer.busy && !offer.error && offer.data && !offer.data.refusal;
+  const submit = async () => (priced ? reserve : reviewReservation)(requestOf(form));
 
   const terms = card(
     "What",

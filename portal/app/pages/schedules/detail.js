@@ -1,5 +1,5 @@
 import { hasEnded, useTask } from "../../core/follow.js";
-import { duration, journey, moment, rate, relative } from "../../core/format.js";
+import { count, duration, journey, moment, rate, relative } from "../../core/format.js";
 import { isOperator, may } from "../../core/permissions.js";
 import { card, code, columns, facts, link, page, stats } from "../../ui/layout.js";
 import { loaded } from "../../ui/states.js";
@@ -34,6 +34,7 @@ const details = (it) =>
     Deadline: it.within_s ? `${duration(it.within_s)} after each start` : "None",
     "Rate limit": it.max_rate_bps && rate(it.max_rate_bps),
     Kind: it.options && (it.options.delete ? "Mirror" : "Copy"),
+    "Most deletions in a run": it.options?.max_delete != null && count(it.options.max_delete),
   });
 
 /** @param {{id: string}} props */

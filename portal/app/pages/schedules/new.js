@@ -6,19 +6,23 @@ import { aside, card, columns, page } from "../../ui/layout.js";
 import { h } from "../../vendor/preact.js";
 import { copyRequest, initialCopy, locationFields, optionFields, usePlaces } from "../transfers/copy-fields.js";
 import { cronOf, initialRecurrence, recurrenceFields } from "./recurrence.js";
+import { reviewMirror } from "./review.js";
+
+/** @param {Api.Schema<"NewSchedule">} request */
+const create = async (request) => go(`/schedules/${(await change("post", "/v1/schedules", {}, request)).id}`);
 
 /** @param {{places: import("../transfers/copy-fields.js").Place[]}} props */
 function ScheduleForm({ places }) {
   const form = useForm({ ...initialCopy(places), ...initialRecurrence() });
   async function submit() {
-    const schedule = {
+    const request = {
       ...copyRequest(form),
       cron: cronOf(form),
       time_zone: form.values.time_zone,
       within_s: form.number("within_s"),
       max_rate_bps: form.number("max_rate_bps"),
     };
-    go(`/schedules/${(await change("post", "/v1/schedules", {}, schedule)).id}`);
+    return request.options.delete ? reviewMirror({ request, create }) : create(request);
   }
   const hint = "Counted from each run's time. A run is admitted when that time comes.";
   return formOf(

@@ -1,10 +1,10 @@
-import { change } from "../../core/api.js";
+import { change, IF_NEW, readToEdit, unless } from "../../core/api.js";
 import { invalid } from "../../core/form.js";
 import { money } from "../../core/format.js";
 import { may } from "../../core/permissions.js";
 import { useList } from "../../core/resource.js";
 import { button } from "../../ui/buttons.js";
-import { ask, confirm } from "../../ui/dialog.js";
+import { ask, confirm, edit } from "../../ui/dialog.js";
 import { input, sideBySide } from "../../ui/fields.js";
 import { page, panel, row, twoLines } from "../../ui/layout.js";
 import { empty } from "../../ui/states.js";
@@ -18,32 +18,27 @@ const PRICES = /** @type {const} */ ([
   ["per_gbps_hour", "Per Gbit/s and hour", "Of a reservation, for each pair and protecting path."],
 ]);
 
-/** @type {(tariff: Tariff | null, taken: string[]) => void} */
-const edit = (tariff, taken) =>
-  ask({
-    title: tariff ? `Tariff ${tariff.name}` : "New tariff",
-    verb: "Save tariff",
-    initial: { name: tariff?.name ?? (taken.includes("default") ? "" : "default"), ...tariff?.prices },
-    fields: (form) => [
-      sideBySide(
-        !tariff && input(form, "name", "Name"),
-        input(form, "currency", "Currency", { placeholder: "EUR", maxlength: 3 }),
-      ),
-      PRICES.map(([name, label, hint]) => input(form, name, label, { hint, inputmode: "decimal", placeholder: "0" })),
-    ],
-    run(form) {
-      const name = form.need("text", "name").toLowerCase();
-      if (taken.includes(name)) throw invalid("name", "there is a tariff of this name");
-      const prices = Object.fromEntries(PRICES.map(([price]) => [price, form.text(price)]));
-      return change(
-        "put",
-        "/v1/tariffs/{name}",
-        { name },
-        { currency: form.need("text", "currency").toUpperCase(), ...prices },
-      );
-    },
-    done: "The tariff is saved.",
-  });
+/** @type {(tariff: Tariff | null, condition: import("../../core/api.js").Condition, name?: string) => import("../../ui/dialog.js").Question} */
+const question = (tariff, condition, name = tariff?.name) => ({
+  title: tariff ? `Tariff ${tariff.name}` : "New tariff",
+  verb: "Save tariff",
+  initial: { name, ...tariff?.prices },
+  fields: (form) => [
+    sideBySide(
+      !tariff && input(form, "name", "Name"),
+      input(form, "currency", "Currency", { placeholder: "EUR", maxlength: 3 }),
+    ),
+    PRICES.map(([name, label, hint]) => input(form, name, label, { hint, inputmode: "decimal", placeholder: "0" })),
+  ],
+  async run(form) {
+    const name = form.need("text", "name").toLowerCase();
+    const currency = form.need("text", "currency").toUpperCase();
+    const prices = Object.fromEntries(PRICES.map(([price]) => [price, form.text(price)]));
+    const saved = change("put", "/v1/tariffs/{name}", { name }, { currency, ...prices }, condition);
+    if (!(await (tariff ? saved : unless(412, saved)))) throw invalid("name", "there is a tariff of this name");
+  },
+  done: "The tariff is saved.",
+});
 
 /** @param {Tariff} tariff */
 function actions(tariff) {
@@ -60,14 +55,15 @@ function actions(tariff) {
       run: () => change("delete", "/v1/tariffs/{name}", { name }),
     });
   return row(
-    button("Edit", () => edit(tariff, []), { kind: "small", of: name }),
+    button("Edit", () => edit(() => readToEdit("/v1/tariffs/{name}", { name }), question), { kind: "small", of: name }),
     button("Remove", remove, { kind: "small danger", of: name }),
   );
 }
 
 export function Tariffs() {
   const tariffs = useList("/v1/tariffs");
-  const create = () => edit(null, tariffs.data?.items.map(({ name }) => name) ?? []);
+  const hasDefault = tariffs.data?.items.some(({ name }) => name === "default");
+  const create = () => ask(question(null, IF_NEW, hasDefault ? "" : "default"));
   /** @type {import("../../ui/table.js").Column<Tariff>[]} */
   const priceColumns = PRICES.map(([price, label]) => [
     label,

@@ -110,7 +110,7 @@ export const optionFields = (form) => [
     optional: true,
     hint: "One pattern on each line, such as *.tmp or logs/.",
   }),
-  checkbox(form, "delete", "Mirror", "Deletes what the source does not have, up to 1,000 entries."),
+  checkbox(form, "delete", "Mirror", "Deletes what the source does not have. You are shown how much first."),
   checkbox(form, "atomic", "Atomic", "The destination must be new, and appears only when it is complete."),
 ];
 

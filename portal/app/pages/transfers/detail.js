@@ -1,15 +1,13 @@
 import { PathCharts } from "../../charts/path-charts.js";
-import { change } from "../../core/api.js";
+import { call, change, readToEdit } from "../../core/api.js";
 import { hasEnded, useTask } from "../../core/follow.js";
 import { asLocalTime, asQuantity } from "../../core/form.js";
-import { delay, endpointOf, journey, moment, ms, rate, sentence, size, words } from "../../core/format.js";
-import { go } from "../../core/location.js";
+import { count, delay, journey, moment, money, ms, rate, sentence, size, words } from "../../core/format.js";
 import { isOperator, may, mayCreate } from "../../core/permissions.js";
 import { button } from "../../ui/buttons.js";
-import { ask } from "../../ui/dialog.js";
+import { edit } from "../../ui/dialog.js";
 import { quantity } from "../../ui/fields.js";
-import { card, code, columns, facts, link, page } from "../../ui/layout.js";
-import { amended, refusal } from "../../ui/refusal.js";
+import { card, code, columns, facts, link, page, stats } from "../../ui/layout.js";
 import { loaded } from "../../ui/states.js";
 import { notice, taskBadges } from "../../ui/status.js";
 import { h } from "../../vendor/preact.js";
@@ -17,77 +15,77 @@ import { cancelButton, History, pathsTable, pauseButton, taskNotices } from "../
 import { deadlineFields, deadlineOf, valuesFor } from "./deadline.js";
 import { filesCard } from "./files.js";
 import { Outlook } from "./outlook.js";
+import { copyOf, refusedRequest, runAgain, secondsGiven } from "./review.js";
 
-/** @param {Api.Transfer} transfer */
-function changeTerms({ id, deadline, max_rate_bps }) {
-  const initial = {
-    due: deadline ? "by" : "none",
-    deadline: asLocalTime(deadline),
-    max_rate_bps: asQuantity(max_rate_bps, "rate"),
-  };
-  ask({
-    title: "Change the deadline or the rate limit",
-    verb: "Change",
-    initial,
-    fields: (form) => [
-      deadlineFields(form, !deadline),
-      quantity(form, "max_rate_bps", "Rate limit", "Gbit/s", {
-        optional: true,
-        hint: "A change is quoted and priced afresh. If it does not fit, nothing changes.",
-      }),
-    ],
-    adopt: valuesFor,
-    run(form) {
-      const untouched = form.values.due === "by" && form.values.deadline === initial.deadline;
-      const terms = { ...(!untouched && deadlineOf(form)), max_rate_bps: form.number("max_rate_bps") ?? 0 };
-      return change("patch", "/v1/transfers/{id}", { id }, terms);
-    },
-    done: "The transfer is changed.",
-  });
+/** @param {import("../../core/form.js").Form} form */
+function editsOf(form) {
+  const retimed = ["due", "deadline", "within_s"].some((name) => form.isEdited(name));
+  return form.edits({ max_rate_bps: form.limit("max_rate_bps") }, retimed ? deadlineOf(form) : {});
 }
+
+/** @type {(before: Api.Transfer, after: Api.Transfer) => View} */
+const outcome = (before, { deadline, quote, reservation_id }) => [
+  stats(
+    { label: "New deadline", value: deadline ? moment(deadline) : "None" },
+    quote?.price && {
+      label: "New price",
+      value: money(quote.price),
+      note: before.quote?.price && `It is ${money(before.quote.price)} now`,
+    },
+  ),
+  !quote && !reservation_id && notice("warn", "It is still being measured, and will be priced by these terms."),
+];
+
+/** @param {string} id */
+const changeTerms = (id) =>
+  edit(
+    () => readToEdit("/v1/transfers/{id}", { id }),
+    (transfer, unchanged) => ({
+      title: "Change the deadline or the rate limit",
+      verb: "Change",
+      initial: {
+        due: transfer.deadline ? "by" : "none",
+        deadline: asLocalTime(transfer.deadline),
+        max_rate_bps: asQuantity(transfer.max_rate_bps, "rate"),
+      },
+      fields: (form) => [
+        deadlineFields(form, !transfer.deadline),
+        !transfer.reservation_id && quantity(form, "max_rate_bps", "Rate limit", "Gbit/s", { optional: true }),
+      ],
+      adopt: valuesFor,
+      review: async (form) =>
+        outcome(transfer, await call("patch", "/v1/transfers/{id}", { id, dry_run: true }, editsOf(form), unchanged)),
+      run: (form) => change("patch", "/v1/transfers/{id}", { id }, editsOf(form), unchanged),
+      done: "The transfer is changed.",
+    }),
+  );
 
 /** @type {(transfer: Api.Transfer, refused: Api.Refusal) => View} */
 function refusedTransfer(transfer, refused) {
-  const { deadline, start, size_bytes, max_rate_bps, reservation_id, verify, options } = transfer;
-  const [source, destination] = [transfer.source, transfer.destination].map((end) => ({
-    endpoint: endpointOf(end),
-    path: end.path ?? "",
-  }));
-  // A deadline that has passed since is replaced by the time that it allowed.
-  const timing =
-    deadline && ms(deadline) < Date.now()
-      ? { within_s: Math.ceil((ms(deadline) - ms(start ?? transfer.created_at)) / 1000) }
-      : { deadline };
+  const { deadline, start, size_bytes, reservation_id } = transfer;
   const request = {
-    source,
-    destination,
-    ...timing,
-    start: start && ms(start) > Date.now() ? start : null,
-    size_bytes,
-    max_rate_bps,
+    ...copyOf(transfer),
+    // A deadline that has passed since is replaced by the time that it allowed.
+    ...(deadline && ms(deadline) < Date.now() ? { within_s: secondsGiven(transfer) } : { deadline }),
+    // What starts now is measured afresh.
+    ...(start && ms(start) > Date.now() && { start, size_bytes }),
     reservation_id,
-    verify,
-    options: options ?? undefined,
   };
-  /** @param {object} alternative */
-  async function resubmit(alternative) {
-    go(`/transfers/${(await change("post", "/v1/transfers", {}, amended(request, alternative))).id}`);
-  }
-  // The same source cannot be made smaller by saying so, and the broker does not give a list of files back.
-  const alternatives = refused.alternatives.filter(({ change }) => !("size_bytes" in change));
-  return refusal({ ...refused, alternatives }, mayCreate("transfers") && !transfer.has_file_list && resubmit);
+  // The broker does not give a list of files back.
+  return refusedRequest(request, refused, mayCreate("transfers") && !transfer.has_file_list);
 }
 
 /** @param {Api.Transfer} transfer */
 function actions(transfer) {
   const { id } = transfer;
-  const repeat = async () => go(`/transfers/${(await change("post", "/v1/transfers/{id}/repeat", { id })).id}`);
   if (hasEnded(transfer))
-    return mayCreate("transfers") && button("Run again", repeat, { icon: "rotate-cw", kind: "primary" });
+    return (
+      mayCreate("transfers") && button("Run again", () => runAgain(transfer), { icon: "rotate-cw", kind: "primary" })
+    );
   return (
     may("member", "transfers") && [
       pauseButton("transfer", transfer),
-      button("Change deadline", () => changeTerms(transfer), { icon: "pencil" }),
+      button("Change deadline", () => changeTerms(id), { icon: "pencil" }),
       cancelButton("transfer", id, "Files that have arrived stay. Its bandwidth is given back."),
     ]
   );
@@ -109,6 +107,7 @@ const details = (it) =>
           : it.options?.atomic
             ? "Atomic copy"
             : "Copy",
+    "Deletes at most": it.options?.max_delete != null && count(it.options.max_delete),
     "Compared by": it.options?.compare && words(it.options.compare),
     "Rate limit": it.max_rate_bps && rate(it.max_rate_bps),
     "Longest stall": it.longest_stall_us && delay(it.longest_stall_us),

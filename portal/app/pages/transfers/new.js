@@ -10,13 +10,14 @@ import { button } from "../../ui/buttons.js";
 import { disclosure, formError, formOf, quantity, select, submitButton, timeInput } from "../../ui/fields.js";
 import { aside, card, columns, page, stack } from "../../ui/layout.js";
 import { notice } from "../../ui/status.js";
-import { useState } from "../../vendor/hooks.js";
+import { useRef, useState } from "../../vendor/hooks.js";
 import { h } from "../../vendor/preact.js";
 import { reservationName } from "../reservations/list.js";
 import { copyRequest, initialCopy, locationFields, optionFields, usePlaces } from "./copy-fields.js";
 import { deadlineFields, deadlineOf, valuesFor } from "./deadline.js";
 import { useMeasurement } from "./measure.js";
 import { QuotePanel } from "./quote.js";
+import { reviewTransfer, scanOf } from "./review.js";
 
 /** @param {import("./measure.js").Measurement} measurement */
 function describe({ scan, error }) {
@@ -45,8 +46,8 @@ function TransferForm({ places, reservation }) {
   const [round, setRound] = useState(0);
   const typed = draft(() => form.number("size_bytes"));
   const measurement = useMeasurement(
-    allowed && typed === undefined && asked === JSON.stringify(copy) ? copy : null,
-    round,
+    allowed && copy && typed === undefined && asked === JSON.stringify(copy) ? () => scanOf(copy) : null,
+    [copy, round],
   );
   const scan = measurement?.scan;
   const volume = typed ?? (scan && hasEnded(scan) ? (scan.size_bytes ?? undefined) : undefined);
@@ -70,13 +71,15 @@ function TransferForm({ places, reservation }) {
         ? "Complete the deadline and the options."
         : "Choose both paths or enter a size, to see when it would finish and what it would cost.";
 
+  const priced = useRef(false);
   async function submit() {
     const body = {
       ...copyRequest(form),
       ...terms(),
-      size_bytes: form.number("size_bytes") ?? volume,
+      size_bytes: form.number("size_bytes") ?? (volume || undefined),
       reservation_id: carrier,
     };
+    if (body.options.delete || !(carrier || priced.current)) return reviewTransfer(body);
     go(`/transfers/${(await change("post", "/v1/transfers", {}, body)).id}`);
   }
   const picked = () => setAsked(true);
@@ -110,7 +113,13 @@ function TransferForm({ places, reservation }) {
     ),
   ];
   const right = [
-    h(QuotePanel, { request, missing, measured: typed === undefined, adopt: (change) => form.set(valuesFor(change)) }),
+    h(QuotePanel, {
+      request,
+      missing,
+      priced,
+      measured: typed === undefined,
+      adopt: (change) => form.set(valuesFor(change)),
+    }),
     formError(form),
     allowed
       ? submitButton(form, "Start transfer", "primary large")

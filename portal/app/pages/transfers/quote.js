@@ -76,8 +76,9 @@ function promise({ price, earliest_finish, guaranteed_finish, profile, assumptio
  * @param {string} props.missing Why there is no request.
  * @param {boolean} props.measured The volume is a fact, and so no matter of choice.
  * @param {(change: Record<string, any>) => void} props.adopt
+ * @param {{current: boolean}} props.priced Is set to whether the quote on screen is this request's.
  */
-export function QuotePanel({ request, missing, measured, adopt }) {
+export function QuotePanel({ request, missing, measured, adopt, priced }) {
   const open = request && { ...request, deadline: undefined, within_s: undefined };
   const offer = useResource(
     request,
@@ -85,6 +86,7 @@ export function QuotePanel({ request, missing, measured, adopt }) {
     TIMING,
   );
   const rungs = useResource(open, async () => (open ? ladder(open) : []), TIMING);
+  priced.current = Boolean(request && !offer.busy && !offer.error && offer.data?.quote);
   if (!request) return card("Quote", empty("receipt", "No quote yet", missing));
 
   /** @param {Awaited<ReturnType<typeof ladder>>[number]} rung */
