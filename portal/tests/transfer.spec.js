@@ -220,3 +220,25 @@ test("a schedule is made, paused and ended", async ({ page, cluster }) => {
   await submitDialog(page, "Cancel schedule");
   await expect(state(page)).toHaveText(["Cancelled"]);
 });
+
+test("owners, ACLs and extended attributes are asked for one by one", async ({ page, cluster }) => {
+  cluster.write("hq/owned/file", "data");
+  await signInByLink(page, cluster, "acme");
+  async function tick(kind, names) {
+    await page.goto(`${cluster.portal}#/${kind}/new`);
+    await page.getByText("More options").click();
+    for (const name of names) await page.getByRole("checkbox", { name }).check();
+    await fill(page, { "Source path": "/owned", "Destination path": "/owned" });
+  }
+  await tick("schedules", ["Owner and group", "Extended attributes"]);
+  await inspect(page, "copy options");
+  await button(page, "Create schedule").click();
+  await expect(card(page, "Details")).toContainText("Owner and group, Extended attributes");
+  const { options } = await cluster.api("acme", "GET", `/schedules/${idOf(page)}`);
+  expect(options).toMatchObject({ owner: true, acls: false, xattrs: true });
+
+  // This agent's operator has allowed none of them.
+  await tick("transfers", ["ACLs"]);
+  await button(page, "Start transfer").click();
+  await expect(dialog(page).getByRole("alert")).toContainText("--allow-metadata acls");
+});

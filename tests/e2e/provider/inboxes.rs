@@ -68,6 +68,8 @@ fn a_guest_replaces_only_while_the_host_allows_it() {
     write_noise(&own, 50);
     let inbox = cluster.with("cloud", "inbox create gpu:/in --guest acme -q").id();
     let allow = |what: &str| cluster.with("cloud", &format!("inbox set {inbox} --allow {what}")).exits(0);
+    cluster.tenant("copy hq:/small cloud/gpu:/in --wait").exits(6);
+    assert_eq!(fs::read(&own).unwrap().len(), 50);
     allow("replace");
     cluster.tenant("copy hq:/small cloud/gpu:/in --wait").exits(0);
     assert_eq!(fs::read(&own).unwrap().len(), 100);

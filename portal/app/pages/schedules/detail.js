@@ -6,6 +6,7 @@ import { loaded } from "../../ui/states.js";
 import { taskBadges } from "../../ui/status.js";
 import { h } from "../../vendor/preact.js";
 import { cancelButton, History, pauseButton, taskNotices } from "../tasks.js";
+import { metadataOf } from "../transfers/copy-fields.js";
 import { recurrence } from "./recurrence.js";
 
 /** @param {Api.Schedule} schedule */
@@ -34,6 +35,7 @@ const details = (it) =>
     Deadline: it.within_s ? `${duration(it.within_s)} after each start` : "None",
     "Rate limit": it.max_rate_bps && rate(it.max_rate_bps),
     Kind: it.options && (it.options.delete ? "Mirror" : "Copy"),
+    "Also keeps": metadataOf(it.options),
     "Most deletions in a run": it.options?.max_delete != null && count(it.options.max_delete),
   });
 

@@ -3,7 +3,7 @@ import { everything } from "../../core/api.js";
 import { me } from "../../core/permissions.js";
 import { useResource } from "../../core/resource.js";
 import { button } from "../../ui/buttons.js";
-import { checkbox, input, quantity, select, sideBySide, textArea } from "../../ui/fields.js";
+import { anyOf, checkbox, input, quantity, select, sideBySide, textArea } from "../../ui/fields.js";
 import { panel } from "../../ui/layout.js";
 import { empty, loaded } from "../../ui/states.js";
 import { browse } from "./browser.js";
@@ -60,6 +60,7 @@ export function initialCopy(places) {
     "destination.path": destination.foreign ? destination.top : "",
     compare: "size_and_time",
     overwrite: "always",
+    metadata: [],
   };
 }
 
@@ -90,6 +91,19 @@ export function locationFields(form, places, end, picked) {
   );
 }
 
+/** @type {["owner" | "acls" | "xattrs", string][]} */
+const METADATA = [
+  ["owner", "Owner and group"],
+  ["acls", "ACLs"],
+  ["xattrs", "Extended attributes"],
+];
+
+/** @param {Api.Schema<"CopyOptions"> | null} [options] */
+export const metadataOf = (options) =>
+  METADATA.filter(([name]) => options?.[name])
+    .map(([, label]) => label)
+    .join(", ");
+
 /** @param {Form} form */
 export const optionFields = (form) => [
   quantity(form, "max_rate_bps", "Rate limit", "Gbit/s", { optional: true }),
@@ -112,6 +126,9 @@ export const optionFields = (form) => [
   }),
   checkbox(form, "delete", "Mirror", "Deletes what the source does not have. You are shown how much first."),
   checkbox(form, "atomic", "Atomic", "The destination must be new, and appears only when it is complete."),
+  anyOf(form, "metadata", "Also keep", METADATA, {
+    hint: "Each works only where the destination's agent allows it, with --allow-metadata.",
+  }),
 ];
 
 /** @param {Form} form */
@@ -129,9 +146,10 @@ export function copyRequest(form) {
       ?.split("\n")
       .map((line) => line.trim())
       .filter(Boolean) ?? [];
+  const kept = Object.fromEntries(METADATA.map(([name]) => [name, form.values.metadata.includes(name)]));
   return {
     source: location("source"),
     destination: location("destination"),
-    options: { compare, overwrite, atomic, delete: mirror, filters: patterns.map((exclude) => ({ exclude })) },
+    options: { compare, overwrite, atomic, delete: mirror, ...kept, filters: patterns.map((exclude) => ({ exclude })) },
   };
 }

@@ -12,6 +12,7 @@ import { loaded } from "../../ui/states.js";
 import { notice, taskBadges } from "../../ui/status.js";
 import { h } from "../../vendor/preact.js";
 import { cancelButton, History, pathsTable, pauseButton, taskNotices } from "../tasks.js";
+import { metadataOf } from "./copy-fields.js";
 import { deadlineFields, deadlineOf, valuesFor } from "./deadline.js";
 import { filesCard } from "./files.js";
 import { Outlook } from "./outlook.js";
@@ -109,6 +110,7 @@ const details = (it) =>
             : "Copy",
     "Deletes at most": it.options?.max_delete != null && count(it.options.max_delete),
     "Compared by": it.options?.compare && words(it.options.compare),
+    "Also keeps": metadataOf(it.options),
     "Rate limit": it.max_rate_bps && rate(it.max_rate_bps),
     "Longest stall": it.longest_stall_us && delay(it.longest_stall_us),
     "Sent again": it.resent_bytes && size(it.resent_bytes),
