@@ -74,7 +74,8 @@ test("a reservation goes from sign-in, through a forward and a share, to the sta
   await page.keyboard.press("Escape");
 
   await button(page, "Change").click();
-  await submitDialog(page, "Change", { Rate: "30" });
+  await submitDialog(page, "Review", { Rate: "30" });
+  await submitDialog(page, "Change");
   await expect(stat(page, "In force")).toHaveText("30 Mbit/s");
   await cluster.run("lab set north --dir . --cut");
   await expect(page.getByRole("img", { name: /rate on north\. .*(Failover|Path down) at/ })).toBeVisible();
@@ -121,5 +122,6 @@ test("the picture shows when bandwidth is free, and a refusal offers a later sta
   const refused = await cluster.reserve({ rate_bps: 50e6 });
   await page.goto(`${cluster.portal}#/reservations/${refused.id}`);
   await button(page, /^A rate of/).click();
+  await submitDialog(page, "Reserve");
   await expect(state(page)).toHaveText(["Running"]);
 });
