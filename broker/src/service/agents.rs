@@ -41,9 +41,13 @@ impl Broker {
     /// Marks the agent as online. The changes say when its grants are worth reading again.
     pub async fn connect_agent(&self, agent: Uuid, mut hello: Hello) -> Result<(AgentLink, Changes)> {
         if hello.protocol != PROTOCOL {
+            let older = if hello.protocol < PROTOCOL { "this agent" } else { "the broker" };
             return Err(Error::new(
                 Code::InvalidRequest,
-                format!("this broker speaks agent protocol {PROTOCOL}, not {}", hello.protocol),
+                format!(
+                    "{older} is too old; upgrade it. The broker speaks protocol {PROTOCOL}, and the agent {}",
+                    hello.protocol
+                ),
             ));
         }
         hello.addresses.truncate(MAX_ADDRESSES);

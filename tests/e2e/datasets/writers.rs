@@ -115,3 +115,26 @@ fn a_mirror_never_deletes_its_own_source() {
     cluster.tenant("copy hq:/p/raw aidc:/p --delete --wait").fails(2, "share their storage");
     assert_eq!(files_below(&cluster.path("hq-root")), ["p/raw/only"]);
 }
+
+#[test]
+fn a_mirror_deletes_nothing_where_a_copy_is_arriving_by_another_path() {
+    let cluster = Cluster::direct(1000);
+    write_dataset(&cluster.path("hq-root/data"), 10);
+    ["hq-root/other/file", "hq-root/back/data/old"].iter().for_each(|name| write_noise(&cluster.path(name), 10));
+    fs::create_dir_all(cluster.path("aidc-root/real/data")).unwrap();
+    std::os::unix::fs::symlink("real/data", cluster.path("aidc-root/data")).unwrap();
+    let id = cluster.submit("--max-rate 5Mbit/s");
+    cluster.wait_for_transfer(&id, "a file", |it| it["files"]["copied"] != 0);
+    cluster.tenant(&format!("pause {id}")).exits(0);
+    for ends in ["hq:/other aidc:/real", "aidc:/real hq:/back"] {
+        let mirror = cluster.tenant(&format!("copy {ends} --delete --wait --json")).exits(6).json();
+        assert_contains(&mirror["problems"], "another transfer is writing in it");
+        assert_eq!(mirror["files_deleted"], 0);
+    }
+    cluster.tenant(&format!("cancel {id}")).exits(0);
+    cluster.wait_for_release(&id);
+    wait_until("the clean-up", || {
+        !files_below(&cluster.path("aidc-root/real")).iter().any(|it| it.contains(".spanlease-"))
+    });
+    cluster.tenant("copy hq:/other aidc:/real --delete --wait").exits(0);
+}

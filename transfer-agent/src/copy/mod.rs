@@ -227,6 +227,13 @@ impl Attempt {
         if tree.is_lost() { Err(Halt::Blocked(Obstacle::StorageLost)) } else { Ok(()) }
     }
 
+    /// A mirror would take what has yet to arrive, or has just arrived, for something to delete.
+    fn guard_mirror(&self, tree: &dyn Tree) {
+        if self.terms.options.delete && !self.terms.dry_run && !self.terms.verify {
+            tree.avoid_other_writers(self.task);
+        }
+    }
+
     fn site(&self) -> Site {
         Site { task: self.task, destination: self.to.clone(), atomic: self.terms.options.atomic }
     }

@@ -51,6 +51,7 @@ impl Attempt {
             _ => self.about_destination(&error, None),
         })?;
         self.check_permissions(destination.tree())?;
+        self.guard_mirror(destination.tree());
         if terms.found_before.is_some() && !terms.verify {
             // The agent that staged before may never come back to clean up.
             self.agent.leftovers.remember(&site)?;

@@ -36,8 +36,9 @@ impl Attempt {
             io::ErrorKind::NotFound if had_files => Halt::Blocked(Obstacle::SourceEmptied),
             _ => self.about_source(&error),
         })?;
-        // The destination answers while the listing is still under way, and must never have to wait for that.
         let tree: Arc<dyn Tree> = tree.into();
+        self.guard_mirror(&*tree);
+        // The destination answers while the listing is still under way, and must never have to wait for that.
         let mut responder = Responder::new(&self.channel, tree.clone(), &self.agent.storage.scratch)?;
         let responding =
             thread::Builder::new().name("wants".into()).spawn(move || (responder.next_request(), responder))?;

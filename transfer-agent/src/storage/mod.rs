@@ -48,12 +48,12 @@ pub(crate) struct Site {
 
 impl Site {
     fn staging_name(&self) -> String {
-        format!("{STAGING_PREFIX}{}", self.task)
+        hidden_name(self.task)
     }
 }
 
-/// Listings leave it out, as they do staging.
-fn probe_name(id: Uuid) -> String {
+/// For a staging or a probe. Listings leave it out.
+fn hidden_name(id: Uuid) -> String {
     format!("{STAGING_PREFIX}{id}")
 }
 

@@ -22,6 +22,10 @@ pub(crate) trait Tree: Send + Sync {
     /// The outer error is the visitor's, and the inner one means that this directory's own listing is incomplete.
     fn walk(&self, directory: &TreePath, visit: Visit<'_>) -> io::Result<io::Result<()>>;
 
+    /// From now on, a walk cannot list a directory in which another transfer is writing. The broker keeps transfers apart
+    /// by their paths, and so cannot see two that meet through a link or through two endpoints.
+    fn avoid_other_writers(&self, _: Uuid) {}
+
     /// An object store finds no directories this way.
     fn stat(&self, path: &TreePath) -> io::Result<Option<Entry>>;
 

@@ -1,6 +1,7 @@
 //! Copies between two agents in one process, with no broker, over a real session on loopback.
 
 mod bucket;
+mod cases;
 mod model;
 mod rig;
 mod shared_storage;

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! .spanlease-TASK/            in the destination directory, or beside it for an atomic copy
-//!     ATTEMPT-PAIR/           one pair's area: its drafts, its journal, and its list of volumes
+//!     ATTEMPT-PAIR/           one pair's area: its drafts, its journal, its lock, and its list of volumes
 //!     old-ATTEMPT-PAIR/       an area that a later attempt has taken over
 //!     tree/                   an atomic copy, until it is complete
 //! ```
@@ -14,7 +14,7 @@
 
 use std::{
     collections::BTreeSet,
-    fs::File,
+    fs::{File, TryLockError},
     io::{self, BufRead, BufReader, Write},
     sync::Arc,
 };
@@ -27,6 +27,8 @@ use crate::storage::{TreePath, Turn, if_there};
 const OLD: &[u8] = b"old-";
 pub(super) const JOURNAL: &[u8] = b"journal";
 pub(super) const VOLUMES: &[u8] = b"volumes";
+/// Locked while its pair is writing.
+const LOCK: &[u8] = b"lock";
 pub(super) const TREE: &str = "tree";
 
 /// The areas that have been taken over.
@@ -46,6 +48,15 @@ pub(super) fn fence(staging: &Folder, own: Turn) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether some pair is writing in this staging now. Storage with no locks cannot say.
+pub(super) fn is_in_use(holder: &Folder, staging: &[u8]) -> bool {
+    let Ok(staging) = holder.child(staging) else { return false };
+    let lock_of =
+        |area: Vec<u8>| Turn::parse(&area).and_then(|_| staging.child(&area).and_then(|it| it.open_file(LOCK)).ok());
+    let mut locks = staging.names().into_iter().flatten().flatten().filter_map(lock_of);
+    locks.any(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
 /// The directories in which any attempt has made a staging of their own.
@@ -95,6 +106,7 @@ impl Area {
 pub(super) struct Areas {
     pub(super) main: Arc<Area>,
     pub(super) journal: File,
+    _lock: File,
     pub(super) target: Arc<Target>,
     staging: String,
     turn: Turn,
@@ -112,8 +124,10 @@ impl Areas {
     pub(super) fn enter(holder: &Folder, staging: String, turn: Turn, target: Arc<Target>) -> io::Result<Self> {
         let main = Area::create(holder, &staging, turn)?;
         let journal = main.folder.create_file(JOURNAL)?;
+        let lock = main.folder.create_file(LOCK)?;
+        let _ = lock.try_lock();
         main.sync(holder)?;
-        Ok(Self { main: main.into(), journal, target, staging, turn, others: Mutex::default() })
+        Ok(Self { main: main.into(), journal, _lock: lock, target, staging, turn, others: Mutex::default() })
     }
 
     /// The one for a file with this path.

@@ -7,7 +7,7 @@ use rustix::fs::{Mode, OFlags};
 use uuid::Uuid;
 
 use super::{Folder, LocalTree, folder::fresh_stat};
-use crate::storage::{Attributes, Entry, Stamp, probe_name};
+use crate::storage::{Attributes, Entry, Stamp, hidden_name};
 
 /// FAT's unit, which is the coarsest there is.
 const COARSEST_NS: i128 = 2_000_000_000;
@@ -24,7 +24,7 @@ pub(super) struct Probe {
 
 impl Probe {
     pub(super) fn named(folder: Arc<Folder>, id: Uuid) -> io::Result<Self> {
-        let name = probe_name(id);
+        let name = hidden_name(id);
         Ok(Self { file: Some(folder.create_file(name.as_bytes())?), name: Some((folder, name)) })
     }
 

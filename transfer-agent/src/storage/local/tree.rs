@@ -1,6 +1,9 @@
 //! Reads a directory tree, in memory and descriptors that do not grow with it.
 
-use std::{io, sync::Arc};
+use std::{
+    io,
+    sync::{Arc, OnceLock},
+};
 
 use parking_lot::Mutex;
 use rustix::fs::{Access, AtFlags, FileType};
@@ -9,6 +12,7 @@ use uuid::Uuid;
 
 use super::{
     Folder, Root,
+    areas::is_in_use,
     folder::{device, fresh_stat},
     metadata,
     mounts::MountPoints,
@@ -18,8 +22,8 @@ use crate::{
     pool::Pool,
     spool::{Lookahead, Sorter},
     storage::{
-        Attributes, Entry, Identity, Inode, Kind, MAX_DEPTH, Metadata, Reading, Tree, TreePath, Visit, if_there,
-        is_staging, probe_name,
+        Attributes, Entry, Identity, Inode, Kind, MAX_DEPTH, Metadata, Reading, Tree, TreePath, Visit, hidden_name,
+        if_there, is_staging,
     },
 };
 
@@ -36,6 +40,8 @@ pub(super) struct LocalTree {
     pub(super) trail: Trail,
     /// What was mounted at, above and below it when it was opened.
     mounts: MountPoints,
+    /// Set if any other transfer's staging that is in use makes its directory unreadable.
+    own_staging: OnceLock<String>,
 }
 
 /// The directories that lead to the last path. Paths come in order, so the next one is near.
@@ -100,7 +106,14 @@ pub(super) fn describe(stat: &rustix::fs::Statx, path: TreePath, link: Option<Ve
 impl LocalTree {
     pub(super) fn new(root: &Arc<Root>, path: &str, base: Option<Folder>) -> Self {
         let (base, mounts) = (base.map(Arc::new), MountPoints::around(&root.real_path(path)));
-        Self { root: root.clone(), path: path.into(), base, trail: Trail::default(), mounts }
+        Self {
+            root: root.clone(),
+            path: path.into(),
+            base,
+            trail: Trail::default(),
+            mounts,
+            own_staging: OnceLock::new(),
+        }
     }
 
     pub(super) fn folder(&self, directory: &[u8]) -> io::Result<Arc<Folder>> {
@@ -118,6 +131,9 @@ impl LocalTree {
                     if let Err(error) = sorter.push(name, heap) {
                         return Ok(Err(error));
                     }
+                } else if self.own_staging.get().is_some_and(|own| *name != *own.as_bytes()) && is_in_use(folder, &name)
+                {
+                    return Err(io::Error::other("another transfer is writing in it; mirror it when that has ended"));
                 }
             }
             Ok(Ok(()))
@@ -169,6 +185,10 @@ impl Tree for LocalTree {
         if_there(self.folder(path.split().0).and_then(|folder| entry(&folder, path.clone())))
     }
 
+    fn avoid_other_writers(&self, task: Uuid) {
+        self.own_staging.get_or_init(|| hidden_name(task));
+    }
+
     fn metadata(&self, entry: &Entry, kinds: &[MetadataKind]) -> io::Result<Option<Box<Metadata>>> {
         let (directory, name) = entry.path.split();
         metadata::read(&*self.folder(directory)?, name, kinds).map(|metadata| Some(metadata.into()))
@@ -181,7 +201,7 @@ impl Tree for LocalTree {
     }
 
     fn has_probe(&self, directory: &TreePath, id: Uuid) -> io::Result<bool> {
-        Ok(self.stat(&directory.join(probe_name(id).as_bytes()))?.is_some())
+        Ok(self.stat(&directory.join(hidden_name(id).as_bytes()))?.is_some())
     }
 
     fn check_readable(&self, path: &TreePath) -> io::Result<()> {

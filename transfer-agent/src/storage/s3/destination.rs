@@ -26,8 +26,8 @@ use super::{
 use crate::{
     pool::Pool,
     storage::{
-        Anchor, Attributes, Destination, Draft, Entry, Facts, Layout, Site, Staging, Tree, TreePath, Turn, if_there,
-        probe_name,
+        Anchor, Attributes, Destination, Draft, Entry, Facts, Layout, Site, Staging, Tree, TreePath, Turn, hidden_name,
+        if_there,
     },
 };
 
@@ -133,7 +133,7 @@ impl Destination for S3Destination {
     }
 
     fn plant_probe(&self, directory: &TreePath, id: Uuid) -> io::Result<Box<dyn Send>> {
-        let (bucket, key) = (&self.tree.bucket, self.tree.key(&directory.join(probe_name(id).as_bytes()))?);
+        let (bucket, key) = (&self.tree.bucket, self.tree.key(&directory.join(hidden_name(id).as_bytes()))?);
         bucket.put(&key, Bytes::new().into(), PutOptions::default())?;
         Ok(Box::new(Probe(bucket.clone(), key)))
     }

@@ -10,7 +10,7 @@ use super::{Bucket, has_code, keys, listing::Object, reading, transport::Archive
 use crate::{
     pool::Pool,
     spool::{Lookahead, Sorter},
-    storage::{Attributes, Entry, Identity, Kind, MAX_DEPTH, Reading, Tree, TreePath, Visit, is_staging, probe_name},
+    storage::{Attributes, Entry, Identity, Kind, MAX_DEPTH, Reading, Tree, TreePath, Visit, hidden_name, is_staging},
 };
 
 const BATCH: usize = 256;
@@ -238,7 +238,7 @@ impl Tree for S3Tree {
     }
 
     fn has_probe(&self, directory: &TreePath, id: Uuid) -> io::Result<bool> {
-        Ok(self.bucket.head(&self.key(&directory.join(probe_name(id).as_bytes()))?)?.is_some())
+        Ok(self.bucket.head(&self.key(&directory.join(hidden_name(id).as_bytes()))?)?.is_some())
     }
 
     fn open(&self, path: &TreePath) -> io::Result<Box<dyn Reading>> {
