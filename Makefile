@@ -5,7 +5,7 @@ PYTHON_TOOLS := target/tools/python/bin
 .PHONY: build demo test lint check-yang openapi scenarios soak-crash bench bench-broker bench-datasets bench-live bench-rdma soak bench-load
 
 build:
-	@scripts/install-tools.sh run
+	@tools/scripts/install-tools.sh run
 	cargo build --release --locked
 
 # For example: make demo ARGS="--source /data/samples". On a terminal it stays up, with its portal, until Ctrl-C.
@@ -17,99 +17,99 @@ test: lint
 	npm --prefix portal test
 
 lint:
-	@scripts/install-tools.sh test
+	@tools/scripts/install-tools.sh test
 	cargo fmt --all --check
-	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	cargo fmt --manifest-path tools/fuzz/Cargo.toml --check
 	cargo clippy --workspace --all-targets --features rdma,spanlease-agent/fuzzing --locked -- -D warnings
 	cargo clippy --workspace --locked -- -D warnings
-	shellcheck scripts/*.sh scripts/guest/*.sh examples/*.sh .ci/run
-	$(PYTHON_TOOLS)/ruff check bench checks deploy examples scenarios soak
-	$(PYTHON_TOOLS)/ruff format --check bench checks deploy examples scenarios soak
+	shellcheck tools/scripts/*.sh tools/scripts/guest/*.sh examples/*.sh .ci/run
+	$(PYTHON_TOOLS)/ruff check examples tools
+	$(PYTHON_TOOLS)/ruff format --check examples tools
 	$(PYTHON_TOOLS)/mypy
 	npm --prefix portal run lint
 
 # Checks the RESTCONF driver's payloads with yanglint. It downloads the IETF's modules, unless given YANG_DIR=DIR.
 check-yang:
-	@scripts/install-tools.sh yang
-	scripts/check-yang.sh
+	@tools/scripts/install-tools.sh yang
+	tools/scripts/check-yang.sh
 
 # A Debian package in target/package.
 package:
-	@scripts/install-tools.sh package
+	@tools/scripts/install-tools.sh package
 	cargo build --release --features rdma --locked
-	scripts/package.sh target/release/spanlease
+	tools/scripts/package.sh target/release/spanlease
 
 # Needs root, and installs nothing for good. For some cases only: CASES="deb units cargo". ARGS go to the demo.
 check-install: package
-	DEMO_ARGS="$(ARGS)" scripts/check-install.sh $(CASES)
+	DEMO_ARGS="$(ARGS)" tools/scripts/check-install.sh $(CASES)
 
 # Needs root. For some cases only: CASES="image chart monitoring"
 check-deploy: build
-	@scripts/install-tools.sh deploy
-	python3 -B -u -m deploy.checks $(CASES)
+	@tools/scripts/install-tools.sh deploy
+	python3 -B -u -m tools.checks.deploy $(CASES)
 
 # A generated client, and Schemathesis in each role. For example: make check-api ARGS="tenant --max-examples 500"
 check-api: build
-	@scripts/install-tools.sh api
-	scripts/isolate.sh target/tools/api/bin/python -B -m checks.api $(ARGS)
+	@tools/scripts/install-tools.sh api
+	tools/scripts/isolate.sh target/tools/api/bin/python -B -m tools.checks.api $(ARGS)
 
 # Input past each limit of docs/limits.md, under a memory cap. For some cases only: CASES="users topology"
 check-limits: build
-	@scripts/install-tools.sh limits
-	scripts/isolate.sh python3 -B -m checks.limits $(CASES)
+	@tools/scripts/install-tools.sh limits
+	tools/scripts/isolate.sh python3 -B -m tools.checks.limits $(CASES)
 
 # Each fuzz target for 5 minutes. For some only, or longer: make fuzz CASES="bfd units" MINUTES=60
 fuzz:
-	@scripts/install-tools.sh fuzz
-	scripts/fuzz.sh $$(($(or $(MINUTES),5) * 60)) $(CASES)
+	@tools/scripts/install-tools.sh fuzz
+	tools/scripts/fuzz.sh $$(($(or $(MINUTES),5) * 60)) $(CASES)
 
 # Rewrites openapi/spanlease.json and docs/commands.md from the code.
 openapi:
-	@scripts/install-tools.sh test
+	@tools/scripts/install-tools.sh test
 	UPDATE_OPENAPI=1 cargo test --workspace --features rdma --locked the_committed_
 
 # Runs the examples across an emulated WAN. Needs root. For some only: make scenarios CASES="training inference"
 scenarios: build
-	@scripts/install-tools.sh scenarios
-	python3 -B -u -m scenarios $(CASES)
+	@tools/scripts/install-tools.sh scenarios
+	python3 -B -u -m tools.scenarios $(CASES)
 
 # Needs root and 9 GiB in /dev/shm. For some cases only, without touching the docs: make bench CASES="cut ecmp"
 bench: build
-	@scripts/install-tools.sh bench
-	python3 -B -m bench $(CASES)
+	@tools/scripts/install-tools.sh bench
+	python3 -B -m tools.bench $(CASES)
 
 # Needs root and 6 GiB in /dev/shm. For some cases only, without touching the docs: CASES="messages share"
 bench-live: build
-	@scripts/install-tools.sh bench-live
-	python3 -B -m bench.live $(CASES)
+	@tools/scripts/install-tools.sh bench-live
+	python3 -B -m tools.bench.live $(CASES)
 
 # TOPOLOGIES is a directory with b4.json and esnet6.json; docs/performance.md says where they come from.
 bench-broker: build
-	@scripts/install-tools.sh bench-broker
-	target/tools/solver/bin/python -B -m bench.planning "$(TOPOLOGIES)" $(CASES)
+	@tools/scripts/install-tools.sh bench-broker
+	target/tools/solver/bin/python -B -m tools.bench.planning "$(TOPOLOGIES)" $(CASES)
 
 # Needs root and 9 GiB in /dev/shm. For some cases only, without touching the docs: CASES="small gateways"
 bench-datasets: build
-	@scripts/install-tools.sh bench-datasets
-	python3 -B -m bench.datasets $(CASES)
+	@tools/scripts/install-tools.sh bench-datasets
+	python3 -B -m tools.bench.datasets $(CASES)
 
 # Runs 500 agents, for which it needs 6 GiB.
 bench-load: build
-	@scripts/install-tools.sh bench-load
-	python3 -B -m bench.load
+	@tools/scripts/install-tools.sh bench-load
+	python3 -B -m tools.bench.load
 
 # Mixed work under random faults, and then an audit. For another run: make soak MINUTES=5 SEED=7
 soak: build
-	@scripts/install-tools.sh soak
-	python3 -B -m soak $(or $(MINUTES),30) $(or $(SEED),0)
+	@tools/scripts/install-tools.sh soak
+	python3 -B -m tools.soak $(or $(MINUTES),30) $(or $(SEED),0)
 
 # The crash test for 200 rounds, 40 in each setting. SEED=N gives other trees and other kills.
 soak-crash:
-	@scripts/install-tools.sh test
+	@tools/scripts/install-tools.sh test
 	CRASH_ROUNDS=40 CRASH_SEED=$(or $(SEED),0) cargo test --workspace --features rdma --locked --test e2e datasets::crash
 
 # In a QEMU guest with Soft-RoCE. For some cases only, without touching the docs: make bench-rdma CASES="20ms-1%"
 bench-rdma:
-	@scripts/install-tools.sh bench-rdma
+	@tools/scripts/install-tools.sh bench-rdma
 	cargo build --release --features rdma --locked
-	python3 -B -m bench.rdma $(CASES)
+	python3 -B -m tools.bench.rdma $(CASES)

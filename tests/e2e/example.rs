@@ -13,7 +13,7 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// Returns the process and its URL.
 fn start(dir: &Path, flags: &str) -> (Daemon, String) {
     let python = Path::new(ROOT).join("target/tools/python/bin/python");
-    assert!(python.exists(), "run `scripts/install-tools.sh test` first");
+    assert!(python.exists(), "run `tools/scripts/install-tools.sh test` first");
     fs::write(dir.join("secret"), LAB_SECRET).unwrap();
     let mut command = Command::new(python);
     command.arg(Path::new(ROOT).join("examples/controller.py")).current_dir(dir).env("no_proxy", "*");

@@ -23,7 +23,7 @@ use support::*;
 #[test]
 fn the_ignored_tests_pass_in_the_guest() {
     let prepared = wan::prepare();
-    let mut guest = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/run-in-guest.sh"));
+    let mut guest = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tools/scripts/run-in-guest.sh"));
     guest.arg("env").arg(format!("{}={}", wan::PREPARED, prepared.path().display()));
     guest.arg(std::env::current_exe().unwrap()).args(["--ignored", "--test-threads=1", "--nocapture"]);
     guest.args(std::env::var("GUEST_TESTS").unwrap_or_default().split_whitespace());

@@ -13,7 +13,7 @@ const HOSTS: [[u8; 4]; 2] = [[10, 77, 0, 1], [10, 77, 0, 2]];
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn the_ignored_tests_pass_in_the_guest() {
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/run-in-guest.sh");
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../tools/scripts/run-in-guest.sh");
     let program = std::env::current_exe().unwrap();
     let output = Command::new(script).arg(program).args(["--ignored", "verbs::tests"]).output().unwrap();
     let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);

@@ -1,1 +1,0 @@
-"""What installs and monitors Spanlease. Only its checks are Python."""

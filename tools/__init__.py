@@ -1,0 +1,1 @@
+"""Programs for developing Spanlease. Run each from the repository's root, as the Makefile does."""

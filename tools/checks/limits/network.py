@@ -1,0 +1,47 @@
+"""The limits on the topology and on controllers."""
+
+from tools.bench.rig import wait_for
+
+from ..rig import ENDPOINTS, LINK, TOPOLOGY, Answer
+from .probe import HUGE, Probe, covers
+from .tasks import INT64
+
+
+@covers("Sites, links", "A link's one-way delay", "The BFD interval")
+def topology(probe: Probe) -> None:
+    def apply(**parts: object) -> Answer:
+        return probe.rig.ask("PUT /topology?dry_run=true", TOPOLOGY | parts, probe.rig.operator)
+
+    sites = [{"name": name} for name in [*ENDPOINTS, *map(str, range(100_000))]]
+    probe.edge("1000 sites", lambda n: apply(sites=sites[:n]), 1000, len(sites))
+    probe.edge("4000 links", lambda n: apply(links=[LINK | {"name": str(it)} for it in range(n)]), 4000, 20_000)
+    probe.edge("at most 2s", lambda n: apply(links=[LINK | {"delay_us": n}]), 2_000_000, INT64)
+    probe.edge("32 risk groups", lambda n: apply(links=[LINK | {"risk_groups": ["a"] * n}]), 32, HUGE // 4)
+    for interval in ["2999us", "10001ms"]:
+        probe.command("3ms and 10s", f"agent run --dir spare --bfd-interval {interval}")
+
+
+@covers("Controllers", "A controller's lead time", "RESTCONF credentials")
+def controllers(probe: Probe) -> None:
+    rig = probe.rig
+
+    def register(name: str = "webhook", **settings: object) -> Answer:
+        return rig.ask(f"PUT /controllers/{name}", {"url": rig.neighbour} | settings, rig.operator)
+
+    def restconf(credentials: int = 9, attachments: int = 2, node: int = 1, port: int = 1) -> Answer:
+        ids = {"node": "n" * node, "port": "p" * port}
+        ends = [ids | {"link": str(n // 2), "site": ENDPOINTS[n % 2]} for n in range(attachments)]
+        return register("restconf", driver="restconf", credentials="u:".ljust(credentials, "p"), attachments=ends)
+
+    probe.edge("120000 ms", lambda n: register(lead_time_ms=n), 120_000, INT64)
+    probe.edge("120000 ms", lambda n: register(min_interval_ms=n), 120_000, INT64)
+    probe.edge("2048 characters", lambda n: register(url=f"{rig.neighbour}/".ljust(n, "a")), 2048, HUGE)
+    probe.edge("8192 bytes", lambda n: restconf(credentials=n), 8192, HUGE)
+    probe.edge("2000 attachments", lambda n: restconf(attachments=n), 2000, 30_000)
+    probe.edge("255 bytes", lambda n: restconf(node=n), 255, HUGE // 2)
+    probe.edge("255 bytes", lambda n: restconf(port=n), 255, HUGE // 2)
+    register("endless", url=f"{rig.neighbour}/endless")
+    wait_for(
+        "the end of an endless answer", lambda: "16777216 bytes" in rig.ask("GET /controllers", None, rig.operator).text
+    )
+    probe.count("256 controllers", lambda n: register(str(n)), 253)

@@ -1,0 +1,164 @@
+"""The tenant's work: transfers whose copies are compared, and reservations that carry an echoed stream."""
+
+import filecmp
+import random
+import shutil
+import socket
+import socketserver
+import threading
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+from typing import Any
+
+from tools.bench.replicated import Refused
+
+from .world import DATASETS, SITES, World
+
+Task = dict[str, Any]
+ENDS_WITHIN_S = 600
+
+
+@dataclass
+class Books:
+    """What the tenant knows by itself, to hold against the broker's account."""
+
+    tasks: dict[str, Task] = field(default_factory=dict)
+    cancelled: set[str] = field(default_factory=set)
+    # For each transfer that succeeded, the size of its dataset.
+    copied: dict[str, int] = field(default_factory=dict)
+    highest_rates: dict[str, int] = field(default_factory=dict)
+    echoed: list[int] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+
+
+class Echo(socketserver.BaseRequestHandler):
+    def handle(self) -> None:
+        with suppress(OSError):
+            while data := self.request.recv(1 << 16):
+                self.request.sendall(data)
+
+
+def files_in(root: Path) -> set[Path]:
+    paths = (path.relative_to(root) for path in root.rglob("*") if path.is_file())
+    return {path for path in paths if not path.parts[0].startswith(".spanlease")}
+
+
+class Worker:
+    """Runs one task after another."""
+
+    def __init__(self, world: World, books: Books, chance: random.Random) -> None:
+        self.world, self.books, self.chance, self.api = world, books, chance, world.tenant
+
+    def run(self, stop: threading.Event) -> None:
+        while not stop.wait(self.chance.uniform(0, 4)):
+            ends = self.chance.sample(list(SITES), 2)
+            (self.transfer if self.chance.random() < 0.75 else self.reservation)(*ends)
+
+    def _meddle(self, route: str, changes: list[Task]) -> None:
+        """Now and then a task is cancelled, paused or changed. It may have ended by then, or have no room."""
+        luck = self.chance.random()
+        time.sleep(self.chance.uniform(0, 3))
+        try:
+            if luck < 0.1:
+                self.books.cancelled.add(route.rpartition("/")[2])
+                self.api.call("POST", f"{route}/cancel")
+            elif luck < 0.2:
+                self.api.call("POST", f"{route}/pause")
+                time.sleep(self.chance.uniform(0, 4))
+                self.api.call("POST", f"{route}/resume")
+            elif luck < 0.35:
+                self.api.call("PATCH", route, self.chance.choice(changes))
+        except Refused as refusal:
+            if refusal.code not in ("no_capacity", "wrong_state"):
+                raise
+
+    def _await_end(self, route: str) -> Task:
+        deadline = time.monotonic() + ENDS_WITHIN_S
+        while not (task := self.api.get(route))["finished_at"] and time.monotonic() < deadline:
+            time.sleep(0.5)
+        self.books.tasks[task["id"]] = task
+        return dict(task)
+
+    def transfer(self, source: str, destination: str) -> None:
+        dataset = f"sets/{self.chance.choices(range(DATASETS), [*[4] * (DATASETS - 1), 1])[0]}"
+        target = f"copies/{uuid.uuid4()}"
+        body = {
+            "source": {"endpoint": source, "path": f"/{dataset}"},
+            "destination": {"endpoint": destination, "path": f"/{target}"},
+            "within_s": self.chance.choice([None, 15, 120, 600]),
+            "max_rate_bps": self.chance.choice([None, 20 * 10**6, 8 * 10**6]),
+        }
+        route = f"/transfers/{self.api.call('POST', '/transfers', body)['id']}"
+        self._meddle(route, [{"within_s": 60}, {"max_rate_bps": 30 * 10**6}])
+        task = self._await_end(route)
+        original, copy = self.world.root(source) / dataset, self.world.root(destination) / target
+        if task["state"] == "succeeded":
+            self.books.copied[task["id"]] = sum((original / path).stat().st_size for path in files_in(original))
+            if files_in(copy) != files_in(original):
+                self.books.faults.append(f"{route} succeeded without all its files")
+        # What a cancelled transfer has placed must be right too. Its staging is left for the agent to clear.
+        for path in files_in(original):
+            if (copy / path).exists() and not filecmp.cmp(original / path, copy / path, shallow=False):
+                self.books.faults.append(f"{route} has placed a wrong {path}")
+        if task["state"] == "succeeded":
+            for directory in copy.glob("[0-9]"):
+                shutil.rmtree(directory)
+
+    def reservation(self, near: str, far: str) -> None:
+        start = datetime.now(timezone.utc) + timedelta(seconds=12)
+        body = {
+            "endpoints": [near, far],
+            "rate_bps": self.chance.choice([2, 10, 30]) * 10**6,
+            "start": self.chance.choice([None, None, start.isoformat()]),
+            "duration_s": self.chance.randint(50, 70),
+            "protect": self.chance.random() < 0.4,
+        }
+        try:
+            task = self.api.call("POST", "/reservations", body)
+        except Refused as refusal:
+            # The start has passed while the brokers were away.
+            if refusal.field == "start":
+                return
+            raise
+        route, changed = f"/reservations/{task['id']}", 5 * 10**6
+        self.books.highest_rates[task["id"]] = max(task["rate_bps"], changed)
+        if task["state"] != "refused":
+            self._echo(route, near, far)
+            self._meddle(route, [{"rate_bps": changed}, {"duration_s": 80}])
+        self._await_end(route)
+
+    def _echo(self, route: str, near: str, far: str) -> None:
+        """For a few seconds, early enough in the window that no agent's clock has passed its end."""
+        began, kills = time.monotonic(), self.world.agent_kills
+        near_host, far_host = (self.world.cluster.address(SITES[site]) for site in (near, far))
+        with socket.create_server((near_host, 0)) as probe:
+            port = probe.getsockname()[1]
+        with socketserver.ThreadingTCPServer((far_host, 0), Echo) as server:
+            server.daemon_threads, server.timeout = True, 20
+            listen = {"endpoint": near, "address": f"{near_host}:{port}"}
+            to = {"endpoint": far, "address": f"{far_host}:{server.server_address[1]}"}
+            forward = {"listen": listen, "to": to, "allow_from": ["127.0.0.0/8"]}
+            service = self.api.call("POST", f"{route}/forwards", forward)["id"]
+            while self.api.get(f"{route}/services/{service}")["state"] != "active":
+                if time.monotonic() > began + 20:
+                    return
+                time.sleep(0.3)
+            threading.Thread(target=server.handle_request, daemon=True).start()
+            try:
+                with socket.create_connection((near_host, port), timeout=60) as stream, stream.makefile("rb") as back:
+                    while time.monotonic() < began + 22:
+                        stream.sendall(block := self.chance.randbytes(20_000))
+                        if not block.startswith(answer := back.read(len(block))):
+                            self.books.faults.append(f"{route} has echoed other bytes")
+                        if len(answer) < len(block):
+                            raise ConnectionError("it was closed")
+                        self.books.echoed.append(len(block))
+                        time.sleep(0.1)
+            except OSError as error:
+                # The count is odd while an agent is dead.
+                if kills == self.world.agent_kills and kills % 2 == 0 and time.monotonic() < began + 26:
+                    self.books.faults.append(f"{route} lost a connection with no agent killed: {error}")
