@@ -22,7 +22,7 @@ def main(names: list[str]) -> None:
         return
     for name in names or CASES:
         unshare = ["unshare", "--mount", "--net", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc"]
-        if subprocess.run([*unshare, sys.executable, "-B", "-u", "-m", "deploy.checks", name], check=False).returncode:
+        if subprocess.run([*unshare, sys.executable, "-B", "-u", "-m", __package__, name], check=False).returncode:
             sys.exit(f"== {name} failed")
         print(f"== {name} passed")
 
