@@ -5,28 +5,16 @@
 mod auth;
 mod controllers;
 mod database;
-#[deny(clippy::disallowed_methods)]
-mod desk;
 mod error;
 mod hub;
-#[deny(clippy::disallowed_methods)]
-mod planner;
 mod postgres;
 mod reconciler;
-#[deny(clippy::disallowed_methods)]
-mod record;
 mod secrets;
 mod service;
 #[deny(clippy::disallowed_methods)]
 mod shape;
-#[deny(clippy::disallowed_methods)]
-mod simulation;
 mod store;
-#[deny(clippy::disallowed_methods)]
-mod task;
 mod webhooks;
-#[deny(clippy::disallowed_methods)]
-mod world;
 
 use std::sync::{
     Arc,
@@ -34,33 +22,27 @@ use std::sync::{
 };
 
 use anyhow::Context;
-use chrono::TimeDelta;
 use ipnet::IpNet;
+use spanlease_control::BrokerState;
+pub use spanlease_control::{Action, Conditions, simulate};
 use spanlease_model::{Secret, Time, pin::Pin};
 use sqlx::{PgPool, postgres::PgConnectOptions};
 use uuid::Uuid;
 
-use self::{auth::Keys, hub::Hub, secrets::SecretsKey, world::World};
+use self::{auth::Keys, hub::Hub, secrets::SecretsKey};
 pub use self::{
     auth::{Actor, Caller, User},
     error::{Error, Result},
     hub::Changes,
     postgres::LocalPostgres,
-    record::Action,
     secrets::{Discarded, KeyFile, discard_secrets},
     service::{AgentLink, Deed, Grid, IdempotencyKey, Listing, NewService, Paging, Update, Vitals},
     shape::{check_shape, with_integers},
-    simulation::{Conditions, simulate},
 };
-
-/// How far ahead anything may start, and how long after its start it may end.
-const FURTHEST: TimeDelta = TimeDelta::days(366);
 
 /// An id that sorts by `now`, and from which that can be read back to the millisecond.
 fn new_id(now: Time) -> Uuid {
-    let mut rest: [u8; 10] = rand::random();
-    rest[..2].copy_from_slice(&((now.timestamp_subsec_nanos() % 1_000_000 / 250) as u16).to_be_bytes());
-    uuid::Builder::from_unix_timestamp_millis(now.timestamp_millis() as u64, &rest).into_uuid()
+    spanlease_planner::new_id(now, &mut rand::rng())
 }
 
 /// Clones share one broker.
@@ -72,7 +54,7 @@ struct Shared {
     secrets: Arc<SecretsKey>,
     keys: Keys,
     hub: Hub,
-    world: Arc<tokio::sync::Mutex<World>>,
+    state: Arc<tokio::sync::Mutex<BrokerState>>,
     front: Front,
     /// Whether this broker plans, and how many steps it has made.
     leads: AtomicBool,
@@ -106,8 +88,9 @@ impl Broker {
         let secrets = Arc::new(SecretsKey::unlock(&pool, key).await?);
         secrets::erase_plaintext(&pool, own_server).await?;
         let keys = Keys::load(&pool, secrets.clone()).await?;
-        let (hub, world, leads, steps) = Default::default();
-        Ok(Self(Arc::new(Shared { pool, secrets, keys, hub, world, front, leads, steps })))
+        let (hub, leads, steps) = Default::default();
+        let state = Arc::new(BrokerState::new(rand::random()).into());
+        Ok(Self(Arc::new(Shared { pool, secrets, keys, hub, state, front, leads, steps })))
     }
 
     pub fn front(&self) -> &Front {
@@ -133,7 +116,7 @@ impl Broker {
     }
 
     async fn plan(&self) -> Result<store::Planning> {
-        store::Planning::within(self.pool().begin().await?, &self.0.world).await
+        store::Planning::within(self.pool().begin().await?, &self.0.state).await
     }
 
     fn pool(&self) -> &PgPool {

@@ -7,6 +7,7 @@ mod webhook;
 use std::sync::Arc;
 
 use anyhow::Context;
+use spanlease_control::Answer;
 use spanlease_model::{
     Name,
     controller::{Allocation, AttachmentPoint, DriverKind},
@@ -14,10 +15,7 @@ use spanlease_model::{
 
 use self::{restconf::Restconf, webhook::Webhook};
 pub(crate) use self::{restconf::check as check_restconf, transport::client};
-use crate::{
-    secrets::{Column, SecretsKey},
-    task::Answer,
-};
+use crate::secrets::{Column, SecretsKey};
 
 /// What is needed to reach a controller.
 #[derive(Clone, PartialEq, Eq, sqlx::FromRow)]

@@ -3,6 +3,7 @@
 use anyhow::{Context, anyhow, bail};
 use chrono::Utc;
 use reqwest::{Client, StatusCode};
+use spanlease_control::Answer;
 use spanlease_model::{
     Secret,
     controller::{Allocation, ControllerCall, Holdings, signature_headers},
@@ -10,7 +11,6 @@ use spanlease_model::{
 use uuid::Uuid;
 
 use super::{Address, transport};
-use crate::task::Answer;
 
 pub(super) struct Webhook {
     client: Client,

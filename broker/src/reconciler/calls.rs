@@ -8,6 +8,7 @@ use std::{
 
 use chrono::Utc;
 use parking_lot::Mutex;
+use spanlease_control::{Answer, BrokerState};
 use spanlease_model::{
     Name,
     controller::{Allocation, Version},
@@ -20,8 +21,6 @@ use super::orphans::Orphans;
 use crate::{
     Broker, Result,
     controllers::{Driver, StoredAddress},
-    task::Answer,
-    world::World,
 };
 
 const AUDIT_EVERY: Duration = Duration::from_secs(10);
@@ -61,23 +60,23 @@ impl Calls {
     }
 
     /// What every controller should hold, if it is time to ask them.
-    pub(super) fn audit_if_due(&self, world: &World) -> Option<HashMap<Name, Holdings>> {
-        let expected = |name: &Name| (name.clone(), world.holdings(name, Utc::now()));
-        (Instant::now() >= self.audit_at).then(|| world.desk.settings.paces.keys().map(expected).collect())
+    pub(super) fn audit_if_due(&self, state: &BrokerState) -> Option<HashMap<Name, Holdings>> {
+        let expected = |name: &Name| (name.clone(), state.holdings(name, Utc::now()));
+        (Instant::now() >= self.audit_at).then(|| state.context.settings.timings.keys().map(expected).collect())
     }
 
-    pub(super) fn apply_answers(&mut self, world: &mut World) {
+    pub(super) fn apply_answers(&mut self, state: &mut BrokerState) {
         while self.running.try_join_next().is_some() {}
         let (now, mut answers) = (Utc::now(), Vec::new());
         for (controller, outcome) in std::mem::take(&mut *self.outcomes.lock()) {
             match outcome {
                 Outcome::Answered(id, version, answer) => answers.push((controller, id, version, answer)),
                 Outcome::Listed(listed, before) => {
-                    self.unowned.push((controller.clone(), world.audit(&controller, listed, &before, now)))
+                    self.unowned.push((controller.clone(), state.audit(&controller, listed, &before, now)))
                 }
             }
         }
-        world.controllers_answered(answers, now);
+        state.controllers_answered(answers, now);
     }
 
     async fn refresh(&mut self) -> Result<()> {

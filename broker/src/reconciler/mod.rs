@@ -52,16 +52,16 @@ async fn reconcile(broker: &Broker, epoch: u64, mut calls: Calls) -> Result<()> 
     let (since, mut tidy_at) = (Utc::now(), Instant::now());
     loop {
         let mut planning = broker.plan().await?;
-        if planning.world.epoch != epoch {
+        if planning.state.epoch != epoch {
             tracing::info!("another broker has taken over planning");
             return Ok(());
         }
-        let awake = planning.world.records.awake(Utc::now());
-        let endpoints = planning.world.endpoints_of(&awake);
-        let field = planning.field(&endpoints, true).await?;
-        calls.apply_answers(&mut planning.world);
-        let due = planning.world.step(&awake, &field, since, Utc::now());
-        let audit = calls.audit_if_due(&planning.world);
+        let awake = planning.state.records.awake(Utc::now());
+        let endpoints = planning.state.endpoints_of(&awake);
+        let field = planning.agent_snapshot(&endpoints, true).await?;
+        calls.apply_answers(&mut planning.state);
+        let due = planning.state.step(&awake, &field, since, Utc::now());
+        let audit = calls.audit_if_due(&planning.state);
         planning.commit(&broker.0.keys, false).await?;
         // Only now, so that a controller never holds what the database does not know of.
         calls.start(due, audit).await?;

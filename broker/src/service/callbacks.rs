@@ -2,9 +2,10 @@
 
 use chrono::Utc;
 use http::HeaderMap;
+use spanlease_control::Answer;
 use spanlease_model::{Name, controller::ControllerCallback, problem::Code};
 
-use crate::{Broker, Error, Result, check_shape, task::Answer, with_integers};
+use crate::{Broker, Error, Result, check_shape, with_integers};
 
 impl Broker {
     /// A decision about an unknown allocation, or about a call that has been superseded, is taken and ignored.
@@ -25,16 +26,21 @@ impl Broker {
         let mut planning = self.plan().await?;
         match callback {
             ControllerCallback::Decided { allocation_id, version, decision } => {
-                planning.world.controllers_answered(
+                planning.state.controllers_answered(
                     vec![(name.clone(), allocation_id, version, Answer::Decided(decision))],
                     Utc::now(),
                 );
             }
             ControllerCallback::Usage { allocation_id, rate_bps } => {
-                planning.world.allocation_used(name, allocation_id, rate_bps, Utc::now())
+                planning.state.allocation_used(name, allocation_id, rate_bps, Utc::now())
             }
             ControllerCallback::LinkChanged { link, up, capacity_bps } => {
-                let own = planning.world.desk.atlas.link(&link).filter(|link| link.controller.as_ref() == Some(name));
+                let own = planning
+                    .state
+                    .context
+                    .route_table
+                    .link(&link)
+                    .filter(|link| link.controller.as_ref() == Some(name));
                 let own = own
                     .ok_or_else(|| Error::new(Code::NotFound, format!("controller {name} has no link named {link}")))?;
                 let reported = capacity_bps.filter(|capacity| *capacity < own.capacity_bps);

@@ -1,6 +1,7 @@
 //! Endpoints, and the invites by which agents join them.
 
 use chrono::{SubsecRound, TimeDelta, Utc};
+use spanlease_control::{End, TenantRef};
 use spanlease_model::{
     EndpointRef, Name, Page, Rate, Time,
     directory::{Endpoint, EndpointChange, Enrolment, Invite, NewAgent, NewInvite},
@@ -21,7 +22,6 @@ use crate::{
     Actor, Broker, Error, Result, User,
     auth::{Holder, TokenKind},
     hub, store,
-    task::{End, TenantRef},
 };
 
 const INVITE_LASTS: TimeDelta = TimeDelta::hours(24);
@@ -367,7 +367,7 @@ impl Broker {
             return Err(missing("agent", id));
         }
         sqlx::query("DELETE FROM tokens WHERE agent_id = $1").bind(id).execute(&mut *planning.transaction).await?;
-        planning.world.disown(id, Utc::now());
+        planning.state.on_agent_revoked(id, Utc::now());
         hub::announce(&mut planning.transaction, &[id]).await?;
         planning.commit(&self.0.keys, true).await
     }

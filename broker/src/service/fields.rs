@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 
 use chrono::{SubsecRound, TimeDelta};
 use ipnet::IpNet;
+use spanlease_control::{FURTHEST, timestamp};
 use spanlease_model::{
     Name, Rate, Time,
     problem::Failure,
     reservation::MAX_PREFIXES,
     units::{MAX_BYTES, format_size},
 };
-
-use crate::{FURTHEST, task::timestamp};
 
 pub(super) type Checked<T> = Result<T, Failure>;
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
+use spanlease_control::Record;
 use spanlease_model::{
     EndpointRef, Page, RootedPath,
     files::{FileEntry, FileResult, LARGEST_FILE_PAGE, Question, Subject},
@@ -15,7 +16,7 @@ use sqlx::PgConnection;
 use uuid::Uuid;
 
 use super::{endpoints, sharing, tasks::missing};
-use crate::{Broker, Error, Result, User, hub, record::Record, store};
+use crate::{Broker, Error, Result, User, hub, store};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(15);
 const DEFAULT_PAGE: u32 = 1000;
@@ -111,7 +112,7 @@ impl Broker {
         let (pair, own) = cursor.unwrap_or("0:").split_once(':').ok_or_else(bad_cursor)?;
         let pair: u8 = pair.parse().map_err(|_| bad_cursor())?;
         let question = question(Subject::Report { task: id, pair }, Some(own).filter(|own| !own.is_empty()), limit)?;
-        let agents: Vec<Uuid> = task.pairing.crew().map(|[_, destination]| destination.party.agent).collect();
+        let agents: Vec<Uuid> = task.pairing.pairs().map(|[_, destination]| destination.party.agent).collect();
         let Some(&agent) = agents.get(usize::from(pair)) else {
             return Ok(Page { items: Vec::new(), next_cursor: None });
         };

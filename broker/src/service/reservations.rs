@@ -1,6 +1,7 @@
 //! Submitting and changing reservations.
 
 use chrono::{SubsecRound, TimeDelta};
+use spanlease_control::{BrokerState, LegSpec, OnReservation, Record, Reservation, TransferSpec};
 use spanlease_model::{
     EndpointRef, Rate, Time,
     directory::Terms,
@@ -16,13 +17,7 @@ use super::{
     fields::{self, Checked},
     tasks::{Submission, missing, view},
 };
-use crate::{
-    Broker, Error, Result, User,
-    record::{Record, Reservation},
-    store,
-    task::{LegSpec, Ride, TransferSpec},
-    world::World,
-};
+use crate::{Broker, Error, Result, User, store};
 
 const SHORTEST: TimeDelta = TimeDelta::seconds(1);
 /// How long a transfer may wait for its reservation to begin, and so for its scan and its admission.
@@ -126,7 +121,7 @@ fn window_end(end: Option<Time>, duration_s: Option<u64>, start: Time, now: Time
 
 impl Submission {
     /// The pair of this reservation that can carry a transfer between the two endpoints.
-    pub(super) async fn ride(&mut self, id: Uuid, spec: &TransferSpec) -> Result<Ride> {
+    pub(super) async fn on_reservation(&mut self, id: Uuid, spec: &TransferSpec) -> Result<OnReservation> {
         let stored = store::record(&mut self.planning.transaction, id, Some(self.tenant.id)).await?;
         let Some(Record::Reservation(reservation)) = stored else { return Err(missing("reservation", id)) };
         if reservation.state.is_final() {
@@ -155,24 +150,26 @@ impl Submission {
             let cause = "its reservation has not begun, so it is admitted before its scan, and needs its size";
             return Err(Failure::invalid("size_bytes", cause).into());
         }
-        Ok(Ride { reservation: id, carrier })
+        Ok(OnReservation { reservation: id, carrier })
     }
 
     fn reserve(&mut self, request: &NewReservation) -> Result<()> {
-        let (now, world) = (self.at, &mut *self.planning.world);
+        let (now, state) = (self.at, &mut *self.planning.state);
         let pairs: Vec<_> =
             pairs(request)?.into_iter().map(|pair| pair.map(|index| self.ends[index].clone())).collect();
-        check_steering(request, &world.desk.settings.terms(self.tenant.id))?;
+        check_steering(request, &state.context.settings.terms(self.tenant.id))?;
         let (rate, burst) = rates(request.rate_bps, request.burst_bps)?;
-        let routes: Vec<_> = pairs.iter().map(|[a, b]| world.desk.atlas.routes(&a.site, &b.site)).collect();
-        let soonest = (now + world.desk.settings.lead(routes.iter().flat_map(|routes| routes.iter()))).trunc_subsecs(3);
+        let routes: Vec<_> = pairs.iter().map(|[a, b]| state.context.route_table.routes(&a.site, &b.site)).collect();
+        let soonest =
+            (now + state.context.settings.lead(routes.iter().flat_map(|routes| routes.iter()))).trunc_subsecs(3);
         let start = fields::start(request.start, now)?.unwrap_or(soonest);
         let end = window_end(request.end, request.duration_s, start, now)?;
         let end = end.ok_or_else(|| Failure::invalid("duration_s", "give a duration or an end"))?;
         let NewReservation { max_rtt_us, protect, dscp, .. } = *request;
         let terms = LegSpec { rate, burst, start, end, max_rtt_us, protect, prefixes: None, dscp };
-        let reservation = Reservation::new((self.id, self.tenant.clone()), request, terms, pairs, now);
-        Ok(world.add(Record::Reservation(Box::new(reservation)), now)?)
+        let reservation =
+            Reservation::new((self.id, self.tenant.clone()), request, terms, pairs, &mut rand::rng(), now);
+        Ok(state.add(Record::Reservation(Box::new(reservation)), now)?)
     }
 }
 
@@ -210,10 +207,10 @@ impl Broker {
         if change == ReservationChange::default() {
             return Err(Failure::invalid("rate_bps", "give a rate or a window to change").into());
         }
-        let amend = |world: &mut World, now| {
-            let Some(Record::Reservation(reservation)) = world.records.edit(id) else { return Ok(()) };
-            reservation.amend(changed(&reservation.terms, &change, now)?, &mut world.desk, now)?;
-            world.check_prefixes(id)
+        let amend = |state: &mut BrokerState, now| {
+            let Some(Record::Reservation(reservation)) = state.records.edit(id) else { return Ok(()) };
+            reservation.amend(changed(&reservation.terms, &change, now)?, &mut state.context, now)?;
+            state.check_prefixes(id)
         };
         self.amend_if(user, (TaskKind::Reservation, id), (dry_run, condition), amend).await
     }

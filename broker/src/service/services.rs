@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use chrono::Utc;
 use ipnet::IpNet;
 use serde::Serialize;
+use spanlease_control::{AgentState, Record, Reservation, ServiceTerms};
 use spanlease_model::{
     EndpointRef, Name, Time,
     control::Hello,
@@ -23,9 +24,7 @@ use super::{
 };
 use crate::{
     Broker, Error, Result, User, new_id,
-    record::{Record, Reservation, ServiceTerms},
     store::{self, Planning},
-    task::AgentState,
 };
 
 /// A request for a service of any kind.
@@ -175,16 +174,16 @@ impl Broker {
         let earlier = key.claim(&mut transaction, user, &("service", owner, &request)).await?;
         let id = earlier.unwrap_or_else(|| new_id(Utc::now()));
         key.remember(&mut transaction, user, &id).await?;
-        let mut planning = Planning::within(transaction, &self.0.world).await?;
+        let mut planning = Planning::within(transaction, &self.0.state).await?;
         let stored = store::record(&mut planning.transaction, owner, user.scope()).await?;
         let mut task = view(stored.as_ref(), user, Some(TaskKind::Reservation), owner)?;
         let ring = self.0.keys.current(&mut planning.transaction).await?;
         let mut token = Some(ring.newest().share_token(id));
         if earlier.is_none() {
-            let ends = Vec::from_iter(planning.world.endpoints_of(&[owner]));
-            let (agents, now) = (planning.field(&ends, false).await?.agents, Utc::now());
+            let ends = Vec::from_iter(planning.state.endpoints_of(&[owner]));
+            let (agents, now) = (planning.agent_snapshot(&ends, false).await?.agents, Utc::now());
             let (Some(Record::Reservation(reservation)), false) =
-                (planning.world.records.edit(owner), task.state().is_final())
+                (planning.state.records.edit(owner), task.state().is_final())
             else {
                 return Err(Error::new(
                     Code::WrongState,
@@ -194,7 +193,7 @@ impl Broker {
             let terms = self.terms(reservation, id, request)?;
             check_agents(reservation, &terms, &agents, now)?;
             reservation.add_service(id, terms, user == User::Operator, now)?;
-            task = view(planning.world.records.get(owner), user, None, owner)?;
+            task = view(planning.state.records.get(owner), user, None, owner)?;
             planning.commit(&self.0.keys, true).await?;
         } else if let Some(Record::Reservation(reservation)) = stored {
             // The key may have been rotated since.
@@ -210,8 +209,8 @@ impl Broker {
 
     /// Closing one that has ended changes nothing, and shows how it ended.
     pub async fn close_service(&self, user: User, owner: Uuid, id: Uuid) -> Result<Service> {
-        let close = |world: &mut crate::world::World, now| {
-            if let Some(Record::Reservation(reservation)) = world.records.edit(owner) {
+        let close = |state: &mut spanlease_control::BrokerState, now| {
+            if let Some(Record::Reservation(reservation)) = state.records.edit(owner) {
                 reservation.close_service(id, now);
             }
             Ok(())

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use chrono::Utc;
+use spanlease_control::{End, Record};
 use spanlease_model::{
     Name, Page, RootedPath, Time,
     etag::{Editable, Precondition},
@@ -17,7 +18,7 @@ use super::{
     IdempotencyKey, Paging,
     tasks::{Submission, missing},
 };
-use crate::{Action, Broker, Error, Result, User, record::Record, store::Planning, task::End};
+use crate::{Action, Broker, Error, Result, User, store::Planning};
 
 /// That one tenant hosts.
 const MAX_INBOXES: i64 = 1000;
@@ -108,7 +109,7 @@ impl Submission {
 /// Holds the guest's unfinished work at the inbox's endpoint to the inboxes as they are now.
 async fn enforce(planning: &mut Planning, inbox: &Row) -> Result<()> {
     let open = open_to(&mut planning.transaction, inbox.guest_id, inbox.endpoint_id).await?;
-    let (records, now) = (&mut planning.world.records, Utc::now());
+    let (records, now) = (&mut planning.state.records, Utc::now());
     let affected = |record: &Record| {
         let (end, path) = record.destination().filter(|(end, _)| end.endpoint == inbox.endpoint_id)?;
         let allowed = permission(&open, path);
@@ -176,7 +177,7 @@ impl Broker {
         }
         let id = Uuid::now_v7();
         // An inbox inside another may allow less than the guest's tasks were admitted with.
-        let mut planning = Planning::within(transaction, &self.0.world).await?;
+        let mut planning = Planning::within(transaction, &self.0.state).await?;
         let query =
             sqlx::query("INSERT INTO inboxes (id, endpoint_id, guest_id, path, allow) VALUES ($1, $2, $3, $4, $5)");
         let query = query.bind(id).bind(endpoint).bind(guest).bind(request.path.to_string());
@@ -252,7 +253,7 @@ impl Broker {
         }
         let mut planning = self.plan().await?;
         condition.check(Some(destinations(&mut planning.transaction, tenant).await?.etag()))?;
-        let own = planning.world.records.iter().filter(|it| it.tenant().id == tenant && !it.state().is_final());
+        let own = planning.state.records.iter().filter(|it| it.tenant().id == tenant && !it.state().is_final());
         let breach = |it: &Record| {
             Some((it.kind_name(), it.id(), it.receivers().into_iter().find_map(|end| objection(&limit, end))?))
         };

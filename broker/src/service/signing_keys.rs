@@ -96,7 +96,7 @@ impl Broker {
             return Ok(earlier);
         }
         // Under the planning lock, no grant is being signed meanwhile.
-        let Planning { mut transaction, world: _world } = Planning::within(transaction, &self.0.world).await?;
+        let Planning { mut transaction, state: _state } = Planning::within(transaction, &self.0.state).await?;
         if list(&mut transaction).await?.len() >= MAX_KEYS {
             return Err(Error::new(Code::LimitReached, format!("there are {MAX_KEYS} keys; retire the oldest first")));
         }

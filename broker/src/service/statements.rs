@@ -2,6 +2,7 @@
 
 use anyhow::Context;
 use chrono::{NaiveDate, Utc};
+use spanlease_control::Record;
 use spanlease_model::{
     Name, Page, Rate, Time,
     directory::Tenant,
@@ -13,7 +14,7 @@ use spanlease_model::{
 use sqlx::{PgConnection, types::Json};
 
 use super::{Paging, tenants};
-use crate::{Broker, Result, User, record::Record, store::RecordRow};
+use crate::{Broker, Result, User, store::RecordRow};
 
 /// A sum in the database can be larger than any integer here.
 #[derive(sqlx::FromRow)]

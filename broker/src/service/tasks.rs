@@ -2,6 +2,7 @@
 
 use chrono::Utc;
 use serde::Serialize;
+use spanlease_control::{BrokerState, End, Record, TenantRef};
 use spanlease_model::{
     EndpointRef, Page, Time,
     etag::{Editable, Precondition},
@@ -15,10 +16,7 @@ use uuid::Uuid;
 use super::{IdempotencyKey, Paging, endpoints, sharing};
 use crate::{
     Action, Broker, Changes, Error, Result, User,
-    record::Record,
     store::{self, Planning, RecordRow},
-    task::{End, TenantRef},
-    world::World,
 };
 
 const EVENTS_AT_ONCE: i64 = 500;
@@ -72,7 +70,7 @@ impl Submission {
 }
 
 impl Broker {
-    /// Returns the record that an earlier request with this key made, or else what `create` adds to the world.
+    /// Returns the record that an earlier request with this key made, or else what `create` adds to the state.
     /// That runs only for a request that is new, so a repeat succeeds even after its deadline.
     pub(super) async fn submit(
         &self,
@@ -90,10 +88,10 @@ impl Broker {
         let id = crate::new_id(at);
         key.remember(&mut transaction, user, &id).await?;
         let mut submission =
-            Submission { planning: Planning::within(transaction, &self.0.world).await?, id, tenant, ends, at };
+            Submission { planning: Planning::within(transaction, &self.0.state).await?, id, tenant, ends, at };
         create(&mut submission).await?;
         let mut planning = submission.planning;
-        let record = planning.world.records.get(id).cloned().ok_or_else(|| missing("task", id))?;
+        let record = planning.state.records.get(id).cloned().ok_or_else(|| missing("task", id))?;
         if let Some((end, path)) = record.destination() {
             sharing::check_inbox(&mut planning.transaction, record.tenant().id, end, path).await?;
             // An atomic copy is staged beside its destination.
@@ -143,7 +141,7 @@ impl Broker {
         &self,
         user: User,
         task: (TaskKind, Uuid),
-        change: impl FnOnce(&mut World, Time) -> std::result::Result<(), Failure>,
+        change: impl FnOnce(&mut BrokerState, Time) -> std::result::Result<(), Failure>,
     ) -> Result<Task> {
         self.amend_if(user, task, (false, &Precondition::default()), change).await
     }
@@ -154,7 +152,7 @@ impl Broker {
         user: User,
         (kind, id): (TaskKind, Uuid),
         (dry_run, condition): (bool, &Precondition),
-        change: impl FnOnce(&mut World, Time) -> std::result::Result<(), Failure>,
+        change: impl FnOnce(&mut BrokerState, Time) -> std::result::Result<(), Failure>,
     ) -> Result<Task> {
         let mut planning = self.plan().await?;
         let stored = store::record(&mut planning.transaction, id, user.scope()).await?;
@@ -164,8 +162,8 @@ impl Broker {
             return Err(Error::new(Code::WrongState, format!("{kind} {id} has already ended: {state}")));
         }
         condition.check(Some(before.etag()))?;
-        change(&mut planning.world, Utc::now())?;
-        let task = view(planning.world.records.get(id), user, Some(kind), id)?;
+        change(&mut planning.state, Utc::now())?;
+        let task = view(planning.state.records.get(id), user, Some(kind), id)?;
         if !dry_run {
             planning.commit(&self.0.keys, true).await?;
         }
@@ -175,8 +173,8 @@ impl Broker {
     /// Cancelling or releasing a task that has ended changes nothing, and shows how it ended.
     pub async fn act(&self, user: User, kind: TaskKind, id: Uuid, action: Action) -> Result<Task> {
         let who = if user == User::Operator { "an operator" } else { "its tenant" };
-        let act = |world: &mut World, now| {
-            world.act(id, action, who, now);
+        let act = |state: &mut BrokerState, now| {
+            state.act(id, action, who, now);
             Ok(())
         };
         match (self.amend(user, (kind, id), act).await, action) {

@@ -58,7 +58,7 @@ impl Broker {
         condition.check(Some(tenant.terms.etag()))?;
         let terms = change(tenant.terms);
         check(&terms)?;
-        let settings = &planning.world.desk.settings;
+        let settings = &planning.state.context.settings;
         if let Some(tariff) = terms.tariff.as_ref().filter(|tariff| !settings.tariffs.contains_key(tariff)) {
             return Err(no_tariff(tariff));
         }
@@ -77,7 +77,7 @@ impl Broker {
     /// A tenant sees only the one that applies to it.
     pub async fn tariffs(&self, user: User) -> Result<Vec<Tariff>> {
         let planning = self.plan().await?;
-        let settings = &planning.world.desk.settings;
+        let settings = &planning.state.context.settings;
         Ok(match user.scope() {
             Some(tenant) => Vec::from_iter(settings.tariff(tenant).cloned()),
             None => settings.tariffs.values().cloned().collect(),
@@ -93,8 +93,8 @@ impl Broker {
         user.must_operate()?;
         prices.validate()?;
         let mut planning = self.plan().await?;
-        condition.check(planning.world.desk.settings.tariffs.get(&name).map(Tariff::etag))?;
-        if planning.world.desk.settings.tariffs.keys().filter(|other| **other != name).count() >= MAX_TARIFFS {
+        condition.check(planning.state.context.settings.tariffs.get(&name).map(Tariff::etag))?;
+        if planning.state.context.settings.tariffs.keys().filter(|other| **other != name).count() >= MAX_TARIFFS {
             return Err(Error::new(Code::LimitReached, format!("there are at most {MAX_TARIFFS} tariffs")));
         }
         let query = sqlx::query("INSERT INTO tariffs VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET prices = $2");
@@ -106,7 +106,7 @@ impl Broker {
     pub async fn remove_tariff(&self, user: User, name: &Name) -> Result<()> {
         user.must_operate()?;
         let mut planning = self.plan().await?;
-        let settings = &planning.world.desk.settings;
+        let settings = &planning.state.context.settings;
         if !settings.tariffs.contains_key(name) {
             return Err(no_tariff(name));
         }

@@ -10,7 +10,7 @@ use sqlx::types::Json;
 use uuid::Uuid;
 
 use super::{endpoints, fields};
-use crate::{Broker, Error, Result, User, planner::Owner, store::Planning};
+use crate::{Broker, Error, Result, User, store::Planning};
 
 const DEFAULT_STEPS: u32 = 48;
 const MAX_STEPS: u32 = 400;
@@ -51,14 +51,13 @@ impl Broker {
     pub async fn availability(&self, user: User, ends: [&EndpointRef; 2], grid: Grid) -> Result<Availability> {
         let mut transaction = self.pool().begin().await?;
         let (tenant, ends) = endpoints::find_all(&mut transaction, user, &ends, false).await?;
-        let owner = Owner { tenant: tenant.id, source: ends[0].endpoint, destination: ends[1].endpoint };
-        let mut planning = Planning::within(transaction, &self.0.world).await?;
-        Ok(planning.world.availability(owner, [&ends[0].site, &ends[1].site], &grid.0))
+        let mut planning = Planning::within(transaction, &self.0.state).await?;
+        Ok(planning.state.availability(tenant.id, [&ends[0], &ends[1]], &grid.0))
     }
 
     pub async fn link_calendar(&self, user: User, link: &Name, grid: Grid) -> Result<LinkCalendar> {
         user.must_operate()?;
-        let calendar = self.plan().await?.world.link_calendar(link, &grid.0);
+        let calendar = self.plan().await?.state.link_calendar(link, &grid.0);
         calendar.ok_or_else(|| Error::new(Code::NotFound, format!("the topology has no link named {link}")))
     }
 }

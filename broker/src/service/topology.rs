@@ -16,10 +16,10 @@ use crate::{Broker, Error, Result, User, store::Planning};
 impl Planning {
     /// Returns whether that changed anything.
     pub(super) async fn set_condition(&mut self, link: &Name, change: impl FnOnce(&mut Condition)) -> Result<bool> {
-        if self.world.desk.atlas.link(link).is_none() {
+        if self.state.context.route_table.link(link).is_none() {
             return Err(Error::new(Code::NotFound, format!("the topology has no link named {link}")));
         }
-        let before = self.world.desk.settings.conditions.get(link).cloned().unwrap_or_default();
+        let before = self.state.context.settings.conditions.get(link).cloned().unwrap_or_default();
         let mut condition = before.clone();
         change(&mut condition);
         let query =
@@ -30,13 +30,13 @@ impl Planning {
 
     /// One that has run out counts as none.
     fn drain(&self, link: &Name, now: Time) -> Option<Drain> {
-        self.world.desk.settings.conditions.get(link)?.drain.filter(|drain| drain.end.is_none_or(|end| end > now))
+        self.state.context.settings.conditions.get(link)?.drain.filter(|drain| drain.end.is_none_or(|end| end > now))
     }
 
     async fn check_topology(&mut self, topology: &Topology) -> Result<()> {
         for (index, link) in topology.links.iter().enumerate() {
             if let Some(controller) =
-                link.controller.as_ref().filter(|name| !self.world.desk.settings.paces.contains_key(name))
+                link.controller.as_ref().filter(|name| !self.state.context.settings.timings.contains_key(name))
             {
                 let cause = format!(
                     "link {}: controller {controller} is not registered; run `spanlease controller register` first",
@@ -72,7 +72,7 @@ impl Broker {
         let mut planning = self.plan().await?;
         planning.check_topology(&topology).await?;
         let (old, mut conditions) =
-            (&planning.world.desk.settings.topology, planning.world.desk.settings.conditions.clone());
+            (&planning.state.context.settings.topology, planning.state.context.settings.conditions.clone());
         let changes = old.differences(&topology);
         conditions.retain(|name, condition| {
             // Only a link's own controller can take back what it has reported.
@@ -93,7 +93,7 @@ impl Broker {
 
     pub async fn links(&self, user: User) -> Result<Vec<LinkStatus>> {
         user.must_operate()?;
-        Ok(self.plan().await?.world.links(Utc::now()))
+        Ok(self.plan().await?.state.links(Utc::now()))
     }
 
     pub async fn drain(&self, user: User, link: &Name) -> Result<Drain> {

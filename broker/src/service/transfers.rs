@@ -2,6 +2,9 @@
 
 use anyhow::Context;
 use chrono::Utc;
+use spanlease_control::{
+    BrokerState, End, Kind, Record, Recurrence, Schedule, Task, TransferSpec, check_storage, timestamp,
+};
 use spanlease_model::{
     EndpointRef, Rate, RootedPath, Time,
     checkup::{Checkup, NewCheckup},
@@ -21,13 +24,7 @@ use super::{
     files::{for_tenants_only, store_list},
     tasks::{Submission, missing, view},
 };
-use crate::{
-    Broker, Result, User, new_id,
-    record::{Record, Recurrence, Schedule},
-    store::Planning,
-    task::{End, Kind, Task, TransferSpec, check_storage, timestamp},
-    world::World,
-};
+use crate::{Broker, Result, User, new_id, store::Planning};
 
 const NOTHING_BOOKED: &str = "a verification books and writes nothing, so it takes no terms for either";
 
@@ -70,11 +67,18 @@ fn spec(request: &NewTransfer, now: Time) -> Checked<TransferSpec> {
 impl Submission {
     /// A task that starts at once must find its agents now.
     async fn add(&mut self, user: User, kind: Kind) -> Result<()> {
-        let task = Task::new(self.id, (self.tenant.clone(), user == User::Operator), self.pair(), kind, self.at);
+        let task = Task::new(
+            self.id,
+            (self.tenant.clone(), user == User::Operator),
+            self.pair(),
+            kind,
+            &mut rand::rng(),
+            self.at,
+        );
         let endpoints = [task.source.endpoint, task.destination.endpoint];
         let later = task.transfer().is_some_and(|spec| spec.start.is_some());
-        let field = if later { None } else { Some(self.planning.field(&endpoints, false).await?) };
-        self.planning.world.submit(task, field.as_ref().map(|field| field.agents.as_slice()), self.at)?;
+        let field = if later { None } else { Some(self.planning.agent_snapshot(&endpoints, false).await?) };
+        self.planning.state.submit(task, field.as_ref().map(|field| field.agents.as_slice()), self.at)?;
         Ok(())
     }
 }
@@ -88,7 +92,7 @@ impl Broker {
             spec.file_list =
                 store_list(&mut submission.planning.transaction, submission.id, request.files.as_deref()).await?;
             if let Some(reservation) = request.reservation_id {
-                spec.ride = Some(submission.ride(reservation, &spec).await?);
+                spec.on_reservation = Some(submission.on_reservation(reservation, &spec).await?);
             }
             submission.add(user, Kind::Transfer(spec)).await
         };
@@ -135,12 +139,18 @@ impl Broker {
         let mut transaction = self.pool().begin().await?;
         let (tenant, ends) =
             endpoints::find_all(&mut transaction, user, &[&request.source, &request.destination], true).await?;
-        let mut task =
-            Task::new(new_id(now), (tenant, false), [ends[0].clone(), ends[1].clone()], Kind::Transfer(spec), now);
+        let mut task = Task::new(
+            new_id(now),
+            (tenant, false),
+            [ends[0].clone(), ends[1].clone()],
+            Kind::Transfer(spec),
+            &mut rand::rng(),
+            now,
+        );
         super::sharing::check_destinations(&mut transaction, &Record::Task(task.clone().into())).await?;
-        let mut planning = Planning::within(transaction, &self.0.world).await?;
-        task.follow_topology(&mut planning.world.desk, now);
-        task.decide(&mut planning.world.desk, now);
+        let mut planning = Planning::within(transaction, &self.0.state).await?;
+        task.follow_topology(&mut planning.state.context, now);
+        task.decide(&mut planning.state.context, now);
         Ok(Offer { quote: task.status.quote, refusal: task.status.refusal })
     }
 
@@ -159,19 +169,19 @@ impl Broker {
             .max_rate_bps
             .map(|rate| fields::rate("max_rate_bps", Some(rate).filter(|rate| !rate.is_zero())))
             .transpose()?;
-        let amend = |world: &mut World, now| {
-            let Some(Record::Task(task)) = world.records.edit(id) else { return Ok(()) };
+        let amend = |state: &mut BrokerState, now| {
+            let Some(Record::Task(task)) = state.records.edit(id) else { return Ok(()) };
             if task.verifies() {
                 return Err(Failure::invalid("deadline", NOTHING_BOOKED));
             }
-            if task.ride().is_some() && limit.is_some() {
+            if task.on_reservation().is_some() && limit.is_some() {
                 return Err(Failure::invalid("max_rate_bps", super::reservations::NO_RATE_OF_ITS_OWN));
             }
             let deadline = fields::deadline(change.deadline, change.within_s, Some(task.start()), now)?;
-            task.amend(deadline, limit, &mut world.desk, now)?;
+            task.amend(deadline, limit, &mut state.context, now)?;
             let changed =
-                world.records.get(id).and_then(|record| record.tasks().first()).filter(|_| deadline.is_some());
-            Ok(changed.map_or(Ok(()), |task| world.check_overlap(task, now))?)
+                state.records.get(id).and_then(|record| record.tasks().first()).filter(|_| deadline.is_some());
+            Ok(changed.map_or(Ok(()), |task| state.check_overlap(task, now))?)
         };
         self.amend_if(user, (TaskKind::Transfer, id), (dry_run, condition), amend).await
     }
@@ -192,7 +202,7 @@ impl Broker {
             let ends = submission.pair();
             check_storage(
                 &ends,
-                &submission.planning.field(&ends.each_ref().map(|end| end.endpoint), false).await?.agents,
+                &submission.planning.agent_snapshot(&ends.each_ref().map(|end| end.endpoint), false).await?.agents,
                 now,
             )?;
             let next_run = recurrence.after(now).next();
@@ -218,7 +228,7 @@ impl Broker {
                 format!("its first run is at {}", next_run.map(timestamp).unwrap_or_default()),
                 now,
             );
-            Ok(submission.planning.world.add(Record::Schedule(Box::new(schedule)), now)?)
+            Ok(submission.planning.state.add(Record::Schedule(Box::new(schedule)), now)?)
         };
         let ends = [&request.source.endpoint, &request.destination.endpoint];
         let record = self.submit((user, key), &("schedule", &request), (&ends, true), create).await?;

@@ -60,14 +60,14 @@ impl Broker {
                 tasks: BTreeMap::new(),
                 at_risk: 0,
                 late: 0,
-                set_aside: planning.world.set_aside.len() as u64,
-                links: planning.world.links(Utc::now()),
+                set_aside: planning.state.set_aside.len() as u64,
+                links: planning.state.links(Utc::now()),
                 agents_online: online as u64,
                 agents_offline: (agents - online) as u64,
                 controllers,
                 deliveries_pending: pending as u64,
             };
-            for record in planning.world.records.iter().filter(|record| !record.state().is_final()) {
+            for record in planning.state.records.iter().filter(|record| !record.state().is_final()) {
                 *vitals.tasks.entry((record.kind_name(), record.state().to_string())).or_default() += 1;
                 vitals.at_risk += u64::from(record.risk().is_some());
                 vitals.late += u64::from(record.tasks().iter().any(|task| task.status.late));

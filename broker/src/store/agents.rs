@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use spanlease_control::{AgentState, LastReport, Record, Task};
 use spanlease_model::{
     Time,
     control::{Hello, KEEP_ALIVE, Report},
@@ -12,12 +13,7 @@ use spanlease_model::{
 use sqlx::{PgConnection, types::Json};
 use uuid::Uuid;
 
-use crate::{
-    Result,
-    auth::Key,
-    record::Record,
-    task::{AgentState, Heard, Task},
-};
+use crate::{Result, auth::Key};
 
 #[derive(sqlx::FromRow)]
 pub(crate) struct AgentRow {
@@ -75,7 +71,7 @@ struct HolderRow {
     stopped: bool,
 }
 
-pub(super) async fn heard(connection: &mut PgConnection) -> Result<BTreeMap<(Uuid, Uuid), Heard>> {
+pub(super) async fn heard(connection: &mut PgConnection) -> Result<BTreeMap<(Uuid, Uuid), LastReport>> {
     let rows: Vec<HolderRow> =
         sqlx::query_as("SELECT grant_id, agent_id, report::text, reported_at, refusal, stopped FROM grant_holders")
             .fetch_all(connection)
@@ -85,7 +81,7 @@ pub(super) async fn heard(connection: &mut PgConnection) -> Result<BTreeMap<(Uui
         let report: Option<Report> = row.report.and_then(|text| serde_json::from_str(&text).ok());
         (
             (row.grant_id, row.agent_id),
-            Heard { report: report.zip(row.reported_at), refusal: row.refusal, stopped: row.stopped },
+            LastReport { report: report.zip(row.reported_at), refusal: row.refusal, stopped: row.stopped },
         )
     };
     Ok(rows.into_iter().map(entry).collect())

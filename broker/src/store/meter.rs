@@ -3,14 +3,11 @@
 use chrono::{DurationRound, TimeDelta};
 use rust_decimal::Decimal;
 use serde_json::{Value, json};
+use spanlease_control::{Meter, Record, Span, Task};
 use spanlease_model::{Time, timeline::Sample, transfer::State, usage::Money};
 use sqlx::PgConnection;
 
-use crate::{
-    Result,
-    record::Record,
-    task::{Meter, Span, Task},
-};
+use crate::Result;
 
 /// A task keeps about this many samples for each doubling of its age.
 const SAMPLES_KEPT: i64 = 256;

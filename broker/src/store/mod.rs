@@ -1,4 +1,4 @@
-//! Keeps a broker's world in step with Postgres. A change and its consequences commit together.
+//! Keeps a broker's state in step with Postgres. A change and its consequences commit together.
 //!
 //! Every planning transaction raises the revision and stamps it on the records that it writes, so a broker reads
 //! only what other brokers have changed.
@@ -15,6 +15,7 @@ use std::{
 };
 
 use chrono::{TimeDelta, Utc};
+use spanlease_control::{AgentSnapshot, BrokerState, Record};
 use spanlease_model::{
     Name,
     network::Impact,
@@ -31,29 +32,23 @@ pub(crate) use self::{
     tidy::tidy,
 };
 use self::{meter::Readings, records::Batch};
-use crate::{
-    Result,
-    auth::Keys,
-    hub,
-    record::Record,
-    world::{Field, World},
-};
+use crate::{Result, auth::Keys, hub};
 
 /// A record that wakes later than this is left to the reconciler's next tick.
 const SOON: TimeDelta = TimeDelta::seconds(1);
 
-/// The world, lent to one transaction. What that has not committed is taken back.
-pub(crate) struct Lent(OwnedMutexGuard<World>);
+/// The state, lent to one transaction. What that has not committed is taken back.
+pub(crate) struct Lent(OwnedMutexGuard<BrokerState>);
 
 impl Deref for Lent {
-    type Target = World;
-    fn deref(&self) -> &World {
+    type Target = BrokerState;
+    fn deref(&self) -> &BrokerState {
         &self.0
     }
 }
 
 impl DerefMut for Lent {
-    fn deref_mut(&mut self) -> &mut World {
+    fn deref_mut(&mut self) -> &mut BrokerState {
         &mut self.0
     }
 }
@@ -61,17 +56,17 @@ impl DerefMut for Lent {
 impl Drop for Lent {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            *self.0 = World::default();
+            *self.0 = BrokerState::new(rand::random());
         } else {
             self.0.roll_back(Utc::now());
         }
     }
 }
 
-/// A transaction that holds the planning lock, with the world as it is stored.
+/// A transaction that holds the planning lock, with the state as it is stored.
 pub(crate) struct Planning {
     pub(crate) transaction: Transaction<'static, Postgres>,
-    pub(crate) world: Lent,
+    pub(crate) state: Lent,
 }
 
 /// Waits for every other planning transaction, on any replica, and returns the topology.
@@ -101,37 +96,37 @@ fn log_events(record: &Record) {
 }
 
 impl Planning {
-    /// The transaction must not hold the planning lock yet, since the world is always taken first.
+    /// The transaction must not hold the planning lock yet, since the state is always taken first.
     pub(crate) async fn within(
         mut transaction: Transaction<'static, Postgres>,
-        world: &Arc<Mutex<World>>,
+        state: &Arc<Mutex<BrokerState>>,
     ) -> Result<Self> {
-        let mut world = Lent(world.clone().lock_owned().await);
+        let mut state = Lent(state.clone().lock_owned().await);
         let (epoch, revision, settings_revision): (i64, i64, i64) =
             sqlx::query_as("SELECT epoch, revision, settings_revision FROM planner FOR UPDATE")
                 .fetch_one(&mut *transaction)
                 .await?;
-        // A database that has crashed or been restored may have lost what this world has.
-        if world.epoch != epoch as u64 || world.revision > Some(revision) {
-            *world = World::default();
-            world.epoch = epoch as u64;
+        // A database that has crashed or been restored may have lost what this state has.
+        if state.epoch != epoch as u64 || state.revision > Some(revision) {
+            *state = BrokerState::new(rand::random());
+            state.epoch = epoch as u64;
         }
-        let stale = world.revision.is_none() || world.desk.settings.revision != settings_revision;
+        let stale = state.revision.is_none() || state.context.settings.revision != settings_revision;
         let settings = if stale { Some(settings::load(&mut transaction).await?) } else { None };
-        let (records, unreadable) = if world.revision == Some(revision) {
+        let (records, unreadable) = if state.revision == Some(revision) {
             Default::default()
         } else {
-            records::since(&mut transaction, world.revision).await?
+            records::since(&mut transaction, state.revision).await?
         };
-        world.load(settings, records, Utc::now());
-        unreadable.into_iter().for_each(|id| world.put_aside(id));
-        world.revision = Some(revision);
-        Ok(Self { transaction, world })
+        state.load(settings, records, Utc::now());
+        unreadable.into_iter().for_each(|id| state.set_record_aside(id));
+        state.revision = Some(revision);
+        Ok(Self { transaction, state })
     }
 
     /// The agents of these endpoints and, with `reports`, all that agents have said.
-    pub(crate) async fn field(&mut self, endpoints: &[Uuid], reports: bool) -> Result<Field> {
-        let mut field = Field::default();
+    pub(crate) async fn agent_snapshot(&mut self, endpoints: &[Uuid], reports: bool) -> Result<AgentSnapshot> {
+        let mut field = AgentSnapshot::default();
         if !endpoints.is_empty() {
             field.agents = agents_of(&mut self.transaction, endpoints)
                 .await?
@@ -139,7 +134,7 @@ impl Planning {
                 .filter_map(AgentRow::into_state)
                 .collect();
             if reports {
-                field.heard = agents::heard(&mut self.transaction).await?;
+                field.reports = agents::heard(&mut self.transaction).await?;
             }
         }
         Ok(field)
@@ -149,7 +144,7 @@ impl Planning {
     pub(crate) async fn replan(&mut self) -> Result<Impact> {
         revise(&mut self.transaction).await?;
         let settings = settings::load(&mut self.transaction).await?;
-        Ok(self.world.reconfigure(settings, Utc::now()))
+        Ok(self.state.reconfigure(settings, Utc::now()))
     }
 
     /// The same, and then commits unless it is a dry run.
@@ -163,9 +158,17 @@ impl Planning {
 
     /// Whether a link names the controller, or a task still holds bandwidth through it.
     pub(crate) fn need_for(&self, controller: &Name) -> Option<String> {
-        match self.world.desk.settings.topology.links.iter().find(|link| link.controller.as_ref() == Some(controller)) {
+        match self
+            .state
+            .context
+            .settings
+            .topology
+            .links
+            .iter()
+            .find(|link| link.controller.as_ref() == Some(controller))
+        {
             Some(link) => Some(format!("link {} still names controller {controller}", link.name)),
-            None if self.world.holdings(controller, Utc::now()).is_empty() => None,
+            None if self.state.holdings(controller, Utc::now()).is_empty() => None,
             None => Some(format!("controller {controller} still holds bandwidth")),
         }
     }
@@ -173,14 +176,14 @@ impl Planning {
     /// `asked` is true of a change that the reconciler did not make itself, and wakes it if there is work to do soon.
     pub(crate) async fn commit(mut self, keys: &Keys, asked: bool) -> Result<()> {
         let now = Utc::now();
-        self.world.conclude(now);
-        let world: &World = &self.world;
-        let changes: Vec<(Option<&Record>, &Record)> = world.changes().collect();
-        let revision = world.revision.unwrap_or(0) + i64::from(!changes.is_empty());
+        self.state.conclude(now);
+        let state: &BrokerState = &self.state;
+        let changes: Vec<(Option<&Record>, &Record)> = state.changes().collect();
+        let revision = state.revision.unwrap_or(0) + i64::from(!changes.is_empty());
         let mut batch = Batch { revision, records: Vec::new(), hints: Vec::new(), leading: !asked, durable: asked };
         let sequences = |record: &Record| record.tasks().iter().map(|task| task.sequence).sum::<u64>();
         let (ring, mut readings) =
-            (keys.as_of(world.desk.settings.revision, &mut self.transaction).await?, Readings::default());
+            (keys.as_of(state.context.settings.revision, &mut self.transaction).await?, Readings::default());
         for &(before, after) in &changes {
             readings.take(before, after, now);
             // Where only progress has changed, the agents will say that again after a crash.
@@ -190,7 +193,10 @@ impl Planning {
             batch.records.push(after);
         }
         if asked
-            && batch.records.iter().any(|record| record.is_live() && record.wakes_at(&world.desk.settings) < now + SOON)
+            && batch
+                .records
+                .iter()
+                .any(|record| record.is_live() && record.wakes_at(&state.context.settings) < now + SOON)
         {
             batch.hints.push(hub::PLAN);
         }
@@ -199,13 +205,13 @@ impl Planning {
             readings.save(&mut self.transaction).await?;
         }
         // Their bandwidth and their trees now go to others, so their agents have to stop.
-        if !asked && !world.set_aside.is_empty() {
-            agents::withdraw_grants(&mut self.transaction, &Vec::from_iter(world.set_aside.iter().copied())).await?;
+        if !asked && !state.set_aside.is_empty() {
+            agents::withdraw_grants(&mut self.transaction, &Vec::from_iter(state.set_aside.iter().copied())).await?;
         }
         self.transaction.commit().await?;
         changes.iter().for_each(|(_, record)| log_events(record));
-        self.world.revision = Some(revision);
-        self.world.settle(now);
+        self.state.revision = Some(revision);
+        self.state.settle(now);
         Ok(())
     }
 }

@@ -1,14 +1,12 @@
 //! Records and their events.
 
 use anyhow::{Context, ensure};
+use spanlease_control::{FORMAT, Record};
 use spanlease_model::problem::Code;
 use sqlx::PgConnection;
 use uuid::Uuid;
 
-use crate::{
-    Error, Result, hub,
-    record::{FORMAT, Record},
-};
+use crate::{Error, Result, hub};
 
 #[derive(sqlx::FromRow)]
 pub(crate) struct RecordRow {

@@ -2,6 +2,7 @@
 
 use anyhow::Context;
 use chrono::TimeDelta;
+use spanlease_control::{ControllerTiming, EndpointLimits, Settings};
 use spanlease_model::{
     Name, Rate,
     directory::Terms,
@@ -11,10 +12,7 @@ use spanlease_model::{
 use sqlx::{PgConnection, types::Json};
 use uuid::Uuid;
 
-use crate::{
-    Result,
-    desk::{EndpointLimits, Pace, Settings},
-};
+use crate::Result;
 
 fn name(text: String) -> Result<Name> {
     Ok(text.parse().context("a stored name")?)
@@ -34,7 +32,7 @@ pub(super) async fn load(connection: &mut PgConnection) -> Result<Settings> {
     );
     for (controller, lead, interval, expires) in query.fetch_all(&mut *connection).await? {
         let [lead, interval] = [lead, interval].map(TimeDelta::milliseconds);
-        settings.paces.insert(name(controller)?, Pace { lead, interval, keeps: !expires });
+        settings.timings.insert(name(controller)?, ControllerTiming { lead, interval, keeps: !expires });
     }
     let query = sqlx::query_as::<_, (Uuid, Option<i64>, Option<i32>)>(
         "SELECT id, max_rate_bps, max_files_per_s FROM endpoints",

@@ -1,14 +1,12 @@
 use serde_json::{Value, json};
+use spanlease_control::Answer;
 use spanlease_model::{
     Rate,
     controller::{Allocation, Decision, DriverKind},
 };
 
 use super::mock::{LOGIN, Mock};
-use crate::{
-    controllers::{Address, Driver},
-    task::Answer,
-};
+use crate::controllers::{Address, Driver};
 
 const BOUND: &str = "/connection-groups/connection-group/0/connectivity-construct/1/service-slo-sle-policy/slo-policy/metric-bound/0/bound";
 

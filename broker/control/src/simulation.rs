@@ -1,0 +1,341 @@
+//! Runs the planner on a virtual clock, with traffic as a fluid, beside a circuit service.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::TimeDelta;
+use spanlease_model::{
+    Name, Rate, Time,
+    simulation::{Outcome, Request, Sent},
+    topology::{Link, Topology},
+};
+use spanlease_planner::{self as planner, Calendar, Claim, Entry, Margins, Resource, RouteTable, Traffic};
+use uuid::Uuid;
+
+/// How a simulation treats the network.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Conditions {
+    /// No overhead, guard, lead time or headroom.
+    pub ideal: bool,
+    /// How long a controller needs for a change.
+    pub lead_time: std::time::Duration,
+}
+
+/// An admitted request that has not finished.
+struct Flow {
+    /// Its two sites.
+    pair: [Name; 2],
+    /// How many were admitted before it.
+    arrival: usize,
+    request: planner::Request,
+    /// In thousandths of a bit, as of `since`.
+    left: u128,
+    /// What it has sent on each way from `since` on.
+    rates: Vec<Rate>,
+    since: Time,
+    /// When it starts or finishes, or its guarantee changes.
+    wakes_at: Time,
+    /// For each way, where in the outcome its latest stretch is.
+    stretches: Vec<Option<usize>>,
+}
+
+/// A flow's deadline, arrival and index, which is the order in which flows get spare capacity.
+type Place = (Option<Time>, usize, usize);
+
+/// Of the flows between two sites, the first in line takes all the spare capacity that any of them could. The others
+/// send just what they have booked, so they need no attention until they wake.
+struct Simulation {
+    calendar: Calendar,
+    circuits: Calendar,
+    route_table: RouteTable,
+    lead: TimeDelta,
+    /// By the request's index.
+    flows: BTreeMap<usize, Flow>,
+    arrivals: usize,
+    /// The flows that have started, by their sites. No queue is empty.
+    queues: BTreeMap<[Name; 2], BTreeSet<Place>>,
+    wakes: BTreeSet<(Time, usize)>,
+    /// The flows whose rates have to be worked out again.
+    stale: BTreeSet<usize>,
+    /// When every flow was last brought up to date.
+    caught_up: Time,
+    outcomes: Vec<Outcome>,
+    now: Time,
+    /// How often a flow has been looked at.
+    #[cfg(test)]
+    visits: usize,
+}
+
+fn key(index: usize) -> Uuid {
+    Uuid::from_u128(index as u128)
+}
+
+/// The clock counts milliseconds. An arrival is rounded up and a deadline down, beyond what a float gets wrong.
+fn instant(seconds: f64, up: bool) -> Time {
+    let milliseconds = if up { (seconds * 1e3 - 1e-3).ceil() } else { (seconds * 1e3 + 1e-3).floor() };
+    Time::UNIX_EPOCH + TimeDelta::milliseconds(milliseconds as i64)
+}
+
+fn seconds(time: Time) -> f64 {
+    time.timestamp_millis() as f64 / 1e3
+}
+
+/// The outcomes, in the order of the requests. The planner learns of each request only when it arrives.
+/// Every link is taken to be steerable, as under a controller, and shared links are left out.
+pub fn simulate(topology: &Topology, requests: &[Request], conditions: Conditions) -> Vec<Outcome> {
+    run(topology, requests, conditions).outcomes
+}
+
+fn run(topology: &Topology, requests: &[Request], conditions: Conditions) -> Simulation {
+    let steerable = |link: &Link| Link { controller: Some(link.name.clone()), addresses: None, ..link.clone() };
+    let links: Vec<Link> = topology.links.iter().filter(|link| !link.shared).map(steerable).collect();
+    let calendar = || {
+        let mut calendar =
+            Calendar::new(if conditions.ideal { Margins::IDEAL } else { Margins::REAL }, crate::SOLVER_LIMIT);
+        calendar.set_capacities(links.iter().map(|link| (link, link.capacity_bps)), []);
+        calendar
+    };
+    let blank = |request: &Request| Outcome {
+        id: request.id.clone(),
+        admitted: false,
+        sent: Vec::new(),
+        paths: Vec::new(),
+        bottlenecks: Vec::new(),
+        circuit_admitted: false,
+    };
+    let lead = TimeDelta::from_std(conditions.lead_time).ok().filter(|_| !conditions.ideal).unwrap_or_default();
+    let mut simulation = Simulation {
+        calendar: calendar(),
+        circuits: calendar(),
+        route_table: RouteTable::new(&links, |_| false),
+        lead: TimeDelta::milliseconds(3 * lead.num_milliseconds()),
+        flows: BTreeMap::new(),
+        arrivals: 0,
+        queues: BTreeMap::new(),
+        wakes: BTreeSet::new(),
+        stale: BTreeSet::new(),
+        caught_up: Time::UNIX_EPOCH,
+        #[cfg(test)]
+        visits: 0,
+        outcomes: requests.iter().map(blank).collect(),
+        now: Time::UNIX_EPOCH,
+    };
+    let mut order: Vec<usize> = (0..requests.len()).collect();
+    order.sort_by(|a, b| requests[*a].arrive_s.total_cmp(&requests[*b].arrive_s));
+    for index in order {
+        simulation.run_until(instant(requests[index].arrive_s, true));
+        simulation.arrive(index, &requests[index]);
+    }
+    simulation.run_until(Time::MAX_UTC);
+    simulation
+}
+
+impl Simulation {
+    fn arrive(&mut self, index: usize, asked: &Request) {
+        let routes = self.route_table.routes(&asked.from, &asked.to);
+        let ways = |calendar: &mut Calendar| {
+            routes
+                .iter()
+                .enumerate()
+                .map(|(rank, route)| calendar.path_demand(key(rank), &route.hops, None, Traffic::Transfer))
+                .collect()
+        };
+        let request = planner::Request {
+            paths: ways(&mut self.calendar),
+            bits: self.calendar.margins.wire_bits(asked.size_bytes, 1),
+            max_rate: Rate::MAX,
+            start: self.now + self.lead,
+            deadline: Some(instant(asked.deadline_s, false)),
+            lead: self.lead,
+        };
+        let (outcome, circuit) =
+            (&mut self.outcomes[index], planner::Request { paths: ways(&mut self.circuits), ..request.clone() });
+        outcome.paths = routes.iter().map(|route| route.links()).collect();
+        outcome.circuit_admitted = planner::circuit(&self.circuits, &circuit, self.now)
+            .map(|booking| self.circuits.put(key(index), Entry::firm(circuit.paths, booking)))
+            .is_some();
+        if self.admit(index, &request) {
+            let flow = Flow {
+                pair: [asked.from.clone(), asked.to.clone()],
+                arrival: self.arrivals,
+                left: request.bits * 1000,
+                rates: vec![Rate::ZERO; routes.len()],
+                since: self.now,
+                wakes_at: self.now,
+                stretches: vec![None; routes.len()],
+                request,
+            };
+            self.flows.insert(index, flow);
+            (self.outcomes[index].admitted, self.arrivals) = (true, self.arrivals + 1);
+        } else {
+            let link = |slot| match self.calendar.resource(slot) {
+                Resource::Link(hop) | Resource::Data(hop) => Some(hop.link.clone()),
+                _ => None,
+            };
+            let full: BTreeSet<Name> =
+                planner::bottlenecks(&self.calendar, &request, self.now).into_iter().filter_map(link).collect();
+            self.outcomes[index].bottlenecks = Vec::from_iter(full);
+        }
+        self.circuits.commit();
+    }
+
+    fn admit(&mut self, index: usize, request: &planner::Request) -> bool {
+        // A re-pack moves other flows, and has to know how much they have left.
+        if self.caught_up < self.now && planner::admit(&self.calendar, request, self.now).is_none() {
+            let sending = self.flows.iter().filter(|(_, flow)| flow.is_sending());
+            Vec::from_iter(sending.map(|(index, _)| *index)).into_iter().for_each(|index| self.catch_up(index));
+            self.caught_up = self.now;
+        }
+        self.calendar.commit();
+        self.calendar.repacks = 1;
+        let admitted = planner::fit(&mut self.calendar, key(index), request, self.now).is_some();
+        self.stale.extend(self.calendar.changed_since(0).into_iter().map(|key| key.as_u128() as usize));
+        admitted
+    }
+
+    fn claim(&self, index: usize) -> Claim {
+        let (request, entry) = (&self.flows[&index].request, self.calendar.get(key(index)));
+        let due =
+            |way: &planner::PathDemand| entry.map_or(Rate::ZERO, |it| it.booking.peak_on(way.id, self.now, self.now));
+        Claim {
+            tenant: Uuid::nil(),
+            weight: 1,
+            deadline: request.deadline,
+            paths: request.paths.clone(),
+            due: request.paths.iter().map(due).collect(),
+            next: vec![Rate::ZERO; request.paths.len()],
+            max_rate: Rate::MAX,
+            spare_limit: vec![Rate::MAX; request.paths.len()],
+        }
+    }
+
+    /// Shares the capacity out again whenever a flow starts or finishes, or a guarantee changes.
+    fn run_until(&mut self, until: Time) {
+        while self.now < until && !self.flows.is_empty() {
+            let mut changing = std::mem::take(&mut self.stale);
+            for &index in &changing {
+                if let Some(flow) = self.flows.get(&index).filter(|flow| self.now >= flow.request.start) {
+                    self.queues.entry(flow.pair.clone()).or_default().insert(flow.place(index));
+                }
+            }
+            let first: BTreeSet<Place> = self.queues.values().filter_map(BTreeSet::first).copied().collect();
+            let claims: Vec<Claim> = first.iter().map(|&(.., index)| self.claim(index)).collect();
+            let shares = planner::share(&self.calendar, planner::free_for(&self.calendar, &claims, self.now), &claims);
+            for ((.., index), rates) in first.into_iter().zip(shares) {
+                self.set_rates(index, rates);
+                self.stale.insert(index);
+            }
+            changing.retain(|index| self.flows.contains_key(index));
+            for index in &changing - &self.stale {
+                self.set_rates(index, self.claim(index).due);
+            }
+
+            self.now = self.wakes.first().map_or(until, |(at, _)| until.min(*at));
+            changing.extend(self.stale.iter().filter(|index| self.flows[index].is_sending()));
+            let woken = Vec::from_iter(self.wakes.range(..=(self.now, usize::MAX)).map(|(_, index)| *index));
+            self.stale.extend(&woken);
+            changing.extend(woken);
+            changing.into_iter().for_each(|index| self.catch_up(index));
+            self.calendar.commit();
+        }
+        self.now = self.now.max(until);
+    }
+
+    fn set_rates(&mut self, index: usize, rates: Vec<Rate>) {
+        self.send(index);
+        let (Some(flow), now) = (self.flows.get_mut(&index), self.now) else { return };
+        let rate = Some(u128::from(rates.iter().copied().sum::<Rate>().0)).filter(|rate| *rate > 0);
+        let finish = rate.and_then(|rate| {
+            now.checked_add_signed(TimeDelta::try_milliseconds(flow.left.div_ceil(rate).try_into().ok()?)?)
+        });
+        let segments = self.calendar.get(key(index)).into_iter().flat_map(|entry| entry.booking.segments());
+        let changes = segments.flat_map(|it| [it.start, it.end]).chain([flow.request.start]).chain(finish);
+        self.wakes.remove(&(flow.wakes_at, index));
+        (flow.rates, flow.wakes_at) = (rates, changes.filter(|at| *at > now).min().unwrap_or(Time::MAX_UTC));
+        self.wakes.insert((flow.wakes_at, index));
+    }
+
+    /// Gives up what a flow's booking no longer needs, and forgets one that has finished.
+    fn catch_up(&mut self, index: usize) {
+        self.send(index);
+        let Some(flow) = self.flows.get_mut(&index) else { return };
+        if flow.left > 0 {
+            flow.request.bits = flow.left.div_ceil(1000);
+            let trimmed = |entry: &Entry| entry.booking.trimmed(flow.request.bits, self.now, self.now + self.lead);
+            let booking = self.calendar.get(key(index)).map(trimmed).unwrap_or_default();
+            return self.calendar.put(key(index), Entry::elastic(&flow.request, booking));
+        }
+        self.wakes.remove(&(flow.wakes_at, index));
+        if self.queues.get_mut(&flow.pair).is_some_and(|queue| queue.remove(&flow.place(index)) && queue.is_empty()) {
+            self.queues.remove(&flow.pair);
+        }
+        self.flows.remove(&index);
+        self.calendar.remove(key(index));
+    }
+
+    /// Writes down what a flow has sent since it was last looked at.
+    fn send(&mut self, index: usize) {
+        #[cfg(test)]
+        {
+            self.visits += 1;
+        }
+        let Some(flow) = self.flows.get_mut(&index).filter(|flow| flow.since < self.now) else { return };
+        let since = std::mem::replace(&mut flow.since, self.now);
+        let (outcome, start_s, end_s) = (&mut self.outcomes[index], seconds(since), seconds(self.now));
+        for (rank, &rate_bps) in flow.rates.iter().enumerate().filter(|(_, rate)| !rate.is_zero()) {
+            flow.left =
+                flow.left.saturating_sub(u128::from(rate_bps.0) * (self.now - since).num_milliseconds() as u128);
+            match flow.stretches[rank].map(|at| &mut outcome.sent[at]) {
+                Some(last) if (last.end_s, last.rate_bps) == (start_s, rate_bps) => last.end_s = end_s,
+                _ => {
+                    flow.stretches[rank] = Some(outcome.sent.len());
+                    outcome.sent.push(Sent { links: outcome.paths[rank].clone(), start_s, end_s, rate_bps });
+                }
+            }
+        }
+    }
+}
+
+impl Flow {
+    fn place(&self, index: usize) -> Place {
+        (self.request.deadline, self.arrival, index)
+    }
+
+    fn is_sending(&self) -> bool {
+        self.rates.iter().any(|rate| !rate.is_zero())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{PAIRS, TRIANGLE, controlled, name};
+
+    /// How often a flow is looked at, when `count` requests of `megabytes` arrive at once with about a second for each.
+    fn visits(count: usize, megabytes: u64) -> usize {
+        let request = |index: usize| Request {
+            id: index.to_string(),
+            from: name(PAIRS[index % 6].0),
+            to: name(PAIRS[index % 6].1),
+            size_bytes: megabytes * (500_000 + index as u64 * 7919 % 1000 * 1000),
+            arrive_s: 0.0,
+            deadline_s: (count + index * 31 % count / 10) as f64,
+        };
+        let requests: Vec<Request> = (0..count).map(request).collect();
+        let simulation = run(&controlled(&TRIANGLE), &requests, Conditions::default());
+        for (request, outcome) in requests.iter().zip(&simulation.outcomes) {
+            let bits: f64 = outcome.sent.iter().map(|it| it.rate_bps.0 as f64 * (it.end_s - it.start_s)).sum();
+            assert!(outcome.admitted && bits >= request.size_bytes as f64 * 8.0, "{outcome:?}");
+            assert!(outcome.sent.iter().all(|it| it.end_s <= request.deadline_s), "{outcome:?}");
+        }
+        simulation.visits
+    }
+
+    #[test]
+    fn ten_times_the_requests_at_once_take_about_ten_times_the_work() {
+        // Small ones finish on spare capacity. Of large ones, many are sending on their guarantees at any time.
+        for megabytes in [10, 200] {
+            let (few, many) = (visits(150, megabytes), visits(1500, megabytes));
+            assert!(few >= 150 && many < 15 * few, "{few} and {many} visits at {megabytes} MB");
+        }
+    }
+}

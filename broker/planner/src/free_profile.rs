@@ -1,0 +1,115 @@
+//! What is free along some paths over a span of time, interval by interval.
+
+use spanlease_model::{Rate, Time};
+
+use crate::{
+    Calendar, FreeCapacity, Layer, PathDemand, Slot,
+    booking::Segment,
+    demand::{UNLIMITED, slots_of},
+};
+
+/// With more changes than this in a span, it is looked at through a grid, each cell as full as its fullest moment.
+const MAX_CUTS: usize = 64;
+/// More than the least acknowledgements of every path take together.
+const AMPLE: Rate = Rate::mbit(2);
+/// The most cells of such a grid.
+const CELLS: u64 = 32;
+
+/// What is free of some slots, interval by interval.
+pub(crate) struct FreeProfile {
+    pub(crate) cuts: Vec<i64>,
+    pub(crate) slots: Vec<Slot>,
+    /// By slot, then by interval.
+    rooms: Vec<u64>,
+    scratch: FreeCapacity,
+}
+
+impl FreeProfile {
+    pub(crate) fn intervals(&self) -> std::ops::Range<usize> {
+        0..self.cuts.len().saturating_sub(1)
+    }
+
+    /// `slot` is an index into `slots`.
+    pub(crate) fn room(&self, slot: usize, interval: usize) -> u64 {
+        self.rooms[slot * (self.cuts.len() - 1) + interval]
+    }
+
+    /// Fills the paths in one interval. Returns their rates, and what is then left.
+    pub(crate) fn fill(&mut self, interval: usize, paths: &[PathDemand], limit: Rate) -> (Vec<Rate>, &FreeCapacity) {
+        for slot in 0..self.slots.len() {
+            self.scratch.0[self.slots[slot].0] = self.room(slot, interval);
+        }
+        let mut rates = vec![Rate::ZERO; paths.len()];
+        self.scratch.fill(paths, &mut rates, limit);
+        (rates, &self.scratch)
+    }
+
+    /// The most that each interval offers.
+    pub(crate) fn offers(&mut self, paths: &[PathDemand], limit: Rate) -> Vec<Segment> {
+        let intervals = self.intervals();
+        let offer = |interval| {
+            let (rates, _) = self.fill(interval, paths, limit);
+            Segment::new(self.cuts[interval], self.cuts[interval + 1], paths, &rates)
+        };
+        intervals.filter_map(offer).collect()
+    }
+}
+
+impl Calendar {
+    /// What these paths could carry together throughout a span or, without one, if nothing were booked.
+    pub fn free(&self, paths: &[PathDemand], span: Option<(Time, Time)>) -> Rate {
+        let (mut free, mut rates) = (self.capacity.clone(), vec![Rate::ZERO; paths.len()]);
+        for (slot, (from, to)) in slots_of(paths).into_iter().filter_map(|slot| Some((slot, span?))) {
+            free.0[slot.0] = free.0[slot.0].saturating_sub(self.peak(slot, from, to, Layer::All).0);
+        }
+        free.fill(paths, &mut rates, Rate::MAX);
+        rates.into_iter().sum()
+    }
+
+    /// The span is cut at `also` and wherever these paths' resources change, or else by a grid. Resources that always
+    /// have room for `limit` on all the paths together are left out.
+    pub(crate) fn free_profile<'a>(
+        &self,
+        (paths, limit): (impl IntoIterator<Item = &'a PathDemand>, Rate),
+        (from, to): (Time, Time),
+        also: &[i64],
+        layer: Layer,
+    ) -> FreeProfile {
+        let (mut slots, ample) = (slots_of(paths), (limit + AMPLE).0);
+        slots.retain(|slot| {
+            let capacity = self.capacity.0[slot.0];
+            capacity != UNLIMITED
+                && capacity.checked_sub(ample).is_none_or(|most| self.booked[slot.0].ever_exceeds(layer, most))
+        });
+        let (from, to) = ((from.timestamp_micros() + 999).div_euclid(1000), to.timestamp_millis());
+        let mut cuts: Vec<i64> = Vec::new();
+        for slot in &slots {
+            let mut own = Vec::new();
+            self.booked[slot.0].steps().changes(from, to, MAX_CUTS, &mut own);
+            own.retain(|cut| !cuts.contains(cut));
+            cuts.extend(own);
+            if cuts.len() > MAX_CUTS {
+                break;
+            }
+        }
+        if cuts.len() > MAX_CUTS {
+            // Cells of a power of two line up between requests, which keeps the steps few.
+            let extents = || slots.iter().filter_map(|slot| self.booked[slot.0].steps().extent());
+            let first = extents().map(|(first, _)| first).min().unwrap_or(from).max(from);
+            let last = extents().map(|(_, last)| last).max().unwrap_or(to).min(to);
+            let cell = ((last - first) as u64 / CELLS + 1).next_power_of_two() as i64;
+            cuts = (first.div_euclid(cell)..=last.div_euclid(cell) + 1).map(|index| index * cell).collect();
+        }
+        cuts.extend(also.iter().chain([&from, &to]));
+        cuts.retain(|cut| (from..=to).contains(cut));
+        cuts.sort_unstable();
+        cuts.dedup();
+        let mut rooms = Vec::with_capacity(slots.len() * cuts.len());
+        for slot in &slots {
+            self.booked[slot.0]
+                .steps()
+                .peaks(&cuts, layer, |peak| rooms.push(self.capacity.0[slot.0].saturating_sub(peak)));
+        }
+        FreeProfile { cuts, slots, rooms, scratch: FreeCapacity(vec![UNLIMITED; self.capacity.0.len()]) }
+    }
+}

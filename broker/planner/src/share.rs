@@ -1,0 +1,157 @@
+//! Hands out all the capacity that there is now. Work done early on spare capacity frees the calendar for others.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::TimeDelta;
+use spanlease_model::{Rate, Time};
+use uuid::Uuid;
+
+use crate::{
+    Calendar, FreeCapacity, Layer, PathDemand, Resource, Slot,
+    demand::{UNLIMITED, Usage, slots_of},
+};
+
+/// What one tenant cannot use of its part is divided again, this many times in all.
+const ROUNDS: usize = 4;
+
+#[derive(Clone, Debug)]
+pub struct Claim {
+    pub tenant: Uuid,
+    pub weight: u32,
+    /// Within a tenant, the earliest goes first. One with none gets an equal part.
+    pub deadline: Option<Time>,
+    /// Best first.
+    pub paths: Vec<PathDemand>,
+    /// For each path, what is guaranteed now.
+    pub due: Vec<Rate>,
+    /// For each path, what is needed next: a guarantee that starts within the controllers' lead time, or a probe.
+    pub next: Vec<Rate>,
+    pub max_rate: Rate,
+    /// For each path, the most that it can use of spare capacity.
+    pub spare_limit: Vec<Rate>,
+}
+
+struct Shares<'a> {
+    claims: &'a [Claim],
+    rates: Vec<Vec<Rate>>,
+    free: FreeCapacity,
+}
+
+/// Each claim's forward rate on each of its paths. Guarantees come first. Tenants then get parts by weight of what they
+/// compete for, and use them by earliest deadline, shortest paths first. Ties go to the earlier claim.
+pub fn share(calendar: &Calendar, mut free: FreeCapacity, claims: &[Claim]) -> Vec<Vec<Rate>> {
+    let rates = claims.iter().map(|claim| vec![Rate::ZERO; claim.paths.len()]).collect();
+    let unlimit = |free: &mut FreeCapacity, which: fn(&Resource) -> bool| {
+        (0..free.0.len())
+            .filter(|slot| which(calendar.resource(Slot(*slot))))
+            .for_each(|slot| free.0[slot] = UNLIMITED);
+    };
+    unlimit(&mut free, |resource| matches!(resource, Resource::Floors(_)));
+    let mut shares = Shares { claims, rates, free };
+    let mut order: Vec<usize> = (0..claims.len()).collect();
+    order.sort_by_key(|&index| claims[index].deadline.unwrap_or(Time::MAX_UTC));
+
+    shares.raise(&order, |claim| &claim.due);
+    shares.raise(&order, |claim| &claim.next);
+    let mut open = order.clone();
+    for _ in 0..ROUNDS {
+        open.retain(|&index| shares.open_paths(index).next().is_some());
+        shares.divide(&open);
+    }
+    shares.raise(&open, |claim| &claim.spare_limit);
+    // Every claim has had its turn, so the room kept for acknowledgements can go too.
+    unlimit(&mut shares.free, |resource| matches!(resource, Resource::Data(_)));
+    shares.raise(&order, |claim| &claim.spare_limit);
+    shares.rates
+}
+
+/// What other bookings leave for these claims at one moment. What is due to them must be in the calendar.
+pub fn free_for(calendar: &Calendar, claims: &[Claim], now: Time) -> FreeCapacity {
+    let (mut free, mut own) = (calendar.capacity.clone(), vec![0; calendar.capacity.0.len()]);
+    for (path, due) in claims.iter().flat_map(|it| it.paths.iter().zip(&it.due)).filter(|(_, due)| !due.is_zero()) {
+        path.usages.iter().for_each(|(slot, usage)| own[slot.0] += usage.of(*due));
+    }
+    for slot in slots_of(claims.iter().flat_map(|claim| &claim.paths)) {
+        let booked = calendar.peak(slot, now, now + TimeDelta::milliseconds(1), Layer::All).0;
+        free.0[slot.0] = free.0[slot.0].saturating_sub(booked.saturating_sub(own[slot.0]));
+    }
+    free
+}
+
+/// Raises the claims' best paths, then their second best, and so on.
+fn raise(
+    free: &mut FreeCapacity,
+    claims: &[Claim],
+    rates: &mut [Vec<Rate>],
+    order: &[usize],
+    most: impl Fn(usize, usize) -> Rate,
+) {
+    for rank in 0..order.iter().map(|&index| claims[index].paths.len()).max().unwrap_or(0) {
+        for &index in order.iter().filter(|&&index| rank < claims[index].paths.len()) {
+            free.raise(&claims[index].paths, &mut rates[index], rank, most(index, rank), claims[index].max_rate);
+        }
+    }
+}
+
+impl Shares<'_> {
+    fn raise(&mut self, order: &[usize], most: fn(&Claim) -> &Vec<Rate>) {
+        raise(&mut self.free, self.claims, &mut self.rates, order, |index, rank| most(&self.claims[index])[rank]);
+    }
+
+    /// The paths on which a claim could and would take more.
+    fn open_paths(&self, index: usize) -> impl Iterator<Item = &PathDemand> {
+        let (claim, rates) = (&self.claims[index], &self.rates[index]);
+        let below_limit = rates.iter().copied().sum::<Rate>() < claim.max_rate;
+        let paths = claim.paths.iter().zip(rates).zip(&claim.spare_limit);
+        paths
+            .filter(move |((path, held), most)| {
+                below_limit && self.free.highest_rate(path, **held, path.cap.min(**most)) > **held
+            })
+            .map(|((path, _), _)| path)
+    }
+
+    /// The slots on which a claim competes for its data. Acknowledgements need no part of their own, since
+    /// `Resource::Data` has left room for them.
+    fn contested(&self, index: usize) -> BTreeSet<Slot> {
+        let usages = self.open_paths(index).flat_map(|path| path.usages.iter());
+        usages
+            .filter(|(slot, usage)| *usage != Usage::Acks && self.free.0[slot.0] != UNLIMITED)
+            .map(|(slot, _)| *slot)
+            .collect()
+    }
+
+    /// One round: each tenant spends its part of what is free.
+    fn divide(&mut self, order: &[usize]) {
+        let mut tenants: BTreeMap<Uuid, (Vec<usize>, BTreeMap<Slot, u64>)> = BTreeMap::new();
+        for &index in order {
+            let (own, contenders) = tenants.entry(self.claims[index].tenant).or_default();
+            own.push(index);
+            self.contested(index).into_iter().for_each(|slot| *contenders.entry(slot).or_default() += 1);
+        }
+        let weight = |own: &[usize]| u128::from(self.claims[own[0]].weight);
+        let mut weights = vec![0; self.free.0.len()];
+        for (own, contenders) in tenants.values() {
+            contenders.keys().for_each(|slot| weights[slot.0] += weight(own));
+        }
+        let (whole, mut allowed) = (self.free.clone(), self.rates.clone());
+        for (own, contenders) in tenants.values() {
+            let mut part = FreeCapacity(vec![UNLIMITED; whole.0.len()]);
+            contenders
+                .keys()
+                .for_each(|slot| part.0[slot.0] = (u128::from(whole.0[slot.0]) * weight(own) / weights[slot.0]) as u64);
+            let mut equal = part.clone();
+            let equal_parts: Vec<(Slot, u64)> =
+                contenders.iter().map(|(slot, count)| (*slot, part.0[slot.0] / count)).collect();
+            for &index in own.iter().filter(|&&index| self.claims[index].deadline.is_none()) {
+                equal_parts.iter().for_each(|(slot, rate)| equal.0[slot.0] = *rate);
+                raise(&mut equal, self.claims, &mut allowed, &[index], |index, rank| {
+                    self.claims[index].spare_limit[rank]
+                });
+                let paths = self.claims[index].paths.iter().zip(&self.rates[index]).zip(&allowed[index]);
+                paths.for_each(|((path, held), rate)| part.take(path, *held, *rate));
+            }
+            raise(&mut part, self.claims, &mut allowed, own, |index, rank| self.claims[index].spare_limit[rank]);
+        }
+        raise(&mut self.free, self.claims, &mut self.rates, order, |index, rank| allowed[index][rank]);
+    }
+}
