@@ -1,7 +1,7 @@
 export PATH := $(CURDIR)/target/tools/bin:$(PATH):/usr/sbin:/sbin
 PYTHON_TOOLS := target/tools/python/bin
 
-.PHONY: package check-install check-deploy check-api check-limits fuzz
+.PHONY: package check-install check-deploy check-api check-limits check-manual fuzz
 .PHONY: build demo test lint check-yang openapi scenarios soak-crash bench bench-broker bench-datasets bench-live bench-rdma soak bench-load
 
 build:
@@ -15,6 +15,14 @@ demo: build
 test: lint
 	cargo test --workspace --features rdma --locked --no-fail-fast
 	npm --prefix portal test
+	$(PYTHON_TOOLS)/python -B -m unittest tools.checks.manual.tests
+	$(PYTHON_TOOLS)/python -B -m tools.checks.manual
+
+# Runs the manual's commands and follows its links. To put real output into a page: ARGS="--update docs/tutorial.md"
+check-manual:
+	@tools/scripts/install-tools.sh test
+	cargo build --features rdma --locked
+	$(PYTHON_TOOLS)/python -B -m tools.checks.manual $(ARGS)
 
 lint:
 	@tools/scripts/install-tools.sh test

@@ -1,1 +1,1 @@
-"""Checks from outside that are too slow for `make test`; see docs/testing.md."""
+"""Checks that use Spanlease from outside, as its users and operators do."""

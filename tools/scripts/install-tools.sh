@@ -60,6 +60,7 @@ test)
     if grep -qsx ID=debian /etc/os-release; then need chromium-headless-shell has_chromium; else need chromium has_chromium; fi
     need curl command -v curl
     need diffutils command -v diff
+    need jq command -v jq
     need mount command -v umount
     need nftables command -v nft
     need npm command -v npm
