@@ -2,14 +2,14 @@
 
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from pathlib import Path
+
+from tools.rig import select
 
 from . import chart, reaction, router, throughput
-from .row import Row, machine
-from .suite import run_suite
+from .files import large_files
+from .table import Case, run_table
 
-CASES: list[Callable[[Path], Iterator[Row]]] = [
+CASES: list[Case] = [
     throughput.short,
     throughput.long,
     throughput.narrow,
@@ -26,11 +26,14 @@ CASES: list[Callable[[Path], Iterator[Row]]] = [
 ]
 
 
-def caption() -> str:
+def peer_versions() -> str:
     versions = [subprocess.check_output([tool, "--version"], text=True).split() for tool in ["rclone", "qcp", "rsync"]]
-    tools = ", ".join(f"{words[0]} {next(word for word in words if '.' in word).lstrip('v')}" for words in versions)
-    return f"Measured on {machine()}, beside {tools}."
+    return ", ".join(f"{words[0]} {next(word for word in words if '.' in word).lstrip('v')}" for words in versions)
 
 
-run_suite("make bench", CASES, sys.argv[1:], caption)
-chart.draw()
+names = sys.argv[1:]
+cases = select("make bench", CASES, names, root=True)
+with large_files() as data:
+    run_table("make bench", cases, data, publishes=not names, beside="" if names else peer_versions())
+if not names:
+    chart.draw()

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from .rig import PATIENCE_S, Link
-from .row import Row
-from .sites import Sites, sites
+from tools.rig import TIMEOUT_S, Link, Sites, running
+
+from .table import Row
 
 LINK = Link(1000, 50, 0.001)
 # One bucket of DistributedDataParallel's gradients.
@@ -20,7 +20,7 @@ RANK = f"{Path(__file__).with_name('allreduce_rank.py')} {MEBIBYTES << 20}"
 def seconds(wan: Sites, rounds: int) -> float:
     """The median round, after one to warm up. A round lasts as long as its slower rank."""
     ranks = [wan.start(host, f"{wan.gloo(rank, 2)} {RANK} {rounds + 1}") for rank, host in enumerate(["a1", "b1"])]
-    printed = [rank.communicate(timeout=PATIENCE_S)[0] for rank in ranks]
+    printed = [rank.communicate(timeout=TIMEOUT_S)[0] for rank in ranks]
     if any(rank.returncode for rank in ranks):
         raise RuntimeError("a rank failed")
     return float(median(map(max, *(json.loads(times)[1:] for times in printed))))
@@ -32,7 +32,7 @@ def direct(wan: Sites, congestion_control: str, rounds: int) -> float:
 
 
 def allreduce(data: Path) -> Iterator[Row]:
-    with sites(data, LINK, LINK) as wan:
+    with running(Sites, data, LINK, LINK) as wan:
         for host in ["a1", "b1"]:
             wan.run(host, "sysctl -qw net.ipv4.tcp_slow_start_after_idle=0")
         bbr, cubic = direct(wan, "bbr", ROUNDS), direct(wan, "cubic", CUBIC_ROUNDS)

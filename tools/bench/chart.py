@@ -3,7 +3,7 @@
 import re
 from xml.sax.saxutils import escape
 
-from .row import PAGE
+from .table import PAGE
 
 # How each row's case begins, the unit of its figures, and the panel's title.
 PANELS = [

@@ -1,6 +1,5 @@
 """Many files, and many gateways. With no names it runs all cases but `huge`, and rewrites their table in the docs."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -12,24 +11,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
+from tools.rig import Link, Wan, cpu_seconds, peak_memory_mib, running, select
+
+from .files import write_files
 from .peers import OverSsh
-from .rig import Link, Rig, cpu_seconds, peak_memory_mib, rig, wait_for
-from .row import Row, machine, publish, run_cases
+from .table import Row, run_table
 
 RUNS = 3
 FAR = Link(1000, 50)
 GATEWAY = "rate 400mbit burst 256k cburst 256k quantum 65536"
-
-
-def write_files(directory: Path, count: int, size: int, each: int) -> None:
-    """Files that all differ, `each` of them in one directory."""
-    noise = os.urandom(size)
-    for index in range(count):
-        folder = f"{directory}/{index // each}"
-        if index % each == 0:
-            os.makedirs(folder)
-        with open(f"{folder}/sample-{index}.bin", "wb", buffering=0) as file:
-            file.write(index.to_bytes(8, "big") + noise[8:])
 
 
 def seconds(action: Callable[[], object]) -> float:
@@ -38,21 +28,21 @@ def seconds(action: Callable[[], object]) -> float:
     return time.monotonic() - started
 
 
-def copy(wan: Rig, name: str, flags: str = "") -> float:
-    took = seconds(lambda: wan.run("a", f"spanlease --context acme.context copy a:/{name} b:/{name} --wait -q {flags}"))
-    wait_for("the release", lambda: not wan.lab("status")["allocations"])
+def copy(wan: Wan, name: str, flags: str = "") -> float:
+    took = seconds(lambda: wan.as_tenant(f"copy a:/{name} b:/{name} --wait -q {flags}"))
+    wan.lab.wait_for_release()
     return took
 
 
-def check_and_remove(wan: Rig, name: str) -> None:
+def check_and_remove(wan: Wan, name: str) -> None:
     subprocess.run(["diff", "-r", wan.data / name, wan.out / name], check=True)
     shutil.rmtree(wan.out / name)
 
 
-def race(data: Path, runs: int) -> list[float]:
+def compare_with_rsync(data: Path, runs: int) -> list[float]:
     """The median seconds of Spanlease's first run and its second, and then of rsync's."""
     write_files(data / "small", 50_000, 4096, 500)
-    with rig(data, FAR) as wan:
+    with running(Wan, data, FAR) as wan:
         peers, times = OverSsh(wan), []
         for _ in range(runs):
             os.sync()
@@ -66,7 +56,7 @@ def race(data: Path, runs: int) -> list[float]:
 
 
 def small(data: Path) -> Iterator[Row]:
-    ours, ours_again, rsync, rsync_again = race(data, RUNS)
+    ours, ours_again, rsync, rsync_again = compare_with_rsync(data, RUNS)
     yield Row(
         "50,000 files of 4 KiB, 1 Gbit/s, 50 ms, on tmpfs",
         f"{50_000 / ours:,.0f} files/s, {rsync / ours:.2f}x rsync",
@@ -80,13 +70,13 @@ def small(data: Path) -> Iterator[Row]:
 
 def disk(_: Path) -> Iterator[Row]:
     with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
-        ours, _again, rsync, _rsync_again = race(Path(scratch, "data"), 1)
+        ours, _again, rsync, _rsync_again = compare_with_rsync(Path(scratch, "data"), 1)
     case = "The 50,000 files on a disk, where only Spanlease syncs"
     yield Row(case, f"{50_000 / ours:,.0f} files/s", f"rsync {50_000 / rsync:,.0f} files/s", "none", None)
 
 
-def limit_descriptors(wan: Rig) -> None:
-    for agent in wan.agents:
+def limit_descriptors(wan: Wan) -> None:
+    for agent in wan.agent_pids():
         subprocess.run(["prlimit", f"--pid={agent}", "--nofile=256:256"], check=True)
 
 
@@ -94,10 +84,10 @@ def million(data: Path) -> Iterator[Row]:
     times = []
     for count in [100_000, 1_000_000]:
         write_files(data / "many", count, 4096, count)
-        with rig(data, FAR) as wan:
+        with running(Wan, data, FAR) as wan:
             limit_descriptors(wan)
             times.append(copy(wan, "many"))
-            source, destination = map(peak_memory_mib, wan.agents)
+            source, destination = map(peak_memory_mib, wan.agent_pids())
             check_and_remove(wan, "many")
         shutil.rmtree(data / "many")
     yield Row(
@@ -123,13 +113,13 @@ def mounted(at: Path, *what: str) -> Iterator[None]:
 
 
 def copy_huge(data: Path) -> Row:
-    with rig(data, FAR) as wan:
+    with running(Wan, data, FAR) as wan:
         limit_descriptors(wan)
         started = time.monotonic()
         if wan.start("a", "spanlease --context acme.context copy a:/huge b:/huge --wait").wait() != 0:
-            raise RuntimeError((wan.dir / "log").read_text())
-        took, busy = time.monotonic() - started, sum(map(cpu_seconds, wan.agents))
-        source, destination = map(peak_memory_mib, wan.agents)
+            raise RuntimeError("the copy failed")
+        took, busy = time.monotonic() - started, sum(map(cpu_seconds, wan.agent_pids()))
+        source, destination = map(peak_memory_mib, wan.agent_pids())
         subprocess.run(["diff", "-r", data / "huge", wan.out / "huge"], check=True)
     result = f"source {source:.0f} MiB, destination {destination:.0f} MiB; {took:.0f} s, {busy:.0f} CPU s"
     return Row("10,000,000 empty files in one directory", result, "", "under 256 MiB", max(source, destination) < 256)
@@ -151,7 +141,7 @@ def huge(scratch: Path) -> Iterator[Row]:
 
 def capped_gateways(data: Path, declared: bool) -> Row:
     write_files(data / "large", 100, 10 << 20, 100)
-    with rig(data, Link(1000, 5)) as wan:
+    with running(Wan, data, Link(1000, 5)) as wan:
         wan.run("a", "tc qdisc add dev link1 root handle 1: htb")
         for minor, address in enumerate(["10.77.1.1", "10.77.1.11"], 1):
             wan.run("a", f"tc class add dev link1 parent 1: classid 1:{minor} htb {GATEWAY}")
@@ -159,15 +149,9 @@ def capped_gateways(data: Path, declared: bool) -> Row:
             wan.run("a", f"tc filter add dev link1 parent 1: protocol ip u32 match ip src {address} flowid 1:{minor}")
         for host, root, address in [("a", data, "10.77.1.11"), ("b", wan.out, "10.77.1.12")]:
             wan.run(host, f"ip addr add {address}/24 dev link1")
-            wan.admin(f"agent invite {host} --tenant acme --out {host}2.invite")
-            wan.start(host, f"spanlease agent run --dir {host}2 --invite {host}2.invite --root {root} --bind {address}")
-
-        def online() -> int:
-            return sum(
-                agent["online"] for it in json.loads(wan.admin("endpoint list --json")) for agent in it["agents"]
-            )
-
-        wait_for("the second gateways", lambda: online() == 4)
+            wan.invite(f"{host}2", host, endpoint=host)
+            wan.start_agent(f"{host}2", f"--root {root} --bind {address}", host)
+        wan.wait_for_agents()
         rates = []
         for pairs in [1, 2]:
             flags = f"--max-pairs {pairs}" + (f" --max-rate {400 * pairs}Mbit/s" if declared else "")
@@ -194,14 +178,10 @@ def undeclared(data: Path) -> Iterator[Row]:
 
 def main(names: list[str]) -> None:
     usual = [small, disk, million, gateways, undeclared]
-    known = {case.__name__: case for case in [*usual, huge]}
-    if os.geteuid() != 0 or not set(names) <= known.keys():
-        sys.exit(f"usage, as root: make bench-datasets [CASES='{' '.join(known)}']")
+    cases = select("make bench-datasets", [*usual, huge] if names else usual, names, root=True)
+    rsync = subprocess.check_output(["rsync", "--version"], text=True).split()[2]
     with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch:
-        rows = run_cases([known[name] for name in names] or usual, Path(scratch, "data"))
-    if not names:
-        rsync = subprocess.check_output(["rsync", "--version"], text=True).split()[2]
-        publish("make bench-datasets", f"Measured on {machine()}, beside rsync {rsync}.", rows)
+        run_table("make bench-datasets", cases, Path(scratch, "data"), publishes=not names, beside=f"rsync {rsync}")
 
 
 main(sys.argv[1:])

@@ -9,18 +9,18 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median, quantiles
 
+from tools.rig import Link, Sites, running, select
+
 from .allreduce import allreduce
+from .files import large_files
 from .reaction import TRIALS, stalls
-from .rig import Link, wait_for
-from .row import Row, machine
-from .sites import Sites, sites
-from .suite import run_suite
+from .table import Row, run_table
 
 CLIENT = f"{sys.executable} {Path(__file__).with_name('live_client.py')}"
 LINK = Link(400, 5)
 # All that can be booked on one path, and on both.
 ONE, BOTH = 396, 792
-ECHO, POUR, HTTP = 7101, 7102, 7200
+ECHO, STREAM, HTTP = 7101, 7102, 7200
 PING_S = 10
 
 Reads = list[tuple[float, int]]
@@ -29,8 +29,8 @@ Reads = list[tuple[float, int]]
 @contextmanager
 def served(data: Path) -> Iterator[Sites]:
     """The servers are on a1."""
-    with sites(data, LINK, LINK) as wan:
-        for role, port in [("echo", ECHO), ("pour", POUR)]:
+    with running(Sites, data, LINK, LINK) as wan:
+        for role, port in [("echo", ECHO), ("stream", STREAM)]:
             wan.start("a1", f"{CLIENT} {role} {wan.address('a1')}:{port}")
             wan.wait_for_port("a1", port)
         yield wan
@@ -40,17 +40,17 @@ def served(data: Path) -> Iterator[Sites]:
 def forwarded(wan: Sites, flags: str) -> Iterator[str]:
     """A reservation through which gateway b has a1's ports. Yields its id."""
     reservation = wan.reserve(flags)
-    for port in [ECHO, POUR]:
-        wan.tenant(f"forward {reservation} --listen b={wan.address('b')}:{port} --to a={wan.address('a1')}:{port}")
+    for port in [ECHO, STREAM]:
+        wan.as_tenant(f"forward {reservation} --listen b={wan.address('b')}:{port} --to a={wan.address('a1')}:{port}")
     yield reservation
-    wan.tenant(f"release {reservation}")
-    wait_for("the release", lambda: not wan.lab("status")["allocations"])
+    wan.as_tenant(f"release {reservation}")
+    wan.lab.wait_for_release()
 
 
 @contextmanager
 def draining(wan: Sites, server: str, seconds: float) -> Iterator[Reads]:
     """The block begins at b1's first byte. After it, the list has the time of connecting, and then every read."""
-    client = wan.start("b1", f"{CLIENT} drain {wan.address(server)}:{POUR} {seconds}")
+    client = wan.start("b1", f"{CLIENT} drain {wan.address(server)}:{STREAM} {seconds}")
     assert client.stdout
     client.stdout.readline()
     reads: Reads = []
@@ -108,7 +108,7 @@ def messages(data: Path) -> Iterator[Row]:
 
 def stream_cut(data: Path) -> Iterator[Row]:
     def carried(wan: Sites) -> list[int]:
-        return [link["forward"]["carried_bytes"] for link in wan.lab("status")["links"]]
+        return [link["forward"]["carried_bytes"] for link in wan.lab.status()["links"]]
 
     def trial(wan: Sites, flags: str) -> float:
         with forwarded(wan, flags):
@@ -166,11 +166,13 @@ def share(data: Path) -> Iterator[Row]:
         whole = wan.timed("500M", lambda: wan.run("b", curl))
         return 100 * whole / rate, float(wan.run("b", f"{CLIENT} ranges {address} 5")) / rate / 1e4
 
-    with sites(data, LINK, LINK) as wan:
+    with running(Sites, data, LINK, LINK) as wan:
         wan.start("a", f"rclone --config /dev/null serve http {data}/500M --addr 10.77.1.1:{HTTP}")
         wan.wait_for_port("a", HTTP)
         direct = read(wan, f"10.77.1.1:{HTTP}", LINK.mbit)
-        wan.tenant(f"share {wan.reserve(f'--rate {BOTH}Mbit/s')} a:/500M --listen b=127.0.0.1:{HTTP} --token-out token")
+        wan.as_tenant(
+            f"share {wan.reserve(f'--rate {BOTH}Mbit/s')} a:/500M --listen b=127.0.0.1:{HTTP} --token-out token"
+        )
         ours = read(wan, f"127.0.0.1:{HTTP}", BOTH, (wan.dir / "token").read_text().strip())
     for how, part, theirs in zip(["with curl", "in ranges of 1 MiB, one at a time"], ours, direct, strict=True):
         yield Row(
@@ -183,4 +185,6 @@ def share(data: Path) -> Iterator[Row]:
 
 
 CASES = [messages, stream_cut, burst, share, allreduce]
-run_suite("make bench-live", CASES, sys.argv[1:], lambda: f"Measured on {machine()}.")
+cases = select("make bench-live", CASES, sys.argv[1:], root=True)
+with large_files() as files:
+    run_table("make bench-live", cases, files, publishes=not sys.argv[1:])

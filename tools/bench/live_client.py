@@ -1,7 +1,7 @@
 """Plain TCP clients and servers for the live benchmarks. It is run as a script inside a host's namespace.
 
 echo ADDRESS            serves: sends back what it gets
-pour ADDRESS            serves: sends without end
+stream ADDRESS          serves: sends without end
 ping ADDRESS SECONDS    prints the round trip of each small message
 drain ADDRESS SECONDS   prints a line at the first byte, and then when it connected and each read's time and size
 ranges ADDRESS SECONDS  reads /file by HTTP in consecutive ranges, one request at a time, and prints the bit/s
@@ -21,7 +21,7 @@ from pathlib import Path
 Address = tuple[str, int]
 MESSAGE_BYTES = 64
 BLOCK_BYTES = 1 << 20
-PATIENCE_S = 30
+TIMEOUT_S = 30
 
 
 def echo(client: socket.socket) -> None:
@@ -29,25 +29,25 @@ def echo(client: socket.socket) -> None:
         client.sendall(message)
 
 
-def pour(client: socket.socket) -> None:
+def stream(client: socket.socket) -> None:
     block = os.urandom(BLOCK_BYTES)
     while True:
         client.sendall(block)
 
 
 def serve(address: Address, answer: Callable[[socket.socket], None]) -> None:
-    def attend(client: socket.socket) -> None:
+    def handle(client: socket.socket) -> None:
         with client, suppress(ConnectionError):
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             answer(client)
 
     with socket.create_server(address) as listener:
         while True:
-            threading.Thread(target=attend, args=[listener.accept()[0]]).start()
+            threading.Thread(target=handle, args=[listener.accept()[0]]).start()
 
 
 def ping(address: Address, seconds: float) -> list[float]:
-    with socket.create_connection(address, PATIENCE_S) as server, server.makefile("rb") as answers:
+    with socket.create_connection(address, TIMEOUT_S) as server, server.makefile("rb") as answers:
         server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         times, end = [], time.monotonic() + seconds
         while (sent := time.monotonic()) < end:
@@ -60,7 +60,7 @@ def ping(address: Address, seconds: float) -> list[float]:
 
 def drain(address: Address, seconds: float) -> list[tuple[float, int]]:
     buffer, reads = bytearray(BLOCK_BYTES), [(time.monotonic(), 0)]
-    with socket.create_connection(address, PATIENCE_S) as server:
+    with socket.create_connection(address, TIMEOUT_S) as server:
         while reads[-1][0] < reads[0][0] + seconds:
             if not (count := server.recv_into(buffer)):
                 sys.exit("the stream has ended")
@@ -73,7 +73,7 @@ def drain(address: Address, seconds: float) -> list[tuple[float, int]]:
 def ranges(address: Address, seconds: float) -> float:
     """The file `header` holds the line that authorizes the requests."""
     name, value = Path("header").read_text().split(": ")
-    server, offset, started = HTTPConnection(*address, PATIENCE_S), 0, time.monotonic()
+    server, offset, started = HTTPConnection(*address, TIMEOUT_S), 0, time.monotonic()
     while (took := time.monotonic() - started) < seconds:
         server.request("GET", "/file", headers={name: value, "Range": f"bytes={offset}-{offset + BLOCK_BYTES - 1}"})
         response = server.getresponse()
@@ -85,7 +85,7 @@ def ranges(address: Address, seconds: float) -> float:
 
 def main(role: str, place: str, seconds: str = "0") -> None:
     host, port = place.split(":")
-    if server := {"echo": echo, "pour": pour}.get(role):
+    if server := {"echo": echo, "stream": stream}.get(role):
         serve((host, int(port)), server)
     else:
         client = {"ping": ping, "drain": drain, "ranges": ranges}[role]

@@ -9,17 +9,15 @@ import signal
 import socket
 import statistics
 import subprocess
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
-from .replicated import FRONT, PORT, Client, Replicated
-from .rig import cpu_seconds, peak_memory_mib, wait_for
-from .row import Row, machine, publish, run_cases
+from tools.rig import BALANCER_HOST, PORT, Client, Replicated, cpu_seconds, from_now, peak_memory_mib, running, wait_for
+
+from .table import Row, run_table
 
 TENANTS, ENDPOINTS, STREAMS = 20, 25, 200
 READ_FOR_S, CHANGES_PER_S, FLOOD_CONNECTIONS, TRIALS = 15, 20, 256, 3
@@ -27,18 +25,16 @@ WAN = "[[site]]\nname='a'\n[[site]]\nname='b'\n[[link]]\nname='ab'\nbetween=['a'
 
 
 def booking(days: int) -> dict[str, object]:
-    start = datetime.now(timezone.utc) + timedelta(days=days)
-    return {"endpoints": ["e0", "e1"], "rate_bps": 10**7, "start": start.isoformat(), "duration_s": 3600}
+    return {"endpoints": ["e0", "e1"], "rate_bps": 10**7, "start": from_now(days * 86_400), "duration_s": 3600}
 
 
-class Load:
+class Load(Replicated):
     """Every tenant has an agent on each of its endpoints, and follows some reservations that keep changing."""
 
-    def __init__(self, stack: ExitStack, directory: Path) -> None:
-        self.cluster = cluster = Replicated(stack, directory)
-        cluster.add_broker()
-        (directory / "wan.toml").write_text(WAN)
-        cluster.admin("topology apply wan.toml")
+    def __init__(self, stack: ExitStack) -> None:
+        super().__init__(stack)
+        self.add_broker()
+        self.apply_topology(WAN)
         self.tenants = [self._add_tenant(number) for number in range(TENANTS)]
         self.wait_for_agents()
         owners = [self.tenants[number % TENANTS] for number in range(STREAMS)]
@@ -52,30 +48,27 @@ class Load:
         stack.callback(self.stopping.set)
 
     def _add_tenant(self, number: int) -> Client:
-        cluster = self.cluster
-        cluster.admin(f"tenant create t{number}")
+        self.as_admin(f"tenant create t{number}")
         for index in range(ENDPOINTS):
             name = f"t{number}-e{index}"
-            cluster.admin(f"agent invite e{index} --site {'ab'[index % 2]} --tenant t{number} --out {name}.invite")
-            (cluster.dir / f"{name}.root").mkdir()
-            own = cluster.address(1 + index)
-            flags = (
-                f"--root {name}.root --bind {own} --advertise {own} --ports {5000 + 10 * number}-{5009 + 10 * number}"
-            )
-            cluster.start(name, f"spanlease agent run --dir {name} --invite {name}.invite {flags}")
-        return cluster.client(f"t{number}.context")
+            self.invite(name, "ab"[index % 2], endpoint=f"e{index}", tenant=f"t{number}")
+            (self.dir / f"{name}.root").mkdir()
+            own = self.address(1 + index)
+            ports = f"{5000 + 10 * number}-{5009 + 10 * number}"
+            self.start_agent(name, f"--root {name}.root --bind {own} --advertise {own} --ports {ports}")
+        return self.client(f"t{number}.context")
 
     def wait_for_agents(self) -> None:
         """Until every agent has been heard from anew."""
-        since = self.cluster.sql("SELECT now()")
+        since = self.sql("SELECT now()")
         heard = f"SELECT count(*) FROM agents WHERE connection_id IS NOT NULL AND last_seen_at > '{since}'"
-        while int(wait_for("the database", lambda: self.cluster.sql(heard))) < TENANTS * ENDPOINTS:
-            if self.cluster.sql(f"SELECT now() > '{since}'::timestamptz + '2 min'") == "t":
+        while int(wait_for("the database", lambda: self.sql(heard))) < TENANTS * ENDPOINTS:
+            if self.sql(f"SELECT now() > '{since}'::timestamptz + '2 min'") == "t":
                 raise TimeoutError("some agents stay away")
             time.sleep(0.2)
 
     def _follow(self, owner: Client, task: str) -> None:
-        stream = socket.create_connection((self.cluster.address(FRONT), PORT))
+        stream = socket.create_connection((self.address(BALANCER_HOST), PORT))
         head = f"GET /v1/reservations/{task}/events HTTP/1.1\r\nhost: broker\r\nconnection: close\r\n"
         stream.sendall(f"{head}authorization: {owner.headers['authorization']}\r\n\r\n".encode())
         self.streams.register(stream, selectors.EVENT_READ, (owner, task))
@@ -106,12 +99,12 @@ class Load:
 
     def read(self) -> list[float]:
         """The milliseconds of each read, by every tenant but the last, which may be flooding."""
-        chance, times, until = random.Random(1), [], time.monotonic() + READ_FOR_S
+        rng, times, until = random.Random(1), [], time.monotonic() + READ_FOR_S
         readers = [(owner, task) for owner, task in self.followed if owner is not self.tenants[-1]]
         with closing(self.tenants[0].connect()) as connection:
             while (began := time.monotonic()) < until:
-                owner, task = chance.choice(readers)
-                route = chance.choice([f"/v1/reservations/{task}", "/v1/reservations", "/v1/endpoints"])
+                owner, task = rng.choice(readers)
+                route = rng.choice([f"/v1/reservations/{task}", "/v1/reservations", "/v1/endpoints"])
                 connection.request("GET", route, headers=owner.headers)
                 response = connection.getresponse()
                 response.read()
@@ -124,19 +117,10 @@ class Load:
     def flood(self) -> Iterator[list[str]]:
         """The last tenant asks for quotes as fast as it can. Afterwards the list holds how many it got a second."""
         body, header = json.dumps(booking(2) | {"dry_run": True}), self.tenants[-1].headers["authorization"]
-        script = self.cluster.dir / "flood.lua"
+        script = self.dir / "flood.lua"
         script.write_text(f"wrk.method = 'POST'\nwrk.body = '{body}'\nwrk.headers.authorization = '{header}'\n")
-        url = f"http://{self.cluster.address(FRONT)}:{PORT}/v1/reservations"
-        words = [
-            "wrk",
-            "-t1",
-            f"-c{FLOOD_CONNECTIONS}",
-            f"-d{READ_FOR_S + 1}s",
-            "--timeout=15s",
-            "-s",
-            str(script),
-            url,
-        ]
+        url = f"http://{self.address(BALANCER_HOST)}:{PORT}/v1/reservations"
+        words = f"wrk -t1 -c{FLOOD_CONNECTIONS} -d{READ_FOR_S + 1}s --timeout=15s -s {script} {url}".split()
         rate: list[str] = []
         with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as wrk:
             yield rate
@@ -149,7 +133,7 @@ def spread(times: list[float]) -> tuple[str, float]:
 
 
 def reads(load: Load) -> Iterator[Row]:
-    broker = load.cluster.brokers[0].child.pid
+    broker = load.brokers[0].child.pid
     wait_for("the streams", lambda: load.heard >= STREAMS)
     cpu, changes, heard = cpu_seconds(broker), load.changes, load.heard
     time.sleep(5)
@@ -166,12 +150,12 @@ def reads(load: Load) -> Iterator[Row]:
 @contextmanager
 def watched_transfer(load: Load, name: str) -> Iterator[list[float]]:
     """Runs a transfer of 20 Mbit/s. The list grows by each wait for more of its file."""
-    source, owner = load.cluster.dir / "t0-e0.root/file", load.tenants[0]
+    source, owner = load.dir / "t0-e0.root/file", load.tenants[0]
     if not source.exists():
         source.write_bytes(os.urandom(200_000_000))
     ends = {"source": {"endpoint": "e0", "path": "/file"}, "destination": {"endpoint": "e1", "path": f"/{name}"}}
     task = owner.call("POST", "/transfers", ends | {"max_rate_bps": 20 * 10**6, "within_s": 3600})["id"]
-    staged = wait_for("a byte", lambda: next((load.cluster.dir / f"t0-e1.root/{name}").glob(".span*/*/*.1"), None))
+    staged = wait_for("a byte", lambda: next((load.dir / f"t0-e1.root/{name}").glob(".span*/*/*.1"), None))
     waits, done = list[float](), threading.Event()
 
     def watch() -> None:
@@ -193,24 +177,22 @@ def watched_transfer(load: Load, name: str) -> Iterator[list[float]]:
 
 
 def takeovers(load: Load) -> Iterator[Row]:
-    cluster = load.cluster
-    cluster.add_broker()
+    load.add_broker()
     for fault, how in [("is killed", signal.SIGKILL), ("stalls", signal.SIGSTOP)]:
         planning, back, stalls = [], [], list[float]()
         for trial in range(TRIALS):
-            leader = 0 if cluster.metric(0, "leader") else 1
+            leader = load.leader()
             with watched_transfer(load, f"{how.value}-{trial}") as waits:
-                epoch, began = cluster.sql("SELECT epoch FROM planner"), time.monotonic()
-                cluster.brokers[leader].child.send_signal(how)
-                while cluster.sql("SELECT epoch FROM planner") == epoch and time.monotonic() < began + 60:
+                epoch, began = load.sql("SELECT epoch FROM planner"), time.monotonic()
+                load.brokers[leader].child.send_signal(how)
+                while load.sql("SELECT epoch FROM planner") == epoch and time.monotonic() < began + 60:
                     time.sleep(0.05)
                 planning.append(time.monotonic() - began)
                 load.wait_for_agents()
                 back.append(time.monotonic() - began)
             stalls += waits
-            cluster.brokers[leader].end()
-            cluster.brokers[leader].start()
-            wait_for("the broker", lambda: cluster.metric(leader, "database_up"))  # noqa: B023
+            load.brokers[leader].end()
+            load.restart_broker(leader)
         took = f"the other plans after {max(planning):.2f} s at worst"
         beside = f"all agents are heard again after {max(back):.1f} s; a transfer waits {max(stalls) * 1000:.0f} ms"
         yield Row(
@@ -218,13 +200,11 @@ def takeovers(load: Load) -> Iterator[Row]:
         )
 
 
-def cases(directory: Path) -> Iterator[Row]:
-    with ExitStack() as stack:
-        load = Load(stack, directory)
+def cases(_: Path) -> Iterator[Row]:
+    with running(Load) as load:
         yield from reads(load)
         yield from takeovers(load)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(prefix="spanlease-bench-") as scratch:
-        publish("make bench-load", f"Measured on {machine()}.", run_cases([cases], Path(scratch)))
+    run_table("make bench-load", [cases], Path(), publishes=True)

@@ -3,22 +3,20 @@
 import sys
 from pathlib import Path
 
-from .admitted import admitted
-from .crowded import crowded
-from .row import machine, publish, run_cases
+from tools.rig import select
 
-CASES = [admitted, crowded]
+from .admission_speed import crowded
+from .admitted_volume import admitted
+from .table import run_table
 
-
-def main(arguments: list[str]) -> None:
-    known = {case.__name__: case for case in CASES}
-    if not arguments or not Path(arguments[0], "esnet6.json").exists() or not set(arguments[1:]) <= known.keys():
-        sys.exit(
-            f"usage: make bench-broker TOPOLOGIES=DIR [CASES='{' '.join(known)}'], with b4.json and esnet6.json in DIR"
-        )
-    rows = run_cases([known[name] for name in arguments[1:] or known], Path(arguments[0]))
-    if not arguments[1:]:
-        publish("make bench-broker", f"Measured on {machine()}.", rows)
+COMMAND = "make bench-broker"
 
 
-main(sys.argv[1:])
+def main(topologies: str = "", *names: str) -> None:
+    cases = select(f"{COMMAND} TOPOLOGIES=DIR", [admitted, crowded], list(names), root=False)
+    if not Path(topologies, "esnet6.json").exists():
+        sys.exit(f"usage: {COMMAND} TOPOLOGIES=DIR, with b4.json and esnet6.json in DIR")
+    run_table(COMMAND, cases, Path(topologies), publishes=not names)
+
+
+main(*sys.argv[1:])

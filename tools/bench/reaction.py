@@ -9,8 +9,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from .rig import Link, Rig, rig, wait_for
-from .row import Row
+from tools.rig import Link, Wan, running, wait_for
+
+from .table import Row
 
 TRIALS = 20
 FLOW = f"{sys.executable} {Path(__file__).with_name('flow.py')}"
@@ -34,7 +35,7 @@ def longest_stall_ms(seconds: float, delivered: Callable[[], int]) -> float:
 
 
 @contextmanager
-def flows(wan: Rig, protocol: str, count: int, size: int) -> Iterator[dict[str, Any]]:
+def flows(wan: Wan, protocol: str, count: int, size: int) -> Iterator[dict[str, Any]]:
     """Runs plain flows from a to b. The receiver's findings are in the yielded dictionary once the block has ended."""
     receiver = wan.start("b", f"{FLOW} receive {protocol} {count}")
     wan.wait_for_port("b", 7100)
@@ -49,7 +50,7 @@ def stalls(values: list[float]) -> str:
 
 
 def cut(data: Path) -> Iterator[Row]:
-    def ours(wan: Rig) -> float:
+    def ours(wan: Wan) -> float:
         with wan.flowing("4G") as delivered:
             time.sleep(0.7)
             wan.change(2, cut=True)
@@ -57,7 +58,7 @@ def cut(data: Path) -> Iterator[Row]:
         wan.change(2, cut=False)
         return stall
 
-    def mptcp(wan: Rig) -> float:
+    def mptcp(wan: Wan) -> float:
         with flows(wan, "mptcp", 1, 140 << 20) as findings:
             time.sleep(1.0)
             wan.change(2, cut=True)
@@ -65,7 +66,7 @@ def cut(data: Path) -> Iterator[Row]:
         wan.change(2, cut=False)
         return max((float(wait) * 1e3 for at, wait in findings["waits"] if -0.05 < at - cut_at < 0.5), default=0)
 
-    with rig(data, Link(400, 5), Link(400, 5)) as wan:
+    with running(Wan, data, Link(400, 5), Link(400, 5)) as wan:
         silent = [ours(wan) for _ in range(TRIALS)]
         for host in "ab":
             wan.run(host, "ip mptcp limits set subflows 2 add_addr_accepted 2")
@@ -84,7 +85,7 @@ def cut(data: Path) -> Iterator[Row]:
 
 
 def halved(data: Path) -> Iterator[Row]:
-    def trial(wan: Rig, announce: bool) -> tuple[float, float, int]:
+    def trial(wan: Wan, announce: bool) -> tuple[float, float, int]:
         """The loss in % and the rate in % of what is left from 10 round trips on, and all packets lost."""
         with wan.flowing("4G") as delivered:
             time.sleep(1.0)
@@ -99,7 +100,7 @@ def halved(data: Path) -> Iterator[Row]:
         return 100 * lost / offered, rate / 5, after["dropped_packets"] - before["dropped_packets"]
 
     for rtt_ms in [5, 50]:
-        with rig(data, Link(1000, rtt_ms)) as wan:
+        with running(Wan, data, Link(1000, rtt_ms)) as wan:
             loss, rate, silent = map(median, zip(*[trial(wan, False) for _ in range(5)], strict=True))
             notified = median(trial(wan, True)[2] for _ in range(5))
         yield Row(
@@ -114,18 +115,18 @@ def halved(data: Path) -> Iterator[Row]:
 
 
 def ecmp(data: Path) -> Iterator[Row]:
-    def ours(wan: Rig) -> float:
+    def ours(wan: Wan) -> float:
         submitted = time.monotonic()
         with wan.flowing("4G") as delivered:
             time.sleep(submitted + 2.5 - time.monotonic())
             return mbit_over(0.5, delivered) / 8
 
-    def pinned(wan: Rig) -> float:
+    def pinned(wan: Wan) -> float:
         with flows(wan, "bbr", 4, 20 << 20) as findings:
             pass
         return float(findings["mbit"]) / 8
 
-    with rig(data, Link(800, 5)) as wan:
+    with running(Wan, data, Link(800, 5)) as wan:
         wan.change(1, members=4)
         found, hashed = ([trial(wan) for _ in range(TRIALS)] for trial in [ours, pinned])
     yield Row(
@@ -142,7 +143,7 @@ def regrant(data: Path) -> Iterator[Row]:
         (began, before), (ended, after) = samples[start], samples[start + span]
         return (after - before) * 8e-6 / (ended - began)
 
-    def sample(wan: Rig) -> tuple[float, int]:
+    def sample(wan: Wan) -> tuple[float, int]:
         """A reading that this process was interrupted in has no exact time, so it is taken again."""
         while True:
             before, offered, after = time.monotonic(), wan.traffic()["offered_bytes"], time.monotonic()
@@ -150,10 +151,10 @@ def regrant(data: Path) -> Iterator[Row]:
                 return after, offered
 
     delays, excesses = [], []
-    with rig(data, Link(1000, 50, 0.01)) as wan, wan.flowing("4G"):
+    with running(Wan, data, Link(1000, 50, 0.01)) as wan, wan.flowing("4G"):
         for capacity in [200, 800, 50, 500, 1000, 100]:
             grant, called, samples = capacity * 0.99, time.monotonic(), []
-            wan.apply([capacity])
+            wan.set_capacities([capacity])
             for _ in range(300):
                 samples.append(sample(wan))
                 time.sleep(0.01)
@@ -171,7 +172,7 @@ def regrant(data: Path) -> Iterator[Row]:
 
 
 def shared(data: Path) -> Iterator[Row]:
-    with rig(data, Link(200, 20, shared=True)) as wan, wan.flowing("4G") as delivered:
+    with running(Wan, data, Link(200, 20, shared=True)) as wan, wan.flowing("4G") as delivered:
         time.sleep(2)
         before, started = delivered(), time.monotonic()
         with flows(wan, "cubic", 1, 200 << 20) as findings:
@@ -183,11 +184,11 @@ def shared(data: Path) -> Iterator[Row]:
 
 
 def first_byte(data: Path) -> Iterator[Row]:
-    def staged(wan: Rig) -> bool:
+    def staged(wan: Wan) -> bool:
         return any(file.stat().st_size for file in wan.out.glob("4G/.spanlease-*/*/*.1"))
 
     delays = []
-    with rig(data, Link(1000, 5)) as wan:
+    with running(Wan, data, Link(1000, 5)) as wan:
         for _ in range(TRIALS):
             started = time.monotonic()
             copy = wan.start("a", "spanlease --context acme.context copy a:/4G b:/4G --within 1h -q")

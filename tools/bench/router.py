@@ -7,23 +7,19 @@ Ordinary routing takes `direct`, except to the crowded address, so booked traffi
 Run as a module, with ADDRESS PORT DSCP MBIT, this sends paced UDP.
 """
 
-import base64
-import hmac
 import json
 import os
 import socket
-import subprocess
 import sys
-import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
-from .rig import Rig, wait_for
-from .row import Row
+from tools.rig import ADMIN_CONTEXT, Cluster, from_now, new_secret, running, signature
+
+from .table import Row
 
 LINK_MBIT, BOOKED_MBIT, FLOOD_MBIT = 100, 60, 200
 SETTLE_S, MEASURE_S, LONGEST_S = 2, 5, 60
@@ -33,23 +29,20 @@ CONTROLLER = "http://127.0.0.1:7500/"
 HOPS = [("west", "a", "metro"), ("east", "metro", "b")]
 
 
-class Routed(Rig):
+class Routed(Cluster):
     """The broker and the controller are on host a. Host b reaches the broker over a line of its own."""
 
+    broker_host = "a"
+
     def __init__(self, stack: ExitStack, data: Path) -> None:
-        self.stack, self.data, self.key = stack, data, os.urandom(32)
-        self.dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="spanlease-bench-")))
-        self.out = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=data.parent)))
-        self.hosts = {host: f"spanlease-bench-{os.getpid()}-{host}" for host in ["a", "ra", "metro", "rb", "b"]}
-        for host, namespace in self.hosts.items():
-            subprocess.run(["ip", "netns", "add", namespace], check=True)
-            stack.callback(subprocess.run, ["ip", "netns", "del", namespace], check=True)
-            self.run(host, "ip link set lo up")
+        super().__init__(stack)
+        self.data, self.out, self.secret = data, self.temporary_directory(data.parent), new_secret()
+        for host in ["a", "ra", "metro", "rb", "b"]:
+            self.add_host(host)
             filters = [f"net.ipv4.conf.{which}.rp_filter=0" for which in ["all", "default"]]
             self.run(host, "sysctl -qw net.ipv4.ip_forward=1", *filters)
         self._wire()
-        self.start("a", "env -u DATABASE_URL spanlease server --dir broker --listen 10.9.0.1:7443")
-        wait_for("the broker", (self.dir / "broker/admin.context").exists)
+        self.start_broker("--listen 10.9.0.1:7443")
         self._start_controller()
 
     def _wire(self) -> None:
@@ -78,7 +71,7 @@ class Routed(Rig):
             self.run(host, f"ip route add {route}")
 
     def _start_controller(self) -> None:
-        pin = json.loads((self.dir / "broker/admin.context").read_text())["pin"]
+        pin = self.context(ADMIN_CONTEXT)["pin"]
         text = f'version = 1\nsecret_file = "carrier.secret"\nstate_dir = "state"\nbroker_pin = "{pin}"\n'
         for site, host, links in [
             ("a", "ra", {"west": "10.77.1.2"}),
@@ -93,9 +86,9 @@ class Routed(Rig):
             text += f'[[agent]]\nnotify = "10.9.0.{number}:4400"\nkey_file = "notify.key"\n'
             text += f'addresses = ["10.{number}.0.2"]\n'
         (self.dir / "routers.toml").write_text(text)
-        (self.dir / "carrier.secret").write_text(f"whsec_{base64.b64encode(self.key).decode()}")
+        (self.dir / "carrier.secret").write_text(self.secret)
         (self.dir / "notify.key").write_text(os.urandom(32).hex())
-        self.start("a", "spanlease controller linux --config routers.toml")
+        self.serve("controller", "a", "spanlease controller linux --config routers.toml")
         self.wait_for_port("a", 7500)
 
     def enrol(self) -> None:
@@ -104,15 +97,14 @@ class Routed(Rig):
         for link, start, end in HOPS:
             text += f'[[link]]\nname = "{link}"\nbetween = ["{start}", "{end}"]\ncapacity = "{LINK_MBIT}Mbit/s"\n'
             text += 'delay = "1ms"\ncontroller = "carrier"\n'
-        (self.dir / "wan.toml").write_text(text)
-        self.admin(f"controller register carrier --url {CONTROLLER} --secret-file carrier.secret")
-        self.admin("topology apply wan.toml")
-        self.admin("tenant create acme")
+        self.as_admin(f"controller register carrier --url {CONTROLLER} --secret-file carrier.secret")
+        self.apply_topology(text)
+        self.as_admin("tenant create acme")
         for number, (host, root) in enumerate([("a", self.data), ("b", self.out)], 1):
-            self.admin(f"agent invite {host} --site {host} --tenant acme")
+            self.invite(host, host)
             flags = f"--advertise 10.{number}.0.2 --notify-listen 10.9.0.{number}:4400 --notify-key-file notify.key"
-            self.start(host, f"spanlease agent run --dir {host} --invite {host}.invite --root {root} {flags}")
-        wait_for("the agents", lambda: all(it["online"] for it in json.loads(self.admin("endpoint list --json"))))
+            self.start_agent(host, f"--root {root} {flags}", host)
+        self.wait_for_agents()
 
     def set_prefixes(self, name: uuid.UUID, sequence: int, mbit: int) -> None:
         """Makes the call that the broker makes for a reservation of the two sites' prefixes and DSCP 26."""
@@ -126,13 +118,11 @@ class Routed(Rig):
             "prefixes": {"source": ["10.1.0.0/24"], "destination": ["10.2.0.0/24"], "dscp": 26, "preference": 0},
             "forward_bps": mbit * 10**6,
             "reverse_bps": mbit * 10**6,
-            "until": (datetime.now(timezone.utc) + timedelta(minutes=5)).isoformat(),
+            "until": from_now(300),
         }
         callbacks = "https://10.9.0.1:7443/v1/controllers/carrier/callbacks"
         body = json.dumps({"type": "allocation.set", "allocation": allocation, "callback_url": callbacks})
-        now = int(time.time())
-        signature = base64.b64encode(hmac.digest(self.key, f"{name}.{now}.{body}".encode(), "sha256")).decode()
-        headers = f"-H webhook-id:{name} -H webhook-timestamp:{now} -H webhook-signature:v1,{signature}"
+        headers = " ".join(f"-H {key}:{value}" for key, value in signature(self.secret, body).items())
         answer = self.run("a", f"curl -sS --fail-with-body --noproxy * {headers} {CONTROLLER} -d", body)
         if json.loads(answer)["status"] != "confirmed":
             raise RuntimeError(f"the controller answered {answer}")
@@ -170,8 +160,8 @@ class Routed(Rig):
 
 
 def router(data: Path) -> Iterator[Row]:
-    with ExitStack() as stack:
-        wan, name = Routed(stack, data), uuid.uuid4()
+    with running(Routed, data) as wan:
+        name = uuid.uuid4()
         roce = wan.meter("udp dport 4791")
         with wan.sending(CROWDED, 9, 0, FLOOD_MBIT):
             with wan.sending(CROWDED, 4791, 26, BOOKED_MBIT):
@@ -183,7 +173,7 @@ def router(data: Path) -> Iterator[Row]:
 
         wan.enrol()
         lanes = wan.meter(f"ip daddr {TARGET} ip protocol udp")
-        wan.run("a", f"spanlease --context acme.context copy a:/500M b:/500M --max-rate {BOOKED_MBIT}Mbit/s -q")
+        wan.as_tenant(f"copy a:/500M b:/500M --max-rate {BOOKED_MBIT}Mbit/s -q")
         alone = 100 * lanes() / BOOKED_MBIT
         with wan.sending(CROWDED, 9, 0, FLOOD_MBIT):
             flooded = 100 * lanes() / BOOKED_MBIT
@@ -203,7 +193,7 @@ def router(data: Path) -> Iterator[Row]:
     )
 
 
-def send(address: str, port: int, dscp: int, mbit: int) -> None:
+def send_udp(address: str, port: int, dscp: int, mbit: int) -> None:
     with socket.socket(type=socket.SOCK_DGRAM) as sock:
         sock.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, dscp << 2)
         payload, gap = bytes(PACKET_BYTES - HEADER_BYTES), PACKET_BYTES * 8e-6 / mbit
@@ -216,4 +206,4 @@ def send(address: str, port: int, dscp: int, mbit: int) -> None:
 
 
 if __name__ == "__main__":
-    send(sys.argv[1], *map(int, sys.argv[2:]))
+    send_udp(sys.argv[1], *map(int, sys.argv[2:]))

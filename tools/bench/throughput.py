@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
+from tools.rig import Link, Wan, cpu_seconds, peak_memory_mib, running
+
 from .peers import Peers
-from .rig import Link, cpu_seconds, peak_memory_mib, rig
-from .row import Row
+from .table import Row
 
 RUNS = 3
 
@@ -17,7 +18,7 @@ def loss_name(loss: float) -> str:
 
 def short(data: Path) -> Iterator[Row]:
     for loss, target in [(0.0, 1.15), (0.01, 1.25)]:
-        with rig(data, Link(1000, 50, loss)) as wan:
+        with running(Wan, data, Link(1000, 50, loss)) as wan:
             peers = Peers(wan)
             runs = [(wan.copy("500M"), peers.rclone("500M"), peers.qcp("500M")) for _ in range(RUNS)]
             ours, rclone, qcp = (median(column) for column in zip(*runs, strict=True))
@@ -34,7 +35,7 @@ def short(data: Path) -> Iterator[Row]:
 
 def long(data: Path) -> Iterator[Row]:
     for loss, target in [(0.0, 93), (0.01, 91)]:
-        with rig(data, Link(1000, 50, loss)) as wan:
+        with running(Wan, data, Link(1000, 50, loss)) as wan:
             ours, rclone = wan.copy("4G") / 10, Peers(wan).rclone("4G") / 10
         case = f"4 GiB, 1 Gbit/s, 50 ms, {loss_name(loss)}"
         yield Row(case, f"{ours:.1f}% of the link", f"rclone {rclone:.1f}%", f"{target}%", ours >= target)
@@ -42,17 +43,17 @@ def long(data: Path) -> Iterator[Row]:
 
 def narrow(data: Path) -> Iterator[Row]:
     """Here a round trip holds few packets, so random loss is hardest to tell from congestion."""
-    with rig(data, Link(200, 5, 0.02)) as wan:
+    with running(Wan, data, Link(200, 5, 0.02)) as wan:
         ours, rclone = wan.copy("500M") / 2, Peers(wan).rclone("500M") / 2
     yield Row("500 MiB, 200 Mbit/s, 5 ms, 2% loss", f"{ours:.1f}% of the link", f"rclone {rclone:.1f}%", "", None)
 
 
 def uncapped(data: Path) -> Iterator[Row]:
-    with rig(data, Link(100_000, 0)) as wan:
+    with running(Wan, data, Link(100_000, 0)) as wan:
         peers = Peers(wan)
-        before = sum(map(cpu_seconds, wan.agents))
+        before = sum(map(cpu_seconds, wan.agent_pids()))
         runs = [(wan.copy("4G"), peers.rclone("4G")) for _ in range(RUNS)]
-        used = sum(map(cpu_seconds, wan.agents)) - before
+        used = sum(map(cpu_seconds, wan.agent_pids())) - before
     ours, rclone = (median(column) for column in zip(*runs, strict=True))
     gigabytes = RUNS * (4 << 30) / 1e9
     yield Row(
@@ -65,15 +66,15 @@ def uncapped(data: Path) -> Iterator[Row]:
 
 
 def unequal(data: Path) -> Iterator[Row]:
-    with rig(data, Link(600, 5), Link(300, 40)) as wan:
+    with running(Wan, data, Link(600, 5), Link(300, 40)) as wan:
         ours = wan.copy("4G") / 9
     yield Row("4 GiB, 600 Mbit/s at 5 ms plus 300 Mbit/s at 40 ms", f"{ours:.1f}% of the sum", "", "92%", ours >= 92)
 
 
 def memory(data: Path) -> Iterator[Row]:
-    with rig(data, Link(1000, 100, 0.01)) as wan:
+    with running(Wan, data, Link(1000, 100, 0.01)) as wan:
         wan.copy("4G")
-        source, destination = map(peak_memory_mib, wan.agents)
+        source, destination = map(peak_memory_mib, wan.agent_pids())
     yield Row(
         "Peak agent memory, 4 GiB, 1 Gbit/s, 100 ms, 1% loss",
         f"source {source:.0f} MiB, destination {destination:.0f} MiB",

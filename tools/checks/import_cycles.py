@@ -17,7 +17,8 @@ from itertools import pairwise
 from pathlib import Path
 
 Name = tuple[str, ...]
-COMMENT_OR_LITERAL = re.compile(r"""//[^\n]*|/\*.*?\*/|\bb?r(#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])\'""", re.S)
+COMMENT = r"//[^\n]*|/\*.*?\*/"
+LITERAL = r"""\bb?r(#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'"""
 TEST_ONLY = re.compile(r"#\[cfg\((?:all\()?test\b[^\]]*\]\s*(?:#\[[^\]]*\]\s*)*(?:pub\S* )?(?:mod|use|impl|fn)\b[^;{]*")
 USE = re.compile(r"\buse\s+([^;]+);")
 
@@ -43,7 +44,7 @@ def item_end(code: str, start: int) -> int:
 
 
 def read(file: Path) -> str:
-    code = COMMENT_OR_LITERAL.sub('""', file.read_text())
+    code = re.sub(f"{COMMENT}|{LITERAL}", " ", file.read_text(), flags=re.DOTALL)
     while found := TEST_ONLY.search(code):
         code = code[: found.start()] + code[item_end(code, found.end()) :]
     return code

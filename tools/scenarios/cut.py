@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tools.bench.rig import Link, wait_for
-from tools.bench.sites import Sites
+from tools.rig import Link, Sites, expect, wait_for
 
-from .job import Job, require
+from .job import Job
 
 WINDOW_S = 0.02
 # Within one window. Heartbeats are a small fraction of either.
@@ -31,15 +30,15 @@ def growth(before: Any, after: Any, name: str = "carried_bytes") -> list[int]:
 
 def try_cut(wan: Sites, job: Job) -> tuple[int, int, int, Any] | None:
     """The link's index, the bytes it carried just before and swallowed just after, and the status at the cut."""
-    job.require_running()
-    before = wan.lab("status")
+    job.expect_running()
+    before = wan.lab.status()
     time.sleep(WINDOW_S)
-    flowed, index = max((count, index) for index, count in enumerate(growth(before, wan.lab("status"))))
+    flowed, index = max((count, index) for index, count in enumerate(growth(before, wan.lab.status())))
     if flowed < FLOWING_BYTES:
         return None
-    at_cut = wan.lab({"link": [f"link{index + 1}", {"cut": True}]})
+    at_cut = wan.change(index + 1, cut=True)
     time.sleep(WINDOW_S)
-    lost = growth(at_cut, wan.lab("status"), "offered_bytes")[index]
+    lost = growth(at_cut, wan.lab.status(), "offered_bytes")[index]
     if lost < LOST_BYTES:
         # The burst had just ended, so this cut would prove nothing.
         wan.change(index + 1, cut=False)
@@ -52,9 +51,9 @@ def path_cut(wan: Sites, job: Job) -> Iterator[None]:
     """Silently cuts the busiest link while the job is sending on it. It stays cut until the block ends."""
     index, flowed, lost, at_cut = wait_for("data on a link", lambda: try_cut(wan, job))
     yield
-    twin, carried = index ^ 1, growth(at_cut, wan.lab("status"))
-    require(carried[index] == 0, f"link{index + 1} carried {carried[index]} bytes while it was cut")
-    require(carried[twin] >= TAKEN_OVER_BYTES, f"link{twin + 1} carried only {carried[twin]} bytes after the cut")
+    twin, carried = index ^ 1, growth(at_cut, wan.lab.status())
+    expect(carried[index] == 0, f"link{index + 1} carried {carried[index]} bytes while it was cut")
+    expect(carried[twin] >= TAKEN_OVER_BYTES, f"link{twin + 1} carried only {carried[twin]} bytes after the cut")
     print(
         f"  cut link{index + 1}, which had just carried {flowed / 1e3:.0f} kB and then swallowed {lost / 1e3:.0f} kB;"
         f" link{twin + 1} carried the next {carried[twin] / 1e6:.0f} MB"
@@ -62,8 +61,8 @@ def path_cut(wan: Sites, job: Job) -> Iterator[None]:
     wan.change(index + 1, cut=False)
 
 
-def require_heavy_steps(wan: Sites, before: Any, steps: int) -> None:
+def expect_heavy_steps(wan: Sites, before: Any, steps: int) -> None:
     """Tens of megabytes must have crossed for each step since `before`."""
-    megabytes = sum(growth(before, wan.lab("status"))) / steps / 1e6
-    require(megabytes >= 20, f"only {megabytes:.1f} MB crossed for each step")
+    megabytes = sum(growth(before, wan.lab.status())) / steps / 1e6
+    expect(megabytes >= 20, f"only {megabytes:.1f} MB crossed for each step")
     print(f"  {steps} steps, with {megabytes:.0f} MB on the WAN for each")

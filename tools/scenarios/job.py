@@ -3,25 +3,16 @@
 import difflib
 from pathlib import Path
 
-from tools.bench.sites import Sites
+from tools.rig import Sites, expect
 
 EXAMPLES = Path("examples").resolve()
 LONGEST_S = 300
 
 
-class Failed(Exception):
-    """A scenario has not shown what it must."""
-
-
-def require(holds: object, complaint: str) -> None:
-    if not holds:
-        raise Failed(complaint)
-
-
-def require_same(what: str, found: list[str], expected: list[str]) -> None:
-    require(expected, f"{what}: the run without the WAN printed nothing")
+def expect_same(what: str, found: list[str], expected: list[str]) -> None:
+    expect(expected, f"{what}: the run without the WAN printed nothing")
     difference = difflib.unified_diff(expected, found, "without the WAN", "across it", lineterm="")
-    require(found == expected, "\n".join([f"{what} differ:", *difference]))
+    expect(found == expected, "\n".join([f"{what} differ:", *difference]))
 
 
 class Job:
@@ -30,8 +21,8 @@ class Job:
         self.process = wan.start(host, f"timeout {LONGEST_S} {line}", *more)
         self.lines: list[str] = []
 
-    def require_running(self) -> None:
-        require(self.process.poll() is None, f"{self.name} ended too soon, with {self.process.returncode}")
+    def expect_running(self) -> None:
+        expect(self.process.poll() is None, f"{self.name} ended too soon, with {self.process.returncode}")
 
     def _read_line(self) -> bool:
         assert self.process.stdout
@@ -40,11 +31,11 @@ class Job:
         return bool(line)
 
     def wait_for_first_step(self) -> None:
-        require(self._read_line(), f"{self.name} ended before its first step")
+        expect(self._read_line(), f"{self.name} ended before its first step")
 
     def finish(self) -> list[str]:
         """All that it printed."""
         while self._read_line():
             pass
-        require(self.process.wait() == 0, f"{self.name} failed with {self.process.returncode}")
+        expect(self.process.wait() == 0, f"{self.name} failed with {self.process.returncode}")
         return self.lines

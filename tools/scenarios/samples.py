@@ -3,11 +3,10 @@
 import subprocess
 from pathlib import Path
 
-from tools.bench.rig import BINARY
-from tools.bench.sites import TORCH, Sites, sites
+from tools.rig import BINARY, TORCH, Sites, expect, running
 
-from .cut import path_cut, require_heavy_steps, twin_links
-from .job import EXAMPLES, Job, require, require_same
+from .cut import expect_heavy_steps, path_cut, twin_links
+from .job import EXAMPLES, Job, expect_same
 
 # Python and rclone read the first, and curl the second.
 TRUST = "SSL_CERT_FILE=share.pem CURL_CA_BUNDLE=share.pem"
@@ -18,13 +17,13 @@ def make_samples(wan: Sites) -> Path:
     return wan.data / "samples"
 
 
-def require_same_files(source: Path, copy: Path) -> None:
+def expect_same_files(source: Path, copy: Path) -> None:
     compared = subprocess.run(["diff", "-rq", source, copy], capture_output=True, text=True, check=False)
-    require(compared.returncode == 0, f"the files differ:\n{compared.stdout}{compared.stderr}")
+    expect(compared.returncode == 0, f"the files differ:\n{compared.stdout}{compared.stderr}")
 
 
 def migration(data: Path) -> None:
-    with sites(data, *twin_links("ab")) as wan:
+    with running(Sites, data, *twin_links("ab")) as wan:
         samples = make_samples(wan)
         (wan.dir / "bin").mkdir()
         (wan.dir / "bin/spanlease").symlink_to(BINARY)
@@ -32,18 +31,18 @@ def migration(data: Path) -> None:
         job = Job(wan, "a", f"env {settings} {EXAMPLES}/migrate.sh a:/samples b:/train 1h")
         with path_cut(wan, job):
             job.finish()
-        require_same_files(samples, wan.out / "train")
+        expect_same_files(samples, wan.out / "train")
         print("  the same files")
 
 
 def load(wan: Sites, reader: str, samples: Path, url: str) -> None:
     example = f"{TORCH} {EXAMPLES}/remote_samples.py {reader}"
-    expected, before = Job(wan, "a1", f"{example} {samples}").finish(), wan.lab("status")
+    expected, before = Job(wan, "a1", f"{example} {samples}").finish(), wan.lab.status()
     trainer = Job(wan, "b1", f"env {TRUST} {example} {url} --token-file share.token")
     trainer.wait_for_first_step()
     with path_cut(wan, trainer):
-        require_same(f"the batches and losses with {reader}", trainer.finish(), expected)
-    require_heavy_steps(wan, before, len(expected))
+        expect_same(f"the batches and losses with {reader}", trainer.finish(), expected)
+    expect_heavy_steps(wan, before, len(expected))
     print(f"  the same batches and losses with {reader}")
 
 
@@ -58,15 +57,17 @@ def download(wan: Sites, samples: Path, url: str) -> None:
         job = Job(wan, "b1", f"env NO_PROXY=* {TRUST} {line}")
         with path_cut(wan, job):
             job.finish()
-        require_same_files(source, wan.dir / tool)
+        expect_same_files(source, wan.dir / tool)
         print(f"  the same files with {tool}")
 
 
 def remote_samples(data: Path) -> None:
-    with sites(data, *twin_links("ab")) as wan:
+    with running(Sites, data, *twin_links("ab")) as wan:
         samples, address = make_samples(wan), f"{wan.address('b')}:7200"
         reservation = wan.reserve("--rate 400Mbit/s --protect")
-        wan.tenant(f"share {reservation} a:/samples --listen b={address} --token-out share.token --cert-out share.pem")
+        wan.as_tenant(
+            f"share {reservation} a:/samples --listen b={address} --token-out share.token --cert-out share.pem"
+        )
         for reader in ["webdataset", "fsspec"]:
             load(wan, reader, samples, f"https://{address}")
         download(wan, samples, f"https://{address}")

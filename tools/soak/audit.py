@@ -7,17 +7,13 @@ from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
-from tools.bench.rig import wait_for
+from tools.rig import Json, wait_for
 
-from .work import Books, Task
-from .world import SITES, World
+from .cluster import SITES, SoakCluster
+from .work import Records
 
 # Two brokers' clocks may be this far apart.
 SKEW_S = 4
-
-
-def resident_mib(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmRSS:")[1].split()[0]) / 1024
 
 
 def thirds(samples: list[float]) -> list[float]:
@@ -31,37 +27,37 @@ def growth(name: str, samples: list[float]) -> Iterator[str]:
         yield f"{name} has grown from {middle:.0f} to {last:.0f}"
 
 
-def tasks(world: World, books: Books) -> Iterator[str]:
-    listed = {it["id"]: it for kind in ("/transfers", "/reservations") for it in world.tenant.items(kind)}
-    for task in listed.keys() ^ books.tasks.keys():
+def tasks(cluster: SoakCluster, records: Records) -> Iterator[str]:
+    listed = {it["id"]: it for kind in ("/transfers", "/reservations") for it in cluster.tenant.items(kind)}
+    for task in listed.keys() ^ records.tasks.keys():
         yield f"{task} is known only to the {'broker' if task in listed else 'tenant'}"
-    for task in listed.keys() & books.tasks.keys():
-        state, seen = listed[task]["state"], books.tasks[task]["state"]
+    for task in listed.keys() & records.tasks.keys():
+        state, seen = listed[task]["state"], records.tasks[task]["state"]
         if state != seen:
             yield f"{task} had ended {seen}, and is now {state}"
-        if state not in ("succeeded", "refused") and not (state == "cancelled" and task in books.cancelled):
+        if state not in ("succeeded", "refused") and not (state == "cancelled" and task in records.cancelled):
             yield f"{task} is {state}: {listed[task].get('error') or listed[task].get('notice')}"
-    if not books.copied or not books.echoed:
+    if not records.copied or not records.echoed:
         yield "no transfer has succeeded, or no forward has carried anything"
 
 
-def deadlines(books: Books) -> Iterator[str]:
+def deadlines(records: Records) -> Iterator[str]:
     """Faults can make a transfer late, but never without the broker saying so."""
-    for task in books.copied:
-        it = books.tasks[task]
+    for task in records.copied:
+        it = records.tasks[task]
         due = it.get("deadline")
         if due and datetime.fromisoformat(it["finished_at"]) > datetime.fromisoformat(due) and not it["late"]:
             yield f"{task} ended at {it['finished_at']}, after its deadline of {due}, and is not marked late"
 
 
-def leftovers(world: World) -> Iterator[str]:
+def leftovers(cluster: SoakCluster) -> Iterator[str]:
     def staging() -> list[Path]:
-        return [path for site in SITES for path in world.root(site).glob("copies/*/.spanlease*")]
+        return [path for site in SITES for path in cluster.root(site).glob("copies/*/.spanlease*")]
 
     remains: list[tuple[str, Callable[[], object]]] = [
-        ("allocations at the controller", lambda: world.lab("status")["allocations"]),
-        ("tasks that hold something", lambda: world.cluster.sql("SELECT id FROM tasks WHERE live")),
-        ("unknown allocations", lambda: next(world.operator.items("/controllers"))["unknown_allocations"]),
+        ("allocations at the controller", lambda: cluster.lab.status()["allocations"]),
+        ("tasks that hold something", lambda: cluster.sql("SELECT id FROM tasks WHERE live")),
+        ("unknown allocations", lambda: next(cluster.operator.items("/controllers"))["unknown_allocations"]),
         ("staging", staging),
     ]
     for what, left in remains:
@@ -71,19 +67,21 @@ def leftovers(world: World) -> Iterator[str]:
             yield f"{what} are left: {left()}"
 
 
-def seconds(task: Task) -> float:
+def seconds(task: Json) -> float:
     began, ended = (datetime.fromisoformat(task[key]) for key in ("created_at", "finished_at"))
     return (ended - began).total_seconds()
 
 
-def metering(world: World, books: Books) -> Iterator[str]:
+def metering(cluster: SoakCluster, records: Records) -> Iterator[str]:
     # A statement counts up to the present of the broker that answers, whose clock may be behind the planner's.
-    last = max(datetime.fromisoformat(it["finished_at"] or it["created_at"]) for it in books.tasks.values())
+    last = max(datetime.fromisoformat(it["finished_at"] or it["created_at"]) for it in records.tasks.values())
     wait_for("every clock to pass the last task's end", lambda: time.time() > last.timestamp() + SKEW_S)
-    delivered, reserved = dict.fromkeys(books.tasks, 0), dict.fromkeys(books.tasks, 0)
-    for month in {task[key][:7] for task in books.tasks.values() for key in ("created_at", "finished_at") if task[key]}:
-        statement = world.tenant.get(f"/statements/{month}")
-        lines = list(world.tenant.items(f"/statements/{month}/lines"))
+    delivered, reserved = dict.fromkeys(records.tasks, 0), dict.fromkeys(records.tasks, 0)
+    for month in {
+        task[key][:7] for task in records.tasks.values() for key in ("created_at", "finished_at") if task[key]
+    }:
+        statement = cluster.tenant.get(f"/statements/{month}")
+        lines = list(cluster.tenant.items(f"/statements/{month}/lines"))
         for key in ("delivered_bytes", "reserved_bit_seconds"):
             sums = [statement[key], *(sum(it[key] for it in part) for part in (lines, statement["days"]))]
             if len(set(sums)) > 1:
@@ -94,13 +92,13 @@ def metering(world: World, books: Books) -> Iterator[str]:
         for line in lines:
             delivered[line["task_id"]] += line["delivered_bytes"]
             reserved[line["task_id"]] += line["reserved_bit_seconds"]
-    for task, size in books.copied.items():
+    for task, size in records.copied.items():
         if delivered[task] != size:
             yield f"{task} copied {size} bytes, and is metered at {delivered[task]}"
-    if sum(reserved[task] for task in books.copied) < 8 * sum(books.copied.values()):
+    if sum(reserved[task] for task in records.copied) < 8 * sum(records.copied.values()):
         yield "the transfers have moved more than is metered as reserved"
-    for task, it in books.tasks.items():
+    for task, it in records.tasks.items():
         if "protect" in it and it["finished_at"]:
-            most = books.highest_rates[task] * (2 if it["protect"] else 1) * (seconds(it) + SKEW_S)
+            most = records.highest_rates[task] * (2 if it["protect"] else 1) * (seconds(it) + SKEW_S)
             if reserved[task] > (0 if it["state"] == "refused" else most):
                 yield f"{task} is metered at {reserved[task]} bit-seconds, which is more than it booked"

@@ -7,83 +7,82 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from tools.bench.rig import wait_for
+from tools.rig import wait_for
 
-from .world import LINKS, SITES, World
+from .cluster import LINKS, SITES, SoakCluster
 
-Fault = Callable[[World, random.Random], AbstractContextManager[None]]
+Fault = Callable[[SoakCluster, random.Random], AbstractContextManager[None]]
 
 
 @contextmanager
-def broker_killed(world: World, _: random.Random) -> Iterator[None]:
-    world.cluster.brokers[1].end()
+def broker_killed(cluster: SoakCluster, _: random.Random) -> Iterator[None]:
+    cluster.brokers[1].end()
     yield
-    world.cluster.brokers[1].start()
-    wait_for("the broker", lambda: world.cluster.metric(1, "database_up"))
+    cluster.restart_broker(1)
 
 
 @contextmanager
-def broker_stalled(world: World, _: random.Random) -> Iterator[None]:
-    leader = world.cluster.brokers[0 if world.cluster.metric(0, "leader") else 1].child
+def broker_stalled(cluster: SoakCluster, _: random.Random) -> Iterator[None]:
+    leader = cluster.brokers[cluster.leader()].child
     leader.send_signal(signal.SIGSTOP)
     yield
     leader.send_signal(signal.SIGCONT)
 
 
 @contextmanager
-def database_crashed(world: World, _: random.Random) -> Iterator[None]:
-    world.cluster.database.end(signal.SIGQUIT)
+def database_crashed(cluster: SoakCluster, _: random.Random) -> Iterator[None]:
+    cluster.database.end(signal.SIGQUIT)
     yield
-    world.cluster.database.start()
-    wait_for("the database", lambda: world.cluster.sql("SELECT 1"))
+    cluster.database.start()
+    wait_for("the database", lambda: cluster.sql("SELECT 1"))
 
 
 @contextmanager
-def agent_killed(world: World, chance: random.Random) -> Iterator[None]:
-    agent = world.agents[chance.choice(["hq", "edge"])]
-    world.agent_kills += 1
+def agent_killed(cluster: SoakCluster, rng: random.Random) -> Iterator[None]:
+    agent = cluster.agents[rng.choice(["hq", "edge"])]
+    cluster.agent_kills += 1
     agent.end()
     yield
     agent.start()
-    world.agent_kills += 1
+    cluster.agent_kills += 1
 
 
 @contextmanager
-def link_cut(world: World, chance: random.Random) -> Iterator[None]:
-    link = chance.choice(list(LINKS))
-    world.lab({"link": [link, {"cut": True}]})
+def link_cut(cluster: SoakCluster, rng: random.Random) -> Iterator[None]:
+    link = rng.choice(list(LINKS))
+    cluster.lab.change(link, cut=True)
     yield
-    world.lab({"link": [link, {"cut": False}]})
+    cluster.lab.change(link, cut=False)
 
 
 @contextmanager
-def link_lossy(world: World, chance: random.Random) -> Iterator[None]:
-    link = chance.choice(list(LINKS))
-    world.lab({"link": [link, {"loss": 0.05}]})
+def link_lossy(cluster: SoakCluster, rng: random.Random) -> Iterator[None]:
+    link = rng.choice(list(LINKS))
+    cluster.lab.change(link, loss=0.05)
     yield
-    world.lab({"link": [link, {"loss": 0}]})
+    cluster.lab.change(link, loss=0)
 
 
 @contextmanager
-def controller_unwell(world: World, chance: random.Random) -> Iterator[None]:
-    world.lab({"controller": chance.choice(["down", "refusing", {"slow": 1500}])})
+def controller_failing(cluster: SoakCluster, rng: random.Random) -> Iterator[None]:
+    cluster.lab.send({"controller": rng.choice(["down", "refusing", {"slow": 1500}])})
     yield
-    world.lab({"controller": "prompt"})
+    cluster.lab.send({"controller": "prompt"})
 
 
 @contextmanager
-def controller_forgetful(world: World, _: random.Random) -> Iterator[None]:
-    for allocation in world.lab("status")["allocations"]:
-        world.lab({"forget": allocation["id"]})
+def controller_lost_state(cluster: SoakCluster, _: random.Random) -> Iterator[None]:
+    for allocation in cluster.lab.status()["allocations"]:
+        cluster.lab.send({"forget": allocation["id"]})
     yield
 
 
 @contextmanager
-def clock_stepped(world: World, chance: random.Random) -> Iterator[None]:
+def clock_stepped(cluster: SoakCluster, rng: random.Random) -> Iterator[None]:
     """It stays wrong until it is stepped again."""
-    name = chance.choice([*SITES, "broker0", "broker1"])
+    name = rng.choice([*SITES, "broker0", "broker1"])
     most = 20 if name in SITES else 2
-    world.skew(name, chance.randint(-most, most))
+    cluster.skew(name, rng.randint(-most, most))
     yield
 
 
@@ -91,17 +90,17 @@ def clock_stepped(world: World, chance: random.Random) -> Iterator[None]:
 SERIES: list[list[Fault]] = [
     [broker_killed, broker_stalled, database_crashed, agent_killed, agent_killed],
     [link_cut, link_cut, link_lossy, clock_stepped],
-    [controller_unwell, controller_unwell, controller_forgetful, clock_stepped],
+    [controller_failing, controller_failing, controller_lost_state, clock_stepped],
 ]
 
 
-def inflict(world: World, series: list[Fault], chance: random.Random, stop: threading.Event) -> Counter[str]:
+def inject(cluster: SoakCluster, series: list[Fault], rng: random.Random, stop: threading.Event) -> Counter[str]:
     done: Counter[str] = Counter()
-    while not stop.wait(chance.uniform(4, 20)):
-        fault = chance.choice(series)
-        world.note(fault.__name__)
-        with fault(world, chance):
-            stop.wait(chance.uniform(0.5, 8))
-        world.note(f"{fault.__name__} is over")
+    while not stop.wait(rng.uniform(4, 20)):
+        fault = rng.choice(series)
+        cluster.note(fault.__name__)
+        with fault(cluster, rng):
+            stop.wait(rng.uniform(0.5, 8))
+        cluster.note(f"{fault.__name__} is over")
         done[fault.__name__.replace("_", " ")] += 1
     return done

@@ -10,23 +10,20 @@ import time
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta, timezone
 from pathlib import Path
-from typing import Any
 
-from tools.bench.replicated import Refused
+from tools.rig import Json, Refused, from_now
 
-from .world import DATASETS, SITES, World
+from .cluster import DATASETS, SITES, SoakCluster
 
-Task = dict[str, Any]
 ENDS_WITHIN_S = 600
 
 
 @dataclass
-class Books:
+class Records:
     """What the tenant knows by itself, to hold against the broker's account."""
 
-    tasks: dict[str, Task] = field(default_factory=dict)
+    tasks: dict[str, Json] = field(default_factory=dict)
     cancelled: set[str] = field(default_factory=set)
     # For each transfer that succeeded, the size of its dataset.
     copied: dict[str, int] = field(default_factory=dict)
@@ -50,72 +47,71 @@ def files_in(root: Path) -> set[Path]:
 class Worker:
     """Runs one task after another."""
 
-    def __init__(self, world: World, books: Books, chance: random.Random) -> None:
-        self.world, self.books, self.chance, self.api = world, books, chance, world.tenant
+    def __init__(self, cluster: SoakCluster, records: Records, rng: random.Random) -> None:
+        self.cluster, self.records, self.rng, self.api = cluster, records, rng, cluster.tenant
 
     def run(self, stop: threading.Event) -> None:
-        while not stop.wait(self.chance.uniform(0, 4)):
-            ends = self.chance.sample(list(SITES), 2)
-            (self.transfer if self.chance.random() < 0.75 else self.reservation)(*ends)
+        while not stop.wait(self.rng.uniform(0, 4)):
+            ends = self.rng.sample(list(SITES), 2)
+            (self.transfer if self.rng.random() < 0.75 else self.reservation)(*ends)
 
-    def _meddle(self, route: str, changes: list[Task]) -> None:
+    def _maybe_change(self, route: str, changes: list[Json]) -> None:
         """Now and then a task is cancelled, paused or changed. It may have ended by then, or have no room."""
-        luck = self.chance.random()
-        time.sleep(self.chance.uniform(0, 3))
+        draw = self.rng.random()
+        time.sleep(self.rng.uniform(0, 3))
         try:
-            if luck < 0.1:
-                self.books.cancelled.add(route.rpartition("/")[2])
+            if draw < 0.1:
+                self.records.cancelled.add(route.rpartition("/")[2])
                 self.api.call("POST", f"{route}/cancel")
-            elif luck < 0.2:
+            elif draw < 0.2:
                 self.api.call("POST", f"{route}/pause")
-                time.sleep(self.chance.uniform(0, 4))
+                time.sleep(self.rng.uniform(0, 4))
                 self.api.call("POST", f"{route}/resume")
-            elif luck < 0.35:
-                self.api.call("PATCH", route, self.chance.choice(changes))
+            elif draw < 0.35:
+                self.api.call("PATCH", route, self.rng.choice(changes))
         except Refused as refusal:
             if refusal.code not in ("no_capacity", "wrong_state"):
                 raise
 
-    def _await_end(self, route: str) -> Task:
+    def _await_end(self, route: str) -> Json:
         deadline = time.monotonic() + ENDS_WITHIN_S
         while not (task := self.api.get(route))["finished_at"] and time.monotonic() < deadline:
             time.sleep(0.5)
-        self.books.tasks[task["id"]] = task
+        self.records.tasks[task["id"]] = task
         return dict(task)
 
     def transfer(self, source: str, destination: str) -> None:
-        dataset = f"sets/{self.chance.choices(range(DATASETS), [*[4] * (DATASETS - 1), 1])[0]}"
+        dataset = f"sets/{self.rng.choices(range(DATASETS), [*[4] * (DATASETS - 1), 1])[0]}"
         target = f"copies/{uuid.uuid4()}"
         body = {
             "source": {"endpoint": source, "path": f"/{dataset}"},
             "destination": {"endpoint": destination, "path": f"/{target}"},
-            "within_s": self.chance.choice([None, 15, 120, 600]),
-            "max_rate_bps": self.chance.choice([None, 20 * 10**6, 8 * 10**6]),
+            "within_s": self.rng.choice([None, 15, 120, 600]),
+            "max_rate_bps": self.rng.choice([None, 20 * 10**6, 8 * 10**6]),
         }
         route = f"/transfers/{self.api.call('POST', '/transfers', body)['id']}"
-        self._meddle(route, [{"within_s": 60}, {"max_rate_bps": 30 * 10**6}])
+        self._maybe_change(route, [{"within_s": 60}, {"max_rate_bps": 30 * 10**6}])
         task = self._await_end(route)
-        original, copy = self.world.root(source) / dataset, self.world.root(destination) / target
+        original, copy = self.cluster.root(source) / dataset, self.cluster.root(destination) / target
         if task["state"] == "succeeded":
-            self.books.copied[task["id"]] = sum((original / path).stat().st_size for path in files_in(original))
+            self.records.copied[task["id"]] = sum((original / path).stat().st_size for path in files_in(original))
             if files_in(copy) != files_in(original):
-                self.books.faults.append(f"{route} succeeded without all its files")
+                self.records.faults.append(f"{route} succeeded without all its files")
         # What a cancelled transfer has placed must be right too. Its staging is left for the agent to clear.
         for path in files_in(original):
             if (copy / path).exists() and not filecmp.cmp(original / path, copy / path, shallow=False):
-                self.books.faults.append(f"{route} has placed a wrong {path}")
+                self.records.faults.append(f"{route} has placed a wrong {path}")
         if task["state"] == "succeeded":
             for directory in copy.glob("[0-9]"):
                 shutil.rmtree(directory)
 
     def reservation(self, near: str, far: str) -> None:
-        start = datetime.now(timezone.utc) + timedelta(seconds=12)
         body = {
             "endpoints": [near, far],
-            "rate_bps": self.chance.choice([2, 10, 30]) * 10**6,
-            "start": self.chance.choice([None, None, start.isoformat()]),
-            "duration_s": self.chance.randint(50, 70),
-            "protect": self.chance.random() < 0.4,
+            "rate_bps": self.rng.choice([2, 10, 30]) * 10**6,
+            "start": self.rng.choice([None, None, from_now(12)]),
+            "duration_s": self.rng.randint(50, 70),
+            "protect": self.rng.random() < 0.4,
         }
         try:
             task = self.api.call("POST", "/reservations", body)
@@ -125,16 +121,16 @@ class Worker:
                 return
             raise
         route, changed = f"/reservations/{task['id']}", 5 * 10**6
-        self.books.highest_rates[task["id"]] = max(task["rate_bps"], changed)
+        self.records.highest_rates[task["id"]] = max(task["rate_bps"], changed)
         if task["state"] != "refused":
             self._echo(route, near, far)
-            self._meddle(route, [{"rate_bps": changed}, {"duration_s": 80}])
+            self._maybe_change(route, [{"rate_bps": changed}, {"duration_s": 80}])
         self._await_end(route)
 
     def _echo(self, route: str, near: str, far: str) -> None:
         """For a few seconds, early enough in the window that no agent's clock has passed its end."""
-        began, kills = time.monotonic(), self.world.agent_kills
-        near_host, far_host = (self.world.cluster.address(SITES[site]) for site in (near, far))
+        began, kills = time.monotonic(), self.cluster.agent_kills
+        near_host, far_host = (self.cluster.address(SITES[site]) for site in (near, far))
         with socket.create_server((near_host, 0)) as probe:
             port = probe.getsockname()[1]
         with socketserver.ThreadingTCPServer((far_host, 0), Echo) as server:
@@ -151,14 +147,14 @@ class Worker:
             try:
                 with socket.create_connection((near_host, port), timeout=60) as stream, stream.makefile("rb") as back:
                     while time.monotonic() < began + 22:
-                        stream.sendall(block := self.chance.randbytes(20_000))
+                        stream.sendall(block := self.rng.randbytes(20_000))
                         if not block.startswith(answer := back.read(len(block))):
-                            self.books.faults.append(f"{route} has echoed other bytes")
+                            self.records.faults.append(f"{route} has echoed other bytes")
                         if len(answer) < len(block):
                             raise ConnectionError("it was closed")
-                        self.books.echoed.append(len(block))
+                        self.records.echoed.append(len(block))
                         time.sleep(0.1)
             except OSError as error:
                 # The count is odd while an agent is dead.
-                if kills == self.world.agent_kills and kills % 2 == 0 and time.monotonic() < began + 26:
-                    self.books.faults.append(f"{route} lost a connection with no agent killed: {error}")
+                if kills == self.cluster.agent_kills and kills % 2 == 0 and time.monotonic() < began + 26:
+                    self.records.faults.append(f"{route} lost a connection with no agent killed: {error}")

@@ -6,7 +6,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ..row import HEADER, Row, machine, publish
+from tools.rig import check_usage
+
+from ..table import HEADER, Row, machine, publish
 from .guest import CASES, Figures, prepare
 
 OF_EIGHT = 0.8
@@ -28,20 +30,11 @@ def row(name: str, figures: Figures) -> Row:
 
 
 def main(names: list[str]) -> None:
-    if not set(names) <= CASES.keys():
-        sys.exit(f"usage: python3 -m tools.bench.rdma [{' | '.join(CASES)}]...")
+    check_usage("make bench-rdma", CASES, names, root=False)
     with tempfile.TemporaryDirectory() as prepared, tempfile.TemporaryDirectory() as out:
         prepare(Path(prepared))
-        guest = [
-            "tools/scripts/run-in-guest.sh",
-            sys.executable,
-            "-B",
-            "-m",
-            "tools.bench.rdma.guest",
-            prepared,
-            *(names or CASES),
-        ]
-        subprocess.run(["env", f"GUEST_OUT={out}", *guest], check=True)
+        guest = ["env", f"GUEST_OUT={out}", "tools/scripts/run-in-guest.sh", sys.executable, "-B", "-m"]
+        subprocess.run([*guest, "tools.bench.rdma.guest", prepared, *(names or CASES)], check=True)
         results = json.loads(Path(out, "figures.json").read_text())
     rows = [row(name, figures) for name, figures in results.items()]
     print(HEADER, *rows, sep="\n")

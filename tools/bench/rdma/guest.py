@@ -10,9 +10,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import product
 from pathlib import Path
 
-from ..rig import BINARY, wait_for
+from tools.rig import LOCAL, Cluster, running, wait_for
 
 Figures = dict[str, float]
 CASES = {f"{rtt_ms}ms-{loss:g}%": (rtt_ms, loss) for rtt_ms in [4, 20] for loss in [0, 0.1, 1]}
@@ -20,7 +21,7 @@ FLAGS = {"plaintext": "--rdma-plaintext line --ports 4433-4439", "encrypted": "-
 HOME = Path("/dev/shm/bench")
 WARM_UP_S = 1
 WINDOW_S = 3
-NOISE_BYTES = 1 << 20
+PAYLOAD_BYTES = 1 << 20
 TOPOLOGY = """
 site = [{ name = "a" }, { name = "b" }]
 [[link]]
@@ -34,55 +35,34 @@ addresses = ["10.77.0.1", "10.77.0.2"]
 
 def eventually(what: str, check: Callable[[], object]) -> None:
     """Looks rarely, since looking costs the guest dearly."""
-
-    def look() -> object:
-        time.sleep(0.2)
-        return check()
-
-    wait_for(what, look, 120)
+    wait_for(what, check, 120, 0.2)
 
 
-def words(line: str) -> list[str]:
-    return [BINARY if word == "spanlease" else word for word in line.split()]
-
-
-def run(line: str, home: Path = HOME) -> str:
-    return subprocess.check_output(words(line), cwd=home, text=True, timeout=120)
-
-
-@contextmanager
-def running(line: str, home: Path = HOME) -> Iterator["subprocess.Popen[bytes]"]:
-    with (home / "log").open("a") as log, subprocess.Popen(words(line), cwd=home, stdout=log, stderr=log) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
-
-
-@contextmanager
-def broker(home: Path) -> Iterator[int]:
-    (home / "log").write_text("")
-    with running("env -u DATABASE_URL spanlease server --dir broker --listen 127.77.0.1:7443", home) as server:
-        eventually("the broker", lambda: "serving" in (home / "log").read_text())
-        yield server.pid
+class Guest(Cluster):
+    def __init__(self, stack: ExitStack, home: Path) -> None:
+        super().__init__(stack, home)
+        # The admin context of a prepared directory is there already, so only the log shows this start.
+        self.write("broker0.log", "")
+        self.broker = self.start_broker("--listen 127.77.0.1:7443")
+        eventually("the broker", lambda: "serving" in self.broker.log.read_text())
 
 
 def prepare(home: Path) -> None:
     """Runs on the host, since making a database takes the guest a minute."""
-    (home / "wan.toml").write_text(TOPOLOGY)
-    invites = [f"agent invite {mode}-{site} --site {site} --tenant acme" for mode in FLAGS for site in "ab"]
-    with broker(home):
-        for line in ["topology apply wan.toml", "tenant create acme", *invites]:
-            run(f"spanlease --context broker/admin.context {line}", home)
+    with running(Guest, home) as guest:
+        guest.apply_topology(TOPOLOGY)
+        guest.as_admin("tenant create acme")
+        for mode, site in product(FLAGS, "ab"):
+            guest.invite(f"{mode}-{site}", site)
 
 
-def write_bw(queue_pairs: int) -> float:
+def write_bw(guest: Guest, queue_pairs: int) -> float:
     line = f"ib_write_bw -x 1 -q {queue_pairs} -D {WINDOW_S + 2 * WARM_UP_S} -f {WARM_UP_S}"
     line += " --report_gbits --output=bandwidth"
-    with running(f"{line} -d rxe_b0") as server:
-        eventually("ib_write_bw", lambda: run("ss -Hltn sport = :18515"))
-        gbit = float(run(f"{line} -d rxe_a0 127.0.0.1"))
-        server.wait(60)
+    server = guest.serve("ib_write_bw", LOCAL, f"{line} -d rxe_b0")
+    eventually("ib_write_bw", lambda: guest.listens(LOCAL, 18515))
+    gbit = float(guest.run(LOCAL, f"{line} -d rxe_a0 127.0.0.1"))
+    server.child.wait(60)
     return gbit * 125
 
 
@@ -105,10 +85,10 @@ def paused(pid: int) -> Iterator[None]:
                 os.kill(each, signal.SIGCONT)
 
 
-def pour(client: socket.socket) -> None:
-    with suppress(OSError), (HOME / "noise").open("rb") as noise:
+def stream(client: socket.socket) -> None:
+    with suppress(OSError), (HOME / "payload").open("rb") as payload:
         while True:
-            os.sendfile(client.fileno(), noise.fileno(), 0, NOISE_BYTES)
+            os.sendfile(client.fileno(), payload.fileno(), 0, PAYLOAD_BYTES)
 
 
 def drain(sink: socket.socket, seconds: float) -> float:
@@ -120,45 +100,41 @@ def drain(sink: socket.socket, seconds: float) -> float:
     return count / took / 1e6
 
 
-def forward(mode: str, broker_pid: int) -> float:
+def forward(guest: Guest, mode: str) -> float:
     """One TCP connection through a forward, which like ib_write_bw goes from memory to memory."""
-    tenant = "spanlease --context acme.context"
-    task = run(f"{tenant} reserve {mode}-a {mode}-b --rate 980Mbit/s --for 10m --wait -q").strip()
+    task = guest.as_tenant(f"reserve {mode}-a {mode}-b --rate 980Mbit/s --for 10m --wait -q").strip()
     with socket.create_server(("127.0.0.1", 7101)) as server:
-        run(f"{tenant} forward {task} --listen {mode}-a=127.0.0.1:7100 --to {mode}-b=127.0.0.1:7101")
-        with paused(broker_pid), socket.create_connection(("127.0.0.1", 7100)) as client:
-            source = threading.Thread(target=pour, args=[client])
+        guest.as_tenant(f"forward {task} --listen {mode}-a=127.0.0.1:7100 --to {mode}-b=127.0.0.1:7101")
+        with paused(guest.broker.child.pid), socket.create_connection(("127.0.0.1", 7100)) as client:
+            source = threading.Thread(target=stream, args=[client])
             source.start()
             with server.accept()[0] as sink:
                 drain(sink, WARM_UP_S)
                 rate = drain(sink, WINDOW_S)
                 client.shutdown(socket.SHUT_RDWR)
             source.join()
-    run(f"{tenant} cancel {task}")
-    eventually("the rings to go", lambda: " pid " not in run("rdma resource show qp"))
+    guest.as_tenant(f"cancel {task}")
+    eventually("the rings to go", lambda: " pid " not in guest.run(LOCAL, "rdma resource show qp"))
     return rate
 
 
-def measure(broker_pid: int, rtt_ms: int, loss: float) -> Figures:
+def measure(guest: Guest, rtt_ms: int, loss: float) -> Figures:
     for device in ["a0", "b0"]:
-        run(f"tc qdisc replace dev {device} root netem delay {rtt_ms / 2}ms loss {loss}% limit 100000")
-    (HOME / "wan.toml").write_text(TOPOLOGY.replace('"2ms"', f'"{rtt_ms / 2}ms"'))
-    run("spanlease --context broker/admin.context topology apply wan.toml")
-    return {"one": write_bw(1), "eight": write_bw(8)} | {mode: forward(mode, broker_pid) for mode in FLAGS}
+        guest.run(LOCAL, f"tc qdisc replace dev {device} root netem delay {rtt_ms / 2}ms loss {loss}% limit 100000")
+    guest.apply_topology(TOPOLOGY.replace('"2ms"', f'"{rtt_ms / 2}ms"'))
+    return {"one": write_bw(guest, 1), "eight": write_bw(guest, 8)} | {mode: forward(guest, mode) for mode in FLAGS}
 
 
 def main(prepared: str, *names: str) -> None:
     subprocess.run(["cp", "-aT", prepared, HOME], check=True)
-    (HOME / "noise").write_bytes(os.urandom(NOISE_BYTES))
+    (HOME / "payload").write_bytes(os.urandom(PAYLOAD_BYTES))
     results = {}
-    with ExitStack() as stack:
-        broker_pid = stack.enter_context(broker(HOME))
-        for name, flags in ((f"{mode}-{site}", FLAGS[mode]) for mode in FLAGS for site in "ab"):
-            line = f"spanlease agent run --dir {name} --invite {name}.invite --allow-net 127.0.0.1/32"
-            stack.enter_context(running(f"{line} --transport rdma {flags}"))
-        eventually("the agents", lambda: (HOME / "log").read_text().count("is connected") == 4)
+    with running(Guest, HOME) as guest:
+        for mode, site in product(FLAGS, "ab"):
+            guest.start_agent(f"{mode}-{site}", f"--allow-net 127.0.0.1/32 --transport rdma {FLAGS[mode]}")
+        eventually("the agents", lambda: all("is connected" in it.log.read_text() for it in guest.agents.values()))
         for name in names:
-            results[name] = measure(broker_pid, *CASES[name])
+            results[name] = measure(guest, *CASES[name])
             print(name, results[name], flush=True)
     Path("/run/out/figures.json").write_text(json.dumps(results))
 

@@ -12,15 +12,15 @@ from urllib.request import Request, urlopen
 import schemathesis
 from schemathesis.core.parameters import ParameterLocation
 
-from tools.checks.api.tour import signature
-from tools.checks.rig import URL
+from tools.checks.loopback import URL
+from tools.rig import signature
 
 Case: TypeAlias = schemathesis.Case[Any]
 TOUR = json.loads(Path(os.environ["TOUR"]).read_text())
 RUNNING: list[str] = []
-HARMFUL = re.compile("cancel_|release_|remove_|revoke_|(set|change)_tenant_terms")
+DESTRUCTIVE = re.compile("cancel_|release_|remove_|revoke_|(set|change)_tenant_terms")
 # What the JSON reader says of a body with the wrong shape, as opposed to what the broker says of its meaning.
-MISSHAPEN = re.compile("(unknown|missing) (field|variant)|invalid (type|length)|invalid value: (integer|map)")
+WRONG_SHAPE = re.compile("(unknown|missing) (field|variant)|invalid (type|length)|invalid value: (integer|map)")
 
 
 def is_valid(case: Case, location: ParameterLocation) -> bool:
@@ -28,14 +28,14 @@ def is_valid(case: Case, location: ParameterLocation) -> bool:
     return not part or part.mode.is_positive
 
 
-def aim(case: Case, known: dict[str, Any], dice: random.Random) -> None:
+def use_known_values(case: Case, known: dict[str, Any], rng: random.Random) -> None:
     """Only valid parts are replaced, so that an invalid request stays invalid."""
     if known["path"] and is_valid(case, ParameterLocation.PATH):
         case.path_parameters = dict(known["path"])
     if known["query"] and is_valid(case, ParameterLocation.QUERY):
         case.query = case.query | known["query"]
     if case.meta and case.meta.generation.mode.is_positive and known["body"] and isinstance(case.body, dict):
-        kept = {field: value for field, value in case.body.items() if "type" in case.body or dice.random() < 0.3}
+        kept = {field: value for field, value in case.body.items() if "type" in case.body or rng.random() < 0.3}
         case.body = kept if "type" in kept else known["body"] | kept
         for header in ["Idempotency-Key", "If-Match", "If-None-Match"]:
             case.headers.pop(header, None)
@@ -45,10 +45,10 @@ def aim(case: Case, known: dict[str, Any], dice: random.Random) -> None:
 def before_call(context: schemathesis.HookContext, case: Case, kwargs: dict[str, Any]) -> None:
     name = case.operation.definition.raw["operationId"]
     # The same case must always become the same request, or a failure could not be shrunk.
-    dice = random.Random(repr(case))
-    if name in TOUR["requests"] and case.meta and case.meta.phase.name != "stateful" and dice.random() < 0.75:
-        aim(case, TOUR["requests"][name], dice)
-    if HARMFUL.match(name):
+    rng = random.Random(repr(case))
+    if name in TOUR["requests"] and case.meta and case.meta.phase.name != "stateful" and rng.random() < 0.75:
+        use_known_values(case, TOUR["requests"][name], rng)
+    if DESTRUCTIVE.match(name):
         for key, value in case.path_parameters.items():
             if str(value).lower() in TOUR["kept"]:
                 case.path_parameters[key] = str(uuid.UUID(int=0))
@@ -57,7 +57,7 @@ def before_call(context: schemathesis.HookContext, case: Case, kwargs: dict[str,
     if name.startswith("follow_") and case.query.get("follow", True) in (True, "true", None, []):
         case.query["follow"] = "false"
     if name == "controller_callback" and isinstance(case.body, dict) and is_valid(case, ParameterLocation.HEADER):
-        case.headers.update(signature(TOUR["controller_secret"], case.body))
+        case.headers.update(signature(TOUR["controller_secret"], json.dumps(case.body)))
 
 
 @schemathesis.hook
@@ -79,4 +79,4 @@ def after_call(context: schemathesis.HookContext, case: Case, response: schemath
 def valid_shape_is_read(context: schemathesis.CheckContext, response: schemathesis.Response, case: Case) -> None:
     if response.status_code == 400 and case.meta and case.meta.generation.mode.is_positive:
         detail = response.json()["detail"]
-        assert not MISSHAPEN.match(detail), f"the spec allows a shape that the broker cannot read: {detail}"
+        assert not WRONG_SHAPE.match(detail), f"the spec allows a shape that the broker cannot read: {detail}"

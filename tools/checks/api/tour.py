@@ -1,11 +1,8 @@
 """Makes every operation succeed once, since random input seldom does, and checks each answer against the spec."""
 
-import base64
-import hmac
 import json
 import re
 import time
-from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
@@ -13,25 +10,18 @@ import jsonschema_rs
 import schemathesis
 from schemathesis.core import NOT_SET
 
-from tools.bench.rig import wait_for
+from tools.rig import Json, expect, from_now, signature, wait_for
 
-from ..rig import COPY, LINK, PAIR, RESERVATION, TOPOLOGY, URL, Json, Rig, ensure, new_pin
+from ..loopback import COPY, LINK, PAIR, RESERVATION, TOPOLOGY, URL, Loopback, new_pin
 
 SPEC = Path("openapi/spanlease.json").resolve()
 PASSWORD = "only for this check"
 
 
-def signature(secret: str, body: object) -> dict[str, str]:
-    now, key = str(int(time.time())), base64.b64decode(secret.removeprefix("whsec_"))
-    digest = hmac.digest(key, f"check.{now}.{json.dumps(body)}".encode(), "sha256")
-    signed = f"v1,{base64.b64encode(digest).decode()}"
-    return {"webhook-id": "check", "webhook-timestamp": now, "webhook-signature": signed}
-
-
 class Tour:
     """`requests` has each operation's last request. `kept` has the ids and names that the later ones depend on."""
 
-    def __init__(self, rig: Rig) -> None:
+    def __init__(self, rig: Loopback) -> None:
         self.rig, self.schema = rig, schemathesis.openapi.from_path(SPEC)
         self.spec = json.loads(SPEC.read_text())
         self.requests: dict[str, Json] = {}
@@ -39,7 +29,7 @@ class Tour:
         self.caller = {"authorization": f"Bearer {rig.tenant}"}
         self.cookie = self.controller_secret = ""
 
-    def be(self, token: str) -> None:
+    def use_token(self, token: str) -> None:
         self.caller = {"authorization": f"Bearer {token}"}
 
     def call(self, name: str, body: Json | None = None, /, query: Json | None = None, **path: Any) -> Any:
@@ -47,18 +37,12 @@ class Tour:
             path_parameters=path, query=query, body=NOT_SET if body is None else body
         )
         response = case.call(base_url=URL, headers=self.caller, allow_redirects=False)
-        ensure(response.status_code < 400, f"{name} was answered with {response.status_code}: {response.text}")
+        expect(response.status_code < 400, f"{name} was answered with {response.status_code}: {response.text}")
         checks = schemathesis.checks
-        case.validate_response(
-            response,
-            checks=[
-                checks.status_code_conformance,
-                checks.content_type_conformance,
-                checks.response_schema_conformance,
-            ],
-        )
+        conformance = [checks.status_code_conformance, checks.content_type_conformance]
+        case.validate_response(response, checks=[*conformance, checks.response_schema_conformance])
         documented = case.operation.definition.raw["responses"]
-        ensure(str(response.status_code) in documented, f"the spec has no {response.status_code} for {name}")
+        expect(str(response.status_code) in documented, f"the spec has no {response.status_code} for {name}")
         self.requests[name] = {"path": path, "query": query or {}, "body": body}
         self.cookie = response.headers.get("set-cookie", [self.cookie])[0].split(";")[0]
         return response.json() if "application/json" in response.headers.get("content-type", []) else response.text
@@ -67,7 +51,7 @@ class Tour:
         """The spec can only say in words what a stream's messages hold."""
         stream = self.call(f"follow_{kind}", query={"follow": follow}, id=task)
         messages = re.findall("^event: (.*)\n(?:id: .*\n)?data: (.*)$", stream, re.MULTILINE)
-        ensure({name for name, _ in messages} == {"event", kind}, f"the stream of a {kind} was: {stream}")
+        expect({name for name, _ in messages} == {"event", kind}, f"the stream of a {kind} was: {stream}")
         for name, data in messages:
             schema = {"$ref": f"#/components/schemas/{name.title()}", "components": self.spec["components"]}
             jsonschema_rs.validate(schema, json.loads(data), validate_formats=True)
@@ -77,9 +61,9 @@ class Tour:
         return str(made["id"])
 
     def network(self) -> None:
-        self.be(self.rig.operator)
+        self.use_token(self.rig.operator)
         for name in ["gone", "spare"]:
-            self.controller_secret = self.call("register_controller", {"url": self.rig.neighbour}, name=name)["secret"]
+            self.controller_secret = self.call("register_controller", {"url": self.rig.mock_url}, name=name)["secret"]
         self.call("remove_controller", name="gone")
         spare = LINK | {"name": "spare", "between": ["hq", "far"], "controller": "spare"}
         self.call("apply_topology", {"sites": [*TOPOLOGY["sites"], {"name": "far"}], "links": [LINK, spare]})
@@ -91,11 +75,11 @@ class Tour:
         self.call("get_topology")
         self.call("list_controllers")
         report = {"type": "link.changed", "link": "spare", "up": True, "capacity_bps": 10**8}
-        self.caller = signature(self.controller_secret, report)
+        self.caller = signature(self.controller_secret, json.dumps(report))
         self.call("controller_callback", report, name="spare")
 
     def tenants(self) -> None:
-        self.be(self.rig.operator)
+        self.use_token(self.rig.operator)
         for name in ["gone", "default"]:
             self.call("set_tariff", {"currency": "EUR", "per_tb": "2.00", "per_gbps_hour": "0.40"}, name=name)
         self.call("remove_tariff", name="gone")
@@ -112,7 +96,7 @@ class Tour:
         self.call("get_endpoint", id=depot)
         self.call("get_tenant", name="acme")
         self.call("list_tenants")
-        self.be(self.rig.tenant)
+        self.use_token(self.rig.tenant)
         inbox = self.call("create_inbox", {"endpoint": "aidc", "path": "/in", "guest": "guest"})
         self.call("list_inboxes")
         self.call("change_inbox", {"allow": "replace"}, id=inbox["id"])
@@ -131,8 +115,9 @@ class Tour:
         for name in ["get_transfer", "report_transfer", "list_samples", "get_task", "repeat_transfer"]:
             self.call(name, id=done)
         for name in ["cancel_transfer", "pause_transfer"]:
-            later = {"start": datetime.fromtimestamp(time.time() + 86_400, timezone.utc).isoformat()}
-            booked = self.call("create_transfer", COPY | later | {"size_bytes": 10**9, "within_s": 600})
+            booked = self.call(
+                "create_transfer", COPY | {"start": from_now(86_400), "size_bytes": 10**9, "within_s": 600}
+            )
             self.call(name, id=booked["id"])
         self.call("resume_transfer", id=self.keep(booked))
         self.call("change_transfer", {"within_s": 900}, id=booked["id"])
@@ -144,11 +129,11 @@ class Tour:
 
     def agents(self, file_list: str) -> None:
         self.kept += [agent["id"] for it in self.call("list_endpoints")["items"] for agent in it["agents"]]
-        self.be(self.call("create_invite", {"endpoint": "hq", "tenant": "acme"})["token"])
+        self.use_token(self.call("create_invite", {"endpoint": "hq", "tenant": "acme"})["token"])
         agent = self.call("enrol_agent", {"key": new_pin()})
-        self.be(agent["token"])
+        self.use_token(agent["token"])
         self.call("get_file_list", id=file_list)
-        self.be(self.rig.tenant)
+        self.use_token(self.rig.tenant)
         self.call("revoke_agent", id=agent["agent_id"])
 
     def schedules(self) -> None:
@@ -176,20 +161,18 @@ class Tour:
         self.follow("reservation", live)
         self.call("get_reservation", id=live)
         # A route is taken on trust until its reservation begins, if the agents are away.
-        self.be(self.rig.operator)
+        self.use_token(self.rig.operator)
         for end, site in [("here", "hq"), ("there", "aidc")]:
             self.call("create_invite", {"endpoint": end, "site": site, "tenant": "acme"})
-        self.be(self.rig.tenant)
-        start = datetime.fromtimestamp(time.time() + 86_400, timezone.utc).isoformat()
-        later = self.keep(
-            self.rig.do("POST /reservations", RESERVATION | {"endpoints": ["here", "there"], "start": start})
-        )
+        self.use_token(self.rig.tenant)
+        ends = {"endpoints": ["here", "there"], "start": from_now(86_400)}
+        later = self.keep(self.rig.do("POST /reservations", RESERVATION | ends))
         self.call("create_route", {"nets": {"here": ["10.1.0.0/24"], "there": ["10.2.0.0/24"]}}, id=later)
         self.call("list_reservations")
 
     def webhooks(self) -> None:
-        self.call("remove_webhook", id=self.call("create_webhook", {"url": self.rig.neighbour})["id"])
-        webhook = self.keep(self.call("create_webhook", {"url": self.rig.neighbour}))
+        self.call("remove_webhook", id=self.call("create_webhook", {"url": self.rig.mock_url})["id"])
+        webhook = self.keep(self.call("create_webhook", {"url": self.rig.mock_url}))
         delivery = self.call("test_webhook", id=webhook)["id"]
         wait_for("a delivery", lambda: any(it["attempts"] for it in self.call("list_deliveries", id=webhook)["items"]))
         self.call("retry_delivery", id=webhook, delivery=delivery)
@@ -208,15 +191,15 @@ class Tour:
         self.call("get_session")
         self.call("change_password", {"current_password": PASSWORD, "password": PASSWORD})
         self.call("sign_out")
-        self.be(self.rig.tenant)
+        self.use_token(self.rig.tenant)
         self.kept += [token["id"] for token in self.call("list_tokens")["items"]]
         for name in ["get_statement", "list_statement_lines"]:
             self.call(name, query={"tenant": "acme"}, month=time.strftime("%Y-%m", time.gmtime()))
 
     def operators(self) -> None:
-        self.be(self.rig.operator)
+        self.use_token(self.rig.operator)
         self.kept += [token["id"] for token in self.call("list_tokens")["items"]]
-        self.call("set_oidc_provider", {"issuer": self.rig.neighbour, "client_id": "spanlease"})
+        self.call("set_oidc_provider", {"issuer": self.rig.mock_url, "client_id": "spanlease"})
         self.call("change_oidc_provider", {"client_id": "broker"})
         for name in ["get_oidc_provider", "get_sign_in_methods", "start_oidc", "finish_oidc", "remove_oidc_provider"]:
             self.call(name)
@@ -236,5 +219,5 @@ class Tour:
         every = {operation["operationId"] for item in self.spec["paths"].values() for operation in item.values()}
         # The agents have made the WebSocket, and retiring the first key would shut everybody out.
         missed = every - self.requests.keys() - {"connect_agent", "retire_signing_key"}
-        ensure(not missed, f"the tour lacks {', '.join(sorted(missed))}")
+        expect(not missed, f"the tour lacks {', '.join(sorted(missed))}")
         print(f"{len(self.requests)} of {len(every)} operations succeeded as the spec says", flush=True)

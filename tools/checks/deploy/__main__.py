@@ -4,21 +4,20 @@ import os
 import subprocess
 import sys
 
+from tools.rig import check_usage
+
 from . import chart, image, monitoring
-from .place import Place
+from .sandbox import Sandbox
 
 CASES = {"image": image.check, "chart": chart.check, "monitoring": monitoring.check}
 
 
 def main(names: list[str]) -> None:
-    if unknown := set(names) - set(CASES):
-        sys.exit(f"the cases are {', '.join(CASES)}, not {', '.join(unknown)}")
-    if os.geteuid() != 0:
-        sys.exit("these checks need root, to make namespaces")
+    check_usage("make check-deploy", CASES, names, root=True)
     # In namespaces of its own a case can use the shipped ports and paths, reaches nothing outside, and leaves nothing.
     if os.getpid() == 1 and len(names) == 1:
-        with Place.open() as place:
-            CASES[names[0]](place)
+        with Sandbox.open() as sandbox:
+            CASES[names[0]](sandbox)
         return
     for name in names or CASES:
         unshare = ["unshare", "--mount", "--net", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc"]

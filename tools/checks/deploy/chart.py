@@ -7,8 +7,10 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from .place import Failed, Place, expect, wait_for
+from tools.rig import Failed, expect
+
 from .pod import Pod, get
+from .sandbox import Sandbox, retry
 
 CHART = "deploy/helm/spanlease"
 REQUIRED = (
@@ -23,78 +25,78 @@ HOST = "10.78.0.254"
 NEW_KEY = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc"
 
 
-def lint(place: Place) -> None:
+def lint(sandbox: Sandbox) -> None:
     for values in (REQUIRED, f"{REQUIRED} {OTHERWISE}"):
-        place.run(f"helm lint --strict {CHART} {values}")
+        sandbox.run(f"helm lint --strict {CHART} {values}")
         apply = "kubectl apply --dry-run=server --validate=strict --warnings-as-errors --filename -"
-        place.run(f"helm template lint {CHART} {values} | {apply}")
+        sandbox.run(f"helm template lint {CHART} {values} | {apply}")
     for mistake, cause in [
         ("url=http://broker.example", "url"),
         ("tls.secret=", "secret"),
         ("secretsKey.secret=", "secretsKey"),
         ("replica=2", "replica"),
     ]:
-        place.refuses(f"helm template lint {CHART} {REQUIRED} --set {mistake}", cause)
+        sandbox.refuses(f"helm template lint {CHART} {REQUIRED} --set {mistake}", cause)
 
 
-def start_kubernetes(place: Place) -> None:
+def start_kubernetes(sandbox: Sandbox) -> None:
     token = secrets.token_hex()
-    (place.dir / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
-    cluster = {"server": "https://127.0.0.1:6443", "certificate-authority": str(place.dir / "api/apiserver.crt")}
+    (sandbox.dir / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
+    cluster = {"server": "https://127.0.0.1:6443", "certificate-authority": str(sandbox.dir / "api/apiserver.crt")}
     config = {
         "clusters": [{"name": "check", "cluster": cluster}],
         "users": [{"name": "admin", "user": {"token": token}}],
         "contexts": [{"name": "check", "context": {"cluster": "check", "user": "admin"}}],
         "current-context": "check",
     }
-    place.run("umask 077; mkdir .kube; cat >.kube/config; openssl genrsa -out accounts.key", json.dumps(config))
-    place.start("etcd", "etcd --data-dir etcd")
-    place.start(
+    sandbox.run("umask 077; mkdir .kube; cat >.kube/config; openssl genrsa -out accounts.key", json.dumps(config))
+    sandbox.start("etcd", "etcd --data-dir etcd")
+    sandbox.start(
         "kube-apiserver",
         f"kube-apiserver --etcd-servers http://127.0.0.1:2379 --bind-address 127.0.0.1 --advertise-address {HOST} "
         "--cert-dir api --token-auth-file tokens.csv --authorization-mode RBAC --service-cluster-ip-range 10.79.0.0/24 "
         "--service-account-issuer check --service-account-key-file accounts.key "
         "--service-account-signing-key-file accounts.key",
     )
-    wait_for("the API server", lambda: place.run("kubectl get --raw /readyz && kubectl get service kubernetes"))
-    place.run("kubectl label namespace default pod-security.kubernetes.io/{enforce,warn}=restricted")
+    retry("the API server", lambda: sandbox.run("kubectl get --raw /readyz && kubectl get service kubernetes"))
+    sandbox.run("kubectl label namespace default pod-security.kubernetes.io/{enforce,warn}=restricted")
 
 
-def certify(place: Place, name: str) -> None:
-    place.run(
+def certify(sandbox: Sandbox, name: str) -> None:
+    sandbox.run(
         f"openssl req -x509 -CA ca.crt -CAkey ca.key {NEW_KEY} -subj /CN={name} -keyout {name}.key -out {name}.crt "
         f"-addext subjectAltName=DNS:{name}.example -addext basicConstraints=CA:FALSE"
     )
 
 
-def start_database(place: Place) -> subprocess.Popen[bytes]:
+def start_database(sandbox: Sandbox) -> subprocess.Popen[bytes]:
     """It takes only TLS and a password, like a remote one."""
     programs = max(Path("/usr/lib/postgresql").glob("*/bin"), default=Path("/usr/bin"))
     nobody, password = "setpriv --reuid 65534 --regid 65534 --clear-groups", secrets.token_hex()
-    certify(place, "db")
-    (place.dir / "password").write_text(password)
+    certify(sandbox, "db")
+    (sandbox.dir / "password").write_text(password)
     url = f"postgres://spanlease:{password}@db.example/postgres?sslrootcert=/etc/spanlease/database/ca.crt"
-    (place.dir / "database.url").write_text(url + "\n")
-    place.run(f"""
+    (sandbox.dir / "database.url").write_text(url + "\n")
+    sandbox.run(f"""
         install -d -o 65534 postgres
         {nobody} {programs}/initdb --no-sync --locale C --encoding UTF8 -U spanlease --pwfile password postgres
         install -m 600 -o 65534 db.key postgres/server.key
         install -m 600 -o 65534 db.crt postgres/server.crt
         echo 'hostssl all all samenet scram-sha-256' >postgres/pg_hba.conf
     """)
-    server = place.start("postgres", f"{nobody} {programs}/postgres -D postgres -k '' -h {HOST} -c ssl=on")
-    wait_for("PostgreSQL", lambda: place.run(f"{programs}/pg_isready -h {HOST}"))
+    server = sandbox.start("postgres", f"{nobody} {programs}/postgres -D postgres -k '' -h {HOST} -c ssl=on")
+    retry("PostgreSQL", lambda: sandbox.run(f"{programs}/pg_isready -h {HOST}"))
     return server
 
 
-def resolve(place: Place, broker: str) -> None:
+def resolve(sandbox: Sandbox, broker: str) -> None:
     """Stands in for the Service, by sending the broker's name to one replica."""
-    (place.dir / "hosts").write_text(f"127.0.0.1 localhost\n{HOST} db.example\n{broker} broker.example\n")
+    (sandbox.dir / "hosts").write_text(f"127.0.0.1 localhost\n{HOST} db.example\n{broker} broker.example\n")
 
 
-def check_selectors(place: Place, template: Any) -> None:
+def check_selectors(sandbox: Sandbox, template: Any) -> None:
     ports = {port["name"] for port in template["spec"]["containers"][0]["ports"]}
-    items = get(place, "services,poddisruptionbudgets,networkpolicies --selector app.kubernetes.io/name")["items"]
+    items = get(sandbox, "services,poddisruptionbudgets,networkpolicies --selector app.kubernetes.io/name")["items"]
     expect(len(items) == 4, f"the chart made {len(items)} services, budgets and policies")
     for item in items:
         spec, name = item["spec"], f"{item['kind']} {item['metadata']['name']}"
@@ -106,13 +108,13 @@ def check_selectors(place: Place, template: Any) -> None:
         expect(named <= ports, f"{name} names a port that the pods do not have")
 
 
-def start_replicas(place: Place, first: int) -> list[Pod]:
-    deployment = get(place, "deployment spanlease")["spec"]
-    check_selectors(place, deployment["template"])
-    pods = [Pod(place, first + index, deployment["template"]["spec"]) for index in range(deployment["replicas"])]
+def start_replicas(sandbox: Sandbox, first: int) -> list[Pod]:
+    deployment = get(sandbox, "deployment spanlease")["spec"]
+    check_selectors(sandbox, deployment["template"])
+    pods = [Pod(sandbox, first + index, deployment["template"]["spec"]) for index in range(deployment["replicas"])]
     for pod in pods:
         pod.start()
-    wait_for("the probes", lambda: all(pod.probe(kind) for pod in pods for kind in ("startup", "readiness")))
+    retry("the probes", lambda: all(pod.probe(kind) for pod in pods for kind in ("startup", "readiness")))
     return pods
 
 
@@ -123,47 +125,47 @@ def leader(pods: list[Pod]) -> Pod:
     return leaders[0]
 
 
-def check_one_context_fits_all(place: Place, pods: list[Pod], tenant: str) -> None:
-    place.run(pods[0].command(["cat", "/var/lib/spanlease/admin.context"]) + " >admin.context")
-    resolve(place, pods[-1].address)
-    place.run(f"spanlease --context admin.context tenant create {tenant}")
+def check_one_context_fits_all(sandbox: Sandbox, pods: list[Pod], tenant: str) -> None:
+    sandbox.run(pods[0].command(["cat", "/var/lib/spanlease/admin.context"]) + " >admin.context")
+    resolve(sandbox, pods[-1].address)
+    sandbox.run(f"spanlease --context admin.context tenant create {tenant}")
     for pod in pods:
-        resolve(place, pod.address)
-        place.run(f"spanlease --context admin.context link list; spanlease --context {tenant}.context endpoint list")
-        lines = (place.dir / f"{pod.name}.log").read_text().splitlines()
+        resolve(sandbox, pod.address)
+        sandbox.run(f"spanlease --context admin.context link list; spanlease --context {tenant}.context endpoint list")
+        lines = (sandbox.dir / f"{pod.name}.log").read_text().splitlines()
         expect(any("serving" in json.loads(line)["message"] for line in lines), f"{pod.name} has not logged its start")
 
 
-def check(place: Place) -> None:
-    resolve(place, HOST)
-    place.run(f"""
+def check(sandbox: Sandbox) -> None:
+    resolve(sandbox, HOST)
+    sandbox.run(f"""
         mount -t tmpfs run /run
         mount --bind hosts /etc/hosts
         ip link add pods up type bridge
         ip address add {HOST}/24 dev pods
         openssl req -x509 {NEW_KEY} -subj /CN=authority -keyout ca.key -out ca.crt
     """)
-    start_kubernetes(place)
-    lint(place)
+    start_kubernetes(sandbox)
+    lint(sandbox)
     print("the API server takes the chart, under the restricted pod security standard")
 
-    database = start_database(place)
-    place.follow("installing.md", "The chart")
-    pods = start_replicas(place, 1)
-    check_one_context_fits_all(place, pods, "pinned")
-    pods.remove(first := wait_for("a leader", lambda: leader(pods)))
+    database = start_database(sandbox)
+    sandbox.follow("installing.md", "The chart")
+    pods = start_replicas(sandbox, 1)
+    check_one_context_fits_all(sandbox, pods, "pinned")
+    pods.remove(first := retry("a leader", lambda: leader(pods)))
     first.stop()
-    wait_for("another leader", lambda: leader(pods))
+    retry("another leader", lambda: leader(pods))
     print("three replicas start at once with one pinned key, and one takes over from a leader that is stopped")
     for pod in pods:
         pod.process.terminate()
 
-    certify(place, "broker")
-    place.follow("installing.md", "Your own certificate")
-    pods = start_replicas(place, 11)
-    place.env["SSL_CERT_FILE"] = str(place.dir / "ca.crt")
-    check_one_context_fits_all(place, pods, "certified")
+    certify(sandbox, "broker")
+    sandbox.follow("installing.md", "Your own certificate")
+    pods = start_replicas(sandbox, 11)
+    sandbox.env["SSL_CERT_FILE"] = str(sandbox.dir / "ca.crt")
+    check_one_context_fits_all(sandbox, pods, "certified")
     database.send_signal(signal.SIGQUIT)
-    wait_for("readiness to fail", lambda: not any(pod.probe("readiness") for pod in pods))
+    retry("readiness to fail", lambda: not any(pod.probe("readiness") for pod in pods))
     expect(all(pod.probe("liveness") for pod in pods), "a replica would be restarted for its database's fault")
     print("they serve an authority's certificate, and without the database they are alive but not ready")

@@ -5,7 +5,9 @@ import re
 import shlex
 from typing import Any
 
-from .place import CHECKOUT, Place, expect, wait_for
+from tools.rig import expect
+
+from .sandbox import CHECKOUT, Sandbox, retry
 
 FILES = CHECKOUT / "deploy/monitoring"
 VARIABLES = {"$broker": "spanlease-broker", "$agent": ".*", "$__rate_interval": "1m"}
@@ -16,30 +18,32 @@ link = [{ name = "north", between = ["hq", "aidc"], capacity = "10Mbit/s", delay
 """
 
 
-def start_a_transfer(place: Place) -> None:
+def start_a_transfer(sandbox: Sandbox) -> None:
     """The broker and one agent run on the package's own config files. The controller is one that nobody has started."""
-    place.env["SPANLEASE_CONTEXT"] = "broker/admin.context"
-    place.start("broker", "spanlease server --config deploy/config/broker.toml --dir broker")
-    wait_for("the broker", lambda: place.run("spanlease topology apply /dev/stdin", TOPOLOGY))
-    place.run("""
+    sandbox.env["SPANLEASE_CONTEXT"] = "broker/admin.context"
+    sandbox.start("broker", "spanlease server --config deploy/config/broker.toml --dir broker")
+    retry("the broker", lambda: sandbox.run("spanlease topology apply /dev/stdin", TOPOLOGY))
+    sandbox.run("""
         spanlease controller register carrier --url http://127.0.0.1:7500/ --secret-file carrier.secret
         spanlease tenant create acme
         for site in hq aidc; do spanlease agent invite $site --site $site --tenant acme; mkdir $site-root; done
         head -c 100M /dev/urandom >hq-root/samples
     """)
     for site, flags in [("hq", "--config deploy/config/agent.toml"), ("aidc", "--ports 5000-5009")]:
-        place.start(site, f"spanlease agent run {flags} --dir {site} --invite {site}.invite --root {site}-root")
-    wait_for("the agents", lambda: place.run("spanlease agent list").count("online") == 2)
-    place.run("spanlease --context acme.context copy hq:/ aidc:/train --within 1h --max-rate 2Mbit/s")
+        sandbox.start(site, f"spanlease agent run {flags} --dir {site} --invite {site}.invite --root {site}-root")
+    retry("the agents", lambda: sandbox.run("spanlease agent list").count("online") == 2)
+    sandbox.run("spanlease --context acme.context copy hq:/ aidc:/train --within 1h --max-rate 2Mbit/s")
 
 
-def ask(place: Place, route: str, **parameters: str) -> Any:
+def ask(sandbox: Sandbox, route: str, **parameters: str) -> Any:
     fields = " ".join(f"--data-urlencode {shlex.quote(f'{key}={value}')}" for key, value in parameters.items())
-    return json.loads(place.run(f"curl -sS --fail-with-body -G {fields} http://127.0.0.1:9090/api/v1/{route}"))["data"]
+    return json.loads(sandbox.run(f"curl -sS --fail-with-body -G {fields} http://127.0.0.1:9090/api/v1/{route}"))[
+        "data"
+    ]
 
 
-def wait_for_data(place: Place, query: str) -> None:
-    wait_for(f"data for {query}", lambda: ask(place, "query", query=query)["result"])
+def wait_for_data(sandbox: Sandbox, query: str) -> None:
+    retry(f"data for {query}", lambda: ask(sandbox, "query", query=query)["result"])
 
 
 def dashboard_queries() -> tuple[list[str], list[str]]:
@@ -75,23 +79,23 @@ def check_docs(series: list[dict[str, str]], alerts: set[str]) -> None:
         expect(not differing, f"docs/monitoring.md lacks or invents {sorted(differing)}")
 
 
-def check(place: Place) -> None:
-    place.run("promtool check config deploy/monitoring/prometheus.yml")
-    place.run("promtool test rules deploy/monitoring/alerts.test.yml")
-    start_a_transfer(place)
-    place.run("cp deploy/monitoring/alerts.yml .; sed 's/15s/1s/' deploy/monitoring/prometheus.yml >prometheus.yml")
-    place.start("prometheus", "prometheus --config.file prometheus.yml --storage.tsdb.path samples")
+def check(sandbox: Sandbox) -> None:
+    sandbox.run("promtool check config deploy/monitoring/prometheus.yml")
+    sandbox.run("promtool test rules deploy/monitoring/alerts.test.yml")
+    start_a_transfer(sandbox)
+    sandbox.run("cp deploy/monitoring/alerts.yml .; sed 's/15s/1s/' deploy/monitoring/prometheus.yml >prometheus.yml")
+    sandbox.start("prometheus", "prometheus --config.file prometheus.yml --storage.tsdb.path samples")
 
     def rules() -> list[Any]:
-        return [rule for group in ask(place, "rules")["groups"] for rule in group["rules"]]
+        return [rule for group in ask(sandbox, "rules")["groups"] for rule in group["rules"]]
 
     def raised() -> set[str]:
         return {rule["name"] for rule in rules() if rule["state"] != "inactive" or rule["health"] != "ok"}
 
     panels, variables = dashboard_queries()
     for query in ["spanlease_agent_send_bits_per_second > 0", *panels, *variables]:
-        wait_for_data(place, query)
-    series = ask(place, "series", **{"match[]": f'{{__name__=~"{METRIC}|up"}}'})
+        wait_for_data(sandbox, query)
+    series = ask(sandbox, "series", **{"match[]": f'{{__name__=~"{METRIC}|up"}}'})
     for query in panels + variables + [rule["query"] for rule in rules()]:
         check_names(series, query)
 
@@ -99,5 +103,5 @@ def check(place: Place) -> None:
     fired = set(re.findall(r"alertname: (\w+)\n +exp_alerts:\n", (FILES / "alerts.test.yml").read_text()))
     expect(alerts == fired, f"no test makes these fire: {sorted(alerts - fired)}")
     check_docs(series, alerts)
-    wait_for("the controller's alert, and no other", lambda: raised() == {"SpanleaseControllerDown"})
+    retry("the controller's alert, and no other", lambda: raised() == {"SpanleaseControllerDown"})
     print(f"{len(alerts)} alerts and {len(panels)} queries of the dashboard fit what is exported")

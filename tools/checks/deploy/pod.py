@@ -9,21 +9,23 @@ import os
 import shlex
 from typing import Any
 
-from .place import BINARY, Place, expect
+from tools.rig import BINARY, expect
+
+from .sandbox import Sandbox
 
 
-def get(place: Place, what: str) -> Any:
-    return json.loads(place.run(f"kubectl get {what} --output json"))
+def get(sandbox: Sandbox, what: str) -> Any:
+    return json.loads(sandbox.run(f"kubectl get {what} --output json"))
 
 
 class Pod:
     """Pod N is a network namespace at 10.78.0.N, on the bridge `pods`."""
 
-    def __init__(self, place: Place, number: int, spec: Any) -> None:
-        self.place, self.spec, (self.container,) = place, spec, spec["containers"]
+    def __init__(self, sandbox: Sandbox, number: int, spec: Any) -> None:
+        self.sandbox, self.spec, (self.container,) = sandbox, spec, spec["containers"]
         self.name, self.address = f"pod{number}", f"10.78.0.{number}"
-        self.root = place.dir / self.name
-        place.run(f"""
+        self.root = sandbox.dir / self.name
+        sandbox.run(f"""
             ip netns add {self.name}
             ip link add {self.name} up master pods type veth peer name eth0 netns {self.name}
             ip -n {self.name} address add {self.address}/24 dev eth0
@@ -46,14 +48,16 @@ class Pod:
         path, group = self.root / mount["mountPath"].lstrip("/"), self.spec["securityContext"]["fsGroup"]
         if "emptyDir" in volume:
             size = volume["emptyDir"]["sizeLimit"].removesuffix("i")
-            self.place.run(f"mkdir -p {path}; mount -t tmpfs -o size={size},gid={group},mode=3777 empty {path}")
+            self.sandbox.run(f"mkdir -p {path}; mount -t tmpfs -o size={size},gid={group},mode=3777 empty {path}")
             return
         if source := volume.get("secret"):
-            data = get(self.place, f"secret {source['secretName']}")["data"]
+            data = get(self.sandbox, f"secret {source['secretName']}")["data"]
             files = {key: base64.b64decode(value) for key, value in data.items()}
         else:
             source = volume["configMap"]
-            files = {key: text.encode() for key, text in get(self.place, f"configmap {source['name']}")["data"].items()}
+            files = {
+                key: text.encode() for key, text in get(self.sandbox, f"configmap {source['name']}")["data"].items()
+            }
         only = mount.get("subPath")
         for file, key in [(path, only)] if only else [(path / key, key) for key in files]:
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -68,10 +72,10 @@ class Pod:
         return shlex.join([*enter, "/usr/bin/env", "-i", *env, *words])
 
     def start(self) -> None:
-        self.process = self.place.start(self.name, self.command(self.container["command"] + self.container["args"]))
+        self.process = self.sandbox.start(self.name, self.command(self.container["command"] + self.container["args"]))
 
     def stop(self) -> None:
-        self.place.run(self.command(self.container["lifecycle"]["preStop"]["exec"]["command"]))
+        self.sandbox.run(self.command(self.container["lifecycle"]["preStop"]["exec"]["command"]))
         self.process.terminate()
         status = self.process.wait(self.spec["terminationGracePeriodSeconds"])
         expect(status == 0, f"{self.name} stopped with status {status}")
@@ -85,8 +89,8 @@ class Pod:
         url = f"{http['scheme']}://{self.address}:{self.port(http['port'])}{http['path']}"
         # A kubelet checks no certificate either.
         curl = f"curl -sS --insecure -m {probe['timeoutSeconds']} -o /dev/null -w '%{{http_code}}' {url}"
-        return self.place.run(curl) == "200"
+        return self.sandbox.run(curl) == "200"
 
     def leads(self) -> bool:
-        metrics = self.place.run(f"curl -fsS http://{self.address}:{self.port('metrics')}/metrics")
+        metrics = self.sandbox.run(f"curl -fsS http://{self.address}:{self.port('metrics')}/metrics")
         return "spanlease_leader 1" in metrics.splitlines()

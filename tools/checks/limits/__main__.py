@@ -2,12 +2,11 @@
 
 import subprocess
 import sys
-import time
-import traceback
-from http.client import HTTPException
 from pathlib import Path
 
-from ..rig import CAP_MIB, CAPPED, Failed, ensure, ensure_isolated, running
+from tools.rig import expect, run_all, running, select
+
+from ..loopback import CAP_MIB, CAPPED, Loopback, expect_isolated
 from . import accounts, connections, files, network, tasks  # noqa: F401
 from .probe import CASES, Case, Probe
 
@@ -39,53 +38,40 @@ NO_REFUSAL = [
 ]
 
 
-def ensure_complete() -> None:
+def expect_complete() -> None:
     lines = Path("docs/limits.md").read_text().splitlines()
     rows = [line.split("|")[1].strip() for line in lines if line.startswith("| ") and not line.startswith("| What |")]
     known = (*(row for rows in CASES.values() for row in rows), *TESTED, *NO_REFUSAL)
     unchecked = [row for row in rows if not row.startswith(known)]
     undocumented = [it for it in known if not any(row.startswith(it) for row in rows)]
-    ensure(not unchecked and not undocumented, f"rows without a case: {unchecked}; cases without a row: {undocumented}")
-    sources = [path for crate in Path().glob("*/src") for path in crate.rglob("*.rs")] + list(
-        Path("tests").rglob("*.rs")
-    )
-    code = "".join(path.read_text() for path in sources)
+    expect(not unchecked and not undocumented, f"rows without a case: {unchecked}; cases without a row: {undocumented}")
     for test in TESTED.values():
-        ensure(f"fn {test}(" in code, f"there is no test named {test}")
+        expect(subprocess.call(["git", "grep", "-qF", f"fn {test}(", "*.rs"]) == 0, f"there is no test named {test}")
 
 
-def ensure_capped() -> None:
+def expect_capped() -> None:
     greedy = subprocess.run(
         [*CAPPED, sys.executable, "-c", f"bytearray({CAP_MIB} << 20)"], capture_output=True, check=False
     )
-    ensure(b"MemoryError" in greedy.stderr, "this kernel does not enforce the memory cap")
+    expect(b"MemoryError" in greedy.stderr, "this kernel does not enforce the memory cap")
 
 
-def passes(case: Case) -> bool:
-    print(case.__name__, flush=True)
-    started = time.monotonic()
-    try:
-        with running() as rig:
-            probe = Probe(rig)
-            case(probe)
-            refusals = f"{len(probe.refusals)} refusals, the slowest in {max(probe.refusals) * 1000:.0f} ms"
-            print(f"  passed in {time.monotonic() - started:.0f} s: {refusals}; at most {rig.peaks()}", flush=True)
-    except (Failed, HTTPException, OSError, subprocess.SubprocessError):
-        traceback.print_exc()
-        return False
-    return True
+def run(case: Case) -> None:
+    with running(Loopback) as rig:
+        probe = Probe(rig)
+        case(probe)
+        rig.expect_healthy()
+        refusals = f"{len(probe.refusals)} refusals, the slowest in {max(probe.refusals) * 1000:.0f} ms"
+        print(f"  {refusals}; at most {rig.peak_memory()}")
 
 
 def main(names: list[str]) -> None:
-    known = {case.__name__: case for case in CASES}
-    if not set(names) <= known.keys():
-        sys.exit(f"usage: python3 -m tools.checks.limits [{' | '.join(known)}]...")
-    ensure_isolated()
-    ensure_capped()
-    if failed := [name for name in names or known if not passes(known[name])]:
-        sys.exit(f"FAILED: {', '.join(failed)}")
+    cases = select("make check-limits", CASES, names, root=False)
+    expect_isolated()
+    expect_capped()
+    run_all(cases, run)
     if not names:
-        ensure_complete()
+        expect_complete()
 
 
 main(sys.argv[1:])

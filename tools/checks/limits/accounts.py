@@ -2,9 +2,9 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from tools.bench.rig import wait_for
+from tools.rig import Answer, expect, wait_for
 
-from ..rig import Answer, ensure, new_pin
+from ..loopback import new_pin
 from .probe import HUGE, Probe, covers
 from .tasks import DAY, INT64, nets
 
@@ -23,11 +23,11 @@ def tenants(probe: Probe) -> None:
     probe.count("256 tariffs", lambda n: ask(f"PUT /tariffs/t{n}", currency="EUR"), 255)
     new_endpoint = {"endpoint": "fast", "site": "hq", "tenant": "acme"}
     probe.edge("10000000", lambda n: ask("POST /invites", **new_endpoint, max_files_per_s=n), 10**7, 0)
-    provider = {"issuer": probe.rig.neighbour, "client_id": "spanlease"}
+    provider = {"issuer": probe.rig.mock_url, "client_id": "spanlease"}
     for field in ["client_id", "client_secret"]:
         probe.edge("2048 bytes", lambda n: ask("PUT /oidc", **provider | {field: "a" * n}), 2048, HUGE)
     probe.refuses(
-        "2048 bytes", lambda: ask("PUT /oidc", **provider | {"issuer": f"{probe.rig.neighbour}/".ljust(2049, "a")})
+        "2048 bytes", lambda: ask("PUT /oidc", **provider | {"issuer": f"{probe.rig.mock_url}/".ljust(2049, "a")})
     )
     probe.count("16 keys", lambda _: ask("POST /signing-keys"), 15)
 
@@ -54,13 +54,13 @@ def sign_ins(probe: Probe) -> None:
 
     cookies = [sign_in("ada", PASSWORD).cookie for _ in range(21)]
     statuses = [rig.ask("GET /session", cookie=cookie).status for cookie in cookies]
-    ensure(statuses == [401] + [200] * 20, f"only the oldest of 21 sessions should have ended: {statuses}")
-    ensure(all(sign_in("ada", "wrong").status == 401 for _ in range(10)), "a name should have 10 tries")
+    expect(statuses == [401] + [200] * 20, f"only the oldest of 21 sessions should have ended: {statuses}")
+    expect(all(sign_in("ada", "wrong").status == 401 for _ in range(10)), "a name should have 10 tries")
     probe.refuses("too many sign-ins", lambda: sign_in("ada", PASSWORD))
     # All at once, and each as large as can be: hashing is what takes memory.
     with ThreadPoolExecutor(16) as pool:
         tried = list(pool.map(lambda n: sign_in(f"user{n}", "p" * HUGE).status, range(89)))
-    ensure(tried == [401] * 89, f"an address should have 100 tries: {tried}")
+    expect(tried == [401] * 89, f"an address should have 100 tries: {tried}")
     probe.refuses("too many sign-ins", lambda: sign_in("another", "wrong"))
 
 
@@ -87,16 +87,14 @@ def sharing(probe: Probe) -> None:
         probe.edge(f"1000 {field}", lambda n: rig.ask("PUT /destinations", {field: ["a"] * n}), 1000, HUGE // 4)
     probe.refuses("not of the right form", lambda: rig.ask(f"DELETE /inboxes/{'a' * 60_000}"))
     long_path, long_body = rig.do("GET /audit?limit=2")["items"]
-    ensure(len(long_path["target"]) == len(long_body["detail"]) == 1000, "both should be cut to 1,000 characters")
+    expect(len(long_path["target"]) == len(long_body["detail"]) == 1000, "both should be cut to 1,000 characters")
 
 
 @covers("Webhooks of a tenant", "A webhook's tests and retries")
 def webhooks(probe: Probe) -> None:
     rig = probe.rig
-    probe.edge(
-        "2048 bytes", lambda n: rig.ask("POST /webhooks", {"url": f"{rig.neighbour}/".ljust(n, "a")}), 2048, HUGE
-    )
-    broken = {"url": f"{rig.neighbour}/failing"}
+    probe.edge("2048 bytes", lambda n: rig.ask("POST /webhooks", {"url": f"{rig.mock_url}/".ljust(n, "a")}), 2048, HUGE)
+    broken = {"url": f"{rig.mock_url}/failing"}
     probe.edge("64 kinds", lambda n: rig.ask("POST /webhooks", broken | {"events": ["late"] * n}), 64, HUGE // 8)
     probe.count("16 webhooks", lambda _: rig.ask("POST /webhooks", broken), 14)
     working, failing = (f"/webhooks/{it['id']}" for it in rig.do("GET /webhooks")["items"][:2])

@@ -7,15 +7,15 @@ import struct
 import time
 from contextlib import suppress
 
-from tools.bench.rig import wait_for
+from tools.rig import Answer, expect, wait_for
 
-from ..rig import BROKER, COPY, RESERVATION, Answer, Rig, ensure, new_pin
+from ..loopback import BROKER, COPY, RESERVATION, Loopback, new_pin
 from .probe import HUGE, QUICKLY_S, Probe, covers
 
 NEAR, FAR = ("127.0.0.1", 7100), ("127.0.0.1", 7101)
 
 
-def connect(rig: Rig, address: tuple[str, int], sent: str = "") -> socket.socket:
+def connect(rig: Loopback, address: tuple[str, int], sent: str = "") -> socket.socket:
     connection = rig.stack.enter_context(socket.create_connection(address, timeout=QUICKLY_S))
     connection.sendall(sent.encode())
     return connection
@@ -39,7 +39,7 @@ def until_closed(connection: socket.socket) -> bytes:
     return heard
 
 
-def serve(rig: Rig, kind: str, **terms: object) -> tuple[str, str]:
+def serve(rig: Loopback, kind: str, **terms: object) -> tuple[str, str]:
     """Starts a service that listens at NEAR, and returns its path, and its token if it is a share."""
     reservation = f"/reservations/{rig.do('POST /reservations', RESERVATION)['id']}"
     listen = {"endpoint": "aidc", "address": f"{NEAR[0]}:{NEAR[1]}"}
@@ -61,18 +61,14 @@ def broker(probe: Probe) -> None:
     probe.count("256 event streams", lambda _: answer(connect(rig, BROKER, follow)), 256)
 
     token = rig.do("POST /agents", {"key": new_pin()}, rig.do("POST /invites", {"endpoint": "hq"})["token"])["token"]
-    upgrade = [
-        "Connection: Upgrade",
-        "Upgrade: websocket",
-        "Sec-WebSocket-Version: 13",
-        f"Sec-WebSocket-Key: {'A' * 22}==",
-    ]
+    upgrade = ["Connection: Upgrade", "Upgrade: websocket", "Sec-WebSocket-Version: 13"]
+    upgrade.append(f"Sec-WebSocket-Key: {'A' * 22}==")
     for length in [(1 << 20) + 1, 1 << 40]:
         agent = connect(rig, BROKER, head("GET /v1/agents/connection", token, *upgrade))
-        ensure(answer(agent).status == 101, "an agent should get its WebSocket")
+        expect(answer(agent).status == 101, "an agent should get its WebSocket")
         with probe.timed():
             agent.sendall(struct.pack("!BBQ4s", 0x81, 0xFF, length, os.urandom(4)))
-            ensure(b"> 1048576" in until_closed(agent), "the agent should be told the limit")
+            expect(b"> 1048576" in until_closed(agent), "the agent should be told the limit")
 
 
 @covers("Connections that one end of a pair accepts")
@@ -108,4 +104,4 @@ def slow_clients(probe: Probe) -> None:
         connection.settimeout(seconds + QUICKLY_S)
         until_closed(connection)
         waited = time.monotonic() - started
-        ensure(seconds - 1 < waited < seconds + QUICKLY_S, f"{what} was waited for {waited:.0f} s, and not {seconds}")
+        expect(seconds - 1 < waited < seconds + QUICKLY_S, f"{what} was waited for {waited:.0f} s, and not {seconds}")

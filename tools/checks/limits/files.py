@@ -2,7 +2,8 @@
 
 import json
 
-from ..rig import ensure
+from tools.rig import expect
+
 from .probe import HUGE, Probe, covers
 
 WAN = 'site = [{name = "a"}, {name = "b"}]\n'
@@ -39,7 +40,7 @@ def simulations(probe: Probe) -> None:
     def refuses(words: str, count: int = 1, **fields: object) -> None:
         request = {"from": "a", "to": "b", "size_bytes": 1, "arrive_s": 0, "deadline_s": 1}
         lines = "".join(json.dumps(request | {"id": str(n).ljust(256)} | fields) + "\n" for n in range(count))
-        ensure(len(lines) <= 64 << 20, "this should be refused for what it says, and not for its size")
+        expect(len(lines) <= 64 << 20, "this should be refused for what it says, and not for its size")
         probe.command(words, f"{simulate} {rig.write('requests', lines)}")
 
     probe.command("67108864 bytes", f"{simulate} /dev/zero")

@@ -1,8 +1,8 @@
 """The limits on the topology and on controllers."""
 
-from tools.bench.rig import wait_for
+from tools.rig import Answer, wait_for
 
-from ..rig import ENDPOINTS, LINK, TOPOLOGY, Answer
+from ..loopback import ENDPOINTS, LINK, TOPOLOGY
 from .probe import HUGE, Probe, covers
 from .tasks import INT64
 
@@ -26,7 +26,7 @@ def controllers(probe: Probe) -> None:
     rig = probe.rig
 
     def register(name: str = "webhook", **settings: object) -> Answer:
-        return rig.ask(f"PUT /controllers/{name}", {"url": rig.neighbour} | settings, rig.operator)
+        return rig.ask(f"PUT /controllers/{name}", {"url": rig.mock_url} | settings, rig.operator)
 
     def restconf(credentials: int = 9, attachments: int = 2, node: int = 1, port: int = 1) -> Answer:
         ids = {"node": "n" * node, "port": "p" * port}
@@ -35,12 +35,12 @@ def controllers(probe: Probe) -> None:
 
     probe.edge("120000 ms", lambda n: register(lead_time_ms=n), 120_000, INT64)
     probe.edge("120000 ms", lambda n: register(min_interval_ms=n), 120_000, INT64)
-    probe.edge("2048 characters", lambda n: register(url=f"{rig.neighbour}/".ljust(n, "a")), 2048, HUGE)
+    probe.edge("2048 characters", lambda n: register(url=f"{rig.mock_url}/".ljust(n, "a")), 2048, HUGE)
     probe.edge("8192 bytes", lambda n: restconf(credentials=n), 8192, HUGE)
     probe.edge("2000 attachments", lambda n: restconf(attachments=n), 2000, 30_000)
     probe.edge("255 bytes", lambda n: restconf(node=n), 255, HUGE // 2)
     probe.edge("255 bytes", lambda n: restconf(port=n), 255, HUGE // 2)
-    register("endless", url=f"{rig.neighbour}/endless")
+    register("endless", url=f"{rig.mock_url}/endless")
     wait_for(
         "the end of an endless answer", lambda: "16777216 bytes" in rig.ask("GET /controllers", None, rig.operator).text
     )

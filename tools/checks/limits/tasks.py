@@ -1,22 +1,19 @@
 """The limits on what a tenant submits."""
 
 from collections.abc import Callable
-from datetime import datetime, timedelta, timezone
 from functools import partial
 
-from ..rig import COPY, PAIR, RESERVATION, Answer, ensure
+from tools.rig import Answer, expect, from_now
+
+from ..loopback import COPY, PAIR, RESERVATION
 from .probe import HUGE, Probe, covers
 
 DAY = 86_400
 INT64 = 2**63 - 1
 
 
-def ahead(seconds: float) -> str:
-    return (datetime.now(timezone.utc) + timedelta(seconds=seconds)).isoformat()
-
-
 def transfer(probe: Probe, **fields: object) -> Answer:
-    return probe.rig.ask("POST /transfers", COPY | {"dry_run": True, "start": ahead(DAY), "size_bytes": 1} | fields)
+    return probe.rig.ask("POST /transfers", COPY | {"dry_run": True, "start": from_now(DAY), "size_bytes": 1} | fields)
 
 
 def quote(probe: Probe, **fields: object) -> Answer:
@@ -24,7 +21,7 @@ def quote(probe: Probe, **fields: object) -> Answer:
 
 
 def reserve(probe: Probe, **fields: object) -> Answer:
-    return probe.rig.ask("POST /reservations", RESERVATION | {"start": ahead(DAY), "dry_run": True} | fields)
+    return probe.rig.ask("POST /reservations", RESERVATION | {"start": from_now(DAY), "dry_run": True} | fields)
 
 
 def nets(side: int, count: int) -> list[str]:
@@ -51,12 +48,12 @@ def times(probe: Probe) -> None:
 
     starting: list[Callable[..., Answer]] = [partial(quote, probe), drain]
     for ask in starting:
-        probe.edge("366 days", lambda days: ask(start=ahead(days * DAY)), 366, 2_000_000)
-        probe.refuses("in the past", lambda: ask(start=ahead(-6)))
+        probe.edge("366 days", lambda days: ask(start=from_now(days * DAY)), 366, 2_000_000)
+        probe.refuses("in the past", lambda: ask(start=from_now(-6)))
     probe.edge("366 days", lambda n: quote(probe, within_s=n), 366 * DAY, INT64)
     probe.edge("366 days", lambda n: reserve(probe, duration_s=n), 366 * DAY, INT64)
-    probe.edge("366 days", lambda days: drain(end=ahead(days * DAY)), 366, 2_000_000)
-    probe.refuses("at least 1 s", lambda: reserve(probe, duration_s=None, start=ahead(DAY), end=ahead(DAY + 0.5)))
+    probe.edge("366 days", lambda days: drain(end=from_now(days * DAY)), 366, 2_000_000)
+    probe.refuses("at least 1 s", lambda: reserve(probe, duration_s=None, start=from_now(DAY), end=from_now(DAY + 0.5)))
     for chart in ["/links/north/calendar?", "/availability?source=hq&destination=aidc&"]:
         probe.edge("400 steps", lambda n: rig.ask(f"GET {chart}steps={n}", None, rig.operator), 400, 2**32 - 1)
         probe.refuses("366 days", lambda: rig.ask(f"GET {chart}end=9999-01-01T00:00:00Z", None, rig.operator))
@@ -98,7 +95,7 @@ def reservations(probe: Probe) -> None:
     probe.edge("16 endpoints", lambda n: reserve(probe, endpoints=names[:n], shape="ring"), 16, len(names))
     probe.edge("16 prefixes", lambda n: reserve(probe, prefixes={"hq": nets(1, n), "aidc": nets(2, 1)}), 16, 65_536)
 
-    later = rig.do("POST /reservations", RESERVATION | {"endpoints": names[:2], "start": ahead(DAY)})
+    later = rig.do("POST /reservations", RESERVATION | {"endpoints": names[:2], "start": from_now(DAY)})
     own = f"/reservations/{later['id']}"
 
     def forward(n: int) -> Answer:
@@ -113,14 +110,14 @@ def reservations(probe: Probe) -> None:
         for service in rig.do(f"GET {own}")["services"]:
             rig.do(f"POST {own}/services/{service['id']}/close")
         probe.count("64 open", forward, 64)
-    ensure(len(rig.do(f"GET {own}")["services"]) == 128, "128 services should be listed")
+    expect(len(rig.do(f"GET {own}")["services"]) == 128, "128 services should be listed")
     probe.command("64 --allow-net", "agent run --dir spare " + " ".join(f"--allow-net {it}" for it in nets(1, 65)))
 
 
 @covers("Unfinished tasks of a tenant", "Tasks of an agent that have begun")
 def backlog(probe: Probe) -> None:
     rig = probe.rig
-    ensure(rig.do("GET /tenants/acme")["terms"]["max_tasks"] == 25_000, "the default should be 25,000")
+    expect(rig.do("GET /tenants/acme")["terms"]["max_tasks"] == 25_000, "the default should be 25,000")
     probe.edge("100000", lambda n: rig.ask("PUT /tenants/acme/terms", {"max_tasks": n}, rig.operator), 100_000)
     rig.do("PUT /tenants/acme/terms", {"max_tasks": 3}, rig.operator)
     probe.count("3 unfinished", lambda _: transfer(probe, dry_run=False), 3)
@@ -137,9 +134,9 @@ def trees(probe: Probe) -> None:
         rig.write(f"hq/samples/{path}", "")
     own = f"/transfers/{rig.do('POST /transfers', COPY)['id']}"
     done = rig.reaches(own, "partial", "succeeded", "failed")
-    ensure(done["state"] == "partial" and (rig.dir / f"aidc/copy/{'d/' * 99}fits").exists(), "the rest should arrive")
-    ensure(done["files"]["failed"] == 101 and len(done["problems"]) == 100, f"100 of 101 should be listed: {done}")
-    ensure("100 deep" in str(done["problems"][0]), f"the limit should be named: {done['problems'][0]}")
+    expect(done["state"] == "partial" and (rig.dir / f"aidc/copy/{'d/' * 99}fits").exists(), "the rest should arrive")
+    expect(done["files"]["failed"] == 101 and len(done["problems"]) == 100, f"100 of 101 should be listed: {done}")
+    expect("100 deep" in str(done["problems"][0]), f"the limit should be named: {done['problems'][0]}")
     for page in ["/files?endpoint=hq&", f"{own}/report?"]:
         probe.edge("4000 files", lambda n: rig.ask(f"GET {page}limit={n}"), 4000, 0, 2**32 - 1)
     probe.edge("500 items", lambda n: rig.ask(f"GET /transfers?limit={n}"), 500, 0, 2**32 - 1)

@@ -1,4 +1,4 @@
-"""The tables of results."""
+"""Runs cases, prints their rows, and writes a whole run's table into the docs."""
 
 import os
 import platform
@@ -20,18 +20,20 @@ class Row:
         return f"| {self.case} | {self.spanlease} | {self.beside} | {self.target} | {met} |"
 
 
+Case = Callable[[Path], Iterator[Row]]
 HEADER = "| Case | Spanlease | Beside it | Target | Met |\n|---|---|---|---|---|"
 PAGE = Path("docs/performance.md")
 
 
-def run_cases(cases: Sequence[Callable[[Path], Iterator[Row]]], data: Path) -> list[Row]:
+def run_table(command: str, cases: Sequence[Case], data: Path, *, publishes: bool, beside: str = "") -> None:
+    """Only a run of all cases publishes."""
     print(HEADER)
     rows = []
-    for case in cases:
-        for row in case(data):
-            print(row, flush=True)
-            rows.append(row)
-    return rows
+    for row in (row for case in cases for row in case(data)):
+        print(row, flush=True)
+        rows.append(row)
+    if publishes:
+        publish(command, f"Measured on {machine()}{beside and f', beside {beside}'}.", rows)
 
 
 def machine() -> str:

@@ -1,4 +1,4 @@
-"""The rig with a trainer's host behind each gateway.
+"""The WAN with a trainer's host behind each gateway.
 
     a1 --lan-- a ==the lab's links== b --lan-- b1
     10.1.0.2   10.1.0.1       10.2.0.1   10.2.0.2
@@ -6,21 +6,32 @@
 The gateways do not forward packets, so whatever passes between the hosts was carried by the agents.
 """
 
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from .rig import Link, Rig
+from .checks import Failed
+from .process import TOOLS
+from .wan import Link, Wan
 
-TOOLS = Path("target/tools").resolve()
 TORCH = f"env OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 NO_PROXY=* HF_HUB_OFFLINE=1 {TOOLS}/torch/bin/python -B -u"
 
 
-class Sites(Rig):
+class Sites(Wan):
     """Each gateway reaches the broker over a line of its own, so that a cut does not also take the broker away."""
 
     broker_address = "10.9.0.1"
+
+    def __init__(self, stack: ExitStack, data: Path, *links: Link) -> None:
+        super().__init__(stack, data, *links)
+        self.on_failure(self._print_state)
+
+    def _print_state(self) -> None:
+        # The lab or the broker may be gone.
+        with suppress(Failed):
+            print(self.run("a", "spanlease lab status --dir ."))
+            for reservation in self.as_tenant("list reservations -q").split():
+                print(self.as_tenant(f"show {reservation}"), self.as_tenant(f"events {reservation}"))
 
     def address(self, host: str) -> str:
         """A gateway's or a trainer's address on its LAN."""
@@ -56,18 +67,15 @@ class Sites(Rig):
                 self.run(site, f"ip route add {self.address(far)} dev link{n} src {self.address(site)} metric {n}")
                 self.run(site, f"sysctl -qw net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.link{n}.rp_filter=0")
 
-    def agent_flags(self, site: str) -> str:
+    def _agent_flags(self, site: str) -> str:
         return f"--allow-net {self.net(site)} --allow-net 127.0.0.1/32 --advertise {self.address(site)}"
-
-    def tenant(self, line: str) -> str:
-        return self.run("a", f"spanlease --context acme.context {line}")
 
     def reserve(self, flags: str) -> str:
         """Reserves among all sites, and returns the id once that is in force."""
-        return self.tenant(f"reserve {' '.join(self.sites)} --for 1h --wait -q {flags}").strip()
+        return self.as_tenant(f"reserve {' '.join(self.sites)} --for 1h --wait -q {flags}").strip()
 
     def route(self, reservation: str) -> None:
-        self.tenant(f"route {reservation} " + " ".join(f"--net {site}={self.net(site)}" for site in self.sites))
+        self.as_tenant(f"route {reservation} " + " ".join(f"--net {site}={self.net(site)}" for site in self.sites))
 
     @contextmanager
     def routed(self, congestion_control: str) -> Iterator[None]:
@@ -88,20 +96,3 @@ class Sites(Rig):
         master, device = ("127.0.0.1", "lo") if loopback else (self.address("a1"), "lan")
         meeting = f"MASTER_ADDR={master} MASTER_PORT=29500 GLOO_SOCKET_IFNAME={device}"
         return f"env RANK={rank} WORLD_SIZE={size} {meeting} {TORCH}"
-
-
-@contextmanager
-def sites(data: Path, *links: Link) -> Iterator[Sites]:
-    """After a failure, it shows the end of the rig's log, the links' counters and the reservations' events."""
-    with ExitStack() as stack:
-        wan = Sites(stack, data, list(links))
-        try:
-            yield wan
-        except BaseException:
-            print(*(wan.dir / "log").read_text().splitlines()[-60:], sep="\n", file=sys.stderr)
-            # The lab or the broker may be gone.
-            with suppress(RuntimeError):
-                print(wan.run("a", "spanlease lab status --dir ."), file=sys.stderr)
-                for reservation in wan.tenant("list reservations -q").split():
-                    print(wan.tenant(f"show {reservation}"), wan.tenant(f"events {reservation}"), file=sys.stderr)
-            raise

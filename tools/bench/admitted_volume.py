@@ -7,33 +7,32 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from scipy.optimize import linprog
 from scipy.sparse import coo_array
 
-from .rig import BINARY
-from .row import Row
+from tools.rig import BINARY, Json
+
+from .table import Row
 
 SLOT_S, ARRIVAL_SLOTS, SEEDS = 100, 24, 5
 UNIT_BPS = 10**9
 UNIT_BYTES = UNIT_BPS * SLOT_S // 8
 TARGETS = {3: 0.95, 6: 0.93, 12: 0.86}
-Json = dict[str, Any]
 
 
 def workload(sites: list[str], per_slot: int, seed: int) -> list[Json]:
     """Poisson arrivals between random pairs, with windows of 2 to 12 slots."""
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     requests: list[Json] = []
-    at = chance.expovariate(per_slot)
+    at = rng.expovariate(per_slot)
     while at < ARRIVAL_SLOTS:
-        (source, destination), window = chance.sample(sites, 2), chance.randint(2, 12)
-        volume = window * min(max(chance.expovariate(1 / 0.3), 0.02), 1.5)
+        (source, destination), window = rng.sample(sites, 2), rng.randint(2, 12)
+        volume = window * min(max(rng.expovariate(1 / 0.3), 0.02), 1.5)
         times = {"arrive_s": int(at) * SLOT_S, "deadline_s": (int(at) + window) * SLOT_S}
         size = round(volume * UNIT_BYTES)
         requests.append({"id": f"r{len(requests)}", "from": source, "to": destination, "size_bytes": size, **times})
-        at += chance.expovariate(per_slot)
+        at += rng.expovariate(per_slot)
     return requests
 
 

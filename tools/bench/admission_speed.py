@@ -1,114 +1,86 @@
 """How fast a broker admits and re-plans on ESnet6 when its calendar is crowded."""
 
-import base64
-import hmac
-import http.client
 import json
 import math
 import os
 import random
 import socket
-import subprocess
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import datetime, timedelta, timezone
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from .rig import BINARY, peak_memory_mib, wait_for
-from .row import Row
+from tools.rig import Cluster, Json, expect, peak_memory_mib, running, send, signature
+
+from .table import Row
 
 # For each number of bookings, what their mean rates add up to. About a tenth of requests are then refused.
 DEMAND_BPS = {1000: 6.8e12, 10_000: 7.0e12}
 MEASURED, CLIENTS = 2000, 4
-Json = dict[str, Any]
 Request = tuple[str, bytes]
 
 
-class Broker:
+class Broker(Cluster):
     """A broker on loopback, with one endpoint at each site. Every booking lies ahead, so no agent is needed."""
 
     def __init__(self, stack: ExitStack, esnet: Path) -> None:
-        self.dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="spanlease-bench-")))
+        super().__init__(stack)
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
-        server = [
-            "env",
-            "-u",
-            "DATABASE_URL",
-            BINARY,
-            "server",
-            "--dir",
-            "broker",
-            "--listen",
-            f"127.0.0.1:{self.port}",
-        ]
-        self.process = subprocess.Popen(server, cwd=self.dir, stderr=subprocess.DEVNULL)
-        stack.callback(self.process.wait)
-        stack.callback(self.process.terminate)
-        context = self.dir / "broker/admin.context"
-        wait_for("the broker", context.exists)
-        self.token = json.loads(context.read_text())["token"]
+        self.start_broker(f"--listen 127.0.0.1:{self.port}")
+        self.token = self.admin_token()
         # Nothing is due at the controller yet, so the broker's own port can stand for it.
-        self.admin(f"controller register carrier --url http://127.0.0.1:{self.port}/none --secret-file secret")
-        self.admin(f"topology import {esnet} --delay 2ms --controller carrier --out wan.toml")
-        self.links: list[Json] = self.admin("topology apply wan.toml")["links"]
-        self.admin("tenant create acme")
+        self.as_admin_json(f"controller register carrier --url http://127.0.0.1:{self.port}/none --secret-file secret")
+        self.as_admin_json(f"topology import {esnet} --delay 2ms --controller carrier --out wan.toml")
+        self.links: list[Json] = self.as_admin_json("topology apply wan.toml")["links"]
+        self.as_admin_json("tenant create acme")
         self.weights: Counter[str] = Counter()
         for link in self.links:
             self.weights.update(dict.fromkeys(link["between"], link["capacity_bps"]))
         for site in self.weights:
-            self.call(
-                self.connect(), "/invites", {"endpoint": site, "site": site, "tenant": "acme", "max_rate_bps": 10**14}
-            )
+            invite = {"endpoint": site, "site": site, "tenant": "acme", "max_rate_bps": 10**14}
+            self.call(self.connect(), "/invites", invite)
 
-    def admin(self, line: str) -> Any:
-        command = [BINARY, "--context", "broker/admin.context", "--json", *line.split()]
-        return json.loads(subprocess.check_output(command, cwd=self.dir, stderr=subprocess.DEVNULL))
+    def as_admin_json(self, line: str) -> Any:
+        return json.loads(self.as_admin(f"--json {line}"))
 
-    def connect(self) -> http.client.HTTPConnection:
-        return http.client.HTTPConnection("127.0.0.1", self.port)
+    def connect(self) -> HTTPConnection:
+        return HTTPConnection("127.0.0.1", self.port)
 
-    def call(self, connection: http.client.HTTPConnection, route: str, body: Json | bytes, **headers: str) -> Any:
+    def call(self, connection: HTTPConnection, route: str, body: Json | bytes, **headers: str) -> Any:
         headers = {"authorization": f"Bearer {self.token}", "idempotency-key": os.urandom(16).hex(), **headers}
-        connection.request(
-            "POST", f"/v1{route}", body if isinstance(body, bytes) else json.dumps(body).encode(), headers
-        )
-        response = connection.getresponse()
-        answer = response.read()
-        if response.status >= 300:
-            raise RuntimeError(f"{route} answered {response.status}: {answer!r}")
-        return json.loads(answer or "null")
+        answer = send(connection, "POST", route, body, headers)
+        expect(answer.status < 300, f"{route} answered {answer.status}: {answer.text}")
+        return answer.json()
 
     def report_link(self, link: str, up: bool) -> float:
         """The seconds until the broker has planned again and stored that."""
-        body, now = json.dumps({"type": "link.changed", "link": link, "up": up}).encode(), int(time.time())
-        key = base64.b64decode((self.dir / "secret").read_text().strip().removeprefix("whsec_"))
-        signature = base64.b64encode(hmac.digest(key, b"link.%d.%b" % (now, body), "sha256")).decode()
-        headers = {"webhook-id": "link", "webhook-timestamp": str(now), "webhook-signature": f"v1,{signature}"}
+        body = json.dumps({"type": "link.changed", "link": link, "up": up})
+        headers = signature((self.dir / "secret").read_text().strip(), body)
         started = time.monotonic()
-        self.call(self.connect(), "/controllers/carrier/callbacks", body, **headers)
+        self.call(self.connect(), "/controllers/carrier/callbacks", body.encode(), **headers)
         return time.monotonic() - started
 
 
 def requests(weights: Counter[str], mean_bps: float) -> Iterator[Request]:
     """Half are transfers and half reservations. Every window holds the same hour, tomorrow."""
-    chance, noon = random.Random(1), datetime.now(timezone.utc) + timedelta(days=1)
+    rng, noon = random.Random(1), datetime.now(timezone.utc) + timedelta(days=1)
     while True:
-        source, destination = chance.choices(list(weights), list(weights.values()), k=2)
+        source, destination = rng.choices(list(weights), list(weights.values()), k=2)
         if source == destination:
             continue
-        before, after = chance.randint(0, 6 * 3600), chance.randint(3600, 6 * 3600)
-        rate, seconds = max(round(chance.expovariate(1 / mean_bps)), 10**6), before + after
+        before, after = rng.randint(0, 6 * 3600), rng.randint(3600, 6 * 3600)
+        rate, seconds = max(round(rng.expovariate(1 / mean_bps)), 10**6), before + after
         body: Json = {"start": (noon - timedelta(seconds=before)).isoformat()}
-        if chance.random() < 0.5:
+        if rng.random() < 0.5:
             body |= {"endpoints": [source, destination], "rate_bps": rate, "duration_s": seconds}
-            yield "/reservations", json.dumps(body | {"protect": chance.random() < 0.1}).encode()
+            yield "/reservations", json.dumps(body | {"protect": rng.random() < 0.1}).encode()
         else:
             body["source"] = {"endpoint": source, "path": "/out"}
             body["destination"] = {"endpoint": destination, "path": f"/in/{uuid4()}"}
@@ -141,9 +113,8 @@ def measure(broker: Broker, stream: Iterator[Request], size: int, clients: int) 
     return sorted(latencies), admissions, seconds
 
 
-def crowd(esnet: Path, size: int) -> list[str | float]:
-    with ExitStack() as stack:
-        broker = Broker(stack, esnet)
+def fill_and_measure(esnet: Path, size: int) -> list[str | float]:
+    with running(Broker, esnet) as broker:
         stream, booked = requests(broker.weights, DEMAND_BPS[size] / size), 0
         crossings: Counter[str] = Counter()
         while booked < size:
@@ -151,29 +122,29 @@ def crowd(esnet: Path, size: int) -> list[str | float]:
                 if answer["state"] != "refused":
                     booked += 1
                     crossings.update((answer["pairs"][0] if "pairs" in answer else answer)["paths"][0]["links"])
-        loads = sorted(link["peak_booked_bps"] / link["capacity_bps"] for link in broker.admin("link list"))
+        loads = sorted(link["peak_booked_bps"] / link["capacity_bps"] for link in broker.as_admin_json("link list"))
         latencies, admissions, _ = measure(broker, stream, size, 1)
         p99, median = (1000 * latencies[math.ceil(part * len(latencies)) - 1] for part in [0.99, 0.5])
         refused = 1 - admissions / len(latencies)
         _, admissions, seconds = measure(broker, stream, size, CLIENTS)
         link = crossings.most_common(1)[0][0]
-        impact = broker.admin(f"link drain {link} --dry-run")
+        impact = broker.as_admin_json(f"link drain {link} --dry-run")
         replan = broker.report_link(link, up=False)
-        if next(it for it in broker.admin("link list") if it["name"] == link)["peak_booked_bps"] != 0:
+        if next(it for it in broker.as_admin_json("link list") if it["name"] == link)["peak_booked_bps"] != 0:
             raise RuntimeError(f"{link} is still booked after its failure")
         load = f"{sum(it >= 0.8 for it in loads)} of {len(loads)} links booked to 80% or more, {refused:.0%} refused"
         return [
             p99,
             f"p99 {p99:.1f} ms, median {median:.1f} ms; {load}",
             admissions / seconds,
-            f"{admissions / seconds:.0f} a second, in {peak_memory_mib(broker.process.pid):.0f} MiB",
+            f"{admissions / seconds:.0f} a second, in {peak_memory_mib(broker.brokers[0].child.pid):.0f} MiB",
             replan,
             f"{replan:.2f} s, to move {impact['moved']} and put {impact['at_risk']} at risk",
         ]
 
 
 def crowded(topologies: Path) -> Iterator[Row]:
-    few, many = (crowd((topologies / "esnet6.json").resolve(), size) for size in DEMAND_BPS)
+    few, many = (fill_and_measure((topologies / "esnet6.json").resolve(), size) for size in DEMAND_BPS)
     cases = [
         ("An admission over REST, on ESnet6 with 10,000 bookings", "p99 50 ms", float(many[0]) <= 50),
         (f"Admissions there from {CLIENTS} clients, refusals not counted", "200 a second", float(many[2]) >= 200),

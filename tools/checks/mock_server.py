@@ -48,7 +48,7 @@ class Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def neighbour() -> Iterator[str]:
+def mock_server() -> Iterator[str]:
     """Yields its URL. Below it, /failing answers 500, and /endless never stops answering."""
     with Server(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

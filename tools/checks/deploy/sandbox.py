@@ -4,66 +4,62 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from tools.rig import BINARY, TOOLS, Failed, expect, print_logs, wait_for
+
 T = TypeVar("T")
-CHECKOUT = Path(__file__).resolve().parents[3]
-BINARY = Path(os.environ.get("SPANLEASE", CHECKOUT / "target/release/spanlease")).resolve()
-TOOLS = [CHECKOUT / "target/tools" / path for path in ("bin", "deploy/bin", "dockerfile/node_modules/.bin")]
-PATIENCE_S = 90
+CHECKOUT = Path.cwd()
+PROGRAMS = [TOOLS / path for path in ("bin", "deploy/bin", "dockerfile/node_modules/.bin")]
 
 
-class Failed(Exception):
-    """A command has failed, or something is not as it should be."""
-
-
-def expect(holds: object, complaint: str) -> None:
-    if not holds:
-        raise Failed(complaint)
-
-
-def wait_for(what: str, attempt: Callable[[], T | None]) -> T:
+def retry(what: str, attempt: Callable[[], T | None]) -> T:
     """Tries until the attempt neither fails nor returns something false."""
-    deadline, last = time.monotonic() + PATIENCE_S, ""
-    while time.monotonic() < deadline:
+    last = ""
+
+    def check() -> T | None:
+        nonlocal last
         try:
-            if value := attempt():
-                return value
+            return attempt()
         except Failed as failure:
             last = f": {failure}"
-        time.sleep(0.3)
-    raise Failed(f"gave up waiting for {what}{last}")
+            return None
+
+    try:
+        return wait_for(what, check, 90, 0.3)
+    except TimeoutError as timeout:
+        raise Failed(f"{timeout}{last}") from None
 
 
-class Place:
+class Sandbox:
     def __init__(self, directory: Path) -> None:
         self.dir = directory
         self.servers: list[subprocess.Popen[bytes]] = []
-        path = os.pathsep.join([str(directory / "bin"), *map(str, TOOLS), os.environ["PATH"], "/usr/sbin", "/sbin"])
+        path = os.pathsep.join([str(directory / "bin"), *map(str, PROGRAMS), os.environ["PATH"], "/usr/sbin", "/sbin"])
         # Nothing else is inherited, so no command finds the user's own cluster, broker or proxy.
         self.env = {"PATH": path, "HOME": str(directory)}
 
     @classmethod
     @contextmanager
-    def open(cls) -> Iterator["Place"]:
+    def open(cls) -> Iterator["Sandbox"]:
         with tempfile.TemporaryDirectory(prefix="spanlease-deploy-") as name:
-            place = cls(Path(name))
-            place.run(f"mount -t tmpfs -o mode=755 scratch {name}")
+            sandbox = cls(Path(name))
+            sandbox.run(f"mount -t tmpfs -o mode=755 scratch {name}")
             try:
-                place.run(f"ip link set lo up; mkdir bin; ln -s '{BINARY}' bin/spanlease; ln -s '{CHECKOUT}/deploy' .")
-                yield place
+                sandbox.run(
+                    f"ip link set lo up; mkdir bin; ln -s '{BINARY}' bin/spanlease; ln -s '{CHECKOUT}/deploy' ."
+                )
+                yield sandbox
             except Failed as failure:
-                for log in sorted(place.dir.glob("*.log")):
-                    print(f"-- {log.name}", *log.read_text().splitlines()[-8:], sep="\n")
+                print_logs(sandbox.dir)
                 sys.exit(str(failure))
             finally:
-                for server in place.servers:
+                for server in sandbox.servers:
                     server.kill()
-                place.run(f"umount --lazy {name}")
+                sandbox.run(f"umount --lazy {name}")
 
     def run(self, script: str, stdin: str = "") -> str:
         command = ["bash", "-euo", "pipefail", "-c", script]
