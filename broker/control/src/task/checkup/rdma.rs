@@ -37,7 +37,8 @@ impl Task {
 /// A path on QUIC is worth a warning only between two gateways that are `equipped` for RDMA.
 fn judge_path(allocation: &Allocation, equipped: bool) -> Option<Finding> {
     let (subject, health) = (format!("path {}", allocation.route.label()), &allocation.health);
-    let fix = "give both addresses to RoCE v2 devices, and allow UDP port 4791 between them; see docs/rdma.md";
+    let fix =
+        "give both addresses to RoCE v2 devices, and allow UDP port 4791 between them; see docs/how-to/use-rdma.md";
     let (detail, verdict) = match (health.rdma, health.missing_rdma(), &health.transport_note) {
         (Some(rdma), ..) => {
             let sealing = if rdma.encrypted { "encrypted" } else { "NOT encrypted" };
