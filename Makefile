@@ -61,7 +61,7 @@ check-api: build
 	@tools/scripts/install-tools.sh api
 	tools/scripts/isolate.sh target/tools/api/bin/python -B -m tools.checks.api $(ARGS)
 
-# Input past each limit of docs/limits.md, under a memory cap. For some cases only: CASES="users topology"
+# Input past each limit of docs/reference/limits.md, under a memory cap. For some cases only: CASES="users topology"
 check-limits: build
 	@tools/scripts/install-tools.sh limits
 	tools/scripts/isolate.sh python3 -B -m tools.checks.limits $(CASES)
@@ -71,7 +71,7 @@ fuzz:
 	@tools/scripts/install-tools.sh fuzz
 	tools/scripts/fuzz.sh $$(($(or $(MINUTES),5) * 60)) $(CASES)
 
-# Rewrites openapi/spanlease.json and docs/commands.md from the code.
+# Rewrites openapi/spanlease.json and docs/reference/commands.md from the code.
 openapi:
 	@tools/scripts/install-tools.sh test
 	UPDATE_OPENAPI=1 cargo test --workspace --features rdma --locked the_committed_
@@ -91,7 +91,7 @@ bench-live: build
 	@tools/scripts/install-tools.sh bench-live
 	python3 -B -m tools.bench.live $(CASES)
 
-# TOPOLOGIES is a directory with b4.json and esnet6.json; docs/performance.md says where they come from.
+# TOPOLOGIES is a directory with b4.json and esnet6.json; docs/reference/performance.md says where they come from.
 bench-broker: build
 	@tools/scripts/install-tools.sh bench-broker
 	target/tools/solver/bin/python -B -m tools.bench.planning "$(TOPOLOGIES)" $(CASES)

@@ -1,4 +1,7 @@
-"""A Spanlease controller for one link, as docs/controllers.md describes it. It prints what a real one would configure."""
+"""A Spanlease controller for one link, which prints what a real one would configure.
+
+docs/reference/controller-api.md has the contract.
+"""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-//! Writes `docs/commands.md` from the commands' own help.
+//! Writes `docs/reference/commands.md` from the commands' own help.
 
 use std::{fmt::Write, fs};
 
@@ -45,9 +45,9 @@ fn the_committed_reference_is_current() {
         exit::HELP
     );
     sections(&cli, &mut page).unwrap();
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/commands.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference/commands.md");
     if std::env::var_os("UPDATE_OPENAPI").is_some() {
         fs::write(path, &page).unwrap();
     }
-    assert!(fs::read_to_string(path).unwrap() == page, "docs/commands.md is out of date; run `make openapi`");
+    assert!(fs::read_to_string(path).unwrap() == page, "{path} is out of date; run `make openapi`");
 }

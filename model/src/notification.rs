@@ -1,4 +1,5 @@
-//! The datagram by which a router tells an agent about a link. `docs/notifications.md` gives the layout.
+//! The datagram by which a router tells an agent about a link.
+//! `docs/how-to/report-link-failures.md` gives the layout.
 
 use std::collections::BTreeMap;
 

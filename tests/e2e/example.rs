@@ -25,7 +25,7 @@ fn start(dir: &Path, flags: &str) -> (Daemon, String) {
 }
 
 fn documented_messages() -> Vec<Value> {
-    let page = fs::read_to_string(Path::new(ROOT).join("docs/controllers.md")).unwrap();
+    let page = fs::read_to_string(Path::new(ROOT).join("docs/reference/controller-api.md")).unwrap();
     page.split("```json").skip(1).map(|rest| serde_json::from_str(rest.split("```").next().unwrap()).unwrap()).collect()
 }
 

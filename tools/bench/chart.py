@@ -1,4 +1,4 @@
-"""Draws docs/performance.svg from the data plane's table, so that the two cannot disagree."""
+"""Draws docs/reference/performance.svg from the data plane's table, so that the two cannot disagree."""
 
 import re
 from xml.sax.saxutils import escape

@@ -22,7 +22,7 @@ class Row:
 
 Case = Callable[[Path], Iterator[Row]]
 HEADER = "| Case | Spanlease | Beside it | Target | Met |\n|---|---|---|---|---|"
-PAGE = Path("docs/performance.md")
+PAGE = Path("docs/reference/performance.md")
 
 
 def run_table(command: str, cases: Sequence[Case], data: Path, *, publishes: bool, beside: str = "") -> None:

@@ -7,7 +7,7 @@ from tools.rig import TOOLS, TORCH, Sites, expect, running, wait_for
 from .cut import expect_heavy_steps, path_cut, twin_links
 from .job import EXAMPLES, Job, expect_same
 
-PROMPTS = ["LICENSE-APACHE", "docs/planning.md", "docs/data-plane.md", "docs/security.md"]
+PROMPTS = ["LICENSE-APACHE", "docs/internals/planner.md", "docs/internals/data-plane.md", "docs/reference/security.md"]
 
 
 def serve(wan: Sites, host: str, line: str) -> Job:

@@ -3,7 +3,7 @@
 # usage: tools/scripts/check-install.sh [deb] [units] [cargo]
 #
 # deb     The package in target/package runs the demo, as root and as an ordinary user.
-# units   Its services run under systemd in a guest, set up by the commands of docs/installing.md.
+# units   Its services run under systemd in a guest, set up by the commands of docs/how-to/install.md.
 # cargo   The last commit, built by `cargo install --git`, runs the demo likewise.
 set -euo pipefail
 cd "$(dirname "$0")/../.."

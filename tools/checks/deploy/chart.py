@@ -150,7 +150,7 @@ def check(sandbox: Sandbox) -> None:
     print("the API server takes the chart, under the restricted pod security standard")
 
     database = start_database(sandbox)
-    sandbox.follow("installing.md", "The chart")
+    sandbox.follow("how-to/install-on-kubernetes.md", "Install the chart")
     pods = start_replicas(sandbox, 1)
     check_one_context_fits_all(sandbox, pods, "pinned")
     pods.remove(first := retry("a leader", lambda: leader(pods)))
@@ -161,7 +161,7 @@ def check(sandbox: Sandbox) -> None:
         pod.process.terminate()
 
     certify(sandbox, "broker")
-    sandbox.follow("installing.md", "Your own certificate")
+    sandbox.follow("how-to/install-on-kubernetes.md", "Use your own certificate")
     pods = start_replicas(sandbox, 11)
     sandbox.env["SSL_CERT_FILE"] = str(sandbox.dir / "ca.crt")
     check_one_context_fits_all(sandbox, pods, "certified")

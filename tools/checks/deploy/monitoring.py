@@ -72,11 +72,11 @@ def check_names(series: list[dict[str, str]], query: str) -> None:
 
 
 def check_docs(series: list[dict[str, str]], alerts: set[str]) -> None:
-    page = (CHECKOUT / "docs/monitoring.md").read_text()
+    page = (CHECKOUT / "docs/reference/metrics.md").read_text()
     exported = {re.sub(r"_(bucket|sum|count)$", "", it["__name__"]) for it in series if it["__name__"] != "up"}
     for real, pattern in [(exported, rf"`({METRIC})"), (alerts, r"`(Spanlease\w+)")]:
         differing = real ^ set(re.findall(pattern, page))
-        expect(not differing, f"docs/monitoring.md lacks or invents {sorted(differing)}")
+        expect(not differing, f"docs/reference/metrics.md lacks or invents {sorted(differing)}")
 
 
 def check(sandbox: Sandbox) -> None:

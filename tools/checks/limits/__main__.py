@@ -1,4 +1,4 @@
-"""Offers input at and past each limit of docs/limits.md to processes under a memory cap."""
+"""Offers input at and past each limit of docs/reference/limits.md to processes under a memory cap."""
 
 import subprocess
 import sys
@@ -39,7 +39,7 @@ NO_REFUSAL = [
 
 
 def expect_complete() -> None:
-    lines = Path("docs/limits.md").read_text().splitlines()
+    lines = Path("docs/reference/limits.md").read_text().splitlines()
     rows = [line.split("|")[1].strip() for line in lines if line.startswith("| ") and not line.startswith("| What |")]
     known = (*(row for rows in CASES.values() for row in rows), *TESTED, *NO_REFUSAL)
     unchecked = [row for row in rows if not row.startswith(known)]

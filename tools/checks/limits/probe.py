@@ -62,7 +62,7 @@ CASES: dict[Case, tuple[str, ...]] = {}
 
 
 def covers(*rows: str) -> Callable[[Case], Case]:
-    """Registers a case for these rows of docs/limits.md, each named by how it begins."""
+    """Registers a case for these rows of docs/reference/limits.md, each named by how it begins."""
 
     def register(case: Case) -> Case:
         CASES[case] = rows

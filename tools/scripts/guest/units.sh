@@ -51,8 +51,8 @@ for part in broker agent router; do
 done
 cd "$(mktemp -d)"
 
-follow monitoring.md "JSON logs"
-follow installing.md "The broker"
+follow how-to/monitor.md "Log in JSON"
+follow how-to/install.md "Start the broker"
 [ "$(stat -c "%U %a" /var/lib/spanlease-broker/secrets.key)" = "spanlease-broker 600" ]
 cat >wan.toml <<END
 site = [{ name = "hq" }, { name = "aidc" }]
@@ -69,7 +69,7 @@ for site in hq aidc; do spanlease agent invite $site --site $site --tenant acme;
 
 # With this the agent starts only if its unit lets it use the devices.
 echo 'transport = "rdma"' >>/etc/spanlease/agent.toml
-follow installing.md "An agent"
+follow how-to/install.md "Start an agent"
 mkdir -p hq/samples
 head -c 1M /dev/urandom >hq/samples/one
 spanlease agent run --dir agent --invite hq.invite --root hq --ports 5000-5009 2>hq.log &
@@ -77,12 +77,13 @@ eventually curl -fsS http://127.0.0.1:7445/readyz
 eventually grep 'is connected' hq.log
 SPANLEASE_CONTEXT=acme.context spanlease copy hq:/samples aidc:/train --wait
 cmp hq/samples/one /srv/spanlease/train/one
-follow monitoring.md "Health"
+follow how-to/monitor.md "Check health"
+curl -fsS http://127.0.0.1:7444/metrics | grep ^spanlease_agents
 id=$(spanlease list --quiet)
-follow monitoring.md "Finding a task" | grep -F "$id" | tail -n 1
+follow how-to/monitor.md "Find a task in the logs" | grep -F "$id" | tail -n 1
 
 grep -q '^CapEff:\s*0*$' "/proc/$(property agent MainPID)/status"
-follow installing.md "Privileges"
+follow how-to/install.md "Allow an agent more"
 grep -q '^CapEff:\s*0*1000$' "/proc/$(property agent MainPID)/status"
 
 ip link add eth1 up type veth peer name eth2
@@ -90,7 +91,7 @@ ip link set eth2 up
 ip address add 10.78.1.1/24 dev eth1
 sed -i '/^#[^ ]/s/^#//; s/10.77.1.2/10.78.1.2/' /etc/spanlease/router.toml
 modprobe -a nf_tables sch_htb
-follow installing.md "The Linux controller"
+follow how-to/install.md "Start the Linux controller"
 eventually says 'htb 5301:' tc qdisc show dev eth1
 eventually nft list table inet spanlease1
 
