@@ -5,7 +5,7 @@
 
 use std::{
     fs::{self, DirBuilder, File},
-    io::{self, Read, Write},
+    io::{self, Read},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     time::Duration,
@@ -23,9 +23,11 @@ use spanlease_model::{
     pin::Pin,
     problem::{Code, Failure, Problem},
 };
+use spanlease_multipath::Credentials;
+use spanlease_storage::write_private;
 use uuid::Uuid;
 
-use crate::{Config, multipath::Credentials};
+use crate::config::Config;
 
 const VERSION: u32 = 1;
 const MAX_INVITE: u64 = 2 << 20;
@@ -60,16 +62,6 @@ impl Stored {
         write_private(path, &serde_json::to_vec_pretty(self)?)
             .with_context(|| format!("cannot write {}", path.display()))
     }
-}
-
-/// Replaces a file atomically and durably, readable by its owner alone.
-pub fn write_private(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let dir = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut file = tempfile::NamedTempFile::new_in(dir)?;
-    file.write_all(contents)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    File::open(dir)?.sync_all()
 }
 
 /// A JWT's header, which differs only with the key that has signed it.

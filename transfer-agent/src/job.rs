@@ -1,21 +1,23 @@
 //! One attempt at the work of one grant.
 
-mod copying;
+mod copy_thread;
+mod paths;
 mod reporter;
-mod steering;
 
 use std::sync::Arc;
 
+use spanlease_live::Duties;
 use spanlease_model::{
     control::{Report, Stage},
     grant::{Grant, Side, Work},
     problem::{Code, Failure},
 };
+use spanlease_multipath::Session;
 use tokio::sync::watch;
 
-pub(crate) use self::copying::Baton;
-use self::{copying::Copying, reporter::Reporter, steering::Steering};
-use crate::{Agent, live::Duties, multipath::Session};
+pub(crate) use self::copy_thread::Baton;
+use self::{copy_thread::Copying, paths::Steering, reporter::Reporter};
+use crate::agent::Agent;
 
 /// What all parts of an attempt know.
 struct Job {
@@ -106,7 +108,7 @@ impl Job {
     /// A copy on the session of a reservation.
     async fn ride(&mut self, carrier: uuid::Uuid, baton: Baton) -> anyhow::Result<()> {
         let (agent, label, peer, side) = (self.agent.clone(), self.label.clone(), self.peer(), self.side);
-        let mut boarding = std::pin::pin!(agent.carriers.board(carrier, peer, side, &label));
+        let mut boarding = std::pin::pin!(agent.live.carriers.board(carrier, peer, side, &label));
         let (session, channel) = loop {
             tokio::select! {
                 boarded = &mut boarding => break boarded?,
@@ -124,7 +126,7 @@ impl Job {
         while self.grants.has_changed().is_ok() {
             let session = self.start_session()?;
             let id = self.grants.borrow().id;
-            let mut duties = Duties::new(self.agent.clone(), (id, self.peer()), session.clone(), self.side);
+            let mut duties = Duties::new(self.agent.live.clone(), (id, self.peer()), session.clone(), self.side);
             self.follow(&session, Activity::Serving(&mut duties)).await;
             duties.stop().await;
             if let Err(error) = session.stop().await {

@@ -1,6 +1,6 @@
 //! Keeps one job running for each valid grant, and no other.
 
-mod kept;
+mod grant_cache;
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -14,8 +14,8 @@ use spanlease_model::{
 use tokio::{sync::watch, task::JoinHandle};
 use uuid::Uuid;
 
-use self::kept::Kept;
-use crate::{Agent, job};
+use self::grant_cache::Kept;
+use crate::{agent::Agent, job};
 
 struct Running {
     token: Secret,
@@ -68,7 +68,7 @@ impl Supervisor {
                 }),
             };
             if let Some(answer) = answer {
-                let _ = self.agent.uplink.send(answer);
+                let _ = self.agent.to_broker.send(answer);
             }
         }
         self.kept.update(self.running.values().map(|running| (running.grant.borrow().clone(), &running.token)));

@@ -14,12 +14,13 @@ use anyhow::Context;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, setsockopt, sockopt};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use spanlease_model::{Name, notification::LinkEvent};
+use spanlease_multipath::NOTICE_LASTS;
 
 use super::{
-    BfdPeer, Feedback,
+    Feedback,
     bfd::{Session, Verdict},
 };
-use crate::multipath::NOTICE_LASTS;
+use crate::config::BfdPeer;
 
 const PORT: u16 = 3784;
 /// Only a neighbour's packet can arrive with this hop limit.

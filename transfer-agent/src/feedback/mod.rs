@@ -2,14 +2,13 @@
 
 #[deny(clippy::disallowed_methods)]
 mod bfd;
-#[cfg(target_os = "linux")]
 mod bfd_socket;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
 
 use std::{
     collections::HashMap,
-    net::{IpAddr, UdpSocket},
+    net::UdpSocket,
     sync::Arc,
     thread,
     time::{Duration, Instant},
@@ -22,21 +21,10 @@ use spanlease_model::{
     Name, Rate,
     notification::{Inbox, LinkEvent},
 };
+use spanlease_multipath::{NOTICE_LASTS, PathSpec, Session};
 use uuid::Uuid;
 
-use crate::{
-    Config,
-    multipath::{NOTICE_LASTS, PathSpec, Session},
-};
-
-/// A BFD session that stands for a link.
-#[derive(Clone, Debug)]
-pub struct BfdPeer {
-    pub link: Name,
-    pub local: IpAddr,
-    /// The next-hop router.
-    pub peer: IpAddr,
-}
+use crate::config::Config;
 
 #[derive(Default)]
 pub(crate) struct Feedback(Mutex<Board>);
@@ -78,10 +66,8 @@ impl Feedback {
             let (feedback, inbox) = (feedback.clone(), Inbox::new(key, Utc::now()));
             thread::Builder::new().name("notifications".into()).spawn(move || feedback.listen(&socket, inbox))?;
         }
-        #[cfg(target_os = "linux")]
         bfd_socket::start(&config.bfd, config.bfd_interval, &feedback)?;
-        #[cfg(not(target_os = "linux"))]
-        anyhow::ensure!(config.bfd.is_empty(), "BFD needs Linux");
+
         Ok(feedback)
     }
 

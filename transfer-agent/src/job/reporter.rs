@@ -8,7 +8,7 @@ use spanlease_model::{
 };
 use tokio::sync::broadcast;
 
-use crate::{Agent, Monitor};
+use crate::{agent::Agent, metrics::Monitor};
 
 const REPORT_EVERY: Duration = Duration::from_millis(200);
 /// An unchanged report is repeated this often, in case it was lost.
@@ -32,7 +32,7 @@ impl Drop for Reporter {
 impl Reporter {
     pub(super) fn new(agent: &Agent, grant: &Grant) -> Self {
         let report = Report { grant: grant.id, attempt: grant.attempt, version: grant.version, ..Report::default() };
-        let (uplink, monitor) = (agent.uplink.clone(), agent.config.monitor.clone());
+        let (uplink, monitor) = (agent.to_broker.clone(), agent.config.monitor.clone());
         Self { uplink, monitor, report, last_said: Report::default(), said_at: Instant::now() }
     }
 

@@ -1,0 +1,43 @@
+//! Why a copy stops short.
+
+use std::io;
+
+use spanlease_model::problem::{Code, Failure};
+use spanlease_storage::{TreePath, failure};
+
+/// Why a copy stopped short.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Halt {
+    /// The session ended or the peer made no sense. Another attempt may do better.
+    #[error(transparent)]
+    Interrupted(#[from] io::Error),
+    #[error(transparent)]
+    Failed(#[from] Failure),
+    /// The next attempt follows once the obstacle has gone.
+    #[error("its storage cannot be used for now")]
+    Blocked(Obstacle),
+    #[error("the destinations do not share their storage")]
+    Unshared,
+}
+
+#[derive(Debug)]
+pub(crate) enum Obstacle {
+    StorageLost,
+    /// The source had files, and has none now.
+    SourceEmptied,
+    /// The destination needs this many bytes free, on the file system of this directory.
+    Full(TreePath, u64),
+    /// The agent's own directory is full.
+    ScratchFull,
+}
+
+/// Lets a halt pass through code that knows only I/O errors.
+impl From<Halt> for io::Error {
+    fn from(halt: Halt) -> Self {
+        Self::other(halt)
+    }
+}
+
+pub(crate) fn is_lack_of_space(error: &io::Error) -> bool {
+    failure("", error).code == Code::NoSpace
+}

@@ -1,0 +1,80 @@
+//! Fuzzes the records that a copy sends and stores.
+
+use std::{fs, sync::LazyLock};
+
+use spanlease_storage::{Kind, TreePath, fuzzing::records, write_frame};
+use tempfile::TempDir;
+use uuid::Uuid;
+
+use crate::{
+    digest::Digest,
+    journal::{Note, decode, encode},
+    listing::{Opening, Record, complete},
+    reports::{self, Row},
+    wire::{Content, Want},
+};
+
+/// No listing names anything outside its tree.
+pub fn copy_wire(input: &[u8]) {
+    records::<Opening>(input);
+    records::<Content>(input);
+    for want in records(input) {
+        let Want::Rest { from, .. } = want else { continue };
+        if let Some(digest) = Digest::resume(from.offset, &from.subtrees) {
+            assert_eq!(digest.offset(), from.offset);
+        }
+    }
+    let mut last = TreePath::default();
+    for record in records(input) {
+        let Record::Item { shared, item } = record else { return };
+        let Some(path) = complete(&last, shared, &item.entry) else { return };
+        let stays_inside = !path.starts_with(b"/") && !path.contains(&0) && path.names().all(|name| name != b"..");
+        assert!(path >= last && (stays_inside || matches!(item.entry.kind, Kind::Unreadable(_))));
+        last = path;
+    }
+}
+
+fn notes_in(mut journal: &[u8]) -> Option<Vec<Note>> {
+    let mut notes = Vec::new();
+    let each = |note| {
+        notes.push(note);
+        Ok(())
+    };
+    decode(&mut journal, each).ok().map(|()| notes)
+}
+
+/// The input is tried as a journal, as a torn tail, and behind a valid hash, which no fuzzer would guess.
+pub fn journal(input: &[u8]) {
+    let sealed = [&(input.len() as u32).to_be_bytes()[..], blake3::hash(input).as_bytes(), input].concat();
+    let Some(notes) = notes_in(&sealed) else { return };
+    let written = encode(&notes).expect("notes can be written");
+    assert_eq!(notes_in(&written).as_ref(), Some(&notes));
+    if let Some(tail) = notes_in(input) {
+        assert_eq!(notes_in(&[&written, input].concat()), Some(notes.into_iter().chain(tail).collect()));
+    }
+}
+
+/// Page by page, a report has all its rows. A cursor that is made up may fail, but no worse.
+pub fn report(input: &[u8]) {
+    static STATE: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().expect("a temporary directory"));
+    let rows = records::<Row>(input);
+    if rows.is_empty() {
+        return;
+    }
+    let mut whole = Vec::new();
+    rows.iter().for_each(|row| write_frame(&mut whole, row).expect("a row can be written"));
+    let (directory, task) = (reports::directory(STATE.path()), Uuid::nil());
+    fs::create_dir_all(&directory).expect("a directory for reports");
+    fs::write(directory.join(format!("{task}.1-0")), [reports::HEADER_1, &whole].concat()).expect("a report");
+    let page = |cursor: Option<&str>| reports::report_page(STATE.path(), (task, 0), cursor, 1);
+    let mut cursor = None;
+    for row in &rows {
+        let page = page(cursor.as_deref()).expect("a page with a whole row");
+        assert_eq!(Vec::from_iter(page.items.iter().map(|it| (it.size_bytes, it.result))), [(row.size, row.outcome)]);
+        cursor = page.next_cursor;
+    }
+    assert_eq!(cursor, None);
+    let _ = page(Some(&format!("{}.{}", rows[0].size, rows[0].modified.1)));
+    fs::write(directory.join(format!("{task}.1-0")), [reports::HEADER, input].concat()).expect("a report");
+    let _ = page(None);
+}

@@ -1,0 +1,76 @@
+//! The tally of a copy, shared between its threads and the job that reports it.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use spanlease_model::{
+    control::{Stage, Tally},
+    inert,
+    transfer::{FileProblem, MAX_LISTED_PROBLEMS},
+};
+use tokio::sync::Notify;
+
+/// The longest path or reason that is reported, in characters.
+const MAX_TEXT: usize = 1024;
+
+#[derive(Default)]
+pub struct Progress {
+    state: Mutex<(Stage, Tally)>,
+    changed: Notify,
+    /// The space that the needed files take beyond their bytes, in their last blocks.
+    padding: AtomicU64,
+}
+
+impl Progress {
+    pub fn snapshot(&self) -> (Stage, Tally) {
+        self.state.lock().clone()
+    }
+
+    pub async fn stage_changed(&self) {
+        self.changed.notified().await;
+    }
+
+    pub(crate) fn reach(&self, stage: Stage) {
+        self.state.lock().0 = stage;
+        self.changed.notify_one();
+    }
+
+    pub(crate) fn block(&self, cause: String) {
+        self.state.lock().1.blocked = Some(cause);
+        self.changed.notify_one();
+    }
+
+    pub fn count<T>(&self, change: impl FnOnce(&mut Tally) -> T) -> T {
+        change(&mut self.state.lock().1)
+    }
+
+    pub(crate) fn pad(&self, bytes: u64) {
+        self.padding.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    /// About how much space the rest of the copy needs.
+    pub(crate) fn space_left(&self) -> u64 {
+        self.count(|tally| {
+            let padding = self.padding.load(Ordering::Relaxed) / tally.needed_files.max(1);
+            let padding = padding.saturating_mul(tally.needed_files.saturating_sub(tally.files.copied));
+            tally.needed_bytes.saturating_sub(tally.received_bytes).saturating_add(padding).min(tally.space_bytes.0)
+        })
+    }
+
+    /// Lists a file by name, if there is room.
+    pub(crate) fn mention(&self, path: &[u8], skipped: bool, reason: &str) {
+        let text = |bytes: &[u8]| inert(bytes).chars().take(MAX_TEXT).collect();
+        self.count(|Tally { problems, .. }| {
+            // Failures matter more than skipped files, and take their places in a full list.
+            if !skipped
+                && problems.len() == MAX_LISTED_PROBLEMS
+                && let Some(index) = problems.iter().rposition(|it| it.skipped)
+            {
+                problems.remove(index);
+            }
+            if problems.len() < MAX_LISTED_PROBLEMS {
+                problems.push(FileProblem { path: text(path), skipped, reason: text(reason.as_bytes()) });
+            }
+        });
+    }
+}

@@ -1,0 +1,197 @@
+//! Two agents, a session between them, and the broker's part in one attempt.
+
+use std::{collections::BTreeMap, fs, net::SocketAddr, path::PathBuf, sync::Arc, thread, time::Duration};
+
+use object_store::aws::AmazonS3Builder;
+use spanlease_model::{
+    Rate,
+    control::{Stage, Tally},
+    files::FileResult,
+    grant::{CopyTerms, Side},
+    problem::Failure,
+};
+use spanlease_multipath::{Credentials, PathSpec, Rdma, Session};
+use spanlease_storage::Storage;
+use tempfile::TempDir;
+use tokio::{runtime::Runtime, sync::watch};
+use uuid::Uuid;
+
+use super::{bucket::Bucket, trees::Place};
+use crate::{
+    attempt::{Attempt, CopyContext, Leave},
+    progress::Progress,
+    reports::report_page,
+    run::run,
+    staging_cleanup::Leftovers,
+};
+
+/// An agent's root, as a name in the rig's directory or as a prefix in its bucket.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Root {
+    Disk(&'static str),
+    Bucket(&'static str),
+}
+
+pub(super) struct Rig {
+    agents: [Arc<CopyContext>; 2],
+    sessions: [Session; 2],
+    roots: [Root; 2],
+    bucket: Bucket,
+    runtime: Runtime,
+    pub(super) dir: TempDir,
+}
+
+#[derive(Debug)]
+pub(super) struct Ended {
+    pub(super) error: Option<Failure>,
+    pub(super) tally: Tally,
+    pub(super) rows: BTreeMap<Vec<u8>, FileResult>,
+}
+
+impl Ended {
+    /// As the command line has it, but 1 for any error.
+    pub(super) fn exit_code(&self) -> u8 {
+        if self.error.is_some() {
+            1
+        } else if self.tally.files.failed > 0 {
+            6
+        } else {
+            0
+        }
+    }
+}
+
+async fn agent(state_dir: PathBuf, root: Root, url: &str) -> Arc<CopyContext> {
+    fs::create_dir(&state_dir).unwrap();
+    let storage = match root {
+        Root::Disk(name) => {
+            let root = state_dir.with_file_name(name);
+            fs::create_dir_all(&root).unwrap();
+            Storage::open(Some(&root), false, &state_dir).await.unwrap()
+        }
+        Root::Bucket(prefix) => {
+            let client = AmazonS3Builder::new().with_access_key_id("id").with_secret_access_key("secret");
+            Storage::open_bucket(&format!("bucket/{prefix}"), client.with_endpoint(url), &state_dir).await.unwrap()
+        }
+    };
+    Arc::new(CopyContext {
+        storage: storage.into(),
+        leftovers: Leftovers::load(&state_dir, tokio::sync::broadcast::channel(1).0),
+        state_dir,
+        max_reports_bytes: 64 << 10,
+        allowed_metadata: Vec::new(),
+        fetch_file_list: Box::new(|id| panic!("there is no broker to hold the file list {id}")),
+    })
+}
+
+async fn connect() -> [Session; 2] {
+    let keys = [(); 2].map(|()| Credentials::new(rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap()));
+    let ([b, c], id) = ([rand::random_range(16..250), rand::random()], Uuid::new_v4());
+    let addresses = [1, 2].map(|host| SocketAddr::from(([127, b, c, host], 4600)));
+    let sessions = [0, 1].map(|own| Session::start(&keys[own], keys[1 - own].pin, "test", Rdma::default()).unwrap());
+    for (own, session) in sessions.iter().enumerate() {
+        let path = PathSpec {
+            id,
+            links: Vec::new(),
+            local: addresses[own],
+            remote: addresses[1 - own],
+            dscp: 0,
+            rtt: Duration::from_millis(1),
+            shared: false,
+            by_port: false,
+            allocated: true,
+            backup: false,
+            send_rate: Rate::mbit(1000),
+            receive_rate: Rate::mbit(1000),
+            largest_datagram: 1400,
+        };
+        session.set_paths(vec![path]).await;
+    }
+    sessions
+}
+
+impl Rig {
+    /// The source's root, and the destination's.
+    pub(super) fn new(roots: [Root; 2]) -> Self {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let (dir, bucket) = (tempfile::tempdir_in("/dev/shm").unwrap(), Bucket::default());
+        let (agents, sessions) = runtime.block_on(async {
+            let url = bucket.serve().await;
+            let source = agent(dir.path().join("source-agent"), roots[0], &url).await;
+            let sessions = connect().await;
+            ([source, agent(dir.path().join("destination-agent"), roots[1], &url).await], sessions)
+        });
+        Self { agents, sessions, roots, bucket, runtime, dir }
+    }
+
+    /// A directory at the source or the destination.
+    pub(super) fn place(&self, side: Side, path: &str) -> Place {
+        match self.roots[usize::from(side == Side::Destination)] {
+            Root::Disk(name) => Place::Disk(self.dir.path().join(name).join(path)),
+            Root::Bucket(root) => Place::Bucket(self.bucket.clone(), format!("{root}/{path}/")),
+        }
+    }
+
+    /// `after_scan` runs when the agents have compared their listings, and have written nothing yet.
+    pub(super) fn copy(&self, [from, to]: [&str; 2], terms: &CopyTerms, after_scan: impl FnOnce()) -> Ended {
+        let (task, (admit, leave), opened) =
+            (Uuid::new_v4(), watch::channel(Leave::default()), self.sessions[0].open());
+        // The peer learns of a channel with its first write.
+        opened.writer(31, true).and_then(|writer| writer.finish()).unwrap();
+        let channels = [opened, self.runtime.block_on(self.sessions[1].accept()).unwrap()];
+        let progress: [Arc<Progress>; 2] = Default::default();
+        let threads = [(0, Side::Source), (1, Side::Destination)].map(|(end, side)| {
+            let attempt = Attempt {
+                context: self.agents[end].clone(),
+                runtime: self.runtime.handle().clone(),
+                side,
+                task,
+                number: 1,
+                from: from.parse().unwrap(),
+                to: to.parse().unwrap(),
+                terms: CopyTerms { began_at: chrono::Utc::now(), ..terms.clone() },
+                channel: channels[end].clone(),
+                leave: leave.clone(),
+                progress: progress[end].clone(),
+            };
+            thread::spawn(move || run(&attempt))
+        });
+        let reach = |goal: Stage| {
+            self.runtime.block_on(async {
+                loop {
+                    match progress.each_ref().map(|end| end.snapshot().0) {
+                        [Stage::Failed(failure), _] | [_, Stage::Failed(failure)] => return Some(failure),
+                        [Stage::Interrupted(why), _] | [_, Stage::Interrupted(why)] => panic!("interrupted: {why}"),
+                        [_, stage] if stage == goal => return None,
+                        _ => {}
+                    }
+                    let news = async { tokio::select! { () = progress[0].stage_changed() => {}, () = progress[1].stage_changed() => {} } };
+                    tokio::time::timeout(Duration::from_secs(90), news).await.expect("the copy stands still");
+                }
+            })
+        };
+        let mut error = reach(Stage::Scanned);
+        if error.is_none() && !terms.dry_run {
+            after_scan();
+            admit.send_replace(Leave { admitted: true, all_stored: None });
+            error = reach(Stage::Finished);
+        }
+        let tally = progress[1].snapshot().1;
+        drop(admit);
+        channels.iter().for_each(|channel| channel.cancel());
+        threads.into_iter().for_each(|thread| thread.join().unwrap());
+        let CopyContext { leftovers, storage, state_dir, .. } = &*self.agents[1];
+        leftovers.sweep(&[task], storage);
+        let items = report_page(state_dir, (task, 0), None, usize::MAX).map_or(Vec::new(), |page| page.items);
+        let count = items.len();
+        let rows: BTreeMap<_, _> = items.into_iter().map(|row| (row.path.bytes(), row)).collect();
+        assert_eq!(rows.len(), count, "a path has two results");
+        Ended { error, tally, rows }
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        self.sessions.iter().for_each(|session| drop(self.runtime.block_on(session.stop())));
+    }
+}

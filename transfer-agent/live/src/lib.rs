@@ -1,0 +1,23 @@
+//! A reservation's live traffic: forwards, shares and routes, each connection on a channel of the pair's session.
+//!
+//! It owns the listeners, the TCP connections and the routes' nftables rules, and stores nothing. A crash resets every
+//! connection and removes the rules. The services start again from the grant.
+
+mod context;
+mod forward;
+mod multiplexer;
+mod redirect;
+mod route;
+mod service;
+mod services;
+mod share;
+mod splice;
+
+#[cfg(feature = "fuzzing")]
+pub use self::share::fuzzing;
+pub use self::{
+    context::{DeriveSecret, LiveContext},
+    multiplexer::Carriers,
+    redirect::{Captures, cannot_route, connect_unrouted},
+    services::Duties,
+};

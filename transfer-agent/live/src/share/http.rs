@@ -1,0 +1,234 @@
+//! The end of a share that serves HTTP.
+
+use std::{
+    convert::Infallible,
+    io,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use axum::{
+    body::Body,
+    http::{HeaderMap, HeaderValue, Method, StatusCode, header, request::Parts},
+    response::{IntoResponse, Response},
+};
+use headers::{
+    AcceptRanges, Authorization, ContentLength, ContentRange, ETag, HeaderMapExt, IfMatch, IfModifiedSince,
+    IfNoneMatch, IfRange, IfUnmodifiedSince, LastModified,
+    authorization::{Basic, Bearer},
+};
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use percent_encoding::percent_decode_str;
+use spanlease_model::{
+    Secret,
+    problem::{Code, Failure},
+    service::{has_tls, share_without_token},
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
+use tokio_rustls::TlsAcceptor;
+
+use super::{
+    cursor::{Cursor, Cursors, Opened},
+    listing::{self, Format},
+    tls,
+    wire::{Answer, Inbox, Span},
+};
+use crate::{service::Post, splice};
+
+const MAX_PATH: usize = 4096;
+/// For a handshake or a request's head, and so also for a connection that is idle.
+const HEAD_WITHIN: Duration = Duration::from_secs(120);
+/// The last second that an HTTP date can say.
+const LAST_DATE: i64 = 253_402_300_799;
+
+struct Site {
+    cursors: Arc<Cursors>,
+    token_digest: String,
+    tls: Option<TlsAcceptor>,
+}
+
+pub(crate) async fn serve(
+    post: &Arc<Post>,
+    address: SocketAddr,
+    token_digest: Option<String>,
+    wants_tls: bool,
+) -> Result<Infallible, Failure> {
+    let token_digest = token_digest.ok_or_else(share_without_token)?;
+    let (listener, mut tls) = (post.listen(address)?, None);
+    if has_tls(address, wants_tls) {
+        let (acceptor, certificate) = tls::acceptor(&post.agent, post.service, address.ip())
+            .map_err(|error| Failure::new(Code::Internal, format!("cannot make the share's certificate: {error}")))?;
+        post.set_certificate(certificate);
+        tls = Some(acceptor);
+    }
+    post.set_outcome(Ok(()));
+    let site = Arc::new(Site { cursors: Arc::new(Cursors::new(post.clone())), token_digest, tls });
+    tokio::select! {
+        never = post.accept_each(listener, |stream| site.clone().converse(stream)) => Ok(never),
+        never = site.cursors.tidy() => Ok(never),
+    }
+}
+
+fn plain(status: StatusCode, text: impl std::fmt::Display) -> Response {
+    (status, format!("{text}\n")).into_response()
+}
+
+/// The path below the share, or why there is none.
+pub(super) fn path_of(target: &str) -> Result<Vec<u8>, (StatusCode, &'static str)> {
+    let names: Vec<Vec<u8>> =
+        target.split('/').filter(|name| !name.is_empty()).map(|name| percent_decode_str(name).collect()).collect();
+    if names.iter().any(|name| name == b".." || name.contains(&b'/') || name.contains(&0)) {
+        return Err((StatusCode::BAD_REQUEST, "a name cannot be \"..\", or hold a slash or a NUL"));
+    }
+    let path = names.join(&b'/');
+    if path.len() > MAX_PATH { Err((StatusCode::URI_TOO_LONG, "a path has at most 4096 bytes")) } else { Ok(path) }
+}
+
+/// The one range that is asked for. Several, or one that is malformed, are ignored, as HTTP allows.
+pub(super) fn range_of(headers: &HeaderMap) -> Option<Span> {
+    let (first, last) = headers.get(header::RANGE)?.to_str().ok()?.strip_prefix("bytes=")?.trim().split_once('-')?;
+    let number = |text: &str| {
+        let digits = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+        digits.then(|| text.parse().unwrap_or(u64::MAX))
+    };
+    match (number(first), number(last)) {
+        (Some(first), Some(last)) if first <= last => Some(Span::Between(first, last.saturating_add(1))),
+        (Some(first), None) if last.is_empty() => Some(Span::Between(first, u64::MAX)),
+        (None, Some(count)) if first.is_empty() => Some(Span::Last(count)),
+        _ => None,
+    }
+}
+
+/// What the request's conditions make of this version, if not a normal answer.
+fn precondition(headers: &HeaderMap, tag: &ETag, modified: SystemTime) -> Option<StatusCode> {
+    let holds = match headers.typed_get::<IfMatch>() {
+        Some(condition) => condition.precondition_passes(tag),
+        None => headers.typed_get::<IfUnmodifiedSince>().is_none_or(|it| it.precondition_passes(modified)),
+    };
+    let differs = match headers.typed_get::<IfNoneMatch>() {
+        Some(condition) => condition.precondition_passes(tag),
+        None => headers.typed_get::<IfModifiedSince>().is_none_or(|it| it.is_modified(modified)),
+    };
+    (!holds).then_some(StatusCode::PRECONDITION_FAILED).or((!differs).then_some(StatusCode::NOT_MODIFIED))
+}
+
+fn validators(cursor: &Cursor) -> io::Result<(ETag, SystemTime)> {
+    let tag = format!("\"{:032x}\"", cursor.version.tag).parse().map_err(|_| io::Error::other("a bad tag"))?;
+    Ok((tag, SystemTime::UNIX_EPOCH + Duration::from_secs(cursor.version.modified.clamp(0, LAST_DATE) as u64)))
+}
+
+fn directory(request: &Parts, path: &[u8], inbox: Inbox) -> Response {
+    if !request.uri.path().ends_with('/') {
+        let names = path.split(|byte| *byte == b'/').map(|name| listing::link(name) + "/");
+        let location = "/".to_owned() + &names.collect::<String>();
+        return (StatusCode::MOVED_PERMANENTLY, [(header::LOCATION, location)]).into_response();
+    }
+    let accept = request.headers.get(header::ACCEPT).and_then(|value| value.to_str().ok());
+    let format =
+        if accept.is_some_and(|it| it.contains("application/jsonl")) { Format::JsonLines } else { Format::Html };
+    ([(header::CONTENT_TYPE, format.media_type()), (header::VARY, "accept")], format.body(path, inbox)).into_response()
+}
+
+impl Site {
+    async fn converse(self: Arc<Self>, mut stream: TcpStream) -> io::Result<()> {
+        let served = match &self.tls {
+            None => self.serve_http(&mut stream).await,
+            Some(tls) => match tokio::time::timeout(HEAD_WITHIN, tls.accept(&mut stream)).await {
+                Ok(Ok(secured)) => self.serve_http(secured).await,
+                _ => Ok(()),
+            },
+        };
+        match served {
+            // A body that broke off ends in a reset.
+            Err(error) if error.is_user() => Ok(()),
+            _ => splice::allow_close(&stream),
+        }
+    }
+
+    async fn serve_http(self: &Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin) -> hyper::Result<()> {
+        let respond = service_fn(|request: hyper::Request<_>| {
+            let (site, (request, _)) = (self.clone(), request.into_parts());
+            async move {
+                let unreachable =
+                    |error| plain(StatusCode::BAD_GATEWAY, format_args!("the source cannot be read: {error}"));
+                let mut response = site.respond(&request).await.unwrap_or_else(unreachable);
+                let headers = response.headers_mut();
+                headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+                headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("default-src 'none'"));
+                Ok::<_, Infallible>(response)
+            }
+        });
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(HEAD_WITHIN).half_close(true);
+        http.serve_connection(TokioIo::new(stream), respond).await
+    }
+
+    fn refusal(&self, request: &Parts) -> Option<Response> {
+        let headers = &request.headers;
+        let bearer = headers.typed_get::<Authorization<Bearer>>().map(|it| Secret::new(it.token()));
+        let token = bearer.or_else(|| headers.typed_get::<Authorization<Basic>>().map(|it| Secret::new(it.password())));
+        token.is_none_or(|token| token.digest() != self.token_digest).then(|| {
+            let text = "send the share's token as `Authorization: Bearer TOKEN`, or as the password of any user\n";
+            (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Basic realm=\"share\"")], text).into_response()
+        })
+    }
+
+    async fn respond(&self, request: &Parts) -> io::Result<Response> {
+        if let Some(refusal) = self.refusal(request) {
+            return Ok(refusal);
+        }
+        if !matches!(request.method, Method::GET | Method::HEAD) {
+            let allowed = [(header::ALLOW, "GET, HEAD")];
+            return Ok((StatusCode::METHOD_NOT_ALLOWED, allowed, "a share is read-only\n").into_response());
+        }
+        let path = match path_of(request.uri.path()) {
+            Ok(path) => path,
+            Err((status, cause)) => return Ok(plain(status, cause)),
+        };
+        let gets = request.method == Method::GET;
+        let mut range = range_of(&request.headers).filter(|_| gets);
+        loop {
+            let span = if gets { range.unwrap_or(Span::ALL) } else { Span::Nothing };
+            let cursor = match self.cursors.open(&path, span).await? {
+                Opened::File(cursor) if !request.uri.path().ends_with('/') => cursor,
+                Opened::Other(Answer::Directory, inbox) => return Ok(directory(request, &path, inbox)),
+                Opened::Other(Answer::Forbidden, _) => return Ok(plain(StatusCode::FORBIDDEN, "this may not be read")),
+                Opened::Other(Answer::Failed(cause), _) => return Err(io::Error::other(cause)),
+                _ => return Ok(plain(StatusCode::NOT_FOUND, "the share has no such file or directory")),
+            };
+            let (tag, modified) = validators(&cursor)?;
+            let outdated = |condition: IfRange| condition.is_modified(Some(&tag), Some(&modified.into()));
+            if range.take_if(|_| request.headers.typed_get().is_some_and(outdated)).is_none() {
+                return self.file(request, cursor, range);
+            }
+        }
+    }
+
+    fn file(&self, request: &Parts, cursor: Cursor, range: Option<Span>) -> io::Result<Response> {
+        let ((tag, modified), size) = (validators(&cursor)?, cursor.version.size);
+        let (condition, part) = (precondition(&request.headers, &tag, modified), range.unwrap_or(Span::ALL).of(size));
+        let mut headers = HeaderMap::new();
+        headers.typed_insert(tag);
+        headers.typed_insert(LastModified::from(modified));
+        headers.typed_insert(AcceptRanges::bytes());
+        if let Some(status) = condition {
+            return Ok((status, headers).into_response());
+        }
+        if range.is_some() && part.is_empty() {
+            headers.typed_insert(ContentRange::unsatisfied_bytes(size));
+            return Ok((StatusCode::RANGE_NOT_SATISFIABLE, headers).into_response());
+        }
+        headers.typed_insert(ContentLength(part.end - part.start));
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"));
+        let served = range.and_then(|_| ContentRange::bytes(part.clone(), size).ok());
+        served.into_iter().for_each(|served| headers.typed_insert(served));
+        let status = if range.is_some() { StatusCode::PARTIAL_CONTENT } else { StatusCode::OK };
+        let end = if request.method == Method::GET { part.end } else { 0 };
+        Ok((status, headers, Body::from_stream(self.cursors.clone().read(cursor, end))).into_response())
+    }
+}

@@ -1,0 +1,118 @@
+//! What the two ends of a share say. A record is a 32-bit big-endian length and a body in postcard.
+
+use std::{io, ops::Range};
+
+use bytes::{Buf, Bytes, BytesMut};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use spanlease_multipath::{StreamReader, StreamWriter};
+use spanlease_storage::write_frame;
+
+/// From the source: an [`Answer`], and then a file's bytes or batches of [`Entry`].
+pub(super) const ANSWERS: u8 = 0;
+/// To the source: records that each hold the offset up to which the file is now wanted.
+pub(super) const MORE: u8 = 0;
+const MAX_RECORD: usize = 1 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Request {
+    /// Below the share.
+    pub(super) path: Vec<u8>,
+    pub(super) span: Span,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Span {
+    /// Only the answer.
+    Nothing,
+    /// From the first offset up to the second.
+    Between(u64, u64),
+    Last(u64),
+}
+
+impl Span {
+    pub(super) const ALL: Self = Self::Between(0, u64::MAX);
+
+    /// The part of a file of this size.
+    pub(super) fn of(self, size: u64) -> Range<u64> {
+        match self {
+            Self::Nothing => 0..0,
+            Self::Between(start, end) => start.min(size)..end.max(start).min(size),
+            Self::Last(count) => size.saturating_sub(count)..size,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Version {
+    pub(super) size: u64,
+    /// In seconds since 1970.
+    pub(super) modified: i64,
+    /// Changes whenever the file may have.
+    pub(super) tag: u128,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Answer {
+    File(Version),
+    Directory,
+    Missing,
+    Forbidden,
+    Failed(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Entry {
+    pub(super) name: Vec<u8>,
+    /// `None` for a directory.
+    pub(super) size: Option<u64>,
+    pub(super) modified: i64,
+}
+
+pub(super) async fn send(writer: &StreamWriter, record: &impl Serialize) -> io::Result<()> {
+    let mut buffer = Vec::new();
+    write_frame(&mut buffer, record)?;
+    writer.write(buffer.into()).await
+}
+
+pub(super) struct Inbox {
+    reader: StreamReader,
+    current: Bytes,
+}
+
+impl Inbox {
+    pub(super) fn new(reader: StreamReader) -> Self {
+        Self { reader, current: Bytes::new() }
+    }
+
+    /// False at the end of the stream.
+    pub(super) async fn has_more(&mut self) -> io::Result<bool> {
+        if self.current.is_empty() {
+            self.current = self.reader.read().await?.unwrap_or_default();
+        }
+        Ok(!self.current.is_empty())
+    }
+
+    /// At least one byte, and at most `most`.
+    pub(super) async fn bytes(&mut self, most: u64) -> io::Result<Bytes> {
+        if !self.has_more().await? {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        Ok(self.current.split_to(most.min(self.current.len() as u64) as usize))
+    }
+
+    async fn exactly(&mut self, len: usize) -> io::Result<BytesMut> {
+        let mut all = BytesMut::new();
+        while all.len() < len {
+            all.extend_from_slice(&self.bytes((len - all.len()) as u64).await?);
+        }
+        Ok(all)
+    }
+
+    pub(super) async fn record<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        let len = self.exactly(4).await?.get_u32() as usize;
+        if len > MAX_RECORD {
+            return Err(io::Error::other("the other agent sent an oversized record"));
+        }
+        postcard::from_bytes(&self.exactly(len).await?).map_err(io::Error::other)
+    }
+}

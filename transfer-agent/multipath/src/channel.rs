@@ -1,0 +1,146 @@
+//! A group of streams within a session, with their readers and writers.
+
+use std::{io, sync::Arc};
+
+use bytes::Bytes;
+use tokio::sync::{
+    Semaphore,
+    mpsc::{UnboundedReceiver, unbounded_channel},
+};
+
+use crate::{
+    commands::{Command, CommandSender},
+    frame::{ChannelId, End, StreamId},
+    stream_io::{Piece, Room, StreamCommand},
+    streams::send_buffer::Class,
+};
+
+/// How much a writer may queue ahead of the lanes. Live streams are many, and get less.
+const WRITE_AHEAD: usize = 8 << 20;
+const LIVE_WRITE_AHEAD: usize = 1 << 20;
+/// A reader tells the peer of its progress in steps of this size.
+pub(crate) const CONSUMED_STEP: usize = 256 << 10;
+
+fn broken() -> io::Error {
+    io::Error::new(io::ErrorKind::ConnectionAborted, "the other agent has let go, or the session has ended")
+}
+
+/// Ordered, reliable streams, numbered from 0 to 31 in each direction. Clones, readers and writers share the channel.
+///
+/// When the last of them is dropped, the peer's writers fail, and its readers do once they have read what was written.
+/// Until then the peer learns nothing of a reader or writer that was dropped.
+#[derive(Clone)]
+pub struct Channel(Arc<Hold>);
+
+struct Hold {
+    commands: Arc<CommandSender>,
+    id: ChannelId,
+    closed: Arc<Semaphore>,
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let _ = self.commands.send(Command::Stream(StreamCommand::Release(self.id)));
+    }
+}
+
+impl Channel {
+    pub(crate) fn new(commands: Arc<CommandSender>, id: ChannelId) -> Self {
+        let channel = Self(Arc::new(Hold { commands, id, closed: Arc::new(Semaphore::new(0)) }));
+        let _ = channel.tell(StreamCommand::Watch(id, Room(channel.0.closed.clone())));
+        channel
+    }
+
+    fn tell(&self, command: StreamCommand) -> io::Result<()> {
+        self.0.commands.send(Command::Stream(command)).ok_or_else(broken)
+    }
+
+    fn stream(&self, number: u8) -> StreamId {
+        StreamId { channel: self.0.id, number }
+    }
+
+    /// An urgent stream goes ahead of the others, and may use paths that have no allocation.
+    pub fn writer(&self, number: u8, urgent: bool) -> io::Result<StreamWriter> {
+        self.open_writer(number, if urgent { Class::Urgent } else { Class::Bulk }, WRITE_AHEAD)
+    }
+
+    /// A stream that somebody is waiting on. Its small messages are urgent, and its bulk outweighs a copy's.
+    pub fn live_writer(&self, number: u8) -> io::Result<StreamWriter> {
+        self.open_writer(number, Class::Live, LIVE_WRITE_AHEAD)
+    }
+
+    fn open_writer(&self, number: u8, class: Class, ahead: usize) -> io::Result<StreamWriter> {
+        let (stream, room) = (self.stream(number), Arc::new(Semaphore::new(ahead)));
+        self.tell(StreamCommand::OpenWriter(stream, class, Room(room.clone())))?;
+        Ok(StreamWriter { channel: self.clone(), stream, room, piece: ahead / 4 })
+    }
+
+    pub fn reader(&self, number: u8) -> io::Result<StreamReader> {
+        let (stream, (sender, pieces)) = (self.stream(number), unbounded_channel());
+        self.tell(StreamCommand::OpenReader(stream, sender))?;
+        Ok(StreamReader { channel: self.clone(), stream, pieces, unreported: 0, end: None })
+    }
+
+    /// While it is paused, what is written waits at this end.
+    pub fn pause(&self, paused: bool) {
+        let _ = self.tell(StreamCommand::Pause(self.0.id, paused));
+    }
+
+    /// Lets go of the channel now, whoever else holds it, and drops what has not been sent.
+    pub fn cancel(&self) {
+        let _ = self.tell(StreamCommand::Cancel(self.0.id));
+    }
+
+    /// Returns once the peer has let go of the channel, or the session has ended. There may be more to read.
+    pub async fn closed(&self) {
+        let _ = self.0.closed.acquire().await;
+    }
+}
+
+pub struct StreamWriter {
+    channel: Channel,
+    stream: StreamId,
+    room: Arc<Semaphore>,
+    piece: usize,
+}
+
+impl StreamWriter {
+    pub async fn write(&self, mut data: Bytes) -> io::Result<()> {
+        while !data.is_empty() {
+            let piece = data.split_to(data.len().min(self.piece));
+            self.room.acquire_many(piece.len() as u32).await.map_err(|_| broken())?.forget();
+            self.channel.tell(StreamCommand::Write(self.stream, piece))?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> io::Result<()> {
+        self.channel.tell(StreamCommand::Finish(self.stream))
+    }
+}
+
+pub struct StreamReader {
+    channel: Channel,
+    stream: StreamId,
+    pieces: UnboundedReceiver<Piece>,
+    unreported: usize,
+    end: Option<End>,
+}
+
+impl StreamReader {
+    /// The next bytes, or `None` at the end of a stream that was finished. Any other end is an error.
+    pub async fn read(&mut self) -> io::Result<Option<Bytes>> {
+        while self.end.is_none() {
+            let (data, end) = self.pieces.recv().await.ok_or_else(broken)?;
+            self.end = end;
+            self.unreported += data.len();
+            if self.unreported >= CONSUMED_STEP {
+                self.channel.tell(StreamCommand::Consumed(self.stream, std::mem::take(&mut self.unreported)))?;
+            }
+            if !data.is_empty() {
+                return Ok(Some(data));
+            }
+        }
+        if self.end == Some(End::Finished) { Ok(None) } else { Err(broken()) }
+    }
+}

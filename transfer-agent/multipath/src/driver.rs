@@ -1,0 +1,228 @@
+//! The thread that runs one session's engine over real sockets.
+//!
+//! It is a thread and not a task because pacing and heartbeats need timers finer than a millisecond, and must not
+//! wait behind other work.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, IoSliceMut},
+    time::{Duration, Instant},
+};
+
+use bytes::BytesMut;
+use quinn_proto::EcnCodepoint;
+use quinn_udp::RecvMeta;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use spanlease_model::transfer::Limit;
+use tokio::sync::watch;
+
+use crate::{
+    commands::{Command, CommandReceiver},
+    engine::{Engine, Output},
+    lane::SocketId,
+    socket::LaneSocket,
+    status::SessionStatus,
+    stream_io::Handles,
+};
+
+const STATUS_EVERY: Duration = Duration::from_millis(100);
+/// Offload batches read from one socket, or sent, before the rest gets a turn.
+const BATCHES: usize = 8;
+const BATCH_BYTES: usize = 1 << 16;
+
+/// A turn that moves more than this many bytes means that there is load, which is then taken to last a while.
+const LOAD_ABOVE: usize = 8 << 10;
+const LOAD_LASTS: Duration = Duration::from_millis(3);
+/// Under load, turns begin no more often than this, unless messages would wait for them.
+const TURN_EVERY: Duration = Duration::from_micros(700);
+
+pub(crate) struct Driver {
+    engine: Engine,
+    commands: CommandReceiver,
+    status: watch::Sender<SessionStatus>,
+    published: Instant,
+    /// How long the thread has waited since then.
+    slept: Duration,
+    /// One busy period alone is more often a hiccup than a load.
+    was_busy: bool,
+    sockets: BTreeMap<SocketId, LaneSocket>,
+    /// Listening sockets that could not be bound, with their ports.
+    unbound: BTreeMap<SocketId, u16>,
+    handles: Handles,
+}
+
+impl Driver {
+    pub(crate) fn new(
+        engine: Engine,
+        handles: Handles,
+        commands: CommandReceiver,
+        status: watch::Sender<SessionStatus>,
+    ) -> Self {
+        Self {
+            engine,
+            commands,
+            status,
+            published: Instant::now(),
+            slept: Duration::ZERO,
+            was_busy: false,
+            sockets: BTreeMap::new(),
+            unbound: BTreeMap::new(),
+            handles,
+        }
+    }
+
+    pub(crate) fn run(mut self) -> io::Result<()> {
+        let result = self.serve();
+        self.engine.set_paths(Vec::new(), Instant::now());
+        let _ = self.carry_out();
+        result
+    }
+
+    fn serve(&mut self) -> io::Result<()> {
+        let mut incoming = vec![0; BATCHES * BATCH_BYTES];
+        let mut outgoing = Vec::with_capacity(BATCH_BYTES);
+        let (mut began, mut loaded_until, mut moved) = (Instant::now(), Instant::now(), 0);
+        loop {
+            let before = Instant::now();
+            // Under load, waking for each packet costs more than handling it, so work is left to gather for a moment.
+            if moved > LOAD_ABOVE && !self.engine.carries_messages(before) {
+                loaded_until = before + LOAD_LASTS;
+            }
+            if before < loaded_until && moved < BATCHES * BATCH_BYTES / 2 {
+                std::thread::sleep(TURN_EVERY.saturating_sub(before - began));
+            }
+            let wake = self.engine.next_wake().min(self.published + STATUS_EVERY);
+            let (rung, readable) = self.wait(wake.saturating_duration_since(Instant::now()))?;
+            began = Instant::now();
+            self.slept += began - before;
+            moved = readable.into_iter().map(|socket| self.receive(socket, &mut incoming)).sum();
+            if rung && !self.obey() {
+                return Ok(());
+            }
+            self.engine.advance(Instant::now());
+            self.carry_out()?;
+            for _ in 0..BATCHES {
+                let sockets = &self.sockets;
+                let sent = self.engine.transmit(Instant::now(), &mut outgoing, |socket, transmit, contents| {
+                    if let Some(socket) = sockets.get(&socket) {
+                        socket.send(transmit, contents);
+                        moved += contents.len();
+                    }
+                });
+                if !sent {
+                    break;
+                }
+            }
+            self.carry_out()?;
+
+            if self.published.elapsed() >= STATUS_EVERY {
+                self.publish();
+            }
+        }
+    }
+
+    fn publish(&mut self) {
+        let now = Instant::now();
+        let mut status = self.engine.status(now);
+        status.busy_ports = self.unbound.values().copied().collect();
+        let busy = self.slept < (now - self.published) / 5;
+        if std::mem::replace(&mut self.was_busy, busy) && busy {
+            self.engine.overloaded(now);
+            status.limited_by = Some(Limit::Cpu);
+        }
+        self.status.send_replace(status);
+        (self.published, self.slept) = (now, Duration::ZERO);
+    }
+
+    /// Whether there are commands, and which sockets have datagrams. RDMA completions end the wait too.
+    fn wait(&mut self, timeout: Duration) -> io::Result<(bool, Vec<SocketId>)> {
+        let mut polled = vec![PollFd::new(&self.commands.wakeup, PollFlags::IN)];
+        polled.extend(self.sockets.values().map(|socket| PollFd::new(socket, PollFlags::IN)));
+        let ports = self.engine.rdma_ports().filter_map(|(lane, port)| Some((lane, port.doorbell()?)));
+        let (lanes, doorbells): (Vec<_>, Vec<_>) = ports.unzip();
+        polled.extend(doorbells.iter().map(|doorbell| PollFd::new(doorbell, PollFlags::IN)));
+        let timeout = Timespec::try_from(timeout).map_err(io::Error::other)?;
+        match rustix::event::poll(&mut polled, Some(&timeout)) {
+            Ok(_) | Err(rustix::io::Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let ready: Vec<bool> = polled.iter().map(|fd| !fd.revents().is_empty()).collect();
+        for (lane, _) in lanes.into_iter().zip(&ready[1 + self.sockets.len()..]).filter(|(_, ready)| **ready) {
+            self.engine.doorbell_rang(lane);
+        }
+        Ok((ready[0], self.sockets.keys().zip(&ready[1..]).filter(|(_, ready)| **ready).map(|(&id, _)| id).collect()))
+    }
+
+    /// Returns how many bytes there were.
+    fn receive(&mut self, id: SocketId, memory: &mut [u8]) -> usize {
+        let Some(socket) = self.sockets.get(&id) else { return 0 };
+        let mut buffers: Vec<IoSliceMut<'_>> = memory.chunks_mut(BATCH_BYTES).map(IoSliceMut::new).collect();
+        let (mut metas, mut total) = ([RecvMeta::default(); BATCHES], 0);
+        // Several rounds, for senders whose packets arrive one by one.
+        for _ in 0..BATCHES {
+            let Ok(count) = socket.receive(&mut buffers, &mut metas) else { break };
+            let now = Instant::now();
+            for (meta, buffer) in metas[..count].iter().zip(&buffers) {
+                let mut batch = BytesMut::from(&buffer[..meta.len]);
+                let ecn = meta.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));
+                while !batch.is_empty() {
+                    let datagram = batch.split_to(meta.stride.clamp(1, batch.len()));
+                    self.engine.receive(now, id, meta.addr, meta.dst_ip, ecn, datagram);
+                }
+                total += meta.len;
+            }
+            if count < BATCHES || total > BATCHES * BATCH_BYTES / 2 {
+                break;
+            }
+        }
+        total
+    }
+
+    /// False once told to stop.
+    fn obey(&mut self) -> bool {
+        // Cleared first, so that a command which is sent from now on ends the next wait.
+        let _ = rustix::io::read(&self.commands.wakeup, &mut [0; 8]);
+        while let Ok(command) = self.commands.queue.try_recv() {
+            match command {
+                Command::Publish(_published) => self.publish(),
+                Command::Paths(paths, _applied) => self.engine.set_paths(paths, Instant::now()),
+                Command::Notify { link, event, granted } => self.engine.notified(&link, event, granted, Instant::now()),
+                Command::Stream(command) => self.handles.obey(command, &mut self.engine, Instant::now()),
+                Command::Stop => return false,
+            }
+        }
+        true
+    }
+
+    fn carry_out(&mut self) -> io::Result<()> {
+        while let Some(output) = self.engine.poll_output() {
+            match output {
+                Output::Open { socket, local, dscp } => match LaneSocket::bind(local, dscp) {
+                    Ok(bound) => drop(self.sockets.insert(socket, bound)),
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot bind UDP {local}");
+                        if error.kind() == io::ErrorKind::AddrInUse {
+                            self.unbound.insert(socket, local.port());
+                        }
+                    }
+                },
+                Output::Farewell { socket, transmit, datagram } => {
+                    if let Some(socket) = self.sockets.get(&socket) {
+                        socket.send(&transmit, &datagram);
+                    }
+                }
+                Output::Close(socket) => {
+                    self.sockets.remove(&socket);
+                    self.unbound.remove(&socket);
+                }
+                Output::Data { stream, .. } if self.engine.standing(stream.channel).is_none_or(|it| it.released) => {}
+                Output::Data { stream, data, end } => self.handles.deliver(stream, (data, end)),
+                Output::Taken { stream, bytes } => self.handles.taken(stream, bytes),
+                Output::Offered(channel) => self.handles.offer(channel),
+                Output::Closed { channel, written } => self.handles.close(channel, written),
+                Output::Broken(violation) => return Err(io::Error::other(violation)),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,408 @@
+//! A session as a state machine: datagrams and time go in, and datagrams and [`Output`]s come out.
+
+mod channels;
+mod dialling;
+mod rdma_setup;
+mod scheduling;
+
+use std::{
+    collections::VecDeque,
+    net::{IpAddr, SocketAddr},
+    time::{Duration, Instant},
+};
+
+use bytes::{Bytes, BytesMut};
+use quinn_proto::{DatagramEvent, EcnCodepoint, Transmit};
+use spanlease_model::{Name, Rate, notification::LinkEvent, transfer::Limit};
+use uuid::Uuid;
+
+use crate::{
+    frame::{ChannelId, End, Header, MAX_WINDOW, StreamId, Violation},
+    lane::SocketId,
+    lane_event::Signal,
+    path::Path,
+    path_spec::PathSpec,
+    quic::Connector,
+    rdma::Rdma,
+    status::SessionStatus,
+    streams::{
+        channel_table::{Channels, FIRST_CHANNEL},
+        reorder::Reorder,
+        send_buffer::Outbox,
+    },
+};
+
+/// Heartbeats stay fast for this long after the last data. An overload is believed, and a message expected, for as long.
+const BUSY_FOR: Duration = Duration::from_secs(1);
+const HOUSEKEEPING: Duration = Duration::from_millis(100);
+const MIN_WINDOW: f64 = 16e6;
+/// Data that has waited for a lane this long would go sooner at a higher rate.
+const PRESSING_AFTER: Duration = Duration::from_millis(30);
+
+/// What the engine needs done.
+#[derive(Debug)]
+pub(crate) enum Output {
+    /// Port 0 asks for any port.
+    Open {
+        socket: SocketId,
+        local: SocketAddr,
+        dscp: u8,
+    },
+    /// Send the datagram, which is a lane's last.
+    Farewell {
+        socket: SocketId,
+        transmit: Transmit,
+        datagram: Vec<u8>,
+    },
+    Close(SocketId),
+    Data {
+        stream: StreamId,
+        data: Bytes,
+        end: Option<End>,
+    },
+    /// The peer has opened this channel.
+    Offered(ChannelId),
+    /// The peer has let go of this channel. Of its streams, only those in the set `written` will come to an end.
+    Closed {
+        channel: ChannelId,
+        written: u64,
+    },
+    /// This much of a stream has left the queue.
+    Taken {
+        stream: StreamId,
+        bytes: usize,
+    },
+    Broken(Violation),
+}
+
+pub(crate) struct Engine {
+    connector: Connector,
+    pub(crate) rdma: Rdma,
+    /// The certificate of the peer's session, which is new each time that it starts.
+    peer: Option<Bytes>,
+    paths: Vec<Path>,
+    /// The backup path that carries the data in place of the others.
+    relief: Option<Uuid>,
+    channels: Channels,
+    outbox: Outbox,
+    reorder: Reorder,
+    outputs: VecDeque<Output>,
+    signals: Vec<Signal>,
+    /// The source of lane and socket ids.
+    last_id: u64,
+    last_data: Option<Instant>,
+    /// Since when data has been waiting for a lane without a break, and when that had last gone on for long.
+    pressing: (Option<Instant>, Option<Instant>),
+    /// Until then, one of the two ends is taken to be short of processor time.
+    cpu_bound_until: Instant,
+    last_advance: Instant,
+    last_status: Instant,
+    /// How long each thing has held the sender back since the last status.
+    limits: Vec<(Limit, Duration)>,
+}
+
+impl Engine {
+    pub(crate) fn new(connector: Connector, now: Instant) -> Self {
+        let mut engine = Self {
+            connector,
+            rdma: Rdma::default(),
+            peer: None,
+            paths: Vec::new(),
+            relief: None,
+            channels: Channels::default(),
+            pressing: (None, None),
+            outbox: Outbox::default(),
+            reorder: Reorder::default(),
+            outputs: VecDeque::new(),
+            signals: Vec::new(),
+            last_id: 0,
+            last_data: None,
+            cpu_bound_until: now,
+            last_advance: now,
+            last_status: now,
+            limits: Vec::new(),
+        };
+        engine.open_channel(FIRST_CHANNEL);
+        engine
+    }
+
+    /// Follows a grant. Streams carry on across any change, even to no path at all.
+    pub(crate) fn set_paths(&mut self, specs: Vec<PathSpec>, now: Instant) {
+        let same = |a: &PathSpec, b: &PathSpec| (a.id, a.local, a.remote, a.dscp) == (b.id, b.local, b.remote, b.dscp);
+        let stays = |path: &Path| specs.iter().any(|spec| same(spec, &path.spec));
+        if !self.paths.iter().all(stays) {
+            // A closing lane acknowledges all that it has received, which the peer never sends again. So it is read first.
+            self.advance(now);
+        }
+        let mut delivered = Vec::new();
+        for index in (0..self.paths.len()).rev() {
+            if !stays(&self.paths[index]) {
+                self.close_lanes(index, now, |_| true);
+                let path = self.paths.remove(index);
+                delivered.push((path.spec.id, path.delivered));
+                self.outputs.push_back(Output::Close(path.listener));
+            }
+        }
+        for spec in specs {
+            if let Some(path) = self.paths.iter_mut().find(|path| same(&spec, &path.spec)) {
+                path.regrant(spec, now);
+            } else {
+                let listener = self.open_socket(spec.local, spec.dscp);
+                let mut path = Path::new(spec, listener, now);
+                path.delivered = delivered.iter().find(|(id, _)| *id == path.spec.id).map_or(0, |(_, bytes)| *bytes);
+                self.paths.push(path);
+            }
+        }
+        self.review_flights();
+    }
+
+    /// `granted` is what all of this agent's sessions may send on the link, among which a notified rate is divided.
+    pub(crate) fn notified(&mut self, link: &Name, event: LinkEvent, granted: Rate, now: Instant) {
+        for path in self.paths.iter_mut().filter(|path| path.spec.links.contains(link)) {
+            let own = path.spec.send_rate;
+            let part = |rate: Rate| Rate((rate.0 as f64 * own.0 as f64 / granted.max(own).0 as f64) as u64);
+            let event = match event {
+                LinkEvent::Congested(rate) => LinkEvent::Congested(rate.map(part)),
+                LinkEvent::Capacity(rate) => LinkEvent::Capacity(part(rate)),
+                other => other,
+            };
+            path.notified(link, event, now);
+        }
+        if event == LinkEvent::Down {
+            self.review_flights();
+        }
+    }
+
+    /// This end is short of processor time. The queue that this causes is not the path's.
+    pub(crate) fn overloaded(&mut self, now: Instant) {
+        self.cpu_bound_until = now + BUSY_FOR;
+        self.outbox.signal(Header::Busy, now);
+    }
+
+    /// Whether messages are crossing, so that a short wait is worth more than processor time or the last of the rate.
+    pub(crate) fn carries_messages(&self, now: Instant) -> bool {
+        self.outbox.last_message.is_some_and(|at| now < at + BUSY_FOR)
+    }
+
+    pub(crate) fn outbox(&mut self) -> &mut Outbox {
+        &mut self.outbox
+    }
+
+    pub(crate) fn poll_output(&mut self) -> Option<Output> {
+        self.outputs.pop_front()
+    }
+
+    /// Call [`Self::advance`] after a batch of these.
+    pub(crate) fn receive(
+        &mut self,
+        now: Instant,
+        socket: SocketId,
+        from: SocketAddr,
+        to: Option<IpAddr>,
+        ecn: Option<EcnCodepoint>,
+        datagram: BytesMut,
+    ) {
+        let size = datagram.len();
+        match self.connector.route(now, from, to, ecn, datagram) {
+            Some(DatagramEvent::ConnectionEvent(handle, event)) => {
+                for path in &mut self.paths {
+                    let mut lanes =
+                        path.lanes.iter_mut().filter_map(|lane| Some((lane.link.quic()?, &mut lane.pending)));
+                    if let Some((quic, pending)) = lanes.find(|(quic, _)| quic.handle() == handle) {
+                        // The receiver's half of enforcing the grant.
+                        if path.policer.ready_at(0.0) <= now {
+                            path.policer.charge(size, now);
+                            quic.receive(event);
+                            *pending = true;
+                        }
+                        return;
+                    }
+                }
+            }
+            Some(DatagramEvent::NewConnection(incoming)) => self.accept(now, socket, incoming),
+            Some(DatagramEvent::Response(_)) | None => {}
+        }
+    }
+
+    /// Acts on what has arrived and on the passing of time.
+    pub(crate) fn advance(&mut self, now: Instant) {
+        let mut signals = std::mem::take(&mut self.signals);
+        for path in 0..self.paths.len() {
+            for lane in 0..self.paths[path].lanes.len() {
+                let polled = &mut self.paths[path].lanes[lane];
+                polled.pending |= polled.link.poll(now, &mut self.connector, &mut signals);
+                for signal in signals.drain(..) {
+                    if let Err(violation) = self.handle(path, lane, signal, now) {
+                        self.outputs.push_back(Output::Broken(violation));
+                    }
+                }
+            }
+        }
+        self.signals = signals;
+
+        let busy = self.last_data.is_some_and(|at| now < at + BUSY_FOR);
+        let messages = self.carries_messages(now);
+        for index in 0..self.paths.len() {
+            let others_answer = self.paths.iter().enumerate().any(|(other, path)| other != index && path.answers());
+            if self.paths[index].check_lanes(now, busy, others_answer) {
+                self.review_flights();
+            }
+            self.tend_lanes(index, now);
+            self.tend_rdma(index, now);
+            self.paths[index].bucket.carries_messages(messages);
+            self.paths[index].divide(now, now < self.cpu_bound_until);
+        }
+        self.review_overdue(now);
+        self.choose_relief(now);
+        self.outbox.window = self.window();
+        self.note_limit(now);
+    }
+
+    fn handle(&mut self, path_index: usize, lane_index: usize, signal: Signal, now: Instant) -> Result<(), Violation> {
+        let path = &mut self.paths[path_index];
+        let load = path.load(lane_index, now < self.cpu_bound_until);
+        let lane = &mut path.lanes[lane_index];
+        match signal {
+            // It led to a peer that has since restarted.
+            _ if lane.closed => {}
+            Signal::Connected(peer) => {
+                if self.peer.replace(peer.clone()).is_some_and(|known| known != peer) {
+                    self.forget_peer();
+                }
+                self.paths[path_index].connected(lane_index, now);
+            }
+            Signal::Ready => path.connected(lane_index, now),
+            Signal::Closed => lane.closed = true,
+            Signal::Acked(ack) if lane.connected => {
+                lane.heartbeat.answered(now, ack.sent);
+                lane.rate.acked(ack, load);
+                path.meter.acked(ack.bytes, now);
+            }
+            Signal::Acked(_) | Signal::Frame(Header::Unknown { .. }, _) => {}
+            Signal::Lost { sent, bytes } => {
+                lane.rate.congestion(sent, bytes);
+                // What a silent lane loses says nothing about the others.
+                if lane.usable {
+                    path.meter.lost(bytes);
+                }
+            }
+            Signal::Shrunk => {
+                lane.rate.shrunk(now);
+                path.rdma.largest_packet = 0;
+            }
+            Signal::Delivered(id) => {
+                if self.outbox.delivered(id).is_some_and(|flight| flight.lanes.len() > 1) {
+                    for lane in self.paths.iter_mut().flat_map(|path| &mut path.lanes) {
+                        lane.link.abandon(id);
+                    }
+                }
+            }
+            Signal::Frame(Header::Data { stream, offset, len, end }, data) => {
+                self.last_data = Some(now);
+                if self.take_in((stream, offset, end), data, now)? {
+                    self.paths[path_index].delivered += u64::from(len);
+                }
+            }
+            Signal::Frame(Header::Consumed { stream, offset }, _) => self.outbox.consumed(stream, offset),
+            Signal::Frame(Header::Close { channel, written }, _) => self.closed_by_peer(channel, written, now)?,
+            Signal::Frame(Header::Rdma { .. }, payload) if lane.connected && !lane.link.is_rdma() => {
+                self.hear_rdma(path_index, lane_index, &payload, now);
+            }
+            Signal::Frame(Header::Dial, _) => self.dial(path_index, now),
+            Signal::Frame(Header::Busy, _) => self.cpu_bound_until = now + BUSY_FOR,
+            Signal::Frame(Header::Rdma { .. }, _) => return Err(Violation("set up a queue pair outside TLS")),
+            Signal::Violated(violation) => return Err(violation),
+        }
+        Ok(())
+    }
+
+    /// How far a stream may run ahead of its reader: enough to keep sending through a few resends or a failover.
+    fn window(&self) -> u64 {
+        let rate: f64 = self.paths.iter().map(|path| path.spec.send_rate.bytes_per_second()).sum();
+        let rtts = self
+            .paths
+            .iter()
+            .flat_map(|path| path.lanes.iter().filter_map(|lane| lane.rate.base_rtt()).chain([path.spec.rtt]));
+        (rate * (5.0 * rtts.max().unwrap_or_default().as_secs_f64() + 0.1)).clamp(MIN_WINDOW, MAX_WINDOW as f64) as u64
+    }
+
+    /// Gives each lane one turn to send. False if none had anything that it may send now.
+    pub(crate) fn transmit(
+        &mut self,
+        now: Instant,
+        buffer: &mut Vec<u8>,
+        mut send: impl FnMut(SocketId, &Transmit, &[u8]),
+    ) -> bool {
+        self.place(now);
+        let mut any = false;
+        for path in &mut self.paths {
+            let (overdraft, count, first) = (path.overdraft(), path.lanes.len(), path.turn);
+            for index in (first..first + count).map(|index| index % count) {
+                let lane = &mut path.lanes[index];
+                if let Some(transmit) = lane.transmit(now, &mut path.bucket, overdraft, path.beat, buffer) {
+                    if let Some(transmit) = transmit {
+                        send(lane.socket, &transmit, &buffer[..transmit.size]);
+                    }
+                    (any, path.turn) = (true, index + 1);
+                }
+            }
+        }
+        // A lane that just found itself empty takes more now, so that `next_wake` sees that it has work.
+        self.place(now);
+        self.pressing.0 = self.outbox.waiting().map(|_| self.pressing.0.unwrap_or(now));
+        if self.pressing.0.is_some_and(|since| now >= since + PRESSING_AFTER) {
+            self.pressing.1 = Some(now);
+        }
+        any
+    }
+
+    pub(crate) fn next_wake(&mut self) -> Instant {
+        let mut wake = self.last_advance + HOUSEKEEPING;
+        for path in &mut self.paths {
+            let overdraft = path.overdraft();
+            wake = path
+                .lanes
+                .iter_mut()
+                .filter_map(|lane| lane.next_wake(&path.bucket, overdraft, path.beat))
+                .fold(wake, Instant::min);
+        }
+        wake
+    }
+
+    fn note_limit(&mut self, now: Instant) {
+        let elapsed = now.saturating_duration_since(std::mem::replace(&mut self.last_advance, now));
+        let granted: f64 = self.paths.iter().map(|path| path.spec.send_rate.bytes_per_second()).sum();
+        let in_use = self.paths.iter().filter(|path| !path.shunned(now));
+        let reached: f64 = in_use.flat_map(|path| path.lanes.iter().map(|lane| lane.offer(now).rate)).sum();
+        let limit = if self.outbox.queued() == 0 {
+            Limit::SourceDisk
+        } else if self.outbox.waiting().is_none() {
+            // Out of window: either the reader is slow, or it is waiting for a flowlet.
+            if self.overdue(now, 1).next().is_some() { Limit::Path } else { Limit::DestinationDisk }
+        } else if reached < 0.9 * granted {
+            if now < self.cpu_bound_until { Limit::Cpu } else { Limit::Path }
+        } else {
+            Limit::Grant
+        };
+        match self.limits.iter_mut().find(|(noted, _)| *noted == limit) {
+            Some((_, total)) => *total += elapsed,
+            None => self.limits.push((limit, elapsed)),
+        }
+    }
+
+    /// Rates and the limit cover the time since the last call.
+    pub(crate) fn status(&mut self, now: Instant) -> SessionStatus {
+        let elapsed = now - std::mem::replace(&mut self.last_status, now);
+        // A sender that waits a fifth of the time is well short of its grant, so that wait is the news.
+        let weight = |(limit, time): &(Limit, Duration)| if *limit == Limit::Grant { *time / 4 } else { *time };
+        SessionStatus {
+            paths: self.paths.iter_mut().map(|path| path.report(now, elapsed)).collect(),
+            limited_by: self.limits.drain(..).max_by_key(weight).map(|(limit, _)| limit),
+            longest_stall: self.reorder.longest_stall(),
+            busy_ports: Vec::new(),
+            refusal: self.refusal(),
+            wants_more: self.pressing.1.is_some_and(|at| now < at + BUSY_FOR),
+            settled: self.outbox.waiting().is_none() && self.outbox.flights().next().is_none(),
+        }
+    }
+}

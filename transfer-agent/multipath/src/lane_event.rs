@@ -1,0 +1,31 @@
+//! What a transport tells the engine about one lane.
+
+use std::time::Instant;
+
+use bytes::Bytes;
+
+use crate::{
+    congestion::rate_control::Acked,
+    frame::{Header, Violation},
+    streams::send_buffer::FlightId,
+};
+
+#[derive(Debug)]
+pub(crate) enum Signal {
+    /// A QUIC handshake is complete, with this certificate of the peer.
+    Connected(Bytes),
+    /// The first queue pair works.
+    Ready,
+    Closed,
+    Acked(Acked),
+    /// No bytes means an ECN mark.
+    Lost {
+        sent: Instant,
+        bytes: f64,
+    },
+    /// Large packets have begun to vanish, and smaller ones are used now.
+    Shrunk,
+    Delivered(FlightId),
+    Frame(Header, Bytes),
+    Violated(Violation),
+}

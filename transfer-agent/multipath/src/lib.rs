@@ -1,0 +1,58 @@
+//! Byte streams between two agents, over all granted paths at once.
+//!
+//! A stream is cut into flowlets. Each goes whole on one lane, and the receiver puts them in order by offset. This is
+//! multipath above QUIC, not the IETF multipath extension: every lane is an ordinary connection on its own 4-tuple,
+//! or a path's RDMA queue pairs.
+//!
+//! ```text
+//! session, channel               the handles that other crates hold
+//! driver, socket, stream_io      the session's thread, and all of its I/O
+//! engine                         the state machine, with no I/O and no clock
+//! path, lane, lane_transport     a granted path, its lanes, and what a lane runs on
+//! quic, rdma                     the transports
+//! streams, scheduler, congestion, liveness, frame    the parts that know no transport
+//! ```
+//!
+//! A session owns its sockets, its queue pairs and the bytes that the peer has yet to acknowledge, all in memory. A crash
+//! loses them, and the peer sees every channel break. Resuming is for whoever uses the channels.
+
+// The engine and all that it is made of take the time as an argument.
+#![deny(clippy::disallowed_methods)]
+
+mod channel;
+mod commands;
+mod congestion;
+#[allow(clippy::disallowed_methods)]
+mod driver;
+mod engine;
+mod frame;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
+mod lane;
+mod lane_event;
+mod lane_transport;
+mod liveness;
+mod path;
+mod path_spec;
+mod quic;
+mod rdma;
+#[cfg(test)]
+#[allow(clippy::disallowed_methods)]
+mod scenarios;
+mod scheduler;
+#[allow(clippy::disallowed_methods)]
+mod session;
+mod socket;
+mod status;
+mod stream_io;
+mod streams;
+
+pub use self::{
+    channel::{Channel, StreamReader, StreamWriter},
+    path_spec::{NOTICE_LASTS, PathSpec},
+    quic::Credentials,
+    rdma::Rdma,
+    session::Session,
+    socket::{buffer_sizes, largest_datagram},
+    status::SessionStatus,
+};

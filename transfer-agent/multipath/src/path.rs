@@ -1,0 +1,172 @@
+//! One granted path: its lanes, and the token bucket that they share.
+
+mod health;
+mod lane_rates;
+mod transport_choice;
+
+use std::time::{Duration, Instant};
+
+use spanlease_model::{Name, grant::STANDBY_RATE};
+
+use crate::{
+    congestion::{meter::Meter, rate_control::RateControl, token_bucket::Bucket},
+    lane::{Lane, SocketId, batch},
+    liveness::{Damper, Heartbeat},
+    path_spec::PathSpec,
+    rdma::Standing,
+    scheduler::Explorer,
+};
+
+/// A path that reaches this part of its grant looks no further.
+const ENOUGH: f64 = 0.92;
+/// The part of the grant at which a repaired path starts.
+const RETURN_SHARE: f64 = 0.125;
+/// A peer's new grant can arrive before this agent's. The policer lets that much through.
+const POLICER_DEPTH: f64 = 32e6;
+
+/// A time during which no lane of the path answers.
+#[derive(Clone, Copy)]
+struct Outage {
+    since: Instant,
+    /// Another path kept answering, so the fault is this path's and not a pause of the peer.
+    isolated: bool,
+}
+
+pub(crate) struct Path {
+    pub(crate) spec: PathSpec,
+    pub(crate) listener: SocketId,
+    pub(crate) lanes: Vec<Lane>,
+    pub(crate) bucket: Bucket,
+    pub(crate) policer: Bucket,
+    pub(crate) beat: Duration,
+    pub(crate) explorer: Explorer,
+    pub(crate) last_dial: Option<Instant>,
+    pub(crate) failed_dials: u32,
+    pub(crate) dialled: bool,
+    pub(crate) delivered: u64,
+    /// Packets sent and lost on lanes that have closed.
+    pub(crate) past_packets: (u64, u64),
+    pub(crate) meter: Meter,
+    /// The lane that sends first next time.
+    pub(crate) turn: usize,
+    created: Instant,
+    ever_up: bool,
+    last_alarm: Option<Instant>,
+    outage: Option<Outage>,
+    damper: Damper,
+    /// The links that a router declared down, and until when that is believed.
+    declared_down: Vec<(Name, Instant)>,
+    declared_capacity: Vec<(Name, f64, Instant)>,
+    last_advice: Option<Instant>,
+    /// Since when the path has been lossy or far below its grant.
+    poor_since: Option<Instant>,
+    /// Since when one lane has not been enough.
+    short_since: Option<Instant>,
+    /// When the path last carried enough to show whether its limit still holds.
+    tested: Instant,
+    /// When it last had data under way.
+    last_loaded: Instant,
+    /// Whether more than one lane has a share.
+    pub(crate) spread: bool,
+    pub(crate) rdma: Standing,
+    /// Whether RDMA has the path's share, and the limit of the lane that last had it.
+    lead: (bool, Option<f64>),
+}
+
+fn policer(spec: &PathSpec, now: Instant) -> Bucket {
+    let rate = spec.receive_rate.bytes_per_second();
+    Bucket::full(rate * 1.1, POLICER_DEPTH + rate, now)
+}
+
+impl Path {
+    pub(crate) fn new(spec: PathSpec, listener: SocketId, now: Instant) -> Self {
+        Self {
+            bucket: Bucket::pacer(spec.send_rate.bytes_per_second(), now),
+            policer: policer(&spec, now),
+            spec,
+            listener,
+            lanes: Vec::new(),
+            beat: Duration::from_millis(100),
+            explorer: Explorer::default(),
+            last_dial: None,
+            failed_dials: 0,
+            dialled: false,
+            delivered: 0,
+            past_packets: (0, 0),
+            meter: Meter::default(),
+            turn: 0,
+            created: now,
+            ever_up: false,
+            last_alarm: None,
+            outage: None,
+            damper: Damper::default(),
+            declared_down: Vec::new(),
+            declared_capacity: Vec::new(),
+            last_advice: None,
+            poor_since: None,
+            short_since: None,
+            tested: now,
+            last_loaded: now,
+            spread: false,
+            rdma: Standing::new(),
+            lead: (false, None),
+        }
+    }
+
+    /// Follows a new grant for the same addresses.
+    pub(crate) fn regrant(&mut self, spec: PathSpec, now: Instant) {
+        if spec.receive_rate != self.spec.receive_rate {
+            self.policer = policer(&spec, now);
+        }
+        let rerouted = spec.allocated != self.spec.allocated;
+        let outgrown = spec.send_rate.0 > 2 * self.spec.send_rate.0;
+        if rerouted || (spec.shared, spec.by_port) != (self.spec.shared, self.spec.by_port) {
+            self.rdma.try_at_once();
+        }
+        self.spec = spec;
+        self.bucket.pace_at(self.allowance(), now);
+        if rerouted {
+            // A controller has changed where these packets go, so what was measured no longer holds.
+            self.restart_rates(None, now);
+            self.last_dial = None;
+        } else if outgrown {
+            // A limit that was found under a far smaller grant would take too long to climb from.
+            let least = self.allowance() * RETURN_SHARE;
+            if self.lanes.first().is_some_and(|best| best.rate.limit().is_some_and(|limit| limit < least)) {
+                self.restart_rates(Some(least), now);
+            }
+        }
+    }
+
+    pub(crate) fn connected(&mut self, index: usize, now: Instant) {
+        let rate = self.lanes.iter().find(|lane| lane.usable).map(|best| best.rate.sibling(self.probe_rate(), now));
+        let lane = &mut self.lanes[index];
+        (lane.connected, lane.usable) = (true, true);
+        lane.heartbeat = Heartbeat::new(now);
+        lane.rate = rate.unwrap_or_else(|| RateControl::new(None, now));
+        if lane.link.is_rdma() {
+            self.rdma.came_up(now);
+        } else if lane.dialled {
+            (self.dialled, self.failed_dials) = (true, 0);
+        }
+    }
+
+    /// The grant, or less if a router said so. In bytes per second.
+    pub(crate) fn allowance(&self) -> f64 {
+        let declared = self.declared_capacity.iter().map(|(_, rate, _)| rate.max(STANDBY_RATE.bytes_per_second()));
+        declared.fold(self.spec.send_rate.bytes_per_second(), f64::min)
+    }
+
+    /// The least that its lanes have measured, or else what the grant says.
+    pub(crate) fn base_rtt(&self) -> Duration {
+        self.lanes.iter().filter_map(|lane| lane.rate.base_rtt()).min().unwrap_or(self.spec.rtt)
+    }
+
+    pub(crate) fn overdraft(&self) -> f64 {
+        batch(self.spec.send_rate.bytes_per_second()) + 512.0
+    }
+
+    pub(crate) fn carries_bulk(&self) -> bool {
+        self.spec.send_rate > STANDBY_RATE
+    }
+}

@@ -1,0 +1,143 @@
+//! Divides a path's rate among its lanes, and says when more lanes are worth trying.
+
+use std::time::{Duration, Instant};
+
+use super::{ENOUGH, Path};
+use crate::{
+    congestion::rate_control::{PathLoad, RateControl},
+    lane::Lane,
+    scheduler::Explorer,
+};
+
+/// A lane with more loss than this gives way to cleaner ones.
+const LOSSY: f64 = 0.04;
+/// A path that reaches this part of its grant looks further only now and then.
+const NEARLY: f64 = 0.83;
+/// The part of the grant at which an extra lane starts.
+const PROBE_SHARE: f64 = 0.03;
+/// A limit that no traffic has come near for this long is forgotten, so that the next burst starts at the grant.
+const LIMIT_LASTS: Duration = Duration::from_secs(2);
+/// A poor path gets few flowlets, and still counts as in use between them.
+const LOAD_LASTS: Duration = Duration::from_millis(500);
+
+impl Path {
+    pub(super) fn restart_rates(&mut self, first: Option<f64>, now: Instant) {
+        let probe = self.probe_rate();
+        (self.short_since, self.spread, self.lead.1) = (None, false, first);
+        self.lanes.sort_by_key(|lane| !lane.usable);
+        for (index, lane) in self.lanes.iter_mut().enumerate() {
+            lane.rate = RateControl::new(if index == 0 { first } else { Some(probe) }, now);
+        }
+    }
+
+    pub(super) fn probe_rate(&self) -> f64 {
+        (self.allowance() * PROBE_SHARE).max(32_000.0)
+    }
+
+    pub(crate) fn total_share(&self) -> f64 {
+        self.lanes.iter().map(|lane| lane.share).sum()
+    }
+
+    /// What the path reaches, if that is too little or too lossy to settle for.
+    pub(crate) fn shortfall(&self) -> Option<f64> {
+        // Several lanes' limits add up to more than they deliver, since some are always probing.
+        let reached = if self.spread { self.meter.rate() } else { self.total_share() };
+        (self.answers() && (reached < ENOUGH * self.allowance() || self.meter.loss() > LOSSY)).then_some(reached)
+    }
+
+    pub(crate) fn is_far_short(&self) -> bool {
+        self.shortfall().is_some_and(|reached| reached < NEARLY * self.allowance() || self.meter.loss() > LOSSY)
+    }
+
+    pub(crate) fn load(&self, lane: usize, cpu_bound: bool) -> PathLoad {
+        let jitter = self.lanes[lane].link.jitter();
+        PathLoad { grant: self.allowance(), delivered: self.meter.total(), loss: self.meter.loss(), cpu_bound, jitter }
+    }
+
+    pub(crate) fn exploring_pace(&self) -> Duration {
+        Explorer::pace(self.spec.rtt, self.lanes.iter().any(|lane| lane.usable && lane.rate.is_shallow()))
+    }
+
+    /// When the data changes transport, the lane that takes it starts no lower than the last one had got.
+    fn hand_over(&mut self, on_rdma: bool, now: Instant) {
+        let allowance = self.allowance();
+        let Some(lane) = self.lanes.first_mut().filter(|lane| lane.usable) else { return };
+        let reached = self.lead.1.unwrap_or(allowance);
+        if on_rdma != self.lead.0 && lane.rate.limit().is_some_and(|limit| limit < reached) {
+            lane.rate = lane.rate.sibling(reached, now);
+        }
+        self.lead = (on_rdma, lane.rate.limit());
+    }
+
+    /// Gives each lane, best first, as much of the allowance as it has shown that it can carry.
+    pub(crate) fn divide(&mut self, now: Instant, cpu_bound: bool) {
+        let (allowance, probe) = (self.allowance(), self.probe_rate());
+        self.bucket.pace_at(allowance, now);
+        if self.shunned(now) || !self.answers() || self.meter.rate() > self.total_share() / 4.0 {
+            self.tested = now;
+        } else if now > self.tested + LIMIT_LASTS {
+            self.lanes[0].rate.lift();
+        }
+        // A brief dip is better waited out on one lane than spread over slow ones.
+        // RDMA spreads over its own queue pairs, and never shares a path with QUIC.
+        let on_rdma = self.prefers_rdma();
+        let enough = |lane: &Lane| {
+            if lane.link.is_rdma() {
+                return on_rdma;
+            }
+            lane.rate.noise() <= LOSSY && lane.rate.limit().is_none_or(|limit| limit >= ENOUGH * allowance)
+        };
+        let short = !self.spec.shared && !self.lanes.iter().any(|lane| lane.usable && !lane.retiring && enough(lane));
+        self.short_since = short.then(|| self.short_since.unwrap_or(now));
+        // More lanes cost processor time, but those that already carry their part are kept.
+        let spread =
+            self.short_since.is_some_and(|since| now > since + self.exploring_pace()) && (self.spread || !cpu_bound);
+        self.lanes.sort_by(|a, b| {
+            let class = |lane: &Lane| {
+                let lossy = (spread || !short) && lane.rate.noise() > LOSSY;
+                (!lane.usable || lane.retiring, lane.link.is_rdma() != on_rdma, lossy)
+            };
+            // On a shared link the order stays put, since CUBIC's state does not move between lanes.
+            let limit = |lane: &Lane| lane.rate.limit().unwrap_or(f64::MAX);
+            if self.spec.shared {
+                class(a).0.cmp(&class(b).0)
+            } else {
+                class(a).cmp(&class(b)).then(limit(b).total_cmp(&limit(a)))
+            }
+        });
+        if let Some((best, rest)) = self.lanes.split_first_mut().filter(|_| spread && !self.spread) {
+            for lane in rest.iter_mut().filter(|lane| lane.share == 0.0) {
+                lane.rate = best.rate.sibling(probe, now);
+            }
+        }
+        self.spread = spread;
+        self.hand_over(on_rdma, now);
+        let mut left = allowance;
+        for (index, lane) in self.lanes.iter_mut().enumerate() {
+            let limit = lane.rate.limit().filter(|_| !self.spec.shared).unwrap_or(f64::MAX);
+            let extra = index > 0 && !lane.link.is_rdma();
+            lane.standby = lane.usable && index > 0 && (on_rdma || !extra);
+            let share =
+                if lane.usable && (index == 0 || (extra && spread && !lane.retiring)) { left.min(limit) } else { 0.0 };
+            left -= share;
+            if extra && lane.usable && (share > 0.0 || lane.link.flights().next().is_none()) {
+                lane.rate.cap(probe.max(2.0 * share));
+            }
+            lane.set_share(share, &self.spec, now);
+        }
+        if cpu_bound {
+            self.poor_since = None;
+        } else if self.answers() {
+            // Once poor, a path must do clearly better to count as well again.
+            let (least, most_loss) = if self.poor_since.is_some() { (0.85, LOSSY / 2.0) } else { (0.7, LOSSY) };
+            // A limit or loss that is left over from a brief dip says nothing while no data tests it.
+            if self.lanes.iter().any(|lane| lane.link.flights().next().is_some()) {
+                self.last_loaded = now;
+            }
+            let judged = self.is_degraded(now) || now < self.last_loaded + LOAD_LASTS;
+            let slow = self.total_share() < least * self.spec.send_rate.bytes_per_second();
+            let poor = judged && (slow || self.meter.loss() > most_loss);
+            self.poor_since = poor.then(|| self.poor_since.unwrap_or(now));
+        }
+    }
+}

@@ -1,0 +1,297 @@
+//! Frames over one QUIC connection, each on a short stream of its own.
+//!
+//! QUIC's acknowledgement counts as delivery. That is sound because [`QuicLane::poll`] empties every readable stream
+//! before the connection is next allowed to send.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use quinn_proto::{
+    Connection, ConnectionEvent, ConnectionHandle, Dir, Endpoint, EndpointEvent, Event, ReadError, StreamEvent,
+    StreamId, Transmit,
+};
+use rustls::pki_types::CertificateDer;
+
+use super::controller::{Feedback, Window};
+use crate::{
+    congestion::rate_control::Acked,
+    frame::{HEADER_LEN, Header, Violation},
+    lane_event::Signal,
+    streams::send_buffer::FlightId,
+};
+
+/// A little more than QUIC adds to a packet, so that the backlog is never underestimated.
+const PACKET_OVERHEAD: usize = 36;
+
+/// Streams of one rank would take turns, so within a priority each has a rank of its own, and the oldest goes first.
+const AGES: i32 = 1 << 28;
+
+/// Ten packets, until CUBIC has spoken.
+const INITIAL_WINDOW: u64 = 12_000;
+
+/// A frame that has begun to arrive.
+#[derive(Default)]
+pub(crate) struct Partial {
+    header: Option<Header>,
+    buffer: Vec<u8>,
+}
+
+impl Partial {
+    pub(crate) fn extend(&mut self, mut bytes: &[u8]) -> Result<(), Violation> {
+        if self.header.is_none() {
+            let (head, rest) = bytes.split_at(bytes.len().min(HEADER_LEN - self.buffer.len()));
+            self.buffer.extend_from_slice(head);
+            let Some(whole) = self.buffer.first_chunk() else { return Ok(()) };
+            let header = Header::decode(whole)?;
+            *self = Self { header: Some(header), buffer: Vec::with_capacity(header.payload_len()) };
+            bytes = rest;
+        }
+        if self.header.is_some_and(|header| self.buffer.len() + bytes.len() > header.payload_len()) {
+            return Err(Violation("sent a frame longer than its header says"));
+        }
+        self.buffer.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    pub(crate) fn complete(self) -> Signal {
+        match self.header.filter(|header| header.payload_len() == self.buffer.len()) {
+            Some(header) => Signal::Frame(header, self.buffer.into()),
+            None => Signal::Violated(Violation("sent a frame shorter than its header says")),
+        }
+    }
+}
+
+pub(crate) struct QuicLane {
+    handle: ConnectionHandle,
+    connection: Connection,
+    window: Arc<Window>,
+    /// Each undelivered frame's flight, if it has one, and its length.
+    sending: BTreeMap<StreamId, (Option<FlightId>, usize)>,
+    undelivered: usize,
+    receiving: HashMap<StreamId, Partial>,
+    /// An estimate of the bytes written or lost but not yet sent, which quinn does not tell.
+    backlog: usize,
+    /// Nothing has been sent since the last write.
+    untouched: bool,
+    in_flight: u64,
+    cubic_window: u64,
+    ip_header: usize,
+    last_mtu: u16,
+}
+
+impl QuicLane {
+    pub(super) fn new(handle: ConnectionHandle, connection: Connection, window: Arc<Window>) -> Self {
+        let ip_header = if connection.remote_address().is_ipv4() { 28 } else { 48 };
+        Self {
+            handle,
+            connection,
+            window,
+            sending: BTreeMap::new(),
+            undelivered: 0,
+            receiving: HashMap::new(),
+            backlog: 0,
+            last_mtu: 0,
+            untouched: false,
+            in_flight: 0,
+            cubic_window: INITIAL_WINDOW,
+            ip_header,
+        }
+    }
+
+    pub(crate) fn handle(&self) -> ConnectionHandle {
+        self.handle
+    }
+
+    pub(crate) fn rtt(&self) -> Duration {
+        self.connection.rtt()
+    }
+
+    /// The largest IP packet that it sends.
+    pub(crate) fn mtu(&self) -> usize {
+        usize::from(self.connection.current_mtu()) + self.ip_header
+    }
+
+    pub(crate) fn backlog(&self) -> usize {
+        self.backlog
+    }
+
+    pub(crate) fn in_flight(&self) -> f64 {
+        self.in_flight as f64
+    }
+
+    /// The bytes in flight that CUBIC would allow.
+    pub(crate) fn cubic_window(&self) -> f64 {
+        self.cubic_window as f64
+    }
+
+    /// Packets sent and lost.
+    pub(crate) fn packets(&self) -> (u64, u64) {
+        let path = self.connection.stats().path;
+        (path.sent_packets, path.lost_packets)
+    }
+
+    pub(crate) fn flights(&self) -> impl Iterator<Item = FlightId> {
+        self.sending.values().filter_map(|(flight, _)| *flight)
+    }
+
+    pub(crate) fn receive(&mut self, event: ConnectionEvent) {
+        self.connection.handle_event(event);
+    }
+
+    pub(crate) fn ping(&mut self) {
+        self.connection.ping();
+    }
+
+    /// Two secrets that only the ends of this connection can derive, by RFC 8446's exporter.
+    pub(crate) fn export_secret(&self, context: &[u8]) -> Option<[[u8; 32]; 2]> {
+        let (mut secret, session) = ([[0; 32]; 2], self.connection.crypto_session());
+        session.export_keying_material(secret.as_flattened_mut(), b"EXPORTER-spanlease-rdma-1", context).ok()?;
+        Some(secret)
+    }
+
+    fn peer_certificate(&self) -> Option<Bytes> {
+        let chain =
+            self.connection.crypto_session().peer_identity()?.downcast::<Vec<CertificateDer<'static>>>().ok()?;
+        Some(Bytes::copy_from_slice(chain.first()?))
+    }
+
+    /// The higher `priority` goes first. False if the peer allows no more streams for now.
+    pub(crate) fn send(&mut self, flight: Option<FlightId>, chunks: &[Bytes], priority: u8) -> bool {
+        let Some(id) = self.connection.streams().open(Dir::Uni) else { return false };
+        let len = chunks.iter().map(Bytes::len).sum();
+        let mut stream = self.connection.send_stream(id);
+        let rank = i32::from(priority) * AGES - (id.index() % AGES as u64) as i32;
+        let whole = stream.set_priority(rank).is_ok()
+            && stream.write_chunks(&mut chunks.to_vec()).is_ok_and(|written| written.bytes == len)
+            && stream.finish().is_ok();
+        if whole {
+            self.sending.insert(id, (flight, len));
+            self.undelivered += len;
+            self.backlog += len;
+            self.untouched = true;
+        } else {
+            let _ = stream.reset(0u32.into());
+        }
+        whole
+    }
+
+    /// Stops resending a flight that another lane delivered.
+    pub(crate) fn abandon(&mut self, flight: FlightId) {
+        for (id, (_, len)) in self.sending.extract_if(.., |_, (carried, _)| *carried == Some(flight)) {
+            let _ = self.connection.send_stream(id).reset(0u32.into());
+            self.undelivered -= len;
+        }
+        self.backlog = self.backlog.min(self.undelivered);
+    }
+
+    pub(crate) fn timeout(&mut self) -> Option<Instant> {
+        self.connection.poll_timeout()
+    }
+
+    /// Runs timers and collects all that has happened. True if a timer fired.
+    pub(crate) fn poll(&mut self, now: Instant, endpoint: &mut Endpoint, signals: &mut Vec<Signal>) -> bool {
+        let fired = self.timeout().is_some_and(|at| at <= now);
+        if fired {
+            self.connection.handle_timeout(now);
+        }
+        while let Some(event) = self.connection.poll_endpoint_events() {
+            if let Some(reply) = endpoint.handle_event(self.handle, event) {
+                self.connection.handle_event(reply);
+            }
+        }
+        while let Some(event) = self.connection.poll() {
+            match event {
+                Event::Connected => signals.push(self.peer_certificate().map_or(Signal::Closed, Signal::Connected)),
+                Event::ConnectionLost { reason } => {
+                    tracing::debug!(%reason, "lane closed");
+                    signals.push(Signal::Closed);
+                }
+                Event::Stream(StreamEvent::Opened { dir }) => {
+                    while let Some(id) = self.connection.streams().accept(dir) {
+                        self.receiving.insert(id, Partial::default());
+                        signals.extend(self.read(id));
+                    }
+                }
+                Event::Stream(StreamEvent::Readable { id }) => signals.extend(self.read(id)),
+                Event::Stream(StreamEvent::Finished { id }) => {
+                    if let Some((flight, len)) = self.sending.remove(&id) {
+                        self.undelivered -= len;
+                        signals.extend(flight.map(Signal::Delivered));
+                    }
+                }
+                _ => {}
+            }
+        }
+        for feedback in self.window.feedback.lock().drain(..) {
+            signals.push(match feedback {
+                Feedback::Acked { at, sent, bytes, packets, in_flight, cubic } => {
+                    (self.in_flight, self.cubic_window) = (in_flight, cubic);
+                    Signal::Acked(Acked { at, sent, bytes: (bytes + packets * self.ip_header as u64) as f64 })
+                }
+                Feedback::Lost { sent, bytes, cubic } => {
+                    (self.in_flight, self.cubic_window) = (self.in_flight.saturating_sub(bytes), cubic);
+                    self.backlog += bytes as usize;
+                    Signal::Lost { sent, bytes: bytes as f64 }
+                }
+            });
+        }
+        if std::mem::replace(&mut self.last_mtu, self.connection.current_mtu()) > self.last_mtu {
+            signals.push(Signal::Shrunk);
+        }
+        self.backlog = self.backlog.min(self.undelivered);
+        fired
+    }
+
+    fn read(&mut self, id: StreamId) -> Option<Signal> {
+        let partial = self.receiving.get_mut(&id)?;
+        let mut stream = self.connection.recv_stream(id);
+        let mut chunks = stream.read(true).ok()?;
+        let complete = loop {
+            match chunks.next(usize::MAX) {
+                Ok(Some(chunk)) => {
+                    if let Err(violation) = partial.extend(&chunk.bytes) {
+                        return Some(Signal::Violated(violation));
+                    }
+                }
+                Ok(None) => break true,
+                Err(ReadError::Reset(_)) => break false,
+                Err(ReadError::Blocked) => return None,
+            }
+        };
+        self.receiving.remove(&id).filter(|_| complete).map(Partial::complete)
+    }
+
+    /// Builds up to `packets` packets, and gives their size at the IP level.
+    pub(crate) fn transmit(&mut self, now: Instant, packets: usize, buffer: &mut Vec<u8>) -> Option<(Transmit, usize)> {
+        buffer.clear();
+        let Some(transmit) = self.connection.poll_transmit(now, packets, buffer) else {
+            // If nothing came of a write, QUIC itself is holding it back, as it does until a new address is validated.
+            if !self.untouched {
+                self.backlog = 0;
+            }
+            return None;
+        };
+        self.untouched = false;
+        let count = transmit.segment_size.map_or(1, |size| transmit.size.div_ceil(size));
+        self.backlog = self.backlog.saturating_sub(transmit.size.saturating_sub(count * PACKET_OVERHEAD));
+        self.in_flight += transmit.size as u64;
+        let on_wire = transmit.size + count * self.ip_header;
+        Some((transmit, on_wire))
+    }
+
+    /// Forgets the connection. Returns a last datagram that tells the peer, if one is due.
+    pub(crate) fn close(mut self, now: Instant, endpoint: &mut Endpoint) -> Option<(Transmit, Vec<u8>)> {
+        let mut buffer = Vec::new();
+        let open = !self.connection.is_closed();
+        self.connection.close(now, 0u32.into(), Bytes::new());
+        let farewell = self.connection.poll_transmit(now, 1, &mut buffer).filter(|_| open);
+        if !self.connection.is_drained() {
+            endpoint.handle_event(self.handle, EndpointEvent::drained());
+        }
+        farewell.map(|transmit| (transmit, buffer))
+    }
+}

@@ -1,0 +1,168 @@
+//! Makes QUIC connections that only the grant's other agent, in the same attempt, can complete.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use bytes::BytesMut;
+use quinn_proto::{
+    AckFrequencyConfig, ClientConfig, DatagramEvent, EcnCodepoint, Endpoint, EndpointConfig, Incoming,
+    MtuDiscoveryConfig, RandomConnectionIdGenerator, ServerConfig, TransportConfig, VarInt,
+    crypto::rustls::{QuicClientConfig, QuicServerConfig},
+};
+use rcgen::{CertificateParams, KeyPair, PublicKeyData, SerialNumber};
+use rustls::{
+    CipherSuite,
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer},
+};
+use spanlease_model::pin::{self, Pin, Pinned};
+
+use super::{connection::QuicLane, controller::Window};
+use crate::{
+    frame::{HEADER_LEN, MAX_FLOWLET},
+    path_spec::PathSpec,
+};
+
+const MIN_DATAGRAM: u16 = 1200;
+const CONCURRENT_FLOWLETS: u32 = 4096;
+
+/// An agent's key.
+#[derive(Debug)]
+pub struct Credentials {
+    key: KeyPair,
+    pub pin: Pin,
+}
+
+impl Credentials {
+    pub fn new(key: KeyPair) -> Self {
+        Self { pin: Pin::of_key(&key.subject_public_key_info()), key }
+    }
+
+    /// Each is different, so that a peer can tell a session that has started afresh from the one that it knew.
+    fn certificate(&self) -> anyhow::Result<CertificateDer<'static>> {
+        let mut params = CertificateParams::default();
+        params.serial_number = Some(SerialNumber::from_slice(&[&[1][..], &rand::random::<[u8; 19]>()].concat()));
+        Ok(params.self_signed(&self.key)?.into())
+    }
+}
+
+pub(crate) struct Connector {
+    /// True at exactly one of the two ends.
+    pub(crate) leads: bool,
+    pub(crate) endpoint: Endpoint,
+    client: ClientConfig,
+    server: ServerConfig,
+    scratch: Vec<u8>,
+}
+
+impl Connector {
+    /// `label` names the grant and the attempt. It goes into ALPN, so a peer with another label fails the handshake.
+    pub(crate) fn new(own: &Credentials, peer: Pin, label: &str) -> anyhow::Result<Self> {
+        let protocols = vec![format!("spanlease/2/{label}").into_bytes()];
+        let (chain, key) = (vec![own.certificate()?], PrivateKeyDer::Pkcs8(own.key.serialize_der().into()));
+        let mut provider = CryptoProvider::clone(&pin::provider());
+        provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+        let provider = Arc::new(provider);
+
+        let mut client = rustls::ClientConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .dangerous()
+            .with_custom_certificate_verifier(Pinned::new(peer))
+            .with_client_auth_cert(chain.clone(), key.clone_key())?;
+        client.alpn_protocols = protocols.clone();
+        client.resumption = rustls::client::Resumption::disabled();
+
+        let mut server = rustls::ServerConfig::builder_with_provider(provider)
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .with_client_cert_verifier(Pinned::new(peer))
+            .with_single_cert(chain, key)?;
+        server.alpn_protocols = protocols;
+        server.send_tls13_tickets = 0;
+        let server = ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(server)?));
+
+        let mut config = EndpointConfig::default();
+        config.max_udp_payload_size(PathSpec::LARGEST_DATAGRAM).context("datagram size")?;
+        // A session has a few dozen connections at most, and each byte here is paid on every packet.
+        config.cid_generator(|| Box::new(RandomConnectionIdGenerator::new(4)));
+        // The scenarios on a virtual clock must run the same way every time.
+        let seed = cfg!(test).then_some([7; 32]);
+        Ok(Self {
+            leads: own.pin.to_string() < peer.to_string(),
+            endpoint: Endpoint::new(Arc::new(config), Some(Arc::new(server.clone())), true, seed),
+            client: ClientConfig::new(Arc::new(QuicClientConfig::try_from(client)?)),
+            server,
+            scratch: Vec::new(),
+        })
+    }
+
+    pub(crate) fn dial(&mut self, now: Instant, path: &PathSpec) -> Option<QuicLane> {
+        let window = Arc::<Window>::default();
+        let mut config = self.client.clone();
+        config.transport_config(transport(path, &window));
+        let dialled = self.endpoint.connect(now, config, path.remote, "agent");
+        let (handle, connection) =
+            dialled.inspect_err(|error| tracing::warn!(%error, "cannot dial {}", path.remote)).ok()?;
+        Some(QuicLane::new(handle, connection, window))
+    }
+
+    pub(crate) fn accept(&mut self, now: Instant, incoming: Incoming, path: &PathSpec) -> Option<QuicLane> {
+        let window = Arc::<Window>::default();
+        let mut config = self.server.clone();
+        config.transport_config(transport(path, &window));
+        self.scratch.clear();
+        let accepted = self.endpoint.accept(incoming, now, &mut self.scratch, Some(Arc::new(config)));
+        let (handle, connection) =
+            accepted.inspect_err(|error| tracing::debug!(cause = %error.cause, "lane refused")).ok()?;
+        Some(QuicLane::new(handle, connection, window))
+    }
+
+    pub(crate) fn ignore(&mut self, incoming: Incoming) {
+        self.endpoint.ignore(incoming);
+    }
+
+    /// Finds a datagram's connection. Strangers get no answer.
+    pub(crate) fn route(
+        &mut self,
+        now: Instant,
+        from: SocketAddr,
+        to: Option<IpAddr>,
+        ecn: Option<EcnCodepoint>,
+        datagram: BytesMut,
+    ) -> Option<DatagramEvent> {
+        self.scratch.clear();
+        self.endpoint.handle(now, from, to, ecn, datagram, &mut self.scratch)
+    }
+}
+
+fn transport(path: &PathSpec, window: &Arc<Window>) -> Arc<TransportConfig> {
+    let mut discovery = MtuDiscoveryConfig::default();
+    // Loss can pass for a black hole, so look again soon after falling back.
+    discovery
+        .upper_bound(path.largest_datagram)
+        .black_hole_cooldown(Duration::from_secs(1))
+        .interval(Duration::from_secs(10));
+    let mut acks = AckFrequencyConfig::default();
+    acks.ack_eliciting_threshold(16u32.into()).max_ack_delay(Some(Duration::from_millis(1)));
+    let mut config = TransportConfig::default();
+    config
+        .congestion_controller_factory(window.clone())
+        // On a narrow grant, a handshake that is repeated too soon only queues behind itself.
+        .initial_rtt(path.rtt.max(Duration::from_millis(10)).max(path.time_for(MIN_DATAGRAM.into())))
+        .mtu_discovery_config((path.largest_datagram > MIN_DATAGRAM).then_some(discovery))
+        .ack_frequency_config(Some(acks))
+        // The session has its own heartbeats and flow control, across all its lanes.
+        .max_idle_timeout(None)
+        .receive_window(VarInt::MAX)
+        .send_window(u64::MAX / 2)
+        .stream_receive_window(VarInt::from_u32((MAX_FLOWLET + HEADER_LEN) as u32))
+        .max_concurrent_uni_streams(CONCURRENT_FLOWLETS.into())
+        .max_concurrent_bidi_streams(0u32.into())
+        .datagram_receive_buffer_size(None)
+        // Without this, quinn finishes the stream that it has begun before it looks at priorities.
+        .send_fairness(true);
+    Arc::new(config)
+}

@@ -1,0 +1,155 @@
+//! Turns a lane's completions into signals.
+
+use std::time::{Duration, Instant};
+
+use bytes::{Buf, Bytes};
+
+use super::{RECEIPT_ENTRY, RdmaLane};
+use crate::{
+    congestion::rate_control::Acked,
+    frame::{HEADER_LEN, Header, Violation},
+    lane_event::Signal,
+    rdma::{
+        fabric::{Completion, DEPTH, Outcome, SILENT, UNANSWERED},
+        pair::{Arrival, State},
+    },
+};
+
+/// Beyond a few round trips, how long a pair may take to come up, and the peer's process to write something.
+const PATIENCE: Duration = Duration::from_secs(2);
+const MOST_JITTER: Duration = Duration::from_millis(15);
+/// What an acknowledgement adds to a packet's headers.
+const ACK_HEADER: usize = 4;
+
+pub(crate) fn decode(frame: Vec<u8>) -> Signal {
+    let header = frame.first_chunk().ok_or(Violation("sent a frame with no header")).and_then(Header::decode);
+    match header {
+        Ok(header) if header.payload_len() + HEADER_LEN == frame.len() => {
+            Signal::Frame(header, Bytes::from(frame).slice(HEADER_LEN..))
+        }
+        Ok(_) => Signal::Violated(Violation("sent a frame of another length than its header says")),
+        Err(violation) => Signal::Violated(violation),
+    }
+}
+
+impl RdmaLane {
+    /// Collects all that has happened. True if the lane may now be able to send.
+    pub(crate) fn poll(&mut self, now: Instant, signals: &mut Vec<Signal>) -> bool {
+        let mut completions = Vec::new();
+        if let Err(cause) = self.port.poll(&mut completions) {
+            self.fault = Some(cause);
+            signals.push(Signal::Closed);
+            return false;
+        }
+        let (happened, queued) = (!completions.is_empty(), self.queue.len());
+        // Completions of one batch have no order in time, so only earlier batches can show that a write is late.
+        let overtaker = self.newest_acknowledged;
+        for Completion { serial, outcome } in completions {
+            let Some(index) = self.pairs.iter().position(|pair| pair.serial == serial) else { continue };
+            let handled = match outcome {
+                Outcome::Written => {
+                    self.written(index, overtaker, now, signals);
+                    Ok(())
+                }
+                Outcome::Arrived(len) => self.arrived(index, len, now, signals),
+                Outcome::Failed(cause) => Err(cause),
+            };
+            if let Err(cause) = handled {
+                self.fail(index, cause);
+            }
+        }
+        if !self.connected && self.ready_pairs() > 0 {
+            (self.connected, self.last_heard) = (true, now);
+            signals.insert(0, Signal::Ready);
+        }
+        self.rescue();
+        self.expire(now, signals);
+        happened || self.queue.len() > queued
+    }
+
+    fn written(&mut self, index: usize, overtaker: Instant, now: Instant, signals: &mut Vec<Signal>) {
+        let pair = &mut self.pairs[index];
+        let Some((sent, on_wire, known)) = pair.unacknowledged().next().map(|it| (it.posted, it.on_wire, it.resent))
+        else {
+            return;
+        };
+        let (rtt, least, packet) = (now.saturating_duration_since(sent), pair.least_rtt, pair.on_wire(pair.mtu));
+        // Verbs do not tell of a resend. It shows as a write that is a round trip late while later ones are not.
+        let margin = (least / 2).max(Duration::from_millis(1));
+        let went_back =
+            !known && least < rtt && rtt > least.max(self.clean_rtt) + margin * 3 / 2 && overtaker > sent + margin;
+        if went_back {
+            // On average the lost packet was in the middle of this write.
+            let mut resent = 0;
+            for record in pair.unacknowledged().take_while(|record| record.posted + least < now) {
+                (record.resent, resent) = (true, resent + record.on_wire);
+            }
+            self.unpaced.sent += resent.saturating_sub(on_wire / 2);
+            self.packets.1 += 1;
+            signals.push(Signal::Lost { sent, bytes: packet.min(on_wire) as f64 });
+        } else if !known {
+            self.jitter = (self.jitter * 63 + rtt.abs_diff(self.clean_rtt).min(MOST_JITTER)) / 64;
+            self.clean_rtt = (self.clean_rtt * 7 + rtt) / 8;
+        }
+        pair.acknowledge(now);
+        // Whatever went wrong before is not why the lane may fail later.
+        self.fault = None;
+        self.rtt = (self.rtt * 7 + rtt) / 8;
+        self.newest_acknowledged = self.newest_acknowledged.max(sent);
+        self.packets.0 += on_wire.div_ceil(packet) as u64;
+        signals.push(Signal::Acked(Acked { at: now, sent, bytes: on_wire as f64 }));
+    }
+
+    fn arrived(&mut self, index: usize, len: usize, now: Instant, signals: &mut Vec<Signal>) -> Result<(), String> {
+        let pair = &mut self.pairs[index];
+        let arrival = pair.read(len)?;
+        self.last_heard = now;
+        self.unpaced.arrived += pair.on_wire(len);
+        self.unpaced.sent += pair.packet_headers + ACK_HEADER;
+        // Receipts need room too, but must not call for one each.
+        if !matches!(arrival, Arrival::Receipt(_)) || pair.read - pair.told >= DEPTH as u64 / 4 {
+            let delay = (self.clean_rtt / 4).clamp(Duration::from_millis(2), Duration::from_millis(5));
+            self.receipt_due.get_or_insert(now + delay);
+        }
+        match arrival {
+            Arrival::Part => {}
+            Arrival::Frame(frame) => signals.push(decode(frame)),
+            Arrival::Receipt(receipt) => {
+                for mut entry in receipt.chunks_exact(RECEIPT_ENTRY) {
+                    let (serial, count) = (entry.get_u16(), entry.get_u32());
+                    if let Some(pair) = self.pairs.iter_mut().find(|pair| pair.serial as u16 == serial) {
+                        signals.extend(pair.receipt(count).map(Signal::Delivered));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the others a copy of what waits on a stalled pair.
+    fn rescue(&mut self) {
+        let horizon = self.stall_horizon();
+        let pairs = self.pairs.iter_mut().filter(|pair| pair.waits_since_before(horizon));
+        let mut copies = Vec::new();
+        for carried in pairs.flat_map(|pair| &mut pair.frames).filter(|carried| !carried.rescued) {
+            carried.rescued = true;
+            copies.push(carried.frame.clone());
+        }
+        copies.into_iter().for_each(|frame| self.requeue(frame));
+    }
+
+    fn expire(&mut self, now: Instant, signals: &mut Vec<Signal>) {
+        let patience = PATIENCE + 4 * self.rtt;
+        while let Some(index) = self.pairs.iter().position(|it| it.state != State::Ready && now > it.opened + patience)
+        {
+            self.fail(index, if self.pairs[index].state == State::Offered { UNANSWERED } else { SILENT }.into());
+        }
+        // A device goes on acknowledging for a process that has stopped.
+        if self.connected && now > self.last_heard + patience {
+            self.fault = Some("the peer has stopped writing".into());
+            signals.push(Signal::Closed);
+        } else if self.pairs.is_empty() {
+            signals.push(Signal::Closed);
+        }
+    }
+}

@@ -1,0 +1,304 @@
+//! Frames over one queue pair, as records in the peer's ring.
+//!
+//! A record is one RDMA WRITE with immediate: a body, a byte for its [`Kind`], and a tag if it is sealed. The device's
+//! acknowledgement says only that the bytes reached the ring. A frame counts as delivered, and its room is used again,
+//! once a receipt says that the peer has read and opened it.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+
+use super::{
+    cipher::{Seal, TAG_LEN},
+    fabric::{DEPTH, QueuePair, Route},
+    messages::{Secret, Terms},
+    ring::Ring,
+};
+use crate::{
+    frame::{HEADER_LEN, MAX_FLOWLET},
+    streams::send_buffer::FlightId,
+};
+
+const LARGEST_RECORD: usize = 256 << 10;
+/// The records and bytes that data leaves free, so that two full rings cannot keep each other's receipts out.
+const KEPT_FOR_RECEIPTS: (usize, usize) = (16, 2048);
+/// What the first and last packets of a write add: the RDMA header and the immediate.
+const WRITE_HEADERS: usize = 20;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Part,
+    LastPart,
+    Receipt,
+}
+
+#[derive(Clone)]
+pub(super) struct Frame {
+    pub(super) flight: Option<FlightId>,
+    pub(super) chunks: Vec<Bytes>,
+    pub(super) len: usize,
+    pub(super) priority: u8,
+}
+
+/// A frame that the peer has not read yet.
+pub(super) struct Carried {
+    pub(super) frame: Frame,
+    pub(super) unsent: usize,
+    /// Another pair has been given a copy.
+    pub(super) rescued: bool,
+    /// How many records had been written after its latest part.
+    records: u64,
+}
+
+pub(super) struct Record {
+    pub(super) posted: Instant,
+    /// At the IP level.
+    pub(super) on_wire: usize,
+    /// It is thought to have been sent twice.
+    pub(super) resent: bool,
+    position: u64,
+}
+
+pub(super) enum Arrival {
+    Part,
+    Frame(Vec<u8>),
+    Receipt(Vec<u8>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum State {
+    /// The peer has not accepted it yet.
+    Offered,
+    /// Nothing has crossed yet.
+    Connected,
+    Ready,
+}
+
+pub(super) struct Pair {
+    pub(super) serial: u32,
+    pub(super) slot: u8,
+    pub(super) state: State,
+    pub(super) opened: Instant,
+    /// This end's.
+    pub(super) terms: Terms,
+    /// The bytes each way that it was made for, even if it got less.
+    pub(super) wanted: [usize; 2],
+    pub(super) mtu: usize,
+    /// IP, UDP and transport headers, and the checksum.
+    pub(super) packet_headers: usize,
+    pub(super) frames: VecDeque<Carried>,
+    /// The IP bytes that the peer's device has not acknowledged.
+    pub(super) in_flight: usize,
+    pub(super) least_rtt: Duration,
+    pub(super) last_rtt: Duration,
+    /// How many of the peer's records have been read, and how many of them it has been told of.
+    pub(super) read: u64,
+    pub(super) told: u64,
+    queue: Box<dyn QueuePair>,
+    /// For writing and for reading.
+    seals: Option<[Seal; 2]>,
+    outgoing: Ring,
+    incoming: Ring,
+    /// From number `released` on.
+    records: VecDeque<Record>,
+    released: u64,
+    acknowledged: u64,
+    receipted: u64,
+    partial: Vec<u8>,
+}
+
+impl Pair {
+    pub(super) fn new(
+        (slot, serial): (u8, u32),
+        queue: Box<dyn QueuePair>,
+        terms: Terms,
+        secret: &Secret,
+        now: Instant,
+    ) -> Self {
+        Self {
+            serial,
+            slot,
+            state: State::Offered,
+            opened: now,
+            terms,
+            wanted: [0; 2],
+            mtu: terms.mtu.into(),
+            packet_headers: if terms.host.is_ipv4() { 44 } else { 64 },
+            frames: VecDeque::new(),
+            in_flight: 0,
+            least_rtt: Duration::MAX,
+            last_rtt: Duration::ZERO,
+            read: 0,
+            told: 0,
+            queue,
+            seals: Some(secret.each_ref().map(|secret| Seal::new(secret))),
+            outgoing: Ring::new(terms.staging_len as usize),
+            incoming: Ring::new(terms.ring_len as usize),
+            records: VecDeque::new(),
+            released: 0,
+            acknowledged: 0,
+            receipted: 0,
+            partial: Vec::new(),
+        }
+    }
+
+    /// Both ends come to the same rings, MTU and sealing from their two sets of terms.
+    pub(super) fn connect(&mut self, peer: &Terms, route: Route) -> Result<(), String> {
+        let mtu = self.terms.mtu.min(peer.mtu);
+        self.queue.connect(&Route { mtu, ..route })?;
+        self.outgoing = Ring::new(self.terms.staging_len.min(peer.ring_len) as usize);
+        self.incoming = Ring::new(self.terms.ring_len.min(peer.staging_len) as usize);
+        self.seals.take_if(|_| self.terms.plaintext && peer.plaintext);
+        (self.mtu, self.state) = (mtu.into(), State::Connected);
+        Ok(())
+    }
+
+    pub(super) fn is_sealed(&self) -> bool {
+        self.seals.is_some()
+    }
+
+    fn trailer(&self) -> usize {
+        1 + if self.is_sealed() { TAG_LEN } else { 0 }
+    }
+
+    pub(super) fn on_wire(&self, record: usize) -> usize {
+        record.next_multiple_of(4) + WRITE_HEADERS + record.div_ceil(self.mtu) * self.packet_headers
+    }
+
+    /// The writes that the peer's device has not acknowledged, oldest first.
+    pub(super) fn unacknowledged(&mut self) -> impl Iterator<Item = &mut Record> {
+        self.records.range_mut((self.acknowledged - self.released) as usize..)
+    }
+
+    pub(super) fn oldest_unacknowledged(&self) -> Option<Instant> {
+        self.records.get((self.acknowledged - self.released) as usize).map(|record| record.posted)
+    }
+
+    pub(super) fn waits_since_before(&self, horizon: Option<Instant>) -> bool {
+        self.oldest_unacknowledged().is_some_and(|posted| Some(posted) < horizon)
+    }
+
+    /// The frame that is partly written.
+    pub(super) fn unfinished(&self) -> Option<&Carried> {
+        self.frames.back().filter(|carried| carried.unsent > 0)
+    }
+
+    /// How much of `unsent` the next record would take, at about `budget` bytes a record, if there is room for it.
+    pub(super) fn next_part(&self, unsent: usize, budget: usize) -> Option<usize> {
+        let most = self.outgoing.largest_record().min(LARGEST_RECORD) - self.trailer();
+        let part = unsent.div_ceil(unsent.div_ceil((budget + budget / 4).min(most)));
+        let (records, bytes) = KEPT_FOR_RECEIPTS;
+        let room = self.records.len() + records < DEPTH && self.outgoing.has_room(part + self.trailer(), bytes);
+        (self.state == State::Ready && room).then_some(part)
+    }
+
+    pub(super) fn begin(&mut self, frame: Frame) {
+        self.frames.push_back(Carried { unsent: frame.len, frame, rescued: false, records: 0 });
+    }
+
+    /// Writes the next `part` bytes of the unfinished frame, and gives their size at the IP level.
+    pub(super) fn write_part(&mut self, part: usize, now: Instant) -> Result<usize, String> {
+        let Some(mut carried) = self.frames.pop_back() else { return Ok(0) };
+        let kind = if part == carried.unsent { Kind::LastPart } else { Kind::Part };
+        let written = self.write(kind, &carried.frame.chunks, carried.frame.len - carried.unsent, part, now);
+        carried.unsent -= part;
+        carried.records = self.released + self.records.len() as u64;
+        self.frames.push_back(carried);
+        written
+    }
+
+    pub(super) fn takes_receipt(&self, len: usize) -> bool {
+        self.state == State::Ready && self.records.len() < DEPTH && self.outgoing.has_room(len + self.trailer(), 0)
+    }
+
+    pub(super) fn write_receipt(&mut self, receipt: &[u8], now: Instant) -> Result<usize, String> {
+        self.write(Kind::Receipt, &[receipt], 0, receipt.len(), now)
+    }
+
+    /// The body is `len` bytes of `chunks`, after the first `skip`.
+    fn write(
+        &mut self,
+        kind: Kind,
+        chunks: &[impl AsRef<[u8]>],
+        mut skip: usize,
+        len: usize,
+        now: Instant,
+    ) -> Result<usize, String> {
+        let (place, position) = self.outgoing.push(len + self.trailer());
+        let record = self.queue.staging(place.clone());
+        let mut filled = 0;
+        for chunk in chunks.iter().map(AsRef::as_ref) {
+            let rest = chunk.get(skip..).unwrap_or_default();
+            let piece = &rest[..rest.len().min(len - filled)];
+            record[filled..filled + piece.len()].copy_from_slice(piece);
+            (skip, filled) = (skip.saturating_sub(chunk.len()), filled + piece.len());
+        }
+        record[len] = kind as u8;
+        if let Some([seal, _]) = &mut self.seals {
+            seal.seal(record).map_err(|_| "a record could not be encrypted")?;
+        }
+        let on_wire = self.on_wire(place.len());
+        self.queue.write(place)?;
+        self.records.push_back(Record { posted: now, on_wire, resent: false, position });
+        self.in_flight += on_wire;
+        Ok(on_wire)
+    }
+
+    /// The peer's device has acknowledged the oldest write.
+    pub(super) fn acknowledge(&mut self, now: Instant) {
+        let Some((posted, on_wire)) = self.unacknowledged().next().map(|it| (it.posted, it.on_wire)) else { return };
+        self.last_rtt = now.saturating_duration_since(posted);
+        self.least_rtt = self.least_rtt.min(self.last_rtt);
+        (self.in_flight, self.state) = (self.in_flight - on_wire, State::Ready);
+        self.acknowledged += 1;
+        self.release();
+    }
+
+    /// The peer has read this many records, counting modulo 2^32. Gives the flights that this delivers.
+    pub(super) fn receipt(&mut self, count: u32) -> impl Iterator<Item = FlightId> {
+        let news = u64::from(count.wrapping_sub(self.receipted as u32));
+        // Receipts cross on different pairs, so an old one can come late.
+        if self.receipted + news <= self.released + self.records.len() as u64 {
+            self.receipted += news;
+            self.release();
+        }
+        let receipted = self.receipted;
+        std::iter::from_fn(move || self.frames.pop_front_if(|it| it.unsent == 0 && it.records <= receipted))
+            .filter_map(|carried| carried.frame.flight)
+    }
+
+    /// The device may read a record again until it is acknowledged, even if the peer has it.
+    fn release(&mut self) {
+        while self.released < self.acknowledged.min(self.receipted)
+            && let Some(record) = self.records.pop_front()
+        {
+            self.outgoing.release(record.position);
+            self.released += 1;
+        }
+    }
+
+    /// Reads the peer's next record, which is `len` bytes long.
+    pub(super) fn read(&mut self, len: usize) -> Result<Arrival, String> {
+        let (start, trailer) = (self.partial.len(), self.trailer());
+        if !(trailer..=self.incoming.largest_record()).contains(&len) || start > MAX_FLOWLET + HEADER_LEN {
+            return Err("a record has an impossible length".into());
+        }
+        self.queue.read(self.incoming.push(len).0, &mut self.partial);
+        if let Some([_, seal]) = &mut self.seals {
+            seal.open(&mut self.partial[start..]).map_err(|_| "a record was changed on its way")?;
+        }
+        self.queue.expect()?;
+        (self.read, self.state) = (self.read + 1, State::Ready);
+        let kind = self.partial[start + len - trailer];
+        self.partial.truncate(start + len - trailer);
+        match [Kind::Part, Kind::LastPart, Kind::Receipt].get(usize::from(kind)) {
+            Some(Kind::Part) => Ok(Arrival::Part),
+            Some(Kind::LastPart) => Ok(Arrival::Frame(std::mem::take(&mut self.partial))),
+            Some(Kind::Receipt) => Ok(Arrival::Receipt(self.partial.split_off(start))),
+            None => Err("a record is of an unknown kind".into()),
+        }
+    }
+}

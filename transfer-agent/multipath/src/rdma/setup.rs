@@ -1,0 +1,164 @@
+//! How two agents agree on a queue pair, over an authenticated QUIC lane of the same path.
+//!
+//! The end with the lower key leads: it offers each pair, and each replacement. The other accepts or declines, and asks
+//! when it has none. An end without RDMA speaks only when spoken to.
+
+use std::time::{Duration, Instant};
+
+use super::{
+    fabric::{MAX_PAIRS, Route},
+    lane::RdmaLane,
+    messages::{Nonce, PairOffer, Proposal, Secret, Terms},
+    pair::{Pair, State},
+};
+use crate::path_spec::PathSpec;
+
+/// Of one pair, each way.
+const RING_LEN: (usize, usize) = (32 << 10, 8 << 20);
+const LEAST_PAIRS: usize = 4;
+/// A path gets another pair for each so many bytes under way.
+const BYTES_PER_PAIR: usize = 128 << 10;
+/// Beyond three round trips, which allow for a resend, how long a record may wait for its receipt.
+const RECEIPT_WITHIN: Duration = Duration::from_millis(30);
+/// A path locks no more than this part of what its process may.
+const LOCKED_PART: u64 = 4;
+const MTUS: [u16; 5] = [4096, 2048, 1024, 512, 256];
+/// The most that RoCE and IPv6 add to a packet's payload.
+const HEADERS: usize = 84;
+
+/// What this end brings to a new pair.
+pub(crate) struct Site<'a> {
+    pub(crate) spec: &'a PathSpec,
+    /// The measured round trip.
+    pub(crate) rtt: Duration,
+    /// The largest IP packet to try, if there is reason to doubt the port's own MTU.
+    pub(crate) largest_packet: Option<usize>,
+    pub(crate) plaintext: bool,
+}
+
+impl Site<'_> {
+    /// How many pairs the grant calls for, and the bytes of each for sending and for receiving.
+    fn shape(&self) -> (usize, [usize; 2]) {
+        let held = (3 * self.rtt.max(self.spec.rtt) + RECEIPT_WITHIN).as_secs_f64();
+        let bytes = [self.spec.send_rate, self.spec.receive_rate].map(|rate| (rate.bytes_per_second() * held) as usize);
+        let pairs = (bytes[0].max(bytes[1]) / BYTES_PER_PAIR).clamp(LEAST_PAIRS, MAX_PAIRS);
+        (pairs, bytes.map(|bytes| (2 * bytes / pairs).clamp(RING_LEN.0, RING_LEN.1)))
+    }
+
+    fn route(&self, peer: &Terms, flow_label: u32) -> Result<Route, String> {
+        // The grant, and not the peer, says where packets may go.
+        let host = self.spec.remote.ip();
+        if peer.host != host {
+            return Err(format!("the agent at {host} has the address {}, and RoCE cannot cross NAT", peer.host));
+        }
+        if !MTUS.contains(&peer.mtu) || (peer.ring_len.min(peer.staging_len) as usize) < RING_LEN.0 {
+            return Err(format!("the agent at {host} names an impossible MTU or ring"));
+        }
+        let timeout = 2 * self.rtt.max(self.spec.rtt) + Duration::from_millis(20);
+        Ok(Route { host, peer: peer.address, mtu: peer.mtu, flow_label, dscp: self.spec.dscp, timeout })
+    }
+}
+
+impl RdmaLane {
+    /// Shrinks a pair's two buffers to what may be locked.
+    fn afford(&self, lens: [usize; 2]) -> [usize; 2] {
+        let allowed = self.lockable_bytes.map_or(f64::MAX, |bytes| (bytes / LOCKED_PART / MAX_PAIRS as u64) as f64);
+        let scale = (allowed / (lens[0] + lens[1]) as f64).min(1.0);
+        lens.map(|len| ((len as f64 * scale) as usize).clamp(RING_LEN.0, RING_LEN.1))
+    }
+
+    fn create(
+        &mut self,
+        id: (u8, u32),
+        wanted: [usize; 2],
+        site: &Site<'_>,
+        secret: &Secret,
+        now: Instant,
+    ) -> Result<Pair, String> {
+        if let Some(old) = self.pairs.iter().position(|pair| pair.slot == id.0) {
+            self.remove(old);
+        }
+        let [staging_len, ring_len] = self.afford(wanted);
+        let queue = self.port.create(id.1, ring_len, staging_len)?;
+        let fits = |&mtu: &u16| site.largest_packet.is_none_or(|largest| usize::from(mtu) + HEADERS <= largest);
+        let terms = Terms {
+            host: site.spec.local.ip(),
+            address: queue.address(),
+            ring_len: ring_len as u32,
+            staging_len: staging_len as u32,
+            mtu: MTUS.into_iter().find(fits).unwrap_or(1024).min(self.port.mtu()),
+            plaintext: site.plaintext,
+        };
+        let mut pair = Pair::new(id, queue, terms, secret, now);
+        pair.wanted = wanted;
+        Ok(pair)
+    }
+
+    /// The slot that needs a new pair. One pair goes first to prove the way, and those that the grant has outgrown are
+    /// replaced one by one, so that the others carry on.
+    pub(crate) fn vacancy(&self, site: &Site<'_>) -> Option<u8> {
+        let ((count, lens), ready) = (site.shape(), self.ready_pairs());
+        if ready == 0 {
+            return self.pairs.is_empty().then_some(0);
+        }
+        let empty = (0..count as u8).find(|&slot| self.pairs.iter().all(|pair| pair.slot != slot));
+        let outgrown = |pair: &&Pair| (0..2).any(|way| 2 * lens[way] > 3 * pair.wanted[way]);
+        empty.or_else(|| self.pairs.iter().find(outgrown).filter(|_| ready == self.pairs.len()).map(|pair| pair.slot))
+    }
+
+    pub(crate) fn offer(
+        &mut self,
+        (slot, serial): (u8, u32),
+        site: &Site<'_>,
+        (nonce, secret): (Nonce, Secret),
+        now: Instant,
+    ) -> Result<Proposal, String> {
+        let pair = self.create((slot, serial), site.shape().1, site, &secret, now)?;
+        let offer = PairOffer { slot, serial, flow_label: flow_label(serial), nonce, terms: pair.terms };
+        self.pairs.push(pair);
+        Ok(Proposal::Offer(offer))
+    }
+
+    /// `None` for an offer that a later one has overtaken.
+    pub(crate) fn accept(
+        &mut self,
+        offer: &PairOffer,
+        site: &Site<'_>,
+        [reading, writing]: Secret,
+        now: Instant,
+    ) -> Result<Option<Proposal>, String> {
+        let PairOffer { slot, serial, terms, .. } = *offer;
+        let later =
+            |pair: &Pair| pair.serial == serial || (pair.slot == slot && pair.serial.wrapping_sub(serial) < 1024);
+        if usize::from(slot) >= MAX_PAIRS || self.pairs.iter().any(later) {
+            return Ok(None);
+        }
+        let route = site.route(&terms, offer.flow_label)?;
+        let lens = [terms.ring_len, terms.staging_len].map(|len| len as usize);
+        let mut pair = self.create((slot, serial), lens, site, &[writing, reading], now)?;
+        pair.connect(&terms, route)?;
+        let accepted = Proposal::Accept { serial, terms: pair.terms };
+        self.pairs.push(pair);
+        Ok(Some(accepted))
+    }
+
+    pub(crate) fn accepted(&mut self, serial: u32, terms: &Terms, site: &Site<'_>, now: Instant) {
+        let Some(index) = self.pairs.iter().position(|it| it.serial == serial && it.state == State::Offered) else {
+            return;
+        };
+        match site.route(terms, flow_label(serial)).and_then(|route| self.pairs[index].connect(terms, route)) {
+            Ok(()) => self.greet(index, now),
+            Err(cause) => self.fail(index, cause),
+        }
+    }
+
+    pub(crate) fn withdraw_offers(&mut self) {
+        self.pairs.retain(|pair| pair.state != State::Offered);
+    }
+}
+
+/// Devices fold a label's 20 bits into a source port of 14. Labels within 14 bits fold to themselves, so those of
+/// consecutive serial numbers never share a port. Zero would leave the choice to the device.
+fn flow_label(serial: u32) -> u32 {
+    serial % ((1 << 14) - 1) + 1
+}

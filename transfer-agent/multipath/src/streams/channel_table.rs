@@ -1,0 +1,104 @@
+//! Which channels of a session exist. Frames come late and twice, so one that is gone must not pass for a new one.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::frame::{ChannelId, Violation};
+
+/// The channel that a session has from its start.
+pub(crate) const FIRST_CHANNEL: ChannelId = 0;
+/// The most that one end holds at once. Any more that the peer opens are closed unread.
+const MAX_HELD: usize = 4096;
+
+/// A channel is forgotten when both ends have let go of it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ChannelState {
+    pub(crate) released: bool,
+    /// The peer has let go, and had written this set of streams.
+    pub(crate) closed: Option<u64>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Channels {
+    live: HashMap<ChannelId, ChannelState>,
+    held: usize,
+    /// Every id there has been, as runs from a first to a last. Each end counts up, so the runs are few.
+    seen: BTreeMap<ChannelId, ChannelId>,
+}
+
+impl Channels {
+    pub(crate) fn get(&self, id: ChannelId) -> Option<ChannelState> {
+        self.live.get(&id).copied()
+    }
+
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.held > MAX_HELD
+    }
+
+    /// True if the id is new, and the channel now exists.
+    pub(crate) fn meet(&mut self, id: ChannelId) -> Result<bool, Violation> {
+        let before = self.seen.range(..=id).next_back().map(|(&first, &last)| (first, last));
+        if before.is_some_and(|(_, last)| id <= last) {
+            return Ok(false);
+        }
+        if self.seen.len() > 4 * MAX_HELD || self.live.len() > 4 * MAX_HELD {
+            return Err(Violation("opened too many channels"));
+        }
+        let first = before.filter(|(_, last)| last + 1 == id).map_or(id, |(first, _)| first);
+        let last = self.seen.remove(&(id + 1)).unwrap_or(id);
+        self.seen.insert(first, last);
+        self.live.insert(id, ChannelState::default());
+        self.held += 1;
+        Ok(true)
+    }
+
+    /// False if it was released before.
+    pub(crate) fn release(&mut self, id: ChannelId) -> bool {
+        let Some(standing) = self.live.get_mut(&id).filter(|standing| !standing.released) else { return false };
+        standing.released = true;
+        self.held -= 1;
+        if standing.closed.is_some() {
+            self.live.remove(&id);
+        }
+        true
+    }
+
+    pub(crate) fn closed_by_peer(&mut self, id: ChannelId, written: u64) {
+        let Some(standing) = self.live.get_mut(&id) else { return };
+        standing.closed = Some(written);
+        if standing.released {
+            self.live.remove(&id);
+        }
+    }
+
+    /// Forgets them all, and says which there were.
+    pub(crate) fn clear(&mut self) -> Vec<ChannelId> {
+        self.held = 0;
+        self.live.drain().map(|(id, _)| id).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_channel_is_new_once_in_whatever_order_its_frames_come_and_leaves_nothing_behind() {
+        let mut channels = Channels::default();
+        for id in [7, 9, 5, 8, 6] {
+            assert_eq!(channels.meet(id), Ok(true));
+            assert!(channels.release(id));
+            channels.closed_by_peer(id, 0);
+        }
+        assert!((5..=9).all(|id| channels.meet(id) == Ok(false) && channels.get(id).is_none()));
+        assert_eq!((channels.seen.len(), channels.held), (1, 0));
+        assert_eq!(channels.meet(4), Ok(true));
+    }
+
+    #[test]
+    fn a_peer_that_opens_too_many_channels_is_turned_away_and_then_cut_off() {
+        let mut channels = Channels::default();
+        assert!((0..4096).all(|id| channels.meet(id) == Ok(true) && !channels.is_crowded()));
+        let mut turn_away = |id| channels.meet(id).is_ok() && channels.is_crowded() && channels.release(id);
+        assert_eq!((4096..100_000).find(|id| !turn_away(*id)), Some(4 * 4096 + 1));
+    }
+}

@@ -1,0 +1,242 @@
+//! What a tree holds, in terms that suit a file system and an object store alike.
+
+use std::{cmp::Ordering, collections::BTreeMap, ops::Deref};
+
+use rustix::fs::{Statx, Timespec, Timestamps, UTIME_OMIT};
+use serde::{Deserialize, Serialize};
+use spanlease_model::files::FileKind;
+
+use crate::staging_name::is_staging;
+
+/// The deepest that directories may nest below a transfer's own.
+pub const MAX_DEPTH: usize = 100;
+
+/// Names joined by slashes, below a tree's directory. A directory sorts just before all that is in it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct TreePath(#[serde(with = "serde_bytes")] pub Vec<u8>);
+
+impl Ord for TreePath {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let rank = |byte: u8| if byte == b'/' { 0 } else { u16::from(byte) + 1 };
+        let differing = self.iter().zip(other.iter()).find(|(a, b)| a != b);
+        differing.map_or(self.len().cmp(&other.len()), |(a, b)| rank(*a).cmp(&rank(*b)))
+    }
+}
+
+impl PartialOrd for TreePath {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Deref for TreePath {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl TreePath {
+    pub fn join(&self, name: &[u8]) -> Self {
+        Self(if self.is_empty() { name.into() } else { [self, b"/".as_slice(), name].concat() })
+    }
+
+    /// Its directory's path, and its name.
+    pub fn split(&self) -> (&[u8], &[u8]) {
+        self.iter().rposition(|&byte| byte == b'/').map_or((&[], self), |at| (&self[..at], &self[at + 1..]))
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.split(|&byte| byte == b'/')
+    }
+
+    pub fn parent(&self) -> Self {
+        Self(self.split().0.into())
+    }
+
+    /// The directories that lead to it, outermost first.
+    pub fn ancestors(&self) -> impl Iterator<Item = Self> {
+        (0..self.len()).filter(|&at| self[at] == b'/').map(|at| Self(self[..at].into()))
+    }
+
+    pub fn is_below(&self, directory: &Self) -> bool {
+        self.strip_prefix(&**directory).is_some_and(|rest| directory.is_empty() || rest.starts_with(b"/"))
+    }
+
+    /// Whether it names something below the tree and outside any staging, in the one way that there is to name it.
+    pub fn is_plain(&self) -> bool {
+        !self.contains(&0) && self.names().all(|name| !matches!(name, b"" | b"." | b"..") && !is_staging(name))
+    }
+
+    pub fn depth(&self) -> usize {
+        self.names().count()
+    }
+}
+
+/// Seconds and nanoseconds since 1970.
+pub type Stamp = (i64, u32);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Attributes {
+    pub mode: u32,
+    pub modified: Stamp,
+}
+
+impl Attributes {
+    /// Set in the mode of a destination's object that has none of its own.
+    pub const NO_MODE: u32 = 0o10000;
+
+    pub fn of(stat: &Statx) -> Self {
+        Self { mode: u32::from(stat.stx_mode) & 0o7777, modified: (stat.stx_mtime.tv_sec, stat.stx_mtime.tv_nsec) }
+    }
+
+    pub(crate) fn timestamps(&self) -> Timestamps {
+        Timestamps {
+            last_access: Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT },
+            last_modification: Timespec { tv_sec: self.modified.0, tv_nsec: self.modified.1.min(999_999_999).into() },
+        }
+    }
+
+    /// Set-user-id and set-group-id are dropped, since the copy belongs to the agent's user.
+    pub fn file_mode(&self) -> u32 {
+        self.mode & 0o1777
+    }
+}
+
+/// Which thing in its storage an entry is. An object's inode is made from its ETag.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Identity {
+    pub device: u64,
+    pub inode: u64,
+    /// The ctime.
+    pub changed: Stamp,
+    /// It is the top of another file system than its directory's.
+    pub is_volume: bool,
+    /// It cannot be read until somebody restores it.
+    pub is_archived: bool,
+}
+
+/// What a transfer keeps only on request.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Metadata {
+    /// The user's and the group's numbers.
+    pub(crate) owner: Option<(u32, u32)>,
+    /// By name. ACLs are among them.
+    pub xattrs: BTreeMap<Vec<u8>, Vec<u8>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Entry {
+    pub path: TreePath,
+    pub kind: Kind,
+    pub attributes: Attributes,
+    pub identity: Identity,
+    pub metadata: Option<Box<Metadata>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Kind {
+    Directory,
+    /// A directory of an object store, which has no mode or time.
+    Prefix,
+    File {
+        size: u64,
+        /// How much of the size takes no space. That is holes, or data that is compressed or on tape.
+        holes: u64,
+        /// Set if the file has other names too.
+        shared: Option<Inode>,
+    },
+    Symlink(Vec<u8>),
+    Special,
+    /// It could not be read, or if it is a directory, not all of it.
+    Unreadable(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Inode {
+    pub device: u64,
+    pub number: u64,
+    pub names: u64,
+}
+
+impl Entry {
+    pub fn bare(path: TreePath, kind: Kind) -> Self {
+        Self { path, kind, attributes: Attributes::default(), identity: Identity::default(), metadata: None }
+    }
+
+    pub fn unreadable(path: TreePath, reason: impl ToString) -> Self {
+        Self::bare(path, Kind::Unreadable(reason.to_string().chars().take(1024).collect()))
+    }
+
+    pub fn is_directory(&self) -> bool {
+        matches!(self.kind, Kind::Directory | Kind::Prefix)
+    }
+
+    pub fn size(&self) -> u64 {
+        if let Kind::File { size, .. } = self.kind { size } else { 0 }
+    }
+
+    /// The bytes that it takes in its storage.
+    pub fn weight(&self) -> u64 {
+        if let Kind::File { size, holes, .. } = self.kind { size.saturating_sub(holes) } else { 0 }
+    }
+
+    /// Set for a file that has other names too.
+    pub fn shared(&self) -> Option<Inode> {
+        if let Kind::File { shared, .. } = self.kind { shared } else { None }
+    }
+
+    /// Whether nothing has been done to it since it was `earlier`.
+    pub fn is_unchanged_since(&self, earlier: &Self) -> bool {
+        let same_file = match (earlier.shared(), &earlier.kind) {
+            // What happens to its other names shows in its ctime.
+            (Some(_), _) => self.identity.inode == earlier.identity.inode,
+            (None, Kind::Symlink(_)) => self.kind == earlier.kind,
+            // An object.
+            _ if earlier.identity.changed == (0, 0) => self.identity == earlier.identity,
+            (None, _) => self.identity.changed == earlier.identity.changed,
+        };
+        same_file
+            && (self.file_kind(), self.size(), self.attributes)
+                == (earlier.file_kind(), earlier.size(), earlier.attributes)
+    }
+
+    pub fn file_kind(&self) -> FileKind {
+        match self.kind {
+            Kind::Directory | Kind::Prefix => FileKind::Directory,
+            Kind::File { .. } => FileKind::File,
+            Kind::Symlink(_) => FileKind::Symlink,
+            Kind::Special | Kind::Unreadable(_) => FileKind::Other,
+        }
+    }
+}
+
+/// One version of a file, as it was when it was opened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Facts {
+    pub attributes: Attributes,
+    pub size: u64,
+    /// Changes whenever the contents may have.
+    pub version: (u64, Stamp),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_directory_s_contents_follow_it_at_once() {
+        let paths = ["a", "a/b", "a/b/c", "a/z", "a b", "a.txt", "ab"].map(|path| TreePath(path.into()));
+        assert!(paths.is_sorted());
+        assert!(paths[2].is_below(&paths[0]) && !paths[6].is_below(&paths[0]) && !paths[0].is_below(&paths[0]));
+    }
+
+    #[test]
+    fn only_a_path_below_the_tree_is_plain() {
+        assert!(TreePath(b"a/caf\xe9\n".into()).is_plain());
+        for path in ["", ".", "a/../b", "/etc", "a/", "a\0b", "a/.spanlease-00000000-0000-0000-0000-000000000000/b"] {
+            assert!(!TreePath(path.into()).is_plain(), "{path:?}");
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! An endpoint's files, in a file system (`local`) or an object store (`s3`). Nothing outside the root can be touched.
+//!
+//! It owns each transfer's staging, and knows how to make bytes durable there. When to do so is for the copy to say.
+//! A crash can lose whatever was written since the last sync. It never leaves part of a file under a final name.
+//!
+//! `spill` and `parallel` are for trees of any size: they keep long sequences on disk, and overlap slow calls.
+
+mod entry;
+mod error;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
+mod local;
+mod parallel;
+mod private_file;
+mod s3;
+mod spill;
+mod staging_name;
+mod storage;
+mod traits;
+
+pub use self::{
+    entry::{Attributes, Entry, Facts, Identity, Inode, Kind, MAX_DEPTH, Metadata, Stamp, TreePath},
+    error::failure,
+    local::{Folder, file_type},
+    parallel::Pool,
+    private_file::write_private,
+    spill::{
+        Lookahead, Replay, Scratch, Sorted, Sorter, Spool, Spooled, in_scratch, is_in_scratch, read_frame, write_frame,
+    },
+    staging_name::{Site, Turn, is_staging},
+    storage::Storage,
+    traits::{Anchor, BLOCK, Destination, Draft, Layout, Piece, Reading, Staging, Tree, Visit, WRITEBACK_WITHIN_S},
+};

@@ -1,0 +1,78 @@
+//! A root in a file system.
+//!
+//! A transfer's own path may go through links that stay within the root. Below it, no link is ever followed.
+
+mod destination;
+mod folder;
+mod folder_cache;
+mod listing;
+mod metadata;
+mod mounts;
+mod reader;
+mod root;
+mod staged_file;
+mod staging;
+mod staging_layout;
+mod timestamps;
+mod tree;
+mod tree_writer;
+mod work_dirs;
+
+use std::{io, sync::Arc};
+
+use spanlease_model::{Page, RootedPath};
+
+pub use self::folder::{Folder, file_type};
+pub(crate) use self::root::Root;
+use self::{listing::Listings, tree::LocalTree};
+use crate::{
+    entry::{Entry, TreePath},
+    staging_name::{Site, Turn},
+    traits::{Backend, Destination, Tree},
+};
+
+pub(crate) struct LocalBackend {
+    root: Arc<Root>,
+    listings: Listings,
+}
+
+impl LocalBackend {
+    pub(crate) fn new(root: Arc<Root>) -> Self {
+        Self { root, listings: Listings::default() }
+    }
+}
+
+impl Backend for LocalBackend {
+    fn absence(&self) -> Option<String> {
+        self.root.absence()
+    }
+
+    fn unmounted(&self, path: &RootedPath, matters: &dyn Fn(&TreePath, bool) -> bool) -> Option<String> {
+        self.root.unmounted(path, matters)
+    }
+
+    fn follows_link(&self, path: &RootedPath) -> bool {
+        self.root.real_path(path.relative()) != self.root.real_path(".").join(path.relative())
+    }
+
+    fn tree(&self, path: &RootedPath) -> io::Result<(Box<dyn Tree>, Option<TreePath>)> {
+        let (folder, name) = self.root.source(path)?;
+        let path = path.split_last().filter(|_| name.is_some()).map_or(path.clone(), |(parent, _)| parent);
+        Ok((
+            Box::new(LocalTree::new(&self.root, path.relative(), Some(folder))),
+            name.map(|name| TreePath(name.into())),
+        ))
+    }
+
+    fn destination(&self, site: &Site, turn: Turn) -> io::Result<Box<dyn Destination>> {
+        destination::open(&self.root, site, turn)
+    }
+
+    fn remove_staging(&self, site: &Site) -> io::Result<()> {
+        destination::remove_staging(&self.root, site)
+    }
+
+    fn list(&self, path: &RootedPath, cursor: Option<&str>, limit: usize) -> io::Result<Page<Entry>> {
+        self.listings.page(&self.root, path, cursor, limit)
+    }
+}

@@ -1,0 +1,160 @@
+//! A staged file or link.
+
+use std::{
+    fs::File,
+    io,
+    num::NonZeroU64,
+    os::unix::fs::FileExt,
+    sync::{Arc, OnceLock},
+};
+
+use bytes::Bytes;
+use parking_lot::RwLock;
+use rustix::{
+    fs::{AtFlags, FileType, Mode, RenameFlags},
+    io::Errno,
+};
+
+use super::{
+    folder::{Folder, file_type, fresh_stat},
+    work_dirs::{Area, Areas},
+};
+use crate::{
+    entry::{Attributes, Metadata, TreePath},
+    error::if_there,
+    traits::{BLOCK, Draft},
+};
+
+const STRIDE: u64 = 2 * BLOCK;
+
+pub(super) struct LocalDraft {
+    pub(super) areas: Arc<Areas>,
+    pub(super) area: Arc<Area>,
+    pub(super) name: String,
+    /// `None` for a link, and once it is sealed.
+    pub(super) file: RwLock<Option<File>>,
+    pub(super) path: TreePath,
+    /// `None` for a hard link.
+    pub(super) attributes: Option<Attributes>,
+    pub(super) metadata: OnceLock<Metadata>,
+}
+
+/// A rename that replaces nothing.
+pub(super) fn rename_to_new(from: &Folder, old: &[u8], to: &Folder, new: &[u8]) -> io::Result<()> {
+    match rustix::fs::renameat_with(from, old, to, new, RenameFlags::NOREPLACE) {
+        // NFS cannot promise that, so it gets a look first.
+        Err(Errno::INVAL | Errno::NOSYS) if if_there(to.stat(new))?.is_some() => Err(Errno::EXIST.into()),
+        Err(Errno::INVAL | Errno::NOSYS) => Ok(rustix::fs::renameat(from, old, to, new)?),
+        renamed => Ok(renamed?),
+    }
+}
+
+impl LocalDraft {
+    fn with_file<T>(&self, job: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+        job(self.file.read().as_ref().ok_or_else(|| io::Error::other("it is not open"))?)
+    }
+
+    fn rename(&self, replace: bool) -> io::Result<()> {
+        let Area { staging, name: area, .. } = &*self.area;
+        let ((directory, name), from) = (self.path.split(), format!("{area}/{}", self.name));
+        let parent = self.areas.target.folder(directory)?;
+        match replace {
+            true => rustix::fs::renameat(staging, &from, &parent, name)?,
+            false => rename_to_new(staging, from.as_bytes(), &parent, name)?,
+        }
+        self.areas.target.changed(&parent);
+        Ok(())
+    }
+
+    /// Nothing is renamed into a directory that has a project quota of its own, though it is the same file system.
+    fn place_through_a_copy(&self, replace: bool) -> io::Result<()> {
+        let (from, name, area) = (&self.area.folder, self.name.as_bytes(), self.areas.within(self.path.parent())?);
+        let attributes = self.attributes.map_or_else(|| fresh_stat(from, name).map(|it| Attributes::of(&it)), Ok)?;
+        let file = match file_type(&from.stat(name)?) {
+            FileType::Symlink => rustix::fs::symlinkat(from.read_link(name)?, &area.folder, name).map(|()| None)?,
+            _ => {
+                if self.attributes.is_some() {
+                    let _ = rustix::fs::chmodat(from, name, Mode::RUSR, AtFlags::empty());
+                }
+                let mut file = area.folder.create_file(name)?;
+                io::copy(&mut from.open_file(name)?, &mut file).map(|_| Some(file))?
+            }
+        };
+        let (areas, path, metadata) = (self.areas.clone(), self.path.clone(), self.metadata.clone());
+        let copy = Self {
+            areas,
+            area,
+            name: self.name.clone(),
+            file: file.into(),
+            path,
+            attributes: Some(attributes),
+            metadata,
+        };
+        let placed = copy.seal().and_then(|()| copy.rename(replace));
+        if placed.is_ok() {
+            self.discard()
+        } else {
+            copy.discard()
+        }
+        placed
+    }
+}
+
+impl Draft for LocalDraft {
+    fn handle(&self) -> String {
+        self.name.clone()
+    }
+
+    fn stride(&self) -> u64 {
+        STRIDE
+    }
+
+    fn write(&self, offset: u64, bytes: Bytes) -> io::Result<()> {
+        self.with_file(|file| file.write_all_at(&bytes, offset))
+    }
+
+    /// Never shortens it: an attempt that has been taken over may still hold this file open.
+    fn write_hole(&self, offset: u64, len: u64) -> io::Result<()> {
+        self.with_file(|file| if file.metadata()?.len() < offset + len { file.set_len(offset + len) } else { Ok(()) })
+    }
+
+    fn secure(&self, end: u64) -> io::Result<Option<String>> {
+        // Sealing it, in the same round, has made all of it durable, or has failed.
+        let file = self.file.read();
+        let Some(file) = &*file else { return Ok(None) };
+        file.sync_data()?;
+        if end <= STRIDE {
+            self.area.folder.sync()?;
+        }
+        // A dataset that is passing through would only push everything else out of the cache.
+        let _ = rustix::fs::fadvise(file, 0, NonZeroU64::new(end), rustix::fs::Advice::DontNeed);
+        Ok(None)
+    }
+
+    fn set_metadata(&self, metadata: &Metadata) {
+        self.metadata.get_or_init(|| metadata.clone());
+    }
+
+    fn seal(&self) -> io::Result<()> {
+        let (target, metadata) = (&self.areas.target, self.metadata.get());
+        match (self.file.write().take(), self.attributes) {
+            (Some(file), Some(attributes)) => {
+                target.dress(&file, (Attributes { mode: attributes.file_mode(), ..attributes }, None), metadata)?;
+                file.sync_all()
+            }
+            (None, Some(attributes)) => target.dress_symlink((&self.area.folder, &self.name), attributes, metadata),
+            (_, None) => Ok(()),
+        }
+    }
+
+    fn place(&self, replace: bool) -> io::Result<()> {
+        match self.rename(replace) {
+            Err(error) if error.kind() == io::ErrorKind::CrossesDevices => self.place_through_a_copy(replace),
+            renamed => renamed,
+        }
+    }
+
+    fn discard(&self) {
+        self.area.folder.remove_file(self.name.as_bytes());
+    }
+}

@@ -1,0 +1,86 @@
+//! Where a transfer stages its files in a file system.
+//!
+//! ```text
+//! .spanlease-TASK/            in the destination directory, or beside it for an atomic copy
+//!     ATTEMPT-PAIR/           one pair's area: its drafts, its journal, its lock, and its list of volumes
+//!     old-ATTEMPT-PAIR/       an area that a later attempt has taken over
+//!     tree/                   an atomic copy, until it is complete
+//! ```
+//!
+//! A draft is placed by a path that goes through its area's name. Renaming an area therefore fences its writer.
+//!
+//! No rename leaves its file system, so a directory that is another one gets a staging of its own, for drafts only. It is
+//! entered in the list of volumes first, so that it is found after a crash.
+
+use std::{
+    collections::BTreeSet,
+    fs::TryLockError,
+    io::{self, BufRead, BufReader},
+    sync::Arc,
+};
+
+use super::folder::Folder;
+use crate::{entry::TreePath, error::if_there, staging_name::Turn};
+
+const OLD: &[u8] = b"old-";
+pub(super) const JOURNAL: &[u8] = b"journal";
+pub(super) const VOLUMES: &[u8] = b"volumes";
+/// Locked while its pair is writing.
+pub(super) const LOCK: &[u8] = b"lock";
+pub(super) const TREE: &str = "tree";
+
+/// The areas that have been taken over.
+pub(super) fn old_areas(staging: &Folder) -> io::Result<Vec<Vec<u8>>> {
+    staging.names()?.filter(|name| name.as_ref().map_or(true, |name| name.starts_with(OLD))).collect()
+}
+
+/// Takes over the areas of earlier attempts, and gives way to a later one.
+pub(super) fn fence(staging: &Folder, own: Turn) -> io::Result<()> {
+    for name in staging.names()?.collect::<io::Result<Vec<_>>>()? {
+        match Turn::parse(&name) {
+            Some(turn) if turn.attempt < own.attempt => {
+                if_there(rustix::fs::renameat(staging, &name, staging, [OLD, &name].concat()).map_err(Into::into))?;
+            }
+            Some(turn) if turn.attempt > own.attempt => return Err(io::Error::other("a later attempt has taken over")),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Whether some pair is writing in this staging now. Storage with no locks cannot say.
+pub(super) fn is_in_use(holder: &Folder, staging: &[u8]) -> bool {
+    let Ok(staging) = holder.child(staging) else { return false };
+    let lock_of =
+        |area: Vec<u8>| Turn::parse(&area).and_then(|_| staging.child(&area).and_then(|it| it.open_file(LOCK)).ok());
+    let mut locks = staging.names().into_iter().flatten().flatten().filter_map(lock_of);
+    locks.any(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+/// The directories in which any attempt has made a staging of their own.
+pub(super) fn volumes(staging: &Folder) -> io::Result<BTreeSet<TreePath>> {
+    let mut volumes = BTreeSet::new();
+    for area in staging.names()? {
+        let area = area?;
+        let list =
+            (area != TREE.as_bytes()).then(|| staging.child(&area).and_then(|area| area.open_file(VOLUMES)).ok());
+        for path in list.flatten().into_iter().flat_map(|list| BufReader::new(list).split(0)) {
+            volumes.extend(Some(TreePath(path?)).filter(TreePath::is_plain));
+        }
+    }
+    Ok(volumes)
+}
+
+/// Removes the stagings that those directories have.
+pub(super) fn clear_volumes(
+    staging: &Folder,
+    name: &str,
+    open: impl Fn(&TreePath) -> io::Result<Arc<Folder>>,
+) -> io::Result<()> {
+    for volume in volumes(staging)? {
+        if let Some(folder) = if_there(open(&volume))? {
+            if_there(folder.remove_all(name.as_bytes()))?.map_or(Ok(()), |()| folder.sync())?;
+        }
+    }
+    Ok(())
+}

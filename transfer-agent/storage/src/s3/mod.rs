@@ -1,0 +1,63 @@
+//! A root in an S3-compatible object store. Its address and credentials come from the agent's environment.
+
+mod bucket;
+mod destination;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
+mod http_client;
+mod key_lookup;
+mod keys;
+mod listing;
+mod reader;
+mod tree;
+mod upload;
+
+use std::{io, sync::Arc};
+
+use object_store::aws::AmazonS3Builder;
+use spanlease_model::{Page, RootedPath};
+
+use self::bucket::Bucket;
+use crate::{
+    entry::{Entry, TreePath},
+    spill::Scratch,
+    staging_name::{Site, Turn},
+    traits::{Backend, Destination, Tree},
+};
+
+pub(crate) struct S3Backend(Arc<Bucket>);
+
+impl S3Backend {
+    /// `root` is what follows `s3://`. A store that is down is waited for, but one that refuses is an error.
+    pub(crate) async fn open(root: &[u8], client: AmazonS3Builder, scratch: &Scratch) -> io::Result<Self> {
+        let bucket = Bucket::configure(str::from_utf8(root).map_err(io::Error::other)?, client, scratch)?;
+        match bucket.probe().await {
+            Err(error) if error.kind() != io::ErrorKind::Other => return Err(error),
+            Err(error) => tracing::warn!("{error}; transfers will wait for it"),
+            Ok(()) => {}
+        }
+        Ok(Self(bucket.into()))
+    }
+}
+
+impl Backend for S3Backend {
+    fn absence(&self) -> Option<String> {
+        self.0.absence()
+    }
+
+    fn tree(&self, path: &RootedPath) -> io::Result<(Box<dyn Tree>, Option<TreePath>)> {
+        tree::open(&self.0, path)
+    }
+
+    fn destination(&self, site: &Site, turn: Turn) -> io::Result<Box<dyn Destination>> {
+        destination::open(&self.0, site, turn)
+    }
+
+    fn remove_staging(&self, site: &Site) -> io::Result<()> {
+        destination::remove_staging(&self.0, site)
+    }
+
+    fn list(&self, path: &RootedPath, cursor: Option<&str>, limit: usize) -> io::Result<Page<Entry>> {
+        tree::list(&self.0, path, cursor, limit)
+    }
+}

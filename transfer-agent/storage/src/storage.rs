@@ -1,0 +1,120 @@
+//! Chooses the back end for an agent's `--root`, and makes the checks that hold for every back end.
+
+use std::{io, os::unix::ffi::OsStrExt, path::Path, sync::Arc};
+
+use object_store::aws::AmazonS3Builder;
+use spanlease_model::{
+    Page, RootedPath,
+    problem::{Code, Failure},
+};
+
+use crate::{
+    entry::{Entry, TreePath},
+    local::{Folder, LocalBackend, Root},
+    s3::S3Backend,
+    spill::Scratch,
+    staging_name::{Site, Turn, is_staging},
+    traits::{Backend, Destination, Tree},
+};
+
+pub struct Storage {
+    backend: Option<Box<dyn Backend>>,
+    /// Set if the back end is a file system, whose descriptors a share reads directly.
+    local_root: Option<Arc<Root>>,
+    read_only: bool,
+    pub scratch: Scratch,
+}
+
+impl Storage {
+    /// `root` is a directory, or `s3://BUCKET/PREFIX`. `state_dir` is the agent's own directory.
+    pub async fn open(root: Option<&Path>, read_only: bool, state_dir: &Path) -> Result<Self, Failure> {
+        let mut storage = Self { backend: None, local_root: None, read_only, scratch: Scratch(state_dir.into()) };
+        let Some(root) = root else { return Ok(storage) };
+        let unusable = |error| Failure::new(Code::InvalidRequest, format!("--root {}: {error}", root.display()));
+        storage.backend = Some(match root.as_os_str().as_bytes().split_at_checked(5) {
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case(b"s3://") => {
+                Box::new(S3Backend::open(rest, AmazonS3Builder::from_env(), &storage.scratch).await.map_err(unusable)?)
+            }
+            _ => {
+                let root = Arc::new(Root::open(root, &storage.scratch).map_err(unusable)?);
+                storage.local_root = Some(root.clone());
+                Box::new(LocalBackend::new(root))
+            }
+        });
+        Ok(storage)
+    }
+
+    /// Opens `BUCKET/PREFIX` with this client's address and credentials, and not those of the environment.
+    pub async fn open_bucket(root: &str, client: AmazonS3Builder, state_dir: &Path) -> io::Result<Self> {
+        let scratch = Scratch(state_dir.into());
+        let backend = S3Backend::open(root.as_bytes(), client, &scratch).await?;
+        Ok(Self { backend: Some(Box::new(backend)), local_root: None, read_only: false, scratch })
+    }
+
+    fn backend(&self) -> io::Result<&dyn Backend> {
+        self.backend
+            .as_deref()
+            .ok_or_else(|| io::Error::new(io::ErrorKind::PermissionDenied, "the agent has no --root"))
+    }
+
+    /// Why the root is out of reach just now, in words that name no file.
+    pub fn absence(&self) -> Option<String> {
+        self.backend.as_ref()?.absence()
+    }
+
+    /// Why a transfer's directory is out of reach: a file system that was mounted at, above or below it has gone.
+    ///
+    /// One below it counts if it `matters`, which is told its path from there and whether its mount point is left.
+    pub fn unmounted(&self, path: &RootedPath, matters: &dyn Fn(&TreePath, bool) -> bool) -> Option<String> {
+        self.backend.as_ref()?.unmounted(path, matters)
+    }
+
+    /// For a guest, whom a link in an inbox would lead out of it.
+    pub fn refuse_links(&self, path: &RootedPath) -> io::Result<()> {
+        if self.backend()?.follows_link(path) {
+            return Err(io::Error::new(
+                io::ErrorKind::PermissionDenied,
+                "a guest's path may not go through a symbolic link",
+            ));
+        }
+        Ok(())
+    }
+
+    /// The directory at `path` or, if that names something else, its directory and its name there.
+    pub fn tree(&self, path: &RootedPath) -> io::Result<(Box<dyn Tree>, Option<TreePath>)> {
+        self.backend()?.tree(path)
+    }
+
+    /// The same as [`Self::tree`], as a descriptor. Only a file system has one.
+    pub fn open_folder<'p>(&self, path: &'p RootedPath) -> io::Result<(Folder, Option<&'p str>)> {
+        self.backend()?;
+        let unsupported =
+            || io::Error::new(io::ErrorKind::Unsupported, "this needs a root in a file system, and not in S3");
+        self.local_root.as_ref().ok_or_else(unsupported)?.source(path)
+    }
+
+    /// Nothing is written yet. `writes` is false for a destination that will only be read.
+    pub fn destination(&self, site: &Site, turn: Turn, writes: bool) -> io::Result<Box<dyn Destination>> {
+        if writes && self.read_only {
+            return Err(io::Error::new(io::ErrorKind::PermissionDenied, "the agent runs with --read-only"));
+        }
+        // Otherwise one transfer could write another's journal, which is trusted.
+        if site.destination.components().any(|name| is_staging(name.as_bytes())) {
+            return Err(io::Error::new(
+                io::ErrorKind::PermissionDenied,
+                "this is inside a transfer's staging directory",
+            ));
+        }
+        self.backend()?.destination(site, turn)
+    }
+
+    /// Removes all of a transfer's staging, from every attempt and every pair.
+    pub fn remove_staging(&self, site: &Site) -> io::Result<()> {
+        self.backend()?.remove_staging(site)
+    }
+
+    /// One page of a directory. The entries' paths are their names.
+    pub fn list(&self, path: &RootedPath, cursor: Option<&str>, limit: usize) -> io::Result<Page<Entry>> {
+        self.backend()?.list(path, cursor, limit)
+    }
+}
