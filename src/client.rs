@@ -9,12 +9,12 @@ use std::{
 use anyhow::Context as _;
 use reqwest::{Method, RequestBuilder, Response, header};
 use serde::{Serialize, de::DeserializeOwned};
+use spanlease_api_types::task::{Task, TaskKind};
 use spanlease_model::{
     Invalid, Page, Secret,
     context::Context,
     files::LARGEST_FILE_PAGE,
     problem::{Code, Failure, Problem},
-    task::{Task, TaskKind},
 };
 use uuid::Uuid;
 

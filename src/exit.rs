@@ -1,10 +1,9 @@
 //! Exit codes.
 
+use spanlease_api_types::{state::State, task::Task, transfer::Transfer};
 use spanlease_model::{
     Invalid,
     problem::{Code, Failure},
-    task::Task,
-    transfer::{State, Transfer},
 };
 
 pub(crate) const HELP: &str = "Exit codes: 0 done, 1 failed, 2 usage or bad input, 3 not found, 4 not allowed, 5 try again, \

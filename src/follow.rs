@@ -6,12 +6,13 @@ use eventsource_stream::Eventsource;
 use futures_util::{StreamExt, stream::BoxStream};
 use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::Method;
-use spanlease_model::{
-    inert,
-    problem::Code,
+use spanlease_api_types::{
+    event::{Event, EventKind},
+    state::State,
     task::{Task, TaskKind},
-    transfer::{Event, EventKind, State, Transfer},
+    transfer::Transfer,
 };
+use spanlease_model::{inert, problem::Code};
 use uuid::Uuid;
 
 use crate::{client::Client, output::Output, render};

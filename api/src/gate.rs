@@ -14,12 +14,9 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde_json::{Map, Value};
+use spanlease_api_types::access::{Role, Scope};
 use spanlease_broker::{Actor, Broker, Caller, Deed};
-use spanlease_model::{
-    Secret,
-    access::{Role, Scope},
-    problem::Code,
-};
+use spanlease_model::{Secret, problem::Code};
 
 use crate::{
     browser,

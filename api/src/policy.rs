@@ -1,13 +1,11 @@
 //! The role and scope that each operation needs. The broker then decides what is whose.
 
-use spanlease_broker::{Actor, User};
-use spanlease_model::{
-    access::{
-        Role::{self, Admin, Member, Viewer},
-        Scope::{self, Access, Endpoints, Network, Reservations, Transfers, Usage},
-    },
-    problem::Code,
+use spanlease_api_types::access::{
+    Role::{self, Admin, Member, Viewer},
+    Scope::{self, Access, Endpoints, Network, Reservations, Transfers, Usage},
 };
+use spanlease_broker::{Actor, User};
+use spanlease_model::problem::Code;
 
 use crate::problem::{ApiError, Result};
 

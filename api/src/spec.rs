@@ -2,11 +2,10 @@
 
 use axum::http::Method;
 use serde_json::json;
+use spanlease_api_types::{event::Event, webhook::WebhookCall};
 use spanlease_model::{
     controller::{ControllerCall, Decision, Holdings},
     problem::Problem,
-    transfer::Event,
-    webhook::WebhookCall,
 };
 use utoipa::{
     OpenApi,

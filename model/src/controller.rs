@@ -264,3 +264,17 @@ pub fn signature_headers(
         (standardwebhooks::HEADER_WEBHOOK_SIGNATURE, signature),
     ])
 }
+
+/// Who keeps other traffic out of a booking.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Enforcer {
+    /// Every link has a controller.
+    Controller,
+    /// On some link, only the agents' own pacing.
+    Agents,
+    /// Nobody: a link is shared.
+    None,
+}
+
+crate::display_as_json!(Enforcer);

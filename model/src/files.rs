@@ -3,9 +3,8 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use uuid::Uuid;
 
-use crate::{RootedPath, Time};
+use crate::Time;
 
 /// The most entries on one page. A page with long names holds fewer.
 pub const LARGEST_FILE_PAGE: u32 = 4000;
@@ -81,25 +80,4 @@ pub struct FileResult {
     pub reason: Option<String>,
 }
 
-/// What the broker asks of an agent for a user. The answer is a page.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Question {
-    pub subject: Subject,
-    pub cursor: Option<String>,
-    pub limit: u32,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Subject {
-    Directory {
-        path: RootedPath,
-        /// It is in an inbox, and is asked for by the guest.
-        #[serde(default)]
-        guest: bool,
-    },
-    Report {
-        task: Uuid,
-        pair: u8,
-    },
-}
+crate::display_as_json!(FileKind, Outcome);

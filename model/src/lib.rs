@@ -1,34 +1,26 @@
-//! The vocabulary that Spanlease's broker, agents and clients share. Nothing here does I/O.
+//! Units, names, and whatever else both the REST API and the agents' protocol speak of. Nothing here does I/O.
+//!
+//! The API's own types are in `api-types/`, and the protocol's in `protocol/`. Those two do not know each other, so a
+//! change to a type that is here changes both.
 #![deny(clippy::disallowed_methods)]
 
-pub mod access;
-pub mod checkup;
+pub mod allow_net;
 pub mod context;
-pub mod control;
 pub mod controller;
-pub mod directory;
-pub mod etag;
+pub mod enrolment;
 pub mod files;
 pub mod filter;
-pub mod grant;
-pub mod network;
+pub mod gateway;
 pub mod notification;
 pub mod options;
+pub mod path_health;
 pub mod pin;
 pub mod problem;
-pub mod quote;
-pub mod reservation;
-pub mod schedule;
-pub mod service;
-pub mod sharing;
-pub mod simulation;
-pub mod task;
-pub mod timeline;
+pub mod progress;
+pub mod rates;
+pub mod refusal;
 pub mod topology;
-pub mod transfer;
 pub mod units;
-pub mod usage;
-pub mod webhook;
 
 mod name;
 mod text;

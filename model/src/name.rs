@@ -14,11 +14,12 @@ const MAX_NAME: usize = 63;
 const MAX_PATH: usize = 4096;
 
 /// Serde and `Display` for a type that is parsed from text.
+#[macro_export]
 macro_rules! text_form {
     ($type:ty) => {
         impl TryFrom<String> for $type {
-            type Error = Invalid;
-            fn try_from(text: String) -> Result<Self, Invalid> {
+            type Error = $crate::Invalid;
+            fn try_from(text: String) -> Result<Self, Self::Error> {
                 text.parse()
             }
         }
@@ -29,7 +30,6 @@ macro_rules! text_form {
         }
     };
 }
-pub(crate) use text_form;
 text_form!(Name);
 text_form!(EndpointRef);
 text_form!(RootedPath);

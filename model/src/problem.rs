@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::quote::Refusal;
+use crate::refusal::Refusal;
 
 /// What went wrong, for programs. A code keeps its meaning; new ones may appear.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

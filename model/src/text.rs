@@ -49,6 +49,18 @@ pub fn inert(text: impl AsRef<[u8]>) -> String {
     out
 }
 
+/// Displays an enum's variants by their names in JSON.
+#[macro_export]
+macro_rules! display_as_json {
+    ($($type:ty),*) => {$(
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(serde_json::json!(self).as_str().unwrap_or_default())
+            }
+        }
+    )*};
+}
+
 /// Decodes a text file as editors save it: UTF-8, or UTF-16 with a byte-order mark.
 pub fn decode(file: &[u8]) -> Result<String, crate::Invalid> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {

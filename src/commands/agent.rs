@@ -9,13 +9,13 @@ use std::{
 
 use ipnet::IpNet;
 use spanlease_agent::{BfdPeer, Config};
+use spanlease_api_types::endpoint::{Agent, Endpoint, Invite, NewInvite};
 use spanlease_model::{
     Invalid, Name, Rate,
-    directory::{Agent, Endpoint, Invite, NewInvite},
+    allow_net::MAX_ALLOWED_NETS,
     notification::NotificationKey,
     options::MetadataKind,
-    service::MAX_ALLOWED_NETS,
-    transfer,
+    path_health,
     units::{parse_duration, parse_size},
 };
 use uuid::Uuid;
@@ -217,8 +217,8 @@ pub(crate) async fn invite(client: &Client, args: InviteArgs, output: Output) ->
 pub(crate) async fn run(args: RunArgs) -> anyhow::Result<()> {
     let transport = match args.transport {
         Transport::Auto => None,
-        Transport::Quic => Some(transfer::Transport::Quic),
-        Transport::Rdma => Some(transfer::Transport::Rdma),
+        Transport::Quic => Some(path_health::Transport::Quic),
+        Transport::Rdma => Some(path_health::Transport::Rdma),
     };
     if args.transport == Transport::Quic && !args.rdma_plaintext.is_empty() {
         return Err(Invalid("--rdma-plaintext does nothing with --transport quic, which always encrypts".into()).into());

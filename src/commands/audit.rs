@@ -1,6 +1,6 @@
 //! `spanlease audit`
 
-use spanlease_model::access::AuditEntry;
+use spanlease_api_types::access::AuditEntry;
 
 use super::user::Account;
 use crate::{

@@ -3,10 +3,8 @@
 use std::time::Duration;
 
 use reqwest::Method;
-use spanlease_model::{
-    Invalid, Rate, Time, reservation::ReservationChange, task::TaskKind, transfer::TransferChange,
-    units::parse_duration,
-};
+use spanlease_api_types::{reservation::ReservationChange, task::TaskKind, transfer::TransferChange};
+use spanlease_model::{Invalid, Rate, Time, units::parse_duration};
 
 use super::tasks;
 use crate::{client::Client, output::Output, when};

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use spanlease_api_types::{
+    task::{Task, TaskKind},
+    transfer::{Location, NewTransfer},
+};
 use spanlease_model::{
     Invalid, Rate, Time,
     options::CopyOptions,
-    task::{Task, TaskKind},
-    transfer::{Location, NewTransfer},
     units::{parse_duration, parse_size},
 };
 

@@ -2,11 +2,8 @@
 
 use std::time::Duration;
 
-use spanlease_model::{
-    EndpointRef,
-    checkup::{Checkup, Finding, NewCheckup, Verdict},
-    inert,
-};
+use spanlease_api_types::checkup::{Checkup, Finding, NewCheckup, Verdict};
+use spanlease_model::{EndpointRef, inert};
 
 use crate::{client::Client, exit::Exit, output::Output};
 

@@ -1,10 +1,12 @@
 //! `spanlease endpoint`
 
 use reqwest::Method;
+use spanlease_api_types::{
+    endpoint::{Endpoint, EndpointChange},
+    network::Impact,
+};
 use spanlease_model::{
     EndpointRef, Invalid, Rate,
-    directory::{Endpoint, EndpointChange},
-    network::Impact,
     problem::{Code, Failure},
 };
 

@@ -1,6 +1,6 @@
 //! `spanlease key`
 
-use spanlease_model::access::{KeyDependent, SigningKey};
+use spanlease_api_types::access::{KeyDependent, SigningKey};
 
 use crate::{
     client::Client,

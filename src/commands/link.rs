@@ -4,11 +4,8 @@ use std::time::Duration;
 
 use chrono::{TimeDelta, Utc};
 use reqwest::Method;
-use spanlease_model::{
-    Name, Rate, Time,
-    network::{Drain, Impact, LinkStatus},
-    units::parse_duration,
-};
+use spanlease_api_types::network::{Drain, Impact, LinkStatus};
+use spanlease_model::{Name, Rate, Time, units::parse_duration};
 
 use crate::{
     client::Client,

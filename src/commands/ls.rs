@@ -1,10 +1,10 @@
 //! `spanlease ls`
 
+use spanlease_api_types::transfer::Location;
 use spanlease_model::{
     files::{FileEntry, FileKind, FilePath},
     inert,
     problem::{Code, Failure},
-    transfer::Location,
 };
 
 use super::copy::location;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use spanlease_model::access::{NewOidcProvider, OidcProvider};
+use spanlease_api_types::access::{NewOidcProvider, OidcProvider};
 
 use crate::{
     client::{Client, read_secret},

@@ -1,8 +1,8 @@
 //! `spanlease quote`
 
+use spanlease_api_types::quote::{NewQuote, Offer};
 use spanlease_model::{
     EndpointRef,
-    quote::{NewQuote, Offer},
     units::{format_size, parse_size},
 };
 

@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use ipnet::IpNet;
-use spanlease_model::{
-    EndpointRef, Invalid, Name, Rate, Time, inert,
+use spanlease_api_types::{
     reservation::{NewReservation, Purpose, Shape},
+    state::State,
     task::{Task, TaskKind},
-    transfer::State,
-    units::parse_duration,
 };
+use spanlease_model::{EndpointRef, Invalid, Name, Rate, Time, inert, units::parse_duration};
 
 use super::tasks;
 use crate::{client::Client, exit::Exit, output::Output, when};

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use spanlease_model::{Rate, schedule::NewSchedule, task::TaskKind, transfer::Location, units::parse_duration};
+use spanlease_api_types::{schedule::NewSchedule, task::TaskKind, transfer::Location};
+use spanlease_model::{Rate, units::parse_duration};
 
 use super::{
     copy::location,

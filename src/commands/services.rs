@@ -8,13 +8,12 @@ use std::{
 
 use ipnet::IpNet;
 use serde::Serialize;
-use spanlease_model::{
-    Invalid, Name,
+use spanlease_api_types::{
     service::{NewForward, NewRoute, NewShare, Service, ServiceState, Socket},
     task::{Task, TaskKind},
     transfer::Location,
-    units::parse_duration,
 };
+use spanlease_model::{Invalid, Name, units::parse_duration};
 use uuid::Uuid;
 
 use super::{copy::location, reserve::prefix};

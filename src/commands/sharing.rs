@@ -1,11 +1,11 @@
 //! `spanlease inbox` and `spanlease destinations`
 
 use reqwest::Method;
-use spanlease_model::{
-    Invalid, Name,
+use spanlease_api_types::{
     sharing::{Destinations, Inbox, InboxChange, NewInbox, Permission},
     transfer::{Location, Place},
 };
+use spanlease_model::{Invalid, Name};
 use uuid::Uuid;
 
 use super::copy::location;

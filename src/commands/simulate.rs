@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
+use spanlease_api_types::simulation::{Outcome, Request};
 use spanlease_broker::{Conditions, simulate};
 use spanlease_model::{
     Invalid, Name, inert,
-    simulation::{Outcome, Request},
     topology::Topology,
     units::{format_duration, format_size, parse_duration},
 };

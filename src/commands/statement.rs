@@ -2,11 +2,11 @@
 
 use chrono::Utc;
 use serde::Serialize;
-use spanlease_model::{
-    Name,
-    units::format_size,
-    usage::{Money, Month, Statement, StatementLine, Usage},
+use spanlease_api_types::{
+    tariff::Money,
+    usage::{Month, Statement, StatementLine, Usage},
 };
+use spanlease_model::{Name, units::format_size};
 
 use super::user::Account;
 use crate::{

@@ -1,10 +1,8 @@
 //! `spanlease tariff`
 
 use rust_decimal::Decimal;
-use spanlease_model::{
-    Name,
-    quote::{Prices, Tariff},
-};
+use spanlease_api_types::tariff::{Prices, Tariff};
+use spanlease_model::Name;
 
 use crate::{
     client::Client,

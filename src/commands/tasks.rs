@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use serde::Serialize;
+use spanlease_api_types::{
+    reservation::Reservation,
+    schedule::Schedule,
+    state::State,
+    task::{Task, TaskKind},
+    transfer::Transfer,
+};
 use spanlease_model::{
     inert,
     problem::{Code, Failure},
-    reservation::Reservation,
-    schedule::Schedule,
-    task::{Task, TaskKind},
-    transfer::{State, Transfer},
     units::{format_duration, format_size, parse_duration},
 };
 use uuid::Uuid;

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use ipnet::IpNet;
 use reqwest::Method;
-use spanlease_model::{
-    Name, Rate,
-    directory::{NewTenant, Tenant, TenantCredential, TermsChange},
+use spanlease_api_types::{
     network::Impact,
+    tenant::{NewTenant, Tenant, TenantCredential, TermsChange},
 };
+use spanlease_model::{Name, Rate};
 
 use super::{change::rate_or_none, reserve::cidr};
 use crate::{

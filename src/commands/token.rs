@@ -2,11 +2,8 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use spanlease_model::{
-    Name,
-    access::{IssuedToken, NewToken, Role, Scope, Token},
-    units::parse_duration,
-};
+use spanlease_api_types::access::{IssuedToken, NewToken, Role, Scope, Token};
+use spanlease_model::{Name, units::parse_duration};
 use uuid::Uuid;
 
 use super::user::Account;

@@ -2,8 +2,8 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use spanlease_api_types::network::{AppliedTopology, Difference, Edit};
 use spanlease_model::{
-    network::{AppliedTopology, Difference, Edit},
     topology::{Link, Topology},
     units::format_duration,
 };

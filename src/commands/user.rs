@@ -3,10 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use reqwest::Method;
+use spanlease_api_types::access::{NewUser, Role, SignInLink, User, UserChange};
 use spanlease_model::{
-    Invalid, Name, Secret,
-    access::{NewUser, Role, SignInLink, User, UserChange},
-    inert,
+    Invalid, Name, Secret, inert,
     problem::{Code, Failure},
 };
 

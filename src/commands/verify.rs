@@ -3,13 +3,11 @@
 use std::time::Duration;
 
 use chrono::Utc;
-use spanlease_model::{
-    Invalid,
-    options::CopyOptions,
+use spanlease_api_types::{
     task::{Task, TaskKind},
     transfer::{Location, NewTransfer, Place},
-    units::parse_duration,
 };
+use spanlease_model::{Invalid, options::CopyOptions, units::parse_duration};
 
 use super::{copy::location, selection::Selection, tasks};
 use crate::{client::Client, exit::Exit, output::Output};

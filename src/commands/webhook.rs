@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use spanlease_model::{
-    Invalid, inert,
-    transfer::EventKind,
+use spanlease_api_types::{
+    event::EventKind,
     webhook::{Delivery, NewWebhook, Webhook},
 };
+use spanlease_model::{Invalid, inert};
 use uuid::Uuid;
 
 use crate::{

@@ -10,11 +10,13 @@ use std::{
 
 use anyhow::{Context, ensure};
 use serde::Serialize;
+use spanlease_api_types::{
+    task::{Task, TaskKind},
+    transfer::{Location, NewTransfer, Transfer},
+};
 use spanlease_lab::{Change, Order, Status};
 use spanlease_model::{
     Invalid, Rate,
-    task::{Task, TaskKind},
-    transfer::{Location, NewTransfer, Transfer},
     units::{format_duration, format_size, parse_size},
 };
 

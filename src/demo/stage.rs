@@ -13,8 +13,9 @@ use anyhow::{Context, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rustix::process::{Pid, Signal};
 use spanlease_agent::write_private;
+use spanlease_api_types::{access::SignInLink, endpoint::Endpoint};
 use spanlease_lab::{Attachment, Config, Gateway, Order, Status};
-use spanlease_model::{Rate, Secret, access::SignInLink, directory::Endpoint, topology::Topology};
+use spanlease_model::{Rate, Secret, topology::Topology};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 

@@ -1,8 +1,8 @@
 //! A broker's metrics. Those of tasks, links, agents and controllers are the same on every replica.
 
 use axum::{Router, routing::get};
+use spanlease_api_types::network::LinkStatus;
 use spanlease_broker::{Broker, Vitals};
-use spanlease_model::network::LinkStatus;
 
 use super::Scrape;
 

@@ -7,15 +7,14 @@ mod transfer;
 use std::time::Duration;
 
 use chrono::Local;
-use spanlease_model::{
-    Time, inert,
+use spanlease_api_types::{
+    event::{Event, EventKind},
     network::Impact,
-    quote::{Quote, Refusal},
+    quote::Quote,
     schedule::Schedule,
     task::Task,
-    transfer::{Event, EventKind},
-    units::format_duration,
 };
+use spanlease_model::{Time, inert, refusal::Refusal, units::format_duration};
 
 pub(crate) use self::{
     service::service,

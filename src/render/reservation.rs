@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use chrono::Utc;
-use spanlease_model::{
-    Rate,
+use spanlease_api_types::{
     reservation::{Pair, Reservation},
-    transfer::{State, TransferPath},
-    units::format_duration,
+    state::State,
+    transfer::TransferPath,
 };
+use spanlease_model::{Rate, units::format_duration};
 
 use super::{
     Sheet, between, path_name, time,

@@ -1,6 +1,6 @@
 //! Forwards, shares and routes as text for people.
 
-use spanlease_model::service::{Service, Socket};
+use spanlease_api_types::service::{Service, Socket};
 
 use super::{Sheet, place};
 use crate::output::table;

@@ -3,9 +3,15 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use chrono::Utc;
+use spanlease_api_types::{
+    state::State,
+    transfer::{Place, Transfer, TransferPath},
+};
 use spanlease_model::{
-    EndpointRef, Rate, inert,
-    transfer::{Enforcer, PathHealth, Place, State, Transfer, TransferPath},
+    EndpointRef, Rate,
+    controller::Enforcer,
+    inert,
+    path_health::PathHealth,
     units::{format_duration, format_size},
 };
 

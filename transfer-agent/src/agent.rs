@@ -4,11 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use spanlease_copy::{CopyContext, Leftovers};
 use spanlease_live::LiveContext;
-use spanlease_model::{
-    control::ToBroker,
-    problem::{Code, Failure},
-};
+use spanlease_model::problem::{Code, Failure};
 use spanlease_multipath::Rdma;
+use spanlease_protocol::message::ToBroker;
 use spanlease_storage::Storage;
 use tokio::sync::broadcast;
 use uuid::Uuid;

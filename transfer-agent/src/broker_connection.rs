@@ -7,10 +7,11 @@ use chrono::Utc;
 use futures_util::{SinkExt, StreamExt};
 use spanlease_live::{cannot_route, connect_unrouted};
 use spanlease_model::{
-    control::{Hello, KEEP_ALIVE, MAX_MESSAGE, PROTOCOL, ToAgent, ToBroker},
+    gateway::Hello,
     problem::{Code, Failure},
 };
 use spanlease_multipath::buffer_sizes;
+use spanlease_protocol::message::{KEEP_ALIVE, MAX_MESSAGE, PROTOCOL, ToAgent, ToBroker};
 use tokio::{
     net::TcpStream,
     time::{Instant, timeout, timeout_at},

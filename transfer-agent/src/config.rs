@@ -8,7 +8,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use spanlease_model::{Name, notification::NotificationKey, options::MetadataKind, transfer::Transport};
+use spanlease_model::{Name, notification::NotificationKey, options::MetadataKind, path_health::Transport};
 
 use crate::metrics::Monitor;
 

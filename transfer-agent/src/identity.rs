@@ -18,12 +18,12 @@ use serde::{Deserialize, Serialize};
 use spanlease_model::{
     Name, Secret,
     context::Context,
-    directory::{Enrolment, NewAgent},
-    grant::{GrantKey, Party},
+    enrolment::{Enrolment, GrantKey, NewAgent},
     pin::Pin,
     problem::{Code, Failure, Problem},
 };
 use spanlease_multipath::Credentials;
+use spanlease_protocol::grant::Party;
 use spanlease_storage::write_private;
 use uuid::Uuid;
 

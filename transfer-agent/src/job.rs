@@ -7,12 +7,12 @@ mod reporter;
 use std::sync::Arc;
 
 use spanlease_live::Duties;
-use spanlease_model::{
-    control::{Report, Stage},
-    grant::{Grant, Side, Work},
-    problem::{Code, Failure},
-};
+use spanlease_model::problem::{Code, Failure};
 use spanlease_multipath::Session;
+use spanlease_protocol::{
+    grant::{Grant, Side, Work},
+    message::{Report, Stage},
+};
 use tokio::sync::watch;
 
 pub(crate) use self::copy_thread::Baton;

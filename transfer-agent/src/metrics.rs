@@ -3,10 +3,8 @@
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
-use spanlease_model::{
-    control::{PathReport, Report},
-    transfer::{PathHealth, PathState},
-};
+use spanlease_model::path_health::{PathHealth, PathState};
+use spanlease_protocol::message::{PathReport, Report};
 use uuid::Uuid;
 
 /// Clones share one record.

@@ -6,11 +6,11 @@ use serde_json::Value;
 use spanlease_copy::report_page;
 use spanlease_model::{
     Page, Time,
-    control::ToBroker,
-    files::{FileEntry, FilePath, LARGEST_FILE_PAGE, Question, Subject},
+    files::{FileEntry, FilePath, LARGEST_FILE_PAGE},
     inert,
     problem::{Code, Failure},
 };
+use spanlease_protocol::message::{Question, Subject, ToBroker};
 use spanlease_storage::{Entry, Kind, failure};
 use tokio::sync::Semaphore;
 use uuid::Uuid;

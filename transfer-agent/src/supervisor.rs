@@ -6,10 +6,10 @@ use std::{collections::HashMap, sync::Arc};
 
 use chrono::Utc;
 use futures_util::future::join_all;
-use spanlease_model::{
-    Secret,
-    control::{SignedGrant, ToBroker},
+use spanlease_model::Secret;
+use spanlease_protocol::{
     grant::{Grant, GrantError, Side},
+    message::{SignedGrant, ToBroker},
 };
 use tokio::{sync::watch, task::JoinHandle};
 use uuid::Uuid;

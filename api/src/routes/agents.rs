@@ -11,10 +11,10 @@ use axum::{
 use chrono::Utc;
 use spanlease_broker::{AgentLink, Broker, Caller, Changes, Deed};
 use spanlease_model::{
-    control::{KEEP_ALIVE, ToAgent, ToBroker},
-    directory::{Enrolment, NewAgent},
+    enrolment::{Enrolment, NewAgent},
     problem::Code,
 };
+use spanlease_protocol::message::{KEEP_ALIVE, ToAgent, ToBroker};
 use tokio::time::{Instant, interval, timeout, timeout_at};
 use uuid::Uuid;
 

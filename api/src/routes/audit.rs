@@ -1,6 +1,7 @@
 use axum::{Json, extract::State};
+use spanlease_api_types::access::AuditEntry;
 use spanlease_broker::Broker;
-use spanlease_model::{Page, access::AuditEntry};
+use spanlease_model::Page;
 
 use super::Reply;
 use crate::extract::{Account, Options, PageOptions, Signed};

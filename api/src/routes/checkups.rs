@@ -1,6 +1,6 @@
 use axum::{Json, extract::State};
+use spanlease_api_types::checkup::{Checkup, NewCheckup};
 use spanlease_broker::Broker;
-use spanlease_model::checkup::{Checkup, NewCheckup};
 use uuid::Uuid;
 
 use super::{Created, Reply, created};

@@ -1,10 +1,10 @@
 use axum::{Extension, Json, extract::State};
-use spanlease_broker::{Actor, Broker};
-use spanlease_model::{
-    Page,
-    directory::{Endpoint, EndpointChange, Invite, NewInvite},
+use spanlease_api_types::{
+    endpoint::{Endpoint, EndpointChange, Invite, NewInvite},
     network::Impact,
 };
+use spanlease_broker::{Actor, Broker};
+use spanlease_model::Page;
 use uuid::Uuid;
 
 use super::{

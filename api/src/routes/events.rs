@@ -15,11 +15,9 @@ use axum::{
 };
 use futures_util::{Stream, StreamExt, stream};
 use serde::Deserialize;
+use spanlease_api_types::task::{Task, TaskKind};
 use spanlease_broker::{Actor, Broker, Changes, Update, User};
-use spanlease_model::{
-    problem::{Code, Failure},
-    task::{Task, TaskKind},
-};
+use spanlease_model::problem::{Code, Failure};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use utoipa::IntoParams;
 use uuid::Uuid;

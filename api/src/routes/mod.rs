@@ -32,8 +32,8 @@ use axum::{
     Json,
     http::{HeaderName, StatusCode, header},
 };
+use spanlease_api_types::etag::{ETag, Editable};
 use spanlease_broker::Broker;
-use spanlease_model::etag::{ETag, Editable};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::problem::Result;

@@ -5,12 +5,9 @@ use axum::{
     response::{AppendHeaders, IntoResponse, Redirect, Response},
 };
 use serde::Deserialize;
+use spanlease_api_types::access::{NewOidcProvider, OidcProvider, OidcProviderChange};
 use spanlease_broker::{Broker, Deed};
-use spanlease_model::{
-    Name, Secret,
-    access::{NewOidcProvider, OidcProvider, OidcProviderChange},
-    problem::Code,
-};
+use spanlease_model::{Name, Secret, problem::Code};
 use utoipa::IntoParams;
 
 use super::{Done, Tagged, done, with_etag, writes::If};

@@ -1,11 +1,11 @@
 use axum::extract::State;
 use serde::Deserialize;
-use spanlease_broker::{Action, Broker};
-use spanlease_model::{
-    Page,
+use spanlease_api_types::{
     reservation::{NewReservation, Reservation, ReservationChange},
     task::TaskKind::Reservation as KIND,
 };
+use spanlease_broker::{Action, Broker};
+use spanlease_model::Page;
 use utoipa::IntoParams;
 use uuid::Uuid;
 

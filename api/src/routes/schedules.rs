@@ -1,10 +1,10 @@
 use axum::extract::State;
-use spanlease_broker::{Action, Broker};
-use spanlease_model::{
-    Page,
+use spanlease_api_types::{
     schedule::{NewSchedule, Schedule},
     task::TaskKind::Schedule as KIND,
 };
+use spanlease_broker::{Action, Broker};
+use spanlease_model::Page;
 use uuid::Uuid;
 
 use super::tasks::{Filter, Shown, created, listed, shown};

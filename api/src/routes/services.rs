@@ -1,6 +1,6 @@
 use axum::{Json, extract::State};
+use spanlease_api_types::service::{NewForward, NewRoute, NewShare, Service};
 use spanlease_broker::{Broker, NewService};
-use spanlease_model::service::{NewForward, NewRoute, NewShare, Service};
 use uuid::Uuid;
 
 use super::{Created, Reply, created};

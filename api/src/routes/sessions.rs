@@ -4,11 +4,9 @@ use axum::{
     http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
 };
+use spanlease_api_types::access::{LinkCode, PasswordChange, Session, SignIn, SignInLink, SignInMethods};
 use spanlease_broker::{Actor, Broker, Deed};
-use spanlease_model::{
-    Secret,
-    access::{LinkCode, PasswordChange, Session, SignIn, SignInLink, SignInMethods},
-};
+use spanlease_model::Secret;
 
 use super::{Created, Done, Reply, created, done};
 use crate::{

@@ -1,9 +1,7 @@
 use axum::{Json, extract::State};
+use spanlease_api_types::sharing::{Destinations, Inbox, InboxChange, NewInbox};
 use spanlease_broker::Broker;
-use spanlease_model::{
-    Page,
-    sharing::{Destinations, Inbox, InboxChange, NewInbox},
-};
+use spanlease_model::Page;
 use uuid::Uuid;
 
 use super::{Created, Done, Reply, Tagged, created, done, tagged, writes::If};

@@ -1,7 +1,8 @@
 use axum::{Json, extract::State};
 use serde::Deserialize;
+use spanlease_api_types::access::SigningKey;
 use spanlease_broker::Broker;
-use spanlease_model::{Page, access::SigningKey};
+use spanlease_model::Page;
 use utoipa::IntoParams;
 
 use super::{Created, Done, Reply, created, done};

@@ -1,9 +1,7 @@
 use axum::{Json, extract::State};
+use spanlease_api_types::usage::{Month, Statement, StatementLine};
 use spanlease_broker::Broker;
-use spanlease_model::{
-    Page,
-    usage::{Month, Statement, StatementLine},
-};
+use spanlease_model::Page;
 
 use super::Reply;
 use crate::extract::{Account, Id, Options, PageOptions, Signed};

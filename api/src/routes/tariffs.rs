@@ -1,9 +1,7 @@
 use axum::{Json, extract::State, http::StatusCode};
+use spanlease_api_types::tariff::{Prices, Tariff};
 use spanlease_broker::Broker;
-use spanlease_model::{
-    Name, Page,
-    quote::{Prices, Tariff},
-};
+use spanlease_model::{Name, Page};
 
 use super::{Reply, Tagged, tagged, writes::If};
 use crate::{

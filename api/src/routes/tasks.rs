@@ -7,14 +7,14 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde::Deserialize;
-use spanlease_broker::{Actor, Broker, Listing};
-use spanlease_model::{
-    Page,
+use spanlease_api_types::{
     access::{Role, Scope},
     etag::Editable,
+    state,
     task::{Task, TaskKind},
-    transfer,
 };
+use spanlease_broker::{Actor, Broker, Listing};
+use spanlease_model::Page;
 use utoipa::IntoParams;
 use uuid::Uuid;
 
@@ -43,7 +43,7 @@ pub(super) fn listed(Page { items, next_cursor }: Page<Task>) -> Shown {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Filter {
-    state: Option<transfer::State>,
+    state: Option<state::State>,
     /// Only those that have not ended.
     #[serde(default)]
     unfinished: bool,

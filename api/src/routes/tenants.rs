@@ -1,10 +1,10 @@
 use axum::{Json, extract::State};
-use spanlease_broker::Broker;
-use spanlease_model::{
-    Name, Page,
-    directory::{NewTenant, Tenant, TenantCredential, Terms, TermsChange},
+use spanlease_api_types::{
     network::Impact,
+    tenant::{NewTenant, Tenant, TenantCredential, Terms, TermsChange},
 };
+use spanlease_broker::Broker;
+use spanlease_model::{Name, Page};
 
 use super::{Created, Reply, Tagged, created, tagged, writes::If};
 use crate::extract::{Body, Id, Once, Options, PageOptions, Signed};

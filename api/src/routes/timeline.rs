@@ -1,10 +1,8 @@
 use axum::{Extension, Json, extract::State};
 use serde::Deserialize;
+use spanlease_api_types::timeline::{Availability, LinkCalendar, Sample};
 use spanlease_broker::{Actor, Broker, Grid};
-use spanlease_model::{
-    EndpointRef, Name, Page, Time,
-    timeline::{Availability, LinkCalendar, Sample},
-};
+use spanlease_model::{EndpointRef, Name, Page, Time};
 use utoipa::IntoParams;
 use uuid::Uuid;
 

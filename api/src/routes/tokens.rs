@@ -1,9 +1,7 @@
 use axum::{Extension, Json, extract::State};
+use spanlease_api_types::access::{IssuedToken, NewToken, Token};
 use spanlease_broker::{Actor, Broker};
-use spanlease_model::{
-    Page,
-    access::{IssuedToken, NewToken, Token},
-};
+use spanlease_model::Page;
 use uuid::Uuid;
 
 use super::{Created, Done, Reply, created, done};

@@ -1,10 +1,7 @@
 use axum::{Json, extract::State};
+use spanlease_api_types::network::{AppliedTopology, Drain, Impact, LinkStatus};
 use spanlease_broker::Broker;
-use spanlease_model::{
-    Name, Page,
-    network::{AppliedTopology, Drain, Impact, LinkStatus},
-    topology::Topology,
-};
+use spanlease_model::{Name, Page, topology::Topology};
 
 use super::{
     Reply, Tagged, tagged,

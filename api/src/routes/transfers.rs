@@ -1,12 +1,12 @@
 use axum::{Json, extract::State};
 use serde::Deserialize;
-use spanlease_broker::{Action, Broker};
-use spanlease_model::{
-    Page,
+use spanlease_api_types::{
     quote::{NewQuote, Offer},
     task::TaskKind::Transfer as KIND,
     transfer::{NewTransfer, Transfer, TransferChange},
 };
+use spanlease_broker::{Action, Broker};
+use spanlease_model::Page;
 use utoipa::IntoParams;
 use uuid::Uuid;
 

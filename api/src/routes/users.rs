@@ -1,9 +1,7 @@
 use axum::{Extension, Json, extract::State};
+use spanlease_api_types::access::{NewUser, User, UserChange};
 use spanlease_broker::{Actor, Broker};
-use spanlease_model::{
-    Page,
-    access::{NewUser, User, UserChange},
-};
+use spanlease_model::Page;
 use uuid::Uuid;
 
 use super::{Created, Done, Reply, Tagged, created, done, with_etag, writes::If};

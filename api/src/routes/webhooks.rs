@@ -1,9 +1,7 @@
 use axum::{Json, extract::State};
+use spanlease_api_types::webhook::{Delivery, NewWebhook, Webhook};
 use spanlease_broker::Broker;
-use spanlease_model::{
-    Page,
-    webhook::{Delivery, NewWebhook, Webhook},
-};
+use spanlease_model::Page;
 use uuid::Uuid;
 
 use super::{Created, Done, Reply, created, done};

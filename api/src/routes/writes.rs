@@ -5,8 +5,8 @@ use axum::{
     http::{header, request::Parts},
 };
 use serde::Deserialize;
+use spanlease_api_types::etag::Precondition;
 use spanlease_broker::Broker;
-use spanlease_model::etag::Precondition;
 use utoipa::{
     IntoParams,
     openapi::{

@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::TimeDelta;
 use rand::rngs::StdRng;
+use spanlease_api_types::{
+    network::{Condition, Drain, LinkStatus},
+    tariff::Tariff,
+    tenant::Terms,
+};
 use spanlease_model::{
     Name, Rate, Time,
-    directory::Terms,
-    network::{Condition, Drain, LinkStatus},
-    quote::Tariff,
     topology::{Link, Topology},
 };
 use spanlease_planner::{Calendar, FreeCapacity, Layer, Margins, Resource, Route, RouteTable};

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::TimeDelta;
+use spanlease_api_types::simulation::{Outcome, Request, Sent};
 use spanlease_model::{
     Name, Rate, Time,
-    simulation::{Outcome, Request, Sent},
     topology::{Link, Topology},
 };
 use spanlease_planner::{self as planner, Calendar, Claim, Entry, Margins, Resource, RouteTable, Traffic};

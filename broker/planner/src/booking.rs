@@ -2,7 +2,7 @@
 
 use chrono::{SubsecRound, TimeDelta, serde::ts_milliseconds};
 use serde::{Deserialize, Serialize};
-use spanlease_model::{Rate, Time, quote::RateStep};
+use spanlease_model::{Rate, Time, rates::RateStep};
 use uuid::Uuid;
 
 use crate::PathDemand;

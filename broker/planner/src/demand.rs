@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use spanlease_model::{
     Rate,
-    grant::{STANDBY_RATE, reverse_of},
+    rates::{STANDBY_RATE, reverse_of},
     topology::Hop,
 };
 use uuid::Uuid;

@@ -60,7 +60,7 @@ type Path = (Route, PathDemand);
 
 impl PairRequest {
     fn allows(&self, route: &Route) -> bool {
-        let steered = !self.by_prefix || route.enforced_by == spanlease_model::transfer::Enforcer::Controller;
+        let steered = !self.by_prefix || route.enforced_by == spanlease_model::controller::Enforcer::Controller;
         !route.is_shared() && steered && self.max_rtt_us.is_none_or(|most| route.rtt_us <= most)
     }
 

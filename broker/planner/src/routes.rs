@@ -10,8 +10,8 @@ use pathfinding::directed::{dijkstra::dijkstra, yen::yen};
 use serde::{Deserialize, Serialize};
 use spanlease_model::{
     Name, Rate,
+    controller::Enforcer,
     topology::{Hop, Link},
-    transfer::Enforcer,
 };
 
 const MAX_ROUTES: usize = 4;

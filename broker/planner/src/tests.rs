@@ -5,7 +5,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use rand::{SeedableRng, rngs::StdRng};
 use spanlease_model::{
     Rate,
-    grant::reverse_of,
+    rates::reverse_of,
     topology::{Hop, Topology},
 };
 use uuid::Uuid;

@@ -14,7 +14,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, dangerous::insecure_decode};
 use parking_lot::RwLock;
 use serde::Serialize;
-use spanlease_model::{Secret, grant::GrantKey};
+use spanlease_model::{Secret, enrolment::GrantKey};
 use sqlx::{PgConnection, PgPool};
 use uuid::Uuid;
 

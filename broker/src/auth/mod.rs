@@ -6,11 +6,8 @@ pub(crate) mod password;
 use chrono::Utc;
 use jsonwebtoken::{Algorithm, Validation, errors::ErrorKind};
 use serde::{Deserialize, Serialize};
-use spanlease_model::{
-    Name, Secret, Time,
-    access::{Role, Scope, Session},
-    problem::Code,
-};
+use spanlease_api_types::access::{Role, Scope, Session};
+use spanlease_model::{Name, Secret, Time, problem::Code};
 use sqlx::{PgConnection, types::Json};
 use uuid::Uuid;
 

@@ -3,14 +3,16 @@
 use std::collections::HashMap;
 
 use chrono::Utc;
+use spanlease_api_types::service::MAX_SERVICES;
 use spanlease_model::{
     Secret,
-    control::{Hello, PROTOCOL, Report, SignedGrant, Stage, ToAgent, ToBroker},
+    allow_net::MAX_ALLOWED_NETS,
+    gateway::Hello,
     inert,
     problem::{Code, Failure},
-    service::{MAX_ALLOWED_NETS, MAX_SERVICES},
-    transfer::MAX_LISTED_PROBLEMS,
+    progress::MAX_LISTED_PROBLEMS,
 };
+use spanlease_protocol::message::{PROTOCOL, Report, SignedGrant, Stage, ToAgent, ToBroker};
 use sqlx::types::Json;
 use uuid::Uuid;
 

@@ -2,7 +2,8 @@
 
 use std::net::IpAddr;
 
-use spanlease_model::{Name, Page, Time, access::AuditEntry, inert};
+use spanlease_api_types::access::AuditEntry;
+use spanlease_model::{Name, Page, Time, inert};
 use sqlx::{PgConnection, types::Json};
 use uuid::Uuid;
 

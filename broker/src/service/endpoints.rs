@@ -1,12 +1,15 @@
 //! Endpoints, and the invites by which agents join them.
 
 use chrono::{SubsecRound, TimeDelta, Utc};
+use spanlease_api_types::{
+    endpoint::{Endpoint, EndpointChange, Invite, NewInvite},
+    etag::{Editable, Precondition},
+    network::Impact,
+};
 use spanlease_control::{End, TenantRef};
 use spanlease_model::{
     EndpointRef, Name, Page, Rate, Time,
-    directory::{Endpoint, EndpointChange, Enrolment, Invite, NewAgent, NewInvite},
-    etag::{Editable, Precondition},
-    network::Impact,
+    enrolment::{Enrolment, NewAgent},
     problem::{Code, Failure},
 };
 use sqlx::PgConnection;

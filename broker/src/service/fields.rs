@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use chrono::{SubsecRound, TimeDelta};
 use ipnet::IpNet;
+use spanlease_api_types::reservation::MAX_PREFIXES;
 use spanlease_control::{FURTHEST, timestamp};
 use spanlease_model::{
     Name, Rate, Time,
     problem::Failure,
-    reservation::MAX_PREFIXES,
     units::{MAX_BYTES, format_size},
 };
 

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
+use spanlease_api_types::task::TaskKind;
 use spanlease_control::Record;
 use spanlease_model::{
     EndpointRef, Page, RootedPath,
-    files::{FileEntry, FileResult, LARGEST_FILE_PAGE, Question, Subject},
+    files::{FileEntry, FileResult, LARGEST_FILE_PAGE},
     filter::listed_path,
     inert,
     problem::{Code, Failure},
-    task::TaskKind,
 };
+use spanlease_protocol::message::{Question, Subject};
 use sqlx::PgConnection;
 use uuid::Uuid;
 

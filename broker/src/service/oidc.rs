@@ -11,11 +11,13 @@ use openidconnect::{
     core::{CoreAuthenticationFlow, CoreClient, CoreProviderMetadata, CoreUserInfoClaims},
 };
 use serde_json::Value;
+use spanlease_api_types::{
+    access::{NewOidcProvider, OidcProvider, OidcProviderChange},
+    etag::{ETag, Precondition},
+};
 use spanlease_model::{
     Name, Secret,
-    access::{NewOidcProvider, OidcProvider, OidcProviderChange},
     context::is_private_channel,
-    etag::{ETag, Precondition},
     inert,
     problem::{Code, Failure},
 };

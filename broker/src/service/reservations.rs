@@ -1,14 +1,16 @@
 //! Submitting and changing reservations.
 
 use chrono::{SubsecRound, TimeDelta};
+use spanlease_api_types::{
+    etag::Precondition,
+    reservation::{MAX_ENDPOINTS, MAX_PREFIXES, NewReservation, ReservationChange, Shape},
+    task::{Task, TaskKind},
+    tenant::Terms,
+};
 use spanlease_control::{BrokerState, LegSpec, OnReservation, Record, Reservation, TransferSpec};
 use spanlease_model::{
     EndpointRef, Rate, Time,
-    directory::Terms,
-    etag::Precondition,
     problem::{Code, Failure},
-    reservation::{MAX_ENDPOINTS, MAX_PREFIXES, NewReservation, ReservationChange, Shape},
-    task::{Task, TaskKind},
 };
 use uuid::Uuid;
 

@@ -5,16 +5,19 @@ use std::net::SocketAddr;
 use chrono::Utc;
 use ipnet::IpNet;
 use serde::Serialize;
+use spanlease_api_types::{
+    reservation::MAX_PREFIXES,
+    service::{NewForward, NewRoute, NewShare, Service, Socket},
+    task::{Task as View, TaskKind},
+};
 use spanlease_control::{AgentState, Record, Reservation, ServiceTerms};
 use spanlease_model::{
     EndpointRef, Name, Time,
-    control::Hello,
-    grant::{DutyTerms, Side},
+    allow_net::check_allowed,
+    gateway::Hello,
     problem::{Code, Failure},
-    reservation::MAX_PREFIXES,
-    service::{NewForward, NewRoute, NewShare, Service, Socket, check_allowed},
-    task::{Task as View, TaskKind},
 };
+use spanlease_protocol::grant::{DutyTerms, Side};
 use uuid::Uuid;
 
 use super::{

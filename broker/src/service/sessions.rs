@@ -4,11 +4,8 @@ use std::net::IpAddr;
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use chrono::{SubsecRound, TimeDelta, Utc};
-use spanlease_model::{
-    Name, Secret,
-    access::{SignIn, SignInLink},
-    problem::Code,
-};
+use spanlease_api_types::access::{SignIn, SignInLink};
+use spanlease_model::{Name, Secret, problem::Code};
 use sqlx::PgConnection;
 use uuid::Uuid;
 

@@ -3,13 +3,14 @@
 use std::cmp::Reverse;
 
 use chrono::Utc;
+use spanlease_api_types::{
+    etag::{Editable, Precondition},
+    sharing::{Destinations, Inbox, InboxChange, NewInbox, Permission},
+};
 use spanlease_control::{End, Record};
 use spanlease_model::{
-    Name, Page, RootedPath, Time,
-    etag::{Editable, Precondition},
-    inert,
+    Name, Page, RootedPath, Time, inert,
     problem::{Code, Failure},
-    sharing::{Destinations, Inbox, InboxChange, NewInbox, Permission},
 };
 use sqlx::{PgConnection, types::Json};
 use uuid::Uuid;

@@ -1,11 +1,8 @@
 //! Rotating the signing key, and retiring old ones.
 
 use anyhow::Context;
-use spanlease_model::{
-    Time,
-    access::{DependentKind, KeyDependent, SigningKey},
-    problem::Code,
-};
+use spanlease_api_types::access::{DependentKind, KeyDependent, SigningKey};
+use spanlease_model::{Time, problem::Code};
 use sqlx::{PgConnection, types::Json};
 
 use super::IdempotencyKey;

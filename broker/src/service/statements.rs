@@ -2,15 +2,14 @@
 
 use anyhow::Context;
 use chrono::{NaiveDate, Utc};
-use spanlease_control::Record;
-use spanlease_model::{
-    Name, Page, Rate, Time,
-    directory::Tenant,
-    problem::Failure,
-    quote::{Prices, Tariff},
+use spanlease_api_types::{
+    tariff::{Money, Prices, Tariff},
     task::TaskKind,
-    usage::{DayUsage, FixedLine, Money, Month, Statement, StatementLine, Usage},
+    tenant::Tenant,
+    usage::{DayUsage, FixedLine, Month, Statement, StatementLine, Usage},
 };
+use spanlease_control::Record;
+use spanlease_model::{Name, Page, Rate, Time, problem::Failure};
 use sqlx::{PgConnection, types::Json};
 
 use super::{Paging, tenants};

@@ -2,13 +2,16 @@
 
 use chrono::Utc;
 use serde::Serialize;
+use spanlease_api_types::{
+    etag::{Editable, Precondition},
+    event::Event,
+    state::State,
+    task::{Task, TaskKind},
+};
 use spanlease_control::{BrokerState, End, Record, TenantRef};
 use spanlease_model::{
     EndpointRef, Page, Time,
-    etag::{Editable, Precondition},
     problem::{Code, Failure},
-    task::{Task, TaskKind},
-    transfer::{Event, State},
 };
 use sqlx::types::Json;
 use uuid::Uuid;

@@ -1,10 +1,7 @@
 //! Tenants and their tokens.
 
-use spanlease_model::{
-    Name, Page, Time,
-    directory::{NewTenant, Tenant, TenantCredential, Terms},
-    problem::Code,
-};
+use spanlease_api_types::tenant::{NewTenant, Tenant, TenantCredential, Terms};
+use spanlease_model::{Name, Page, Time, problem::Code};
 use sqlx::{PgConnection, types::Json};
 use uuid::Uuid;
 

@@ -1,12 +1,14 @@
 //! What operators allow tenants, and what they charge them.
 
-use spanlease_model::{
-    Name,
-    directory::Terms,
+use spanlease_api_types::{
     etag::{Editable, Precondition},
     network::Impact,
+    tariff::{Prices, Tariff},
+    tenant::Terms,
+};
+use spanlease_model::{
+    Name,
     problem::{Code, Failure},
-    quote::{Prices, Tariff},
 };
 use sqlx::types::Json;
 

@@ -1,10 +1,10 @@
 //! Rates over time, for charts.
 
 use chrono::{SubsecRound, TimeDelta, Utc};
+use spanlease_api_types::timeline::{Availability, LinkCalendar, Sample};
 use spanlease_model::{
     EndpointRef, Name, Time,
     problem::{Code, Failure},
-    timeline::{Availability, LinkCalendar, Sample},
 };
 use sqlx::types::Json;
 use uuid::Uuid;

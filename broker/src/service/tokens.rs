@@ -1,9 +1,9 @@
 //! API tokens.
 
 use chrono::{SubsecRound, TimeDelta, Utc};
+use spanlease_api_types::access::{IssuedToken, NewToken, Role, Scope, Token};
 use spanlease_model::{
     Name, Page, Time,
-    access::{IssuedToken, NewToken, Role, Scope, Token},
     problem::{Code, Failure},
 };
 use sqlx::{PgConnection, types::Json};

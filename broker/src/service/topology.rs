@@ -1,10 +1,12 @@
 //! Reading and replacing the topology, and taking links out of use.
 
 use chrono::Utc;
+use spanlease_api_types::{
+    etag::{Editable, Precondition},
+    network::{AppliedTopology, Condition, Difference, Drain, Impact, LinkStatus},
+};
 use spanlease_model::{
     Name, Time,
-    etag::{Editable, Precondition},
-    network::{AppliedTopology, Condition, Drain, Impact, LinkStatus},
     problem::{Code, Failure},
     topology::Topology,
 };
@@ -73,7 +75,7 @@ impl Broker {
         planning.check_topology(&topology).await?;
         let (old, mut conditions) =
             (&planning.state.context.settings.topology, planning.state.context.settings.conditions.clone());
-        let changes = old.differences(&topology);
+        let changes = Difference::between(old, &topology);
         conditions.retain(|name, condition| {
             // Only a link's own controller can take back what it has reported.
             let new = topology.link(name);

@@ -2,20 +2,20 @@
 
 use anyhow::Context;
 use chrono::Utc;
+use spanlease_api_types::{
+    checkup::{Checkup, NewCheckup},
+    etag::Precondition,
+    event::EventKind,
+    quote::{NewQuote, Offer},
+    schedule::NewSchedule,
+    state::State,
+    task::{Task as View, TaskKind},
+    transfer::{Location, NewTransfer, TransferChange},
+};
 use spanlease_control::{
     BrokerState, End, Kind, Record, Recurrence, Schedule, Task, TransferSpec, check_storage, timestamp,
 };
-use spanlease_model::{
-    EndpointRef, Rate, RootedPath, Time,
-    checkup::{Checkup, NewCheckup},
-    etag::Precondition,
-    options::CopyOptions,
-    problem::Failure,
-    quote::{NewQuote, Offer},
-    schedule::NewSchedule,
-    task::{Task as View, TaskKind},
-    transfer::{EventKind, Location, NewTransfer, State, TransferChange},
-};
+use spanlease_model::{EndpointRef, Rate, RootedPath, Time, options::CopyOptions, problem::Failure};
 use uuid::Uuid;
 
 use super::{

@@ -1,10 +1,11 @@
 //! The people of an account.
 
-use spanlease_model::{
-    Name, Page, Time,
+use spanlease_api_types::{
     access::{self, NewUser, PasswordChange, Role, UserChange},
     etag::{ETag, Precondition},
-    inert,
+};
+use spanlease_model::{
+    Name, Page, Time, inert,
     problem::{Code, Failure},
 };
 use sqlx::{PgConnection, types::Json};

@@ -3,7 +3,9 @@
 use std::{collections::BTreeMap, sync::atomic::Ordering, time::Duration};
 
 use chrono::Utc;
-use spanlease_model::{control::KEEP_ALIVE, network::LinkStatus, problem::Code};
+use spanlease_api_types::network::LinkStatus;
+use spanlease_model::problem::Code;
+use spanlease_protocol::message::KEEP_ALIVE;
 
 use crate::{Broker, Error, Result};
 

@@ -2,11 +2,13 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use chrono::Utc;
+use spanlease_api_types::{
+    event::EventKind,
+    webhook::{Attempt, Delivery, DeliveryState, NewWebhook, Webhook, WebhookCall},
+};
 use spanlease_model::{
     Page, Secret, Time,
     problem::{Code, Failure},
-    transfer::EventKind,
-    webhook::{Attempt, Delivery, DeliveryState, NewWebhook, Webhook, WebhookCall},
 };
 use sqlx::{PgConnection, types::Json};
 use url::Url;

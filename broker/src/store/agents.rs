@@ -3,13 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use spanlease_api_types::endpoint::Agent;
 use spanlease_control::{AgentState, LastReport, Record, Task};
-use spanlease_model::{
-    Time,
-    control::{Hello, KEEP_ALIVE, Report},
-    directory::Agent,
-    options::MAX_PAIRS,
-};
+use spanlease_model::{Time, gateway::Hello, options::MAX_PAIRS};
+use spanlease_protocol::message::{KEEP_ALIVE, Report};
 use sqlx::{PgConnection, types::Json};
 use uuid::Uuid;
 

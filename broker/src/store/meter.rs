@@ -3,8 +3,9 @@
 use chrono::{DurationRound, TimeDelta};
 use rust_decimal::Decimal;
 use serde_json::{Value, json};
+use spanlease_api_types::{state::State, tariff::Money, timeline::Sample};
 use spanlease_control::{Meter, Record, Span, Task};
-use spanlease_model::{Time, timeline::Sample, transfer::State, usage::Money};
+use spanlease_model::Time;
 use sqlx::PgConnection;
 
 use crate::Result;

@@ -15,13 +15,12 @@ use std::{
 };
 
 use chrono::{TimeDelta, Utc};
-use spanlease_control::{AgentSnapshot, BrokerState, Record};
-use spanlease_model::{
-    Name,
+use spanlease_api_types::{
+    event::{Event, EventKind},
     network::Impact,
-    topology::Topology,
-    transfer::{Event, EventKind},
 };
+use spanlease_control::{AgentSnapshot, BrokerState, Record};
+use spanlease_model::{Name, topology::Topology};
 use sqlx::{PgConnection, Postgres, Transaction, types::Json};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use uuid::Uuid;

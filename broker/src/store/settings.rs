@@ -2,13 +2,13 @@
 
 use anyhow::Context;
 use chrono::TimeDelta;
-use spanlease_control::{ControllerTiming, EndpointLimits, Settings};
-use spanlease_model::{
-    Name, Rate,
-    directory::Terms,
+use spanlease_api_types::{
     network::Condition,
-    quote::{Prices, Tariff},
+    tariff::{Prices, Tariff},
+    tenant::Terms,
 };
+use spanlease_control::{ControllerTiming, EndpointLimits, Settings};
+use spanlease_model::{Name, Rate};
 use sqlx::{PgConnection, types::Json};
 use uuid::Uuid;
 

@@ -6,14 +6,12 @@ use std::{collections::HashMap, sync::OnceLock, time::Duration};
 
 use anyhow::{Context, anyhow};
 use chrono::Utc;
-use spanlease_model::{
-    Name, Secret,
-    controller::signature_headers,
-    pin,
+use spanlease_api_types::{
+    event::{Event, EventKind},
     task::TaskKind,
-    transfer::{Event, EventKind},
     webhook::{Attempt, DeliveryState, TaskEvent, WebhookCall},
 };
+use spanlease_model::{Name, Secret, controller::signature_headers, pin};
 use sqlx::{PgConnection, types::Json};
 use tokio::task::JoinSet;
 use url::Url;

@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use spanlease_model::control::{ToAgent, ToBroker};
+use spanlease_protocol::message::{ToAgent, ToBroker};
 
 use super::database::Database;
 use crate::support::*;

@@ -8,12 +8,12 @@ use futures_util::future::BoxFuture;
 use spanlease_model::{
     RootedPath,
     filter::{Filters, Verdict},
-    grant::{CopyTerms, Side},
     inert,
     options::{Compare, MetadataKind},
     problem::{Code, Failure},
 };
 use spanlease_multipath::Channel;
+use spanlease_protocol::grant::{CopyTerms, Side};
 use spanlease_storage::{Site, Storage, Tree, TreePath, Turn, failure, is_in_scratch};
 use tokio::{runtime::Handle, sync::watch};
 use uuid::Uuid;

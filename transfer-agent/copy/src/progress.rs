@@ -4,10 +4,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use spanlease_model::{
-    control::{Stage, Tally},
     inert,
-    transfer::{FileProblem, MAX_LISTED_PROBLEMS},
+    progress::{FileProblem, MAX_LISTED_PROBLEMS},
 };
+use spanlease_protocol::message::{Stage, Tally};
 use tokio::sync::Notify;
 
 /// The longest path or reason that is reported, in characters.

@@ -6,10 +6,10 @@ use std::{
 };
 
 use spanlease_model::{
-    control::Stage,
     inert,
     problem::{Code, Failure},
 };
+use spanlease_protocol::message::Stage;
 use spanlease_storage::{Destination, Entry, Layout, Spooled, Staging, Tree, TreePath};
 
 use crate::{

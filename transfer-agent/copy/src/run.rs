@@ -7,11 +7,10 @@ use std::{
 };
 
 use spanlease_model::{
-    control::Stage,
-    grant::Side,
     problem::{Code, Failure},
     units::format_size,
 };
+use spanlease_protocol::{grant::Side, message::Stage};
 use spanlease_storage::is_in_scratch;
 
 use crate::{

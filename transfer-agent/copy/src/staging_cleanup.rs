@@ -10,7 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use spanlease_model::control::ToBroker;
+use spanlease_protocol::message::ToBroker;
 use spanlease_storage::{Site, Storage, in_scratch, write_private};
 use tokio::sync::broadcast;
 use uuid::Uuid;

@@ -5,8 +5,9 @@
 use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
 use serde::{Serialize, de::DeserializeOwned};
-use spanlease_model::{grant::Side, pin::Pin};
+use spanlease_model::pin::Pin;
 use spanlease_multipath::{Channel, Session};
+use spanlease_protocol::grant::Side;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch},
     task::JoinSet,

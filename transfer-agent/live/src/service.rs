@@ -5,11 +5,11 @@ use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use spanlease_model::{
-    control::DutyReport,
+    allow_net::check_allowed,
     problem::{Code, Failure},
-    service::check_allowed,
 };
 use spanlease_multipath::Channel;
+use spanlease_protocol::message::DutyReport;
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
     sync::Notify,

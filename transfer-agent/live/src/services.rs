@@ -4,13 +4,15 @@ use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration}
 
 use chrono::Utc;
 use spanlease_model::{
-    control::Report,
-    grant::{Duty, DutyTerms, Grant, Side, Work},
+    path_health::PathState,
     pin::Pin,
     problem::{Code, Failure},
-    transfer::PathState,
 };
 use spanlease_multipath::Session;
+use spanlease_protocol::{
+    grant::{Duty, DutyTerms, Grant, Side, Work},
+    message::Report,
+};
 use tokio::{sync::Notify, task::JoinSet, time::Instant};
 use uuid::Uuid;
 

@@ -13,7 +13,7 @@ use bytes::BytesMut;
 use quinn_proto::EcnCodepoint;
 use quinn_udp::RecvMeta;
 use rustix::event::{PollFd, PollFlags, Timespec};
-use spanlease_model::transfer::Limit;
+use spanlease_model::progress::Limit;
 use tokio::sync::watch;
 
 use crate::{

@@ -13,7 +13,7 @@ use std::{
 
 use bytes::{Bytes, BytesMut};
 use quinn_proto::{DatagramEvent, EcnCodepoint, Transmit};
-use spanlease_model::{Name, Rate, notification::LinkEvent, transfer::Limit};
+use spanlease_model::{Name, Rate, notification::LinkEvent, progress::Limit};
 use uuid::Uuid;
 
 use crate::{

@@ -6,7 +6,7 @@ mod transport_choice;
 
 use std::time::{Duration, Instant};
 
-use spanlease_model::{Name, grant::STANDBY_RATE};
+use spanlease_model::{Name, rates::STANDBY_RATE};
 
 use crate::{
     congestion::{meter::Meter, rate_control::RateControl, token_bucket::Bucket},

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, time::Duration};
 
-use spanlease_model::{Name, Rate, grant::STANDBY_RATE};
+use spanlease_model::{Name, Rate, rates::STANDBY_RATE};
 use uuid::Uuid;
 
 /// A granted path, as one of its two ends sees it.

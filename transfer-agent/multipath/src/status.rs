@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use spanlease_model::{control::PathReport, transfer::Limit};
+use spanlease_model::progress::Limit;
+use spanlease_protocol::message::PathReport;
 
 #[derive(Clone, Debug, Default)]
 pub struct SessionStatus {

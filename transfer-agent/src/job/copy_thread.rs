@@ -3,11 +3,11 @@
 use std::{io, sync::Arc, thread};
 
 use spanlease_copy::{Attempt, Leave, Progress};
-use spanlease_model::{
-    control::Report,
-    grant::{Grant, Work},
-};
 use spanlease_multipath::Channel;
+use spanlease_protocol::{
+    grant::{Grant, Work},
+    message::Report,
+};
 use tokio::sync::watch;
 
 use super::Job;

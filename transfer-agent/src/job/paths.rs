@@ -3,12 +3,12 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use chrono::Utc;
-use spanlease_model::{
-    control::Report,
-    grant::{Grant, PathGrant, Side, Work},
-    transfer::Limit,
-};
+use spanlease_model::progress::Limit;
 use spanlease_multipath::{PathSpec, Session, SessionStatus, largest_datagram};
+use spanlease_protocol::{
+    grant::{Grant, PathGrant, Side, Work},
+    message::Report,
+};
 use uuid::Uuid;
 
 use super::Job;

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use spanlease_model::{
-    control::{Report, ToBroker},
+use spanlease_protocol::{
     grant::Grant,
+    message::{Report, ToBroker},
 };
 use tokio::sync::broadcast;
 

@@ -9,10 +9,8 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use spanlease_model::{
-    Secret,
-    grant::{Grant, Work},
-};
+use spanlease_model::Secret;
+use spanlease_protocol::grant::{Grant, Work};
 use spanlease_storage::write_private;
 use tokio::sync::watch;
 use uuid::Uuid;

@@ -4,7 +4,7 @@ use chrono::{SubsecRound, TimeDelta};
 use serde_json::json;
 use spanlease_model::{
     Rate, Time,
-    quote::{Alternative, Refusal},
+    refusal::{Alternative, Refusal},
 };
 use spanlease_planner::{self as planner, PairRequest, Shortfall};
 

@@ -9,11 +9,12 @@ mod schedule;
 mod services;
 
 use serde::{Deserialize, Serialize};
-use spanlease_model::{
-    RootedPath, Time,
+use spanlease_api_types::{
+    event::{Event, EventKind},
+    state::State,
     task::Task as View,
-    transfer::{Event, EventKind, State},
 };
+use spanlease_model::{RootedPath, Time};
 use uuid::Uuid;
 
 pub use self::{recurrence::Recurrence, reservation::Reservation, schedule::Schedule, services::ServiceTerms};

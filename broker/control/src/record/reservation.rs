@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 use rand::Rng;
 use serde::{Deserialize, Serialize};
-use spanlease_model::{
-    Name, Time,
-    quote::{Price, Refusal, Tariff},
+use spanlease_api_types::{
+    event::{Event, EventKind},
     reservation::{self as api, Purpose},
-    transfer::{Event, EventKind, State},
+    state::State,
+    tariff::{Price, Tariff},
 };
+use spanlease_model::{Name, Time, refusal::Refusal};
 use spanlease_planner::{self as planner, PairRequest};
 use uuid::Uuid;
 

@@ -3,12 +3,12 @@
 use chrono::TimeDelta;
 use rand::Rng;
 use serde::{Deserialize, Serialize};
-use spanlease_model::{
-    Rate, RootedPath, Time,
-    options::CopyOptions,
+use spanlease_api_types::{
+    event::{Event, EventKind},
     schedule::{self as api, Run},
-    transfer::{Event, EventKind, State},
+    state::State,
 };
+use spanlease_model::{Rate, RootedPath, Time, options::CopyOptions};
 use uuid::Uuid;
 
 use super::{Action, Recurrence};

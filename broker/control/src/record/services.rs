@@ -2,16 +2,16 @@
 
 use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
+use spanlease_api_types::{
+    event::EventKind,
+    service::{self as api, MAX_SERVICES, NewForward, NewRoute, NewShare, ServiceKind, ServiceState},
+    transfer::Place,
+};
 use spanlease_model::{
     Name, Secret, Time,
-    grant::{Duty, DutyTerms, Side},
     problem::{Code, Failure},
-    service::{
-        self as api, MAX_SERVICES, NewForward, NewRoute, NewShare, ServiceKind, ServiceState, has_tls,
-        share_without_token,
-    },
-    transfer::{EventKind, Place},
 };
+use spanlease_protocol::grant::{Duty, DutyTerms, Side, has_tls, share_without_token};
 use uuid::Uuid;
 
 use super::Reservation;

@@ -14,10 +14,10 @@ mod turns;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rand::{SeedableRng, rngs::StdRng};
+use spanlease_api_types::event::EventKind;
 use spanlease_model::{
     Time,
     problem::{Code, Failure},
-    transfer::EventKind,
 };
 use spanlease_planner::Margins;
 use uuid::Uuid;

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use spanlease_model::{
-    Name, Time,
+use spanlease_api_types::{
+    event::EventKind,
     network::{Impact, MAX_LISTED_RISKS, Risk},
     task::TaskKind,
-    transfer::EventKind,
 };
+use spanlease_model::{Name, Time};
 use uuid::Uuid;
 
 use super::BrokerState;

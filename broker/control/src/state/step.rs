@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use spanlease_model::{Name, Rate, Time, controller::Allocation, transfer::EventKind};
+use spanlease_api_types::event::EventKind;
+use spanlease_model::{Name, Rate, Time, controller::Allocation};
 use spanlease_planner::{self as planner, Resource};
 use uuid::Uuid;
 

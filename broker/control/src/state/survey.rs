@@ -2,15 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use spanlease_model::{
-    Name, Rate, Time,
+use spanlease_api_types::{
     network::{LinkStatus, Load},
-    quote::RateStep,
     task::TaskKind,
     timeline::{Availability, CalendarStep, LinkBooking, LinkCalendar},
-    topology::Hop,
-    transfer::PathState,
 };
+use spanlease_model::{Name, Rate, Time, path_health::PathState, rates::RateStep, topology::Hop};
 use spanlease_planner::{Layer, Owner, Traffic};
 use uuid::Uuid;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use spanlease_model::{Time, quote::Refusal};
+use spanlease_model::{Time, refusal::Refusal};
 use uuid::Uuid;
 
 use super::BrokerState;

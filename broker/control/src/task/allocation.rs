@@ -7,11 +7,12 @@ use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
+use spanlease_api_types::{event::EventKind, state::State};
+use spanlease_model::rates::reverse_of;
 use spanlease_model::{
     Name, Rate, Time,
     controller::{self, Decision, Steering, Version},
-    grant::reverse_of,
-    transfer::{EventKind, PathHealth, PathState, State},
+    path_health::{PathHealth, PathState},
 };
 use spanlease_planner::{Claim, FreeCapacity, Route};
 use uuid::Uuid;

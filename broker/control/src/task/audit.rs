@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use spanlease_api_types::event::EventKind;
 use spanlease_model::{
     Name, Rate, Time,
     controller::{self, Version},
-    grant::reverse_of,
-    transfer::EventKind,
+    rates::reverse_of,
 };
 use uuid::Uuid;
 

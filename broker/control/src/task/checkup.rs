@@ -5,12 +5,15 @@ mod rdma;
 use std::{net::IpAddr, time::Duration};
 
 use chrono::TimeDelta;
+use spanlease_api_types::{
+    checkup::{Check, Finding, Verdict},
+    state::State,
+};
 use spanlease_model::{
     Name, Rate, Time,
-    checkup::{Check, Finding, Verdict},
-    control::Hello,
+    gateway::Hello,
+    path_health::PathState,
     topology::Topology,
-    transfer::{PathState, State},
     units::{format_duration, format_size},
 };
 

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use spanlease_model::{
     Time,
-    control::{Report, Stage, Tally},
-    transfer::{Limit, MAX_LISTED_PROBLEMS},
+    progress::{Limit, MAX_LISTED_PROBLEMS},
 };
+use spanlease_protocol::message::{Report, Stage, Tally};
 
 use super::{LastReport, Task};
 

@@ -1,10 +1,8 @@
 //! What a task asks of the capacity that there is now, and the state that follows from what it gets.
 
 use chrono::TimeDelta;
-use spanlease_model::{
-    Rate, Time,
-    transfer::{Limit, State},
-};
+use spanlease_api_types::state::State;
+use spanlease_model::{Rate, Time, progress::Limit};
 use spanlease_planner::{Calendar, Claim, PathDemand, Traffic};
 
 use super::{Allocation, Task, promise::LOOK_AHEAD};

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use chrono::{SubsecRound, TimeDelta};
+use spanlease_api_types::sharing::Permission;
 use spanlease_model::{
     Name, Rate, Time,
-    grant::{AUDIENCE, CopyTerms, Grant, PathGrant, STANDBY_RATE, Work, reverse_of},
-    sharing::Permission,
+    rates::{STANDBY_RATE, reverse_of},
 };
+use spanlease_protocol::grant::{AUDIENCE, CopyTerms, Grant, PathGrant, Work};
 
 use super::{Allocation, Kind, LastReport, Task, TransferSpec};
 

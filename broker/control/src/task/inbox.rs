@@ -1,9 +1,9 @@
 //! Holds a guest's transfer to what the host of its inbox allows.
 
+use spanlease_api_types::sharing::Permission;
 use spanlease_model::{
     Time,
     problem::{Code, Failure},
-    sharing::Permission,
 };
 
 use super::{End, Task};

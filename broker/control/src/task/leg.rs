@@ -3,14 +3,14 @@
 use chrono::{SubsecRound, TimeDelta};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
+use spanlease_api_types::reservation::Pair;
 use spanlease_model::{
     Name, Rate, Time,
-    control::Report,
     controller::Prefixes,
-    reservation::Pair,
-    transfer::{PathHealth, PathState},
+    path_health::{PathHealth, PathState},
 };
 use spanlease_planner::{self as planner, Booking, Entry, PairRequest, Placement};
+use spanlease_protocol::message::Report;
 
 use super::{Allocation, LastReport, Task, timestamp, view::not_connected};
 use crate::context::PlanContext;

@@ -2,7 +2,8 @@
 
 use chrono::SubsecRound;
 use serde::{Deserialize, Serialize};
-use spanlease_model::{Rate, Time, timeline::PathSample, usage::Money};
+use spanlease_api_types::{tariff::Money, timeline::PathSample};
+use spanlease_model::{Rate, Time};
 
 use super::{Task, is_default};
 

@@ -29,19 +29,23 @@ use std::collections::BTreeSet;
 use chrono::{SecondsFormat, TimeDelta};
 use rand::Rng;
 use serde::{Deserialize, Serialize};
-use spanlease_model::{
-    Name, Rate, RootedPath, Time,
+use spanlease_api_types::{
     checkup::Finding,
-    control::{DutyReport, Tally},
-    controller::Version,
-    grant::Duty,
-    options::CopyOptions,
-    problem::Failure,
-    quote::{Quote, Refusal},
+    event::{Event, EventKind},
+    quote::Quote,
     sharing::Permission,
-    transfer::{Event, EventKind, Limit, Place, State},
+    state::State,
+    transfer::Place,
+};
+use spanlease_model::{
+    Name, Rate, RootedPath, Time, controller::Version, options::CopyOptions, problem::Failure, progress::Limit,
+    refusal::Refusal,
 };
 use spanlease_planner::Booking;
+use spanlease_protocol::{
+    grant::Duty,
+    message::{DutyReport, Tally},
+};
 use uuid::Uuid;
 
 pub(crate) use self::{

@@ -2,11 +2,11 @@
 
 use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
+use spanlease_api_types::{event::EventKind, quote::Quote, state::State};
 use spanlease_model::{
     Rate, Time,
     problem::{Code, Failure},
-    quote::{Quote, Refusal},
-    transfer::{EventKind, State},
+    refusal::Refusal,
 };
 use uuid::Uuid;
 

@@ -5,14 +5,16 @@ use std::collections::BTreeSet;
 use chrono::TimeDelta;
 use rand::Rng;
 use serde::{Deserialize, Serialize};
+use spanlease_api_types::event::EventKind;
 use spanlease_model::{
     Time,
-    control::Hello,
-    grant::{Grant, Party, Side},
+    controller::Enforcer,
+    gateway::Hello,
+    path_health::PathHealth,
     pin::Pin,
     problem::{Code, Failure},
-    transfer::{Enforcer, EventKind, PathHealth},
 };
+use spanlease_protocol::grant::{Grant, Party, Side};
 use uuid::Uuid;
 
 use super::{Allocation, End, Ports, Task, is_default};

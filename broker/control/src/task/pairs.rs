@@ -5,13 +5,9 @@
 
 use chrono::TimeDelta;
 use rand::Rng;
-use spanlease_model::{
-    Rate, Time,
-    grant::{Grant, Work},
-    options::MAX_PAIRS,
-    transfer::PathState,
-};
+use spanlease_model::{Rate, Time, options::MAX_PAIRS, path_health::PathState};
 use spanlease_planner::Claim;
+use spanlease_protocol::grant::{Grant, Work};
 use uuid::Uuid;
 
 use super::{

@@ -3,8 +3,8 @@
 use chrono::TimeDelta;
 use spanlease_model::{
     Name, Time,
+    path_health::PathState,
     problem::{Code, Failure},
-    transfer::PathState,
 };
 
 use super::{AgentState, LastReport, Task, grants::SPARE_LASTS, pairing::Member, timestamp};

@@ -1,12 +1,8 @@
 //! A transfer's promise: its admission, changes to it, and what is done when its booking falls short.
 
 use chrono::TimeDelta;
-use spanlease_model::{
-    Rate, Time,
-    quote::{Price, Quote, Refusal},
-    transfer::{EventKind, State},
-    units::MAX_BYTES,
-};
+use spanlease_api_types::{event::EventKind, quote::Quote, state::State, tariff::Price};
+use spanlease_model::{Rate, Time, refusal::Refusal, units::MAX_BYTES};
 use spanlease_planner::{self as planner, Booking, PathDemand, Request};
 
 use super::{Kind, Task, timestamp};

@@ -6,7 +6,7 @@ use chrono::{SubsecRound, TimeDelta};
 use serde_json::json;
 use spanlease_model::{
     Rate, Time,
-    quote::{Alternative, Refusal},
+    refusal::{Alternative, Refusal},
     units::{format_duration, format_size},
 };
 use spanlease_planner::{self as planner, Layer, Request, Resource, Shortfall, Slot};

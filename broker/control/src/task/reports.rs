@@ -1,13 +1,15 @@
 //! Folds what the agents say into a task. Agents belong to tenants, so their numbers are never trusted to be sane.
 
 use chrono::TimeDelta;
+use spanlease_api_types::{event::EventKind, state::State};
 use spanlease_model::{
     Rate, Time,
-    control::{Report, Stage, Tally},
+    path_health::{PathHealth, PathState, Transport},
     problem::{Code, Failure},
-    transfer::{EventKind, Limit, PathHealth, PathState, State, Transport},
+    progress::Limit,
     units::{MAX_BYTES, format_size},
 };
+use spanlease_protocol::message::{Report, Stage, Tally};
 
 use super::{Kind, Scan, Task};
 

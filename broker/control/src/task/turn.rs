@@ -3,7 +3,8 @@
 //! A transfer has its turn for as long as it has a grant. Only the reconciler issues grants, so no two brokers can each
 //! give a turn to another transfer.
 
-use spanlease_model::{RootedPath, Time, quote::Refusal, transfer::State};
+use spanlease_api_types::state::State;
+use spanlease_model::{RootedPath, Time, refusal::Refusal};
 use uuid::Uuid;
 
 use super::{End, Task};

@@ -1,10 +1,8 @@
 //! Keeps a task's routes, its booking and its entry in the calendar in step with each other and with the network.
 
 use chrono::TimeDelta;
-use spanlease_model::{
-    Rate, Time,
-    transfer::{Enforcer, EventKind},
-};
+use spanlease_api_types::event::EventKind;
+use spanlease_model::{Rate, Time, controller::Enforcer};
 use spanlease_planner::{self as planner, Booking, Calendar, Entry, Owner, PathDemand, Traffic};
 
 use super::{Allocation, Task};

@@ -1,11 +1,16 @@
 //! A task as the API shows it.
 
 use chrono::TimeDelta;
+use spanlease_api_types::{
+    checkup::Checkup,
+    state::State,
+    transfer::{Transfer, TransferPath},
+};
 use spanlease_model::{
     Name, Time,
-    checkup::Checkup,
+    path_health::PathState,
     problem::{Code, Failure},
-    transfer::{FileCounts, PathState, State, Transfer, TransferPath},
+    progress::FileCounts,
 };
 
 use super::{Kind, Task, patience::not_answering};

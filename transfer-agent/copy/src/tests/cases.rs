@@ -5,9 +5,9 @@ use std::{cell::RefCell, collections::BTreeMap, fs};
 use rand::{Rng, rngs::StdRng, seq::IndexedRandom};
 use spanlease_model::{
     filter::Filter,
-    grant::{CopyTerms, Side},
     options::{Compare, CopyOptions, Overwrite},
 };
+use spanlease_protocol::grant::{CopyTerms, Side};
 
 use super::{
     rig::Rig,

@@ -6,9 +6,9 @@
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use spanlease_model::{
     files::Outcome,
-    grant::CopyTerms,
     options::{Compare, Overwrite},
 };
+use spanlease_protocol::grant::CopyTerms;
 
 use super::{
     cases::{Case, FUTURE, files},

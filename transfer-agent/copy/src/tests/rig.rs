@@ -3,14 +3,12 @@
 use std::{collections::BTreeMap, fs, net::SocketAddr, path::PathBuf, sync::Arc, thread, time::Duration};
 
 use object_store::aws::AmazonS3Builder;
-use spanlease_model::{
-    Rate,
-    control::{Stage, Tally},
-    files::FileResult,
-    grant::{CopyTerms, Side},
-    problem::Failure,
-};
+use spanlease_model::{Rate, files::FileResult, problem::Failure};
 use spanlease_multipath::{Credentials, PathSpec, Rdma, Session};
+use spanlease_protocol::{
+    grant::{CopyTerms, Side},
+    message::{Stage, Tally},
+};
 use spanlease_storage::Storage;
 use tempfile::TempDir;
 use tokio::{runtime::Runtime, sync::watch};

@@ -1,10 +1,7 @@
 //! Two endpoints whose roots are one storage.
 
-use spanlease_model::{
-    filter::Filter,
-    grant::{CopyTerms, Side},
-    options::CopyOptions,
-};
+use spanlease_model::{filter::Filter, options::CopyOptions};
+use spanlease_protocol::grant::{CopyTerms, Side};
 
 use super::{
     rig::{Rig, Root},

@@ -24,8 +24,8 @@ use percent_encoding::percent_decode_str;
 use spanlease_model::{
     Secret,
     problem::{Code, Failure},
-    service::{has_tls, share_without_token},
 };
+use spanlease_protocol::grant::{has_tls, share_without_token};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,

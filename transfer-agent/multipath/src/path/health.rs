@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use spanlease_model::{
     Name, Rate,
-    control::PathReport,
-    grant::STANDBY_RATE,
     notification::LinkEvent,
-    transfer::{PathHealth, PathState},
+    path_health::{PathHealth, PathState},
+    rates::STANDBY_RATE,
 };
+use spanlease_protocol::message::PathReport;
 
 use super::{ENOUGH, Outage, Path, RETURN_SHARE};
 use crate::{liveness::Heartbeat, path_spec::NOTICE_LASTS};

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use spanlease_model::transfer::{RdmaHealth, Transport};
+use spanlease_model::path_health::{RdmaHealth, Transport};
 
 use super::Path;
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use spanlease_model::{Invalid, Name, control::RdmaHost, transfer::Transport};
+use spanlease_model::{Invalid, Name, gateway::RdmaHost, path_health::Transport};
 
 use super::fabric::Fabric;
 use crate::path_spec::PathSpec;

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, ops::Range, os::fd::BorrowedFd, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use spanlease_model::control::RdmaPort;
+use spanlease_model::gateway::RdmaPort;
 
 /// The most writes that a queue pair has under way in each direction.
 pub(crate) const DEPTH: usize = 128;

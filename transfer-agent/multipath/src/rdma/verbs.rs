@@ -29,7 +29,7 @@ use sideway::ibverbs::{
     device::{DeviceInfo, DeviceList},
     device_context::{DeviceContext, Mtu, PortState},
 };
-use spanlease_model::control::RdmaPort;
+use spanlease_model::gateway::RdmaPort;
 
 use self::queue_pair::VerbsPair;
 use super::fabric::{Completion, DEPTH, Fabric, MAX_PAIRS, Outcome, Port, QueuePair, SILENT};

@@ -1,7 +1,7 @@
 //! Cuts, repairs, flapping and grey paths.
 
 use spanlease_lab::Change;
-use spanlease_model::{Rate, grant::STANDBY_RATE, notification::LinkEvent, transfer::PathState};
+use spanlease_model::{Rate, notification::LinkEvent, path_health::PathState, rates::STANDBY_RATE};
 
 use super::rig::{Rig, measured, ms};
 

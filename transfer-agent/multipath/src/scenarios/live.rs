@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use spanlease_lab::Change;
-use spanlease_model::{Rate, transfer::PathState};
+use spanlease_model::{Rate, path_health::PathState};
 
 use super::rig::{Rig, measured, ms};
 

@@ -1,7 +1,7 @@
 //! ECMP, firewalls, NAT, MTU and strangers.
 
 use spanlease_lab::Change;
-use spanlease_model::transfer::PathState;
+use spanlease_model::path_health::PathState;
 
 use super::rig::{Rig, credentials, measured, ms};
 use crate::quic::Connector;

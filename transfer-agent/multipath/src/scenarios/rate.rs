@@ -1,11 +1,7 @@
 //! Filling the grant, keeping within it, and yielding to real congestion.
 
 use spanlease_lab::Change;
-use spanlease_model::{
-    Rate,
-    notification::LinkEvent,
-    transfer::{Limit, PathState},
-};
+use spanlease_model::{Rate, notification::LinkEvent, path_health::PathState, progress::Limit};
 
 use super::rig::{Rig, measured, ms};
 

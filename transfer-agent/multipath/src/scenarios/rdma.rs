@@ -6,7 +6,7 @@ use spanlease_lab::Change;
 use spanlease_model::{
     Rate,
     notification::LinkEvent,
-    transfer::{PathState, Transport},
+    path_health::{PathState, Transport},
 };
 
 use super::rig::{Rig, measured, ms};

@@ -12,10 +12,10 @@ use quinn_proto::EcnCodepoint;
 use spanlease_lab::{Burst, Change, Traffic, Wan};
 use spanlease_model::{
     Name, Rate,
-    grant::{STANDBY_RATE, reverse_of},
     notification::LinkEvent,
+    path_health::PathHealth,
+    rates::{STANDBY_RATE, reverse_of},
     topology::{Link, Topology},
-    transfer::PathHealth,
 };
 use uuid::Uuid;
 

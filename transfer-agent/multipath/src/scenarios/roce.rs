@@ -14,7 +14,7 @@ use std::{
 use bytes::{Buf, BufMut, Bytes};
 use parking_lot::Mutex;
 use spanlease_lab::Burst;
-use spanlease_model::control::RdmaPort;
+use spanlease_model::gateway::RdmaPort;
 
 use crate::rdma::fabric::{Completion, DEPTH, Fabric, Outcome, PairAddress, Port, QueuePair, Route, SILENT};
 

@@ -10,17 +10,23 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::TimeDelta;
 use rand::{SeedableRng, rngs::StdRng};
+use spanlease_api_types::{
+    event::{Event, EventKind},
+    network::{Condition, Impact},
+    reservation::NewReservation,
+    transfer::Transfer,
+};
 use spanlease_model::{
     Name, Rate, Time,
-    control::{Hello, PathReport, Report, Stage, Tally},
     controller::{Allocation, Decision},
-    network::{Condition, Impact},
+    gateway::Hello,
+    path_health::{PathHealth, PathState},
     pin::Pin,
-    reservation::NewReservation,
+    progress::Limit,
     topology::Topology,
-    transfer::{Event, EventKind, Limit, PathHealth, PathState, Transfer},
 };
 use spanlease_planner::new_id;
+use spanlease_protocol::message::{PathReport, Report, Stage, Tally};
 use uuid::Uuid;
 
 use super::{AgentSnapshot, BrokerState};

@@ -1,6 +1,8 @@
 //! Trouble that may pass.
 
-use spanlease_model::{grant::PathGrant, problem::Code, transfer::State};
+use spanlease_api_types::state::State;
+use spanlease_model::problem::Code;
+use spanlease_protocol::grant::PathGrant;
 
 use super::*;
 use crate::fixtures::controlled;

@@ -1,7 +1,8 @@
 //! Random mixes of requests and faults, judged by a model that only adds up rates.
 
 use proptest::{prelude::*, test_runner::RngSeed};
-use spanlease_model::{grant::reverse_of, network::Drain, topology::Hop, transfer::State};
+use spanlease_api_types::{network::Drain, state::State};
+use spanlease_model::{rates::reverse_of, topology::Hop};
 
 use super::*;
 use crate::fixtures::{PAIRS, TRIANGLE, controlled};

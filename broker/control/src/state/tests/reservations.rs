@@ -1,6 +1,6 @@
 //! What a cut leaves of a reservation, and its release.
 
-use spanlease_model::transfer::State;
+use spanlease_api_types::state::State;
 
 use super::*;
 use crate::fixtures::controlled;

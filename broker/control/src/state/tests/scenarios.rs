@@ -1,4 +1,4 @@
-use spanlease_model::{directory::Terms, network::Drain, transfer::State};
+use spanlease_api_types::{network::Drain, state::State, tenant::Terms};
 
 use super::*;
 use crate::{

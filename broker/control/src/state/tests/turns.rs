@@ -1,6 +1,6 @@
 //! Transfers whose trees overlap.
 
-use spanlease_model::transfer::State;
+use spanlease_api_types::state::State;
 
 use super::*;
 use crate::fixtures::{TRIANGLE, controlled};

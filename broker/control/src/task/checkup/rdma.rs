@@ -2,12 +2,8 @@
 
 use std::net::IpAddr;
 
-use spanlease_model::{
-    checkup::{Check, Finding, Verdict},
-    control::RdmaHost,
-    transfer::PathState,
-    units::format_size,
-};
+use spanlease_api_types::checkup::{Check, Finding, Verdict};
+use spanlease_model::{gateway::RdmaHost, path_health::PathState, units::format_size};
 
 use super::finding;
 use crate::task::{AgentState, Allocation, Task};

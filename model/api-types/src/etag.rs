@@ -3,15 +3,18 @@
 use std::fmt;
 
 use serde::Serialize;
+use spanlease_model::{
+    Secret,
+    problem::{Code, Failure},
+};
 
 use crate::{
-    Secret,
-    directory::{Endpoint, Terms},
+    endpoint::Endpoint,
     network::Drain,
-    problem::{Code, Failure},
-    quote::Tariff,
     sharing::{Destinations, Inbox},
+    tariff::Tariff,
     task::Task,
+    tenant::Terms,
 };
 
 /// A digest of what a write can change. Progress and state are left out, or a running task could never be edited.

@@ -3,15 +3,15 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
-use uuid::Uuid;
-
-use crate::{
+use spanlease_model::{
     Name, Rate, Time,
-    task::TaskKind,
     topology::{Link, Site, Topology},
     units::format_duration,
 };
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::task::TaskKind;
 
 /// How many tasks an impact lists. All of them are counted.
 pub const MAX_LISTED_RISKS: usize = 100;
@@ -125,7 +125,7 @@ fn settings(link: &Link) -> Settings {
     let exact =
         |rate: Rate| if rate.to_string().parse() == Ok(rate) { rate.to_string() } else { format!("{} bit/s", rate.0) };
     let delay = format_duration(Duration::from_micros(link.delay_us));
-    let rounded = crate::units::parse_duration(&delay) != Ok(Duration::from_micros(link.delay_us));
+    let rounded = spanlease_model::units::parse_duration(&delay) != Ok(Duration::from_micros(link.delay_us));
     vec![
         ("between", format!("{} and {}", link.between[0], link.between[1])),
         ("capacity", exact(link.capacity_bps)),
@@ -138,12 +138,12 @@ fn settings(link: &Link) -> Settings {
     ]
 }
 
-impl Topology {
+impl Difference {
     /// Sites first, each kind by name.
-    pub fn differences(&self, new: &Self) -> Vec<Difference> {
-        let sites = |it: &Self| it.sites.iter().map(|site| (site.name.clone(), Settings::new())).collect();
-        let links = |it: &Self| it.links.iter().map(|link| (link.name.clone(), settings(link))).collect();
-        [compare("site", sites(self), sites(new)), compare("link", links(self), links(new))].concat()
+    pub fn between(old: &Topology, new: &Topology) -> Vec<Self> {
+        let sites = |it: &Topology| it.sites.iter().map(|site| (site.name.clone(), Settings::new())).collect();
+        let links = |it: &Topology| it.links.iter().map(|link| (link.name.clone(), settings(link))).collect();
+        [compare("site", sites(old), sites(new)), compare("link", links(old), links(new))].concat()
     }
 }
 

@@ -1,25 +1,25 @@
 //! The broker's signed permission for two agents to work together, and at what rates.
+//!
+//! Agents store their grants, so a field that is added after a release needs a default.
 
 use std::net::SocketAddr;
 
 use ipnet::IpNet;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation, errors::ErrorKind};
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
-use uuid::Uuid;
-
-use crate::{
+use spanlease_model::{
     Name, Rate, RootedPath, Time,
     controller::{Steering, Version},
+    enrolment::GrantKey,
     options::CopyOptions,
     pin::Pin,
+    problem::{Code, Failure},
+    rates::{STANDBY_RATE, reverse_of},
 };
+use uuid::Uuid;
 
 /// The `aud` claim of every grant, which keeps grants and API tokens apart.
 pub const AUDIENCE: &str = "spanlease:grant:1";
-
-/// What a path with no allocation may carry each way: heartbeats and acknowledgements.
-pub const STANDBY_RATE: Rate = Rate(64_000);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
@@ -55,7 +55,7 @@ pub struct Party {
     pub key: Pin,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Side {
     Source,
@@ -70,7 +70,6 @@ pub enum Work {
         to: RootedPath,
         /// Until this is set, the agents only compare listings.
         admitted: bool,
-        #[serde(default)]
         terms: Box<CopyTerms>,
     },
     /// Bring up lanes and report on them.
@@ -119,7 +118,6 @@ pub enum DutyTerms {
 
 /// What a pair of agents needs to know of a copy, beyond its paths.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct CopyTerms {
     pub options: CopyOptions,
     pub dry_run: bool,
@@ -138,6 +136,7 @@ pub struct CopyTerms {
     /// The destination is another tenant's inbox.
     pub guest: bool,
     /// The host allows nothing that is there to be replaced, changed or deleted.
+    #[serde(default)]
     pub add_only: bool,
 }
 
@@ -159,27 +158,11 @@ pub struct PathGrant {
     pub guaranteed_bps: Rate,
     pub guaranteed_until: Time,
     /// The guarantee holds in reverse too.
-    #[serde(default)]
     pub symmetric: bool,
     /// Some link has a controller, so only what `steering` describes gets the path and its rate.
-    #[serde(default)]
     pub controlled: bool,
     /// It stands in for the other paths, and adds nothing to their rate.
-    #[serde(default)]
     pub backup: bool,
-}
-
-/// A transfer's reverse rate, for acknowledgements: 2% of the forward rate, and enough for a handshake.
-pub fn reverse_of(forward: Rate) -> Rate {
-    if forward.is_zero() { Rate::ZERO } else { Rate(forward.0.div_ceil(50)).max(STANDBY_RATE) }
-}
-
-/// An Ed25519 key that signs grants.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct GrantKey {
-    pub kid: String,
-    /// The public key in base64url, as in a JWK.
-    pub x: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -247,6 +230,16 @@ impl Grant {
         let guarantees = self.paths.iter().map(|path| path.guaranteed_until);
         guarantees.chain([self.spare_until, self.exp]).filter(|time| *time > now).min()
     }
+}
+
+/// Whether a share that listens here has TLS, if that was `asked` for or not.
+pub fn has_tls(listen: SocketAddr, asked: bool) -> bool {
+    asked || !listen.ip().is_loopback()
+}
+
+/// Why a share that was stored without a token is not served.
+pub fn share_without_token() -> Failure {
+    Failure::new(Code::Forbidden, "it was made without a token, which every share now needs; share the directory again")
 }
 
 #[cfg(test)]

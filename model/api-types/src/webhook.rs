@@ -1,13 +1,13 @@
 //! Calls that tell a tenant's own systems of its tasks' events.
 
 use serde::{Deserialize, Serialize};
+use spanlease_model::{Name, Secret, Time};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
 use crate::{
-    Name, Secret, Time,
+    event::{Event, EventKind},
     task::TaskKind,
-    transfer::{Event, EventKind},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -85,3 +85,5 @@ pub struct Attempt {
     /// Why there was no answer.
     pub error: Option<String>,
 }
+
+spanlease_model::display_as_json!(DeliveryState);

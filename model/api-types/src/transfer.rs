@@ -1,27 +1,19 @@
 //! Transfers as the API takes and shows them.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
+use spanlease_model::{
+    EndpointRef, Name, Rate, RootedPath, Time,
+    controller::{Enforcer, Steering},
+    options::CopyOptions,
+    path_health::PathHealth,
+    problem::Failure,
+    progress::{FileCounts, FileProblem, Limit},
+    refusal::Refusal,
+};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::{
-    EndpointRef, Name, Rate, RootedPath, Time,
-    access::{Role, Scope},
-    controller::Steering,
-    files::{FileKind, Outcome},
-    options::CopyOptions,
-    problem::Failure,
-    quote::{Quote, Refusal},
-    reservation::Purpose,
-    service::{ServiceKind, ServiceState},
-    task::TaskKind,
-    webhook::DeliveryState,
-};
-
-/// How many files a transfer lists by name as failed or skipped. All of them are counted.
-pub const MAX_LISTED_PROBLEMS: usize = 100;
+use crate::{quote::Quote, state::State};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Location {
@@ -91,44 +83,6 @@ pub struct TransferChange {
     pub within_s: Option<u64>,
     /// 0 lifts the limit.
     pub max_rate_bps: Option<Rate>,
-}
-
-/// Gives an enum's variants their names in the API.
-macro_rules! display_as_json {
-    ($($type:ty),*) => {$(
-        impl fmt::Display for $type {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(serde_json::json!(self).as_str().unwrap_or_default())
-            }
-        }
-    )*};
-}
-display_as_json!(State, PathState, Limit, Enforcer, EventKind, TaskKind, Purpose, ServiceKind, ServiceState);
-display_as_json!(FileKind, Outcome, Transport, Role, Scope, DeliveryState);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    /// The agents are comparing listings.
-    #[default]
-    Scanning,
-    /// Admitted, and waiting for bandwidth.
-    Scheduled,
-    Running,
-    /// On request, or because an agent or its storage is away, or the destination is full. Progress is kept.
-    Paused,
-    Succeeded,
-    /// Finished, but some files failed.
-    Partial,
-    Failed,
-    Refused,
-    Cancelled,
-}
-
-impl State {
-    pub fn is_final(self) -> bool {
-        !matches!(self, Self::Scanning | Self::Scheduled | Self::Running | Self::Paused)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -210,27 +164,6 @@ pub struct Place {
     pub path: Option<RootedPath>,
 }
 
-/// Everything but directories, plus directories that failed. At the end, `found` is the sum of the rest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct FileCounts {
-    pub found: u64,
-    /// Verified and durable under their final names.
-    pub copied: u64,
-    /// Already there, as far as the comparison goes.
-    pub unchanged: u64,
-    /// Devices, sockets and FIFOs, files that are too young, and those that may not be overwritten.
-    pub skipped: u64,
-    pub failed: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct FileProblem {
-    /// Below the transfer's directory. Control characters and bytes that are not UTF-8 are spelt out.
-    pub path: String,
-    pub skipped: bool,
-    pub reason: String,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct TransferPath {
     pub allocation_id: Uuid,
@@ -250,138 +183,4 @@ pub struct TransferPath {
     pub controller_error: Option<String>,
     #[serde(flatten)]
     pub health: PathHealth,
-}
-
-/// Who keeps other traffic out of a booking.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Enforcer {
-    /// Every link has a controller.
-    Controller,
-    /// On some link, only the agents' own pacing.
-    Agents,
-    /// Nobody: a link is shared.
-    None,
-}
-
-/// A path as the sending agent measures it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct PathHealth {
-    pub state: PathState,
-    /// IP-level bits being acknowledged.
-    pub rate_bps: Rate,
-    /// Set while congestion holds the path below its grant.
-    pub usable_bps: Option<Rate>,
-    pub rtt_us: Option<u64>,
-    /// The share of recent packets that were lost, from 0 to 1.
-    pub loss: f64,
-    /// The largest IP packet known to pass.
-    pub mtu_bytes: Option<u16>,
-    pub lanes: u32,
-    /// Whether dialling out from this end has worked.
-    pub dialled: bool,
-    pub sent_packets: u64,
-    pub lost_packets: u64,
-    /// What carries the path's data.
-    #[serde(default)]
-    pub transport: Transport,
-    /// Why RDMA is not in use.
-    #[serde(default)]
-    pub transport_note: Option<String>,
-    /// Present while RDMA is in use.
-    #[serde(default)]
-    pub rdma: Option<RdmaHealth>,
-}
-
-impl PathHealth {
-    /// Why a path that may use only RDMA does not have it.
-    pub fn missing_rdma(&self) -> Option<&str> {
-        self.transport_note.as_deref().filter(|_| self.transport == Transport::Rdma)
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Transport {
-    #[default]
-    Quic,
-    Rdma,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct RdmaHealth {
-    pub queue_pairs: u32,
-    /// False only where both agents run with `--rdma-plaintext` for every link of the path.
-    pub encrypted: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum PathState {
-    #[default]
-    Connecting,
-    Up,
-    /// Heavy loss, or far less capacity than granted.
-    Degraded,
-    /// Answering again, but left unused for a while because it failed.
-    Recovering,
-    Down,
-}
-
-/// What keeps a running transfer from going faster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Limit {
-    Grant,
-    Path,
-    SourceDisk,
-    DestinationDisk,
-    Cpu,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Event {
-    /// Rises within a task. Pass it as `Last-Event-ID` to resume.
-    pub id: u64,
-    #[schema(value_type = String, format = DateTime)]
-    pub at: Time,
-    pub kind: EventKind,
-    /// The task's state after the event.
-    pub state: State,
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum EventKind {
-    Submitted,
-    Scanned,
-    Admitted,
-    StateChanged,
-    RateChanged,
-    Released,
-    PathChanged,
-    ControllerRefused,
-    ControllerFailed,
-    GrantRefused,
-    Restarted,
-    AtRisk,
-    OnTrack,
-    Late,
-    /// Its terms were changed on request.
-    Changed,
-    /// A change to the network moved its booking, and the promise holds.
-    Replanned,
-    /// A forward, share or route has been added, or has changed its state.
-    ServiceChanged,
-    /// A reservation is about to end, and its forwards, shares and routes with it.
-    EndingSoon,
-    RunStarted,
-    RunSkipped,
-    RunRefused,
-    RunLate,
-    RunFailed,
-    RunSucceeded,
-    #[serde(other)]
-    Other,
 }

@@ -3,10 +3,9 @@
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
+use spanlease_model::{Invalid, Name, RootedPath, Time, inert};
 use utoipa::ToSchema;
 use uuid::Uuid;
-
-use crate::{Invalid, Name, RootedPath, Time, inert};
 
 /// What a guest may do in an inbox, beside listing it. Each allows all that the one before it does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]

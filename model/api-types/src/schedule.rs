@@ -1,13 +1,13 @@
 //! Transfers that recur.
 
 use serde::{Deserialize, Serialize};
+use spanlease_model::{Name, Rate, Time, options::CopyOptions};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
 use crate::{
-    Name, Rate, Time,
-    options::CopyOptions,
-    transfer::{Location, Place, State},
+    state::State,
+    transfer::{Location, Place},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

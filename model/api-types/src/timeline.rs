@@ -1,10 +1,11 @@
 //! Rates over time: what a task has had, what is booked on a link, and what is free.
 
 use serde::{Deserialize, Serialize};
+use spanlease_model::{Name, Rate, Time, path_health::PathState, rates::RateStep};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::{Name, Rate, Time, quote::RateStep, task::TaskKind, transfer::PathState};
+use crate::task::TaskKind;
 
 /// A task at one moment. Its values hold until the next sample.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -1,83 +1,26 @@
-//! What the planner offers, what it costs, and what would fit when a request does not.
+//! An operator's prices, and what a task costs by them.
+
+use std::fmt;
 
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
+use spanlease_model::{Name, Rate, problem::Failure};
 use utoipa::ToSchema;
-
-use crate::{EndpointRef, Name, Rate, Time, problem::Failure, usage::Money};
 
 const MAX_UNIT_PRICE: u64 = 1_000_000_000;
 
-/// Asks what a transfer of some volume would be promised. It needs no agents, and books nothing.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NewQuote {
-    pub source: EndpointRef,
-    pub destination: EndpointRef,
-    pub size_bytes: u64,
-    #[schema(value_type = Option<String>, format = DateTime)]
-    pub start: Option<Time>,
-    #[schema(value_type = Option<String>, format = DateTime)]
-    pub deadline: Option<Time>,
-    pub within_s: Option<u64>,
-    pub max_rate_bps: Option<Rate>,
-}
-
-/// One of the two is present.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Offer {
-    pub quote: Option<Quote>,
-    pub refusal: Option<Refusal>,
-}
-
-/// What the planner offered a transfer at admission, or at its last change.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Quote {
-    /// When the booked bandwidth alone finishes the work.
-    #[schema(value_type = Option<String>, format = DateTime)]
-    pub guaranteed_finish: Option<Time>,
-    /// When it finishes if it gets all that is free.
-    #[schema(value_type = Option<String>, format = DateTime)]
-    pub earliest_finish: Option<Time>,
-    /// The highest booked rate.
-    pub peak_rate_bps: Rate,
-    /// The booked rates. The planner may move them later, as long as the deadline holds.
-    pub profile: Vec<RateStep>,
-    /// Null if the tenant has no tariff.
-    pub price: Option<Price>,
-    /// Limits that nobody declared, and that the promise takes for granted.
-    pub assumptions: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct RateStep {
-    #[schema(value_type = String, format = DateTime)]
-    pub start: Time,
-    #[schema(value_type = String, format = DateTime)]
-    pub end: Time,
-    pub rate_bps: Rate,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Refusal {
-    pub detail: String,
-    /// The links, endpoints or limits that stand in the way.
-    pub bottlenecks: Vec<String>,
-    /// For a transfer, the earliest deadline that fits, with a few seconds in which to submit it.
-    #[schema(value_type = Option<String>, format = DateTime)]
-    pub earliest_deadline: Option<Time>,
-    /// The same, as a value for `within_s`.
-    pub earliest_within_s: Option<u64>,
-    pub alternatives: Vec<Alternative>,
-}
-
-/// A request that was found to fit: the refused one with these fields replaced.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Alternative {
-    pub description: String,
-    /// Fields of the request. One that is null is to be left out.
-    #[schema(value_type = Object)]
-    pub change: serde_json::Value,
+pub struct Money {
+    /// A decimal number.
+    #[schema(value_type = String, example = "12.50")]
+    pub amount: Decimal,
+    pub currency: String,
+}
+
+impl fmt::Display for Money {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.amount, self.currency)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -164,8 +107,8 @@ impl Tariff {
     }
 }
 
-impl std::fmt::Display for Price {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Price {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.amount, self.currency)
     }
 }
@@ -173,7 +116,7 @@ impl std::fmt::Display for Price {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::units::MAX_BYTES;
+    use spanlease_model::units::MAX_BYTES;
 
     fn tariff(per_tb: &str, per_deadline_gbps: &str, per_gbps_hour: &str) -> Tariff {
         let [per_tb, per_deadline_gbps, per_gbps_hour] =

@@ -5,10 +5,9 @@
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use spanlease_model::{Invalid, Name, Secret, Time, context::Context, inert};
 use utoipa::ToSchema;
 use uuid::Uuid;
-
-use crate::{Invalid, Name, Secret, Time, context::Context, inert};
 
 /// Each may do all that the one before it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -295,3 +294,5 @@ pub struct AuditEntry {
     /// The answer's HTTP status. Null if the broker stopped, or the client left, before it.
     pub status: Option<u16>,
 }
+
+spanlease_model::display_as_json!(Role, Scope);

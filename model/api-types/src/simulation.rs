@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
-
-use crate::{Invalid, Name, Rate, inert, text, topology::Topology, units::MAX_BYTES};
+use spanlease_model::{Invalid, Name, Rate, decode, inert, topology::Topology, units::MAX_BYTES};
 
 pub const MAX_REQUESTS: usize = 100_000;
 const LATEST_S: f64 = 1e10;
@@ -57,7 +56,7 @@ fn whole_bytes<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
 impl Request {
     /// Reads one JSON object from each line. An error starts with the line at fault.
     pub fn from_json_lines(file: &[u8], topology: &Topology) -> Result<Vec<Self>, Invalid> {
-        let text = text::decode(file)?.replace("\r\n", "\n").replace('\r', "\n");
+        let text = decode(file)?.replace("\r\n", "\n").replace('\r', "\n");
         let (mut requests, mut lines) = (Vec::new(), HashMap::new());
         for (line, number) in text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()) {
             let at = |cause: String| {

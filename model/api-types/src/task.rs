@@ -4,11 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::{
-    reservation::Reservation,
-    schedule::Schedule,
-    transfer::{State, Transfer},
-};
+use crate::{reservation::Reservation, schedule::Schedule, state::State, transfer::Transfer};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -78,3 +74,5 @@ impl TaskKind {
         }
     }
 }
+
+spanlease_model::display_as_json!(TaskKind);

@@ -3,12 +3,15 @@
 use std::{fmt, str::FromStr};
 
 use chrono::{Datelike, Months, NaiveDate, NaiveTime};
-use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
+use spanlease_model::{Invalid, Name, Rate, Time};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::{Invalid, Name, Rate, Time, quote::Price, task::TaskKind};
+use crate::{
+    tariff::{Money, Price},
+    task::TaskKind,
+};
 
 /// A calendar month in UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -43,21 +46,7 @@ impl fmt::Display for Month {
     }
 }
 
-crate::name::text_form!(Month);
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Money {
-    /// A decimal number.
-    #[schema(value_type = String, example = "12.50")]
-    pub amount: Decimal,
-    pub currency: String,
-}
-
-impl fmt::Display for Money {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.amount, self.currency)
-    }
-}
+spanlease_model::text_form!(Month);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Usage {

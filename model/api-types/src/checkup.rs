@@ -1,10 +1,11 @@
 //! A check of the network and the hosts between two endpoints.
 
 use serde::{Deserialize, Serialize};
+use spanlease_model::EndpointRef;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::{EndpointRef, transfer::TransferPath};
+use crate::transfer::TransferPath;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

@@ -4,18 +4,14 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
+use spanlease_model::{EndpointRef, Name, Rate, Time, refusal::Refusal};
 use utoipa::{
     ToSchema,
     openapi::{ArrayBuilder, Ref, Type, schema::SchemaType},
 };
 use uuid::Uuid;
 
-use crate::{
-    EndpointRef, Name, Rate, Time,
-    quote::{Price, Refusal},
-    service::Service,
-    transfer::{State, TransferPath},
-};
+use crate::{service::Service, state::State, tariff::Price, transfer::TransferPath};
 
 pub const MAX_ENDPOINTS: usize = 16;
 pub const MAX_PREFIXES: usize = 16;
@@ -148,3 +144,5 @@ pub struct Pair {
     pub in_force_bps: Rate,
     pub paths: Vec<TransferPath>,
 }
+
+spanlease_model::display_as_json!(Purpose);

@@ -1,0 +1,48 @@
+//! What the planner offers a transfer.
+
+use serde::{Deserialize, Serialize};
+use spanlease_model::{EndpointRef, Rate, Time, rates::RateStep, refusal::Refusal};
+use utoipa::ToSchema;
+
+use crate::tariff::Price;
+
+/// Asks what a transfer of some volume would be promised. It needs no agents, and books nothing.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewQuote {
+    pub source: EndpointRef,
+    pub destination: EndpointRef,
+    pub size_bytes: u64,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub start: Option<Time>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub deadline: Option<Time>,
+    pub within_s: Option<u64>,
+    pub max_rate_bps: Option<Rate>,
+}
+
+/// One of the two is present.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Offer {
+    pub quote: Option<Quote>,
+    pub refusal: Option<Refusal>,
+}
+
+/// What the planner offered a transfer at admission, or at its last change.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Quote {
+    /// When the booked bandwidth alone finishes the work.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub guaranteed_finish: Option<Time>,
+    /// When it finishes if it gets all that is free.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub earliest_finish: Option<Time>,
+    /// The highest booked rate.
+    pub peak_rate_bps: Rate,
+    /// The booked rates. The planner may move them later, as long as the deadline holds.
+    pub profile: Vec<RateStep>,
+    /// Null if the tenant has no tariff.
+    pub price: Option<Price>,
+    /// Limits that nobody declared, and that the promise takes for granted.
+    pub assumptions: Vec<String>,
+}
