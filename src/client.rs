@@ -1,4 +1,4 @@
-//! The REST client.
+//! The REST client. It retries while the broker is unavailable, and each POST has one idempotency key for all its tries.
 
 use std::{
     fs,
@@ -11,49 +11,23 @@ use reqwest::{Method, RequestBuilder, Response, header};
 use serde::{Serialize, de::DeserializeOwned};
 use spanlease_api_types::task::{Task, TaskKind};
 use spanlease_model::{
-    Invalid, Page, Secret,
+    Invalid, Page,
     context::Context,
     files::LARGEST_FILE_PAGE,
     problem::{Code, Failure, Problem},
 };
 use uuid::Uuid;
 
+use crate::input::read_file;
+
 /// Every request is safe to repeat, so a broker that is restarting gets this many tries.
 const TRIES: u32 = 4;
 /// The longest that the broker may stay silent. Event streams say something every 5 s.
-const SILENCE: Duration = Duration::from_secs(20);
-/// The most that a context, topology or key file may hold.
-const MAX_FILE: u64 = 2 << 20;
-
+const READ_TIMEOUT: Duration = Duration::from_secs(20);
 pub(crate) struct Client {
     pub(crate) context: Context,
     path: PathBuf,
     http: reqwest::Client,
-}
-
-/// Reads a small file that the user named, and makes sense of it. An error names the file.
-pub(crate) fn read_file<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, Invalid>) -> Result<T, Invalid> {
-    read_up_to(path, MAX_FILE, parse)
-}
-
-/// A file that holds a secret or a certificate, without the space around it.
-pub(crate) fn read_secret(path: &Path) -> Result<Secret, Invalid> {
-    read_file(path, |file| Ok(Secret::new(spanlease_model::decode(file)?.trim())))
-}
-
-pub(crate) fn read_up_to<T>(
-    path: &Path,
-    most: u64,
-    parse: impl FnOnce(&[u8]) -> Result<T, Invalid>,
-) -> Result<T, Invalid> {
-    use std::io::Read;
-    let mut bytes = Vec::new();
-    let parsed = match fs::File::open(path).and_then(|file| file.take(most + 1).read_to_end(&mut bytes)) {
-        Err(error) => Err(Invalid(error.to_string())),
-        Ok(len) if len as u64 > most => Err(Invalid(format!("the file is larger than {most} bytes"))),
-        Ok(_) => parse(&bytes),
-    };
-    parsed.map_err(|error| Invalid(format!("{}: {error}", path.display())))
 }
 
 /// A file that is about to get a secret. It is checked first, so that the secret is not made and then lost.
@@ -78,7 +52,7 @@ impl Client {
         let builder = reqwest::Client::builder()
             .tls_backend_preconfigured(context.tls_config()?)
             .redirect(reqwest::redirect::Policy::none());
-        let http = builder.no_proxy().connect_timeout(Duration::from_secs(5)).read_timeout(SILENCE).build()?;
+        let http = builder.no_proxy().connect_timeout(Duration::from_secs(5)).read_timeout(READ_TIMEOUT).build()?;
         Ok(Self { context, path: path.into(), http })
     }
 
@@ -110,14 +84,14 @@ impl Client {
         if status.is_success() {
             return Ok(response);
         }
-        let foreign = Failure::new(
+        let not_from_broker = Failure::new(
             if status.is_server_error() { Code::Unavailable } else { Code::Internal },
             format!("{} answered {status}", self.context.url),
         );
-        Err(response.json::<Problem>().await.map_or(foreign, |problem| problem.failure))
+        Err(response.json::<Problem>().await.map_or(not_from_broker, |problem| problem.failure))
     }
 
-    async fn persist(&self, request: impl Fn() -> RequestBuilder) -> Result<Response, Failure> {
+    async fn send_with_retries(&self, request: impl Fn() -> RequestBuilder) -> Result<Response, Failure> {
         for tried in 1..TRIES {
             match self.send(request()).await {
                 Err(failure) if failure.code == Code::Unavailable => {
@@ -130,7 +104,7 @@ impl Client {
     }
 
     async fn call<T: DeserializeOwned>(&self, request: impl Fn() -> RequestBuilder) -> anyhow::Result<T> {
-        self.persist(request).await?.json().await.context("the broker's answer is not understood")
+        self.send_with_retries(request).await?.json().await.context("the broker's answer is not understood")
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
@@ -155,7 +129,7 @@ impl Client {
         path: &str,
         change: impl FnOnce(T) -> T,
     ) -> anyhow::Result<T> {
-        let read = self.persist(|| self.request(Method::GET, path)).await?;
+        let read = self.send_with_retries(|| self.request(Method::GET, path)).await?;
         let etag = read.headers().get(header::ETAG).cloned().context("the broker's answer has no ETag")?;
         let changed = change(read.json().await.context("the broker's answer is not understood")?);
         self.call(|| self.request(Method::PUT, path).header(header::IF_MATCH, &etag).json(&changed)).await
@@ -182,7 +156,7 @@ impl Client {
     }
 
     pub(crate) async fn delete(&self, path: &str) -> anyhow::Result<()> {
-        Ok(self.persist(|| self.request(Method::DELETE, path)).await.map(drop)?)
+        Ok(self.send_with_retries(|| self.request(Method::DELETE, path)).await.map(drop)?)
     }
 
     /// Goes through all the pages of a list of files, and holds only one at a time.
@@ -194,14 +168,24 @@ impl Client {
     ) -> anyhow::Result<()> {
         let mut cursor = None;
         loop {
-            let request = || self.request(Method::GET, path).query(filter).query(&[("limit", LARGEST_FILE_PAGE)]);
-            let page: Page<T> = self.call(|| request().query(&[("cursor", &cursor)])).await?;
+            let page = self.page(path, filter, LARGEST_FILE_PAGE as usize, cursor).await?;
             page.items.into_iter().try_for_each(&mut each)?;
             cursor = page.next_cursor;
             if cursor.is_none() {
                 return Ok(());
             }
         }
+    }
+
+    async fn page<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        filter: &[(&str, String)],
+        limit: usize,
+        cursor: Option<String>,
+    ) -> anyhow::Result<Page<T>> {
+        let request = || self.request(Method::GET, path).query(filter).query(&[("limit", limit)]);
+        self.call(|| request().query(&[("cursor", &cursor)])).await
     }
 
     /// Reads page after page, until there are `most` items.
@@ -213,15 +197,7 @@ impl Client {
     ) -> anyhow::Result<Vec<T>> {
         let (mut items, mut cursor) = (Vec::new(), None);
         while items.len() < most {
-            let limit = (most - items.len()).min(500);
-            let page: Page<T> = self
-                .call(|| {
-                    self.request(Method::GET, path)
-                        .query(filter)
-                        .query(&[("limit", limit)])
-                        .query(&[("cursor", &cursor)])
-                })
-                .await?;
+            let page = self.page(path, filter, (most - items.len()).min(500), cursor).await?;
             items.extend(page.items);
             cursor = page.next_cursor;
             if cursor.is_none() {

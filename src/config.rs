@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::PathBuf};
 use spanlease_model::{Invalid, decode, inert};
 use toml::Value;
 
-use crate::client::read_file;
+use crate::input::read_file;
 
 const VERSION: i64 = 1;
 

@@ -1,7 +1,8 @@
 //! Says what stays behind at the broker when a command is interrupted.
 
-use std::sync::{Mutex, Once, PoisonError};
+use std::sync::Once;
 
+use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::output::Output;
@@ -10,7 +11,7 @@ static LEFT_BEHIND: Mutex<String> = Mutex::new(String::new());
 
 async fn watch(mut signals: tokio::signal::unix::Signal, kind: SignalKind, output: Output) {
     signals.recv().await;
-    output.warn(format_args!("interrupted: {}", LEFT_BEHIND.lock().unwrap_or_else(PoisonError::into_inner)));
+    output.warn(format_args!("interrupted: {}", LEFT_BEHIND.lock()));
     // A shell goes on with its script after a command that only exits, whatever the code.
     let _ = signal_hook::low_level::emulate_default_handler(kind.as_raw_value());
 }
@@ -18,7 +19,7 @@ async fn watch(mut signals: tokio::signal::unix::Signal, kind: SignalKind, outpu
 /// From now on, SIGINT and SIGTERM print this on stderr before they end the process, with `--quiet` too.
 pub(crate) fn leaves(what: String, output: Output) {
     static WATCH: Once = Once::new();
-    *LEFT_BEHIND.lock().unwrap_or_else(PoisonError::into_inner) = what;
+    *LEFT_BEHIND.lock() = what;
     WATCH.call_once(|| {
         for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
             if let Ok(signals) = signal(kind) {

@@ -4,17 +4,20 @@ mod client;
 mod commands;
 mod config;
 mod demo;
+mod event_stream;
 mod exit;
-mod follow;
+mod input;
 mod interrupt;
 mod monitoring;
 mod output;
+mod parse;
 mod process;
+mod progress;
 #[cfg(test)]
 mod reference;
 mod render;
 mod server;
-mod when;
+mod tls;
 
 use std::{ffi::OsString, path::Path, process::ExitCode};
 
@@ -64,7 +67,7 @@ enum Command {
     /// Copy a directory again and again, by a cron pattern
     Schedule(schedule::Args),
     /// List transfers, reservations or schedules, newest first
-    List(tasks::ListArgs),
+    List(list::Args),
     /// Show a transfer, reservation or schedule
     Show(tasks::Id),
     /// Follow a task's progress, paths and events until it ends
@@ -166,7 +169,7 @@ async fn run(Cli { command, context, output }: Cli) -> anyhow::Result<Exit> {
         Command::Route(args) => return services::route(&client()?, args, output).await,
         Command::Close(args) => services::close(&client()?, args, output).await,
         Command::Schedule(args) => schedule::run(&client()?, args, output).await,
-        Command::List(args) => tasks::list(&client()?, args, output).await,
+        Command::List(args) => list::run(&client()?, args, output).await,
         Command::Report(args) => report::run(&client()?, args, output).await,
         Command::Show(id) => tasks::show(&client()?, id, output).await,
         Command::Events(args) => tasks::events(&client()?, args, output).await,

@@ -42,14 +42,14 @@ impl Stream {
     }
 
     pub(crate) fn text(&mut self, text: impl Display) -> anyhow::Result<()> {
-        Self::judge(write!(self.0, "{text}"))
+        Self::check_write(write!(self.0, "{text}"))
     }
 
     pub(crate) fn finish(mut self) -> anyhow::Result<()> {
-        Self::judge(self.0.flush())
+        Self::check_write(self.0.flush())
     }
 
-    fn judge(written: std::io::Result<()>) -> anyhow::Result<()> {
+    fn check_write(written: std::io::Result<()>) -> anyhow::Result<()> {
         if written.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
             std::process::exit(Exit::Done as i32);
         }

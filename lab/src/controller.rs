@@ -61,7 +61,7 @@ impl Controller {
         let url = format!("http://{}/", listener.local_addr()?);
         let shared =
             Arc::new(Shared { wan: wan.clone(), secret, behaviour: Mutex::default(), versions: Mutex::default() });
-        let app = Router::new().route("/", post(answer)).with_state(shared.clone());
+        let app = Router::new().route("/", post(handle_call)).with_state(shared.clone());
         let mut tasks = JoinSet::new();
         tasks.spawn(async move { drop(axum::serve(listener, app).await) });
         tasks.spawn(async move {
@@ -76,7 +76,7 @@ impl Controller {
         Ok(Self { url, shared, _tasks: tasks })
     }
 
-    pub(crate) fn behave(&self, behaviour: Behaviour) {
+    pub(crate) fn set_behaviour(&self, behaviour: Behaviour) {
         *self.shared.behaviour.lock() = behaviour;
     }
 }
@@ -121,7 +121,7 @@ impl Shared {
     }
 }
 
-async fn answer(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes) -> Response {
+async fn handle_call(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes) -> Response {
     if Webhook::new(shared.secret.expose()).and_then(|webhook| webhook.verify(&body, &headers)).is_err() {
         return StatusCode::UNAUTHORIZED.into_response();
     }

@@ -1,13 +1,17 @@
 //! An emulated WAN and its network controller, for the demo, the tests and the benchmarks.
 //!
-//! Like a router, the lab goes by addresses and ports alone. It knows nothing of grants or of QUIC.
+//! Like a router, the lab goes by addresses and ports alone. It knows nothing of grants or of QUIC. All its state
+//! is in memory: a lab that is started again has no allocations, and its links are as configured.
 
-mod console;
+mod burst;
+mod control_socket;
 mod controller;
-mod pump;
+mod forwarder;
+#[deny(clippy::disallowed_methods)]
+mod link;
+mod nat;
 #[deny(clippy::disallowed_methods)]
 mod queue;
-mod relay;
 #[cfg(target_os = "linux")]
 mod tun;
 #[deny(clippy::disallowed_methods)]
@@ -24,11 +28,13 @@ use serde::{Deserialize, Serialize};
 use spanlease_model::{Name, Secret, notification::NotificationKey, topology::Topology};
 
 pub use self::{
-    console::{Order, Status, ask},
+    burst::Burst,
+    control_socket::{LabCommand, Status, send_command},
     controller::Behaviour,
-    wan::{Burst, Change, LinkStatus, Route, Traffic, Wan},
+    link::{Change, LinkStatus, Traffic},
+    wan::{Route, Wan},
 };
-use self::{controller::Controller, pump::Pump};
+use self::{controller::Controller, forwarder::Forwarder};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -67,7 +73,7 @@ pub struct Gateway {
 pub struct Lab {
     wan: Arc<Mutex<Wan>>,
     controller: Controller,
-    _pump: Pump,
+    _forwarder: Forwarder,
 }
 
 impl Lab {
@@ -81,15 +87,15 @@ impl Lab {
             listeners.values().all(|address| address.ip().is_loopback()),
             "notifications go only to loopback"
         );
-        let pump = match config.attachment {
-            Attachment::Loopback(gateways) => Pump::start(relay::Relay::bind(gateways)?, wan.clone(), key, listeners)?,
+        let forwarder = match config.attachment {
+            Attachment::Loopback(gateways) => Forwarder::start(nat::Nat::bind(gateways)?, wan.clone(), key, listeners)?,
             #[cfg(target_os = "linux")]
             Attachment::Namespaces(sites) => {
-                Pump::start(tun::Devices::create(&config.topology, &sites)?, wan.clone(), key, listeners)?
+                Forwarder::start(tun::Devices::create(&config.topology, &sites)?, wan.clone(), key, listeners)?
             }
             #[cfg(not(target_os = "linux"))]
             Attachment::Namespaces(_) => anyhow::bail!("network namespaces need Linux"),
         };
-        Ok(Self { controller: Controller::start(wan.clone(), config.secret).await?, wan, _pump: pump })
+        Ok(Self { controller: Controller::start(wan.clone(), config.secret).await?, wan, _forwarder: forwarder })
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use spanlease_model::Rate;
 
 /// However slow a queue is, it holds this many bytes.
-const LEAST_DEPTH: usize = 12_000;
+const MIN_DEPTH: usize = 12_000;
 
 #[derive(Debug, Default)]
 pub(crate) struct Queue {
@@ -32,7 +32,7 @@ impl Queue {
         let earliest = now.checked_sub(burst).unwrap_or(now);
         let start = self.busy_until.map_or(earliest, |busy| busy.max(earliest));
         let time_for = |bytes: usize| Duration::from_nanos(bytes as u64 * 8_000_000_000 / rate.0);
-        if rate.is_zero() || start > now + depth.max(time_for(LEAST_DEPTH)) {
+        if rate.is_zero() || start > now + depth.max(time_for(MIN_DEPTH)) {
             return None;
         }
         let done = start + time_for(bytes);

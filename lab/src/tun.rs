@@ -24,7 +24,7 @@ use spanlease_model::{
     topology::{Hop, Topology},
 };
 
-use crate::{Burst, Wan, pump::Edge};
+use crate::{Burst, Wan, forwarder::HostInterface};
 
 /// The length of `virtio_net_hdr`, which precedes each packet.
 const VIRTIO: usize = 10;
@@ -34,11 +34,11 @@ const UDP: u8 = 17;
 pub(crate) struct Devices {
     /// Two for each link, in the order of its `between`, each with the hop that starts there.
     ends: Vec<(File, Hop)>,
-    routers: BTreeMap<Name, UdpSocket>,
+    notification_sockets: BTreeMap<Name, UdpSocket>,
 }
 
 /// Runs `job` on a thread that has entered the namespace. What it opens stays there.
-fn within<T: Send>(namespace: &str, job: impl FnOnce() -> io::Result<T> + Send) -> anyhow::Result<T> {
+fn in_namespace<T: Send>(namespace: &str, job: impl FnOnce() -> io::Result<T> + Send) -> anyhow::Result<T> {
     let entered = || {
         nix::sched::setns(File::open(format!("/run/netns/{namespace}"))?, CloneFlags::CLONE_NEWNET)?;
         job()
@@ -69,12 +69,12 @@ impl Devices {
         for hop in topology.links.iter().flat_map(|link| link.hops()) {
             ensure!(hop.link.as_str().len() < libc::IFNAMSIZ, "{} is too long for a device name", hop.link);
             let namespace = sites.get(&hop.from).with_context(|| format!("site {} has no namespace", hop.from))?;
-            ends.push((within(namespace, || open_device(&hop.link))?, hop));
+            ends.push((in_namespace(namespace, || open_device(&hop.link))?, hop));
         }
-        let router = |(site, namespace): (&Name, &String)| {
-            Ok((site.clone(), within(namespace, || UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)))?))
+        let notification_socket = |(site, namespace): (&Name, &String)| {
+            Ok((site.clone(), in_namespace(namespace, || UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)))?))
         };
-        Ok(Self { ends, routers: sites.iter().map(router).collect::<anyhow::Result<_>>()? })
+        Ok(Self { ends, notification_sockets: sites.iter().map(notification_socket).collect::<anyhow::Result<_>>()? })
     }
 }
 
@@ -154,15 +154,15 @@ fn headers(burst: &Burst) -> Vec<u8> {
     headers
 }
 
-impl Edge for Devices {
+impl HostInterface for Devices {
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         self.ends.iter().map(|(device, _)| device.as_fd()).collect()
     }
 
-    fn read(&mut self, index: usize, scratch: &mut [u8], wan: &mut Wan) -> io::Result<()> {
+    fn read(&mut self, index: usize, buffer: &mut [u8], wan: &mut Wan) -> io::Result<()> {
         let (device, hop) = &mut self.ends[index];
-        let len = device.read(scratch)?;
-        if let Some(burst) = parse(&scratch[..len])
+        let len = device.read(buffer)?;
+        if let Some(burst) = parse(&buffer[..len])
             && let Some(route) = wan.steered(burst.from, burst.to).or_else(|| wan.route(std::slice::from_ref(hop)))
         {
             wan.inject(Instant::now(), route, burst);
@@ -178,7 +178,7 @@ impl Edge for Devices {
         }
     }
 
-    fn router(&self, site: &Name) -> Option<&UdpSocket> {
-        self.routers.get(site)
+    fn notification_socket(&self, site: &Name) -> Option<&UdpSocket> {
+        self.notification_sockets.get(site)
     }
 }

@@ -21,20 +21,20 @@ use uuid::Uuid;
 
 use crate::{
     config::{Config, check_callback_url},
-    controller::{Controller, Links},
+    controller::{Controller, LinkStates},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(3);
-const AT_ONCE: usize = 16;
-const EVERY: Duration = Duration::from_secs(1);
-/// Callbacks carry no version, so one that timed out may arrive after its successor. Saying it all again mends that.
-const RESTATE_LINKS: Duration = Duration::from_secs(60);
+const MAX_CONCURRENT: usize = 16;
+const REPORT_EVERY: Duration = Duration::from_secs(1);
+/// Callbacks carry no version, so one that timed out may arrive after its successor. Resending them all corrects that.
+const RESEND_LINKS_EVERY: Duration = Duration::from_secs(60);
 
-struct Poster {
+struct CallbackSender {
     controller: Arc<Controller>,
     secret: Secret,
     client: Option<(Url, Client)>,
-    last_complaint: Option<Instant>,
+    last_warning: Option<Instant>,
 }
 
 fn client(url: &Url, config: &Config) -> anyhow::Result<Client> {
@@ -52,14 +52,14 @@ async fn post(client: Client, url: Url, secret: Secret, callback: ControllerCall
     Ok(())
 }
 
-impl Poster {
+impl CallbackSender {
     fn new(controller: Arc<Controller>, secret: Secret) -> Self {
-        Self { controller, secret, client: None, last_complaint: None }
+        Self { controller, secret, client: None, last_warning: None }
     }
 
-    fn complain(&mut self, error: &anyhow::Error) {
-        if self.last_complaint.is_none_or(|at| at.elapsed() > Duration::from_secs(60)) {
-            self.last_complaint = Some(Instant::now());
+    fn warn(&mut self, error: &anyhow::Error) {
+        if self.last_warning.is_none_or(|at| at.elapsed() > Duration::from_secs(60)) {
+            self.last_warning = Some(Instant::now());
             tracing::warn!("the broker did not take a callback: {error:#}");
         }
     }
@@ -69,34 +69,35 @@ impl Poster {
         let Some(url) = self.controller.callback_url() else { return Vec::new() };
         let known = self.client.take().filter(|(known, _)| *known == url).map(|(_, client)| Ok(client));
         let client = known.unwrap_or_else(|| client(&url, &self.controller.config));
-        let Ok(client) = client.inspect_err(|error| self.complain(error)) else { return Vec::new() };
+        let Ok(client) = client.inspect_err(|error| self.warn(error)) else { return Vec::new() };
         let posts: Vec<_> =
             callbacks.into_iter().map(|it| post(client.clone(), url.clone(), self.secret.clone(), it)).collect();
-        let results: Vec<_> = stream::iter(posts).buffered(AT_ONCE).collect().await;
+        let results: Vec<_> = stream::iter(posts).buffered(MAX_CONCURRENT).collect().await;
         self.client = Some((url, client));
-        results.into_iter().map(|result| result.inspect_err(|error| self.complain(error)).is_ok()).collect()
+        results.into_iter().map(|result| result.inspect_err(|error| self.warn(error)).is_ok()).collect()
     }
 }
 
 /// Posts each link's present state until the broker has taken it.
 pub(crate) async fn report_links(controller: Arc<Controller>, secret: Secret) {
     let mut links = controller.links.subscribe();
-    let (mut poster, mut taken, mut restated) = (Poster::new(controller, secret), Links::new(), Instant::now());
+    let (mut sender, mut acknowledged, mut resent_at) =
+        (CallbackSender::new(controller, secret), LinkStates::new(), Instant::now());
     loop {
-        if restated.elapsed() > RESTATE_LINKS {
-            (taken, restated) = (Links::new(), Instant::now());
+        if resent_at.elapsed() > RESEND_LINKS_EVERY {
+            (acknowledged, resent_at) = (LinkStates::new(), Instant::now());
         }
-        let mut news = links.borrow_and_update().clone();
-        news.retain(|link, up| taken.get(link) != Some(up));
+        let mut changes = links.borrow_and_update().clone();
+        changes.retain(|link, up| acknowledged.get(link) != Some(up));
         // A callback that seems to fail may still arrive.
-        taken.retain(|link, _| !news.contains_key(link));
+        acknowledged.retain(|link, _| !changes.contains_key(link));
         let callback = |(link, up)| ControllerCallback::LinkChanged { link, up, capacity_bps: None };
-        let results = poster.post_all(news.clone().into_iter().map(callback).collect()).await;
-        for ((link, up), _) in news.into_iter().zip(results).filter(|(_, taken)| *taken) {
+        let results = sender.post_all(changes.clone().into_iter().map(callback).collect()).await;
+        for ((link, up), _) in changes.into_iter().zip(results).filter(|(_, acknowledged)| *acknowledged) {
             tracing::debug!("the broker knows that link {link} is {}", if up { "up" } else { "down" });
-            taken.insert(link, up);
+            acknowledged.insert(link, up);
         }
-        if let Ok(Err(_)) = timeout(EVERY, links.changed()).await {
+        if let Ok(Err(_)) = timeout(REPORT_EVERY, links.changed()).await {
             return;
         }
     }
@@ -104,7 +105,8 @@ pub(crate) async fn report_links(controller: Arc<Controller>, secret: Secret) {
 
 /// Posts each allocation's usage at its busiest queue while there is any, and then one zero.
 pub(crate) async fn report_usage(controller: Arc<Controller>, secret: Secret) {
-    let (mut poster, mut busy, mut ticks) = (Poster::new(controller.clone(), secret), Vec::new(), interval(EVERY));
+    let (mut sender, mut busy, mut ticks) =
+        (CallbackSender::new(controller.clone(), secret), Vec::new(), interval(REPORT_EVERY));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         ticks.tick().await;
@@ -116,6 +118,6 @@ pub(crate) async fn report_usage(controller: Arc<Controller>, secret: Secret) {
         }
         busy = usage.iter().filter(|(_, rate)| !rate.is_zero()).map(|(id, _)| *id).collect();
         let callback = |(allocation_id, rate_bps)| ControllerCallback::Usage { allocation_id, rate_bps };
-        poster.post_all(usage.into_iter().map(callback).collect()).await;
+        sender.post_all(usage.into_iter().map(callback).collect()).await;
     }
 }

@@ -1,4 +1,7 @@
-//! Carries out the broker's calls, and keeps every router at what is wanted.
+//! Carries out the broker's calls, and keeps every router at the desired state.
+//!
+//! It owns the ledger and each link's state. Changes run one at a time, and are answered only once stored, so a crash
+//! loses at most the unanswered one. Link state and usage are only in memory, and are read from the routers again.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,46 +24,48 @@ use url::Url;
 use uuid::Uuid;
 
 use crate::{
-    admit::refusal,
+    admission::refusal,
     config::{Config, Router},
+    egress::egresses,
+    exec,
+    instance::Instance,
+    iproute::{Devices, IP_JSON, SHOW_DEVICES},
     kernel::Kernel,
-    ledger::{Held, Ledger},
-    plan::{Owner, Plan, legs},
-    readings::{Devices, IP_JSON, SHOW_DEVICES},
-    shell,
+    ledger::{Ledger, LedgerEntry},
+    ruleset::Ruleset,
     store::Store,
 };
 
-/// How often a router is surveyed, to put back what a reboot or an operator removed.
-const AUDIT_EVERY: Duration = Duration::from_secs(10);
+/// How often a router is read in full, to put back what a reboot or an operator removed.
+const RESYNC_EVERY: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 const EXPIRE_EVERY: Duration = Duration::from_millis(250);
 
 /// Whether each link is up. A link is absent until one of its ends has been read.
-pub(crate) type Links = BTreeMap<Name, bool>;
+pub(crate) type LinkStates = BTreeMap<Name, bool>;
 
 /// A router, and what is known of it.
-pub(crate) struct Site {
+pub(crate) struct RouterState {
     pub(crate) router: Router,
     /// What each allocation with prefixes was offered here in the last second.
     pub(crate) usage: Mutex<BTreeMap<Uuid, Rate>>,
     /// This end's view, which stays while the router does not answer.
-    carrier: Mutex<Links>,
+    carrier: Mutex<LinkStates>,
     kernel: AsyncMutex<Kernel>,
     /// Why it could not be configured at the last try.
     fault: Mutex<Option<String>>,
-    /// Asks for a survey, because a device came back without its routes.
-    survey: Mutex<bool>,
+    /// Asks for a resync, because a device came back without its routes.
+    needs_resync: Mutex<bool>,
     wake: Notify,
 }
 
 pub(crate) struct Controller {
     pub(crate) config: Config,
-    pub(crate) sites: Vec<Arc<Site>>,
-    pub(crate) links: watch::Sender<Links>,
+    pub(crate) sites: Vec<Arc<RouterState>>,
+    pub(crate) links: watch::Sender<LinkStates>,
     ledger: Mutex<Ledger>,
     /// What the routers should hold: the ledger's allocations, or those of the change under way.
-    wanted: Mutex<Arc<[Held]>>,
+    desired: Mutex<Arc<[LedgerEntry]>>,
     /// Held for the whole of a change to the ledger.
     store: AsyncMutex<Store>,
 }
@@ -68,27 +73,27 @@ pub(crate) struct Controller {
 impl Controller {
     pub(crate) async fn start(config: Config, store: Store, mut ledger: Ledger) -> Self {
         ledger.expire(Utc::now());
-        let site = |router: &Router| Site {
+        let site = |router: &Router| RouterState {
             router: router.clone(),
             usage: Mutex::default(),
             carrier: Mutex::default(),
             kernel: AsyncMutex::new(Kernel::new(router.clone(), config.instance)),
             fault: Mutex::default(),
-            survey: Mutex::default(),
+            needs_resync: Mutex::default(),
             wake: Notify::new(),
         };
         let controller = Self {
             sites: config.routers.iter().map(site).map(Arc::new).collect(),
             config,
             links: watch::Sender::default(),
-            wanted: Mutex::new(ledger.held.values().cloned().collect()),
+            desired: Mutex::new(ledger.held.values().cloned().collect()),
             ledger: Mutex::new(ledger),
             store: AsyncMutex::new(store),
         };
         // Links first, or a restart would put traffic back on a path that it had left.
         let readings = controller.sites.iter().map(async |site| {
-            if let Ok(devices) = shell::ask(&site.router, IP_JSON, SHOW_DEVICES).await {
-                controller.saw(site, &devices);
+            if let Ok(devices) = exec::query(&site.router, IP_JSON, SHOW_DEVICES).await {
+                controller.update_carriers(site, &devices);
             }
         });
         join_all(readings).await;
@@ -101,16 +106,16 @@ impl Controller {
         ledger.held.values().map(|held| &held.allocation).filter(|it| now < it.until).cloned().collect()
     }
 
-    pub(crate) fn wanted(&self) -> Arc<[Held]> {
-        self.wanted.lock().clone()
+    pub(crate) fn desired(&self) -> Arc<[LedgerEntry]> {
+        self.desired.lock().clone()
     }
 
     pub(crate) fn callback_url(&self) -> Option<Url> {
         self.config.callback_url.clone().or_else(|| self.ledger.lock().callback_url.clone())
     }
 
-    fn want(&self, ledger: &Ledger) {
-        *self.wanted.lock() = ledger.held.values().cloned().collect();
+    fn set_desired(&self, ledger: &Ledger) {
+        *self.desired.lock() = ledger.held.values().cloned().collect();
     }
 
     /// Changes every router on the path, or none. It must run to its end.
@@ -123,16 +128,18 @@ impl Controller {
             return Ok(decision);
         }
         let (old, new) = (before.held.get(&id), after.held.get(&id));
-        let crosses =
-            |site: &Site| old.iter().chain(&new).any(|it| legs(&site.router, &it.allocation).next().is_some());
-        let sites: Vec<&Site> = self.sites.iter().map(Arc::as_ref).filter(|site| old != new && crosses(site)).collect();
+        let crosses = |site: &RouterState| {
+            old.iter().chain(&new).any(|it| egresses(&site.router, &it.allocation).next().is_some())
+        };
+        let sites: Vec<&RouterState> =
+            self.sites.iter().map(Arc::as_ref).filter(|site| old != new && crosses(site)).collect();
 
-        // Waiting for a router that is known to be out would hold up the calls for all others.
+        // Waiting for a router that is known to be unreachable would hold up the calls for all others.
         let mut failed = sites.iter().copied().find(|site| site.fault.lock().is_some());
         if failed.is_none() {
-            failed = self.move_to(&after, &sites).await;
+            failed = self.apply_ledger(&after, &sites).await;
             if failed.is_some() {
-                self.move_to(&before, &sites).await;
+                self.apply_ledger(&before, &sites).await;
             }
         }
         if let Some(site) = failed {
@@ -142,7 +149,7 @@ impl Controller {
         }
         after.callback_url = Some(callback_url);
         if let Err(error) = store.save(&after).await {
-            self.move_to(&before, &sites).await;
+            self.apply_ledger(&before, &sites).await;
             return Err(error);
         }
         *self.ledger.lock() = after;
@@ -156,23 +163,23 @@ impl Controller {
     }
 
     /// Returns a site that failed to follow.
-    async fn move_to<'a>(&self, ledger: &Ledger, sites: &[&'a Site]) -> Option<&'a Site> {
-        self.want(ledger);
-        let followed = join_all(sites.iter().map(|site| self.converge(site))).await;
-        let failed: Vec<_> = sites.iter().zip(followed).filter(|(_, followed)| !followed).map(|it| *it.0).collect();
+    async fn apply_ledger<'a>(&self, ledger: &Ledger, sites: &[&'a RouterState]) -> Option<&'a RouterState> {
+        self.set_desired(ledger);
+        let converged = join_all(sites.iter().map(|site| self.converge(site))).await;
+        let failed: Vec<_> = sites.iter().zip(converged).filter(|(_, converged)| !converged).map(|it| *it.0).collect();
         failed.iter().for_each(|site| site.wake.notify_one());
         failed.first().copied()
     }
 
-    /// True if the router now holds what is wanted.
-    async fn converge(&self, site: &Site) -> bool {
+    /// True if the router now holds the desired state.
+    async fn converge(&self, site: &RouterState) -> bool {
         let mut kernel = site.kernel.lock().await;
         let down: BTreeSet<Name> = self.links.borrow().iter().filter(|(_, up)| !**up).map(|it| it.0.clone()).collect();
-        if std::mem::take(&mut *site.survey.lock()) {
-            kernel.distrust();
+        if std::mem::take(&mut *site.needs_resync.lock()) {
+            kernel.invalidate();
         }
-        let plan = Plan::new(&site.router, Owner(self.config.instance), &self.wanted(), &down);
-        let fault = kernel.apply(plan).await.err().map(|error| format!("{error:#}"));
+        let ruleset = Ruleset::new(&site.router, Instance(self.config.instance), &self.desired(), &down);
+        let fault = kernel.apply(ruleset).await.err().map(|error| format!("{error:#}"));
         let earlier = std::mem::replace(&mut *site.fault.lock(), fault.clone());
         match &fault {
             _ if fault == earlier => {}
@@ -182,12 +189,12 @@ impl Controller {
         fault.is_none()
     }
 
-    pub(crate) async fn maintain(self: Arc<Self>, site: Arc<Site>) {
-        let mut audit_at = Instant::now() + AUDIT_EVERY;
+    pub(crate) async fn reconcile(self: Arc<Self>, site: Arc<RouterState>) {
+        let mut resync_at = Instant::now() + RESYNC_EVERY;
         loop {
-            let due = if site.fault.lock().is_some() { Instant::now() + RETRY_AFTER } else { audit_at };
-            if timeout_at(due, site.wake.notified()).await.is_err() || Instant::now() >= audit_at {
-                (*site.survey.lock(), audit_at) = (true, Instant::now() + AUDIT_EVERY);
+            let due = if site.fault.lock().is_some() { Instant::now() + RETRY_AFTER } else { resync_at };
+            if timeout_at(due, site.wake.notified()).await.is_err() || Instant::now() >= resync_at {
+                (*site.needs_resync.lock(), resync_at) = (true, Instant::now() + RESYNC_EVERY);
             }
             self.converge(&site).await;
         }
@@ -201,7 +208,7 @@ impl Controller {
             let mut ledger = self.ledger.lock();
             let expired = ledger.expire(Utc::now());
             if !expired.is_empty() {
-                self.want(&ledger);
+                self.set_desired(&ledger);
                 self.sites.iter().for_each(|site| site.wake.notify_one());
                 expired.iter().for_each(|id| tracing::info!("allocation {id} has expired"));
             }
@@ -209,8 +216,8 @@ impl Controller {
     }
 
     /// Takes a reading of a router's devices. A link is up if no end has seen it down.
-    pub(crate) fn saw(&self, site: &Site, devices: &Devices) {
-        let now: Links =
+    pub(crate) fn update_carriers(&self, site: &RouterState, devices: &Devices) {
+        let now: LinkStates =
             site.router.links.iter().map(|it| (it.name.clone(), devices.has_carrier(&it.device))).collect();
         let before = std::mem::replace(&mut *site.carrier.lock(), now.clone());
         if now == before {
@@ -220,7 +227,7 @@ impl Controller {
             let (name, at) = (&link.name, &site.router.site);
             match (before.get(name), now[name]) {
                 (Some(false), true) => {
-                    *site.survey.lock() = true;
+                    *site.needs_resync.lock() = true;
                     tracing::info!("link {name} is up at {at}");
                 }
                 (Some(true) | None, false) => {
@@ -231,7 +238,7 @@ impl Controller {
             }
         }
         self.links.send_if_modified(|links| {
-            let mut all = Links::new();
+            let mut all = LinkStates::new();
             for (link, up) in self.sites.iter().flat_map(|site| site.carrier.lock().clone()) {
                 *all.entry(link).or_insert(true) &= up;
             }

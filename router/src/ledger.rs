@@ -1,4 +1,6 @@
 //! What the controller has confirmed, and the newest version that it has seen of each allocation.
+//!
+//! This is all of the controller's durable state, and it is stored as it is here: a field's name is part of the format.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,25 +14,24 @@ use url::Url;
 use uuid::Uuid;
 
 use crate::{
-    admit::{admit, is_release, refusal},
+    admission::{admit, is_release, refusal},
     config::Router,
+    instance::FIRST_CLASS,
 };
 
 const MAX_ALLOCATIONS: u16 = 1000;
-/// Class numbers below this are for traffic that has no allocation.
-pub(crate) const FIRST_CLASS: u16 = 0x10;
 /// How long a version outlives its allocation. A delayed call's signature is too old after five minutes.
-const REMEMBER: TimeDelta = TimeDelta::hours(1);
+const KEEP_VERSION_FOR: TimeDelta = TimeDelta::hours(1);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Held {
+pub(crate) struct LedgerEntry {
     pub(crate) allocation: Allocation,
     /// The number of its HTB class, on every device that it leaves by.
     pub(crate) class: u16,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Seen {
+struct LastCall {
     version: Version,
     /// Null if the call could not be carried out, so that it is tried again when repeated.
     decision: Option<Decision>,
@@ -39,25 +40,25 @@ struct Seen {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ledger {
-    pub(crate) held: BTreeMap<Uuid, Held>,
-    seen: BTreeMap<Uuid, Seen>,
+    pub(crate) held: BTreeMap<Uuid, LedgerEntry>,
+    seen: BTreeMap<Uuid, LastCall>,
     /// From the broker's latest call.
     pub(crate) callback_url: Option<Url>,
 }
 
 impl Ledger {
-    /// Decides a call, and records it as if the routers had obeyed.
+    /// Decides a call, and records it as if the routers had applied it.
     pub(crate) fn set(&mut self, allocation: &Allocation, routers: &[Router], now: Time) -> Decision {
         match self.seen.get(&allocation.id) {
             Some(seen) if allocation.version < seen.version => return refusal("a newer version has been seen"),
-            Some(Seen { version, decision: Some(decision), .. }) if allocation.version == *version => {
+            Some(LastCall { version, decision: Some(decision), .. }) if allocation.version == *version => {
                 return decision.clone();
             }
             _ => {}
         }
         let decision = self.hold(allocation, routers, now).err().unwrap_or(Decision::Confirmed { steering: None });
         self.seen
-            .insert(allocation.id, Seen { version: allocation.version, decision: Some(decision.clone()), at: now });
+            .insert(allocation.id, LastCall { version: allocation.version, decision: Some(decision.clone()), at: now });
         decision
     }
 
@@ -73,23 +74,23 @@ impl Ledger {
         let class = self.held.get(&allocation.id).map(|held| held.class).or(free);
         let class =
             class.ok_or_else(|| refusal(format!("the controller is full, at {MAX_ALLOCATIONS} allocations")))?;
-        self.held.insert(allocation.id, Held { allocation: allocation.clone(), class });
+        self.held.insert(allocation.id, LedgerEntry { allocation: allocation.clone(), class });
         Ok(())
     }
 
-    /// Records a call that was rolled back. Its version still shuts out older ones.
+    /// Records a call that was rolled back. Its version still makes older ones stale.
     pub(crate) fn failed(&mut self, allocation: &Allocation, now: Time) {
-        self.seen.insert(allocation.id, Seen { version: allocation.version, decision: None, at: now });
+        self.seen.insert(allocation.id, LastCall { version: allocation.version, decision: None, at: now });
     }
 
-    /// Drops the allocations whose time has come, and returns their ids.
+    /// Drops the allocations that have expired, and returns their ids.
     pub(crate) fn expire(&mut self, now: Time) -> Vec<Uuid> {
         let expired: Vec<Uuid> =
             self.held.extract_if(.., |_, held| held.allocation.until <= now).map(|(id, _)| id).collect();
         for id in &expired {
             self.seen.entry(*id).and_modify(|seen| (seen.decision, seen.at) = (None, now));
         }
-        self.seen.retain(|id, seen| self.held.contains_key(id) || now < seen.at + REMEMBER);
+        self.seen.retain(|id, seen| self.held.contains_key(id) || now < seen.at + KEEP_VERSION_FOR);
         expired
     }
 }
@@ -110,7 +111,7 @@ mod tests {
         assert!(confirms(&mut ledger, 1, 1, 10) && confirms(&mut ledger, 1, 2, 0));
         ledger.expire(NOW + TimeDelta::minutes(10));
         assert!(!confirms(&mut ledger, 1, 1, 10) && ledger.held.is_empty());
-        ledger.expire(NOW + REMEMBER);
+        ledger.expire(NOW + KEEP_VERSION_FOR);
         assert_eq!(ledger, Ledger::default());
     }
 
@@ -139,7 +140,7 @@ mod tests {
         assert!(confirms(&mut ledger, 1, 1, 10));
         for class in FIRST_CLASS + 1..FIRST_CLASS + MAX_ALLOCATIONS {
             let allocation = Allocation { prefixes: None, ..allocation(9, DIRECT, 0, 0) };
-            ledger.held.insert(Uuid::new_v4(), Held { allocation, class });
+            ledger.held.insert(Uuid::new_v4(), LedgerEntry { allocation, class });
         }
         let full = refusal("the controller is full, at 1000 allocations");
         assert_eq!(ledger.set(&allocation(2, TRANSIT, 1, 1), &routers, NOW), full);

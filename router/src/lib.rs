@@ -5,25 +5,29 @@
 //! the next start removes whatever that change left behind.
 
 #[deny(clippy::disallowed_methods)]
-mod admit;
+mod admission;
 mod callbacks;
 mod config;
 mod controller;
+#[deny(clippy::disallowed_methods)]
+mod egress;
+mod exec;
 #[cfg(test)]
 mod fixtures;
 mod http;
+mod instance;
+mod iproute;
 mod kernel;
 #[deny(clippy::disallowed_methods)]
 mod ledger;
+mod monitor;
 mod notify;
+mod policy_routes;
 #[deny(clippy::disallowed_methods)]
-mod plan;
+mod queue_stats;
 #[deny(clippy::disallowed_methods)]
-mod queues;
-mod readings;
-mod shell;
+mod ruleset;
 mod store;
-mod watch;
 
 use std::{
     net::{IpAddr, TcpListener},
@@ -93,7 +97,7 @@ pub async fn serve(config: Config, credentials: Credentials, stop: impl Future<O
     let listener = TcpListener::bind(config.listen).with_context(|| format!("cannot listen on {}", config.listen))?;
     let ledger = match store.load()? {
         Some(ledger) => ledger,
-        // Only the first start insists on every router. Later, one that is out must not keep the rest unattended.
+        // Only the first start insists on every router. Later, one that is unreachable must not keep the rest from being served.
         None => {
             check(&config).await?;
             store.save(&Ledger::default()).await?;
@@ -105,8 +109,8 @@ pub async fn serve(config: Config, credentials: Credentials, stop: impl Future<O
 
     let mut tasks = JoinSet::new();
     for site in &controller.sites {
-        tasks.spawn(controller.clone().maintain(site.clone()));
-        tasks.spawn(watch::run(controller.clone(), site.clone(), notifier.clone()));
+        tasks.spawn(controller.clone().reconcile(site.clone()));
+        tasks.spawn(monitor::run(controller.clone(), site.clone(), notifier.clone()));
     }
     tasks.spawn(controller.clone().expire());
     tasks.spawn(notifier.announce_links(controller.links.subscribe()));

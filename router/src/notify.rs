@@ -18,12 +18,12 @@ use spanlease_model::{
 };
 use tokio::{sync::watch, time::timeout};
 
-use crate::{config::Agent, controller::Links};
+use crate::{config::Agent, controller::LinkStates};
 
 /// Nothing is acknowledged, so a change is sent this many times, this far apart.
 const COPIES: u32 = 3;
 const COPY_GAP: Duration = Duration::from_millis(100);
-/// An agent believes `down` for 60 s, and one that has just started has not heard it.
+/// An agent holds `down` for 60 s, and one that has just started has not received it.
 const REPEAT_DOWN: Duration = Duration::from_secs(10);
 
 pub(crate) struct Recipient {
@@ -63,13 +63,13 @@ impl Notifier {
     }
 
     /// Tells every agent of each link's state, at the start and whenever it changes.
-    pub(crate) async fn announce_links(self: Arc<Self>, mut links: watch::Receiver<Links>) {
+    pub(crate) async fn announce_links(self: Arc<Self>, mut links: watch::Receiver<LinkStates>) {
         // For each link: the state last sent, how often, and when.
-        let mut told: BTreeMap<Name, (bool, u32, Instant)> = BTreeMap::new();
+        let mut sent: BTreeMap<Name, (bool, u32, Instant)> = BTreeMap::new();
         loop {
             let current = links.borrow_and_update().clone();
             for (link, up) in current {
-                let copies = match told.get(&link) {
+                let copies = match sent.get(&link) {
                     Some(&(state, copies, at)) if state == up => {
                         let waited = at.elapsed();
                         if !(copies < COPIES && waited >= COPY_GAP || !up && waited >= REPEAT_DOWN) {
@@ -81,7 +81,7 @@ impl Notifier {
                 };
                 let event = if up { LinkEvent::Up } else { LinkEvent::Down };
                 self.recipients.iter().for_each(|recipient| self.send(recipient, &link, event));
-                told.insert(link, (up, COPIES.min(copies + 1), Instant::now()));
+                sent.insert(link, (up, COPIES.min(copies + 1), Instant::now()));
             }
             if let Ok(Err(_)) = timeout(COPY_GAP, links.changed()).await {
                 return;

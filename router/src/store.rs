@@ -1,4 +1,6 @@
 //! The ledger on disk, in a directory that one controller has to itself.
+//!
+//! A save replaces the file by a synced rename, so a crash leaves the old ledger or the new one.
 
 use std::{
     fs::{self, DirBuilder, File},

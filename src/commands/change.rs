@@ -7,7 +7,7 @@ use spanlease_api_types::{reservation::ReservationChange, task::TaskKind, transf
 use spanlease_model::{Invalid, Rate, Time, units::parse_duration};
 
 use super::tasks;
-use crate::{client::Client, output::Output, when};
+use crate::{client::Client, output::Output, parse};
 
 const TRANSFER: &str = "For a transfer";
 const RESERVATION: &str = "For a reservation";
@@ -20,10 +20,10 @@ pub(crate) struct Args {
     #[arg(long, value_parser = parse_duration, value_name = "DURATION", conflicts_with = "by", help_heading = TRANSFER)]
     within: Option<Duration>,
     /// Finish by this time
-    #[arg(long, value_parser = when::time, value_name = "TIME", help_heading = TRANSFER)]
+    #[arg(long, value_parser = parse::time, value_name = "TIME", help_heading = TRANSFER)]
     by: Option<Time>,
     /// Never go faster than this; `none` lifts the limit
-    #[arg(long, value_parser = rate_or_none, value_name = "RATE", help_heading = TRANSFER)]
+    #[arg(long, value_parser = parse::rate_or_none, value_name = "RATE", help_heading = TRANSFER)]
     max_rate: Option<Rate>,
     /// The guaranteed rate
     #[arg(long, help_heading = RESERVATION)]
@@ -32,33 +32,28 @@ pub(crate) struct Args {
     #[arg(long, value_name = "RATE", help_heading = RESERVATION)]
     burst: Option<Rate>,
     /// The start, if it has not begun
-    #[arg(long, value_parser = when::time, value_name = "TIME", help_heading = RESERVATION)]
+    #[arg(long, value_parser = parse::time, value_name = "TIME", help_heading = RESERVATION)]
     start: Option<Time>,
     /// How long it lasts, from its start
     #[arg(long = "for", value_parser = parse_duration, value_name = "DURATION", help_heading = RESERVATION)]
     duration: Option<Duration>,
     /// The end
-    #[arg(long, value_parser = when::time, value_name = "TIME", conflicts_with = "duration", help_heading = RESERVATION)]
+    #[arg(long, value_parser = parse::time, value_name = "TIME", conflicts_with = "duration", help_heading = RESERVATION)]
     until: Option<Time>,
     /// Show it as it would be, with its new price, and change nothing
     #[arg(long)]
     dry_run: bool,
 }
 
-/// `none` is read as zero.
-pub(super) fn rate_or_none(text: &str) -> Result<Rate, Invalid> {
-    if text.eq_ignore_ascii_case("none") { Ok(Rate::ZERO) } else { text.parse() }
-}
-
 pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::Result<()> {
     let transfer =
-        TransferChange { deadline: args.by, within_s: args.within.map(when::seconds), max_rate_bps: args.max_rate };
+        TransferChange { deadline: args.by, within_s: args.within.map(parse::seconds), max_rate_bps: args.max_rate };
     let reservation = ReservationChange {
         rate_bps: args.rate,
         burst_bps: args.burst,
         start: args.start,
         end: args.until,
-        duration_s: args.duration.map(when::seconds),
+        duration_s: args.duration.map(parse::seconds),
     };
     let task = args.id.find(client).await?;
     let (kind, id) = (task.kind(), task.id());

@@ -9,7 +9,8 @@ use spanlease_model::{
 };
 
 use crate::{
-    client::{Client, read_secret},
+    client::Client,
+    input::read_secret,
     output::{Output, table},
 };
 

@@ -7,7 +7,7 @@ use spanlease_api_types::{
     transfer::{Location, NewTransfer},
 };
 use spanlease_model::{
-    Invalid, Rate, Time,
+    Rate, Time,
     options::CopyOptions,
     units::{parse_duration, parse_size},
 };
@@ -16,18 +16,18 @@ use super::{
     selection::{Policy, Selection},
     tasks,
 };
-use crate::{client::Client, exit::Exit, output::Output, when};
+use crate::{client::Client, exit::Exit, output::Output, parse};
 
 #[derive(clap::Args)]
-pub(crate) struct Promise {
+pub(crate) struct Timing {
     /// Finish within this long of now, or of --start, such as 3h
     #[arg(long, value_parser = parse_duration, value_name = "DURATION", conflicts_with = "by")]
     pub(super) within: Option<Duration>,
     /// Finish by this time: 2027-01-31T06:00:00Z, or in local time "2027-01-31 06:00" or 06:00
-    #[arg(long, value_parser = when::time, value_name = "TIME")]
+    #[arg(long, value_parser = parse::time, value_name = "TIME")]
     pub(super) by: Option<Time>,
     /// Book it now, and start no sooner than this; it needs --size
-    #[arg(long, value_parser = when::time, value_name = "TIME", requires = "size")]
+    #[arg(long, value_parser = parse::time, value_name = "TIME", requires = "size")]
     pub(super) start: Option<Time>,
     /// Never go faster than this, such as 2Gbit/s
     #[arg(long, value_name = "RATE")]
@@ -37,13 +37,13 @@ pub(crate) struct Promise {
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// ENDPOINT:/PATH of a directory, whose contents are copied, or of one file
-    #[arg(value_parser = location)]
+    #[arg(value_parser = parse::location)]
     source: Location,
     /// ENDPOINT:/PATH of a directory, created if it is missing
-    #[arg(value_parser = location)]
+    #[arg(value_parser = parse::location)]
     destination: Location,
     #[command(flatten)]
-    promise: Promise,
+    timing: Timing,
     /// The volume, such as 10TB, to be admitted or refused without waiting for the scan
     #[arg(long, value_parser = parse_size)]
     size: Option<u64>,
@@ -68,21 +68,15 @@ pub(crate) struct Args {
     policy: Policy,
 }
 
-pub(super) fn location(text: &str) -> Result<Location, Invalid> {
-    let (endpoint, path) =
-        text.split_once(':').ok_or_else(|| Invalid("write it as ENDPOINT:/PATH, such as hq:/samples".into()))?;
-    Ok(Location { endpoint: endpoint.parse()?, path: path.parse()? })
-}
-
 pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::Result<Exit> {
     let (options, files) = args.selection.apply(CopyOptions { atomic: args.atomic, ..args.policy.into() })?;
     let request = NewTransfer {
         source: args.source,
         destination: args.destination,
-        start: args.promise.start,
-        deadline: args.promise.by,
-        within_s: args.promise.within.map(when::seconds),
-        max_rate_bps: args.promise.max_rate,
+        start: args.timing.start,
+        deadline: args.timing.by,
+        within_s: args.timing.within.map(parse::seconds),
+        max_rate_bps: args.timing.max_rate,
         size_bytes: args.size,
         reservation_id: args.reservation,
         dry_run: args.dry_run,
@@ -95,5 +89,5 @@ pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::
         output.note(format_args!("transfer {} is submitted; it goes on if you stop waiting", task.id()));
     }
     let admitted = |task: &Task| !args.wait && matches!(task, Task::Transfer(transfer) if transfer.quote.is_some());
-    tasks::conclude(client, task, args.timeout, false, output, admitted).await
+    tasks::wait_and_print(client, task, args.timeout, false, output, admitted).await
 }

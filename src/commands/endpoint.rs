@@ -10,11 +10,10 @@ use spanlease_model::{
     problem::{Code, Failure},
 };
 
-use super::change::rate_or_none;
 use crate::{
     client::Client,
     output::{Output, table},
-    render,
+    parse, render,
 };
 
 #[derive(clap::Subcommand)]
@@ -32,7 +31,7 @@ pub(crate) struct SetArgs {
     #[arg(value_name = "[TENANT/]ENDPOINT")]
     endpoint: EndpointRef,
     /// What its gateway and storage can do each way; with `none`, 10Gbit/s is assumed
-    #[arg(long, value_parser = rate_or_none, value_name = "RATE", group = "limits")]
+    #[arg(long, value_parser = parse::rate_or_none, value_name = "RATE", group = "limits")]
     max_rate: Option<Rate>,
     /// How many files its storage can take in a second; with `none`, 2000 is assumed
     #[arg(long, value_parser = count_or_none, value_name = "COUNT", group = "limits")]

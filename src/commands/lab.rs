@@ -2,14 +2,14 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use spanlease_lab::{Change, Lab, LinkStatus, Order};
+use spanlease_lab::{Change, Lab, LabCommand, LinkStatus};
 use spanlease_model::{
     Invalid, Name, Rate,
     units::{format_size, parse_duration},
 };
 
 use crate::{
-    client::read_file,
+    input::read_file,
     output::{Output, table},
     process,
 };
@@ -21,15 +21,15 @@ pub(crate) const SOCKET: &str = "lab.sock";
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Run the emulated WAN and its controller that DIR/lab.json describes
-    Run(Place),
+    Run(LabDir),
     /// Show what each link has carried, and what is booked on it
-    Status(Place),
+    Status(LabDir),
     /// Change a link of a running lab
     Set(SetArgs),
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Place {
+pub(crate) struct LabDir {
     /// The lab's directory
     #[arg(long)]
     dir: PathBuf,
@@ -40,7 +40,7 @@ pub(crate) struct SetArgs {
     /// The link
     link: Name,
     #[command(flatten)]
-    place: Place,
+    lab: LabDir,
     /// Drop everything
     #[arg(long, conflicts_with = "repair")]
     cut: bool,
@@ -85,8 +85,8 @@ fn row(link: &LinkStatus) -> [String; 5] {
 }
 
 pub(crate) async fn run(command: Command, output: Output) -> anyhow::Result<()> {
-    let (place, order) = match command {
-        Command::Run(Place { dir }) => {
+    let (lab, command) = match command {
+        Command::Run(LabDir { dir }) => {
             let config = read_file(&dir.join(CONFIG), |file| {
                 serde_json::from_slice(file).map_err(|error| Invalid(error.to_string()))
             })?;
@@ -96,21 +96,21 @@ pub(crate) async fn run(command: Command, output: Output) -> anyhow::Result<()> 
                 () = stop => Ok(()),
             };
         }
-        Command::Status(place) => (place, Order::Status),
-        Command::Set(SetArgs { link, place, cut, repair, rate, delay, queue, loss, ecn, mtu, members, announce }) => {
+        Command::Status(lab) => (lab, LabCommand::Status),
+        Command::Set(SetArgs { link, lab, cut, repair, rate, delay, queue, loss, ecn, mtu, members, announce }) => {
             let [delay_us, queue_us] =
                 [delay, queue].map(|time| time.map(|time| time.as_micros().try_into().unwrap_or(u64::MAX)));
             let cut = (cut || repair).then_some(cut);
             (
-                place,
-                Order::Link(
+                lab,
+                LabCommand::Link(
                     link,
                     Change { rate_bps: rate, delay_us, queue_us, loss, ecn, mtu, members, cut, announce },
                 ),
             )
         }
     };
-    let status = spanlease_lab::ask(&place.dir.join(SOCKET), &order).await?;
+    let status = spanlease_lab::send_command(&lab.dir.join(SOCKET), &command).await?;
     let header = ["LINK", "STATE", "BOOKED (THERE / BACK)", "CARRIED", "DROPPED"];
     output.result(&status, status.links.iter().map(|link| &link.name), || table(header, status.links.iter().map(row)));
     Ok(())

@@ -10,7 +10,7 @@ use spanlease_model::{Name, Rate, Time, units::parse_duration};
 use crate::{
     client::Client,
     output::{Output, table},
-    render, when,
+    parse, render,
 };
 
 #[derive(clap::Subcommand)]
@@ -22,7 +22,7 @@ pub(crate) enum Command {
         /// The link
         name: Name,
         /// Begin at this time [default: now]
-        #[arg(long, value_parser = when::time, value_name = "TIME")]
+        #[arg(long, value_parser = parse::time, value_name = "TIME")]
         start: Option<Time>,
         /// End after this long [default: on `link undrain`]
         #[arg(long = "for", value_parser = parse_duration, value_name = "DURATION")]
@@ -67,7 +67,7 @@ pub(crate) async fn run(client: &Client, command: Command, output: Output) -> an
             return Ok(());
         }
         Command::Drain { name, start, duration, dry_run } => {
-            let length = duration.map(|it| TimeDelta::seconds(when::seconds(it).min(u32::MAX.into()) as i64));
+            let length = duration.map(|it| TimeDelta::seconds(parse::seconds(it).min(u32::MAX.into()) as i64));
             let end = length.map(|length| start.unwrap_or_else(Utc::now) + length);
             client.put(&format!("/links/{name}/drain?dry_run={dry_run}"), &Drain { start, end }).await?
         }

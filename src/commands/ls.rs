@@ -7,18 +7,17 @@ use spanlease_model::{
     problem::{Code, Failure},
 };
 
-use super::copy::location;
 use crate::{
     client::Client,
     exit::Exit,
     output::{Output, Stream},
-    render,
+    parse, render,
 };
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// ENDPOINT:/PATH of a directory or a file
-    #[arg(value_parser = location)]
+    #[arg(value_parser = parse::location)]
     location: Location,
     /// List all that is below it too
     #[arg(short = 'R', long)]

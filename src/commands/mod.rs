@@ -10,6 +10,7 @@ pub(crate) mod endpoint;
 pub(crate) mod key;
 pub(crate) mod lab;
 pub(crate) mod link;
+pub(crate) mod list;
 pub(crate) mod ls;
 pub(crate) mod notify;
 pub(crate) mod oidc;

@@ -12,7 +12,7 @@ use spanlease_model::{
     notification::{LinkEvent, Notification, NotificationKey},
 };
 
-use crate::client::read_file;
+use crate::input::read_file;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Kind {

@@ -4,11 +4,7 @@ use std::path::PathBuf;
 
 use spanlease_api_types::access::{NewOidcProvider, OidcProvider};
 
-use crate::{
-    client::{Client, read_secret},
-    output::Output,
-    render::Sheet,
-};
+use crate::{client::Client, input::read_secret, output::Output, render::Fields};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -44,11 +40,11 @@ pub(crate) async fn run(client: &Client, command: Command, output: Output) -> an
         Command::Remove => return client.delete("/oidc").await.map(|()| output.note("sign-in by OIDC is off")),
     };
     output.result(&provider, [&provider.issuer], || {
-        let mut sheet = Sheet::default();
-        sheet.line("issuer", &provider.issuer);
-        sheet.line("client", &provider.client_id);
-        sheet.line("redirect", &provider.redirect_uri);
-        sheet.text()
+        let mut fields = Fields::default();
+        fields.line("issuer", &provider.issuer);
+        fields.line("client", &provider.client_id);
+        fields.line("redirect", &provider.redirect_uri);
+        fields.text()
     });
     Ok(())
 }

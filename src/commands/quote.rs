@@ -6,13 +6,13 @@ use spanlease_model::{
     units::{format_size, parse_size},
 };
 
-use super::copy::Promise;
+use super::copy::Timing;
 use crate::{
     client::Client,
     exit::Exit,
     output::Output,
-    render::{self, Sheet},
-    when,
+    parse,
+    render::{self, Fields},
 };
 
 #[derive(clap::Args)]
@@ -25,37 +25,37 @@ pub(crate) struct Args {
     #[arg(long, value_parser = parse_size)]
     size: u64,
     #[command(flatten)]
-    promise: Promise,
+    timing: Timing,
 }
 
 pub(crate) async fn run(
     client: &Client,
-    Args { source, destination, size, promise }: Args,
+    Args { source, destination, size, timing }: Args,
     output: Output,
 ) -> anyhow::Result<Exit> {
-    let Promise { within, by, start, max_rate } = promise;
+    let Timing { within, by, start, max_rate } = timing;
     let request = NewQuote {
         source,
         destination,
         size_bytes: size,
         start,
         deadline: by,
-        within_s: within.map(when::seconds),
+        within_s: within.map(parse::seconds),
         max_rate_bps: max_rate,
     };
     let offer: Offer = client.post("/quotes", &request).await?;
     output.result(&offer, offer.quote.iter().filter_map(|quote| quote.price.as_ref()), || {
-        let mut sheet = Sheet::default();
-        sheet.line("quote", format!("{} from {} to {}", format_size(size), request.source, request.destination));
+        let mut fields = Fields::default();
+        fields.line("quote", format!("{} from {} to {}", format_size(size), request.source, request.destination));
         if let Some(quote) = &offer.quote {
-            sheet.promise(quote, by.is_some() || within.is_some());
-            sheet.maybe("estimate", quote.earliest_finish.map(render::time));
-            sheet.profile(quote);
-            sheet.maybe("price", quote.price.as_ref());
-            quote.assumptions.iter().for_each(|assumption| sheet.line("note", assumption));
+            fields.promise(quote, by.is_some() || within.is_some());
+            fields.maybe("estimate", quote.earliest_finish.map(render::time));
+            fields.profile(quote);
+            fields.maybe("price", quote.price.as_ref());
+            quote.assumptions.iter().for_each(|assumption| fields.line("note", assumption));
         }
-        sheet.refusal(offer.refusal.as_ref());
-        sheet.text()
+        fields.refusal(offer.refusal.as_ref());
+        fields.text()
     });
     Ok(offer.refusal.map_or(Exit::Done, |refusal| {
         output.echo(format_args!("refused: {}", refusal.detail));

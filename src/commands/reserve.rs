@@ -8,10 +8,10 @@ use spanlease_api_types::{
     state::State,
     task::{Task, TaskKind},
 };
-use spanlease_model::{EndpointRef, Invalid, Name, Rate, Time, inert, units::parse_duration};
+use spanlease_model::{EndpointRef, Invalid, Name, Rate, Time, units::parse_duration};
 
 use super::tasks;
-use crate::{client::Client, exit::Exit, output::Output, when};
+use crate::{client::Client, exit::Exit, output::Output, parse};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -25,10 +25,10 @@ pub(crate) struct Args {
     #[arg(long = "for", value_parser = parse_duration, value_name = "DURATION", required_unless_present = "until")]
     duration: Option<Duration>,
     /// The end, in place of --for
-    #[arg(long, value_parser = when::time, value_name = "TIME", conflicts_with = "duration")]
+    #[arg(long, value_parser = parse::time, value_name = "TIME", conflicts_with = "duration")]
     until: Option<Time>,
     /// Begin at 2027-01-31T06:00:00Z, or in local time "2027-01-31 06:00" or 06:00 [default: at once]
-    #[arg(long, value_parser = when::time, value_name = "TIME")]
+    #[arg(long, value_parser = parse::time, value_name = "TIME")]
     start: Option<Time>,
     /// The total to which a pair may rise while it is busy and capacity is spare
     #[arg(long, value_name = "RATE")]
@@ -46,7 +46,7 @@ pub(crate) struct Args {
     #[arg(long, value_parser = pair, value_name = "A,B")]
     pair: Vec<[EndpointRef; 2]>,
     /// Have the controllers serve these hosts' own traffic, such as native RoCE; repeat it for each endpoint
-    #[arg(long, value_parser = prefix, value_name = "ENDPOINT=CIDR")]
+    #[arg(long, value_parser = parse::prefix, value_name = "ENDPOINT=CIDR")]
     prefix: Vec<(Name, IpNet)>,
     /// Serve only the prefixes' packets that have this DSCP; the agents mark theirs with it
     #[arg(long)]
@@ -70,16 +70,6 @@ fn pair(text: &str) -> Result<[EndpointRef; 2], Invalid> {
     Ok([a.trim().parse()?, b.trim().parse()?])
 }
 
-pub(crate) fn cidr(text: &str) -> Result<IpNet, Invalid> {
-    text.trim().parse().map_err(|_| Invalid(format!("\"{}\" is not a prefix; write it like 10.1.0.0/16", inert(text))))
-}
-
-pub(super) fn prefix(text: &str) -> Result<(Name, IpNet), Invalid> {
-    let (endpoint, prefix) =
-        text.split_once('=').ok_or_else(|| Invalid("write it as ENDPOINT=CIDR, such as hq=10.1.0.0/16".into()))?;
-    Ok((endpoint.parse::<EndpointRef>()?.name, cidr(prefix)?))
-}
-
 pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::Result<Exit> {
     let mut request = NewReservation {
         endpoints: args.endpoints,
@@ -89,7 +79,7 @@ pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::
         burst_bps: args.burst,
         start: args.start,
         end: args.until,
-        duration_s: args.duration.map(when::seconds),
+        duration_s: args.duration.map(parse::seconds),
         max_rtt_us: args.max_rtt.map(|rtt| rtt.as_micros().try_into().unwrap_or(u64::MAX)),
         protect: args.protect,
         prefixes: Default::default(),
@@ -108,7 +98,7 @@ pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::
         in_force.set(task.state() == State::Running);
         !waits || in_force.get()
     };
-    let exit = tasks::conclude(client, task, args.timeout, false, output, done).await?;
+    let exit = tasks::wait_and_print(client, task, args.timeout, false, output, done).await?;
     anyhow::ensure!(!waits || in_force.get() || exit != Exit::Done, "the reservation ended before it was in force");
     Ok(exit)
 }

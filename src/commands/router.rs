@@ -6,7 +6,7 @@ use spanlease_model::{Invalid, Secret, controller::check_secret, notification::N
 use spanlease_router::{Config, Credentials, LinkEnd};
 
 use crate::{
-    client::read_file,
+    input::read_file,
     output::{print, table},
     process,
 };
@@ -35,11 +35,7 @@ fn credentials(config: &Config) -> Result<Credentials, Invalid> {
     let agents = config.agents.iter().map(|it| Ok((it.clone(), read_file(&it.key_file, NotificationKey::parse)?)));
     Ok(Credentials {
         secret: read_file(&config.secret_file, secret)?,
-        tls: config
-            .tls
-            .as_ref()
-            .map(|files| crate::server::tls::given(&files.cert_file, &files.key_file))
-            .transpose()?,
+        tls: config.tls.as_ref().map(|files| crate::tls::from_files(&files.cert_file, &files.key_file)).transpose()?,
         agents: agents.collect::<Result<_, Invalid>>()?,
     })
 }

@@ -6,19 +6,18 @@ use spanlease_api_types::{schedule::NewSchedule, task::TaskKind, transfer::Locat
 use spanlease_model::{Rate, units::parse_duration};
 
 use super::{
-    copy::location,
     selection::{Policy, Selection},
     tasks,
 };
-use crate::{client::Client, output::Output, when};
+use crate::{client::Client, output::Output, parse};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// ENDPOINT:/PATH, as for `copy`
-    #[arg(value_parser = location)]
+    #[arg(value_parser = parse::location)]
     source: Location,
     /// ENDPOINT:/PATH, as for `copy`
-    #[arg(value_parser = location)]
+    #[arg(value_parser = parse::location)]
     destination: Location,
     /// Minute, hour, day of month, month and day of week, such as "30 2 * * *"
     #[arg(long, value_name = "PATTERN")]
@@ -46,7 +45,7 @@ pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::
         destination,
         cron,
         time_zone,
-        within_s: within.map(when::seconds),
+        within_s: within.map(parse::seconds),
         max_rate_bps: max_rate,
         options,
         files,

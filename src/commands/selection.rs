@@ -14,8 +14,8 @@ use spanlease_model::{
 };
 
 use crate::{
-    client::{read_file, read_up_to},
-    when,
+    input::{read_file, read_up_to},
+    parse,
 };
 
 /// A request's body has 2 MiB, and this leaves room for the rest.
@@ -128,7 +128,7 @@ fn each_line<T>(file: &[u8], most: usize, take: impl Fn(String) -> Result<T, Inv
 }
 
 /// What a pattern on a line of a file was most likely meant to be instead, and how to write that.
-fn misreading(pattern: &str) -> Option<&'static str> {
+fn likely_mistake(pattern: &str) -> Option<&'static str> {
     let (first, later) = (pattern.split_whitespace().next()?, || pattern.split_whitespace().skip(1));
     let is_quoted = |quote: &char| pattern.len() > 1 && pattern.starts_with(*quote) && pattern.ends_with(*quote);
     let is_rule = ["P", "R", "H", "S", "protect", "exclude", "include", "hide", "show", "merge"].contains(&first);
@@ -166,7 +166,7 @@ fn rule_of(line: &str, usual: fn(String) -> Filter) -> Result<Filter, Invalid> {
     };
     // What is escaped is meant as it stands.
     let plain = ["\\ ", "\\,", "\\;"].iter().fold(rule.pattern().to_owned(), |it, escaped| it.replace(escaped, "-"));
-    misreading(&plain).map_or(Ok(()), |advice| Err(Invalid(advice.into())))?;
+    likely_mistake(&plain).map_or(Ok(()), |advice| Err(Invalid(advice.into())))?;
     Filters::new(std::slice::from_ref(&rule)).and(rule.check_intent()).map(|()| rule)
 }
 
@@ -210,7 +210,7 @@ impl Selection {
         options.filters.splice(..0, self.rules.filters()?);
         let files = self.files_from.as_deref().map(read_list).transpose()?;
         options.files_from = self.source_list.or(options.files_from.filter(|_| files.is_none()));
-        options.min_age_s = self.min_age.map(when::seconds).or(options.min_age_s);
+        options.min_age_s = self.min_age.map(parse::seconds).or(options.min_age_s);
         options.max_pairs = self.max_pairs.or(options.max_pairs);
         Ok((options, files))
     }

@@ -16,14 +16,13 @@ use spanlease_api_types::{
 use spanlease_model::{Invalid, Name, units::parse_duration};
 use uuid::Uuid;
 
-use super::{copy::location, reserve::prefix};
 use crate::{
     client::{Client, SecretFile},
+    event_stream::{EventStream, Message},
     exit::Exit,
-    follow::{Feed, Message},
     interrupt,
     output::Output,
-    render,
+    parse, render,
 };
 
 /// A service that is pending for this long is worth a word.
@@ -61,7 +60,7 @@ pub(crate) struct ShareArgs {
     #[command(flatten)]
     common: Common,
     /// ENDPOINT:/PATH of the directory
-    #[arg(value_parser = location)]
+    #[arg(value_parser = parse::location)]
     source: Location,
     /// Where it is served, such as aidc=127.0.0.1:7200; readers need its token, and off loopback its certificate
     #[arg(long, value_parser = socket, value_name = "ENDPOINT=ADDR:PORT")]
@@ -82,7 +81,7 @@ pub(crate) struct RouteArgs {
     #[command(flatten)]
     common: Common,
     /// The hosts behind an endpoint's gateway, such as hq=10.1.0.0/24; repeat it for each prefix and endpoint
-    #[arg(long, value_parser = prefix, value_name = "ENDPOINT=CIDR", required = true)]
+    #[arg(long, value_parser = parse::prefix, value_name = "ENDPOINT=CIDR", required = true)]
     net: Vec<(Name, IpNet)>,
 }
 
@@ -122,7 +121,7 @@ impl Common {
     }
 
     /// Waits until the service is in force or has ended, and shows it.
-    async fn conclude(
+    async fn wait_and_print(
         &self,
         client: &Client,
         mut service: Service,
@@ -132,11 +131,11 @@ impl Common {
         let (token, Service { kind, id, .. }) = (service.token.take(), &service);
         interrupt::leaves(format!("{kind} {id} stays; `spanlease close {} {id}` ends it", self.id), output);
         let waited = tokio::time::timeout(self.timeout.unwrap_or(Duration::MAX), async {
-            let (mut feed, began) =
-                (Feed::new(client, TaskKind::Reservation, self.id, true), tokio::time::Instant::now());
+            let (mut stream, began) =
+                (EventStream::new(client, TaskKind::Reservation, self.id, true), tokio::time::Instant::now());
             let mut explained = None;
             while !self.no_wait && service.state == ServiceState::Pending {
-                let mut next = std::pin::pin!(feed.next());
+                let mut next = std::pin::pin!(stream.next());
                 let message = match tokio::time::timeout_at(began + EXPLAIN_AFTER, &mut next).await {
                     Ok(message) => message,
                     Err(_) => {
@@ -184,7 +183,7 @@ impl Common {
 pub(crate) async fn forward(client: &Client, args: ForwardArgs, output: Output) -> anyhow::Result<Exit> {
     let request = NewForward { listen: args.listen, to: args.to, allow_from: args.allow_from };
     let service = args.common.create(client, "forwards", &request, output).await?;
-    args.common.conclude(client, service, None, output).await
+    args.common.wait_and_print(client, service, None, output).await
 }
 
 pub(crate) async fn share(client: &Client, args: ShareArgs, output: Output) -> anyhow::Result<Exit> {
@@ -203,14 +202,14 @@ pub(crate) async fn share(client: &Client, args: ShareArgs, output: Output) -> a
     {
         file.write(&format!("{}\n", token.expose()))?;
     }
-    args.common.conclude(client, service, cert_out, output).await
+    args.common.wait_and_print(client, service, cert_out, output).await
 }
 
 pub(crate) async fn route(client: &Client, args: RouteArgs, output: Output) -> anyhow::Result<Exit> {
     let mut request = NewRoute { nets: Default::default() };
     args.net.into_iter().for_each(|(endpoint, net)| request.nets.entry(endpoint).or_default().push(net));
     let service = args.common.create(client, "routes", &request, output).await?;
-    args.common.conclude(client, service, None, output).await
+    args.common.wait_and_print(client, service, None, output).await
 }
 
 pub(crate) async fn close(client: &Client, CloseArgs { id, service }: CloseArgs, output: Output) -> anyhow::Result<()> {

@@ -8,11 +8,11 @@ use spanlease_api_types::{
 use spanlease_model::{Invalid, Name};
 use uuid::Uuid;
 
-use super::copy::location;
 use crate::{
     client::Client,
     output::{Output, table},
-    render::{self, Sheet},
+    parse,
+    render::{self, Fields},
 };
 
 #[derive(clap::Subcommand)]
@@ -20,7 +20,7 @@ pub(crate) enum InboxCommand {
     /// Let another tenant list and add files under a directory of yours
     Create {
         /// The directory, at an endpoint of yours
-        #[arg(value_parser = location, value_name = "ENDPOINT:/PATH")]
+        #[arg(value_parser = parse::location, value_name = "ENDPOINT:/PATH")]
         place: Location,
         /// The other tenant
         #[arg(long, value_name = "TENANT")]
@@ -116,12 +116,12 @@ pub(crate) async fn destinations(client: &Client, command: DestinationsCommand, 
         }
     };
     output.result(&limit, limit.sites.iter().flatten(), || {
-        let mut sheet = Sheet::default();
+        let mut fields = Fields::default();
         for (label, names) in [("sites", &limit.sites), ("tenants", &limit.tenants)] {
             let listed = names.iter().flatten().map(Name::to_string).reduce(|all, name| format!("{all}, {name}"));
-            sheet.line(label, listed.as_deref().unwrap_or(if names.is_some() { "none" } else { "any" }));
+            fields.line(label, listed.as_deref().unwrap_or(if names.is_some() { "none" } else { "any" }));
         }
-        sheet.text()
+        fields.text()
     });
     Ok(())
 }

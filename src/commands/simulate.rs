@@ -11,7 +11,7 @@ use spanlease_model::{
 };
 
 use crate::{
-    client::{read_file, read_up_to},
+    input::{read_file, read_up_to},
     output::{Output, print, table},
 };
 

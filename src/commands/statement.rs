@@ -12,7 +12,7 @@ use super::user::Account;
 use crate::{
     client::Client,
     output::{Output, table},
-    render::{self, Sheet},
+    render::{self, Fields},
 };
 
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub(crate) struct Args {
 }
 
 #[derive(Serialize)]
-struct Whole {
+struct FullStatement {
     #[serde(flatten)]
     statement: Statement,
     lines: Vec<StatementLine>,
@@ -50,24 +50,24 @@ fn row(line: &StatementLine) -> [String; 7] {
     ]
 }
 
-fn text(Whole { statement, lines }: &Whole) -> String {
-    let mut sheet = Sheet::default();
-    sheet.line("tenant", &statement.tenant);
-    sheet.line("month", format_args!("{}{}", statement.month, if statement.closed { "" } else { ", so far" }));
-    sheet.line("reserved", reserved(statement.usage));
-    sheet.line("delivered", format_size(statement.usage.delivered_bytes));
-    sheet.line("total", sum(&statement.totals));
+fn text(FullStatement { statement, lines }: &FullStatement) -> String {
+    let mut fields = Fields::default();
+    fields.line("tenant", &statement.tenant);
+    fields.line("month", format_args!("{}{}", statement.month, if statement.closed { "" } else { ", so far" }));
+    fields.line("reserved", reserved(statement.usage));
+    fields.line("delivered", format_size(statement.usage.delivered_bytes));
+    fields.line("total", sum(&statement.totals));
     let peaks = statement
         .fixed_lines
         .iter()
         .map(|it| format!("{} between {} and {}", it.peak_rate_bps, it.between[0], it.between[1]));
     let compared = statement.fixed_line_price.as_ref().zip(peaks.reduce(|all, more| format!("{all}, {more}")));
-    sheet.maybe("fixed line", compared.map(|(price, peaks)| format!("{price} for {peaks}")));
+    fields.maybe("fixed line", compared.map(|(price, peaks)| format!("{price} for {peaks}")));
     let header = ["ID", "KIND", "ENDPOINTS", "STARTED", "RESERVED", "DELIVERED", "CHARGE"];
     if lines.is_empty() {
-        sheet.text()
+        fields.text()
     } else {
-        format!("{}\n\n{}", sheet.text(), table(header, lines.iter().map(row)))
+        format!("{}\n\n{}", fields.text(), table(header, lines.iter().map(row)))
     }
 }
 
@@ -75,7 +75,7 @@ pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::
     let (route, filter) =
         (format!("/statements/{}", args.month.unwrap_or(Month::of(Utc::now()))), args.account.filter());
     let statement = client.get_with(&route, &filter).await?;
-    let whole = Whole { statement, lines: client.list(&format!("{route}/lines"), &filter, usize::MAX).await? };
+    let whole = FullStatement { statement, lines: client.list(&format!("{route}/lines"), &filter, usize::MAX).await? };
     output.result(&whole, whole.lines.iter().map(|line| line.task_id), || text(&whole));
     Ok(())
 }

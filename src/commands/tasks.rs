@@ -1,28 +1,26 @@
-//! `spanlease list`, `show`, `watch`, `wait`, `events`, `cancel`, `release`, `pause` and `resume`
+//! `spanlease show`, `watch`, `wait`, `events`, `cancel`, `release`, `pause` and `resume`
 
 use std::time::Duration;
 
 use serde::Serialize;
 use spanlease_api_types::{
-    reservation::Reservation,
-    schedule::Schedule,
     state::State,
     task::{Task, TaskKind},
-    transfer::Transfer,
 };
 use spanlease_model::{
     inert,
     problem::{Code, Failure},
-    units::{format_duration, format_size, parse_duration},
+    units::{format_duration, parse_duration},
 };
 use uuid::Uuid;
 
 use crate::{
     client::Client,
+    event_stream::{EventStream, Message},
     exit::Exit,
-    follow::{Display, Feed, Message},
     interrupt,
-    output::{Output, print, table},
+    output::{Output, print},
+    progress::Progress,
     render,
 };
 
@@ -49,25 +47,6 @@ impl Id {
         })?;
         client.get(&format!("/tasks/{id}")).await
     }
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub(crate) enum Kinds {
-    Transfers,
-    Reservations,
-    Schedules,
-}
-
-#[derive(clap::Args)]
-pub(crate) struct ListArgs {
-    #[arg(default_value = "transfers")]
-    kind: Kinds,
-    /// Only those in this state
-    #[arg(long, value_parser = ["scanning", "scheduled", "running", "paused", "succeeded", "partial", "failed", "refused", "cancelled"])]
-    state: Option<String>,
-    /// The most to list
-    #[arg(long, default_value_t = 50)]
-    limit: usize,
 }
 
 #[derive(clap::Args)]
@@ -104,69 +83,6 @@ pub(super) fn print_task(task: &Task, output: Output) {
     output.result(&task.untagged(), [task.id()], || render::task(task));
 }
 
-fn print_list<T: Serialize, const N: usize>(
-    items: &[T],
-    header: [&str; N],
-    row: impl Fn(&T) -> [String; N],
-    output: Output,
-) {
-    output.result(&items, items.iter().map(|item| row(item)[0].clone()), || table(header, items.iter().map(&row)));
-}
-
-pub(crate) async fn list(client: &Client, args: ListArgs, output: Output) -> anyhow::Result<()> {
-    let filter = Vec::from_iter(args.state.map(|state| ("state", state)));
-    let time = |time: Option<_>| time.map_or("-".into(), render::time);
-    match args.kind {
-        Kinds::Transfers => {
-            let row = |it: &Transfer| {
-                let state = render::state(&Task::Transfer(it.clone().into()));
-                let size = if it.verify { "(verify)".into() } else { it.size_bytes.map_or("-".into(), format_size) };
-                let done = format!("{:.0}%", (render::fraction(it) * 100.0).floor());
-                [
-                    it.id.to_string(),
-                    state,
-                    render::place(&it.source),
-                    render::place(&it.destination),
-                    size,
-                    done,
-                    time(it.deadline),
-                ]
-            };
-            let header = ["ID", "STATE", "FROM", "TO", "SIZE", "DONE", "DEADLINE"];
-            print_list(&client.list("/transfers", &filter, args.limit).await?, header, row, output);
-        }
-        Kinds::Reservations => {
-            let row = |it: &Reservation| {
-                let names: Vec<&str> = it.endpoints.iter().map(|name| name.as_str()).collect();
-                let state = render::state(&Task::Reservation(it.clone().into()));
-                [
-                    it.id.to_string(),
-                    state,
-                    names.join(", "),
-                    it.rate_bps.to_string(),
-                    render::time(it.start),
-                    render::time(it.end),
-                ]
-            };
-            let header = ["ID", "STATE", "BETWEEN", "RATE", "START", "END"];
-            print_list(&client.list("/reservations", &filter, args.limit).await?, header, row, output);
-        }
-        Kinds::Schedules => {
-            let row = |it: &Schedule| {
-                let (from, to, when) = (
-                    render::place(&it.source),
-                    render::place(&it.destination),
-                    format!("{} {}", it.cron, it.time_zone),
-                );
-                [it.id.to_string(), it.state.to_string(), from, to, when, time(it.next_run_at)]
-            };
-            let header = ["ID", "STATE", "FROM", "TO", "WHEN", "NEXT RUN"];
-            print_list(&client.list("/schedules", &filter, args.limit).await?, header, row, output);
-        }
-    }
-    Ok(())
-}
-
 pub(crate) async fn show(client: &Client, id: Id, output: Output) -> anyhow::Result<()> {
     print_task(&id.find(client).await?, output);
     Ok(())
@@ -200,7 +116,7 @@ pub(crate) async fn release(client: &Client, args: ReleaseArgs, output: Output) 
     let task = client.submit(kind, &format!("/reservations/{id}/release?force={}", args.force), &()).await?;
     if !task.state().is_final() {
         output.note(format_args!("reservation {id} is released once its copies have ended; --force ends it now"));
-        return conclude(client, task, args.timeout, false, output, |_| false).await;
+        return wait_and_print(client, task, args.timeout, false, output, |_| false).await;
     }
     output.result(&task.untagged(), [id], || match task.state() {
         State::Succeeded if !before.state().is_final() => format!("reservation {id} is released"),
@@ -233,8 +149,8 @@ fn left_behind(task: &Task) -> String {
 /// With `--json`, each event is one line.
 pub(crate) async fn events(client: &Client, args: EventsArgs, output: Output) -> anyhow::Result<()> {
     let task = args.id.find(client).await?;
-    let mut feed = Feed::new(client, task.kind(), task.id(), args.follow);
-    while let Some(message) = feed.next().await? {
+    let mut stream = EventStream::new(client, task.kind(), task.id(), args.follow);
+    while let Some(message) = stream.next().await? {
         match message {
             Message::Event(event) if output.json => print(serde_json::to_string(&event)?),
             Message::Event(event) => output.result(&event, [event.id], || render::event(&event)),
@@ -246,12 +162,12 @@ pub(crate) async fn events(client: &Client, args: EventsArgs, output: Output) ->
 }
 
 pub(crate) async fn wait(client: &Client, args: WaitArgs, verbose: bool, output: Output) -> anyhow::Result<Exit> {
-    conclude(client, args.id.find(client).await?, args.timeout, verbose, output, |_| false).await
+    wait_and_print(client, args.id.find(client).await?, args.timeout, verbose, output, |_| false).await
 }
 
 /// Shows progress until the task ends or is `done`, prints it, and gives the exit code for its state.
 /// With `--quiet`, the id comes before the wait.
-pub(super) async fn conclude(
+pub(super) async fn wait_and_print(
     client: &Client,
     mut task: Task,
     timeout: Option<Duration>,
@@ -270,9 +186,9 @@ pub(super) async fn conclude(
         print(id);
     }
     if verbose || !(task.state().is_final() || done(&task)) {
-        let (mut feed, mut display) = (Feed::new(client, kind, id, true), Display::new(output, verbose));
-        let reached = tokio::time::timeout(timeout, display.until(&mut feed, done)).await;
-        drop(display);
+        let (mut stream, mut progress) = (EventStream::new(client, kind, id, true), Progress::new(output, verbose));
+        let reached = tokio::time::timeout(timeout, progress.until(&mut stream, done)).await;
+        drop(progress);
         let Ok(reached) = reached else {
             if let Ok(task) = client.get(&format!("/tasks/{id}")).await {
                 show(&task);

@@ -10,11 +10,10 @@ use spanlease_api_types::{
 };
 use spanlease_model::{Name, Rate};
 
-use super::{change::rate_or_none, reserve::cidr};
 use crate::{
     client::Client,
     output::{Output, table},
-    render,
+    parse, render,
 };
 
 #[derive(clap::Subcommand)]
@@ -46,7 +45,7 @@ pub(crate) struct SetArgs {
     #[arg(long)]
     weight: Option<u32>,
     /// The most that all its tasks together may have at one time, or `none`
-    #[arg(long, value_parser = rate_or_none, value_name = "RATE")]
+    #[arg(long, value_parser = parse::rate_or_none, value_name = "RATE")]
     quota: Option<Rate>,
     /// The most unfinished transfers, reservations and schedules
     #[arg(long, value_name = "COUNT")]
@@ -55,7 +54,7 @@ pub(crate) struct SetArgs {
     #[arg(long)]
     tariff: Option<Name>,
     /// All the prefixes that its reservations may name, with commas between; with no value, none
-    #[arg(long, visible_alias = "prefix", value_parser = cidr, num_args = 0..=1, value_delimiter = ',', value_name = "CIDRS")]
+    #[arg(long, visible_alias = "prefix", value_parser = parse::cidr, num_args = 0..=1, value_delimiter = ',', value_name = "CIDRS")]
     prefixes: Option<Vec<IpNet>>,
     /// All the DSCPs that its reservations may name, with commas between; with no value, none
     #[arg(long, visible_alias = "dscp", num_args = 0..=1, value_delimiter = ',')]

@@ -10,7 +10,7 @@ use super::user::Account;
 use crate::{
     client::Client,
     output::{Output, table},
-    render, when,
+    parse, render,
 };
 
 #[derive(clap::Subcommand)]
@@ -59,7 +59,7 @@ pub(crate) async fn run(client: &Client, command: Command, output: Output) -> an
         Command::Create { name, role, scopes, duration, out } => {
             let out = out.unwrap_or_else(|| format!("{name}.context").into());
             let file = client.secret_file(&out)?;
-            let request = NewToken { name, role, scopes, expires_in_s: duration.map(when::seconds) };
+            let request = NewToken { name, role, scopes, expires_in_s: duration.map(parse::seconds) };
             let IssuedToken { about, token, .. } = client.post("/tokens", &request).await?;
             file.write(&client.context.with_token(token).to_json())?;
             let until = about.expires_at.map(render::time).unwrap_or_default();

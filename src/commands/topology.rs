@@ -9,7 +9,8 @@ use spanlease_model::{
 };
 
 use crate::{
-    client::{Client, read_file},
+    client::Client,
+    input::read_file,
     output::{Output, table},
     render,
 };

@@ -8,7 +8,7 @@ use spanlease_model::{
     units::parse_duration,
 };
 
-use crate::{client::read_file, output::Output};
+use crate::{input::read_file, output::Output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

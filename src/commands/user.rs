@@ -10,7 +10,8 @@ use spanlease_model::{
 };
 
 use crate::{
-    client::{Client, read_secret},
+    client::Client,
+    input::read_secret,
     output::{Output, table},
     render,
 };
@@ -20,7 +21,7 @@ pub(crate) enum Command {
     /// Add a user, who can then sign in to the portal
     Add {
         #[command(flatten)]
-        who: Who,
+        who: UserRef,
         /// viewer, member or admin
         #[arg(long, default_value = "member")]
         role: Role,
@@ -32,7 +33,7 @@ pub(crate) enum Command {
     #[command(group = clap::ArgGroup::new("change").args(["role", "password_file"]).required(true).multiple(true))]
     Set {
         #[command(flatten)]
-        who: Who,
+        who: UserRef,
         /// viewer, member or admin
         #[arg(long)]
         role: Option<Role>,
@@ -41,7 +42,7 @@ pub(crate) enum Command {
         password_file: Option<PathBuf>,
     },
     /// Remove a user, with their sessions and tokens
-    Remove(Who),
+    Remove(UserRef),
     /// List users
     List(Account),
 }
@@ -54,7 +55,7 @@ pub(crate) struct Account {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Who {
+pub(crate) struct UserRef {
     /// For sign-in by OIDC, the user's e-mail address
     name: String,
     #[command(flatten)]
@@ -67,7 +68,7 @@ impl Account {
     }
 }
 
-impl Who {
+impl UserRef {
     async fn route(&self, client: &Client) -> anyhow::Result<String> {
         let users: Vec<User> = client.list("/users", &self.account.filter(), usize::MAX).await?;
         let found = users.iter().find(|user| user.name.eq_ignore_ascii_case(self.name.trim()));
@@ -91,7 +92,7 @@ fn users_table(users: &[User]) -> String {
 
 pub(crate) async fn run(client: &Client, command: Command, output: Output) -> anyhow::Result<()> {
     let user: User = match command {
-        Command::Add { who: Who { name, account }, role, password_file } => {
+        Command::Add { who: UserRef { name, account }, role, password_file } => {
             let password = password(password_file.as_deref())?;
             client.post("/users", &NewUser { name, role, password, tenant: account.tenant }).await?
         }

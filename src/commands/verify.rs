@@ -9,15 +9,15 @@ use spanlease_api_types::{
 };
 use spanlease_model::{Invalid, options::CopyOptions, units::parse_duration};
 
-use super::{copy::location, selection::Selection, tasks};
-use crate::{client::Client, exit::Exit, output::Output};
+use super::{selection::Selection, tasks};
+use crate::{client::Client, exit::Exit, output::Output, parse};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// ENDPOINT:/PATH, as for `copy`, or the id of a transfer, for its paths and filters
     source: String,
     /// ENDPOINT:/PATH of the copy
-    #[arg(value_parser = location)]
+    #[arg(value_parser = parse::location)]
     destination: Option<Location>,
     /// Also fail on what only the destination has
     #[arg(long)]
@@ -61,7 +61,7 @@ async fn like_transfer(client: &Client, id: String) -> anyhow::Result<([Location
 
 pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::Result<Exit> {
     let ([source, destination], options, had_list) = match args.destination {
-        Some(destination) => ([location(&args.source)?, destination], CopyOptions::default(), false),
+        Some(destination) => ([parse::location(&args.source)?, destination], CopyOptions::default(), false),
         None => like_transfer(client, args.source).await?,
     };
     let (options, files) = args.selection.apply(CopyOptions { delete: args.exact, ..options })?;
@@ -70,5 +70,5 @@ pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::
     }
     let request = NewTransfer { verify: true, options, files, ..NewTransfer::new(source, destination) };
     let task = tasks::create(client, TaskKind::Transfer, &request, output).await?;
-    tasks::conclude(client, task, args.timeout, false, output, |_| false).await
+    tasks::wait_and_print(client, task, args.timeout, false, output, |_| false).await
 }

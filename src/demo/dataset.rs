@@ -7,19 +7,20 @@ use std::{
 };
 
 use spanlease_model::inert;
+use walkdir::{DirEntry, WalkDir};
 
 const SHARDS: u64 = 16;
 const LABELS: u64 = 200;
 
 /// A few large shards and many small label files, none of them compressible.
 pub(super) fn generate(dir: &Path, size: u64) -> io::Result<()> {
-    let mut noise = blake3::Hasher::new().finalize_xof();
+    let mut random = blake3::Hasher::new().finalize_xof();
     let label = (size / 100 / LABELS).min(4096);
     for (folder, count, each) in [("shards", SHARDS, (size - label * LABELS) / SHARDS), ("labels", LABELS, label)] {
         fs::create_dir_all(dir.join(folder))?;
         for index in 0..count {
             let mut file = BufWriter::with_capacity(1 << 20, File::create(dir.join(format!("{folder}/{index:04}")))?);
-            io::copy(&mut noise.by_ref().take(each), &mut file)?;
+            io::copy(&mut random.by_ref().take(each), &mut file)?;
             file.into_inner()?;
         }
     }
@@ -30,19 +31,13 @@ pub(super) fn generate(dir: &Path, size: u64) -> io::Result<()> {
 pub(super) fn compare(source: &Path, copy: &Path) -> (u64, Vec<String>) {
     let hash = |path: &Path| Ok::<_, io::Error>(blake3::Hasher::new().update_reader(File::open(path)?)?.finalize());
     let (mut matching, mut differing) = (0, Vec::new());
-    let mut pending = vec![(source.to_owned(), copy.to_owned())];
-    while let Some((original, copied)) = pending.pop() {
-        let same = fs::symlink_metadata(&original).and_then(|metadata| match metadata.file_type() {
+    for entry in WalkDir::new(source) {
+        let original = entry.as_ref().map_or_else(|error| error.path().unwrap_or(source), DirEntry::path).to_owned();
+        let copied = copy.join(original.strip_prefix(source).unwrap_or(&original));
+        let same = entry.map_err(io::Error::from).and_then(|entry| match entry.file_type() {
             kind if kind.is_file() => Ok(Some(hash(&original)? == hash(&copied)?)),
             kind if kind.is_symlink() => Ok(Some(fs::read_link(&original)? == fs::read_link(&copied)?)),
-            kind if kind.is_dir() => {
-                for entry in fs::read_dir(&original)? {
-                    let name = entry?.file_name();
-                    pending.push((original.join(&name), copied.join(&name)));
-                }
-                Ok((!copied.is_dir()).then_some(false))
-            }
-            _ => Ok(None),
+            kind => Ok((kind.is_dir() && !copied.is_dir()).then_some(false)),
         });
         match same {
             Ok(None) => {}

@@ -1,7 +1,8 @@
-//! `spanlease demo`: one transfer's whole way, through a path failure, with every part a process of its own.
+//! `spanlease demo`: one transfer from booking to verification, through a path failure, with every part a process of its own.
 
+mod cluster;
 mod dataset;
-mod stage;
+mod report;
 
 use std::{
     path::PathBuf,
@@ -9,27 +10,24 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use serde::Serialize;
 use spanlease_api_types::{
     task::{Task, TaskKind},
     transfer::{Location, NewTransfer, Transfer},
 };
-use spanlease_lab::{Change, Order, Status};
+use spanlease_lab::{Change, LabCommand, Status};
 use spanlease_model::{
     Invalid, Rate,
     units::{format_duration, format_size, parse_size},
 };
 
-use self::stage::{BASE_RATE, Stage, eventually};
-use crate::{
-    exit::Exit,
-    follow::{Display, Feed},
-    output::{Output, table},
-    process, render,
+use self::{
+    cluster::{BASE_RATE, Cluster, wait_for},
+    report::Report,
 };
+use crate::{event_stream::EventStream, exit::Exit, output::Output, process, progress::Progress, render};
 
 /// The link that is cut, and how much of the data has crossed by then.
-const VICTIM: &str = "north";
+const CUT_LINK: &str = "north";
 const CUT_AT: f64 = 0.4;
 
 #[derive(clap::Args)]
@@ -45,21 +43,12 @@ pub(crate) struct Args {
     keep: bool,
 }
 
-#[derive(Serialize)]
-struct Measured {
-    transfer: Transfer,
-    seconds: f64,
-    /// Each link's highest booking in the lab.
-    peak_booked_bps: Vec<(String, Rate)>,
-    /// `None` if the transfer ended before the cut.
-    cut_after_seconds: Option<f64>,
-    released_after_seconds: f64,
-    verified_files: u64,
-    differing: Vec<String>,
-}
-
-async fn ending(client: &crate::client::Client, id: uuid::Uuid, mut display: Display) -> anyhow::Result<Transfer> {
-    match display.until(&mut Feed::new(client, TaskKind::Transfer, id, true), |_| false).await? {
+async fn wait_for_end(
+    client: &crate::client::Client,
+    id: uuid::Uuid,
+    mut progress: Progress,
+) -> anyhow::Result<Transfer> {
+    match progress.until(&mut EventStream::new(client, TaskKind::Transfer, id, true), |_| false).await? {
         Task::Transfer(transfer) => Ok(*transfer),
         other => anyhow::bail!("{id} is a {}", other.kind()),
     }
@@ -67,49 +56,53 @@ async fn ending(client: &crate::client::Client, id: uuid::Uuid, mut display: Dis
 
 pub(crate) async fn run(args: Args, output: Output) -> anyhow::Result<Exit> {
     let mut stop = std::pin::pin!(process::stop_or_hang_up()?);
-    let mut stage = Stage::new()?;
+    let mut cluster = Cluster::new()?;
     let result = tokio::select! {
-        result = perform(&args, &mut stage, output) => result,
+        result = run_transfer(&args, &mut cluster, output) => result,
         () = &mut stop => Ok(Exit::Cancelled),
     };
     if args.keep && matches!(result, Ok(exit) if exit != Exit::Cancelled) {
-        stage.lab(Order::Link(VICTIM.parse()?, Change { cut: Some(false), ..Change::default() })).await?;
-        output.warn(stage.guide()?);
+        cluster.lab(LabCommand::Link(CUT_LINK.parse()?, Change { cut: Some(false), ..Change::default() })).await?;
+        output.warn(cluster.next_steps()?);
         stop.await;
     }
-    stage.strike().await;
+    cluster.shut_down().await;
     result
 }
 
-async fn perform(args: &Args, stage: &mut Stage, output: Output) -> anyhow::Result<Exit> {
+async fn run_transfer(args: &Args, cluster: &mut Cluster, output: Output) -> anyhow::Result<Exit> {
     let source = match &args.source {
         Some(dir) => {
             let unusable = |why: String| Invalid(format!("--source {}: {why}", dir.display()));
             let dir = dir.read_dir().and_then(|_| dir.canonicalize()).map_err(|error| unusable(error.to_string()))?;
             ensure!(
-                !stage.dir().starts_with(&dir),
+                !cluster.dir().starts_with(&dir),
                 unusable("the demo's own files would be inside it; set TMPDIR to somewhere else".into())
             );
             dir
         }
         None => {
-            output.note(format_args!("generating {} of samples in {}", format_size(args.size), stage.dir().display()));
-            let (dir, size) = (stage.dir().join("samples"), args.size);
+            output.note(format_args!(
+                "generating {} of samples in {}",
+                format_size(args.size),
+                cluster.dir().display()
+            ));
+            let (dir, size) = (cluster.dir().join("samples"), args.size);
             tokio::task::spawn_blocking(move || dataset::generate(&dir, size).map(|()| dir))
                 .await?
                 .context("cannot write the samples")?
         }
     };
     output.note("starting the broker, the emulated WAN with its controller, and two agents");
-    let client = stage.set_up(&source).await?;
-    output.note(stage.portal().await?);
+    let client = cluster.set_up(&source).await?;
+    output.note(cluster.portal().await?);
 
     let location =
         |endpoint: &str, path: &str| anyhow::Ok(Location { endpoint: endpoint.parse()?, path: path.parse()? });
     let (from, to) = (location("hq", "/")?, location("aidc", "/train")?);
     let mut request = NewTransfer { dry_run: true, ..NewTransfer::new(from, to) };
     let scan: Transfer = client.post("/transfers", &request).await?;
-    let scan = ending(&client, scan.id, Display::new(output, false)).await?;
+    let scan = wait_for_end(&client, scan.id, Progress::new(output, false)).await?;
     let size = scan
         .size_bytes
         .filter(|_| scan.quote.is_some())
@@ -129,24 +122,24 @@ async fn perform(args: &Args, stage: &mut Stage, output: Output) -> anyhow::Resu
     let id = client.post::<Transfer>("/transfers", &request).await?.id;
     let (mut peaks, mut cut_after) = (Vec::new(), None);
     let transfer = tokio::select! {
-        transfer = ending(&client, id, Display::new(output, true)) => transfer?,
-        Err(error) = sabotage(stage, size, started, &mut peaks, &mut cut_after) => return Err(error),
+        transfer = wait_for_end(&client, id, Progress::new(output, true)) => transfer?,
+        Err(error) = watch_and_cut(cluster, size, started, &mut peaks, &mut cut_after) => return Err(error),
     };
     let took = started.elapsed();
-    eventually("the bandwidth to go back", async || {
-        stage.lab(Order::Status).await.ok().filter(|status| status.allocations.is_empty())
+    wait_for("the bandwidth to go back", async || {
+        cluster.lab(LabCommand::Status).await.ok().filter(|status| status.allocations.is_empty())
     })
     .await?;
     let released_after = started.elapsed() - took;
 
     output.note("reading both trees again to compare them");
-    let copy = stage.dir().join("aidc-root/train");
+    let copy = cluster.dir().join("aidc-root/train");
     let (verified_files, differing) = tokio::task::spawn_blocking(move || dataset::compare(&source, &copy)).await?;
     let exit = match Exit::from(&transfer) {
         Exit::Done if !differing.is_empty() => Exit::Failed,
         exit => exit,
     };
-    let measured = Measured {
+    let report = Report {
         transfer,
         seconds: took.as_secs_f64(),
         peak_booked_bps: peaks,
@@ -155,20 +148,20 @@ async fn perform(args: &Args, stage: &mut Stage, output: Output) -> anyhow::Resu
         verified_files,
         differing,
     };
-    output.result(&measured, [id], || measured.describe(unbooked, within));
+    output.result(&report, [id], || report.describe(unbooked, within));
     Ok(exit)
 }
 
 /// Watches the lab's own counters, notes what the controller books, and cuts a link in mid-transfer.
-async fn sabotage(
-    stage: &Stage,
+async fn watch_and_cut(
+    cluster: &Cluster,
     size: u64,
     started: Instant,
     peaks: &mut Vec<(String, Rate)>,
     cut_after: &mut Option<Duration>,
 ) -> anyhow::Result<std::convert::Infallible> {
     loop {
-        let Status { links, .. } = stage.lab(Order::Status).await?;
+        let Status { links, .. } = cluster.lab(LabCommand::Status).await?;
         peaks.resize(links.len(), Default::default());
         for (peak, link) in peaks.iter_mut().zip(&links) {
             *peak = (link.name.to_string(), peak.1.max(link.forward.booked_bps));
@@ -179,70 +172,9 @@ async fn sabotage(
             && crossed as f64 >= size as f64 * CUT_AT
             && links.iter().all(|link| !link.forward.booked_bps.is_zero())
         {
-            stage.lab(Order::Link(VICTIM.parse()?, Change { cut: Some(true), ..Change::default() })).await?;
+            cluster.lab(LabCommand::Link(CUT_LINK.parse()?, Change { cut: Some(true), ..Change::default() })).await?;
             *cut_after = Some(started.elapsed());
         }
         tokio::time::sleep(Duration::from_millis(10)).await;
-    }
-}
-
-impl Measured {
-    fn describe(&self, unbooked: Duration, within: u64) -> String {
-        let (transfer, seconds) = (&self.transfer, |seconds| format_duration(Duration::from_secs_f64(seconds)));
-        let rate = Rate::of(transfer.transferred_bytes, Duration::from_secs_f64(self.seconds));
-        let raised: Vec<String> = self.peak_booked_bps.iter().map(|(link, rate)| format!("{link} to {rate}")).collect();
-        let carried: Vec<String> = transfer
-            .paths
-            .iter()
-            .map(|path| format!("{} over {}", format_size(path.delivered_bytes), render::path_name(path)))
-            .collect();
-        let cut = self.cut_after_seconds.map_or("none: the transfer was over too soon".into(), |after| {
-            format!(
-                "{VICTIM} was cut silently after {}; the longest stall was {}",
-                seconds(after),
-                seconds(transfer.longest_stall_us as f64 / 1e6)
-            )
-        });
-        let mut rows = vec![
-            (
-                "result",
-                format!(
-                    "{}: {} in {}, at {rate}",
-                    render::state(&Task::Transfer(transfer.clone().into())),
-                    format_size(transfer.transferred_bytes),
-                    seconds(self.seconds)
-                ),
-            ),
-            (
-                "deadline",
-                format!("{}; the unbooked line would need {}", seconds(within as f64), format_duration(unbooked)),
-            ),
-            ("controller", format!("raised {}", raised.join(", "))),
-            ("failure", cut),
-            ("carried", carried.join(", ")),
-            (
-                "verified",
-                format!(
-                    "{} files and links match the source, and {} differ",
-                    self.verified_files,
-                    self.differing.len()
-                ),
-            ),
-            ("released", format!("the controller held nothing {} after the end", seconds(self.released_after_seconds))),
-        ];
-        rows.extend(self.differing.iter().take(10).map(|path| ("differs", path.clone())));
-        rows.extend(
-            transfer
-                .problems
-                .iter()
-                .take(10)
-                .map(|it| (if it.skipped { "skipped" } else { "failed" }, format!("{}: {}", it.path, it.reason))),
-        );
-        rows.extend(transfer.error.iter().map(|error| ("error", error.detail.clone())));
-        rows.extend(transfer.refusal.iter().map(|refusal| ("refused", refusal.detail.clone())));
-        format!(
-            "\n{}",
-            table(["MEASURED", "(on an emulated WAN)"], rows.into_iter().map(|(label, text)| [label.into(), text]))
-        )
     }
 }

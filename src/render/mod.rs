@@ -27,9 +27,9 @@ const PROFILE_STEPS: usize = 6;
 
 /// Labelled lines.
 #[derive(Default)]
-pub(crate) struct Sheet(Vec<String>);
+pub(crate) struct Fields(Vec<String>);
 
-impl Sheet {
+impl Fields {
     pub(crate) fn line(&mut self, label: &str, text: impl std::fmt::Display) {
         self.0.push(format!("{label:<11}{}", inert(text.to_string())));
     }
@@ -116,22 +116,22 @@ pub(crate) fn task(task: &Task) -> String {
 }
 
 fn schedule(schedule: &Schedule) -> String {
-    let mut sheet = Sheet::default();
-    sheet.line("schedule", schedule.id);
-    sheet.line("copy", format!("{} to {}", place(&schedule.source), place(&schedule.destination)));
-    sheet.line("state", schedule.state);
-    sheet.line("when", format!("{} in {}", schedule.cron, schedule.time_zone));
-    sheet.maybe("within", schedule.within_s.map(|seconds| format_duration(Duration::from_secs(seconds))));
-    sheet.maybe("max rate", schedule.max_rate_bps.map(|rate| rate.in_both_units()));
-    sheet.maybe("next run", schedule.next_run_at.map(time));
+    let mut fields = Fields::default();
+    fields.line("schedule", schedule.id);
+    fields.line("copy", format!("{} to {}", place(&schedule.source), place(&schedule.destination)));
+    fields.line("state", schedule.state);
+    fields.line("when", format!("{} in {}", schedule.cron, schedule.time_zone));
+    fields.maybe("within", schedule.within_s.map(|seconds| format_duration(Duration::from_secs(seconds))));
+    fields.maybe("max rate", schedule.max_rate_bps.map(|rate| rate.in_both_units()));
+    fields.maybe("next run", schedule.next_run_at.map(time));
     let last = schedule.last_run.as_ref();
-    sheet.maybe(
+    fields.maybe(
         "last run",
         last.map(|run| {
             format!("{}: {}{}, as {}", time(run.scheduled_at), run.state, if run.late { ", late" } else { "" }, run.id)
         }),
     );
-    sheet.text()
+    fields.text()
 }
 
 pub(crate) fn impact(impact: &Impact) -> String {

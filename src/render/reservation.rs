@@ -11,7 +11,7 @@ use spanlease_api_types::{
 use spanlease_model::{Rate, units::format_duration};
 
 use super::{
-    Sheet, between, path_name, time,
+    Fields, between, path_name, time,
     transfer::{enforcer, transport},
 };
 use crate::output::table;
@@ -45,42 +45,42 @@ pub(super) fn pairs(reservation: &Reservation) -> String {
 }
 
 pub(super) fn reservation(reservation: &Reservation, state: String) -> String {
-    let mut sheet = Sheet::default();
+    let mut fields = Fields::default();
     let would_fit = reservation.dry_run && reservation.state == State::Succeeded;
-    sheet.maybe("reserve", (!reservation.dry_run).then_some(reservation.id));
+    fields.maybe("reserve", (!reservation.dry_run).then_some(reservation.id));
     let names: Vec<&str> = reservation.endpoints.iter().map(|name| name.as_str()).collect();
-    sheet.line(
+    fields.line(
         "between",
         names.join(", ") + &reservation.purpose.map(|purpose| format!(", for {purpose}")).unwrap_or_default(),
     );
-    sheet.line("state", if would_fit { "it would be admitted".into() } else { state });
+    fields.line("state", if would_fit { "it would be admitted".into() } else { state });
     let each = if reservation.pairs.len() > 1 {
         format!(", for each of {} pairs", reservation.pairs.len())
     } else {
         String::new()
     };
-    sheet.line("rate", format!("{} each way{each}", reservation.rate_bps.in_both_units()));
-    sheet.maybe("burst", reservation.burst_bps.map(Rate::in_both_units));
+    fields.line("rate", format!("{} each way{each}", reservation.rate_bps.in_both_units()));
+    fields.maybe("burst", reservation.burst_bps.map(Rate::in_both_units));
     let lasts = format_duration(between(reservation.start, reservation.end));
-    sheet.line("window", format!("{lasts}, from {} to {}", time(reservation.start), time(reservation.end)));
-    sheet.maybe("max rtt", reservation.max_rtt_us.map(|micros| format_duration(Duration::from_micros(micros))));
-    sheet.maybe("protect", reservation.protect.then_some("on two disjoint paths"));
+    fields.line("window", format!("{lasts}, from {} to {}", time(reservation.start), time(reservation.end)));
+    fields.maybe("max rtt", reservation.max_rtt_us.map(|micros| format_duration(Duration::from_micros(micros))));
+    fields.maybe("protect", reservation.protect.then_some("on two disjoint paths"));
     for (endpoint, prefixes) in &reservation.prefixes {
-        sheet.line(
+        fields.line(
             "prefixes",
             format!("{endpoint}: {}", prefixes.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
         );
     }
-    sheet.maybe("dscp", reservation.dscp);
-    sheet.maybe("price", reservation.price.as_ref());
-    sheet.maybe("notice", reservation.notice.as_ref());
-    sheet.transport_notes(reservation.pairs.iter().flat_map(|pair| &pair.paths));
-    sheet.refusal(reservation.refusal.as_ref());
+    fields.maybe("dscp", reservation.dscp);
+    fields.maybe("price", reservation.price.as_ref());
+    fields.maybe("notice", reservation.notice.as_ref());
+    fields.transport_notes(reservation.pairs.iter().flat_map(|pair| &pair.paths));
+    fields.refusal(reservation.refusal.as_ref());
     if would_fit || !reservation.state.is_final() {
-        sheet.block(pairs(reservation));
+        fields.block(pairs(reservation));
     }
     if !reservation.services.is_empty() {
-        sheet.block(super::service::services(&reservation.services));
+        fields.block(super::service::services(&reservation.services));
     }
-    sheet.text()
+    fields.text()
 }

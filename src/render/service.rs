@@ -2,7 +2,7 @@
 
 use spanlease_api_types::service::{Service, Socket};
 
-use super::{Sheet, place};
+use super::{Fields, place};
 use crate::output::table;
 
 fn carries(service: &Service) -> String {
@@ -26,18 +26,18 @@ fn carries(service: &Service) -> String {
 }
 
 pub(crate) fn service(service: &Service) -> String {
-    let mut sheet = Sheet::default();
-    sheet.line(&service.kind.to_string(), service.id);
-    sheet.line("carries", carries(service));
-    sheet.line("state", service.state);
-    sheet.maybe("token", service.token.as_ref().map(|token| format!("{} (it is not shown again)", token.expose())));
-    sheet.maybe("notice", service.notice.as_ref());
-    sheet.maybe("error", service.error.as_ref());
+    let mut fields = Fields::default();
+    fields.line(&service.kind.to_string(), service.id);
+    fields.line("carries", carries(service));
+    fields.line("state", service.state);
+    fields.maybe("token", service.token.as_ref().map(|token| format!("{} (it is not shown again)", token.expose())));
+    fields.maybe("notice", service.notice.as_ref());
+    fields.maybe("error", service.error.as_ref());
     match service.certificate.as_ref().filter(|_| !service.state.is_final()) {
         Some(pem) => {
-            format!("{}\n\nIts readers are to trust this certificate:\n{}", sheet.text().trim_end(), pem.trim_end())
+            format!("{}\n\nIts readers are to trust this certificate:\n{}", fields.text().trim_end(), pem.trim_end())
         }
-        None => sheet.text(),
+        None => fields.text(),
     }
 }
 

@@ -15,7 +15,7 @@ use spanlease_model::{
     units::{format_duration, format_size},
 };
 
-use super::{Sheet, between, time};
+use super::{Fields, between, time};
 use crate::output::table;
 
 pub(crate) fn place(place: &Place) -> String {
@@ -77,7 +77,7 @@ pub(super) fn transport(health: &PathHealth) -> String {
     format!("{}{}", health.transport, if unsealed { ", plaintext" } else { "" })
 }
 
-impl Sheet {
+impl Fields {
     /// Why paths are not on RDMA, with each reason once.
     pub(super) fn transport_notes<'a>(&mut self, paths: impl IntoIterator<Item = &'a TransferPath>) {
         let mut notes = BTreeMap::<&str, Vec<String>>::new();
@@ -118,10 +118,10 @@ pub(crate) fn paths(paths: &[TransferPath]) -> String {
 
 /// All that is worth knowing about a transfer in its present state.
 pub(crate) fn transfer(transfer: &Transfer) -> String {
-    let mut sheet = Sheet::default();
+    let mut fields = Fields::default();
     let (files, booked) = (transfer.files, !transfer.dry_run && transfer.quote.is_some());
-    sheet.line(if transfer.dry_run { "dry run" } else { "transfer" }, transfer.id);
-    sheet.line(
+    fields.line(if transfer.dry_run { "dry run" } else { "transfer" }, transfer.id);
+    fields.line(
         if transfer.verify { "verify" } else { "copy" },
         format!("{} to {}", place(&transfer.source), place(&transfer.destination)),
     );
@@ -130,63 +130,64 @@ pub(crate) fn transfer(transfer: &Transfer) -> String {
         State::Partial if transfer.dry_run => "it would be admitted, and some files would fail".into(),
         _ => state(transfer),
     };
-    sheet.line("state", state);
-    sheet.maybe("schedule", transfer.schedule_id);
-    sheet.maybe("within", transfer.reservation_id.map(|id| format!("reservation {id}")));
+    fields.line("state", state);
+    fields.maybe("schedule", transfer.schedule_id);
+    fields.maybe("within", transfer.reservation_id.map(|id| format!("reservation {id}")));
     let sent = |size| if booked { format!("{} of {size} sent", format_size(transfer.transferred_bytes)) } else { size };
-    sheet.maybe("size", transfer.size_bytes.filter(|_| !transfer.verify).map(format_size).map(sent));
-    sheet.maybe("sent again", Some(transfer.resent_bytes).filter(|bytes| *bytes > 0).map(format_size));
+    fields.maybe("size", transfer.size_bytes.filter(|_| !transfer.verify).map(format_size).map(sent));
+    fields.maybe("sent again", Some(transfer.resent_bytes).filter(|bytes| *bytes > 0).map(format_size));
     if files.found > 0 || transfer.state == State::Succeeded {
         let counts = match (transfer.verify, transfer.dry_run) {
             (true, _) => format!("{} identical", files.unchanged),
             (_, true) => format!("{} to copy, {} unchanged", transfer.files_to_copy, files.unchanged),
             _ => format!("{} copied, {} unchanged", files.copied, files.unchanged),
         };
-        sheet.line(
+        fields.line(
             "files",
             format!("{} found: {counts}, {} skipped, {} failed", files.found, files.skipped, files.failed),
         );
     }
     if transfer.files_to_delete > 0 {
         let done = if transfer.dry_run { String::new() } else { format!(", {} deleted", transfer.files_deleted) };
-        sheet.line("delete", format!("{} found{done}", transfer.files_to_delete));
+        fields.line("delete", format!("{} found{done}", transfer.files_to_delete));
     }
-    sheet.maybe("agents", (transfer.pair_count > 1).then(|| format!("{} pairs", transfer.pair_count)));
-    sheet.maybe("start", transfer.start.map(time));
-    sheet.maybe("deadline", transfer.deadline.map(time));
-    sheet.maybe("max rate", transfer.max_rate_bps.map(Rate::in_both_units));
+    fields.maybe("agents", (transfer.pair_count > 1).then(|| format!("{} pairs", transfer.pair_count)));
+    fields.maybe("start", transfer.start.map(time));
+    fields.maybe("deadline", transfer.deadline.map(time));
+    fields.maybe("max rate", transfer.max_rate_bps.map(Rate::in_both_units));
     if let Some(finished) = transfer.finished_at.filter(|_| booked) {
         let took = between(transfer.start.unwrap_or(transfer.created_at), finished);
-        sheet.line(
+        fields.line(
             "took",
             format!("{}, at {}", format_duration(took), Rate::of(transfer.transferred_bytes, took).in_both_units()),
         );
     } else if let Some(quote) = &transfer.quote {
         if transfer.reservation_id.is_none() {
-            sheet.promise(quote, transfer.deadline.is_some());
+            fields.promise(quote, transfer.deadline.is_some());
         }
         let estimate = transfer.estimated_finish.filter(|_| !transfer.rate_bps.is_zero());
         let quoted = quote.earliest_finish.filter(|at| transfer.dry_run || (*at > Utc::now() && !transfer.at_risk));
-        sheet.maybe("estimate", estimate.or(quoted).map(time));
+        fields.maybe("estimate", estimate.or(quoted).map(time));
         if transfer.dry_run {
-            sheet.profile(quote);
+            fields.profile(quote);
         }
-        quote.assumptions.iter().for_each(|assumption| sheet.line("note", assumption));
+        quote.assumptions.iter().for_each(|assumption| fields.line("note", assumption));
     }
-    sheet.maybe("price", transfer.quote.as_ref().and_then(|quote| quote.price.as_ref()));
+    fields.maybe("price", transfer.quote.as_ref().and_then(|quote| quote.price.as_ref()));
     if !transfer.rate_bps.is_zero() {
         let limit = transfer.limited_by.map(|limit| format!(", limited by {}", limit.to_string().replace('_', " ")));
-        sheet.line("rate", transfer.rate_bps.in_both_units() + &limit.unwrap_or_default());
+        fields.line("rate", transfer.rate_bps.in_both_units() + &limit.unwrap_or_default());
     }
-    sheet.maybe("notice", transfer.notice.as_ref());
-    sheet.transport_notes(&transfer.paths);
+    fields.maybe("notice", transfer.notice.as_ref());
+    fields.transport_notes(&transfer.paths);
     for problem in &transfer.problems {
-        sheet.line(if problem.skipped { "skipped" } else { "failed" }, format!("{}: {}", problem.path, problem.reason));
+        fields
+            .line(if problem.skipped { "skipped" } else { "failed" }, format!("{}: {}", problem.path, problem.reason));
     }
-    sheet.refusal(transfer.refusal.as_ref());
-    sheet.maybe("error", transfer.error.as_ref());
+    fields.refusal(transfer.refusal.as_ref());
+    fields.maybe("error", transfer.error.as_ref());
     if (transfer.quote.is_some() || !transfer.state.is_final()) && transfer.reservation_id.is_none() {
-        sheet.block(paths(&transfer.paths));
+        fields.block(paths(&transfer.paths));
     }
-    sheet.text()
+    fields.text()
 }

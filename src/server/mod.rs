@@ -1,7 +1,9 @@
 //! `spanlease server`
+//!
+//! It owns the `--dir`, which it locks: the keys, `admin.context` and the broker's own PostgreSQL. All else is in the database.
 
+mod database;
 mod discard;
-pub(crate) mod tls;
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -12,15 +14,14 @@ use std::{
 
 use anyhow::{Context as _, ensure};
 use ipnet::IpNet;
-use spanlease_broker::{Broker, Caller, Front, KeyFile, LocalPostgres, User};
+use spanlease_broker::{Broker, Caller, Front, KeyFile, User};
 use spanlease_model::{
     Invalid,
     context::{Context, is_private_channel},
 };
-use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use url::Url;
 
-use crate::{client::read_secret, commands::reserve::cidr, config, monitoring, process};
+use crate::{config, monitoring, parse::cidr, process, tls};
 
 #[derive(clap::Args)]
 #[command(
@@ -98,38 +99,6 @@ fn own_address(like: IpAddr) -> IpAddr {
     interfaces.iter().min_by_key(|interface| interface.is_loopback()).map_or(like, |interface| interface.ip())
 }
 
-/// The database that the file names, or else `DATABASE_URL` if it is set.
-fn given_database(file: Option<&Path>) -> Result<Option<PgConnectOptions>, Invalid> {
-    let from_file = file.map(read_secret).transpose()?.map(|url| url.expose().to_owned());
-    let Some(url) = from_file.or(std::env::var("DATABASE_URL").ok().filter(|url| !url.is_empty())) else {
-        return Ok(None);
-    };
-    // The URL may hold a password, so it is never quoted.
-    let source = file.map_or("DATABASE_URL".into(), |file| format!("the URL in {}", file.display()));
-    let malformed = || Invalid(format!("{source} is not of the form postgres://USER:PASSWORD@HOST/DATABASE"));
-    let options: PgConnectOptions =
-        Some(&url).filter(|url| url.starts_with("postgres")).and_then(|url| url.parse().ok()).ok_or_else(malformed)?;
-    let host = options.get_host().trim_matches(['[', ']']);
-    let local = options.get_socket().is_some()
-        || host.starts_with('/')
-        || host == "localhost"
-        || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-    // The usual default, `prefer`, verifies nothing, and this database decides who may do what.
-    let chosen = url.contains("sslmode=") || url.contains("ssl-mode=") || std::env::var_os("PGSSLMODE").is_some();
-    Ok(Some(if local || chosen { options } else { options.ssl_mode(PgSslMode::VerifyFull) }))
-}
-
-/// The given database, or else the broker's own, which runs until it is dropped.
-async fn start_database(
-    given: Option<PgConnectOptions>,
-    dir: &Path,
-) -> anyhow::Result<(PgConnectOptions, Option<LocalPostgres>)> {
-    match given {
-        Some(options) => Ok((options, None)),
-        None => LocalPostgres::start(&dir.join("postgres")).await.map(|postgres| (postgres.options(), Some(postgres))),
-    }
-}
-
 /// Keeps the token if it is still good, so that copies of the file go on working.
 async fn write_admin_context(broker: &Broker, path: &Path) -> anyhow::Result<()> {
     let old = fs::read(path).ok().and_then(|file| Context::parse(&file).ok());
@@ -155,7 +124,7 @@ async fn write_admin_context(broker: &Broker, path: &Path) -> anyhow::Result<()>
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let stop = process::become_service()?;
     let dir = &args.dir;
-    let database = given_database(args.database_url_file.as_deref())?;
+    let database = database::external(args.database_url_file.as_deref())?;
     DirBuilder::new()
         .recursive(true)
         .mode(0o700)
@@ -165,17 +134,17 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     ensure!(lock.try_lock().is_ok(), "another server is running in {}", dir.display());
     let key = KeyFile::new(args.secrets_key_file.as_deref(), dir);
     if args.discard_secrets {
-        let (database, _postgres) = start_database(database, dir).await?;
+        let (database, _postgres) = database::start(database, dir).await?;
         return discard::run(database, &key, args.yes).await;
     }
 
     let listener = TcpListener::bind(args.listen).with_context(|| format!("cannot listen on {}", args.listen))?;
     let url = args.public_url(listener.local_addr()?)?;
     let (tls, pin) = match args.tls_cert.as_deref().zip(args.tls_key.as_deref()) {
-        Some((certificate, key)) => (Some(tls::given(certificate, key)?), None),
+        Some((certificate, key)) => (Some(tls::from_files(certificate, key)?), None),
         None => args.uses_tls().then(|| tls::self_signed(dir, &url)).transpose()?.unzip(),
     };
-    let (database, postgres) = start_database(database, dir).await?;
+    let (database, postgres) = database::start(database, dir).await?;
     let (behind_proxy, webhook_nets) = (args.behind_proxy, args.webhook_allow_net.clone());
     let front = Front { url: url.to_string(), pin, behind_proxy, webhook_nets };
     let broker = Broker::open(database, postgres.is_some(), &key, front).await?;

@@ -7,7 +7,7 @@ use std::{
 
 use axum::{Json, Router, body::Bytes, http::HeaderMap, routing::post};
 use serde_json::{Value, json};
-use spanlease_lab::{Behaviour, Order};
+use spanlease_lab::{Behaviour, LabCommand};
 
 use crate::support::*;
 
@@ -17,7 +17,7 @@ const SCAN_BYTES: u64 = 900_000;
 fn troubled(behaviour: Behaviour) -> (Cluster, String) {
     let cluster = Cluster::with_lab(&controlled(&["line hq aidc 100"]));
     write_dataset(&cluster.path("hq-root/data"), 20);
-    cluster.lab(Order::Controller(behaviour));
+    cluster.lab(LabCommand::Controller(behaviour));
     let id = cluster.submit("--within 10m");
     (cluster, id)
 }
@@ -29,7 +29,7 @@ fn a_refusal_puts_the_transfer_at_risk_until_the_controller_relents() {
     assert_eq!((&waiting["state"], &waiting["transferred_bytes"]), (&json!("scheduled"), &json!(0)));
     assert_contains(&waiting["notice"], "controller lab refused: the lab's controller is set to refuse");
     assert!(cluster.link("line").forward.offered_bytes < SCAN_BYTES);
-    cluster.lab(Order::Controller(Behaviour::Prompt));
+    cluster.lab(LabCommand::Controller(Behaviour::Prompt));
     cluster.finish(&id);
     assert_contains(cluster.events(&id), "on_track");
 }
@@ -52,10 +52,10 @@ fn a_controller_that_is_down_is_retried_and_a_failed_release_stays_visible() {
     let (cluster, id) = troubled(Behaviour::Down);
     assert_contains(&cluster.wait_for_transfer(&id, "the risk", |it| it["at_risk"] == true)["notice"], "503");
     assert!(cluster.link("line").forward.offered_bytes < SCAN_BYTES);
-    cluster.lab(Order::Controller(Behaviour::Prompt));
+    cluster.lab(LabCommand::Controller(Behaviour::Prompt));
     cluster.wait_for_bytes(&id, 1);
 
-    cluster.lab(Order::Controller(Behaviour::Down));
+    cluster.lab(LabCommand::Controller(Behaviour::Down));
     cluster.tenant(&format!("wait {id}")).exits(0);
     let ended = cluster.wait_for_transfer(&id, "the failed release", |it| {
         it["notice"].to_string().contains("bandwidth is still held")
@@ -65,7 +65,7 @@ fn a_controller_that_is_down_is_retried_and_a_failed_release_stays_visible() {
     wait_until("a refusal", || {
         cluster.tenant("copy hq:/data aidc:/other --size 100MB --within 2m --dry-run").code == 7
     });
-    cluster.lab(Order::Controller(Behaviour::Prompt));
+    cluster.lab(LabCommand::Controller(Behaviour::Prompt));
     cluster.finish(&id);
 }
 
@@ -74,9 +74,9 @@ fn an_allocation_that_the_controller_has_lost_is_made_again() {
     let cluster = Cluster::with_lab(&controlled(&["line hq aidc 100"]));
     write_dataset(&cluster.path("hq-root/data"), 50);
     let id = cluster.submit("--within 10m");
-    let lost = wait_for("the allocation", || cluster.lab(Order::Status).allocations.pop());
-    cluster.lab(Order::Forget(lost.id));
-    wait_until("the repair", || cluster.lab(Order::Status).allocations.iter().any(|it| it.version > lost.version));
+    let lost = wait_for("the allocation", || cluster.lab(LabCommand::Status).allocations.pop());
+    cluster.lab(LabCommand::Forget(lost.id));
+    wait_until("the repair", || cluster.lab(LabCommand::Status).allocations.iter().any(|it| it.version > lost.version));
     assert_contains(cluster.events(&id), "no longer holds what it confirmed");
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 
 use chrono::{TimeDelta, Utc};
 use serde_json::{Value, json};
-use spanlease_lab::Order;
+use spanlease_lab::LabCommand;
 use uuid::Uuid;
 
 use crate::{reservations::tomorrow, support::*};
@@ -188,7 +188,7 @@ fn a_controller_s_report_and_a_new_topology_are_planned_for_at_once() {
 fn an_orphan_is_released_unless_it_may_be_from_before_a_restore() {
     let cluster = Cluster::with_lab(&controlled(&TWO[..1]));
     cluster.reserve("--rate 10Mbit/s --for 1h --wait");
-    let status = cluster.lab(Order::Status);
+    let status = cluster.lab(LabCommand::Status);
     // This database knows nothing of the time before its first broker started.
     let older = Uuid::new_v7(uuid::Timestamp::from_unix(uuid::NoContext, Utc::now().timestamp() as u64 - 3600, 0));
     for id in [Uuid::now_v7(), older] {
@@ -220,13 +220,13 @@ fn a_schedule_runs_never_overlaps_and_reports_runs_that_are_late_or_refused() {
     wait_until("a refusal", || cluster.events(&hopeless).contains("run_refused: run"));
     cluster.tenant(&format!("cancel {hopeless}")).exits(0);
 
-    cluster.lab(Order::Controller(spanlease_lab::Behaviour::Refusing));
+    cluster.lab(LabCommand::Controller(spanlease_lab::Behaviour::Refusing));
     let id = schedule("*/5 * * * * *", "--within 8s --tz Europe/Berlin").exits(0).stdout;
     wait_until("a late run, and a skipped one", || {
         ["run_late", "has not finished"].iter().all(|part| cluster.events(&id).contains(part))
     });
     assert_eq!(cluster.events(&id).matches("run_started").count(), 1);
-    cluster.lab(Order::Controller(spanlease_lab::Behaviour::Prompt));
+    cluster.lab(LabCommand::Controller(spanlease_lab::Behaviour::Prompt));
     wait_until("two whole runs", || cluster.events(&id).matches("run_succeeded").count() >= 2);
     assert_same_tree(&cluster.path("hq-root/data"), &cluster.path("aidc-root/data"));
     let paused = cluster.tenant(&format!("pause {id} --json")).exits(0).json();

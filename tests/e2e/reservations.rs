@@ -4,7 +4,7 @@ use std::thread;
 
 use chrono::{SecondsFormat, TimeDelta, Utc};
 use serde_json::{Value, json};
-use spanlease_lab::Order;
+use spanlease_lab::LabCommand;
 use spanlease_model::Rate;
 
 use crate::support::*;
@@ -62,7 +62,7 @@ fn a_reservation_is_provisioned_both_ways_changed_paused_and_released() {
     let changed = cluster.tenant(&format!("change {id} --rate 70Mbit/s --for 2h --json")).exits(0).json();
     let end: spanlease_model::Time = changed["end"].as_str().unwrap().parse().unwrap();
     wait_until("the new terms", || {
-        cluster.lab(Order::Status).allocations.iter().any(|it| it.forward_bps == Rate::mbit(70) && it.until > end)
+        cluster.lab(LabCommand::Status).allocations.iter().any(|it| it.forward_bps == Rate::mbit(70) && it.until > end)
     });
 
     cluster.tenant(&format!("pause {id}")).exits(0);
@@ -193,7 +193,7 @@ fn prefixes_are_served_on_both_protected_paths_and_burst_on_demand() {
     cluster.admin("tenant set other --prefixes 10.0.0.0/8").fails(2, "overlaps");
     let flags = "--rate 20Mbit/s --for 1h --prefix hq=10.1.1.0/24 --prefix aidc=10.2.0.0/16 --dscp 26";
     let id = cluster.reserve(&format!("{flags} --burst 60Mbit/s --protect --wait"));
-    let mut held = cluster.lab(Order::Status).allocations;
+    let mut held = cluster.lab(LabCommand::Status).allocations;
     held.sort_by_key(|it| it.hops.len());
     let prefixes = |preference| json!({"source": ["10.1.1.0/24"], "destination": ["10.2.0.0/16"], "dscp": 26, "preference": preference});
     assert_eq!(json!(Vec::from_iter(held.iter().map(|it| &it.prefixes))), json!([prefixes(0), prefixes(1)]));

@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::json;
-use spanlease_lab::Order;
+use spanlease_lab::LabCommand;
 
 use crate::support::*;
 
@@ -73,7 +73,7 @@ fn an_impossible_deadline_is_refused_and_the_one_it_names_is_kept() {
     let refused =
         cluster.tenant("copy hq:/data aidc:/data --within 2s --json").fails(7, "earliest deadline that fits").json();
     assert_eq!((&refused["state"], &refused["refusal"]["bottlenecks"]), (&json!("refused"), &json!(["link second"])));
-    assert!(!cluster.path("aidc-root/data").exists() && cluster.lab(Order::Status).allocations.is_empty());
+    assert!(!cluster.path("aidc-root/data").exists() && cluster.lab(LabCommand::Status).allocations.is_empty());
 
     let id = cluster.submit(&format!("--within {}s", refused["refusal"]["earliest_within_s"]));
     assert!(cluster.show(&id)["quote"]["guaranteed_finish"].is_string());

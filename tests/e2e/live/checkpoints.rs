@@ -23,7 +23,7 @@ fn a_copy_runs_either_way_on_a_link_that_its_reservation_fills() {
     );
     cluster.tenant(&format!("copy aidc:/data hq:/back --reservation {id} --wait")).exits(0);
     assert_same_tree(&cluster.path("hq-root/data"), &cluster.path("hq-root/back"));
-    assert_eq!(cluster.lab(spanlease_lab::Order::Status).allocations.len(), 1);
+    assert_eq!(cluster.lab(spanlease_lab::LabCommand::Status).allocations.len(), 1);
 
     let refused = |flags: &str| cluster.tenant(&format!("copy hq:/data aidc:/other --reservation {flags}"));
     refused(&format!("{id} --within 1s")).fails(7, "cannot finish by its deadline");

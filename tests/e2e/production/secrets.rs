@@ -272,7 +272,7 @@ fn without_the_key_the_secrets_can_be_discarded_and_tasks_tokens_and_agents_go_o
     cluster.admin("oidc show").exits(3);
     wait_until("the advice", || cluster.admin("controller list").stdout.matches("register it again").count() == 2);
     assert_eq!(cluster.call_back(&json!({"type": "link.changed", "link": "line", "up": false})), 401);
-    let url = cluster.lab(spanlease_lab::Order::Status).controller_url;
+    let url = cluster.lab(spanlease_lab::LabCommand::Status).controller_url;
     cluster.admin(&format!("controller register lab --url {url} --secret-file lab.secret")).exits(0);
     neighbour.register(&cluster);
     cluster.tenant(&format!("change {id} --max-rate none")).exits(0);

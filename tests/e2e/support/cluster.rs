@@ -9,7 +9,7 @@ use std::{
 };
 
 use serde_json::Value;
-use spanlease_lab::{Attachment, Change, Config, Gateway, Lab, LinkStatus, Order, Status};
+use spanlease_lab::{Attachment, Change, Config, Gateway, Lab, LabCommand, LinkStatus, Status};
 use spanlease_model::{Secret, topology::Topology};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
@@ -108,7 +108,7 @@ impl Cluster {
         cluster
             .admin(&format!(
                 "controller register lab --url {} --secret-file lab.secret",
-                cluster.lab(Order::Status).controller_url
+                cluster.lab(LabCommand::Status).controller_url
             ))
             .exits(0);
         cluster.populate(file);
@@ -274,7 +274,7 @@ impl Cluster {
     #[track_caller]
     pub(crate) fn wait_for_release(&self, id: &str) {
         wait_until("the release", || self.events(id).contains("all bandwidth has been given back"));
-        assert!(self.lab.is_none() || self.lab(Order::Status).allocations.is_empty());
+        assert!(self.lab.is_none() || self.lab(LabCommand::Status).allocations.is_empty());
     }
 
     pub(crate) fn events(&self, id: &str) -> String {
@@ -285,16 +285,16 @@ impl Cluster {
         self.lab.is_some()
     }
 
-    pub(crate) fn lab(&self, order: Order) -> Status {
-        self.lab.as_ref().unwrap().obey(&order).unwrap()
+    pub(crate) fn lab(&self, command: LabCommand) -> Status {
+        self.lab.as_ref().unwrap().execute(&command).unwrap()
     }
 
     pub(crate) fn link(&self, name: &str) -> LinkStatus {
-        self.lab(Order::Status).links.into_iter().find(|link| link.name.as_str() == name).unwrap()
+        self.lab(LabCommand::Status).links.into_iter().find(|link| link.name.as_str() == name).unwrap()
     }
 
     pub(crate) fn change(&self, link: &str, change: Change) {
-        self.lab(Order::Link(link.parse().unwrap(), change));
+        self.lab(LabCommand::Link(link.parse().unwrap(), change));
     }
 
     pub(crate) fn cut(&self, link: &str, cut: bool) {

@@ -1,13 +1,14 @@
-//! The broker's certificate: the operator's, or a self-signed one whose key clients pin.
+//! A server's certificate: the operator's, or a self-signed one whose key clients pin.
 
 use std::{
     fs, io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::Context;
+use parking_lot::Mutex;
 use rcgen::{CertificateParams, DnType, KeyPair, PublicKeyData};
 use rustls::{
     ServerConfig,
@@ -22,7 +23,7 @@ use spanlease_model::{
 };
 use url::Url;
 
-use crate::client::read_file;
+use crate::input::read_file;
 
 const READ_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
@@ -36,7 +37,7 @@ struct Renewable {
 
 impl ResolvesServerCert for Renewable {
     fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
-        let (read_at, identity) = &mut *self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let (read_at, identity) = &mut *self.last.lock();
         if read_at.elapsed() > READ_AGAIN_AFTER {
             *read_at = Instant::now();
             match read(&self.certificate, &self.key) {
@@ -57,7 +58,7 @@ fn config(identity: impl ResolvesServerCert + 'static) -> Result<ServerConfig, r
     Ok(config)
 }
 
-pub(crate) fn given(certificate: &Path, key: &Path) -> Result<ServerConfig, Invalid> {
+pub(crate) fn from_files(certificate: &Path, key: &Path) -> Result<ServerConfig, Invalid> {
     let last = Mutex::new((Instant::now(), read(certificate, key)?.into()));
     config(Renewable { certificate: certificate.into(), key: key.into(), last }).map_err(|it| Invalid(it.to_string()))
 }
@@ -75,7 +76,7 @@ fn read(certificate: &Path, key: &Path) -> Result<CertifiedKey, Invalid> {
 }
 
 /// The key lasts, so pins stay valid. The certificate is made anew for the URL, for clients that take a CA file.
-pub(super) fn self_signed(dir: &Path, url: &Url) -> anyhow::Result<(ServerConfig, Pin)> {
+pub(crate) fn self_signed(dir: &Path, url: &Url) -> anyhow::Result<(ServerConfig, Pin)> {
     let path = dir.join("tls.key");
     let key = match fs::read_to_string(&path) {
         Ok(pem) => KeyPair::from_pem(&pem).with_context(|| format!("{} is damaged", path.display()))?,

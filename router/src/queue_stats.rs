@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use spanlease_model::Rate;
 
-use crate::readings::Qdisc;
+use crate::iproute::Qdisc;
 
 /// A queue of less than this, or of less than 5 ms, is only a burst.
 const BURST_BYTES: u64 = 12_000;

@@ -16,7 +16,7 @@ use tokio::{
 use crate::config::Router;
 
 const TIMEOUT: Duration = Duration::from_secs(4);
-const MAX_COMPLAINT: usize = 500;
+const MAX_STDERR: usize = 500;
 
 fn spawn(router: &Router, tool: &'static str, stderr: Stdio) -> anyhow::Result<(Child, ChildStdin)> {
     let mut words = router.prefix.iter().map(String::as_str).chain(tool.split(' '));
@@ -39,9 +39,9 @@ pub(crate) async fn run(router: &Router, tool: &'static str, script: &str) -> an
     let feed = async move { drop(stdin.write_all(script.as_bytes()).await) };
     let ran = timeout(TIMEOUT, async { tokio::join!(feed, child.wait_with_output()).1 }).await;
     let output = ran.ok().with_context(|| format!("`{tool}` took more than {TIMEOUT:?}"))??;
-    let complaint = String::from_utf8_lossy(&output.stderr[..output.stderr.len().min(MAX_COMPLAINT)]);
-    let complaint = inert(complaint.split_whitespace().collect::<Vec<_>>().join(" "));
-    ensure!(output.status.success(), "`{tool}` failed with {}: {complaint}", output.status);
+    let stderr = String::from_utf8_lossy(&output.stderr[..output.stderr.len().min(MAX_STDERR)]);
+    let stderr = inert(stderr.split_whitespace().collect::<Vec<_>>().join(" "));
+    ensure!(output.status.success(), "`{tool}` failed with {}: {stderr}", output.status);
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
@@ -49,8 +49,8 @@ fn parse<T: DeserializeOwned>(tool: &str, answer: &str) -> anyhow::Result<T> {
     serde_json::from_str(answer).with_context(|| format!("cannot read the answer of `{tool}`"))
 }
 
-pub(crate) async fn ask<T: DeserializeOwned>(router: &Router, tool: &'static str, question: &str) -> anyhow::Result<T> {
-    parse(tool, &run(router, tool, question).await?)
+pub(crate) async fn query<T: DeserializeOwned>(router: &Router, tool: &'static str, script: &str) -> anyhow::Result<T> {
+    parse(tool, &run(router, tool, script).await?)
 }
 
 /// A tool in batch mode, kept running so that polling starts no processes. It ends when its input closes, and so
@@ -69,10 +69,10 @@ impl Session {
         Ok(Self { tool, stdin, stdout, _child: child })
     }
 
-    pub(crate) async fn ask<T: DeserializeOwned>(&mut self, question: &str) -> anyhow::Result<T> {
+    pub(crate) async fn query<T: DeserializeOwned>(&mut self, script: &str) -> anyhow::Result<T> {
         let (tool, mut answer) = (self.tool, String::new());
         let exchange = async {
-            self.stdin.write_all(question.as_bytes()).await?;
+            self.stdin.write_all(script.as_bytes()).await?;
             self.stdout.read_line(&mut answer).await
         };
         let read = timeout(TIMEOUT, exchange).await.ok().with_context(|| format!("`{tool}` does not answer"))?;

@@ -1,16 +1,17 @@
-//! The configuration file: which link is on which device of which router.
+//! Reads and checks the configuration file. An error names the line at fault.
 
 use std::{
-    fmt,
-    net::{IpAddr, Ipv4Addr, SocketAddr},
+    net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use serde::{Deserialize, Deserializer, de::Error};
-use spanlease_model::{Invalid, Name, Rate, context::is_private_channel, inert, pin::Pin, units::parse_duration};
+use serde::Deserialize;
+use spanlease_model::{Invalid, Name, Rate, inert, pin::Pin, units::parse_duration};
 use toml::Spanned;
 use url::Url;
+
+use super::{Agent, Config, Link, Router, SafeName, Tls, check_callback_url};
 
 const VERSION: u32 = 1;
 /// The instance and a link's number must fit their bits of the packet mark.
@@ -21,87 +22,6 @@ const MAX_AGENTS: usize = 1000;
 const MAX_DEVICE_NAME: usize = 15;
 const MAX_CAPACITY: Rate = Rate::mbit(1_000_000);
 const DEFAULT_PORT: u16 = 7500;
-
-/// A name that means nothing special to a shell, `ip`, `tc` or `nft`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(try_from = "String")]
-pub(crate) struct Word(String);
-
-impl Word {
-    pub(crate) fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl TryFrom<String> for Word {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let legal = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-        if text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(legal) {
-            return Ok(Self(text));
-        }
-        Err(format!("\"{text}\" must start with a letter or digit, and hold only those, '-', '_' and '.'"))
-    }
-}
-
-impl fmt::Display for Word {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
-/// One end of a link.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Link {
-    pub(crate) name: Name,
-    pub(crate) device: Word,
-    pub(crate) next_hops: Vec<IpAddr>,
-    #[serde(deserialize_with = "rate")]
-    pub(crate) capacity: Rate,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Router {
-    pub(crate) site: Name,
-    /// What is put before each command to run it on this router.
-    pub(crate) prefix: Vec<String>,
-    pub(crate) links: Vec<Link>,
-}
-
-/// An agent that takes notifications.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Agent {
-    pub(crate) notify: SocketAddr,
-    pub key_file: PathBuf,
-    /// Where its lanes send from, if not from the address of `notify`.
-    #[serde(default)]
-    pub(crate) addresses: Vec<IpAddr>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Tls {
-    pub cert_file: PathBuf,
-    pub key_file: PathBuf,
-}
-
-#[derive(Debug)]
-pub struct Config {
-    pub secret_file: PathBuf,
-    pub tls: Option<Tls>,
-    pub agents: Vec<Agent>,
-    pub(crate) listen: SocketAddr,
-    pub(crate) allow_http: bool,
-    pub(crate) state_dir: PathBuf,
-    pub(crate) callback_url: Option<Url>,
-    pub(crate) broker_pin: Option<Pin>,
-    pub(crate) instance: u8,
-    pub(crate) poll_interval: Duration,
-    pub(crate) routers: Vec<Router>,
-}
 
 /// Read first, so that a later version's keys are not reported as mistakes.
 #[derive(Deserialize)]
@@ -134,41 +54,27 @@ struct File {
 #[serde(deny_unknown_fields)]
 struct RouterEntry {
     site: Name,
-    netns: Option<Word>,
+    netns: Option<SafeName>,
     command: Option<Vec<String>>,
     #[serde(default)]
     link: Vec<Spanned<Link>>,
 }
 
-fn rate<'de, D: Deserializer<'de>>(input: D) -> Result<Rate, D::Error> {
-    let unitless = |_| D::Error::custom("expected a quoted value with a unit, like \"10Gbit/s\"");
-    String::deserialize(input).map_err(unitless)?.parse().map_err(D::Error::custom)
-}
-
 /// A mistake, and its offset in the file.
-struct Flaw(usize, String);
+struct ParseError(usize, String);
 
-impl From<toml::de::Error> for Flaw {
+impl From<toml::de::Error> for ParseError {
     fn from(error: toml::de::Error) -> Self {
         Self(error.span().map_or(0, |span| span.start), error.message().into())
     }
 }
 
-fn checked<T, U>(value: Spanned<T>, check: impl FnOnce(T) -> Result<U, String>) -> Result<U, Flaw> {
+fn checked<T, U>(value: Spanned<T>, check: impl FnOnce(T) -> Result<U, String>) -> Result<U, ParseError> {
     let offset = value.span().start;
-    check(value.into_inner()).map_err(|cause| Flaw(offset, cause))
+    check(value.into_inner()).map_err(|cause| ParseError(offset, cause))
 }
 
 impl Link {
-    pub(crate) fn next_hop(&self, ipv4: bool) -> Option<IpAddr> {
-        self.next_hops.iter().copied().find(|address| address.is_ipv4() == ipv4)
-    }
-
-    /// All but the 1% that the broker never books, which is what unbooked traffic is sure of.
-    pub(crate) fn bookable(&self) -> Rate {
-        Rate(self.capacity.0 - self.capacity.0 / 100)
-    }
-
     fn check(&self, router: &Router, others: &[Router]) -> Result<(), String> {
         let families = [true, false].into_iter().filter_map(|ipv4| self.next_hop(ipv4)).count();
         let cause = if router.links.len() == MAX_LINKS_PER_ROUTER {
@@ -195,30 +101,26 @@ impl Link {
 }
 
 impl Router {
-    pub(crate) fn link(&self, name: &Name) -> Option<&Link> {
-        self.links.iter().find(|link| link.name == *name)
-    }
-
-    fn read(entry: Spanned<RouterEntry>, others: &[Self]) -> Result<Self, Flaw> {
+    fn read(entry: Spanned<RouterEntry>, others: &[Self]) -> Result<Self, ParseError> {
         let (offset, RouterEntry { site, netns, command, link }) = (entry.span().start, entry.into_inner());
-        let flaw = |cause: &str| Err(Flaw(offset, format!("router {site}: {cause}")));
+        let invalid = |cause: &str| Err(ParseError(offset, format!("router {site}: {cause}")));
         let prefix = match (netns, command) {
-            (Some(_), Some(_)) => return flaw("give netns or command, not both"),
+            (Some(_), Some(_)) => return invalid("give netns or command, not both"),
             (Some(netns), None) => ["ip", "netns", "exec", netns.as_str()].map(String::from).into(),
-            (None, Some(command)) if command.is_empty() => return flaw("the command is empty"),
+            (None, Some(command)) if command.is_empty() => return invalid("the command is empty"),
             (None, command) => command.unwrap_or_default(),
         };
         if others.len() == MAX_ROUTERS {
-            return flaw(&format!("a controller drives at most {MAX_ROUTERS} routers"));
+            return invalid(&format!("a controller drives at most {MAX_ROUTERS} routers"));
         }
         if others.iter().any(|other| other.site == site) {
-            return flaw("the site appears twice");
+            return invalid("the site appears twice");
         }
         if let Some(other) = others.iter().find(|other| other.prefix == prefix) {
-            return flaw(&format!("it is the same machine as router {}; give it a netns or a command", other.site));
+            return invalid(&format!("it is the same machine as router {}; give it a netns or a command", other.site));
         }
         if link.is_empty() {
-            return flaw("it has no [[router.link]]");
+            return invalid("it has no [[router.link]]");
         }
         let mut router = Self { site, prefix, links: Vec::new() };
         for link in link {
@@ -229,35 +131,23 @@ impl Router {
     }
 }
 
-impl Agent {
-    pub(crate) fn sends_from(&self, address: IpAddr) -> bool {
-        self.notify.ip() == address || self.addresses.contains(&address)
-    }
-}
-
-/// Callbacks are signed, but an answer over plain HTTP could be forged, and the callback lost unnoticed.
-pub(crate) fn check_callback_url(url: &Url, allow_http: bool) -> Result<(), String> {
-    if is_private_channel(url) || (allow_http && url.scheme() == "http") {
-        return Ok(());
-    }
-    Err("the callback URL must be https, or http on loopback, unless allow_http is set".into())
-}
-
 impl Config {
     /// Paths in the file are relative to `dir`. An error starts with the line at fault.
     pub fn parse(file: &[u8], dir: &Path) -> Result<Self, Invalid> {
-        let text = str::from_utf8(file).map_err(|error| Flaw(error.valid_up_to(), "save the file as UTF-8".into()));
-        text.and_then(|text| Self::read(text, dir)).map_err(|Flaw(offset, cause)| {
+        let text =
+            str::from_utf8(file).map_err(|error| ParseError(error.valid_up_to(), "save the file as UTF-8".into()));
+        text.and_then(|text| Self::read(text, dir)).map_err(|ParseError(offset, cause)| {
             let line = 1 + file.iter().take(offset).filter(|&&byte| byte == b'\n').count();
             Invalid(format!("line {line}: {}", inert(cause.trim())))
         })
     }
 
-    fn read(text: &str, dir: &Path) -> Result<Self, Flaw> {
+    fn read(text: &str, dir: &Path) -> Result<Self, ParseError> {
         let version = toml::from_str::<Versioned>(text)?.version;
-        checked(version.ok_or_else(|| Flaw(0, format!("the file must start with `version = {VERSION}`")))?, |it| {
-            (it == VERSION).then_some(()).ok_or(format!("this release reads version {VERSION}, not {it}"))
-        })?;
+        checked(
+            version.ok_or_else(|| ParseError(0, format!("the file must start with `version = {VERSION}`")))?,
+            |it| (it == VERSION).then_some(()).ok_or(format!("this release reads version {VERSION}, not {it}")),
+        )?;
         let file: File = toml::from_str(text)?;
         let listen = |address: SocketAddr| {
             let safe = address.ip().is_loopback() || file.tls.is_some() || file.allow_http;
@@ -276,10 +166,10 @@ impl Config {
             routers.push(Router::read(entry, &routers)?);
         }
         if routers.is_empty() {
-            return Err(Flaw(0, "there is no [[router]] in this file".into()));
+            return Err(ParseError(0, "there is no [[router]] in this file".into()));
         }
         if let Some(agent) = file.agent.get(MAX_AGENTS) {
-            return Err(Flaw(agent.span().start, format!("a controller notifies at most {MAX_AGENTS} agents")));
+            return Err(ParseError(agent.span().start, format!("a controller notifies at most {MAX_AGENTS} agents")));
         }
         let agents = file.agent.into_iter().map(Spanned::into_inner);
         Ok(Self {

@@ -1,4 +1,4 @@
-//! Whether the routers can carry an allocation.
+//! Admission control: whether the routers can carry an allocation.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use spanlease_model::{
 
 use crate::{
     config::Router,
-    plan::{Leg, legs, prefix_pairs},
+    egress::{Egress, egresses, prefix_pairs},
 };
 
 const MAX_HOPS: usize = 64;
@@ -28,41 +28,42 @@ pub(crate) fn is_release(allocation: &Allocation) -> bool {
 
 /// `in_force` may hold an earlier version of the same allocation, whose rates it can always keep.
 pub(crate) fn admit(
-    wanted: &Allocation,
+    requested: &Allocation,
     in_force: &[&Allocation],
     routers: &[Router],
     now: Time,
 ) -> Result<(), Decision> {
-    if wanted.until <= now || wanted.until > now + TimeDelta::days(MAX_DAYS) {
+    if requested.until <= now || requested.until > now + TimeDelta::days(MAX_DAYS) {
         return Err(refusal(format!("`until` must lie within the next {MAX_DAYS} days by the controller's clock")));
     }
-    let all = in_force.iter().filter(|it| it.id != wanted.id).chain([&wanted]).filter_map(|it| it.prefixes.as_ref());
+    let all =
+        in_force.iter().filter(|it| it.id != requested.id).chain([&requested]).filter_map(|it| it.prefixes.as_ref());
     if all.map(|it| it.source.len() + it.destination.len()).sum::<usize>() > MAX_PREFIXES {
         return Err(refusal(format!("the controller holds at most {MAX_PREFIXES} prefixes in all")));
     }
-    check_path(wanted, routers).and_then(|()| check_traffic(wanted, routers)).map_err(refusal)?;
+    check_path(requested, routers).and_then(|()| check_traffic(requested, routers)).map_err(refusal)?;
     let shortfalls = routers.iter().flat_map(|router| {
-        legs(router, wanted).filter_map(move |leg| {
-            let free = free_for(&leg, router, in_force);
+        egresses(router, requested).filter_map(move |egress| {
+            let free = free_for(&egress, router, in_force);
             // The broker keeps the ratio of the two rates when it asks again.
-            let forward = u128::from(free.0) * u128::from(wanted.forward_bps.0) / u128::from(leg.rate.0);
-            (free < leg.rate).then(|| {
-                let (link, site) = (&leg.link.name, &router.site);
-                (Rate(forward as u64), format!("link {link} has {free} free from {site}, and {} is asked", leg.rate))
+            let forward = u128::from(free.0) * u128::from(requested.forward_bps.0) / u128::from(egress.rate.0);
+            (free < egress.rate).then(|| {
+                let (link, site) = (&egress.link.name, &router.site);
+                (Rate(forward as u64), format!("link {link} has {free} free from {site}, and {} is asked", egress.rate))
             })
         })
     });
     shortfalls.min().map_or(Ok(()), |(rate, reason)| Err(Decision::Refused { reason, available_bps: Some(rate) }))
 }
 
-fn free_for(leg: &Leg<'_>, router: &Router, in_force: &[&Allocation]) -> Rate {
+fn free_for(egress: &Egress<'_>, router: &Router, in_force: &[&Allocation]) -> Rate {
     let (own, others): (Vec<_>, Vec<_>) = in_force
         .iter()
-        .flat_map(|allocation| legs(router, allocation))
-        .filter(|other| other.link.name == leg.link.name)
-        .partition(|other| other.allocation.id == leg.allocation.id);
-    let sum = |legs: Vec<Leg<'_>>| legs.iter().map(|leg| leg.rate).sum();
-    leg.link.bookable().saturating_sub(sum(others)).max(sum(own))
+        .flat_map(|allocation| egresses(router, allocation))
+        .filter(|other| other.link.name == egress.link.name)
+        .partition(|other| other.allocation.id == egress.allocation.id);
+    let sum = |egresses: Vec<Egress<'_>>| egresses.iter().map(|egress| egress.rate).sum();
+    egress.link.bookable().saturating_sub(sum(others)).max(sum(own))
 }
 
 fn check_path(Allocation { hops, .. }: &Allocation, routers: &[Router]) -> Result<(), String> {
@@ -105,7 +106,7 @@ fn check_traffic(allocation: &Allocation, routers: &[Router]) -> Result<(), Stri
         families.extend(prefix_pairs(prefixes).map(|(ipv4, _)| ipv4));
     }
     for router in routers {
-        for Leg { link, .. } in legs(router, allocation) {
+        for Egress { link, .. } in egresses(router, allocation) {
             if let Some(&ipv4) = families.iter().find(|&&ipv4| link.next_hop(ipv4).is_none()) {
                 let family = if ipv4 { "IPv4" } else { "IPv6" };
                 return Err(format!("link {} has no {family} next hop at {}", link.name, router.site));
@@ -120,8 +121,8 @@ mod tests {
     use super::*;
     use crate::fixtures::*;
 
-    fn refused(wanted: &Allocation, in_force: &[&Allocation]) -> Option<(String, Option<Rate>)> {
-        match admit(wanted, in_force, &config().routers, NOW) {
+    fn refused(requested: &Allocation, in_force: &[&Allocation]) -> Option<(String, Option<Rate>)> {
+        match admit(requested, in_force, &config().routers, NOW) {
             Err(Decision::Refused { reason, available_bps }) => Some((reason, available_bps)),
             _ => None,
         }

@@ -12,10 +12,10 @@ use bytes::Bytes;
 use quinn_udp::{EcnCodepoint, RecvMeta, Transmit, UdpSocketState};
 use spanlease_model::Name;
 
-use crate::{Burst, Gateway, Wan, pump::Edge};
+use crate::{Burst, Gateway, Wan, forwarder::HostInterface};
 
-/// How long the mapping of a port that a host dialled from outlives its traffic.
-const MAPPING_LASTS: Duration = Duration::from_secs(10);
+/// How long the mapping of a port that a host sent from outlives its traffic.
+const MAPPING_TIMEOUT: Duration = Duration::from_secs(10);
 
 struct Port {
     outside: SocketAddr,
@@ -34,13 +34,13 @@ impl Port {
     }
 }
 
-pub(crate) struct Relay {
+pub(crate) struct Nat {
     gateways: Vec<Gateway>,
     ports: Vec<Port>,
-    router: UdpSocket,
+    notification_socket: UdpSocket,
 }
 
-impl Relay {
+impl Nat {
     pub(crate) fn bind(gateways: Vec<Gateway>) -> anyhow::Result<Self> {
         let mut ports = Vec::new();
         for gateway in &gateways {
@@ -53,18 +53,18 @@ impl Relay {
                 ports.push(Port::bind(outside, None).with_context(|| format!("cannot bind UDP {outside}"))?);
             }
         }
-        Ok(Self { gateways, ports, router: UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))? })
+        Ok(Self { gateways, ports, notification_socket: UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))? })
     }
 }
 
-impl Edge for Relay {
+impl HostInterface for Nat {
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         self.ports.iter().map(|port| port.socket.as_fd()).collect()
     }
 
-    fn read(&mut self, index: usize, scratch: &mut [u8], wan: &mut Wan) -> io::Result<()> {
+    fn read(&mut self, index: usize, buffer: &mut [u8], wan: &mut Wan) -> io::Result<()> {
         let (port, mut metas) = (&self.ports[index], [RecvMeta::default()]);
-        port.state.recv((&port.socket).into(), &mut [IoSliceMut::new(scratch)], &mut metas)?;
+        port.state.recv((&port.socket).into(), &mut [IoSliceMut::new(buffer)], &mut metas)?;
         let [meta] = metas;
         let sender = self.gateways.iter().find(|gateway| gateway.inside == meta.addr.ip());
         let receiver = self.gateways.iter().find(|gateway| gateway.outside == port.outside.ip());
@@ -73,7 +73,7 @@ impl Edge for Relay {
             if let Some(route) =
                 wan.steered(from, port.outside).or_else(|| wan.default_route(&sender.site, &receiver.site))
             {
-                let payload = Bytes::copy_from_slice(&scratch[..meta.len]);
+                let payload = Bytes::copy_from_slice(&buffer[..meta.len]);
                 wan.inject(
                     Instant::now(),
                     route,
@@ -87,7 +87,7 @@ impl Edge for Relay {
     fn deliver(&mut self, burst: &Burst, _: Option<(usize, usize)>) {
         let now = Instant::now();
         if !self.ports.iter().any(|port| port.outside == burst.from) {
-            self.ports.retain(|port| port.last_used.is_none_or(|at| now < at + MAPPING_LASTS));
+            self.ports.retain(|port| port.last_used.is_none_or(|at| now < at + MAPPING_TIMEOUT));
             self.ports.extend(Port::bind(burst.from, Some(now)));
         }
         let port = self.ports.iter_mut().find(|port| port.outside == burst.from);
@@ -107,7 +107,7 @@ impl Edge for Relay {
         let _ = port.state.send((&port.socket).into(), &transmit);
     }
 
-    fn router(&self, _: &Name) -> Option<&UdpSocket> {
-        Some(&self.router)
+    fn notification_socket(&self, _: &Name) -> Option<&UdpSocket> {
+        Some(&self.notification_socket)
     }
 }

@@ -1,4 +1,4 @@
-//! Orders to a running lab. Over its Unix socket, each order and each answer is one line of JSON.
+//! Commands to a running lab. Over its Unix socket, each command and each answer is one line of JSON.
 
 use std::{path::Path, sync::Arc, time::Instant};
 
@@ -15,7 +15,7 @@ use crate::{Behaviour, Change, Lab, LinkStatus};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Order {
+pub enum LabCommand {
     Status,
     Link(Name, Change),
     Controller(Behaviour),
@@ -31,14 +31,14 @@ pub struct Status {
 }
 
 impl Lab {
-    /// Answers with the status after the order.
-    pub fn obey(&self, order: &Order) -> Result<Status, String> {
+    /// Answers with the status after the command.
+    pub fn execute(&self, command: &LabCommand) -> Result<Status, String> {
         let mut wan = self.wan.lock();
-        match order {
-            Order::Status => {}
-            Order::Link(link, change) => wan.change(link, change, Instant::now())?,
-            Order::Controller(behaviour) => self.controller.behave(*behaviour),
-            Order::Forget(id) => wan.release(*id),
+        match command {
+            LabCommand::Status => {}
+            LabCommand::Link(link, change) => wan.change(link, change, Instant::now())?,
+            LabCommand::Controller(behaviour) => self.controller.set_behaviour(*behaviour),
+            LabCommand::Forget(id) => wan.release(*id),
         }
         Ok(Status { controller_url: self.controller.url.clone(), links: wan.links(), allocations: wan.allocations() })
     }
@@ -55,7 +55,7 @@ impl Lab {
                 while let Ok(Some(line)) = lines.next_line().await {
                     let answer = serde_json::from_str(&line)
                         .map_err(|error| error.to_string())
-                        .and_then(|order| lab.obey(&order));
+                        .and_then(|command| lab.execute(&command));
                     if output.write_all(format!("{}\n", serde_json::json!(answer)).as_bytes()).await.is_err() {
                         break;
                     }
@@ -65,10 +65,10 @@ impl Lab {
     }
 }
 
-pub async fn ask(socket: &Path, order: &Order) -> anyhow::Result<Status> {
+pub async fn send_command(socket: &Path, command: &LabCommand) -> anyhow::Result<Status> {
     let mut stream =
         UnixStream::connect(socket).await.with_context(|| format!("no lab is running at {}", socket.display()))?;
-    stream.write_all(format!("{}\n", serde_json::json!(order)).as_bytes()).await?;
+    stream.write_all(format!("{}\n", serde_json::json!(command)).as_bytes()).await?;
     let line = BufReader::new(stream).lines().next_line().await?.context("the lab hung up")?;
     serde_json::from_str::<Result<Status, String>>(&line)?.map_err(|cause| anyhow!(spanlease_model::Invalid(cause)))
 }

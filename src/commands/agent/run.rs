@@ -1,4 +1,4 @@
-//! `spanlease agent`
+//! `spanlease agent run`
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -9,60 +9,16 @@ use std::{
 
 use ipnet::IpNet;
 use spanlease_agent::{BfdPeer, Config};
-use spanlease_api_types::endpoint::{Agent, Endpoint, Invite, NewInvite};
 use spanlease_model::{
-    Invalid, Name, Rate,
+    Invalid, Name,
     allow_net::MAX_ALLOWED_NETS,
     notification::NotificationKey,
     options::MetadataKind,
     path_health,
     units::{parse_duration, parse_size},
 };
-use uuid::Uuid;
 
-use crate::{
-    client::{Client, read_file},
-    config, monitoring,
-    output::{Output, table},
-    process, render,
-};
-
-#[derive(clap::Subcommand)]
-pub(crate) enum Command {
-    /// Write a single-use invite for an agent, creating the endpoint if it is new
-    Invite(InviteArgs),
-    /// Run an agent on a storage gateway
-    #[command(args_override_self = true)]
-    Run(Box<RunArgs>),
-    /// List agents, with their ids
-    List,
-    /// Shut an agent out for good; its tasks wait for another agent of the endpoint
-    Revoke {
-        /// From `agent list`
-        id: Uuid,
-    },
-}
-
-#[derive(clap::Args)]
-pub(crate) struct InviteArgs {
-    /// The endpoint that it will serve, which the first invite creates
-    endpoint: Name,
-    /// The site of a new endpoint
-    #[arg(long)]
-    site: Option<Name>,
-    /// Whose endpoint it is; an operator must say
-    #[arg(long)]
-    tenant: Option<Name>,
-    /// Where to write the invite [default: ENDPOINT.invite]
-    #[arg(long, value_name = "FILE")]
-    out: Option<PathBuf>,
-    /// What the endpoint's gateway and storage can do each way; 10Gbit/s is assumed otherwise
-    #[arg(long, value_name = "RATE")]
-    max_rate: Option<Rate>,
-    /// How many files a second it can open or sync; 2000 is assumed otherwise
-    #[arg(long, value_name = "COUNT")]
-    max_files_per_s: Option<u32>,
-}
+use crate::{config, input::read_file, monitoring, process};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Transport {
@@ -140,7 +96,7 @@ fn ports(text: &str) -> Result<RangeInclusive<u16>, Invalid> {
 
 /// One address stands for itself.
 fn allowed_net(text: &str) -> Result<IpNet, Invalid> {
-    let net = text.trim().parse::<IpAddr>().map(IpNet::from).or_else(|_| super::reserve::cidr(text))?;
+    let net = text.trim().parse::<IpAddr>().map(IpNet::from).or_else(|_| crate::parse::cidr(text))?;
     if net == net.trunc() { Ok(net) } else { Err(Invalid(format!("it has host bits set; write {}", net.trunc()))) }
 }
 
@@ -165,53 +121,6 @@ fn bfd_interval(text: &str) -> Result<Duration, Invalid> {
     Some(parse_duration(text)?)
         .filter(|interval| allowed.contains(interval))
         .ok_or_else(|| Invalid("the interval lies between 3ms and 10s".into()))
-}
-
-pub(crate) async fn list(client: &Client, output: Output) -> anyhow::Result<()> {
-    #[derive(serde::Serialize)]
-    struct Row<'a> {
-        endpoint: &'a Name,
-        tenant: &'a Name,
-        #[serde(flatten)]
-        agent: &'a Agent,
-    }
-    let endpoints: Vec<Endpoint> = client.list("/endpoints", &[], usize::MAX).await?;
-    let rows: Vec<Row> = endpoints
-        .iter()
-        .flat_map(|it| it.agents.iter().map(|agent| Row { endpoint: &it.name, tenant: &it.tenant, agent }))
-        .collect();
-    let cells = |Row { endpoint, tenant, agent }: &Row| {
-        let address = agent.host.as_ref().and_then(|host| host.addresses.first()).map_or("-".into(), IpAddr::to_string);
-        let seen = if agent.online { "online".into() } else { agent.last_seen_at.map_or("never".into(), render::time) };
-        [agent.id.to_string(), endpoint.to_string(), tenant.to_string(), address, seen]
-    };
-    let header = ["ID", "ENDPOINT", "TENANT", "ADDRESS", "LAST SEEN"];
-    output.result(&rows, rows.iter().map(|row| row.agent.id), || table(header, rows.iter().map(cells)));
-    Ok(())
-}
-
-pub(crate) async fn revoke(client: &Client, id: Uuid, output: Output) -> anyhow::Result<()> {
-    client.delete(&format!("/agents/{id}")).await?;
-    output.note(format_args!("agent {id} is revoked"));
-    Ok(())
-}
-
-pub(crate) async fn invite(client: &Client, args: InviteArgs, output: Output) -> anyhow::Result<()> {
-    let InviteArgs { endpoint, site, tenant, out, max_rate, max_files_per_s } = args;
-    let out = out.unwrap_or_else(|| format!("{endpoint}.invite").into());
-    let file = client.secret_file(&out)?;
-    let Invite { id, endpoint, token, expires_at, .. } =
-        client.post("/invites", &NewInvite { endpoint, site, tenant, max_rate_bps: max_rate, max_files_per_s }).await?;
-    file.write(&client.context.with_token(token).to_json())?;
-    let summary = serde_json::json!({ "id": id, "endpoint": endpoint, "expires_at": expires_at });
-    output.result(&summary, [id], || {
-        format!(
-            "wrote an invite for endpoint {endpoint} to {}; it works once, until {}",
-            out.display(),
-            render::time(expires_at)
-        )
-    });
-    Ok(())
 }
 
 pub(crate) async fn run(args: RunArgs) -> anyhow::Result<()> {

@@ -1,9 +1,32 @@
-//! Times as people type them.
+//! Parsers for the kinds of argument that several commands take.
 
 use std::time::Duration;
 
 use chrono::{DateTime, Local, MappedLocalTime, NaiveDateTime, NaiveTime, TimeZone};
-use spanlease_model::{Invalid, Time, inert};
+use ipnet::IpNet;
+use spanlease_api_types::transfer::Location;
+use spanlease_model::{EndpointRef, Invalid, Name, Rate, Time, inert};
+
+pub(crate) fn cidr(text: &str) -> Result<IpNet, Invalid> {
+    text.trim().parse().map_err(|_| Invalid(format!("\"{}\" is not a prefix; write it like 10.1.0.0/16", inert(text))))
+}
+
+pub(crate) fn prefix(text: &str) -> Result<(Name, IpNet), Invalid> {
+    let (endpoint, prefix) =
+        text.split_once('=').ok_or_else(|| Invalid("write it as ENDPOINT=CIDR, such as hq=10.1.0.0/16".into()))?;
+    Ok((endpoint.parse::<EndpointRef>()?.name, cidr(prefix)?))
+}
+
+pub(crate) fn location(text: &str) -> Result<Location, Invalid> {
+    let (endpoint, path) =
+        text.split_once(':').ok_or_else(|| Invalid("write it as ENDPOINT:/PATH, such as hq:/samples".into()))?;
+    Ok(Location { endpoint: endpoint.parse()?, path: path.parse()? })
+}
+
+/// `none` is read as zero.
+pub(crate) fn rate_or_none(text: &str) -> Result<Rate, Invalid> {
+    if text.eq_ignore_ascii_case("none") { Ok(Rate::ZERO) } else { text.parse() }
+}
 
 pub(crate) fn time(text: &str) -> Result<Time, Invalid> {
     time_from(text, &Local::now())

@@ -14,7 +14,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use rustix::process::{Pid, Signal};
 use spanlease_agent::write_private;
 use spanlease_api_types::{access::SignInLink, endpoint::Endpoint};
-use spanlease_lab::{Attachment, Config, Gateway, Order, Status};
+use spanlease_lab::{Attachment, Config, Gateway, LabCommand, Status};
 use spanlease_model::{Rate, Secret, topology::Topology};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
@@ -25,26 +25,26 @@ use crate::{client::Client, commands::lab};
 pub(super) const BASE_RATE: Rate = Rate::mbit(100);
 const TOPOLOGY: &str = include_str!("wan.toml");
 const PORTS: (u16, u16) = (4433, 4452);
-const PATIENCE: Duration = Duration::from_secs(90);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(90);
 
-pub(super) struct Stage {
+pub(super) struct Cluster {
     /// By name, in the order of their starting.
     processes: Vec<(String, Child)>,
     dir: TempDir,
 }
 
-pub(super) async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> anyhow::Result<T> {
+pub(super) async fn wait_for<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> anyhow::Result<T> {
     let started = Instant::now();
     loop {
         if let Some(value) = check().await {
             return Ok(value);
         }
-        ensure!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        ensure!(started.elapsed() < WAIT_TIMEOUT, "gave up waiting for {what}");
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }
 
-impl Stage {
+impl Cluster {
     pub(super) fn new() -> anyhow::Result<Self> {
         let dir =
             tempfile::Builder::new().prefix("spanlease-demo-").permissions(fs::Permissions::from_mode(0o700)).tempdir();
@@ -72,7 +72,7 @@ impl Stage {
         Ok(())
     }
 
-    async fn operate(&self, words: &str) -> anyhow::Result<()> {
+    async fn run_as_admin(&self, words: &str) -> anyhow::Result<()> {
         let output = self.command(words)?.output().await?;
         ensure!(
             output.status.success(),
@@ -86,7 +86,7 @@ impl Stage {
     async fn ready<T>(&mut self, what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> anyhow::Result<T> {
         let mut dead =
             || self.processes.iter_mut().find_map(|(name, child)| child.try_wait().ok()?.map(|_| name.clone()));
-        match eventually(what, async || if let Some(name) = dead() { Some(Err(name)) } else { check().await.map(Ok) })
+        match wait_for(what, async || if let Some(name) = dead() { Some(Err(name)) } else { check().await.map(Ok) })
             .await?
         {
             Ok(value) => Ok(value),
@@ -97,8 +97,8 @@ impl Stage {
         }
     }
 
-    pub(super) async fn lab(&self, order: Order) -> anyhow::Result<Status> {
-        spanlease_lab::ask(&self.dir().join(lab::SOCKET), &order).await
+    pub(super) async fn lab(&self, command: LabCommand) -> anyhow::Result<Status> {
+        spanlease_lab::send_command(&self.dir().join(lab::SOCKET), &command).await
     }
 
     /// Starts everything, and returns the tenant's client once both endpoints are online.
@@ -131,16 +131,19 @@ impl Stage {
         self.start("broker", &mut self.command("server --dir broker --listen 127.0.0.1:0")?)?;
         self.start("lab", &mut self.command("lab run --dir .")?)?;
         let status = self
-            .ready("the lab", async || spanlease_lab::ask(&dir.join(lab::SOCKET), &Order::Status).await.ok())
+            .ready("the lab", async || {
+                spanlease_lab::send_command(&dir.join(lab::SOCKET), &LabCommand::Status).await.ok()
+            })
             .await?;
         self.ready("the broker", async || dir.join("broker/admin.context").exists().then_some(())).await?;
-        self.operate(&format!("controller register lab --url {} --secret-file lab.secret", status.controller_url))
+        self.run_as_admin(&format!("controller register lab --url {} --secret-file lab.secret", status.controller_url))
             .await?;
-        self.operate("topology apply wan.toml").await?;
-        self.operate("tariff set default --currency EUR --per-tb 20 --per-deadline-gbps 1.5 --per-gbps-hour 4").await?;
-        self.operate("tenant create acme --out acme.context").await?;
+        self.run_as_admin("topology apply wan.toml").await?;
+        self.run_as_admin("tariff set default --currency EUR --per-tb 20 --per-deadline-gbps 1.5 --per-gbps-hour 4")
+            .await?;
+        self.run_as_admin("tenant create acme --out acme.context").await?;
         for Gateway { site, inside, outside, first_port, last_port } in gateways {
-            self.operate(&format!("agent invite {site} --site {site} --tenant acme --out {site}.invite")).await?;
+            self.run_as_admin(&format!("agent invite {site} --site {site} --tenant acme --out {site}.invite")).await?;
             let mut agent = self.command(&format!(
                 "agent run --dir {site}-agent --invite {site}.invite --bind {inside} --advertise {outside} --ports {first_port}-{last_port} \
                  --notify-listen {inside}:{} --notify-key-file notify.key --allow-net 127.0.0.1/32",
@@ -176,7 +179,7 @@ impl Stage {
         Ok(text)
     }
 
-    pub(super) fn guide(&self) -> anyhow::Result<String> {
+    pub(super) fn next_steps(&self) -> anyhow::Result<String> {
         let (dir, program) = (self.dir().display(), std::env::current_exe()?);
         let url = Client::open(Some(&self.dir().join("acme.context")))?.context.url;
         Ok(format!(
@@ -192,7 +195,7 @@ impl Stage {
     }
 
     /// Stops the processes, newest first, and removes the directory.
-    pub(super) async fn strike(mut self) {
+    pub(super) async fn shut_down(mut self) {
         while let Some((_, mut child)) = self.processes.pop() {
             if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
                 let _ = rustix::process::kill_process(pid, Signal::TERM);

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::config::Word;
+use crate::config::SafeName;
 
 pub(crate) const IP_JSON: &str = "ip -json -batch -";
 pub(crate) const TC_JSON: &str = "tc -json -stats -batch -";
@@ -35,11 +35,11 @@ impl Device {
 pub(crate) struct Devices(Vec<Device>);
 
 impl Devices {
-    pub(crate) fn get(&self, name: &Word) -> Option<&Device> {
+    pub(crate) fn get(&self, name: &SafeName) -> Option<&Device> {
         self.0.iter().find(|device| device.ifname == name.as_str())
     }
 
-    pub(crate) fn has_carrier(&self, name: &Word) -> bool {
+    pub(crate) fn has_carrier(&self, name: &SafeName) -> bool {
         self.get(name).is_some_and(|device| device.is_enabled() && device.has("LOWER_UP"))
     }
 }
