@@ -6,18 +6,18 @@ use spanlease_agent::Monitor;
 use super::Scrape;
 
 async fn metrics(State(monitor): State<Monitor>) -> impl IntoResponse {
-    let (vitals, mut scrape) = (monitor.read(), Scrape::new());
-    scrape.gauge("agent_connected", "It has a connection to the broker", vitals.connected);
-    scrape.gauge("agent_grants", "Grants that it is working under", vitals.grants() as u64);
+    let (metrics, mut scrape) = (monitor.read(), Scrape::new());
+    scrape.gauge("agent_connected", "It has a connection to the broker", metrics.connected);
+    scrape.gauge("agent_grants", "Grants that it is working under", metrics.grants() as u64);
     let paths =
-        vitals.paths().map(|it| (vec![("state", it.state.to_string()), ("transport", it.transport.to_string())], 1));
+        metrics.paths().map(|it| (vec![("state", it.state.to_string()), ("transport", it.transport.to_string())], 1));
     scrape.gauges("agent_paths", "The paths of those grants", paths);
-    let rate: u64 = vitals.paths().map(|path| path.rate_bps.0).sum();
+    let rate: u64 = metrics.paths().map(|path| path.rate_bps.0).sum();
     scrape.gauge("agent_send_bits_per_second", "What it sends and has acknowledged", rate);
-    scrape.counter("agent_received_bytes", "Bytes of files and streams that have arrived here", vitals.delivered_bytes);
-    scrape.counter("agent_sent_packets", "Packets sent", vitals.sent_packets);
-    scrape.counter("agent_lost_packets", "Those of them that were lost", vitals.lost_packets);
-    scrape.counter("agent_path_failures", "How often a path has gone down", vitals.path_failures);
+    scrape.counter("agent_received_bytes", "Bytes of files and streams that have arrived here", metrics.delivered_bytes);
+    scrape.counter("agent_sent_packets", "Packets sent", metrics.sent_packets);
+    scrape.counter("agent_lost_packets", "Those of them that were lost", metrics.lost_packets);
+    scrape.counter("agent_path_failures", "How often a path has gone down", metrics.path_failures);
     scrape.finish()
 }
 

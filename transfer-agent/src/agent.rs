@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use spanlease_copy::{CopyContext, Leftovers};
+use spanlease_copy::{CopyContext, StagingRegistry};
 use spanlease_live::LiveContext;
 use spanlease_model::problem::{Code, Failure};
 use spanlease_multipath::Rdma;
@@ -36,7 +36,7 @@ impl Agent {
         let (for_lists, for_secrets) = (identity.clone(), identity.clone());
         let copies = CopyContext {
             storage: storage.clone(),
-            leftovers: Leftovers::load(&config.dir, to_broker.clone()),
+            staging_registry: StagingRegistry::load(&config.dir, to_broker.clone()),
             state_dir: config.dir.clone(),
             max_reports_bytes: config.max_reports_bytes,
             allowed_metadata: config.allowed_metadata.clone(),
@@ -47,8 +47,8 @@ impl Agent {
             allowed_nets: config.allowed_nets.clone(),
             advertise: config.advertise,
             derive_secret: Box::new(move |purpose, id| for_secrets.derive(purpose, id)),
-            carriers: Default::default(),
-            captures: Default::default(),
+            sessions: Default::default(),
+            redirects: Default::default(),
         };
         Self { config, identity, feedback, rdma, copies: copies.into(), live: live.into(), to_broker }
     }

@@ -34,7 +34,7 @@ pub(crate) async fn serve(agent: &Arc<Agent>, supervisor: &mut Supervisor) -> an
     let boot_id = Uuid::new_v4();
     let cannot_route = cannot_route(&agent.config.allowed_nets).await;
     let mut pause = Duration::ZERO;
-    let mut last_complaint = String::new();
+    let mut last_warning = String::new();
     loop {
         let error = match timeout(3 * KEEP_ALIVE, connect(agent)).await.context("no answer").flatten() {
             Ok((socket, local)) => {
@@ -43,10 +43,11 @@ pub(crate) async fn serve(agent: &Arc<Agent>, supervisor: &mut Supervisor) -> an
                     agent.identity.enrolled().endpoint,
                     agent.identity.enrolled().broker.url
                 );
-                (pause, last_complaint) = (Duration::ZERO, String::new());
+                (pause, last_warning) = (Duration::ZERO, String::new());
                 agent.config.monitor.set_connected(true);
                 let Err(error) =
-                    converse(agent, supervisor, socket, hello(agent, boot_id, local, cannot_route.clone())).await;
+                    exchange_messages(agent, supervisor, socket, hello(agent, boot_id, local, cannot_route.clone()))
+                        .await;
                 agent.config.monitor.set_connected(false);
                 error
             }
@@ -59,10 +60,10 @@ pub(crate) async fn serve(agent: &Arc<Agent>, supervisor: &mut Supervisor) -> an
             )
             .into();
         }
-        let complaint = format!("{error:#}");
-        if complaint != last_complaint {
-            tracing::warn!("no connection to the broker ({complaint}); work goes on while its grants last");
-            last_complaint = complaint;
+        let message = format!("{error:#}");
+        if message != last_warning {
+            tracing::warn!("no connection to the broker ({message}); work goes on while its grants last");
+            last_warning = message;
         }
         pause = (pause * 2).clamp(Duration::from_millis(100), LONGEST_PAUSE);
         tokio::time::sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
@@ -112,49 +113,49 @@ fn hello(agent: &Agent, boot_id: Uuid, toward_broker: IpAddr, cannot_route: Opti
     }
 }
 
-async fn say(socket: &mut Socket, message: &ToBroker) -> anyhow::Result<()> {
+async fn send(socket: &mut Socket, message: &ToBroker) -> anyhow::Result<()> {
     Ok(timeout(3 * KEEP_ALIVE, socket.send(Message::text(serde_json::to_string(message)?))).await??)
 }
 
-async fn converse(
+async fn exchange_messages(
     agent: &Arc<Agent>,
     supervisor: &mut Supervisor,
     mut socket: Socket,
     hello: Hello,
 ) -> anyhow::Result<Infallible> {
     let mut outgoing = agent.to_broker.subscribe();
-    say(&mut socket, &ToBroker::Hello(hello)).await?;
-    let mut heard = Instant::now();
+    send(&mut socket, &ToBroker::Hello(hello)).await?;
+    let mut last_heard = Instant::now();
     loop {
         tokio::select! {
             // A message lost to an overflow is said again by its job.
             message = outgoing.recv() => if let Ok(message) = message {
-                say(&mut socket, &message).await?;
+                send(&mut socket, &message).await?;
             },
-            frame = timeout_at(heard + 3 * KEEP_ALIVE, socket.next()) => {
-                heard = Instant::now();
+            frame = timeout_at(last_heard + 3 * KEEP_ALIVE, socket.next()) => {
+                last_heard = Instant::now();
                 match frame.context("the broker fell silent")?.context("the broker hung up")?? {
                     Message::Text(text) => match serde_json::from_str(&text).ok().context("the broker's message is not understood")? {
                         ToAgent::Grants { grants } => {
-                            supervisor.obey(grants).await;
-                            agent.copies.leftovers.ask();
+                            supervisor.apply_grants(grants).await;
+                            agent.copies.staging_registry.ask_broker();
                         }
                         ToAgent::Ping { sent_at } => {
-                            say(&mut socket, &ToBroker::Pong { sent_at, clock: Utc::now() }).await?;
-                            agent.copies.leftovers.ask();
+                            send(&mut socket, &ToBroker::Pong { sent_at, clock: Utc::now() }).await?;
+                            agent.copies.staging_registry.ask_broker();
                         }
                         ToAgent::Keys { grant_keys, token } => {
                             let kid = grant_keys.last().context("the broker has no key")?.kid.clone();
                             let agent = agent.clone();
                             match tokio::task::spawn_blocking(move || agent.identity.renew(grant_keys, token)).await? {
-                                Ok(()) => say(&mut socket, &ToBroker::KeysStored { kid }).await?,
+                                Ok(()) => send(&mut socket, &ToBroker::KeysStored { kid }).await?,
                                 Err(error) => tracing::warn!("the broker's new key is not stored: {error:#}"),
                             }
                         }
                         ToAgent::Ask { id, question } => queries::answer(agent, id, question),
                         ToAgent::Ended { tasks } => {
                             let agent = agent.clone();
-                            tokio::task::spawn_blocking(move || agent.copies.leftovers.sweep(&tasks, &agent.copies.storage));
+                            tokio::task::spawn_blocking(move || agent.copies.staging_registry.remove_ended(&tasks, &agent.copies.storage));
                         }
                         ToAgent::Unknown => {}
                     },

@@ -6,7 +6,7 @@ mod reporter;
 
 use std::sync::Arc;
 
-use spanlease_live::Duties;
+use spanlease_live::Services;
 use spanlease_model::problem::{Code, Failure};
 use spanlease_multipath::Session;
 use spanlease_protocol::{
@@ -15,8 +15,8 @@ use spanlease_protocol::{
 };
 use tokio::sync::watch;
 
-pub(crate) use self::copy_thread::Baton;
-use self::{copy_thread::Copying, paths::Steering, reporter::Reporter};
+pub(crate) use self::copy_thread::AttemptLock;
+use self::{copy_thread::CopyThread, paths::PathUpdater, reporter::Reporter};
 use crate::agent::Agent;
 
 /// What all parts of an attempt know.
@@ -30,20 +30,20 @@ struct Job {
 }
 
 /// Runs until `grants` closes.
-pub(crate) async fn run(agent: Arc<Agent>, grants: watch::Receiver<Grant>, side: Side, baton: Baton) {
+pub(crate) async fn run(agent: Arc<Agent>, grants: watch::Receiver<Grant>, side: Side, attempt_lock: AttemptLock) {
     let grant = grants.borrow().clone();
     tracing::info!(task_id = %grant.task, attempt = grant.attempt, "starting as {side:?}");
     let (label, reporter) = (format!("{}-{}", grant.id, grant.attempt), Reporter::new(&agent, &grant));
     let mut job = Job { agent, grants, side, label, reporter };
     let ended = match (&grant.work, grant.carrier) {
         (Work::Live { .. }, _) => job.serve().await,
-        (_, Some(carrier)) => job.ride(carrier, baton).await,
-        (_, None) => job.copy(baton).await,
+        (_, Some(carrier)) => job.copy_on_reservation(carrier, attempt_lock).await,
+        (_, None) => job.copy(attempt_lock).await,
     };
     if let Err(error) = ended {
         tracing::warn!(task_id = %grant.task, "interrupted: {error:#}");
         loop {
-            job.reporter.say(|report| report.stage = Stage::Interrupted(format!("{error:#}")));
+            job.reporter.update(|report| report.stage = Stage::Interrupted(format!("{error:#}")));
             if let Ok(Err(_)) = tokio::time::timeout(reporter::REPEAT_EVERY, job.grants.changed()).await {
                 break;
             }
@@ -55,24 +55,24 @@ pub(crate) async fn run(agent: Arc<Agent>, grants: watch::Receiver<Grant>, side:
 /// What an attempt does with its session.
 enum Activity<'a> {
     Probing,
-    Copying(&'a Copying),
-    Serving(&'a mut Duties),
+    Copying(&'a CopyThread),
+    Serving(&'a mut Services),
 }
 
 impl Activity<'_> {
-    async fn regrant(&mut self, grant: &Grant) {
+    async fn update_grant(&mut self, grant: &Grant) {
         match self {
             Self::Probing => {}
-            Self::Copying(copying) => copying.regrant(grant),
-            Self::Serving(duties) => duties.regrant(grant).await,
+            Self::Copying(thread) => thread.update_grant(grant),
+            Self::Serving(services) => services.update_grant(grant).await,
         }
     }
 
-    fn describe(&mut self, report: &mut Report) {
+    fn fill_report(&mut self, report: &mut Report) {
         match self {
             Self::Probing => {}
-            Self::Copying(copying) => copying.describe(report),
-            Self::Serving(duties) => duties.describe(report),
+            Self::Copying(thread) => thread.fill_report(report),
+            Self::Serving(services) => services.fill_report(report),
         }
     }
 
@@ -80,8 +80,8 @@ impl Activity<'_> {
     async fn changed(&self) {
         match self {
             Self::Probing => std::future::pending().await,
-            Self::Copying(copying) => copying.changed().await,
-            Self::Serving(duties) => duties.changed().await,
+            Self::Copying(thread) => thread.changed().await,
+            Self::Serving(services) => services.changed().await,
         }
     }
 }
@@ -97,26 +97,26 @@ impl Job {
     }
 
     /// A copy or a probe, on a session of its own.
-    async fn copy(&mut self, baton: Baton) -> anyhow::Result<()> {
+    async fn copy(&mut self, attempt_lock: AttemptLock) -> anyhow::Result<()> {
         let session = self.start_session()?;
-        let copying = Copying::start(self, session.first_channel(), baton)?;
-        self.follow(&session, copying.as_ref().map_or(Activity::Probing, Activity::Copying)).await;
+        let thread = CopyThread::start(self, session.first_channel(), attempt_lock)?;
+        self.run_session(&session, thread.as_ref().map_or(Activity::Probing, Activity::Copying)).await;
         // The session ends before the copy, so that the peer hears why from the broker, and not as a broken channel.
         Ok(session.stop().await?)
     }
 
     /// A copy on the session of a reservation.
-    async fn ride(&mut self, carrier: uuid::Uuid, baton: Baton) -> anyhow::Result<()> {
+    async fn copy_on_reservation(&mut self, carrier: uuid::Uuid, attempt_lock: AttemptLock) -> anyhow::Result<()> {
         let (agent, label, peer, side) = (self.agent.clone(), self.label.clone(), self.peer(), self.side);
-        let mut boarding = std::pin::pin!(agent.live.carriers.board(carrier, peer, side, &label));
+        let mut opening = std::pin::pin!(agent.live.sessions.open_copy_channel(carrier, peer, side, &label));
         let (session, channel) = loop {
             tokio::select! {
-                boarded = &mut boarding => break boarded?,
+                opened = &mut opening => break opened?,
                 changed = self.grants.changed() => if changed.is_err() { return Ok(()) },
             }
         };
-        let copying = Copying::start(self, channel, baton)?;
-        self.follow(&session, copying.as_ref().map_or(Activity::Probing, Activity::Copying)).await;
+        let thread = CopyThread::start(self, channel, attempt_lock)?;
+        self.run_session(&session, thread.as_ref().map_or(Activity::Probing, Activity::Copying)).await;
         anyhow::ensure!(self.grants.has_changed().is_err(), "its reservation's session has ended");
         Ok(())
     }
@@ -126,9 +126,9 @@ impl Job {
         while self.grants.has_changed().is_ok() {
             let session = self.start_session()?;
             let id = self.grants.borrow().id;
-            let mut duties = Duties::new(self.agent.live.clone(), (id, self.peer()), session.clone(), self.side);
-            self.follow(&session, Activity::Serving(&mut duties)).await;
-            duties.stop().await;
+            let mut services = Services::new(self.agent.live.clone(), (id, self.peer()), session.clone(), self.side);
+            self.run_session(&session, Activity::Serving(&mut services)).await;
+            services.stop().await;
             if let Err(error) = session.stop().await {
                 tracing::warn!(grant = %id, "the session broke, and starts again: {error}");
                 let _ = tokio::time::timeout(reporter::REPEAT_EVERY, self.grants.changed()).await;
@@ -138,23 +138,23 @@ impl Job {
     }
 
     /// Keeps the session at the granted rates, and reports. Returns when the grant is withdrawn or the session breaks.
-    async fn follow(&mut self, session: &Session, mut activity: Activity<'_>) {
+    async fn run_session(&mut self, session: &Session, mut activity: Activity<'_>) {
         let mut status = session.status();
-        let mut steering = self.grants.borrow().carrier.is_none().then(|| Steering::new(self, session));
+        let mut paths = self.grants.borrow().carrier.is_none().then(|| PathUpdater::new(self, session));
         loop {
             let grant = self.grants.borrow_and_update().clone();
-            let lasts = match &mut steering {
-                Some(steering) => steering.apply(&grant).await,
+            let lasts = match &mut paths {
+                Some(paths) => paths.apply(&grant).await,
                 None => None,
             };
-            activity.regrant(&grant).await;
-            let mut lapse = std::pin::pin!(tokio::time::sleep(lasts.unwrap_or(std::time::Duration::from_secs(3600))));
+            activity.update_grant(&grant).await;
+            let mut expiry = std::pin::pin!(tokio::time::sleep(lasts.unwrap_or(std::time::Duration::from_secs(3600))));
             loop {
                 let current = status.borrow_and_update().clone();
-                self.reporter.say(|report| {
+                self.reporter.update(|report| {
                     report.version = grant.version;
-                    steering.iter().for_each(|steering| steering.describe(current.clone(), report));
-                    activity.describe(report);
+                    paths.iter().for_each(|paths| paths.fill_report(current.clone(), report));
+                    activity.fill_report(report);
                     if let (Activity::Copying(_), Some(cause)) = (&activity, &current.refusal) {
                         report.stage = Stage::Failed(Failure::new(Code::Unreachable, cause));
                     }
@@ -162,7 +162,7 @@ impl Job {
                 tokio::select! {
                     changed = self.grants.changed() => if changed.is_ok() { break } else { return },
                     changed = status.changed() => if changed.is_err() { return },
-                    () = &mut lapse => break,
+                    () = &mut expiry => break,
                     // The last report of a copy must count the last bytes.
                     () = activity.changed() => session.refresh_status().await,
                 }

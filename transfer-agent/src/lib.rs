@@ -40,7 +40,7 @@ pub use spanlease_storage::write_private;
 
 pub use self::{
     config::{BfdPeer, Config, DEFAULT_MAX_REPORTS_BYTES},
-    metrics::{Monitor, Vitals},
+    metrics::{Metrics, Monitor},
 };
 
 /// Enrols if need be, then serves until `stop` completes or the broker disowns the agent.

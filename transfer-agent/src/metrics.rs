@@ -9,10 +9,10 @@ use uuid::Uuid;
 
 /// Clones share one record.
 #[derive(Clone, Debug, Default)]
-pub struct Monitor(Arc<Mutex<Vitals>>);
+pub struct Monitor(Arc<Mutex<Metrics>>);
 
 #[derive(Clone, Debug, Default)]
-pub struct Vitals {
+pub struct Metrics {
     pub connected: bool,
     pub delivered_bytes: u64,
     pub sent_packets: u64,
@@ -23,7 +23,7 @@ pub struct Vitals {
     work: HashMap<Uuid, Vec<PathReport>>,
 }
 
-impl Vitals {
+impl Metrics {
     pub fn grants(&self) -> usize {
         self.work.len()
     }
@@ -34,7 +34,7 @@ impl Vitals {
 }
 
 impl Monitor {
-    pub fn read(&self) -> Vitals {
+    pub fn read(&self) -> Metrics {
         self.0.lock().clone()
     }
 
@@ -42,16 +42,16 @@ impl Monitor {
         self.0.lock().connected = connected;
     }
 
-    pub(crate) fn note(&self, report: &Report) {
-        let mut vitals = self.0.lock();
-        let before = vitals.work.insert(report.grant, report.paths.clone()).unwrap_or_default();
+    pub(crate) fn record(&self, report: &Report) {
+        let mut metrics = self.0.lock();
+        let before = metrics.work.insert(report.grant, report.paths.clone()).unwrap_or_default();
         for path in &report.paths {
             let old = before.iter().find(|old| old.allocation == path.allocation);
             let more = |count: fn(&PathReport) -> u64| count(path).saturating_sub(old.map_or(0, count));
-            vitals.delivered_bytes += more(|path| path.delivered_bytes);
-            vitals.sent_packets += more(|path| path.health.sent_packets);
-            vitals.lost_packets += more(|path| path.health.lost_packets);
-            vitals.path_failures += more(|path| (path.health.state == PathState::Down).into());
+            metrics.delivered_bytes += more(|path| path.delivered_bytes);
+            metrics.sent_packets += more(|path| path.health.sent_packets);
+            metrics.lost_packets += more(|path| path.health.lost_packets);
+            metrics.path_failures += more(|path| (path.health.state == PathState::Down).into());
         }
     }
 

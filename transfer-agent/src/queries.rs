@@ -11,7 +11,7 @@ use spanlease_model::{
     problem::{Code, Failure},
 };
 use spanlease_protocol::message::{Question, Subject, ToBroker};
-use spanlease_storage::{Entry, Kind, failure};
+use spanlease_storage::{Entry, EntryKind, failure};
 use tokio::sync::Semaphore;
 use uuid::Uuid;
 
@@ -19,21 +19,21 @@ use crate::agent::Agent;
 
 /// An answer must fit one message to the broker.
 const MAX_ANSWER: usize = 900 << 10;
-static TURNS: Semaphore = Semaphore::const_new(16);
+static QUERY_SLOTS: Semaphore = Semaphore::const_new(16);
 
 /// Returns at once. The answer goes to the broker when it is ready.
 pub(crate) fn answer(agent: &Arc<Agent>, id: Uuid, question: Question) {
-    let (agent, turn) = (agent.clone(), TURNS.try_acquire());
+    let (agent, slot) = (agent.clone(), QUERY_SLOTS.try_acquire());
     tokio::task::spawn_blocking(move || {
-        let answer = match turn {
-            Ok(_turn) => fitting_page(&agent, &question),
+        let answer = match slot {
+            Ok(_slot) => page_that_fits(&agent, &question),
             Err(_) => Err(Failure::new(Code::LimitReached, "the agent is answering 16 other requests")),
         };
         let _ = agent.to_broker.send(ToBroker::Answer { id, answer });
     });
 }
 
-fn fitting_page(agent: &Agent, question: &Question) -> Result<Value, Failure> {
+fn page_that_fits(agent: &Agent, question: &Question) -> Result<Value, Failure> {
     let mut limit = question.limit.clamp(1, LARGEST_FILE_PAGE) as usize;
     loop {
         let page = page(agent, question, limit)?;
@@ -50,10 +50,13 @@ fn page(agent: &Agent, Question { subject, cursor, .. }: &Question, limit: usize
             Ok(serde_json::json!(report_page(&agent.config.dir, (*task, *pair), cursor.as_deref(), limit)?))
         }
         Subject::Directory { path, guest } => {
-            if let Some(absence) =
-                agent.copies.storage.absence().or_else(|| agent.copies.storage.unmounted(path, &|_, _| false))
+            if let Some(reason) = agent
+                .copies
+                .storage
+                .unavailable_reason()
+                .or_else(|| agent.copies.storage.unmounted(path, &|_, _| false))
             {
-                return Err(Failure::new(Code::Unavailable, absence));
+                return Err(Failure::new(Code::Unavailable, reason));
             }
             let allowed = if *guest { agent.copies.storage.refuse_links(path) } else { Ok(()) };
             let listed = allowed.and_then(|()| agent.copies.storage.list(path, cursor.as_deref(), limit));
@@ -65,7 +68,7 @@ fn page(agent: &Agent, Question { subject, cursor, .. }: &Question, limit: usize
 
 fn describe(entry: &Entry) -> FileEntry {
     let (seconds, nanos) = entry.attributes.modified;
-    let dated = !matches!(entry.kind, Kind::Prefix | Kind::Unreadable(_));
+    let dated = !matches!(entry.kind, EntryKind::Prefix | EntryKind::Unreadable(_));
     FileEntry {
         name: FilePath::new(&entry.path),
         kind: entry.file_kind(),

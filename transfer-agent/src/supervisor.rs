@@ -14,7 +14,7 @@ use spanlease_protocol::{
 use tokio::{sync::watch, task::JoinHandle};
 use uuid::Uuid;
 
-use self::grant_cache::Kept;
+use self::grant_cache::GrantCache;
 use crate::{agent::Agent, job};
 
 struct Running {
@@ -22,7 +22,7 @@ struct Running {
     /// Dropping this ends the job.
     grant: watch::Sender<Grant>,
     job: JoinHandle<()>,
-    baton: job::Baton,
+    attempt_lock: job::AttemptLock,
 }
 
 impl Running {
@@ -35,14 +35,14 @@ impl Running {
 pub(crate) struct Supervisor {
     agent: Arc<Agent>,
     running: HashMap<Uuid, Running>,
-    kept: Kept,
+    cache: GrantCache,
 }
 
 impl Supervisor {
     /// Takes up the reservations that the agent had when it last ran, until the broker says otherwise.
     pub(crate) async fn resume(agent: Arc<Agent>) -> Self {
-        let (kept, grants) = Kept::open(&agent.config.dir);
-        let mut supervisor = Self { agent, running: HashMap::new(), kept };
+        let (cache, grants) = GrantCache::open(&agent.config.dir);
+        let mut supervisor = Self { agent, running: HashMap::new(), cache };
         for (id, token) in grants {
             if let Err(error) = supervisor.accept(id, token).await {
                 tracing::debug!(grant = %id, "not resumed: {error}");
@@ -56,7 +56,7 @@ impl Supervisor {
     }
 
     /// `grants` is all that the broker has for this agent.
-    pub(crate) async fn obey(&mut self, grants: Vec<SignedGrant>) {
+    pub(crate) async fn apply_grants(&mut self, grants: Vec<SignedGrant>) {
         let withdrawn = |id: &Uuid| !grants.iter().any(|signed| signed.id == *id && signed.token.is_some());
         join_all(self.running.extract_if(|id, _| withdrawn(id)).map(|(_, running)| running.stop())).await;
         for SignedGrant { id, token } in grants {
@@ -71,7 +71,7 @@ impl Supervisor {
                 let _ = self.agent.to_broker.send(answer);
             }
         }
-        self.kept.update(self.running.values().map(|running| (running.grant.borrow().clone(), &running.token)));
+        self.cache.update(self.running.values().map(|running| (running.grant.borrow().clone(), &running.token)));
     }
 
     /// A refused grant leaves the one before it in force.
@@ -105,13 +105,13 @@ impl Supervisor {
 
     async fn restart(&mut self, token: Secret, grant: Grant, side: Side) {
         let id = grant.id;
-        let mut baton = job::Baton::default();
+        let mut attempt_lock = job::AttemptLock::default();
         if let Some(old) = self.running.remove(&id) {
-            baton = old.baton.clone();
+            attempt_lock = old.attempt_lock.clone();
             old.stop().await;
         }
         let (grant, updates) = watch::channel(grant);
-        let job = tokio::spawn(job::run(self.agent.clone(), updates, side, baton.clone()));
-        self.running.insert(id, Running { token, grant, job, baton });
+        let job = tokio::spawn(job::run(self.agent.clone(), updates, side, attempt_lock.clone()));
+        self.running.insert(id, Running { token, grant, job, attempt_lock });
     }
 }

@@ -14,14 +14,14 @@ use spanlease_model::{
 };
 use spanlease_multipath::Channel;
 use spanlease_protocol::grant::{CopyTerms, Side};
-use spanlease_storage::{Site, Storage, Tree, TreePath, Turn, failure, is_in_scratch};
+use spanlease_storage::{AttemptId, CopyTarget, Storage, Tree, TreePath, failure, is_scratch_error};
 use tokio::{runtime::Handle, sync::watch};
 use uuid::Uuid;
 
 use crate::{
-    error::{Halt, Obstacle, is_lack_of_space},
+    error::{BlockReason, CopyError, is_out_of_space},
     progress::Progress,
-    staging_cleanup::Leftovers,
+    staging_cleanup::StagingRegistry,
 };
 
 /// Gives the paths of a file list that the broker holds. It keeps trying while the broker is away.
@@ -30,7 +30,7 @@ pub type FetchFileList = Box<dyn Fn(Uuid) -> BoxFuture<'static, Result<Vec<Strin
 /// What all the copies of one agent share.
 pub struct CopyContext {
     pub storage: Arc<Storage>,
-    pub leftovers: Leftovers,
+    pub staging_registry: StagingRegistry,
     /// The agent's own directory, which holds the reports.
     pub state_dir: PathBuf,
     /// The oldest reports make room beyond this.
@@ -52,13 +52,13 @@ pub struct Attempt {
     pub terms: CopyTerms,
     pub channel: Channel,
     /// The sender is dropped when the grant is withdrawn.
-    pub leave: watch::Receiver<Leave>,
+    pub permit: watch::Receiver<Permit>,
     pub progress: Arc<Progress>,
 }
 
 /// What the grant allows by now.
 #[derive(Clone, Copy, Default)]
-pub struct Leave {
+pub struct Permit {
     pub admitted: bool,
     /// How many files have failed, once every pair has stored its own.
     pub all_stored: Option<u64>,
@@ -66,7 +66,7 @@ pub struct Leave {
 
 impl Attempt {
     /// Why this end's storage is out of reach, in words that name no file.
-    pub fn absence(&self) -> Option<String> {
+    pub fn unavailable_reason(&self) -> Option<String> {
         let (storage, is_source) = (&self.context.storage, self.side == Side::Source);
         let matters = |mount: &TreePath, is_left: bool| {
             let takes = |filters: Filters| {
@@ -75,17 +75,19 @@ impl Attempt {
             // Without its mount point, it is only a directory that the source no longer has.
             (is_left || !is_source || self.terms.options.delete) && self.filters().map_or(true, takes)
         };
-        storage.absence().or_else(|| storage.unmounted(if is_source { &self.from } else { &self.to }, &matters))
+        storage
+            .unavailable_reason()
+            .or_else(|| storage.unmounted(if is_source { &self.from } else { &self.to }, &matters))
     }
 
     /// Whether an error is more than one file's trouble.
-    pub(crate) fn check(&self, error: &io::Error, tree: &dyn Tree) -> Result<(), Halt> {
-        if is_lack_of_space(error) {
+    pub(crate) fn check_fatal(&self, error: &io::Error, tree: &dyn Tree) -> Result<(), CopyError> {
+        if is_out_of_space(error) {
             // The next attempt works out exactly what it needs, and where.
-            let full = Obstacle::Full(TreePath::default(), self.progress.space_left().max(1));
-            return Err(Halt::Blocked(if is_in_scratch(error) { Obstacle::ScratchFull } else { full }));
+            let full = BlockReason::Full(TreePath::default(), self.progress.space_left().max(1));
+            return Err(CopyError::Blocked(if is_scratch_error(error) { BlockReason::ScratchFull } else { full }));
         }
-        if tree.is_lost() { Err(Halt::Blocked(Obstacle::StorageLost)) } else { Ok(()) }
+        if tree.is_unavailable() { Err(CopyError::Blocked(BlockReason::StorageLost)) } else { Ok(()) }
     }
 
     /// A mirror would take what has yet to arrive, or has just arrived, for something to delete.
@@ -95,40 +97,40 @@ impl Attempt {
         }
     }
 
-    pub(crate) fn site(&self) -> Site {
-        Site { task: self.task, destination: self.to.clone(), atomic: self.terms.options.atomic }
+    pub(crate) fn copy_target(&self) -> CopyTarget {
+        CopyTarget { task: self.task, destination: self.to.clone(), atomic: self.terms.options.atomic }
     }
 
-    pub fn turn(&self) -> Turn {
-        Turn { attempt: self.number, pair: self.terms.pair }
+    pub fn attempt_id(&self) -> AttemptId {
+        AttemptId { attempt: self.number, pair: self.terms.pair }
     }
 
-    /// The first pair sees to all that is done once: directories, deletion, and what cannot be copied.
-    pub(crate) fn leads(&self) -> bool {
+    /// The first pair does all that is done once: directories, deletion, and what cannot be copied.
+    pub(crate) fn is_first_pair(&self) -> bool {
         self.terms.pair == 0
     }
 
-    /// A file that was modified after this second is too young.
+    /// A file that was modified after this second is too recent.
     pub(crate) fn cutoff(&self) -> Option<i64> {
         self.terms.options.min_age_s.map(|age| self.terms.began_at.timestamp().saturating_sub_unsigned(age))
     }
 
     pub(crate) fn is_withdrawn(&self) -> bool {
-        self.leave.has_changed().is_err()
+        self.permit.has_changed().is_err()
     }
 
-    pub(crate) fn go_on(&self) -> io::Result<()> {
+    pub(crate) fn check_cancelled(&self) -> io::Result<()> {
         if self.is_withdrawn() { Err(withdrawn()) } else { Ok(()) }
     }
 
-    pub(crate) fn wait_for(&self, allowed: impl Fn(&Leave) -> bool) -> io::Result<Leave> {
-        self.runtime.block_on(self.leave.clone().wait_for(allowed)).map(|leave| *leave).map_err(|_| withdrawn())
+    pub(crate) fn wait_for(&self, allowed: impl Fn(&Permit) -> bool) -> io::Result<Permit> {
+        self.runtime.block_on(self.permit.clone().wait_for(allowed)).map(|permit| *permit).map_err(|_| withdrawn())
     }
 
     pub fn sleep(&self, time: Duration) -> io::Result<()> {
-        let mut leave = self.leave.clone();
-        self.runtime.block_on(async { drop(tokio::time::timeout(time, leave.wait_for(|_| false)).await) });
-        self.go_on()
+        let mut permit = self.permit.clone();
+        self.runtime.block_on(async { drop(tokio::time::timeout(time, permit.wait_for(|_| false)).await) });
+        self.check_cancelled()
     }
 
     pub(crate) fn filters(&self) -> Result<Filters, Failure> {
@@ -140,10 +142,10 @@ impl Attempt {
     }
 
     /// For an error that stops the whole copy.
-    pub(crate) fn about_destination(&self, error: &io::Error, tree: Option<&dyn Tree>) -> Halt {
-        match tree.and_then(|tree| self.check(error, tree).err()) {
-            Some(halt) => halt,
-            None if self.absence().is_some() => Halt::Blocked(Obstacle::StorageLost),
+    pub(crate) fn destination_error(&self, error: &io::Error, tree: Option<&dyn Tree>) -> CopyError {
+        match tree.and_then(|tree| self.check_fatal(error, tree).err()) {
+            Some(stop) => stop,
+            None if self.unavailable_reason().is_some() => CopyError::Blocked(BlockReason::StorageLost),
             None => failure(format_args!("destination {}", inert(self.to.to_string())), error).into(),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use spanlease_storage::{Piece, Reading, Tree, TreePath};
+use spanlease_storage::{Extent, FileReader, Tree, TreePath};
 
 use crate::{
     attempt::Attempt,
@@ -21,9 +21,9 @@ pub(crate) fn kept_changing() -> io::Error {
 /// Reads one version of a file, for its hash alone.
 pub(crate) fn hash_file(attempt: &Attempt, tree: &dyn Tree, path: &TreePath) -> io::Result<Hash> {
     for _ in 0..TRIES {
-        let mut reading = tree.open(path)?;
-        if let Some(hash) = read_through(&mut *reading, Digest::new(), |_| attempt.go_on())??
-            && (!reading.is_doubtful() || reads_the_same(attempt, tree, path, hash)?)
+        let mut reader = tree.open(path)?;
+        if let Some(hash) = read_through(&mut *reader, Digest::new(), |_| attempt.check_cancelled())??
+            && (!reader.may_have_missed_writes() || reads_the_same(attempt, tree, path, hash)?)
         {
             return Ok(hash);
         }
@@ -31,9 +31,9 @@ pub(crate) fn hash_file(attempt: &Attempt, tree: &dyn Tree, path: &TreePath) -> 
     Err(kept_changing())
 }
 
-/// Where a file's times cannot vouch for it, a second reading must.
+/// Where a file's times cannot vouch for it, a second read must.
 pub(crate) fn reads_the_same(attempt: &Attempt, tree: &dyn Tree, path: &TreePath, hash: Hash) -> io::Result<bool> {
-    Ok(read_through(&mut *tree.open(path)?, Digest::new(), |_| attempt.go_on())?? == Some(hash))
+    Ok(read_through(&mut *tree.open(path)?, Digest::new(), |_| attempt.check_cancelled())?? == Some(hash))
 }
 
 pub(crate) enum Step {
@@ -44,25 +44,25 @@ pub(crate) enum Step {
 
 /// Reads the rest of a file, and returns its hash, or `None` if it has changed. The outer error is `each`'s.
 pub(crate) fn read_through(
-    reading: &mut dyn Reading,
+    reader: &mut dyn FileReader,
     mut digest: Digest,
     mut each: impl FnMut(Step) -> io::Result<()>,
 ) -> io::Result<io::Result<Option<Hash>>> {
-    let size = reading.facts().size;
+    let size = reader.version().size;
     while digest.offset() < size {
         if digest.room() == 0 {
             each(Step::Block(digest.close_block()))?;
         }
-        match reading.read(digest.offset(), digest.room().min(size - digest.offset())) {
-            Ok(Piece::Data(bytes)) => {
+        match reader.read(digest.offset(), digest.room().min(size - digest.offset())) {
+            Ok(Extent::Data(bytes)) => {
                 digest.update(&bytes);
                 each(Step::Data(bytes))?;
             }
-            Ok(Piece::Hole(len)) => {
+            Ok(Extent::Hole(len)) => {
                 digest.update_zeros(len);
                 each(Step::Hole(len))?;
             }
-            Ok(Piece::Changed) => return Ok(Ok(None)),
+            Ok(Extent::Changed) => return Ok(Ok(None)),
             Err(error) => return Ok(Err(error)),
         }
     }

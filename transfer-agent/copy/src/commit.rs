@@ -14,18 +14,20 @@ use spanlease_model::{
     files::{FileKind, Outcome},
     options::Overwrite,
 };
-use spanlease_storage::{Destination, Draft, Entry, Kind, Pool, Sorted, Sorter, Spooled, Staging, TreePath};
+use spanlease_storage::{
+    BatchRunner, Destination, Entry, EntryKind, ExternalSorter, Sorted, SpillFile, StagedFile, Staging, TreePath,
+};
 
 use crate::{
     attempt::Attempt,
     digest::Hash,
-    error::Halt,
+    error::CopyError,
     journal::{Checkpoint, Event, Journal},
-    name_collisions::{other_names, taken_for},
-    plan::{Original, Slot},
-    policy::{conflict, protects, spares},
-    reports::Row,
-    results::Results,
+    name_collisions::{collision_message, other_names},
+    plan::{LinkTarget, PlannedFile},
+    policy::{conflict, keep_existing, refuse_overwrite},
+    reports::ReportRow,
+    results::ResultRecorder,
 };
 
 /// Changes in a round of syncs. Twice this many may hold descriptors at once.
@@ -33,24 +35,24 @@ pub(crate) const BATCH: usize = 56;
 /// A round costs about the same for one file as for many, so a small one waits this long for more.
 const LINGER: Duration = Duration::from_millis(1);
 /// Further files whose names have been taken since the scan fail.
-const MAX_CONTESTED: usize = 20_000;
+const MAX_NAME_CONFLICTS: usize = 20_000;
 
-/// A draft, and the first error that it met. A sync that has failed may succeed the next time with its data lost, so
+/// A staged file, and the first error that it met. A sync that has failed may succeed the next time with its data lost, so
 /// after an error nothing more is believed of it.
-pub(crate) struct Arrival {
-    pub(crate) draft: Arc<dyn Draft>,
+pub(crate) struct ReceivedFile {
+    pub(crate) staged: Arc<dyn StagedFile>,
     pub(crate) error: OnceLock<io::Error>,
 }
 
-pub(crate) struct Change {
-    pub(crate) arrival: Arc<Arrival>,
+pub(crate) struct CommitOp {
+    pub(crate) received: Arc<ReceivedFile>,
     pub(crate) action: Action,
     /// How many bytes had been written when it was queued.
     pub(crate) written: u64,
 }
 
 pub(crate) enum Action {
-    Secure(TreePath, Checkpoint),
+    Checkpoint(TreePath, Checkpoint),
     Place(Box<Placement>),
     Discard,
 }
@@ -58,60 +60,60 @@ pub(crate) enum Action {
 #[derive(Clone)]
 pub(crate) struct Placement {
     /// Its entry is the version that was read.
-    pub(crate) slot: Slot,
+    pub(crate) planned: PlannedFile,
     pub(crate) hash: Option<Hash>,
     /// The place in the listing of a file whose other names are waiting for it.
-    pub(crate) original: Option<u64>,
+    pub(crate) link_target: Option<u64>,
 }
 
 enum Placed {
     Yes,
     /// What is there stays, and this is the result.
-    No(Row),
+    No(ReportRow),
     /// Something has taken its name since the scan, and may be another of this transfer's files.
-    Contested,
+    NameTaken,
 }
 
 pub(crate) struct Committer<'a> {
     attempt: &'a Attempt,
     destination: &'a dyn Destination,
     staging: &'a dyn Staging,
-    results: &'a Results,
+    results: &'a ResultRecorder,
     journal: &'a Journal<'a>,
     /// For syncing, and for placing.
-    pools: [Pool; 2],
-    contested: Vec<(Arc<Arrival>, Placement)>,
-    originals: Sorter<(u64, Original)>,
+    runners: [BatchRunner; 2],
+    name_conflicts: Vec<(Arc<ReceivedFile>, Placement)>,
+    link_targets: ExternalSorter<(u64, LinkTarget)>,
 }
 
-impl Arrival {
-    pub(crate) fn new(draft: Arc<dyn Draft>) -> Arc<Self> {
-        Arc::new(Self { draft, error: OnceLock::new() })
+impl ReceivedFile {
+    pub(crate) fn new(staged: Arc<dyn StagedFile>) -> Arc<Self> {
+        Arc::new(Self { staged, error: OnceLock::new() })
     }
 
     /// `None` if this has failed, or anything before it.
-    pub(crate) fn try_to<T>(&self, job: impl FnOnce(&dyn Draft) -> io::Result<T>) -> Option<T> {
-        self.error.get().is_none().then(|| job(&*self.draft))?.map_err(|error| self.error.set(error)).ok()
+    pub(crate) fn try_to<T>(&self, job: impl FnOnce(&dyn StagedFile) -> io::Result<T>) -> Option<T> {
+        self.error.get().is_none().then(|| job(&*self.staged))?.map_err(|error| self.error.set(error)).ok()
     }
 }
 
 impl Placement {
-    pub(crate) fn row(&self) -> Row {
-        Row { hash: self.hash, ..Row::new(&self.slot.entry, Outcome::Copied) }
+    pub(crate) fn row(&self) -> ReportRow {
+        ReportRow { hash: self.hash, ..ReportRow::new(&self.planned.entry, Outcome::Copied) }
     }
 }
 
 impl<'a> Committer<'a> {
-    pub(crate) fn new(journal: &'a Journal<'a>, destination: &'a dyn Destination, results: &'a Results) -> Self {
-        let (&Journal { attempt, staging, .. }, pools, contested) = (journal, Default::default(), Vec::new());
-        let originals = Sorter::new(&attempt.context.storage.scratch);
-        Self { attempt, destination, staging, results, journal, pools, contested, originals }
+    pub(crate) fn new(journal: &'a Journal<'a>, destination: &'a dyn Destination, results: &'a ResultRecorder) -> Self {
+        let (&Journal { attempt, staging, .. }, runners, name_conflicts) = (journal, Default::default(), Vec::new());
+        let link_targets = ExternalSorter::new(&attempt.context.storage.scratch);
+        Self { attempt, destination, staging, results, journal, runners, name_conflicts, link_targets }
     }
 
-    /// Runs until the queue closes. `durable` hears how many of the bytes written are safe.
-    pub(crate) fn run(&mut self, queue: mpsc::Receiver<Change>, durable: mpsc::Sender<u64>) -> Result<(), Halt> {
+    /// Runs until the queue closes. `durable` hears how many of the bytes written are synced.
+    pub(crate) fn run(&mut self, queue: mpsc::Receiver<CommitOp>, durable: mpsc::Sender<u64>) -> Result<(), CopyError> {
         while let Ok(first) = queue.recv() {
-            let mut batch: Vec<Change> = [first].into_iter().chain(queue.try_iter()).take(BATCH).collect();
+            let mut batch: Vec<CommitOp> = [first].into_iter().chain(queue.try_iter()).take(BATCH).collect();
             if batch.len() < BATCH / 2 {
                 thread::sleep(LINGER);
                 batch.extend(queue.try_iter().take(BATCH - batch.len()));
@@ -122,162 +124,169 @@ impl<'a> Committer<'a> {
         Ok(())
     }
 
-    pub(crate) fn commit(&mut self, batch: &[Change]) -> Result<(), Halt> {
+    pub(crate) fn commit(&mut self, batch: &[CommitOp]) -> Result<(), CopyError> {
         let (attempt, tree) = (self.attempt, self.staging.tree());
-        let receipts = self.pools[0].map(batch, |Change { arrival, action, .. }| match action {
-            Action::Secure(_, checkpoint) => arrival.try_to(|draft| draft.secure(checkpoint.position.offset))?,
-            Action::Place(placement) => arrival.try_to(|draft| {
-                placement.slot.entry.metadata.iter().for_each(|metadata| draft.set_metadata(metadata));
-                draft.seal().map(|()| None)
+        let part_tags = self.runners[0].map(batch, |CommitOp { received, action, .. }| match action {
+            Action::Checkpoint(_, checkpoint) => {
+                received.try_to(|staged| staged.sync_to(checkpoint.position.offset))?
+            }
+            Action::Place(placement) => received.try_to(|staged| {
+                placement.planned.entry.metadata.iter().for_each(|metadata| staged.set_metadata(metadata));
+                staged.finish().map(|()| None)
             })?,
             Action::Discard => None,
         });
         // Data first: a resumed transfer never asks again for what the journal lists.
-        let sound = batch.iter().zip(receipts).filter(|(change, _)| change.arrival.error.get().is_none());
-        let events = sound.filter_map(|(change, receipt)| match &change.action {
-            Action::Secure(path, checkpoint) => Some((
+        let without_error = batch.iter().zip(part_tags).filter(|(change, _)| change.received.error.get().is_none());
+        let events = without_error.filter_map(|(change, part_tag)| match &change.action {
+            Action::Checkpoint(path, checkpoint) => Some((
                 path.clone(),
-                Event::Secured(Checkpoint { receipts: Vec::from_iter(receipt), ..checkpoint.clone() }),
+                Event::Checkpoint(Checkpoint { part_tags: Vec::from_iter(part_tag), ..checkpoint.clone() }),
             )),
-            Action::Place(placement) => Some((placement.slot.entry.path.clone(), Event::Done(placement.row()))),
+            Action::Place(placement) => Some((placement.planned.entry.path.clone(), Event::Done(placement.row()))),
             Action::Discard => None,
         });
-        self.journal.note(events).map_err(|error| attempt.about_destination(&error, Some(tree)))?;
+        self.journal.append(events).map_err(|error| attempt.destination_error(&error, Some(tree)))?;
 
-        attempt.go_on()?;
-        let mut pool = std::mem::take(&mut self.pools[1]);
-        let obstacles = if tree.is_file_system() { Vec::new() } else { self.objects_above(batch, &mut pool) };
-        let place = |Change { arrival, action, .. }: &Change| match action {
-            Action::Place(placement) => arrival.try_to(|draft| {
-                match obstacles.iter().find(|(directory, _)| placement.slot.entry.path.is_below(directory)) {
+        attempt.check_cancelled()?;
+        let mut runner = std::mem::take(&mut self.runners[1]);
+        let objects_in_the_way =
+            if tree.is_file_system() { Vec::new() } else { self.objects_above(batch, &mut runner) };
+        let place = |CommitOp { received, action, .. }: &CommitOp| match action {
+            Action::Place(placement) => received.try_to(|staged| {
+                match objects_in_the_way.iter().find(|(directory, _)| placement.planned.entry.path.is_below(directory))
+                {
                     Some((_, reason)) => Err(io::Error::other(reason.clone())),
-                    None => self.place(draft, &placement.slot),
+                    None => self.place(staged, &placement.planned),
                 }
             }),
             _ => None,
         };
         // Of two names that a file system takes for one, the first must win. It would take renames in turn anyway.
-        let placed = if tree.is_file_system() { batch.iter().map(place).collect() } else { pool.map(batch, place) };
-        self.pools[1] = pool;
-        let unsettled = self.staging.settle().err();
-        for (Change { arrival, action, .. }, placed) in batch.iter().zip(placed) {
-            let error = arrival.error.get().or(unsettled.as_ref());
-            error.map_or(Ok(()), |error| attempt.check(error, tree))?;
+        let placed = if tree.is_file_system() { batch.iter().map(place).collect() } else { runner.map(batch, place) };
+        self.runners[1] = runner;
+        let sync_error = self.staging.sync_directories().err();
+        for (CommitOp { received, action, .. }, placed) in batch.iter().zip(placed) {
+            let error = received.error.get().or(sync_error.as_ref());
+            error.map_or(Ok(()), |error| attempt.check_fatal(error, tree))?;
             match action {
-                Action::Secure(..) => {}
-                Action::Discard => arrival.draft.discard(),
-                Action::Place(placement) => self.count(arrival, placement, placed, error)?,
+                Action::Checkpoint(..) => {}
+                Action::Discard => received.staged.discard(),
+                Action::Place(placement) => self.record_result(received, placement, placed, error)?,
             }
         }
         Ok(())
     }
 
     /// A bucket does not refuse a key below an object's own, and some stores then destroy that object.
-    fn objects_above(&self, batch: &[Change], pool: &mut Pool) -> Vec<(TreePath, String)> {
+    fn objects_above(&self, batch: &[CommitOp], runner: &mut BatchRunner) -> Vec<(TreePath, String)> {
         let placed = batch
             .iter()
             .filter_map(|it| if let Action::Place(placement) = &it.action { Some(placement) } else { None });
-        let directories = Vec::from_iter(placed.flat_map(|it| it.slot.entry.path.ancestors()).collect::<BTreeSet<_>>());
-        let found = pool.map(&directories, |directory| match self.staging.tree().stat(directory) {
-            Ok(there) => conflict(FileKind::Directory, &there?),
+        let directories =
+            Vec::from_iter(placed.flat_map(|it| it.planned.entry.path.ancestors()).collect::<BTreeSet<_>>());
+        let found = runner.map(&directories, |directory| match self.staging.tree().stat(directory) {
+            Ok(existing) => conflict(FileKind::Directory, &existing?),
             Err(error) => Some(error.to_string()),
         });
         directories.into_iter().zip(found).filter_map(|(directory, reason)| Some((directory, reason?))).collect()
     }
 
-    fn place(&self, draft: &dyn Draft, Slot { entry, seen }: &Slot) -> io::Result<Placed> {
+    fn place(&self, staged: &dyn StagedFile, PlannedFile { entry, seen }: &PlannedFile) -> io::Result<Placed> {
         let (tree, terms) = (self.staging.tree(), &self.attempt.terms);
         let now = if seen.is_none() && tree.is_file_system() { None } else { tree.stat(&entry.path)? };
         match now {
             Some(now) if seen.as_ref().is_some_and(|seen| now.is_unchanged_since(seen)) => {
                 // The version that was read may be older than the one that was listed.
                 let goes_by_time = terms.options.overwrite == Overwrite::UnlessNewer;
-                match goes_by_time.then(|| protects(self.attempt, entry, &now, self.destination)).flatten() {
+                match goes_by_time.then(|| refuse_overwrite(self.attempt, entry, &now, self.destination)).flatten() {
                     Some(row) => Ok(Placed::No(row)),
-                    None => draft.place(true).map(|()| Placed::Yes),
+                    None => staged.place(true).map(|()| Placed::Yes),
                 }
             }
-            Some(now) => self.replace(draft, entry, &now),
+            Some(now) => self.replace(staged, entry, &now),
             None if tree.has_prefix(&entry.path)? => {
-                self.replace(draft, entry, &Entry::bare(entry.path.clone(), Kind::Prefix))
+                self.replace(staged, entry, &Entry::bare(entry.path.clone(), EntryKind::Prefix))
             }
             // Not every store takes a condition, so it is given one only where a policy needs it.
             None if !tree.is_file_system() && terms.options.overwrite == Overwrite::Always && !terms.add_only => {
-                draft.place(true).map(|()| Placed::Yes)
+                staged.place(true).map(|()| Placed::Yes)
             }
-            None => match draft.place(false) {
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(Placed::Contested),
+            None => match staged.place(false) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(Placed::NameTaken),
                 placed => placed.map(|()| Placed::Yes),
             },
         }
     }
 
-    fn replace(&self, draft: &dyn Draft, entry: &Entry, now: &Entry) -> io::Result<Placed> {
-        match spares(self.attempt, entry, now, self.destination) {
+    fn replace(&self, staged: &dyn StagedFile, entry: &Entry, now: &Entry) -> io::Result<Placed> {
+        match keep_existing(self.attempt, entry, now, self.destination) {
             Some(row) => Ok(Placed::No(row)),
-            None => draft.place(true).map(|()| Placed::Yes),
+            None => staged.place(true).map(|()| Placed::Yes),
         }
     }
 
-    fn count(
+    fn record_result(
         &mut self,
-        arrival: &Arc<Arrival>,
+        received: &Arc<ReceivedFile>,
         placement: &Placement,
         placed: Option<Placed>,
         error: Option<&io::Error>,
     ) -> io::Result<()> {
-        let entry = &placement.slot.entry;
+        let entry = &placement.planned.entry;
         let row = match (error, placed) {
-            (Some(error), _) => Row::failed(entry, error),
+            (Some(error), _) => ReportRow::failed(entry, error),
             (None, Some(Placed::Yes)) => {
-                if let Some(index) = placement.original {
+                if let Some(index) = placement.link_target {
                     let (path, times) = (entry.path.clone(), [entry.attributes.modified; 2]);
-                    self.originals.push(
-                        (index, Original { path, size: entry.size(), times, hash: placement.hash }),
+                    self.link_targets.push(
+                        (index, LinkTarget { path, size: entry.size(), times, hash: placement.hash }),
                         entry.path.len(),
                     )?;
                 }
                 return self.results.record(&placement.row());
             }
             (None, Some(Placed::No(row))) => row,
-            (None, Some(Placed::Contested)) if self.contested.len() < MAX_CONTESTED => {
-                self.contested.push((arrival.clone(), placement.clone()));
+            (None, Some(Placed::NameTaken)) if self.name_conflicts.len() < MAX_NAME_CONFLICTS => {
+                self.name_conflicts.push((received.clone(), placement.clone()));
                 return Ok(());
             }
             (None, _) => {
-                Row::failed(entry, "its name has been taken since the scan, perhaps by another spelling of it")
+                ReportRow::failed(entry, "its name has been taken since the scan, perhaps by another spelling of it")
             }
         };
-        arrival.draft.discard();
+        received.staged.discard();
         self.results.record(&row)
     }
 
     /// Judges the files whose names had been taken. `paths` are all that the source has.
-    pub(crate) fn settle_contests(&mut self, paths: &Spooled<(TreePath, bool)>) -> Result<(), Halt> {
-        let (contested, tree) = (std::mem::take(&mut self.contested), self.staging.tree());
-        let now: Vec<_> = contested.iter().map(|(_, it)| tree.stat(&it.slot.entry.path).ok().flatten()).collect();
-        let there: Vec<&Entry> = now.iter().flatten().filter(|_| tree.is_file_system()).collect();
-        let mut others = if there.is_empty() { Vec::new() } else { other_names(tree, &there, paths)? }.into_iter();
-        for ((arrival, placement), now) in contested.iter().zip(&now) {
-            self.attempt.go_on()?;
-            let entry = &placement.slot.entry;
-            let placed = arrival.try_to(|draft| match now.as_ref().and_then(|_| others.next()?) {
-                Some(other) => Ok(Placed::No(Row::failed(entry, taken_for(&other)))),
+    pub(crate) fn resolve_name_conflicts(&mut self, paths: &SpillFile<(TreePath, bool)>) -> Result<(), CopyError> {
+        let (name_conflicts, tree) = (std::mem::take(&mut self.name_conflicts), self.staging.tree());
+        let now: Vec<_> =
+            name_conflicts.iter().map(|(_, it)| tree.stat(&it.planned.entry.path).ok().flatten()).collect();
+        let existing: Vec<&Entry> = now.iter().flatten().filter(|_| tree.is_file_system()).collect();
+        let mut others =
+            if existing.is_empty() { Vec::new() } else { other_names(tree, &existing, paths)? }.into_iter();
+        for ((received, placement), now) in name_conflicts.iter().zip(&now) {
+            self.attempt.check_cancelled()?;
+            let entry = &placement.planned.entry;
+            let placed = received.try_to(|staged| match now.as_ref().and_then(|_| others.next()?) {
+                Some(other) => Ok(Placed::No(ReportRow::failed(entry, collision_message(&other)))),
                 None => match tree.stat(&entry.path)? {
-                    Some(now) => self.replace(draft, entry, &now),
-                    None => draft.place(false).map(|()| Placed::Yes),
+                    Some(now) => self.replace(staged, entry, &now),
+                    None => staged.place(false).map(|()| Placed::Yes),
                 },
             });
-            let unsettled = self.staging.settle().err();
-            let error = arrival.error.get().or(unsettled.as_ref());
-            error.map_or(Ok(()), |error| self.attempt.check(error, tree))?;
-            self.count(arrival, placement, placed, error)?;
+            let sync_error = self.staging.sync_directories().err();
+            let error = received.error.get().or(sync_error.as_ref());
+            error.map_or(Ok(()), |error| self.attempt.check_fatal(error, tree))?;
+            self.record_result(received, placement, placed, error)?;
         }
         Ok(())
     }
 
     /// Those that have been placed, by their places in the listing.
-    pub(crate) fn take_originals(&mut self) -> io::Result<Sorted<(u64, Original)>> {
-        std::mem::replace(&mut self.originals, Sorter::new(&self.attempt.context.storage.scratch)).finish()
+    pub(crate) fn take_link_targets(&mut self) -> io::Result<Sorted<(u64, LinkTarget)>> {
+        std::mem::replace(&mut self.link_targets, ExternalSorter::new(&self.attempt.context.storage.scratch)).finish()
     }
 }

@@ -1,48 +1,52 @@
-//! Deletes the extras, last of all. Each deletion is in the journal before it is made, so that a crash hides none.
+//! Deletes the extraneous files, last of all. Each deletion is in the journal before it is made, so that a crash hides none.
 
 use std::io;
 
 use spanlease_model::{files::Outcome, problem::Code};
-use spanlease_storage::{Destination, Entry, Lookahead, Pool, Spooled, TreePath, failure};
+use spanlease_storage::{BatchRunner, Destination, Entry, Lookahead, SpillFile, TreePath, failure};
 
 use crate::{
     attempt::Attempt,
-    error::Halt,
-    extraneous::whole,
+    error::CopyError,
+    extraneous::whole_transfer,
     journal::{Event, Journal},
-    reports::Row,
-    results::Results,
+    reports::ReportRow,
+    results::ResultRecorder,
 };
 
 const BATCH: usize = 256;
 
 /// `failed` counts the failures of all pairs.
-fn may_delete(attempt: &Attempt, extras: &Spooled<Entry>, failed: u64) -> bool {
-    if failed > 0 && extras.read().next().is_some() {
+fn may_delete(attempt: &Attempt, extraneous: &SpillFile<Entry>, failed: u64) -> bool {
+    if failed > 0 && extraneous.read().next().is_some() {
         let tense = if attempt.terms.dry_run { "would be" } else { "was" };
-        attempt.progress.mention(&whole().path, false, &format!("nothing {tense} deleted, since something failed"));
+        attempt.progress.list_problem(
+            &whole_transfer().path,
+            false,
+            &format!("nothing {tense} deleted, since something failed"),
+        );
     }
     failed == 0
 }
 
 /// Records what [`delete_extraneous`] would do.
-pub(crate) fn foresee_deletion(
+pub(crate) fn predict_deletion(
     attempt: &Attempt,
-    extras: &Spooled<Entry>,
+    extraneous: &SpillFile<Entry>,
     destination: &dyn Destination,
-    results: &Results,
+    results: &ResultRecorder,
 ) -> io::Result<()> {
     let (proceeds, mut kept) =
-        (may_delete(attempt, extras, attempt.progress.count(|tally| tally.files.failed)), None::<TreePath>);
-    for extra in extras.read().take_while(|_| proceeds) {
-        let extra = extra?;
-        match destination.check_writable(&extra.path) {
+        (may_delete(attempt, extraneous, attempt.progress.update(|tally| tally.files.failed)), None::<TreePath>);
+    for entry in extraneous.read().take_while(|_| proceeds) {
+        let entry = entry?;
+        match destination.check_writable(&entry.path) {
             Err(error) => {
-                results.also_failed(&extra, format_args!("it cannot be deleted: {error}"))?;
-                kept = Some(extra.path);
+                results.record_unlisted_failure(&entry, format_args!("it cannot be deleted: {error}"))?;
+                kept = Some(entry.path);
             }
-            Ok(()) if kept.as_ref().is_some_and(|kept| kept.is_below(&extra.path)) => {}
-            Ok(()) => results.record(&Row::new(&extra, Outcome::WouldDelete))?,
+            Ok(()) if kept.as_ref().is_some_and(|kept| kept.is_below(&entry.path)) => {}
+            Ok(()) => results.record(&ReportRow::new(&entry, Outcome::WouldDelete))?,
         }
     }
     Ok(())
@@ -50,38 +54,39 @@ pub(crate) fn foresee_deletion(
 
 pub(crate) fn delete_extraneous(
     attempt: &Attempt,
-    extras: &Spooled<Entry>,
+    extraneous: &SpillFile<Entry>,
     journal: &Journal<'_>,
     failed: u64,
-    results: &Results,
-) -> Result<(), Halt> {
-    let (staging, mut pool) = (journal.staging, Pool::default());
-    let (proceeds, mut extras) = (may_delete(attempt, extras, failed), Lookahead::new(extras.read()));
-    while proceeds && extras.peek()?.is_some() {
-        attempt.go_on()?;
-        let batch = extras.batch(BATCH, 1, |_| 0)?;
-        let events = batch.iter().map(|extra| (extra.path.clone(), Event::Done(Row::new(extra, Outcome::Deleted))));
+    results: &ResultRecorder,
+) -> Result<(), CopyError> {
+    let (staging, mut runner) = (journal.staging, BatchRunner::default());
+    let (proceeds, mut extraneous) = (may_delete(attempt, extraneous, failed), Lookahead::new(extraneous.read()));
+    while proceeds && extraneous.peek()?.is_some() {
+        attempt.check_cancelled()?;
+        let batch = extraneous.batch(BATCH, 1, |_| 0)?;
+        let events =
+            batch.iter().map(|entry| (entry.path.clone(), Event::Done(ReportRow::new(entry, Outcome::Deleted))));
         let noted = attempt
             .context
-            .leftovers
-            .remember(&attempt.site())
-            .and_then(|()| staging.enter())
-            .and_then(|()| journal.note(events));
+            .staging_registry
+            .register(&attempt.copy_target())
+            .and_then(|()| staging.create_work_dir())
+            .and_then(|()| journal.append(events));
         match noted {
             // Deleting is how a full volume gets room, and needs no right to the destination's own directory.
             Err(error) if !matches!(failure("", &error).code, Code::NoSpace | Code::Forbidden) => {
-                return Err(attempt.about_destination(&error, Some(staging.tree())));
+                return Err(attempt.destination_error(&error, Some(staging.tree())));
             }
             _ => {}
         }
-        let removed = pool.map(&batch, |extra| (!extra.is_directory()).then(|| staging.remove(extra)));
-        for (extra, removed) in batch.iter().zip(removed) {
-            match removed.unwrap_or_else(|| staging.remove(extra)) {
-                Ok(true) => results.record(&Row::new(extra, Outcome::Deleted))?,
+        let removed = runner.map(&batch, |entry| (!entry.is_directory()).then(|| staging.remove(entry)));
+        for (entry, removed) in batch.iter().zip(removed) {
+            match removed.unwrap_or_else(|| staging.remove(entry)) {
+                Ok(true) => results.record(&ReportRow::new(entry, Outcome::Deleted))?,
                 Ok(false) => {}
                 Err(error) => {
-                    attempt.check(&error, staging.tree())?;
-                    results.also_failed(extra, format_args!("it cannot be deleted: {error}"))?;
+                    attempt.check_fatal(&error, staging.tree())?;
+                    results.record_unlisted_failure(entry, format_args!("it cannot be deleted: {error}"))?;
                 }
             }
         }

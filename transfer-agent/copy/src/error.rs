@@ -7,21 +7,21 @@ use spanlease_storage::{TreePath, failure};
 
 /// Why a copy stopped short.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Halt {
-    /// The session ended or the peer made no sense. Another attempt may do better.
+pub(crate) enum CopyError {
+    /// The session ended or the peer broke the protocol. Another attempt may do better.
     #[error(transparent)]
     Interrupted(#[from] io::Error),
     #[error(transparent)]
     Failed(#[from] Failure),
-    /// The next attempt follows once the obstacle has gone.
+    /// The next attempt follows once the cause has gone.
     #[error("its storage cannot be used for now")]
-    Blocked(Obstacle),
+    Blocked(BlockReason),
     #[error("the destinations do not share their storage")]
     Unshared,
 }
 
 #[derive(Debug)]
-pub(crate) enum Obstacle {
+pub(crate) enum BlockReason {
     StorageLost,
     /// The source had files, and has none now.
     SourceEmptied,
@@ -31,13 +31,13 @@ pub(crate) enum Obstacle {
     ScratchFull,
 }
 
-/// Lets a halt pass through code that knows only I/O errors.
-impl From<Halt> for io::Error {
-    fn from(halt: Halt) -> Self {
-        Self::other(halt)
+/// Lets a [`CopyError`] pass through code that knows only I/O errors.
+impl From<CopyError> for io::Error {
+    fn from(stop: CopyError) -> Self {
+        Self::other(stop)
     }
 }
 
-pub(crate) fn is_lack_of_space(error: &io::Error) -> bool {
+pub(crate) fn is_out_of_space(error: &io::Error) -> bool {
     failure("", error).code == Code::NoSpace
 }

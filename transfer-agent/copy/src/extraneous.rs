@@ -8,34 +8,34 @@ use spanlease_model::{
     options::DEFAULT_MAX_DELETE,
     problem::{Code, Failure},
 };
-use spanlease_storage::{Entry, Kind, Lookahead, Replay, Spool, Spooled, Tree, TreePath};
+use spanlease_storage::{Entry, EntryKind, Lookahead, SpillFile, SpillReader, SpillWriter, Tree, TreePath};
 
-use crate::{attempt::Attempt, error::Halt, overlap::Overlap, requests::Wants, results::Results};
+use crate::{attempt::Attempt, error::CopyError, overlap::OverlapCheck, requests::Requester, results::ResultRecorder};
 
 /// One file that is found under another spelling is enough to stop all deletion.
-const MOST_RESPELT: usize = 10_000;
+const MAX_RESPELLED: usize = 10_000;
 
 /// Stands for the whole transfer in a report.
-pub(crate) fn whole() -> Entry {
-    Entry::bare(TreePath(".".into()), Kind::Directory)
+pub(crate) fn whole_transfer() -> Entry {
+    Entry::bare(TreePath(".".into()), EntryKind::Directory)
 }
 
 /// Storage that ignores letter case, or how an accent is spelt, may list a source's file under another name. That looks
-/// like an extra, and deleting it would delete the copy. `unseen` are the source's paths that the walk did not show.
-fn fail_respelt(
+/// like an extraneous file, and deleting it would delete the copy. `unseen` are the source's paths that the walk did not show.
+fn fail_respelled(
     tree: &dyn Tree,
-    unseen: &Spooled<TreePath>,
-    extras: &Spooled<Entry>,
-    results: &Results,
+    unseen: &SpillFile<TreePath>,
+    extraneous: &SpillFile<Entry>,
+    results: &ResultRecorder,
 ) -> io::Result<()> {
     let found = unseen.read().filter_map(|path| path.map(|path| tree.stat(&path).ok().flatten()).transpose());
-    let by_looks = found.take(MOST_RESPELT).map(|it| it.map(|it| ((it.kind, it.attributes), it.path)));
-    let respelt = by_looks.collect::<io::Result<BTreeMap<_, _>>>()?;
-    for extra in extras.read().take_while(|_| !respelt.is_empty()) {
-        let extra = extra?;
-        if let Some(path) = respelt.get(&(extra.kind.clone(), extra.attributes)) {
+    let by_attributes = found.take(MAX_RESPELLED).map(|it| it.map(|it| ((it.kind, it.attributes), it.path)));
+    let respelled = by_attributes.collect::<io::Result<BTreeMap<_, _>>>()?;
+    for entry in extraneous.read().take_while(|_| !respelled.is_empty()) {
+        let entry = entry?;
+        if let Some(path) = respelled.get(&(entry.kind.clone(), entry.attributes)) {
             let reason = format!("the destination takes it for the source's {}; rename it to that", inert(&path.0));
-            results.also_failed(&extra, reason)?;
+            results.record_unlisted_failure(&entry, reason)?;
         }
     }
     Ok(())
@@ -45,23 +45,23 @@ fn fail_respelt(
 struct Search<'a> {
     attempt: &'a Attempt,
     tree: &'a dyn Tree,
-    results: &'a Results,
+    results: &'a ResultRecorder,
     filters: Filters,
-    source: Lookahead<(TreePath, bool), Replay<(TreePath, bool)>>,
+    source: Lookahead<(TreePath, bool), SpillReader<(TreePath, bool)>>,
     source_has_files: bool,
     last: TreePath,
-    unseen: Spool<TreePath>,
+    unseen: SpillWriter<TreePath>,
     /// A directory comes after all that is in it.
-    extras: Spool<Entry>,
+    extraneous: SpillWriter<Entry>,
     /// The directories that lead here, and that go if all in them does.
-    doomed: Vec<Entry>,
+    deletable_dirs: Vec<Entry>,
 }
 
 impl Search<'_> {
     /// Moves on to `path`, or without one to the end. Returns whether the source has it, and has it as a directory.
     fn advance(&mut self, path: Option<&TreePath>) -> io::Result<Option<bool>> {
         while let Some(directory) =
-            self.doomed.pop_if(|directory| path.is_none_or(|path| !path.is_below(&directory.path)))
+            self.deletable_dirs.pop_if(|directory| path.is_none_or(|path| !path.is_below(&directory.path)))
         {
             self.add(&directory)?;
         }
@@ -74,9 +74,9 @@ impl Search<'_> {
         Ok(self.source.peek()?.filter(|(next, _)| Some(next) == path).map(|(_, is_directory)| *is_directory))
     }
 
-    fn add(&mut self, extra: &Entry) -> io::Result<()> {
-        self.attempt.progress.count(|tally| tally.to_delete += 1);
-        self.extras.push(extra)
+    fn add(&mut self, entry: &Entry) -> io::Result<()> {
+        self.attempt.progress.update(|tally| tally.to_delete += 1);
+        self.extraneous.push(entry)
     }
 
     /// Whether the source has something in the directory that the walk has just reached.
@@ -86,63 +86,71 @@ impl Search<'_> {
     }
 
     /// Returns whether to go into it. `check` is told of each such directory, and whether the source lacks it.
-    fn visit(&mut self, entry: Entry, check: &mut dyn FnMut(&Entry, bool) -> Result<(), Halt>) -> Result<bool, Halt> {
+    fn visit(
+        &mut self,
+        entry: Entry,
+        check: &mut dyn FnMut(&Entry, bool) -> Result<(), CopyError>,
+    ) -> Result<bool, CopyError> {
         let (attempt, terms) = (self.attempt, &self.attempt.terms);
-        attempt.go_on()?;
+        attempt.check_cancelled()?;
         let (verdict, at_source) =
             (self.filters.judge(&entry.path, entry.is_directory()), self.advance(Some(&entry.path))?);
-        // A bucket may have keys below an object's own. They are extras, once that object is the source's file.
+        // A bucket may have keys below an object's own. They are extraneous, once that object is the source's file.
         let enters =
-            at_source.map_or(verdict != Verdict::Leave, |is_directory| is_directory || entry.kind == Kind::Prefix);
-        let is_mounted = entry.identity.is_volume && enters && !terms.verify;
+            at_source.map_or(verdict != Verdict::Leave, |is_directory| is_directory || entry.kind == EntryKind::Prefix);
+        let is_mounted = entry.file_id.is_volume && enters && !terms.verify;
         // An empty directory at the source may be a mount point with nothing on it.
         if is_mounted
             && !(at_source.is_some() && (terms.options.allow_empty_source || self.source_fills(&entry.path)?))
         {
-            attempt.progress.mention(
+            attempt.progress.list_problem(
                 &entry.path,
                 true,
                 "it is another file system, which the source lacks; nothing in it is deleted",
             );
-            self.doomed.clear();
+            self.deletable_dirs.clear();
             return Ok(false);
         }
         if enters && entry.is_directory() {
             check(&entry, at_source.is_none())?;
         }
-        let is_young =
+        let is_too_recent =
             attempt.cutoff().is_some_and(|cutoff| !entry.is_directory() && entry.attributes.modified.0 > cutoff);
         match &entry.kind {
-            Kind::Unreadable(reason) => {
-                attempt.check(&io::Error::other(reason.clone()), self.tree)?;
-                self.results.also_failed(&entry, format_args!("at the destination: {reason}"))?;
-                self.doomed.clear();
+            EntryKind::Unreadable(reason) => {
+                attempt.check_fatal(&io::Error::other(reason.clone()), self.tree)?;
+                self.results.record_unlisted_failure(&entry, format_args!("at the destination: {reason}"))?;
+                self.deletable_dirs.clear();
             }
-            _ if at_source.is_some() || verdict != Verdict::Take || entry.kind == Kind::Prefix || is_young => {
-                self.doomed.clear()
+            _ if at_source.is_some()
+                || verdict != Verdict::Take
+                || entry.kind == EntryKind::Prefix
+                || is_too_recent =>
+            {
+                self.deletable_dirs.clear()
             }
-            _ if terms.verify => self.results.also_failed(&entry, "it is only at the destination")?,
+            _ if terms.verify => self.results.record_unlisted_failure(&entry, "it is only at the destination")?,
             _ if !self.source_has_files && !terms.options.allow_empty_source => {
                 let detail = "the source has no files, so all at the destination would be deleted; \
                               if that is meant, add --allow-empty-source";
                 return Err(Failure::new(Code::InvalidRequest, detail).into());
             }
-            Kind::Directory => self.doomed.push(entry),
+            EntryKind::Directory => self.deletable_dirs.push(entry),
             _ => self.add(&entry)?,
         }
         Ok(enters)
     }
 }
 
-/// What the filters leave, what is too young, and the directories that hold such things are never among them.
+/// What the filters leave, what is too recent, and the directories that hold such things are never among them.
 /// `files` is how many the source has.
-pub(crate) fn find_extras(
+pub(crate) fn find_extraneous(
     attempt: &Attempt,
     tree: &dyn Tree,
-    (paths, files): (&Spooled<(TreePath, bool)>, u64),
-    (overlap, wants): (Option<&Overlap<'_>>, &mut Wants),
-    results: &Results,
-) -> Result<Spooled<Entry>, Halt> {
+    (paths, files): (&SpillFile<(TreePath, bool)>, u64),
+    (overlap, requests): (Option<&OverlapCheck<'_>>, &mut Requester),
+    results: &ResultRecorder,
+) -> Result<SpillFile<Entry>, CopyError> {
     let scratch = &attempt.context.storage.scratch;
     let mut search = Search {
         attempt,
@@ -152,30 +160,34 @@ pub(crate) fn find_extras(
         source: Lookahead::new(paths.read()),
         source_has_files: files > 0,
         last: TreePath::default(),
-        unseen: Spool::new(scratch)?,
-        extras: Spool::new(scratch)?,
-        doomed: Vec::new(),
+        unseen: SpillWriter::new(scratch)?,
+        extraneous: SpillWriter::new(scratch)?,
+        deletable_dirs: Vec::new(),
     };
-    let mut check =
-        |directory: &Entry, doomed| overlap.map_or(Ok(()), |it| it.check_destination(directory, doomed, wants));
+    let mut check = |directory: &Entry, is_extraneous| {
+        overlap.map_or(Ok(()), |it| it.check_destination(directory, is_extraneous, requests))
+    };
     match tree.walk(&TreePath::default(), &mut |entry| Ok(search.visit(entry, &mut check)?))? {
         Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            attempt.check(&error, tree)?;
-            results.also_failed(&whole(), format_args!("at the destination: {error}"))?;
+            attempt.check_fatal(&error, tree)?;
+            results.record_unlisted_failure(&whole_transfer(), format_args!("at the destination: {error}"))?;
         }
         _ => {}
     }
     search.advance(None)?;
     let (count, most) = (
-        attempt.progress.count(|tally| tally.to_delete),
+        attempt.progress.update(|tally| tally.to_delete),
         attempt.terms.options.max_delete.unwrap_or(DEFAULT_MAX_DELETE),
     );
     if count > most {
-        results.also_failed(&whole(), format_args!("{count} would be deleted, and --max-delete is {most}"))?;
+        results.record_unlisted_failure(
+            &whole_transfer(),
+            format_args!("{count} would be deleted, and --max-delete is {most}"),
+        )?;
     }
-    let extras = search.extras.finish()?;
-    if tree.is_file_system() && extras.read().next().is_some() {
-        fail_respelt(tree, &search.unseen.finish()?, &extras, results)?;
+    let extraneous = search.extraneous.finish()?;
+    if tree.is_file_system() && extraneous.read().next().is_some() {
+        fail_respelled(tree, &search.unseen.finish()?, &extraneous, results)?;
     }
-    Ok(extras)
+    Ok(extraneous)
 }

@@ -2,24 +2,24 @@
 
 use std::{fs, sync::LazyLock};
 
-use spanlease_storage::{Kind, TreePath, fuzzing::records, write_frame};
+use spanlease_storage::{EntryKind, TreePath, fuzzing::records, write_frame};
 use tempfile::TempDir;
 use uuid::Uuid;
 
 use crate::{
     digest::Digest,
-    journal::{Note, decode, encode},
-    listing::{Opening, Record, complete},
-    reports::{self, Row},
-    wire::{Content, Want},
+    journal::{JournalRecord, decode, encode},
+    listing::{ListingHeader, Record, complete},
+    reports::{self, ReportRow},
+    wire::{ContentRecord, Request},
 };
 
 /// No listing names anything outside its tree.
 pub fn copy_wire(input: &[u8]) {
-    records::<Opening>(input);
-    records::<Content>(input);
-    for want in records(input) {
-        let Want::Rest { from, .. } = want else { continue };
+    records::<ListingHeader>(input);
+    records::<ContentRecord>(input);
+    for request in records(input) {
+        let Request::Rest { from, .. } = request else { continue };
         if let Some(digest) = Digest::resume(from.offset, &from.subtrees) {
             assert_eq!(digest.offset(), from.offset);
         }
@@ -29,43 +29,43 @@ pub fn copy_wire(input: &[u8]) {
         let Record::Item { shared, item } = record else { return };
         let Some(path) = complete(&last, shared, &item.entry) else { return };
         let stays_inside = !path.starts_with(b"/") && !path.contains(&0) && path.names().all(|name| name != b"..");
-        assert!(path >= last && (stays_inside || matches!(item.entry.kind, Kind::Unreadable(_))));
+        assert!(path >= last && (stays_inside || matches!(item.entry.kind, EntryKind::Unreadable(_))));
         last = path;
     }
 }
 
-fn notes_in(mut journal: &[u8]) -> Option<Vec<Note>> {
-    let mut notes = Vec::new();
-    let each = |note| {
-        notes.push(note);
+fn journal_records(mut journal: &[u8]) -> Option<Vec<JournalRecord>> {
+    let mut found = Vec::new();
+    let each = |record| {
+        found.push(record);
         Ok(())
     };
-    decode(&mut journal, each).ok().map(|()| notes)
+    decode(&mut journal, each).ok().map(|()| found)
 }
 
 /// The input is tried as a journal, as a torn tail, and behind a valid hash, which no fuzzer would guess.
 pub fn journal(input: &[u8]) {
     let sealed = [&(input.len() as u32).to_be_bytes()[..], blake3::hash(input).as_bytes(), input].concat();
-    let Some(notes) = notes_in(&sealed) else { return };
-    let written = encode(&notes).expect("notes can be written");
-    assert_eq!(notes_in(&written).as_ref(), Some(&notes));
-    if let Some(tail) = notes_in(input) {
-        assert_eq!(notes_in(&[&written, input].concat()), Some(notes.into_iter().chain(tail).collect()));
+    let Some(found) = journal_records(&sealed) else { return };
+    let written = encode(&found).expect("notes can be written");
+    assert_eq!(journal_records(&written).as_ref(), Some(&found));
+    if let Some(tail) = journal_records(input) {
+        assert_eq!(journal_records(&[&written, input].concat()), Some(found.into_iter().chain(tail).collect()));
     }
 }
 
 /// Page by page, a report has all its rows. A cursor that is made up may fail, but no worse.
 pub fn report(input: &[u8]) {
     static STATE: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().expect("a temporary directory"));
-    let rows = records::<Row>(input);
+    let rows = records::<ReportRow>(input);
     if rows.is_empty() {
         return;
     }
-    let mut whole = Vec::new();
-    rows.iter().for_each(|row| write_frame(&mut whole, row).expect("a row can be written"));
+    let mut frames = Vec::new();
+    rows.iter().for_each(|row| write_frame(&mut frames, row).expect("a row can be written"));
     let (directory, task) = (reports::directory(STATE.path()), Uuid::nil());
     fs::create_dir_all(&directory).expect("a directory for reports");
-    fs::write(directory.join(format!("{task}.1-0")), [reports::HEADER_1, &whole].concat()).expect("a report");
+    fs::write(directory.join(format!("{task}.1-0")), [reports::HEADER_1, &frames].concat()).expect("a report");
     let page = |cursor: Option<&str>| reports::report_page(STATE.path(), (task, 0), cursor, 1);
     let mut cursor = None;
     for row in &rows {

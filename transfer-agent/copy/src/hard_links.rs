@@ -7,12 +7,12 @@ use std::{collections::HashMap, io};
 
 use serde::{Deserialize, Serialize};
 use spanlease_model::{files::Outcome, options::Compare};
-use spanlease_storage::{Lookahead, Pool, Scratch, Sorter};
+use spanlease_storage::{BatchRunner, ExternalSorter, Lookahead, ScratchDir};
 
 use crate::{
     checksum::hash_file,
-    plan::{Candidate, Decision, Original, Planner},
-    policy::Likeness,
+    plan::{Candidate, Decision, LinkTarget, Planner},
+    policy::CompareResult,
 };
 
 /// A batch is closed at this many names.
@@ -20,21 +20,21 @@ const BATCH: usize = 128;
 /// As ext4 has it. Further names share a second copy.
 const MAX_NAMES: usize = 65_000;
 
-pub(crate) struct Deferred(Sorter<Candidate>);
+pub(crate) struct Deferred(ExternalSorter<Candidate>);
 
 /// A file that is to be sent, by its place in the listing.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Sent {
     index: u64,
     candidate: Candidate,
-    original: bool,
+    link_target: bool,
 }
 
 /// The names of one file of the source.
 type Names = Vec<Candidate>;
 
 fn inode_there(name: &Candidate) -> Option<(u64, u64)> {
-    name.there.as_ref().map(|there| (there.identity.device, there.identity.inode))
+    name.existing.as_ref().map(|existing| (existing.file_id.device, existing.file_id.inode))
 }
 
 fn heap(candidate: &Candidate) -> usize {
@@ -49,11 +49,11 @@ fn decisions(planner: &Planner<'_, '_>, names: &Names) -> Vec<Decision> {
 }
 
 /// Whether what is there ends up as the source has it, so that a new name for it would be right.
-fn can_be_original(planner: &Planner<'_, '_>, name: &Candidate, decision: &Decision) -> bool {
+fn can_be_link_target(planner: &Planner<'_, '_>, name: &Candidate, decision: &Decision) -> bool {
     let terms = &planner.attempt.terms;
     let is_kept_up = matches!(terms.options.compare, Compare::SizeAndTime | Compare::Checksum) && !terms.add_only;
     match decision {
-        Decision::Leave(row) => {
+        Decision::Keep(row) => {
             row.outcome == Outcome::Copied || (row.outcome == Outcome::Unchanged && is_kept_up && !name.is_stale)
         }
         Decision::Touch(_) => true,
@@ -67,9 +67,9 @@ fn compare_contents(planner: &mut Planner<'_, '_>, files: &mut [Names], chosen: 
     if asked.is_empty() {
         return Ok(());
     }
-    planner.wants.ask_for_hashes(asked.iter().map(|&file| files[file][0].index).collect())?;
+    planner.requests.ask_for_hashes(asked.iter().map(|&file| files[file][0].index).collect())?;
     let (attempt, tree) = (planner.attempt, planner.destination.tree());
-    let own = Pool::default().map(&asked, |&file| {
+    let own = BatchRunner::default().map(&asked, |&file| {
         let mut known = HashMap::new();
         let hash = |name: &Candidate| {
             *known.entry(inode_there(name)).or_insert_with(|| hash_file(attempt, tree, &name.entry.path).ok())
@@ -77,37 +77,38 @@ fn compare_contents(planner: &mut Planner<'_, '_>, files: &mut [Names], chosen: 
         chosen[file].iter().map(|&name| &files[file][name]).map(hash).collect::<Vec<_>>()
     });
     for (&file, own) in asked.iter().zip(own) {
-        let theirs = planner.wants.hash()?;
+        let theirs = planner.requests.hash()?;
         for (&name, own) in chosen[file].iter().zip(own) {
             let (name, same) = (&mut files[file][name], own.is_some() && own == theirs);
-            (name.likeness, name.hash) = (if same { Likeness::Same } else { Likeness::OtherContents }, theirs);
+            (name.compared, name.hash) =
+                (if same { CompareResult::Same } else { CompareResult::OtherContents }, theirs);
         }
     }
-    attempt.go_on()
+    attempt.check_cancelled()
 }
 
-fn plan(planner: &mut Planner<'_, '_>, names: Names, sent: &mut Sorter<Sent>) -> io::Result<()> {
+fn plan(planner: &mut Planner<'_, '_>, names: Names, sent: &mut ExternalSorter<Sent>) -> io::Result<()> {
     let decisions = decisions(planner, &names);
     let mut copies = decisions.iter().filter(|it| matches!(it, Decision::Copy)).count();
-    let stored = names.iter().zip(&decisions).find(|(name, decision)| can_be_original(planner, name, decision));
-    let mut original = stored.map(|(Candidate { index, entry, there, hash, .. }, _)| {
-        let times = [entry, there.as_ref().unwrap_or(entry)].map(|it| it.attributes.modified);
-        (*index, Some(Original { path: entry.path.clone(), size: entry.size(), times, hash: *hash }))
+    let stored = names.iter().zip(&decisions).find(|(name, decision)| can_be_link_target(planner, name, decision));
+    let mut link_target = stored.map(|(Candidate { index, entry, existing, hash, .. }, _)| {
+        let times = [entry, existing.as_ref().unwrap_or(entry)].map(|it| it.attributes.modified);
+        (*index, Some(LinkTarget { path: entry.path.clone(), size: entry.size(), times, hash: *hash }))
     });
     let (mut touched, mut is_first) = (Vec::new(), true);
     for (name, decision) in names.into_iter().zip(decisions) {
         let was_sent = std::mem::take(&mut is_first);
-        match (decision, &original) {
+        match (decision, &link_target) {
             (Decision::Touch(row), _) if !touched.contains(&inode_there(&name)) => {
                 touched.push(inode_there(&name));
                 planner.touch(name, row)?;
             }
-            (Decision::Leave(row) | Decision::Touch(row), _) => planner.leave(&name, &row, was_sent)?,
+            (Decision::Keep(row) | Decision::Touch(row), _) => planner.keep(&name, &row, was_sent)?,
             (Decision::Copy, Some((index, stored))) => planner.link(name, *index, stored.clone())?,
             (Decision::Copy, None) => {
-                (original, copies) = (Some((name.index, None)), copies - 1);
+                (link_target, copies) = (Some((name.index, None)), copies - 1);
                 let heap = heap(&name);
-                sent.push(Sent { index: name.index, candidate: name, original: copies > 0 }, heap)?;
+                sent.push(Sent { index: name.index, candidate: name, link_target: copies > 0 }, heap)?;
             }
         }
     }
@@ -115,8 +116,8 @@ fn plan(planner: &mut Planner<'_, '_>, names: Names, sent: &mut Sorter<Sent>) ->
 }
 
 impl Deferred {
-    pub(crate) fn new(scratch: &Scratch) -> Self {
-        Self(Sorter::new(scratch))
+    pub(crate) fn new(scratch: &ScratchDir) -> Self {
+        Self(ExternalSorter::new(scratch))
     }
 
     pub(crate) fn push(&mut self, candidate: Candidate) -> io::Result<()> {
@@ -126,7 +127,7 @@ impl Deferred {
 
     pub(crate) fn resolve(self, planner: &mut Planner<'_, '_>) -> io::Result<()> {
         let (mut all, mut sent) =
-            (Lookahead::new(self.0.finish()?), Sorter::new(&planner.attempt.context.storage.scratch));
+            (Lookahead::new(self.0.finish()?), ExternalSorter::new(&planner.attempt.context.storage.scratch));
         while all.peek()?.is_some() {
             let (mut files, mut count) = (Vec::new(), 0);
             while count < BATCH
@@ -142,8 +143,9 @@ impl Deferred {
                 files.push(names);
             }
 
-            let unknown =
-                |names: &Names| (0..names.len()).filter(|&name| names[name].likeness == Likeness::Unknown).collect();
+            let unknown = |names: &Names| {
+                (0..names.len()).filter(|&name| names[name].compared == CompareResult::Unknown).collect()
+            };
             let chosen: Vec<Vec<usize>> = files.iter().map(unknown).collect();
             compare_contents(planner, &mut files, &chosen)?;
 
@@ -152,7 +154,7 @@ impl Deferred {
                 let decisions = decisions(planner, names);
                 let links = !planner.attempt.terms.dry_run && decisions.iter().any(|it| matches!(it, Decision::Copy));
                 let is_unverified = |&name: &usize| {
-                    names[name].hash.is_none() && can_be_original(planner, &names[name], &decisions[name])
+                    names[name].hash.is_none() && can_be_link_target(planner, &names[name], &decisions[name])
                 };
                 (0..names.len()).filter(|_| links).filter(is_unverified).collect()
             };
@@ -160,7 +162,7 @@ impl Deferred {
             compare_contents(planner, &mut files, &chosen)?;
             files.into_iter().try_for_each(|names| plan(planner, names, &mut sent))?;
         }
-        planner.wants.rewind()?;
-        sent.finish()?.try_for_each(|file| file.and_then(|file| planner.copy(file.candidate, file.original)))
+        planner.requests.rewind()?;
+        sent.finish()?.try_for_each(|file| file.and_then(|file| planner.copy(file.candidate, file.link_target)))
     }
 }

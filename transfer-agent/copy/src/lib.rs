@@ -41,9 +41,9 @@ mod wire;
 mod write;
 
 pub use self::{
-    attempt::{Attempt, CopyContext, FetchFileList, Leave},
+    attempt::{Attempt, CopyContext, FetchFileList, Permit},
     progress::Progress,
     reports::report_page,
     run::run,
-    staging_cleanup::Leftovers,
+    staging_cleanup::StagingRegistry,
 };

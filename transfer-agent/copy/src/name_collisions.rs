@@ -9,7 +9,7 @@ use std::{
 };
 
 use spanlease_model::inert;
-use spanlease_storage::{Entry, Scratch, Spool, Spooled, Tree, TreePath};
+use spanlease_storage::{Entry, ScratchDir, SpillFile, SpillWriter, Tree, TreePath};
 use unicode_normalization::UnicodeNormalization;
 
 /// The same for all the spellings of a path that some storage is known to take for one.
@@ -25,15 +25,16 @@ fn folded(path: &[u8]) -> Cow<'_, [u8]> {
 }
 
 /// Whether looking up two paths has found one entry of one directory.
-fn are_one(tree: &dyn Tree, a: &Entry, b: &Entry) -> io::Result<bool> {
-    let looks = |it: &Entry| (it.file_kind(), it.size(), it.attributes, it.identity.changed, it.identity.device);
+fn is_same_entry(tree: &dyn Tree, a: &Entry, b: &Entry) -> io::Result<bool> {
+    let visible_attributes =
+        |it: &Entry| (it.file_kind(), it.size(), it.attributes, it.file_id.changed, it.file_id.device);
     let Some((depth, names)) = a.path.names().zip(b.path.names()).enumerate().find(|(_, (a, b))| a != b) else {
         return Ok(false);
     };
-    if looks(a) != looks(b) {
+    if visible_attributes(a) != visible_attributes(b) {
         return Ok(false);
     }
-    if a.identity.inode == b.identity.inode && a.shared().is_none() && !a.identity.is_volume {
+    if a.file_id.inode == b.file_id.inode && a.linked_inode().is_none() && !a.file_id.is_volume {
         return Ok(true);
     }
     // They may be hard links, or the storage may make up an inode number for each spelling.
@@ -41,50 +42,50 @@ fn are_one(tree: &dyn Tree, a: &Entry, b: &Entry) -> io::Result<bool> {
     Ok(folded(&a.path) == folded(&b.path) && !tree.lists_both(&directory, names.into())?)
 }
 
-/// An entry shares one of these with any alias of it.
+/// An entry shares one of these with any other name that leads to it.
 fn keys(hasher: &RandomState, entry: &Entry) -> (Option<u64>, u64) {
-    let by_inode = entry.shared().is_none().then(|| hasher.hash_one((entry.identity.device, entry.identity.inode)));
+    let by_inode = entry.linked_inode().is_none().then(|| hasher.hash_one((entry.file_id.device, entry.file_id.inode)));
     (by_inode, hasher.hash_one(folded(&entry.path)))
 }
 
-pub(crate) fn taken_for(first: &TreePath) -> String {
+pub(crate) fn collision_message(first: &TreePath) -> String {
     format!("the destination takes it for the source's {}; rename one of them", inert(&first.0))
 }
 
 /// Takes what a destination has under the source's names, in order. Each entry of an open directory costs about 40 bytes.
-pub(crate) struct Aliases {
+pub(crate) struct CollisionDetector {
     hasher: RandomState,
-    paths: Spool<TreePath>,
+    paths: SpillWriter<TreePath>,
     /// Each directory that leads here, with the places of its entries in `paths`.
     open: Vec<(TreePath, HashMap<u64, u64>)>,
 }
 
-impl Aliases {
-    pub(crate) fn new(scratch: &Scratch) -> io::Result<Self> {
-        Ok(Self { hasher: RandomState::new(), paths: Spool::new(scratch)?, open: Vec::new() })
+impl CollisionDetector {
+    pub(crate) fn new(scratch: &ScratchDir) -> io::Result<Self> {
+        Ok(Self { hasher: RandomState::new(), paths: SpillWriter::new(scratch)?, open: Vec::new() })
     }
 
     /// The earlier name under which it has been found already.
-    pub(crate) fn earlier_name(&mut self, tree: &dyn Tree, there: &Entry) -> io::Result<Option<TreePath>> {
-        while self.open.pop_if(|(directory, _)| !there.path.is_below(directory)).is_some() {}
-        if self.open.last().is_none_or(|(directory, _)| **directory != *there.path.split().0) {
-            self.open.push((there.path.parent(), HashMap::new()));
+    pub(crate) fn earlier_name(&mut self, tree: &dyn Tree, existing: &Entry) -> io::Result<Option<TreePath>> {
+        while self.open.pop_if(|(directory, _)| !existing.path.is_below(directory)).is_some() {}
+        if self.open.last().is_none_or(|(directory, _)| **directory != *existing.path.split().0) {
+            self.open.push((existing.path.parent(), HashMap::new()));
         }
-        let ((by_inode, by_name), depth) = (keys(&self.hasher, there), self.open.len() - 1);
+        let ((by_inode, by_name), depth) = (keys(&self.hasher, existing), self.open.len() - 1);
         let known = &mut self.open[depth].1;
         for offset in by_inode.iter().chain([&by_name]).filter_map(|key| known.get(key)) {
             let path = self.paths.get(*offset)?;
             // The directory may be changing, so both are looked at again.
-            if let [Ok(Some(first)), Ok(Some(second))] = [&path, &there.path].map(|path| tree.stat(path))
-                && are_one(tree, &first, &second)?
+            if let [Ok(Some(first)), Ok(Some(second))] = [&path, &existing.path].map(|path| tree.stat(path))
+                && is_same_entry(tree, &first, &second)?
             {
                 return Ok(Some(path));
             }
         }
         // A name that is as it folds sorts after its capitals, and needs no second key.
-        let needs_name = by_inode.is_none() || *folded(&there.path) != *there.path;
+        let needs_name = by_inode.is_none() || *folded(&existing.path) != *existing.path;
         known.extend(by_inode.into_iter().chain(needs_name.then_some(by_name)).map(|key| (key, self.paths.offset())));
-        self.paths.push(&there.path).map(|()| None)
+        self.paths.push(&existing.path).map(|()| None)
     }
 }
 
@@ -92,7 +93,7 @@ impl Aliases {
 pub(crate) fn other_names(
     tree: &dyn Tree,
     entries: &[&Entry],
-    paths: &Spooled<(TreePath, bool)>,
+    paths: &SpillFile<(TreePath, bool)>,
 ) -> io::Result<Vec<Option<TreePath>>> {
     let (hasher, mut sought, mut found) =
         (RandomState::new(), HashMap::<u64, Vec<usize>>::new(), vec![None; entries.len()]);
@@ -104,7 +105,7 @@ pub(crate) fn other_names(
         let Ok(Some(other)) = tree.stat(&path?.0) else { continue };
         let (by_inode, by_name) = keys(&hasher, &other);
         for &number in by_inode.iter().chain([&by_name]).filter_map(|key| sought.get(key)).flatten() {
-            if found[number].is_none() && are_one(tree, entries[number], &other)? {
+            if found[number].is_none() && is_same_entry(tree, entries[number], &other)? {
                 found[number] = Some(other.path.clone());
             }
         }

@@ -7,16 +7,18 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use spanlease_model::files::{FileKind, Outcome};
-use spanlease_storage::{Attributes, Destination, Entry, Inode, Sorted, Sorter, Spool, Spooled, Stamp, TreePath};
+use spanlease_storage::{
+    Attributes, Destination, Entry, ExternalSorter, Inode, Sorted, SpillFile, SpillWriter, Timestamp, TreePath,
+};
 
 use crate::{
     attempt::Attempt,
     digest::Hash,
     journal::Checkpoint,
-    policy::{Likeness, protects},
-    reports::Row,
-    requests::Wants,
-    results::Results,
+    policy::{CompareResult, refuse_overwrite},
+    reports::ReportRow,
+    requests::Requester,
+    results::ResultRecorder,
 };
 
 /// A source's file or symbolic link, beside what the destination has under its name.
@@ -29,78 +31,78 @@ pub(crate) struct Candidate {
     pub(crate) entry: Entry,
     /// The source's, if it has been read.
     pub(crate) hash: Option<Hash>,
-    pub(crate) there: Option<Entry>,
-    pub(crate) likeness: Likeness,
+    pub(crate) existing: Option<Entry>,
+    pub(crate) compared: CompareResult,
     /// What is there has another mode, time or metadata.
     pub(crate) is_stale: bool,
     /// What is there is this transfer's own copy.
-    pub(crate) earlier: Option<Row>,
-    pub(crate) draft: Option<Checkpoint>,
+    pub(crate) earlier: Option<ReportRow>,
+    pub(crate) staged: Option<Checkpoint>,
     /// Why the source cannot open it, where the scan knows that.
     pub(crate) unreadable: Option<String>,
 }
 
 pub(crate) enum Decision {
     /// What is there stays as it is.
-    Leave(Row),
-    Touch(Row),
+    Keep(ReportRow),
+    Touch(ReportRow),
     Copy,
 }
 
 /// A name that is to be written, and what the scan has seen there.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Slot {
+pub(crate) struct PlannedFile {
     pub(crate) entry: Entry,
     pub(crate) seen: Option<Entry>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Step {
-    /// An original is what its file's other names will be linked to. `weight` is what the file is expected to send.
+    /// A link target is what its file's other names will be linked to. `weight` is what the file is expected to send.
     File {
         index: u64,
-        slot: Slot,
-        draft: Option<Box<Checkpoint>>,
-        original: bool,
+        planned: PlannedFile,
+        staged: Option<Box<Checkpoint>>,
+        link_target: bool,
         weight: u64,
     },
-    Symlink(Slot),
+    Symlink(PlannedFile),
     /// Only its mode, time or metadata differ.
-    Touch(Slot, Row),
+    Touch(PlannedFile, ReportRow),
 }
 
 /// Another name for a file.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Link {
-    /// The original's.
+pub(crate) struct HardLink {
+    /// The link target's.
     pub(crate) index: u64,
-    pub(crate) slot: Slot,
-    /// Set if the original is there already.
-    pub(crate) stored: Option<Original>,
+    pub(crate) planned: PlannedFile,
+    /// Set if the link target is there already.
+    pub(crate) stored: Option<LinkTarget>,
 }
 
 /// A file at the destination whose bytes are known to be the source's.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Original {
+pub(crate) struct LinkTarget {
     pub(crate) path: TreePath,
     pub(crate) size: u64,
     /// It has one of these, unless somebody has changed it.
-    pub(crate) times: [Stamp; 2],
+    pub(crate) times: [Timestamp; 2],
     pub(crate) hash: Option<Hash>,
 }
 
 pub(crate) struct Plan {
-    pub(crate) steps: Spooled<Step>,
-    /// In the order of their originals.
-    pub(crate) links: Sorted<Link>,
-    pub(crate) directories: Spooled<Entry>,
+    pub(crate) steps: SpillFile<Step>,
+    /// In the order of their link targets.
+    pub(crate) links: Sorted<HardLink>,
+    pub(crate) directories: SpillFile<Entry>,
     /// Every path that the source has, and whether it is a directory.
-    pub(crate) paths: Spooled<(TreePath, bool)>,
+    pub(crate) paths: SpillFile<(TreePath, bool)>,
     /// For the destination's own directory and each other file system below it: the free space that the copy needs there
     /// at its fullest.
     pub(crate) space: Vec<(TreePath, u64)>,
-    /// The handles of the earlier attempts' drafts that some pair may go on from.
-    pub(crate) drafts: HashSet<String>,
+    /// The handles of the earlier attempts' staged files that some pair may go on from.
+    pub(crate) staged_handles: HashSet<String>,
 }
 
 #[derive(Default)]
@@ -112,12 +114,12 @@ struct Space {
 pub(crate) struct Planner<'a, 'p> {
     pub(crate) attempt: &'a Attempt,
     pub(crate) destination: &'a dyn Destination,
-    pub(crate) results: &'a Results,
-    pub(crate) wants: &'p mut Wants,
-    steps: Spool<Step>,
-    links: Sorter<Link>,
+    pub(crate) results: &'a ResultRecorder,
+    pub(crate) requests: &'p mut Requester,
+    steps: SpillWriter<Step>,
+    links: ExternalSorter<HardLink>,
     space: BTreeMap<TreePath, Space>,
-    drafts: HashSet<String>,
+    staged_handles: HashSet<String>,
     block: u64,
     /// Otherwise the whole size of a file may have to be sent.
     source_counts_holes: bool,
@@ -127,8 +129,8 @@ impl<'a, 'p> Planner<'a, 'p> {
     pub(crate) fn new(
         attempt: &'a Attempt,
         destination: &'a dyn Destination,
-        results: &'a Results,
-        wants: &'p mut Wants,
+        results: &'a ResultRecorder,
+        requests: &'p mut Requester,
         source_counts_holes: bool,
     ) -> io::Result<Self> {
         let scratch = &attempt.context.storage.scratch;
@@ -136,11 +138,11 @@ impl<'a, 'p> Planner<'a, 'p> {
             attempt,
             destination,
             results,
-            wants,
-            steps: Spool::new(scratch)?,
-            links: Sorter::new(scratch),
+            requests,
+            steps: SpillWriter::new(scratch)?,
+            links: ExternalSorter::new(scratch),
             space: [Default::default()].into(),
-            drafts: HashSet::new(),
+            staged_handles: HashSet::new(),
             block: destination.block_size(),
             source_counts_holes,
         })
@@ -150,29 +152,30 @@ impl<'a, 'p> Planner<'a, 'p> {
         self.space.entry(directory).or_default();
     }
 
-    pub(crate) fn keep_draft(&mut self, draft: Option<&Checkpoint>) {
-        self.drafts.extend(draft.map(|draft| draft.handle.clone()));
+    pub(crate) fn keep_staged_file(&mut self, staged: Option<&Checkpoint>) {
+        self.staged_handles.extend(staged.map(|staged| staged.handle.clone()));
     }
 
     /// `names` is how many of the names of what is there will get the same mode and time.
     pub(crate) fn decide(&self, candidate: &Candidate, names: u64) -> Decision {
         let (Candidate { entry, hash, earlier, .. }, verifies) = (candidate, self.attempt.terms.verify);
-        let Some(there) = &candidate.there else {
+        let Some(existing) = &candidate.existing else {
             return if verifies {
-                Decision::Leave(Row::failed(entry, "it is missing at the destination"))
+                Decision::Keep(ReportRow::failed(entry, "it is missing at the destination"))
             } else {
                 Decision::Copy
             };
         };
-        let protected = || earlier.is_none().then(|| protects(self.attempt, entry, there, self.destination)).flatten();
-        let unchanged = Row { hash: *hash, ..Row::new(entry, Outcome::Unchanged) };
-        match (candidate.likeness.difference(), earlier) {
-            (Some(how), _) if verifies => Decision::Leave(Row::failed(entry, how)),
-            (Some(_), _) => protected().map_or(Decision::Copy, Decision::Leave),
-            (None, Some(row)) => Decision::Leave(row.clone()),
-            (None, None) if !candidate.is_stale || protected().is_some() => Decision::Leave(unchanged),
+        let protected =
+            || earlier.is_none().then(|| refuse_overwrite(self.attempt, entry, existing, self.destination)).flatten();
+        let unchanged = ReportRow { hash: *hash, ..ReportRow::new(entry, Outcome::Unchanged) };
+        match (candidate.compared.difference(), earlier) {
+            (Some(how), _) if verifies => Decision::Keep(ReportRow::failed(entry, how)),
+            (Some(_), _) => protected().map_or(Decision::Copy, Decision::Keep),
+            (None, Some(row)) => Decision::Keep(row.clone()),
+            (None, None) if !candidate.is_stale || protected().is_some() => Decision::Keep(unchanged),
             // A mode or time belongs to all names of a file, and some may be outside this tree.
-            (None, None) if there.shared().is_some_and(|inode| inode.names > names) => Decision::Copy,
+            (None, None) if existing.linked_inode().is_some_and(|inode| inode.link_count > names) => Decision::Copy,
             (None, None) if entry.file_kind() == FileKind::Symlink || !self.destination.tree().is_file_system() => {
                 Decision::Copy
             }
@@ -183,14 +186,14 @@ impl<'a, 'p> Planner<'a, 'p> {
     /// For a file whose other names are of no concern.
     pub(crate) fn take(&mut self, candidate: Candidate) -> io::Result<()> {
         match self.decide(&candidate, 1) {
-            Decision::Leave(row) => self.leave(&candidate, &row, true),
+            Decision::Keep(row) => self.keep(&candidate, &row, true),
             Decision::Touch(row) => self.touch(candidate, row),
             Decision::Copy => self.copy(candidate, false),
         }
     }
 
     /// If it is an earlier attempt's copy, `was_sent` is false for a link.
-    pub(crate) fn leave(&mut self, candidate: &Candidate, row: &Row, was_sent: bool) -> io::Result<()> {
+    pub(crate) fn keep(&mut self, candidate: &Candidate, row: &ReportRow, was_sent: bool) -> io::Result<()> {
         if row.outcome == Outcome::Copied {
             let weight = if was_sent { self.weight(&candidate.entry) } else { 0 };
             self.need(weight, weight);
@@ -198,80 +201,94 @@ impl<'a, 'p> Planner<'a, 'p> {
         self.results.record(row)
     }
 
-    pub(crate) fn touch(&mut self, Candidate { entry, there: seen, .. }: Candidate, row: Row) -> io::Result<()> {
+    pub(crate) fn touch(
+        &mut self,
+        Candidate { entry, existing: seen, .. }: Candidate,
+        row: ReportRow,
+    ) -> io::Result<()> {
         if self.attempt.terms.dry_run {
             self.results.record(&row)
         } else {
-            self.steps.push(&Step::Touch(Slot { entry, seen }, row))
+            self.steps.push(&Step::Touch(PlannedFile { entry, seen }, row))
         }
     }
 
     /// Records a failure that is known already, and in a dry run what would happen. False for a failure.
-    fn foresee(&self, Candidate { entry, unreadable, .. }: &Candidate) -> io::Result<bool> {
+    fn predict(&self, Candidate { entry, unreadable, .. }: &Candidate) -> io::Result<bool> {
         let dry_run = self.attempt.terms.dry_run;
         let unwritable =
             || dry_run.then(|| self.destination.check_writable(&entry.path))?.err().map(|error| error.to_string());
         match unreadable.as_ref().map(|reason| format!("at the source: {reason}")).or_else(unwritable) {
-            Some(reason) => self.results.record(&Row::failed(entry, reason)).map(|()| false),
-            None if dry_run => self.results.record(&Row::new(entry, Outcome::WouldCopy)).map(|()| true),
+            Some(reason) => self.results.record(&ReportRow::failed(entry, reason)).map(|()| false),
+            None if dry_run => self.results.record(&ReportRow::new(entry, Outcome::WouldCopy)).map(|()| true),
             None => Ok(true),
         }
     }
 
     /// Files must come in the order of the listing, which may be gone through twice.
-    pub(crate) fn copy(&mut self, candidate: Candidate, original: bool) -> io::Result<()> {
-        if !self.foresee(&candidate)? {
+    pub(crate) fn copy(&mut self, candidate: Candidate, link_target: bool) -> io::Result<()> {
+        if !self.predict(&candidate)? {
             return Ok(());
         }
-        let Candidate { index, entry, there: seen, draft, .. } = candidate;
-        let is_resumable = |draft: &Checkpoint| {
-            let facts = draft.position.facts;
-            entry.file_kind() == FileKind::File && (facts.size, facts.attributes) == (entry.size(), entry.attributes)
+        let Candidate { index, entry, existing: seen, staged, .. } = candidate;
+        let is_resumable = |staged: &Checkpoint| {
+            let version = staged.position.version;
+            entry.file_kind() == FileKind::File
+                && (version.size, version.attributes) == (entry.size(), entry.attributes)
         };
-        let held = |draft: Checkpoint| {
-            Some((self.destination.holds(&entry.path, &draft.handle, draft.position.offset)?, draft))
+        let held = |staged: Checkpoint| {
+            Some((self.destination.staged_bytes(&entry.path, &staged.handle, staged.position.offset)?, staged))
         };
-        let (taken, draft) = draft.filter(is_resumable).and_then(held).unzip();
+        let (taken, staged) = staged.filter(is_resumable).and_then(held).unzip();
         let weight = self.weight(&entry);
-        self.need(weight, draft.as_ref().map_or(0, |draft| draft.bytes));
-        self.keep_draft(draft.as_ref());
+        self.need(weight, staged.as_ref().map_or(0, |staged| staged.bytes));
+        self.keep_staged_file(staged.as_ref());
         self.reserve(&entry, seen.as_ref(), taken.unwrap_or(0));
         if entry.file_kind() == FileKind::Symlink {
-            return self.steps.push(&Step::Symlink(Slot { entry, seen }));
+            return self.steps.push(&Step::Symlink(PlannedFile { entry, seen }));
         }
-        self.wants.add(index, draft.as_ref().map(|draft| &draft.position))?;
-        self.steps.push(&Step::File { index, slot: Slot { entry, seen }, draft: draft.map(Box::new), original, weight })
+        self.requests.add(index, staged.as_ref().map(|staged| &staged.position))?;
+        self.steps.push(&Step::File {
+            index,
+            planned: PlannedFile { entry, seen },
+            staged: staged.map(Box::new),
+            link_target,
+            weight,
+        })
     }
 
-    pub(crate) fn link(&mut self, mut candidate: Candidate, index: u64, stored: Option<Original>) -> io::Result<()> {
+    pub(crate) fn link(&mut self, mut candidate: Candidate, index: u64, stored: Option<LinkTarget>) -> io::Result<()> {
         candidate.unreadable.take_if(|_| stored.is_some());
-        if !self.foresee(&candidate)? {
+        if !self.predict(&candidate)? {
             return Ok(());
         }
         self.need(0, 0);
         let heap = 3 * candidate.entry.path.len();
-        self.links.push(Link { index, slot: Slot { entry: candidate.entry, seen: candidate.there }, stored }, heap)
+        self.links.push(
+            HardLink { index, planned: PlannedFile { entry: candidate.entry, seen: candidate.existing }, stored },
+            heap,
+        )
     }
 
     fn weight(&self, entry: &Entry) -> u64 {
-        if self.source_counts_holes { entry.weight() } else { entry.size() }
+        if self.source_counts_holes { entry.allocated_bytes() } else { entry.size() }
     }
 
     fn need(&self, bytes: u64, received: u64) {
-        self.attempt.progress.count(|tally| {
+        self.attempt.progress.update(|tally| {
             tally.needed_files += 1;
             tally.needed_bytes = tally.needed_bytes.saturating_add(bytes);
             tally.received_bytes = tally.received_bytes.saturating_add(received);
         });
     }
 
-    /// `taken` is the space that its draft has already.
+    /// `taken` is the space that its staged file has already.
     fn reserve(&mut self, entry: &Entry, seen: Option<&Entry>, taken: u64) {
-        let blocks = |entry: &Entry| entry.weight().checked_next_multiple_of(self.block).unwrap_or(u64::MAX);
+        let blocks = |entry: &Entry| entry.allocated_bytes().checked_next_multiple_of(self.block).unwrap_or(u64::MAX);
         // The old version stays until the new one is whole, and for good if it has another name.
         let (left, old) =
-            (blocks(entry).saturating_sub(taken), seen.filter(|it| it.shared().is_none()).map_or(0, blocks));
-        self.attempt.progress.pad(blocks(entry) - entry.weight());
+            (blocks(entry).saturating_sub(taken), seen.filter(|it| it.linked_inode().is_none()).map_or(0, blocks));
+        self.attempt.progress.pad(blocks(entry) - entry.allocated_bytes());
         let volume =
             (self.space.len() > 1).then(|| entry.path.ancestors().filter(|it| self.space.contains_key(it)).last());
         let space = self.space.entry(volume.flatten().unwrap_or_default()).or_default();
@@ -279,7 +296,7 @@ impl<'a, 'p> Planner<'a, 'p> {
         space.largest_replaced = space.largest_replaced.max(old.min(left));
     }
 
-    pub(crate) fn finish(self, directories: Spooled<Entry>, paths: Spooled<(TreePath, bool)>) -> io::Result<Plan> {
+    pub(crate) fn finish(self, directories: SpillFile<Entry>, paths: SpillFile<(TreePath, bool)>) -> io::Result<Plan> {
         let space = self
             .space
             .into_iter()
@@ -291,7 +308,7 @@ impl<'a, 'p> Planner<'a, 'p> {
             directories,
             paths,
             space,
-            drafts: self.drafts,
+            staged_handles: self.staged_handles,
         })
     }
 }

@@ -5,12 +5,12 @@ use spanlease_model::{
     files::{FileKind, Outcome},
     options::{Compare, Overwrite},
 };
-use spanlease_storage::{Destination, Entry, Kind};
+use spanlease_storage::{Destination, Entry, EntryKind};
 
-use crate::{attempt::Attempt, digest::Hash, reports::Row};
+use crate::{attempt::Attempt, digest::Hash, reports::ReportRow};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Likeness {
+pub(crate) enum CompareResult {
     Same,
     /// The destination cannot hold the source's time, so only the contents can tell.
     Unknown,
@@ -20,7 +20,7 @@ pub(crate) enum Likeness {
     OtherContents,
 }
 
-impl Likeness {
+impl CompareResult {
     pub(crate) fn difference(self) -> Option<&'static str> {
         match self {
             Self::Same | Self::Unknown => None,
@@ -34,15 +34,15 @@ impl Likeness {
     /// Of two files, or two symbolic links.
     pub(crate) fn of(
         (source, hash): (&Entry, Option<Hash>),
-        (there, their_hash): (&Entry, Option<Hash>),
+        (existing, their_hash): (&Entry, Option<Hash>),
         compare: Compare,
         keeps_time: impl FnOnce() -> Option<bool>,
     ) -> Self {
         let unless = |differs: bool, how| if differs { how } else { Self::Same };
         match (&source.kind, compare) {
             (_, Compare::Existence) => Self::Same,
-            (Kind::Symlink(_), _) => unless(there.kind != source.kind, Self::OtherTarget),
-            _ if there.size() != source.size() => Self::OtherSize,
+            (EntryKind::Symlink(_), _) => unless(existing.kind != source.kind, Self::OtherTarget),
+            _ if existing.size() != source.size() => Self::OtherSize,
             (_, Compare::Size) => Self::Same,
             (_, Compare::SizeAndTime) => keeps_time().map_or(Self::Unknown, |kept| unless(!kept, Self::OtherTime)),
             (_, Compare::Checksum) => unless(hash.is_none() || hash != their_hash, Self::OtherContents),
@@ -51,39 +51,50 @@ impl Likeness {
 }
 
 /// Nothing is ever replaced by a different type of thing.
-pub(crate) fn conflict(source: FileKind, there: &Entry) -> Option<String> {
+pub(crate) fn conflict(source: FileKind, existing: &Entry) -> Option<String> {
     let describe = |kind| match kind {
         FileKind::Directory => "a directory",
         FileKind::File => "a file",
         FileKind::Symlink => "a symbolic link",
         FileKind::Other => "a special file",
     };
-    (source != there.file_kind()).then(|| {
-        format!("the destination has {} where the source has {}", describe(there.file_kind()), describe(source))
+    (source != existing.file_kind()).then(|| {
+        format!("the destination has {} where the source has {}", describe(existing.file_kind()), describe(source))
     })
 }
 
-/// If `there` may not be changed: the result for a source's file that differs from it.
-pub(crate) fn protects(attempt: &Attempt, source: &Entry, there: &Entry, destination: &dyn Destination) -> Option<Row> {
+/// If `existing` may not be changed: the result for a source's file that differs from it.
+pub(crate) fn refuse_overwrite(
+    attempt: &Attempt,
+    source: &Entry,
+    existing: &Entry,
+    destination: &dyn Destination,
+) -> Option<ReportRow> {
     let modified = source.attributes.modified;
-    let is_newer = || there.attributes.modified > modified && destination.keeps_time(there, modified) != Some(true);
+    let is_newer =
+        || existing.attributes.modified > modified && destination.keeps_time(existing, modified) != Some(true);
     let (outcome, reason) = match attempt.terms.options.overwrite {
         Overwrite::Never => (Outcome::Skipped, "it differs, and nothing may be overwritten"),
         Overwrite::UnlessNewer if is_newer() => (Outcome::Skipped, "the destination's is newer"),
         _ if attempt.terms.add_only => (Outcome::Failed, "it differs, and the inbox's host lets nothing be replaced"),
         _ => return None,
     };
-    Some(Row::new(source, outcome).because(outcome, reason))
+    Some(ReportRow::new(source, outcome).because(outcome, reason))
 }
 
 /// The result for a file that has arrived, if what has its name `now` is to stay. The scan has not seen that.
-pub(crate) fn spares(attempt: &Attempt, source: &Entry, now: &Entry, destination: &dyn Destination) -> Option<Row> {
+pub(crate) fn keep_existing(
+    attempt: &Attempt,
+    source: &Entry,
+    now: &Entry,
+    destination: &dyn Destination,
+) -> Option<ReportRow> {
     if let Some(conflict) = conflict(source.file_kind(), now) {
-        return Some(Row::failed(source, conflict));
+        return Some(ReportRow::failed(source, conflict));
     }
     // An edit may have kept the time, so a time says nothing here.
-    match Likeness::of((source, None), (now, None), attempt.compare_by(), || Some(false)) {
-        Likeness::Same => Some(Row::new(source, Outcome::Unchanged)),
-        _ => protects(attempt, source, now, destination),
+    match CompareResult::of((source, None), (now, None), attempt.compare_by(), || Some(false)) {
+        CompareResult::Same => Some(ReportRow::new(source, Outcome::Unchanged)),
+        _ => refuse_overwrite(attempt, source, now, destination),
     }
 }

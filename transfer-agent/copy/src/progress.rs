@@ -30,17 +30,17 @@ impl Progress {
         self.changed.notified().await;
     }
 
-    pub(crate) fn reach(&self, stage: Stage) {
+    pub(crate) fn set_stage(&self, stage: Stage) {
         self.state.lock().0 = stage;
         self.changed.notify_one();
     }
 
-    pub(crate) fn block(&self, cause: String) {
+    pub(crate) fn set_blocked(&self, cause: String) {
         self.state.lock().1.blocked = Some(cause);
         self.changed.notify_one();
     }
 
-    pub fn count<T>(&self, change: impl FnOnce(&mut Tally) -> T) -> T {
+    pub fn update<T>(&self, change: impl FnOnce(&mut Tally) -> T) -> T {
         change(&mut self.state.lock().1)
     }
 
@@ -50,7 +50,7 @@ impl Progress {
 
     /// About how much space the rest of the copy needs.
     pub(crate) fn space_left(&self) -> u64 {
-        self.count(|tally| {
+        self.update(|tally| {
             let padding = self.padding.load(Ordering::Relaxed) / tally.needed_files.max(1);
             let padding = padding.saturating_mul(tally.needed_files.saturating_sub(tally.files.copied));
             tally.needed_bytes.saturating_sub(tally.received_bytes).saturating_add(padding).min(tally.space_bytes.0)
@@ -58,9 +58,9 @@ impl Progress {
     }
 
     /// Lists a file by name, if there is room.
-    pub(crate) fn mention(&self, path: &[u8], skipped: bool, reason: &str) {
+    pub(crate) fn list_problem(&self, path: &[u8], skipped: bool, reason: &str) {
         let text = |bytes: &[u8]| inert(bytes).chars().take(MAX_TEXT).collect();
-        self.count(|Tally { problems, .. }| {
+        self.update(|Tally { problems, .. }| {
             // Failures matter more than skipped files, and take their places in a full list.
             if !skipped
                 && problems.len() == MAX_LISTED_PROBLEMS

@@ -10,89 +10,89 @@ use spanlease_model::{
     problem::{Code, Failure},
 };
 use spanlease_protocol::message::Stage;
-use spanlease_storage::{Destination, Entry, Layout, Spooled, Staging, Tree, TreePath};
+use spanlease_storage::{Destination, Entry, SpillFile, Staging, Tree, TreePath, WriteOptions};
 
 use crate::{
     attempt::Attempt,
     compare::Comparison,
-    delete::{delete_extraneous, foresee_deletion},
-    error::{Halt, Obstacle},
-    extraneous::find_extras,
-    finalize::{close_directories, refuse_to_publish},
+    delete::{delete_extraneous, predict_deletion},
+    error::{BlockReason, CopyError},
+    extraneous::find_extraneous,
+    finalize::{finish_directories, refuse_to_publish},
     journal::{Journal, read_history},
     listing::ListingReader,
-    overlap::Overlap,
+    overlap::OverlapCheck,
     plan::{Plan, Planner},
-    requests::Wants,
-    results::{Results, forget_earlier_results, start_results},
-    wire::{self, Tap, nonsense},
+    requests::Requester,
+    results::{ResultRecorder, forget_earlier_results, start_results},
+    wire::{self, RecordReader, protocol_error},
     write::write_files,
 };
 
 /// How long the pairs' destinations have to see each other's staging.
-const MEET_WITHIN: Duration = Duration::from_secs(10);
+const PAIRS_VISIBLE_WITHIN: Duration = Duration::from_secs(10);
 
 struct Scan {
     plan: Plan,
-    extras: Option<Spooled<Entry>>,
+    extraneous: Option<SpillFile<Entry>>,
     mode: Option<u32>,
 }
 
-pub(crate) fn receive(attempt: &Attempt) -> Result<(), Halt> {
-    let (site, terms) = (attempt.site(), &attempt.terms);
+pub(crate) fn receive(attempt: &Attempt) -> Result<(), CopyError> {
+    let (copy_target, terms) = (attempt.copy_target(), &attempt.terms);
     if terms.guest {
-        attempt.context.storage.refuse_links(&attempt.to).map_err(|error| attempt.about_destination(&error, None))?;
+        attempt.context.storage.refuse_links(&attempt.to).map_err(|error| attempt.destination_error(&error, None))?;
     }
-    let destination = attempt.context.storage.destination(&site, attempt.turn(), !terms.verify);
+    let destination = attempt.context.storage.destination(&copy_target, attempt.attempt_id(), !terms.verify);
     let destination = destination.map_err(|error| match error.kind() {
         kind @ io::ErrorKind::NotADirectory => {
             let cause = "it is not a directory; a single file, too, goes into a directory under its own name";
-            attempt.about_destination(&io::Error::new(kind, cause), None)
+            attempt.destination_error(&io::Error::new(kind, cause), None)
         }
-        _ => attempt.about_destination(&error, None),
+        _ => attempt.destination_error(&error, None),
     })?;
     check_permissions(attempt, destination.tree())?;
     attempt.guard_mirror(destination.tree());
     if terms.found_before.is_some() && !terms.verify {
         // The agent that staged before may never come back to clean up.
-        attempt.context.leftovers.remember(&site)?;
+        attempt.context.staging_registry.register(&copy_target)?;
     }
     let results = start_results(attempt)?;
-    let contents = Tap::new(attempt.channel.reader(wire::CONTENTS)?);
+    let contents = RecordReader::new(attempt.channel.reader(wire::CONTENTS)?);
     let scanned = scan(attempt, &*destination, &results);
     results.flush()?;
-    let Scan { mut plan, extras, mode } = scanned?;
+    let Scan { mut plan, extraneous, mode } = scanned?;
     if terms.verify {
         return finish_stage(attempt, &results, Stage::Finished);
     }
-    attempt.progress.reach(Stage::Scanned);
+    attempt.progress.set_stage(Stage::Scanned);
 
-    attempt.wait_for(|leave| leave.admitted)?;
+    attempt.wait_for(|permit| permit.admitted)?;
     let staging = begin_staging(attempt, &*destination, &plan, mode)?;
     let journal = Journal::new(attempt, &*staging);
     write_files(attempt, &mut plan, contents, (&*destination, &journal), &results)?;
-    attempt.progress.count(|tally| tally.not_kept = staging.not_kept());
-    let own_failures = attempt.progress.count(|tally| tally.files.failed);
+    attempt.progress.update(|tally| tally.not_kept = staging.attribute_warning());
+    let own_failures = attempt.progress.update(|tally| tally.files.failed);
     let mut failed = own_failures;
     if terms.other_pairs > 0 {
         finish_stage(attempt, &results, Stage::Stored)?;
-        if !attempt.leads() {
+        if !attempt.is_first_pair() {
             return Ok(());
         }
-        failed = attempt.wait_for(|leave| leave.all_stored.is_some())?.all_stored.unwrap_or(0).max(failed);
+        failed = attempt.wait_for(|permit| permit.all_stored.is_some())?.all_stored.unwrap_or(0).max(failed);
     }
 
-    extras.iter().try_for_each(|extras| delete_extraneous(attempt, extras, &journal, failed, &results))?;
-    close_directories(attempt, &plan.directories, &*staging, &results)?;
-    attempt.progress.count(|tally| tally.not_kept = staging.not_kept());
-    refuse_to_publish(attempt, failed + attempt.progress.count(|tally| tally.files.failed) - own_failures)?;
+    extraneous.iter().try_for_each(|extraneous| delete_extraneous(attempt, extraneous, &journal, failed, &results))?;
+    finish_directories(attempt, &plan.directories, &*staging, &results)?;
+    attempt.progress.update(|tally| tally.not_kept = staging.attribute_warning());
+    refuse_to_publish(attempt, failed + attempt.progress.update(|tally| tally.files.failed) - own_failures)?;
     results.sync()?;
-    attempt.go_on()?;
-    if site.atomic && !destination.is_published() {
-        staging.publish().map_err(|error| attempt.about_destination(&error, None))?;
+    attempt.check_cancelled()?;
+    if copy_target.atomic && !destination.is_published() {
+        staging.publish().map_err(|error| attempt.destination_error(&error, None))?;
     }
     drop(staging);
-    attempt.context.leftovers.remove(attempt.task, &attempt.context.storage);
+    attempt.context.staging_registry.remove(attempt.task, &attempt.context.storage);
     finish_stage(attempt, &results, Stage::Finished)?;
     forget_earlier_results(attempt);
     Ok(())
@@ -117,9 +117,9 @@ fn check_permissions(attempt: &Attempt, tree: &dyn Tree) -> Result<(), Failure> 
     Ok(())
 }
 
-fn scan(attempt: &Attempt, destination: &dyn Destination, results: &Results) -> Result<Scan, Halt> {
+fn scan(attempt: &Attempt, destination: &dyn Destination, results: &ResultRecorder) -> Result<Scan, CopyError> {
     let (terms, tree) = (&attempt.terms, destination.tree());
-    let about = |error: io::Error| attempt.about_destination(&error, Some(tree));
+    let about = |error: io::Error| attempt.destination_error(&error, Some(tree));
     let taken = || {
         let detail =
             format!("destination {} exists, and an atomic copy makes a new directory", inert(attempt.to.to_string()));
@@ -129,26 +129,26 @@ fn scan(attempt: &Attempt, destination: &dyn Destination, results: &Results) -> 
         return taken();
     }
     let history = read_history(attempt, destination).map_err(about)?;
-    let (opening, mut listing) = ListingReader::new(Tap::new(attempt.channel.reader(wire::LISTING)?))?;
-    let (mut wants, overlap) = (
-        Wants::new(&attempt.channel)?,
-        (!terms.verify).then(|| Overlap::new(attempt, destination, opening)).transpose()?,
+    let (header, mut listing) = ListingReader::new(RecordReader::new(attempt.channel.reader(wire::LISTING)?))?;
+    let (mut requests, overlap) = (
+        Requester::new(&attempt.channel)?,
+        (!terms.verify).then(|| OverlapCheck::new(attempt, destination, header)).transpose()?,
     );
-    overlap.iter().try_for_each(|overlap| overlap.check_top(&mut wants))?;
-    let planner = Planner::new(attempt, destination, results, &mut wants, opening.counts_holes)?;
+    overlap.iter().try_for_each(|overlap| overlap.check_top(&mut requests))?;
+    let planner = Planner::new(attempt, destination, results, &mut requests, header.counts_holes)?;
     let plan = Comparison::new(planner, overlap.as_ref())?.run(&mut listing, history)?;
-    let closing = listing.closing.ok_or_else(|| nonsense("a listing with no end"))?;
-    let find_extras =
-        || find_extras(attempt, tree, (&plan.paths, closing.files), (overlap.as_ref(), &mut wants), results);
-    let extras = (terms.options.delete && attempt.leads()).then(find_extras).transpose()?;
-    wants.finish()?;
+    let trailer = listing.trailer.ok_or_else(|| protocol_error("a listing with no end"))?;
+    let find_extraneous =
+        || find_extraneous(attempt, tree, (&plan.paths, trailer.files), (overlap.as_ref(), &mut requests), results);
+    let extraneous = (terms.options.delete && attempt.is_first_pair()).then(find_extraneous).transpose()?;
+    requests.finish()?;
     if terms.dry_run && !terms.verify {
-        if attempt.progress.count(|tally| tally.needed_files + tally.files.failed > 0) || tree.top().is_err() {
+        if attempt.progress.update(|tally| tally.needed_files + tally.files.failed > 0) || tree.root_entry().is_err() {
             destination.check_writable(&TreePath::default()).map_err(about)?;
         }
-        extras.iter().try_for_each(|extras| foresee_deletion(attempt, extras, destination, results))?;
+        extraneous.iter().try_for_each(|extraneous| predict_deletion(attempt, extraneous, destination, results))?;
     } else if attempt.number > 1 && !terms.verify {
-        destination.discard_drafts(&plan.drafts).map_err(about)?;
+        destination.discard_staged_files(&plan.staged_handles).map_err(about)?;
     }
 
     // Of several file systems, the one that lacks most is reported.
@@ -160,13 +160,13 @@ fn scan(attempt: &Attempt, destination: &dyn Destination, results: &Results) -> 
         }
     }
     let ((volume, needed), free) = (tightest.0.clone(), tightest.1);
-    let tally = attempt.progress.count(|tally| {
-        (tally.space_bytes, tally.listing_digest) = ((needed, free), Some(closing.digest));
-        tally.listed = closing.files;
+    let tally = attempt.progress.update(|tally| {
+        (tally.space_bytes, tally.listing_digest) = ((needed, free), Some(trailer.digest));
+        tally.listed = trailer.files;
         tally.clone()
     });
     refuse_to_publish(attempt, tally.files.failed)?;
-    if terms.options.atomic && closing.files == 0 && !terms.verify {
+    if terms.options.atomic && trailer.files == 0 && !terms.verify {
         return Err(Failure::new(Code::InvalidRequest, "no file is selected, so the atomic copy is not made").into());
     }
     // An earlier attempt may have published it, just before a crash.
@@ -175,9 +175,9 @@ fn scan(attempt: &Attempt, destination: &dyn Destination, results: &Results) -> 
     }
     // After the first scan, it is for the broker to add up what all the pairs need.
     if needed > free && terms.found_before.is_some() {
-        return Err(Halt::Blocked(Obstacle::Full(volume, needed)));
+        return Err(CopyError::Blocked(BlockReason::Full(volume, needed)));
     }
-    Ok(Scan { plan, extras, mode: opening.mode })
+    Ok(Scan { plan, extraneous, mode: header.mode })
 }
 
 fn begin_staging(
@@ -185,29 +185,32 @@ fn begin_staging(
     destination: &dyn Destination,
     plan: &Plan,
     mode: Option<u32>,
-) -> Result<Box<dyn Staging>, Halt> {
-    let about = |error: io::Error| attempt.about_destination(&error, Some(destination.tree()));
+) -> Result<Box<dyn Staging>, CopyError> {
+    let about = |error: io::Error| attempt.destination_error(&error, Some(destination.tree()));
     let stages =
-        attempt.terms.other_pairs > 0 || attempt.progress.count(|tally| tally.needed_files > tally.files.copied);
+        attempt.terms.other_pairs > 0 || attempt.progress.update(|tally| tally.needed_files > tally.files.copied);
     if stages || attempt.terms.options.atomic {
-        attempt.context.leftovers.remember(&attempt.site())?;
+        attempt.context.staging_registry.register(&attempt.copy_target())?;
     }
     // The storage may have gone while the transfer waited for its turn.
-    if destination.tree().is_lost() || (destination.tree().is_file_system() && attempt.absence().is_some()) {
-        return Err(Halt::Blocked(Obstacle::StorageLost));
+    if destination.tree().is_unavailable()
+        || (destination.tree().is_file_system() && attempt.unavailable_reason().is_some())
+    {
+        return Err(CopyError::Blocked(BlockReason::StorageLost));
     }
     let volumes = plan.space[1..].iter().map(|(volume, _)| volume.clone()).collect();
-    let layout = Layout { mode, volumes, add_only: attempt.terms.add_only, metadata: attempt.terms.options.metadata() };
-    let staging = destination.begin(layout).map_err(about)?;
+    let options =
+        WriteOptions { mode, volumes, add_only: attempt.terms.add_only, metadata: attempt.terms.options.metadata() };
+    let staging = destination.begin(options).map_err(about)?;
     if stages {
-        staging.enter().map_err(about)?;
+        staging.create_work_dir().map_err(about)?;
     }
     // Agents that only seem to share their storage would each be left with a part of the dataset.
     let since = Instant::now();
     for pair in (0..=attempt.terms.other_pairs).filter(|pair| *pair != attempt.terms.pair) {
-        while !staging.sees(pair) {
-            if since.elapsed() > MEET_WITHIN {
-                return Err(Halt::Unshared);
+        while !staging.sees_pair(pair) {
+            if since.elapsed() > PAIRS_VISIBLE_WITHIN {
+                return Err(CopyError::Unshared);
             }
             attempt.sleep((since.elapsed() / 4).max(Duration::from_millis(5)))?;
         }
@@ -215,12 +218,12 @@ fn begin_staging(
     Ok(staging)
 }
 
-fn finish_stage(attempt: &Attempt, results: &Results, stage: Stage) -> Result<(), Halt> {
-    let files = attempt.progress.count(|tally| tally.files);
+fn finish_stage(attempt: &Attempt, results: &ResultRecorder, stage: Stage) -> Result<(), CopyError> {
+    let files = attempt.progress.update(|tally| tally.files);
     if files.found != files.copied + files.unchanged + files.skipped + files.failed {
         return Err(io::Error::other("not every listed file was accounted for").into());
     }
     results.sync()?;
-    attempt.progress.reach(stage);
+    attempt.progress.set_stage(stage);
     Ok(())
 }

@@ -21,7 +21,7 @@ use spanlease_model::{
     files::{FileKind, FilePath, FileResult, Outcome},
     problem::{Code, Failure},
 };
-use spanlease_storage::{Entry, Stamp, TreePath, Turn, failure, read_frame};
+use spanlease_storage::{AttemptId, Entry, Timestamp, TreePath, failure, read_frame};
 use uuid::Uuid;
 
 use crate::digest::Hash;
@@ -33,17 +33,17 @@ const KEPT_FOR: Duration = Duration::from_secs(30 * 86_400);
 
 /// The result for one file. Reports and journals store it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Row {
+pub(crate) struct ReportRow {
     pub(crate) path: TreePath,
     pub(crate) kind: FileKind,
     pub(crate) outcome: Outcome,
     pub(crate) size: u64,
-    pub(crate) modified: Stamp,
+    pub(crate) modified: Timestamp,
     pub(crate) hash: Option<Hash>,
     pub(crate) reason: Option<String>,
 }
 
-impl Row {
+impl ReportRow {
     pub(crate) fn new(entry: &Entry, outcome: Outcome) -> Self {
         let (path, kind, modified) = (entry.path.clone(), entry.file_kind(), entry.attributes.modified);
         Self { path, kind, outcome, size: entry.size(), modified, hash: None, reason: None }
@@ -60,7 +60,7 @@ impl Row {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Record<R> {
-    Row(R),
+    ReportRow(R),
     Chunk(Hash),
 }
 
@@ -72,15 +72,17 @@ pub(crate) fn chunk_path(directory: &Path, hash: Hash) -> PathBuf {
     directory.join(format!("chunk-{}", blake3::Hash::from(hash)))
 }
 
-fn name_of(entry: &fs::DirEntry) -> Option<(Uuid, Turn)> {
+fn name_of(entry: &fs::DirEntry) -> Option<(Uuid, AttemptId)> {
     let name = entry.file_name();
-    let (task, turn) = name.to_str()?.split_once('.')?;
-    Some((task.parse().ok()?, Turn::parse(turn.as_bytes())?))
+    let (task, attempt_id) = name.to_str()?.split_once('.')?;
+    Some((task.parse().ok()?, AttemptId::parse(attempt_id.as_bytes())?))
 }
 
 /// A transfer's reports on this agent, oldest first.
-pub(crate) fn reports_of(state: &Path, task: Uuid) -> Vec<(Turn, PathBuf)> {
-    let own = |entry: fs::DirEntry| name_of(&entry).filter(|(it, _)| *it == task).map(|(_, turn)| (turn, entry.path()));
+pub(crate) fn reports_of(state: &Path, task: Uuid) -> Vec<(AttemptId, PathBuf)> {
+    let own = |entry: fs::DirEntry| {
+        name_of(&entry).filter(|(it, _)| *it == task).map(|(_, attempt_id)| (attempt_id, entry.path()))
+    };
     let mut reports: Vec<_> = fs::read_dir(directory(state)).into_iter().flatten().flatten().filter_map(own).collect();
     reports.sort();
     reports
@@ -121,12 +123,12 @@ impl Reader {
     }
 
     /// A crash may have cut the last one short.
-    pub(crate) fn next(&mut self) -> io::Result<Option<Record<Row>>> {
+    pub(crate) fn next(&mut self) -> io::Result<Option<Record<ReportRow>>> {
         let (input, body) = (&mut self.input, &mut self.body);
         match if self.has_chunks {
             read_frame(input, body)
         } else {
-            read_frame(input, body).map(|it| it.map(Record::Row))
+            read_frame(input, body).map(|it| it.map(Record::ReportRow))
         } {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
             record => record,
@@ -134,7 +136,7 @@ impl Reader {
     }
 }
 
-fn rows_of_chunk(directory: &Path, hash: Hash) -> io::Result<Vec<Row>> {
+fn rows_of_chunk(directory: &Path, hash: Hash) -> io::Result<Vec<ReportRow>> {
     let chunk = fs::read(chunk_path(directory, hash))?;
     if blake3::hash(&chunk) != hash {
         return Err(io::Error::other("a part of it is damaged"));
@@ -143,7 +145,7 @@ fn rows_of_chunk(directory: &Path, hash: Hash) -> io::Result<Vec<Row>> {
     std::iter::from_fn(|| read_frame(&mut rest, &mut body).transpose()).collect()
 }
 
-fn described(row: Row) -> FileResult {
+fn described(row: ReportRow) -> FileResult {
     FileResult {
         path: FilePath::new(&row.path),
         kind: row.kind,
@@ -162,7 +164,7 @@ pub fn report_page(
     cursor: Option<&str>,
     limit: usize,
 ) -> Result<Page<FileResult>, Failure> {
-    let newest = reports_of(state, task).into_iter().rfind(|(turn, _)| turn.pair == pair);
+    let newest = reports_of(state, task).into_iter().rfind(|(attempt_id, _)| attempt_id.pair == pair);
     let (_, path) = newest.ok_or_else(|| {
         let detail =
             "the destination's agent has no report: no scan began, it is over 30 days old, or it made room for others";
@@ -180,7 +182,7 @@ pub fn report_page(
     let mut offset = reader.input.stream_position().map_err(about)?;
     while let Some(record) = reader.next().map_err(about)? {
         let rows = match record {
-            Record::Row(row) => vec![row],
+            Record::ReportRow(row) => vec![row],
             Record::Chunk(hash) => rows_of_chunk(&directory(state), hash).map_err(about)?,
         };
         for (number, row) in rows.into_iter().enumerate().skip(std::mem::take(&mut seen)) {

@@ -10,20 +10,20 @@ use std::{
 
 use parking_lot::Mutex;
 use spanlease_model::files::Outcome;
-use spanlease_storage::{Entry, Pool, in_scratch, read_frame, write_frame};
+use spanlease_storage::{BatchRunner, Entry, read_frame, scratch_error, write_frame};
 
 use crate::{
     attempt::Attempt,
     digest::Hash,
     progress::Progress,
-    reports::{self, HEADER, Reader, Record, Row, chunk_path, reports_of},
+    reports::{self, HEADER, Reader, Record, ReportRow, chunk_path, reports_of},
 };
 
 /// A chunk ends after one path in this many, once it has the least size, or else at the largest.
 const CHUNK_ROWS: u32 = 1024;
 const CHUNK_BYTES: std::ops::Range<usize> = 4 << 10..512 << 10;
 
-pub(crate) struct Results {
+pub(crate) struct ResultRecorder {
     progress: Arc<Progress>,
     directory: PathBuf,
     report: Mutex<Report>,
@@ -45,7 +45,7 @@ fn ends_a_chunk(path: &[u8]) -> bool {
 }
 
 impl Report {
-    fn write(&mut self, record: &Record<&Row>) -> io::Result<()> {
+    fn write(&mut self, record: &Record<&ReportRow>) -> io::Result<()> {
         self.frame.clear();
         write_frame(&mut self.frame, record).and_then(|()| self.file.write_all(&self.frame))
     }
@@ -55,7 +55,7 @@ impl Report {
         if chunk.len() < CHUNK_BYTES.start {
             let (mut rest, mut body) = (&chunk[..], Vec::new());
             while let Some(row) = read_frame(&mut rest, &mut body)? {
-                self.write(&Record::Row(&row))?;
+                self.write(&Record::ReportRow(&row))?;
             }
             return Ok(());
         }
@@ -74,29 +74,29 @@ impl Report {
     }
 }
 
-pub(crate) fn start_results(attempt: &Attempt) -> io::Result<Results> {
+pub(crate) fn start_results(attempt: &Attempt) -> io::Result<ResultRecorder> {
     let context = &attempt.context;
     let directory = reports::directory(&context.state_dir);
-    reports::prune(&context.state_dir, context.max_reports_bytes, |task| context.leftovers.is_busy(task));
+    reports::prune(&context.state_dir, context.max_reports_bytes, |task| context.staging_registry.is_active(task));
     let create = || {
         fs::create_dir_all(&directory)?;
-        let mut file = File::create_new(directory.join(format!("{}.{}", attempt.task, attempt.turn())))?;
+        let mut file = File::create_new(directory.join(format!("{}.{}", attempt.task, attempt.attempt_id())))?;
         file.write_all(HEADER).map(|()| BufWriter::with_capacity(64 << 10, file))
     };
     let file = create().map_err(|error| match error.kind() {
         // The broker has yet to notice the restart. The attempt's names in the staging are used already.
         io::ErrorKind::AlreadyExists => io::Error::other("the agent was restarted"),
-        _ => in_scratch(error),
+        _ => scratch_error(error),
     })?;
     let report = Mutex::new(Report { file, frame: Vec::new(), open_chunk: Vec::new(), chunks: Vec::new() });
-    Ok(Results { progress: attempt.progress.clone(), directory, report })
+    Ok(ResultRecorder { progress: attempt.progress.clone(), directory, report })
 }
 
 /// What earlier attempts on this agent have recorded, but for unchanged files.
-pub(crate) fn earlier_rows(attempt: &Attempt) -> impl Iterator<Item = Row> {
+pub(crate) fn earlier_rows(attempt: &Attempt) -> impl Iterator<Item = ReportRow> {
     let earlier = earlier_reports(attempt).filter_map(|path| Reader::open(&path).ok());
     let records = earlier.flat_map(|mut reader| std::iter::from_fn(move || reader.next().ok()?));
-    records.filter_map(|record| if let Record::Row(row) = record { Some(row) } else { None })
+    records.filter_map(|record| if let Record::ReportRow(row) = record { Some(row) } else { None })
 }
 
 pub(crate) fn forget_earlier_results(attempt: &Attempt) {
@@ -105,13 +105,13 @@ pub(crate) fn forget_earlier_results(attempt: &Attempt) {
 
 fn earlier_reports(attempt: &Attempt) -> impl Iterator<Item = PathBuf> {
     let reports = if attempt.number > 1 { reports_of(&attempt.context.state_dir, attempt.task) } else { Vec::new() };
-    reports.into_iter().filter(|(turn, _)| turn.attempt < attempt.number).map(|(_, path)| path)
+    reports.into_iter().filter(|(attempt_id, _)| attempt_id.attempt < attempt.number).map(|(_, path)| path)
 }
 
-impl Results {
+impl ResultRecorder {
     /// For something that has been counted as found.
-    pub(crate) fn record(&self, row: &Row) -> io::Result<()> {
-        self.progress.count(|tally| match row.outcome {
+    pub(crate) fn record(&self, row: &ReportRow) -> io::Result<()> {
+        self.progress.update(|tally| match row.outcome {
             Outcome::Copied => tally.files.copied += 1,
             Outcome::Unchanged => tally.files.unchanged += 1,
             Outcome::Skipped => tally.files.skipped += 1,
@@ -120,33 +120,33 @@ impl Results {
             Outcome::WouldCopy | Outcome::WouldDelete => {}
         });
         if let Some(reason) = &row.reason {
-            self.progress.mention(&row.path, row.outcome == Outcome::Skipped, reason);
+            self.progress.list_problem(&row.path, row.outcome == Outcome::Skipped, reason);
         }
         let mut report = self.report.lock();
         if row.outcome != Outcome::Unchanged {
-            return report.write(&Record::Row(row)).map_err(in_scratch);
+            return report.write(&Record::ReportRow(row)).map_err(scratch_error);
         }
         write_frame(&mut report.open_chunk, row)?;
         let len = report.open_chunk.len();
         let is_full = len >= CHUNK_BYTES.end || (len >= CHUNK_BYTES.start && ends_a_chunk(&row.path));
-        if is_full { report.close_chunk(&self.directory).map_err(in_scratch) } else { Ok(()) }
+        if is_full { report.close_chunk(&self.directory).map_err(scratch_error) } else { Ok(()) }
     }
 
     /// For a failure of something else, such as a directory.
-    pub(crate) fn also_failed(&self, entry: &Entry, reason: impl ToString) -> io::Result<()> {
-        self.progress.count(|tally| tally.files.found += 1);
-        self.record(&Row::failed(entry, reason))
+    pub(crate) fn record_unlisted_failure(&self, entry: &Entry, reason: impl ToString) -> io::Result<()> {
+        self.progress.update(|tally| tally.files.found += 1);
+        self.record(&ReportRow::failed(entry, reason))
     }
 
     pub(crate) fn flush(&self) -> io::Result<()> {
         let mut report = self.report.lock();
-        report.close_chunk(&self.directory).and_then(|()| report.file.flush()).map_err(in_scratch)
+        report.close_chunk(&self.directory).and_then(|()| report.file.flush()).map_err(scratch_error)
     }
 
     pub(crate) fn sync(&self) -> io::Result<()> {
         self.flush()?;
         let (mut report, now) = (self.report.lock(), SystemTime::now());
-        let synced = Pool::default().map(&report.chunks, |(hash, is_new)| {
+        let synced = BatchRunner::default().map(&report.chunks, |(hash, is_new)| {
             // One that has had to make room for other reports is no reason to fail the transfer.
             let Ok(chunk) = File::open(chunk_path(&self.directory, *hash)) else { return Ok(()) };
             chunk.set_modified(now).and_then(|()| if *is_new { chunk.sync_data() } else { Ok(()) })
@@ -156,6 +156,6 @@ impl Results {
             .into_iter()
             .collect::<io::Result<()>>()
             .and_then(|()| report.file.get_ref().sync_data())
-            .map_err(in_scratch)
+            .map_err(scratch_error)
     }
 }

@@ -9,13 +9,14 @@ use spanlease_model::{
     problem::{Code, Failure},
 };
 use spanlease_storage::{
-    Entry, Kind, Lookahead, MAX_DEPTH, Piece, Pool, Reading, Sorted, Sorter, Tree, TreePath, failure,
+    BatchRunner, Entry, EntryKind, Extent, ExternalSorter, FileReader, Lookahead, MAX_DEPTH, Sorted, Tree, TreePath,
+    failure,
 };
 use uuid::Uuid;
 
 use crate::{
     attempt::{Attempt, withdrawn},
-    error::Halt,
+    error::CopyError,
 };
 
 const BATCH: usize = 128;
@@ -23,19 +24,19 @@ const BATCH: usize = 128;
 pub(crate) type Emit<'a> = &'a mut dyn FnMut(Entry) -> io::Result<()>;
 
 /// Applies the filters to a walk.
-pub(crate) struct Sieve<'a> {
+pub(crate) struct FilterVisitor<'a> {
     filters: Filters,
     /// The directories that lead here, and that are passed on only if something in them is.
     waiting: Vec<Entry>,
     emit: Emit<'a>,
 }
 
-impl Sieve<'_> {
+impl FilterVisitor<'_> {
     fn visit(&mut self, entry: Entry) -> io::Result<bool> {
         self.waiting.retain(|directory| entry.path.is_below(&directory.path));
         let verdict = match self.filters.judge(&entry.path, entry.is_directory()) {
             // It may be a directory that has something wanted in it.
-            Verdict::Leave if matches!(entry.kind, Kind::Unreadable(_)) => {
+            Verdict::Leave if matches!(entry.kind, EntryKind::Unreadable(_)) => {
                 if self.filters.judge(&entry.path, true) == Verdict::Leave { Verdict::Leave } else { Verdict::Take }
             }
             verdict => verdict,
@@ -63,26 +64,26 @@ impl Sieve<'_> {
             // An object store has a directory only if there is something in it.
             listed = tree.walk(path, &mut |entry| {
                 if std::mem::take(&mut missing) {
-                    open = Some(self.visit(Entry::bare(path.clone(), Kind::Prefix))?);
+                    open = Some(self.visit(Entry::bare(path.clone(), EntryKind::Prefix))?);
                 }
                 if open == Some(true) { self.visit(entry) } else { Ok(false) }
             })?;
         }
-        let trouble = listed.err().map(|error| error.to_string());
+        let problem = listed.err().map(|error| error.to_string());
         let hint = if path.trim_ascii().len() < path.len() { "; mind the spaces around it" } else { "" };
-        if let Some(reason) = trouble.or(missing.then(|| format!("it is in the list, and does not exist{hint}"))) {
+        if let Some(reason) = problem.or(missing.then(|| format!("it is in the list, and does not exist{hint}"))) {
             self.visit(Entry::unreadable(path.clone(), reason))?;
         }
         Ok(open.is_some())
     }
 
     fn visit_list(&mut self, tree: &dyn Tree, list: Sorted<TreePath>) -> io::Result<io::Result<()>> {
-        let (mut list, mut pool) = (Lookahead::new(list), Pool::default());
+        let (mut list, mut runner) = (Lookahead::new(list), BatchRunner::default());
         // The path before this one, and the directory below which there is nothing more to do.
         let (mut last, mut done) = (TreePath::default(), None::<TreePath>);
         while list.peek()?.is_some() {
             let batch = list.batch(BATCH, 1, |_| 0)?;
-            let found = pool.map(&batch, |path| match path.is_plain() && path.depth() <= MAX_DEPTH {
+            let found = runner.map(&batch, |path| match path.is_valid() && path.depth() <= MAX_DEPTH {
                 true => tree.stat(path),
                 false => Err(io::Error::other("it is in a transfer's staging, or nested too deep")),
             });
@@ -91,11 +92,11 @@ impl Sieve<'_> {
                     continue;
                 }
                 let before = std::mem::replace(&mut last, path.clone());
-                let new = |it: &TreePath| !before.is_below(it) && it.is_plain() && it.depth() <= MAX_DEPTH;
+                let new = |it: &TreePath| !before.is_below(it) && it.is_valid() && it.depth() <= MAX_DEPTH;
                 for ancestor in path.ancestors().filter(new) {
                     let entry = match tree.is_file_system() {
                         true => tree.stat(&ancestor).ok().flatten().filter(Entry::is_directory),
-                        false => Some(Entry::bare(ancestor.clone(), Kind::Prefix)),
+                        false => Some(Entry::bare(ancestor.clone(), EntryKind::Prefix)),
                     };
                     if entry.map(|entry| self.visit(entry)).transpose()? == Some(false) {
                         done = Some(ancestor);
@@ -112,15 +113,15 @@ impl Sieve<'_> {
 }
 
 /// A file of the source, as a stream.
-struct Contents(Box<dyn Reading>, u64);
+struct Contents(Box<dyn FileReader>, u64);
 
 impl Read for Contents {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let most = (self.0.facts().size - self.1).min(out.len() as u64);
+        let most = (self.0.version().size - self.1).min(out.len() as u64);
         if most == 0 {
             return Ok(0);
         }
-        let Piece::Data(bytes) = self.0.read(self.1, most)? else {
+        let Extent::Data(bytes) = self.0.read(self.1, most)? else {
             return Err(io::Error::other("it has holes, or changed while it was read"));
         };
         out[..bytes.len()].copy_from_slice(&bytes);
@@ -135,8 +136,8 @@ pub(crate) fn select_files(
     tree: &dyn Tree,
     only: Option<&TreePath>,
     emit: Emit<'_>,
-) -> Result<io::Result<()>, Halt> {
-    let mut sieve = Sieve { filters: attempt.filters()?, waiting: Vec::new(), emit };
+) -> Result<io::Result<()>, CopyError> {
+    let mut visitor = FilterVisitor { filters: attempt.filters()?, waiting: Vec::new(), emit };
     let list = match (attempt.terms.file_list, &attempt.terms.options.files_from) {
         (Some(id), _) => Some(fetch_list(attempt, id)?),
         (None, Some(path)) => Some(read_list(attempt, path)?),
@@ -147,12 +148,12 @@ pub(crate) fn select_files(
             Err(io::Error::new(io::ErrorKind::NotADirectory, "a file list or deletion needs a directory as the source"))
         }
         (Some(name), _) => match tree.stat(name) {
-            Ok(Some(entry)) => sieve.visit(entry).map(|_| Ok(()))?,
+            Ok(Some(entry)) => visitor.visit(entry).map(|_| Ok(()))?,
             Ok(None) => Err(io::Error::new(io::ErrorKind::NotFound, "No such file or directory")),
             Err(error) => Err(error),
         },
-        (None, Some(list)) => sieve.visit_list(tree, list)?,
-        (None, None) => tree.walk(&TreePath::default(), &mut |entry| sieve.visit(entry))?,
+        (None, Some(list)) => visitor.visit_list(tree, list)?,
+        (None, None) => tree.walk(&TreePath::default(), &mut |entry| visitor.visit(entry))?,
     })
 }
 
@@ -167,15 +168,15 @@ pub(crate) fn source_has_files(attempt: &Attempt) -> bool {
     found
 }
 
-fn fetch_list(attempt: &Attempt, id: Uuid) -> Result<Sorted<TreePath>, Halt> {
-    let mut leave = attempt.leave.clone();
+fn fetch_list(attempt: &Attempt, id: Uuid) -> Result<Sorted<TreePath>, CopyError> {
+    let mut permit = attempt.permit.clone();
     let paths = attempt.runtime.block_on(async {
         tokio::select! {
             paths = (attempt.context.fetch_file_list)(id) => Ok(paths),
-            _ = leave.wait_for(|_| false) => Err(withdrawn()),
+            _ = permit.wait_for(|_| false) => Err(withdrawn()),
         }
     })??;
-    let mut sorter = Sorter::new(&attempt.context.storage.scratch);
+    let mut sorter = ExternalSorter::new(&attempt.context.storage.scratch);
     for path in paths {
         let bad = |Invalid(why)| Failure::new(Code::InvalidRequest, format!("the file list: {why}"));
         sorter.push(TreePath(listed_path(path.as_bytes()).map_err(bad)?), path.len())?;
@@ -183,7 +184,7 @@ fn fetch_list(attempt: &Attempt, id: Uuid) -> Result<Sorted<TreePath>, Halt> {
     Ok(sorter.finish()?)
 }
 
-fn read_list(attempt: &Attempt, path: &RootedPath) -> Result<Sorted<TreePath>, Halt> {
+fn read_list(attempt: &Attempt, path: &RootedPath) -> Result<Sorted<TreePath>, CopyError> {
     let what = format!("the file list {}", inert(path.to_string()));
     let about = |error: io::Error| failure(&what, &error);
     let (tree, name) = attempt.context.storage.tree(path).map_err(about)?;
@@ -194,7 +195,7 @@ fn read_list(attempt: &Attempt, path: &RootedPath) -> Result<Sorted<TreePath>, H
         return Err(Failure::new(Code::InvalidRequest, format!("{what} is UTF-16; save it as UTF-8")).into());
     }
     let end = [0, b'\n', b'\r'].into_iter().find(|end| head.contains(end)).unwrap_or(b'\n');
-    let (mut sorter, mut line) = (Sorter::new(&attempt.context.storage.scratch), Vec::new());
+    let (mut sorter, mut line) = (ExternalSorter::new(&attempt.context.storage.scratch), Vec::new());
     for number in 1u64.. {
         line.clear();
         if input.by_ref().take(2 * MAX_LISTED_PATH as u64).read_until(end, &mut line).map_err(about)? == 0 {

@@ -3,29 +3,31 @@
 use std::{io, sync::Arc, thread};
 
 use spanlease_model::{inert, options::Compare};
-use spanlease_storage::{BLOCK, Entry, Identity, Kind, Lookahead, Pool, Tree, TreePath, WRITEBACK_WITHIN_S, failure};
+use spanlease_storage::{
+    BLOCK, BatchRunner, Entry, EntryKind, FileId, Lookahead, Tree, TreePath, WRITEBACK_WITHIN_S, failure,
+};
 
 use crate::{
     attempt::Attempt,
     checksum::{HASHED_TOGETHER, Step, TRIES, hash_file, kept_changing, read_through, reads_the_same},
     digest::Digest,
-    error::{Halt, Obstacle},
-    listing::{Closing, Item, ListingWriter, Opening, Standing},
-    partition::Division,
-    requests::{KeptListing, Listed, Responder, Wanted},
+    error::{BlockReason, CopyError},
+    listing::{Assignment, Item, ListingHeader, ListingTrailer, ListingWriter},
+    partition::Partitioner,
+    requests::{Listed, RequestedFile, Responder, StoredListing},
     select::select_files,
-    wire::{self, Content, Sink},
+    wire::{self, ContentRecord, RecordWriter},
 };
 
 /// How many files, or how many bytes of them, are read or hashed together.
 const BATCH: usize = 64;
 const READ_TOGETHER: u64 = 12 << 20;
 
-pub(crate) fn send(attempt: &Attempt) -> Result<(), Halt> {
+pub(crate) fn send(attempt: &Attempt) -> Result<(), CopyError> {
     let had_files = attempt.terms.found_before > Some(0);
     let (tree, only) = attempt.context.storage.tree(&attempt.from).map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound if had_files => Halt::Blocked(Obstacle::SourceEmptied),
-        _ => about_source(attempt, &error),
+        io::ErrorKind::NotFound if had_files => CopyError::Blocked(BlockReason::SourceEmptied),
+        _ => source_error(attempt, &error),
     })?;
     let tree: Arc<dyn Tree> = tree.into();
     attempt.guard_mirror(&*tree);
@@ -36,30 +38,30 @@ pub(crate) fn send(attempt: &Attempt) -> Result<(), Halt> {
     let listed = send_listing(attempt, &*tree, only.as_ref(), had_files)?;
     let (mut request, mut responder) = responding.join().map_err(|_| io::Error::other("a thread panicked"))?;
     while let Some(items) = request? {
-        responder.answer(
-            Pool::default()
+        responder.reply(
+            BatchRunner::default()
                 .map(&items, |item| listed.path(*item).and_then(|path| hash_file(attempt, &*tree, &path)).ok()),
         )?;
         request = responder.next_request();
     }
-    let wants = responder.finish()?;
+    let requests = responder.finish()?;
 
-    attempt.wait_for(|leave| leave.admitted)?;
-    let mut out = Sink::new(attempt.channel.writer(wire::CONTENTS, false)?, 256 << 10);
-    let (mut files, mut pool) = (Lookahead::new(listed.wanted(&wants)), Pool::default());
+    attempt.wait_for(|permit| permit.admitted)?;
+    let mut out = RecordWriter::new(attempt.channel.writer(wire::CONTENTS, false)?, 256 << 10);
+    let (mut files, mut runner) = (Lookahead::new(listed.requested(&requests)), BatchRunner::default());
     // Small files are read several at a time, since each may mean a wait.
     let small = if tree.is_file_system() { 256 << 10 } else { BLOCK / 2 };
     while files.peek()?.is_some() {
         let batch = files.batch(BATCH, READ_TOGETHER, |file| file.size)?;
-        let gathered = pool.map(&batch, |file| {
-            let mut gathered = Sink::default();
+        let buffered = runner.map(&batch, |file| {
+            let mut buffered = RecordWriter::default();
             (file.size <= small
-                && matches!(try_file(attempt, &*tree, file, (small, true), &mut gathered), Ok(Ok(true))))
-            .then_some(gathered)
+                && matches!(try_file(attempt, &*tree, file, (small, true), &mut buffered), Ok(Ok(true))))
+            .then_some(buffered)
         });
-        for (file, gathered) in batch.iter().zip(gathered) {
-            match gathered {
-                Some(gathered) => out.append(gathered)?,
+        for (file, buffered) in batch.iter().zip(buffered) {
+            match buffered {
+                Some(buffered) => out.append(buffered)?,
                 None => send_file(attempt, &*tree, file, &mut out)?,
             }
         }
@@ -68,29 +70,29 @@ pub(crate) fn send(attempt: &Attempt) -> Result<(), Halt> {
     Ok(out.finish()?)
 }
 
-fn about_source(attempt: &Attempt, error: &io::Error) -> Halt {
-    match attempt.absence() {
-        Some(_) => Halt::Blocked(Obstacle::StorageLost),
+fn source_error(attempt: &Attempt, error: &io::Error) -> CopyError {
+    match attempt.unavailable_reason() {
+        Some(_) => CopyError::Blocked(BlockReason::StorageLost),
         None => failure(format_args!("source {}", inert(attempt.from.to_string())), error).into(),
     }
 }
 
 /// Adds what the destination needs to know of an entry beyond what a walk says.
-fn complete_item(attempt: &Attempt, tree: &dyn Tree, Item { entry, standing, .. }: &Item) -> io::Result<Item> {
+fn complete_item(attempt: &Attempt, tree: &dyn Tree, Item { entry, assignment, .. }: &Item) -> io::Result<Item> {
     let (mut item, terms) =
-        (Item { entry: entry.clone(), standing: standing.clone(), unreadable: None }, &attempt.terms);
-    let (kinds, is_file) = (terms.options.metadata(), matches!(entry.kind, Kind::File { .. }));
-    if !matches!(standing, Standing::Own(_)) {
+        (Item { entry: entry.clone(), assignment: assignment.clone(), unreadable: None }, &attempt.terms);
+    let (kinds, is_file) = (terms.options.metadata(), matches!(entry.kind, EntryKind::File { .. }));
+    if !matches!(assignment, Assignment::Own(_)) {
         return Ok(item);
     }
     if !kinds.is_empty()
         && !terms.verify
-        && matches!(entry.kind, Kind::File { .. } | Kind::Directory | Kind::Symlink(_))
+        && matches!(entry.kind, EntryKind::File { .. } | EntryKind::Directory | EntryKind::Symlink(_))
     {
         item.entry.metadata = tree.metadata(entry, &kinds)?;
     }
     if is_file && attempt.compare_by() == Compare::Checksum {
-        item.standing = Standing::Own(Some(hash_file(attempt, tree, &entry.path)?.into()));
+        item.assignment = Assignment::Own(Some(hash_file(attempt, tree, &entry.path)?.into()));
     } else if is_file && terms.dry_run {
         item.unreadable = tree.check_readable(&entry.path).err().map(|error| error.to_string());
     }
@@ -103,84 +105,90 @@ fn send_listing(
     tree: &dyn Tree,
     only: Option<&TreePath>,
     had_files: bool,
-) -> Result<KeptListing, Halt> {
-    let top = tree.top().map_err(|error| about_source(attempt, &error))?;
-    let opening = Opening {
-        mode: (top.kind == Kind::Directory && only.is_none()).then_some(top.attributes.mode & 0o777),
-        identity: tree.identify(&top),
+) -> Result<StoredListing, CopyError> {
+    let top = tree.root_entry().map_err(|error| source_error(attempt, &error))?;
+    let header = ListingHeader {
+        mode: (top.kind == EntryKind::Directory && only.is_none()).then_some(top.attributes.mode & 0o777),
+        file_id: tree.identify(&top),
         is_one_file: only.is_some(),
         counts_holes: tree.counts_holes(),
     };
-    let mut listing = ListingWriter::new(Sink::new(attempt.channel.writer(wire::LISTING, false)?, 16 << 10), opening)?;
-    let (mut kept, mut pool) = (Listed::new(&attempt.context.storage.scratch)?, Pool::default());
+    let mut listing =
+        ListingWriter::new(RecordWriter::new(attempt.channel.writer(wire::LISTING, false)?, 16 << 10), header)?;
+    let (mut stored, mut runner) = (Listed::new(&attempt.context.storage.scratch)?, BatchRunner::default());
     let hashes = attempt.compare_by() == Compare::Checksum;
     let completes = hashes || attempt.terms.dry_run || !attempt.terms.options.metadata().is_empty();
-    let mut pass_on = |batch: Vec<Item>| {
-        let completed = pool.map(&batch, |item| completes.then(|| complete_item(attempt, tree, item)));
+    let mut send_batch = |batch: Vec<Item>| {
+        let completed = runner.map(&batch, |item| completes.then(|| complete_item(attempt, tree, item)));
         for (mut item, completed) in batch.into_iter().zip(completed) {
             match completed {
                 Some(Ok(completed)) => item = completed,
                 Some(Err(error)) => item.entry = Entry::unreadable(item.entry.path, error),
                 None => {}
             }
-            if matches!(item.entry.kind, Kind::Unreadable(_)) && tree.is_lost() {
-                return Err(Halt::Blocked(Obstacle::StorageLost).into());
+            if matches!(item.entry.kind, EntryKind::Unreadable(_)) && tree.is_unavailable() {
+                return Err(CopyError::Blocked(BlockReason::StorageLost).into());
             }
-            if item.entry.identity.is_archived {
+            if item.entry.file_id.is_archived {
                 item.unreadable = Some("it is archived, as in Glacier; restore it first".into());
             }
             // A file's would double the listing's size, and is of no use at the destination.
-            item.entry.identity =
-                if item.entry.is_directory() { tree.identify(&item.entry) } else { Identity::default() };
-            kept.push(item.entry.path.clone(), item.entry.size())?;
+            item.entry.file_id = if item.entry.is_directory() { tree.identify(&item.entry) } else { FileId::default() };
+            stored.push(item.entry.path.clone(), item.entry.size())?;
             listing.push(item)?;
         }
-        if hashes { listing.flush().and(attempt.go_on()) } else { attempt.go_on() }
+        if hashes { listing.flush().and(attempt.check_cancelled()) } else { attempt.check_cancelled() }
     };
 
-    let (mut division, cutoff) = (Division::new(attempt.terms.other_pairs), attempt.cutoff());
+    let (mut partitioner, cutoff) = (Partitioner::new(attempt.terms.other_pairs), attempt.cutoff());
     let (mut batch, mut weight, mut files) = (Vec::new(), 0u64, 0);
     let mut emit = |entry: Entry| {
         files += u64::from(!entry.is_directory());
-        let dated = matches!(entry.kind, Kind::File { .. } | Kind::Symlink(_));
-        let is_young = dated && cutoff.is_some_and(|cutoff| entry.attributes.modified.0 > cutoff);
+        let dated = matches!(entry.kind, EntryKind::File { .. } | EntryKind::Symlink(_));
+        let is_too_recent = dated && cutoff.is_some_and(|cutoff| entry.attributes.modified.0 > cutoff);
         // In a dry run the first pair has all, since whether it would delete depends on every file.
-        let pair =
-            (!entry.is_directory() && !is_young).then(|| division.assign(&entry)).filter(|_| !attempt.terms.dry_run);
-        let standing = match pair.unwrap_or(0) == attempt.terms.pair {
-            true if is_young => Standing::Young,
-            is_own if is_own || entry.is_directory() => Standing::Own(None),
-            _ => Standing::Foreign,
+        let pair = (!entry.is_directory() && !is_too_recent)
+            .then(|| partitioner.assign(&entry))
+            .filter(|_| !attempt.terms.dry_run);
+        let assignment = match pair.unwrap_or(0) == attempt.terms.pair {
+            true if is_too_recent => Assignment::TooRecent,
+            is_own if is_own || entry.is_directory() => Assignment::Own(None),
+            _ => Assignment::OtherPair,
         };
-        weight = weight.saturating_add(if hashes && standing != Standing::Foreign { entry.size() } else { 0 });
-        batch.push(Item { entry, standing, unreadable: None });
+        weight = weight.saturating_add(if hashes && assignment != Assignment::OtherPair { entry.size() } else { 0 });
+        batch.push(Item { entry, assignment, unreadable: None });
         if batch.len() >= BATCH || weight >= HASHED_TOGETHER {
-            attempt.progress.count(|tally| tally.listed = files);
+            attempt.progress.update(|tally| tally.listed = files);
             weight = 0;
-            pass_on(std::mem::take(&mut batch))?;
+            send_batch(std::mem::take(&mut batch))?;
         }
         Ok(())
     };
-    select_files(attempt, tree, only, &mut emit)?.map_err(|error| about_source(attempt, &error))?;
-    pass_on(batch)?;
-    if tree.is_lost() || (tree.is_file_system() && attempt.absence().is_some()) {
-        return Err(Halt::Blocked(Obstacle::StorageLost));
+    select_files(attempt, tree, only, &mut emit)?.map_err(|error| source_error(attempt, &error))?;
+    send_batch(batch)?;
+    if tree.is_unavailable() || (tree.is_file_system() && attempt.unavailable_reason().is_some()) {
+        return Err(CopyError::Blocked(BlockReason::StorageLost));
     }
     // Most likely its storage was not mounted when the gateway came back, and copying nothing is no success.
     if had_files && files == 0 {
-        return Err(Halt::Blocked(Obstacle::SourceEmptied));
+        return Err(CopyError::Blocked(BlockReason::SourceEmptied));
     }
-    listing.finish(Closing { files, digest: division.digest() })?;
-    Ok(kept.finish()?)
+    listing.finish(ListingTrailer { files, digest: partitioner.digest() })?;
+    Ok(stored.finish()?)
 }
 
-fn send_file(attempt: &Attempt, tree: &dyn Tree, file: &Wanted, out: &mut Sink) -> Result<(), Halt> {
+fn send_file(
+    attempt: &Attempt,
+    tree: &dyn Tree,
+    file: &RequestedFile,
+    out: &mut RecordWriter,
+) -> Result<(), CopyError> {
     let mut tries = (0..TRIES).map(|tried| try_file(attempt, tree, file, (u64::MAX, tried == 0), out));
     let Err(error) = tries.find(|tried| !matches!(tried, Ok(Ok(false)))).unwrap_or(Ok(Err(kept_changing())))? else {
         return Ok(());
     };
-    attempt.check(&error, tree)?;
-    Ok(out.record(&Content::Unreadable(error.to_string()))?)
+    attempt.check_fatal(&error, tree)?;
+    Ok(out.record(&ContentRecord::Unreadable(error.to_string()))?)
 }
 
 /// Sends a file once, unless it is larger than `most`. False if it has changed meanwhile.
@@ -188,34 +196,34 @@ fn send_file(attempt: &Attempt, tree: &dyn Tree, file: &Wanted, out: &mut Sink) 
 fn try_file(
     attempt: &Attempt,
     tree: &dyn Tree,
-    file: &Wanted,
+    file: &RequestedFile,
     (most, is_first): (u64, bool),
-    out: &mut Sink,
+    out: &mut RecordWriter,
 ) -> io::Result<io::Result<bool>> {
-    let mut reading = match tree.open(&file.path) {
-        Ok(reading) if reading.facts().size <= most => reading,
+    let mut reader = match tree.open(&file.path) {
+        Ok(reader) if reader.version().size <= most => reader,
         opened => return Ok(opened.map(|_| false)),
     };
-    let facts = reading.facts();
+    let version = reader.version();
     // What the destination has is worth something only if it came from this very version.
-    let from = file.from.as_ref().filter(|from| is_first && from.facts == facts && from.offset < facts.size);
+    let from = file.from.as_ref().filter(|from| is_first && from.version == version && from.offset < version.size);
     let digest = from.and_then(|from| Digest::resume(from.offset, &from.subtrees)).unwrap_or_else(Digest::new);
     // It may have been written through a memory map while no attempt was reading it.
     let is_recent =
-        tree.is_file_system() && facts.version.1.0 > attempt.terms.began_at.timestamp() - WRITEBACK_WITHIN_S;
-    let is_doubtful = digest.offset() > 0 && is_recent;
-    out.record(&Content::Begin { index: file.index, facts, offset: digest.offset() })?;
-    let read = read_through(&mut *reading, digest, |step| match step {
-        Step::Data(bytes) => out.record(&Content::Data(bytes.len() as u64)).and_then(|()| out.bytes(bytes)),
-        Step::Hole(len) => out.record(&Content::Hole(len)),
-        Step::Block(hash) => out.record(&Content::Block(hash)).and_then(|()| out.flush()),
+        tree.is_file_system() && version.change_id.1.0 > attempt.terms.began_at.timestamp() - WRITEBACK_WITHIN_S;
+    let may_have_missed_writes = digest.offset() > 0 && is_recent;
+    out.record(&ContentRecord::Begin { index: file.index, version, offset: digest.offset() })?;
+    let read = read_through(&mut *reader, digest, |step| match step {
+        Step::Data(bytes) => out.record(&ContentRecord::Data(bytes.len() as u64)).and_then(|()| out.bytes(bytes)),
+        Step::Hole(len) => out.record(&ContentRecord::Hole(len)),
+        Step::Block(hash) => out.record(&ContentRecord::Block(hash)).and_then(|()| out.flush()),
     })?;
     let read = read.and_then(|hash| match hash {
-        Some(hash) if is_doubtful || reading.is_doubtful() => {
+        Some(hash) if may_have_missed_writes || reader.may_have_missed_writes() => {
             Ok(reads_the_same(attempt, tree, &file.path, hash)?.then_some(hash))
         }
         hash => Ok(hash),
     });
-    out.record(&read.as_ref().ok().copied().flatten().map_or(Content::Abandon, Content::End))?;
+    out.record(&read.as_ref().ok().copied().flatten().map_or(ContentRecord::Abandon, ContentRecord::End))?;
     Ok(read.map(|hash| hash.is_some()))
 }

@@ -6,7 +6,7 @@ use bytes::{Buf, Bytes};
 use futures_executor::block_on;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use spanlease_multipath::{StreamReader, StreamWriter};
-use spanlease_storage::{Facts, TreePath, read_frame, write_frame};
+use spanlease_storage::{FileVersion, TreePath, read_frame, write_frame};
 use uuid::Uuid;
 
 use crate::digest::Hash;
@@ -16,20 +16,20 @@ pub(crate) const LISTING: u8 = 0;
 /// From the source.
 pub(crate) const CONTENTS: u8 = 1;
 /// From the destination.
-pub(crate) const WANTS: u8 = 0;
-/// From the source, to the questions among the wants.
-pub(crate) const ANSWERS: u8 = 2;
+pub(crate) const REQUESTS: u8 = 0;
+/// From the source, to the questions among the requests.
+pub(crate) const REPLIES: u8 = 2;
 
 /// Bytes of a file go to the stream as they are, and are not copied, from this many on.
 const LARGE: usize = 64 << 10;
 
 /// The destination's answer to the listing, item by item.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Want {
+pub(crate) enum Request {
     /// It leaves the next `skip` items, and wants the `take` after them.
     Run { skip: u64, take: u64 },
     /// The same for one item, of which it has a part.
-    Rest { skip: u64, from: Box<Position> },
+    Rest { skip: u64, from: Box<ResumePoint> },
     /// It goes through the listing once more, from the top.
     Rewind,
     /// Has this probe appeared in this directory? The answer is a `bool`.
@@ -40,19 +40,19 @@ pub(crate) enum Want {
 
 /// How far one version of a file has come.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Position {
-    pub(crate) facts: Facts,
+pub(crate) struct ResumePoint {
+    pub(crate) version: FileVersion,
     pub(crate) offset: u64,
     pub(crate) subtrees: Vec<Hash>,
 }
 
 /// A wanted file is any number of tries from `Begin` to `Abandon`, and then one up to `End`, or else `Unreadable`.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Content {
+pub(crate) enum ContentRecord {
     /// `index` counts the listing's items.
     Begin {
         index: u64,
-        facts: Facts,
+        version: FileVersion,
         offset: u64,
     },
     /// This many bytes follow the record. Neither they nor a hole go past the end of a block.
@@ -65,18 +65,18 @@ pub(crate) enum Content {
     Unreadable(String),
 }
 
-pub(crate) fn nonsense(what: &str) -> io::Error {
+pub(crate) fn protocol_error(what: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("the peer sent {what}"))
 }
 
-/// Blocking, buffered writing to a stream. By default it has no stream, and only gathers.
+/// Blocking, buffered writing to a stream. By default it has no stream, and only buffers.
 #[derive(Default)]
-pub(crate) struct Sink {
+pub(crate) struct RecordWriter {
     stream: Option<(StreamWriter, usize)>,
     buffer: Vec<u8>,
 }
 
-impl Sink {
+impl RecordWriter {
     pub(crate) fn new(stream: StreamWriter, size: usize) -> Self {
         Self { stream: Some((stream, size)), buffer: Vec::new() }
     }
@@ -95,8 +95,8 @@ impl Sink {
         self.flush_if_full()
     }
 
-    pub(crate) fn append(&mut self, gathered: Self) -> io::Result<()> {
-        self.bytes(gathered.buffer.into())
+    pub(crate) fn append(&mut self, buffered: Self) -> io::Result<()> {
+        self.bytes(buffered.buffer.into())
     }
 
     fn write(&self, bytes: Bytes) -> io::Result<()> {
@@ -122,13 +122,13 @@ impl Sink {
 }
 
 /// Blocking reading from a stream.
-pub(crate) struct Tap {
+pub(crate) struct RecordReader {
     stream: StreamReader,
     current: Bytes,
     body: Vec<u8>,
 }
 
-impl Tap {
+impl RecordReader {
     pub(crate) fn new(stream: StreamReader) -> Self {
         Self { stream, current: Bytes::new(), body: Vec::new() }
     }
@@ -142,7 +142,7 @@ impl Tap {
     }
 
     pub(crate) fn expect<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        self.record()?.ok_or_else(|| nonsense("a stream that ends early"))
+        self.record()?.ok_or_else(|| protocol_error("a stream that ends early"))
     }
 
     fn fill(&mut self) -> io::Result<()> {
@@ -156,11 +156,11 @@ impl Tap {
     pub(crate) fn bytes(&mut self, most: u64) -> io::Result<Bytes> {
         self.fill()?;
         let bytes = self.current.split_to(most.min(self.current.len() as u64) as usize);
-        if bytes.is_empty() { Err(nonsense("a file that ends early")) } else { Ok(bytes) }
+        if bytes.is_empty() { Err(protocol_error("a file that ends early")) } else { Ok(bytes) }
     }
 }
 
-impl Read for Tap {
+impl Read for RecordReader {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         self.fill()?;
         let len = out.len().min(self.current.len());

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use spanlease_storage::Storage;
 use uuid::Uuid;
 
-use crate::{multiplexer::Carriers, redirect::Captures};
+use crate::{multiplexer::ReservationSessions, redirect::RedirectTables};
 
 /// Gives a secret for a purpose and an id, which is the same after a restart.
 pub type DeriveSecret = Box<dyn Fn(&str, Uuid) -> [u8; 32] + Send + Sync>;
@@ -18,6 +18,6 @@ pub struct LiveContext {
     /// The gateway's address as others see it, if the operator has given one.
     pub advertise: Option<IpAddr>,
     pub derive_secret: DeriveSecret,
-    pub carriers: Carriers,
-    pub captures: Captures,
+    pub sessions: ReservationSessions,
+    pub redirects: RedirectTables,
 }

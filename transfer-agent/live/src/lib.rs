@@ -17,7 +17,7 @@ mod splice;
 pub use self::share::fuzzing;
 pub use self::{
     context::{DeriveSecret, LiveContext},
-    multiplexer::Carriers,
-    redirect::{Captures, cannot_route, connect_unrouted},
-    services::Duties,
+    multiplexer::ReservationSessions,
+    redirect::{RedirectTables, cannot_route, connect_unrouted},
+    services::Services,
 };

@@ -1,4 +1,4 @@
-//! Hands each channel that the peer opens to the duty or the copy that it is for.
+//! Hands each channel that the peer opens to the service or the copy that it is for.
 //!
 //! A channel begins with a stream of its own that holds, in postcard, the name of a line and that line's request.
 
@@ -16,83 +16,83 @@ use uuid::Uuid;
 
 /// How many connections each end of a pair may accept, over all its services.
 const MAX_CONNECTIONS: usize = 1024;
-const OPENING: u8 = 31;
-const MAX_OPENING: usize = 16 << 10;
+const HEADER: u8 = 31;
+const MAX_HEADER: usize = 16 << 10;
 /// The peer may have had its grant first. A call waits this long for its line to open here.
-const LINE_OPENS_WITHIN: Duration = Duration::from_secs(10);
+const REGISTERS_WITHIN: Duration = Duration::from_secs(10);
 
-type Call = (Channel, Vec<u8>);
+type IncomingChannel = (Channel, Vec<u8>);
 
-pub(crate) struct Switchboard {
+pub(crate) struct Multiplexer {
     session: Session,
     peer: Pin,
-    lines: watch::Sender<HashMap<String, mpsc::UnboundedSender<Call>>>,
-    slots: Arc<Semaphore>,
-    cut_off: watch::Sender<bool>,
+    acceptors: watch::Sender<HashMap<String, mpsc::UnboundedSender<IncomingChannel>>>,
+    permits: Arc<Semaphore>,
+    unreachable: watch::Sender<bool>,
 }
 
 /// The calls on one line. Dropping it closes the line.
-pub(crate) struct Line {
-    board: Arc<Switchboard>,
+pub(crate) struct Acceptor {
+    multiplexer: Arc<Multiplexer>,
     name: String,
-    calls: mpsc::UnboundedReceiver<Call>,
+    incoming: mpsc::UnboundedReceiver<IncomingChannel>,
 }
 
-impl Switchboard {
+impl Multiplexer {
     pub(crate) fn new(session: Session, peer: Pin) -> Self {
-        let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        Self { session, peer, lines: watch::Sender::default(), slots, cut_off: watch::Sender::default() }
+        let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        Self { session, peer, acceptors: watch::Sender::default(), permits, unreachable: watch::Sender::default() }
     }
 
     /// It does not wait for the peer, so data can follow at once.
-    pub(crate) async fn call(&self, line: &str, request: &impl Serialize) -> io::Result<Channel> {
-        let (channel, opening) =
-            (self.session.open(), postcard::to_stdvec(&(line, request)).map_err(io::Error::other)?);
-        let writer = channel.writer(OPENING, true)?;
-        writer.write(opening.into()).await?;
+    pub(crate) async fn open_channel(&self, name: &str, request: &impl Serialize) -> io::Result<Channel> {
+        let (channel, header) = (self.session.open(), postcard::to_stdvec(&(name, request)).map_err(io::Error::other)?);
+        let writer = channel.writer(HEADER, true)?;
+        writer.write(header.into()).await?;
         writer.finish()?;
         Ok(channel)
     }
 
-    pub(crate) fn answer(self: &Arc<Self>, name: String) -> Line {
-        let (sender, calls) = mpsc::unbounded_channel();
-        self.lines.send_modify(|lines| drop(lines.insert(name.clone(), sender)));
-        Line { board: self.clone(), name, calls }
+    pub(crate) fn register(self: &Arc<Self>, name: String) -> Acceptor {
+        let (sender, incoming) = mpsc::unbounded_channel();
+        self.acceptors.send_modify(|acceptors| drop(acceptors.insert(name.clone(), sender)));
+        Acceptor { multiplexer: self.clone(), name, incoming }
     }
 
-    pub(crate) async fn operate(self: Arc<Self>) {
+    pub(crate) async fn accept_channels(self: Arc<Self>) {
         let mut waiting = JoinSet::new();
         while let Some(channel) = self.session.accept().await {
             while waiting.try_join_next().is_some() {}
-            waiting.spawn(self.clone().put_through(channel));
+            waiting.spawn(self.clone().dispatch(channel));
         }
     }
 
-    async fn put_through(self: Arc<Self>, channel: Channel) -> Option<()> {
-        let (mut reader, mut opening) = (channel.reader(OPENING).ok()?, Vec::new());
+    async fn dispatch(self: Arc<Self>, channel: Channel) -> Option<()> {
+        let (mut reader, mut header) = (channel.reader(HEADER).ok()?, Vec::new());
         while let Some(piece) = reader.read().await.ok()? {
-            opening.extend(piece);
-            (opening.len() <= MAX_OPENING).then_some(())?;
+            header.extend(piece);
+            (header.len() <= MAX_HEADER).then_some(())?;
         }
-        let (name, request): (String, _) = postcard::take_from_bytes(&opening).ok()?;
-        let mut lines = self.lines.subscribe();
-        let lines = tokio::time::timeout(LINE_OPENS_WITHIN, lines.wait_for(|lines| lines.contains_key(&name))).await;
-        lines.ok()?.ok()?.get(&name)?.send((channel, request.into())).ok()
+        let (name, request): (String, _) = postcard::take_from_bytes(&header).ok()?;
+        let mut acceptors = self.acceptors.subscribe();
+        let acceptors =
+            tokio::time::timeout(REGISTERS_WITHIN, acceptors.wait_for(|acceptors| acceptors.contains_key(&name))).await;
+        acceptors.ok()?.ok()?.get(&name)?.send((channel, request.into())).ok()
     }
 
     /// Leave for one more connection, or the reason why there is none.
-    pub(crate) fn slot(&self) -> Result<OwnedSemaphorePermit, String> {
+    pub(crate) fn connection_permit(&self) -> Result<OwnedSemaphorePermit, String> {
         let full = |_| format!("a connection was refused, since this end of the pair has {MAX_CONNECTIONS} already");
-        self.slots.clone().try_acquire_owned().map_err(full)
+        self.permits.clone().try_acquire_owned().map_err(full)
     }
 
-    pub(crate) fn set_cut_off(&self, cut_off: bool) {
-        self.cut_off.send_if_modified(|was| std::mem::replace(was, cut_off) != cut_off);
+    pub(crate) fn set_unreachable(&self, unreachable: bool) {
+        self.unreachable.send_if_modified(|was| std::mem::replace(was, unreachable) != unreachable);
     }
 
     /// Returns when no path has worked for too long.
-    pub(crate) async fn given_up(&self) {
-        let _ = self.cut_off.subscribe().wait_for(|cut_off| *cut_off).await;
+    pub(crate) async fn peer_unreachable(&self) {
+        let _ = self.unreachable.subscribe().wait_for(|unreachable| *unreachable).await;
     }
 
     /// Whether the peer has all that was said, or the session has ended.
@@ -103,11 +103,11 @@ impl Switchboard {
     }
 }
 
-impl Line {
+impl Acceptor {
     /// A call whose request cannot be read is dropped.
     pub(crate) async fn next<T: DeserializeOwned>(&mut self) -> (Channel, T) {
         loop {
-            let Some((channel, request)) = self.calls.recv().await else { return std::future::pending().await };
+            let Some((channel, request)) = self.incoming.recv().await else { return std::future::pending().await };
             if let Ok(request) = postcard::from_bytes(&request) {
                 return (channel, request);
             }
@@ -115,41 +115,48 @@ impl Line {
     }
 }
 
-impl Drop for Line {
+impl Drop for Acceptor {
     fn drop(&mut self) {
-        self.board.lines.send_modify(|lines| drop(lines.remove(&self.name)));
+        self.multiplexer.acceptors.send_modify(|acceptors| drop(acceptors.remove(&self.name)));
     }
 }
 
 /// The sessions of this agent's reservations, by their grants.
 #[derive(Default)]
-pub struct Carriers(watch::Sender<HashMap<Uuid, Arc<Switchboard>>>);
+pub struct ReservationSessions(watch::Sender<HashMap<Uuid, Arc<Multiplexer>>>);
 
-impl Carriers {
-    pub(crate) fn set(&self, grant: Uuid, board: Option<Arc<Switchboard>>) {
-        self.0.send_modify(|boards| match board {
-            Some(board) => drop(boards.insert(grant, board)),
-            None => drop(boards.remove(&grant)),
+impl ReservationSessions {
+    pub(crate) fn set(&self, grant: Uuid, multiplexer: Option<Arc<Multiplexer>>) {
+        self.0.send_modify(|multiplexers| match multiplexer {
+            Some(multiplexer) => drop(multiplexers.insert(grant, multiplexer)),
+            None => drop(multiplexers.remove(&grant)),
         });
     }
 
     /// Waits for a reservation's session with this peer, and for a channel on it to the other end of `label`.
-    pub async fn board(&self, grant: Uuid, peer: Pin, side: Side, label: &str) -> io::Result<(Session, Channel)> {
-        let mut boards = self.0.subscribe();
+    pub async fn open_copy_channel(
+        &self,
+        grant: Uuid,
+        peer: Pin,
+        side: Side,
+        label: &str,
+    ) -> io::Result<(Session, Channel)> {
+        let mut multiplexers = self.0.subscribe();
         loop {
-            let board = boards.borrow_and_update().get(&grant).filter(|board| board.peer == peer).cloned();
-            let met = async {
-                let Some(board) = board else { return std::future::pending().await };
+            let multiplexer =
+                multiplexers.borrow_and_update().get(&grant).filter(|multiplexer| multiplexer.peer == peer).cloned();
+            let opened = async {
+                let Some(multiplexer) = multiplexer else { return std::future::pending().await };
                 let channel = match side {
-                    Side::Source => board.call(label, &()).await?,
-                    Side::Destination => board.answer(label.into()).next::<()>().await.0,
+                    Side::Source => multiplexer.open_channel(label, &()).await?,
+                    Side::Destination => multiplexer.register(label.into()).next::<()>().await.0,
                 };
-                Ok((board.session.clone(), channel))
+                Ok((multiplexer.session.clone(), channel))
             };
             tokio::select! {
                 biased;
-                met = met => return met,
-                _ = boards.changed() => {}
+                opened = opened => return opened,
+                _ = multiplexers.changed() => {}
             }
         }
     }

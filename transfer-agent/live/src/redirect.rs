@@ -71,13 +71,13 @@ async fn nft(arguments: &[&str], input: &str) -> Result<(Child, Option<ChildStdi
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(refused)?;
     let mut pipe = child.stdin.take();
     if let Some(pipe) = &mut pipe {
-        // If it has died already, its own complaint is the better one.
+        // If it has died already, its own error is the better one.
         let _ = pipe.write_all(input.as_bytes()).await;
     }
     Ok((child, pipe))
 }
 
-fn complaint(stderr: &[u8]) -> Failure {
+fn nft_error(stderr: &[u8]) -> Failure {
     refused(format_args!("nft says \"{}\"", String::from_utf8_lossy(stderr).lines().next().unwrap_or("nothing")))
 }
 
@@ -88,7 +88,7 @@ pub async fn cannot_route(allowed: &[IpNet]) -> Option<String> {
         let script = script("spanlease_trial", &[Rule { from: vec![net], to: vec![net], port: 1 }]);
         let (child, _) = nft(&["--check", "--file", "-"], &script).await?;
         let output = child.wait_with_output().await.map_err(refused)?;
-        if output.status.success() { Ok(()) } else { Err(complaint(&output.stderr)) }
+        if output.status.success() { Ok(()) } else { Err(nft_error(&output.stderr)) }
     };
     let tried = tokio::time::timeout(NFT_ANSWERS_WITHIN, trial).await.map_err(refused).flatten();
     tried.err().map(|failure| failure.detail)
@@ -98,18 +98,18 @@ type RouteRules = (Uuid, Vec<Rule>);
 
 /// The rules of all of this agent's routes.
 #[derive(Default)]
-pub struct Captures(Mutex<Vec<Weak<RouteRules>>>);
+pub struct RedirectTables(Mutex<Vec<Weak<RouteRules>>>);
 
 /// Dropping it removes the rules.
-pub(crate) struct Capture {
+pub(crate) struct RedirectTable {
     child: Child,
     _pipe: Option<ChildStdin>,
     _claim: Arc<RouteRules>,
 }
 
-impl Captures {
+impl RedirectTables {
     /// Returns once the rules are in force.
-    pub(crate) async fn start(&self, service: Uuid, rules: Vec<Rule>) -> Result<Capture, Failure> {
+    pub(crate) async fn start(&self, service: Uuid, rules: Vec<Rule>) -> Result<RedirectTable, Failure> {
         let table = format!("spanlease_{}_{:08x}", service.simple(), rand::random::<u32>());
         // The second command answers on stdout only if the first has made the table.
         let input = format!("{}list table inet {table}\n", script(&table, &rules));
@@ -127,13 +127,13 @@ impl Captures {
             }
             None
         };
-        let mut said = [0; 512];
+        let mut message = [0; 512];
         tokio::select! {
             Some(()) = listed => Ok(()),
-            len = stderr.read(&mut said) => Err(complaint(&said[..len.unwrap_or(0)])),
+            len = stderr.read(&mut message) => Err(nft_error(&message[..len.unwrap_or(0)])),
             () = tokio::time::sleep(NFT_ANSWERS_WITHIN) => Err(refused("nft does not answer")),
         }?;
-        Ok(Capture { child, _pipe: pipe, _claim: claim })
+        Ok(RedirectTable { child, _pipe: pipe, _claim: claim })
     }
 
     fn claim(&self, service: Uuid, rules: Vec<Rule>) -> Result<Arc<RouteRules>, Failure> {
@@ -149,7 +149,7 @@ impl Captures {
     }
 }
 
-impl Capture {
+impl RedirectTable {
     /// Returns if something else has ended the child, and so removed the rules.
     pub(crate) async fn lost(&mut self) -> Failure {
         let _ = self.child.wait().await;

@@ -19,8 +19,8 @@ use tokio::{
 
 use crate::{
     redirect::{Rule, original_destination},
-    service::{Post, bind},
-    splice::{Inflow, splice},
+    service::{Service, bind},
+    splice::{ChannelReader, splice},
 };
 
 /// The proxy has accepted the client already, which can therefore not try again by itself. So the far end does.
@@ -33,8 +33,8 @@ fn within(nets: &[IpNet], address: SocketAddr) -> bool {
     nets.iter().any(|net| net.contains(&address.ip()))
 }
 
-pub(crate) async fn run(post: &Arc<Post>, own: &[IpNet], far: &[IpNet]) -> Result<Infallible, Failure> {
-    own.iter().try_for_each(|net| post.check(*net))?;
+pub(crate) async fn run(service: &Arc<Service>, own: &[IpNet], far: &[IpNet]) -> Result<Infallible, Failure> {
+    own.iter().try_for_each(|net| service.check_allowed(*net))?;
     let (mut listeners, mut rules) = (Vec::new(), Vec::new());
     for any in [IpAddr::from(Ipv4Addr::UNSPECIFIED), Ipv6Addr::UNSPECIFIED.into()] {
         let family =
@@ -47,54 +47,61 @@ pub(crate) async fn run(post: &Arc<Post>, own: &[IpNet], far: &[IpNet]) -> Resul
             listeners.push(listener);
         }
     }
-    let mut capture = post.agent.captures.start(post.service, rules).await?;
-    post.set_outcome(Ok(()));
+    let mut table = service.context.redirects.start(service.id, rules).await?;
+    service.set_outcome(Ok(()));
 
     let accept = |stream: TcpStream| {
         // Anybody can reach the listener's own port, but then was not going to the far hosts.
         let from_own_host = stream.peer_addr().is_ok_and(|client| within(own, client));
         let destination = original_destination(&stream).filter(|server| from_own_host && within(far, *server));
-        let post = post.clone();
+        let service = service.clone();
         async move {
-            let channel = post.call(&destination.ok_or(io::ErrorKind::PermissionDenied)?).await?;
-            let inflow = Inflow::new(&channel)?;
-            splice(stream, channel, inflow).await
+            let channel = service.open_channel(&destination.ok_or(io::ErrorKind::PermissionDenied)?).await?;
+            let reader = ChannelReader::new(&channel)?;
+            splice(stream, channel, reader).await
         }
     };
-    let answer = |channel, server| {
-        let (post, allowed) = (post.clone(), within(own, server));
-        async move { if allowed { reach(&post, channel, server).await } else { Ok(()) } }
+    let connect = |channel, server| {
+        let (service, allowed) = (service.clone(), within(own, server));
+        async move { if allowed { connect_to_server(&service, channel, server).await } else { Ok(()) } }
     };
     let listening = async {
-        let each = Vec::from_iter(listeners.into_iter().map(|listener| Box::pin(post.accept_each(listener, accept))));
+        let each = Vec::from_iter(
+            listeners.into_iter().map(|listener| Box::pin(service.accept_each_connection(listener, accept))),
+        );
         if each.is_empty() { pending().await } else { select_all(each).await.0 }
     };
     tokio::select! {
         never = listening => Ok(never),
-        never = post.answer_each(answer) => Ok(never),
-        lost = capture.lost() => Err(lost),
+        never = service.accept_each_channel(connect) => Ok(never),
+        lost = table.lost() => Err(lost),
     }
 }
 
-async fn reach(post: &Post, channel: Channel, server: SocketAddr) -> io::Result<()> {
-    let mut inflow = Inflow::new(&channel)?;
+async fn connect_to_server(service: &Service, channel: Channel, server: SocketAddr) -> io::Result<()> {
+    let mut reader = ChannelReader::new(&channel)?;
     let client_gone = async {
         tokio::select! {
             () = channel.closed() => {}
-            () = inflow.ends_empty() => sleep(SILENT_CLIENT_WAITS).await,
+            () = reader.ends_empty() => sleep(SILENT_CLIENT_WAITS).await,
         }
     };
-    let stream = connect_patiently(post, server, client_gone).await?;
-    splice(stream, channel, inflow).await
+    let stream = connect_with_retries(service, server, client_gone).await?;
+    splice(stream, channel, reader).await
 }
 
 /// The first try is made whatever the client does, since it may have said all that it had to, and left.
-async fn connect_patiently(post: &Post, server: SocketAddr, client_gone: impl Future) -> io::Result<TcpStream> {
+async fn connect_with_retries(
+    service: &Service,
+    server: SocketAddr,
+    client_gone: impl Future,
+) -> io::Result<TcpStream> {
     let (give_up, mut pause) = (Instant::now() + SERVER_STARTS_WITHIN, RETRY_PAUSES.0);
     let mut client_gone = std::pin::pin!(client_gone);
     loop {
-        let connected = post.connect(server).await;
-        post.set_trouble(connected.as_ref().err().map(|error| format!("cannot connect to {server}: {error}")));
+        let connected = service.connect(server).await;
+        service
+            .set_connection_error(connected.as_ref().err().map(|error| format!("cannot connect to {server}: {error}")));
         match connected {
             Err(error) if error.kind() != io::ErrorKind::PermissionDenied && Instant::now() < give_up => {
                 tokio::select! {

@@ -1,4 +1,4 @@
-//! What every duty needs: its line to the peer, its listener, its bounds, and its report.
+//! What every service needs: its line to the peer, its listener, its bounds, and its report.
 
 use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -17,28 +17,28 @@ use tokio::{
 };
 use uuid::Uuid;
 
-use crate::{context::LiveContext, multiplexer::Switchboard, splice};
+use crate::{context::LiveContext, multiplexer::Multiplexer, splice};
 
 const BACKLOG: u32 = 1024;
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 /// After a failure to accept, which is most often a lack of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-pub(crate) struct Post {
-    pub(crate) agent: Arc<LiveContext>,
-    pub(crate) service: Uuid,
-    board: Arc<Switchboard>,
-    /// `None` until the duty has started or failed to.
+pub(crate) struct Service {
+    pub(crate) context: Arc<LiveContext>,
+    pub(crate) id: Uuid,
+    multiplexer: Arc<Multiplexer>,
+    /// `None` until the service has started or failed to.
     report: Mutex<Option<DutyReport>>,
-    news: Arc<Notify>,
+    changed: Arc<Notify>,
 }
 
 /// Counts a connection while it lasts.
-struct Counted(Arc<Post>);
+struct ConnectionGuard(Arc<Service>);
 
-impl Drop for Counted {
+impl Drop for ConnectionGuard {
     fn drop(&mut self) {
-        self.0.edit(|report| report.connections = report.connections.saturating_sub(1));
+        self.0.update_report(|report| report.connections = report.connections.saturating_sub(1));
     }
 }
 
@@ -63,52 +63,57 @@ pub(crate) fn bind(address: SocketAddr) -> Result<TcpListener, Failure> {
     })
 }
 
-impl Post {
-    pub(crate) fn new(agent: Arc<LiveContext>, board: Arc<Switchboard>, service: Uuid, news: Arc<Notify>) -> Self {
-        Self { agent, service, board, report: Mutex::new(None), news }
+impl Service {
+    pub(crate) fn new(
+        context: Arc<LiveContext>,
+        multiplexer: Arc<Multiplexer>,
+        id: Uuid,
+        changed: Arc<Notify>,
+    ) -> Self {
+        Self { context, id, multiplexer, report: Mutex::new(None), changed }
     }
 
     pub(crate) fn report(&self) -> Option<DutyReport> {
         self.report.lock().clone()
     }
 
-    fn edit(&self, change: impl FnOnce(&mut DutyReport)) {
-        change(self.report.lock().get_or_insert_with(|| DutyReport { service: self.service, ..DutyReport::default() }));
+    fn update_report(&self, change: impl FnOnce(&mut DutyReport)) {
+        change(self.report.lock().get_or_insert_with(|| DutyReport { service: self.id, ..DutyReport::default() }));
     }
 
-    /// Says whether the duty has started.
+    /// Says whether the service has started.
     pub(crate) fn set_outcome(&self, outcome: Result<(), Failure>) {
         let error = outcome.err();
-        self.edit(|report| {
+        self.update_report(|report| {
             if let Some(error) = error.as_ref().filter(|_| report.error != error) {
-                tracing::warn!(service = %self.service, "{error}");
+                tracing::warn!(service = %self.id, "{error}");
             }
             report.error = error;
         });
-        self.news.notify_one();
+        self.changed.notify_one();
     }
 
     /// Says why the latest connection failed, or that it did not.
-    pub(crate) fn set_trouble(&self, trouble: Option<String>) {
-        self.edit(|report| report.trouble = trouble);
+    pub(crate) fn set_connection_error(&self, error: Option<String>) {
+        self.update_report(|report| report.trouble = error);
     }
 
     pub(crate) fn set_certificate(&self, certificate: String) {
-        self.edit(|report| report.certificate = Some(certificate));
+        self.update_report(|report| report.certificate = Some(certificate));
     }
 
-    pub(crate) fn check(&self, wanted: impl Into<ipnet::IpNet>) -> Result<(), Failure> {
-        check_allowed(&self.agent.allowed_nets, wanted)
+    pub(crate) fn check_allowed(&self, wanted: impl Into<ipnet::IpNet>) -> Result<(), Failure> {
+        check_allowed(&self.context.allowed_nets, wanted)
     }
 
     pub(crate) fn listen(&self, address: SocketAddr) -> Result<TcpListener, Failure> {
-        self.check(address.ip())?;
+        self.check_allowed(address.ip())?;
         bind(address)
     }
 
     pub(crate) async fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
         // The kernel would take the unspecified address for loopback.
-        if address.ip().to_canonical().is_unspecified() || self.check(address.ip()).is_err() {
+        if address.ip().to_canonical().is_unspecified() || self.check_allowed(address.ip()).is_err() {
             return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it is not within the agent's --allow-net"));
         }
         let stream = tokio::time::timeout(CONNECT_WITHIN, TcpStream::connect(address)).await??;
@@ -116,27 +121,27 @@ impl Post {
         Ok(stream)
     }
 
-    /// Opens a channel to the other end of this duty.
-    pub(crate) async fn call(&self, request: &impl Serialize) -> io::Result<Channel> {
-        self.board.call(&self.service.to_string(), request).await
+    /// Opens a channel to the other end of this service.
+    pub(crate) async fn open_channel(&self, request: &impl Serialize) -> io::Result<Channel> {
+        self.multiplexer.open_channel(&self.id.to_string(), request).await
     }
 
     /// Runs `work` beside the others, until it is done or the peer has been out of reach for too long.
     fn spawn<F: Future + Send + 'static>(&self, tasks: &mut JoinSet<()>, held: impl Send + 'static, work: F) {
         while tasks.try_join_next().is_some() {}
-        let board = self.board.clone();
+        let multiplexer = self.multiplexer.clone();
         tasks.spawn(async move {
             let _held = held;
             tokio::select! {
                 biased;
-                () = board.given_up() => {}
+                () = multiplexer.peer_unreachable() => {}
                 _ = work => {}
             }
         });
     }
 
     /// Serves each connection. They end when this future is dropped.
-    pub(crate) async fn accept_each<F: Future + Send + 'static>(
+    pub(crate) async fn accept_each_connection<F: Future + Send + 'static>(
         self: &Arc<Self>,
         listener: TcpListener,
         serve: impl Fn(TcpStream) -> F,
@@ -146,31 +151,33 @@ impl Post {
             let stream = match listener.accept().await {
                 Ok((stream, _)) => stream,
                 Err(error) => {
-                    self.set_trouble(Some(format!("cannot accept a connection: {error}")));
+                    self.set_connection_error(Some(format!("cannot accept a connection: {error}")));
                     tokio::time::sleep(ACCEPT_PAUSE).await;
                     continue;
                 }
             };
-            let slot = splice::prepare(&stream).map_err(|error| error.to_string()).and_then(|()| self.board.slot());
-            match slot {
-                Ok(slot) => {
-                    self.edit(|report| report.connections += 1);
-                    self.spawn(&mut connections, (slot, Counted(self.clone())), serve(stream));
+            let connection_permit = splice::prepare(&stream)
+                .map_err(|error| error.to_string())
+                .and_then(|()| self.multiplexer.connection_permit());
+            match connection_permit {
+                Ok(connection_permit) => {
+                    self.update_report(|report| report.connections += 1);
+                    self.spawn(&mut connections, (connection_permit, ConnectionGuard(self.clone())), serve(stream));
                 }
-                Err(trouble) => self.set_trouble(Some(trouble)),
+                Err(error) => self.set_connection_error(Some(error)),
             }
         }
     }
 
-    /// Serves each call from the other end of this duty. They end when this future is dropped.
-    pub(crate) async fn answer_each<T: DeserializeOwned, F: Future + Send + 'static>(
+    /// Serves each call from the other end of this service. They end when this future is dropped.
+    pub(crate) async fn accept_each_channel<T: DeserializeOwned, F: Future + Send + 'static>(
         &self,
         serve: impl Fn(Channel, T) -> F,
     ) -> Infallible {
-        let (mut line, mut calls) = (self.board.answer(self.service.to_string()), JoinSet::new());
+        let (mut acceptor, mut channels) = (self.multiplexer.register(self.id.to_string()), JoinSet::new());
         loop {
-            let (channel, request) = line.next().await;
-            self.spawn(&mut calls, (), serve(channel, request));
+            let (channel, request) = acceptor.next().await;
+            self.spawn(&mut channels, (), serve(channel, request));
         }
     }
 }

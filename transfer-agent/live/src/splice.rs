@@ -36,12 +36,12 @@ pub(crate) fn allow_close(stream: &TcpStream) -> io::Result<()> {
 }
 
 /// The far end's data, with what has been read ahead of a connection to write it to.
-pub(crate) struct Inflow {
+pub(crate) struct ChannelReader {
     reader: StreamReader,
     early: Option<Bytes>,
 }
 
-impl Inflow {
+impl ChannelReader {
     pub(crate) fn new(channel: &Channel) -> io::Result<Self> {
         Ok(Self { reader: channel.reader(DATA)?, early: None })
     }
@@ -64,7 +64,7 @@ impl Inflow {
     }
 }
 
-pub(crate) async fn splice(mut stream: TcpStream, channel: Channel, mut inflow: Inflow) -> io::Result<()> {
+pub(crate) async fn splice(mut stream: TcpStream, channel: Channel, mut reader: ChannelReader) -> io::Result<()> {
     // An owned half would send an end of data when dropped, ahead of the reset.
     let (mut from, mut to) = stream.split();
     let (sent_all, was_reset) = (SetOnce::new(), AtomicBool::new(false));
@@ -110,7 +110,7 @@ pub(crate) async fn splice(mut stream: TcpStream, channel: Channel, mut inflow: 
         let failed = loop {
             let next = tokio::select! {
                 biased;
-                next = inflow.next() => next?,
+                next = reader.next() => next?,
                 // After its end of data, nothing else would notice that the client has gone.
                 _ = async { sent_all.wait().await; to.ready(Interest::ERROR).await } => return Err(reset()),
             };

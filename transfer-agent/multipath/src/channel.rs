@@ -11,8 +11,8 @@ use tokio::sync::{
 use crate::{
     commands::{Command, CommandSender},
     frame::{ChannelId, End, StreamId},
-    stream_io::{Piece, Room, StreamCommand},
-    streams::send_buffer::Class,
+    stream_io::{Chunk, StreamCommand, WriteCredit},
+    streams::send_buffer::StreamClass,
 };
 
 /// How much a writer may queue ahead of the lanes. Live streams are many, and get less.
@@ -30,15 +30,15 @@ fn broken() -> io::Error {
 /// When the last of them is dropped, the peer's writers fail, and its readers do once they have read what was written.
 /// Until then the peer learns nothing of a reader or writer that was dropped.
 #[derive(Clone)]
-pub struct Channel(Arc<Hold>);
+pub struct Channel(Arc<ChannelInner>);
 
-struct Hold {
+struct ChannelInner {
     commands: Arc<CommandSender>,
     id: ChannelId,
     closed: Arc<Semaphore>,
 }
 
-impl Drop for Hold {
+impl Drop for ChannelInner {
     fn drop(&mut self) {
         let _ = self.commands.send(Command::Stream(StreamCommand::Release(self.id)));
     }
@@ -46,12 +46,12 @@ impl Drop for Hold {
 
 impl Channel {
     pub(crate) fn new(commands: Arc<CommandSender>, id: ChannelId) -> Self {
-        let channel = Self(Arc::new(Hold { commands, id, closed: Arc::new(Semaphore::new(0)) }));
-        let _ = channel.tell(StreamCommand::Watch(id, Room(channel.0.closed.clone())));
+        let channel = Self(Arc::new(ChannelInner { commands, id, closed: Arc::new(Semaphore::new(0)) }));
+        let _ = channel.send(StreamCommand::Watch(id, WriteCredit(channel.0.closed.clone())));
         channel
     }
 
-    fn tell(&self, command: StreamCommand) -> io::Result<()> {
+    fn send(&self, command: StreamCommand) -> io::Result<()> {
         self.0.commands.send(Command::Stream(command)).ok_or_else(broken)
     }
 
@@ -61,34 +61,34 @@ impl Channel {
 
     /// An urgent stream goes ahead of the others, and may use paths that have no allocation.
     pub fn writer(&self, number: u8, urgent: bool) -> io::Result<StreamWriter> {
-        self.open_writer(number, if urgent { Class::Urgent } else { Class::Bulk }, WRITE_AHEAD)
+        self.open_writer(number, if urgent { StreamClass::Urgent } else { StreamClass::Bulk }, WRITE_AHEAD)
     }
 
     /// A stream that somebody is waiting on. Its small messages are urgent, and its bulk outweighs a copy's.
     pub fn live_writer(&self, number: u8) -> io::Result<StreamWriter> {
-        self.open_writer(number, Class::Live, LIVE_WRITE_AHEAD)
+        self.open_writer(number, StreamClass::Live, LIVE_WRITE_AHEAD)
     }
 
-    fn open_writer(&self, number: u8, class: Class, ahead: usize) -> io::Result<StreamWriter> {
-        let (stream, room) = (self.stream(number), Arc::new(Semaphore::new(ahead)));
-        self.tell(StreamCommand::OpenWriter(stream, class, Room(room.clone())))?;
-        Ok(StreamWriter { channel: self.clone(), stream, room, piece: ahead / 4 })
+    fn open_writer(&self, number: u8, class: StreamClass, ahead: usize) -> io::Result<StreamWriter> {
+        let (stream, credit) = (self.stream(number), Arc::new(Semaphore::new(ahead)));
+        self.send(StreamCommand::OpenWriter(stream, class, WriteCredit(credit.clone())))?;
+        Ok(StreamWriter { channel: self.clone(), stream, credit, piece: ahead / 4 })
     }
 
     pub fn reader(&self, number: u8) -> io::Result<StreamReader> {
         let (stream, (sender, pieces)) = (self.stream(number), unbounded_channel());
-        self.tell(StreamCommand::OpenReader(stream, sender))?;
+        self.send(StreamCommand::OpenReader(stream, sender))?;
         Ok(StreamReader { channel: self.clone(), stream, pieces, unreported: 0, end: None })
     }
 
     /// While it is paused, what is written waits at this end.
     pub fn pause(&self, paused: bool) {
-        let _ = self.tell(StreamCommand::Pause(self.0.id, paused));
+        let _ = self.send(StreamCommand::Pause(self.0.id, paused));
     }
 
     /// Lets go of the channel now, whoever else holds it, and drops what has not been sent.
     pub fn cancel(&self) {
-        let _ = self.tell(StreamCommand::Cancel(self.0.id));
+        let _ = self.send(StreamCommand::Cancel(self.0.id));
     }
 
     /// Returns once the peer has let go of the channel, or the session has ended. There may be more to read.
@@ -100,7 +100,7 @@ impl Channel {
 pub struct StreamWriter {
     channel: Channel,
     stream: StreamId,
-    room: Arc<Semaphore>,
+    credit: Arc<Semaphore>,
     piece: usize,
 }
 
@@ -108,21 +108,21 @@ impl StreamWriter {
     pub async fn write(&self, mut data: Bytes) -> io::Result<()> {
         while !data.is_empty() {
             let piece = data.split_to(data.len().min(self.piece));
-            self.room.acquire_many(piece.len() as u32).await.map_err(|_| broken())?.forget();
-            self.channel.tell(StreamCommand::Write(self.stream, piece))?;
+            self.credit.acquire_many(piece.len() as u32).await.map_err(|_| broken())?.forget();
+            self.channel.send(StreamCommand::Write(self.stream, piece))?;
         }
         Ok(())
     }
 
     pub fn finish(self) -> io::Result<()> {
-        self.channel.tell(StreamCommand::Finish(self.stream))
+        self.channel.send(StreamCommand::Finish(self.stream))
     }
 }
 
 pub struct StreamReader {
     channel: Channel,
     stream: StreamId,
-    pieces: UnboundedReceiver<Piece>,
+    pieces: UnboundedReceiver<Chunk>,
     unreported: usize,
     end: Option<End>,
 }
@@ -135,7 +135,7 @@ impl StreamReader {
             self.end = end;
             self.unreported += data.len();
             if self.unreported >= CONSUMED_STEP {
-                self.channel.tell(StreamCommand::Consumed(self.stream, std::mem::take(&mut self.unreported)))?;
+                self.channel.send(StreamCommand::Consumed(self.stream, std::mem::take(&mut self.unreported)))?;
             }
             if !data.is_empty() {
                 return Ok(Some(data));

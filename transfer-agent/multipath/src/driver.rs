@@ -22,7 +22,7 @@ use crate::{
     lane::SocketId,
     socket::LaneSocket,
     status::SessionStatus,
-    stream_io::Handles,
+    stream_io::StreamIo,
 };
 
 const STATUS_EVERY: Duration = Duration::from_millis(100);
@@ -48,13 +48,13 @@ pub(crate) struct Driver {
     sockets: BTreeMap<SocketId, LaneSocket>,
     /// Listening sockets that could not be bound, with their ports.
     unbound: BTreeMap<SocketId, u16>,
-    handles: Handles,
+    stream_io: StreamIo,
 }
 
 impl Driver {
     pub(crate) fn new(
         engine: Engine,
-        handles: Handles,
+        stream_io: StreamIo,
         commands: CommandReceiver,
         status: watch::Sender<SessionStatus>,
     ) -> Self {
@@ -67,14 +67,14 @@ impl Driver {
             was_busy: false,
             sockets: BTreeMap::new(),
             unbound: BTreeMap::new(),
-            handles,
+            stream_io,
         }
     }
 
     pub(crate) fn run(mut self) -> io::Result<()> {
         let result = self.serve();
         self.engine.set_paths(Vec::new(), Instant::now());
-        let _ = self.carry_out();
+        let _ = self.handle_outputs();
         result
     }
 
@@ -92,15 +92,15 @@ impl Driver {
                 std::thread::sleep(TURN_EVERY.saturating_sub(before - began));
             }
             let wake = self.engine.next_wake().min(self.published + STATUS_EVERY);
-            let (rung, readable) = self.wait(wake.saturating_duration_since(Instant::now()))?;
+            let (has_commands, readable) = self.wait(wake.saturating_duration_since(Instant::now()))?;
             began = Instant::now();
             self.slept += began - before;
             moved = readable.into_iter().map(|socket| self.receive(socket, &mut incoming)).sum();
-            if rung && !self.obey() {
+            if has_commands && !self.handle_commands() {
                 return Ok(());
             }
             self.engine.advance(Instant::now());
-            self.carry_out()?;
+            self.handle_outputs()?;
             for _ in 0..BATCHES {
                 let sockets = &self.sockets;
                 let sent = self.engine.transmit(Instant::now(), &mut outgoing, |socket, transmit, contents| {
@@ -113,7 +113,7 @@ impl Driver {
                     break;
                 }
             }
-            self.carry_out()?;
+            self.handle_outputs()?;
 
             if self.published.elapsed() >= STATUS_EVERY {
                 self.publish();
@@ -138,17 +138,17 @@ impl Driver {
     fn wait(&mut self, timeout: Duration) -> io::Result<(bool, Vec<SocketId>)> {
         let mut polled = vec![PollFd::new(&self.commands.wakeup, PollFlags::IN)];
         polled.extend(self.sockets.values().map(|socket| PollFd::new(socket, PollFlags::IN)));
-        let ports = self.engine.rdma_ports().filter_map(|(lane, port)| Some((lane, port.doorbell()?)));
-        let (lanes, doorbells): (Vec<_>, Vec<_>) = ports.unzip();
-        polled.extend(doorbells.iter().map(|doorbell| PollFd::new(doorbell, PollFlags::IN)));
+        let ports = self.engine.rdma_ports().filter_map(|(lane, port)| Some((lane, port.completion_fd()?)));
+        let (rdma_lanes, completion_fds): (Vec<_>, Vec<_>) = ports.unzip();
+        polled.extend(completion_fds.iter().map(|completion_fd| PollFd::new(completion_fd, PollFlags::IN)));
         let timeout = Timespec::try_from(timeout).map_err(io::Error::other)?;
         match rustix::event::poll(&mut polled, Some(&timeout)) {
             Ok(_) | Err(rustix::io::Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
         let ready: Vec<bool> = polled.iter().map(|fd| !fd.revents().is_empty()).collect();
-        for (lane, _) in lanes.into_iter().zip(&ready[1 + self.sockets.len()..]).filter(|(_, ready)| **ready) {
-            self.engine.doorbell_rang(lane);
+        for (lane, _) in rdma_lanes.into_iter().zip(&ready[1 + self.sockets.len()..]).filter(|(_, ready)| **ready) {
+            self.engine.on_completion_event(lane);
         }
         Ok((ready[0], self.sockets.keys().zip(&ready[1..]).filter(|(_, ready)| **ready).map(|(&id, _)| id).collect()))
     }
@@ -179,7 +179,7 @@ impl Driver {
     }
 
     /// False once told to stop.
-    fn obey(&mut self) -> bool {
+    fn handle_commands(&mut self) -> bool {
         // Cleared first, so that a command which is sent from now on ends the next wait.
         let _ = rustix::io::read(&self.commands.wakeup, &mut [0; 8]);
         while let Ok(command) = self.commands.queue.try_recv() {
@@ -187,17 +187,17 @@ impl Driver {
                 Command::Publish(_published) => self.publish(),
                 Command::Paths(paths, _applied) => self.engine.set_paths(paths, Instant::now()),
                 Command::Notify { link, event, granted } => self.engine.notified(&link, event, granted, Instant::now()),
-                Command::Stream(command) => self.handles.obey(command, &mut self.engine, Instant::now()),
+                Command::Stream(command) => self.stream_io.apply(command, &mut self.engine, Instant::now()),
                 Command::Stop => return false,
             }
         }
         true
     }
 
-    fn carry_out(&mut self) -> io::Result<()> {
+    fn handle_outputs(&mut self) -> io::Result<()> {
         while let Some(output) = self.engine.poll_output() {
             match output {
-                Output::Open { socket, local, dscp } => match LaneSocket::bind(local, dscp) {
+                Output::OpenSocket { socket, local, dscp } => match LaneSocket::bind(local, dscp) {
                     Ok(bound) => drop(self.sockets.insert(socket, bound)),
                     Err(error) => {
                         tracing::warn!(%error, "cannot bind UDP {local}");
@@ -206,20 +206,21 @@ impl Driver {
                         }
                     }
                 },
-                Output::Farewell { socket, transmit, datagram } => {
+                Output::SendClose { socket, transmit, datagram } => {
                     if let Some(socket) = self.sockets.get(&socket) {
                         socket.send(&transmit, &datagram);
                     }
                 }
-                Output::Close(socket) => {
+                Output::CloseSocket(socket) => {
                     self.sockets.remove(&socket);
                     self.unbound.remove(&socket);
                 }
-                Output::Data { stream, .. } if self.engine.standing(stream.channel).is_none_or(|it| it.released) => {}
-                Output::Data { stream, data, end } => self.handles.deliver(stream, (data, end)),
-                Output::Taken { stream, bytes } => self.handles.taken(stream, bytes),
-                Output::Offered(channel) => self.handles.offer(channel),
-                Output::Closed { channel, written } => self.handles.close(channel, written),
+                Output::Data { stream, .. }
+                    if self.engine.channel_state(stream.channel).is_none_or(|it| it.released) => {}
+                Output::Data { stream, data, end } => self.stream_io.deliver(stream, (data, end)),
+                Output::Taken { stream, bytes } => self.stream_io.taken(stream, bytes),
+                Output::ChannelOpened(channel) => self.stream_io.on_incoming_channel(channel),
+                Output::ChannelClosed { channel, written } => self.stream_io.close(channel, written),
                 Output::Broken(violation) => return Err(io::Error::other(violation)),
             }
         }

@@ -17,53 +17,53 @@ use spanlease_model::{Name, Rate, notification::LinkEvent, progress::Limit};
 use uuid::Uuid;
 
 use crate::{
-    frame::{ChannelId, End, Header, MAX_WINDOW, StreamId, Violation},
+    frame::{ChannelId, End, Header, MAX_WINDOW, ProtocolViolation, StreamId},
     lane::SocketId,
-    lane_event::Signal,
+    lane_event::LaneEvent,
     path::Path,
     path_spec::PathSpec,
     quic::Connector,
     rdma::Rdma,
     status::SessionStatus,
     streams::{
-        channel_table::{Channels, FIRST_CHANNEL},
+        channel_table::{ChannelTable, FIRST_CHANNEL},
         reorder::Reorder,
-        send_buffer::Outbox,
+        send_buffer::SendBuffer,
     },
 };
 
 /// Heartbeats stay fast for this long after the last data. An overload is believed, and a message expected, for as long.
 const BUSY_FOR: Duration = Duration::from_secs(1);
-const HOUSEKEEPING: Duration = Duration::from_millis(100);
+const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 const MIN_WINDOW: f64 = 16e6;
 /// Data that has waited for a lane this long would go sooner at a higher rate.
-const PRESSING_AFTER: Duration = Duration::from_millis(30);
+const LONG_BACKLOG: Duration = Duration::from_millis(30);
 
 /// What the engine needs done.
 #[derive(Debug)]
 pub(crate) enum Output {
     /// Port 0 asks for any port.
-    Open {
+    OpenSocket {
         socket: SocketId,
         local: SocketAddr,
         dscp: u8,
     },
     /// Send the datagram, which is a lane's last.
-    Farewell {
+    SendClose {
         socket: SocketId,
         transmit: Transmit,
         datagram: Vec<u8>,
     },
-    Close(SocketId),
+    CloseSocket(SocketId),
     Data {
         stream: StreamId,
         data: Bytes,
         end: Option<End>,
     },
     /// The peer has opened this channel.
-    Offered(ChannelId),
+    ChannelOpened(ChannelId),
     /// The peer has let go of this channel. Of its streams, only those in the set `written` will come to an end.
-    Closed {
+    ChannelClosed {
         channel: ChannelId,
         written: u64,
     },
@@ -72,7 +72,7 @@ pub(crate) enum Output {
         stream: StreamId,
         bytes: usize,
     },
-    Broken(Violation),
+    Broken(ProtocolViolation),
 }
 
 pub(crate) struct Engine {
@@ -82,17 +82,19 @@ pub(crate) struct Engine {
     peer: Option<Bytes>,
     paths: Vec<Path>,
     /// The backup path that carries the data in place of the others.
-    relief: Option<Uuid>,
-    channels: Channels,
-    outbox: Outbox,
+    active_backup: Option<Uuid>,
+    channels: ChannelTable,
+    send_buffer: SendBuffer,
     reorder: Reorder,
     outputs: VecDeque<Output>,
-    signals: Vec<Signal>,
+    events: Vec<LaneEvent>,
     /// The source of lane and socket ids.
     last_id: u64,
     last_data: Option<Instant>,
-    /// Since when data has been waiting for a lane without a break, and when that had last gone on for long.
-    pressing: (Option<Instant>, Option<Instant>),
+    /// Since when data has been waiting for a lane without a break.
+    backlog_since: Option<Instant>,
+    /// When that had last gone on for long.
+    last_long_backlog: Option<Instant>,
     /// Until then, one of the two ends is taken to be short of processor time.
     cpu_bound_until: Instant,
     last_advance: Instant,
@@ -108,13 +110,14 @@ impl Engine {
             rdma: Rdma::default(),
             peer: None,
             paths: Vec::new(),
-            relief: None,
-            channels: Channels::default(),
-            pressing: (None, None),
-            outbox: Outbox::default(),
+            active_backup: None,
+            channels: ChannelTable::default(),
+            backlog_since: None,
+            last_long_backlog: None,
+            send_buffer: SendBuffer::default(),
             reorder: Reorder::default(),
             outputs: VecDeque::new(),
-            signals: Vec::new(),
+            events: Vec::new(),
             last_id: 0,
             last_data: None,
             cpu_bound_until: now,
@@ -140,12 +143,12 @@ impl Engine {
                 self.close_lanes(index, now, |_| true);
                 let path = self.paths.remove(index);
                 delivered.push((path.spec.id, path.delivered));
-                self.outputs.push_back(Output::Close(path.listener));
+                self.outputs.push_back(Output::CloseSocket(path.listener));
             }
         }
         for spec in specs {
             if let Some(path) = self.paths.iter_mut().find(|path| same(&spec, &path.spec)) {
-                path.regrant(spec, now);
+                path.update_grant(spec, now);
             } else {
                 let listener = self.open_socket(spec.local, spec.dscp);
                 let mut path = Path::new(spec, listener, now);
@@ -153,7 +156,7 @@ impl Engine {
                 self.paths.push(path);
             }
         }
-        self.review_flights();
+        self.review_pending_frames();
     }
 
     /// `granted` is what all of this agent's sessions may send on the link, among which a notified rate is divided.
@@ -169,23 +172,23 @@ impl Engine {
             path.notified(link, event, now);
         }
         if event == LinkEvent::Down {
-            self.review_flights();
+            self.review_pending_frames();
         }
     }
 
     /// This end is short of processor time. The queue that this causes is not the path's.
     pub(crate) fn overloaded(&mut self, now: Instant) {
         self.cpu_bound_until = now + BUSY_FOR;
-        self.outbox.signal(Header::Busy, now);
+        self.send_buffer.push_control(Header::Busy, now);
     }
 
     /// Whether messages are crossing, so that a short wait is worth more than processor time or the last of the rate.
     pub(crate) fn carries_messages(&self, now: Instant) -> bool {
-        self.outbox.last_message.is_some_and(|at| now < at + BUSY_FOR)
+        self.send_buffer.last_message.is_some_and(|at| now < at + BUSY_FOR)
     }
 
-    pub(crate) fn outbox(&mut self) -> &mut Outbox {
-        &mut self.outbox
+    pub(crate) fn send_buffer(&mut self) -> &mut SendBuffer {
+        &mut self.send_buffer
     }
 
     pub(crate) fn poll_output(&mut self) -> Option<Output> {
@@ -207,7 +210,7 @@ impl Engine {
             Some(DatagramEvent::ConnectionEvent(handle, event)) => {
                 for path in &mut self.paths {
                     let mut lanes =
-                        path.lanes.iter_mut().filter_map(|lane| Some((lane.link.quic()?, &mut lane.pending)));
+                        path.lanes.iter_mut().filter_map(|lane| Some((lane.transport.quic()?, &mut lane.pending)));
                     if let Some((quic, pending)) = lanes.find(|(quic, _)| quic.handle() == handle) {
                         // The receiver's half of enforcing the grant.
                         if path.policer.ready_at(0.0) <= now {
@@ -226,92 +229,100 @@ impl Engine {
 
     /// Acts on what has arrived and on the passing of time.
     pub(crate) fn advance(&mut self, now: Instant) {
-        let mut signals = std::mem::take(&mut self.signals);
+        let mut events = std::mem::take(&mut self.events);
         for path in 0..self.paths.len() {
             for lane in 0..self.paths[path].lanes.len() {
                 let polled = &mut self.paths[path].lanes[lane];
-                polled.pending |= polled.link.poll(now, &mut self.connector, &mut signals);
-                for signal in signals.drain(..) {
-                    if let Err(violation) = self.handle(path, lane, signal, now) {
+                polled.pending |= polled.transport.poll(now, &mut self.connector, &mut events);
+                for event in events.drain(..) {
+                    if let Err(violation) = self.handle(path, lane, event, now) {
                         self.outputs.push_back(Output::Broken(violation));
                     }
                 }
             }
         }
-        self.signals = signals;
+        self.events = events;
 
         let busy = self.last_data.is_some_and(|at| now < at + BUSY_FOR);
         let messages = self.carries_messages(now);
         for index in 0..self.paths.len() {
-            let others_answer = self.paths.iter().enumerate().any(|(other, path)| other != index && path.answers());
-            if self.paths[index].check_lanes(now, busy, others_answer) {
-                self.review_flights();
+            let others_are_alive = self.paths.iter().enumerate().any(|(other, path)| other != index && path.is_alive());
+            if self.paths[index].check_lanes(now, busy, others_are_alive) {
+                self.review_pending_frames();
             }
-            self.tend_lanes(index, now);
-            self.tend_rdma(index, now);
+            self.maintain_lanes(index, now);
+            self.maintain_rdma(index, now);
             self.paths[index].bucket.carries_messages(messages);
-            self.paths[index].divide(now, now < self.cpu_bound_until);
+            self.paths[index].assign_rates(now, now < self.cpu_bound_until);
         }
         self.review_overdue(now);
-        self.choose_relief(now);
-        self.outbox.window = self.window();
-        self.note_limit(now);
+        self.choose_backup(now);
+        self.send_buffer.window = self.window();
+        self.record_limit(now);
     }
 
-    fn handle(&mut self, path_index: usize, lane_index: usize, signal: Signal, now: Instant) -> Result<(), Violation> {
+    fn handle(
+        &mut self,
+        path_index: usize,
+        lane_index: usize,
+        event: LaneEvent,
+        now: Instant,
+    ) -> Result<(), ProtocolViolation> {
         let path = &mut self.paths[path_index];
         let load = path.load(lane_index, now < self.cpu_bound_until);
         let lane = &mut path.lanes[lane_index];
-        match signal {
+        match event {
             // It led to a peer that has since restarted.
             _ if lane.closed => {}
-            Signal::Connected(peer) => {
+            LaneEvent::Connected(peer) => {
                 if self.peer.replace(peer.clone()).is_some_and(|known| known != peer) {
                     self.forget_peer();
                 }
                 self.paths[path_index].connected(lane_index, now);
             }
-            Signal::Ready => path.connected(lane_index, now),
-            Signal::Closed => lane.closed = true,
-            Signal::Acked(ack) if lane.connected => {
+            LaneEvent::Ready => path.connected(lane_index, now),
+            LaneEvent::Closed => lane.closed = true,
+            LaneEvent::Acked(ack) if lane.connected => {
                 lane.heartbeat.answered(now, ack.sent);
                 lane.rate.acked(ack, load);
                 path.meter.acked(ack.bytes, now);
             }
-            Signal::Acked(_) | Signal::Frame(Header::Unknown { .. }, _) => {}
-            Signal::Lost { sent, bytes } => {
-                lane.rate.congestion(sent, bytes);
+            LaneEvent::Acked(_) | LaneEvent::Frame(Header::Unknown { .. }, _) => {}
+            LaneEvent::Lost { sent, bytes } => {
+                lane.rate.on_congestion(sent, bytes);
                 // What a silent lane loses says nothing about the others.
                 if lane.usable {
                     path.meter.lost(bytes);
                 }
             }
-            Signal::Shrunk => {
-                lane.rate.shrunk(now);
+            LaneEvent::MtuReduced => {
+                lane.rate.on_mtu_reduced(now);
                 path.rdma.largest_packet = 0;
             }
-            Signal::Delivered(id) => {
-                if self.outbox.delivered(id).is_some_and(|flight| flight.lanes.len() > 1) {
+            LaneEvent::Delivered(id) => {
+                if self.send_buffer.delivered(id).is_some_and(|frame| frame.lanes.len() > 1) {
                     for lane in self.paths.iter_mut().flat_map(|path| &mut path.lanes) {
-                        lane.link.abandon(id);
+                        lane.transport.abandon(id);
                     }
                 }
             }
-            Signal::Frame(Header::Data { stream, offset, len, end }, data) => {
+            LaneEvent::Frame(Header::Data { stream, offset, len, end }, data) => {
                 self.last_data = Some(now);
-                if self.take_in((stream, offset, end), data, now)? {
+                if self.receive_flowlet((stream, offset, end), data, now)? {
                     self.paths[path_index].delivered += u64::from(len);
                 }
             }
-            Signal::Frame(Header::Consumed { stream, offset }, _) => self.outbox.consumed(stream, offset),
-            Signal::Frame(Header::Close { channel, written }, _) => self.closed_by_peer(channel, written, now)?,
-            Signal::Frame(Header::Rdma { .. }, payload) if lane.connected && !lane.link.is_rdma() => {
-                self.hear_rdma(path_index, lane_index, &payload, now);
+            LaneEvent::Frame(Header::Consumed { stream, offset }, _) => self.send_buffer.consumed(stream, offset),
+            LaneEvent::Frame(Header::Close { channel, written }, _) => self.closed_by_peer(channel, written, now)?,
+            LaneEvent::Frame(Header::Rdma { .. }, payload) if lane.connected && !lane.transport.is_rdma() => {
+                self.on_rdma_message(path_index, lane_index, &payload, now);
             }
-            Signal::Frame(Header::Dial, _) => self.dial(path_index, now),
-            Signal::Frame(Header::Busy, _) => self.cpu_bound_until = now + BUSY_FOR,
-            Signal::Frame(Header::Rdma { .. }, _) => return Err(Violation("set up a queue pair outside TLS")),
-            Signal::Violated(violation) => return Err(violation),
+            LaneEvent::Frame(Header::Dial, _) => self.dial(path_index, now),
+            LaneEvent::Frame(Header::Busy, _) => self.cpu_bound_until = now + BUSY_FOR,
+            LaneEvent::Frame(Header::Rdma { .. }, _) => {
+                return Err(ProtocolViolation("set up a queue pair outside TLS"));
+            }
+            LaneEvent::Violated(violation) => return Err(violation),
         }
         Ok(())
     }
@@ -333,50 +344,52 @@ impl Engine {
         buffer: &mut Vec<u8>,
         mut send: impl FnMut(SocketId, &Transmit, &[u8]),
     ) -> bool {
-        self.place(now);
+        self.schedule(now);
         let mut any = false;
         for path in &mut self.paths {
-            let (overdraft, count, first) = (path.overdraft(), path.lanes.len(), path.turn);
+            let (allowed_debt, count, first) = (path.allowed_debt(), path.lanes.len(), path.next_lane);
             for index in (first..first + count).map(|index| index % count) {
                 let lane = &mut path.lanes[index];
-                if let Some(transmit) = lane.transmit(now, &mut path.bucket, overdraft, path.beat, buffer) {
+                if let Some(transmit) =
+                    lane.transmit(now, &mut path.bucket, allowed_debt, path.heartbeat_interval, buffer)
+                {
                     if let Some(transmit) = transmit {
                         send(lane.socket, &transmit, &buffer[..transmit.size]);
                     }
-                    (any, path.turn) = (true, index + 1);
+                    (any, path.next_lane) = (true, index + 1);
                 }
             }
         }
         // A lane that just found itself empty takes more now, so that `next_wake` sees that it has work.
-        self.place(now);
-        self.pressing.0 = self.outbox.waiting().map(|_| self.pressing.0.unwrap_or(now));
-        if self.pressing.0.is_some_and(|since| now >= since + PRESSING_AFTER) {
-            self.pressing.1 = Some(now);
+        self.schedule(now);
+        self.backlog_since = self.send_buffer.next_stream().map(|_| self.backlog_since.unwrap_or(now));
+        if self.backlog_since.is_some_and(|since| now >= since + LONG_BACKLOG) {
+            self.last_long_backlog = Some(now);
         }
         any
     }
 
     pub(crate) fn next_wake(&mut self) -> Instant {
-        let mut wake = self.last_advance + HOUSEKEEPING;
+        let mut wake = self.last_advance + LONGEST_SLEEP;
         for path in &mut self.paths {
-            let overdraft = path.overdraft();
+            let allowed_debt = path.allowed_debt();
             wake = path
                 .lanes
                 .iter_mut()
-                .filter_map(|lane| lane.next_wake(&path.bucket, overdraft, path.beat))
+                .filter_map(|lane| lane.next_wake(&path.bucket, allowed_debt, path.heartbeat_interval))
                 .fold(wake, Instant::min);
         }
         wake
     }
 
-    fn note_limit(&mut self, now: Instant) {
+    fn record_limit(&mut self, now: Instant) {
         let elapsed = now.saturating_duration_since(std::mem::replace(&mut self.last_advance, now));
         let granted: f64 = self.paths.iter().map(|path| path.spec.send_rate.bytes_per_second()).sum();
-        let in_use = self.paths.iter().filter(|path| !path.shunned(now));
-        let reached: f64 = in_use.flat_map(|path| path.lanes.iter().map(|lane| lane.offer(now).rate)).sum();
-        let limit = if self.outbox.queued() == 0 {
+        let in_use = self.paths.iter().filter(|path| !path.is_suppressed(now));
+        let reached: f64 = in_use.flat_map(|path| path.lanes.iter().map(|lane| lane.estimate(now).rate)).sum();
+        let limit = if self.send_buffer.queued() == 0 {
             Limit::SourceDisk
-        } else if self.outbox.waiting().is_none() {
+        } else if self.send_buffer.next_stream().is_none() {
             // Out of window: either the reader is slow, or it is waiting for a flowlet.
             if self.overdue(now, 1).next().is_some() { Limit::Path } else { Limit::DestinationDisk }
         } else if reached < 0.9 * granted {
@@ -401,8 +414,8 @@ impl Engine {
             longest_stall: self.reorder.longest_stall(),
             busy_ports: Vec::new(),
             refusal: self.refusal(),
-            wants_more: self.pressing.1.is_some_and(|at| now < at + BUSY_FOR),
-            settled: self.outbox.waiting().is_none() && self.outbox.flights().next().is_none(),
+            wants_more: self.last_long_backlog.is_some_and(|at| now < at + BUSY_FOR),
+            settled: self.send_buffer.next_stream().is_none() && self.send_buffer.pending_frames().next().is_none(),
         }
     }
 }

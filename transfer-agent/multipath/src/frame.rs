@@ -62,7 +62,7 @@ pub(crate) enum Header {
 /// The peer broke the session's rules.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the peer {0}")]
-pub(crate) struct Violation(pub(crate) &'static str);
+pub(crate) struct ProtocolViolation(pub(crate) &'static str);
 
 impl Header {
     pub(crate) fn payload_len(&self) -> usize {
@@ -93,13 +93,13 @@ impl Header {
         out.freeze()
     }
 
-    pub(crate) fn decode(bytes: &[u8; HEADER_LEN]) -> Result<Self, Violation> {
+    pub(crate) fn decode(bytes: &[u8; HEADER_LEN]) -> Result<Self, ProtocolViolation> {
         use bytes::Buf;
         let mut input = bytes.as_slice();
         let (kind, stream) = (input.get_u8(), StreamId { channel: input.get_uint(7), number: input.get_u8() });
         let (offset, len) = (input.get_u64(), input.get_u32());
         if len as usize > MAX_FLOWLET || offset > u64::MAX / 2 {
-            return Err(Violation("sent an oversized flowlet"));
+            return Err(ProtocolViolation("sent an oversized flowlet"));
         }
         Ok(match kind {
             0 => Self::Data { stream, offset, len, end: None },

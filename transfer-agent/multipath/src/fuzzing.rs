@@ -7,20 +7,20 @@ use bytes::Bytes;
 use super::rdma::decode_frame;
 use crate::{
     frame::{End, HEADER_LEN, Header, MAX_FLOWLET, StreamId},
-    lane_event::Signal,
-    quic::Partial,
+    lane_event::LaneEvent,
+    quic::PartialFrame,
     rdma::Message,
     streams::reorder::Reorder,
 };
 
-fn accepted(signal: Signal) -> Option<(Header, Bytes)> {
-    if let Signal::Frame(header, payload) = signal { Some((header, payload)) } else { None }
+fn accepted(event: LaneEvent) -> Option<(Header, Bytes)> {
+    if let LaneEvent::Frame(header, payload) = event { Some((header, payload)) } else { None }
 }
 
 /// Both transports must make the same of a frame, however QUIC cuts it up.
 pub fn frame(input: &[u8]) {
     let Some((piece, frame)) = input.split_first() else { return };
-    let mut partial = Partial::default();
+    let mut partial = PartialFrame::default();
     let gathered = frame.chunks(usize::from(*piece) + 1).try_for_each(|piece| partial.extend(piece));
     let whole = accepted(decode_frame(frame.to_vec()));
     assert_eq!(gathered.ok().and_then(|()| accepted(partial.complete())), whole);

@@ -5,18 +5,18 @@ use std::time::{Duration, Instant};
 use quinn_proto::Transmit;
 
 use crate::{
-    congestion::{rate_control::RateControl, token_bucket::Bucket},
-    lane_transport::Link,
+    congestion::{rate_control::RateControl, token_bucket::TokenBucket},
+    lane_transport::LaneTransport,
     liveness::Heartbeat,
     path_spec::PathSpec,
-    scheduler::Offer,
+    scheduler::LaneEstimate,
     streams::send_buffer::LaneId,
 };
 
 /// The most that one system call sends.
 const LARGEST_BATCH: f64 = 65_000.0;
 /// The pace of a lane that is not answering, in bytes per second.
-const TRICKLE: f64 = 32_000.0;
+const SILENT_LANE_RATE: f64 = 32_000.0;
 /// Allows for the scheduling of the two processes, on top of the path's own round trip.
 const WINDOW_SLACK: Duration = Duration::from_millis(5);
 
@@ -30,7 +30,7 @@ pub(crate) type SocketId = u64;
 pub(crate) struct Lane {
     pub(crate) id: LaneId,
     pub(crate) socket: SocketId,
-    pub(crate) link: Link,
+    pub(crate) transport: LaneTransport,
     pub(crate) dialled: bool,
     pub(crate) opened: Instant,
     pub(crate) connected: bool,
@@ -49,7 +49,7 @@ pub(crate) struct Lane {
     pub(crate) share: f64,
     /// From this time it takes no flowlet until it has run empty, which is the only time that quinn probes the MTU.
     drain_at: Instant,
-    bucket: Bucket,
+    bucket: TokenBucket,
     /// The most data in flight. Unless the link is shared, this is only a safety bound.
     window: f64,
 }
@@ -60,11 +60,11 @@ pub(crate) fn batch(rate: f64) -> f64 {
 }
 
 impl Lane {
-    pub(crate) fn new(id: LaneId, socket: SocketId, link: Link, dialled: bool, now: Instant) -> Self {
+    pub(crate) fn new(id: LaneId, socket: SocketId, transport: LaneTransport, dialled: bool, now: Instant) -> Self {
         Self {
             id,
             socket,
-            link,
+            transport,
             dialled,
             opened: now,
             connected: false,
@@ -78,7 +78,7 @@ impl Lane {
             share: 0.0,
             window: LEAST_WINDOW,
             drain_at: now,
-            bucket: Bucket::pacer(TRICKLE, now),
+            bucket: TokenBucket::pacer(SILENT_LANE_RATE, now),
         }
     }
 
@@ -88,39 +88,46 @@ impl Lane {
 
     /// Whether it can take a frame that is meant for its own path alone.
     pub(crate) fn is_control(&self) -> bool {
-        self.usable && !self.retiring && !self.link.is_rdma()
+        self.usable && !self.retiring && !self.transport.is_rdma()
     }
 
     pub(crate) fn set_share(&mut self, share: f64, path: &PathSpec, now: Instant) {
-        let rtt = self.link.rtt().as_secs_f64();
-        let limit =
-            if path.shared { Some(CUBIC_GAIN * self.link.cubic_window() / rtt.max(1e-4)) } else { self.rate.limit() };
+        let rtt = self.transport.rtt().as_secs_f64();
+        let limit = if path.shared {
+            Some(CUBIC_GAIN * self.transport.cubic_window() / rtt.max(1e-4))
+        } else {
+            self.rate.limit()
+        };
         // What a lane has taken holds up the receiver, so it goes as fast as the lane can, whatever the share is now.
-        let pace = if self.usable { limit.unwrap_or(f64::MAX).min(path.send_rate.bytes_per_second()) } else { TRICKLE };
+        let pace = if self.usable {
+            limit.unwrap_or(f64::MAX).min(path.send_rate.bytes_per_second())
+        } else {
+            SILENT_LANE_RATE
+        };
         self.bucket.pace_at(pace, now);
         self.share = share;
 
         let longest_rtt = (2 * self.rate.base_rtt().unwrap_or(path.rtt) + WINDOW_SLACK).as_secs_f64();
         let bound = (2.0 * pace * (rtt.min(longest_rtt) + WINDOW_SLACK.as_secs_f64())).max(LEAST_WINDOW);
-        self.window = if path.shared { bound.min(self.link.cubic_window()) } else { bound };
+        self.window = if path.shared { bound.min(self.transport.cubic_window()) } else { bound };
     }
 
     pub(crate) fn is_draining(&self, now: Instant) -> bool {
-        self.pending && now >= self.drain_at && !self.link.is_rdma()
+        self.pending && now >= self.drain_at && !self.transport.is_rdma()
     }
 
-    /// `beat` is the path's.
-    pub(crate) fn beat(&self, beat: Duration) -> Duration {
-        if self.standby { beat.max(Heartbeat::IDLE) } else { beat }
+    /// `heartbeat_interval` is the path's.
+    pub(crate) fn heartbeat_interval(&self, heartbeat_interval: Duration) -> Duration {
+        if self.standby { heartbeat_interval.max(Heartbeat::IDLE) } else { heartbeat_interval }
     }
 
-    pub(crate) fn offer(&self, now: Instant) -> Offer {
+    pub(crate) fn estimate(&self, now: Instant) -> LaneEstimate {
         let rate = self.share.min(self.bucket.rate());
-        let backlog = self.link.backlog() as f64;
-        Offer {
+        let backlog = self.transport.backlog() as f64;
+        LaneEstimate {
             rate,
             backlog,
-            rtt: self.link.rtt(),
+            rtt: self.transport.rtt(),
             loss: self.rate.loss(),
             has_room: backlog < 1.5 * batch(rate) && !self.is_draining(now),
         }
@@ -128,58 +135,77 @@ impl Lane {
 
     /// When the lane may next send. Data waits for the path's bucket to be out of debt; acknowledgements and
     /// heartbeats may overdraw it by a batch, so that they never queue behind data.
-    fn turns(&self, path: &Bucket, overdraft: f64, beat: Duration) -> (Option<Instant>, Option<Instant>) {
-        let small = path.ready_at(overdraft);
-        let regular = match self.link.backlog() {
-            0 if self.connected && !self.link.is_rdma() => small.max(path.next_acknowledgement()),
+    fn send_times(
+        &self,
+        path: &TokenBucket,
+        allowed_debt: f64,
+        heartbeat_interval: Duration,
+    ) -> (Option<Instant>, Option<Instant>) {
+        let small = path.ready_at(allowed_debt);
+        let regular = match self.transport.backlog() {
+            0 if self.connected && !self.transport.is_rdma() => small.max(path.next_acknowledgement()),
             0 => small,
             _ => path.ready_at(0.0).max(self.bucket.ready_at(0.0)),
         };
-        let open = self.link.backlog() == 0 || self.link.in_flight() < self.window;
-        let receipt = self.link.rdma().and_then(|rdma| rdma.receipt_due());
-        let ping = receipt.into_iter().fold(self.heartbeat.due_at(self.beat(beat)), Instant::min);
+        let open = self.transport.backlog() == 0 || self.transport.in_flight() < self.window;
+        let receipt = self.transport.rdma().and_then(|rdma| rdma.receipt_due());
+        let ping =
+            receipt.into_iter().fold(self.heartbeat.due_at(self.heartbeat_interval(heartbeat_interval)), Instant::min);
         ((self.pending && open).then_some(regular), self.connected.then(|| ping.max(small)))
     }
 
-    pub(crate) fn next_wake(&mut self, path: &Bucket, overdraft: f64, beat: Duration) -> Option<Instant> {
-        let (regular, ping) = self.turns(path, overdraft, beat);
-        let timeout = self.link.quic().and_then(|quic| quic.timeout());
-        [regular, ping, self.heartbeat.suspect_at(self.link.longest_rtt(), self.beat(beat)), timeout]
-            .into_iter()
-            .flatten()
-            .min()
+    pub(crate) fn next_wake(
+        &mut self,
+        path: &TokenBucket,
+        allowed_debt: f64,
+        heartbeat_interval: Duration,
+    ) -> Option<Instant> {
+        let (regular, ping) = self.send_times(path, allowed_debt, heartbeat_interval);
+        let timeout = self.transport.quic().and_then(|quic| quic.timeout());
+        [
+            regular,
+            ping,
+            self.heartbeat.suspect_at(self.transport.longest_rtt(), self.heartbeat_interval(heartbeat_interval)),
+            timeout,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     /// `None` if it sent nothing. A device sends its own packets, so only QUIC gives datagrams.
     pub(crate) fn transmit(
         &mut self,
         now: Instant,
-        path: &mut Bucket,
-        overdraft: f64,
-        beat: Duration,
+        path: &mut TokenBucket,
+        allowed_debt: f64,
+        heartbeat_interval: Duration,
         buffer: &mut Vec<u8>,
     ) -> Option<Option<Transmit>> {
-        let (regular, ping) = self.turns(path, overdraft, beat);
-        let [regular, ping] = [regular, ping].map(|turn| turn.is_some_and(|at| at <= now));
+        let (regular, ping) = self.send_times(path, allowed_debt, heartbeat_interval);
+        let [regular, ping] = [regular, ping].map(|time| time.is_some_and(|at| at <= now));
         if ping {
-            self.link.ping();
+            self.transport.ping();
             self.heartbeat.sent(now);
         } else if !regular {
             return None;
         }
-        let had_data = self.link.backlog() > 0;
+        let had_data = self.transport.backlog() > 0;
         let packets = if regular {
-            (batch(self.bucket.rate()).min(self.window - self.link.in_flight()) as usize / self.link.mtu()).max(1)
+            (batch(self.bucket.rate()).min(self.window - self.transport.in_flight()) as usize / self.transport.mtu())
+                .max(1)
         } else {
             1
         };
-        let sent = match &mut self.link {
-            Link::Quic(quic) => quic.transmit(now, packets, buffer).map(|(transmit, size)| (Some(transmit), size)),
-            Link::Rdma(rdma) => rdma.transmit(now, self.bucket.rate()).map(|size| (None, size)),
+        let sent = match &mut self.transport {
+            LaneTransport::Quic(quic) => {
+                quic.transmit(now, packets, buffer).map(|(transmit, size)| (Some(transmit), size))
+            }
+            LaneTransport::Rdma(rdma) => rdma.transmit(now, self.bucket.rate()).map(|size| (None, size)),
         };
         self.pending = sent.is_some();
         if sent.is_none() {
-            self.drain_at = now + self.link.rtt().max(Duration::from_millis(10));
+            self.drain_at = now + self.transport.rtt().max(Duration::from_millis(10));
         }
         let (transmit, on_wire) = sent?;
         path.charge(on_wire, now);

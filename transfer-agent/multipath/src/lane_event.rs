@@ -6,12 +6,12 @@ use bytes::Bytes;
 
 use crate::{
     congestion::rate_control::Acked,
-    frame::{Header, Violation},
-    streams::send_buffer::FlightId,
+    frame::{Header, ProtocolViolation},
+    streams::send_buffer::FrameId,
 };
 
 #[derive(Debug)]
-pub(crate) enum Signal {
+pub(crate) enum LaneEvent {
     /// A QUIC handshake is complete, with this certificate of the peer.
     Connected(Bytes),
     /// The first queue pair works.
@@ -24,8 +24,8 @@ pub(crate) enum Signal {
         bytes: f64,
     },
     /// Large packets have begun to vanish, and smaller ones are used now.
-    Shrunk,
-    Delivered(FlightId),
+    MtuReduced,
+    Delivered(FrameId),
     Frame(Header, Bytes),
-    Violated(Violation),
+    Violated(ProtocolViolation),
 }

@@ -5,27 +5,27 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use crate::{
-    lane_event::Signal,
+    lane_event::LaneEvent,
     quic::{Connector, QuicLane},
     rdma::RdmaLane,
-    streams::send_buffer::FlightId,
+    streams::send_buffer::FrameId,
 };
 
-pub(crate) enum Link {
+pub(crate) enum LaneTransport {
     Quic(Box<QuicLane>),
     Rdma(Box<RdmaLane>),
 }
 
 macro_rules! either {
-    ($link:expr, $lane:ident => $call:expr) => {
-        match $link {
-            Link::Quic($lane) => $call,
-            Link::Rdma($lane) => $call,
+    ($transport:expr, $lane:ident => $call:expr) => {
+        match $transport {
+            LaneTransport::Quic($lane) => $call,
+            LaneTransport::Rdma($lane) => $call,
         }
     };
 }
 
-impl Link {
+impl LaneTransport {
     pub(crate) fn is_rdma(&self) -> bool {
         matches!(self, Self::Rdma(_))
     }
@@ -81,23 +81,23 @@ impl Link {
     }
 
     /// Those that it has taken and not delivered.
-    pub(crate) fn flights(&self) -> impl Iterator<Item = FlightId> {
-        let quic = if let Self::Quic(lane) = self { Some(lane.flights()) } else { None };
-        quic.into_iter().flatten().chain(self.rdma().into_iter().flat_map(RdmaLane::flights))
+    pub(crate) fn pending_frames(&self) -> impl Iterator<Item = FrameId> {
+        let quic = if let Self::Quic(lane) = self { Some(lane.pending_frames()) } else { None };
+        quic.into_iter().flatten().chain(self.rdma().into_iter().flat_map(RdmaLane::pending_frames))
     }
 
     /// The higher `priority` goes first. False if it takes nothing for now.
-    pub(crate) fn send(&mut self, flight: Option<FlightId>, chunks: &[Bytes], priority: u8) -> bool {
+    pub(crate) fn send(&mut self, frame_id: Option<FrameId>, chunks: &[Bytes], priority: u8) -> bool {
         match self {
-            Self::Quic(lane) => return lane.send(flight, chunks, priority),
-            Self::Rdma(lane) => lane.send(flight, chunks, priority),
+            Self::Quic(lane) => return lane.send(frame_id, chunks, priority),
+            Self::Rdma(lane) => lane.send(frame_id, chunks, priority),
         }
         true
     }
 
-    /// Stops sending a flight that another lane delivered.
-    pub(crate) fn abandon(&mut self, flight: FlightId) {
-        either!(self, lane => lane.abandon(flight));
+    /// Stops sending a frame that another lane delivered.
+    pub(crate) fn abandon(&mut self, frame_id: FrameId) {
+        either!(self, lane => lane.abandon(frame_id));
     }
 
     pub(crate) fn ping(&mut self) {
@@ -105,10 +105,10 @@ impl Link {
     }
 
     /// Runs timers and collects all that has happened. True if there may be something new to send.
-    pub(crate) fn poll(&mut self, now: Instant, connector: &mut Connector, signals: &mut Vec<Signal>) -> bool {
+    pub(crate) fn poll(&mut self, now: Instant, connector: &mut Connector, events: &mut Vec<LaneEvent>) -> bool {
         match self {
-            Self::Quic(lane) => lane.poll(now, &mut connector.endpoint, signals),
-            Self::Rdma(lane) => lane.poll(now, signals),
+            Self::Quic(lane) => lane.poll(now, &mut connector.endpoint, events),
+            Self::Rdma(lane) => lane.poll(now, events),
         }
     }
 }

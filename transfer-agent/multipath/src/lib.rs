@@ -49,7 +49,7 @@ mod streams;
 
 pub use self::{
     channel::{Channel, StreamReader, StreamWriter},
-    path_spec::{NOTICE_LASTS, PathSpec},
+    path_spec::{NOTICE_LIFETIME, PathSpec},
     quic::Credentials,
     rdma::Rdma,
     session::Session,

@@ -25,10 +25,10 @@ impl Heartbeat {
 
     /// Half the round trip, within 4 to 25 ms, and never more than a quarter of the slower direction's rate.
     pub(crate) fn interval(rtt: Duration, lanes: usize, slower_rate: f64, busy: bool) -> Duration {
-        const BEAT_AND_ANSWER_BYTES: f64 = 160.0;
+        const HEARTBEAT_AND_ACK_BYTES: f64 = 160.0;
         let wanted =
             if busy { (rtt / 2).clamp(Duration::from_millis(4), Duration::from_millis(25)) } else { Self::IDLE };
-        wanted.max(Duration::from_secs_f64(lanes as f64 * BEAT_AND_ANSWER_BYTES * 4.0 / slower_rate))
+        wanted.max(Duration::from_secs_f64(lanes as f64 * HEARTBEAT_AND_ACK_BYTES * 4.0 / slower_rate))
     }
 
     pub(crate) fn due_at(&self, interval: Duration) -> Instant {
@@ -43,12 +43,12 @@ impl Heartbeat {
     }
 
     pub(crate) fn answered(&mut self, now: Instant, packet_sent: Instant) {
-        while self.unanswered.pop_front_if(|beat| *beat <= packet_sent).is_some() {}
+        while self.unanswered.pop_front_if(|heartbeat_interval| *heartbeat_interval <= packet_sent).is_some() {}
         self.last_answer = now;
         self.silent_since = None;
     }
 
-    /// When the lane becomes suspect if nothing answers. Going by beats really sent keeps this process's own
+    /// When the lane becomes suspect if nothing answers. Going by heartbeats really sent keeps this process's own
     /// pauses from raising an alarm, and two must be overdue, since one may simply have been lost.
     pub(crate) fn suspect_at(&self, rtt: Duration, interval: Duration) -> Option<Instant> {
         let second = *self.unanswered.get(1).filter(|_| self.silent_since.is_none())?;
@@ -75,21 +75,21 @@ impl Heartbeat {
 
 /// Keeps a path out of use after it fails, twice as long for each recent failure.
 #[derive(Debug, Default)]
-pub(crate) struct Damper {
+pub(crate) struct FlapDamper {
     failures: u32,
     last_failure: Option<Instant>,
     held_until: Option<Instant>,
 }
 
-impl Damper {
+impl FlapDamper {
     const FIRST_HOLD: Duration = Duration::from_millis(250);
     const LONGEST_HOLD: Duration = Duration::from_secs(30);
-    /// One failure is forgiven for each such time without another.
-    const FORGIVE_EVERY: Duration = Duration::from_secs(60);
+    /// One failure is forgotten for each such time without another.
+    const DECAY_EVERY: Duration = Duration::from_secs(60);
 
     pub(crate) fn returned(&mut self, now: Instant) {
-        let forgiven = self.last_failure.map_or(0, |last| (now - last).as_secs() / Self::FORGIVE_EVERY.as_secs());
-        self.failures = (u64::from(self.failures).saturating_sub(forgiven) as u32 + 1).min(8);
+        let decayed = self.last_failure.map_or(0, |last| (now - last).as_secs() / Self::DECAY_EVERY.as_secs());
+        self.failures = (u64::from(self.failures).saturating_sub(decayed) as u32 + 1).min(8);
         self.last_failure = Some(now);
         self.held_until = Some(now + (Self::FIRST_HOLD * (1 << (self.failures - 1))).min(Self::LONGEST_HOLD));
     }

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use spanlease_model::{Name, rates::STANDBY_RATE};
 
 use crate::{
-    congestion::{meter::Meter, rate_control::RateControl, token_bucket::Bucket},
+    congestion::{meter::Meter, rate_control::RateControl, token_bucket::TokenBucket},
     lane::{Lane, SocketId, batch},
-    liveness::{Damper, Heartbeat},
+    liveness::{FlapDamper, Heartbeat},
     path_spec::PathSpec,
-    rdma::Standing,
-    scheduler::Explorer,
+    rdma::RdmaState,
+    scheduler::EcmpExplorer,
 };
 
 /// A path that reaches this part of its grant looks no further.
@@ -36,10 +36,10 @@ pub(crate) struct Path {
     pub(crate) spec: PathSpec,
     pub(crate) listener: SocketId,
     pub(crate) lanes: Vec<Lane>,
-    pub(crate) bucket: Bucket,
-    pub(crate) policer: Bucket,
-    pub(crate) beat: Duration,
-    pub(crate) explorer: Explorer,
+    pub(crate) bucket: TokenBucket,
+    pub(crate) policer: TokenBucket,
+    pub(crate) heartbeat_interval: Duration,
+    pub(crate) explorer: EcmpExplorer,
     pub(crate) last_dial: Option<Instant>,
     pub(crate) failed_dials: u32,
     pub(crate) dialled: bool,
@@ -48,16 +48,16 @@ pub(crate) struct Path {
     pub(crate) past_packets: (u64, u64),
     pub(crate) meter: Meter,
     /// The lane that sends first next time.
-    pub(crate) turn: usize,
+    pub(crate) next_lane: usize,
     created: Instant,
     ever_up: bool,
     last_alarm: Option<Instant>,
     outage: Option<Outage>,
-    damper: Damper,
+    damper: FlapDamper,
     /// The links that a router declared down, and until when that is believed.
     declared_down: Vec<(Name, Instant)>,
     declared_capacity: Vec<(Name, f64, Instant)>,
-    last_advice: Option<Instant>,
+    last_congestion_notice: Option<Instant>,
     /// Since when the path has been lossy or far below its grant.
     poor_since: Option<Instant>,
     /// Since when one lane has not been enough.
@@ -67,54 +67,54 @@ pub(crate) struct Path {
     /// When it last had data under way.
     last_loaded: Instant,
     /// Whether more than one lane has a share.
-    pub(crate) spread: bool,
-    pub(crate) rdma: Standing,
+    pub(crate) is_multi_lane: bool,
+    pub(crate) rdma: RdmaState,
     /// Whether RDMA has the path's share, and the limit of the lane that last had it.
-    lead: (bool, Option<f64>),
+    primary: (bool, Option<f64>),
 }
 
-fn policer(spec: &PathSpec, now: Instant) -> Bucket {
+fn policer(spec: &PathSpec, now: Instant) -> TokenBucket {
     let rate = spec.receive_rate.bytes_per_second();
-    Bucket::full(rate * 1.1, POLICER_DEPTH + rate, now)
+    TokenBucket::full(rate * 1.1, POLICER_DEPTH + rate, now)
 }
 
 impl Path {
     pub(crate) fn new(spec: PathSpec, listener: SocketId, now: Instant) -> Self {
         Self {
-            bucket: Bucket::pacer(spec.send_rate.bytes_per_second(), now),
+            bucket: TokenBucket::pacer(spec.send_rate.bytes_per_second(), now),
             policer: policer(&spec, now),
             spec,
             listener,
             lanes: Vec::new(),
-            beat: Duration::from_millis(100),
-            explorer: Explorer::default(),
+            heartbeat_interval: Duration::from_millis(100),
+            explorer: EcmpExplorer::default(),
             last_dial: None,
             failed_dials: 0,
             dialled: false,
             delivered: 0,
             past_packets: (0, 0),
             meter: Meter::default(),
-            turn: 0,
+            next_lane: 0,
             created: now,
             ever_up: false,
             last_alarm: None,
             outage: None,
-            damper: Damper::default(),
+            damper: FlapDamper::default(),
             declared_down: Vec::new(),
             declared_capacity: Vec::new(),
-            last_advice: None,
+            last_congestion_notice: None,
             poor_since: None,
             short_since: None,
             tested: now,
             last_loaded: now,
-            spread: false,
-            rdma: Standing::new(),
-            lead: (false, None),
+            is_multi_lane: false,
+            rdma: RdmaState::new(),
+            primary: (false, None),
         }
     }
 
     /// Follows a new grant for the same addresses.
-    pub(crate) fn regrant(&mut self, spec: PathSpec, now: Instant) {
+    pub(crate) fn update_grant(&mut self, spec: PathSpec, now: Instant) {
         if spec.receive_rate != self.spec.receive_rate {
             self.policer = policer(&spec, now);
         }
@@ -124,14 +124,14 @@ impl Path {
             self.rdma.try_at_once();
         }
         self.spec = spec;
-        self.bucket.pace_at(self.allowance(), now);
+        self.bucket.pace_at(self.allowed_rate(), now);
         if rerouted {
             // A controller has changed where these packets go, so what was measured no longer holds.
             self.restart_rates(None, now);
             self.last_dial = None;
         } else if outgrown {
             // A limit that was found under a far smaller grant would take too long to climb from.
-            let least = self.allowance() * RETURN_SHARE;
+            let least = self.allowed_rate() * RETURN_SHARE;
             if self.lanes.first().is_some_and(|best| best.rate.limit().is_some_and(|limit| limit < least)) {
                 self.restart_rates(Some(least), now);
             }
@@ -139,20 +139,21 @@ impl Path {
     }
 
     pub(crate) fn connected(&mut self, index: usize, now: Instant) {
-        let rate = self.lanes.iter().find(|lane| lane.usable).map(|best| best.rate.sibling(self.probe_rate(), now));
+        let rate =
+            self.lanes.iter().find(|lane| lane.usable).map(|best| best.rate.for_new_lane(self.probe_rate(), now));
         let lane = &mut self.lanes[index];
         (lane.connected, lane.usable) = (true, true);
         lane.heartbeat = Heartbeat::new(now);
         lane.rate = rate.unwrap_or_else(|| RateControl::new(None, now));
-        if lane.link.is_rdma() {
-            self.rdma.came_up(now);
+        if lane.transport.is_rdma() {
+            self.rdma.on_lane_up(now);
         } else if lane.dialled {
             (self.dialled, self.failed_dials) = (true, 0);
         }
     }
 
     /// The grant, or less if a router said so. In bytes per second.
-    pub(crate) fn allowance(&self) -> f64 {
+    pub(crate) fn allowed_rate(&self) -> f64 {
         let declared = self.declared_capacity.iter().map(|(_, rate, _)| rate.max(STANDBY_RATE.bytes_per_second()));
         declared.fold(self.spec.send_rate.bytes_per_second(), f64::min)
     }
@@ -162,7 +163,7 @@ impl Path {
         self.lanes.iter().filter_map(|lane| lane.rate.base_rtt()).min().unwrap_or(self.spec.rtt)
     }
 
-    pub(crate) fn overdraft(&self) -> f64 {
+    pub(crate) fn allowed_debt(&self) -> f64 {
         batch(self.spec.send_rate.bytes_per_second()) + 512.0
     }
 

@@ -39,4 +39,4 @@ impl PathSpec {
 }
 
 /// How long a router's `down` or `capacity` notice is believed unless it is repeated.
-pub const NOTICE_LASTS: Duration = Duration::from_secs(60);
+pub const NOTICE_LIFETIME: Duration = Duration::from_secs(60);

@@ -6,7 +6,7 @@ use crate::frame::{MAX_FLOWLET, MIN_FLOWLET};
 
 /// What the scheduler knows of a lane, whatever its transport.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Offer {
+pub(crate) struct LaneEstimate {
     /// Bytes per second.
     pub(crate) rate: f64,
     /// Bytes taken but not yet sent.
@@ -16,7 +16,7 @@ pub(crate) struct Offer {
     pub(crate) has_room: bool,
 }
 
-impl Offer {
+impl LaneEstimate {
     /// About 2 ms of the lane's rate. On a slow lane even the usual least would hold up the receiver, so it shrinks.
     pub(crate) fn flowlet_size(&self) -> usize {
         let least = ((self.rate * 0.008) as usize).clamp(MIN_FLOWLET / 4, MIN_FLOWLET);
@@ -32,25 +32,26 @@ impl Offer {
 
 /// The lane with room that would deliver a flowlet soonest, unless a lane that is busy now could deliver all of
 /// `queued` before then. That keeps the tail of a stream, and a small message, off a slow path.
-pub(crate) fn choose<K: Copy>(lanes: &[(K, Offer)], queued: usize) -> Option<(K, Offer)> {
-    let next = |offer: &Offer| offer.arrival(offer.flowlet_size().min(queued));
-    let best = lanes.iter().filter(|(_, offer)| offer.has_room).min_by(|a, b| next(&a.1).total_cmp(&next(&b.1)))?;
+pub(crate) fn choose<K: Copy>(lanes: &[(K, LaneEstimate)], queued: usize) -> Option<(K, LaneEstimate)> {
+    let next = |estimate: &LaneEstimate| estimate.arrival(estimate.flowlet_size().min(queued));
+    let best =
+        lanes.iter().filter(|(_, estimate)| estimate.has_room).min_by(|a, b| next(&a.1).total_cmp(&next(&b.1)))?;
     lanes.iter().all(|(_, other)| other.has_room || other.arrival(queued) >= next(&best.1)).then_some(*best)
 }
 
 /// Decides when a path that stays below its grant tries another source port, and so another ECMP member.
 #[derive(Debug, Default)]
-pub(crate) struct Explorer {
+pub(crate) struct EcmpExplorer {
     /// The last try, or the start of the shortfall.
     since: Option<Instant>,
     best: f64,
-    fruitless: u32,
+    tries_without_gain: u32,
 }
 
-impl Explorer {
+impl EcmpExplorer {
     /// Lanes beyond this replace the slowest.
     pub(crate) const LANES: usize = 8;
-    const PATIENCE: u32 = 40;
+    const MAX_FAST_TRIES: u32 = 40;
     const SLOW_PACE: Duration = Duration::from_secs(5);
 
     /// Where every try costs packets, they come much more rarely.
@@ -65,15 +66,16 @@ impl Explorer {
             self.since = None;
             return false;
         };
-        let wait = if far_short && self.fruitless < Self::PATIENCE { pace } else { pace.max(Self::SLOW_PACE) };
+        let wait =
+            if far_short && self.tries_without_gain < Self::MAX_FAST_TRIES { pace } else { pace.max(Self::SLOW_PACE) };
         if now < *self.since.get_or_insert(now + pace) + wait {
             return false;
         }
         // A clear gain means that there is more to find, and a clear fall that the path has changed.
         if rate > self.best * 1.15 || rate < self.best * 0.6 {
-            (self.best, self.fruitless) = (rate, 0);
+            (self.best, self.tries_without_gain) = (rate, 0);
         }
-        self.fruitless += 1;
+        self.tries_without_gain += 1;
         self.since = Some(now);
         true
     }
@@ -83,8 +85,8 @@ impl Explorer {
 mod tests {
     use super::*;
 
-    fn lane(mbit: f64, rtt_ms: u64, has_room: bool) -> Offer {
-        Offer {
+    fn lane(mbit: f64, rtt_ms: u64, has_room: bool) -> LaneEstimate {
+        LaneEstimate {
             rate: mbit * 125e3,
             backlog: if has_room { 0.0 } else { 100e3 },
             rtt: Duration::from_millis(rtt_ms),
@@ -102,7 +104,7 @@ mod tests {
 
     #[test]
     fn of_two_free_lanes_the_sooner_arrival_wins() {
-        let lossy = Offer { loss: 0.1, ..lane(600.0, 5, true) };
+        let lossy = LaneEstimate { loss: 0.1, ..lane(600.0, 5, true) };
         assert_eq!(choose(&[("lossy", lossy), ("clean", lane(600.0, 8, true))], 1 << 20).unwrap().0, "clean");
     }
 }

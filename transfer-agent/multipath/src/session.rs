@@ -27,7 +27,7 @@ use crate::{
     quic::{Connector, Credentials},
     rdma::Rdma,
     status::SessionStatus,
-    stream_io::{Handles, StreamCommand},
+    stream_io::{StreamCommand, StreamIo},
     streams::channel_table::FIRST_CHANNEL,
 };
 
@@ -39,7 +39,7 @@ struct Shared {
     commands: Arc<CommandSender>,
     status: watch::Receiver<SessionStatus>,
     thread: Mutex<Option<JoinHandle<io::Result<()>>>>,
-    offers: tokio::sync::Mutex<UnboundedReceiver<ChannelId>>,
+    incoming_channels: tokio::sync::Mutex<UnboundedReceiver<ChannelId>>,
     /// It starts at random, so that no id is one that the peer or an earlier session has used.
     next_channel: AtomicU64,
 }
@@ -51,12 +51,12 @@ impl Session {
         engine.rdma = rdma;
         let (commands, receiver) = command_queue()?;
         let (publish, status) = watch::channel(SessionStatus::default());
-        let (offer, offers) = unbounded_channel();
-        let driver = Driver::new(engine, Handles::new(offer), receiver, publish);
+        let (on_incoming, incoming_channels) = unbounded_channel();
+        let driver = Driver::new(engine, StreamIo::new(on_incoming), receiver, publish);
         let thread = thread::Builder::new().name("lanes".into()).spawn(|| driver.run())?;
-        let (thread, offers, next_channel) =
-            (Some(thread).into(), offers.into(), rand::random_range(1..1 << 55).into());
-        Ok(Self(Arc::new(Shared { commands: commands.into(), status, thread, offers, next_channel })))
+        let (thread, incoming_channels, next_channel) =
+            (Some(thread).into(), incoming_channels.into(), rand::random_range(1..1 << 55).into());
+        Ok(Self(Arc::new(Shared { commands: commands.into(), status, thread, incoming_channels, next_channel })))
     }
 
     /// Returns once the rates are in force, or the session has ended.
@@ -97,7 +97,7 @@ impl Session {
 
     /// The next channel that the peer opens. `None` once the session has ended.
     pub async fn accept(&self) -> Option<Channel> {
-        let id = self.0.offers.lock().await.recv().await?;
+        let id = self.0.incoming_channels.lock().await.recv().await?;
         Some(Channel::new(self.0.commands.clone(), id))
     }
 

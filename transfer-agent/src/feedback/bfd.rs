@@ -28,7 +28,7 @@ enum State {
 
 /// What the session has learnt about the link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum LinkStatus {
     /// Never up yet, or switched off at the router. Neither says that the link is broken (RFC 5882).
     Unknown,
     Up,
@@ -79,7 +79,7 @@ pub(super) struct Session {
     interval: Duration,
     state: State,
     diagnostic: u8,
-    verdict: Verdict,
+    status: LinkStatus,
     /// With the time at which it expires.
     remote: Option<(Packet, Instant)>,
     polling: bool,
@@ -95,7 +95,7 @@ impl Session {
             interval,
             state: State::Down,
             diagnostic: 0,
-            verdict: Verdict::Unknown,
+            status: LinkStatus::Unknown,
             remote: None,
             polling: false,
             owes_final: false,
@@ -103,14 +103,14 @@ impl Session {
         }
     }
 
-    pub(super) fn verdict(&self) -> Verdict {
-        self.verdict
+    pub(super) fn status(&self) -> LinkStatus {
+        self.status
     }
 
     fn enter(&mut self, state: State, diagnostic: u8) {
         match (self.state, state) {
-            (_, State::Up) => self.verdict = Verdict::Up,
-            (State::Up, _) => self.verdict = Verdict::Down,
+            (_, State::Up) => self.status = LinkStatus::Up,
+            (State::Up, _) => self.status = LinkStatus::Down,
             _ => {}
         }
         (self.state, self.diagnostic, self.last_sent) = (state, diagnostic, None);
@@ -132,7 +132,7 @@ impl Session {
             _ => {}
         }
         if packet.state == State::AdminDown {
-            self.verdict = Verdict::Unknown;
+            self.status = LinkStatus::Unknown;
         }
     }
 
@@ -209,7 +209,7 @@ mod tests {
     fn established() -> ([Session; 2], Instant, [u8; PACKET_LEN]) {
         let (mut pair, mut now) = ([1, 2].map(|id| Session::new(id, 10 * TICK)), Instant::now());
         let last = run(&mut pair, &mut now, 100, true).unwrap();
-        assert_eq!(pair.each_ref().map(Session::verdict), [Verdict::Up; 2]);
+        assert_eq!(pair.each_ref().map(Session::status), [LinkStatus::Up; 2]);
         (pair, now, last)
     }
 
@@ -217,23 +217,23 @@ mod tests {
     fn a_cut_is_noticed_after_three_intervals_and_a_repair_within_a_second() {
         let (mut pair, mut now, _) = established();
         run(&mut pair, &mut now, 20, false);
-        assert_eq!(pair[0].verdict(), Verdict::Up);
+        assert_eq!(pair[0].status(), LinkStatus::Up);
         run(&mut pair, &mut now, 11, false);
-        assert_eq!(pair[0].verdict(), Verdict::Down);
+        assert_eq!(pair[0].status(), LinkStatus::Down);
         run(&mut pair, &mut now, 1000, true);
-        assert_eq!(pair[0].verdict(), Verdict::Up);
+        assert_eq!(pair[0].status(), LinkStatus::Up);
     }
 
     #[test]
     fn a_router_that_never_answered_or_was_switched_off_does_not_condemn_the_link() {
         let (mut alone, mut now) = ([1, 2].map(|id| Session::new(id, 10 * TICK)), Instant::now());
         run(&mut alone, &mut now, 5000, false);
-        assert_eq!(alone[0].verdict(), Verdict::Unknown);
+        assert_eq!(alone[0].status(), LinkStatus::Unknown);
 
         let (mut pair, now, mut packet) = established();
         packet[1] &= 0x3f;
         pair[1].receive(&packet, now);
-        assert_eq!(pair[1].verdict(), Verdict::Unknown);
+        assert_eq!(pair[1].status(), LinkStatus::Unknown);
     }
 
     #[test]
@@ -253,9 +253,9 @@ mod tests {
             let mut bad = down;
             bad[index] = value;
             pair[1].receive(&bad, now);
-            assert_eq!(pair[1].verdict(), Verdict::Up, "byte {index}");
+            assert_eq!(pair[1].status(), LinkStatus::Up, "byte {index}");
         }
         pair[1].receive(&down, now);
-        assert_eq!(pair[1].verdict(), Verdict::Down);
+        assert_eq!(pair[1].status(), LinkStatus::Down);
     }
 }

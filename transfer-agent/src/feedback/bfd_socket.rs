@@ -14,11 +14,11 @@ use anyhow::Context;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, setsockopt, sockopt};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use spanlease_model::{Name, notification::LinkEvent};
-use spanlease_multipath::NOTICE_LASTS;
+use spanlease_multipath::NOTICE_LIFETIME;
 
 use super::{
     Feedback,
-    bfd::{Session, Verdict},
+    bfd::{LinkStatus, Session},
 };
 use crate::config::BfdPeer;
 
@@ -31,7 +31,7 @@ struct Neighbour {
     links: Vec<Name>,
     session: Session,
     sender: UdpSocket,
-    told: (Verdict, Instant),
+    reported: (LinkStatus, Instant),
 }
 
 pub(super) fn start(peers: &[BfdPeer], interval: Duration, feedback: &Arc<Feedback>) -> anyhow::Result<()> {
@@ -50,7 +50,7 @@ pub(super) fn start(peers: &[BfdPeer], interval: Duration, feedback: &Arc<Feedba
                 links,
                 session,
                 sender: sender(local).with_context(failed)?,
-                told: (Verdict::Unknown, Instant::now()),
+                reported: (LinkStatus::Unknown, Instant::now()),
             });
         }
         let feedback = feedback.clone();
@@ -105,7 +105,7 @@ fn serve(listener: &UdpSocket, neighbours: &mut [Neighbour], feedback: &Feedback
             let Ok((len, from)) = receive(listener, &mut packet) else { break };
             if let Some(neighbour) = neighbours.iter_mut().find(|neighbour| Some(neighbour.address) == from) {
                 neighbour.session.receive(&packet[..len], Instant::now());
-                neighbour.tell(feedback);
+                neighbour.publish_status(feedback);
             }
         }
         let now = Instant::now();
@@ -113,7 +113,7 @@ fn serve(listener: &UdpSocket, neighbours: &mut [Neighbour], feedback: &Feedback
             while let Some(packet) = neighbour.session.poll(now, rand::random_range(0.75..1.0)) {
                 let _ = neighbour.sender.send_to(&packet, (neighbour.address, PORT));
             }
-            neighbour.tell(feedback);
+            neighbour.publish_status(feedback);
         }
         let wake = neighbours.iter().map(|neighbour| neighbour.session.next_wake(now)).min().unwrap_or(now);
         let timeout = Timespec::try_from(wake.saturating_duration_since(Instant::now())).unwrap_or_default();
@@ -122,19 +122,19 @@ fn serve(listener: &UdpSocket, neighbours: &mut [Neighbour], feedback: &Feedback
 }
 
 impl Neighbour {
-    fn tell(&mut self, feedback: &Feedback) {
-        let (verdict, (told, at)) = (self.session.verdict(), self.told);
-        if verdict == told && (verdict != Verdict::Down || at.elapsed() < NOTICE_LASTS / 3) {
+    fn publish_status(&mut self, feedback: &Feedback) {
+        let (status, (reported, at)) = (self.session.status(), self.reported);
+        if status == reported && (status != LinkStatus::Down || at.elapsed() < NOTICE_LIFETIME / 3) {
             return;
         }
-        self.told = (verdict, Instant::now());
-        if verdict == Verdict::Down || told == Verdict::Down {
+        self.reported = (status, Instant::now());
+        if status == LinkStatus::Down || reported == LinkStatus::Down {
             for link in &self.links {
-                feedback.publish(link, if verdict == Verdict::Down { LinkEvent::Down } else { LinkEvent::Up });
+                feedback.publish(link, if status == LinkStatus::Down { LinkEvent::Down } else { LinkEvent::Up });
             }
         }
-        if verdict != told {
-            tracing::info!("BFD with {} is {verdict:?}", self.address);
+        if status != reported {
+            tracing::info!("BFD with {} is {status:?}", self.address);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::bfd::{Packet, Session, Verdict};
+use super::bfd::{LinkStatus, Packet, Session};
 
 /// The input is a series of packets, each after a byte for the wait before it and a byte for its length.
 pub fn bfd(mut input: &[u8]) {
@@ -19,9 +19,9 @@ pub fn bfd(mut input: &[u8]) {
         assert!(sent.len() <= 2, "one packet calls for an answer and a periodic packet at most");
         assert!(sent.iter().all(|own| Packet::parse(own).is_some()), "a peer would discard one of {sent:?}");
         assert!(session.next_wake(now) > now, "the timer would spin");
-        assert!(heard || session.verdict() == Verdict::Unknown);
+        assert!(heard || session.status() == LinkStatus::Unknown);
     }
     // Longer than any detection time that a packet can state.
     session.poll(now + Duration::from_micros(u32::MAX.into()) * 256, 1.0);
-    assert_ne!(session.verdict(), Verdict::Up);
+    assert_ne!(session.status(), LinkStatus::Up);
 }

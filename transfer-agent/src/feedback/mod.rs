@@ -21,23 +21,23 @@ use spanlease_model::{
     Name, Rate,
     notification::{Inbox, LinkEvent},
 };
-use spanlease_multipath::{NOTICE_LASTS, PathSpec, Session};
+use spanlease_multipath::{NOTICE_LIFETIME, PathSpec, Session};
 use uuid::Uuid;
 
 use crate::config::Config;
 
 #[derive(Default)]
-pub(crate) struct Feedback(Mutex<Board>);
+pub(crate) struct Feedback(Mutex<Subscriptions>);
 
 #[derive(Default)]
-struct Board {
+struct Subscriptions {
     sessions: HashMap<Uuid, (Session, Vec<PathSpec>)>,
     /// `down` and `capacity` notices, for sessions that start while they last.
-    standing: Vec<(Name, LinkEvent, Instant)>,
+    active_notices: Vec<(Name, LinkEvent, Instant)>,
 }
 
-impl Board {
-    fn tell(&self, link: &Name, event: LinkEvent) {
+impl Subscriptions {
+    fn notify(&self, link: &Name, event: LinkEvent) {
         let on_link = |paths: &[PathSpec]| {
             paths.iter().filter(|path| path.links.contains(link)).map(|path| path.send_rate).sum::<Rate>()
         };
@@ -48,10 +48,10 @@ impl Board {
     }
 
     /// Says again what still stands, since a changed grant changes each session's part of a capacity.
-    fn repeat(&mut self) {
-        self.standing.retain(|(.., at)| at.elapsed() < NOTICE_LASTS);
-        for (link, event, _) in &self.standing {
-            self.tell(link, *event);
+    fn repeat_notices(&mut self) {
+        self.active_notices.retain(|(.., at)| at.elapsed() < NOTICE_LIFETIME);
+        for (link, event, _) in &self.active_notices {
+            self.notify(link, *event);
         }
     }
 }
@@ -73,13 +73,13 @@ impl Feedback {
 
     fn listen(&self, socket: &UdpSocket, mut inbox: Inbox) {
         let mut datagram = [0; 512];
-        let mut last_complaint: Option<Instant> = None;
+        let mut last_warning: Option<Instant> = None;
         loop {
             let Ok((len, from)) = socket.recv_from(&mut datagram) else { continue };
             match inbox.open(&datagram[..len], Utc::now()) {
                 Ok(notification) => self.publish(&notification.link, notification.event),
-                Err(rejected) if last_complaint.is_none_or(|at| at.elapsed() > Duration::from_secs(1)) => {
-                    last_complaint = Some(Instant::now());
+                Err(rejected) if last_warning.is_none_or(|at| at.elapsed() > Duration::from_secs(1)) => {
+                    last_warning = Some(Instant::now());
                     tracing::warn!("dropped a notification from {from}: {rejected}");
                 }
                 Err(_) => {}
@@ -88,30 +88,30 @@ impl Feedback {
     }
 
     fn publish(&self, link: &Name, event: LinkEvent) {
-        let mut board = self.0.lock();
-        board.tell(link, event);
+        let mut subscriptions = self.0.lock();
+        subscriptions.notify(link, event);
         let same_kind = |old: &LinkEvent| std::mem::discriminant(old) == std::mem::discriminant(&event);
-        board.standing.retain(|(name, old, at)| {
-            at.elapsed() < NOTICE_LASTS && !(name == link && (event == LinkEvent::Up || same_kind(old)))
+        subscriptions.active_notices.retain(|(name, old, at)| {
+            at.elapsed() < NOTICE_LIFETIME && !(name == link && (event == LinkEvent::Up || same_kind(old)))
         });
         if matches!(event, LinkEvent::Down | LinkEvent::Capacity(_)) {
-            board.standing.push((link.clone(), event, Instant::now()));
+            subscriptions.active_notices.push((link.clone(), event, Instant::now()));
         }
-        drop(board);
+        drop(subscriptions);
         if !matches!(event, LinkEvent::Congested(_)) {
             tracing::info!("a router reports link {link}: {event:?}");
         }
     }
 
     pub(crate) fn subscribe(&self, id: Uuid, session: &Session, paths: &[PathSpec]) {
-        let mut board = self.0.lock();
-        board.sessions.insert(id, (session.clone(), paths.to_vec()));
-        board.repeat();
+        let mut subscriptions = self.0.lock();
+        subscriptions.sessions.insert(id, (session.clone(), paths.to_vec()));
+        subscriptions.repeat_notices();
     }
 
     pub(crate) fn forget(&self, id: Uuid) {
-        let mut board = self.0.lock();
-        board.sessions.remove(&id);
-        board.repeat();
+        let mut subscriptions = self.0.lock();
+        subscriptions.sessions.remove(&id);
+        subscriptions.repeat_notices();
     }
 }

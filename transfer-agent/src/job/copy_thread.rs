@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc, thread};
 
-use spanlease_copy::{Attempt, Leave, Progress};
+use spanlease_copy::{Attempt, Permit, Progress};
 use spanlease_multipath::Channel;
 use spanlease_protocol::{
     grant::{Grant, Work},
@@ -13,41 +13,41 @@ use tokio::sync::watch;
 use super::Job;
 
 /// Held by an attempt's copy thread, so that the next attempt starts only once the last has stopped writing.
-pub(crate) type Baton = Arc<parking_lot::Mutex<()>>;
+pub(crate) type AttemptLock = Arc<parking_lot::Mutex<()>>;
 
 /// Dropping it stops the thread.
-pub(super) struct Copying {
+pub(super) struct CopyThread {
     channel: Channel,
-    admit: watch::Sender<Leave>,
+    admit: watch::Sender<Permit>,
     progress: Arc<Progress>,
 }
 
-impl Copying {
+impl CopyThread {
     /// `None` if the grant has nothing to copy.
-    pub(super) fn start(job: &Job, channel: Channel, baton: Baton) -> io::Result<Option<Self>> {
+    pub(super) fn start(job: &Job, channel: Channel, attempt_lock: AttemptLock) -> io::Result<Option<Self>> {
         let Grant { task, attempt: number, work, .. } = job.grants.borrow().clone();
         let Work::Copy { from, to, terms, .. } = work else { return Ok(None) };
-        let (admit, leave) = watch::channel(Leave::default());
-        let copying = Self { channel: channel.clone(), admit, progress: Arc::default() };
-        let (context, side, progress) = (job.agent.copies.clone(), job.side, copying.progress.clone());
+        let (admit, permit) = watch::channel(Permit::default());
+        let handle = Self { channel: channel.clone(), admit, progress: Arc::default() };
+        let (context, side, progress) = (job.agent.copies.clone(), job.side, handle.progress.clone());
         let runtime = tokio::runtime::Handle::current();
         let attempt =
-            Attempt { context, runtime, side, task, number, from, to, terms: *terms, channel, leave, progress };
+            Attempt { context, runtime, side, task, number, from, to, terms: *terms, channel, permit, progress };
         thread::Builder::new().name("copy".into()).spawn(move || {
-            let _turn = baton.lock();
+            let _guard = attempt_lock.lock();
             spanlease_copy::run(&attempt);
         })?;
-        Ok(Some(copying))
+        Ok(Some(handle))
     }
 
-    pub(super) fn regrant(&self, grant: &Grant) {
+    pub(super) fn update_grant(&self, grant: &Grant) {
         if let Work::Copy { admitted, terms, .. } = &grant.work {
-            self.admit.send_replace(Leave { admitted: *admitted, all_stored: terms.all_stored });
+            self.admit.send_replace(Permit { admitted: *admitted, all_stored: terms.all_stored });
         }
         self.channel.pause(grant.paused);
     }
 
-    pub(super) fn describe(&self, report: &mut Report) {
+    pub(super) fn fill_report(&self, report: &mut Report) {
         (report.stage, report.tally) = self.progress.snapshot();
     }
 
@@ -56,7 +56,7 @@ impl Copying {
     }
 }
 
-impl Drop for Copying {
+impl Drop for CopyThread {
     fn drop(&mut self) {
         self.channel.cancel();
     }

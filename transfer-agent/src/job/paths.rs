@@ -15,7 +15,7 @@ use super::Job;
 use crate::agent::Agent;
 
 /// While it exists, routers' feedback reaches the session.
-pub(super) struct Steering {
+pub(super) struct PathUpdater {
     agent: Arc<Agent>,
     session: Session,
     grant: Uuid,
@@ -23,7 +23,7 @@ pub(super) struct Steering {
     live: bool,
 }
 
-impl Steering {
+impl PathUpdater {
     pub(super) fn new(job: &Job, session: &Session) -> Self {
         let grant = job.grants.borrow();
         let live = matches!(grant.work, Work::Live { .. });
@@ -40,7 +40,7 @@ impl Steering {
         grant.next_change(now).and_then(|at| (at - now).to_std().ok())
     }
 
-    pub(super) fn describe(&self, status: SessionStatus, report: &mut Report) {
+    pub(super) fn fill_report(&self, status: SessionStatus, report: &mut Report) {
         (report.paths, report.busy_ports) = (status.paths, status.busy_ports);
         report.limited_by = status.limited_by.filter(|limit| self.side == Side::Source || *limit == Limit::Cpu);
         report.longest_stall_us = status.longest_stall.as_micros() as u64;
@@ -48,7 +48,7 @@ impl Steering {
     }
 }
 
-impl Drop for Steering {
+impl Drop for PathUpdater {
     fn drop(&mut self) {
         self.agent.feedback.forget(self.grant);
     }

@@ -15,16 +15,16 @@ const REPORT_EVERY: Duration = Duration::from_millis(200);
 pub(super) const REPEAT_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) struct Reporter {
-    uplink: broadcast::Sender<ToBroker>,
+    to_broker: broadcast::Sender<ToBroker>,
     monitor: Monitor,
     report: Report,
-    last_said: Report,
-    said_at: Instant,
+    last_sent: Report,
+    sent_at: Instant,
 }
 
 impl Drop for Reporter {
     fn drop(&mut self) {
-        self.monitor.note(&self.report);
+        self.monitor.record(&self.report);
         self.monitor.forget(self.report.grant);
     }
 }
@@ -32,18 +32,18 @@ impl Drop for Reporter {
 impl Reporter {
     pub(super) fn new(agent: &Agent, grant: &Grant) -> Self {
         let report = Report { grant: grant.id, attempt: grant.attempt, version: grant.version, ..Report::default() };
-        let (uplink, monitor) = (agent.to_broker.clone(), agent.config.monitor.clone());
-        Self { uplink, monitor, report, last_said: Report::default(), said_at: Instant::now() }
+        let (to_broker, monitor) = (agent.to_broker.clone(), agent.config.monitor.clone());
+        Self { to_broker, monitor, report, last_sent: Report::default(), sent_at: Instant::now() }
     }
 
     /// Brings the report up to date, and sends it if it matters or is due.
-    pub(super) fn say(&mut self, update: impl FnOnce(&mut Report)) {
+    pub(super) fn update(&mut self, update: impl FnOnce(&mut Report)) {
         update(&mut self.report);
-        let pause = if self.report == self.last_said { REPEAT_EVERY } else { REPORT_EVERY };
-        if self.report.matters_since(&self.last_said) || self.said_at.elapsed() >= pause {
-            self.monitor.note(&self.report);
-            let _ = self.uplink.send(ToBroker::Report(Box::new(self.report.clone())));
-            (self.last_said, self.said_at) = (self.report.clone(), Instant::now());
+        let pause = if self.report == self.last_sent { REPEAT_EVERY } else { REPORT_EVERY };
+        if self.report.matters_since(&self.last_sent) || self.sent_at.elapsed() >= pause {
+            self.monitor.record(&self.report);
+            let _ = self.to_broker.send(ToBroker::Report(Box::new(self.report.clone())));
+            (self.last_sent, self.sent_at) = (self.report.clone(), Instant::now());
         }
     }
 }

@@ -25,7 +25,7 @@ struct Stored {
     grants: BTreeMap<Uuid, Secret>,
 }
 
-pub(super) struct Kept {
+pub(super) struct GrantCache {
     /// What is stored, apart from what a mere renewal changes. `None` while that is unknown.
     terms: Option<BTreeMap<Uuid, (Grant, String)>>,
     stored: watch::Sender<Stored>,
@@ -51,7 +51,7 @@ async fn write_behind(path: PathBuf, mut stored: watch::Receiver<Stored>) {
     }
 }
 
-impl Kept {
+impl GrantCache {
     /// Also returns what is kept.
     pub(super) fn open(dir: &Path) -> (Self, BTreeMap<Uuid, Secret>) {
         let path = dir.join("grants.json");

@@ -65,7 +65,7 @@ impl TreePath {
     }
 
     /// Whether it names something below the tree and outside any staging, in the one way that there is to name it.
-    pub fn is_plain(&self) -> bool {
+    pub fn is_valid(&self) -> bool {
         !self.contains(&0) && self.names().all(|name| !matches!(name, b"" | b"." | b"..") && !is_staging(name))
     }
 
@@ -75,12 +75,12 @@ impl TreePath {
 }
 
 /// Seconds and nanoseconds since 1970.
-pub type Stamp = (i64, u32);
+pub type Timestamp = (i64, u32);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Attributes {
     pub mode: u32,
-    pub modified: Stamp,
+    pub modified: Timestamp,
 }
 
 impl Attributes {
@@ -106,11 +106,11 @@ impl Attributes {
 
 /// Which thing in its storage an entry is. An object's inode is made from its ETag.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Identity {
+pub struct FileId {
     pub device: u64,
     pub inode: u64,
     /// The ctime.
-    pub changed: Stamp,
+    pub changed: Timestamp,
     /// It is the top of another file system than its directory's.
     pub is_volume: bool,
     /// It cannot be read until somebody restores it.
@@ -129,14 +129,14 @@ pub struct Metadata {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Entry {
     pub path: TreePath,
-    pub kind: Kind,
+    pub kind: EntryKind,
     pub attributes: Attributes,
-    pub identity: Identity,
+    pub file_id: FileId,
     pub metadata: Option<Box<Metadata>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Kind {
+pub enum EntryKind {
     Directory,
     /// A directory of an object store, which has no mode or time.
     Prefix,
@@ -145,7 +145,7 @@ pub enum Kind {
         /// How much of the size takes no space. That is holes, or data that is compressed or on tape.
         holes: u64,
         /// Set if the file has other names too.
-        shared: Option<Inode>,
+        linked: Option<Inode>,
     },
     Symlink(Vec<u8>),
     Special,
@@ -157,45 +157,45 @@ pub enum Kind {
 pub struct Inode {
     pub device: u64,
     pub number: u64,
-    pub names: u64,
+    pub link_count: u64,
 }
 
 impl Entry {
-    pub fn bare(path: TreePath, kind: Kind) -> Self {
-        Self { path, kind, attributes: Attributes::default(), identity: Identity::default(), metadata: None }
+    pub fn bare(path: TreePath, kind: EntryKind) -> Self {
+        Self { path, kind, attributes: Attributes::default(), file_id: FileId::default(), metadata: None }
     }
 
     pub fn unreadable(path: TreePath, reason: impl ToString) -> Self {
-        Self::bare(path, Kind::Unreadable(reason.to_string().chars().take(1024).collect()))
+        Self::bare(path, EntryKind::Unreadable(reason.to_string().chars().take(1024).collect()))
     }
 
     pub fn is_directory(&self) -> bool {
-        matches!(self.kind, Kind::Directory | Kind::Prefix)
+        matches!(self.kind, EntryKind::Directory | EntryKind::Prefix)
     }
 
     pub fn size(&self) -> u64 {
-        if let Kind::File { size, .. } = self.kind { size } else { 0 }
+        if let EntryKind::File { size, .. } = self.kind { size } else { 0 }
     }
 
     /// The bytes that it takes in its storage.
-    pub fn weight(&self) -> u64 {
-        if let Kind::File { size, holes, .. } = self.kind { size.saturating_sub(holes) } else { 0 }
+    pub fn allocated_bytes(&self) -> u64 {
+        if let EntryKind::File { size, holes, .. } = self.kind { size.saturating_sub(holes) } else { 0 }
     }
 
     /// Set for a file that has other names too.
-    pub fn shared(&self) -> Option<Inode> {
-        if let Kind::File { shared, .. } = self.kind { shared } else { None }
+    pub fn linked_inode(&self) -> Option<Inode> {
+        if let EntryKind::File { linked, .. } = self.kind { linked } else { None }
     }
 
     /// Whether nothing has been done to it since it was `earlier`.
     pub fn is_unchanged_since(&self, earlier: &Self) -> bool {
-        let same_file = match (earlier.shared(), &earlier.kind) {
+        let same_file = match (earlier.linked_inode(), &earlier.kind) {
             // What happens to its other names shows in its ctime.
-            (Some(_), _) => self.identity.inode == earlier.identity.inode,
-            (None, Kind::Symlink(_)) => self.kind == earlier.kind,
+            (Some(_), _) => self.file_id.inode == earlier.file_id.inode,
+            (None, EntryKind::Symlink(_)) => self.kind == earlier.kind,
             // An object.
-            _ if earlier.identity.changed == (0, 0) => self.identity == earlier.identity,
-            (None, _) => self.identity.changed == earlier.identity.changed,
+            _ if earlier.file_id.changed == (0, 0) => self.file_id == earlier.file_id,
+            (None, _) => self.file_id.changed == earlier.file_id.changed,
         };
         same_file
             && (self.file_kind(), self.size(), self.attributes)
@@ -204,21 +204,21 @@ impl Entry {
 
     pub fn file_kind(&self) -> FileKind {
         match self.kind {
-            Kind::Directory | Kind::Prefix => FileKind::Directory,
-            Kind::File { .. } => FileKind::File,
-            Kind::Symlink(_) => FileKind::Symlink,
-            Kind::Special | Kind::Unreadable(_) => FileKind::Other,
+            EntryKind::Directory | EntryKind::Prefix => FileKind::Directory,
+            EntryKind::File { .. } => FileKind::File,
+            EntryKind::Symlink(_) => FileKind::Symlink,
+            EntryKind::Special | EntryKind::Unreadable(_) => FileKind::Other,
         }
     }
 }
 
 /// One version of a file, as it was when it was opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Facts {
+pub struct FileVersion {
     pub attributes: Attributes,
     pub size: u64,
     /// Changes whenever the contents may have.
-    pub version: (u64, Stamp),
+    pub change_id: (u64, Timestamp),
 }
 
 #[cfg(test)]
@@ -233,10 +233,10 @@ mod tests {
     }
 
     #[test]
-    fn only_a_path_below_the_tree_is_plain() {
-        assert!(TreePath(b"a/caf\xe9\n".into()).is_plain());
+    fn only_a_path_below_the_tree_is_valid() {
+        assert!(TreePath(b"a/caf\xe9\n".into()).is_valid());
         for path in ["", ".", "a/../b", "/etc", "a/", "a\0b", "a/.spanlease-00000000-0000-0000-0000-000000000000/b"] {
-            assert!(!TreePath(path.into()).is_plain(), "{path:?}");
+            assert!(!TreePath(path.into()).is_valid(), "{path:?}");
         }
     }
 }

@@ -18,7 +18,7 @@ pub fn failure(what: impl std::fmt::Display, error: &io::Error) -> Failure {
 }
 
 /// What is not there is `None`.
-pub(crate) fn if_there<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(crate) fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         result => result.map(Some),

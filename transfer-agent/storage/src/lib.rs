@@ -19,15 +19,19 @@ mod storage;
 mod traits;
 
 pub use self::{
-    entry::{Attributes, Entry, Facts, Identity, Inode, Kind, MAX_DEPTH, Metadata, Stamp, TreePath},
+    entry::{Attributes, Entry, EntryKind, FileId, FileVersion, Inode, MAX_DEPTH, Metadata, Timestamp, TreePath},
     error::failure,
     local::{Folder, file_type},
-    parallel::Pool,
+    parallel::BatchRunner,
     private_file::write_private,
     spill::{
-        Lookahead, Replay, Scratch, Sorted, Sorter, Spool, Spooled, in_scratch, is_in_scratch, read_frame, write_frame,
+        ExternalSorter, Lookahead, ScratchDir, Sorted, SpillFile, SpillReader, SpillWriter, is_scratch_error,
+        read_frame, scratch_error, write_frame,
     },
-    staging_name::{Site, Turn, is_staging},
+    staging_name::{AttemptId, CopyTarget, is_staging},
     storage::Storage,
-    traits::{Anchor, BLOCK, Destination, Draft, Layout, Piece, Reading, Staging, Tree, Visit, WRITEBACK_WITHIN_S},
+    traits::{
+        AncestorDir, BLOCK, Destination, Extent, FileReader, StagedFile, Staging, Tree, Visitor, WRITEBACK_WITHIN_S,
+        WriteOptions,
+    },
 };

@@ -23,11 +23,11 @@ static IDLE_POOLS: Mutex<Vec<ThreadPool>> = Mutex::new(Vec::new());
 
 /// Runs batches of one kind of job, and remembers whether that kind has been slow.
 #[derive(Default)]
-pub struct Pool {
+pub struct BatchRunner {
     slow: bool,
 }
 
-impl Pool {
+impl BatchRunner {
     /// The results are in the items' order.
     pub fn map<T: Sync, R: Send>(&mut self, items: &[T], job: impl Fn(&T) -> R + Sync) -> Vec<R> {
         let timed = |item: &T| {
@@ -104,7 +104,7 @@ mod tests {
     fn slow_jobs_overlap_and_their_results_keep_the_order() {
         let results = within_a_minute(|| {
             let (items, half_have_begun) = (Vec::from_iter(0..MAX_THREADS), Barrier::new(MAX_THREADS / 2));
-            Pool { slow: true }.map(&items, |item| (half_have_begun.wait(), item * 2).1)
+            BatchRunner { slow: true }.map(&items, |item| (half_have_begun.wait(), item * 2).1)
         });
         assert_eq!(results, Vec::from_iter((0..MAX_THREADS).map(|item| item * 2)));
     }
@@ -116,22 +116,22 @@ mod tests {
         for _ in 0..=MAX_IDLE_POOLS {
             let (disk, begun) = (disk.clone(), begun.clone());
             thread::spawn(move || {
-                Pool { slow: true }.map(&[(); 100], |()| {
+                BatchRunner { slow: true }.map(&[(); 100], |()| {
                     let _ = begun.send(());
                     drop(disk.lock());
                 })
             });
         }
         within_a_minute(move || has_begun.iter().nth(MAX_IDLE_POOLS * MAX_THREADS));
-        assert_eq!(within_a_minute(|| Pool { slow: true }.map(&[1, 2, 3], |item| item + 1)), [2, 3, 4]);
+        assert_eq!(within_a_minute(|| BatchRunner { slow: true }.map(&[1, 2, 3], |item| item + 1)), [2, 3, 4]);
         drop(stall);
     }
 
     #[test]
     fn a_job_may_run_a_batch_while_it_holds_a_lock_that_other_jobs_want() {
         let results = within_a_minute(|| {
-            let inner = Mutex::new(Pool { slow: true });
-            Pool { slow: true }
+            let inner = Mutex::new(BatchRunner { slow: true });
+            BatchRunner { slow: true }
                 .map(&[(); 100], |()| inner.lock().map(&[SLOW * 2; 4], |time| thread::sleep(*time)).len())
         });
         assert_eq!(results, [4; 100]);

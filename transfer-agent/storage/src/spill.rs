@@ -48,39 +48,39 @@ pub fn read_frame<T: DeserializeOwned>(input: &mut impl Read, body: &mut Vec<u8>
 
 /// Where unnamed files go: the agent's own directory.
 #[derive(Clone, Default)]
-pub struct Scratch(pub PathBuf);
+pub struct ScratchDir(pub PathBuf);
 
 /// Marks an error as one of the agent's own directory, and not of the root.
 #[derive(Debug, thiserror::Error)]
 #[error("the agent's --dir: {0}")]
 struct ScratchError(io::Error);
 
-pub fn in_scratch(error: io::Error) -> io::Error {
+pub fn scratch_error(error: io::Error) -> io::Error {
     io::Error::new(error.kind(), ScratchError(error))
 }
 
-pub fn is_in_scratch(error: &io::Error) -> bool {
+pub fn is_scratch_error(error: &io::Error) -> bool {
     error.get_ref().is_some_and(|cause| cause.is::<ScratchError>())
 }
 
 /// Items on their way into a file.
-pub struct Spool<T> {
+pub struct SpillWriter<T> {
     file: BufWriter<File>,
     frame: Vec<u8>,
     len: u64,
     item: PhantomData<T>,
 }
 
-/// A finished spool, which can be read any number of times.
-pub struct Spooled<T> {
+/// A finished spill file, which can be read any number of times.
+pub struct SpillFile<T> {
     file: Arc<File>,
     len: u64,
     item: PhantomData<T>,
 }
 
-impl<T: Serialize> Spool<T> {
-    pub fn new(scratch: &Scratch) -> io::Result<Self> {
-        let file = BufWriter::with_capacity(64 << 10, tempfile::tempfile_in(&scratch.0).map_err(in_scratch)?);
+impl<T: Serialize> SpillWriter<T> {
+    pub fn new(scratch: &ScratchDir) -> io::Result<Self> {
+        let file = BufWriter::with_capacity(64 << 10, tempfile::tempfile_in(&scratch.0).map_err(scratch_error)?);
         Ok(Self { file, frame: Vec::new(), len: 0, item: PhantomData })
     }
 
@@ -88,7 +88,7 @@ impl<T: Serialize> Spool<T> {
         self.frame.clear();
         write_frame(&mut self.frame, item)?;
         self.len += self.frame.len() as u64;
-        self.file.write_all(&self.frame).map_err(in_scratch)
+        self.file.write_all(&self.frame).map_err(scratch_error)
     }
 
     /// Where the next item will be.
@@ -101,39 +101,39 @@ impl<T: Serialize> Spool<T> {
     where
         T: DeserializeOwned,
     {
-        self.file.flush().map_err(in_scratch)?;
-        let mut rest = Span { file: self.file.get_ref().try_clone()?.into(), left: offset..self.len };
+        self.file.flush().map_err(scratch_error)?;
+        let mut rest = FileRange { file: self.file.get_ref().try_clone()?.into(), left: offset..self.len };
         read_frame(&mut rest, &mut self.frame)?.ok_or(io::ErrorKind::UnexpectedEof.into())
     }
 
-    pub fn finish(self) -> io::Result<Spooled<T>> {
-        let file = self.file.into_inner().map_err(|error| in_scratch(error.into()))?;
-        Ok(Spooled { file: Arc::new(file), len: self.len, item: PhantomData })
+    pub fn finish(self) -> io::Result<SpillFile<T>> {
+        let file = self.file.into_inner().map_err(|error| scratch_error(error.into()))?;
+        Ok(SpillFile { file: Arc::new(file), len: self.len, item: PhantomData })
     }
 }
 
-impl<T: DeserializeOwned> Spooled<T> {
-    pub fn read(&self) -> Replay<T> {
+impl<T: DeserializeOwned> SpillFile<T> {
+    pub fn read(&self) -> SpillReader<T> {
         self.read_from(0)
     }
 
-    pub fn read_from(&self, offset: u64) -> Replay<T> {
+    pub fn read_from(&self, offset: u64) -> SpillReader<T> {
         self.part(offset..self.len)
     }
 
-    fn part(&self, left: Range<u64>) -> Replay<T> {
-        let input = BufReader::with_capacity(READ_AHEAD, Span { file: self.file.clone(), left });
-        Replay { input, body: Vec::new(), item: PhantomData }
+    fn part(&self, left: Range<u64>) -> SpillReader<T> {
+        let input = BufReader::with_capacity(READ_AHEAD, FileRange { file: self.file.clone(), left });
+        SpillReader { input, body: Vec::new(), item: PhantomData }
     }
 }
 
 /// A part of a file, with a position of its own.
-struct Span {
+struct FileRange {
     file: Arc<File>,
     left: Range<u64>,
 }
 
-impl Read for Span {
+impl Read for FileRange {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let most = (self.left.end - self.left.start).min(out.len() as u64) as usize;
         let read = self.file.read_at(&mut out[..most], self.left.start)?;
@@ -142,44 +142,44 @@ impl Read for Span {
     }
 }
 
-pub struct Replay<T> {
-    input: BufReader<Span>,
+pub struct SpillReader<T> {
+    input: BufReader<FileRange>,
     body: Vec<u8>,
     item: PhantomData<T>,
 }
 
-impl<T> Replay<T> {
+impl<T> SpillReader<T> {
     /// Where the next item is.
     pub fn offset(&self) -> u64 {
         self.input.get_ref().left.start - self.input.buffer().len() as u64
     }
 }
 
-impl<T: DeserializeOwned> Iterator for Replay<T> {
+impl<T: DeserializeOwned> Iterator for SpillReader<T> {
     type Item = io::Result<T>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        read_frame(&mut self.input, &mut self.body).map_err(in_scratch).transpose()
+        read_frame(&mut self.input, &mut self.body).map_err(scratch_error).transpose()
     }
 }
 
 /// An external merge sort. All its runs share one descriptor.
-pub struct Sorter<T> {
-    scratch: Scratch,
+pub struct ExternalSorter<T> {
+    scratch: ScratchDir,
     items: Vec<T>,
     held: usize,
-    spool: Option<Spool<T>>,
+    writer: Option<SpillWriter<T>>,
     runs: Vec<Range<u64>>,
 }
 
 pub enum Sorted<T> {
-    Few(std::vec::IntoIter<T>),
-    Merged { runs: Vec<Replay<T>>, heads: BinaryHeap<Reverse<(T, usize)>> },
+    InMemory(std::vec::IntoIter<T>),
+    Merged { runs: Vec<SpillReader<T>>, heads: BinaryHeap<Reverse<(T, usize)>> },
 }
 
-impl<T: Ord + Serialize + DeserializeOwned> Sorter<T> {
-    pub fn new(scratch: &Scratch) -> Self {
-        Self { scratch: scratch.clone(), items: Vec::new(), held: 0, spool: None, runs: Vec::new() }
+impl<T: Ord + Serialize + DeserializeOwned> ExternalSorter<T> {
+    pub fn new(scratch: &ScratchDir) -> Self {
+        Self { scratch: scratch.clone(), items: Vec::new(), held: 0, writer: None, runs: Vec::new() }
     }
 
     /// `heap` is about how many bytes the item owns.
@@ -190,28 +190,28 @@ impl<T: Ord + Serialize + DeserializeOwned> Sorter<T> {
     }
 
     fn spill(&mut self) -> io::Result<()> {
-        let spool = match &mut self.spool {
-            Some(spool) => spool,
-            none => none.insert(Spool::new(&self.scratch)?),
+        let writer = match &mut self.writer {
+            Some(writer) => writer,
+            none => none.insert(SpillWriter::new(&self.scratch)?),
         };
-        let start = spool.len;
+        let start = writer.len;
         self.items.sort_unstable();
-        self.items.drain(..).try_for_each(|item| spool.push(&item))?;
-        self.runs.push(start..spool.len);
+        self.items.drain(..).try_for_each(|item| writer.push(&item))?;
+        self.runs.push(start..writer.len);
         self.held = 0;
         Ok(())
     }
 
     pub fn finish(mut self) -> io::Result<Sorted<T>> {
-        if self.spool.is_some() || self.held > SMALL {
+        if self.writer.is_some() || self.held > SMALL {
             self.spill()?;
         }
-        let Some(spool) = self.spool else {
+        let Some(writer) = self.writer else {
             self.items.sort_unstable();
-            return Ok(Sorted::Few(self.items.into_iter()));
+            return Ok(Sorted::InMemory(self.items.into_iter()));
         };
-        let spooled = spool.finish()?;
-        let mut runs: Vec<_> = self.runs.into_iter().map(|run| spooled.part(run)).collect();
+        let file = writer.finish()?;
+        let mut runs: Vec<_> = self.runs.into_iter().map(|run| file.part(run)).collect();
         let firsts = runs.iter_mut().enumerate().filter_map(|(run, items)| Some((items.next()?, run)));
         let heads = firsts.map(|(item, run)| Ok(Reverse((item?, run)))).collect::<io::Result<_>>()?;
         Ok(Sorted::Merged { runs, heads })
@@ -223,7 +223,7 @@ impl<T: Ord + DeserializeOwned> Iterator for Sorted<T> {
 
     fn next(&mut self) -> Option<Self::Item> {
         match self {
-            Self::Few(items) => items.next().map(Ok),
+            Self::InMemory(items) => items.next().map(Ok),
             Self::Merged { runs, heads } => {
                 let Reverse((item, run)) = heads.pop()?;
                 let next = runs[run].next().transpose();
@@ -278,7 +278,7 @@ mod tests {
     fn any_number_of_items_comes_back_sorted() {
         for count in [0, 10, 1000, 50_000] {
             let mut items: Vec<u64> = (0..count).map(|index| index * 7919 % 10_007).collect();
-            let mut sorter = Sorter::new(&Scratch(std::env::temp_dir()));
+            let mut sorter = ExternalSorter::new(&ScratchDir(std::env::temp_dir()));
             items.iter().for_each(|item| sorter.push(*item, 1000).unwrap());
             let sorted = sorter.finish().unwrap();
             assert_eq!(matches!(&sorted, Sorted::Merged { runs, .. } if runs.len() > 1), count == 50_000);

@@ -9,13 +9,13 @@ const STAGING_PREFIX: &str = ".spanlease-";
 
 /// Where a transfer writes.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-pub struct Site {
+pub struct CopyTarget {
     pub task: Uuid,
     pub destination: RootedPath,
     pub atomic: bool,
 }
 
-impl Site {
+impl CopyTarget {
     pub(crate) fn staging_name(&self) -> String {
         hidden_name(self.task)
     }
@@ -26,20 +26,20 @@ pub(crate) fn hidden_name(id: Uuid) -> String {
     format!("{STAGING_PREFIX}{id}")
 }
 
-/// One pair's part in one attempt. It names that pair's area in the transfer's staging.
+/// One pair's part in one attempt. It names that pair's work directory in the transfer's staging.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Turn {
+pub struct AttemptId {
     pub attempt: u32,
     pub pair: u8,
 }
 
-impl fmt::Display for Turn {
+impl fmt::Display for AttemptId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}-{}", self.attempt, self.pair)
     }
 }
 
-impl Turn {
+impl AttemptId {
     pub fn parse(name: &[u8]) -> Option<Self> {
         let (attempt, pair) = str::from_utf8(name).ok()?.split_once('-')?;
         Some(Self { attempt: attempt.parse().ok()?, pair: pair.parse().ok()? })

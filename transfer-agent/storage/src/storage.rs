@@ -12,8 +12,8 @@ use crate::{
     entry::{Entry, TreePath},
     local::{Folder, LocalBackend, Root},
     s3::S3Backend,
-    spill::Scratch,
-    staging_name::{Site, Turn, is_staging},
+    spill::ScratchDir,
+    staging_name::{AttemptId, CopyTarget, is_staging},
     traits::{Backend, Destination, Tree},
 };
 
@@ -22,13 +22,13 @@ pub struct Storage {
     /// Set if the back end is a file system, whose descriptors a share reads directly.
     local_root: Option<Arc<Root>>,
     read_only: bool,
-    pub scratch: Scratch,
+    pub scratch: ScratchDir,
 }
 
 impl Storage {
     /// `root` is a directory, or `s3://BUCKET/PREFIX`. `state_dir` is the agent's own directory.
     pub async fn open(root: Option<&Path>, read_only: bool, state_dir: &Path) -> Result<Self, Failure> {
-        let mut storage = Self { backend: None, local_root: None, read_only, scratch: Scratch(state_dir.into()) };
+        let mut storage = Self { backend: None, local_root: None, read_only, scratch: ScratchDir(state_dir.into()) };
         let Some(root) = root else { return Ok(storage) };
         let unusable = |error| Failure::new(Code::InvalidRequest, format!("--root {}: {error}", root.display()));
         storage.backend = Some(match root.as_os_str().as_bytes().split_at_checked(5) {
@@ -46,7 +46,7 @@ impl Storage {
 
     /// Opens `BUCKET/PREFIX` with this client's address and credentials, and not those of the environment.
     pub async fn open_bucket(root: &str, client: AmazonS3Builder, state_dir: &Path) -> io::Result<Self> {
-        let scratch = Scratch(state_dir.into());
+        let scratch = ScratchDir(state_dir.into());
         let backend = S3Backend::open(root.as_bytes(), client, &scratch).await?;
         Ok(Self { backend: Some(Box::new(backend)), local_root: None, read_only: false, scratch })
     }
@@ -58,8 +58,8 @@ impl Storage {
     }
 
     /// Why the root is out of reach just now, in words that name no file.
-    pub fn absence(&self) -> Option<String> {
-        self.backend.as_ref()?.absence()
+    pub fn unavailable_reason(&self) -> Option<String> {
+        self.backend.as_ref()?.unavailable_reason()
     }
 
     /// Why a transfer's directory is out of reach: a file system that was mounted at, above or below it has gone.
@@ -94,23 +94,28 @@ impl Storage {
     }
 
     /// Nothing is written yet. `writes` is false for a destination that will only be read.
-    pub fn destination(&self, site: &Site, turn: Turn, writes: bool) -> io::Result<Box<dyn Destination>> {
+    pub fn destination(
+        &self,
+        copy_target: &CopyTarget,
+        attempt_id: AttemptId,
+        writes: bool,
+    ) -> io::Result<Box<dyn Destination>> {
         if writes && self.read_only {
             return Err(io::Error::new(io::ErrorKind::PermissionDenied, "the agent runs with --read-only"));
         }
         // Otherwise one transfer could write another's journal, which is trusted.
-        if site.destination.components().any(|name| is_staging(name.as_bytes())) {
+        if copy_target.destination.components().any(|name| is_staging(name.as_bytes())) {
             return Err(io::Error::new(
                 io::ErrorKind::PermissionDenied,
                 "this is inside a transfer's staging directory",
             ));
         }
-        self.backend()?.destination(site, turn)
+        self.backend()?.destination(copy_target, attempt_id)
     }
 
     /// Removes all of a transfer's staging, from every attempt and every pair.
-    pub fn remove_staging(&self, site: &Site) -> io::Result<()> {
-        self.backend()?.remove_staging(site)
+    pub fn remove_staging(&self, copy_target: &CopyTarget) -> io::Result<()> {
+        self.backend()?.remove_staging(copy_target)
     }
 
     /// One page of a directory. The entries' paths are their names.

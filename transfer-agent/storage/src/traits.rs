@@ -1,7 +1,7 @@
 //! What a back end implements. Every call blocks.
 //!
 //! A [`Backend`] opens a [`Tree`] to read, or a [`Destination`] to compare with. Beginning a destination gives its
-//! [`Staging`], in which each file is a [`Draft`] until it is placed.
+//! [`Staging`], in which each file is a [`StagedFile`] until it is placed.
 
 use std::{
     collections::HashSet,
@@ -14,8 +14,8 @@ use spanlease_model::{Page, RootedPath, options::MetadataKind};
 use uuid::Uuid;
 
 use crate::{
-    entry::{Attributes, Entry, Facts, Identity, Metadata, Stamp, TreePath},
-    staging_name::{Site, Turn},
+    entry::{Attributes, Entry, FileId, FileVersion, Metadata, Timestamp, TreePath},
+    staging_name::{AttemptId, CopyTarget},
 };
 
 /// Files are hashed, checked and resumed in blocks of this size.
@@ -28,7 +28,7 @@ pub const WRITEBACK_WITHIN_S: i64 = 600;
 /// An endpoint's root, in one kind of storage. Paths are relative to it, and nothing outside it can be reached.
 pub(crate) trait Backend: Send + Sync {
     /// Why the root is out of reach just now, in words that name no file.
-    fn absence(&self) -> Option<String>;
+    fn unavailable_reason(&self) -> Option<String>;
 
     /// See [`crate::Storage::unmounted`].
     fn unmounted(&self, _: &RootedPath, _: &dyn Fn(&TreePath, bool) -> bool) -> Option<String> {
@@ -44,23 +44,23 @@ pub(crate) trait Backend: Send + Sync {
     fn tree(&self, path: &RootedPath) -> io::Result<(Box<dyn Tree>, Option<TreePath>)>;
 
     /// Nothing is written yet.
-    fn destination(&self, site: &Site, turn: Turn) -> io::Result<Box<dyn Destination>>;
+    fn destination(&self, copy_target: &CopyTarget, attempt_id: AttemptId) -> io::Result<Box<dyn Destination>>;
 
     /// Removes all of a transfer's staging, from every attempt and every pair.
-    fn remove_staging(&self, site: &Site) -> io::Result<()>;
+    fn remove_staging(&self, copy_target: &CopyTarget) -> io::Result<()>;
 
     /// One page of a directory. The entries' paths are their names.
     fn list(&self, path: &RootedPath, cursor: Option<&str>, limit: usize) -> io::Result<Page<Entry>>;
 }
 
 /// Takes each entry of a walk, and says whether to go into it if it is a directory.
-pub type Visit<'a> = &'a mut dyn FnMut(Entry) -> io::Result<bool>;
+pub type Visitor<'a> = &'a mut dyn FnMut(Entry) -> io::Result<bool>;
 
 /// A transfer's directory, to read. It need not exist.
 pub trait Tree: Send + Sync {
     /// Visits all that is below a directory, in the order of the paths. What cannot be read is visited as such.
     /// The outer error is the visitor's, and the inner one means that this directory's own listing is incomplete.
-    fn walk(&self, directory: &TreePath, visit: Visit<'_>) -> io::Result<io::Result<()>>;
+    fn walk(&self, directory: &TreePath, visit: Visitor<'_>) -> io::Result<io::Result<()>>;
 
     /// From now on, a walk cannot list a directory in which another transfer is writing. The broker keeps transfers apart
     /// by their paths, and so cannot see two that meet through a link or through two endpoints.
@@ -75,8 +75,8 @@ pub trait Tree: Send + Sync {
     }
 
     /// For a directory. An object store makes one up from its bucket and prefix.
-    fn identify(&self, directory: &Entry) -> Identity {
-        directory.identity
+    fn identify(&self, directory: &Entry) -> FileId {
+        directory.file_id
     }
 
     /// `None` if the storage has no such thing.
@@ -89,7 +89,7 @@ pub trait Tree: Send + Sync {
         Ok(true)
     }
 
-    /// Whether a directory has the probe that [`Destination::plant_probe`] has made.
+    /// Whether a directory has the probe that [`Destination::create_probe`] has made.
     fn has_probe(&self, directory: &TreePath, id: Uuid) -> io::Result<bool>;
 
     /// Fails if opening the file would, and opens nothing.
@@ -97,7 +97,7 @@ pub trait Tree: Send + Sync {
         Ok(())
     }
 
-    fn open(&self, path: &TreePath) -> io::Result<Box<dyn Reading>>;
+    fn open(&self, path: &TreePath) -> io::Result<Box<dyn FileReader>>;
 
     /// Whether it has directories, holes and hard links, and can change a file's mode and time.
     fn is_file_system(&self) -> bool;
@@ -108,41 +108,41 @@ pub trait Tree: Send + Sync {
     }
 
     /// Its own directory, with an empty path.
-    fn top(&self) -> io::Result<Entry>;
+    fn root_entry(&self) -> io::Result<Entry>;
 
     /// Whether it has gone away since it was opened, so that errors say nothing about its files.
-    fn is_lost(&self) -> bool;
+    fn is_unavailable(&self) -> bool;
 }
 
-pub enum Piece {
+pub enum Extent {
     Data(Bytes),
     Hole(u64),
     /// The file is no longer the version that was opened.
     Changed,
 }
 
-pub trait Reading: Send {
-    fn facts(&self) -> Facts;
+pub trait FileReader: Send {
+    fn version(&self) -> FileVersion;
 
     /// Between 1 and `most` bytes, which must lie within the file.
-    fn read(&mut self, offset: u64, most: u64) -> io::Result<Piece>;
+    fn read(&mut self, offset: u64, most: u64) -> io::Result<Extent>;
 
-    /// Whether a change during the reading so far might not have shown.
-    fn is_doubtful(&self) -> bool {
+    /// Whether a change during the read so far might not have shown.
+    fn may_have_missed_writes(&self) -> bool {
         false
     }
 }
 
 /// A directory at or above a destination, by which a source's listing may show that it holds that destination.
-pub struct Anchor {
-    pub identity: Identity,
+pub struct AncestorDir {
+    pub file_id: FileId,
     /// From that directory: the destination, and where a probe for the destination's own directory lands.
     pub destination: TreePath,
     pub probe: TreePath,
 }
 
 /// What the scan has found out for writing.
-pub struct Layout {
+pub struct WriteOptions {
     /// For the destination's directory, if it is new. Without one, new directories keep the usual mode.
     pub mode: Option<u32>,
     /// The directories that are other file systems.
@@ -169,14 +169,14 @@ pub trait Destination: Send + Sync {
     }
 
     /// Whether a file's time is what this storage makes of `original`. `None` if it cannot hold that time.
-    fn keeps_time(&self, there: &Entry, original: Stamp) -> Option<bool> {
-        Some(there.attributes.modified == original)
+    fn keeps_time(&self, existing: &Entry, original: Timestamp) -> Option<bool> {
+        Some(existing.attributes.modified == original)
     }
 
-    fn anchors(&self) -> io::Result<Vec<Anchor>>;
+    fn ancestor_dirs(&self) -> io::Result<Vec<AncestorDir>>;
 
     /// Puts an empty, hidden file into a directory, until the result is dropped.
-    fn plant_probe(&self, directory: &TreePath, id: Uuid) -> io::Result<Box<dyn Send>>;
+    fn create_probe(&self, directory: &TreePath, id: Uuid) -> io::Result<Box<dyn Send>>;
 
     /// Fails if creating, replacing or removing this path would. The empty path stands for the staging.
     fn check_writable(&self, path: &TreePath) -> io::Result<()>;
@@ -184,48 +184,54 @@ pub trait Destination: Send + Sync {
     /// Keeps earlier attempts from placing anything more, and then hands over their journals, piece by piece.
     fn take_over(&self, read: &mut dyn FnMut(&mut dyn Read) -> io::Result<()>) -> io::Result<()>;
 
-    /// The space that an earlier attempt's draft takes, if it is still there with at least this many bytes.
-    fn holds(&self, path: &TreePath, handle: &str, bytes: u64) -> Option<u64>;
+    /// The space that an earlier attempt's staged file takes, if it is still there with at least this many bytes.
+    fn staged_bytes(&self, path: &TreePath, handle: &str, bytes: u64) -> Option<u64>;
 
-    /// Frees the space of the earlier attempts' drafts, but for those with these handles.
-    fn discard_drafts(&self, _: &HashSet<String>) -> io::Result<()> {
+    /// Frees the space of the earlier attempts' staged files, but for those with these handles.
+    fn discard_staged_files(&self, _: &HashSet<String>) -> io::Result<()> {
         Ok(())
     }
 
     /// Creates the directory if need be.
-    fn begin(&self, layout: Layout) -> io::Result<Box<dyn Staging>>;
+    fn begin(&self, options: WriteOptions) -> io::Result<Box<dyn Staging>>;
 }
 
-/// A destination that is being written. Placed files are durable once it has been settled.
+/// A destination that is being written. Placed files are durable once it has synced its directories.
 pub trait Staging: Send + Sync {
     fn tree(&self) -> &dyn Tree;
 
-    /// Makes this pair's area, which has to be there for any draft or note.
-    fn enter(&self) -> io::Result<()>;
+    /// Makes this pair's work directory, which has to be there for any staged file or note.
+    fn create_work_dir(&self) -> io::Result<()>;
 
-    /// Whether another pair of this attempt has entered.
-    fn sees(&self, pair: u8) -> bool;
+    /// Whether another pair of this attempt has made its work directory.
+    fn sees_pair(&self, pair: u8) -> bool;
 
     /// Adds to the journal, durably.
-    fn note(&self, notes: &[u8]) -> io::Result<()>;
+    fn append_journal(&self, notes: &[u8]) -> io::Result<()>;
 
-    fn create(&self, path: &TreePath, facts: &Facts) -> io::Result<Arc<dyn Draft>>;
+    fn create(&self, path: &TreePath, version: &FileVersion) -> io::Result<Arc<dyn StagedFile>>;
 
-    /// `receipts` are those of all the strides that were secured, in order.
-    fn reopen(&self, path: &TreePath, facts: &Facts, handle: &str, receipts: &[String]) -> io::Result<Arc<dyn Draft>>;
+    /// `part_tags` are those of all the intervals that were synced, in order.
+    fn reopen(
+        &self,
+        path: &TreePath,
+        version: &FileVersion,
+        handle: &str,
+        part_tags: &[String],
+    ) -> io::Result<Arc<dyn StagedFile>>;
 
-    fn symlink(&self, path: &TreePath, target: &[u8], attributes: Attributes) -> io::Result<Arc<dyn Draft>>;
+    fn symlink(&self, path: &TreePath, target: &[u8], attributes: Attributes) -> io::Result<Arc<dyn StagedFile>>;
 
     /// Another name for the file at `original`.
-    fn hard_link(&self, path: &TreePath, original: &TreePath) -> io::Result<Arc<dyn Draft>>;
+    fn hard_link(&self, path: &TreePath, original: &TreePath) -> io::Result<Arc<dyn StagedFile>>;
 
-    fn settle(&self) -> io::Result<()>;
+    fn sync_directories(&self) -> io::Result<()>;
 
     /// Gives a file the entry's mode, time and metadata, unless it has changed since it was `seen`.
-    fn touch(&self, entry: &Entry, seen: &Entry) -> io::Result<()>;
+    fn set_attributes(&self, entry: &Entry, seen: &Entry) -> io::Result<()>;
 
     /// Says whether the storage has refused modes or times, which fails no file.
-    fn not_kept(&self) -> Option<String> {
+    fn attribute_warning(&self) -> Option<String> {
         None
     }
 
@@ -236,7 +242,7 @@ pub trait Staging: Send + Sync {
 
     /// Creates a directory if it is missing, and gives it its mode and time, durably. `sync` is for one that an
     /// earlier attempt may have changed.
-    fn close_directory(&self, entry: &Entry, sync: bool) -> io::Result<()>;
+    fn finish_directory(&self, entry: &Entry, sync: bool) -> io::Result<()>;
 
     /// Removes what a walk has found. False if it is kept, since it has changed or is a directory with something in it.
     fn remove(&self, entry: &Entry) -> io::Result<bool>;
@@ -247,26 +253,26 @@ pub trait Staging: Send + Sync {
 
 /// A file that does not have its final name yet. It outlives the attempt unless it is placed or discarded.
 ///
-/// One thread writes it from front to back, while others secure what has been written.
-pub trait Draft: Send + Sync {
+/// One thread writes it from front to back, while others sync what has been written.
+pub trait StagedFile: Send + Sync {
     /// What a later attempt finds it by.
     fn handle(&self) -> String;
 
-    /// It can be secured at each multiple of this, which is a multiple of [`BLOCK`].
-    fn stride(&self) -> u64;
+    /// It can be synced at each multiple of this, which is a multiple of [`BLOCK`].
+    fn checkpoint_interval(&self) -> u64;
 
     fn write(&self, offset: u64, bytes: Bytes) -> io::Result<()>;
 
     fn write_hole(&self, offset: u64, len: u64) -> io::Result<()>;
 
-    /// Makes the stride that ends here durable, and returns a receipt if storage gives one.
-    fn secure(&self, end: u64) -> io::Result<Option<String>>;
+    /// Makes the interval that ends here durable, and returns the part's tag if storage gives one.
+    fn sync_to(&self, end: u64) -> io::Result<Option<String>>;
 
-    /// Only for a file system, and before it is sealed.
+    /// Only for a file system, and before it is finished.
     fn set_metadata(&self, _: &Metadata) {}
 
     /// Makes the rest durable, with its mode and time.
-    fn seal(&self) -> io::Result<()>;
+    fn finish(&self) -> io::Result<()>;
 
     /// Without `replace`, a name that is taken is an error of kind `AlreadyExists`, and it can be placed again.
     fn place(&self, replace: bool) -> io::Result<()>;

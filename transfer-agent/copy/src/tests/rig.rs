@@ -16,11 +16,11 @@ use uuid::Uuid;
 
 use super::{bucket::Bucket, trees::Place};
 use crate::{
-    attempt::{Attempt, CopyContext, Leave},
+    attempt::{Attempt, CopyContext, Permit},
     progress::Progress,
     reports::report_page,
     run::run,
-    staging_cleanup::Leftovers,
+    staging_cleanup::StagingRegistry,
 };
 
 /// An agent's root, as a name in the rig's directory or as a prefix in its bucket.
@@ -74,7 +74,7 @@ async fn agent(state_dir: PathBuf, root: Root, url: &str) -> Arc<CopyContext> {
     };
     Arc::new(CopyContext {
         storage: storage.into(),
-        leftovers: Leftovers::load(&state_dir, tokio::sync::broadcast::channel(1).0),
+        staging_registry: StagingRegistry::load(&state_dir, tokio::sync::broadcast::channel(1).0),
         state_dir,
         max_reports_bytes: 64 << 10,
         allowed_metadata: Vec::new(),
@@ -132,8 +132,8 @@ impl Rig {
 
     /// `after_scan` runs when the agents have compared their listings, and have written nothing yet.
     pub(super) fn copy(&self, [from, to]: [&str; 2], terms: &CopyTerms, after_scan: impl FnOnce()) -> Ended {
-        let (task, (admit, leave), opened) =
-            (Uuid::new_v4(), watch::channel(Leave::default()), self.sessions[0].open());
+        let (task, (admit, permit), opened) =
+            (Uuid::new_v4(), watch::channel(Permit::default()), self.sessions[0].open());
         // The peer learns of a channel with its first write.
         opened.writer(31, true).and_then(|writer| writer.finish()).unwrap();
         let channels = [opened, self.runtime.block_on(self.sessions[1].accept()).unwrap()];
@@ -149,7 +149,7 @@ impl Rig {
                 to: to.parse().unwrap(),
                 terms: CopyTerms { began_at: chrono::Utc::now(), ..terms.clone() },
                 channel: channels[end].clone(),
-                leave: leave.clone(),
+                permit: permit.clone(),
                 progress: progress[end].clone(),
             };
             thread::spawn(move || run(&attempt))
@@ -171,15 +171,15 @@ impl Rig {
         let mut error = reach(Stage::Scanned);
         if error.is_none() && !terms.dry_run {
             after_scan();
-            admit.send_replace(Leave { admitted: true, all_stored: None });
+            admit.send_replace(Permit { admitted: true, all_stored: None });
             error = reach(Stage::Finished);
         }
         let tally = progress[1].snapshot().1;
         drop(admit);
         channels.iter().for_each(|channel| channel.cancel());
         threads.into_iter().for_each(|thread| thread.join().unwrap());
-        let CopyContext { leftovers, storage, state_dir, .. } = &*self.agents[1];
-        leftovers.sweep(&[task], storage);
+        let CopyContext { staging_registry, storage, state_dir, .. } = &*self.agents[1];
+        staging_registry.remove_ended(&[task], storage);
         let items = report_page(state_dir, (task, 0), None, usize::MAX).map_or(Vec::new(), |page| page.items);
         let count = items.len();
         let rows: BTreeMap<_, _> = items.into_iter().map(|row| (row.path.bytes(), row)).collect();

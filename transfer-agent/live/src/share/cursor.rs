@@ -13,19 +13,19 @@ use futures_util::{FutureExt, Stream, stream};
 use parking_lot::Mutex;
 use spanlease_multipath::{Channel, StreamWriter};
 
-use super::wire::{self, Answer, Inbox, Request, Span, Version};
-use crate::service::Post;
+use super::wire::{self, ByteRange, RecordReader, Reply, Request, Version};
+use crate::service::Service;
 
 /// Read-ahead starts with a reader's second request, and doubles with each one after it.
 const AHEAD: (u64, u64) = (1 << 20, 32 << 20);
-const MAX_PARKED: usize = 64;
-const PARKED_FOR: Duration = Duration::from_secs(10);
+const MAX_IDLE: usize = 64;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Cursor {
     pub(super) version: Version,
     path: Vec<u8>,
     channel: Channel,
-    inbox: Inbox,
+    records: RecordReader,
     more: StreamWriter,
     /// What has been asked of the source and not yet taken.
     asked: Range<u64>,
@@ -35,13 +35,13 @@ pub(super) struct Cursor {
 pub(super) enum Opened {
     File(Cursor),
     /// Anything else, and what follows it.
-    Other(Answer, Inbox),
+    Other(Reply, RecordReader),
 }
 
 pub(super) struct Cursors {
-    post: Arc<Post>,
+    service: Arc<Service>,
     /// Oldest first.
-    parked: Mutex<VecDeque<(Cursor, Instant)>>,
+    idle: Mutex<VecDeque<(Cursor, Instant)>>,
 }
 
 impl Cursor {
@@ -57,11 +57,11 @@ impl Cursor {
             self.next(range.start).await?;
         }
         // If the file has changed, that shows now, while a fresh read can still take this one's place.
-        self.inbox.has_more().await.map(drop)
+        self.records.has_more().await.map(drop)
     }
 
     async fn next(&mut self, end: u64) -> io::Result<Bytes> {
-        let bytes = self.inbox.bytes(end - self.asked.start).await?;
+        let bytes = self.records.bytes(end - self.asked.start).await?;
         self.asked.start += bytes.len() as u64;
         Ok(bytes)
     }
@@ -73,39 +73,39 @@ impl Cursor {
 }
 
 impl Cursors {
-    pub(super) fn new(post: Arc<Post>) -> Self {
-        Self { post, parked: Mutex::default() }
+    pub(super) fn new(service: Arc<Service>) -> Self {
+        Self { service, idle: Mutex::default() }
     }
 
     /// A file's cursor stands at the start of the span.
-    pub(super) async fn open(&self, path: &[u8], span: Span) -> io::Result<Opened> {
-        if let Some(mut cursor) = self.unpark(path, span)
-            && cursor.advance(span.of(cursor.version.size)).await.is_ok()
+    pub(super) async fn open(&self, path: &[u8], wanted: ByteRange) -> io::Result<Opened> {
+        if let Some(mut cursor) = self.take_idle(path, wanted)
+            && cursor.advance(wanted.of(cursor.version.size)).await.is_ok()
         {
             return Ok(Opened::File(cursor));
         }
-        let channel = self.post.call(&Request { path: path.into(), span }).await?;
-        let mut inbox = Inbox::new(channel.reader(wire::ANSWERS)?);
-        Ok(match inbox.record().await? {
-            Answer::File(version) => {
-                let (asked, more) = (span.of(version.size), channel.writer(wire::MORE, true)?);
-                Opened::File(Cursor { version, path: path.into(), channel, inbox, more, asked, ahead: 0 })
+        let channel = self.service.open_channel(&Request { path: path.into(), wanted }).await?;
+        let mut records = RecordReader::new(channel.reader(wire::REPLIES)?);
+        Ok(match records.record().await? {
+            Reply::File(version) => {
+                let (asked, more) = (wanted.of(version.size), channel.writer(wire::MORE, true)?);
+                Opened::File(Cursor { version, path: path.into(), channel, records, more, asked, ahead: 0 })
             }
-            other => Opened::Other(other, inbox),
+            other => Opened::Other(other, records),
         })
     }
 
-    fn unpark(&self, path: &[u8], span: Span) -> Option<Cursor> {
-        let mut parked = self.parked.lock();
+    fn take_idle(&self, path: &[u8], wanted: ByteRange) -> Option<Cursor> {
+        let mut idle = self.idle.lock();
         let continues = |(cursor, _): &(Cursor, _)| {
-            let range = span.of(cursor.version.size);
+            let range = wanted.of(cursor.version.size);
             cursor.path == path && !range.is_empty() && (cursor.asked.start..=cursor.asked.end).contains(&range.start)
         };
-        let index = parked.iter().rposition(continues)?;
-        parked.remove(index).map(|(cursor, _)| cursor).filter(Cursor::is_current)
+        let index = idle.iter().rposition(continues)?;
+        idle.remove(index).map(|(cursor, _)| cursor).filter(Cursor::is_current)
     }
 
-    /// The cursor's bytes up to `end`. It is parked before the last of them goes out, in time for the next request.
+    /// The cursor's bytes up to `end`. It is set aside before the last of them goes out, in time for the next request.
     pub(super) fn read(self: Arc<Self>, cursor: Cursor, end: u64) -> impl Stream<Item = io::Result<Bytes>> {
         stream::try_unfold(Some(cursor), move |cursor| {
             let cursors = self.clone();
@@ -115,20 +115,20 @@ impl Cursors {
                 if cursor.asked.start < end || end == cursor.version.size {
                     return Ok(Some((bytes, Some(cursor))));
                 }
-                let mut parked = cursors.parked.lock();
-                parked.push_back((cursor, Instant::now()));
-                let excess = parked.len().saturating_sub(MAX_PARKED);
-                parked.drain(..excess);
+                let mut idle = cursors.idle.lock();
+                idle.push_back((cursor, Instant::now()));
+                let excess = idle.len().saturating_sub(MAX_IDLE);
+                idle.drain(..excess);
                 Ok(Some((bytes, None)))
             }
         })
     }
 
     /// Frees what was read ahead for readers that have not come back. It never returns.
-    pub(super) async fn tidy(&self) -> std::convert::Infallible {
+    pub(super) async fn expire_idle(&self) -> std::convert::Infallible {
         loop {
-            tokio::time::sleep(PARKED_FOR / 10).await;
-            self.parked.lock().retain(|(cursor, since)| since.elapsed() < PARKED_FOR && cursor.is_current());
+            tokio::time::sleep(IDLE_TIMEOUT / 10).await;
+            self.idle.lock().retain(|(cursor, since)| since.elapsed() < IDLE_TIMEOUT && cursor.is_current());
         }
     }
 }

@@ -6,21 +6,21 @@ use spanlease_storage::fuzzing::records;
 use super::{
     http::{path_of, range_of},
     listing::link,
-    wire::{Answer, Entry, Request, Span},
+    wire::{ByteRange, Entry, Reply, Request},
 };
 
-fn check_within_a_file(span: Span) {
+fn check_within_a_file(wanted: ByteRange) {
     for size in [0, 1, 1000, u64::MAX] {
-        let part = span.of(size);
-        assert!(part.start <= part.end && part.end <= size, "{span:?} of {size}");
+        let part = wanted.of(size);
+        assert!(part.start <= part.end && part.end <= size, "{wanted:?} of {size}");
     }
 }
 
 /// A share frames its records as a copy does.
 pub fn share(input: &[u8]) {
-    records::<Answer>(input);
+    records::<Reply>(input);
     records::<Vec<Entry>>(input);
-    records::<Request>(input).into_iter().for_each(|request| check_within_a_file(request.span));
+    records::<Request>(input).into_iter().for_each(|request| check_within_a_file(request.wanted));
     if let Ok(value) = HeaderValue::from_bytes(&[b"bytes=", input].concat()) {
         range_of(&HeaderMap::from_iter([(header::RANGE, value)])).into_iter().for_each(check_within_a_file);
     }

@@ -36,9 +36,9 @@ use super::{
     cursor::{Cursor, Cursors, Opened},
     listing::{self, Format},
     tls,
-    wire::{Answer, Inbox, Span},
+    wire::{ByteRange, RecordReader, Reply},
 };
-use crate::{service::Post, splice};
+use crate::{service::Service, splice};
 
 const MAX_PATH: usize = 4096;
 /// For a handshake or a request's head, and so also for a connection that is idle.
@@ -46,31 +46,31 @@ const HEAD_WITHIN: Duration = Duration::from_secs(120);
 /// The last second that an HTTP date can say.
 const LAST_DATE: i64 = 253_402_300_799;
 
-struct Site {
+struct HttpServer {
     cursors: Arc<Cursors>,
     token_digest: String,
     tls: Option<TlsAcceptor>,
 }
 
 pub(crate) async fn serve(
-    post: &Arc<Post>,
+    service: &Arc<Service>,
     address: SocketAddr,
     token_digest: Option<String>,
     wants_tls: bool,
 ) -> Result<Infallible, Failure> {
     let token_digest = token_digest.ok_or_else(share_without_token)?;
-    let (listener, mut tls) = (post.listen(address)?, None);
+    let (listener, mut tls) = (service.listen(address)?, None);
     if has_tls(address, wants_tls) {
-        let (acceptor, certificate) = tls::acceptor(&post.agent, post.service, address.ip())
+        let (acceptor, certificate) = tls::acceptor(&service.context, service.id, address.ip())
             .map_err(|error| Failure::new(Code::Internal, format!("cannot make the share's certificate: {error}")))?;
-        post.set_certificate(certificate);
+        service.set_certificate(certificate);
         tls = Some(acceptor);
     }
-    post.set_outcome(Ok(()));
-    let site = Arc::new(Site { cursors: Arc::new(Cursors::new(post.clone())), token_digest, tls });
+    service.set_outcome(Ok(()));
+    let server = Arc::new(HttpServer { cursors: Arc::new(Cursors::new(service.clone())), token_digest, tls });
     tokio::select! {
-        never = post.accept_each(listener, |stream| site.clone().converse(stream)) => Ok(never),
-        never = site.cursors.tidy() => Ok(never),
+        never = service.accept_each_connection(listener, |stream| server.clone().serve_connection(stream)) => Ok(never),
+        never = server.cursors.expire_idle() => Ok(never),
     }
 }
 
@@ -90,16 +90,16 @@ pub(super) fn path_of(target: &str) -> Result<Vec<u8>, (StatusCode, &'static str
 }
 
 /// The one range that is asked for. Several, or one that is malformed, are ignored, as HTTP allows.
-pub(super) fn range_of(headers: &HeaderMap) -> Option<Span> {
+pub(super) fn range_of(headers: &HeaderMap) -> Option<ByteRange> {
     let (first, last) = headers.get(header::RANGE)?.to_str().ok()?.strip_prefix("bytes=")?.trim().split_once('-')?;
     let number = |text: &str| {
         let digits = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
         digits.then(|| text.parse().unwrap_or(u64::MAX))
     };
     match (number(first), number(last)) {
-        (Some(first), Some(last)) if first <= last => Some(Span::Between(first, last.saturating_add(1))),
-        (Some(first), None) if last.is_empty() => Some(Span::Between(first, u64::MAX)),
-        (None, Some(count)) if first.is_empty() => Some(Span::Last(count)),
+        (Some(first), Some(last)) if first <= last => Some(ByteRange::Between(first, last.saturating_add(1))),
+        (Some(first), None) if last.is_empty() => Some(ByteRange::Between(first, u64::MAX)),
+        (None, Some(count)) if first.is_empty() => Some(ByteRange::Last(count)),
         _ => None,
     }
 }
@@ -122,7 +122,7 @@ fn validators(cursor: &Cursor) -> io::Result<(ETag, SystemTime)> {
     Ok((tag, SystemTime::UNIX_EPOCH + Duration::from_secs(cursor.version.modified.clamp(0, LAST_DATE) as u64)))
 }
 
-fn directory(request: &Parts, path: &[u8], inbox: Inbox) -> Response {
+fn directory(request: &Parts, path: &[u8], records: RecordReader) -> Response {
     if !request.uri.path().ends_with('/') {
         let names = path.split(|byte| *byte == b'/').map(|name| listing::link(name) + "/");
         let location = "/".to_owned() + &names.collect::<String>();
@@ -131,11 +131,12 @@ fn directory(request: &Parts, path: &[u8], inbox: Inbox) -> Response {
     let accept = request.headers.get(header::ACCEPT).and_then(|value| value.to_str().ok());
     let format =
         if accept.is_some_and(|it| it.contains("application/jsonl")) { Format::JsonLines } else { Format::Html };
-    ([(header::CONTENT_TYPE, format.media_type()), (header::VARY, "accept")], format.body(path, inbox)).into_response()
+    ([(header::CONTENT_TYPE, format.media_type()), (header::VARY, "accept")], format.body(path, records))
+        .into_response()
 }
 
-impl Site {
-    async fn converse(self: Arc<Self>, mut stream: TcpStream) -> io::Result<()> {
+impl HttpServer {
+    async fn serve_connection(self: Arc<Self>, mut stream: TcpStream) -> io::Result<()> {
         let served = match &self.tls {
             None => self.serve_http(&mut stream).await,
             Some(tls) => match tokio::time::timeout(HEAD_WITHIN, tls.accept(&mut stream)).await {
@@ -152,11 +153,11 @@ impl Site {
 
     async fn serve_http(self: &Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin) -> hyper::Result<()> {
         let respond = service_fn(|request: hyper::Request<_>| {
-            let (site, (request, _)) = (self.clone(), request.into_parts());
+            let (server, (request, _)) = (self.clone(), request.into_parts());
             async move {
                 let unreachable =
                     |error| plain(StatusCode::BAD_GATEWAY, format_args!("the source cannot be read: {error}"));
-                let mut response = site.respond(&request).await.unwrap_or_else(unreachable);
+                let mut response = server.respond(&request).await.unwrap_or_else(unreachable);
                 let headers = response.headers_mut();
                 headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
                 headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("default-src 'none'"));
@@ -193,12 +194,12 @@ impl Site {
         let gets = request.method == Method::GET;
         let mut range = range_of(&request.headers).filter(|_| gets);
         loop {
-            let span = if gets { range.unwrap_or(Span::ALL) } else { Span::Nothing };
-            let cursor = match self.cursors.open(&path, span).await? {
+            let wanted = if gets { range.unwrap_or(ByteRange::ALL) } else { ByteRange::Nothing };
+            let cursor = match self.cursors.open(&path, wanted).await? {
                 Opened::File(cursor) if !request.uri.path().ends_with('/') => cursor,
-                Opened::Other(Answer::Directory, inbox) => return Ok(directory(request, &path, inbox)),
-                Opened::Other(Answer::Forbidden, _) => return Ok(plain(StatusCode::FORBIDDEN, "this may not be read")),
-                Opened::Other(Answer::Failed(cause), _) => return Err(io::Error::other(cause)),
+                Opened::Other(Reply::Directory, records) => return Ok(directory(request, &path, records)),
+                Opened::Other(Reply::Forbidden, _) => return Ok(plain(StatusCode::FORBIDDEN, "this may not be read")),
+                Opened::Other(Reply::Failed(cause), _) => return Err(io::Error::other(cause)),
                 _ => return Ok(plain(StatusCode::NOT_FOUND, "the share has no such file or directory")),
             };
             let (tag, modified) = validators(&cursor)?;
@@ -209,9 +210,10 @@ impl Site {
         }
     }
 
-    fn file(&self, request: &Parts, cursor: Cursor, range: Option<Span>) -> io::Result<Response> {
+    fn file(&self, request: &Parts, cursor: Cursor, range: Option<ByteRange>) -> io::Result<Response> {
         let ((tag, modified), size) = (validators(&cursor)?, cursor.version.size);
-        let (condition, part) = (precondition(&request.headers, &tag, modified), range.unwrap_or(Span::ALL).of(size));
+        let (condition, part) =
+            (precondition(&request.headers, &tag, modified), range.unwrap_or(ByteRange::ALL).of(size));
         let mut headers = HeaderMap::new();
         headers.typed_insert(tag);
         headers.typed_insert(LastModified::from(modified));

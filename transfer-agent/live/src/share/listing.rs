@@ -8,7 +8,7 @@ use futures_util::{StreamExt, stream};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use spanlease_model::inert;
 
-use super::wire::{Entry, Inbox};
+use super::wire::{Entry, RecordReader};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -56,7 +56,7 @@ impl Format {
     }
 
     /// A listing that breaks off fails the response, and never looks complete.
-    pub(super) fn body(self, path: &[u8], inbox: Inbox) -> Body {
+    pub(super) fn body(self, path: &[u8], records: RecordReader) -> Body {
         let title = format!("Index of /{}", escaped(path));
         let (head, tail) = match self {
             Self::Html => (
@@ -67,13 +67,13 @@ impl Format {
             ),
             Self::JsonLines => (String::new(), ""),
         };
-        let lines = stream::try_unfold(inbox, move |mut inbox| async move {
-            if !inbox.has_more().await? {
+        let lines = stream::try_unfold(records, move |mut records| async move {
+            if !records.has_more().await? {
                 return io::Result::Ok(None);
             }
             let mut text = String::new();
-            inbox.record::<Vec<Entry>>().await?.iter().for_each(|entry| self.line(entry, &mut text));
-            Ok(Some((text, inbox)))
+            records.record::<Vec<Entry>>().await?.iter().for_each(|entry| self.line(entry, &mut text));
+            Ok(Some((text, records)))
         });
         Body::from_stream(stream::iter([Ok(head)]).chain(lines).chain(stream::iter([Ok(tail.into())])))
     }

@@ -12,4 +12,4 @@ mod source;
 mod tls;
 mod wire;
 
-pub(super) use self::{http::serve, source::supply};
+pub(super) use self::{http::serve, source::serve_files};

@@ -18,8 +18,8 @@ use spanlease_multipath::{Channel, StreamWriter};
 use spanlease_storage::{Folder, Storage, failure, file_type, is_staging};
 use tokio::sync::watch;
 
-use super::wire::{self, Answer, Entry, Inbox, Request, Span, Version};
-use crate::service::Post;
+use super::wire::{self, ByteRange, Entry, RecordReader, Reply, Request, Version};
+use crate::service::Service;
 
 const READ_SIZE: u64 = 512 << 10;
 /// How often a file that has been read ahead is checked for changes.
@@ -39,15 +39,15 @@ fn open_share(storage: &Storage, path: &RootedPath) -> io::Result<Folder> {
     }
 }
 
-pub(crate) async fn supply(post: &Arc<Post>, path: &RootedPath) -> Result<Infallible, Failure> {
+pub(crate) async fn serve_files(service: &Arc<Service>, path: &RootedPath) -> Result<Infallible, Failure> {
     let open = || {
-        let (agent, path) = (post.agent.clone(), path.clone());
-        move || open_share(&agent.storage, &path)
+        let (context, path) = (service.context.clone(), path.clone());
+        move || open_share(&context.storage, &path)
     };
     // Operators see this too, so it does not name the path.
     blocking(open()).await.map_err(|error| failure("the directory cannot be shared", &error))?;
-    post.set_outcome(Ok(()));
-    Ok(post.answer_each(|channel, request| answer(channel, request, open())).await)
+    service.set_outcome(Ok(()));
+    Ok(service.accept_each_channel(|channel, request| reply(channel, request, open())).await)
 }
 
 /// The directory that holds what a path leads to, and its name there. Links are followed while they stay in the share.
@@ -73,14 +73,14 @@ fn version(stat: &Stat) -> Version {
     Version { size: stat.st_size as u64, modified: stat.st_mtime, tag }
 }
 
-struct Reading {
+struct OpenFile {
     file: File,
     folder: Folder,
     name: Vec<u8>,
     version: Version,
 }
 
-impl Reading {
+impl OpenFile {
     /// Fails if the name no longer stands for the version that was promised, so that no reader gets a mix.
     fn check(&self) -> io::Result<()> {
         let same = version(&self.folder.stat(&self.name)?) == self.version;
@@ -129,7 +129,7 @@ impl Listing {
 }
 
 enum Found {
-    File(Reading),
+    File(OpenFile),
     Directory(Listing),
 }
 
@@ -143,28 +143,28 @@ fn find(share: Folder, path: &[u8]) -> io::Result<Found> {
         }
         FileType::RegularFile => {
             let file = folder.open_file(&name)?;
-            Ok(Found::File(Reading { version: version(&rustix::fs::fstat(&file)?), file, folder, name }))
+            Ok(Found::File(OpenFile { version: version(&rustix::fs::fstat(&file)?), file, folder, name }))
         }
         _ => Err(io::ErrorKind::NotFound.into()),
     }
 }
 
-async fn answer(
+async fn reply(
     channel: Channel,
-    Request { path, span }: Request,
+    Request { path, wanted }: Request,
     open: impl FnOnce() -> io::Result<Folder> + Send + 'static,
 ) -> io::Result<()> {
-    let writer = channel.live_writer(wire::ANSWERS)?;
+    let writer = channel.live_writer(wire::REPLIES)?;
     // Storage that is not mounted must not pass for a file that is not there.
     let open = || open().map_err(|error| io::Error::other(format!("the shared directory cannot be opened: {error}")));
     match blocking(move || find(open()?, &path)).await {
-        Ok(Found::File(reading)) => {
-            wire::send(&writer, &Answer::File(reading.version.clone())).await?;
-            send_file(&channel, &writer, Arc::new(reading), span).await
+        Ok(Found::File(file)) => {
+            wire::send(&writer, &Reply::File(file.version.clone())).await?;
+            send_file(&channel, &writer, Arc::new(file), wanted).await
         }
         Ok(Found::Directory(listing)) => {
-            wire::send(&writer, &Answer::Directory).await?;
-            if span != Span::Nothing {
+            wire::send(&writer, &Reply::Directory).await?;
+            if wanted != ByteRange::Nothing {
                 send_listing(&writer, listing).await?;
             }
             writer.finish()
@@ -172,10 +172,10 @@ async fn answer(
         Err(error) => {
             use io::ErrorKind::*;
             let answer = match error.kind() {
-                NotFound | NotADirectory | InvalidFilename | InvalidInput => Answer::Missing,
-                PermissionDenied => Answer::Forbidden,
-                _ if error.raw_os_error() == Some(rustix::io::Errno::LOOP.raw_os_error()) => Answer::Missing,
-                _ => Answer::Failed(error.to_string()),
+                NotFound | NotADirectory | InvalidFilename | InvalidInput => Reply::Missing,
+                PermissionDenied => Reply::Forbidden,
+                _ if error.raw_os_error() == Some(rustix::io::Errno::LOOP.raw_os_error()) => Reply::Missing,
+                _ => Reply::Failed(error.to_string()),
             };
             wire::send(&writer, &answer).await
         }
@@ -196,29 +196,29 @@ async fn send_listing(writer: &StreamWriter, mut listing: Listing) -> io::Result
 }
 
 /// Returns when the other end has let go, or the file has changed.
-async fn send_file(channel: &Channel, writer: &StreamWriter, reading: Arc<Reading>, span: Span) -> io::Result<()> {
-    let range = span.of(reading.version.size);
+async fn send_file(channel: &Channel, writer: &StreamWriter, file: Arc<OpenFile>, wanted: ByteRange) -> io::Result<()> {
+    let range = wanted.of(file.version.size);
     let (ask, mut until) = watch::channel(range.end);
-    let hear = async {
-        let mut inbox = Inbox::new(channel.reader(wire::MORE)?);
+    let read_requests = async {
+        let mut records = RecordReader::new(channel.reader(wire::MORE)?);
         loop {
-            ask.send_replace(inbox.record::<u64>().await?.min(reading.version.size));
+            ask.send_replace(records.record::<u64>().await?.min(file.version.size));
         }
     };
     let send = async {
         let mut offset = range.start;
         loop {
-            let (len, reading) = (until.borrow_and_update().saturating_sub(offset).min(READ_SIZE), reading.clone());
+            let (len, file) = (until.borrow_and_update().saturating_sub(offset).min(READ_SIZE), file.clone());
             if len > 0 {
-                writer.write(blocking(move || reading.read(offset, len)).await?).await?;
+                writer.write(blocking(move || file.read(offset, len)).await?).await?;
                 offset += len;
             } else if tokio::time::timeout(CHECK_EVERY, until.changed()).await.is_err() {
-                blocking(move || reading.check()).await?;
+                blocking(move || file.check()).await?;
             }
         }
     };
     tokio::select! {
-        ended = hear => ended,
+        ended = read_requests => ended,
         ended = send => ended,
     }
 }

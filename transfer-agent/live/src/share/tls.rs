@@ -22,8 +22,8 @@ use uuid::Uuid;
 use crate::context::LiveContext;
 
 /// P-256, since browsers and many other clients take no Ed25519 certificate.
-fn authority(agent: &LiveContext, share: Uuid, listen: IpAddr) -> anyhow::Result<CertifiedIssuer<'static, KeyPair>> {
-    let mut secret = (agent.derive_secret)("spanlease share authority 1", share);
+fn authority(context: &LiveContext, share: Uuid, listen: IpAddr) -> anyhow::Result<CertifiedIssuer<'static, KeyPair>> {
+    let mut secret = (context.derive_secret)("spanlease share authority 1", share);
     // This keeps it below the curve's order.
     secret[0] &= 0x7f;
     let key = PrivateKey::from_private_key(&ECDH_P256, &secret).map_err(|error| anyhow!("{error}"))?;
@@ -44,9 +44,9 @@ fn authority(agent: &LiveContext, share: Uuid, listen: IpAddr) -> anyhow::Result
 }
 
 /// Also returns the authority's certificate, in PEM.
-pub(super) fn acceptor(agent: &LiveContext, share: Uuid, listen: IpAddr) -> anyhow::Result<(TlsAcceptor, String)> {
+pub(super) fn acceptor(context: &LiveContext, share: Uuid, listen: IpAddr) -> anyhow::Result<(TlsAcceptor, String)> {
     let addresses: Vec<IpAddr> = match listen.is_unspecified() {
-        true => if_addrs::get_if_addrs()?.iter().map(if_addrs::Interface::ip).chain(agent.advertise).collect(),
+        true => if_addrs::get_if_addrs()?.iter().map(if_addrs::Interface::ip).chain(context.advertise).collect(),
         false => vec![listen],
     };
     let mut params = CertificateParams::default();
@@ -54,7 +54,7 @@ pub(super) fn acceptor(agent: &LiveContext, share: Uuid, listen: IpAddr) -> anyh
     params.subject_alt_names = addresses.into_iter().map(SanType::IpAddress).collect();
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     params.use_authority_key_identifier_extension = true;
-    let (authority, key) = (authority(agent, share, listen)?, KeyPair::generate()?);
+    let (authority, key) = (authority(context, share, listen)?, KeyPair::generate()?);
     let chain = vec![params.signed_by(&key, &authority)?.into()];
     let config = ServerConfig::builder_with_provider(pin::provider())
         .with_safe_default_protocol_versions()?

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use spanlease_multipath::{StreamReader, StreamWriter};
 use spanlease_storage::write_frame;
 
-/// From the source: an [`Answer`], and then a file's bytes or batches of [`Entry`].
-pub(super) const ANSWERS: u8 = 0;
+/// From the source: an [`Reply`], and then a file's bytes or batches of [`Entry`].
+pub(super) const REPLIES: u8 = 0;
 /// To the source: records that each hold the offset up to which the file is now wanted.
 pub(super) const MORE: u8 = 0;
 const MAX_RECORD: usize = 1 << 20;
@@ -17,11 +17,11 @@ const MAX_RECORD: usize = 1 << 20;
 pub(super) struct Request {
     /// Below the share.
     pub(super) path: Vec<u8>,
-    pub(super) span: Span,
+    pub(super) wanted: ByteRange,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Span {
+pub(super) enum ByteRange {
     /// Only the answer.
     Nothing,
     /// From the first offset up to the second.
@@ -29,7 +29,7 @@ pub(super) enum Span {
     Last(u64),
 }
 
-impl Span {
+impl ByteRange {
     pub(super) const ALL: Self = Self::Between(0, u64::MAX);
 
     /// The part of a file of this size.
@@ -52,7 +52,7 @@ pub(super) struct Version {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Answer {
+pub(super) enum Reply {
     File(Version),
     Directory,
     Missing,
@@ -74,12 +74,12 @@ pub(super) async fn send(writer: &StreamWriter, record: &impl Serialize) -> io::
     writer.write(buffer.into()).await
 }
 
-pub(super) struct Inbox {
+pub(super) struct RecordReader {
     reader: StreamReader,
     current: Bytes,
 }
 
-impl Inbox {
+impl RecordReader {
     pub(super) fn new(reader: StreamReader) -> Self {
         Self { reader, current: Bytes::new() }
     }

@@ -33,21 +33,21 @@ impl Sample {
 
 /// Loss that a lower rate has not cured.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Noise {
+pub(crate) struct RandomLoss {
     pub(crate) loss: f64,
-    /// The lane's limit before the cuts that were in vain.
+    /// The lane's limit before the cuts that did not help.
     pub(crate) limit: Option<f64>,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct NoiseTest {
+pub(crate) struct RandomLossDetector {
     gathering: Option<Sample>,
     /// Of the latest samples with much the same loss, the one that delivered most.
     best: Option<Sample>,
 }
 
-impl NoiseTest {
-    pub(crate) fn add(&mut self, round: Sample) -> Option<Noise> {
+impl RandomLossDetector {
+    pub(crate) fn add(&mut self, round: Sample) -> Option<RandomLoss> {
         let sample = self.gathering.take().map_or(round, |sample| sample.and(round));
         if sample.packets * sample.loss < SAMPLE_LOSSES {
             self.gathering = Some(sample).filter(|_| sample.packets < SAMPLE_PACKETS);
@@ -58,6 +58,6 @@ impl NoiseTest {
         let best = self.best.filter(|best| alike(best) && best.path_rate > sample.path_rate);
         self.best = best.or(Some(sample));
         let best = best.filter(|best| sample.path_rate < LOWER_RATE * best.path_rate)?;
-        Some(Noise { loss: (sample.loss + best.loss) / 2.0, limit: best.limit })
+        Some(RandomLoss { loss: (sample.loss + best.loss) / 2.0, limit: best.limit })
     }
 }

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::random_loss::{NoiseTest, Sample};
+use super::random_loss::{RandomLossDetector, Sample};
 
 const MIN_ROUND: Duration = Duration::from_millis(5);
 const MIN_ROUND_PACKETS: f64 = 8.0;
@@ -20,7 +20,7 @@ const QUEUE_ALLOWED: Duration = Duration::from_millis(5);
 const BUSY_QUEUE_ALLOWED: Duration = Duration::from_millis(15);
 /// Loss below this is never taken for congestion.
 const LOSS_ALLOWED: f64 = 0.02;
-/// Loss above this is never taken for noise.
+/// Loss above this is never taken for random loss.
 const BREAKER_LOSS: f64 = 0.25;
 const FIRST_STEP: f64 = 0.02;
 /// The largest step while near a capacity that was met before.
@@ -60,7 +60,7 @@ struct Round {
     acked: f64,
     lost: f64,
     marked: bool,
-    starved: bool,
+    app_limited: bool,
     least_rtt: Duration,
 }
 
@@ -73,14 +73,14 @@ impl Round {
             acked: 0.0,
             lost: 0.0,
             marked: false,
-            starved: false,
+            app_limited: false,
             least_rtt: Duration::MAX,
         }
     }
 }
 
 /// A finished round.
-struct Outcome {
+struct RoundResult {
     time: Duration,
     delivered: f64,
     /// By all the path's lanes.
@@ -91,7 +91,7 @@ struct Outcome {
     queue: Duration,
     /// The queue that the last packet met.
     last_queue: Duration,
-    /// The time from a change of rate to the verdict on it.
+    /// The time from a change of rate to its result.
     period: Duration,
     path: PathLoad,
 }
@@ -115,12 +115,12 @@ pub(crate) struct RateControl {
     base_rtt: Option<Duration>,
     round: Round,
     draining: Option<Draining>,
-    noise_test: NoiseTest,
+    loss_detector: RandomLossDetector,
     congested: bool,
     /// The last congestion showed as loss with no queue before it.
     shallow: bool,
     /// Loss that did not respond to the rate.
-    ambient_loss: f64,
+    background_loss: f64,
     loss: f64,
     step: f64,
     hold_until: Instant,
@@ -138,10 +138,10 @@ impl RateControl {
             base_rtt: None,
             round: Round::new(now),
             draining: None,
-            noise_test: NoiseTest::default(),
+            loss_detector: RandomLossDetector::default(),
             congested: false,
             shallow: false,
-            ambient_loss: 0.0,
+            background_loss: 0.0,
             loss: 0.0,
             step: LARGEST_STEP,
             hold_until: now,
@@ -151,11 +151,11 @@ impl RateControl {
 
     /// For an idle lane on the same path, which would otherwise have to learn at a cost what this one knows, and
     /// would take a standing queue for the path's own delay.
-    pub(crate) fn sibling(&self, limit: f64, now: Instant) -> Self {
+    pub(crate) fn for_new_lane(&self, limit: f64, now: Instant) -> Self {
         let (limit, step) = if self.shallow { (limit / 3.0, FIRST_STEP) } else { (limit, LARGEST_STEP) };
         Self {
             base_rtt: self.base_rtt,
-            ambient_loss: self.ambient_loss,
+            background_loss: self.background_loss,
             shallow: self.shallow,
             step,
             ..Self::new(Some(limit), now)
@@ -180,8 +180,8 @@ impl RateControl {
     }
 
     /// The part of the loss that a lower rate would not cure.
-    pub(crate) fn noise(&self) -> f64 {
-        self.loss.min(self.ambient_loss)
+    pub(crate) fn random_loss(&self) -> f64 {
+        self.loss.min(self.background_loss)
     }
 
     /// Lowers the limit without taking that for congestion.
@@ -191,7 +191,7 @@ impl RateControl {
     }
 
     /// A router said that the lane's queue drains at `rate`.
-    pub(crate) fn advised(&mut self, rate: f64, now: Instant) {
+    pub(crate) fn on_congestion_notice(&mut self, rate: f64, now: Instant) {
         self.cap(rate * 0.9);
         (self.capacity, self.settled) = (rate, rate);
         self.hold(now, self.base_rtt.unwrap_or_default() + MIN_ROUND);
@@ -199,22 +199,22 @@ impl RateControl {
     }
 
     /// The packets were too large, so their loss was no congestion, and the lane may climb straight back.
-    pub(crate) fn shrunk(&mut self, now: Instant) {
-        *self = Self { base_rtt: self.base_rtt, ambient_loss: self.ambient_loss, ..Self::new(self.limit, now) };
+    pub(crate) fn on_mtu_reduced(&mut self, now: Instant) {
+        *self = Self { base_rtt: self.base_rtt, background_loss: self.background_loss, ..Self::new(self.limit, now) };
     }
 
     /// Forgets the limit.
-    pub(crate) fn lift(&mut self) {
+    pub(crate) fn clear_limit(&mut self) {
         (self.limit, self.shallow) = (None, false);
     }
 
     /// The lane ran out of data, so this round says little about what it could carry.
-    pub(crate) fn starved(&mut self) {
-        self.round.starved = true;
+    pub(crate) fn on_app_limited(&mut self) {
+        self.round.app_limited = true;
     }
 
     /// Zero bytes means an ECN mark.
-    pub(crate) fn congestion(&mut self, sent: Instant, lost_bytes: f64) {
+    pub(crate) fn on_congestion(&mut self, sent: Instant, lost_bytes: f64) {
         if sent >= self.round.since {
             self.round.lost += lost_bytes;
             self.round.marked |= lost_bytes == 0.0;
@@ -233,7 +233,7 @@ impl RateControl {
         let span = (base / 2).max(MIN_ROUND).max(path.jitter * JITTERS_PER_ROUND);
         // A lane with only heartbeats on it keeps starting over, so that idleness never dilutes a measurement.
         let idle =
-            round.acked < PACKET && round.starved && round.first.is_some_and(|first| ack.at > first.at + 2 * span);
+            round.acked < PACKET && round.app_limited && round.first.is_some_and(|first| ack.at > first.at + 2 * span);
         let Some(first) = round.first.filter(|_| !idle) else {
             *round = Round {
                 first: Some(ack),
@@ -251,7 +251,7 @@ impl RateControl {
         if sending < span || acking < span || total < MIN_ROUND_PACKETS * PACKET {
             return;
         }
-        let outcome = Outcome {
+        let result = RoundResult {
             time: acking,
             delivered: round.acked / acking.as_secs_f64(),
             path_delivered: (path.delivered - round.path_before) / acking.as_secs_f64(),
@@ -264,7 +264,7 @@ impl RateControl {
             path,
         };
         let before = self.limit;
-        self.judge(&outcome, ack.at, path.grant);
+        self.evaluate_round(&result, ack.at, path.grant);
         self.round = if self.limit == before {
             Round { first: Some(ack), path_before: path.delivered, ..Round::new(self.round.since) }
         } else {
@@ -272,65 +272,67 @@ impl RateControl {
         };
     }
 
-    fn judge(&mut self, outcome: &Outcome, now: Instant, grant: f64) {
-        let weight = (outcome.packets / 400.0).clamp(0.02, 0.3);
-        self.loss += (outcome.loss - self.loss) * weight;
-        self.ambient_loss += (outcome.loss - self.ambient_loss).min(0.0) * weight / 8.0;
+    fn evaluate_round(&mut self, result: &RoundResult, now: Instant, grant: f64) {
+        let weight = (result.packets / 400.0).clamp(0.02, 0.3);
+        self.loss += (result.loss - self.loss) * weight;
+        self.background_loss += (result.loss - self.background_loss).min(0.0) * weight / 8.0;
         // Below the grant, loss is how a policer answers a probe, so much less of it counts.
         let allowed_loss = if self.shallow { LOSS_ALLOWED / 8.0 } else { LOSS_ALLOWED };
-        let expected = allowed_loss.max(self.ambient_loss * 1.5).min(BREAKER_LOSS) * outcome.packets;
-        // Three standard deviations, so that a small round is not condemned by chance.
-        let lossy = outcome.loss * outcome.packets > expected + 3.0 * expected.sqrt() + 1.0;
+        let expected = allowed_loss.max(self.background_loss * 1.5).min(BREAKER_LOSS) * result.packets;
+        // Three standard deviations, so that a small round is not taken for congestion by chance.
+        let lossy = result.loss * result.packets > expected + 3.0 * expected.sqrt() + 1.0;
         // At a low rate, a few packets and a paced acknowledgement are already a long wait.
         let allowed = (self.base_rtt.unwrap_or_default() / 8).max(Duration::from_secs_f64(6.0 * PACKET / grant));
-        let busy_host = outcome.path.cpu_bound && outcome.path.loss < LOSS_ALLOWED / 8.0;
+        let busy_host = result.path.cpu_bound && result.path.loss < LOSS_ALLOWED / 8.0;
         let allowed = allowed.max(if busy_host { BUSY_QUEUE_ALLOWED } else { QUEUE_ALLOWED });
-        let allowed = allowed.max(outcome.path.jitter * JITTERS_ALLOWED);
-        let queued = outcome.queue > allowed;
+        let allowed = allowed.max(result.path.jitter * JITTERS_ALLOWED);
+        let queued = result.queue > allowed;
         if queued {
-            self.noise_test = NoiseTest::default();
-            if self.queue_is_not_ours(outcome) && !lossy {
+            self.loss_detector = RandomLossDetector::default();
+            if self.queue_is_not_ours(result) && !lossy {
                 return;
             }
         } else {
             self.draining = None;
-            if self.loss_is_noise(outcome) {
+            if self.loss_is_random(result) {
                 return;
             }
         }
         let congested = lossy || queued || self.round.marked;
         if congested {
-            self.shallow = outcome.last_queue <= allowed && (lossy || self.shallow);
-            self.back_off(outcome, now, lossy, grant);
+            self.shallow = result.last_queue <= allowed && (lossy || self.shallow);
+            self.back_off(result, now, lossy, grant);
         } else {
-            self.recover(outcome, now, outcome.last_queue > allowed, grant);
+            self.recover(result, now, result.last_queue > allowed, grant);
         }
         self.congested = congested;
     }
 
     /// If so, the cuts that it caused are undone.
-    fn loss_is_noise(&mut self, outcome: &Outcome) -> bool {
+    fn loss_is_random(&mut self, result: &RoundResult) -> bool {
         let round = Sample {
-            seconds: outcome.time.as_secs_f64(),
-            packets: outcome.packets,
-            loss: outcome.loss,
-            path_rate: outcome.path_delivered,
+            seconds: result.time.as_secs_f64(),
+            packets: result.packets,
+            loss: result.loss,
+            path_rate: result.path_delivered,
             limit: self.limit,
         };
-        let Some(noise) = self.noise_test.add(round).filter(|noise| noise.loss < BREAKER_LOSS) else { return false };
-        self.limit = self.limit.zip(noise.limit).map(|(now, before)| now.max(before));
-        (self.ambient_loss, self.step, self.shallow) = (noise.loss, LARGEST_STEP, false);
+        let Some(random) = self.loss_detector.add(round).filter(|random| random.loss < BREAKER_LOSS) else {
+            return false;
+        };
+        self.limit = self.limit.zip(random.limit).map(|(now, before)| now.max(before));
+        (self.background_loss, self.step, self.shallow) = (random.loss, LARGEST_STEP, false);
         true
     }
 
-    fn queue_is_not_ours(&mut self, outcome: &Outcome) -> bool {
+    fn queue_is_not_ours(&mut self, result: &RoundResult) -> bool {
         let run =
-            self.draining.get_or_insert(Draining { limit_before: self.limit, queue: outcome.queue * 2, unrelieved: 0 });
-        run.unrelieved = if outcome.queue.abs_diff(run.queue) > run.queue / 16 { 0 } else { run.unrelieved + 1 };
-        run.queue = outcome.queue;
+            self.draining.get_or_insert(Draining { limit_before: self.limit, queue: result.queue * 2, unrelieved: 0 });
+        run.unrelieved = if result.queue.abs_diff(run.queue) > run.queue / 16 { 0 } else { run.unrelieved + 1 };
+        run.queue = result.queue;
         let Some(run) = self
             .draining
-            .take_if(|run| run.unrelieved >= 3 && outcome.loss < LOSS_ALLOWED.max(self.ambient_loss * 2.0))
+            .take_if(|run| run.unrelieved >= 3 && result.loss < LOSS_ALLOWED.max(self.background_loss * 2.0))
         else {
             return false;
         };
@@ -338,24 +340,24 @@ impl RateControl {
         true
     }
 
-    fn back_off(&mut self, outcome: &Outcome, now: Instant, lossy: bool, grant: f64) {
+    fn back_off(&mut self, result: &RoundResult, now: Instant, lossy: bool, grant: f64) {
         let pace = self.limit.unwrap_or(grant).min(grant);
         // One burst of loss, as when the MTU shrinks, must not bring the lane to a crawl.
-        let mut capacity = outcome.delivered.clamp(pace / 4.0, grant);
-        if self.round.starved && !lossy {
+        let mut capacity = result.delivered.clamp(pace / 4.0, grant);
+        if self.round.app_limited && !lossy {
             capacity = capacity.max(pace * 0.7);
         }
         if !self.congested {
             let same = (capacity - self.capacity).abs() < self.capacity * 0.15;
             self.failed_probes = if same { (self.failed_probes + 1).min(3) } else { 0 };
         }
-        (self.capacity, self.settled) = (capacity, capacity * if outcome.queue < QUEUE_ALLOWED { 0.97 } else { 1.0 });
+        (self.capacity, self.settled) = (capacity, capacity * if result.queue < QUEUE_ALLOWED { 0.97 } else { 1.0 });
         // Aim to drain most of the queue in two periods. The bottleneck stays busy meanwhile, so this costs nothing.
-        let excess = outcome.queue.saturating_sub(QUEUE_ALLOWED * 3 / 4);
-        let drain = (excess.as_secs_f64() / (2.0 * outcome.period.as_secs_f64())).clamp(0.04, 0.3);
+        let excess = result.queue.saturating_sub(QUEUE_ALLOWED * 3 / 4);
+        let drain = (excess.as_secs_f64() / (2.0 * result.period.as_secs_f64())).clamp(0.04, 0.3);
         let floor = (grant / 100.0).max(10.0 * PACKET).min(grant);
         self.limit = Some((capacity * (1.0 - drain)).min(pace * 0.98).max(floor));
-        self.hold(now, outcome.period);
+        self.hold(now, result.period);
     }
 
     fn hold(&mut self, now: Instant, period: Duration) {
@@ -363,13 +365,13 @@ impl RateControl {
         (self.step, self.hold_until) = (step, now + period * (rounds << self.failed_probes));
     }
 
-    fn recover(&mut self, outcome: &Outcome, now: Instant, filling: bool, grant: f64) {
+    fn recover(&mut self, result: &RoundResult, now: Instant, filling: bool, grant: f64) {
         let Some(limit) = self.limit else { return };
         // A small lane sees too few of the losses that its growth causes to notice them itself.
-        let filling = filling || (self.shallow && outcome.path.loss > self.ambient_loss * 1.5 + LOSS_ALLOWED / 8.0);
+        let filling = filling || (self.shallow && result.path.loss > self.background_loss * 1.5 + LOSS_ALLOWED / 8.0);
         if limit < self.settled {
             self.limit = Some(self.settled);
-        } else if now >= self.hold_until && !filling && outcome.offered > limit * 0.8 {
+        } else if now >= self.hold_until && !filling && result.offered > limit * 0.8 {
             self.limit = Some(limit * (1.0 + self.step)).filter(|raised| *raised < grant);
             self.shallow &= self.limit.is_some();
             self.step = (self.step * if self.shallow { 1.4 } else { 2.0 }).min(if limit < self.capacity * 1.5 {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 /// Amounts are bytes, and rates are bytes per second.
 #[derive(Debug)]
-pub(crate) struct Bucket {
+pub(crate) struct TokenBucket {
     rate: f64,
     depth: f64,
     catch_up: f64,
@@ -13,7 +13,7 @@ pub(crate) struct Bucket {
     next_acknowledgement: Instant,
 }
 
-impl Bucket {
+impl TokenBucket {
     /// How much of the rate may be made up after a late wake-up, in seconds.
     const CATCH_UP: f64 = 0.004;
     /// What is made up stands in the path's queue for long afterwards, and every message would wait behind it.
@@ -83,8 +83,8 @@ impl Bucket {
         self.next_acknowledgement
     }
 
-    /// When the debt will be no more than `overdraft`.
-    pub(crate) fn ready_at(&self, overdraft: f64) -> Instant {
-        self.updated + Duration::from_secs_f64((-overdraft - self.tokens).max(0.0) / self.rate.max(1.0))
+    /// When the debt will be no more than `allowed_debt`.
+    pub(crate) fn ready_at(&self, allowed_debt: f64) -> Instant {
+        self.updated + Duration::from_secs_f64((-allowed_debt - self.tokens).max(0.0) / self.rate.max(1.0))
     }
 }

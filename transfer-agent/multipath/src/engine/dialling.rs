@@ -13,8 +13,8 @@ use super::{Engine, Output};
 use crate::{
     frame::Header,
     lane::{Lane, SocketId},
-    lane_transport::Link,
-    scheduler::Explorer,
+    lane_transport::LaneTransport,
+    scheduler::EcmpExplorer,
 };
 
 /// Per path, handshakes included.
@@ -32,17 +32,23 @@ const SHAPED_BYTES: f64 = 24_000.0;
 impl Engine {
     pub(super) fn open_socket(&mut self, local: SocketAddr, dscp: u8) -> SocketId {
         self.last_id += 1;
-        self.outputs.push_back(Output::Open { socket: self.last_id, local, dscp });
+        self.outputs.push_back(Output::OpenSocket { socket: self.last_id, local, dscp });
         self.last_id
     }
 
     pub(super) fn dial(&mut self, index: usize, now: Instant) {
         let path = &self.paths[index];
         if path.lanes.len() < MAX_LANES
-            && let Some(link) = self.connector.dial(now, &path.spec)
+            && let Some(transport) = self.connector.dial(now, &path.spec)
         {
             let socket = self.open_socket(SocketAddr::new(path.spec.local.ip(), 0), path.spec.dscp);
-            self.paths[index].lanes.push(Lane::new(socket, socket, Link::Quic(Box::new(link)), true, now));
+            self.paths[index].lanes.push(Lane::new(
+                socket,
+                socket,
+                LaneTransport::Quic(Box::new(transport)),
+                true,
+                now,
+            ));
         }
     }
 
@@ -53,64 +59,65 @@ impl Engine {
         // Anybody can start a handshake, so a full path drops the oldest one and never a working lane. After a pause
         // there are many that the peer has given up, and answering them all would fill a narrow grant.
         let path = &self.paths[index];
-        let calls = || path.lanes.iter().filter(|lane| !lane.connected && !lane.dialled && !lane.link.is_rdma());
-        let answerable = (path.allowance() / HANDSHAKE_BYTES).max(2.0) as usize;
-        if path.lanes.len() >= MAX_LANES / 2 || calls().count() >= answerable {
-            let oldest = calls().map(|lane| lane.id).min();
+        let incoming_handshakes =
+            || path.lanes.iter().filter(|lane| !lane.connected && !lane.dialled && !lane.transport.is_rdma());
+        let max_handshakes = (path.allowed_rate() / HANDSHAKE_BYTES).max(2.0) as usize;
+        if path.lanes.len() >= MAX_LANES / 2 || incoming_handshakes().count() >= max_handshakes {
+            let oldest = incoming_handshakes().map(|lane| lane.id).min();
             self.close_lanes(index, now, |lane| Some(lane.id) == oldest);
         }
         let path = &mut self.paths[index];
         if path.lanes.len() >= MAX_LANES {
             self.connector.ignore(incoming);
-        } else if let Some(link) = self.connector.accept(now, incoming, &path.spec) {
+        } else if let Some(transport) = self.connector.accept(now, incoming, &path.spec) {
             self.last_id += 1;
-            path.lanes.push(Lane::new(self.last_id, socket, Link::Quic(Box::new(link)), false, now));
+            path.lanes.push(Lane::new(self.last_id, socket, LaneTransport::Quic(Box::new(transport)), false, now));
         }
     }
 
-    pub(super) fn close_lanes(&mut self, index: usize, now: Instant, mut doomed: impl FnMut(&Lane) -> bool) {
+    pub(super) fn close_lanes(&mut self, index: usize, now: Instant, mut should_close: impl FnMut(&Lane) -> bool) {
         let path = &mut self.paths[index];
-        for lane in path.lanes.extract_if(.., |lane| doomed(lane)) {
-            self.outbox.stranded.extend(lane.link.flights());
-            let (sent, lost) = lane.link.packets();
+        for lane in path.lanes.extract_if(.., |lane| should_close(lane)) {
+            self.send_buffer.needs_lane.extend(lane.transport.pending_frames());
+            let (sent, lost) = lane.transport.packets();
             path.past_packets = (path.past_packets.0 + sent, path.past_packets.1 + lost);
-            let farewell = match lane.link {
-                Link::Quic(quic) => quic.close(now, &mut self.connector.endpoint),
-                Link::Rdma(rdma) => {
+            let close_packet = match lane.transport {
+                LaneTransport::Quic(quic) => quic.close(now, &mut self.connector.endpoint),
+                LaneTransport::Rdma(rdma) => {
                     if !lane.retiring {
                         path.rdma.failed(&rdma.diagnosis(), false, now);
                     }
                     None
                 }
             };
-            if let Some((transmit, datagram)) = farewell.filter(|_| lane.connected) {
+            if let Some((transmit, datagram)) = close_packet.filter(|_| lane.connected) {
                 path.bucket.charge(datagram.len(), now);
-                self.outputs.push_back(Output::Farewell { socket: lane.socket, transmit, datagram });
+                self.outputs.push_back(Output::SendClose { socket: lane.socket, transmit, datagram });
             }
             if lane.dialled {
-                self.outputs.push_back(Output::Close(lane.socket));
+                self.outputs.push_back(Output::CloseSocket(lane.socket));
             }
         }
     }
 
-    pub(super) fn tend_lanes(&mut self, index: usize, now: Instant) {
+    pub(super) fn maintain_lanes(&mut self, index: usize, now: Instant) {
         let path = &self.paths[index];
         let queueing = path.spec.time_for(SHAPED_BYTES);
-        let patience = (GIVE_UP_AFTER + queueing).max(10 * path.beat) + 4 * path.spec.rtt;
+        let timeout = (GIVE_UP_AFTER + queueing).max(10 * path.heartbeat_interval) + 4 * path.spec.rtt;
         self.close_lanes(index, now, |lane| {
             let waiting_since = if lane.connected { lane.heartbeat.silent_since() } else { Some(lane.opened) };
             lane.closed
-                || waiting_since.is_some_and(|since| now > since + patience)
-                || (lane.retiring && lane.link.flights().next().is_none())
+                || waiting_since.is_some_and(|since| now > since + timeout)
+                || (lane.retiring && lane.transport.pending_frames().next().is_none())
         });
 
         let path = &mut self.paths[index];
         // A brief silence is more often a pause of the peer than a dead lane.
         let brief = queueing.max(GIVE_UP_AFTER / 5);
-        let hopeful = |lane: &Lane| lane.heartbeat.silent_since().is_none_or(|since| now < since + brief);
+        let may_recover = |lane: &Lane| lane.heartbeat.silent_since().is_none_or(|since| now < since + brief);
         // Where only the peer's dialling gets through, try less and less often.
-        let pause = if path.answers() { GIVE_UP_AFTER * (1 << path.failed_dials.min(5)) } else { GIVE_UP_AFTER / 5 };
-        if !path.lanes.iter().any(|lane| lane.dialled && hopeful(lane))
+        let pause = if path.is_alive() { GIVE_UP_AFTER * (1 << path.failed_dials.min(5)) } else { GIVE_UP_AFTER / 5 };
+        if !path.lanes.iter().any(|lane| lane.dialled && may_recover(lane))
             && path.last_dial.is_none_or(|at| now >= at + pause)
         {
             path.last_dial = Some(now);
@@ -121,33 +128,33 @@ impl Engine {
     }
 
     fn explore(&mut self, index: usize, now: Instant) {
-        let wanted = self.outbox.queued() > 0;
+        let wanted = self.send_buffer.queued() > 0;
         let path = &mut self.paths[index];
-        let wanted = wanted && (path.spread || now >= self.cpu_bound_until);
+        let wanted = wanted && (path.is_multi_lane || now >= self.cpu_bound_until);
         let wanted = wanted && !path.prefers_rdma();
         let shortfall =
-            path.shortfall().filter(|_| wanted && path.spec.allocated && !path.spec.shared && !path.shunned(now));
+            path.shortfall().filter(|_| wanted && path.spec.allocated && !path.spec.shared && !path.is_suppressed(now));
         // On a narrow grant each handshake holds up the acknowledgements, which looks like congestion.
         let pace = path.exploring_pace().max(path.spec.time_for(HANDSHAKES_PER_TRY * HANDSHAKE_BYTES));
         if !path.explorer.due(now, pace, shortfall, path.is_far_short()) {
             return;
         }
-        if path.lanes.iter().filter(|lane| !lane.retiring).count() >= Explorer::LANES {
+        if path.lanes.iter().filter(|lane| !lane.retiring).count() >= EcmpExplorer::LANES {
             // The slowest lane most likely shares its member with another. A young one has not had its chance, and
             // the peer would only dial again if its one lane were closed.
-            let mature = now.checked_sub(3 * pace);
+            let old_enough = now.checked_sub(3 * pace);
             let candidates = path
                 .lanes
                 .iter_mut()
-                .filter(|lane| !lane.link.is_rdma())
-                .filter(|lane| !lane.retiring && lane.dialled == path.dialled && Some(lane.opened) < mature);
+                .filter(|lane| !lane.transport.is_rdma())
+                .filter(|lane| !lane.retiring && lane.dialled == path.dialled && Some(lane.opened) < old_enough);
             let Some(slowest) = candidates.min_by(|a, b| a.share.total_cmp(&b.share)) else { return };
             slowest.retiring = true;
         }
         if path.dialled {
             self.dial(index, now);
         } else if let Some(lane) = path.lanes.iter_mut().find(|lane| lane.is_control()) {
-            lane.pending |= lane.link.send(None, &[Header::Dial.encode()], 2);
+            lane.pending |= lane.transport.send(None, &[Header::Dial.encode()], 2);
         }
     }
 }

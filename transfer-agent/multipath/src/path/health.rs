@@ -11,7 +11,7 @@ use spanlease_model::{
 use spanlease_protocol::message::PathReport;
 
 use super::{ENOUGH, Outage, Path, RETURN_SHARE};
-use crate::{liveness::Heartbeat, path_spec::NOTICE_LASTS};
+use crate::{liveness::Heartbeat, path_spec::NOTICE_LIFETIME};
 
 /// How long a new path may take to connect before it counts as down.
 const CONNECT_WITHIN: Duration = Duration::from_secs(2);
@@ -19,12 +19,12 @@ const CONNECT_WITHIN: Duration = Duration::from_secs(2);
 const DOWN_AFTER: Duration = Duration::from_millis(50);
 
 impl Path {
-    pub(crate) fn answers(&self) -> bool {
-        self.lanes.iter().any(|lane| lane.usable && (lane.link.is_rdma() || !self.needs_rdma()))
+    pub(crate) fn is_alive(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.usable && (lane.transport.is_rdma() || !self.needs_rdma()))
     }
 
     /// Not to be used while another path will do.
-    pub(crate) fn shunned(&self, now: Instant) -> bool {
+    pub(crate) fn is_suppressed(&self, now: Instant) -> bool {
         !self.declared_down.is_empty() || self.damper.holds(now)
     }
 
@@ -34,7 +34,7 @@ impl Path {
             LinkEvent::Down | LinkEvent::Up => {
                 let was_down = self.declared_down.extract_if(.., |(name, _)| name == link).count() > 0;
                 if event == LinkEvent::Down {
-                    self.declared_down.push((link.clone(), now + NOTICE_LASTS));
+                    self.declared_down.push((link.clone(), now + NOTICE_LIFETIME));
                 } else {
                     self.declared_capacity.retain(|(name, ..)| name != link);
                     self.last_dial = None;
@@ -45,18 +45,21 @@ impl Path {
             }
             LinkEvent::Capacity(rate) => {
                 self.declared_capacity.retain(|(name, ..)| name != link);
-                self.declared_capacity.push((link.clone(), rate.bytes_per_second(), now + NOTICE_LASTS));
+                self.declared_capacity.push((link.clone(), rate.bytes_per_second(), now + NOTICE_LIFETIME));
             }
             LinkEvent::Congested(rate) => {
                 let total = self.total_share().max(1.0);
                 // Without a rate each notice is a blind cut, so the last one gets a round trip to take effect.
-                let blind = self.last_advice.is_none_or(|at| now > at + self.spec.rtt + self.beat).then_some(0.8);
+                let blind = self
+                    .last_congestion_notice
+                    .is_none_or(|at| now > at + self.spec.rtt + self.heartbeat_interval)
+                    .then_some(0.8);
                 let Some(factor) = rate.map(|rate| (rate.bytes_per_second() / total).min(1.1)).or(blind) else {
                     return;
                 };
-                self.last_advice = Some(now);
+                self.last_congestion_notice = Some(now);
                 for lane in self.lanes.iter_mut().filter(|lane| lane.share > 0.0) {
-                    lane.rate.advised((lane.share * factor).max(STANDBY_RATE.bytes_per_second()), now);
+                    lane.rate.on_congestion_notice((lane.share * factor).max(STANDBY_RATE.bytes_per_second()), now);
                 }
             }
         }
@@ -64,19 +67,23 @@ impl Path {
 
     fn return_gradually(&mut self, now: Instant) {
         self.damper.returned(now);
-        self.restart_rates(Some(self.allowance() * RETURN_SHARE), now);
+        self.restart_rates(Some(self.allowed_rate() * RETURN_SHARE), now);
     }
 
     /// Updates which lanes are usable. True if one has just fallen silent.
-    pub(crate) fn check_lanes(&mut self, now: Instant, busy: bool, others_answer: bool) -> bool {
+    pub(crate) fn check_lanes(&mut self, now: Instant, busy: bool, others_are_alive: bool) -> bool {
         self.declared_down.retain(|(_, until)| now < *until);
         self.declared_capacity.retain(|(.., until)| now < *until);
         let slower = self.spec.send_rate.min(self.spec.receive_rate).bytes_per_second();
-        self.beat = Heartbeat::interval(self.base_rtt(), self.lanes.len(), slower, busy);
+        self.heartbeat_interval = Heartbeat::interval(self.base_rtt(), self.lanes.len(), slower, busy);
 
         let mut alarm = false;
         for lane in self.lanes.iter_mut().filter(|lane| lane.connected) {
-            alarm |= lane.heartbeat.check(now, lane.link.longest_rtt(), lane.beat(self.beat));
+            alarm |= lane.heartbeat.check(
+                now,
+                lane.transport.longest_rtt(),
+                lane.heartbeat_interval(self.heartbeat_interval),
+            );
         }
         if alarm {
             self.last_alarm = Some(now);
@@ -89,7 +96,7 @@ impl Path {
                 && Some(lane.heartbeat.last_answer()) > self.last_alarm;
         }
 
-        if self.answers() {
+        if self.is_alive() {
             if self.outage.take().is_some_and(|outage| outage.isolated) {
                 self.return_gradually(now);
             }
@@ -97,8 +104,8 @@ impl Path {
         } else if self.ever_up {
             let outage = self.outage.get_or_insert(Outage { since: now, isolated: false });
             // Only sampled once: after a pause of the peer, another path may well be the first to answer.
-            let window = DOWN_AFTER + self.beat..DOWN_AFTER + 3 * self.beat;
-            outage.isolated |= others_answer && window.contains(&(now - outage.since));
+            let window = DOWN_AFTER + self.heartbeat_interval..DOWN_AFTER + 3 * self.heartbeat_interval;
+            outage.isolated |= others_are_alive && window.contains(&(now - outage.since));
         }
         alarm
     }
@@ -112,7 +119,9 @@ impl Path {
             _ if !self.declared_down.is_empty() => PathState::Down,
             _ if !self.ever_up && now < self.created + CONNECT_WITHIN => PathState::Connecting,
             _ if !self.ever_up => PathState::Down,
-            Some(outage) if outage.isolated || now > outage.since + 10 * DOWN_AFTER + 3 * self.beat => PathState::Down,
+            Some(outage) if outage.isolated || now > outage.since + 10 * DOWN_AFTER + 3 * self.heartbeat_interval => {
+                PathState::Down
+            }
             _ if self.damper.holds(now) => PathState::Recovering,
             _ if self.is_degraded(now) => PathState::Degraded,
             _ => PathState::Up,
@@ -121,22 +130,22 @@ impl Path {
 
     /// `elapsed` is the time since the last report.
     pub(crate) fn report(&mut self, now: Instant, elapsed: Duration) -> PathReport {
-        let (transport, transport_note, rdma) = self.transport(now);
+        let (transport, transport_note, rdma) = self.transport_status(now);
         let best = self.lanes.first().filter(|lane| lane.usable);
         let (sent_packets, lost_packets) = self
             .lanes
             .iter()
-            .map(|lane| lane.link.packets())
+            .map(|lane| lane.transport.packets())
             .fold(self.past_packets, |sum, lane| (sum.0 + lane.0, sum.1 + lane.1));
         let share = self.total_share();
         let health = PathHealth {
             state: self.state(now),
             rate_bps: self.meter.take_rate(elapsed),
-            usable_bps: (self.answers() && share < ENOUGH * self.spec.send_rate.bytes_per_second())
+            usable_bps: (self.is_alive() && share < ENOUGH * self.spec.send_rate.bytes_per_second())
                 .then_some(Rate(share as u64 * 8)),
-            rtt_us: best.map(|lane| lane.link.rtt().as_micros() as u64),
+            rtt_us: best.map(|lane| lane.transport.rtt().as_micros() as u64),
             loss: (self.meter.loss() * 1e4).round() / 1e4,
-            mtu_bytes: best.map(|lane| lane.link.mtu() as u16),
+            mtu_bytes: best.map(|lane| lane.transport.mtu() as u16),
             lanes: self.lanes.iter().filter(|lane| lane.usable).count() as u32,
             dialled: self.dialled,
             sent_packets,

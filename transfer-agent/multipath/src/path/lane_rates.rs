@@ -6,7 +6,7 @@ use super::{ENOUGH, Path};
 use crate::{
     congestion::rate_control::{PathLoad, RateControl},
     lane::Lane,
-    scheduler::Explorer,
+    scheduler::EcmpExplorer,
 };
 
 /// A lane with more loss than this gives way to cleaner ones.
@@ -23,7 +23,7 @@ const LOAD_LASTS: Duration = Duration::from_millis(500);
 impl Path {
     pub(super) fn restart_rates(&mut self, first: Option<f64>, now: Instant) {
         let probe = self.probe_rate();
-        (self.short_since, self.spread, self.lead.1) = (None, false, first);
+        (self.short_since, self.is_multi_lane, self.primary.1) = (None, false, first);
         self.lanes.sort_by_key(|lane| !lane.usable);
         for (index, lane) in self.lanes.iter_mut().enumerate() {
             lane.rate = RateControl::new(if index == 0 { first } else { Some(probe) }, now);
@@ -31,7 +31,7 @@ impl Path {
     }
 
     pub(super) fn probe_rate(&self) -> f64 {
-        (self.allowance() * PROBE_SHARE).max(32_000.0)
+        (self.allowed_rate() * PROBE_SHARE).max(32_000.0)
     }
 
     pub(crate) fn total_share(&self) -> f64 {
@@ -41,61 +41,67 @@ impl Path {
     /// What the path reaches, if that is too little or too lossy to settle for.
     pub(crate) fn shortfall(&self) -> Option<f64> {
         // Several lanes' limits add up to more than they deliver, since some are always probing.
-        let reached = if self.spread { self.meter.rate() } else { self.total_share() };
-        (self.answers() && (reached < ENOUGH * self.allowance() || self.meter.loss() > LOSSY)).then_some(reached)
+        let reached = if self.is_multi_lane { self.meter.rate() } else { self.total_share() };
+        (self.is_alive() && (reached < ENOUGH * self.allowed_rate() || self.meter.loss() > LOSSY)).then_some(reached)
     }
 
     pub(crate) fn is_far_short(&self) -> bool {
-        self.shortfall().is_some_and(|reached| reached < NEARLY * self.allowance() || self.meter.loss() > LOSSY)
+        self.shortfall().is_some_and(|reached| reached < NEARLY * self.allowed_rate() || self.meter.loss() > LOSSY)
     }
 
     pub(crate) fn load(&self, lane: usize, cpu_bound: bool) -> PathLoad {
-        let jitter = self.lanes[lane].link.jitter();
-        PathLoad { grant: self.allowance(), delivered: self.meter.total(), loss: self.meter.loss(), cpu_bound, jitter }
+        let jitter = self.lanes[lane].transport.jitter();
+        PathLoad {
+            grant: self.allowed_rate(),
+            delivered: self.meter.total(),
+            loss: self.meter.loss(),
+            cpu_bound,
+            jitter,
+        }
     }
 
     pub(crate) fn exploring_pace(&self) -> Duration {
-        Explorer::pace(self.spec.rtt, self.lanes.iter().any(|lane| lane.usable && lane.rate.is_shallow()))
+        EcmpExplorer::pace(self.spec.rtt, self.lanes.iter().any(|lane| lane.usable && lane.rate.is_shallow()))
     }
 
     /// When the data changes transport, the lane that takes it starts no lower than the last one had got.
-    fn hand_over(&mut self, on_rdma: bool, now: Instant) {
-        let allowance = self.allowance();
+    fn switch_transport(&mut self, on_rdma: bool, now: Instant) {
+        let allowed_rate = self.allowed_rate();
         let Some(lane) = self.lanes.first_mut().filter(|lane| lane.usable) else { return };
-        let reached = self.lead.1.unwrap_or(allowance);
-        if on_rdma != self.lead.0 && lane.rate.limit().is_some_and(|limit| limit < reached) {
-            lane.rate = lane.rate.sibling(reached, now);
+        let reached = self.primary.1.unwrap_or(allowed_rate);
+        if on_rdma != self.primary.0 && lane.rate.limit().is_some_and(|limit| limit < reached) {
+            lane.rate = lane.rate.for_new_lane(reached, now);
         }
-        self.lead = (on_rdma, lane.rate.limit());
+        self.primary = (on_rdma, lane.rate.limit());
     }
 
-    /// Gives each lane, best first, as much of the allowance as it has shown that it can carry.
-    pub(crate) fn divide(&mut self, now: Instant, cpu_bound: bool) {
-        let (allowance, probe) = (self.allowance(), self.probe_rate());
-        self.bucket.pace_at(allowance, now);
-        if self.shunned(now) || !self.answers() || self.meter.rate() > self.total_share() / 4.0 {
+    /// Gives each lane, best first, as much of the allowed rate as it has shown that it can carry.
+    pub(crate) fn assign_rates(&mut self, now: Instant, cpu_bound: bool) {
+        let (allowed_rate, probe) = (self.allowed_rate(), self.probe_rate());
+        self.bucket.pace_at(allowed_rate, now);
+        if self.is_suppressed(now) || !self.is_alive() || self.meter.rate() > self.total_share() / 4.0 {
             self.tested = now;
         } else if now > self.tested + LIMIT_LASTS {
-            self.lanes[0].rate.lift();
+            self.lanes[0].rate.clear_limit();
         }
         // A brief dip is better waited out on one lane than spread over slow ones.
         // RDMA spreads over its own queue pairs, and never shares a path with QUIC.
         let on_rdma = self.prefers_rdma();
         let enough = |lane: &Lane| {
-            if lane.link.is_rdma() {
+            if lane.transport.is_rdma() {
                 return on_rdma;
             }
-            lane.rate.noise() <= LOSSY && lane.rate.limit().is_none_or(|limit| limit >= ENOUGH * allowance)
+            lane.rate.random_loss() <= LOSSY && lane.rate.limit().is_none_or(|limit| limit >= ENOUGH * allowed_rate)
         };
         let short = !self.spec.shared && !self.lanes.iter().any(|lane| lane.usable && !lane.retiring && enough(lane));
         self.short_since = short.then(|| self.short_since.unwrap_or(now));
         // More lanes cost processor time, but those that already carry their part are kept.
-        let spread =
-            self.short_since.is_some_and(|since| now > since + self.exploring_pace()) && (self.spread || !cpu_bound);
+        let is_multi_lane = self.short_since.is_some_and(|since| now > since + self.exploring_pace())
+            && (self.is_multi_lane || !cpu_bound);
         self.lanes.sort_by(|a, b| {
             let class = |lane: &Lane| {
-                let lossy = (spread || !short) && lane.rate.noise() > LOSSY;
-                (!lane.usable || lane.retiring, lane.link.is_rdma() != on_rdma, lossy)
+                let lossy = (is_multi_lane || !short) && lane.rate.random_loss() > LOSSY;
+                (!lane.usable || lane.retiring, lane.transport.is_rdma() != on_rdma, lossy)
             };
             // On a shared link the order stays put, since CUBIC's state does not move between lanes.
             let limit = |lane: &Lane| lane.rate.limit().unwrap_or(f64::MAX);
@@ -105,38 +111,41 @@ impl Path {
                 class(a).cmp(&class(b)).then(limit(b).total_cmp(&limit(a)))
             }
         });
-        if let Some((best, rest)) = self.lanes.split_first_mut().filter(|_| spread && !self.spread) {
+        if let Some((best, rest)) = self.lanes.split_first_mut().filter(|_| is_multi_lane && !self.is_multi_lane) {
             for lane in rest.iter_mut().filter(|lane| lane.share == 0.0) {
-                lane.rate = best.rate.sibling(probe, now);
+                lane.rate = best.rate.for_new_lane(probe, now);
             }
         }
-        self.spread = spread;
-        self.hand_over(on_rdma, now);
-        let mut left = allowance;
+        self.is_multi_lane = is_multi_lane;
+        self.switch_transport(on_rdma, now);
+        let mut left = allowed_rate;
         for (index, lane) in self.lanes.iter_mut().enumerate() {
             let limit = lane.rate.limit().filter(|_| !self.spec.shared).unwrap_or(f64::MAX);
-            let extra = index > 0 && !lane.link.is_rdma();
+            let extra = index > 0 && !lane.transport.is_rdma();
             lane.standby = lane.usable && index > 0 && (on_rdma || !extra);
-            let share =
-                if lane.usable && (index == 0 || (extra && spread && !lane.retiring)) { left.min(limit) } else { 0.0 };
+            let share = if lane.usable && (index == 0 || (extra && is_multi_lane && !lane.retiring)) {
+                left.min(limit)
+            } else {
+                0.0
+            };
             left -= share;
-            if extra && lane.usable && (share > 0.0 || lane.link.flights().next().is_none()) {
+            if extra && lane.usable && (share > 0.0 || lane.transport.pending_frames().next().is_none()) {
                 lane.rate.cap(probe.max(2.0 * share));
             }
             lane.set_share(share, &self.spec, now);
         }
         if cpu_bound {
             self.poor_since = None;
-        } else if self.answers() {
+        } else if self.is_alive() {
             // Once poor, a path must do clearly better to count as well again.
             let (least, most_loss) = if self.poor_since.is_some() { (0.85, LOSSY / 2.0) } else { (0.7, LOSSY) };
             // A limit or loss that is left over from a brief dip says nothing while no data tests it.
-            if self.lanes.iter().any(|lane| lane.link.flights().next().is_some()) {
+            if self.lanes.iter().any(|lane| lane.transport.pending_frames().next().is_some()) {
                 self.last_loaded = now;
             }
-            let judged = self.is_degraded(now) || now < self.last_loaded + LOAD_LASTS;
+            let is_measured = self.is_degraded(now) || now < self.last_loaded + LOAD_LASTS;
             let slow = self.total_share() < least * self.spec.send_rate.bytes_per_second();
-            let poor = judged && (slow || self.meter.loss() > most_loss);
+            let poor = is_measured && (slow || self.meter.loss() > most_loss);
             self.poor_since = poor.then(|| self.poor_since.unwrap_or(now));
         }
     }

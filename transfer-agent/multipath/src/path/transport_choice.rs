@@ -7,8 +7,8 @@ use spanlease_model::path_health::{RdmaHealth, Transport};
 use super::Path;
 use crate::{
     lane::Lane,
-    lane_transport::Link,
-    rdma::{Reading, fabric::SILENT},
+    lane_transport::LaneTransport,
+    rdma::{PathSample, fabric::SILENT},
 };
 
 /// Data leaves a silent lane at once, but a silence shorter than this is not worth telling anybody.
@@ -16,11 +16,11 @@ const NOTABLE_SILENCE: Duration = Duration::from_millis(300);
 
 impl Path {
     pub(crate) fn rdma_lane(&self) -> Option<&Lane> {
-        self.lanes.iter().find(|lane| lane.link.is_rdma() && !lane.closed)
+        self.lanes.iter().find(|lane| lane.transport.is_rdma() && !lane.closed)
     }
 
     pub(crate) fn prefers_rdma(&self) -> bool {
-        self.rdma.choice.objection().is_none() && self.rdma_lane().is_some_and(|lane| lane.usable)
+        self.rdma.selector.fallback_reason().is_none() && self.rdma_lane().is_some_and(|lane| lane.usable)
     }
 
     /// QUIC only sets up queue pairs, and carries no data. A controller that goes by ports may yet take RoCE in when it
@@ -30,18 +30,18 @@ impl Path {
     }
 
     /// Charges the lane for what its device did unpaced, and weighs it against QUIC. `wanted` says that data is waiting.
-    pub(crate) fn watch_rdma(&mut self, wanted: bool, now: Instant) {
-        let quic = self.lanes.iter().filter(|lane| lane.connected && !lane.link.is_rdma());
-        self.rdma.largest_packet = quic.map(|lane| lane.link.mtu()).fold(self.rdma.largest_packet, usize::max);
+    pub(crate) fn measure_rdma(&mut self, wanted: bool, now: Instant) {
+        let quic = self.lanes.iter().filter(|lane| lane.connected && !lane.transport.is_rdma());
+        self.rdma.largest_packet = quic.map(|lane| lane.transport.mtu()).fold(self.rdma.largest_packet, usize::max);
         let mut packets = None;
         for lane in self.lanes.iter_mut().filter(|lane| !lane.closed) {
-            let Link::Rdma(rdma) = &mut lane.link else { continue };
+            let LaneTransport::Rdma(rdma) = &mut lane.transport else { continue };
             let unpaced = rdma.take_unpaced();
             self.bucket.charge(unpaced.sent, now);
             self.policer.charge(unpaced.arrived, now);
             rdma.withhold_receipts(self.policer.ready_at(0.0));
             if rdma.take_failed_pairs() > 0 {
-                self.rdma.stumbled(now);
+                self.rdma.on_pair_failure(now);
             }
             packets = lane.connected.then(|| rdma.packets());
             // A new grant can rule RDMA out.
@@ -49,35 +49,35 @@ impl Path {
                 (lane.closed, lane.retiring) = (true, true);
             }
         }
-        match packets.filter(|_| wanted && self.spec.allocated && !self.rdma.required && !self.shunned(now)) {
-            Some(packets) => self.rdma.choice.observe(Reading {
+        match packets.filter(|_| wanted && self.spec.allocated && !self.rdma.required && !self.is_suppressed(now)) {
+            Some(packets) => self.rdma.selector.observe(PathSample {
                 at: now,
                 delivered: self.meter.total(),
                 packets,
-                allowance: self.allowance(),
+                allowed_rate: self.allowed_rate(),
                 rtt: self.base_rtt(),
             }),
-            None => self.rdma.choice.interrupt(),
+            None => self.rdma.selector.interrupt(),
         }
     }
 
     /// What the data goes over, why that is not RDMA, and the state of RDMA if it is.
-    pub(super) fn transport(&mut self, now: Instant) -> (Transport, Option<String>, Option<RdmaHealth>) {
+    pub(super) fn transport_status(&mut self, now: Instant) -> (Transport, Option<String>, Option<RdmaHealth>) {
         let lane = self.rdma_lane().filter(|lane| lane.connected);
         let silent = lane.and_then(|lane| lane.heartbeat.silent_since()).is_some_and(|at| now > at + NOTABLE_SILENCE);
-        let objection = self.rdma.choice.objection().filter(|_| lane.is_some());
-        let note = self.rdma.trouble().or(silent.then_some(SILENT)).or(objection).map(String::from);
-        let health = lane.and_then(|lane| lane.link.rdma()).filter(|_| note.is_none());
+        let fallback_reason = self.rdma.selector.fallback_reason().filter(|_| lane.is_some());
+        let note = self.rdma.failure().or(silent.then_some(SILENT)).or(fallback_reason).map(String::from);
+        let health = lane.and_then(|lane| lane.transport.rdma()).filter(|_| note.is_none());
         let health = health.map(|it| RdmaHealth { queue_pairs: it.ready_pairs() as u32, encrypted: it.is_sealed() });
         let transport = if health.is_some() || self.needs_rdma() { Transport::Rdma } else { Transport::Quic };
 
-        if note != self.rdma.said && (note.is_some() || health.is_some()) {
+        if note != self.rdma.logged_note && (note.is_some() || health.is_some()) {
             let remote = self.spec.remote.ip();
             match &note {
                 Some(note) => tracing::info!("no RDMA to {remote}: {}", spanlease_model::inert(note)),
                 None => tracing::info!("RDMA to {remote} is in use"),
             }
-            self.rdma.said = note.clone();
+            self.rdma.logged_note = note.clone();
         }
         (transport, note, health)
     }

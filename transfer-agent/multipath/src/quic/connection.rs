@@ -16,12 +16,12 @@ use quinn_proto::{
 };
 use rustls::pki_types::CertificateDer;
 
-use super::controller::{Feedback, Window};
+use super::controller::{Feedback, FeedbackQueue};
 use crate::{
     congestion::rate_control::Acked,
-    frame::{HEADER_LEN, Header, Violation},
-    lane_event::Signal,
-    streams::send_buffer::FlightId,
+    frame::{HEADER_LEN, Header, ProtocolViolation},
+    lane_event::LaneEvent,
+    streams::send_buffer::FrameId,
 };
 
 /// A little more than QUIC adds to a packet, so that the backlog is never underestimated.
@@ -35,13 +35,13 @@ const INITIAL_WINDOW: u64 = 12_000;
 
 /// A frame that has begun to arrive.
 #[derive(Default)]
-pub(crate) struct Partial {
+pub(crate) struct PartialFrame {
     header: Option<Header>,
     buffer: Vec<u8>,
 }
 
-impl Partial {
-    pub(crate) fn extend(&mut self, mut bytes: &[u8]) -> Result<(), Violation> {
+impl PartialFrame {
+    pub(crate) fn extend(&mut self, mut bytes: &[u8]) -> Result<(), ProtocolViolation> {
         if self.header.is_none() {
             let (head, rest) = bytes.split_at(bytes.len().min(HEADER_LEN - self.buffer.len()));
             self.buffer.extend_from_slice(head);
@@ -51,16 +51,16 @@ impl Partial {
             bytes = rest;
         }
         if self.header.is_some_and(|header| self.buffer.len() + bytes.len() > header.payload_len()) {
-            return Err(Violation("sent a frame longer than its header says"));
+            return Err(ProtocolViolation("sent a frame longer than its header says"));
         }
         self.buffer.extend_from_slice(bytes);
         Ok(())
     }
 
-    pub(crate) fn complete(self) -> Signal {
+    pub(crate) fn complete(self) -> LaneEvent {
         match self.header.filter(|header| header.payload_len() == self.buffer.len()) {
-            Some(header) => Signal::Frame(header, self.buffer.into()),
-            None => Signal::Violated(Violation("sent a frame shorter than its header says")),
+            Some(header) => LaneEvent::Frame(header, self.buffer.into()),
+            None => LaneEvent::Violated(ProtocolViolation("sent a frame shorter than its header says")),
         }
     }
 }
@@ -68,11 +68,11 @@ impl Partial {
 pub(crate) struct QuicLane {
     handle: ConnectionHandle,
     connection: Connection,
-    window: Arc<Window>,
-    /// Each undelivered frame's flight, if it has one, and its length.
-    sending: BTreeMap<StreamId, (Option<FlightId>, usize)>,
+    feedback_queue: Arc<FeedbackQueue>,
+    /// Each undelivered frame's frame, if it has one, and its length.
+    sending: BTreeMap<StreamId, (Option<FrameId>, usize)>,
     undelivered: usize,
-    receiving: HashMap<StreamId, Partial>,
+    receiving: HashMap<StreamId, PartialFrame>,
     /// An estimate of the bytes written or lost but not yet sent, which quinn does not tell.
     backlog: usize,
     /// Nothing has been sent since the last write.
@@ -84,12 +84,12 @@ pub(crate) struct QuicLane {
 }
 
 impl QuicLane {
-    pub(super) fn new(handle: ConnectionHandle, connection: Connection, window: Arc<Window>) -> Self {
+    pub(super) fn new(handle: ConnectionHandle, connection: Connection, feedback_queue: Arc<FeedbackQueue>) -> Self {
         let ip_header = if connection.remote_address().is_ipv4() { 28 } else { 48 };
         Self {
             handle,
             connection,
-            window,
+            feedback_queue,
             sending: BTreeMap::new(),
             undelivered: 0,
             receiving: HashMap::new(),
@@ -134,8 +134,8 @@ impl QuicLane {
         (path.sent_packets, path.lost_packets)
     }
 
-    pub(crate) fn flights(&self) -> impl Iterator<Item = FlightId> {
-        self.sending.values().filter_map(|(flight, _)| *flight)
+    pub(crate) fn pending_frames(&self) -> impl Iterator<Item = FrameId> {
+        self.sending.values().filter_map(|(frame_id, _)| *frame_id)
     }
 
     pub(crate) fn receive(&mut self, event: ConnectionEvent) {
@@ -160,7 +160,7 @@ impl QuicLane {
     }
 
     /// The higher `priority` goes first. False if the peer allows no more streams for now.
-    pub(crate) fn send(&mut self, flight: Option<FlightId>, chunks: &[Bytes], priority: u8) -> bool {
+    pub(crate) fn send(&mut self, frame_id: Option<FrameId>, chunks: &[Bytes], priority: u8) -> bool {
         let Some(id) = self.connection.streams().open(Dir::Uni) else { return false };
         let len = chunks.iter().map(Bytes::len).sum();
         let mut stream = self.connection.send_stream(id);
@@ -169,7 +169,7 @@ impl QuicLane {
             && stream.write_chunks(&mut chunks.to_vec()).is_ok_and(|written| written.bytes == len)
             && stream.finish().is_ok();
         if whole {
-            self.sending.insert(id, (flight, len));
+            self.sending.insert(id, (frame_id, len));
             self.undelivered += len;
             self.backlog += len;
             self.untouched = true;
@@ -179,9 +179,9 @@ impl QuicLane {
         whole
     }
 
-    /// Stops resending a flight that another lane delivered.
-    pub(crate) fn abandon(&mut self, flight: FlightId) {
-        for (id, (_, len)) in self.sending.extract_if(.., |_, (carried, _)| *carried == Some(flight)) {
+    /// Stops resending a frame that another lane delivered.
+    pub(crate) fn abandon(&mut self, frame_id: FrameId) {
+        for (id, (_, len)) in self.sending.extract_if(.., |_, (own, _)| *own == Some(frame_id)) {
             let _ = self.connection.send_stream(id).reset(0u32.into());
             self.undelivered -= len;
         }
@@ -193,7 +193,7 @@ impl QuicLane {
     }
 
     /// Runs timers and collects all that has happened. True if a timer fired.
-    pub(crate) fn poll(&mut self, now: Instant, endpoint: &mut Endpoint, signals: &mut Vec<Signal>) -> bool {
+    pub(crate) fn poll(&mut self, now: Instant, endpoint: &mut Endpoint, events: &mut Vec<LaneEvent>) -> bool {
         let fired = self.timeout().is_some_and(|at| at <= now);
         if fired {
             self.connection.handle_timeout(now);
@@ -205,48 +205,50 @@ impl QuicLane {
         }
         while let Some(event) = self.connection.poll() {
             match event {
-                Event::Connected => signals.push(self.peer_certificate().map_or(Signal::Closed, Signal::Connected)),
+                Event::Connected => {
+                    events.push(self.peer_certificate().map_or(LaneEvent::Closed, LaneEvent::Connected))
+                }
                 Event::ConnectionLost { reason } => {
                     tracing::debug!(%reason, "lane closed");
-                    signals.push(Signal::Closed);
+                    events.push(LaneEvent::Closed);
                 }
                 Event::Stream(StreamEvent::Opened { dir }) => {
                     while let Some(id) = self.connection.streams().accept(dir) {
-                        self.receiving.insert(id, Partial::default());
-                        signals.extend(self.read(id));
+                        self.receiving.insert(id, PartialFrame::default());
+                        events.extend(self.read(id));
                     }
                 }
-                Event::Stream(StreamEvent::Readable { id }) => signals.extend(self.read(id)),
+                Event::Stream(StreamEvent::Readable { id }) => events.extend(self.read(id)),
                 Event::Stream(StreamEvent::Finished { id }) => {
-                    if let Some((flight, len)) = self.sending.remove(&id) {
+                    if let Some((frame_id, len)) = self.sending.remove(&id) {
                         self.undelivered -= len;
-                        signals.extend(flight.map(Signal::Delivered));
+                        events.extend(frame_id.map(LaneEvent::Delivered));
                     }
                 }
                 _ => {}
             }
         }
-        for feedback in self.window.feedback.lock().drain(..) {
-            signals.push(match feedback {
+        for feedback in self.feedback_queue.events.lock().drain(..) {
+            events.push(match feedback {
                 Feedback::Acked { at, sent, bytes, packets, in_flight, cubic } => {
                     (self.in_flight, self.cubic_window) = (in_flight, cubic);
-                    Signal::Acked(Acked { at, sent, bytes: (bytes + packets * self.ip_header as u64) as f64 })
+                    LaneEvent::Acked(Acked { at, sent, bytes: (bytes + packets * self.ip_header as u64) as f64 })
                 }
                 Feedback::Lost { sent, bytes, cubic } => {
                     (self.in_flight, self.cubic_window) = (self.in_flight.saturating_sub(bytes), cubic);
                     self.backlog += bytes as usize;
-                    Signal::Lost { sent, bytes: bytes as f64 }
+                    LaneEvent::Lost { sent, bytes: bytes as f64 }
                 }
             });
         }
         if std::mem::replace(&mut self.last_mtu, self.connection.current_mtu()) > self.last_mtu {
-            signals.push(Signal::Shrunk);
+            events.push(LaneEvent::MtuReduced);
         }
         self.backlog = self.backlog.min(self.undelivered);
         fired
     }
 
-    fn read(&mut self, id: StreamId) -> Option<Signal> {
+    fn read(&mut self, id: StreamId) -> Option<LaneEvent> {
         let partial = self.receiving.get_mut(&id)?;
         let mut stream = self.connection.recv_stream(id);
         let mut chunks = stream.read(true).ok()?;
@@ -254,7 +256,7 @@ impl QuicLane {
             match chunks.next(usize::MAX) {
                 Ok(Some(chunk)) => {
                     if let Err(violation) = partial.extend(&chunk.bytes) {
-                        return Some(Signal::Violated(violation));
+                        return Some(LaneEvent::Violated(violation));
                     }
                 }
                 Ok(None) => break true,
@@ -262,7 +264,7 @@ impl QuicLane {
                 Err(ReadError::Blocked) => return None,
             }
         };
-        self.receiving.remove(&id).filter(|_| complete).map(Partial::complete)
+        self.receiving.remove(&id).filter(|_| complete).map(PartialFrame::complete)
     }
 
     /// Builds up to `packets` packets, and gives their size at the IP level.
@@ -288,10 +290,10 @@ impl QuicLane {
         let mut buffer = Vec::new();
         let open = !self.connection.is_closed();
         self.connection.close(now, 0u32.into(), Bytes::new());
-        let farewell = self.connection.poll_transmit(now, 1, &mut buffer).filter(|_| open);
+        let close_packet = self.connection.poll_transmit(now, 1, &mut buffer).filter(|_| open);
         if !self.connection.is_drained() {
             endpoint.handle_event(self.handle, EndpointEvent::drained());
         }
-        farewell.map(|transmit| (transmit, buffer))
+        close_packet.map(|transmit| (transmit, buffer))
     }
 }

@@ -21,7 +21,7 @@ use rustls::{
 };
 use spanlease_model::pin::{self, Pin, Pinned};
 
-use super::{connection::QuicLane, controller::Window};
+use super::{connection::QuicLane, controller::FeedbackQueue};
 use crate::{
     frame::{HEADER_LEN, MAX_FLOWLET},
     path_spec::PathSpec,
@@ -52,7 +52,7 @@ impl Credentials {
 
 pub(crate) struct Connector {
     /// True at exactly one of the two ends.
-    pub(crate) leads: bool,
+    pub(crate) is_leader: bool,
     pub(crate) endpoint: Endpoint,
     client: ClientConfig,
     server: ServerConfig,
@@ -91,7 +91,7 @@ impl Connector {
         // The scenarios on a virtual clock must run the same way every time.
         let seed = cfg!(test).then_some([7; 32]);
         Ok(Self {
-            leads: own.pin.to_string() < peer.to_string(),
+            is_leader: own.pin.to_string() < peer.to_string(),
             endpoint: Endpoint::new(Arc::new(config), Some(Arc::new(server.clone())), true, seed),
             client: ClientConfig::new(Arc::new(QuicClientConfig::try_from(client)?)),
             server,
@@ -100,24 +100,24 @@ impl Connector {
     }
 
     pub(crate) fn dial(&mut self, now: Instant, path: &PathSpec) -> Option<QuicLane> {
-        let window = Arc::<Window>::default();
+        let feedback_queue = Arc::<FeedbackQueue>::default();
         let mut config = self.client.clone();
-        config.transport_config(transport(path, &window));
+        config.transport_config(transport_config(path, &feedback_queue));
         let dialled = self.endpoint.connect(now, config, path.remote, "agent");
         let (handle, connection) =
             dialled.inspect_err(|error| tracing::warn!(%error, "cannot dial {}", path.remote)).ok()?;
-        Some(QuicLane::new(handle, connection, window))
+        Some(QuicLane::new(handle, connection, feedback_queue))
     }
 
     pub(crate) fn accept(&mut self, now: Instant, incoming: Incoming, path: &PathSpec) -> Option<QuicLane> {
-        let window = Arc::<Window>::default();
+        let feedback_queue = Arc::<FeedbackQueue>::default();
         let mut config = self.server.clone();
-        config.transport_config(transport(path, &window));
+        config.transport_config(transport_config(path, &feedback_queue));
         self.scratch.clear();
         let accepted = self.endpoint.accept(incoming, now, &mut self.scratch, Some(Arc::new(config)));
         let (handle, connection) =
             accepted.inspect_err(|error| tracing::debug!(cause = %error.cause, "lane refused")).ok()?;
-        Some(QuicLane::new(handle, connection, window))
+        Some(QuicLane::new(handle, connection, feedback_queue))
     }
 
     pub(crate) fn ignore(&mut self, incoming: Incoming) {
@@ -138,7 +138,7 @@ impl Connector {
     }
 }
 
-fn transport(path: &PathSpec, window: &Arc<Window>) -> Arc<TransportConfig> {
+fn transport_config(path: &PathSpec, feedback_queue: &Arc<FeedbackQueue>) -> Arc<TransportConfig> {
     let mut discovery = MtuDiscoveryConfig::default();
     // Loss can pass for a black hole, so look again soon after falling back.
     discovery
@@ -149,7 +149,7 @@ fn transport(path: &PathSpec, window: &Arc<Window>) -> Arc<TransportConfig> {
     acks.ack_eliciting_threshold(16u32.into()).max_ack_delay(Some(Duration::from_millis(1)));
     let mut config = TransportConfig::default();
     config
-        .congestion_controller_factory(window.clone())
+        .congestion_controller_factory(feedback_queue.clone())
         // On a narrow grant, a handshake that is repeated too soon only queues behind itself.
         .initial_rtt(path.rtt.max(Duration::from_millis(10)).max(path.time_for(MIN_DATAGRAM.into())))
         .mtu_discovery_config((path.largest_datagram > MIN_DATAGRAM).then_some(discovery))

@@ -11,7 +11,7 @@ use quinn_proto::{
     congestion::{Controller, ControllerFactory},
 };
 
-use super::cubic::PoliteCubic;
+use super::cubic::TcpFriendlyCubic;
 
 const UNLIMITED: u64 = 1 << 40;
 
@@ -25,20 +25,20 @@ pub(super) enum Feedback {
 
 /// Shared by a lane and its controller, which quinn owns and may rebuild when the peer's address changes.
 #[derive(Debug, Default)]
-pub(super) struct Window {
-    pub(super) feedback: Mutex<Vec<Feedback>>,
+pub(super) struct FeedbackQueue {
+    pub(super) events: Mutex<Vec<Feedback>>,
 }
 
-impl ControllerFactory for Window {
+impl ControllerFactory for FeedbackQueue {
     fn build(self: Arc<Self>, now: Instant, mtu: u16) -> Box<dyn Controller> {
-        Box::new(Observer { window: self, cubic: PoliteCubic::new(now, mtu), batch: None })
+        Box::new(Observer { queue: self, cubic: TcpFriendlyCubic::new(now, mtu), batch: None })
     }
 }
 
 #[derive(Clone)]
 struct Observer {
-    window: Arc<Window>,
-    cubic: PoliteCubic,
+    queue: Arc<FeedbackQueue>,
+    cubic: TcpFriendlyCubic,
     /// The newest send time, the bytes and the packets of the acknowledgement being processed.
     batch: Option<(Instant, u64, u64)>,
 }
@@ -54,13 +54,13 @@ impl Controller for Observer {
         if let Some((sent, bytes, packets)) = self.batch.take() {
             self.cubic.acks_ended(now, in_flight + bytes);
             let cubic = self.cubic.window();
-            self.window.feedback.lock().push(Feedback::Acked { at: now, sent, bytes, packets, in_flight, cubic });
+            self.queue.events.lock().push(Feedback::Acked { at: now, sent, bytes, packets, in_flight, cubic });
         }
     }
 
     fn on_congestion_event(&mut self, now: Instant, sent: Instant, persistent: bool, bytes: u64) {
         self.cubic.lost(now, sent, persistent, bytes);
-        self.window.feedback.lock().push(Feedback::Lost { sent, bytes, cubic: self.cubic.window() });
+        self.queue.events.lock().push(Feedback::Lost { sent, bytes, cubic: self.cubic.window() });
     }
 
     fn on_mtu_update(&mut self, mtu: u16) {

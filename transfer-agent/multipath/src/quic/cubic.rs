@@ -18,32 +18,39 @@ const SPEED: f64 = 0.5;
 /// A loss with less of a queue than this says nothing about how long the queue can get.
 const LEAST_QUEUE: Duration = Duration::from_millis(5);
 
-pub(super) struct PoliteCubic {
+pub(super) struct TcpFriendlyCubic {
     cubic: Box<dyn Controller>,
-    born: Instant,
+    created: Instant,
     queue: Duration,
     /// The queue at the last loss.
     full_queue: Duration,
     /// The queue has drained since the last cut, so its next peak is a new one.
     armed: bool,
     /// Whether enough was in flight to put the window to the test. If not, it must not grow.
-    tested: bool,
+    is_window_limited: bool,
 }
 
-impl Clone for PoliteCubic {
+impl Clone for TcpFriendlyCubic {
     fn clone(&self) -> Self {
         Self { cubic: self.cubic.clone_box(), ..*self }
     }
 }
 
-impl PoliteCubic {
+impl TcpFriendlyCubic {
     pub(super) fn new(now: Instant, mtu: u16) -> Self {
         let cubic = Arc::new(CubicConfig::default()).build(now, mtu);
-        Self { cubic, born: now, queue: Duration::ZERO, full_queue: Duration::ZERO, armed: false, tested: true }
+        Self {
+            cubic,
+            created: now,
+            queue: Duration::ZERO,
+            full_queue: Duration::ZERO,
+            armed: false,
+            is_window_limited: true,
+        }
     }
 
     fn slowed(&self, time: Instant) -> Instant {
-        self.born + time.saturating_duration_since(self.born).mul_f64(SPEED)
+        self.created + time.saturating_duration_since(self.created).mul_f64(SPEED)
     }
 
     pub(super) fn window(&self) -> u64 {
@@ -56,14 +63,14 @@ impl PoliteCubic {
 
     pub(super) fn acked(&mut self, now: Instant, sent: Instant, bytes: u64, rtt: &RttEstimator) {
         self.queue = rtt.get().saturating_sub(rtt.min());
-        if self.tested {
+        if self.is_window_limited {
             self.cubic.on_ack(self.slowed(now), self.slowed(sent), bytes, false, rtt);
         }
     }
 
     /// `in_flight` is what was outstanding before the acknowledgement.
     pub(super) fn acks_ended(&mut self, now: Instant, in_flight: u64) {
-        self.tested = 2 * in_flight >= self.window();
+        self.is_window_limited = 2 * in_flight >= self.window();
         self.armed |= self.queue < self.full_queue.mul_f64(0.7);
         if self.armed && self.full_queue >= LEAST_QUEUE && self.queue >= self.full_queue.mul_f64(0.95) {
             self.armed = false;

@@ -6,6 +6,6 @@ mod controller;
 mod cubic;
 
 #[cfg(feature = "fuzzing")]
-pub(crate) use self::connection::Partial;
+pub(crate) use self::connection::PartialFrame;
 pub use self::connector::Credentials;
 pub(crate) use self::{connection::QuicLane, connector::Connector};

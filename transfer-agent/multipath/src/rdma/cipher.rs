@@ -12,13 +12,13 @@ pub(super) const TAG_LEN: usize = 16;
 /// At the largest record this is 16 GiB, far below what one AES-GCM key may safely protect.
 const RECORDS_PER_KEY: u64 = 1 << 16;
 
-pub(super) struct Seal {
+pub(super) struct RecordCipher {
     secret: Prk,
     key: Option<LessSafeKey>,
     next: u64,
 }
 
-impl Seal {
+impl RecordCipher {
     /// `secret` must be uniformly random, and used for nothing else.
     pub(super) fn new(secret: &[u8]) -> Self {
         Self { secret: Prk::new_less_safe(HKDF_SHA256, secret), key: None, next: 0 }
@@ -58,7 +58,7 @@ mod tests {
 
     const TEXT: &[u8] = b"the only copy of a dataset";
 
-    fn sealed(seal: &mut Seal) -> Vec<u8> {
+    fn sealed(seal: &mut RecordCipher) -> Vec<u8> {
         let mut record = [TEXT, &[0; TAG_LEN]].concat();
         seal.seal(&mut record).unwrap();
         record
@@ -66,14 +66,14 @@ mod tests {
 
     #[test]
     fn records_open_in_order_across_a_change_of_key() {
-        let [mut sender, mut receiver] = [(); 2].map(|()| Seal::new(&[1; 32]));
+        let [mut sender, mut receiver] = [(); 2].map(|()| RecordCipher::new(&[1; 32]));
         for _ in 0..RECORDS_PER_KEY + 2 {
             let mut record = sealed(&mut sender);
             assert!(!record.starts_with(TEXT));
             receiver.open(&mut record).unwrap();
             assert!(record.starts_with(TEXT));
         }
-        let mut stale = Seal::new(&[1; 32]);
+        let mut stale = RecordCipher::new(&[1; 32]);
         sealed(&mut stale);
         stale.next = sender.next;
         assert!(stale.open(&mut sealed(&mut sender)).is_err(), "the first key is still in use");
@@ -81,10 +81,10 @@ mod tests {
 
     #[test]
     fn a_changed_replayed_reordered_or_foreign_record_does_not_open() {
-        let mut sender = Seal::new(&[1; 32]);
+        let mut sender = RecordCipher::new(&[1; 32]);
         let (first, second) = (sealed(&mut sender), sealed(&mut sender));
         let opens = |secret: u8, records: &[&[u8]]| {
-            let mut receiver = Seal::new(&[secret; 32]);
+            let mut receiver = RecordCipher::new(&[secret; 32]);
             records.iter().all(|record| receiver.open(&mut record.to_vec()).is_ok())
         };
         assert!(opens(1, &[&first, &second]));

@@ -30,7 +30,7 @@ pub(crate) trait Port: Send {
     fn create(&self, serial: u32, ring_len: usize, staging_len: usize) -> Result<Box<dyn QueuePair>, String>;
     fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<(), String>;
     /// Readable when there are new completions, until [`Self::rearm`].
-    fn doorbell(&self) -> Option<BorrowedFd<'_>>;
+    fn completion_fd(&self) -> Option<BorrowedFd<'_>>;
     /// Call it before [`Self::poll`], so that no completion falls between the two.
     fn rearm(&self) -> Result<(), String>;
 }
@@ -46,7 +46,7 @@ pub(crate) trait QueuePair: Send {
     /// Appends a copy, since the peer could change the ring under a reader.
     fn read(&self, range: Range<usize>, into: &mut Vec<u8>);
     /// Gets ready for one more write of the peer.
-    fn expect(&mut self) -> Result<(), String>;
+    fn post_receive(&mut self) -> Result<(), String>;
 }
 
 /// What the peer must know to reach a queue pair and its ring.

@@ -17,7 +17,7 @@ use super::{
     fabric::{Port, SILENT, UNANSWERED},
     pair::{Frame, Pair, State},
 };
-use crate::{scheduler::Offer, streams::send_buffer::FlightId};
+use crate::{scheduler::LaneEstimate, streams::send_buffer::FrameId};
 
 /// A pair's serial number, cut short, and how many of its records have been read.
 const RECEIPT_ENTRY: usize = 6;
@@ -115,7 +115,7 @@ impl RdmaLane {
     }
 
     pub(crate) fn backlog(&self) -> usize {
-        let begun = self.pairs.iter().filter_map(Pair::unfinished).map(|carried| carried.unsent);
+        let begun = self.pairs.iter().filter_map(Pair::unfinished).map(|unread| unread.unsent);
         begun.chain(self.queue.iter().map(|frame| frame.len)).sum()
     }
 
@@ -128,9 +128,9 @@ impl RdmaLane {
         self.packets
     }
 
-    pub(crate) fn flights(&self) -> impl Iterator<Item = FlightId> {
-        let carried = self.pairs.iter().flat_map(|pair| &pair.frames).map(|carried| &carried.frame);
-        carried.chain(&self.queue).filter_map(|frame| frame.flight)
+    pub(crate) fn pending_frames(&self) -> impl Iterator<Item = FrameId> {
+        let unread = self.pairs.iter().flat_map(|pair| &pair.frames).map(|unread| &unread.frame);
+        unread.chain(&self.queue).filter_map(|frame| frame.frame_id)
     }
 
     pub(crate) fn take_unpaced(&mut self) -> Unpaced {
@@ -154,9 +154,9 @@ impl RdmaLane {
         })
     }
 
-    pub(crate) fn send(&mut self, flight: Option<FlightId>, chunks: &[Bytes], priority: u8) {
+    pub(crate) fn send(&mut self, frame_id: Option<FrameId>, chunks: &[Bytes], priority: u8) {
         let len = chunks.iter().map(Bytes::len).sum();
-        self.enqueue(Frame { flight, chunks: chunks.to_vec(), len, priority });
+        self.enqueue(Frame { frame_id, chunks: chunks.to_vec(), len, priority });
     }
 
     fn enqueue(&mut self, frame: Frame) {
@@ -168,15 +168,15 @@ impl RdmaLane {
         self.enqueue(Frame { priority: frame.priority.max(1), ..frame });
     }
 
-    /// Forgets a flight that another lane delivered, unless a pair has begun it.
-    pub(crate) fn abandon(&mut self, flight: FlightId) {
-        self.queue.retain(|frame| frame.flight != Some(flight));
+    /// Forgets a frame that another lane delivered, unless a pair has begun it.
+    pub(crate) fn abandon(&mut self, frame_id: FrameId) {
+        self.queue.retain(|frame| frame.frame_id != Some(frame_id));
     }
 
     /// Destroys a pair. What the peer has not read of it goes to the others.
     pub(super) fn remove(&mut self, index: usize) {
-        for carried in self.pairs.swap_remove(index).frames.into_iter().filter(|carried| !carried.rescued) {
-            self.requeue(carried.frame);
+        for unread in self.pairs.swap_remove(index).frames.into_iter().filter(|unread| !unread.duplicated) {
+            self.requeue(unread.frame);
         }
     }
 
@@ -187,7 +187,7 @@ impl RdmaLane {
     }
 
     /// The first record of a pair, which tells the end that accepted it that both are ready.
-    pub(super) fn greet(&mut self, index: usize, now: Instant) {
+    pub(super) fn write_first_record(&mut self, index: usize, now: Instant) {
         match self.pairs[index].write_receipt(&[], now) {
             Ok(on_wire) => self.unpaced.sent += on_wire,
             Err(cause) => self.fail(index, cause),
@@ -216,7 +216,7 @@ impl RdmaLane {
             // An idle pair is judged by its route alone, or one resend would keep it idle for ever.
             let rtt = if pair.in_flight == 0 { pair.least_rtt.min(self.rtt) } else { pair.last_rtt.max(waited) };
             let rate = rate / self.pairs.len() as f64;
-            Offer { rate, backlog: pair.in_flight as f64, rtt, loss: 0.0, has_room: true }.arrival(bytes)
+            LaneEstimate { rate, backlog: pair.in_flight as f64, rtt, loss: 0.0, has_room: true }.arrival(bytes)
         };
         let fitting = self.pairs.iter().enumerate().filter(|(_, pair)| fit(pair));
         fitting.map(|(index, pair)| (index, arrival(pair))).min_by(|a, b| a.1.total_cmp(&b.1)).map(|(index, _)| index)
@@ -251,8 +251,8 @@ impl RdmaLane {
     fn next_part(&mut self, now: Instant, rate: f64) -> Option<(usize, usize)> {
         let budget = ((rate * 0.002) as usize).max(4096);
         let begun = self.pairs.iter().enumerate().filter_map(|(index, pair)| {
-            let carried = pair.unfinished()?;
-            Some((carried.frame.priority, index, pair.next_part(carried.unsent, budget)?))
+            let unread = pair.unfinished()?;
+            Some((unread.frame.priority, index, pair.next_part(unread.unsent, budget)?))
         });
         let begun = begun.max();
         let horizon = self.stall_horizon();

@@ -15,7 +15,7 @@ pub(crate) type Secret = [[u8; 32]; 2];
 
 /// One end of a queue pair.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Terms {
+pub(crate) struct PairParameters {
     pub(super) host: IpAddr,
     pub(super) address: PairAddress,
     pub(super) ring_len: u32,
@@ -33,7 +33,7 @@ pub(crate) struct PairOffer {
     pub(super) flow_label: u32,
     /// The context under which both ends export the pair's secret from the TLS session.
     pub(crate) nonce: Nonce,
-    pub(super) terms: Terms,
+    pub(super) parameters: PairParameters,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -42,12 +42,12 @@ pub(crate) enum Proposal {
     Offer(PairOffer),
     Accept {
         serial: u32,
-        terms: Terms,
+        parameters: PairParameters,
     },
-    /// `lasting` means that trying again soon will not help.
+    /// `permanent` means that trying again soon will not help.
     Decline {
         reason: String,
-        lasting: bool,
+        permanent: bool,
     },
 }
 

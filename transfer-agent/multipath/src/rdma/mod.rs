@@ -23,7 +23,7 @@ pub(crate) use self::lane::receiving::decode as decode_frame;
 pub(crate) use self::{
     lane::RdmaLane,
     messages::{Message, Nonce, Proposal, Secret},
-    selector::Reading,
-    setup::Site,
-    state::Standing,
+    selector::PathSample,
+    setup::PairConfig,
+    state::RdmaState,
 };

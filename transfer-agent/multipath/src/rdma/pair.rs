@@ -12,14 +12,14 @@ use std::{
 use bytes::Bytes;
 
 use super::{
-    cipher::{Seal, TAG_LEN},
+    cipher::{RecordCipher, TAG_LEN},
     fabric::{DEPTH, QueuePair, Route},
-    messages::{Secret, Terms},
+    messages::{PairParameters, Secret},
     ring::Ring,
 };
 use crate::{
     frame::{HEADER_LEN, MAX_FLOWLET},
-    streams::send_buffer::FlightId,
+    streams::send_buffer::FrameId,
 };
 
 const LARGEST_RECORD: usize = 256 << 10;
@@ -37,18 +37,18 @@ enum Kind {
 
 #[derive(Clone)]
 pub(super) struct Frame {
-    pub(super) flight: Option<FlightId>,
+    pub(super) frame_id: Option<FrameId>,
     pub(super) chunks: Vec<Bytes>,
     pub(super) len: usize,
     pub(super) priority: u8,
 }
 
 /// A frame that the peer has not read yet.
-pub(super) struct Carried {
+pub(super) struct UnreadFrame {
     pub(super) frame: Frame,
     pub(super) unsent: usize,
     /// Another pair has been given a copy.
-    pub(super) rescued: bool,
+    pub(super) duplicated: bool,
     /// How many records had been written after its latest part.
     records: u64,
 }
@@ -83,13 +83,13 @@ pub(super) struct Pair {
     pub(super) state: State,
     pub(super) opened: Instant,
     /// This end's.
-    pub(super) terms: Terms,
+    pub(super) parameters: PairParameters,
     /// The bytes each way that it was made for, even if it got less.
     pub(super) wanted: [usize; 2],
     pub(super) mtu: usize,
     /// IP, UDP and transport headers, and the checksum.
     pub(super) packet_headers: usize,
-    pub(super) frames: VecDeque<Carried>,
+    pub(super) frames: VecDeque<UnreadFrame>,
     /// The IP bytes that the peer's device has not acknowledged.
     pub(super) in_flight: usize,
     pub(super) least_rtt: Duration,
@@ -99,7 +99,7 @@ pub(super) struct Pair {
     pub(super) told: u64,
     queue: Box<dyn QueuePair>,
     /// For writing and for reading.
-    seals: Option<[Seal; 2]>,
+    ciphers: Option<[RecordCipher; 2]>,
     outgoing: Ring,
     incoming: Ring,
     /// From number `released` on.
@@ -114,7 +114,7 @@ impl Pair {
     pub(super) fn new(
         (slot, serial): (u8, u32),
         queue: Box<dyn QueuePair>,
-        terms: Terms,
+        parameters: PairParameters,
         secret: &Secret,
         now: Instant,
     ) -> Self {
@@ -123,10 +123,10 @@ impl Pair {
             slot,
             state: State::Offered,
             opened: now,
-            terms,
+            parameters,
             wanted: [0; 2],
-            mtu: terms.mtu.into(),
-            packet_headers: if terms.host.is_ipv4() { 44 } else { 64 },
+            mtu: parameters.mtu.into(),
+            packet_headers: if parameters.host.is_ipv4() { 44 } else { 64 },
             frames: VecDeque::new(),
             in_flight: 0,
             least_rtt: Duration::MAX,
@@ -134,9 +134,9 @@ impl Pair {
             read: 0,
             told: 0,
             queue,
-            seals: Some(secret.each_ref().map(|secret| Seal::new(secret))),
-            outgoing: Ring::new(terms.staging_len as usize),
-            incoming: Ring::new(terms.ring_len as usize),
+            ciphers: Some(secret.each_ref().map(|secret| RecordCipher::new(secret))),
+            outgoing: Ring::new(parameters.staging_len as usize),
+            incoming: Ring::new(parameters.ring_len as usize),
             records: VecDeque::new(),
             released: 0,
             acknowledged: 0,
@@ -145,19 +145,19 @@ impl Pair {
         }
     }
 
-    /// Both ends come to the same rings, MTU and sealing from their two sets of terms.
-    pub(super) fn connect(&mut self, peer: &Terms, route: Route) -> Result<(), String> {
-        let mtu = self.terms.mtu.min(peer.mtu);
+    /// Both ends come to the same rings, MTU and sealing from their two sets of parameters.
+    pub(super) fn connect(&mut self, peer: &PairParameters, route: Route) -> Result<(), String> {
+        let mtu = self.parameters.mtu.min(peer.mtu);
         self.queue.connect(&Route { mtu, ..route })?;
-        self.outgoing = Ring::new(self.terms.staging_len.min(peer.ring_len) as usize);
-        self.incoming = Ring::new(self.terms.ring_len.min(peer.staging_len) as usize);
-        self.seals.take_if(|_| self.terms.plaintext && peer.plaintext);
+        self.outgoing = Ring::new(self.parameters.staging_len.min(peer.ring_len) as usize);
+        self.incoming = Ring::new(self.parameters.ring_len.min(peer.staging_len) as usize);
+        self.ciphers.take_if(|_| self.parameters.plaintext && peer.plaintext);
         (self.mtu, self.state) = (mtu.into(), State::Connected);
         Ok(())
     }
 
     pub(super) fn is_sealed(&self) -> bool {
-        self.seals.is_some()
+        self.ciphers.is_some()
     }
 
     fn trailer(&self) -> usize {
@@ -182,8 +182,8 @@ impl Pair {
     }
 
     /// The frame that is partly written.
-    pub(super) fn unfinished(&self) -> Option<&Carried> {
-        self.frames.back().filter(|carried| carried.unsent > 0)
+    pub(super) fn unfinished(&self) -> Option<&UnreadFrame> {
+        self.frames.back().filter(|unread| unread.unsent > 0)
     }
 
     /// How much of `unsent` the next record would take, at about `budget` bytes a record, if there is room for it.
@@ -196,17 +196,17 @@ impl Pair {
     }
 
     pub(super) fn begin(&mut self, frame: Frame) {
-        self.frames.push_back(Carried { unsent: frame.len, frame, rescued: false, records: 0 });
+        self.frames.push_back(UnreadFrame { unsent: frame.len, frame, duplicated: false, records: 0 });
     }
 
     /// Writes the next `part` bytes of the unfinished frame, and gives their size at the IP level.
     pub(super) fn write_part(&mut self, part: usize, now: Instant) -> Result<usize, String> {
-        let Some(mut carried) = self.frames.pop_back() else { return Ok(0) };
-        let kind = if part == carried.unsent { Kind::LastPart } else { Kind::Part };
-        let written = self.write(kind, &carried.frame.chunks, carried.frame.len - carried.unsent, part, now);
-        carried.unsent -= part;
-        carried.records = self.released + self.records.len() as u64;
-        self.frames.push_back(carried);
+        let Some(mut unread) = self.frames.pop_back() else { return Ok(0) };
+        let kind = if part == unread.unsent { Kind::LastPart } else { Kind::Part };
+        let written = self.write(kind, &unread.frame.chunks, unread.frame.len - unread.unsent, part, now);
+        unread.unsent -= part;
+        unread.records = self.released + self.records.len() as u64;
+        self.frames.push_back(unread);
         written
     }
 
@@ -237,8 +237,8 @@ impl Pair {
             (skip, filled) = (skip.saturating_sub(chunk.len()), filled + piece.len());
         }
         record[len] = kind as u8;
-        if let Some([seal, _]) = &mut self.seals {
-            seal.seal(record).map_err(|_| "a record could not be encrypted")?;
+        if let Some([cipher, _]) = &mut self.ciphers {
+            cipher.seal(record).map_err(|_| "a record could not be encrypted")?;
         }
         let on_wire = self.on_wire(place.len());
         self.queue.write(place)?;
@@ -257,8 +257,8 @@ impl Pair {
         self.release();
     }
 
-    /// The peer has read this many records, counting modulo 2^32. Gives the flights that this delivers.
-    pub(super) fn receipt(&mut self, count: u32) -> impl Iterator<Item = FlightId> {
+    /// The peer has read this many records, counting modulo 2^32. Gives the frames that this delivers.
+    pub(super) fn receipt(&mut self, count: u32) -> impl Iterator<Item = FrameId> {
         let news = u64::from(count.wrapping_sub(self.receipted as u32));
         // Receipts cross on different pairs, so an old one can come late.
         if self.receipted + news <= self.released + self.records.len() as u64 {
@@ -267,7 +267,7 @@ impl Pair {
         }
         let receipted = self.receipted;
         std::iter::from_fn(move || self.frames.pop_front_if(|it| it.unsent == 0 && it.records <= receipted))
-            .filter_map(|carried| carried.frame.flight)
+            .filter_map(|unread| unread.frame.frame_id)
     }
 
     /// The device may read a record again until it is acknowledged, even if the peer has it.
@@ -287,10 +287,10 @@ impl Pair {
             return Err("a record has an impossible length".into());
         }
         self.queue.read(self.incoming.push(len).0, &mut self.partial);
-        if let Some([_, seal]) = &mut self.seals {
-            seal.open(&mut self.partial[start..]).map_err(|_| "a record was changed on its way")?;
+        if let Some([_, cipher]) = &mut self.ciphers {
+            cipher.open(&mut self.partial[start..]).map_err(|_| "a record was changed on its way")?;
         }
-        self.queue.expect()?;
+        self.queue.post_receive()?;
         (self.read, self.state) = (self.read + 1, State::Ready);
         let kind = self.partial[start + len - trailer];
         self.partial.truncate(start + len - trailer);

@@ -13,20 +13,20 @@ const ENOUGH: f64 = 0.8;
 const LEAST_LOSSES: u64 = 4;
 /// QUIC takes over for this many times the rate.
 const CLEARLY_BETTER: f64 = 1.15;
-/// A verdict stands this long, and twice as long each time that it is repeated.
-const VERDICT_LASTS: Duration = Duration::from_secs(30);
+/// A result stands this long, and twice as long each time that it is repeated.
+const RESULT_LASTS: Duration = Duration::from_secs(30);
 const MOST_DOUBLINGS: u32 = 4;
 
 /// A path at one moment.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Reading {
+pub(crate) struct PathSample {
     pub(crate) at: Instant,
     /// Bytes acknowledged so far, on all lanes.
     pub(crate) delivered: f64,
     /// Packets sent and lost so far over RDMA.
     pub(crate) packets: (u64, u64),
     /// Bytes per second.
-    pub(crate) allowance: f64,
+    pub(crate) allowed_rate: f64,
     pub(crate) rtt: Duration,
 }
 
@@ -43,19 +43,19 @@ enum State {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Choice {
+pub(crate) struct TransportSelector {
     state: State,
     /// The start of the measurement under way.
-    first: Option<Reading>,
+    first: Option<PathSample>,
     /// Nothing is measured before then.
     settled_at: Option<Instant>,
     /// Whether QUIC won the last trial, and how many before it ended the same way.
-    verdicts: (bool, u32),
+    results: (bool, u32),
 }
 
-impl Choice {
+impl TransportSelector {
     /// Why the path keeps off RDMA, if it does.
-    pub(crate) fn objection(&self) -> Option<&str> {
+    pub(crate) fn fallback_reason(&self) -> Option<&str> {
         match &self.state {
             State::Rdma => None,
             State::Trial { .. } => Some("RDMA is slow under loss, so QUIC is being tried"),
@@ -63,7 +63,7 @@ impl Choice {
         }
     }
 
-    /// Nothing can be learnt now, for want of data to send or of an RDMA lane.
+    /// Nothing can be learnt now, for lack of data to send or of an RDMA lane.
     pub(crate) fn interrupt(&mut self) {
         self.first = None;
         if matches!(self.state, State::Trial { .. }) {
@@ -71,7 +71,7 @@ impl Choice {
         }
     }
 
-    pub(crate) fn observe(&mut self, now: Reading) {
+    pub(crate) fn observe(&mut self, now: PathSample) {
         if self.settled_at.is_some_and(|at| now.at < at) {
             return;
         }
@@ -80,7 +80,7 @@ impl Choice {
             return self.enter(State::Rdma, now.at + span / 2);
         }
         let first = *self.first.get_or_insert(now);
-        if (now.allowance - first.allowance).abs() > first.allowance / 10.0 {
+        if (now.allowed_rate - first.allowed_rate).abs() > first.allowed_rate / 10.0 {
             return self.interrupt();
         }
         if now.at < first.at + span {
@@ -92,12 +92,12 @@ impl Choice {
             (now.packets.0.saturating_sub(first.packets.0), now.packets.1.saturating_sub(first.packets.1));
         if let State::Trial { rate, loss } = self.state {
             let won = reached > rate * CLEARLY_BETTER;
-            let repeats = if self.verdicts.0 == won { self.verdicts.1 } else { 0 };
-            self.verdicts = (won, (repeats + 1).min(MOST_DOUBLINGS));
+            let repeats = if self.results.0 == won { self.results.1 } else { 0 };
+            self.results = (won, (repeats + 1).min(MOST_DOUBLINGS));
             let [rdma, quic] = [rate, reached].map(|rate| Rate((rate * 8e-3) as u64 * 1000));
             let reason = format!("under about {:.1}% loss RDMA reached {rdma}, and QUIC {quic}", loss * 100.0);
-            self.enter(if won { State::Quic(reason) } else { State::Rdma }, now.at + VERDICT_LASTS * (1 << repeats));
-        } else if reached < ENOUGH * now.allowance && lost >= LEAST_LOSSES {
+            self.enter(if won { State::Quic(reason) } else { State::Rdma }, now.at + RESULT_LASTS * (1 << repeats));
+        } else if reached < ENOUGH * now.allowed_rate && lost >= LEAST_LOSSES {
             self.enter(State::Trial { rate: reached, loss: lost as f64 / sent.max(lost) as f64 }, now.at + span / 2);
         }
     }
@@ -115,19 +115,19 @@ mod tests {
     /// Runs a path of 100 Mbit/s for five minutes, and gives the part of the time on QUIC and the last objection.
     fn run(rdma: f64, losses_per_tick: u64, quic: f64) -> (f64, Option<String>) {
         let (rtt, tick) = (Duration::from_millis(10), Duration::from_millis(100));
-        let mut now = Reading { at: Instant::now(), delivered: 0.0, packets: (0, 0), allowance: 12.5e6, rtt };
-        let (mut choice, mut on_quic) = (Choice::default(), 0.0);
+        let mut now = PathSample { at: Instant::now(), delivered: 0.0, packets: (0, 0), allowed_rate: 12.5e6, rtt };
+        let (mut selector, mut on_quic) = (TransportSelector::default(), 0.0);
         for _ in 0..3000 {
-            choice.observe(now);
+            selector.observe(now);
             now.at += tick;
-            if choice.objection().is_some() {
+            if selector.fallback_reason().is_some() {
                 (now.delivered, on_quic) = (now.delivered + quic * 12.5e3, on_quic + 1.0);
             } else {
                 now.delivered += rdma * 12.5e3;
                 now.packets = (now.packets.0 + 100, now.packets.1 + losses_per_tick);
             }
         }
-        (on_quic / 3000.0, choice.objection().map(Into::into))
+        (on_quic / 3000.0, selector.fallback_reason().map(Into::into))
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::{
     fabric::{MAX_PAIRS, Route},
     lane::RdmaLane,
-    messages::{Nonce, PairOffer, Proposal, Secret, Terms},
+    messages::{Nonce, PairOffer, PairParameters, Proposal, Secret},
     pair::{Pair, State},
 };
 use crate::path_spec::PathSpec;
@@ -27,7 +27,7 @@ const MTUS: [u16; 5] = [4096, 2048, 1024, 512, 256];
 const HEADERS: usize = 84;
 
 /// What this end brings to a new pair.
-pub(crate) struct Site<'a> {
+pub(crate) struct PairConfig<'a> {
     pub(crate) spec: &'a PathSpec,
     /// The measured round trip.
     pub(crate) rtt: Duration,
@@ -36,16 +36,16 @@ pub(crate) struct Site<'a> {
     pub(crate) plaintext: bool,
 }
 
-impl Site<'_> {
+impl PairConfig<'_> {
     /// How many pairs the grant calls for, and the bytes of each for sending and for receiving.
-    fn shape(&self) -> (usize, [usize; 2]) {
+    fn sizing(&self) -> (usize, [usize; 2]) {
         let held = (3 * self.rtt.max(self.spec.rtt) + RECEIPT_WITHIN).as_secs_f64();
         let bytes = [self.spec.send_rate, self.spec.receive_rate].map(|rate| (rate.bytes_per_second() * held) as usize);
         let pairs = (bytes[0].max(bytes[1]) / BYTES_PER_PAIR).clamp(LEAST_PAIRS, MAX_PAIRS);
         (pairs, bytes.map(|bytes| (2 * bytes / pairs).clamp(RING_LEN.0, RING_LEN.1)))
     }
 
-    fn route(&self, peer: &Terms, flow_label: u32) -> Result<Route, String> {
+    fn route(&self, peer: &PairParameters, flow_label: u32) -> Result<Route, String> {
         // The grant, and not the peer, says where packets may go.
         let host = self.spec.remote.ip();
         if peer.host != host {
@@ -61,7 +61,7 @@ impl Site<'_> {
 
 impl RdmaLane {
     /// Shrinks a pair's two buffers to what may be locked.
-    fn afford(&self, lens: [usize; 2]) -> [usize; 2] {
+    fn fit_memlock_limit(&self, lens: [usize; 2]) -> [usize; 2] {
         let allowed = self.lockable_bytes.map_or(f64::MAX, |bytes| (bytes / LOCKED_PART / MAX_PAIRS as u64) as f64);
         let scale = (allowed / (lens[0] + lens[1]) as f64).min(1.0);
         lens.map(|len| ((len as f64 * scale) as usize).clamp(RING_LEN.0, RING_LEN.1))
@@ -71,33 +71,33 @@ impl RdmaLane {
         &mut self,
         id: (u8, u32),
         wanted: [usize; 2],
-        site: &Site<'_>,
+        config: &PairConfig<'_>,
         secret: &Secret,
         now: Instant,
     ) -> Result<Pair, String> {
         if let Some(old) = self.pairs.iter().position(|pair| pair.slot == id.0) {
             self.remove(old);
         }
-        let [staging_len, ring_len] = self.afford(wanted);
+        let [staging_len, ring_len] = self.fit_memlock_limit(wanted);
         let queue = self.port.create(id.1, ring_len, staging_len)?;
-        let fits = |&mtu: &u16| site.largest_packet.is_none_or(|largest| usize::from(mtu) + HEADERS <= largest);
-        let terms = Terms {
-            host: site.spec.local.ip(),
+        let fits = |&mtu: &u16| config.largest_packet.is_none_or(|largest| usize::from(mtu) + HEADERS <= largest);
+        let parameters = PairParameters {
+            host: config.spec.local.ip(),
             address: queue.address(),
             ring_len: ring_len as u32,
             staging_len: staging_len as u32,
             mtu: MTUS.into_iter().find(fits).unwrap_or(1024).min(self.port.mtu()),
-            plaintext: site.plaintext,
+            plaintext: config.plaintext,
         };
-        let mut pair = Pair::new(id, queue, terms, secret, now);
+        let mut pair = Pair::new(id, queue, parameters, secret, now);
         pair.wanted = wanted;
         Ok(pair)
     }
 
     /// The slot that needs a new pair. One pair goes first to prove the way, and those that the grant has outgrown are
     /// replaced one by one, so that the others carry on.
-    pub(crate) fn vacancy(&self, site: &Site<'_>) -> Option<u8> {
-        let ((count, lens), ready) = (site.shape(), self.ready_pairs());
+    pub(crate) fn slot_to_fill(&self, config: &PairConfig<'_>) -> Option<u8> {
+        let ((count, lens), ready) = (config.sizing(), self.ready_pairs());
         if ready == 0 {
             return self.pairs.is_empty().then_some(0);
         }
@@ -109,12 +109,12 @@ impl RdmaLane {
     pub(crate) fn offer(
         &mut self,
         (slot, serial): (u8, u32),
-        site: &Site<'_>,
+        config: &PairConfig<'_>,
         (nonce, secret): (Nonce, Secret),
         now: Instant,
     ) -> Result<Proposal, String> {
-        let pair = self.create((slot, serial), site.shape().1, site, &secret, now)?;
-        let offer = PairOffer { slot, serial, flow_label: flow_label(serial), nonce, terms: pair.terms };
+        let pair = self.create((slot, serial), config.sizing().1, config, &secret, now)?;
+        let offer = PairOffer { slot, serial, flow_label: flow_label(serial), nonce, parameters: pair.parameters };
         self.pairs.push(pair);
         Ok(Proposal::Offer(offer))
     }
@@ -123,31 +123,34 @@ impl RdmaLane {
     pub(crate) fn accept(
         &mut self,
         offer: &PairOffer,
-        site: &Site<'_>,
+        config: &PairConfig<'_>,
         [reading, writing]: Secret,
         now: Instant,
     ) -> Result<Option<Proposal>, String> {
-        let PairOffer { slot, serial, terms, .. } = *offer;
+        let PairOffer { slot, serial, parameters, .. } = *offer;
         let later =
             |pair: &Pair| pair.serial == serial || (pair.slot == slot && pair.serial.wrapping_sub(serial) < 1024);
         if usize::from(slot) >= MAX_PAIRS || self.pairs.iter().any(later) {
             return Ok(None);
         }
-        let route = site.route(&terms, offer.flow_label)?;
-        let lens = [terms.ring_len, terms.staging_len].map(|len| len as usize);
-        let mut pair = self.create((slot, serial), lens, site, &[writing, reading], now)?;
-        pair.connect(&terms, route)?;
-        let accepted = Proposal::Accept { serial, terms: pair.terms };
+        let route = config.route(&parameters, offer.flow_label)?;
+        let lens = [parameters.ring_len, parameters.staging_len].map(|len| len as usize);
+        let mut pair = self.create((slot, serial), lens, config, &[writing, reading], now)?;
+        pair.connect(&parameters, route)?;
+        let accepted = Proposal::Accept { serial, parameters: pair.parameters };
         self.pairs.push(pair);
         Ok(Some(accepted))
     }
 
-    pub(crate) fn accepted(&mut self, serial: u32, terms: &Terms, site: &Site<'_>, now: Instant) {
+    pub(crate) fn accepted(&mut self, serial: u32, parameters: &PairParameters, config: &PairConfig<'_>, now: Instant) {
         let Some(index) = self.pairs.iter().position(|it| it.serial == serial && it.state == State::Offered) else {
             return;
         };
-        match site.route(terms, flow_label(serial)).and_then(|route| self.pairs[index].connect(terms, route)) {
-            Ok(()) => self.greet(index, now),
+        match config
+            .route(parameters, flow_label(serial))
+            .and_then(|route| self.pairs[index].connect(parameters, route))
+        {
+            Ok(()) => self.write_first_record(index, now),
             Err(cause) => self.fail(index, cause),
         }
     }

@@ -2,31 +2,31 @@
 
 use std::time::{Duration, Instant};
 
-use super::selector::Choice;
+use super::selector::TransportSelector;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
-/// For what only an operator can mend.
-const LASTING_PAUSE: Duration = Duration::from_secs(30);
+/// For what only an operator can fix.
+const PERMANENT_FAILURE_PAUSE: Duration = Duration::from_secs(30);
 /// A lane that has worked this long has earned a quick replacement.
 const PROVEN_AFTER: Duration = Duration::from_secs(10);
 /// In characters, since a peer may supply one.
 const LONGEST_REASON: usize = 300;
 
-pub(crate) struct Standing {
+pub(crate) struct RdmaState {
     /// One of the two ends allows no data on QUIC.
     pub(crate) required: bool,
-    pub(crate) choice: Choice,
+    pub(crate) selector: TransportSelector,
     /// The largest IP packet that the path's QUIC lanes have got through.
     pub(crate) largest_packet: usize,
     /// A pair has failed, so the port's MTU may be more than the path's.
-    pub(crate) doubted: bool,
+    pub(crate) doubts_mtu: bool,
     /// The follower has asked, and heard nothing since.
     pub(crate) asked: bool,
     /// The last note that was logged.
-    pub(crate) said: Option<String>,
-    trouble: Option<String>,
-    lasting: bool,
+    pub(crate) logged_note: Option<String>,
+    failure: Option<String>,
+    permanent: bool,
     up_since: Option<Instant>,
     ever_up: bool,
     failures: u32,
@@ -34,17 +34,17 @@ pub(crate) struct Standing {
     serial: u32,
 }
 
-impl Standing {
+impl RdmaState {
     pub(crate) fn new() -> Self {
         Self {
             required: false,
-            choice: Choice::default(),
+            selector: TransportSelector::default(),
             largest_packet: 0,
-            doubted: false,
+            doubts_mtu: false,
             asked: false,
-            said: None,
-            trouble: None,
-            lasting: false,
+            logged_note: None,
+            failure: None,
+            permanent: false,
             up_since: None,
             ever_up: false,
             failures: 0,
@@ -61,13 +61,13 @@ impl Standing {
     }
 
     /// Why the path has no working lane, once that is known.
-    pub(crate) fn trouble(&self) -> Option<&str> {
-        self.trouble.as_deref()
+    pub(crate) fn failure(&self) -> Option<&str> {
+        self.failure.as_deref()
     }
 
     /// Why the path will never carry data, if that is so.
     pub(crate) fn refusal(&self) -> Option<&str> {
-        self.trouble().filter(|_| self.required && self.lasting)
+        self.failure().filter(|_| self.required && self.permanent)
     }
 
     pub(crate) fn may_try(&self, now: Instant) -> bool {
@@ -85,26 +85,26 @@ impl Standing {
     }
 
     /// One pair of a working lane has failed.
-    pub(crate) fn stumbled(&mut self, now: Instant) {
-        self.doubted = true;
+    pub(crate) fn on_pair_failure(&mut self, now: Instant) {
+        self.doubts_mtu = true;
         self.retry_at = self.retry_at.max(Some(now + FIRST_PAUSE));
     }
 
-    pub(crate) fn came_up(&mut self, now: Instant) {
-        (self.trouble, self.lasting, self.retry_at) = (None, false, None);
+    pub(crate) fn on_lane_up(&mut self, now: Instant) {
+        (self.failure, self.permanent, self.retry_at) = (None, false, None);
         (self.up_since, self.ever_up) = (Some(now), true);
     }
 
-    /// The path has no lane. An address vanishes with its link, so nothing counts as `lasting` where RDMA has worked.
-    pub(crate) fn failed(&mut self, reason: &str, lasting: bool, now: Instant) {
+    /// The path has no lane. An address vanishes with its link, so nothing counts as `permanent` where RDMA has worked.
+    pub(crate) fn failed(&mut self, reason: &str, permanent: bool, now: Instant) {
         if self.up_since.take().is_some_and(|since| now > since + PROVEN_AFTER) {
             self.failures = 0;
         }
-        self.trouble = Some(reason.chars().take(LONGEST_REASON).collect());
-        self.lasting = lasting && !self.ever_up;
+        self.failure = Some(reason.chars().take(LONGEST_REASON).collect());
+        self.permanent = permanent && !self.ever_up;
         self.pause(Duration::ZERO, now);
-        if self.lasting {
-            self.retry_at = Some(now + LASTING_PAUSE);
+        if self.permanent {
+            self.retry_at = Some(now + PERMANENT_FAILURE_PAUSE);
         }
     }
 }

@@ -48,15 +48,15 @@ fn explain(error: impl Error + 'static) -> String {
 }
 
 /// sideway panics if an object cannot be destroyed, as when its device has been removed. That must cost only the lane.
-struct Guarded<T>(Vec<T>);
+struct CatchDropPanic<T>(Vec<T>);
 
-impl<T> Guarded<T> {
+impl<T> CatchDropPanic<T> {
     fn new(object: T) -> Self {
         Self(vec![object])
     }
 }
 
-impl<T> Deref for Guarded<T> {
+impl<T> Deref for CatchDropPanic<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -64,13 +64,13 @@ impl<T> Deref for Guarded<T> {
     }
 }
 
-impl<T> DerefMut for Guarded<T> {
+impl<T> DerefMut for CatchDropPanic<T> {
     fn deref_mut(&mut self) -> &mut T {
         &mut self.0[0]
     }
 }
 
-impl<T> Drop for Guarded<T> {
+impl<T> Drop for CatchDropPanic<T> {
     fn drop(&mut self) {
         let _ = catch_unwind(AssertUnwindSafe(|| self.0.clear()));
     }
@@ -79,20 +79,20 @@ impl<T> Drop for Guarded<T> {
 pub(super) struct Verbs;
 
 /// Every RoCE v2 address of a port that is up. A device that cannot be asked is passed over, unless all are.
-fn survey() -> Result<Vec<(RdmaPort, Arc<DeviceContext>)>, String> {
+fn list_ports() -> Result<Vec<(RdmaPort, Arc<DeviceContext>)>, String> {
     let none = "there is no RDMA device, or libibverbs is not installed";
-    let (mut found, mut trouble) = (Vec::new(), none.to_string());
+    let (mut found, mut failure) = (Vec::new(), none.to_string());
     for device in &DeviceList::new().map_err(|_| none)? {
         let name = device.name();
         let opened = device.open().map_err(explain);
         let (gids, context) = match opened.and_then(|it| Ok((it.query_gid_table().map_err(explain)?, it))) {
             Ok(opened) => opened,
             Err(cause) => {
-                trouble = format!("RDMA device {name} cannot be used: {cause}");
+                failure = format!("RDMA device {name} cannot be used: {cause}");
                 continue;
             }
         };
-        trouble = "no RDMA port is up with a RoCE v2 address".into();
+        failure = "no RDMA port is up with a RoCE v2 address".into();
         for entry in gids.iter().filter(|it| it.gid_type() == GidType::RoceV2 && !it.gid().is_unicast_link_local()) {
             let (Ok(port), Ok(gid_index)) = (entry.port_num().try_into(), entry.gid_index().try_into()) else {
                 continue;
@@ -105,23 +105,23 @@ fn survey() -> Result<Vec<(RdmaPort, Arc<DeviceContext>)>, String> {
             found.push((RdmaPort { device: name.clone(), port, gid_index, gid, mtu_bytes }, context.clone()));
         }
     }
-    if found.is_empty() { Err(trouble) } else { Ok(found) }
+    if found.is_empty() { Err(failure) } else { Ok(found) }
 }
 
 impl Fabric for Verbs {
     fn ports(&self) -> Result<Vec<RdmaPort>, String> {
-        Ok(survey()?.into_iter().map(|(port, _)| port).collect())
+        Ok(list_ports()?.into_iter().map(|(port, _)| port).collect())
     }
 
     fn open(&self, address: IpAddr) -> Result<Box<dyn Port>, String> {
-        let found = survey().map_err(|cause| format!("at {address} {cause}"))?;
+        let found = list_ports().map_err(|cause| format!("at {address} {cause}"))?;
         let found = found.into_iter().find(|(port, _)| port.address() == address);
-        let (place, context) = found.ok_or_else(|| format!("no RDMA port that is up has the address {address}"))?;
-        let channel = Guarded::new(context.create_comp_channel().map_err(explain)?);
+        let (info, context) = found.ok_or_else(|| format!("no RDMA port that is up has the address {address}"))?;
+        let channel = CatchDropPanic::new(context.create_comp_channel().map_err(explain)?);
         channel.set_nonblocking(true).map_err(explain)?;
         let mut builder = context.create_cq_builder();
         let queue = builder.setup_cqe(COMPLETIONS as u32).setup_comp_channel(&channel, 0).build().map_err(explain)?;
-        let port = VerbsPort { queue: Guarded::new(queue), channel, context, place };
+        let port = VerbsPort { queue: CatchDropPanic::new(queue), channel, context, info };
         port.arm().map_err(explain)?;
         Ok(Box::new(port))
     }
@@ -133,10 +133,10 @@ impl Fabric for Verbs {
 }
 
 struct VerbsPort {
-    queue: Guarded<Arc<BasicCompletionQueue>>,
-    channel: Guarded<Arc<CompletionChannel>>,
+    queue: CatchDropPanic<Arc<BasicCompletionQueue>>,
+    channel: CatchDropPanic<Arc<CompletionChannel>>,
     context: Arc<DeviceContext>,
-    place: RdmaPort,
+    info: RdmaPort,
 }
 
 impl VerbsPort {
@@ -151,7 +151,7 @@ impl VerbsPort {
 
 impl Port for VerbsPort {
     fn mtu(&self) -> u16 {
-        self.place.mtu_bytes
+        self.info.mtu_bytes
     }
 
     fn create(&self, serial: u32, ring_len: usize, staging_len: usize) -> Result<Box<dyn QueuePair>, String> {
@@ -174,13 +174,13 @@ impl Port for VerbsPort {
                 DONE => Outcome::Arrived(u32::from_be(work.imm_data()) as usize),
                 TIMED_OUT => Outcome::Failed(SILENT.into()),
                 REFUSED => Outcome::Failed("the peer's device refused a write".into()),
-                status => Outcome::Failed(format!("a queue pair on {} failed with status {status}", self.place.device)),
+                status => Outcome::Failed(format!("a queue pair on {} failed with status {status}", self.info.device)),
             },
         }));
         Ok(())
     }
 
-    fn doorbell(&self) -> Option<BorrowedFd<'_>> {
+    fn completion_fd(&self) -> Option<BorrowedFd<'_>> {
         // SAFETY: the channel owns the descriptor, and outlives the borrow of `self`.
         Some(unsafe { BorrowedFd::borrow_raw(self.channel.as_raw_fd()) })
     }
@@ -191,7 +191,7 @@ impl Port for VerbsPort {
         if unsafe { ibv_get_cq_event(self.channel.comp_channel().as_ptr(), &mut queue, &mut context) } != 0 {
             let error = io::Error::last_os_error();
             let harmless = matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted);
-            return if harmless { Ok(()) } else { Err(format!("RDMA device {} is gone: {error}", self.place.device)) };
+            return if harmless { Ok(()) } else { Err(format!("RDMA device {} is gone: {error}", self.info.device)) };
         }
         // SAFETY: the event is of this channel's one queue, which could not be destroyed with it unacknowledged.
         unsafe { ibv_ack_cq_events(queue, 1) };

@@ -57,13 +57,13 @@ fn a_path_that_is_repaired_under_a_tiny_grant_fills_the_one_that_follows() {
     rig.cut(0, true);
     rig.run(ms(400));
     (rig.specs[0].send_rate, rig.specs[0].receive_rate) = (Rate::MIN, STANDBY_RATE);
-    rig.regrant();
+    rig.update_grant();
     rig.run(ms(500));
     rig.cut(0, false);
     rig.run(ms(1000));
     assert_eq!(rig.health(0).state, PathState::Up);
     rig.specs = full;
-    rig.regrant();
+    rig.update_grant();
     rig.run(ms(1000));
     measured!(rig.run(ms(1000)), > 65.0);
 }
@@ -142,11 +142,11 @@ fn a_stream_outlives_its_grant_and_goes_on_under_the_next() {
     let mut rig = Rig::new(&TWINS, 1);
     rig.run(ms(200));
     let specs = std::mem::take(&mut rig.specs);
-    rig.regrant();
+    rig.update_grant();
     rig.run(ms(50));
     measured!(offered(&mut rig, 0, 1000), == 0.0);
     rig.specs = specs;
-    rig.regrant();
+    rig.update_grant();
     rig.run(ms(100));
     measured!(rig.run(ms(300)), > 370.0);
 }

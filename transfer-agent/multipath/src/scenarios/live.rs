@@ -12,7 +12,7 @@ fn protected(rtt: u64) -> Rig {
     let mut rig = Rig::new(&[(200, rtt), (200, rtt)], 1);
     rig.specs.iter_mut().for_each(|spec| spec.receive_rate = spec.send_rate);
     rig.specs[1].backup = true;
-    rig.regrant();
+    rig.update_grant();
     rig
 }
 
@@ -20,7 +20,7 @@ fn protected(rtt: u64) -> Rig {
 fn with_standby() -> Rig {
     let mut rig = protected(5);
     (rig.specs[1].send_rate, rig.specs[1].receive_rate, rig.volume) = (Rate(64_000), Rate(64_000), 0);
-    rig.regrant();
+    rig.update_grant();
     rig.run(ms(3000));
     rig
 }
@@ -124,7 +124,7 @@ fn a_standby_path_that_is_shaped_to_its_grant_is_not_choked_by_its_own_handshake
     for (rate, late) in [64_000, 100_000].into_iter().flat_map(|rate| [0, 50, 400, 3000].map(|it| (Rate(rate), it))) {
         let mut rig = protected(8);
         (rig.specs[1].send_rate, rig.specs[1].receive_rate, rig.volume) = (rate, rate, 0);
-        rig.regrant();
+        rig.update_grant();
         rig.change(1, Change { rate_bps: Some(rate), ..Change::default() });
         rig.hosts[1].paused_until = rig.now + ms(late);
         rig.run(ms(late + 10_000));
@@ -137,7 +137,7 @@ fn a_standby_path_that_is_shaped_to_its_grant_is_not_choked_by_its_own_handshake
 }
 
 #[test]
-fn a_standby_path_is_not_clogged_by_the_calls_that_a_host_missed_while_it_stood_still() {
+fn a_standby_path_is_not_clogged_by_the_handshakes_that_a_host_missed_while_it_was_paused() {
     for (side, pause) in [(0, 4000), (1, 4000), (0, 15_000), (1, 15_000), (1, 60_000)] {
         let mut rig = with_standby();
         rig.hosts[side].paused_until = rig.now + ms(pause);

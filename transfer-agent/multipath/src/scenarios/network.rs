@@ -10,7 +10,7 @@ use crate::quic::Connector;
 fn new_source_ports_find_all_four_ecmp_members_whichever_end_can_dial() {
     for seed in 0..6 {
         let mut rig = Rig::new(&[(400, 5)], seed);
-        rig.hosts[1].takes_no_calls = seed % 2 == 1;
+        rig.hosts[1].blocks_inbound = seed % 2 == 1;
         rig.change(0, Change { members: Some(4), ..Change::default() });
         rig.run(ms(2500));
         measured!(rig.run(ms(500)), > 0.9 * 400.0);
@@ -21,7 +21,7 @@ fn new_source_ports_find_all_four_ecmp_members_whichever_end_can_dial() {
 fn one_end_that_can_dial_is_enough() {
     for side in 0..2 {
         let mut rig = Rig::new(&[(100, 5)], 1);
-        rig.hosts[side].takes_no_calls = true;
+        rig.hosts[side].blocks_inbound = true;
         rig.run(ms(50));
         measured!(rig.run(ms(500)), > 92.0);
         assert_eq!(rig.health(0).dialled, side == 0);
@@ -32,7 +32,7 @@ fn one_end_that_can_dial_is_enough() {
 fn a_nat_that_changes_the_source_port_does_not_stop_the_stream() {
     for side in 0..2 {
         let mut rig = Rig::new(&[(100, 5)], 1);
-        rig.hosts[side].takes_no_calls = true;
+        rig.hosts[side].blocks_inbound = true;
         rig.run(ms(300));
         rig.hosts[side].port_shift = 1000;
         measured!(rig.longest_gap(ms(500)), < ms(100));

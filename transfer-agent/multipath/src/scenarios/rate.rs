@@ -59,7 +59,7 @@ fn a_new_grant_is_followed_at_once_and_never_exceeded_resends_included() {
     rig.run(ms(100));
     for mbit in [100, 300, 5, 200] {
         rig.specs[0].send_rate = Rate::mbit(mbit);
-        rig.regrant();
+        rig.update_grant();
         let (before, _, after) = (rig.traffic(0), rig.run(ms(1000)), rig.traffic(0));
         let used = (after.offered_bytes - before.offered_bytes) as f64 * 8e-6 / mbit as f64;
         measured!(used, < 1.03);
@@ -74,7 +74,7 @@ fn the_receiver_holds_a_sender_that_ignores_its_grant() {
     let mut rig = Rig::new(&[(400, 5)], 1);
     let greedy = rig.specs.clone();
     rig.specs[0].send_rate = Rate::mbit(50);
-    rig.regrant();
+    rig.update_grant();
     rig.hosts[0].engine.set_paths(greedy, rig.now);
     rig.run(ms(2000));
     // The policer lets a sender spend later what it saved while it backed off, so only a long mean is bound.
@@ -136,7 +136,7 @@ fn ecn_marks_hold_a_queue_too_short_to_notice_by_its_delay() {
 fn a_capacity_notice_lowers_the_rate_and_never_raises_it() {
     let mut rig = Rig::new(&[(400, 5)], 1);
     rig.specs[0].send_rate = Rate::mbit(200);
-    rig.regrant();
+    rig.update_grant();
     for (event, expected) in [
         (LinkEvent::Capacity(Rate::mbit(100)), 96.0),
         (LinkEvent::Capacity(Rate::mbit(900)), 192.0),
@@ -186,7 +186,7 @@ fn on_a_shared_link_the_grant_is_only_a_cap_over_cubic() {
     let shared = |chance| {
         let mut rig = Rig::new(&[(400, 20)], 1);
         (rig.specs[0].shared, rig.specs[0].send_rate) = (true, Rate::mbit(200));
-        rig.regrant();
+        rig.update_grant();
         rig.change(0, loss(chance));
         rig.run(ms(1000));
         rig.run(ms(2000))

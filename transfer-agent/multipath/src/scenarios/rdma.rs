@@ -56,7 +56,7 @@ fn rdma_fills_a_grant_and_follows_a_new_one_without_exceeding_either() {
     let mut rig = Rig::with_rdma(&[(400, 10)], false);
     for mbit in [10, 300, 40] {
         rig.specs[0].send_rate = Rate::mbit(mbit);
-        rig.regrant();
+        rig.update_grant();
         rig.run(ms(600));
         let (before, (rate, part)) = (rig.traffic(0).offered_bytes, rig.rate_and_part(1000));
         measured!(rate, > 0.88 * mbit as f64);
@@ -70,7 +70,7 @@ fn rdma_fills_a_grant_and_follows_a_new_one_without_exceeding_either() {
 fn resends_are_charged_to_the_grant() {
     let mut rig = Rig::with_rdma(&[(400, 20)], true);
     rig.specs[0].send_rate = Rate::mbit(100);
-    rig.regrant();
+    rig.update_grant();
     rig.change(0, Change { loss: Some(0.01), ..Change::default() });
     rig.run(ms(1000));
     let (before, rate) = (rig.traffic(0).offered_bytes, rig.run(ms(3000)));
@@ -179,7 +179,7 @@ fn a_path_that_cannot_have_rdma_uses_quic_or_refuses_and_says_why() {
             let mut rig = Rig::with_rdma(&[(20, 5)], false);
             rig.equip(1 - side, required, &[]);
             obstacle(&mut rig, side);
-            rig.regrant();
+            rig.update_grant();
             rig.run(ms(500));
             let (rate, part) = rig.rate_and_part(200);
             let refusal = rig.hosts[1 - side].engine.status(rig.now).refusal;

@@ -28,7 +28,7 @@ use crate::{
     path_spec::PathSpec,
     quic::{Connector, Credentials},
     status::SessionStatus,
-    streams::send_buffer::Class,
+    streams::send_buffer::StreamClass,
 };
 
 /// The stream repeats this. Its length is prime, so a misplaced flowlet cannot match.
@@ -60,7 +60,7 @@ pub(super) struct Host {
     sockets: BTreeMap<SocketId, SocketAddr>,
     next_port: u16,
     /// A firewall drops what comes to the listening port.
-    pub(super) takes_no_calls: bool,
+    pub(super) blocks_inbound: bool,
     /// Added to the ports that it dials from, as a NAT that has forgotten its mappings would.
     pub(super) port_shift: u16,
     /// Its process is off the processor until then.
@@ -105,7 +105,7 @@ impl Rig {
     pub(super) fn shaped(link: (u64, u64), seed: u64) -> Self {
         let mut rig = Self { way_back: Some(1), ..Self::new(&[link; 2], seed) };
         rig.specs.truncate(1);
-        rig.regrant();
+        rig.update_grant();
         for (link, rate) in [rig.specs[0].send_rate, rig.specs[0].receive_rate].into_iter().enumerate() {
             rig.change(link, Change { rate_bps: Some(rate), ..Change::default() });
         }
@@ -146,7 +146,7 @@ impl Rig {
             device: Device::new(now),
             sockets: BTreeMap::new(),
             next_port: 20_000,
-            takes_no_calls: false,
+            blocks_inbound: false,
             port_shift: 0,
             paused_until: now,
             waiting: vec![],
@@ -169,16 +169,16 @@ impl Rig {
             queued: 0,
             unconsumed: 0,
         };
-        rig.hosts[0].engine.outbox().open(STREAM, Class::Bulk);
-        rig.hosts[0].engine.outbox().open(MESSAGES, Class::Live);
-        rig.regrant();
+        rig.hosts[0].engine.send_buffer().open(STREAM, StreamClass::Bulk);
+        rig.hosts[0].engine.send_buffer().open(MESSAGES, StreamClass::Live);
+        rig.update_grant();
         rig
     }
 
     /// Sends a small message, and runs until it has arrived. Returns how long that took.
     pub(super) fn message(&mut self) -> Duration {
         let sent = self.now;
-        self.hosts[0].engine.outbox().write(MESSAGES, Bytes::from_static(&[0; 200]));
+        self.hosts[0].engine.send_buffer().write(MESSAGES, Bytes::from_static(&[0; 200]));
         while self.messages.is_empty() {
             assert!(self.now < sent + ms(10_000), "the message never arrives");
             self.run(ms(1));
@@ -192,11 +192,11 @@ impl Rig {
         self.hosts[1].engine = Engine::new(connector, self.now);
         self.hosts[1].sockets.clear();
         self.unconsumed = 0;
-        self.regrant();
+        self.update_grant();
     }
 
     /// Gives both ends `specs`.
-    pub(super) fn regrant(&mut self) {
+    pub(super) fn update_grant(&mut self) {
         let mirror = |spec: &PathSpec| PathSpec {
             local: spec.remote,
             remote: spec.local,
@@ -282,7 +282,7 @@ impl Rig {
             let start = self.written % PATTERN.len();
             let piece = PATTERN.slice(start..PATTERN.len().min(start.saturating_add(self.volume - self.written)));
             (self.written, self.queued) = (self.written + piece.len(), self.queued + piece.len());
-            self.hosts[0].engine.outbox().write(STREAM, piece);
+            self.hosts[0].engine.send_buffer().write(STREAM, piece);
         }
         if !self.reader_stalled && self.unconsumed >= CONSUMED_STEP {
             self.hosts[1].engine.consumed(STREAM, std::mem::take(&mut self.unconsumed), self.now);
@@ -301,7 +301,7 @@ impl Rig {
             let listening = burst.to.port() == LISTEN_PORT;
             let to = SocketAddr::new(burst.to.ip(), burst.to.port() - if listening { 0 } else { host.port_shift });
             let Some((&socket, _)) =
-                host.sockets.iter().find(|(_, local)| **local == to && !(listening && host.takes_no_calls))
+                host.sockets.iter().find(|(_, local)| **local == to && !(listening && host.blocks_inbound))
             else {
                 continue;
             };
@@ -317,7 +317,7 @@ impl Rig {
             }
         }
         host.engine.advance(now);
-        self.carry_out(side);
+        self.handle_outputs(side);
         let (mut buffer, mut sent) = (Vec::new(), Vec::new());
         while self.hosts[side].engine.transmit(now, &mut buffer, |socket, transmit, contents| {
             sent.push((
@@ -331,7 +331,7 @@ impl Rig {
         for (socket, to, segment, ecn, payload) in sent {
             self.send(side, socket, to, segment, ecn, payload);
         }
-        self.carry_out(side);
+        self.handle_outputs(side);
     }
 
     fn send(
@@ -351,24 +351,24 @@ impl Rig {
         self.inject(Burst::udp(from, to, payload, segment, ecn.map_or(0, |ecn| ecn as u8)), side);
     }
 
-    fn carry_out(&mut self, side: usize) {
+    fn handle_outputs(&mut self, side: usize) {
         while let Some(output) = self.hosts[side].engine.poll_output() {
             let host = &mut self.hosts[side];
             match output {
-                Output::Open { socket, mut local, .. } => {
+                Output::OpenSocket { socket, mut local, .. } => {
                     if local.port() == 0 {
                         host.next_port += 1;
                         local.set_port(host.next_port);
                     }
                     host.sockets.insert(socket, local);
                 }
-                Output::Farewell { socket, transmit, datagram } => {
+                Output::SendClose { socket, transmit, datagram } => {
                     self.send(side, socket, transmit.destination, None, None, datagram.into())
                 }
-                Output::Close(socket) => drop(host.sockets.remove(&socket)),
+                Output::CloseSocket(socket) => drop(host.sockets.remove(&socket)),
                 Output::Taken { stream: STREAM, bytes } => self.queued -= bytes,
-                Output::Taken { .. } | Output::Offered(_) => {}
-                Output::Closed { .. } => self.closed[side] += 1,
+                Output::Taken { .. } | Output::ChannelOpened(_) => {}
+                Output::ChannelClosed { .. } => self.closed[side] += 1,
                 Output::Data { stream: MESSAGES, .. } => self.messages.push(self.now),
                 Output::Broken(violation) => panic!("{violation}"),
                 Output::Data { data, .. } => {

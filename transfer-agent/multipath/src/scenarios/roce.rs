@@ -213,7 +213,7 @@ impl Port for ModelPort {
         Ok(())
     }
 
-    fn doorbell(&self) -> Option<BorrowedFd<'_>> {
+    fn completion_fd(&self) -> Option<BorrowedFd<'_>> {
         None
     }
 
@@ -270,7 +270,7 @@ impl QueuePair for ModelPair {
         self.with(|it, _, _| into.extend_from_slice(&it.ring[range]));
     }
 
-    fn expect(&mut self) -> Result<(), String> {
+    fn post_receive(&mut self) -> Result<(), String> {
         self.with(|it, _, _| it.expected_writes += 1);
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::frame::{ChannelId, Violation};
+use crate::frame::{ChannelId, ProtocolViolation};
 
 /// The channel that a session has from its start.
 pub(crate) const FIRST_CHANNEL: ChannelId = 0;
@@ -18,30 +18,30 @@ pub(crate) struct ChannelState {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Channels {
+pub(crate) struct ChannelTable {
     live: HashMap<ChannelId, ChannelState>,
     held: usize,
     /// Every id there has been, as runs from a first to a last. Each end counts up, so the runs are few.
     seen: BTreeMap<ChannelId, ChannelId>,
 }
 
-impl Channels {
+impl ChannelTable {
     pub(crate) fn get(&self, id: ChannelId) -> Option<ChannelState> {
         self.live.get(&id).copied()
     }
 
-    pub(crate) fn is_crowded(&self) -> bool {
+    pub(crate) fn is_over_limit(&self) -> bool {
         self.held > MAX_HELD
     }
 
     /// True if the id is new, and the channel now exists.
-    pub(crate) fn meet(&mut self, id: ChannelId) -> Result<bool, Violation> {
+    pub(crate) fn register(&mut self, id: ChannelId) -> Result<bool, ProtocolViolation> {
         let before = self.seen.range(..=id).next_back().map(|(&first, &last)| (first, last));
         if before.is_some_and(|(_, last)| id <= last) {
             return Ok(false);
         }
         if self.seen.len() > 4 * MAX_HELD || self.live.len() > 4 * MAX_HELD {
-            return Err(Violation("opened too many channels"));
+            return Err(ProtocolViolation("opened too many channels"));
         }
         let first = before.filter(|(_, last)| last + 1 == id).map_or(id, |(first, _)| first);
         let last = self.seen.remove(&(id + 1)).unwrap_or(id);
@@ -53,19 +53,19 @@ impl Channels {
 
     /// False if it was released before.
     pub(crate) fn release(&mut self, id: ChannelId) -> bool {
-        let Some(standing) = self.live.get_mut(&id).filter(|standing| !standing.released) else { return false };
-        standing.released = true;
+        let Some(state) = self.live.get_mut(&id).filter(|state| !state.released) else { return false };
+        state.released = true;
         self.held -= 1;
-        if standing.closed.is_some() {
+        if state.closed.is_some() {
             self.live.remove(&id);
         }
         true
     }
 
     pub(crate) fn closed_by_peer(&mut self, id: ChannelId, written: u64) {
-        let Some(standing) = self.live.get_mut(&id) else { return };
-        standing.closed = Some(written);
-        if standing.released {
+        let Some(state) = self.live.get_mut(&id) else { return };
+        state.closed = Some(written);
+        if state.released {
             self.live.remove(&id);
         }
     }
@@ -83,22 +83,22 @@ mod tests {
 
     #[test]
     fn a_channel_is_new_once_in_whatever_order_its_frames_come_and_leaves_nothing_behind() {
-        let mut channels = Channels::default();
+        let mut channels = ChannelTable::default();
         for id in [7, 9, 5, 8, 6] {
-            assert_eq!(channels.meet(id), Ok(true));
+            assert_eq!(channels.register(id), Ok(true));
             assert!(channels.release(id));
             channels.closed_by_peer(id, 0);
         }
-        assert!((5..=9).all(|id| channels.meet(id) == Ok(false) && channels.get(id).is_none()));
+        assert!((5..=9).all(|id| channels.register(id) == Ok(false) && channels.get(id).is_none()));
         assert_eq!((channels.seen.len(), channels.held), (1, 0));
-        assert_eq!(channels.meet(4), Ok(true));
+        assert_eq!(channels.register(4), Ok(true));
     }
 
     #[test]
     fn a_peer_that_opens_too_many_channels_is_turned_away_and_then_cut_off() {
-        let mut channels = Channels::default();
-        assert!((0..4096).all(|id| channels.meet(id) == Ok(true) && !channels.is_crowded()));
-        let mut turn_away = |id| channels.meet(id).is_ok() && channels.is_crowded() && channels.release(id);
+        let mut channels = ChannelTable::default();
+        assert!((0..4096).all(|id| channels.register(id) == Ok(true) && !channels.is_over_limit()));
+        let mut turn_away = |id| channels.register(id).is_ok() && channels.is_over_limit() && channels.release(id);
         assert_eq!((4096..100_000).find(|id| !turn_away(*id)), Some(4 * 4096 + 1));
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use bytes::Bytes;
 
-use crate::frame::{ChannelId, End, MAX_WINDOW, OWN_WINDOW, POOLED_WINDOWS, StreamId, Violation};
+use crate::frame::{ChannelId, End, MAX_WINDOW, OWN_WINDOW, POOLED_WINDOWS, ProtocolViolation, StreamId};
 
 #[derive(Debug, Default)]
 struct Stream {
@@ -39,11 +39,11 @@ impl Reorder {
         (id, offset, end): (StreamId, u64, Option<End>),
         data: Bytes,
         mut deliver: impl FnMut(Bytes, Option<End>),
-    ) -> Result<bool, Violation> {
+    ) -> Result<bool, ProtocolViolation> {
         let most = (POOLED_WINDOWS + 1) * MAX_WINDOW + OWN_WINDOW * self.streams.len() as u64;
         let stream = self.streams.entry(id).or_default();
         if offset + data.len() as u64 > stream.consumed + MAX_WINDOW || self.held > most {
-            return Err(Violation("sent more than its window"));
+            return Err(ProtocolViolation("sent more than its window"));
         }
         if stream.ended || offset < stream.next || stream.early.contains_key(&offset) {
             return Ok(false);
@@ -55,7 +55,7 @@ impl Reorder {
             .is_some_and(|(start, (held, _))| start + held.len() as u64 > offset)
             || stream.early.range(offset..).next().is_some_and(|(&start, _)| offset + data.len() as u64 > start);
         if overlaps || (data.is_empty() && end.is_none()) {
-            return Err(Violation("sent flowlets that do not fit together"));
+            return Err(ProtocolViolation("sent flowlets that do not fit together"));
         }
         if offset > stream.next {
             if stream.early.is_empty() && stream.last_advance.is_none_or(|at| now - at > Self::IDLE) {

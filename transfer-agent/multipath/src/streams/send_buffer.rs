@@ -1,7 +1,7 @@
 //! Cuts streams into flowlets, and keeps each until some lane has delivered it.
 //!
 //! The sender bounds the receiver's memory, since only it knows at once how much is unread. An idle stream therefore
-//! ties up nothing, and a new one need not wait a round trip for leave to send.
+//! ties up nothing, and a new one need not wait a round trip for permission to send.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -12,7 +12,7 @@ use bytes::Bytes;
 
 use crate::frame::{ChannelId, End, Header, OWN_WINDOW, POOLED_WINDOWS, StreamId};
 
-pub(crate) type FlightId = u64;
+pub(crate) type FrameId = u64;
 pub(crate) type LaneId = u64;
 
 /// A live stream with no more than this waiting has a message, and not bulk data.
@@ -21,7 +21,7 @@ const SMALL_MESSAGE: usize = 16 << 10;
 const BULK_COST: u64 = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Class {
+pub(crate) enum StreamClass {
     Urgent,
     /// Urgent while it has little to send.
     Live,
@@ -31,7 +31,7 @@ pub(crate) enum Class {
 
 /// A frame that no lane has delivered yet.
 #[derive(Debug)]
-pub(crate) struct Flight {
+pub(crate) struct PendingFrame {
     /// The header, then the payload.
     pub(crate) chunks: Vec<Bytes>,
     pub(crate) len: usize,
@@ -42,7 +42,7 @@ pub(crate) struct Flight {
     pub(crate) last_sent: Instant,
 }
 
-impl Flight {
+impl PendingFrame {
     /// The higher goes first on a lane.
     pub(crate) fn priority(&self) -> u8 {
         if self.urgent { 2 } else { u8::from(!self.lanes.is_empty()) }
@@ -51,7 +51,7 @@ impl Flight {
 
 #[derive(Debug, Default)]
 struct Stream {
-    class: Class,
+    class: StreamClass,
     queue: VecDeque<Bytes>,
     queued: usize,
     offset: u64,
@@ -72,20 +72,20 @@ impl Stream {
     }
 
     fn is_urgent(&self) -> bool {
-        self.class == Class::Urgent || (self.class == Class::Live && self.queued <= SMALL_MESSAGE)
+        self.class == StreamClass::Urgent || (self.class == StreamClass::Live && self.queued <= SMALL_MESSAGE)
     }
 }
 
 /// The stream whose turn it is.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Waiting {
+pub(crate) struct ReadyStream {
     pub(crate) stream: StreamId,
     pub(crate) queued: usize,
     pub(crate) urgent: bool,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Outbox {
+pub(crate) struct SendBuffer {
     streams: BTreeMap<StreamId, Stream>,
     /// Those with something to send.
     active: BTreeSet<StreamId>,
@@ -97,14 +97,14 @@ pub(crate) struct Outbox {
     fair_time: u64,
     /// When a live stream last sent a message, as opposed to the tail of bulk data.
     pub(crate) last_message: Option<Instant>,
-    flights: BTreeMap<FlightId, Flight>,
-    next_flight: FlightId,
-    /// Flights that may need a lane, or another one. The oldest holds up the receiver, so it goes first.
-    pub(crate) stranded: BTreeSet<FlightId>,
+    pending_frames: BTreeMap<FrameId, PendingFrame>,
+    last_frame_id: FrameId,
+    /// Frames that may need a lane, or another one. The oldest holds up the receiver, so it goes first.
+    pub(crate) needs_lane: BTreeSet<FrameId>,
 }
 
-impl Outbox {
-    pub(crate) fn open(&mut self, stream: StreamId, class: Class) {
+impl SendBuffer {
+    pub(crate) fn open(&mut self, stream: StreamId, class: StreamClass) {
         self.streams.entry(stream).or_default().class = class;
     }
 
@@ -153,9 +153,9 @@ impl Outbox {
         }
     }
 
-    /// For a new peer. Flight ids go on, so that no old lane's news is taken for a new flight's.
+    /// For a new peer. Frame ids go on, so that no old lane's news is taken for a new frame's.
     pub(crate) fn clear(&mut self) {
-        *self = Self { next_flight: self.next_flight, window: self.window, ..Self::default() };
+        *self = Self { last_frame_id: self.last_frame_id, window: self.window, ..Self::default() };
     }
 
     pub(crate) fn consumed(&mut self, id: StreamId, offset: u64) {
@@ -177,23 +177,23 @@ impl Outbox {
     }
 
     /// Urgent streams first, and otherwise the one that has had least lately.
-    pub(crate) fn waiting(&self) -> Option<Waiting> {
+    pub(crate) fn next_stream(&self) -> Option<ReadyStream> {
         let active = self.active.iter().filter(|id| !self.paused.contains(&id.channel));
         let streams = active.filter_map(|id| Some((*id, self.streams.get(id)?)));
         let sendable = streams.filter(|(_, stream)| stream.queued == 0 || self.room(stream) > 0);
         let (id, stream) = sendable.min_by_key(|(_, stream)| (!stream.is_urgent(), stream.due))?;
-        Some(Waiting { stream: id, queued: stream.queued, urgent: stream.is_urgent() })
+        Some(ReadyStream { stream: id, queued: stream.queued, urgent: stream.is_urgent() })
     }
 
-    /// Takes up to `size` bytes off the waiting stream as a new flight, and says how many.
-    pub(crate) fn cut(&mut self, waiting: Waiting, size: usize, now: Instant) -> (FlightId, usize) {
-        let id = waiting.stream;
+    /// Takes up to `size` bytes off the waiting stream as a new frame, and says how many.
+    pub(crate) fn take_flowlet(&mut self, ready: ReadyStream, size: usize, now: Instant) -> (FrameId, usize) {
+        let id = ready.stream;
         let room = self.streams.get(&id).map_or(0, |stream| self.room(stream));
         let stream = self.streams.entry(id).or_default();
         let len = size.min(stream.queued).min(room as usize);
         stream.queued -= len;
         self.queued -= len;
-        if stream.class == Class::Live && !stream.backed_up {
+        if stream.class == StreamClass::Live && !stream.backed_up {
             self.last_message = Some(now);
         }
         if stream.queued == 0 {
@@ -214,42 +214,43 @@ impl Outbox {
         }
         // A stream that was held back has no claim to what it missed.
         stream.due = stream.due.max(self.fair_time);
-        if !waiting.urgent {
+        if !ready.urgent {
             self.fair_time = stream.due;
-            stream.due += len as u64 * if stream.class == Class::Bulk { BULK_COST } else { 1 };
+            stream.due += len as u64 * if stream.class == StreamClass::Bulk { BULK_COST } else { 1 };
         }
-        (self.launch(chunks, waiting.urgent, now), len)
+        (self.add_frame(chunks, ready.urgent, now), len)
     }
 
     /// Queues a frame with no payload.
-    pub(crate) fn signal(&mut self, header: Header, now: Instant) {
-        let id = self.launch(vec![header.encode()], true, now);
-        self.stranded.insert(id);
+    pub(crate) fn push_control(&mut self, header: Header, now: Instant) {
+        let id = self.add_frame(vec![header.encode()], true, now);
+        self.needs_lane.insert(id);
     }
 
-    fn launch(&mut self, chunks: Vec<Bytes>, urgent: bool, now: Instant) -> FlightId {
+    fn add_frame(&mut self, chunks: Vec<Bytes>, urgent: bool, now: Instant) -> FrameId {
         let len = chunks.iter().map(Bytes::len).sum();
-        self.next_flight += 1;
-        self.flights.insert(self.next_flight, Flight { chunks, len, urgent, lanes: Vec::new(), last_sent: now });
-        self.next_flight
+        self.last_frame_id += 1;
+        self.pending_frames
+            .insert(self.last_frame_id, PendingFrame { chunks, len, urgent, lanes: Vec::new(), last_sent: now });
+        self.last_frame_id
     }
 
-    pub(crate) fn get(&self, id: FlightId) -> Option<&Flight> {
-        self.flights.get(&id)
+    pub(crate) fn get(&self, id: FrameId) -> Option<&PendingFrame> {
+        self.pending_frames.get(&id)
     }
 
-    pub(crate) fn flight(&mut self, id: FlightId) -> Option<&mut Flight> {
-        self.flights.get_mut(&id)
+    pub(crate) fn frame_mut(&mut self, id: FrameId) -> Option<&mut PendingFrame> {
+        self.pending_frames.get_mut(&id)
     }
 
     /// Oldest first.
-    pub(crate) fn flights(&self) -> impl Iterator<Item = (FlightId, &Flight)> {
-        self.flights.iter().map(|(&id, flight)| (id, flight))
+    pub(crate) fn pending_frames(&self) -> impl Iterator<Item = (FrameId, &PendingFrame)> {
+        self.pending_frames.iter().map(|(&id, frame)| (id, frame))
     }
 
-    pub(crate) fn delivered(&mut self, id: FlightId) -> Option<Flight> {
-        self.stranded.remove(&id);
-        self.flights.remove(&id)
+    pub(crate) fn delivered(&mut self, id: FrameId) -> Option<PendingFrame> {
+        self.needs_lane.remove(&id);
+        self.pending_frames.remove(&id)
     }
 }
 
@@ -264,57 +265,58 @@ mod tests {
         StreamId { channel, number: 0 }
     }
 
-    fn fill(outbox: &mut Outbox, channel: ChannelId, class: Class, bytes: usize) {
-        outbox.window = WINDOW;
-        outbox.open(stream(channel), class);
-        outbox.write(stream(channel), vec![0; bytes].into());
+    fn fill(send_buffer: &mut SendBuffer, channel: ChannelId, class: StreamClass, bytes: usize) {
+        send_buffer.window = WINDOW;
+        send_buffer.open(stream(channel), class);
+        send_buffer.write(stream(channel), vec![0; bytes].into());
     }
 
     /// The bytes that each channel sends in so many turns.
-    fn drain(outbox: &mut Outbox, turns: usize) -> BTreeMap<ChannelId, u64> {
+    fn drain(send_buffer: &mut SendBuffer, turns: usize) -> BTreeMap<ChannelId, u64> {
         let mut sent = BTreeMap::new();
         for _ in 0..turns {
-            let Some(waiting) = outbox.waiting() else { break };
-            *sent.entry(waiting.stream.channel).or_default() += outbox.cut(waiting, 64 << 10, Instant::now()).1 as u64;
+            let Some(ready) = send_buffer.next_stream() else { break };
+            *sent.entry(ready.stream.channel).or_default() +=
+                send_buffer.take_flowlet(ready, 64 << 10, Instant::now()).1 as u64;
         }
         sent
     }
 
     #[test]
     fn a_message_goes_first_and_a_copy_gets_an_eighth_of_a_live_stream() {
-        let mut outbox = Outbox::default();
-        fill(&mut outbox, 1, Class::Bulk, 8 << 20);
-        fill(&mut outbox, 2, Class::Live, 8 << 20);
-        assert_eq!(drain(&mut outbox, 90), [(1, 10 << 16), (2, 80 << 16)].into());
-        fill(&mut outbox, 3, Class::Live, 100);
-        assert_eq!(drain(&mut outbox, 1), [(3, 100)].into());
+        let mut send_buffer = SendBuffer::default();
+        fill(&mut send_buffer, 1, StreamClass::Bulk, 8 << 20);
+        fill(&mut send_buffer, 2, StreamClass::Live, 8 << 20);
+        assert_eq!(drain(&mut send_buffer, 90), [(1, 10 << 16), (2, 80 << 16)].into());
+        fill(&mut send_buffer, 3, StreamClass::Live, 100);
+        assert_eq!(drain(&mut send_buffer, 1), [(3, 100)].into());
     }
 
     #[test]
     fn the_tail_of_bulk_data_is_no_message() {
-        let mut outbox = Outbox::default();
-        fill(&mut outbox, 1, Class::Live, (64 << 10) + 100);
-        fill(&mut outbox, 2, Class::Urgent, 100);
-        drain(&mut outbox, usize::MAX);
-        assert_eq!(outbox.last_message, None);
-        fill(&mut outbox, 1, Class::Live, 100);
-        drain(&mut outbox, 1);
-        assert!(outbox.last_message.is_some());
+        let mut send_buffer = SendBuffer::default();
+        fill(&mut send_buffer, 1, StreamClass::Live, (64 << 10) + 100);
+        fill(&mut send_buffer, 2, StreamClass::Urgent, 100);
+        drain(&mut send_buffer, usize::MAX);
+        assert_eq!(send_buffer.last_message, None);
+        fill(&mut send_buffer, 1, StreamClass::Live, 100);
+        drain(&mut send_buffer, 1);
+        assert!(send_buffer.last_message.is_some());
     }
 
     #[test]
     fn stalled_streams_hold_a_bounded_amount_and_never_stop_another() {
-        let mut outbox = Outbox::default();
+        let mut send_buffer = SendBuffer::default();
         let mut held = 0;
         for channel in 0..20 {
-            fill(&mut outbox, channel, Class::Live, 20 << 20);
-            let sent = drain(&mut outbox, usize::MAX)[&channel];
+            fill(&mut send_buffer, channel, StreamClass::Live, 20 << 20);
+            let sent = drain(&mut send_buffer, usize::MAX)[&channel];
             assert!((OWN_WINDOW..=WINDOW).contains(&sent), "{sent}");
             held += sent;
         }
         assert!(held <= POOLED_WINDOWS * WINDOW + 20 * OWN_WINDOW, "{held}");
-        (0..20).for_each(|channel| outbox.discard(channel));
-        fill(&mut outbox, 20, Class::Live, 20 << 20);
-        assert_eq!(drain(&mut outbox, usize::MAX), [(20, WINDOW)].into());
+        (0..20).for_each(|channel| send_buffer.discard(channel));
+        fill(&mut send_buffer, 20, StreamClass::Live, 20 << 20);
+        assert_eq!(drain(&mut send_buffer, usize::MAX), [(20, WINDOW)].into());
     }
 }

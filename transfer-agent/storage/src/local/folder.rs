@@ -66,7 +66,7 @@ impl Folder {
     }
 
     /// Lets the owner write here, until the real mode is set again. If that fails, so does each write, with its cause.
-    pub(super) fn unlock(&self) {
+    pub(super) fn make_writable(&self) {
         let mode = rustix::fs::fstat(self).map_or(Mode::RWXU, |stat| Mode::from_raw_mode(stat.st_mode));
         if !mode.contains(Mode::RWXU) {
             let _ = rustix::fs::fchmod(self, mode | Mode::RWXU);
@@ -115,7 +115,7 @@ impl Folder {
     /// Removes a child directory and all that is in it, whatever its modes.
     pub(super) fn remove_all(&self, name: &[u8]) -> io::Result<()> {
         let child = self.child(name)?;
-        child.unlock();
+        child.make_writable();
         for name in child.names()? {
             let name = name?;
             match rustix::fs::unlinkat(&child, &name, AtFlags::empty()) {

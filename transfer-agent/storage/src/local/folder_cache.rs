@@ -8,11 +8,11 @@ use super::folder::Folder;
 
 /// The directories that lead to the last path. Paths come in order, so the next one is near.
 #[derive(Default)]
-pub(super) struct Trail(Mutex<Vec<(Vec<u8>, Arc<Folder>)>>);
+pub(super) struct FolderCache(Mutex<Vec<(Vec<u8>, Arc<Folder>)>>);
 
-impl Trail {
+impl FolderCache {
     /// Goes from `base` to a directory below it. `step` opens each one that is not open yet, given its name and path.
-    pub(super) fn follow(
+    pub(super) fn open(
         &self,
         base: &Arc<Folder>,
         directory: &[u8],

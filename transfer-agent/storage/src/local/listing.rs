@@ -17,28 +17,28 @@ use spanlease_model::{Page, RootedPath};
 use super::{folder::Folder, root::Root, tree::entry};
 use crate::{
     entry::{Entry, TreePath},
-    error::if_there,
-    spill::{Sorter, Spool, Spooled},
+    error::if_exists,
+    spill::{ExternalSorter, SpillFile, SpillWriter},
     staging_name::is_staging,
 };
 
-const MOST_BOOKMARKS: usize = 64;
-const BOOKMARK_LASTS: Duration = Duration::from_secs(60);
+const MAX_POSITIONS: usize = 64;
+const POSITION_LIFETIME: Duration = Duration::from_secs(60);
 
 /// Where in a directory's sorted names a page has ended.
-struct Bookmark {
+struct PagePosition {
     directory: (u64, u64),
     after: TreePath,
-    names: Arc<Spooled<TreePath>>,
+    names: Arc<SpillFile<TreePath>>,
     offset: u64,
     made: Instant,
 }
 
-/// The newest bookmark is first.
+/// The newest position is first.
 #[derive(Default)]
-pub(super) struct Listings(Mutex<VecDeque<Bookmark>>);
+pub(super) struct ListingCache(Mutex<VecDeque<PagePosition>>);
 
-impl Listings {
+impl ListingCache {
     pub(super) fn page(
         &self,
         root: &Root,
@@ -60,33 +60,33 @@ impl Listings {
         let page = rest.by_ref().take(limit).collect::<io::Result<Vec<_>>>()?;
         let offset = rest.offset();
         let next_cursor = page.last().filter(|_| rest.next().is_some()).map(|last| {
-            self.add(Bookmark { directory, after: last.clone(), names, offset, made: Instant::now() });
+            self.add(PagePosition { directory, after: last.clone(), names, offset, made: Instant::now() });
             percent_encode(last, NON_ALPHANUMERIC).to_string()
         });
         let found = |name: TreePath| {
-            if_there(entry(&folder, name.clone())).unwrap_or_else(|error| Some(Entry::unreadable(name, error)))
+            if_exists(entry(&folder, name.clone())).unwrap_or_else(|error| Some(Entry::unreadable(name, error)))
         };
         Ok(Page { items: page.into_iter().filter_map(found).collect(), next_cursor })
     }
 
-    fn find(&self, directory: (u64, u64), after: &TreePath) -> Option<(Arc<Spooled<TreePath>>, u64)> {
-        let mut bookmarks = self.0.lock();
-        bookmarks.retain(|it| it.made.elapsed() < BOOKMARK_LASTS);
-        bookmarks
+    fn find(&self, directory: (u64, u64), after: &TreePath) -> Option<(Arc<SpillFile<TreePath>>, u64)> {
+        let mut positions = self.0.lock();
+        positions.retain(|it| it.made.elapsed() < POSITION_LIFETIME);
+        positions
             .iter()
             .find(|it| (it.directory, &it.after) == (directory, after))
             .map(|it| (it.names.clone(), it.offset))
     }
 
-    fn add(&self, bookmark: Bookmark) {
-        let mut bookmarks = self.0.lock();
-        bookmarks.push_front(bookmark);
-        bookmarks.truncate(MOST_BOOKMARKS);
+    fn add(&self, position: PagePosition) {
+        let mut positions = self.0.lock();
+        positions.push_front(position);
+        positions.truncate(MAX_POSITIONS);
     }
 }
 
-fn sorted_names(root: &Root, folder: &Folder, after: &TreePath) -> io::Result<Spooled<TreePath>> {
-    let (mut sorter, mut names) = (Sorter::new(&root.scratch), Spool::new(&root.scratch)?);
+fn sorted_names(root: &Root, folder: &Folder, after: &TreePath) -> io::Result<SpillFile<TreePath>> {
+    let (mut sorter, mut names) = (ExternalSorter::new(&root.scratch), SpillWriter::new(&root.scratch)?);
     for name in folder.names()? {
         let name = TreePath(name?);
         if name > *after && !is_staging(&name) {
@@ -103,12 +103,12 @@ mod tests {
     use std::fs;
 
     use super::*;
-    use crate::{local::LocalBackend, spill::Scratch, traits::Backend};
+    use crate::{local::LocalBackend, spill::ScratchDir, traits::Backend};
 
     #[tokio::test]
     async fn a_directory_is_read_once_for_all_its_pages_and_a_cursor_outlasts_the_agent() {
         let (dir, state) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-        let open = || LocalBackend::new(Root::open(dir.path(), &Scratch(state.path().into())).unwrap().into());
+        let open = || LocalBackend::new(Root::open(dir.path(), &ScratchDir(state.path().into())).unwrap().into());
         let (root, top) = (open(), "/".parse().unwrap());
         let names: Vec<String> = (100..200).map(|number| number.to_string()).collect();
         names.iter().for_each(|name| fs::write(dir.path().join(name), "").unwrap());

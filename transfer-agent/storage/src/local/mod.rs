@@ -24,27 +24,27 @@ use spanlease_model::{Page, RootedPath};
 
 pub use self::folder::{Folder, file_type};
 pub(crate) use self::root::Root;
-use self::{listing::Listings, tree::LocalTree};
+use self::{listing::ListingCache, tree::LocalTree};
 use crate::{
     entry::{Entry, TreePath},
-    staging_name::{Site, Turn},
+    staging_name::{AttemptId, CopyTarget},
     traits::{Backend, Destination, Tree},
 };
 
 pub(crate) struct LocalBackend {
     root: Arc<Root>,
-    listings: Listings,
+    listings: ListingCache,
 }
 
 impl LocalBackend {
     pub(crate) fn new(root: Arc<Root>) -> Self {
-        Self { root, listings: Listings::default() }
+        Self { root, listings: ListingCache::default() }
     }
 }
 
 impl Backend for LocalBackend {
-    fn absence(&self) -> Option<String> {
-        self.root.absence()
+    fn unavailable_reason(&self) -> Option<String> {
+        self.root.unavailable_reason()
     }
 
     fn unmounted(&self, path: &RootedPath, matters: &dyn Fn(&TreePath, bool) -> bool) -> Option<String> {
@@ -64,12 +64,12 @@ impl Backend for LocalBackend {
         ))
     }
 
-    fn destination(&self, site: &Site, turn: Turn) -> io::Result<Box<dyn Destination>> {
-        destination::open(&self.root, site, turn)
+    fn destination(&self, copy_target: &CopyTarget, attempt_id: AttemptId) -> io::Result<Box<dyn Destination>> {
+        destination::open(&self.root, copy_target, attempt_id)
     }
 
-    fn remove_staging(&self, site: &Site) -> io::Result<()> {
-        destination::remove_staging(&self.root, site)
+    fn remove_staging(&self, copy_target: &CopyTarget) -> io::Result<()> {
+        destination::remove_staging(&self.root, copy_target)
     }
 
     fn list(&self, path: &RootedPath, cursor: Option<&str>, limit: usize) -> io::Result<Page<Entry>> {

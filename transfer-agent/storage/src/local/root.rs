@@ -15,34 +15,34 @@ use spanlease_model::RootedPath;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{folder::Folder, mounts::MountHistory};
-use crate::{entry::TreePath, private_file::write_private, spill::Scratch};
+use crate::{entry::TreePath, private_file::write_private, spill::ScratchDir};
 
-const SEEN: &str = "root.json";
+const ROOT_FILE: &str = "root.json";
 
 pub(crate) struct Root {
     path: PathBuf,
     private: Stat,
-    pub(super) scratch: Scratch,
+    pub(super) scratch: ScratchDir,
     mounts: MountHistory,
 }
 
 /// Which directory the root was when it last had something in it.
 #[derive(PartialEq, Serialize, Deserialize)]
-struct Seen {
+struct RootRecord {
     version: u32,
     path: String,
     identity: (u64, u64),
 }
 
 impl Root {
-    pub(crate) fn open(path: &Path, scratch: &Scratch) -> io::Result<Self> {
+    pub(crate) fn open(path: &Path, scratch: &ScratchDir) -> io::Result<Self> {
         fs::read_dir(path)?;
         // A lease that is broken in the moment that it is held raises this signal, which would end the process.
         drop(signal(SignalKind::io())?);
         let (private, mounts) = (rustix::fs::stat(&scratch.0)?, MountHistory::new(&scratch.0));
         let root = Self { path: path.into(), private, scratch: scratch.clone(), mounts };
         root.mounts.update(&root.real_path("."));
-        root.absence().into_iter().for_each(|absence| tracing::warn!("{absence}"));
+        root.unavailable_reason().into_iter().for_each(|reason| tracing::warn!("{reason}"));
         Ok(root)
     }
 
@@ -68,21 +68,23 @@ impl Root {
     }
 
     /// A root that is empty, and is not the directory that last held its files, is a bare mount point.
-    pub(super) fn absence(&self) -> Option<String> {
+    pub(super) fn unavailable_reason(&self) -> Option<String> {
         let look = |root: Folder| Ok((root.identity()?, root.names()?.next().transpose()?.is_none()));
         let (identity, empty) = match self.folder(".").and_then(look) {
             Ok(found) => found,
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return None,
             Err(error) => return Some(error.to_string()),
         };
-        let (file, now) =
-            (self.scratch.0.join(SEEN), Seen { version: 1, path: self.path.display().to_string(), identity });
-        let seen = fs::read(&file).ok().and_then(|json| serde_json::from_slice::<Seen>(&json).ok());
+        let (file, now) = (
+            self.scratch.0.join(ROOT_FILE),
+            RootRecord { version: 1, path: self.path.display().to_string(), identity },
+        );
+        let seen = fs::read(&file).ok().and_then(|json| serde_json::from_slice::<RootRecord>(&json).ok());
         match seen.filter(|seen| seen.path == now.path) {
             Some(seen) if empty && seen != now => {
                 return Some(format!(
                     "the agent's root is empty, and is not the directory that held its files; \
-                     mount its storage, or if that is meant, remove {SEEN} from the agent's --dir"
+                     mount its storage, or if that is meant, remove {ROOT_FILE} from the agent's --dir"
                 ));
             }
             Some(_) if empty => drop(fs::remove_file(file)),

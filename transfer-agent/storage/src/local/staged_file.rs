@@ -17,21 +17,21 @@ use rustix::{
 
 use super::{
     folder::{Folder, file_type, fresh_stat},
-    work_dirs::{Area, Areas},
+    work_dirs::{WorkDir, WorkDirs},
 };
 use crate::{
     entry::{Attributes, Metadata, TreePath},
-    error::if_there,
-    traits::{BLOCK, Draft},
+    error::if_exists,
+    traits::{BLOCK, StagedFile},
 };
 
-const STRIDE: u64 = 2 * BLOCK;
+const CHECKPOINT_INTERVAL: u64 = 2 * BLOCK;
 
-pub(super) struct LocalDraft {
-    pub(super) areas: Arc<Areas>,
-    pub(super) area: Arc<Area>,
+pub(super) struct LocalStagedFile {
+    pub(super) work_dirs: Arc<WorkDirs>,
+    pub(super) work_dir: Arc<WorkDir>,
     pub(super) name: String,
-    /// `None` for a link, and once it is sealed.
+    /// `None` for a link, and once it is finished.
     pub(super) file: RwLock<Option<File>>,
     pub(super) path: TreePath,
     /// `None` for a hard link.
@@ -43,54 +43,55 @@ pub(super) struct LocalDraft {
 pub(super) fn rename_to_new(from: &Folder, old: &[u8], to: &Folder, new: &[u8]) -> io::Result<()> {
     match rustix::fs::renameat_with(from, old, to, new, RenameFlags::NOREPLACE) {
         // NFS cannot promise that, so it gets a look first.
-        Err(Errno::INVAL | Errno::NOSYS) if if_there(to.stat(new))?.is_some() => Err(Errno::EXIST.into()),
+        Err(Errno::INVAL | Errno::NOSYS) if if_exists(to.stat(new))?.is_some() => Err(Errno::EXIST.into()),
         Err(Errno::INVAL | Errno::NOSYS) => Ok(rustix::fs::renameat(from, old, to, new)?),
         renamed => Ok(renamed?),
     }
 }
 
-impl LocalDraft {
+impl LocalStagedFile {
     fn with_file<T>(&self, job: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
         job(self.file.read().as_ref().ok_or_else(|| io::Error::other("it is not open"))?)
     }
 
     fn rename(&self, replace: bool) -> io::Result<()> {
-        let Area { staging, name: area, .. } = &*self.area;
-        let ((directory, name), from) = (self.path.split(), format!("{area}/{}", self.name));
-        let parent = self.areas.target.folder(directory)?;
+        let WorkDir { staging, name: work_dir, .. } = &*self.work_dir;
+        let ((directory, name), from) = (self.path.split(), format!("{work_dir}/{}", self.name));
+        let parent = self.work_dirs.writer.folder(directory)?;
         match replace {
             true => rustix::fs::renameat(staging, &from, &parent, name)?,
             false => rename_to_new(staging, from.as_bytes(), &parent, name)?,
         }
-        self.areas.target.changed(&parent);
+        self.work_dirs.writer.mark_dirty(&parent);
         Ok(())
     }
 
     /// Nothing is renamed into a directory that has a project quota of its own, though it is the same file system.
     fn place_through_a_copy(&self, replace: bool) -> io::Result<()> {
-        let (from, name, area) = (&self.area.folder, self.name.as_bytes(), self.areas.within(self.path.parent())?);
+        let (from, name, work_dir) =
+            (&self.work_dir.folder, self.name.as_bytes(), self.work_dirs.within(self.path.parent())?);
         let attributes = self.attributes.map_or_else(|| fresh_stat(from, name).map(|it| Attributes::of(&it)), Ok)?;
         let file = match file_type(&from.stat(name)?) {
-            FileType::Symlink => rustix::fs::symlinkat(from.read_link(name)?, &area.folder, name).map(|()| None)?,
+            FileType::Symlink => rustix::fs::symlinkat(from.read_link(name)?, &work_dir.folder, name).map(|()| None)?,
             _ => {
                 if self.attributes.is_some() {
                     let _ = rustix::fs::chmodat(from, name, Mode::RUSR, AtFlags::empty());
                 }
-                let mut file = area.folder.create_file(name)?;
+                let mut file = work_dir.folder.create_file(name)?;
                 io::copy(&mut from.open_file(name)?, &mut file).map(|_| Some(file))?
             }
         };
-        let (areas, path, metadata) = (self.areas.clone(), self.path.clone(), self.metadata.clone());
+        let (work_dirs, path, metadata) = (self.work_dirs.clone(), self.path.clone(), self.metadata.clone());
         let copy = Self {
-            areas,
-            area,
+            work_dirs,
+            work_dir,
             name: self.name.clone(),
             file: file.into(),
             path,
             attributes: Some(attributes),
             metadata,
         };
-        let placed = copy.seal().and_then(|()| copy.rename(replace));
+        let placed = copy.finish().and_then(|()| copy.rename(replace));
         if placed.is_ok() {
             self.discard()
         } else {
@@ -100,13 +101,13 @@ impl LocalDraft {
     }
 }
 
-impl Draft for LocalDraft {
+impl StagedFile for LocalStagedFile {
     fn handle(&self) -> String {
         self.name.clone()
     }
 
-    fn stride(&self) -> u64 {
-        STRIDE
+    fn checkpoint_interval(&self) -> u64 {
+        CHECKPOINT_INTERVAL
     }
 
     fn write(&self, offset: u64, bytes: Bytes) -> io::Result<()> {
@@ -118,13 +119,13 @@ impl Draft for LocalDraft {
         self.with_file(|file| if file.metadata()?.len() < offset + len { file.set_len(offset + len) } else { Ok(()) })
     }
 
-    fn secure(&self, end: u64) -> io::Result<Option<String>> {
-        // Sealing it, in the same round, has made all of it durable, or has failed.
+    fn sync_to(&self, end: u64) -> io::Result<Option<String>> {
+        // Finishing it, in the same round, has made all of it durable, or has failed.
         let file = self.file.read();
         let Some(file) = &*file else { return Ok(None) };
         file.sync_data()?;
-        if end <= STRIDE {
-            self.area.folder.sync()?;
+        if end <= CHECKPOINT_INTERVAL {
+            self.work_dir.folder.sync()?;
         }
         // A dataset that is passing through would only push everything else out of the cache.
         let _ = rustix::fs::fadvise(file, 0, NonZeroU64::new(end), rustix::fs::Advice::DontNeed);
@@ -135,14 +136,20 @@ impl Draft for LocalDraft {
         self.metadata.get_or_init(|| metadata.clone());
     }
 
-    fn seal(&self) -> io::Result<()> {
-        let (target, metadata) = (&self.areas.target, self.metadata.get());
+    fn finish(&self) -> io::Result<()> {
+        let (writer, metadata) = (&self.work_dirs.writer, self.metadata.get());
         match (self.file.write().take(), self.attributes) {
             (Some(file), Some(attributes)) => {
-                target.dress(&file, (Attributes { mode: attributes.file_mode(), ..attributes }, None), metadata)?;
+                writer.apply_attributes(
+                    &file,
+                    (Attributes { mode: attributes.file_mode(), ..attributes }, None),
+                    metadata,
+                )?;
                 file.sync_all()
             }
-            (None, Some(attributes)) => target.dress_symlink((&self.area.folder, &self.name), attributes, metadata),
+            (None, Some(attributes)) => {
+                writer.apply_symlink_attributes((&self.work_dir.folder, &self.name), attributes, metadata)
+            }
             (_, None) => Ok(()),
         }
     }
@@ -155,6 +162,6 @@ impl Draft for LocalDraft {
     }
 
     fn discard(&self) {
-        self.area.folder.remove_file(self.name.as_bytes());
+        self.work_dir.folder.remove_file(self.name.as_bytes());
     }
 }

@@ -17,45 +17,69 @@ use rustix::{
 
 use super::{
     folder::{Folder, file_type, fresh_stat},
-    staged_file::{LocalDraft, rename_to_new},
-    staging_layout::{TREE, clear_volumes, old_areas},
+    staged_file::{LocalStagedFile, rename_to_new},
+    staging_layout::{TREE, clear_volumes, old_work_dirs},
     tree::{LocalTree, describe},
-    tree_writer::Target,
-    work_dirs::Areas,
+    tree_writer::TreeWriter,
+    work_dirs::WorkDirs,
 };
 use crate::{
-    entry::{Attributes, Entry, Facts, Kind, TreePath},
-    error::if_there,
-    staging_name::{Site, Turn},
-    traits::{Draft, Layout, Staging, Tree},
+    entry::{Attributes, Entry, EntryKind, FileVersion, TreePath},
+    error::if_exists,
+    staging_name::{AttemptId, CopyTarget},
+    traits::{StagedFile, Staging, Tree, WriteOptions},
 };
 
 pub(super) struct LocalStaging {
-    site: Site,
-    turn: Turn,
-    holder: Folder,
+    copy_target: CopyTarget,
+    attempt_id: AttemptId,
+    staging_parent: Folder,
     tree: LocalTree,
-    target: Arc<Target>,
-    areas: OnceLock<Arc<Areas>>,
-    drafts: AtomicU64,
+    writer: Arc<TreeWriter>,
+    work_dirs: OnceLock<Arc<WorkDirs>>,
+    staged_count: AtomicU64,
 }
 
 impl LocalStaging {
-    pub(super) fn new(site: Site, turn: Turn, holder: Folder, tree: LocalTree, layout: Layout) -> io::Result<Self> {
-        let target = Target::new(tree.folder(b"")?, layout).into();
-        Ok(Self { site, turn, holder, tree, target, areas: OnceLock::new(), drafts: AtomicU64::new(1) })
+    pub(super) fn new(
+        copy_target: CopyTarget,
+        attempt_id: AttemptId,
+        staging_parent: Folder,
+        tree: LocalTree,
+        options: WriteOptions,
+    ) -> io::Result<Self> {
+        let writer = TreeWriter::new(tree.folder(b"")?, options).into();
+        Ok(Self {
+            copy_target,
+            attempt_id,
+            staging_parent,
+            tree,
+            writer,
+            work_dirs: OnceLock::new(),
+            staged_count: AtomicU64::new(1),
+        })
     }
 
-    fn areas(&self) -> io::Result<&Arc<Areas>> {
-        self.areas.get().ok_or_else(|| io::Error::other("nothing was to be staged"))
+    fn work_dirs(&self) -> io::Result<&Arc<WorkDirs>> {
+        self.work_dirs.get().ok_or_else(|| io::Error::other("nothing was to be staged"))
     }
 
-    /// No name is ever used twice in one transfer, so a journal's handle means one draft.
-    fn draft(&self, path: &TreePath, attributes: Attributes) -> io::Result<LocalDraft> {
-        let (areas, name) =
-            (self.areas()?.clone(), format!("{}.{}", self.turn, self.drafts.fetch_add(1, Ordering::Relaxed)));
-        let (area, file, metadata) = (areas.of(path)?, Default::default(), OnceLock::new());
-        Ok(LocalDraft { areas, area, name, file, path: path.clone(), attributes: Some(attributes), metadata })
+    /// No name is ever used twice in one transfer, so a journal's handle means one staged file.
+    fn new_file(&self, path: &TreePath, attributes: Attributes) -> io::Result<LocalStagedFile> {
+        let (work_dirs, name) = (
+            self.work_dirs()?.clone(),
+            format!("{}.{}", self.attempt_id, self.staged_count.fetch_add(1, Ordering::Relaxed)),
+        );
+        let (work_dir, file, metadata) = (work_dirs.of(path)?, Default::default(), OnceLock::new());
+        Ok(LocalStagedFile {
+            work_dirs,
+            work_dir,
+            name,
+            file,
+            path: path.clone(),
+            attributes: Some(attributes),
+            metadata,
+        })
     }
 }
 
@@ -64,124 +88,138 @@ impl Staging for LocalStaging {
         &self.tree
     }
 
-    fn enter(&self) -> io::Result<()> {
-        if self.areas.get().is_none() {
-            let areas = Areas::enter(&self.holder, self.site.staging_name(), self.turn, self.target.clone())?;
-            self.areas.get_or_init(|| areas.into());
+    fn create_work_dir(&self) -> io::Result<()> {
+        if self.work_dirs.get().is_none() {
+            let work_dirs = WorkDirs::create(
+                &self.staging_parent,
+                self.copy_target.staging_name(),
+                self.attempt_id,
+                self.writer.clone(),
+            )?;
+            self.work_dirs.get_or_init(|| work_dirs.into());
         }
         Ok(())
     }
 
-    fn sees(&self, pair: u8) -> bool {
-        let name = Turn { pair, ..self.turn }.to_string();
+    fn sees_pair(&self, pair: u8) -> bool {
+        let name = AttemptId { pair, ..self.attempt_id }.to_string();
         // Reading the directory gets past a network file system's memory of a name that was missing.
-        let names = self.areas().and_then(|areas| areas.main.staging.names());
+        let names = self.work_dirs().and_then(|work_dirs| work_dirs.main.staging.names());
         names.is_ok_and(|names| names.flatten().any(|found| found == name.as_bytes()))
     }
 
-    fn note(&self, notes: &[u8]) -> io::Result<()> {
-        let mut journal = &self.areas()?.journal;
+    fn append_journal(&self, notes: &[u8]) -> io::Result<()> {
+        let mut journal = &self.work_dirs()?.journal;
         journal.write_all(notes).and_then(|()| journal.sync_data())
     }
 
-    fn create(&self, path: &TreePath, facts: &Facts) -> io::Result<Arc<dyn Draft>> {
-        let draft = self.draft(path, facts.attributes)?;
-        Ok(Arc::new(LocalDraft { file: Some(draft.area.folder.create_file(draft.name.as_bytes())?).into(), ..draft }))
+    fn create(&self, path: &TreePath, version: &FileVersion) -> io::Result<Arc<dyn StagedFile>> {
+        let staged = self.new_file(path, version.attributes)?;
+        Ok(Arc::new(LocalStagedFile {
+            file: Some(staged.work_dir.folder.create_file(staged.name.as_bytes())?).into(),
+            ..staged
+        }))
     }
 
-    fn reopen(&self, path: &TreePath, facts: &Facts, handle: &str, _: &[String]) -> io::Result<Arc<dyn Draft>> {
-        let draft = self.draft(path, facts.attributes)?;
-        let area = &draft.area;
-        for old in old_areas(&area.staging)? {
-            let old = area.staging.child(&old)?;
-            if_there(rustix::fs::renameat(&old, handle, &area.folder, handle).map_err(Into::into))?;
+    fn reopen(
+        &self,
+        path: &TreePath,
+        version: &FileVersion,
+        handle: &str,
+        _: &[String],
+    ) -> io::Result<Arc<dyn StagedFile>> {
+        let staged = self.new_file(path, version.attributes)?;
+        let work_dir = &staged.work_dir;
+        for old in old_work_dirs(&work_dir.staging)? {
+            let old = work_dir.staging.child(&old)?;
+            if_exists(rustix::fs::renameat(&old, handle, &work_dir.folder, handle).map_err(Into::into))?;
         }
-        // It may have been sealed with a mode that forbids writing. If that stays, opening it says so.
-        if file_type(&area.folder.stat(handle.as_bytes())?).is_file() {
-            let _ = rustix::fs::chmodat(&area.folder, handle, Mode::RUSR | Mode::WUSR, AtFlags::empty());
+        // It may have been finished with a mode that forbids writing. If that stays, opening it says so.
+        if file_type(&work_dir.folder.stat(handle.as_bytes())?).is_file() {
+            let _ = rustix::fs::chmodat(&work_dir.folder, handle, Mode::RUSR | Mode::WUSR, AtFlags::empty());
         }
         let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let file = Some(File::from(rustix::fs::openat(&area.folder, handle, flags, Mode::empty())?)).into();
-        Ok(Arc::new(LocalDraft { name: handle.into(), file, ..draft }))
+        let file = Some(File::from(rustix::fs::openat(&work_dir.folder, handle, flags, Mode::empty())?)).into();
+        Ok(Arc::new(LocalStagedFile { name: handle.into(), file, ..staged }))
     }
 
-    fn symlink(&self, path: &TreePath, target: &[u8], attributes: Attributes) -> io::Result<Arc<dyn Draft>> {
-        let draft = self.draft(path, attributes)?;
-        rustix::fs::symlinkat(target, &draft.area.folder, &draft.name)?;
-        Ok(Arc::new(draft))
+    fn symlink(&self, path: &TreePath, target: &[u8], attributes: Attributes) -> io::Result<Arc<dyn StagedFile>> {
+        let staged = self.new_file(path, attributes)?;
+        rustix::fs::symlinkat(target, &staged.work_dir.folder, &staged.name)?;
+        Ok(Arc::new(staged))
     }
 
-    fn hard_link(&self, path: &TreePath, original: &TreePath) -> io::Result<Arc<dyn Draft>> {
+    fn hard_link(&self, path: &TreePath, original: &TreePath) -> io::Result<Arc<dyn StagedFile>> {
         let (directory, name) = original.split();
         let folder = self.tree.folder(directory)?;
-        let draft = self.draft(path, Attributes::of(&fresh_stat(&folder, name)?))?;
-        match rustix::fs::linkat(&folder, name, &draft.area.folder, &draft.name, AtFlags::empty()) {
-            Ok(()) => Ok(Arc::new(LocalDraft { attributes: None, ..draft })),
+        let staged = self.new_file(path, Attributes::of(&fresh_stat(&folder, name)?))?;
+        match rustix::fs::linkat(&folder, name, &staged.work_dir.folder, &staged.name, AtFlags::empty()) {
+            Ok(()) => Ok(Arc::new(LocalStagedFile { attributes: None, ..staged })),
             // Storage that has no hard links, or no more for this file, gets a copy.
             Err(Errno::PERM | Errno::OPNOTSUPP | Errno::NOSYS | Errno::MLINK | Errno::XDEV) => {
-                let mut file = draft.area.folder.create_file(draft.name.as_bytes())?;
+                let mut file = staged.work_dir.folder.create_file(staged.name.as_bytes())?;
                 io::copy(&mut folder.open_file(name)?, &mut file)?;
-                Ok(Arc::new(LocalDraft { file: Some(file).into(), ..draft }))
+                Ok(Arc::new(LocalStagedFile { file: Some(file).into(), ..staged }))
             }
             Err(error) => Err(error.into()),
         }
     }
 
-    fn settle(&self) -> io::Result<()> {
-        self.target.settle()
+    fn sync_directories(&self) -> io::Result<()> {
+        self.writer.sync_directories()
     }
 
-    fn touch(&self, entry: &Entry, seen: &Entry) -> io::Result<()> {
+    fn set_attributes(&self, entry: &Entry, seen: &Entry) -> io::Result<()> {
         let (directory, name) = entry.path.split();
         let file = match self.tree.folder(directory).and_then(|folder| folder.open_file(name)) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied && entry.metadata.is_none() => {
-                self.target.refuse_mode();
+                self.writer.refuse_mode();
                 return Ok(());
             }
             opened => opened?,
         };
         let now = describe(&fresh_stat(&file, b"")?, entry.path.clone(), None);
-        let names = |entry: &Entry| entry.shared().map_or(1, |inode| inode.names);
+        let names = |entry: &Entry| entry.linked_inode().map_or(1, |inode| inode.link_count);
         // The source's time on a file that somebody has edited would hide that edit for good.
         if !now.is_unchanged_since(seen) || names(&now) > names(seen) {
             return Err(io::Error::other("it has changed at the destination since the scan"));
         }
         let wanted = Attributes { mode: entry.attributes.file_mode(), ..entry.attributes };
-        self.target.dress(&file, (wanted, Some(now.attributes)), entry.metadata.as_deref())?;
+        self.writer.apply_attributes(&file, (wanted, Some(now.attributes)), entry.metadata.as_deref())?;
         file.sync_all()
     }
 
-    fn not_kept(&self) -> Option<String> {
-        self.target.not_kept()
+    fn attribute_warning(&self) -> Option<String> {
+        self.writer.attribute_warning()
     }
 
     fn clear_volumes(&self) -> io::Result<()> {
-        let name = self.site.staging_name();
-        if_there(self.holder.child(name.as_bytes()))?
+        let name = self.copy_target.staging_name();
+        if_exists(self.staging_parent.child(name.as_bytes()))?
             .map_or(Ok(()), |staging| clear_volumes(&staging, &name, |volume| self.tree.folder(volume)))
     }
 
-    fn close_directory(&self, entry: &Entry, sync: bool) -> io::Result<()> {
-        let folder = match if_there(self.tree.folder(&entry.path))? {
+    fn finish_directory(&self, entry: &Entry, sync: bool) -> io::Result<()> {
+        let folder = match if_exists(self.tree.folder(&entry.path))? {
             Some(folder) => folder,
-            None => self.target.folder(&entry.path)?,
+            None => self.writer.folder(&entry.path)?,
         };
         let current = Attributes::of(&fresh_stat(&folder, b"")?);
         let wanted = Attributes { mode: entry.attributes.mode & 0o3777, ..entry.attributes };
-        let differs = entry.kind == Kind::Directory && (current != wanted || entry.metadata.is_some());
+        let differs = entry.kind == EntryKind::Directory && (current != wanted || entry.metadata.is_some());
         if differs {
             let file = folder.as_fd().try_clone_to_owned()?.into();
-            self.target.dress(&file, (wanted, Some(current)), entry.metadata.as_deref())?;
+            self.writer.apply_attributes(&file, (wanted, Some(current)), entry.metadata.as_deref())?;
         }
         if sync || differs {
-            self.target.changed(&folder);
+            self.writer.mark_dirty(&folder);
         }
         Ok(())
     }
 
     fn remove(&self, entry: &Entry) -> io::Result<bool> {
         let Some(now) = self.tree.stat(&entry.path)? else { return Ok(false) };
-        if !(now.is_directory() && entry.is_directory() || now.is_unchanged_since(entry)) || now.identity.is_volume {
+        if !(now.is_directory() && entry.is_directory() || now.is_unchanged_since(entry)) || now.file_id.is_volume {
             return Ok(false);
         }
         let (directory, name) = entry.path.split();
@@ -189,7 +227,7 @@ impl Staging for LocalStaging {
         let flags = if entry.is_directory() { AtFlags::REMOVEDIR } else { AtFlags::empty() };
         let removed = match rustix::fs::unlinkat(&folder, name, flags) {
             Err(Errno::ACCESS) if !directory.is_empty() => {
-                folder.unlock();
+                folder.make_writable();
                 rustix::fs::unlinkat(&folder, name, flags)
             }
             removed => removed,
@@ -198,14 +236,14 @@ impl Staging for LocalStaging {
             return Ok(false);
         }
         removed?;
-        self.target.changed(&folder);
+        self.writer.mark_dirty(&folder);
         Ok(true)
     }
 
     fn publish(&self) -> io::Result<()> {
-        let (_, name) = self.site.destination.split_last().ok_or(io::ErrorKind::AlreadyExists)?;
-        let staging = self.holder.child(self.site.staging_name().as_bytes())?;
-        rename_to_new(&staging, TREE.as_bytes(), &self.holder, name.as_bytes())?;
-        staging.sync().and(self.holder.sync())
+        let (_, name) = self.copy_target.destination.split_last().ok_or(io::ErrorKind::AlreadyExists)?;
+        let staging = self.staging_parent.child(self.copy_target.staging_name().as_bytes())?;
+        rename_to_new(&staging, TREE.as_bytes(), &self.staging_parent, name.as_bytes())?;
+        staging.sync().and(self.staging_parent.sync())
     }
 }

@@ -2,14 +2,14 @@
 //!
 //! ```text
 //! .spanlease-TASK/            in the destination directory, or beside it for an atomic copy
-//!     ATTEMPT-PAIR/           one pair's area: its drafts, its journal, its lock, and its list of volumes
-//!     old-ATTEMPT-PAIR/       an area that a later attempt has taken over
+//!     ATTEMPT-PAIR/           one pair's work directory: its staged files, its journal, its lock, and its list of volumes
+//!     old-ATTEMPT-PAIR/       a work directory that a later attempt has taken over
 //!     tree/                   an atomic copy, until it is complete
 //! ```
 //!
-//! A draft is placed by a path that goes through its area's name. Renaming an area therefore fences its writer.
+//! A staged file is placed by a path that goes through its work directory's name. Renaming a work directory therefore fences its writer.
 //!
-//! No rename leaves its file system, so a directory that is another one gets a staging of its own, for drafts only. It is
+//! No rename leaves its file system, so a directory that is another one gets a staging of its own, for staged files only. It is
 //! entered in the list of volumes first, so that it is found after a crash.
 
 use std::{
@@ -20,7 +20,7 @@ use std::{
 };
 
 use super::folder::Folder;
-use crate::{entry::TreePath, error::if_there, staging_name::Turn};
+use crate::{entry::TreePath, error::if_exists, staging_name::AttemptId};
 
 const OLD: &[u8] = b"old-";
 pub(super) const JOURNAL: &[u8] = b"journal";
@@ -29,19 +29,21 @@ pub(super) const VOLUMES: &[u8] = b"volumes";
 pub(super) const LOCK: &[u8] = b"lock";
 pub(super) const TREE: &str = "tree";
 
-/// The areas that have been taken over.
-pub(super) fn old_areas(staging: &Folder) -> io::Result<Vec<Vec<u8>>> {
+/// The work directories that have been taken over.
+pub(super) fn old_work_dirs(staging: &Folder) -> io::Result<Vec<Vec<u8>>> {
     staging.names()?.filter(|name| name.as_ref().map_or(true, |name| name.starts_with(OLD))).collect()
 }
 
-/// Takes over the areas of earlier attempts, and gives way to a later one.
-pub(super) fn fence(staging: &Folder, own: Turn) -> io::Result<()> {
+/// Takes over the work directories of earlier attempts, and gives way to a later one.
+pub(super) fn fence(staging: &Folder, own: AttemptId) -> io::Result<()> {
     for name in staging.names()?.collect::<io::Result<Vec<_>>>()? {
-        match Turn::parse(&name) {
-            Some(turn) if turn.attempt < own.attempt => {
-                if_there(rustix::fs::renameat(staging, &name, staging, [OLD, &name].concat()).map_err(Into::into))?;
+        match AttemptId::parse(&name) {
+            Some(attempt_id) if attempt_id.attempt < own.attempt => {
+                if_exists(rustix::fs::renameat(staging, &name, staging, [OLD, &name].concat()).map_err(Into::into))?;
             }
-            Some(turn) if turn.attempt > own.attempt => return Err(io::Error::other("a later attempt has taken over")),
+            Some(attempt_id) if attempt_id.attempt > own.attempt => {
+                return Err(io::Error::other("a later attempt has taken over"));
+            }
             _ => {}
         }
     }
@@ -49,10 +51,11 @@ pub(super) fn fence(staging: &Folder, own: Turn) -> io::Result<()> {
 }
 
 /// Whether some pair is writing in this staging now. Storage with no locks cannot say.
-pub(super) fn is_in_use(holder: &Folder, staging: &[u8]) -> bool {
-    let Ok(staging) = holder.child(staging) else { return false };
-    let lock_of =
-        |area: Vec<u8>| Turn::parse(&area).and_then(|_| staging.child(&area).and_then(|it| it.open_file(LOCK)).ok());
+pub(super) fn is_in_use(staging_parent: &Folder, staging: &[u8]) -> bool {
+    let Ok(staging) = staging_parent.child(staging) else { return false };
+    let lock_of = |work_dir: Vec<u8>| {
+        AttemptId::parse(&work_dir).and_then(|_| staging.child(&work_dir).and_then(|it| it.open_file(LOCK)).ok())
+    };
     let mut locks = staging.names().into_iter().flatten().flatten().filter_map(lock_of);
     locks.any(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
@@ -60,12 +63,12 @@ pub(super) fn is_in_use(holder: &Folder, staging: &[u8]) -> bool {
 /// The directories in which any attempt has made a staging of their own.
 pub(super) fn volumes(staging: &Folder) -> io::Result<BTreeSet<TreePath>> {
     let mut volumes = BTreeSet::new();
-    for area in staging.names()? {
-        let area = area?;
-        let list =
-            (area != TREE.as_bytes()).then(|| staging.child(&area).and_then(|area| area.open_file(VOLUMES)).ok());
+    for work_dir in staging.names()? {
+        let work_dir = work_dir?;
+        let list = (work_dir != TREE.as_bytes())
+            .then(|| staging.child(&work_dir).and_then(|work_dir| work_dir.open_file(VOLUMES)).ok());
         for path in list.flatten().into_iter().flat_map(|list| BufReader::new(list).split(0)) {
-            volumes.extend(Some(TreePath(path?)).filter(TreePath::is_plain));
+            volumes.extend(Some(TreePath(path?)).filter(TreePath::is_valid));
         }
     }
     Ok(volumes)
@@ -78,8 +81,8 @@ pub(super) fn clear_volumes(
     open: impl Fn(&TreePath) -> io::Result<Arc<Folder>>,
 ) -> io::Result<()> {
     for volume in volumes(staging)? {
-        if let Some(folder) = if_there(open(&volume))? {
-            if_there(folder.remove_all(name.as_bytes()))?.map_or(Ok(()), |()| folder.sync())?;
+        if let Some(folder) = if_exists(open(&volume))? {
+            if_exists(folder.remove_all(name.as_bytes()))?.map_or(Ok(()), |()| folder.sync())?;
         }
     }
     Ok(())

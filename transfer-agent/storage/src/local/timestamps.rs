@@ -11,7 +11,7 @@ use super::{
     tree::LocalTree,
 };
 use crate::{
-    entry::{Attributes, Entry, Stamp},
+    entry::{Attributes, Entry, Timestamp},
     staging_name::hidden_name,
 };
 
@@ -20,7 +20,7 @@ const COARSEST_NS: i128 = 2_000_000_000;
 /// 1981 to 2037, which every file system holds.
 const ORDINARY: Range<i64> = 347_155_200..2_114_380_800;
 /// One nanosecond before a multiple of every unit.
-const SAMPLE: Stamp = (1_000_000_001, 999_999_999);
+const SAMPLE: Timestamp = (1_000_000_001, 999_999_999);
 
 /// An empty file that no listing shows, and that is removed when this is dropped.
 pub(super) struct Probe {
@@ -42,7 +42,7 @@ impl Probe {
         }
     }
 
-    fn store(&self, modified: Stamp) -> Option<Stamp> {
+    fn store(&self, modified: Timestamp) -> Option<Timestamp> {
         let file = self.file.as_ref()?;
         rustix::fs::futimens(file, &Attributes { mode: 0, modified }.timestamps()).ok()?;
         Some(Attributes::of(&fresh_stat(file, b"").ok()?).modified)
@@ -57,22 +57,22 @@ impl Drop for Probe {
     }
 }
 
-fn nanos((seconds, nanos): Stamp) -> i128 {
+fn nanos((seconds, nanos): Timestamp) -> i128 {
     i128::from(seconds) * 1_000_000_000 + i128::from(nanos)
 }
 
 /// Each device's unit in nanoseconds, or `None` if it takes no times.
 #[derive(Default)]
-pub(super) struct Clocks(Mutex<HashMap<u64, Option<i128>>>);
+pub(super) struct TimeResolutions(Mutex<HashMap<u64, Option<i128>>>);
 
-impl Clocks {
+impl TimeResolutions {
     /// See [`crate::Destination::keeps_time`].
-    pub(super) fn keeps_time(&self, tree: &LocalTree, there: &Entry, original: Stamp) -> Option<bool> {
-        let (kept, wanted) = (nanos(there.attributes.modified), nanos(original));
+    pub(super) fn keeps_time(&self, tree: &LocalTree, existing: &Entry, original: Timestamp) -> Option<bool> {
+        let (kept, wanted) = (nanos(existing.attributes.modified), nanos(original));
         if kept == wanted {
             return Some(true);
         }
-        let folder = tree.folder(there.path.split().0).ok()?;
+        let folder = tree.folder(existing.path.split().0).ok()?;
         let top = tree.base.clone().filter(|top| top.device() == folder.device());
         let probe = || top.iter().chain([&folder]).find_map(|folder| Probe::any(folder.clone()).ok());
         let unit = match self.0.lock().entry(folder.device()) {
@@ -86,7 +86,7 @@ impl Clocks {
         if kept == wanted - wanted.rem_euclid(unit) {
             Some(true)
         } else if (ORDINARY.contains(&original.0) && (unit == 1 || !is_near))
-            || probe()?.store(original)? != there.attributes.modified
+            || probe()?.store(original)? != existing.attributes.modified
         {
             Some(false)
         } else {

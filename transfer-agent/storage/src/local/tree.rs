@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::{
     folder::{Folder, device, fresh_stat},
-    folder_cache::Trail,
+    folder_cache::FolderCache,
     metadata,
     mounts::MountPoints,
     reader,
@@ -19,12 +19,12 @@ use super::{
     staging_layout::is_in_use,
 };
 use crate::{
-    entry::{Attributes, Entry, Identity, Inode, Kind, MAX_DEPTH, Metadata, TreePath},
-    error::if_there,
-    parallel::Pool,
-    spill::{Lookahead, Sorter},
+    entry::{Attributes, Entry, EntryKind, FileId, Inode, MAX_DEPTH, Metadata, TreePath},
+    error::if_exists,
+    parallel::BatchRunner,
+    spill::{ExternalSorter, Lookahead},
     staging_name::{hidden_name, is_staging},
-    traits::{Reading, Tree, Visit},
+    traits::{FileReader, Tree, Visitor},
 };
 
 /// How many entries of a directory are looked at together.
@@ -37,7 +37,7 @@ pub(super) struct LocalTree {
     /// From the root.
     path: String,
     pub(super) base: Option<Arc<Folder>>,
-    pub(super) trail: Trail,
+    pub(super) folders: FolderCache,
     /// What was mounted at, above and below it when it was opened.
     mounts: MountPoints,
     /// Set if any other transfer's staging that is in use makes its directory unreadable.
@@ -53,25 +53,25 @@ pub(super) fn entry(folder: &Folder, path: TreePath) -> io::Result<Entry> {
     let link =
         FileType::from_raw_mode(stat.stx_mode.into()).is_symlink().then(|| folder.read_link(name)).transpose()?;
     let mut entry = describe(&stat, path, link);
-    entry.identity.is_volume = folder.is_volume(&stat);
+    entry.file_id.is_volume = folder.is_volume(&stat);
     Ok(entry)
 }
 
 /// `link` is a symbolic link's target.
 pub(super) fn describe(stat: &rustix::fs::Statx, path: TreePath, link: Option<Vec<u8>>) -> Entry {
     let changed = (stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec);
-    let identity = Identity { device: device(stat), inode: stat.stx_ino, changed, ..Identity::default() };
+    let file_id = FileId { device: device(stat), inode: stat.stx_ino, changed, ..FileId::default() };
     let kind = match (FileType::from_raw_mode(stat.stx_mode.into()), link) {
-        (_, Some(target)) => Kind::Symlink(target),
-        (FileType::Directory, _) => Kind::Directory,
+        (_, Some(target)) => EntryKind::Symlink(target),
+        (FileType::Directory, _) => EntryKind::Directory,
         (FileType::RegularFile, _) => {
-            let inode = Inode { device: identity.device, number: stat.stx_ino, names: stat.stx_nlink.into() };
+            let inode = Inode { device: file_id.device, number: stat.stx_ino, link_count: stat.stx_nlink.into() };
             let (size, holes) = (stat.stx_size, stat.stx_size.saturating_sub(stat.stx_blocks.saturating_mul(512)));
-            Kind::File { size, holes, shared: Some(inode).filter(|inode| inode.names > 1) }
+            EntryKind::File { size, holes, linked: Some(inode).filter(|inode| inode.link_count > 1) }
         }
-        _ => Kind::Special,
+        _ => EntryKind::Special,
     };
-    Entry { path, kind, attributes: Attributes::of(stat), identity, metadata: None }
+    Entry { path, kind, attributes: Attributes::of(stat), file_id, metadata: None }
 }
 
 impl LocalTree {
@@ -81,7 +81,7 @@ impl LocalTree {
             root: root.clone(),
             path: path.into(),
             base,
-            trail: Trail::default(),
+            folders: FolderCache::default(),
             mounts,
             own_staging: OnceLock::new(),
         }
@@ -89,11 +89,17 @@ impl LocalTree {
 
     pub(super) fn folder(&self, directory: &[u8]) -> io::Result<Arc<Folder>> {
         let base = self.base.as_ref().ok_or(io::ErrorKind::NotFound)?;
-        self.trail.follow(base, directory, |parent, name, _| parent.child(name))
+        self.folders.open(base, directory, |parent, name, _| parent.child(name))
     }
 
-    fn descend(&self, folder: &Folder, at: &TreePath, pool: &mut Pool, visit: Visit<'_>) -> io::Result<io::Result<()>> {
-        let mut sorter = Sorter::new(&self.root.scratch);
+    fn descend(
+        &self,
+        folder: &Folder,
+        at: &TreePath,
+        runner: &mut BatchRunner,
+        visit: Visitor<'_>,
+    ) -> io::Result<io::Result<()>> {
+        let mut sorter = ExternalSorter::new(&self.root.scratch);
         let mut read = || {
             for name in folder.names()? {
                 let name = TreePath(name?);
@@ -117,10 +123,10 @@ impl LocalTree {
         while names.peek()?.is_some() {
             // What has gone since the directory was read is simply not there.
             let describe = |name: &TreePath| {
-                if_there(entry(folder, at.join(name)))
+                if_exists(entry(folder, at.join(name)))
                     .unwrap_or_else(|error| Some(Entry::unreadable(at.join(name), error)))
             };
-            for found in pool.map(&names.batch(BATCH, 1, |_| 0)?, describe).into_iter().flatten() {
+            for found in runner.map(&names.batch(BATCH, 1, |_| 0)?, describe).into_iter().flatten() {
                 let Some(path) = found.is_directory().then(|| found.path.clone()) else {
                     visit(found)?;
                     continue;
@@ -132,7 +138,7 @@ impl LocalTree {
                     Ok(_) if path.depth() > MAX_DEPTH => {
                         Err(io::Error::other(format!("nested more than {MAX_DEPTH} deep")))
                     }
-                    Ok(child) => self.descend(&child, &path, pool, visit)?,
+                    Ok(child) => self.descend(&child, &path, runner, visit)?,
                     Err(error) => Err(error),
                 };
                 if let Err(error) = listed {
@@ -145,15 +151,15 @@ impl LocalTree {
 }
 
 impl Tree for LocalTree {
-    fn walk(&self, directory: &TreePath, visit: Visit<'_>) -> io::Result<io::Result<()>> {
+    fn walk(&self, directory: &TreePath, visit: Visitor<'_>) -> io::Result<io::Result<()>> {
         match self.folder(directory) {
-            Ok(folder) => self.descend(&folder, directory, &mut Pool::default(), visit),
+            Ok(folder) => self.descend(&folder, directory, &mut BatchRunner::default(), visit),
             Err(error) => Ok(Err(error)),
         }
     }
 
     fn stat(&self, path: &TreePath) -> io::Result<Option<Entry>> {
-        if_there(self.folder(path.split().0).and_then(|folder| entry(&folder, path.clone())))
+        if_exists(self.folder(path.split().0).and_then(|folder| entry(&folder, path.clone())))
     }
 
     fn avoid_other_writers(&self, task: Uuid) {
@@ -180,7 +186,7 @@ impl Tree for LocalTree {
         Ok(rustix::fs::accessat(&*self.folder(directory)?, name, Access::READ_OK, AtFlags::EACCESS)?)
     }
 
-    fn open(&self, path: &TreePath) -> io::Result<Box<dyn Reading>> {
+    fn open(&self, path: &TreePath) -> io::Result<Box<dyn FileReader>> {
         let (directory, name) = path.split();
         reader::open(&*self.folder(directory)?, name)
     }
@@ -193,15 +199,15 @@ impl Tree for LocalTree {
         self.base.as_ref().is_some_and(|base| COUNT_HOLES.contains(&reader::file_system_type(base)))
     }
 
-    fn top(&self) -> io::Result<Entry> {
+    fn root_entry(&self) -> io::Result<Entry> {
         entry(&*self.folder(b"")?, TreePath::default())
     }
 
-    fn is_lost(&self) -> bool {
+    fn is_unavailable(&self) -> bool {
         if !self.mounts.are_all_there() {
             return true;
         }
-        let Some(base) = &self.base else { return self.root.absence().is_some() };
+        let Some(base) = &self.base else { return self.root.unavailable_reason().is_some() };
         let now = self.root.folder(&self.path).and_then(|folder| folder.identity());
         !matches!((base.identity(), now), (Ok(before), Ok(now)) if before == now)
     }

@@ -19,26 +19,26 @@ use spanlease_model::options::MetadataKind;
 
 use super::{
     folder::{Folder, fresh_stat},
-    folder_cache::Trail,
+    folder_cache::FolderCache,
     metadata,
 };
 use crate::{
     entry::{Attributes, Metadata, TreePath},
-    parallel::Pool,
-    traits::Layout,
+    parallel::BatchRunner,
+    traits::WriteOptions,
 };
 
 /// How many changed directories may wait for their sync, each with a descriptor.
 const MAX_UNSYNCED: usize = 32;
 
-pub(super) struct Target {
+pub(super) struct TreeWriter {
     base: Arc<Folder>,
     /// For the directories that are created.
     new_mode: u32,
     add_only: bool,
     volumes: BTreeSet<TreePath>,
     metadata: Vec<MetadataKind>,
-    trail: Trail,
+    folders: FolderCache,
     unsynced: Mutex<Unsynced>,
     modes_refused: AtomicBool,
     times_refused: AtomicBool,
@@ -48,12 +48,12 @@ pub(super) struct Target {
 struct Unsynced {
     folders: Vec<Arc<Folder>>,
     error: Option<io::Error>,
-    pool: Pool,
+    runner: BatchRunner,
 }
 
 impl Unsynced {
     fn sync(&mut self) {
-        let synced = self.pool.map(&std::mem::take(&mut self.folders), |folder| folder.sync());
+        let synced = self.runner.map(&std::mem::take(&mut self.folders), |folder| folder.sync());
         self.error = self.error.take().or(synced.into_iter().find_map(Result::err));
     }
 }
@@ -77,23 +77,23 @@ fn tolerate(result: rustix::io::Result<()>, refused: &AtomicBool) -> io::Result<
     }
 }
 
-impl Target {
-    pub(super) fn new(base: Arc<Folder>, layout: Layout) -> Self {
-        let target = Self {
+impl TreeWriter {
+    pub(super) fn new(base: Arc<Folder>, options: WriteOptions) -> Self {
+        let writer = Self {
             base,
             // A directory is the owner's alone until its real mode is set.
-            new_mode: if layout.mode.is_some() && !layout.add_only { 0o700 } else { 0o777 },
-            add_only: layout.add_only,
-            volumes: layout.volumes.into_iter().collect(),
-            metadata: layout.metadata,
-            trail: Trail::default(),
+            new_mode: if options.mode.is_some() && !options.add_only { 0o700 } else { 0o777 },
+            add_only: options.add_only,
+            volumes: options.volumes.into_iter().collect(),
+            metadata: options.metadata,
+            folders: FolderCache::default(),
             unsynced: Mutex::default(),
             modes_refused: AtomicBool::new(false),
             times_refused: AtomicBool::new(false),
         };
         // An attempt that was killed may have placed files here that now count as stored.
-        target.changed(&target.base);
-        target
+        writer.mark_dirty(&writer.base);
+        writer
     }
 
     /// The innermost other file system that holds this path.
@@ -103,22 +103,22 @@ impl Target {
 
     /// Opens a directory for writing, creating it if need be.
     pub(super) fn folder(&self, directory: &[u8]) -> io::Result<Arc<Folder>> {
-        self.trail.follow(&self.base, directory, |parent, name, path| {
+        self.folders.open(&self.base, directory, |parent, name, path| {
             let was_volume = !self.volumes.is_empty() && self.volumes.contains(&TreePath(path.into()));
             if was_volume && !parent.is_volume(&fresh_stat(parent, name)?) {
                 return Err(io::Error::other("its file system has been unmounted"));
             }
             let (child, created) = parent.create(name, self.new_mode)?;
             if created {
-                self.changed(parent)
+                self.mark_dirty(parent)
             } else if !self.add_only {
-                child.unlock()
+                child.make_writable()
             }
             Ok(child)
         })
     }
 
-    pub(super) fn changed(&self, folder: &Arc<Folder>) {
+    pub(super) fn mark_dirty(&self, folder: &Arc<Folder>) {
         let mut unsynced = self.unsynced.lock();
         if !unsynced.folders.iter().any(|known| Arc::ptr_eq(known, folder)) {
             unsynced.folders.push(folder.clone());
@@ -128,14 +128,14 @@ impl Target {
         }
     }
 
-    pub(super) fn settle(&self) -> io::Result<()> {
+    pub(super) fn sync_directories(&self) -> io::Result<()> {
         let mut unsynced = self.unsynced.lock();
         unsynced.sync();
         unsynced.error.take().map_or(Ok(()), Err)
     }
 
     /// For an open file or directory. What is `current` already is left alone.
-    pub(super) fn dress(
+    pub(super) fn apply_attributes(
         &self,
         file: &File,
         (wanted, current): (Attributes, Option<Attributes>),
@@ -152,7 +152,7 @@ impl Target {
         metadata.map_or(Ok(()), |metadata| metadata::set_owner(file, "", metadata, &self.metadata))
     }
 
-    pub(super) fn dress_symlink(
+    pub(super) fn apply_symlink_attributes(
         &self,
         (folder, name): (&Folder, &str),
         wanted: Attributes,
@@ -167,7 +167,7 @@ impl Target {
         self.modes_refused.store(true, Ordering::Relaxed);
     }
 
-    pub(super) fn not_kept(&self) -> Option<String> {
+    pub(super) fn attribute_warning(&self) -> Option<String> {
         let what = match [&self.modes_refused, &self.times_refused].map(|refused| refused.load(Ordering::Relaxed)) {
             [false, false] => return None,
             [true, false] => "modes",

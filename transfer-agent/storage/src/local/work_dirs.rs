@@ -13,66 +13,71 @@ use parking_lot::Mutex;
 use super::{
     folder::Folder,
     staging_layout::{JOURNAL, LOCK, VOLUMES, fence},
-    tree_writer::Target,
+    tree_writer::TreeWriter,
 };
-use crate::{entry::TreePath, staging_name::Turn};
+use crate::{entry::TreePath, staging_name::AttemptId};
 
-pub(super) struct Area {
+pub(super) struct WorkDir {
     pub(super) staging: Folder,
     pub(super) name: String,
     pub(super) folder: Folder,
 }
 
-impl Area {
-    fn create(holder: &Folder, staging: &str, turn: Turn) -> io::Result<Self> {
-        let ((staging, _), name) = (holder.create(staging.as_bytes(), 0o700)?, turn.to_string());
+impl WorkDir {
+    fn create(staging_parent: &Folder, staging: &str, attempt_id: AttemptId) -> io::Result<Self> {
+        let ((staging, _), name) = (staging_parent.create(staging.as_bytes(), 0o700)?, attempt_id.to_string());
         let (folder, _) = staging.create(name.as_bytes(), 0o700)?;
-        fence(&staging, turn)?;
+        fence(&staging, attempt_id)?;
         Ok(Self { staging, name, folder })
     }
 
-    fn sync(&self, holder: &Folder) -> io::Result<()> {
-        self.folder.sync().and(self.staging.sync()).and(holder.sync())
+    fn sync(&self, staging_parent: &Folder) -> io::Result<()> {
+        self.folder.sync().and(self.staging.sync()).and(staging_parent.sync())
     }
 }
 
-/// One pair's areas in one attempt.
-pub(super) struct Areas {
-    pub(super) main: Arc<Area>,
+/// One pair's work directories in one attempt.
+pub(super) struct WorkDirs {
+    pub(super) main: Arc<WorkDir>,
     pub(super) journal: File,
     _lock: File,
-    pub(super) target: Arc<Target>,
+    pub(super) writer: Arc<TreeWriter>,
     staging: String,
-    turn: Turn,
+    attempt_id: AttemptId,
     others: Mutex<Others>,
 }
 
 #[derive(Default)]
 struct Others {
     list: Option<File>,
-    /// Paths come in order, so one open area is enough.
-    last: Option<(TreePath, Arc<Area>)>,
+    /// Paths come in order, so one open work directory is enough.
+    last: Option<(TreePath, Arc<WorkDir>)>,
 }
 
-impl Areas {
-    pub(super) fn enter(holder: &Folder, staging: String, turn: Turn, target: Arc<Target>) -> io::Result<Self> {
-        let main = Area::create(holder, &staging, turn)?;
+impl WorkDirs {
+    pub(super) fn create(
+        staging_parent: &Folder,
+        staging: String,
+        attempt_id: AttemptId,
+        writer: Arc<TreeWriter>,
+    ) -> io::Result<Self> {
+        let main = WorkDir::create(staging_parent, &staging, attempt_id)?;
         let journal = main.folder.create_file(JOURNAL)?;
         let lock = main.folder.create_file(LOCK)?;
         let _ = lock.try_lock();
-        main.sync(holder)?;
-        Ok(Self { main: main.into(), journal, _lock: lock, target, staging, turn, others: Mutex::default() })
+        main.sync(staging_parent)?;
+        Ok(Self { main: main.into(), journal, _lock: lock, writer, staging, attempt_id, others: Mutex::default() })
     }
 
     /// The one for a file with this path.
-    pub(super) fn of(&self, path: &TreePath) -> io::Result<Arc<Area>> {
-        self.target.volume_of(path).map_or(Ok(self.main.clone()), |volume| self.within(volume))
+    pub(super) fn of(&self, path: &TreePath) -> io::Result<Arc<WorkDir>> {
+        self.writer.volume_of(path).map_or(Ok(self.main.clone()), |volume| self.within(volume))
     }
 
-    pub(super) fn within(&self, directory: TreePath) -> io::Result<Arc<Area>> {
+    pub(super) fn within(&self, directory: TreePath) -> io::Result<Arc<WorkDir>> {
         let Others { list, last } = &mut *self.others.lock();
-        if let Some((_, area)) = last.as_ref().filter(|(known, _)| *known == directory) {
-            return Ok(area.clone());
+        if let Some((_, work_dir)) = last.as_ref().filter(|(known, _)| *known == directory) {
+            return Ok(work_dir.clone());
         }
         let list = match list {
             Some(list) => list,
@@ -81,9 +86,9 @@ impl Areas {
         list.write_all(&[&directory[..], &[0]].concat())
             .and_then(|()| list.sync_data())
             .and(self.main.folder.sync())?;
-        let holder = self.target.folder(&directory)?;
-        let area = Area::create(&holder, &self.staging, self.turn)?;
-        area.sync(&holder)?;
-        Ok(last.insert((directory, area.into())).1.clone())
+        let staging_parent = self.writer.folder(&directory)?;
+        let work_dir = WorkDir::create(&staging_parent, &self.staging, self.attempt_id)?;
+        work_dir.sync(&staging_parent)?;
+        Ok(last.insert((directory, work_dir.into())).1.clone())
     }
 }

@@ -19,7 +19,7 @@ use tokio::runtime::Handle;
 use url::{Host, Url};
 
 use super::{http_client::Connector, keys};
-use crate::{error::if_there, spill::Scratch};
+use crate::{error::if_exists, spill::ScratchDir};
 
 const MAX_KEY: usize = 1024;
 /// A request is repeated with its first signature, which is good for 15 minutes.
@@ -44,7 +44,7 @@ pub(super) struct Bucket {
     pub(super) anonymous: bool,
     pub(super) requester_pays: bool,
     pub(super) runtime: Handle,
-    pub(super) scratch: Scratch,
+    pub(super) scratch: ScratchDir,
 }
 
 fn is_true(text: &str) -> bool {
@@ -69,12 +69,16 @@ pub(super) fn error_code(answer: &str) -> Option<&str> {
     Some(code).filter(|code| code.len() < 64 && code.chars().all(|c| c.is_ascii_alphanumeric() || c == '.'))
 }
 
-pub(super) fn explain(kind: io::ErrorKind, error: &(dyn Error + 'static)) -> io::Error {
+pub(super) fn describe_error(kind: io::ErrorKind, error: &(dyn Error + 'static)) -> io::Error {
     let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string();
     let status = cause.split_once("status code: ").and_then(|(_, rest)| rest.split(':').next());
-    let said = error_code(&cause).or(status).unwrap_or(&cause);
-    let kind = if said.contains("Quota") || said.contains("StorageFull") { io::ErrorKind::StorageFull } else { kind };
-    io::Error::new(kind, format!("the object store: {said}"))
+    let cause_text = error_code(&cause).or(status).unwrap_or(&cause);
+    let kind = if cause_text.contains("Quota") || cause_text.contains("StorageFull") {
+        io::ErrorKind::StorageFull
+    } else {
+        kind
+    };
+    io::Error::new(kind, format!("the object store: {cause_text}"))
 }
 
 pub(super) fn store_error(error: object_store::Error) -> io::Error {
@@ -86,11 +90,11 @@ pub(super) fn store_error(error: object_store::Error) -> io::Error {
         Precondition { .. } => io::ErrorKind::StaleNetworkFileHandle,
         _ => io::ErrorKind::Other,
     };
-    explain(kind, &error)
+    describe_error(kind, &error)
 }
 
 impl Bucket {
-    pub(super) fn configure(root: &str, builder: AmazonS3Builder, scratch: &Scratch) -> io::Result<Self> {
+    pub(super) fn configure(root: &str, builder: AmazonS3Builder, scratch: &ScratchDir) -> io::Result<Self> {
         let (name, prefix) = root.split_once('/').unwrap_or((root, ""));
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)) {
             return Err(io::Error::other("write it as s3://BUCKET or s3://BUCKET/PREFIX"));
@@ -185,7 +189,7 @@ impl Bucket {
     }
 
     pub(super) fn head(&self, key: &Path) -> io::Result<Option<GetResult>> {
-        if_there(self.run(self.store.get_opts(key, GetOptions { head: true, ..GetOptions::default() })))
+        if_exists(self.run(self.store.get_opts(key, GetOptions { head: true, ..GetOptions::default() })))
     }
 
     pub(super) fn get(&self, key: &Path) -> io::Result<bytes::Bytes> {
@@ -208,12 +212,13 @@ pub(super) fn checked_key(key: String) -> io::Result<Path> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{entry::Facts, s3::upload};
+    use crate::{entry::FileVersion, s3::upload};
 
     #[tokio::test]
     async fn a_bucket_is_refused_before_any_request_unless_it_is_safely_configured() {
         let keys = || AmazonS3Builder::new().with_access_key_id("id").with_secret_access_key("secret");
-        let open = |root, builder| Bucket::configure(root, builder, &Scratch::default()).map_err(|it| it.to_string());
+        let open =
+            |root, builder| Bucket::configure(root, builder, &ScratchDir::default()).map_err(|it| it.to_string());
         for (root, builder, cause) in [
             ("b", AmazonS3Builder::new(), "no credentials"),
             ("b", AmazonS3Builder::new().with_config(Key::RoleArn, "half"), "no credentials"),
@@ -230,7 +235,7 @@ mod tests {
     #[test]
     fn an_answer_that_quotes_the_request_is_not_passed_on() {
         let answer = "status code: 403 Forbidden: <Code>SignatureDoesNotMatch</Code><AWSAccessKeyId>canary";
-        let explained = |answer: &str| explain(io::ErrorKind::Other, &io::Error::other(answer)).to_string();
+        let explained = |answer: &str| describe_error(io::ErrorKind::Other, &io::Error::other(answer)).to_string();
         assert_eq!(explained(answer), "the object store: SignatureDoesNotMatch");
         assert_eq!(explained("status code: 502 Bad Gateway: canary"), "the object store: 502 Bad Gateway");
     }
@@ -240,11 +245,11 @@ mod tests {
         assert!(key("in/", &[b'a'; 1021]).is_ok());
         assert!(key("in/", &[b'a'; 1022]).unwrap_err().to_string().contains("1024 bytes"));
         let builder = AmazonS3Builder::new().with_access_key_id("id").with_secret_access_key("secret");
-        let bucket = Bucket::configure("b", builder.with_endpoint("http://127.0.0.1:1"), &Scratch::default());
+        let bucket = Bucket::configure("b", builder.with_endpoint("http://127.0.0.1:1"), &ScratchDir::default());
         let bucket = std::sync::Arc::new(bucket.ok().unwrap());
         let begin = |size| {
-            let facts = Facts { attributes: Default::default(), size, version: Default::default() };
-            upload::Upload::new(&bucket, "", "", "a".into(), &facts).err().map(|error| error.to_string())
+            let version = FileVersion { attributes: Default::default(), size, change_id: Default::default() };
+            upload::Upload::new(&bucket, "", "", "a".into(), &version).err().map(|error| error.to_string())
         };
         assert_eq!([begin((5 << 40) + 1), begin(50_000_000_000_000), begin(50_000 << 30)], [None, None, None]);
         assert!(begin((50_000 << 30) + 1).unwrap().contains("10,000 parts of 5 GiB"));

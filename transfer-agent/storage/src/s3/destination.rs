@@ -1,7 +1,7 @@
 //! A destination in an object store. An object appears whole or not at all, so only bookkeeping is staged.
 //!
 //! ```text
-//! .spanlease-TASK/ATTEMPT-PAIR/N    the journal, in pieces; piece 0 is empty, and says that the pair has entered
+//! .spanlease-TASK/ATTEMPT-PAIR/N    the journal, in pieces; piece 0 is empty, and says that the pair has made its work directory
 //! .spanlease-TASK/uploads/HASH      one for each multipart upload that is open
 //! ```
 
@@ -25,11 +25,11 @@ use super::{
     upload::{OpenUpload, UPLOADS, Upload},
 };
 use crate::{
-    entry::{Attributes, Entry, Facts, TreePath},
-    error::if_there,
-    parallel::Pool,
-    staging_name::{Site, Turn, hidden_name},
-    traits::{Anchor, Destination, Draft, Layout, Staging, Tree},
+    entry::{Attributes, Entry, FileVersion, TreePath},
+    error::if_exists,
+    parallel::BatchRunner,
+    staging_name::{AttemptId, CopyTarget, hidden_name},
+    traits::{AncestorDir, Destination, StagedFile, Staging, Tree, WriteOptions},
 };
 
 /// How many pieces of a journal are in memory at once.
@@ -39,7 +39,7 @@ struct S3Destination {
     tree: S3Tree,
     /// What the keys of its staging start with.
     staging: String,
-    turn: Turn,
+    attempt_id: AttemptId,
     pieces: AtomicU64,
 }
 
@@ -56,15 +56,19 @@ fn unsupported(what: &str) -> io::Error {
     io::Error::new(io::ErrorKind::Unsupported, format!("an object store cannot {what}"))
 }
 
-fn staging_of(bucket: &Bucket, site: &Site) -> io::Result<String> {
-    Ok(format!("{}{}/", bucket.prefix_of(&site.destination)?, site.staging_name()))
+fn staging_of(bucket: &Bucket, copy_target: &CopyTarget) -> io::Result<String> {
+    Ok(format!("{}{}/", bucket.prefix_of(&copy_target.destination)?, copy_target.staging_name()))
 }
 
-pub(super) fn open(bucket: &Arc<Bucket>, site: &Site, turn: Turn) -> io::Result<Box<dyn Destination>> {
-    if site.atomic {
+pub(super) fn open(
+    bucket: &Arc<Bucket>,
+    copy_target: &CopyTarget,
+    attempt_id: AttemptId,
+) -> io::Result<Box<dyn Destination>> {
+    if copy_target.atomic {
         return Err(unsupported("show a directory at once, so it takes no atomic copy"));
     }
-    let prefix = bucket.prefix_of(&site.destination)?;
+    let prefix = bucket.prefix_of(&copy_target.destination)?;
     // Some stores destroy an object when a key is written below it.
     for (end, _) in prefix.match_indices('/').filter(|(end, _)| *end >= bucket.prefix.len()) {
         match bucket.head(&checked_key(prefix[..end].into())?) {
@@ -75,18 +79,23 @@ pub(super) fn open(bucket: &Arc<Bucket>, site: &Site, turn: Turn) -> io::Result<
         }
     }
     let tree = S3Tree { empty: !bucket.has_any(&prefix)?, ..S3Tree::new(bucket, prefix) };
-    Ok(Box::new(S3Destination { tree, staging: staging_of(bucket, site)?, turn, pieces: AtomicU64::new(0) }))
+    Ok(Box::new(S3Destination {
+        tree,
+        staging: staging_of(bucket, copy_target)?,
+        attempt_id,
+        pieces: AtomicU64::new(0),
+    }))
 }
 
-pub(super) fn remove_staging(bucket: &Bucket, site: &Site) -> io::Result<()> {
-    let staging = staging_of(bucket, site)?;
+pub(super) fn remove_staging(bucket: &Bucket, copy_target: &CopyTarget) -> io::Result<()> {
+    let staging = staging_of(bucket, copy_target)?;
     for page in bucket.pages(&staging) {
         let mut keys: Vec<Path> = Vec::new();
         for object in page?.iter().filter(|object| !object.key.is_empty() && !object.key.ends_with('/')) {
             let key = key(&staging, object.key.as_bytes())?;
             if object.key.starts_with(UPLOADS) {
                 let abort = |record: Bytes| OpenUpload::abort_recorded(bucket, &record, object.last_modified);
-                if_there(bucket.get(&key))?.map_or(Ok(()), abort)?;
+                if_exists(bucket.get(&key))?.map_or(Ok(()), abort)?;
             }
             keys.push(key);
         }
@@ -96,12 +105,12 @@ pub(super) fn remove_staging(bucket: &Bucket, site: &Site) -> io::Result<()> {
 }
 
 impl S3Destination {
-    fn piece(&self, turn: Turn, number: u64) -> io::Result<Path> {
-        key(&self.staging, format!("{turn}/{number}").as_bytes())
+    fn piece(&self, attempt_id: AttemptId, number: u64) -> io::Result<Path> {
+        key(&self.staging, format!("{attempt_id}/{number}").as_bytes())
     }
 
-    fn upload(&self, path: &TreePath, facts: &Facts) -> io::Result<Upload> {
-        Upload::new(&self.tree.bucket, &self.staging, &self.tree.prefix, self.tree.key(path)?, facts)
+    fn upload(&self, path: &TreePath, version: &FileVersion) -> io::Result<Upload> {
+        Upload::new(&self.tree.bucket, &self.staging, &self.tree.prefix, self.tree.key(path)?, version)
     }
 }
 
@@ -118,16 +127,16 @@ impl Destination for S3Destination {
         Ok(u64::MAX)
     }
 
-    fn anchors(&self) -> io::Result<Vec<Anchor>> {
+    fn ancestor_dirs(&self) -> io::Result<Vec<AncestorDir>> {
         let S3Tree { bucket, prefix, .. } = &self.tree;
-        let anchor = |end: usize| {
+        let ancestor = |end: usize| {
             let rest = keys::decode(prefix[end..].trim_end_matches('/')).unwrap_or_default();
-            Anchor { identity: identify(bucket, &prefix[..end]), destination: rest.clone(), probe: rest }
+            AncestorDir { file_id: identify(bucket, &prefix[..end]), destination: rest.clone(), probe: rest }
         };
-        Ok([0].into_iter().chain(prefix.match_indices('/').map(|(at, _)| at + 1)).map(anchor).collect())
+        Ok([0].into_iter().chain(prefix.match_indices('/').map(|(at, _)| at + 1)).map(ancestor).collect())
     }
 
-    fn plant_probe(&self, directory: &TreePath, id: Uuid) -> io::Result<Box<dyn Send>> {
+    fn create_probe(&self, directory: &TreePath, id: Uuid) -> io::Result<Box<dyn Send>> {
         let (bucket, key) = (&self.tree.bucket, self.tree.key(&directory.join(hidden_name(id).as_bytes()))?);
         bucket.put(&key, Bytes::new().into(), PutOptions::default())?;
         Ok(Box::new(Probe(bucket.clone(), key)))
@@ -135,17 +144,18 @@ impl Destination for S3Destination {
 
     /// A store tells what it allows only by doing it.
     fn check_writable(&self, path: &TreePath) -> io::Result<()> {
-        if path.is_empty() { self.plant_probe(path, Uuid::new_v4()).map(drop) } else { self.tree.key(path).map(drop) }
+        if path.is_empty() { self.create_probe(path, Uuid::new_v4()).map(drop) } else { self.tree.key(path).map(drop) }
     }
 
     /// There is no fence here. A writer that lives on can add only whole, verified objects.
     fn take_over(&self, read: &mut dyn FnMut(&mut dyn Read) -> io::Result<()>) -> io::Result<()> {
-        let (bucket, mut pool) = (&self.tree.bucket, Pool::default());
-        for page in bucket.pages(&self.staging).take(if self.turn.attempt > 1 { usize::MAX } else { 0 }) {
+        let (bucket, mut runner) = (&self.tree.bucket, BatchRunner::default());
+        for page in bucket.pages(&self.staging).take(if self.attempt_id.attempt > 1 { usize::MAX } else { 0 }) {
             let mut pieces = page?;
             pieces.retain(|piece| piece.size > 0 && !piece.key.starts_with(UPLOADS));
             for pieces in pieces.chunks(PIECES) {
-                for piece in pool.map(pieces, |piece| if_there(bucket.get(&key(&self.staging, piece.key.as_bytes())?)))
+                for piece in
+                    runner.map(pieces, |piece| if_exists(bucket.get(&key(&self.staging, piece.key.as_bytes())?)))
                 {
                     read(&mut &*piece?.unwrap_or_default())?;
                 }
@@ -154,13 +164,18 @@ impl Destination for S3Destination {
         Ok(())
     }
 
-    fn holds(&self, path: &TreePath, handle: &str, bytes: u64) -> Option<u64> {
+    fn staged_bytes(&self, path: &TreePath, handle: &str, bytes: u64) -> Option<u64> {
         self.tree.key(path).and_then(|key| self.tree.bucket.has_part(&key, handle)).ok()?.then_some(bytes)
     }
 
-    fn begin(&self, _: Layout) -> io::Result<Box<dyn Staging>> {
+    fn begin(&self, _: WriteOptions) -> io::Result<Box<dyn Staging>> {
         let tree = S3Tree::new(&self.tree.bucket, self.tree.prefix.clone());
-        Ok(Box::new(Self { tree, staging: self.staging.clone(), turn: self.turn, pieces: AtomicU64::new(0) }))
+        Ok(Box::new(Self {
+            tree,
+            staging: self.staging.clone(),
+            attempt_id: self.attempt_id,
+            pieces: AtomicU64::new(0),
+        }))
     }
 }
 
@@ -169,50 +184,58 @@ impl Staging for S3Destination {
         &self.tree
     }
 
-    fn enter(&self) -> io::Result<()> {
-        if self.pieces.load(Ordering::Relaxed) == 0 { self.note(&[]) } else { Ok(()) }
+    fn create_work_dir(&self) -> io::Result<()> {
+        if self.pieces.load(Ordering::Relaxed) == 0 { self.append_journal(&[]) } else { Ok(()) }
     }
 
-    fn sees(&self, pair: u8) -> bool {
-        let entered = self.piece(Turn { pair, ..self.turn }, 0).and_then(|piece| self.tree.bucket.head(&piece));
+    fn sees_pair(&self, pair: u8) -> bool {
+        let entered =
+            self.piece(AttemptId { pair, ..self.attempt_id }, 0).and_then(|piece| self.tree.bucket.head(&piece));
         entered.is_ok_and(|head| head.is_some())
     }
 
-    fn note(&self, notes: &[u8]) -> io::Result<()> {
-        let (bucket, piece) = (&self.tree.bucket, self.piece(self.turn, self.pieces.fetch_add(1, Ordering::Relaxed))?);
+    fn append_journal(&self, notes: &[u8]) -> io::Result<()> {
+        let (bucket, piece) =
+            (&self.tree.bucket, self.piece(self.attempt_id, self.pieces.fetch_add(1, Ordering::Relaxed))?);
         bucket.put(&piece, notes.to_vec().into(), PutOptions::default())
     }
 
-    fn create(&self, path: &TreePath, facts: &Facts) -> io::Result<Arc<dyn Draft>> {
-        Ok(Arc::new(self.upload(path, facts)?.started()?))
+    fn create(&self, path: &TreePath, version: &FileVersion) -> io::Result<Arc<dyn StagedFile>> {
+        Ok(Arc::new(self.upload(path, version)?.started()?))
     }
 
-    fn reopen(&self, path: &TreePath, facts: &Facts, handle: &str, receipts: &[String]) -> io::Result<Arc<dyn Draft>> {
-        Ok(Arc::new(self.upload(path, facts)?.resumed(handle, receipts)))
+    fn reopen(
+        &self,
+        path: &TreePath,
+        version: &FileVersion,
+        handle: &str,
+        part_tags: &[String],
+    ) -> io::Result<Arc<dyn StagedFile>> {
+        Ok(Arc::new(self.upload(path, version)?.resumed(handle, part_tags)))
     }
 
-    fn symlink(&self, path: &TreePath, target: &[u8], attributes: Attributes) -> io::Result<Arc<dyn Draft>> {
-        let facts = Facts { attributes, size: target.len() as u64, version: Default::default() };
-        let upload = self.upload(path, &facts)?.of_symlink();
+    fn symlink(&self, path: &TreePath, target: &[u8], attributes: Attributes) -> io::Result<Arc<dyn StagedFile>> {
+        let version = FileVersion { attributes, size: target.len() as u64, change_id: Default::default() };
+        let upload = self.upload(path, &version)?.of_symlink();
         upload.write(0, Bytes::copy_from_slice(target))?;
         Ok(Arc::new(upload))
     }
 
-    fn hard_link(&self, _: &TreePath, _: &TreePath) -> io::Result<Arc<dyn Draft>> {
+    fn hard_link(&self, _: &TreePath, _: &TreePath) -> io::Result<Arc<dyn StagedFile>> {
         Err(unsupported("give an object a second name"))
     }
 
     /// An object is durable once the store has acknowledged it.
-    fn settle(&self) -> io::Result<()> {
+    fn sync_directories(&self) -> io::Result<()> {
         Ok(())
     }
 
-    fn touch(&self, _: &Entry, _: &Entry) -> io::Result<()> {
+    fn set_attributes(&self, _: &Entry, _: &Entry) -> io::Result<()> {
         Err(unsupported("change an object's metadata"))
     }
 
     /// Directories exist only in the keys of what is in them.
-    fn close_directory(&self, _: &Entry, _: bool) -> io::Result<()> {
+    fn finish_directory(&self, _: &Entry, _: bool) -> io::Result<()> {
         Ok(())
     }
 
@@ -220,7 +243,7 @@ impl Staging for S3Destination {
         let (bucket, key) = (&self.tree.bucket, self.tree.key(&entry.path)?);
         let listed = (entry.size(), entry.attributes.modified.0);
         // Not every store lists ETags.
-        let has_tag = |tag: &str| [identity_of(tag), identity_of("")].contains(&entry.identity);
+        let has_tag = |tag: &str| [identity_of(tag), identity_of("")].contains(&entry.file_id);
         let same = bucket.head(&key)?.is_some_and(|GetResult { meta, .. }| {
             (meta.size, meta.last_modified.timestamp()) == listed && has_tag(meta.e_tag.as_deref().unwrap_or_default())
         });

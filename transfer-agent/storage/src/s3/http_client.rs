@@ -32,7 +32,7 @@ pub(super) struct Connector {
 }
 
 #[derive(Debug)]
-struct Transport {
+struct StallTimeout {
     client: reqwest::Client,
     timeout: Duration,
 }
@@ -52,7 +52,7 @@ impl HttpConnector for Connector {
             .no_deflate()
             .build()
             .map_err(|error| object_store::Error::Generic { store: "S3", source: error.into() })?;
-        Ok(HttpClient::new(Transport { client, timeout: self.timeout }))
+        Ok(HttpClient::new(StallTimeout { client, timeout: self.timeout }))
     }
 }
 
@@ -89,7 +89,7 @@ fn hide_error_words(answer: Vec<u8>) -> Vec<u8> {
     }
 }
 
-impl Transport {
+impl StallTimeout {
     async fn exchange(&self, request: HttpRequest, progress: &Arc<Notify>) -> Result<HttpResponse, HttpError> {
         let failed = |error: reqwest::Error| repeatable(error.without_url());
         let posts = request.method() == Method::POST;
@@ -119,7 +119,7 @@ impl Transport {
     }
 }
 
-impl HttpService for Transport {
+impl HttpService for StallTimeout {
     fn call<'s: 'f, 'f>(&'s self, request: HttpRequest) -> BoxFuture<'f, Result<HttpResponse, HttpError>> {
         Box::pin(async move {
             let progress = Arc::new(Notify::new());

@@ -15,15 +15,15 @@ use super::{
 
 impl Bucket {
     /// `prefix` is that of the name's directory.
-    fn spell(&self, prefix: &str, name: &[u8]) -> io::Result<String> {
+    fn escape(&self, prefix: &str, name: &[u8]) -> io::Result<String> {
         let plain = format!("{prefix}{}", keys::encode(name));
         if !name.contains(&b'\\') {
             return Ok(plain);
         }
         let escaped = format!("{prefix}{}", keys::encode_backslashes(name));
-        match self.lists(&plain)? {
+        match self.is_listed(&plain)? {
             false => Ok(escaped),
-            true if self.lists(&escaped)? => {
+            true if self.is_listed(&escaped)? => {
                 Err(io::Error::other("the bucket has this name twice, with its backslash escaped and not"))
             }
             true => Ok(plain),
@@ -33,7 +33,7 @@ impl Bucket {
     /// What the keys below a directory start with. `path` leads to it from `prefix`, and may be empty.
     pub(super) fn prefix_below(&self, prefix: &str, path: &[u8]) -> io::Result<String> {
         let mut names = path.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
-        names.try_fold(prefix.into(), |prefix: String, name| Ok(self.spell(&prefix, name)? + "/"))
+        names.try_fold(prefix.into(), |prefix: String, name| Ok(self.escape(&prefix, name)? + "/"))
     }
 
     pub(super) fn prefix_of(&self, directory: &RootedPath) -> io::Result<String> {
@@ -53,7 +53,7 @@ impl Bucket {
         let key = key.as_ref();
         for (end, _) in key.match_indices('/').filter(|(end, _)| *end >= prefix.len()) {
             let name = key[..end].rsplit('/').next().unwrap_or_default();
-            if (name == ".uploads" || name.ends_with(".versions")) && !self.lists(&key[..end])? {
+            if (name == ".uploads" || name.ends_with(".versions")) && !self.is_listed(&key[..end])? {
                 return Err(io::Error::other(
                     "the object store hides directories named .uploads or *.versions, so it could not be copied back",
                 ));

@@ -7,9 +7,9 @@
 use chrono::{DateTime, Utc};
 use object_store::{Attribute, Attributes as Metadata};
 
-use crate::entry::{Attributes, Stamp, TreePath};
+use crate::entry::{Attributes, Timestamp, TreePath};
 
-const MARK: char = '\u{201b}';
+const ESCAPE: char = '\u{201b}';
 /// Seconds since 1970 with a fraction, as rclone has it.
 const TIME: Attribute = Attribute::Metadata(std::borrow::Cow::Borrowed("mtime"));
 /// The type and mode in octal.
@@ -25,39 +25,39 @@ fn leading_hex(text: &str) -> Option<u8> {
 }
 
 pub(super) fn encode(path: &[u8]) -> String {
-    let spell = |bytes: &[u8]| bytes.iter().map(|byte| format!("{MARK}{byte:02X}")).collect::<String>();
+    let escape = |bytes: &[u8]| bytes.iter().map(|byte| format!("{ESCAPE}{byte:02X}")).collect::<String>();
     let mut key = String::new();
     for chunk in path.utf8_chunks() {
         for (at, c) in chunk.valid().char_indices() {
             let (own, rest) = chunk.valid()[at..].split_at(c.len_utf8());
-            if c.is_ascii_control() || (c == MARK && leading_hex(rest).is_some()) {
-                key += &spell(own.as_bytes());
+            if c.is_ascii_control() || (c == ESCAPE && leading_hex(rest).is_some()) {
+                key += &escape(own.as_bytes());
             } else {
                 key.push(c);
             }
         }
-        key += &spell(chunk.invalid());
+        key += &escape(chunk.invalid());
     }
     key
 }
 
 /// For a store that may take a backslash for a slash.
 pub(super) fn encode_backslashes(path: &[u8]) -> String {
-    encode(path).replace('\\', &format!("{MARK}5C"))
+    encode(path).replace('\\', &format!("{ESCAPE}5C"))
 }
 
 /// `None` for a key that no path is written as.
 pub(super) fn decode(key: &str) -> Option<TreePath> {
-    let mut pieces = key.split(MARK);
+    let mut pieces = key.split(ESCAPE);
     let mut path = Vec::from(pieces.next()?);
     for piece in pieces {
         match leading_hex(piece) {
             Some(byte) => path.extend([&[byte], &piece.as_bytes()[2..]].concat()),
-            None => path.extend(format!("{MARK}{piece}").bytes()),
+            None => path.extend(format!("{ESCAPE}{piece}").bytes()),
         }
     }
-    let spells = |(name, own): (&[u8], &str)| encode(name) == own || encode_backslashes(name) == own;
-    Some(TreePath(path)).filter(|path| path.is_plain() && path.names().zip(key.split('/')).all(spells))
+    let encodes = |(name, own): (&[u8], &str)| encode(name) == own || encode_backslashes(name) == own;
+    Some(TreePath(path)).filter(|path| path.is_valid() && path.names().zip(key.split('/')).all(encodes))
 }
 
 pub(super) fn metadata(attributes: &Attributes, symlink: bool) -> Metadata {
@@ -69,7 +69,7 @@ pub(super) fn metadata(attributes: &Attributes, symlink: bool) -> Metadata {
     ])
 }
 
-fn parse_time(text: &str) -> Option<Stamp> {
+fn parse_time(text: &str) -> Option<Timestamp> {
     let (seconds, fraction) = text.split_once('.').unwrap_or((text, ""));
     let nanos: i128 = format!("{seconds}{fraction:0<9.9}").parse().ok().filter(|_| !seconds.is_empty())?;
     Some((nanos.div_euclid(1_000_000_000).try_into().ok()?, nanos.rem_euclid(1_000_000_000) as u32))

@@ -8,7 +8,7 @@ use object_store::{aws::AwsAuthorizer, client::HttpRequestBody, path::Path};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::Deserialize;
 
-use super::bucket::{Bucket, error_code, explain, store_error};
+use super::bucket::{Bucket, describe_error, error_code, store_error};
 
 /// All but what a signature leaves as it is.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -58,19 +58,19 @@ pub(super) struct ListedUpload {
     pub(super) initiated: Option<DateTime<Utc>>,
 }
 
-fn unclear() -> io::Error {
+fn malformed_listing() -> io::Error {
     io::Error::other("the object store's listing is not understood")
 }
 
 impl Bucket {
-    async fn ask_once(&self, url: &str) -> io::Result<bytes::Bytes> {
+    async fn request_once(&self, url: &str) -> io::Result<bytes::Bytes> {
         let mut request = http::Request::get(url).body(HttpRequestBody::empty()).map_err(io::Error::other)?;
         if !self.anonymous {
             let credential = self.store.credentials().get_credential().await.map_err(store_error)?;
             let signer = AwsAuthorizer::new(&credential, "s3", &self.region).with_request_payer(self.requester_pays);
             signer.try_authorize(&mut request, None).map_err(store_error)?;
         }
-        let failed = |error| explain(io::ErrorKind::Other, &error);
+        let failed = |error| describe_error(io::ErrorKind::Other, &error);
         let response = self.http.execute(request).await.map_err(failed)?;
         let (status, body) = (response.status(), response.into_body().bytes().await.map_err(failed)?);
         let kind = match status.as_u16() {
@@ -80,29 +80,29 @@ impl Bucket {
             408 | 429 | 500.. => io::ErrorKind::Other,
             _ => io::ErrorKind::InvalidInput,
         };
-        let said = error_code(&String::from_utf8_lossy(&body)).map_or(status.to_string(), String::from);
-        Err(io::Error::new(kind, format!("the object store: {said}")))
+        let cause_text = error_code(&String::from_utf8_lossy(&body)).map_or(status.to_string(), String::from);
+        Err(io::Error::new(kind, format!("the object store: {cause_text}")))
     }
 
-    async fn ask(&self, path: &str, query: &[(&str, &str)], tries: u32) -> io::Result<bytes::Bytes> {
+    async fn request(&self, path: &str, query: &[(&str, &str)], tries: u32) -> io::Result<bytes::Bytes> {
         let pairs = query.iter().map(|(name, value)| format!("{name}={}", utf8_percent_encode(value, RESERVED)));
         let url = format!("{}{path}?{}", self.url.as_str().trim_end_matches('/'), pairs.collect::<Vec<_>>().join("&"));
         for tried in 1..tries {
-            match self.ask_once(&url).await {
+            match self.request_once(&url).await {
                 Err(error) if error.kind() == io::ErrorKind::Other => {
                     tokio::time::sleep(Duration::from_millis(50 << tried)).await
                 }
                 answered => return answered,
             }
         }
-        self.ask_once(&url).await
+        self.request_once(&url).await
     }
 
     pub(super) async fn probe(&self) -> io::Result<()> {
-        self.ask("", &[("list-type", "2"), ("max-keys", "1"), ("prefix", &self.prefix)], 2).await.map(drop)
+        self.request("", &[("list-type", "2"), ("max-keys", "1"), ("prefix", &self.prefix)], 2).await.map(drop)
     }
 
-    pub(super) fn absence(&self) -> Option<String> {
+    pub(super) fn unavailable_reason(&self) -> Option<String> {
         let error = self.runtime.block_on(self.probe()).err()?;
         (error.kind() != io::ErrorKind::PermissionDenied).then(|| error.to_string())
     }
@@ -113,18 +113,18 @@ impl Bucket {
         let mut query = vec![("encoding-type", "url"), ("list-type", "2"), ("max-keys", &most), ("prefix", prefix)];
         query.extend(shallow.then_some(("delimiter", "/")));
         query.extend(token.map(|token| ("continuation-token", token)));
-        let body = self.runtime.block_on(self.ask("", &query, TRIES))?;
-        let mut listed: Listed = quick_xml::de::from_reader(&*body).map_err(|_| unclear())?;
+        let body = self.runtime.block_on(self.request("", &query, TRIES))?;
+        let mut listed: Listed = quick_xml::de::from_reader(&*body).map_err(|_| malformed_listing())?;
         listed.next_continuation_token.take_if(|token| token.is_empty() || !listed.is_truncated);
         if listed.is_truncated && listed.next_continuation_token.as_deref().is_none_or(|next| Some(next) == token) {
-            return Err(unclear());
+            return Err(malformed_listing());
         }
         let objects = listed.contents.iter_mut().map(|object| &mut object.key);
         for key in objects.chain(listed.common_prefixes.iter_mut().map(|common| &mut common.prefix)) {
             if listed.encoding_type.as_deref() == Some("url") {
                 *key = percent_decode_str(&key.replace('+', " ")).decode_utf8_lossy().into();
             }
-            *key = key.strip_prefix(prefix).ok_or_else(unclear)?.into();
+            *key = key.strip_prefix(prefix).ok_or_else(malformed_listing)?.into();
         }
         Ok(listed)
     }
@@ -147,7 +147,7 @@ impl Bucket {
     }
 
     /// Whether a listing of its directory shows an object or a directory with just this key.
-    pub(super) fn lists(&self, key: &str) -> io::Result<bool> {
+    pub(super) fn is_listed(&self, key: &str) -> io::Result<bool> {
         let mut token = None;
         loop {
             let page = self.page(key, true, token.as_deref(), LARGEST_PAGE)?;
@@ -162,8 +162,8 @@ impl Bucket {
 
     /// The multipart uploads that are open for a key.
     pub(super) fn uploads(&self, key: &Path) -> io::Result<Vec<ListedUpload>> {
-        let body = self.runtime.block_on(self.ask("", &[("prefix", key.as_ref()), ("uploads", "")], TRIES))?;
-        let Uploads { uploads } = quick_xml::de::from_reader(&*body).map_err(|_| unclear())?;
+        let body = self.runtime.block_on(self.request("", &[("prefix", key.as_ref()), ("uploads", "")], TRIES))?;
+        let Uploads { uploads } = quick_xml::de::from_reader(&*body).map_err(|_| malformed_listing())?;
         Ok(uploads.into_iter().filter(|upload| upload.key == key.as_ref()).collect())
     }
 
@@ -171,7 +171,7 @@ impl Bucket {
     pub(super) fn has_part(&self, key: &Path, id: &str) -> io::Result<bool> {
         let path: String =
             key.parts().map(|part| format!("/{}", utf8_percent_encode(part.as_ref(), RESERVED))).collect();
-        let parts = self.runtime.block_on(self.ask(&path, &[("max-parts", "1"), ("uploadId", id)], TRIES));
+        let parts = self.runtime.block_on(self.request(&path, &[("max-parts", "1"), ("uploadId", id)], TRIES));
         parts.map(|parts| String::from_utf8_lossy(&parts).contains("<PartNumber>"))
     }
 }

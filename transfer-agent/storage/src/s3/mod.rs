@@ -20,8 +20,8 @@ use spanlease_model::{Page, RootedPath};
 use self::bucket::Bucket;
 use crate::{
     entry::{Entry, TreePath},
-    spill::Scratch,
-    staging_name::{Site, Turn},
+    spill::ScratchDir,
+    staging_name::{AttemptId, CopyTarget},
     traits::{Backend, Destination, Tree},
 };
 
@@ -29,7 +29,7 @@ pub(crate) struct S3Backend(Arc<Bucket>);
 
 impl S3Backend {
     /// `root` is what follows `s3://`. A store that is down is waited for, but one that refuses is an error.
-    pub(crate) async fn open(root: &[u8], client: AmazonS3Builder, scratch: &Scratch) -> io::Result<Self> {
+    pub(crate) async fn open(root: &[u8], client: AmazonS3Builder, scratch: &ScratchDir) -> io::Result<Self> {
         let bucket = Bucket::configure(str::from_utf8(root).map_err(io::Error::other)?, client, scratch)?;
         match bucket.probe().await {
             Err(error) if error.kind() != io::ErrorKind::Other => return Err(error),
@@ -41,20 +41,20 @@ impl S3Backend {
 }
 
 impl Backend for S3Backend {
-    fn absence(&self) -> Option<String> {
-        self.0.absence()
+    fn unavailable_reason(&self) -> Option<String> {
+        self.0.unavailable_reason()
     }
 
     fn tree(&self, path: &RootedPath) -> io::Result<(Box<dyn Tree>, Option<TreePath>)> {
         tree::open(&self.0, path)
     }
 
-    fn destination(&self, site: &Site, turn: Turn) -> io::Result<Box<dyn Destination>> {
-        destination::open(&self.0, site, turn)
+    fn destination(&self, copy_target: &CopyTarget, attempt_id: AttemptId) -> io::Result<Box<dyn Destination>> {
+        destination::open(&self.0, copy_target, attempt_id)
     }
 
-    fn remove_staging(&self, site: &Site) -> io::Result<()> {
-        destination::remove_staging(&self.0, site)
+    fn remove_staging(&self, copy_target: &CopyTarget) -> io::Result<()> {
+        destination::remove_staging(&self.0, copy_target)
     }
 
     fn list(&self, path: &RootedPath, cursor: Option<&str>, limit: usize) -> io::Result<Page<Entry>> {

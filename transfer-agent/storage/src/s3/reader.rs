@@ -11,99 +11,101 @@ use super::{
     keys::{self, MAX_TARGET},
 };
 use crate::{
-    entry::Facts,
-    traits::{BLOCK, Piece, Reading},
+    entry::FileVersion,
+    traits::{BLOCK, Extent, FileReader},
 };
 
 /// What comes with the first request, which is all of a small object.
 const FIRST: u64 = 1 << 20;
 const RANGES_AHEAD: usize = 4;
 
-struct S3Reading {
+struct S3Reader {
     bucket: Arc<Bucket>,
     key: Path,
-    facts: Facts,
+    version: FileVersion,
     tag: Option<String>,
-    /// The bytes at `offset`, and the requests for what follows them up to `asked`.
+    /// The bytes at `offset`, and the requests for what follows them up to `requested`.
     current: Bytes,
     offset: u64,
-    ahead: VecDeque<JoinHandle<object_store::Result<(Facts, Bytes)>>>,
-    asked: u64,
+    ahead: VecDeque<JoinHandle<object_store::Result<(FileVersion, Bytes)>>>,
+    requested: u64,
 }
 
-fn facts(object: &GetResult) -> Facts {
+fn version(object: &GetResult) -> FileVersion {
     let meta = &object.meta;
     let tag = blake3::hash(meta.e_tag.as_deref().unwrap_or_default().as_bytes());
-    let version = (u64::from_le_bytes(tag.as_bytes().as_chunks().0[0]), (meta.last_modified.timestamp(), 0));
-    Facts { attributes: keys::attributes(&object.attributes, meta.last_modified).0, size: meta.size, version }
+    let change_id = (u64::from_le_bytes(tag.as_bytes().as_chunks().0[0]), (meta.last_modified.timestamp(), 0));
+    FileVersion { attributes: keys::attributes(&object.attributes, meta.last_modified).0, size: meta.size, change_id }
 }
 
-pub(super) fn open(bucket: &Arc<Bucket>, key: Path) -> io::Result<Box<dyn Reading>> {
+pub(super) fn open(bucket: &Arc<Bucket>, key: Path) -> io::Result<Box<dyn FileReader>> {
     let first = GetOptions { range: Some((0..FIRST).into()), ..GetOptions::default() };
-    let (facts, tag, current) = match bucket.run(bucket.store.get_opts(&key, first)) {
+    let (version, tag, current) = match bucket.run(bucket.store.get_opts(&key, first)) {
         Ok(object)
             if keys::attributes(&object.attributes, object.meta.last_modified).1 && object.meta.size <= MAX_TARGET =>
         {
             return Err(io::Error::other("it is not a regular file"));
         }
-        Ok(object) => (facts(&object), object.meta.e_tag.clone(), bucket.run(object.bytes())?),
+        Ok(object) => (version(&object), object.meta.e_tag.clone(), bucket.run(object.bytes())?),
         // An empty object has no range at all.
-        Err(error) => (facts(&bucket.head(&key)?.filter(|head| head.meta.size == 0).ok_or(error)?), None, Bytes::new()),
+        Err(error) => {
+            (version(&bucket.head(&key)?.filter(|head| head.meta.size == 0).ok_or(error)?), None, Bytes::new())
+        }
     };
-    let asked = current.len() as u64;
-    Ok(Box::new(S3Reading {
+    let requested = current.len() as u64;
+    Ok(Box::new(S3Reader {
         bucket: bucket.clone(),
         key,
-        facts,
+        version,
         tag,
         current,
         offset: 0,
         ahead: VecDeque::new(),
-        asked,
+        requested,
     }))
 }
 
-impl S3Reading {
-    fn ask(&mut self, range: Range<u64>) {
-        self.asked = range.end;
+impl S3Reader {
+    fn request(&mut self, range: Range<u64>) {
+        self.requested = range.end;
         let options = GetOptions { range: Some(range.into()), if_match: self.tag.clone(), ..GetOptions::default() };
         let (store, key) = (self.bucket.store.clone(), self.key.clone());
         self.ahead.push_back(self.bucket.runtime.spawn(async move {
             let object = store.get_opts(&key, options).await?;
-            Ok((facts(&object), object.bytes().await?))
+            Ok((version(&object), object.bytes().await?))
         }));
     }
 }
 
-impl Reading for S3Reading {
-    fn facts(&self) -> Facts {
-        self.facts
+impl FileReader for S3Reader {
+    fn version(&self) -> FileVersion {
+        self.version
     }
 
-    fn read(&mut self, offset: u64, most: u64) -> io::Result<Piece> {
+    fn read(&mut self, offset: u64, most: u64) -> io::Result<Extent> {
         if offset != self.offset {
             self.ahead.drain(..).for_each(|request| request.abort());
-            (self.current, self.offset, self.asked) = (Bytes::new(), offset, offset);
+            (self.current, self.offset, self.requested) = (Bytes::new(), offset, offset);
         }
-        while self.ahead.len() < RANGES_AHEAD && self.asked < self.facts.size {
-            self.ask(self.asked..self.facts.size.min(self.asked + BLOCK));
+        while self.ahead.len() < RANGES_AHEAD && self.requested < self.version.size {
+            self.request(self.requested..self.version.size.min(self.requested + BLOCK));
         }
         if self.current.is_empty() {
             let request = self.ahead.pop_front().ok_or(io::ErrorKind::UnexpectedEof)?;
             self.current = match self.bucket.run(async { request.await? }) {
                 // Not every store heeds `If-Match`.
-                Ok((facts, bytes)) if facts == self.facts && !bytes.is_empty() => bytes,
+                Ok((version, bytes)) if version == self.version && !bytes.is_empty() => bytes,
                 Err(error) if error.kind() != io::ErrorKind::StaleNetworkFileHandle => return Err(error),
-                _ => return Ok(Piece::Changed),
+                _ => return Ok(Extent::Changed),
             };
         }
         let bytes = self.current.split_to(most.min(FIRST).min(self.current.len() as u64) as usize);
         self.offset += bytes.len() as u64;
-        Ok(Piece::Data(bytes))
+        Ok(Extent::Data(bytes))
     }
 }
 
-impl Drop for S3Reading {
+impl Drop for S3Reader {
     fn drop(&mut self) {
         self.ahead.iter().for_each(JoinHandle::abort);
     }

@@ -14,11 +14,11 @@ use super::{
     reader,
 };
 use crate::{
-    entry::{Attributes, Entry, Identity, Kind, MAX_DEPTH, TreePath},
-    parallel::Pool,
-    spill::{Lookahead, Sorter},
+    entry::{Attributes, Entry, EntryKind, FileId, MAX_DEPTH, TreePath},
+    parallel::BatchRunner,
+    spill::{ExternalSorter, Lookahead},
     staging_name::{hidden_name, is_staging},
-    traits::{Reading, Tree, Visit},
+    traits::{FileReader, Tree, Visitor},
 };
 
 const BATCH: usize = 256;
@@ -36,9 +36,9 @@ pub(super) struct S3Tree {
 }
 
 /// From an ETag, or from a bucket's name with a prefix.
-pub(super) fn identity_of(text: &str) -> Identity {
+pub(super) fn identity_of(text: &str) -> FileId {
     let hash = blake3::hash(text.trim_matches('"').as_bytes());
-    Identity { inode: u64::from_le_bytes(hash.as_bytes().as_chunks().0[0]), ..Identity::default() }
+    FileId { inode: u64::from_le_bytes(hash.as_bytes().as_chunks().0[0]), ..FileId::default() }
 }
 
 /// What a listing says of an object below `directory`. `None` for the directory's own marker, and for staging.
@@ -50,12 +50,12 @@ fn listed(directory: &TreePath, object: &Object) -> Option<Entry> {
     Some(match keys::decode(marker.unwrap_or(&object.key)).map(|path| directory.join(&path)) {
         None => Entry::unreadable(directory.join(object.key.as_bytes()), "its key is not a legal path"),
         Some(path) if path.depth() > MAX_DEPTH => Entry::unreadable(path, format!("nested more than {MAX_DEPTH} deep")),
-        Some(path) if marker.is_some() => Entry::bare(path, Kind::Prefix),
+        Some(path) if marker.is_some() => Entry::bare(path, EntryKind::Prefix),
         Some(path) => Entry {
             path,
-            kind: Kind::File { size: object.size, holes: 0, shared: None },
+            kind: EntryKind::File { size: object.size, holes: 0, linked: None },
             attributes: Attributes { mode: 0o644, modified: (object.last_modified.timestamp(), 0) },
-            identity: identity_of(object.e_tag.as_deref().unwrap_or_default()),
+            file_id: identity_of(object.e_tag.as_deref().unwrap_or_default()),
             metadata: None,
         },
     })
@@ -92,17 +92,17 @@ impl S3Tree {
             attributes.mode |= Attributes::NO_MODE;
         }
         let is_archived = self.source && self.is_archived(&key, &head);
-        let identity = Identity { is_archived, ..identity_of(head.meta.e_tag.as_deref().unwrap_or_default()) };
+        let file_id = FileId { is_archived, ..identity_of(head.meta.e_tag.as_deref().unwrap_or_default()) };
         let kind = match head.meta.size {
-            ..=MAX_TARGET if symlink => Kind::Symlink(self.bucket.get(&key)?.into()),
-            size => Kind::File { size, holes: 0, shared: None },
+            ..=MAX_TARGET if symlink => EntryKind::Symlink(self.bucket.get(&key)?.into()),
+            size => EntryKind::File { size, holes: 0, linked: None },
         };
-        Ok(Some(Entry { path: path.clone(), kind, attributes, identity, metadata: None }))
+        Ok(Some(Entry { path: path.clone(), kind, attributes, file_id, metadata: None }))
     }
 }
 
 /// The store's address is left out, since one store may have many.
-pub(super) fn identify(bucket: &Bucket, prefix: &str) -> Identity {
+pub(super) fn identify(bucket: &Bucket, prefix: &str) -> FileId {
     identity_of(&format!("{}/{prefix}", bucket.name))
 }
 
@@ -146,31 +146,31 @@ pub(super) fn list(
 }
 
 /// Makes up the directories that keys only imply, and keeps out of those that the visitor declines.
-struct Descent<'a> {
-    visit: Visit<'a>,
+struct KeyWalk<'a> {
+    visit: Visitor<'a>,
     top: &'a TreePath,
     /// The innermost directory that has been visited.
     inside: TreePath,
-    declined: Option<TreePath>,
+    skipped: Option<TreePath>,
 }
 
-impl Descent<'_> {
-    fn is_declined(&self, path: &TreePath) -> bool {
-        self.declined.as_ref().is_some_and(|declined| path.is_below(declined))
+impl KeyWalk<'_> {
+    fn is_skipped(&self, path: &TreePath) -> bool {
+        self.skipped.as_ref().is_some_and(|skipped| path.is_below(skipped))
     }
 
     fn pass(&mut self, entry: Entry) -> io::Result<()> {
         let own = entry.is_directory().then(|| entry.path.clone());
         for directory in entry.path.ancestors().chain(own) {
             let known = directory == self.inside || self.inside.is_below(&directory) || !directory.is_below(self.top);
-            if !known && directory.is_plain() && directory.depth() <= MAX_DEPTH && !self.is_declined(&directory) {
+            if !known && directory.is_valid() && directory.depth() <= MAX_DEPTH && !self.is_skipped(&directory) {
                 self.inside = directory.clone();
-                if !(self.visit)(Entry::bare(directory.clone(), Kind::Prefix))? {
-                    self.declined = Some(directory);
+                if !(self.visit)(Entry::bare(directory.clone(), EntryKind::Prefix))? {
+                    self.skipped = Some(directory);
                 }
             }
         }
-        if !entry.is_directory() && !self.is_declined(&entry.path) {
+        if !entry.is_directory() && !self.is_skipped(&entry.path) {
             (self.visit)(entry)?;
         }
         Ok(())
@@ -179,12 +179,12 @@ impl Descent<'_> {
 
 impl Tree for S3Tree {
     /// Stores differ in the order of their listings, so the whole of it is sorted first.
-    fn walk(&self, directory: &TreePath, visit: Visit<'_>) -> io::Result<io::Result<()>> {
+    fn walk(&self, directory: &TreePath, visit: Visitor<'_>) -> io::Result<io::Result<()>> {
         let prefix = match self.bucket.prefix_below(&self.prefix, directory) {
             Ok(prefix) => prefix,
             Err(error) => return Ok(Err(error)),
         };
-        let mut sorter = Sorter::new(&self.bucket.scratch);
+        let mut sorter = ExternalSorter::new(&self.bucket.scratch);
         if self.hides_object && directory.is_empty() {
             let reason = "an object has this directory's path as its key, and is not copied";
             sorter.push(Entry::unreadable(TreePath(".".into()), reason), 1)?;
@@ -196,13 +196,13 @@ impl Tree for S3Tree {
                 sorter.push(entry, heap)?;
             }
         }
-        let (mut entries, mut pool) = (Lookahead::new(sorter.finish()?), Pool::default());
-        let mut descent = Descent { visit, top: directory, inside: directory.clone(), declined: None };
+        let (mut entries, mut runner) = (Lookahead::new(sorter.finish()?), BatchRunner::default());
+        let mut walk = KeyWalk { visit, top: directory, inside: directory.clone(), skipped: None };
         while entries.peek()?.is_some() {
             let batch = entries.batch(BATCH, 1, |_| 0)?;
-            let declined = descent.declined.clone();
-            let described = pool.map(&batch, |entry| match entry.kind {
-                Kind::File { .. } if self.source && !declined.iter().any(|it| entry.path.is_below(it)) => {
+            let skipped = walk.skipped.clone();
+            let described = runner.map(&batch, |entry| match entry.kind {
+                EntryKind::File { .. } if self.source && !skipped.iter().any(|it| entry.path.is_below(it)) => {
                     self.object(&entry.path).unwrap_or_else(|error| Some(Entry::unreadable(entry.path.clone(), error)))
                 }
                 _ => Some(entry.clone()),
@@ -211,9 +211,9 @@ impl Tree for S3Tree {
             for (entry, next) in described.into_iter().zip(following) {
                 let Some(entry) = entry else { continue };
                 let hides = |next: &Entry| next.path.is_below(&entry.path) || next.path == entry.path;
-                let copyable = matches!(entry.kind, Kind::File { .. } | Kind::Symlink(_));
-                let marked = entry.path == descent.inside;
-                descent.pass(match copyable && self.source && (marked || next.is_some_and(hides)) {
+                let copyable = matches!(entry.kind, EntryKind::File { .. } | EntryKind::Symlink(_));
+                let marked = entry.path == walk.inside;
+                walk.pass(match copyable && self.source && (marked || next.is_some_and(hides)) {
                     true => Entry::unreadable(entry.path, ALSO_A_DIRECTORY),
                     false => entry,
                 })?;
@@ -234,7 +234,7 @@ impl Tree for S3Tree {
         Ok(!self.empty && self.bucket.has_any(&self.bucket.prefix_below(&self.prefix, path)?)?)
     }
 
-    fn identify(&self, directory: &Entry) -> Identity {
+    fn identify(&self, directory: &Entry) -> FileId {
         let slash = if directory.path.is_empty() { "" } else { "/" };
         identify(&self.bucket, &format!("{}{}{slash}", self.prefix, keys::encode(&directory.path)))
     }
@@ -243,7 +243,7 @@ impl Tree for S3Tree {
         Ok(self.bucket.head(&self.key(&directory.join(hidden_name(id).as_bytes()))?)?.is_some())
     }
 
-    fn open(&self, path: &TreePath) -> io::Result<Box<dyn Reading>> {
+    fn open(&self, path: &TreePath) -> io::Result<Box<dyn FileReader>> {
         reader::open(&self.bucket, self.key(path)?)
     }
 
@@ -251,12 +251,12 @@ impl Tree for S3Tree {
         false
     }
 
-    fn top(&self) -> io::Result<Entry> {
-        Ok(Entry::bare(TreePath::default(), Kind::Prefix))
+    fn root_entry(&self) -> io::Result<Entry> {
+        Ok(Entry::bare(TreePath::default(), EntryKind::Prefix))
     }
 
-    fn is_lost(&self) -> bool {
-        self.bucket.absence().is_some()
+    fn is_unavailable(&self) -> bool {
+        self.bucket.unavailable_reason().is_some()
     }
 }
 
@@ -277,8 +277,8 @@ mod tests {
             seen.push(format!("{} {}", entry.file_kind(), String::from_utf8_lossy(&entry.path)));
             Ok(*entry.path != *b"skip")
         };
-        let mut descent = Descent { visit: &mut visit, top: &top, inside: top.clone(), declined: None };
-        entries.into_iter().for_each(|entry| descent.pass(entry).unwrap());
+        let mut walk = KeyWalk { visit: &mut visit, top: &top, inside: top.clone(), skipped: None };
+        entries.into_iter().for_each(|entry| walk.pass(entry).unwrap());
         let expected = "directory a,other a//d,other a/../e,directory a/b,file a/b/c,directory skip,directory z,file z/ok,other z\n";
         assert_eq!(seen.join(","), expected);
     }

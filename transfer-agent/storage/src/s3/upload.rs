@@ -19,9 +19,9 @@ use super::{
     keys,
 };
 use crate::{
-    entry::Facts,
-    error::if_there,
-    traits::{BLOCK, Draft},
+    entry::FileVersion,
+    error::if_exists,
+    traits::{BLOCK, StagedFile},
 };
 
 pub(super) const UPLOADS: &str = "uploads/";
@@ -45,7 +45,7 @@ impl OpenUpload {
     pub(super) fn abort_recorded(bucket: &Bucket, record: &[u8], written: DateTime<Utc>) -> io::Result<()> {
         let Ok(Self { version: 1, key, id }) = serde_json::from_slice(record) else { return Ok(()) };
         let key = Path::parse(key).map_err(io::Error::other)?;
-        let abort = |id: &String| if_there(bucket.run(bucket.store.abort_multipart(&key, id))).map(drop);
+        let abort = |id: &String| if_exists(bucket.run(bucket.store.abort_multipart(&key, id))).map(drop);
         if !id.is_empty() {
             return abort(&id);
         }
@@ -60,7 +60,7 @@ impl OpenUpload {
         let soon = -1..=RETRY_FOR.as_secs().cast_signed();
         for upload in uploads {
             if upload.initiated.is_none_or(|initiated| soon.contains(&(initiated - written).num_seconds()))
-                && if_there(bucket.has_part(&key, &upload.upload_id))? == Some(false)
+                && if_exists(bucket.has_part(&key, &upload.upload_id))? == Some(false)
             {
                 abort(&upload.upload_id)?;
             }
@@ -75,7 +75,7 @@ pub(super) struct Upload {
     /// That of the transfer's directory.
     prefix: String,
     key: Path,
-    facts: Facts,
+    version: FileVersion,
     symlink: bool,
     part_size: u64,
     /// `None` if it fits one request.
@@ -88,9 +88,15 @@ pub(super) struct Upload {
 }
 
 impl Upload {
-    pub(super) fn new(bucket: &Arc<Bucket>, staging: &str, prefix: &str, key: Path, facts: &Facts) -> io::Result<Self> {
+    pub(super) fn new(
+        bucket: &Arc<Bucket>,
+        staging: &str,
+        prefix: &str,
+        key: Path,
+        version: &FileVersion,
+    ) -> io::Result<Self> {
         // A store with a lower limit says so itself.
-        if facts.size > MAX_PARTS * MAX_PART {
+        if version.size > MAX_PARTS * MAX_PART {
             return Err(io::Error::other("an object has at most 10,000 parts of 5 GiB, which is 53.6 TB"));
         }
         Ok(Self {
@@ -98,9 +104,9 @@ impl Upload {
             staging: staging.into(),
             prefix: prefix.into(),
             key,
-            facts: *facts,
+            version: *version,
             symlink: false,
-            part_size: facts.size.div_ceil(MAX_PARTS).max(1).next_multiple_of(BLOCK),
+            part_size: version.size.div_ceil(MAX_PARTS).max(1).next_multiple_of(BLOCK),
             id: None,
             record: None,
             waiting: Mutex::default(),
@@ -113,7 +119,7 @@ impl Upload {
     }
 
     pub(super) fn started(mut self) -> io::Result<Self> {
-        if self.facts.size <= self.part_size {
+        if self.version.size <= self.part_size {
             return Ok(self);
         }
         // The record comes first, or a crash would leave an upload that nobody knows of.
@@ -148,24 +154,27 @@ impl Upload {
     }
 
     /// The same for each attempt at one version of one file, and for nothing else.
-    fn mark(&self) -> String {
+    fn upload_marker(&self) -> String {
         // The text is spelt out, since objects hold its hash and a later release must come to the same one.
-        let (Facts { attributes, size, version }, staging, key) = (self.facts, &self.staging, &self.key);
+        let (FileVersion { attributes, size, change_id }, staging, key) = (self.version, &self.staging, &self.key);
         let attributes = format!("Attributes {{ mode: {}, modified: {:?} }}", attributes.mode, attributes.modified);
-        let text = format!("{staging} {key} Facts {{ attributes: {attributes}, size: {size}, version: {version:?} }}");
+        let text =
+            format!("{staging} {key} Facts {{ attributes: {attributes}, size: {size}, version: {change_id:?} }}");
         blake3::hash(text.as_bytes()).to_hex()[..32].into()
     }
 
     fn metadata(&self) -> Metadata {
-        let mut metadata = keys::metadata(&self.facts.attributes, self.symlink);
-        metadata.insert(UPLOAD, self.mark().into());
+        let mut metadata = keys::metadata(&self.version.attributes, self.symlink);
+        metadata.insert(UPLOAD, self.upload_marker().into());
         metadata
     }
 
     /// A request whose answer was lost is repeated, and then refused because the first has taken effect.
     fn is_stored(&self) -> bool {
         let head = self.bucket.head(&self.key).ok().flatten();
-        head.is_some_and(|head| head.attributes.get(&UPLOAD).is_some_and(|mark| mark.as_ref() == self.mark()))
+        head.is_some_and(|head| {
+            head.attributes.get(&UPLOAD).is_some_and(|upload_marker| upload_marker.as_ref() == self.upload_marker())
+        })
     }
 
     fn store(&self, replace: bool) -> io::Result<()> {
@@ -175,7 +184,7 @@ impl Upload {
             return self.bucket.put(&self.key, self.take(0)?, options);
         };
         let parts: Vec<PartId> = self.tags.lock().values().map(|tag| PartId { content_id: tag.clone() }).collect();
-        if parts.len() as u64 != self.facts.size.div_ceil(self.part_size) {
+        if parts.len() as u64 != self.version.size.div_ceil(self.part_size) {
             return Err(io::Error::other("a part is missing"));
         }
         self.bucket.run(self.bucket.writer().complete_multipart(&self.key, id, parts)).map(drop)
@@ -183,17 +192,17 @@ impl Upload {
 
     fn take(&self, part: u64) -> io::Result<PutPayload> {
         let payload = PutPayload::from_iter(self.waiting.lock().remove(&part).unwrap_or_default());
-        let whole = payload.content_length() as u64 == self.part_size.min(self.facts.size - part * self.part_size);
+        let whole = payload.content_length() as u64 == self.part_size.min(self.version.size - part * self.part_size);
         whole.then_some(payload).ok_or_else(|| io::Error::other("a part is incomplete"))
     }
 }
 
-impl Draft for Upload {
+impl StagedFile for Upload {
     fn handle(&self) -> String {
         self.id.clone().unwrap_or_default()
     }
 
-    fn stride(&self) -> u64 {
+    fn checkpoint_interval(&self) -> u64 {
         self.part_size
     }
 
@@ -209,15 +218,15 @@ impl Draft for Upload {
             .try_for_each(|at| self.write(offset + at, zeros.slice(..ZEROS.min((len - at) as usize))))
     }
 
-    fn secure(&self, end: u64) -> io::Result<Option<String>> {
+    fn sync_to(&self, end: u64) -> io::Result<Option<String>> {
         let (Some(id), part) = (&self.id, end.saturating_sub(1) / self.part_size) else { return Ok(None) };
         let sent = self.bucket.run(self.bucket.writer().put_part(&self.key, id, part as usize, self.take(part)?))?;
         self.tags.lock().insert(part, sent.content_id.clone());
         Ok(Some(sent.content_id))
     }
 
-    fn seal(&self) -> io::Result<()> {
-        self.secure(self.facts.size).map(drop)
+    fn finish(&self) -> io::Result<()> {
+        self.sync_to(self.version.size).map(drop)
     }
 
     fn place(&self, replace: bool) -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! Turns a lane's completions into signals.
+//! Turns a lane's completions into events.
 
 use std::time::{Duration, Instant};
 
@@ -7,8 +7,8 @@ use bytes::{Buf, Bytes};
 use super::{RECEIPT_ENTRY, RdmaLane};
 use crate::{
     congestion::rate_control::Acked,
-    frame::{HEADER_LEN, Header, Violation},
-    lane_event::Signal,
+    frame::{HEADER_LEN, Header, ProtocolViolation},
+    lane_event::LaneEvent,
     rdma::{
         fabric::{Completion, DEPTH, Outcome, SILENT, UNANSWERED},
         pair::{Arrival, State},
@@ -16,42 +16,42 @@ use crate::{
 };
 
 /// Beyond a few round trips, how long a pair may take to come up, and the peer's process to write something.
-const PATIENCE: Duration = Duration::from_secs(2);
+const PEER_TIMEOUT: Duration = Duration::from_secs(2);
 const MOST_JITTER: Duration = Duration::from_millis(15);
 /// What an acknowledgement adds to a packet's headers.
 const ACK_HEADER: usize = 4;
 
-pub(crate) fn decode(frame: Vec<u8>) -> Signal {
-    let header = frame.first_chunk().ok_or(Violation("sent a frame with no header")).and_then(Header::decode);
+pub(crate) fn decode(frame: Vec<u8>) -> LaneEvent {
+    let header = frame.first_chunk().ok_or(ProtocolViolation("sent a frame with no header")).and_then(Header::decode);
     match header {
         Ok(header) if header.payload_len() + HEADER_LEN == frame.len() => {
-            Signal::Frame(header, Bytes::from(frame).slice(HEADER_LEN..))
+            LaneEvent::Frame(header, Bytes::from(frame).slice(HEADER_LEN..))
         }
-        Ok(_) => Signal::Violated(Violation("sent a frame of another length than its header says")),
-        Err(violation) => Signal::Violated(violation),
+        Ok(_) => LaneEvent::Violated(ProtocolViolation("sent a frame of another length than its header says")),
+        Err(violation) => LaneEvent::Violated(violation),
     }
 }
 
 impl RdmaLane {
     /// Collects all that has happened. True if the lane may now be able to send.
-    pub(crate) fn poll(&mut self, now: Instant, signals: &mut Vec<Signal>) -> bool {
+    pub(crate) fn poll(&mut self, now: Instant, events: &mut Vec<LaneEvent>) -> bool {
         let mut completions = Vec::new();
         if let Err(cause) = self.port.poll(&mut completions) {
             self.fault = Some(cause);
-            signals.push(Signal::Closed);
+            events.push(LaneEvent::Closed);
             return false;
         }
         let (happened, queued) = (!completions.is_empty(), self.queue.len());
         // Completions of one batch have no order in time, so only earlier batches can show that a write is late.
-        let overtaker = self.newest_acknowledged;
+        let newest_before = self.newest_acknowledged;
         for Completion { serial, outcome } in completions {
             let Some(index) = self.pairs.iter().position(|pair| pair.serial == serial) else { continue };
             let handled = match outcome {
                 Outcome::Written => {
-                    self.written(index, overtaker, now, signals);
+                    self.written(index, newest_before, now, events);
                     Ok(())
                 }
-                Outcome::Arrived(len) => self.arrived(index, len, now, signals),
+                Outcome::Arrived(len) => self.arrived(index, len, now, events),
                 Outcome::Failed(cause) => Err(cause),
             };
             if let Err(cause) = handled {
@@ -60,14 +60,14 @@ impl RdmaLane {
         }
         if !self.connected && self.ready_pairs() > 0 {
             (self.connected, self.last_heard) = (true, now);
-            signals.insert(0, Signal::Ready);
+            events.insert(0, LaneEvent::Ready);
         }
-        self.rescue();
-        self.expire(now, signals);
+        self.duplicate_stalled_frames();
+        self.expire(now, events);
         happened || self.queue.len() > queued
     }
 
-    fn written(&mut self, index: usize, overtaker: Instant, now: Instant, signals: &mut Vec<Signal>) {
+    fn written(&mut self, index: usize, newest_before: Instant, now: Instant, events: &mut Vec<LaneEvent>) {
         let pair = &mut self.pairs[index];
         let Some((sent, on_wire, known)) = pair.unacknowledged().next().map(|it| (it.posted, it.on_wire, it.resent))
         else {
@@ -76,9 +76,9 @@ impl RdmaLane {
         let (rtt, least, packet) = (now.saturating_duration_since(sent), pair.least_rtt, pair.on_wire(pair.mtu));
         // Verbs do not tell of a resend. It shows as a write that is a round trip late while later ones are not.
         let margin = (least / 2).max(Duration::from_millis(1));
-        let went_back =
-            !known && least < rtt && rtt > least.max(self.clean_rtt) + margin * 3 / 2 && overtaker > sent + margin;
-        if went_back {
+        let was_resent =
+            !known && least < rtt && rtt > least.max(self.clean_rtt) + margin * 3 / 2 && newest_before > sent + margin;
+        if was_resent {
             // On average the lost packet was in the middle of this write.
             let mut resent = 0;
             for record in pair.unacknowledged().take_while(|record| record.posted + least < now) {
@@ -86,7 +86,7 @@ impl RdmaLane {
             }
             self.unpaced.sent += resent.saturating_sub(on_wire / 2);
             self.packets.1 += 1;
-            signals.push(Signal::Lost { sent, bytes: packet.min(on_wire) as f64 });
+            events.push(LaneEvent::Lost { sent, bytes: packet.min(on_wire) as f64 });
         } else if !known {
             self.jitter = (self.jitter * 63 + rtt.abs_diff(self.clean_rtt).min(MOST_JITTER)) / 64;
             self.clean_rtt = (self.clean_rtt * 7 + rtt) / 8;
@@ -97,10 +97,10 @@ impl RdmaLane {
         self.rtt = (self.rtt * 7 + rtt) / 8;
         self.newest_acknowledged = self.newest_acknowledged.max(sent);
         self.packets.0 += on_wire.div_ceil(packet) as u64;
-        signals.push(Signal::Acked(Acked { at: now, sent, bytes: on_wire as f64 }));
+        events.push(LaneEvent::Acked(Acked { at: now, sent, bytes: on_wire as f64 }));
     }
 
-    fn arrived(&mut self, index: usize, len: usize, now: Instant, signals: &mut Vec<Signal>) -> Result<(), String> {
+    fn arrived(&mut self, index: usize, len: usize, now: Instant, events: &mut Vec<LaneEvent>) -> Result<(), String> {
         let pair = &mut self.pairs[index];
         let arrival = pair.read(len)?;
         self.last_heard = now;
@@ -113,12 +113,12 @@ impl RdmaLane {
         }
         match arrival {
             Arrival::Part => {}
-            Arrival::Frame(frame) => signals.push(decode(frame)),
+            Arrival::Frame(frame) => events.push(decode(frame)),
             Arrival::Receipt(receipt) => {
                 for mut entry in receipt.chunks_exact(RECEIPT_ENTRY) {
                     let (serial, count) = (entry.get_u16(), entry.get_u32());
                     if let Some(pair) = self.pairs.iter_mut().find(|pair| pair.serial as u16 == serial) {
-                        signals.extend(pair.receipt(count).map(Signal::Delivered));
+                        events.extend(pair.receipt(count).map(LaneEvent::Delivered));
                     }
                 }
             }
@@ -127,29 +127,28 @@ impl RdmaLane {
     }
 
     /// Gives the others a copy of what waits on a stalled pair.
-    fn rescue(&mut self) {
+    fn duplicate_stalled_frames(&mut self) {
         let horizon = self.stall_horizon();
         let pairs = self.pairs.iter_mut().filter(|pair| pair.waits_since_before(horizon));
         let mut copies = Vec::new();
-        for carried in pairs.flat_map(|pair| &mut pair.frames).filter(|carried| !carried.rescued) {
-            carried.rescued = true;
-            copies.push(carried.frame.clone());
+        for unread in pairs.flat_map(|pair| &mut pair.frames).filter(|unread| !unread.duplicated) {
+            unread.duplicated = true;
+            copies.push(unread.frame.clone());
         }
         copies.into_iter().for_each(|frame| self.requeue(frame));
     }
 
-    fn expire(&mut self, now: Instant, signals: &mut Vec<Signal>) {
-        let patience = PATIENCE + 4 * self.rtt;
-        while let Some(index) = self.pairs.iter().position(|it| it.state != State::Ready && now > it.opened + patience)
-        {
+    fn expire(&mut self, now: Instant, events: &mut Vec<LaneEvent>) {
+        let timeout = PEER_TIMEOUT + 4 * self.rtt;
+        while let Some(index) = self.pairs.iter().position(|it| it.state != State::Ready && now > it.opened + timeout) {
             self.fail(index, if self.pairs[index].state == State::Offered { UNANSWERED } else { SILENT }.into());
         }
         // A device goes on acknowledging for a process that has stopped.
-        if self.connected && now > self.last_heard + patience {
+        if self.connected && now > self.last_heard + timeout {
             self.fault = Some("the peer has stopped writing".into());
-            signals.push(Signal::Closed);
+            events.push(LaneEvent::Closed);
         } else if self.pairs.is_empty() {
-            signals.push(Signal::Closed);
+            events.push(LaneEvent::Closed);
         }
     }
 }

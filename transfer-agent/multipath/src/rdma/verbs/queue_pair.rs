@@ -25,7 +25,7 @@ use sideway::ibverbs::{
     },
 };
 
-use super::{Guarded, MTUS, RECEIVE, VerbsPort, explain};
+use super::{CatchDropPanic, MTUS, RECEIVE, VerbsPort, explain};
 use crate::rdma::fabric::{DEPTH, PairAddress, QueuePair, Route};
 
 /// Seven would mean for ever.
@@ -84,7 +84,7 @@ impl Buffer {
 
 /// The queue pair is dropped first, which stops the device from using the buffers.
 pub(super) struct VerbsPair {
-    queue: Guarded<BasicQueuePair>,
+    queue: CatchDropPanic<BasicQueuePair>,
     ring: Buffer,
     staging: Buffer,
     serial: u32,
@@ -103,19 +103,19 @@ impl VerbsPair {
         builder.setup_send_cq(Arc::clone(&port.queue)).setup_recv_cq(Arc::clone(&port.queue));
         let queue = builder.setup_max_send_wr(DEPTH as u32).setup_max_recv_wr(DEPTH as u32).build().map_err(explain)?;
         let mut pair = Self {
-            queue: Guarded::new(queue),
+            queue: CatchDropPanic::new(queue),
             ring,
             staging,
             serial,
-            port: port.place.port,
-            gid_index: port.place.gid_index,
+            port: port.info.port,
+            gid_index: port.info.gid_index,
             first_packet: rand::random_range(0..PACKET_NUMBERS),
             peer: None,
         };
         let mut init = QueuePairAttribute::new();
         init.setup_state(QueuePairState::Init).setup_pkey_index(0).setup_port(pair.port);
         pair.queue.modify(init.setup_access_flags(AccessFlags::RemoteWrite)).map_err(explain)?;
-        (0..DEPTH).try_for_each(|_| pair.expect())?;
+        (0..DEPTH).try_for_each(|_| pair.post_receive())?;
         Ok(pair)
     }
 }
@@ -192,7 +192,7 @@ impl QueuePair for VerbsPair {
         }
     }
 
-    fn expect(&mut self) -> Result<(), String> {
+    fn post_receive(&mut self) -> Result<(), String> {
         let mut post = self.queue.start_post_recv();
         post.construct_wr(RECEIVE | u64::from(self.serial));
         post.post().map_err(explain)

@@ -42,16 +42,17 @@ impl Ends {
         pairs
     }
 
-    fn rings(&self, side: usize, seconds: i64) -> bool {
-        let doorbell = self.ports[side].doorbell().unwrap();
-        poll(&mut [PollFd::new(&doorbell, PollFlags::IN)], Some(&Timespec { tv_sec: seconds, tv_nsec: 0 })) == Ok(1)
+    fn has_event(&self, side: usize, seconds: i64) -> bool {
+        let completion_fd = self.ports[side].completion_fd().unwrap();
+        poll(&mut [PollFd::new(&completion_fd, PollFlags::IN)], Some(&Timespec { tv_sec: seconds, tv_nsec: 0 }))
+            == Ok(1)
     }
 
-    /// Sleeps on the doorbell, as the driver does.
+    /// Sleeps on the completion channel, as the driver does.
     fn next(&mut self, side: usize) -> Outcome {
         let mut completions = Vec::new();
         while completions.is_empty() {
-            assert!(self.rings(side, 60), "nothing completed");
+            assert!(self.has_event(side, 60), "nothing completed");
             self.ports[side].rearm().unwrap();
             self.ports[side].poll(&mut completions).unwrap();
         }
@@ -82,13 +83,13 @@ fn a_device_and_gid_are_found_by_address() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn a_write_rings_both_doorbells_which_are_otherwise_silent() {
+fn a_write_signals_both_completion_channels_which_are_otherwise_silent() {
     let mut ends = Ends::new();
     let [mut writer, reader] = ends.connect(|address| address);
-    assert!(!ends.rings(0, 0) && !ends.rings(1, 0));
+    assert!(!ends.has_event(0, 0) && !ends.has_event(1, 0));
     assert!(matches!((ends.write(&mut *writer), ends.next(1)), (Outcome::Written, Outcome::Arrived(3000))));
     assert_eq!(bytes_written(&*reader), 3000);
-    assert!(!ends.rings(0, 0) && !ends.rings(1, 0));
+    assert!(!ends.has_event(0, 0) && !ends.has_event(1, 0));
 }
 
 #[test]
