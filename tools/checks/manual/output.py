@@ -13,6 +13,7 @@ VARYING = re.compile(
             r"\b\d{4}-\d\d(?:-\d\d)?(?:[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z| ?[+-]\d\d:\d\d)?)?",  # a date
             r"\b\d\d:\d\d:\d\d(?:\.\d+)?",  # a time
             r"\b127\.\d+\.\d+\.\d+(?::\d+)?",  # the demo picks its addresses and ports at random
+            r"\b\d+\.\d% +(?:\d+|-)(?= )",  # a path's loss, and the MTU that it has found so far
             rf"\b{NUMBER} ?(?:[kKMGTP]?i?(?:bit|B)\b(?:/s)?|%|EUR\b)",  # a size, a rate, a share or a price
             rf"\b(?:{NUMBER}(?:ms|us|[dhms]))+\b",  # a duration
             r"\b\d{5,}\b",  # a count of bytes or microseconds
@@ -22,18 +23,19 @@ VARYING = re.compile(
         ]
     )
 )
-# Whether these appear depends on how long a command waits. On a terminal, the progress bar has them and then goes.
-PROGRESS = re.compile(
+# Whether these appear depends on how long a command waits, or on whether the binary was built with RDMA.
+INCIDENTAL = re.compile(
     r"(?:scanning|scheduled|running|paused)(?:, at risk)?(?:, late)?: .*"
-    r"|\d\d:\d\d:\d\d\.\d+ (?:path_changed|rate_changed|replanned|at_risk|on_track): .*"
+    r"|\d\d:\d\d:\d\d\.\d+ (?:path_changed|rate_changed|replanned|at_risk|on_track|controller_failed): .*"
+    r"|no rdma  .*"
 )
-TOKEN = re.compile(r"\beyJ[\w.-]{20,}")
+TOKEN = re.compile(r"\beyJ[\w.-]{20,}|(?<=#/link/)\S+")
 
 
 def as_shown(raw: str, home: str) -> list[str]:
     """Output as a page has it: without colours, progress, this machine's paths or whole tokens."""
     text = TOKEN.sub("…", re.sub(r"\x1b\[[\d;]*[a-zA-Z]", "", raw)).replace(home, "~")
-    return [line.rstrip() for line in text.rstrip().splitlines() if not PROGRESS.fullmatch(line)]
+    return [line.rstrip() for line in text.rstrip().splitlines() if not INCIDENTAL.fullmatch(line)]
 
 
 def masked(line: str) -> str:
