@@ -1,4 +1,7 @@
 //! The WebSocket that the agent keeps open to its broker.
+//!
+//! Nothing is queued while it is down. Jobs repeat their reports, and the broker sends all grants again when it is
+//! back.
 
 use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
 

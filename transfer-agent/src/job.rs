@@ -1,14 +1,17 @@
 //! One attempt at the work of one grant.
+//!
+//! A job owns its session, and the copy or the services on it. It stores nothing: what outlasts a crash is in the
+//! copy's journal.
 
 mod copy_thread;
 mod paths;
 mod reporter;
 
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use spanlease_live::Services;
 use spanlease_model::problem::{Code, Failure};
-use spanlease_multipath::Session;
+use spanlease_multipath::{Channel, Session};
 use spanlease_protocol::{
     grant::{Grant, Side, Work},
     message::{Report, Stage},
@@ -96,10 +99,16 @@ impl Job {
         Session::start(&self.agent.identity.credentials, self.peer(), &self.label, self.agent.rdma.clone())
     }
 
+    /// `None` if the grant has nothing to copy.
+    fn start_copy(&self, channel: Channel, attempt_lock: AttemptLock) -> io::Result<Option<CopyThread>> {
+        let grant = self.grants.borrow().clone();
+        CopyThread::start(self.agent.copies.clone(), grant, self.side, channel, attempt_lock)
+    }
+
     /// A copy or a probe, on a session of its own.
     async fn copy(&mut self, attempt_lock: AttemptLock) -> anyhow::Result<()> {
         let session = self.start_session()?;
-        let thread = CopyThread::start(self, session.first_channel(), attempt_lock)?;
+        let thread = self.start_copy(session.first_channel(), attempt_lock)?;
         self.run_session(&session, thread.as_ref().map_or(Activity::Probing, Activity::Copying)).await;
         // The session ends before the copy, so that the peer hears why from the broker, and not as a broken channel.
         Ok(session.stop().await?)
@@ -115,7 +124,7 @@ impl Job {
                 changed = self.grants.changed() => if changed.is_err() { return Ok(()) },
             }
         };
-        let thread = CopyThread::start(self, channel, attempt_lock)?;
+        let thread = self.start_copy(channel, attempt_lock)?;
         self.run_session(&session, thread.as_ref().map_or(Activity::Probing, Activity::Copying)).await;
         anyhow::ensure!(self.grants.has_changed().is_err(), "its reservation's session has ended");
         Ok(())
@@ -140,7 +149,10 @@ impl Job {
     /// Keeps the session at the granted rates, and reports. Returns when the grant is withdrawn or the session breaks.
     async fn run_session(&mut self, session: &Session, mut activity: Activity<'_>) {
         let mut status = session.status();
-        let mut paths = self.grants.borrow().carrier.is_none().then(|| PathUpdater::new(self, session));
+        let mut paths = {
+            let grant = self.grants.borrow();
+            grant.carrier.is_none().then(|| PathUpdater::new(&self.agent, &grant, self.side, session))
+        };
         loop {
             let grant = self.grants.borrow_and_update().clone();
             let lasts = match &mut paths {

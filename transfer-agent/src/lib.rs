@@ -6,8 +6,8 @@
 //! multipath, storage  <-  copy, live  <-  agent
 //! ```
 //!
-//! It owns the agent's directory, with its key (`agent.json`) and its reservations' grants (`grants.json`). A crash loses
-//! the jobs, which the broker starts again as new attempts.
+//! It owns the agent's directory, with its key (`agent.json`) and its reservations' grants (`grants.json`). A crash
+//! loses the jobs, which the broker starts again as new attempts.
 
 mod agent;
 mod broker_connection;
@@ -35,7 +35,7 @@ use std::sync::Arc;
 use spanlease_multipath::Rdma;
 use spanlease_storage::Storage;
 
-use self::{agent::Agent, feedback::Feedback, identity::Identity, supervisor::Supervisor};
+use self::{agent::Agent, identity::Identity, supervisor::Supervisor};
 pub use spanlease_storage::write_private;
 
 pub use self::{
@@ -49,7 +49,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> anyhow::Resu
     let rdma = Rdma::new(config.transport, config.rdma_plaintext.clone())?;
     let lock = identity::lock(&config.dir)?;
     let storage = Storage::open(config.root.as_deref(), config.read_only, &config.dir).await?;
-    let feedback = Feedback::start(&config)?;
+    let feedback = feedback::start(&config)?;
     let identity = tokio::select! {
         identity = Identity::load_or_enrol(&config) => identity?,
         () = &mut stop => return Ok(()),

@@ -1,4 +1,4 @@
-//! How the agent is doing, for monitoring.
+//! The agent's counters, for monitoring. They start from zero with the process.
 
 use std::{collections::HashMap, sync::Arc};
 

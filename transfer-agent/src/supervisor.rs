@@ -1,4 +1,7 @@
 //! Keeps one job running for each valid grant, and no other.
+//!
+//! It owns the jobs, and the newest version of each grant. After a crash, reservations start again from `grants.json`,
+//! and copies wait for the broker to begin their next attempt.
 
 mod grant_cache;
 

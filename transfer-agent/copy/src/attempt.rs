@@ -91,7 +91,7 @@ impl Attempt {
     }
 
     /// A mirror would take what has yet to arrive, or has just arrived, for something to delete.
-    pub(crate) fn guard_mirror(&self, tree: &dyn Tree) {
+    pub(crate) fn avoid_other_writers(&self, tree: &dyn Tree) {
         if self.terms.options.delete && !self.terms.dry_run && !self.terms.verify {
             tree.avoid_other_writers(self.task);
         }
@@ -144,7 +144,7 @@ impl Attempt {
     /// For an error that stops the whole copy.
     pub(crate) fn destination_error(&self, error: &io::Error, tree: Option<&dyn Tree>) -> CopyError {
         match tree.and_then(|tree| self.check_fatal(error, tree).err()) {
-            Some(stop) => stop,
+            Some(fatal) => fatal,
             None if self.unavailable_reason().is_some() => CopyError::Blocked(BlockReason::StorageLost),
             None => failure(format_args!("destination {}", inert(self.to.to_string())), error).into(),
         }

@@ -1,6 +1,9 @@
 //! Makes verified bytes durable, a batch at a time: sync, write the journal, rename, sync the directories, and count.
 //!
 //! Just before each rename it looks at what has the name now, and judges again if that is not what the scan saw.
+//!
+//! It owns the order of those steps. A crash between any two loses at most the batch, and never a file that has been
+//! counted.
 
 use std::{
     collections::BTreeSet,
@@ -37,8 +40,8 @@ const LINGER: Duration = Duration::from_millis(1);
 /// Further files whose names have been taken since the scan fail.
 const MAX_NAME_CONFLICTS: usize = 20_000;
 
-/// A staged file, and the first error that it met. A sync that has failed may succeed the next time with its data lost, so
-/// after an error nothing more is believed of it.
+/// A staged file, and the first error that it met. A sync that has failed may succeed the next time with its data lost,
+/// so after an error nothing more is believed of it.
 pub(crate) struct ReceivedFile {
     pub(crate) staged: Arc<dyn StagedFile>,
     pub(crate) error: OnceLock<io::Error>,

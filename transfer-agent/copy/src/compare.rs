@@ -29,8 +29,8 @@ use crate::{
 const BATCH: usize = 128;
 
 /// What the destination has at an item's path, with its hash if the comparison needs that.
-type There = Option<(Entry, Option<Hash>)>;
-type Found = io::Result<There>;
+type Existing = Option<(Entry, Option<Hash>)>;
+type Found = io::Result<Existing>;
 
 pub(crate) struct Comparison<'a, 'p> {
     attempt: &'a Attempt,
@@ -100,7 +100,7 @@ impl<'a, 'p> Comparison<'a, 'p> {
     }
 
     /// What was found, or why the entry cannot go there.
-    fn check_path(&mut self, entry: &Entry, found: Found) -> io::Result<Result<There, String>> {
+    fn check_path(&mut self, entry: &Entry, found: Found) -> io::Result<Result<Existing, String>> {
         let tree = self.destination.tree();
         self.blocked_directory.take_if(|(directory, _)| !entry.path.is_below(directory));
         Ok(match (&self.blocked_directory, found) {
@@ -201,7 +201,7 @@ impl<'a, 'p> Comparison<'a, 'p> {
         index: u64,
         entry: Entry,
         hash: Option<Hash>,
-        existing: There,
+        existing: Existing,
         path_history: PathHistory,
     ) -> Candidate {
         let (compare, is_file_system) = (self.attempt.compare_by(), self.destination.tree().is_file_system());

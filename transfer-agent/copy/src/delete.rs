@@ -1,4 +1,5 @@
-//! Deletes the extraneous files, last of all. Each deletion is in the journal before it is made, so that a crash hides none.
+//! Deletes the extraneous files, last of all. Each deletion is in the journal before it is made, so that a crash hides
+//! none.
 
 use std::io;
 

@@ -33,8 +33,8 @@ pub(crate) enum BlockReason {
 
 /// Lets a [`CopyError`] pass through code that knows only I/O errors.
 impl From<CopyError> for io::Error {
-    fn from(stop: CopyError) -> Self {
-        Self::other(stop)
+    fn from(cause: CopyError) -> Self {
+        Self::other(cause)
     }
 }
 

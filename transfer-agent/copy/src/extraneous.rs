@@ -1,4 +1,4 @@
-//! What the destination has and the source lacks. It is found during the scan.
+//! Finds, during the scan, what the destination has and the source lacks. A mirror deletes these entries.
 
 use std::{collections::BTreeMap, io};
 
@@ -21,7 +21,8 @@ pub(crate) fn whole_transfer() -> Entry {
 }
 
 /// Storage that ignores letter case, or how an accent is spelt, may list a source's file under another name. That looks
-/// like an extraneous file, and deleting it would delete the copy. `unseen` are the source's paths that the walk did not show.
+/// like an extraneous file, and deleting it would delete the copy. `unseen` are the source's paths that the walk did
+/// not show.
 fn fail_respelled(
     tree: &dyn Tree,
     unseen: &SpillFile<TreePath>,

@@ -1,4 +1,4 @@
-//! What is done once, when every pair has stored its files.
+//! What is done once, when every pair has stored its files: directories get their modes and times.
 
 use std::io;
 

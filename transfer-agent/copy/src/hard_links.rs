@@ -33,7 +33,7 @@ struct Sent {
 /// The names of one file of the source.
 type Names = Vec<Candidate>;
 
-fn inode_there(name: &Candidate) -> Option<(u64, u64)> {
+fn existing_inode(name: &Candidate) -> Option<(u64, u64)> {
     name.existing.as_ref().map(|existing| (existing.file_id.device, existing.file_id.inode))
 }
 
@@ -44,8 +44,8 @@ fn heap(candidate: &Candidate) -> usize {
 
 fn decisions(planner: &Planner<'_, '_>, names: &Names) -> Vec<Decision> {
     let mut counts = HashMap::<_, u64>::new();
-    names.iter().for_each(|name| *counts.entry(inode_there(name)).or_default() += 1);
-    names.iter().map(|name| planner.decide(name, counts[&inode_there(name)])).collect()
+    names.iter().for_each(|name| *counts.entry(existing_inode(name)).or_default() += 1);
+    names.iter().map(|name| planner.decide(name, counts[&existing_inode(name)])).collect()
 }
 
 /// Whether what is there ends up as the source has it, so that a new name for it would be right.
@@ -72,7 +72,7 @@ fn compare_contents(planner: &mut Planner<'_, '_>, files: &mut [Names], chosen: 
     let own = BatchRunner::default().map(&asked, |&file| {
         let mut known = HashMap::new();
         let hash = |name: &Candidate| {
-            *known.entry(inode_there(name)).or_insert_with(|| hash_file(attempt, tree, &name.entry.path).ok())
+            *known.entry(existing_inode(name)).or_insert_with(|| hash_file(attempt, tree, &name.entry.path).ok())
         };
         chosen[file].iter().map(|&name| &files[file][name]).map(hash).collect::<Vec<_>>()
     });
@@ -99,8 +99,8 @@ fn plan(planner: &mut Planner<'_, '_>, names: Names, sent: &mut ExternalSorter<S
     for (name, decision) in names.into_iter().zip(decisions) {
         let was_sent = std::mem::take(&mut is_first);
         match (decision, &link_target) {
-            (Decision::Touch(row), _) if !touched.contains(&inode_there(&name)) => {
-                touched.push(inode_there(&name));
+            (Decision::Touch(row), _) if !touched.contains(&existing_inode(&name)) => {
+                touched.push(existing_inode(&name));
                 planner.touch(name, row)?;
             }
             (Decision::Keep(row) | Decision::Touch(row), _) => planner.keep(&name, &row, was_sent)?,

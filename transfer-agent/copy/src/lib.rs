@@ -4,6 +4,12 @@
 //! admitted, the source sends those. The destination stages each, checks its BLAKE3 hash, syncs it, writes it in the
 //! journal, renames it, syncs its directory, and only then counts it. Deletions and directories' modes come last.
 //!
+//! ```text
+//! run -> send       select, partition, checksum, listing
+//!     -> receive    compare -> plan -> write -> commit -> delete -> finalize
+//! ```
+//!
+//! It owns what is in a transfer's journal, and the reports and staging records in the agent's directory.
 //! A crash loses at most the 64 MiB that were staged and not yet in the journal. The next attempt lists and compares
 //! again, and learns from the journal what the transfer has stored so far.
 

@@ -52,7 +52,8 @@ pub(crate) fn collision_message(first: &TreePath) -> String {
     format!("the destination takes it for the source's {}; rename one of them", inert(&first.0))
 }
 
-/// Takes what a destination has under the source's names, in order. Each entry of an open directory costs about 40 bytes.
+/// Takes what a destination has under the source's names, in order. Each entry of an open directory costs about 40
+/// bytes.
 pub(crate) struct CollisionDetector {
     hasher: RandomState,
     paths: SpillWriter<TreePath>,

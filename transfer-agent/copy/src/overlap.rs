@@ -87,7 +87,7 @@ impl<'a> OverlapCheck<'a> {
         Ok(())
     }
 
-    /// For each directory of the destination in which something may be replaced or, if it is `is_extraneous`, deleted.
+    /// For each directory of the destination in which something may be replaced or, if it `is_extraneous`, deleted.
     pub(crate) fn check_destination(
         &self,
         directory: &Entry,

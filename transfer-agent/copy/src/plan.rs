@@ -1,4 +1,7 @@
-//! Decides what happens to each file, and what space that takes. The plan is on disk, since it may have a step for each.
+//! Decides what happens to each file, and what space that takes. The plan is on disk, since it may have a step for
+//! each.
+//!
+//! A crash loses the plan, and the next attempt makes another.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -58,13 +61,14 @@ pub(crate) struct PlannedFile {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Step {
-    /// A link target is what its file's other names will be linked to. `weight` is what the file is expected to send.
+    /// With `link_target`, other names will be linked to this file. `bytes_to_send` is what the file is expected to
+    /// send.
     File {
         index: u64,
         planned: PlannedFile,
         staged: Option<Box<Checkpoint>>,
         link_target: bool,
-        weight: u64,
+        bytes_to_send: u64,
     },
     Symlink(PlannedFile),
     /// Only its mode, time or metadata differ.
@@ -98,8 +102,8 @@ pub(crate) struct Plan {
     pub(crate) directories: SpillFile<Entry>,
     /// Every path that the source has, and whether it is a directory.
     pub(crate) paths: SpillFile<(TreePath, bool)>,
-    /// For the destination's own directory and each other file system below it: the free space that the copy needs there
-    /// at its fullest.
+    /// For the destination's own directory and each other file system below it: the free space that the copy needs
+    /// there at its fullest.
     pub(crate) space: Vec<(TreePath, u64)>,
     /// The handles of the earlier attempts' staged files that some pair may go on from.
     pub(crate) staged_handles: HashSet<String>,
@@ -195,8 +199,8 @@ impl<'a, 'p> Planner<'a, 'p> {
     /// If it is an earlier attempt's copy, `was_sent` is false for a link.
     pub(crate) fn keep(&mut self, candidate: &Candidate, row: &ReportRow, was_sent: bool) -> io::Result<()> {
         if row.outcome == Outcome::Copied {
-            let weight = if was_sent { self.weight(&candidate.entry) } else { 0 };
-            self.need(weight, weight);
+            let bytes_to_send = if was_sent { self.bytes_to_send(&candidate.entry) } else { 0 };
+            self.need(bytes_to_send, bytes_to_send);
         }
         self.results.record(row)
     }
@@ -240,8 +244,8 @@ impl<'a, 'p> Planner<'a, 'p> {
             Some((self.destination.staged_bytes(&entry.path, &staged.handle, staged.position.offset)?, staged))
         };
         let (taken, staged) = staged.filter(is_resumable).and_then(held).unzip();
-        let weight = self.weight(&entry);
-        self.need(weight, staged.as_ref().map_or(0, |staged| staged.bytes));
+        let bytes_to_send = self.bytes_to_send(&entry);
+        self.need(bytes_to_send, staged.as_ref().map_or(0, |staged| staged.bytes));
         self.keep_staged_file(staged.as_ref());
         self.reserve(&entry, seen.as_ref(), taken.unwrap_or(0));
         if entry.file_kind() == FileKind::Symlink {
@@ -253,7 +257,7 @@ impl<'a, 'p> Planner<'a, 'p> {
             planned: PlannedFile { entry, seen },
             staged: staged.map(Box::new),
             link_target,
-            weight,
+            bytes_to_send,
         })
     }
 
@@ -270,7 +274,7 @@ impl<'a, 'p> Planner<'a, 'p> {
         )
     }
 
-    fn weight(&self, entry: &Entry) -> u64 {
+    fn bytes_to_send(&self, entry: &Entry) -> u64 {
         if self.source_counts_holes { entry.allocated_bytes() } else { entry.size() }
     }
 

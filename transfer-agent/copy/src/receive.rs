@@ -1,4 +1,7 @@
 //! The destination's side of a copy, from the scan to the end.
+//!
+//! It writes nothing but probes until the broker admits the transfer. After a crash the next attempt scans again, and
+//! the journal tells it what is stored already.
 
 use std::{
     io,
@@ -52,7 +55,7 @@ pub(crate) fn receive(attempt: &Attempt) -> Result<(), CopyError> {
         _ => attempt.destination_error(&error, None),
     })?;
     check_permissions(attempt, destination.tree())?;
-    attempt.guard_mirror(destination.tree());
+    attempt.avoid_other_writers(destination.tree());
     if terms.found_before.is_some() && !terms.verify {
         // The agent that staged before may never come back to clean up.
         attempt.context.staging_registry.register(&copy_target)?;

@@ -5,8 +5,8 @@
 //! reports/chunk-HASH           the rows of some unchanged files
 //! ```
 //!
-//! Where a chunk ends depends only on the paths, so repeated runs share nearly all their chunks. A chunk is dated by the
-//! last report that has it, and so outlasts them all.
+//! Where a chunk ends depends only on the paths, so repeated runs share nearly all their chunks. A chunk is dated by
+//! the last report that has it, and so outlasts them all.
 
 use std::{
     fs::{self, File},
@@ -156,8 +156,8 @@ fn described(row: ReportRow) -> FileResult {
     }
 }
 
-/// A page of what a pair's last attempt on this agent has recorded. The cursor is the offset of a record, and how many of
-/// that record's rows have been seen.
+/// A page of what a pair's last attempt on this agent has recorded. The cursor is the offset of a record, and how many
+/// of that record's rows have been seen.
 pub fn report_page(
     state: &Path,
     (task, pair): (Uuid, u8),

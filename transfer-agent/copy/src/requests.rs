@@ -1,5 +1,5 @@
-//! Which of the listing's items the destination wants, and what it asks about them: how it says so, and how the source
-//! reads that.
+//! The destination's requests for files, hashes and probes: how it writes them, and how the source reads and answers
+//! them.
 
 use std::{io, sync::Arc};
 

@@ -1,4 +1,7 @@
 //! Counts each file's result, and writes it into this attempt's report.
+//!
+//! It owns the open report, which is synced before the broker hears of an end. A crash can lose its last rows, and the
+//! next attempt recovers those for copies and deletions from the journal.
 
 use std::{
     fs::{self, File},

@@ -37,18 +37,18 @@ pub fn run(attempt: &Attempt) {
     };
     // Otherwise the transfer would hold its bandwidth, and wait for this thread for ever.
     let ended = catch_unwind(AssertUnwindSafe(work));
-    let stop = match ended.unwrap_or_else(|_| Err(io::Error::other("a bug; see the agent's log").into())) {
+    let cause = match ended.unwrap_or_else(|_| Err(io::Error::other("a bug; see the agent's log").into())) {
         Ok(()) => return,
         Err(CopyError::Interrupted(error)) => error.downcast::<CopyError>().unwrap_or_else(CopyError::Interrupted),
-        Err(stop) => stop,
+        Err(cause) => cause,
     };
-    let stop = match stop {
+    let cause = match cause {
         CopyError::Interrupted(error) if is_scratch_error(&error) && is_out_of_space(&error) => {
             CopyError::Blocked(BlockReason::ScratchFull)
         }
-        stop => stop,
+        cause => cause,
     };
-    attempt.progress.set_stage(match stop {
+    attempt.progress.set_stage(match cause {
         CopyError::Interrupted(error) if is_scratch_error(&error) => {
             Stage::Failed(Failure::new(Code::StorageError, error.to_string()))
         }

@@ -1,4 +1,6 @@
 //! The source's side of a copy.
+//!
+//! It only reads, and keeps its listing in spill files. After a crash the next attempt lists again.
 
 use std::{io, sync::Arc, thread};
 
@@ -30,7 +32,7 @@ pub(crate) fn send(attempt: &Attempt) -> Result<(), CopyError> {
         _ => source_error(attempt, &error),
     })?;
     let tree: Arc<dyn Tree> = tree.into();
-    attempt.guard_mirror(&*tree);
+    attempt.avoid_other_writers(&*tree);
     // The destination answers while the listing is still under way, and must never have to wait for that.
     let mut responder = Responder::new(&attempt.channel, tree.clone(), &attempt.context.storage.scratch)?;
     let responding =

@@ -1,6 +1,9 @@
 //! Remembers where transfers have staging, and removes it once the broker says that they have ended.
 //!
 //! A grant that is gone is not reason enough, since another agent may have taken over and be using that staging.
+//!
+//! It owns the `staging-TASK` files in the agent's directory. Each is durable before anything is staged, so a crash
+//! leaves no staging that the agent does not know of.
 
 use std::{
     collections::{HashMap, HashSet},

@@ -1,4 +1,6 @@
 //! Takes files off the stream into staged files, and checks their hashes.
+//!
+//! It owns the bound on what is written and not yet synced, which is all that a crash makes the source send again.
 
 use std::{
     io,
@@ -124,8 +126,8 @@ impl Writer<'_> {
     fn take(&mut self, step: Step) -> Result<(), CopyError> {
         self.attempt.check_cancelled()?;
         match step {
-            Step::File { index, planned, staged, link_target, weight } => {
-                self.take_file(index, planned, staged, (link_target, weight))
+            Step::File { index, planned, staged, link_target, bytes_to_send } => {
+                self.take_file(index, planned, staged, (link_target, bytes_to_send))
             }
             Step::Symlink(planned) => {
                 let EntryKind::Symlink(target) = &planned.entry.kind else { return Err(stopped().into()) };
@@ -179,7 +181,7 @@ impl Writer<'_> {
         expected: u64,
         mut planned: PlannedFile,
         mut earlier: Option<Box<Checkpoint>>,
-        (is_link_target, weight): (bool, u64),
+        (is_link_target, bytes_to_send): (bool, u64),
     ) -> Result<(), CopyError> {
         loop {
             let entry = &planned.entry;
@@ -210,9 +212,9 @@ impl Writer<'_> {
                 continue;
             };
             let Incoming { version: FileVersion { size, attributes, change_id }, received, bytes, .. } = file;
-            self.attempt
-                .progress
-                .update(|tally| tally.needed_bytes = tally.needed_bytes.saturating_sub(weight).saturating_add(bytes));
+            self.attempt.progress.update(|tally| {
+                tally.needed_bytes = tally.needed_bytes.saturating_sub(bytes_to_send).saturating_add(bytes)
+            });
             // If another file has taken this name at the source, the other names never had these bytes.
             let link_target =
                 entry.linked_inode().filter(|inode| is_link_target && inode.number == change_id.0).map(|_| expected);

@@ -1,6 +1,8 @@
 //! Hands each channel that the peer opens to the service or the copy that it is for.
 //!
-//! A channel begins with a stream of its own that holds, in postcard, the name of a line and that line's request.
+//! A channel begins with a stream of its own that holds, in postcard, the name of an acceptor and its request.
+//!
+//! It owns the names that are registered, and the count of a pair's connections.
 
 use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
@@ -18,7 +20,7 @@ use uuid::Uuid;
 const MAX_CONNECTIONS: usize = 1024;
 const HEADER: u8 = 31;
 const MAX_HEADER: usize = 16 << 10;
-/// The peer may have had its grant first. A call waits this long for its line to open here.
+/// The peer may have had its grant first. A channel waits this long for its acceptor here.
 const REGISTERS_WITHIN: Duration = Duration::from_secs(10);
 
 type IncomingChannel = (Channel, Vec<u8>);
@@ -31,7 +33,7 @@ pub(crate) struct Multiplexer {
     unreachable: watch::Sender<bool>,
 }
 
-/// The calls on one line. Dropping it closes the line.
+/// The channels that the peer opens under one name. Dropping it frees the name.
 pub(crate) struct Acceptor {
     multiplexer: Arc<Multiplexer>,
     name: String,
@@ -80,7 +82,7 @@ impl Multiplexer {
         acceptors.ok()?.ok()?.get(&name)?.send((channel, request.into())).ok()
     }
 
-    /// Leave for one more connection, or the reason why there is none.
+    /// A permit for one more connection, or the reason why there is none.
     pub(crate) fn connection_permit(&self) -> Result<OwnedSemaphorePermit, String> {
         let full = |_| format!("a connection was refused, since this end of the pair has {MAX_CONNECTIONS} already");
         self.permits.clone().try_acquire_owned().map_err(full)
@@ -104,7 +106,7 @@ impl Multiplexer {
 }
 
 impl Acceptor {
-    /// A call whose request cannot be read is dropped.
+    /// A channel whose request cannot be read is dropped.
     pub(crate) async fn next<T: DeserializeOwned>(&mut self) -> (Channel, T) {
         loop {
             let Some((channel, request)) = self.incoming.recv().await else { return std::future::pending().await };

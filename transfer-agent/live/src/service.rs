@@ -1,4 +1,4 @@
-//! What every service needs: its line to the peer, its listener, its bounds, and its report.
+//! What every service needs: its channels to the peer, its listener, its bounds, and its report.
 
 use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -169,7 +169,7 @@ impl Service {
         }
     }
 
-    /// Serves each call from the other end of this service. They end when this future is dropped.
+    /// Serves each channel from the other end of this service. They end when this future is dropped.
     pub(crate) async fn accept_each_channel<T: DeserializeOwned, F: Future + Send + 'static>(
         &self,
         serve: impl Fn(Channel, T) -> F,

@@ -1,4 +1,6 @@
 //! Keeps one task running for each forward, share and route in a pair's grant.
+//!
+//! It owns those tasks, and through them every listener and connection. Nothing is stored.
 
 use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
@@ -31,7 +33,7 @@ pub struct Services {
     multiplexer: Arc<Multiplexer>,
     side: Side,
     running: BTreeMap<Uuid, (Arc<Service>, JoinSet<Infallible>)>,
-    /// Takes the peer's calls.
+    /// Accepts the peer's channels.
     accept_task: JoinSet<()>,
     changed: Arc<Notify>,
     reachable_at: Instant,

@@ -2,6 +2,8 @@
 //!
 //! It is a thread and not a task because pacing and heartbeats need timers finer than a millisecond, and must not
 //! wait behind other work.
+//!
+//! It owns the engine and the UDP sockets. When it ends, the lanes close and every reader and writer fails.
 
 use std::{
     collections::BTreeMap,
@@ -30,11 +32,11 @@ const STATUS_EVERY: Duration = Duration::from_millis(100);
 const BATCHES: usize = 8;
 const BATCH_BYTES: usize = 1 << 16;
 
-/// A turn that moves more than this many bytes means that there is load, which is then taken to last a while.
+/// An iteration that moves more than this many bytes means that there is load, which is then taken to last a while.
 const LOAD_ABOVE: usize = 8 << 10;
 const LOAD_LASTS: Duration = Duration::from_millis(3);
-/// Under load, turns begin no more often than this, unless messages would wait for them.
-const TURN_EVERY: Duration = Duration::from_micros(700);
+/// Under load, iterations begin no more often than this, unless messages would wait for them.
+const ITERATION_EVERY: Duration = Duration::from_micros(700);
 
 pub(crate) struct Driver {
     engine: Engine,
@@ -89,7 +91,7 @@ impl Driver {
                 loaded_until = before + LOAD_LASTS;
             }
             if before < loaded_until && moved < BATCHES * BATCH_BYTES / 2 {
-                std::thread::sleep(TURN_EVERY.saturating_sub(before - began));
+                std::thread::sleep(ITERATION_EVERY.saturating_sub(before - began));
             }
             let wake = self.engine.next_wake().min(self.published + STATUS_EVERY);
             let (has_commands, readable) = self.wait(wake.saturating_duration_since(Instant::now()))?;

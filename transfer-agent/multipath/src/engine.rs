@@ -1,4 +1,7 @@
 //! A session as a state machine: datagrams and time go in, and datagrams and [`Output`]s come out.
+//!
+//! It owns the paths, the channel table, and the buffers for sending and reordering. Nothing of that is stored: a peer
+//! that finds this end restarted closes every channel. The modules below this one are parts of the same type.
 
 mod channels;
 mod dialling;
@@ -32,7 +35,8 @@ use crate::{
     },
 };
 
-/// Heartbeats stay fast for this long after the last data. An overload is believed, and a message expected, for as long.
+/// Heartbeats stay fast for this long after the last data. An overload is believed, and a message expected, for as
+/// long.
 const BUSY_FOR: Duration = Duration::from_secs(1);
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 const MIN_WINDOW: f64 = 16e6;
@@ -134,7 +138,8 @@ impl Engine {
         let same = |a: &PathSpec, b: &PathSpec| (a.id, a.local, a.remote, a.dscp) == (b.id, b.local, b.remote, b.dscp);
         let stays = |path: &Path| specs.iter().any(|spec| same(spec, &path.spec));
         if !self.paths.iter().all(stays) {
-            // A closing lane acknowledges all that it has received, which the peer never sends again. So it is read first.
+            // A closing lane acknowledges all that it has received, which the peer never sends again. So it is read
+            // first.
             self.advance(now);
         }
         let mut delivered = Vec::new();

@@ -47,7 +47,8 @@ pub(crate) enum Header {
     Data { stream: StreamId, offset: u64, len: u32, end: Option<End> },
     /// The stream's reader has got this far.
     Consumed { stream: StreamId, offset: u64 },
-    /// The sender of this frame reads no more of the channel. Only the streams in the set `written` will come to an end.
+    /// The sender of this frame reads no more of the channel. Only the streams in the set `written` will come to an
+    /// end.
     Close { channel: ChannelId, written: u64 },
     /// Asks the peer to dial another lane on this path.
     Dial,

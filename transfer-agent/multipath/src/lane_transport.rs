@@ -1,4 +1,4 @@
-//! What a lane runs on, and what it hears from there.
+//! What a lane runs on. The engine reaches a transport's data path only through this enum.
 
 use std::time::{Duration, Instant};
 
@@ -46,7 +46,8 @@ impl LaneTransport {
         either!(self, lane => lane.rtt())
     }
 
-    /// RDMA's round trips are of whole writes, and are read when the thread next runs, so they vary far more than QUIC's.
+    /// RDMA's round trips are of whole writes, and are read when the thread next runs, so they vary far more than
+    /// QUIC's.
     pub(crate) fn jitter(&self) -> Duration {
         self.rdma().map_or(Duration::ZERO, RdmaLane::jitter)
     }

@@ -4,17 +4,17 @@
 //! multipath above QUIC, not the IETF multipath extension: every lane is an ordinary connection on its own 4-tuple,
 //! or a path's RDMA queue pairs.
 //!
-//! ```text
-//! session, channel               the handles that other crates hold
-//! driver, socket, stream_io      the session's thread, and all of its I/O
-//! engine                         the state machine, with no I/O and no clock
-//! path, lane, lane_transport     a granted path, its lanes, and what a lane runs on
-//! quic, rdma                     the transports
-//! streams, scheduler, congestion, liveness, frame    the parts that know no transport
-//! ```
+//! | Modules, from the top down | Hold |
+//! |---|---|
+//! | `session`, `channel` | The handles that other crates use |
+//! | `driver`, `commands`, `socket`, `stream_io` | The session's thread, and its I/O |
+//! | `engine` | The state machine, which has no sockets and no clock |
+//! | `path`, `lane`, `lane_transport` | A granted path, its lanes, and what a lane runs on |
+//! | `quic`, `rdma` | The transports |
+//! | `streams`, `scheduler`, `congestion`, `liveness`, `frame` | The parts that know no transport |
 //!
-//! A session owns its sockets, its queue pairs and the bytes that the peer has yet to acknowledge, all in memory. A crash
-//! loses them, and the peer sees every channel break. Resuming is for whoever uses the channels.
+//! A session owns its sockets, its queue pairs and the bytes that the peer has yet to acknowledge, all in memory. A
+//! crash loses them, and the peer sees every channel break. Resuming is for whoever uses the channels.
 
 // The engine and all that it is made of take the time as an argument.
 #![deny(clippy::disallowed_methods)]

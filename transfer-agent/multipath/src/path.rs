@@ -1,4 +1,6 @@
 //! One granted path: its lanes, and the token bucket that they share.
+//!
+//! It owns the lanes and all that has been measured of the path, which a restart measures again.
 
 mod health;
 mod lane_rates;
@@ -17,8 +19,8 @@ use crate::{
     scheduler::EcmpExplorer,
 };
 
-/// A path that reaches this part of its grant looks no further.
-const ENOUGH: f64 = 0.92;
+/// A path that reaches this part of its grant tries no further lanes.
+const ENOUGH_OF_GRANT: f64 = 0.92;
 /// The part of the grant at which a repaired path starts.
 const RETURN_SHARE: f64 = 0.125;
 /// A peer's new grant can arrive before this agent's. The policer lets that much through.

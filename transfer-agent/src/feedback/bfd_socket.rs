@@ -17,8 +17,8 @@ use spanlease_model::{Name, notification::LinkEvent};
 use spanlease_multipath::NOTICE_LIFETIME;
 
 use super::{
-    Feedback,
     bfd::{LinkStatus, Session},
+    dispatch::Feedback,
 };
 use crate::config::BfdPeer;
 

@@ -2,15 +2,13 @@
 
 use std::{io, sync::Arc, thread};
 
-use spanlease_copy::{Attempt, Permit, Progress};
+use spanlease_copy::{Attempt, CopyContext, Permit, Progress};
 use spanlease_multipath::Channel;
 use spanlease_protocol::{
-    grant::{Grant, Work},
+    grant::{Grant, Side, Work},
     message::Report,
 };
 use tokio::sync::watch;
-
-use super::Job;
 
 /// Held by an attempt's copy thread, so that the next attempt starts only once the last has stopped writing.
 pub(crate) type AttemptLock = Arc<parking_lot::Mutex<()>>;
@@ -24,12 +22,18 @@ pub(super) struct CopyThread {
 
 impl CopyThread {
     /// `None` if the grant has nothing to copy.
-    pub(super) fn start(job: &Job, channel: Channel, attempt_lock: AttemptLock) -> io::Result<Option<Self>> {
-        let Grant { task, attempt: number, work, .. } = job.grants.borrow().clone();
+    pub(super) fn start(
+        context: Arc<CopyContext>,
+        grant: Grant,
+        side: Side,
+        channel: Channel,
+        attempt_lock: AttemptLock,
+    ) -> io::Result<Option<Self>> {
+        let Grant { task, attempt: number, work, .. } = grant;
         let Work::Copy { from, to, terms, .. } = work else { return Ok(None) };
         let (admit, permit) = watch::channel(Permit::default());
         let handle = Self { channel: channel.clone(), admit, progress: Arc::default() };
-        let (context, side, progress) = (job.agent.copies.clone(), job.side, handle.progress.clone());
+        let progress = handle.progress.clone();
         let runtime = tokio::runtime::Handle::current();
         let attempt =
             Attempt { context, runtime, side, task, number, from, to, terms: *terms, channel, permit, progress };

@@ -11,7 +11,6 @@ use spanlease_protocol::{
 };
 use uuid::Uuid;
 
-use super::Job;
 use crate::agent::Agent;
 
 /// While it exists, routers' feedback reaches the session.
@@ -24,10 +23,9 @@ pub(super) struct PathUpdater {
 }
 
 impl PathUpdater {
-    pub(super) fn new(job: &Job, session: &Session) -> Self {
-        let grant = job.grants.borrow();
+    pub(super) fn new(agent: &Arc<Agent>, grant: &Grant, side: Side, session: &Session) -> Self {
         let live = matches!(grant.work, Work::Live { .. });
-        Self { agent: job.agent.clone(), session: session.clone(), grant: grant.id, side: job.side, live }
+        Self { agent: agent.clone(), session: session.clone(), grant: grant.id, side, live }
     }
 
     /// Returns how long these rates hold.

@@ -1,4 +1,4 @@
-//! Decides when the broker hears how an attempt stands.
+//! Decides when an attempt's report goes to the broker.
 
 use std::time::{Duration, Instant};
 

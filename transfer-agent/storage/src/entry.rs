@@ -16,6 +16,7 @@ pub const MAX_DEPTH: usize = 100;
 pub struct TreePath(#[serde(with = "serde_bytes")] pub Vec<u8>);
 
 impl Ord for TreePath {
+    #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
         let rank = |byte: u8| if byte == b'/' { 0 } else { u16::from(byte) + 1 };
         let differing = self.iter().zip(other.iter()).find(|(a, b)| a != b);
@@ -24,6 +25,7 @@ impl Ord for TreePath {
 }
 
 impl PartialOrd for TreePath {
+    #[inline]
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
@@ -32,6 +34,7 @@ impl PartialOrd for TreePath {
 impl Deref for TreePath {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
         &self.0
     }
@@ -43,6 +46,7 @@ impl TreePath {
     }
 
     /// Its directory's path, and its name.
+    #[inline]
     pub fn split(&self) -> (&[u8], &[u8]) {
         self.iter().rposition(|&byte| byte == b'/').map_or((&[], self), |at| (&self[..at], &self[at + 1..]))
     }
@@ -60,6 +64,7 @@ impl TreePath {
         (0..self.len()).filter(|&at| self[at] == b'/').map(|at| Self(self[..at].into()))
     }
 
+    #[inline]
     pub fn is_below(&self, directory: &Self) -> bool {
         self.strip_prefix(&**directory).is_some_and(|rest| directory.is_empty() || rest.starts_with(b"/"))
     }
@@ -99,6 +104,7 @@ impl Attributes {
     }
 
     /// Set-user-id and set-group-id are dropped, since the copy belongs to the agent's user.
+    #[inline]
     pub fn file_mode(&self) -> u32 {
         self.mode & 0o1777
     }
@@ -169,20 +175,24 @@ impl Entry {
         Self::bare(path, EntryKind::Unreadable(reason.to_string().chars().take(1024).collect()))
     }
 
+    #[inline]
     pub fn is_directory(&self) -> bool {
         matches!(self.kind, EntryKind::Directory | EntryKind::Prefix)
     }
 
+    #[inline]
     pub fn size(&self) -> u64 {
         if let EntryKind::File { size, .. } = self.kind { size } else { 0 }
     }
 
     /// The bytes that it takes in its storage.
+    #[inline]
     pub fn allocated_bytes(&self) -> u64 {
         if let EntryKind::File { size, holes, .. } = self.kind { size.saturating_sub(holes) } else { 0 }
     }
 
     /// Set for a file that has other names too.
+    #[inline]
     pub fn linked_inode(&self) -> Option<Inode> {
         if let EntryKind::File { linked, .. } = self.kind { linked } else { None }
     }
@@ -202,6 +212,7 @@ impl Entry {
                 == (earlier.file_kind(), earlier.size(), earlier.attributes)
     }
 
+    #[inline]
     pub fn file_kind(&self) -> FileKind {
         match self.kind {
             EntryKind::Directory | EntryKind::Prefix => FileKind::Directory,

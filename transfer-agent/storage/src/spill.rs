@@ -1,6 +1,7 @@
 //! Sequences that are too long for memory: kept in order in a file, or sorted through one.
 //!
-//! An item is framed as its length in 32 big-endian bits, and then postcard.
+//! The files have no names, so a crash leaves nothing behind. An item is framed as its length in 32 big-endian bits,
+//! and then postcard. Journals, reports and the wire use the same frames.
 
 use std::{
     cmp::Reverse,
@@ -134,6 +135,7 @@ struct FileRange {
 }
 
 impl Read for FileRange {
+    #[inline]
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let most = (self.left.end - self.left.start).min(out.len() as u64) as usize;
         let read = self.file.read_at(&mut out[..most], self.left.start)?;

@@ -62,8 +62,8 @@ pub trait Tree: Send + Sync {
     /// The outer error is the visitor's, and the inner one means that this directory's own listing is incomplete.
     fn walk(&self, directory: &TreePath, visit: Visitor<'_>) -> io::Result<io::Result<()>>;
 
-    /// From now on, a walk cannot list a directory in which another transfer is writing. The broker keeps transfers apart
-    /// by their paths, and so cannot see two that meet through a link or through two endpoints.
+    /// From now on, a walk cannot list a directory in which another transfer is writing. The broker keeps transfers
+    /// apart by their paths, and so cannot see two that meet through a link or through two endpoints.
     fn avoid_other_writers(&self, _: Uuid) {}
 
     /// An object store finds no directories this way.
@@ -200,7 +200,7 @@ pub trait Destination: Send + Sync {
 pub trait Staging: Send + Sync {
     fn tree(&self) -> &dyn Tree;
 
-    /// Makes this pair's work directory, which has to be there for any staged file or note.
+    /// Makes this pair's work directory, which has to be there for any staged file or journal record.
     fn create_work_dir(&self) -> io::Result<()>;
 
     /// Whether another pair of this attempt has made its work directory.

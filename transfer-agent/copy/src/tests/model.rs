@@ -1,7 +1,7 @@
 //! Random trees, options and edits, against a naive model of what a copy may and must do.
 //!
-//! Each case is a copy with edits to both sides after its scan, a dry run, the same copy undisturbed, and that once more.
-//! `MODEL_CASES` is the number of cases for each pair of storages, and `MODEL_SEED` that of the first.
+//! Each case is a copy with edits to both sides after its scan, a dry run, the same copy undisturbed, and that once
+//! more. `MODEL_CASES` is the number of cases for each pair of storages, and `MODEL_SEED` that of the first.
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use spanlease_model::{
@@ -174,7 +174,8 @@ impl Case<'_> {
             let (expected, result, there) =
                 (self.outcome(name, node, before), ended.rows[&name.bytes()].result, before.get(name));
             if expected == Outcome::Unchanged && there.is_some_and(|there| there.looks() != node.looks()) && is_mended {
-                // It is sent again if its mode cannot be changed alone, or if reading it for a link has shown that it differs.
+                // It is sent again if its mode cannot be changed alone, or if reading it for a link has shown that it
+                // differs.
                 let is_protected = self.terms.add_only || there.is_some_and(|there| self.is_skipped(node, there));
                 // An object is not sent again for its time alone.
                 let is_right =

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use spanlease_multipath::{StreamReader, StreamWriter};
 use spanlease_storage::write_frame;
 
-/// From the source: an [`Reply`], and then a file's bytes or batches of [`Entry`].
+/// From the source: a [`Reply`], and then a file's bytes or batches of [`Entry`].
 pub(super) const REPLIES: u8 = 0;
 /// To the source: records that each hold the offset up to which the file is now wanted.
 pub(super) const MORE: u8 = 0;

@@ -1,7 +1,7 @@
 //! Tells random loss from congestion: it goes on as before at a rate below what the path has delivered.
 //!
-//! Both sides of that comparison are samples of many losses. The round that set off a cut will not do for one, since on a
-//! narrow or short path it has few packets, and was singled out for its bad luck.
+//! Both sides of that comparison are samples of many losses. The round that set off a cut will not do for one, since on
+//! a narrow or short path it has few packets, and was singled out for its bad luck.
 
 /// Two samples of the same loss then differ by a factor of two about once in thirty times.
 const SAMPLE_LOSSES: f64 = 20.0;

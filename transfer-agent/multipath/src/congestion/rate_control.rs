@@ -21,7 +21,7 @@ const BUSY_QUEUE_ALLOWED: Duration = Duration::from_millis(15);
 /// Loss below this is never taken for congestion.
 const LOSS_ALLOWED: f64 = 0.02;
 /// Loss above this is never taken for random loss.
-const BREAKER_LOSS: f64 = 0.25;
+const CIRCUIT_BREAKER_LOSS: f64 = 0.25;
 const FIRST_STEP: f64 = 0.02;
 /// The largest step while near a capacity that was met before.
 const NEAR_STEP: f64 = 0.08;
@@ -101,7 +101,7 @@ struct RoundResult {
 struct Draining {
     limit_before: Option<f64>,
     queue: Duration,
-    unrelieved: u32,
+    rounds_without_effect: u32,
 }
 
 #[derive(Debug)]
@@ -110,7 +110,8 @@ pub(crate) struct RateControl {
     limit: Option<f64>,
     /// What the lane delivered when it last met congestion.
     capacity: f64,
-    /// Where to stay once the queue has drained: at that capacity, or a little below if the path has no queue to absorb an error.
+    /// Where to stay once the queue has drained: at that capacity, or a little below if the path has no queue to absorb
+    /// an error.
     settled: f64,
     base_rtt: Option<Duration>,
     round: Round,
@@ -278,7 +279,7 @@ impl RateControl {
         self.background_loss += (result.loss - self.background_loss).min(0.0) * weight / 8.0;
         // Below the grant, loss is how a policer answers a probe, so much less of it counts.
         let allowed_loss = if self.shallow { LOSS_ALLOWED / 8.0 } else { LOSS_ALLOWED };
-        let expected = allowed_loss.max(self.background_loss * 1.5).min(BREAKER_LOSS) * result.packets;
+        let expected = allowed_loss.max(self.background_loss * 1.5).min(CIRCUIT_BREAKER_LOSS) * result.packets;
         // Three standard deviations, so that a small round is not taken for congestion by chance.
         let lossy = result.loss * result.packets > expected + 3.0 * expected.sqrt() + 1.0;
         // At a low rate, a few packets and a paced acknowledgement are already a long wait.
@@ -317,7 +318,7 @@ impl RateControl {
             path_rate: result.path_delivered,
             limit: self.limit,
         };
-        let Some(random) = self.loss_detector.add(round).filter(|random| random.loss < BREAKER_LOSS) else {
+        let Some(random) = self.loss_detector.add(round).filter(|random| random.loss < CIRCUIT_BREAKER_LOSS) else {
             return false;
         };
         self.limit = self.limit.zip(random.limit).map(|(now, before)| now.max(before));
@@ -326,14 +327,17 @@ impl RateControl {
     }
 
     fn queue_is_not_ours(&mut self, result: &RoundResult) -> bool {
-        let run =
-            self.draining.get_or_insert(Draining { limit_before: self.limit, queue: result.queue * 2, unrelieved: 0 });
-        run.unrelieved = if result.queue.abs_diff(run.queue) > run.queue / 16 { 0 } else { run.unrelieved + 1 };
+        let run = self.draining.get_or_insert(Draining {
+            limit_before: self.limit,
+            queue: result.queue * 2,
+            rounds_without_effect: 0,
+        });
+        run.rounds_without_effect =
+            if result.queue.abs_diff(run.queue) > run.queue / 16 { 0 } else { run.rounds_without_effect + 1 };
         run.queue = result.queue;
-        let Some(run) = self
-            .draining
-            .take_if(|run| run.unrelieved >= 3 && result.loss < LOSS_ALLOWED.max(self.background_loss * 2.0))
-        else {
+        let Some(run) = self.draining.take_if(|run| {
+            run.rounds_without_effect >= 3 && result.loss < LOSS_ALLOWED.max(self.background_loss * 2.0)
+        }) else {
             return false;
         };
         (self.base_rtt, self.limit) = (Some(self.round.least_rtt), run.limit_before);

@@ -10,7 +10,7 @@ use spanlease_model::{
 };
 use spanlease_protocol::message::PathReport;
 
-use super::{ENOUGH, Outage, Path, RETURN_SHARE};
+use super::{ENOUGH_OF_GRANT, Outage, Path, RETURN_SHARE};
 use crate::{liveness::Heartbeat, path_spec::NOTICE_LIFETIME};
 
 /// How long a new path may take to connect before it counts as down.
@@ -141,7 +141,7 @@ impl Path {
         let health = PathHealth {
             state: self.state(now),
             rate_bps: self.meter.take_rate(elapsed),
-            usable_bps: (self.is_alive() && share < ENOUGH * self.spec.send_rate.bytes_per_second())
+            usable_bps: (self.is_alive() && share < ENOUGH_OF_GRANT * self.spec.send_rate.bytes_per_second())
                 .then_some(Rate(share as u64 * 8)),
             rtt_us: best.map(|lane| lane.transport.rtt().as_micros() as u64),
             loss: (self.meter.loss() * 1e4).round() / 1e4,

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{ENOUGH, Path};
+use super::{ENOUGH_OF_GRANT, Path};
 use crate::{
     congestion::rate_control::{PathLoad, RateControl},
     lane::Lane,
@@ -12,7 +12,7 @@ use crate::{
 /// A lane with more loss than this gives way to cleaner ones.
 const LOSSY: f64 = 0.04;
 /// A path that reaches this part of its grant looks further only now and then.
-const NEARLY: f64 = 0.83;
+const MOST_OF_GRANT: f64 = 0.83;
 /// The part of the grant at which an extra lane starts.
 const PROBE_SHARE: f64 = 0.03;
 /// A limit that no traffic has come near for this long is forgotten, so that the next burst starts at the grant.
@@ -42,11 +42,13 @@ impl Path {
     pub(crate) fn shortfall(&self) -> Option<f64> {
         // Several lanes' limits add up to more than they deliver, since some are always probing.
         let reached = if self.is_multi_lane { self.meter.rate() } else { self.total_share() };
-        (self.is_alive() && (reached < ENOUGH * self.allowed_rate() || self.meter.loss() > LOSSY)).then_some(reached)
+        (self.is_alive() && (reached < ENOUGH_OF_GRANT * self.allowed_rate() || self.meter.loss() > LOSSY))
+            .then_some(reached)
     }
 
     pub(crate) fn is_far_short(&self) -> bool {
-        self.shortfall().is_some_and(|reached| reached < NEARLY * self.allowed_rate() || self.meter.loss() > LOSSY)
+        self.shortfall()
+            .is_some_and(|reached| reached < MOST_OF_GRANT * self.allowed_rate() || self.meter.loss() > LOSSY)
     }
 
     pub(crate) fn load(&self, lane: usize, cpu_bound: bool) -> PathLoad {
@@ -91,7 +93,8 @@ impl Path {
             if lane.transport.is_rdma() {
                 return on_rdma;
             }
-            lane.rate.random_loss() <= LOSSY && lane.rate.limit().is_none_or(|limit| limit >= ENOUGH * allowed_rate)
+            lane.rate.random_loss() <= LOSSY
+                && lane.rate.limit().is_none_or(|limit| limit >= ENOUGH_OF_GRANT * allowed_rate)
         };
         let short = !self.spec.shared && !self.lanes.iter().any(|lane| lane.usable && !lane.retiring && enough(lane));
         self.short_since = short.then(|| self.short_since.unwrap_or(now));

@@ -29,7 +29,8 @@ impl Path {
         self.rdma.required && (self.spec.allocated || !self.spec.by_port)
     }
 
-    /// Charges the lane for what its device did unpaced, and weighs it against QUIC. `wanted` says that data is waiting.
+    /// Charges the lane for what its device did unpaced, and weighs it against QUIC. `wanted` says that data is
+    /// waiting.
     pub(crate) fn measure_rdma(&mut self, wanted: bool, now: Instant) {
         let quic = self.lanes.iter().filter(|lane| lane.connected && !lane.transport.is_rdma());
         self.rdma.largest_packet = quic.map(|lane| lane.transport.mtu()).fold(self.rdma.largest_packet, usize::max);

@@ -28,7 +28,7 @@ use crate::{
 const PACKET_OVERHEAD: usize = 36;
 
 /// Streams of one rank would take turns, so within a priority each has a rank of its own, and the oldest goes first.
-const AGES: i32 = 1 << 28;
+const RANKS_PER_PRIORITY: i32 = 1 << 28;
 
 /// Ten packets, until CUBIC has spoken.
 const INITIAL_WINDOW: u64 = 12_000;
@@ -69,14 +69,14 @@ pub(crate) struct QuicLane {
     handle: ConnectionHandle,
     connection: Connection,
     feedback_queue: Arc<FeedbackQueue>,
-    /// Each undelivered frame's frame, if it has one, and its length.
+    /// Each undelivered frame's id, if it has one, and its length.
     sending: BTreeMap<StreamId, (Option<FrameId>, usize)>,
     undelivered: usize,
     receiving: HashMap<StreamId, PartialFrame>,
     /// An estimate of the bytes written or lost but not yet sent, which quinn does not tell.
     backlog: usize,
     /// Nothing has been sent since the last write.
-    untouched: bool,
+    unsent_since_write: bool,
     in_flight: u64,
     cubic_window: u64,
     ip_header: usize,
@@ -95,7 +95,7 @@ impl QuicLane {
             receiving: HashMap::new(),
             backlog: 0,
             last_mtu: 0,
-            untouched: false,
+            unsent_since_write: false,
             in_flight: 0,
             cubic_window: INITIAL_WINDOW,
             ip_header,
@@ -164,7 +164,7 @@ impl QuicLane {
         let Some(id) = self.connection.streams().open(Dir::Uni) else { return false };
         let len = chunks.iter().map(Bytes::len).sum();
         let mut stream = self.connection.send_stream(id);
-        let rank = i32::from(priority) * AGES - (id.index() % AGES as u64) as i32;
+        let rank = i32::from(priority) * RANKS_PER_PRIORITY - (id.index() % RANKS_PER_PRIORITY as u64) as i32;
         let whole = stream.set_priority(rank).is_ok()
             && stream.write_chunks(&mut chunks.to_vec()).is_ok_and(|written| written.bytes == len)
             && stream.finish().is_ok();
@@ -172,7 +172,7 @@ impl QuicLane {
             self.sending.insert(id, (frame_id, len));
             self.undelivered += len;
             self.backlog += len;
-            self.untouched = true;
+            self.unsent_since_write = true;
         } else {
             let _ = stream.reset(0u32.into());
         }
@@ -272,12 +272,12 @@ impl QuicLane {
         buffer.clear();
         let Some(transmit) = self.connection.poll_transmit(now, packets, buffer) else {
             // If nothing came of a write, QUIC itself is holding it back, as it does until a new address is validated.
-            if !self.untouched {
+            if !self.unsent_since_write {
                 self.backlog = 0;
             }
             return None;
         };
-        self.untouched = false;
+        self.unsent_since_write = false;
         let count = transmit.segment_size.map_or(1, |size| transmit.size.div_ceil(size));
         self.backlog = self.backlog.saturating_sub(transmit.size.saturating_sub(count * PACKET_OVERHEAD));
         self.in_flight += transmit.size as u64;

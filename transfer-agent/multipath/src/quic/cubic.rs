@@ -14,7 +14,7 @@ use quinn_proto::{
 };
 
 /// The speed of the clock that CUBIC grows by.
-const SPEED: f64 = 0.5;
+const CLOCK_SPEED: f64 = 0.5;
 /// A loss with less of a queue than this says nothing about how long the queue can get.
 const LEAST_QUEUE: Duration = Duration::from_millis(5);
 
@@ -50,7 +50,7 @@ impl TcpFriendlyCubic {
     }
 
     fn slowed(&self, time: Instant) -> Instant {
-        self.created + time.saturating_duration_since(self.created).mul_f64(SPEED)
+        self.created + time.saturating_duration_since(self.created).mul_f64(CLOCK_SPEED)
     }
 
     pub(super) fn window(&self) -> u64 {

@@ -1,8 +1,8 @@
 //! A path's queue pairs, as one lane.
 //!
-//! A lost packet makes a queue pair send again all that followed it. So each flowlet goes to the pair that would deliver
-//! it soonest, which keeps little under way on each, and lets the others carry on while one goes back. The pairs share
-//! one pace and one heartbeat, since one that waits for a resend says nothing about the path.
+//! A lost packet makes a queue pair send again all that followed it. So each flowlet goes to the pair that would
+//! deliver it soonest, which keeps little under way on each, and lets the others carry on while one goes back. The
+//! pairs share one pace and one heartbeat, since one that waits for a resend says nothing about the path.
 
 pub(super) mod receiving;
 

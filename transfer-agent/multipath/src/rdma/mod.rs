@@ -2,6 +2,8 @@
 //!
 //! Only `verbs` touches a device. The rest is built without the `rdma` feature too, since every agent must be able to
 //! tell a peer why it declines.
+//!
+//! A lane owns its queue pairs and their registered memory, which the kernel frees after a crash.
 
 mod cipher;
 mod config;

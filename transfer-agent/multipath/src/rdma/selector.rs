@@ -1,14 +1,14 @@
 //! Whether a path does better on RDMA or on QUIC, by trying both.
 //!
 //! What Go-back-N costs depends on the device, the delay and the pattern of loss, so no threshold would be right
-//! everywhere. RDMA is doubted only while it has loss and leaves part of the grant unused.
+//! everywhere. QUIC is tried only while RDMA has loss and leaves part of the grant unused.
 
 use std::time::{Duration, Instant};
 
 use spanlease_model::Rate;
 
 /// RDMA that reaches this part of the grant is left alone.
-const ENOUGH: f64 = 0.8;
+const ENOUGH_OF_GRANT: f64 = 0.8;
 /// Fewer losses than this in one measurement are not the cause of anything.
 const LEAST_LOSSES: u64 = 4;
 /// QUIC takes over for this many times the rate.
@@ -97,7 +97,7 @@ impl TransportSelector {
             let [rdma, quic] = [rate, reached].map(|rate| Rate((rate * 8e-3) as u64 * 1000));
             let reason = format!("under about {:.1}% loss RDMA reached {rdma}, and QUIC {quic}", loss * 100.0);
             self.enter(if won { State::Quic(reason) } else { State::Rdma }, now.at + RESULT_LASTS * (1 << repeats));
-        } else if reached < ENOUGH * now.allowed_rate && lost >= LEAST_LOSSES {
+        } else if reached < ENOUGH_OF_GRANT * now.allowed_rate && lost >= LEAST_LOSSES {
             self.enter(State::Trial { rate: reached, loss: lost as f64 / sent.max(lost) as f64 }, now.at + span / 2);
         }
     }

@@ -1,4 +1,4 @@
-//! How RDMA stands on one path: why it has no lane, and when to try again.
+//! RDMA's state on one path: why it has no lane, and when to try again.
 
 use std::time::{Duration, Instant};
 

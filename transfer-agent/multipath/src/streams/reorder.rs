@@ -1,4 +1,6 @@
 //! Puts flowlets back in order, drops duplicates, and checks that the sender keeps within its windows.
+//!
+//! It owns what has arrived early. The sender counts that as delivered, so a crash here breaks the stream.
 
 use std::{
     collections::BTreeMap,

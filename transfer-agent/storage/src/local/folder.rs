@@ -24,6 +24,7 @@ pub struct Folder {
     private: Stat,
 }
 
+#[inline]
 pub fn file_type(stat: &Stat) -> FileType {
     FileType::from_raw_mode(stat.st_mode)
 }

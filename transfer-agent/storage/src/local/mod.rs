@@ -1,6 +1,9 @@
 //! A root in a file system.
 //!
 //! A transfer's own path may go through links that stay within the root. Below it, no link is ever followed.
+//!
+//! It owns the `.spanlease-TASK` directories, which `staging_layout` describes. A crash leaves them for the next
+//! attempt, and can lose a staged file's bytes since its last sync.
 
 mod destination;
 mod folder;

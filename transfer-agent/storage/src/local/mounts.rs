@@ -1,6 +1,9 @@
 //! Notices a file system that has gone from the root or below it.
 //!
 //! What is left looks like an ordinary directory, so the agent remembers each mount point that it has seen.
+//!
+//! It owns `mounts.json`. If a crash loses the latest change, the mount is recorded again the next time that it is
+//! seen.
 
 use std::{
     collections::BTreeSet,

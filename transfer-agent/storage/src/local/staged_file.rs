@@ -1,4 +1,4 @@
-//! A staged file or link.
+//! A file or link in a work directory, and its rename to the final name.
 
 use std::{
     fs::File,

@@ -7,10 +7,11 @@
 //!     tree/                   an atomic copy, until it is complete
 //! ```
 //!
-//! A staged file is placed by a path that goes through its work directory's name. Renaming a work directory therefore fences its writer.
+//! A staged file is placed by a path that goes through its work directory's name. Renaming a work directory therefore
+//! fences its writer.
 //!
-//! No rename leaves its file system, so a directory that is another one gets a staging of its own, for staged files only. It is
-//! entered in the list of volumes first, so that it is found after a crash.
+//! No rename leaves its file system, so a directory that is another one gets a staging of its own, for staged files
+//! only. It is entered in the list of volumes first, so that it is found after a crash.
 
 use std::{
     collections::BTreeSet,

@@ -1,4 +1,6 @@
-//! A destination's tree as it is changed: its directories, their syncs, and the modes and times that it refuses.
+//! Creates a destination's directories, sets modes and times, and syncs the directories that have changed.
+//!
+//! It owns the list of those directories. Until they are synced, a crash can undo a rename or a deletion in them.
 
 use std::{
     collections::BTreeSet,

@@ -1,6 +1,7 @@
 //! The directories in which one pair stages its files during one attempt: one on each file system that it writes to.
 //!
-//! They own the open journal and the lock. Each is synced before it is used, so a crash leaves none that cannot be found.
+//! They own the open journal and the lock. Each is synced before it is used, so a crash leaves none that cannot be
+//! found.
 
 use std::{
     fs::File,
@@ -44,11 +45,11 @@ pub(super) struct WorkDirs {
     pub(super) writer: Arc<TreeWriter>,
     staging: String,
     attempt_id: AttemptId,
-    others: Mutex<Others>,
+    others: Mutex<OtherVolumes>,
 }
 
 #[derive(Default)]
-struct Others {
+struct OtherVolumes {
     list: Option<File>,
     /// Paths come in order, so one open work directory is enough.
     last: Option<(TreePath, Arc<WorkDir>)>,
@@ -75,7 +76,7 @@ impl WorkDirs {
     }
 
     pub(super) fn within(&self, directory: TreePath) -> io::Result<Arc<WorkDir>> {
-        let Others { list, last } = &mut *self.others.lock();
+        let OtherVolumes { list, last } = &mut *self.others.lock();
         if let Some((_, work_dir)) = last.as_ref().filter(|(known, _)| *known == directory) {
             return Ok(work_dir.clone());
         }

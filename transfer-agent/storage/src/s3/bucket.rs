@@ -72,13 +72,10 @@ pub(super) fn error_code(answer: &str) -> Option<&str> {
 pub(super) fn describe_error(kind: io::ErrorKind, error: &(dyn Error + 'static)) -> io::Error {
     let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string();
     let status = cause.split_once("status code: ").and_then(|(_, rest)| rest.split(':').next());
-    let cause_text = error_code(&cause).or(status).unwrap_or(&cause);
-    let kind = if cause_text.contains("Quota") || cause_text.contains("StorageFull") {
-        io::ErrorKind::StorageFull
-    } else {
-        kind
-    };
-    io::Error::new(kind, format!("the object store: {cause_text}"))
+    let summary = error_code(&cause).or(status).unwrap_or(&cause);
+    let kind =
+        if summary.contains("Quota") || summary.contains("StorageFull") { io::ErrorKind::StorageFull } else { kind };
+    io::Error::new(kind, format!("the object store: {summary}"))
 }
 
 pub(super) fn store_error(error: object_store::Error) -> io::Error {

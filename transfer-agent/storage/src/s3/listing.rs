@@ -80,8 +80,8 @@ impl Bucket {
             408 | 429 | 500.. => io::ErrorKind::Other,
             _ => io::ErrorKind::InvalidInput,
         };
-        let cause_text = error_code(&String::from_utf8_lossy(&body)).map_or(status.to_string(), String::from);
-        Err(io::Error::new(kind, format!("the object store: {cause_text}")))
+        let summary = error_code(&String::from_utf8_lossy(&body)).map_or(status.to_string(), String::from);
+        Err(io::Error::new(kind, format!("the object store: {summary}")))
     }
 
     async fn request(&self, path: &str, query: &[(&str, &str)], tries: u32) -> io::Result<bytes::Bytes> {

@@ -1,4 +1,7 @@
 //! A root in an S3-compatible object store. Its address and credentials come from the agent's environment.
+//!
+//! It owns the keys below `.spanlease-TASK/` and the open multipart uploads. A crash loses the parts that were still in
+//! memory. An upload is recorded before it is opened, so none is left that cannot be found and aborted.
 
 mod bucket;
 mod destination;

@@ -1,7 +1,7 @@
 //! A reliable-connected queue pair and its registered memory.
 //!
-//! Each pair has a protection domain of its own. So its ring's key is good only in packets for that pair, and the ring is
-//! all that those packets can write. Nothing can be read remotely.
+//! Each pair has a protection domain of its own. So its ring's key is good only in packets for that pair, and the ring
+//! is all that those packets can write. Nothing can be read remotely.
 
 use std::{
     net::IpAddr,
@@ -166,7 +166,8 @@ impl QueuePair for VerbsPair {
     }
 
     fn staging(&mut self, range: Range<usize>) -> &mut [u8] {
-        // SAFETY: `at` checks the bounds, the pages are initialised, `&mut self` is exclusive, and the device only reads.
+        // SAFETY: `at` checks the bounds, the pages are initialised, `&mut self` is exclusive, and the device only
+        // reads.
         unsafe { std::slice::from_raw_parts_mut(self.staging.pages.at(&range), range.len()) }
     }
 
@@ -184,8 +185,8 @@ impl QueuePair for VerbsPair {
     fn read(&self, range: Range<usize>, into: &mut Vec<u8>) {
         into.reserve(range.len());
         fence(Ordering::Acquire);
-        // SAFETY: `at` checks the bounds, and `into` has room for the bytes that are then counted as set. No reference to
-        // the ring is made, so a peer that writes out of turn only garbles the copy, which is what gets checked.
+        // SAFETY: `at` checks the bounds, and `into` has room for the bytes that are then counted as set. No reference
+        // to the ring is made, so a peer that writes out of turn only garbles the copy, which is what gets checked.
         unsafe {
             ptr::copy_nonoverlapping(self.ring.pages.at(&range), into.as_mut_ptr().add(into.len()), range.len());
             into.set_len(into.len() + range.len());
