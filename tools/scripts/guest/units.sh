@@ -31,7 +31,7 @@ fi
 follow() {
     echo "== $1: $2"
     local commands
-    commands=$("$checkout/scripts/commands-in.sh" "$checkout/docs/$1" "$2")
+    commands=$("$checkout/tools/scripts/commands-in.sh" "$checkout/docs/$1" "$2")
     eval "$commands"
 }
 
