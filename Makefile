@@ -2,7 +2,7 @@ export PATH := $(CURDIR)/target/tools/bin:$(PATH):/usr/sbin:/sbin
 PYTHON_TOOLS := target/tools/python/bin
 
 .PHONY: package check-install check-deploy check-api check-limits check-manual fuzz
-.PHONY: build demo test lint check-yang openapi scenarios soak-crash bench bench-broker bench-datasets bench-live bench-rdma soak bench-load
+.PHONY: build demo test lint check-yang openapi queries scenarios soak-crash bench bench-broker bench-datasets bench-live bench-rdma soak bench-load
 
 build:
 	@tools/scripts/install-tools.sh run
@@ -70,6 +70,11 @@ check-limits: build
 fuzz:
 	@tools/scripts/install-tools.sh fuzz
 	tools/scripts/fuzz.sh $$(($(or $(MINUTES),5) * 60)) $(CASES)
+
+# Rewrites broker/store/.sqlx, after a change to a query or a new migration.
+queries:
+	@tools/scripts/install-tools.sh run
+	tools/scripts/describe-queries.sh
 
 # Rewrites openapi/spanlease.json and docs/reference/commands.md from the code.
 openapi:

@@ -18,23 +18,24 @@ const STRICT: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 const FOR_DOCS: &str = "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; \
                         connect-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
 
-pub(crate) struct Jar {
+pub(crate) struct CookieSpec {
     name: &'static str,
     same_site: SameSite,
 }
 
-pub(crate) const SESSION: Jar = Jar { name: "spanlease", same_site: SameSite::Strict };
+pub(crate) const SESSION: CookieSpec = CookieSpec { name: "spanlease", same_site: SameSite::Strict };
 /// It has to come along when the identity provider sends the browser back.
-pub(crate) const OIDC_FLOW: Jar = Jar { name: "spanlease-oidc", same_site: SameSite::Lax };
+pub(crate) const OIDC_FLOW: CookieSpec = CookieSpec { name: "spanlease-oidc", same_site: SameSite::Lax };
 
 fn is_secure(broker: &Broker) -> bool {
-    broker.url().starts_with("https:")
+    broker.config().url().starts_with("https:")
 }
 
-impl Jar {
+impl CookieSpec {
     /// A browser shares cookies among a host's ports, so two brokers on one host need different names.
     fn name(&self, broker: &Broker) -> String {
-        let port = broker.url().parse::<axum::http::Uri>().ok().and_then(|url| url.port_u16()).unwrap_or_default();
+        let port =
+            broker.config().url().parse::<axum::http::Uri>().ok().and_then(|url| url.port_u16()).unwrap_or_default();
         format!("{}{}-{port}", if is_secure(broker) { "__Host-" } else { "" }, self.name)
     }
 
@@ -59,7 +60,7 @@ impl Jar {
 
 /// For a request that a cookie authorises. Another site can make a browser send the cookie, but cannot read the token.
 /// A read needs none, but one that it has must be right: a tab then never shows what belongs to a later sign-in.
-pub(crate) fn check_forgery(parts: &Parts, token: Option<&Secret>) -> Result<()> {
+pub(crate) fn check_csrf(parts: &Parts, token: Option<&Secret>) -> Result<()> {
     let given = parts.headers.get("x-csrf-token").and_then(|value| value.to_str().ok());
     // Digests are compared, so that the time taken says nothing about the token.
     let right = given.zip(token).is_some_and(|(given, token)| Secret::new(given).digest() == token.digest());
@@ -78,7 +79,7 @@ pub(crate) fn check_is_json(headers: &HeaderMap) -> Result<()> {
     }
 }
 
-pub(crate) async fn harden(State(broker): State<Broker>, request: Request, next: Next) -> Response {
+pub(crate) async fn security_headers(State(broker): State<Broker>, request: Request, next: Next) -> Response {
     let policy = if request.uri().path().starts_with("/docs") { FOR_DOCS } else { STRICT };
     let mut response = next.run(request).await;
     let headers = response.headers_mut();
@@ -89,7 +90,7 @@ pub(crate) async fn harden(State(broker): State<Broker>, request: Request, next:
         (header::REFERRER_POLICY, "no-referrer"),
     ];
     // With a self-signed certificate, this would take away the browser's way to accept it.
-    let trusted = is_secure(&broker) && broker.front().pin.is_none();
+    let trusted = is_secure(&broker) && broker.config().pin.is_none();
     for (name, value) in
         always.into_iter().chain(trusted.then_some((header::STRICT_TRANSPORT_SECURITY, "max-age=31536000")))
     {

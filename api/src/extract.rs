@@ -8,7 +8,7 @@ use axum::{
     http::{StatusCode, header, request::Parts},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use spanlease_broker::{Actor, Broker, Caller, IdempotencyKey, Paging, User, check_shape, with_integers};
+use spanlease_broker::{Account, Actor, Broker, Caller, IdempotencyKey, Paging, check_shape, with_integers};
 use spanlease_model::{
     Name,
     problem::{Code, Failure},
@@ -40,25 +40,25 @@ impl FromRequestParts<Broker> for Bearer {
                 "send `Authorization: Bearer TOKEN`, with the token from a context file",
             )
         })?;
-        Ok(Self(broker.authenticate(token).await?))
+        Ok(Self(broker.auth().bearer_token(token).await?))
     }
 }
 
-/// The account of the actor that the gate has let in.
-pub(crate) struct Signed(pub(crate) User);
+/// The account of the actor that has been authorised.
+pub(crate) struct Authorized(pub(crate) Account);
 
-impl FromRequestParts<Broker> for Signed {
+impl FromRequestParts<Broker> for Authorized {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &Broker) -> Result<Self> {
         let actor = parts.extensions.get::<Actor>();
-        actor.map(|actor| Self(actor.user)).ok_or_else(|| ApiError::new(Code::Unauthenticated, "this needs a token"))
+        actor.map(|actor| Self(actor.account)).ok_or_else(|| ApiError::new(Code::Unauthenticated, "this needs a token"))
     }
 }
 
-pub(crate) struct Once(pub(crate) IdempotencyKey);
+pub(crate) struct Idempotency(pub(crate) IdempotencyKey);
 
-impl FromRequestParts<Broker> for Once {
+impl FromRequestParts<Broker> for Idempotency {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, broker: &Broker) -> Result<Self> {
@@ -109,15 +109,15 @@ impl PageOptions {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub(crate) struct Account {
+pub(crate) struct TenantOption {
     /// Lets an operator ask about a tenant.
     #[param(value_type = Option<String>)]
     pub(crate) tenant: Option<Name>,
 }
 
-pub(crate) struct Raw(pub(crate) Bytes);
+pub(crate) struct RawBody(pub(crate) Bytes);
 
-impl FromRequest<Broker> for Raw {
+impl FromRequest<Broker> for RawBody {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, broker: &Broker) -> Result<Self> {
@@ -132,14 +132,14 @@ impl FromRequest<Broker> for Raw {
 }
 
 /// Without the byte-order mark that some editors write.
-pub(crate) fn unmarked(body: &[u8]) -> &[u8] {
+pub(crate) fn without_bom(body: &[u8]) -> &[u8] {
     body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)
 }
 
 /// The value, and the first field that its type does not know.
 async fn parse<T: DeserializeOwned + Serialize>(request: Request, broker: &Broker) -> Result<(T, Option<String>)> {
-    let Raw(bytes) = Raw::from_request(request, broker).await?;
-    let bytes = with_integers(unmarked(&bytes));
+    let RawBody(bytes) = RawBody::from_request(request, broker).await?;
+    let bytes = with_integers(without_bom(&bytes));
     let (mut reader, mut unknown) = (serde_json::Deserializer::from_slice(&bytes), None);
     let mut note = |path: serde_ignored::Path| {
         unknown.get_or_insert_with(|| shortened(&path.to_string().replace(".?", "")));
@@ -175,9 +175,9 @@ impl<T: DeserializeOwned + Serialize> FromRequest<Broker> for Body<T> {
 }
 
 /// A JSON body from a program that may be of a later release, and so may have added fields.
-pub(crate) struct OpenBody<T>(pub(crate) T);
+pub(crate) struct LenientBody<T>(pub(crate) T);
 
-impl<T: DeserializeOwned + Serialize> FromRequest<Broker> for OpenBody<T> {
+impl<T: DeserializeOwned + Serialize> FromRequest<Broker> for LenientBody<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, broker: &Broker) -> Result<Self> {

@@ -1,16 +1,17 @@
-//! The REST API and the portal. A gate checks roles and scopes, and handlers only translate between HTTP and the broker.
+//! The REST API and the portal. `authorize` checks each request against the roles and scopes of `policy`, and the
+//! handlers in `routes` only translate between HTTP and the broker's services.
 
+mod authorize;
 mod browser;
+mod concurrency;
 mod extract;
-mod gate;
-mod observe;
 mod policy;
 mod portal;
 mod problem;
 mod routes;
 mod schemas;
 mod spec;
-mod turns;
+mod telemetry;
 
 use std::{
     io,
@@ -40,7 +41,7 @@ use spanlease_model::problem::Code;
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
 use self::problem::ApiError;
-pub use self::{observe::register_metrics, spec::openapi};
+pub use self::{spec::openapi, telemetry::register_metrics};
 
 /// How long a stopping server waits for the requests that it has begun.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -51,13 +52,13 @@ const HEAD_WITHIN: Duration = Duration::from_secs(120);
 type Stopping = Shared<BoxFuture<'static, ()>>;
 
 async fn ready(State(broker): State<Broker>) -> problem::Result<&'static str> {
-    Ok(broker.check_ready().await.map(|()| "ready\n")?)
+    Ok(broker.monitoring().check_ready().await.map(|()| "ready\n")?)
 }
 
 fn app(broker: Broker, stopping: Stopping) -> Router {
     let docs = SwaggerUi::new("/docs").url("/openapi.json", openapi()).config(Config::default().validator_url("none"));
     Router::from(routes::all())
-        .route_layer(middleware::from_fn_with_state(broker.clone(), gate::pass))
+        .route_layer(middleware::from_fn_with_state(broker.clone(), authorize::authorize))
         .route("/healthz", get(async || "alive\n"))
         .route("/readyz", get(ready))
         .merge(docs)
@@ -67,8 +68,8 @@ fn app(broker: Broker, stopping: Stopping) -> Router {
             ApiError::new(Code::MethodNotAllowed, "this route does not take that method")
         })
         .layer(DefaultBodyLimit::max(extract::MAX_BODY))
-        .layer(middleware::from_fn_with_state(broker.clone(), browser::harden))
-        .layer(middleware::from_fn(observe::observe))
+        .layer(middleware::from_fn_with_state(broker.clone(), browser::security_headers))
+        .layer(middleware::from_fn(telemetry::trace_request))
         .layer(Extension(stopping))
         .with_state(broker)
 }

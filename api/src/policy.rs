@@ -4,7 +4,7 @@ use spanlease_api_types::access::{
     Role::{self, Admin, Member, Viewer},
     Scope::{self, Access, Endpoints, Network, Reservations, Transfers, Usage},
 };
-use spanlease_broker::{Actor, User};
+use spanlease_broker::{Account, Actor};
 use spanlease_model::problem::Code;
 
 use crate::problem::{ApiError, Result};
@@ -88,12 +88,12 @@ pub(crate) fn rule(operation: &str) -> Option<Rule> {
 }
 
 /// These reach into a tenant's files or hosts, which for an operator is as much as issuing the tenant's token.
-pub(crate) fn for_account(operation: &str, rule: Rule, user: User) -> Rule {
-    match (operation, user) {
+pub(crate) fn for_account(operation: &str, rule: Rule, account: Account) -> Rule {
+    match (operation, account) {
         (
             "create_transfer" | "repeat_transfer" | "create_schedule" | "create_forward" | "create_share"
             | "create_route" | "create_invite",
-            User::Operator,
+            Account::Operator,
         ) => Full,
         _ => rule,
     }

@@ -18,7 +18,7 @@ struct Files;
 
 fn file(path: &str, headers: &HeaderMap) -> Result<Response> {
     let file = Files::get(path).ok_or_else(|| ApiError::new(Code::NotFound, "the portal has no such file"))?;
-    let hash: String = file.metadata.sha256_hash()[..12].iter().map(|byte| format!("{byte:02x}")).collect();
+    let hash = hex::encode(&file.metadata.sha256_hash()[..12]);
     let tag = format!("\"{hash}\"");
     let unchanged = headers.get(header::IF_NONE_MATCH).is_some_and(|known| known == tag.as_str());
     let kind = file.metadata.mimetype();

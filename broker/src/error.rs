@@ -1,6 +1,7 @@
 //! The broker's errors: a refusal that the caller can act on, or a fault of the broker's own.
 
 use spanlease_model::problem::{Code, Failure};
+use uuid::Uuid;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -9,7 +10,7 @@ pub enum Error {
     #[error(transparent)]
     Refused(#[from] Failure),
     #[error("database: {0}")]
-    Database(#[from] sqlx::Error),
+    Database(#[from] spanlease_store::Error),
     #[error("{0:#}")]
     Internal(#[from] anyhow::Error),
 }
@@ -21,22 +22,20 @@ impl Error {
 
     /// What the caller is told. The details of a fault go to the log alone.
     pub fn into_failure(self) -> Failure {
-        let passing = match &self {
+        let transient = match &self {
             Self::Refused(failure) => return failure.clone(),
-            // Connection trouble, a conflict between transactions, lack of resources, or a server shutting down.
-            Self::Database(sqlx::Error::Database(error)) => {
-                error.code().is_some_and(|code| ["08", "40", "53", "57"].iter().any(|class| code.starts_with(class)))
-            }
-            Self::Database(error) => {
-                matches!(error, sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut | sqlx::Error::PoolClosed)
-            }
+            Self::Database(error) => spanlease_store::is_transient(error),
             Self::Internal(_) => false,
         };
         tracing::error!("{self}");
-        if passing {
+        if transient {
             Failure::new(Code::Unavailable, "the broker cannot reach its database; try again")
         } else {
             Failure::new(Code::Internal, "the broker failed; its log has the cause")
         }
     }
+}
+
+pub(crate) fn missing(kind: impl std::fmt::Display, id: Uuid) -> Error {
+    Error::new(Code::NotFound, format!("there is no {kind} {id}"))
 }

@@ -14,7 +14,11 @@ async fn metrics(State(monitor): State<Monitor>) -> impl IntoResponse {
     scrape.gauges("agent_paths", "The paths of those grants", paths);
     let rate: u64 = metrics.paths().map(|path| path.rate_bps.0).sum();
     scrape.gauge("agent_send_bits_per_second", "What it sends and has acknowledged", rate);
-    scrape.counter("agent_received_bytes", "Bytes of files and streams that have arrived here", metrics.delivered_bytes);
+    scrape.counter(
+        "agent_received_bytes",
+        "Bytes of files and streams that have arrived here",
+        metrics.delivered_bytes,
+    );
     scrape.counter("agent_sent_packets", "Packets sent", metrics.sent_packets);
     scrape.counter("agent_lost_packets", "Those of them that were lost", metrics.lost_packets);
     scrape.counter("agent_path_failures", "How often a path has gone down", metrics.path_failures);

@@ -2,7 +2,7 @@
 
 use axum::{Router, routing::get};
 use spanlease_api_types::network::LinkStatus;
-use spanlease_broker::{Broker, Vitals};
+use spanlease_broker::{Broker, Metrics};
 
 use super::Scrape;
 
@@ -17,30 +17,31 @@ const OF_LINKS: [(&str, &str, Reading); 6] = [
     ("link_suspect", "Agents find a path over it down, and none up", |link| link.load.suspect.into()),
 ];
 
-fn add(scrape: &mut Scrape, vitals: Vitals) {
-    let tasks = vitals.tasks.into_iter().map(|((kind, state), n)| (vec![("kind", kind.into()), ("state", state)], n));
+fn add(scrape: &mut Scrape, metrics: Metrics) {
+    let tasks = metrics.tasks.into_iter().map(|((kind, state), n)| (vec![("kind", kind.into()), ("state", state)], n));
     scrape.gauges("tasks", "Tasks that have not ended", tasks);
-    scrape.gauge("tasks_at_risk", "Tasks whose promise is not guaranteed", vitals.at_risk);
-    scrape.gauge("tasks_late", "Transfers that are still running after their deadline", vitals.late);
-    scrape.gauge("tasks_set_aside", "Unfinished tasks whose record cannot be read", vitals.set_aside);
+    scrape.gauge("tasks_at_risk", "Tasks whose promise is not guaranteed", metrics.at_risk);
+    scrape.gauge("tasks_late", "Transfers that are still running after their deadline", metrics.late);
+    scrape.gauge("tasks_set_aside", "Unfinished tasks whose record cannot be read", metrics.set_aside);
     for (name, help, read) in OF_LINKS {
-        scrape.gauges(name, help, vitals.links.iter().map(|link| (vec![("link", link.name.to_string())], read(link))));
+        scrape.gauges(name, help, metrics.links.iter().map(|link| (vec![("link", link.name.to_string())], read(link))));
     }
-    let agents = [("online", vitals.agents_online), ("offline", vitals.agents_offline)];
+    let agents = [("online", metrics.agents_online), ("offline", metrics.agents_offline)];
     scrape.gauges("agents", "Agents that are enrolled", agents.map(|(state, n)| (vec![("state", state.into())], n)));
-    let controllers = vitals.controllers.into_iter().map(|(name, up)| (vec![("controller", name)], up.into()));
+    let controllers = metrics.controllers.into_iter().map(|(name, up)| (vec![("controller", name)], up.into()));
     scrape.gauges("controller_up", "It answered when it was last asked for its list", controllers);
-    scrape.gauge("webhook_deliveries_pending", "Deliveries that are still being tried", vitals.deliveries_pending);
+    scrape.gauge("webhook_deliveries_pending", "Deliveries that are still being tried", metrics.deliveries_pending);
 }
 
 pub(crate) fn of_broker(broker: Broker) -> Router {
     let metrics = async move || {
-        let (vitals, (leads, steps), mut scrape) = (broker.vitals().await, broker.leadership(), Scrape::new());
+        let (metrics, (leads, steps), mut scrape) =
+            (broker.monitoring().metrics().await, broker.monitoring().leadership(), Scrape::new());
         spanlease_api::register_metrics(&mut scrape.0);
         scrape.gauge("leader", "This replica is the one that plans", leads);
         scrape.counter("planning_steps", "Steps of the reconciler, of which a leader makes 5 a second or more", steps);
-        scrape.gauge("database_up", "The database answered this scrape within 3 s", vitals.is_ok());
-        vitals.into_iter().for_each(|vitals| add(&mut scrape, vitals));
+        scrape.gauge("database_up", "The database answered this scrape within 3 s", metrics.is_ok());
+        metrics.into_iter().for_each(|metrics| add(&mut scrape, metrics));
         scrape.finish()
     };
     Router::new().route("/metrics", get(metrics))

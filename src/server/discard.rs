@@ -1,12 +1,12 @@
 //! `spanlease server --discard-secrets`
 
-use spanlease_broker::{Discarded, KeyFile, discard_secrets};
+use spanlease_broker::{KeyFile, discard_secrets};
 use spanlease_model::{Invalid, inert};
-use sqlx::postgres::PgConnectOptions;
+use spanlease_store::{ConnectOptions, secrets::Discarded};
 
 use crate::output::print;
 
-pub(super) async fn run(database: PgConnectOptions, key: &KeyFile, confirmed: bool) -> anyhow::Result<()> {
+pub(super) async fn run(database: ConnectOptions, key: &KeyFile, confirmed: bool) -> anyhow::Result<()> {
     let Discarded { controllers, oidc, webhooks } = discard_secrets(database, key, confirmed).await?;
     print("Tasks, tenants, users, tokens and agents stay. The next start adds a signing key.");
     print("Answers to requests with an Idempotency-Key are forgotten.");

@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Context as _, ensure};
 use ipnet::IpNet;
-use spanlease_broker::{Broker, Caller, Front, KeyFile, User};
+use spanlease_broker::{Account, Broker, Caller, Config, KeyFile};
 use spanlease_model::{
     Invalid,
     context::{Context, is_private_channel},
@@ -102,18 +102,18 @@ fn own_address(like: IpAddr) -> IpAddr {
 /// Keeps the token if it is still good, so that copies of the file go on working.
 async fn write_admin_context(broker: &Broker, path: &Path) -> anyhow::Result<()> {
     let old = fs::read(path).ok().and_then(|file| Context::parse(&file).ok());
-    let token = match &old {
-        Some(old)
-            if broker
-                .authenticate(old.token.expose())
-                .await
-                .is_ok_and(|caller| matches!(caller, Caller::User(actor) if actor.user == User::Operator)) =>
-        {
-            old.token.clone()
-        }
-        _ => broker.own_token().await?,
-    };
-    let context = broker.context(&token);
+    let token =
+        match &old {
+            Some(old)
+                if broker.auth().bearer_token(old.token.expose()).await.is_ok_and(
+                    |caller| matches!(caller, Caller::User(actor) if actor.account == Account::Operator),
+                ) =>
+            {
+                old.token.clone()
+            }
+            _ => broker.auth().admin_token().await?,
+        };
+    let context = broker.config().context(&token);
     if old.as_ref() != Some(&context) {
         spanlease_agent::write_private(path, context.to_json().as_bytes())
             .with_context(|| format!("cannot write {}", path.display()))?;
@@ -146,8 +146,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     };
     let (database, postgres) = database::start(database, dir).await?;
     let (behind_proxy, webhook_nets) = (args.behind_proxy, args.webhook_allow_net.clone());
-    let front = Front { url: url.to_string(), pin, behind_proxy, webhook_nets };
-    let broker = Broker::open(database, postgres.is_some(), &key, front).await?;
+    let config = Config { url: url.to_string(), pin, behind_proxy, webhook_nets };
+    let broker = Broker::open(database, postgres.is_some(), &key, config).await?;
     let context = dir.join("admin.context");
     write_admin_context(&broker, &context).await?;
     args.monitoring.start(monitoring::of_broker(broker.clone())).await?;

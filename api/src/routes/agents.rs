@@ -9,7 +9,7 @@ use axum::{
     response::Response,
 };
 use chrono::Utc;
-use spanlease_broker::{AgentLink, Broker, Caller, Changes, Deed};
+use spanlease_broker::{AgentConnection, AuditedRequest, Broker, Caller, Subscription};
 use spanlease_model::{
     enrolment::{Enrolment, NewAgent},
     problem::Code,
@@ -20,7 +20,7 @@ use uuid::Uuid;
 
 use super::Reply;
 use crate::{
-    extract::{Bearer, OpenBody},
+    extract::{Bearer, LenientBody},
     problem::{ApiError, Result},
 };
 
@@ -32,8 +32,8 @@ const MAX_INCOMING: usize = 1 << 20;
 pub(super) async fn enrol_agent(
     State(broker): State<Broker>,
     Bearer(caller): Bearer,
-    Extension(deed): Extension<Deed>,
-    OpenBody(request): OpenBody<NewAgent>,
+    Extension(audited): Extension<AuditedRequest>,
+    LenientBody(request): LenientBody<NewAgent>,
 ) -> Reply<Enrolment> {
     let Caller::Invite(invite) = caller else {
         return Err(ApiError::new(
@@ -41,7 +41,7 @@ pub(super) async fn enrol_agent(
             "this needs an invite from `spanlease agent invite`, not a context",
         ));
     };
-    Ok(Json(broker.enrol(invite, request, deed).await?))
+    Ok(Json(broker.agents().enrol(invite, request, audited).await?))
 }
 
 /// Open an agent's control connection (agents)
@@ -67,49 +67,57 @@ pub(super) async fn connect_agent(
     }))
 }
 
-fn gone(why: &str) -> ApiError {
+fn disconnected(why: &str) -> ApiError {
     ApiError::new(Code::Unavailable, why)
 }
 
-async fn hear(socket: &mut WebSocket, since: Instant) -> Result<ToBroker> {
-    match timeout_at(since + 3 * KEEP_ALIVE, socket.recv()).await.map_err(|_| gone("it fell silent"))? {
-        Some(Ok(Message::Text(text))) => serde_json::from_str(&text).map_err(|_| gone("its message is not understood")),
-        Some(Ok(Message::Close(_))) | None => Err(gone("it hung up")),
-        Some(Err(error)) => Err(gone(&format!("it broke off: {error}"))),
+async fn receive(socket: &mut WebSocket, since: Instant) -> Result<ToBroker> {
+    match timeout_at(since + 3 * KEEP_ALIVE, socket.recv()).await.map_err(|_| disconnected("it fell silent"))? {
+        Some(Ok(Message::Text(text))) => {
+            serde_json::from_str(&text).map_err(|_| disconnected("its message is not understood"))
+        }
+        Some(Ok(Message::Close(_))) | None => Err(disconnected("it hung up")),
+        Some(Err(error)) => Err(disconnected(&format!("it broke off: {error}"))),
         Some(Ok(_)) => Ok(ToBroker::Unknown),
     }
 }
 
-async fn say(socket: &mut WebSocket, message: &ToAgent) -> Result<()> {
+async fn send(socket: &mut WebSocket, message: &ToAgent) -> Result<()> {
     let sent = timeout(3 * KEEP_ALIVE, socket.send(Message::text(serde_json::json!(message).to_string()))).await;
-    sent.ok().and_then(|sent| sent.ok()).ok_or_else(|| gone("it takes no messages"))
+    sent.ok().and_then(|sent| sent.ok()).ok_or_else(|| disconnected("it takes no messages"))
 }
 
 async fn serve(broker: &Broker, agent: Uuid, socket: &mut WebSocket) -> Result<Infallible> {
-    let ToBroker::Hello(hello) = hear(socket, Instant::now()).await? else { return Err(gone("it did not say hello")) };
-    let (mut link, changes) = broker.connect_agent(agent, hello).await?;
+    let ToBroker::Hello(hello) = receive(socket, Instant::now()).await? else {
+        return Err(disconnected("it did not say hello"));
+    };
+    let (mut connection, changes) = broker.agents().connect(agent, hello).await?;
     tracing::info!(%agent, "connected");
-    let ended = converse(&mut link, changes, socket).await;
-    link.close().await?;
+    let ended = exchange(&mut connection, changes, socket).await;
+    connection.close().await?;
     ended
 }
 
-async fn converse(link: &mut AgentLink, mut changes: Changes, socket: &mut WebSocket) -> Result<Infallible> {
-    let (mut pings, mut heard) = (interval(KEEP_ALIVE), Instant::now());
+async fn exchange(
+    connection: &mut AgentConnection,
+    mut changes: Subscription,
+    socket: &mut WebSocket,
+) -> Result<Infallible> {
+    let (mut pings, mut last_received) = (interval(KEEP_ALIVE), Instant::now());
     loop {
         tokio::select! {
-            message = hear(socket, heard) => {
-                heard = Instant::now();
-                if let Some(reply) = link.heard(message?).await? {
-                    say(socket, &reply).await?;
+            message = receive(socket, last_received) => {
+                last_received = Instant::now();
+                if let Some(reply) = connection.on_message(message?).await? {
+                    send(socket, &reply).await?;
                 }
             }
             () = changes.next() => {
-                for message in link.news().await? {
-                    say(socket, &message).await?;
+                for message in connection.outgoing().await? {
+                    send(socket, &message).await?;
                 }
             }
-            _ = pings.tick() => say(socket, &ToAgent::Ping { sent_at: Utc::now() }).await?,
+            _ = pings.tick() => send(socket, &ToAgent::Ping { sent_at: Utc::now() }).await?,
         }
     }
 }

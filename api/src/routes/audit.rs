@@ -4,17 +4,17 @@ use spanlease_broker::Broker;
 use spanlease_model::Page;
 
 use super::Reply;
-use crate::extract::{Account, Options, PageOptions, Signed};
+use crate::extract::{Authorized, Options, PageOptions, TenantOption};
 
 /// Read the audit log
 ///
 /// Newest first. An operator who names no tenant sees every account's entries.
-#[utoipa::path(get, path = "/v1/audit", tag = "access", params(Account, PageOptions), responses((status = 200, description = "A page", body = Page<AuditEntry>)))]
+#[utoipa::path(get, path = "/v1/audit", tag = "access", params(TenantOption, PageOptions), responses((status = 200, description = "A page", body = Page<AuditEntry>)))]
 pub(super) async fn list_audit_entries(
     State(broker): State<Broker>,
-    Signed(user): Signed,
-    Options(account): Options<Account>,
+    Authorized(account): Authorized,
+    Options(TenantOption { tenant }): Options<TenantOption>,
     Options(page): Options<PageOptions>,
 ) -> Reply<Page<AuditEntry>> {
-    Ok(Json(broker.audit_log(user, account.tenant.as_ref(), page.paging()?).await?))
+    Ok(Json(broker.audit().list(account, tenant.as_ref(), page.paging()?).await?))
 }

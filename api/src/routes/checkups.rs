@@ -4,7 +4,7 @@ use spanlease_broker::Broker;
 use uuid::Uuid;
 
 use super::{Created, Reply, created};
-use crate::extract::{Body, Id, Once, Signed};
+use crate::extract::{Authorized, Body, Id, Idempotency};
 
 /// Start a checkup
 ///
@@ -12,19 +12,19 @@ use crate::extract::{Body, Id, Once, Signed};
 #[utoipa::path(post, path = "/v1/checkups", tag = "checkups", request_body = NewCheckup, responses((status = 201, description = "The checkup", body = Checkup)))]
 pub(super) async fn create_checkup(
     State(broker): State<Broker>,
-    Signed(user): Signed,
-    Once(key): Once,
+    Authorized(account): Authorized,
+    Idempotency(key): Idempotency,
     Body(request): Body<NewCheckup>,
 ) -> Created<Checkup> {
-    created(broker.create_checkup(user, key, request).await?)
+    created(broker.checkups().create(account, key, request).await?)
 }
 
 /// Show a checkup
 #[utoipa::path(get, path = "/v1/checkups/{id}", tag = "checkups", params(("id" = Uuid, Path)), responses((status = 200, description = "The checkup", body = Checkup)))]
 pub(super) async fn get_checkup(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Id(id): Id<Uuid>,
 ) -> Reply<Checkup> {
-    Ok(Json(broker.checkup(user, id).await?))
+    Ok(Json(broker.checkups().get(account, id).await?))
 }

@@ -12,14 +12,17 @@ use spanlease_model::{
 
 use super::Reply;
 use crate::{
-    extract::{Body, Id, Raw, Signed},
+    extract::{Authorized, Body, Id, RawBody},
     problem::Result,
 };
 
 /// List controllers (operators)
 #[utoipa::path(get, path = "/v1/controllers", tag = "controllers", responses((status = 200, description = "All of them, on one page", body = Page<Controller>)))]
-pub(super) async fn list_controllers(State(broker): State<Broker>, Signed(user): Signed) -> Reply<Page<Controller>> {
-    Ok(Json(Page { items: broker.controllers(user).await?, next_cursor: None }))
+pub(super) async fn list_controllers(
+    State(broker): State<Broker>,
+    Authorized(account): Authorized,
+) -> Reply<Page<Controller>> {
+    Ok(Json(Page { items: broker.controllers().list(account).await?, next_cursor: None }))
 }
 
 /// Register a controller, or change its settings (operators)
@@ -32,21 +35,21 @@ pub(super) async fn list_controllers(State(broker): State<Broker>, Signed(user):
 )]
 pub(super) async fn register_controller(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Id(name): Id<Name>,
     Body(settings): Body<ControllerSettings>,
 ) -> Reply<Controller> {
-    Ok(Json(broker.register_controller(user, &name, settings).await?))
+    Ok(Json(broker.controllers().register(account, &name, settings).await?))
 }
 
 /// Remove a controller that no link names (operators)
 #[utoipa::path(delete, path = "/v1/controllers/{name}", tag = "controllers", params(("name" = String, Path)), responses((status = 204, description = "Removed")))]
 pub(super) async fn remove_controller(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Id(name): Id<Name>,
 ) -> Result<StatusCode> {
-    broker.remove_controller(user, &name).await?;
+    broker.controllers().remove(account, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -66,8 +69,8 @@ pub(super) async fn controller_callback(
     State(broker): State<Broker>,
     Id(name): Id<Name>,
     headers: HeaderMap,
-    Raw(body): Raw,
+    RawBody(body): RawBody,
 ) -> Result<StatusCode> {
-    broker.controller_callback(&name, &headers, &body).await?;
+    broker.callbacks().receive(&name, &headers, &body).await?;
     Ok(StatusCode::NO_CONTENT)
 }

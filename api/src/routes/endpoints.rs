@@ -9,43 +9,43 @@ use uuid::Uuid;
 
 use super::{
     Created, Done, Reply, Tagged, created, done, tagged,
-    writes::{If, Trial},
+    write_options::{Conditional, DryRun},
 };
-use crate::extract::{Body, Id, Once, Options, PageOptions, Signed};
+use crate::extract::{Authorized, Body, Id, Idempotency, Options, PageOptions};
 
 /// List endpoints
 #[utoipa::path(get, path = "/v1/endpoints", tag = "endpoints", params(PageOptions), responses((status = 200, description = "A page", body = Page<Endpoint>)))]
 pub(super) async fn list_endpoints(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Options(page): Options<PageOptions>,
 ) -> Reply<Page<Endpoint>> {
-    Ok(Json(broker.endpoints(user, page.paging()?).await?))
+    Ok(Json(broker.endpoints().list(account, page.paging()?).await?))
 }
 
 /// Show an endpoint
 #[utoipa::path(get, path = "/v1/endpoints/{id}", tag = "endpoints", params(("id" = Uuid, Path)), responses((status = 200, description = "The endpoint", body = Endpoint, headers(("ETag" = String, description = "For `If-Match`")))))]
 pub(super) async fn get_endpoint(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Id(id): Id<Uuid>,
 ) -> Tagged<Endpoint> {
-    tagged(broker.endpoint(user, id).await?)
+    tagged(broker.endpoints().get(account, id).await?)
 }
 
 /// Change an endpoint's rate or files per second (operators)
 ///
 /// Tasks are planned again before the answer. One whose promise no longer fits becomes `at_risk`.
-#[utoipa::path(patch, path = "/v1/endpoints/{id}", tag = "endpoints", params(("id" = Uuid, Path), Trial, If), request_body = EndpointChange, responses((status = 200, description = "What that did to its tasks", body = Impact)))]
+#[utoipa::path(patch, path = "/v1/endpoints/{id}", tag = "endpoints", params(("id" = Uuid, Path), DryRun, Conditional), request_body = EndpointChange, responses((status = 200, description = "What that did to its tasks", body = Impact)))]
 pub(super) async fn change_endpoint(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Id(id): Id<Uuid>,
-    Options(trial): Options<Trial>,
-    If(condition): If,
+    Options(options): Options<DryRun>,
+    Conditional(condition): Conditional,
     Body(change): Body<EndpointChange>,
 ) -> Reply<Impact> {
-    Ok(Json(broker.change_endpoint(user, id, change, trial.dry_run, &condition).await?))
+    Ok(Json(broker.endpoints().change(account, id, change, options.dry_run, &condition).await?))
 }
 
 /// Invite an agent
@@ -56,16 +56,20 @@ pub(super) async fn change_endpoint(
 pub(super) async fn create_invite(
     State(broker): State<Broker>,
     Extension(actor): Extension<Actor>,
-    Once(key): Once,
+    Idempotency(key): Idempotency,
     Body(request): Body<NewInvite>,
 ) -> Created<Invite> {
-    created(broker.create_invite(&actor, key, request).await?)
+    created(broker.endpoints().invite(&actor, key, request).await?)
 }
 
 /// Revoke an agent
 ///
 /// Its peers stop talking to it. Its tasks wait for another of the endpoint's agents.
 #[utoipa::path(delete, path = "/v1/agents/{id}", tag = "endpoints", params(("id" = Uuid, Path)), responses((status = 204, description = "It is gone")))]
-pub(super) async fn revoke_agent(State(broker): State<Broker>, Signed(user): Signed, Id(id): Id<Uuid>) -> Done {
-    done(broker.revoke_agent(user, id).await?)
+pub(super) async fn revoke_agent(
+    State(broker): State<Broker>,
+    Authorized(account): Authorized,
+    Id(id): Id<Uuid>,
+) -> Done {
+    done(broker.agents().revoke(account, id).await?)
 }

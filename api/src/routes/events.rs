@@ -16,7 +16,7 @@ use axum::{
 use futures_util::{Stream, StreamExt, stream};
 use serde::Deserialize;
 use spanlease_api_types::task::{Task, TaskKind};
-use spanlease_broker::{Actor, Broker, Changes, Update, User};
+use spanlease_broker::{Account, Actor, Broker, Subscription, TaskUpdate};
 use spanlease_model::problem::{Code, Failure};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use utoipa::IntoParams;
@@ -33,7 +33,7 @@ const MAX_STREAMS: usize = 256;
 /// A stream ends this soon after its token.
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
-static STREAMS: Mutex<BTreeMap<User, Arc<Semaphore>>> = Mutex::const_new(BTreeMap::new());
+static STREAMS: Mutex<BTreeMap<Account, Arc<Semaphore>>> = Mutex::const_new(BTreeMap::new());
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -50,11 +50,11 @@ struct Follower {
     kind: TaskKind,
     id: Uuid,
     follow: bool,
-    changes: Changes,
+    changes: Subscription,
     after: u64,
     shown: Option<Task>,
     /// The update to send next. `None` means that one must be waited for.
-    ready: Option<Update>,
+    ready: Option<TaskUpdate>,
     _slot: OwnedSemaphorePermit,
 }
 
@@ -67,9 +67,9 @@ impl Follower {
             None => {
                 self.changes.next().await;
                 if self.checked_at.elapsed() > CHECK_EVERY {
-                    self.checked_at = self.broker.still_honours(&self.actor).await.ok()?.then(Instant::now)?;
+                    self.checked_at = self.broker.auth().is_still_valid(&self.actor).await.ok()?.then(Instant::now)?;
                 }
-                self.broker.task_update(self.actor.user, self.kind, self.id, self.after).await.ok()?
+                self.broker.tasks().update(self.actor.account, self.kind, self.id, self.after).await.ok()?
             }
         };
         let mut messages: Vec<_> = update
@@ -79,7 +79,8 @@ impl Follower {
             .collect();
         self.after = update.events.last().map_or(self.after, |event| event.id);
         if update.more {
-            self.ready = Some(self.broker.task_update(self.actor.user, self.kind, self.id, self.after).await.ok()?);
+            self.ready =
+                Some(self.broker.tasks().update(self.actor.account, self.kind, self.id, self.after).await.ok()?);
         } else if self.shown.as_ref() != Some(&update.task) {
             messages.push(
                 Event::default().event(self.kind.to_string()).json_data(self.shown.insert(update.task).untagged()),
@@ -143,12 +144,13 @@ async fn stream_of(
     let after =
         headers.get("last-event-id").map_or(Some(0), |value| value.to_str().ok()?.parse::<i64>().ok()?.try_into().ok());
     let after = after.ok_or_else(|| ApiError(Failure::invalid("Last-Event-ID", "pass the id of an event")))?;
-    let slots = STREAMS.lock().await.entry(actor.user).or_insert_with(|| Arc::new(Semaphore::new(MAX_STREAMS))).clone();
+    let slots =
+        STREAMS.lock().await.entry(actor.account).or_insert_with(|| Arc::new(Semaphore::new(MAX_STREAMS))).clone();
     let slot = slots.try_acquire_owned().map_err(|_| {
         ApiError::new(Code::LimitReached, format!("a broker serves each tenant at most {MAX_STREAMS} event streams"))
     })?;
-    let changes = broker.watch_task(id);
-    let ready = Some(broker.task_update(actor.user, kind, id, after).await?);
+    let changes = broker.tasks().subscribe(id);
+    let ready = Some(broker.tasks().update(actor.account, kind, id, after).await?);
     let follower = Follower {
         broker,
         actor,

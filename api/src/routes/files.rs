@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::Reply;
 use crate::{
-    extract::{Bearer, Id, Options, Signed},
+    extract::{Authorized, Bearer, Id, Options},
     problem::ApiError,
 };
 
@@ -37,11 +37,16 @@ pub(super) struct Directory {
 #[utoipa::path(get, path = "/v1/files", tag = "endpoints", params(Directory, FilePage), responses((status = 200, description = "A page", body = Page<FileEntry>)))]
 pub(super) async fn list_files(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Options(Directory { endpoint, path }): Options<Directory>,
     Options(page): Options<FilePage>,
 ) -> Reply<Page<FileEntry>> {
-    Ok(Json(broker.directory(user, (&endpoint, path.unwrap_or_default()), page.cursor.as_deref(), page.limit).await?))
+    Ok(Json(
+        broker
+            .files()
+            .directory(account, (&endpoint, path.unwrap_or_default()), page.cursor.as_deref(), page.limit)
+            .await?,
+    ))
 }
 
 /// List each file's result
@@ -50,11 +55,11 @@ pub(super) async fn list_files(
 #[utoipa::path(get, path = "/v1/transfers/{id}/report", tag = "transfers", params(("id" = Uuid, Path), FilePage), responses((status = 200, description = "A page", body = Page<FileResult>)))]
 pub(super) async fn report_transfer(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Id(id): Id<Uuid>,
     Options(page): Options<FilePage>,
 ) -> Reply<Page<FileResult>> {
-    Ok(Json(broker.report(user, id, page.cursor.as_deref(), page.limit).await?))
+    Ok(Json(broker.files().report(account, id, page.cursor.as_deref(), page.limit).await?))
 }
 
 /// Fetch the list of files that a grant names (agents)
@@ -67,5 +72,5 @@ pub(super) async fn get_file_list(
     let Caller::Agent(agent) = caller else {
         return Err(ApiError::new(Code::Forbidden, "this needs an agent's token"));
     };
-    Ok(Json(broker.file_list(agent, id).await?))
+    Ok(Json(broker.files().file_list(agent, id).await?))
 }

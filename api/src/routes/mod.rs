@@ -26,7 +26,7 @@ mod topology;
 mod transfers;
 mod users;
 mod webhooks;
-mod writes;
+mod write_options;
 
 use axum::{
     Json,

@@ -6,14 +6,14 @@ use axum::{
 };
 use serde::Deserialize;
 use spanlease_api_types::access::{NewOidcProvider, OidcProvider, OidcProviderChange};
-use spanlease_broker::{Broker, Deed};
+use spanlease_broker::{AuditedRequest, Broker};
 use spanlease_model::{Name, Secret, problem::Code};
 use utoipa::IntoParams;
 
-use super::{Done, Tagged, done, with_etag, writes::If};
+use super::{Done, Tagged, done, with_etag, write_options::Conditional};
 use crate::{
     browser::{OIDC_FLOW, SESSION},
-    extract::{Body, Options, Signed},
+    extract::{Authorized, Body, Options},
     problem::{ApiError, Result},
 };
 
@@ -36,7 +36,7 @@ pub(super) struct Callback {
 fn or_back(outcome: Result<Response>, broker: &Broker) -> Response {
     outcome.unwrap_or_else(|ApiError(failure)| {
         let code = serde_json::json!(failure.code);
-        Redirect::to(&format!("{}/portal/#/sign-in?error={}", broker.url(), code.as_str().unwrap_or_default()))
+        Redirect::to(&format!("{}/portal/#/sign-in?error={}", broker.config().url(), code.as_str().unwrap_or_default()))
             .into_response()
     })
 }
@@ -45,11 +45,11 @@ fn or_back(outcome: Result<Response>, broker: &Broker) -> Response {
 #[utoipa::path(get, path = "/v1/oidc/start", tag = "sessions", security(()), params(Start), responses((status = 303, description = "To the provider, or with an error to the portal's sign-in")))]
 pub(super) async fn start_oidc(
     State(broker): State<Broker>,
-    Extension(deed): Extension<Deed>,
+    Extension(audited): Extension<AuditedRequest>,
     start: Result<Options<Start>>,
 ) -> Response {
     let outcome = async {
-        let (url, state) = broker.start_oidc(start?.0.tenant.as_ref(), deed.address).await?;
+        let (url, state) = broker.oidc().start_sign_in(start?.0.tenant.as_ref(), audited.address).await?;
         Ok(([OIDC_FLOW.write(Some(&state), &broker)], Redirect::to(url.as_str())).into_response())
     };
     or_back(outcome.await, &broker)
@@ -59,7 +59,7 @@ pub(super) async fn start_oidc(
 #[utoipa::path(get, path = "/v1/oidc/callback", tag = "sessions", security(()), params(Callback), responses((status = 303, description = "To the portal")))]
 pub(super) async fn finish_oidc(
     State(broker): State<Broker>,
-    Extension(deed): Extension<Deed>,
+    Extension(audited): Extension<AuditedRequest>,
     headers: HeaderMap,
     callback: Result<Options<Callback>>,
 ) -> Response {
@@ -68,47 +68,50 @@ pub(super) async fn finish_oidc(
         // Otherwise somebody could send a visitor here, and so sign the visitor in as themselves.
         let own = OIDC_FLOW.read(&headers, &broker).filter(|own| state.map(Secret::new).as_ref() == Some(own));
         let (state, code) = own.zip(code).ok_or_else(|| ApiError::new(Code::Unauthenticated, "start again"))?;
-        let cookie = broker.finish_oidc(&state, code, deed).await?;
+        let cookie = broker.oidc().finish_sign_in(&state, code, audited).await?;
         let cookies = AppendHeaders([SESSION.write(Some(&cookie), &broker), OIDC_FLOW.write(None, &broker)]);
-        Ok((cookies, Redirect::to(&format!("{}/portal/", broker.url()))).into_response())
+        Ok((cookies, Redirect::to(&format!("{}/portal/", broker.config().url()))).into_response())
     };
     or_back(outcome.await, &broker)
 }
 
 /// Show the OIDC provider (operators)
 #[utoipa::path(get, path = "/v1/oidc", tag = "access", responses((status = 200, description = "The provider", body = OidcProvider, headers(("ETag" = String, description = "For `If-Match`")))))]
-pub(super) async fn get_oidc_provider(State(broker): State<Broker>, Signed(user): Signed) -> Tagged<OidcProvider> {
-    with_etag(broker.oidc_provider(user).await?)
+pub(super) async fn get_oidc_provider(
+    State(broker): State<Broker>,
+    Authorized(account): Authorized,
+) -> Tagged<OidcProvider> {
+    with_etag(broker.oidc().get(account).await?)
 }
 
 /// Change some of the OIDC provider's settings (operators)
 ///
 /// It must answer discovery now.
-#[utoipa::path(patch, path = "/v1/oidc", tag = "access", params(If), request_body = OidcProviderChange, responses((status = 200, description = "The provider", body = OidcProvider, headers(("ETag" = String, description = "For `If-Match`")))))]
+#[utoipa::path(patch, path = "/v1/oidc", tag = "access", params(Conditional), request_body = OidcProviderChange, responses((status = 200, description = "The provider", body = OidcProvider, headers(("ETag" = String, description = "For `If-Match`")))))]
 pub(super) async fn change_oidc_provider(
     State(broker): State<Broker>,
-    Signed(user): Signed,
-    If(condition): If,
+    Authorized(account): Authorized,
+    Conditional(condition): Conditional,
     Body(change): Body<OidcProviderChange>,
 ) -> Tagged<OidcProvider> {
-    with_etag(broker.change_oidc_provider(user, change, &condition).await?)
+    with_etag(broker.oidc().change(account, change, &condition).await?)
 }
 
 /// Set the OIDC provider (operators)
 ///
 /// It must answer discovery now.
-#[utoipa::path(put, path = "/v1/oidc", tag = "access", params(If), request_body = NewOidcProvider, responses((status = 200, description = "The provider", body = OidcProvider, headers(("ETag" = String, description = "For `If-Match`")))))]
+#[utoipa::path(put, path = "/v1/oidc", tag = "access", params(Conditional), request_body = NewOidcProvider, responses((status = 200, description = "The provider", body = OidcProvider, headers(("ETag" = String, description = "For `If-Match`")))))]
 pub(super) async fn set_oidc_provider(
     State(broker): State<Broker>,
-    Signed(user): Signed,
-    If(condition): If,
+    Authorized(account): Authorized,
+    Conditional(condition): Conditional,
     Body(request): Body<NewOidcProvider>,
 ) -> Tagged<OidcProvider> {
-    with_etag(broker.set_oidc_provider(user, request, &condition).await?)
+    with_etag(broker.oidc().set(account, request, &condition).await?)
 }
 
 /// Turn sign-in by OIDC off (operators)
 #[utoipa::path(delete, path = "/v1/oidc", tag = "access", responses((status = 204, description = "It is gone")))]
-pub(super) async fn remove_oidc_provider(State(broker): State<Broker>, Signed(user): Signed) -> Done {
-    done(broker.remove_oidc_provider(user).await?)
+pub(super) async fn remove_oidc_provider(State(broker): State<Broker>, Authorized(account): Authorized) -> Done {
+    done(broker.oidc().remove(account).await?)
 }

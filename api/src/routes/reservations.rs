@@ -11,9 +11,9 @@ use uuid::Uuid;
 
 use super::{
     tasks::{Filter, Shown, changed, created, listed, shown},
-    writes::{If, Trial},
+    write_options::{Conditional, DryRun},
 };
-use crate::extract::{Body, Id, Once, Options, PageOptions, Signed};
+use crate::extract::{Authorized, Body, Id, Idempotency, Options, PageOptions};
 
 /// Reserve bandwidth
 ///
@@ -22,11 +22,11 @@ use crate::extract::{Body, Id, Once, Options, PageOptions, Signed};
 #[utoipa::path(post, path = "/v1/reservations", tag = "reservations", request_body = NewReservation, responses((status = 201, description = "The reservation", body = Reservation)))]
 pub(super) async fn create_reservation(
     State(broker): State<Broker>,
-    Signed(user): Signed,
-    Once(key): Once,
+    Authorized(account): Authorized,
+    Idempotency(key): Idempotency,
     Body(request): Body<NewReservation>,
 ) -> Shown {
-    created(broker.create_reservation(user, key, request).await?)
+    created(broker.reservations().create(account, key, request).await?)
 }
 
 /// List reservations
@@ -35,33 +35,37 @@ pub(super) async fn create_reservation(
 #[utoipa::path(get, path = "/v1/reservations", tag = "reservations", params(Filter, PageOptions), responses((status = 200, description = "A page", body = Page<Reservation>)))]
 pub(super) async fn list_reservations(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Options(filter): Options<Filter>,
     Options(page): Options<PageOptions>,
 ) -> Shown {
-    listed(broker.tasks(user, KIND, filter.into(), page.paging()?).await?)
+    listed(broker.tasks().list(account, KIND, filter.into(), page.paging()?).await?)
 }
 
 /// Show a reservation
 #[utoipa::path(get, path = "/v1/reservations/{id}", tag = "reservations", params(("id" = Uuid, Path)), responses((status = 200, description = "The reservation", body = Reservation, headers(("ETag" = String, description = "For `If-Match`")))))]
-pub(super) async fn get_reservation(State(broker): State<Broker>, Signed(user): Signed, Id(id): Id<Uuid>) -> Shown {
-    shown(broker.task(user, Some(KIND), id).await?)
+pub(super) async fn get_reservation(
+    State(broker): State<Broker>,
+    Authorized(account): Authorized,
+    Id(id): Id<Uuid>,
+) -> Shown {
+    shown(broker.tasks().get(account, Some(KIND), id).await?)
 }
 
 /// Change a reservation's rate or window
 ///
 /// A change that does not fit is answered with `no_capacity`, and the reservation stays as it was. A dry run shows it
 /// as it would be, with its new price.
-#[utoipa::path(patch, path = "/v1/reservations/{id}", tag = "reservations", params(("id" = Uuid, Path), Trial, If), request_body = ReservationChange, responses((status = 200, description = "The reservation", body = Reservation)))]
+#[utoipa::path(patch, path = "/v1/reservations/{id}", tag = "reservations", params(("id" = Uuid, Path), DryRun, Conditional), request_body = ReservationChange, responses((status = 200, description = "The reservation", body = Reservation)))]
 pub(super) async fn change_reservation(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Id(id): Id<Uuid>,
-    Options(Trial { dry_run }): Options<Trial>,
-    If(condition): If,
+    Options(DryRun { dry_run }): Options<DryRun>,
+    Conditional(condition): Conditional,
     Body(change): Body<ReservationChange>,
 ) -> Shown {
-    changed(broker.change_reservation(user, id, change, dry_run, &condition).await?, dry_run)
+    changed(broker.reservations().change(account, id, change, dry_run, &condition).await?, dry_run)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -79,11 +83,11 @@ pub(super) struct Release {
 #[utoipa::path(post, path = "/v1/reservations/{id}/release", tag = "reservations", params(("id" = Uuid, Path), Release), responses((status = 200, description = "As it is now", body = Reservation)))]
 pub(super) async fn release_reservation(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Id(id): Id<Uuid>,
     Options(Release { force }): Options<Release>,
 ) -> Shown {
-    shown(broker.act(user, KIND, id, if force { Action::ForceRelease } else { Action::Release }).await?)
+    shown(broker.tasks().act(account, KIND, id, if force { Action::ForceRelease } else { Action::Release }).await?)
 }
 
 action!(

@@ -8,7 +8,7 @@ use spanlease_model::Page;
 use uuid::Uuid;
 
 use super::tasks::{Filter, Shown, created, listed, shown};
-use crate::extract::{Body, Id, Once, Options, PageOptions, Signed};
+use crate::extract::{Authorized, Body, Id, Idempotency, Options, PageOptions};
 
 /// Schedule a recurring transfer
 ///
@@ -16,11 +16,11 @@ use crate::extract::{Body, Id, Once, Options, PageOptions, Signed};
 #[utoipa::path(post, path = "/v1/schedules", tag = "schedules", request_body = NewSchedule, responses((status = 201, description = "The schedule", body = Schedule)))]
 pub(super) async fn create_schedule(
     State(broker): State<Broker>,
-    Signed(user): Signed,
-    Once(key): Once,
+    Authorized(account): Authorized,
+    Idempotency(key): Idempotency,
     Body(request): Body<NewSchedule>,
 ) -> Shown {
-    created(broker.create_schedule(user, key, request).await?)
+    created(broker.schedules().create(account, key, request).await?)
 }
 
 /// List schedules
@@ -29,17 +29,21 @@ pub(super) async fn create_schedule(
 #[utoipa::path(get, path = "/v1/schedules", tag = "schedules", params(Filter, PageOptions), responses((status = 200, description = "A page", body = Page<Schedule>)))]
 pub(super) async fn list_schedules(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Options(filter): Options<Filter>,
     Options(page): Options<PageOptions>,
 ) -> Shown {
-    listed(broker.tasks(user, KIND, filter.into(), page.paging()?).await?)
+    listed(broker.tasks().list(account, KIND, filter.into(), page.paging()?).await?)
 }
 
 /// Show a schedule
 #[utoipa::path(get, path = "/v1/schedules/{id}", tag = "schedules", params(("id" = Uuid, Path)), responses((status = 200, description = "The schedule", body = Schedule)))]
-pub(super) async fn get_schedule(State(broker): State<Broker>, Signed(user): Signed, Id(id): Id<Uuid>) -> Shown {
-    shown(broker.task(user, Some(KIND), id).await?)
+pub(super) async fn get_schedule(
+    State(broker): State<Broker>,
+    Authorized(account): Authorized,
+    Id(id): Id<Uuid>,
+) -> Shown {
+    shown(broker.tasks().get(account, Some(KIND), id).await?)
 }
 
 action!(

@@ -4,7 +4,7 @@ use spanlease_broker::{Broker, NewService};
 use uuid::Uuid;
 
 use super::{Created, Reply, created};
-use crate::extract::{Body, Id, Once, Signed};
+use crate::extract::{Authorized, Body, Id, Idempotency};
 
 /// A route that adds one kind of service to a reservation.
 macro_rules! create {
@@ -13,12 +13,12 @@ macro_rules! create {
         #[utoipa::path(post, path = $path, tag = "reservations", params(("id" = Uuid, Path)), request_body = $body, responses((status = 201, description = "It is `pending` until its agents have started it", body = Service)))]
         pub(super) async fn $name(
             State(broker): State<Broker>,
-            Signed(user): Signed,
+            Authorized(account): Authorized,
             Id(id): Id<Uuid>,
-            Once(key): Once,
+            Idempotency(key): Idempotency,
             Body(request): Body<$body>,
         ) -> Created<Service> {
-            created(broker.create_service(user, key, id, NewService::$kind(request)).await?)
+            created(broker.live_services().create(account, key, id, NewService::$kind(request)).await?)
         }
     };
 }
@@ -49,10 +49,10 @@ create!(
 #[utoipa::path(get, path = "/v1/reservations/{id}/services/{service_id}", tag = "reservations", params(("id" = Uuid, Path), ("service_id" = Uuid, Path)), responses((status = 200, description = "The service", body = Service)))]
 pub(super) async fn get_service(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Id((id, service)): Id<(Uuid, Uuid)>,
 ) -> Reply<Service> {
-    Ok(Json(broker.service(user, id, service).await?))
+    Ok(Json(broker.live_services().get(account, id, service).await?))
 }
 
 /// Close a forward, share or route
@@ -61,8 +61,8 @@ pub(super) async fn get_service(
 #[utoipa::path(post, path = "/v1/reservations/{id}/services/{service_id}/close", tag = "reservations", params(("id" = Uuid, Path), ("service_id" = Uuid, Path)), responses((status = 200, description = "As it is now", body = Service)))]
 pub(super) async fn close_service(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Id((id, service)): Id<(Uuid, Uuid)>,
 ) -> Reply<Service> {
-    Ok(Json(broker.close_service(user, id, service).await?))
+    Ok(Json(broker.live_services().close(account, id, service).await?))
 }

@@ -6,7 +6,7 @@ use spanlease_model::Page;
 use utoipa::IntoParams;
 
 use super::{Created, Done, Reply, created, done};
-use crate::extract::{Id, Once, Options, Signed};
+use crate::extract::{Authorized, Id, Idempotency, Options};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -18,8 +18,11 @@ pub(super) struct Force {
 
 /// List the signing keys (operators)
 #[utoipa::path(get, path = "/v1/signing-keys", tag = "access", responses((status = 200, description = "All of them, oldest first", body = Page<SigningKey>)))]
-pub(super) async fn list_signing_keys(State(broker): State<Broker>, Signed(user): Signed) -> Reply<Page<SigningKey>> {
-    Ok(Json(Page { items: broker.signing_keys(user).await?, next_cursor: None }))
+pub(super) async fn list_signing_keys(
+    State(broker): State<Broker>,
+    Authorized(account): Authorized,
+) -> Reply<Page<SigningKey>> {
+    Ok(Json(Page { items: broker.signing_keys().list(account).await?, next_cursor: None }))
 }
 
 /// Rotate the signing key (operators)
@@ -28,10 +31,10 @@ pub(super) async fn list_signing_keys(State(broker): State<Broker>, Signed(user)
 #[utoipa::path(post, path = "/v1/signing-keys", tag = "access", responses((status = 201, description = "The new key", body = SigningKey)))]
 pub(super) async fn rotate_signing_key(
     State(broker): State<Broker>,
-    Signed(user): Signed,
-    Once(key): Once,
+    Authorized(account): Authorized,
+    Idempotency(key): Idempotency,
 ) -> Created<SigningKey> {
-    created(broker.rotate_signing_key(user, key).await?)
+    created(broker.signing_keys().rotate(account, key).await?)
 }
 
 /// Retire the oldest signing key (operators)
@@ -41,9 +44,9 @@ pub(super) async fn rotate_signing_key(
 #[utoipa::path(delete, path = "/v1/signing-keys/{id}", tag = "access", params(("id" = u32, Path), Force), responses((status = 204, description = "It is gone")))]
 pub(super) async fn retire_signing_key(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Id(id): Id<u32>,
     Options(options): Options<Force>,
 ) -> Done {
-    done(broker.retire_signing_key(user, id, options.force).await?)
+    done(broker.signing_keys().retire(account, id, options.force).await?)
 }

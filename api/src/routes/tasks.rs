@@ -13,7 +13,7 @@ use spanlease_api_types::{
     state,
     task::{Task, TaskKind},
 };
-use spanlease_broker::{Actor, Broker, Listing};
+use spanlease_broker::{Actor, Broker, TaskFilter};
 use spanlease_model::Page;
 use utoipa::IntoParams;
 use uuid::Uuid;
@@ -49,7 +49,7 @@ pub(super) struct Filter {
     unfinished: bool,
 }
 
-impl From<Filter> for Listing {
+impl From<Filter> for TaskFilter {
     fn from(Filter { state, unfinished }: Filter) -> Self {
         Self { state, unfinished }
     }
@@ -57,7 +57,7 @@ impl From<Filter> for Listing {
 
 /// A task of any kind, if the actor has that kind's scope.
 pub(super) async fn in_scope(broker: &Broker, actor: &Actor, id: Uuid) -> Result<Task> {
-    let task = broker.task(actor.user, None, id).await?;
+    let task = broker.tasks().get(actor.account, None, id).await?;
     let scope = if task.kind() == TaskKind::Reservation { Scope::Reservations } else { Scope::Transfers };
     Rule::In(scope, Role::Viewer).check(actor).map(|()| task)
 }
@@ -67,8 +67,8 @@ macro_rules! action {
     ($(#[doc = $doc:tt])* $name:ident, $action:ident, $path:tt, $tag:tt, $body:ident) => {
         $(#[doc = $doc])*
         #[utoipa::path(post, path = $path, tag = $tag, params(("id" = Uuid, Path)), responses((status = 200, description = "As it is now", body = $body)))]
-        pub(super) async fn $name(State(broker): State<Broker>, Signed(user): Signed, Id(id): Id<Uuid>) -> Shown {
-            shown(broker.act(user, KIND, id, Action::$action).await?)
+        pub(super) async fn $name(State(broker): State<Broker>, Authorized(account): Authorized, Id(id): Id<Uuid>) -> Shown {
+            shown(broker.tasks().act(account, KIND, id, Action::$action).await?)
         }
     };
 }

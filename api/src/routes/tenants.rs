@@ -6,29 +6,29 @@ use spanlease_api_types::{
 use spanlease_broker::Broker;
 use spanlease_model::{Name, Page};
 
-use super::{Created, Reply, Tagged, created, tagged, writes::If};
-use crate::extract::{Body, Id, Once, Options, PageOptions, Signed};
+use super::{Created, Reply, Tagged, created, tagged, write_options::Conditional};
+use crate::extract::{Authorized, Body, Id, Idempotency, Options, PageOptions};
 
 /// Create a tenant (operators)
 #[utoipa::path(post, path = "/v1/tenants", tag = "tenants", request_body = NewTenant, responses((status = 201, description = "The tenant and its first token", body = TenantCredential)))]
 pub(super) async fn create_tenant(
     State(broker): State<Broker>,
-    Signed(user): Signed,
-    Once(key): Once,
+    Authorized(account): Authorized,
+    Idempotency(key): Idempotency,
     Body(request): Body<NewTenant>,
 ) -> Created<TenantCredential> {
-    created(broker.create_tenant(user, key, request).await?)
+    created(broker.tenants().create(account, key, request).await?)
 }
 
 /// Issue another token for a tenant (operators)
 #[utoipa::path(post, path = "/v1/tenants/{name}/tokens", tag = "tenants", params(("name" = String, Path)), responses((status = 201, description = "The tenant and the token", body = TenantCredential)))]
 pub(super) async fn create_tenant_token(
     State(broker): State<Broker>,
-    Signed(user): Signed,
-    Once(key): Once,
+    Authorized(account): Authorized,
+    Idempotency(key): Idempotency,
     Id(name): Id<Name>,
 ) -> Created<TenantCredential> {
-    created(broker.create_tenant_token(user, key, &name).await?)
+    created(broker.tenants().create_token(account, key, &name).await?)
 }
 
 /// List tenants
@@ -37,52 +37,52 @@ pub(super) async fn create_tenant_token(
 #[utoipa::path(get, path = "/v1/tenants", tag = "tenants", params(PageOptions), responses((status = 200, description = "A page", body = Page<Tenant>)))]
 pub(super) async fn list_tenants(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Options(page): Options<PageOptions>,
 ) -> Reply<Page<Tenant>> {
-    Ok(Json(broker.tenants(user, page.paging()?).await?))
+    Ok(Json(broker.tenants().list(account, page.paging()?).await?))
 }
 
 /// Show a tenant
 #[utoipa::path(get, path = "/v1/tenants/{name}", tag = "tenants", params(("name" = String, Path)), responses((status = 200, description = "The tenant", body = Tenant)))]
 pub(super) async fn get_tenant(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Id(name): Id<Name>,
 ) -> Reply<Tenant> {
-    Ok(Json(broker.tenant(user, &name).await?))
+    Ok(Json(broker.tenants().get(account, &name).await?))
 }
 
 /// Show a tenant's terms
 #[utoipa::path(get, path = "/v1/tenants/{name}/terms", tag = "tenants", params(("name" = String, Path)), responses((status = 200, description = "The terms", body = Terms, headers(("ETag" = String, description = "For `If-Match`")))))]
 pub(super) async fn get_tenant_terms(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Id(name): Id<Name>,
 ) -> Tagged<Terms> {
-    tagged(broker.tenant(user, &name).await?.terms)
+    tagged(broker.tenants().get(account, &name).await?.terms)
 }
 
 /// Change some of a tenant's terms (operators)
-#[utoipa::path(patch, path = "/v1/tenants/{name}/terms", tag = "tenants", params(("name" = String, Path), If), request_body = TermsChange, responses((status = 200, description = "What that did to its tasks", body = Impact)))]
+#[utoipa::path(patch, path = "/v1/tenants/{name}/terms", tag = "tenants", params(("name" = String, Path), Conditional), request_body = TermsChange, responses((status = 200, description = "What that did to its tasks", body = Impact)))]
 pub(super) async fn change_tenant_terms(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Id(name): Id<Name>,
-    If(condition): If,
+    Conditional(condition): Conditional,
     Body(change): Body<TermsChange>,
 ) -> Reply<Impact> {
-    Ok(Json(broker.set_terms(user, &name, |old| change.applied_to(old), &condition).await?))
+    Ok(Json(broker.tenants().set_terms(account, &name, |old| change.applied_to(old), &condition).await?))
 }
 
 /// Replace a tenant's weight, quota, tariff, prefixes and DSCPs (operators)
-#[utoipa::path(put, path = "/v1/tenants/{name}/terms", tag = "tenants", params(("name" = String, Path), If), request_body = Terms, responses((status = 200, description = "What that did to its tasks", body = Impact)))]
+#[utoipa::path(put, path = "/v1/tenants/{name}/terms", tag = "tenants", params(("name" = String, Path), Conditional), request_body = Terms, responses((status = 200, description = "What that did to its tasks", body = Impact)))]
 pub(super) async fn set_tenant_terms(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Id(name): Id<Name>,
-    If(condition): If,
+    Conditional(condition): Conditional,
     Body(terms): Body<Terms>,
 ) -> Reply<Impact> {
-    Ok(Json(broker.set_terms(user, &name, |_| terms, &condition).await?))
+    Ok(Json(broker.tenants().set_terms(account, &name, |_| terms, &condition).await?))
 }

@@ -1,13 +1,13 @@
 use axum::{Extension, Json, extract::State};
 use serde::Deserialize;
 use spanlease_api_types::timeline::{Availability, LinkCalendar, Sample};
-use spanlease_broker::{Actor, Broker, Grid};
+use spanlease_broker::{Actor, Broker, TimeSteps};
 use spanlease_model::{EndpointRef, Name, Page, Time};
 use utoipa::IntoParams;
 use uuid::Uuid;
 
 use super::{Reply, tasks::in_scope};
-use crate::extract::{Id, Options, Signed};
+use crate::extract::{Authorized, Id, Options};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -49,27 +49,32 @@ pub(super) async fn list_samples(
     Options(After { after }): Options<After>,
 ) -> Reply<Page<Sample>> {
     in_scope(&broker, &actor, id).await?;
-    Ok(Json(Page { items: broker.samples(actor.user, id, after).await?, next_cursor: None }))
+    Ok(Json(Page { items: broker.timeline().samples(actor.account, id, after).await?, next_cursor: None }))
 }
 
 /// Show when bandwidth is free between two endpoints
 #[utoipa::path(get, path = "/v1/availability", tag = "reservations", params(Between, Window), responses((status = 200, description = "The free rate, step by step", body = Availability)))]
 pub(super) async fn get_availability(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Options(ends): Options<Between>,
     Options(Window { start, end, steps }): Options<Window>,
 ) -> Reply<Availability> {
-    Ok(Json(broker.availability(user, [&ends.source, &ends.destination], Grid::new(start, end, steps)?).await?))
+    Ok(Json(
+        broker
+            .timeline()
+            .availability(account, [&ends.source, &ends.destination], TimeSteps::new(start, end, steps)?)
+            .await?,
+    ))
 }
 
 /// Show what is booked on a link (operators)
 #[utoipa::path(get, path = "/v1/links/{name}/calendar", tag = "topology", params(("name" = String, Path), Window), responses((status = 200, description = "Its calendar", body = LinkCalendar)))]
 pub(super) async fn get_link_calendar(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Id(name): Id<Name>,
     Options(Window { start, end, steps }): Options<Window>,
 ) -> Reply<LinkCalendar> {
-    Ok(Json(broker.link_calendar(user, &name, Grid::new(start, end, steps)?).await?))
+    Ok(Json(broker.timeline().link_calendar(account, &name, TimeSteps::new(start, end, steps)?).await?))
 }

@@ -5,30 +5,30 @@ use spanlease_model::Page;
 use uuid::Uuid;
 
 use super::{Created, Done, Reply, created, done};
-use crate::extract::{Account, Body, Id, Once, Options, PageOptions};
+use crate::extract::{Body, Id, Idempotency, Options, PageOptions, TenantOption};
 
 /// Create an API token
 #[utoipa::path(post, path = "/v1/tokens", tag = "access", request_body = NewToken, responses((status = 201, description = "The token, with its secret", body = IssuedToken)))]
 pub(super) async fn create_token(
     State(broker): State<Broker>,
     Extension(actor): Extension<Actor>,
-    Once(key): Once,
+    Idempotency(key): Idempotency,
     Body(request): Body<NewToken>,
 ) -> Created<IssuedToken> {
-    created(broker.create_token(&actor, key, request).await?)
+    created(broker.tokens().create(&actor, key, request).await?)
 }
 
 /// List API tokens
 ///
 /// An admin sees the account's, and anybody else their own.
-#[utoipa::path(get, path = "/v1/tokens", tag = "access", params(Account, PageOptions), responses((status = 200, description = "A page", body = Page<Token>)))]
+#[utoipa::path(get, path = "/v1/tokens", tag = "access", params(TenantOption, PageOptions), responses((status = 200, description = "A page", body = Page<Token>)))]
 pub(super) async fn list_tokens(
     State(broker): State<Broker>,
     Extension(actor): Extension<Actor>,
-    Options(account): Options<Account>,
+    Options(TenantOption { tenant }): Options<TenantOption>,
     Options(page): Options<PageOptions>,
 ) -> Reply<Page<Token>> {
-    Ok(Json(broker.tokens(&actor, account.tenant.as_ref(), page.paging()?).await?))
+    Ok(Json(broker.tokens().list(&actor, tenant.as_ref(), page.paging()?).await?))
 }
 
 /// Revoke an API token
@@ -40,5 +40,5 @@ pub(super) async fn revoke_token(
     Extension(actor): Extension<Actor>,
     Id(id): Id<Uuid>,
 ) -> Done {
-    done(broker.revoke_token(&actor, id).await?)
+    done(broker.tokens().revoke(&actor, id).await?)
 }

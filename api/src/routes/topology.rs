@@ -5,66 +5,73 @@ use spanlease_model::{Name, Page, topology::Topology};
 
 use super::{
     Reply, Tagged, tagged,
-    writes::{If, Trial},
+    write_options::{Conditional, DryRun},
 };
-use crate::extract::{Body, Id, Options, Signed};
+use crate::extract::{Authorized, Body, Id, Options};
 
 /// Show the topology (operators)
 #[utoipa::path(get, path = "/v1/topology", tag = "topology", responses((status = 200, description = "The topology", body = Topology)))]
-pub(super) async fn get_topology(State(broker): State<Broker>, Signed(user): Signed) -> Reply<Topology> {
-    Ok(Json(broker.topology(user).await?))
+pub(super) async fn get_topology(State(broker): State<Broker>, Authorized(account): Authorized) -> Reply<Topology> {
+    Ok(Json(broker.network().topology(account).await?))
 }
 
 /// Replace the topology (operators)
 ///
 /// Tasks are planned again before the answer. One whose promise no longer fits becomes `at_risk`.
-#[utoipa::path(put, path = "/v1/topology", tag = "topology", params(Trial), request_body = Topology, responses((status = 200, description = "The topology, what differs, and what that did", body = AppliedTopology)))]
+#[utoipa::path(put, path = "/v1/topology", tag = "topology", params(DryRun), request_body = Topology, responses((status = 200, description = "The topology, what differs, and what that did", body = AppliedTopology)))]
 pub(super) async fn apply_topology(
     State(broker): State<Broker>,
-    Signed(user): Signed,
-    Options(trial): Options<Trial>,
+    Authorized(account): Authorized,
+    Options(options): Options<DryRun>,
     Body(topology): Body<Topology>,
 ) -> Reply<AppliedTopology> {
-    Ok(Json(broker.apply_topology(user, topology, trial.dry_run).await?))
+    Ok(Json(broker.network().apply_topology(account, topology, options.dry_run).await?))
 }
 
 /// List links, with their condition and bookings (operators)
 #[utoipa::path(get, path = "/v1/links", tag = "topology", responses((status = 200, description = "All of them, on one page", body = Page<LinkStatus>)))]
-pub(super) async fn list_links(State(broker): State<Broker>, Signed(user): Signed) -> Reply<Page<LinkStatus>> {
-    Ok(Json(Page { items: broker.links(user).await?, next_cursor: None }))
+pub(super) async fn list_links(
+    State(broker): State<Broker>,
+    Authorized(account): Authorized,
+) -> Reply<Page<LinkStatus>> {
+    Ok(Json(Page { items: broker.network().links(account).await?, next_cursor: None }))
 }
 
 /// Show a link's drain (operators)
 ///
 /// The answer is 404 if it has none.
 #[utoipa::path(get, path = "/v1/links/{name}/drain", tag = "topology", params(("name" = String, Path)), responses((status = 200, description = "The drain", body = Drain, headers(("ETag" = String, description = "For `If-Match`")))))]
-pub(super) async fn get_drain(State(broker): State<Broker>, Signed(user): Signed, Id(name): Id<Name>) -> Tagged<Drain> {
-    tagged(broker.drain(user, &name).await?)
+pub(super) async fn get_drain(
+    State(broker): State<Broker>,
+    Authorized(account): Authorized,
+    Id(name): Id<Name>,
+) -> Tagged<Drain> {
+    tagged(broker.network().drain(account, &name).await?)
 }
 
 /// Drain a link (operators)
 ///
 /// Tasks are moved off it for that time. This replaces any drain that the link has.
-#[utoipa::path(put, path = "/v1/links/{name}/drain", tag = "topology", params(("name" = String, Path), Trial, If), request_body = Drain, responses((status = 200, description = "What that did", body = Impact)))]
+#[utoipa::path(put, path = "/v1/links/{name}/drain", tag = "topology", params(("name" = String, Path), DryRun, Conditional), request_body = Drain, responses((status = 200, description = "What that did", body = Impact)))]
 pub(super) async fn drain_link(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Id(name): Id<Name>,
-    Options(trial): Options<Trial>,
-    If(condition): If,
+    Options(options): Options<DryRun>,
+    Conditional(condition): Conditional,
     Body(drain): Body<Drain>,
 ) -> Reply<Impact> {
-    Ok(Json(broker.drain_link(user, &name, Some(drain), trial.dry_run, &condition).await?))
+    Ok(Json(broker.network().drain_link(account, &name, Some(drain), options.dry_run, &condition).await?))
 }
 
 /// Lift a link's drain (operators)
-#[utoipa::path(delete, path = "/v1/links/{name}/drain", tag = "topology", params(("name" = String, Path), Trial, If), responses((status = 200, description = "What that did", body = Impact)))]
+#[utoipa::path(delete, path = "/v1/links/{name}/drain", tag = "topology", params(("name" = String, Path), DryRun, Conditional), responses((status = 200, description = "What that did", body = Impact)))]
 pub(super) async fn undrain_link(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Id(name): Id<Name>,
-    Options(trial): Options<Trial>,
-    If(condition): If,
+    Options(options): Options<DryRun>,
+    Conditional(condition): Conditional,
 ) -> Reply<Impact> {
-    Ok(Json(broker.drain_link(user, &name, None, trial.dry_run, &condition).await?))
+    Ok(Json(broker.network().drain_link(account, &name, None, options.dry_run, &condition).await?))
 }

@@ -13,9 +13,9 @@ use uuid::Uuid;
 use super::{
     Reply,
     tasks::{Filter, Shown, changed, created, listed, shown},
-    writes::{If, Trial},
+    write_options::{Conditional, DryRun},
 };
-use crate::extract::{Body, Id, Once, Options, PageOptions, Signed};
+use crate::extract::{Authorized, Body, Id, Idempotency, Options, PageOptions};
 
 /// Submit a transfer
 ///
@@ -24,11 +24,11 @@ use crate::extract::{Body, Id, Once, Options, PageOptions, Signed};
 #[utoipa::path(post, path = "/v1/transfers", tag = "transfers", request_body = NewTransfer, responses((status = 201, description = "The transfer", body = Transfer)))]
 pub(super) async fn create_transfer(
     State(broker): State<Broker>,
-    Signed(user): Signed,
-    Once(key): Once,
+    Authorized(account): Authorized,
+    Idempotency(key): Idempotency,
     Body(request): Body<NewTransfer>,
 ) -> Shown {
-    created(broker.create_transfer(user, key, request).await?)
+    created(broker.transfers().create(account, key, request).await?)
 }
 
 /// Quote a transfer
@@ -37,10 +37,10 @@ pub(super) async fn create_transfer(
 #[utoipa::path(post, path = "/v1/quotes", tag = "transfers", request_body = NewQuote, responses((status = 200, description = "A quote or a refusal", body = Offer)))]
 pub(super) async fn quote_transfer(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Body(request): Body<NewQuote>,
 ) -> Reply<Offer> {
-    Ok(Json(broker.quote(user, request).await?))
+    Ok(Json(broker.transfers().quote(account, request).await?))
 }
 
 /// List transfers
@@ -49,33 +49,37 @@ pub(super) async fn quote_transfer(
 #[utoipa::path(get, path = "/v1/transfers", tag = "transfers", params(Filter, PageOptions), responses((status = 200, description = "A page", body = Page<Transfer>)))]
 pub(super) async fn list_transfers(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Options(filter): Options<Filter>,
     Options(page): Options<PageOptions>,
 ) -> Shown {
-    listed(broker.tasks(user, KIND, filter.into(), page.paging()?).await?)
+    listed(broker.tasks().list(account, KIND, filter.into(), page.paging()?).await?)
 }
 
 /// Show a transfer
 #[utoipa::path(get, path = "/v1/transfers/{id}", tag = "transfers", params(("id" = Uuid, Path)), responses((status = 200, description = "The transfer", body = Transfer, headers(("ETag" = String, description = "For `If-Match`")))))]
-pub(super) async fn get_transfer(State(broker): State<Broker>, Signed(user): Signed, Id(id): Id<Uuid>) -> Shown {
-    shown(broker.task(user, Some(KIND), id).await?)
+pub(super) async fn get_transfer(
+    State(broker): State<Broker>,
+    Authorized(account): Authorized,
+    Id(id): Id<Uuid>,
+) -> Shown {
+    shown(broker.tasks().get(account, Some(KIND), id).await?)
 }
 
 /// Change a transfer's deadline or rate limit
 ///
 /// A change that does not fit is answered with `no_capacity`, and the transfer stays as it was. A dry run shows it as
 /// it would be, with its new quote.
-#[utoipa::path(patch, path = "/v1/transfers/{id}", tag = "transfers", params(("id" = Uuid, Path), Trial, If), request_body = TransferChange, responses((status = 200, description = "The transfer", body = Transfer)))]
+#[utoipa::path(patch, path = "/v1/transfers/{id}", tag = "transfers", params(("id" = Uuid, Path), DryRun, Conditional), request_body = TransferChange, responses((status = 200, description = "The transfer", body = Transfer)))]
 pub(super) async fn change_transfer(
     State(broker): State<Broker>,
-    Signed(user): Signed,
+    Authorized(account): Authorized,
     Id(id): Id<Uuid>,
-    Options(Trial { dry_run }): Options<Trial>,
-    If(condition): If,
+    Options(DryRun { dry_run }): Options<DryRun>,
+    Conditional(condition): Conditional,
     Body(change): Body<TransferChange>,
 ) -> Shown {
-    changed(broker.change_transfer(user, id, change, dry_run, &condition).await?, dry_run)
+    changed(broker.transfers().change(account, id, change, dry_run, &condition).await?, dry_run)
 }
 
 action!(
@@ -114,10 +118,10 @@ pub(super) struct Repeat {
 #[utoipa::path(post, path = "/v1/transfers/{id}/repeat", tag = "transfers", params(("id" = Uuid, Path), Repeat), responses((status = 201, description = "The new transfer", body = Transfer)))]
 pub(super) async fn repeat_transfer(
     State(broker): State<Broker>,
-    Signed(user): Signed,
-    Once(key): Once,
+    Authorized(account): Authorized,
+    Idempotency(key): Idempotency,
     Id(id): Id<Uuid>,
     Options(Repeat { dry_run, max_delete }): Options<Repeat>,
 ) -> Shown {
-    created(broker.repeat_transfer(user, key, id, dry_run, max_delete).await?)
+    created(broker.transfers().repeat(account, key, id, dry_run, max_delete).await?)
 }

@@ -1,4 +1,6 @@
 //! The keys that sign tokens and grants. The newest signs, and any that has not been retired verifies.
+//!
+//! Each broker caches them, and reads them again when it meets a newer key or the settings change.
 
 use std::sync::{
     Arc,
@@ -6,22 +8,18 @@ use std::sync::{
 };
 
 use anyhow::{Context, anyhow};
-use aws_lc_rs::{
-    hmac,
-    signature::{Ed25519KeyPair, KeyPair},
-};
+use aws_lc_rs::{hmac, signature::Ed25519KeyPair};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, dangerous::insecure_decode};
 use parking_lot::RwLock;
 use serde::Serialize;
 use spanlease_model::{Secret, enrolment::GrantKey};
-use sqlx::{PgConnection, PgPool};
+use spanlease_store::{self as store, Connection, Store, secrets::Column, signing_keys::KeyRow};
 use uuid::Uuid;
 
 use crate::{
-    Result, hub,
-    secrets::{Column, SecretsKey},
-    store,
+    Result,
+    secrets::{SecretsKey, public_key_of},
 };
 
 pub(crate) struct Key {
@@ -37,26 +35,21 @@ struct PublicKey {
 }
 
 /// Oldest first, and never empty.
-pub(crate) struct Ring {
+pub(crate) struct KeyRing {
     public: Vec<PublicKey>,
     /// Without those whose private half has been discarded.
     private: Vec<Key>,
 }
 
 /// One broker's copy of the stored keys.
-pub(crate) struct Keys {
+pub(crate) struct KeyCache {
     secrets: Arc<SecretsKey>,
-    ring: RwLock<Arc<Ring>>,
+    ring: RwLock<Arc<KeyRing>>,
     /// The revision of the settings at which the copy was last known to be current.
     revision: AtomicI64,
 }
 
 impl Key {
-    pub(crate) fn public_half(pkcs8: &[u8]) -> anyhow::Result<String> {
-        let pair = Ed25519KeyPair::from_pkcs8(pkcs8).context("a stored signing key is damaged")?;
-        Ok(BASE64_URL_SAFE_NO_PAD.encode(pair.public_key()))
-    }
-
     /// It is derived, so that a repeated create can show it again though only its digest is stored.
     pub(crate) fn share_token(&self, share: Uuid) -> Secret {
         let tag = hmac::sign(&self.deriving, format!("spanlease share {share}").as_bytes());
@@ -70,17 +63,15 @@ impl Key {
     }
 }
 
-impl Ring {
+impl KeyRing {
     /// As the transaction sees it.
-    pub(crate) async fn read(connection: &mut PgConnection, secrets: &SecretsKey) -> Result<Self> {
-        let query = sqlx::query_as("SELECT id::integer, public_key, sealed_private_key FROM signing_keys ORDER BY 1");
-        let rows: Vec<(i32, String, Option<Vec<u8>>)> = query.fetch_all(connection).await?;
+    pub(crate) async fn read(connection: &mut Connection, secrets: &SecretsKey) -> Result<Self> {
         let mut ring = Self { public: Vec::new(), private: Vec::new() };
-        for (id, mut x, sealed) in rows {
-            if let Some(sealed) = sealed {
+        for KeyRow { id, public_key: mut x, sealed_private_key, .. } in store::signing_keys::all(connection).await? {
+            if let Some(sealed) = sealed_private_key {
                 let pkcs8 = secrets.open(Column::SIGNING_KEY, &id.to_string(), &sealed)?;
                 // Unlike the stored one, this cannot have been replaced without the secrets key.
-                x = Key::public_half(&pkcs8)?;
+                x = public_key_of(&pkcs8)?;
                 let (signing, deriving) = (EncodingKey::from_ed_der(&pkcs8), hmac::Key::new(hmac::HMAC_SHA256, &pkcs8));
                 ring.private.push(Key { id, signing, deriving });
             }
@@ -92,27 +83,21 @@ impl Ring {
 
     /// Stores a new key, and signs every grant again with it, so that none depends on an older one. The transaction
     /// must have revised the settings.
-    pub(crate) async fn extend(connection: &mut PgConnection, secrets: &SecretsKey) -> Result<()> {
+    pub(crate) async fn rotate(connection: &mut Connection, secrets: &SecretsKey) -> Result<()> {
         let fresh = Ed25519KeyPair::generate().and_then(|pair| pair.to_pkcs8()).context("cannot make a signing key")?;
-        let query = sqlx::query_scalar("SELECT (coalesce(max(id::integer), 0) + 1)::text FROM signing_keys");
-        let id: String = query.fetch_one(&mut *connection).await?;
-        let query = sqlx::query("INSERT INTO signing_keys (id, public_key, sealed_private_key) VALUES ($1, $2, $3)");
-        let query = query.bind(&id).bind(Key::public_half(fresh.as_ref())?);
-        query.bind(secrets.seal(Column::SIGNING_KEY, &id, fresh.as_ref())?).execute(&mut *connection).await?;
+        let id = store::signing_keys::next_id(connection).await?;
+        let sealed = secrets.seal(Column::SIGNING_KEY, &id, fresh.as_ref())?;
+        store::signing_keys::insert(connection, &id, &public_key_of(fresh.as_ref())?, &sealed).await?;
 
         let ring = Self::read(connection, secrets).await?;
-        let query = sqlx::query_scalar("SELECT DISTINCT token FROM grant_holders WHERE token IS NOT NULL");
-        let old: Vec<String> = query.fetch_all(&mut *connection).await?;
+        let old = store::grants::tokens(connection).await?;
         let again = |token: &String| {
             let terms = insecure_decode::<serde_json::Value>(token).context("a stored grant")?.claims;
             anyhow::Ok(ring.newest().sign(&terms)?.expose().to_owned())
         };
         let new = old.iter().map(again).collect::<anyhow::Result<Vec<_>>>()?;
-        let query = sqlx::query_scalar(
-            "UPDATE grant_holders SET token = new FROM unnest($1::text[], $2::text[]) AS pairs (old, new) WHERE token = old RETURNING agent_id",
-        );
-        let holders: Vec<Uuid> = query.bind(old).bind(new).fetch_all(&mut *connection).await?;
-        Ok(hub::announce(connection, &holders).await?)
+        let holders = store::grants::replace_tokens(connection, &old, &new).await?;
+        Ok(store::notifications::send(connection, &holders).await?)
     }
 
     pub(crate) fn newest(&self) -> &Key {
@@ -120,7 +105,7 @@ impl Ring {
     }
 
     /// The ids of the oldest and the newest, which say what it holds, since only the oldest is ever retired.
-    pub(crate) fn span(&self) -> (i32, i32) {
+    pub(crate) fn id_range(&self) -> (i32, i32) {
         (self.public[0].id, self.newest().id)
     }
 
@@ -138,39 +123,38 @@ impl Ring {
     }
 }
 
-impl Keys {
+impl KeyCache {
     /// The first broker to start on a database makes a key, as does the first after the secrets were discarded.
-    pub(crate) async fn load(pool: &PgPool, secrets: Arc<SecretsKey>) -> Result<Self> {
-        let can_sign = || sqlx::query("SELECT FROM signing_keys WHERE sealed_private_key IS NOT NULL LIMIT 1");
-        let mut transaction = pool.begin().await?;
-        if can_sign().fetch_optional(&mut *transaction).await?.is_none() {
-            store::revise(&mut transaction).await?;
+    pub(crate) async fn load(store: &Store, secrets: Arc<SecretsKey>) -> Result<Self> {
+        let mut transaction = store.begin().await?;
+        if !store::signing_keys::any_can_sign(&mut transaction).await? {
+            store::planner::revise_settings(&mut transaction).await?;
             // Another broker may have had the lock first.
-            if can_sign().fetch_optional(&mut *transaction).await?.is_none() {
-                Ring::extend(&mut transaction, &secrets).await?;
+            if !store::signing_keys::any_can_sign(&mut transaction).await? {
+                KeyRing::rotate(&mut transaction, &secrets).await?;
             }
         }
-        let ring = RwLock::new(Ring::read(&mut transaction, &secrets).await?.into());
+        let ring = RwLock::new(KeyRing::read(&mut transaction, &secrets).await?.into());
         transaction.commit().await?;
         Ok(Self { secrets, ring, revision: (-1).into() })
     }
 
     /// Another broker may have added or retired a key since.
-    pub(crate) fn cached(&self) -> Arc<Ring> {
+    pub(crate) fn cached(&self) -> Arc<KeyRing> {
         self.ring.read().clone()
     }
 
-    pub(crate) async fn current(&self, connection: &mut PgConnection) -> Result<Arc<Ring>> {
-        let ring = Arc::new(Ring::read(connection, &self.secrets).await?);
+    pub(crate) async fn current(&self, connection: &mut Connection) -> Result<Arc<KeyRing>> {
+        let ring = Arc::new(KeyRing::read(connection, &self.secrets).await?);
         let mut cached = self.ring.write();
-        if ring.span() >= cached.span() {
+        if ring.id_range() >= cached.id_range() {
             *cached = ring.clone();
         }
         Ok(ring)
     }
 
     /// The same without a query, unless the settings have changed, as they do with the keys.
-    pub(crate) async fn as_of(&self, revision: i64, connection: &mut PgConnection) -> Result<Arc<Ring>> {
+    pub(crate) async fn as_of(&self, revision: i64, connection: &mut Connection) -> Result<Arc<KeyRing>> {
         if self.revision.load(Ordering::Relaxed) != revision {
             self.current(connection).await?;
             self.revision.store(revision, Ordering::Relaxed);

@@ -12,11 +12,11 @@ use crate::Result;
 
 const LENGTHS: std::ops::RangeInclusive<usize> = 12..=256;
 /// Each hash takes 19 MiB and a core, so a flood of them must wait.
-static TURNS: Semaphore = Semaphore::const_new(2);
+static HASHING: Semaphore = Semaphore::const_new(2);
 
-async fn in_turn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    let turn = TURNS.acquire().await.context("hashing")?;
-    Ok(tokio::task::spawn_blocking(move || (work(), turn).0).await.context("hashing")?)
+async fn throttled<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    let permit = HASHING.acquire().await.context("hashing")?;
+    Ok(tokio::task::spawn_blocking(move || (work(), permit).0).await.context("hashing")?)
 }
 
 pub(crate) async fn hash(password: Secret) -> Result<String> {
@@ -25,13 +25,13 @@ pub(crate) async fn hash(password: Secret) -> Result<String> {
         return Err(Failure::invalid("password", cause).into());
     }
     let hashed =
-        in_turn(move || Argon2::default().hash_password(password.expose().as_bytes()).map(|it| it.to_string()));
+        throttled(move || Argon2::default().hash_password(password.expose().as_bytes()).map(|it| it.to_string()));
     Ok(hashed.await?.map_err(|error| anyhow!("cannot hash a password: {error}"))?)
 }
 
 /// It takes as long without a hash, so that the time does not tell which users exist.
 pub(crate) async fn matches(password: Secret, hash: Option<String>) -> Result<bool> {
-    in_turn(move || {
+    throttled(move || {
         let (argon2, password) = (Argon2::default(), password.expose().as_bytes());
         match hash.and_then(|hash| PasswordHash::new(&hash).ok()) {
             Some(hash) => argon2.verify_password(password, &hash).is_ok(),

@@ -13,47 +13,37 @@ use spanlease_model::{
     controller::{Allocation, AttachmentPoint, DriverKind},
 };
 
+use spanlease_store::{controllers::ControllerRow, secrets::Column};
+
 use self::{restconf::Restconf, webhook::Webhook};
 pub(crate) use self::{restconf::check as check_restconf, transport::client};
-use crate::secrets::{Column, SecretsKey};
+use crate::secrets::SecretsKey;
 
 /// What is needed to reach a controller.
-#[derive(Clone, PartialEq, Eq, sqlx::FromRow)]
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Address {
-    #[sqlx(try_from = "String")]
     pub(crate) name: Name,
-    #[sqlx(try_from = "String")]
     driver: DriverKind,
     pub(crate) url: String,
-    #[sqlx(skip)]
     secret: String,
-    #[sqlx(skip)]
     credentials: Option<String>,
-    #[sqlx(json)]
     attachments: Vec<AttachmentPoint>,
     ca_pem: Option<String>,
 }
 
-/// A row of `controllers`.
-#[derive(sqlx::FromRow)]
-pub(crate) struct StoredAddress {
-    #[sqlx(flatten)]
-    public: Address,
-    sealed_secret: Option<Vec<u8>>,
-    sealed_credentials: Option<Vec<u8>>,
-}
-
-impl StoredAddress {
-    pub(crate) fn name(&self) -> &Name {
-        &self.public.name
-    }
-
-    pub(crate) fn open(self, key: &SecretsKey) -> anyhow::Result<Address> {
-        let open = |column, sealed: Vec<u8>| key.open_text(column, self.public.name.as_str(), &sealed);
-        let secret = self.sealed_secret.context("its secrets have been discarded; register it again")?;
-        let secret = open(Column::CONTROLLER_SECRET, secret)?;
-        let credentials = self.sealed_credentials.map(|it| open(Column::CONTROLLER_CREDENTIALS, it)).transpose()?;
-        Ok(Address { secret, credentials, ..self.public })
+impl Address {
+    pub(crate) fn open(row: ControllerRow, key: &SecretsKey) -> anyhow::Result<Self> {
+        let open = |column, sealed: Vec<u8>| key.open_text(column, row.name.as_str(), &sealed);
+        let secret = row.sealed_secret.context("its secrets have been discarded; register it again")?;
+        Ok(Self {
+            secret: open(Column::CONTROLLER_SECRET, secret)?,
+            credentials: row.sealed_credentials.map(|it| open(Column::CONTROLLER_CREDENTIALS, it)).transpose()?,
+            name: row.name.0,
+            driver: row.driver.0,
+            url: row.url,
+            attachments: row.attachments.0,
+            ca_pem: row.ca_pem,
+        })
     }
 }
 

@@ -14,13 +14,15 @@ use spanlease_model::{
     controller::{Allocation, Version},
     inert,
 };
-use tokio::{task::JoinSet, time::Instant};
+use spanlease_store::{self as store, Store};
+use tokio::{sync::Notify, task::JoinSet, time::Instant};
 use uuid::Uuid;
 
 use super::orphans::Orphans;
 use crate::{
-    Broker, Result,
-    controllers::{Driver, StoredAddress},
+    Result,
+    controllers::{Address, Driver},
+    secrets::SecretsKey,
 };
 
 const AUDIT_EVERY: Duration = Duration::from_secs(10);
@@ -34,8 +36,11 @@ enum Outcome {
     Listed(Vec<Allocation>, Holdings),
 }
 
-pub(super) struct Calls {
-    broker: Broker,
+pub(super) struct Calls<'a> {
+    store: &'a Store,
+    secrets: &'a SecretsKey,
+    broker_url: &'a str,
+    wake_reconciler: Arc<Notify>,
     orphans: Orphans,
     drivers: HashMap<Name, Driver>,
     running: JoinSet<()>,
@@ -46,10 +51,19 @@ pub(super) struct Calls {
     unowned: Vec<(Name, Vec<Allocation>)>,
 }
 
-impl Calls {
-    pub(super) fn new(broker: Broker, orphans: Orphans) -> Self {
+impl<'a> Calls<'a> {
+    pub(super) fn new(
+        store: &'a Store,
+        secrets: &'a SecretsKey,
+        broker_url: &'a str,
+        wake_reconciler: Arc<Notify>,
+        orphans: Orphans,
+    ) -> Self {
         Self {
-            broker,
+            store,
+            secrets,
+            broker_url,
+            wake_reconciler,
             orphans,
             drivers: HashMap::new(),
             running: JoinSet::new(),
@@ -80,20 +94,17 @@ impl Calls {
     }
 
     async fn refresh(&mut self) -> Result<()> {
-        let (pool, mut old) = (self.broker.pool(), std::mem::take(&mut self.drivers));
-        for stored in sqlx::query_as::<_, StoredAddress>("SELECT * FROM controllers").fetch_all(pool).await? {
-            let name = stored.name().clone();
-            let driver = stored.open(&self.broker.0.secrets).and_then(|address| {
+        let mut old = std::mem::take(&mut self.drivers);
+        let rows = store::controllers::all(&mut *self.store.connection().await?).await?;
+        for row in rows {
+            let name = row.name.0.clone();
+            let driver = Address::open(row, self.secrets).and_then(|address| {
                 old.remove(&name).filter(|driver| driver.address == address).map_or_else(|| Driver::new(address), Ok)
             });
             match driver {
                 Ok(driver) => drop(self.drivers.insert(name, driver)),
                 Err(error) => {
-                    let query =
-                        sqlx::query("UPDATE controllers SET error = $2 WHERE name = $1 AND error IS DISTINCT FROM $2");
-                    if query.bind(name.as_str()).bind(inert(format!("{error:#}"))).execute(pool).await?.rows_affected()
-                        > 0
-                    {
+                    if store::controllers::set_error(self.store, &name, Some(&inert(format!("{error:#}")))).await? {
                         tracing::warn!("controller {name} cannot be called: {error:#}");
                     }
                 }
@@ -103,11 +114,11 @@ impl Calls {
     }
 
     fn spawn(&mut self, controller: Name, call: impl Future<Output = Option<Outcome>> + Send + 'static) {
-        let (broker, outcomes) = (self.broker.clone(), self.outcomes.clone());
+        let (wake_reconciler, outcomes) = (self.wake_reconciler.clone(), self.outcomes.clone());
         self.running.spawn(async move {
             if let Some(outcome) = call.await {
                 outcomes.lock().push((controller, outcome));
-                broker.0.hub.plan.notify_one();
+                wake_reconciler.notify_one();
             }
         });
     }
@@ -119,7 +130,7 @@ impl Calls {
         audit: Option<HashMap<Name, Holdings>>,
     ) -> Result<()> {
         for (controller, unowned) in std::mem::take(&mut self.unowned) {
-            let releases = self.orphans.judge(self.broker.pool(), &controller, unowned).await?;
+            let releases = self.orphans.releases(self.store, &controller, unowned).await?;
             due.extend(releases.into_iter().map(|release| (controller.clone(), release)));
         }
         if due.is_empty() && audit.is_none() {
@@ -128,7 +139,7 @@ impl Calls {
         self.refresh().await?;
         for (controller, allocation) in due {
             let (driver, id, version) = (self.drivers.get(&controller).cloned(), allocation.id, allocation.version);
-            let callback_url = format!("{}/v1/controllers/{controller}/callbacks", self.broker.url());
+            let callback_url = format!("{}/v1/controllers/{controller}/callbacks", self.broker_url);
             self.spawn(controller, async move {
                 let answer = match driver {
                     Some(driver) => driver.set(allocation, callback_url).await,
@@ -140,16 +151,12 @@ impl Calls {
         let Some(mut expected) = audit else { return Ok(()) };
         self.audit_at = Instant::now() + AUDIT_EVERY;
         for (controller, driver) in self.drivers.clone() {
-            let (before, pool, name) =
-                (expected.remove(&controller).unwrap_or_default(), self.broker.pool().clone(), controller.to_string());
+            let (before, store, name) =
+                (expected.remove(&controller).unwrap_or_default(), self.store.clone(), controller.clone());
             self.spawn(controller, async move {
                 let listed = driver.list().await;
                 let error = listed.as_ref().err().map(|error| inert(error.root_cause().to_string()));
-                let _ = sqlx::query("UPDATE controllers SET error = $2 WHERE name = $1 AND error IS DISTINCT FROM $2")
-                    .bind(name)
-                    .bind(error)
-                    .execute(&pool)
-                    .await;
+                let _ = store::controllers::set_error(&store, &name, error.as_deref()).await;
                 Some(Outcome::Listed(listed.ok()?, before))
             });
         }

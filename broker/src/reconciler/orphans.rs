@@ -11,7 +11,7 @@ use spanlease_model::{
     Name, Rate, Time,
     controller::{Allocation, Version},
 };
-use sqlx::{PgConnection, PgPool};
+use spanlease_store::{self as store, Store};
 use uuid::Uuid;
 
 use crate::Result;
@@ -23,7 +23,7 @@ const MAX_RELEASES: usize = 256;
 
 pub(super) struct Orphans {
     epoch: u64,
-    blind_spots: Vec<(Time, Time)>,
+    loss_windows: Vec<(Time, Time)>,
     /// Those that have been counted already.
     seen: HashMap<Name, BTreeSet<Uuid>>,
 }
@@ -34,29 +34,21 @@ fn made_at(id: Uuid) -> Option<Time> {
 }
 
 impl Orphans {
-    /// Call this on taking the lead, before anything is planned. No allocation lasts as long as a blind spot is kept.
-    pub(super) async fn on_takeover(connection: &mut PgConnection, epoch: u64) -> Result<Self> {
-        sqlx::query(
-            "WITH old AS (DELETE FROM blind_spots WHERE ended_at < now() - interval '800 days')
-             INSERT INTO blind_spots SELECT planned_at, now() FROM planner ON CONFLICT (began_at) DO UPDATE SET ended_at = now()",
-        )
-        .execute(&mut *connection)
-        .await?;
-        let blind_spots = sqlx::query_as("SELECT began_at, ended_at FROM blind_spots").fetch_all(connection).await?;
-        Ok(Self { epoch, blind_spots, seen: HashMap::new() })
+    pub(super) fn new(epoch: u64, loss_windows: Vec<(Time, Time)>) -> Self {
+        Self { epoch, loss_windows, seen: HashMap::new() }
     }
 
     fn may_be_lost(&self, allocation: &Allocation) -> bool {
         // An id counts whole milliseconds.
-        let blind =
-            |at: Time| self.blind_spots.iter().any(|(from, to)| *from < at + TimeDelta::milliseconds(1) && at <= *to);
-        allocation.version.epoch > self.epoch || made_at(allocation.id).is_some_and(blind)
+        let in_window =
+            |at: Time| self.loss_windows.iter().any(|(from, to)| *from < at + TimeDelta::milliseconds(1) && at <= *to);
+        allocation.version.epoch > self.epoch || made_at(allocation.id).is_some_and(in_window)
     }
 
     /// Records what a controller holds beyond the plan, and returns the calls that release the orphans.
-    pub(super) async fn judge(
+    pub(super) async fn releases(
         &mut self,
-        pool: &PgPool,
+        store: &Store,
         controller: &Name,
         unowned: Vec<Allocation>,
     ) -> Result<Vec<Allocation>> {
@@ -69,15 +61,8 @@ impl Orphans {
                 "controller {controller} holds {new} allocations that no task owns, and is told to release them"
             );
         }
-        sqlx::query(
-            "UPDATE controllers SET orphans_released = orphans_released + $2, unknown_allocations = $3
-             WHERE name = $1 AND ($2 > 0 OR unknown_allocations <> $3)",
-        )
-        .bind(controller.as_str())
-        .bind(new as i64)
-        .bind(unknown.iter().take(MAX_SHOWN).map(|it| it.id).collect::<Vec<_>>())
-        .execute(pool)
-        .await?;
+        let shown = Vec::from_iter(unknown.iter().take(MAX_SHOWN).map(|it| it.id));
+        store::controllers::record_unowned(store, controller, new as i64, &shown).await?;
         let release = |it: Allocation| {
             let version = Version { epoch: self.epoch, sequence: it.version.sequence.saturating_add(1) };
             Allocation { version, forward_bps: Rate::ZERO, reverse_bps: Rate::ZERO, ..it }

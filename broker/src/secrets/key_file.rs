@@ -22,9 +22,7 @@ pub struct KeyFile {
 }
 
 fn parse(file: &[u8]) -> Option<[u8; 32]> {
-    let text = decode(file).ok()?;
-    let digits: Vec<u32> = text.trim().chars().map(|digit| digit.to_digit(16)).collect::<Option<_>>()?;
-    (digits.len() == 64).then(|| std::array::from_fn(|at| (digits[2 * at] * 16 + digits[2 * at + 1]) as u8))
+    hex::FromHex::from_hex(decode(file).ok()?.trim()).ok()
 }
 
 impl KeyFile {
@@ -60,7 +58,7 @@ impl KeyFile {
         let (bytes, draft): ([u8; 32], _) = (rand::random(), self.path.with_extension("new"));
         let write = || {
             let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-            writeln!(file, "{}", bytes.map(|byte| format!("{byte:02x}")).concat())?;
+            writeln!(file, "{}", hex::encode(bytes))?;
             file.sync_all()?;
             fs::rename(&draft, &self.path)?;
             File::open(self.path.with_file_name("."))?.sync_all()

@@ -5,42 +5,29 @@
 
 mod discard;
 mod key_file;
-mod upgrade;
 
 use anyhow::{Context, anyhow};
 use aws_lc_rs::{
     aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey},
     hmac,
+    signature::{Ed25519KeyPair, KeyPair},
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use sqlx::PgPool;
+use spanlease_store::{self as store, Store, secrets::Column};
 
-pub(crate) use self::upgrade::erase_plaintext;
-pub use self::{
-    discard::{Discarded, discard_secrets},
-    key_file::KeyFile,
-};
+pub use self::{discard::discard_secrets, key_file::KeyFile};
 
 /// The first byte of a sealed value. The nonce and the ciphertext follow.
 const FORMAT: u8 = 1;
 
-/// A table, and the name of one of its `sealed_` columns without that prefix.
-#[derive(Clone, Copy)]
-pub(crate) struct Column(&'static str, &'static str);
+fn binding(Column { table, name }: Column, row: &str) -> Aad<String> {
+    Aad::from(format!("{table}.{name} {row}"))
+}
 
-impl Column {
-    pub(crate) const SIGNING_KEY: Self = Self("signing_keys", "private_key");
-    pub(crate) const CONTROLLER_SECRET: Self = Self("controllers", "secret");
-    pub(crate) const CONTROLLER_CREDENTIALS: Self = Self("controllers", "credentials");
-    pub(crate) const OIDC_CLIENT_SECRET: Self = Self("oidc_provider", "client_secret");
-    pub(crate) const OIDC_VERIFIER: Self = Self("oidc_flows", "verifier");
-    pub(crate) const WEBHOOK_URL: Self = Self("webhooks", "url");
-    pub(crate) const WEBHOOK_SECRET: Self = Self("webhooks", "secret");
-    pub(crate) const STORED_ANSWER: Self = Self("idempotency_keys", "response");
-
-    fn binding(self, row: &str) -> Aad<String> {
-        Aad::from(format!("{}.{} {row}", self.0, self.1))
-    }
+/// What is stored in the clear beside a sealed signing key.
+pub(crate) fn public_key_of(pkcs8: &[u8]) -> anyhow::Result<String> {
+    let pair = Ed25519KeyPair::from_pkcs8(pkcs8).context("a stored signing key is damaged")?;
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(pair.public_key()))
 }
 
 pub(crate) struct SecretsKey {
@@ -62,19 +49,16 @@ impl SecretsKey {
     }
 
     /// The database's key. If it has none yet, this one becomes it, and seals what an earlier release stored.
-    pub(crate) async fn unlock(pool: &PgPool, file: &KeyFile) -> anyhow::Result<Self> {
-        let mut transaction = pool.begin().await?;
-        // Of brokers that start at once, the first makes a key, and the others wait here and find its fingerprint.
-        let query = sqlx::query("SELECT FROM planner WHERE secrets_key_fingerprint IS NULL FOR UPDATE");
-        if query.fetch_optional(&mut *transaction).await?.is_none() {
-            let query = sqlx::query_scalar("SELECT secrets_key_fingerprint FROM planner");
-            let fingerprint: Vec<u8> = query.fetch_one(&mut *transaction).await?;
+    pub(crate) async fn unlock(store: &Store, file: &KeyFile) -> anyhow::Result<Self> {
+        let mut transaction = store.begin().await?;
+        if let Some(fingerprint) = store::secrets::fingerprint_or_lock(&mut transaction).await? {
             return file.matching(&fingerprint);
         }
         let key = file.read()?.map_or_else(|| file.create(), Ok)?;
-        upgrade::seal_plaintext(&mut transaction, &key).await.context("cannot seal the stored secrets")?;
-        let query = sqlx::query("UPDATE planner SET secrets_key_fingerprint = $1").bind(&key.fingerprint);
-        query.execute(&mut *transaction).await?;
+        let seal = |column, row: &str, secret| key.seal(column, row, secret);
+        let upgrade = store::plaintext_upgrade::seal_all(&mut transaction, seal, public_key_of);
+        upgrade.await.context("cannot seal the stored secrets")?;
+        store::secrets::set_fingerprint(&mut transaction, &key.fingerprint).await?;
         transaction.commit().await?;
         Ok(key)
     }
@@ -82,16 +66,18 @@ impl SecretsKey {
     /// `row` is the row's primary key, as text.
     pub(crate) fn seal(&self, column: Column, row: &str, secret: impl AsRef<[u8]>) -> anyhow::Result<Vec<u8>> {
         let (nonce, mut text): ([u8; NONCE_LEN], _) = (rand::random(), secret.as_ref().to_vec());
-        self.sealing.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), column.binding(row), &mut text)?;
+        self.sealing.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), binding(column, row), &mut text)?;
         Ok([&[FORMAT][..], &nonce, &text].concat())
     }
 
     pub(crate) fn open(&self, column: Column, row: &str, sealed: &[u8]) -> anyhow::Result<Vec<u8>> {
         let opened = sealed.strip_prefix(&[FORMAT]).and_then(<[u8]>::split_first_chunk).and_then(|(nonce, text)| {
             let (nonce, mut text) = (Nonce::assume_unique_for_key(*nonce), text.to_vec());
-            self.sealing.open_in_place(nonce, column.binding(row), &mut text).ok().map(|secret| secret.to_vec())
+            self.sealing.open_in_place(nonce, binding(column, row), &mut text).ok().map(|secret| secret.to_vec())
         });
-        opened.ok_or_else(|| anyhow!("a stored secret ({}.{}) is damaged, or belongs elsewhere", column.0, column.1))
+        opened.ok_or_else(|| {
+            anyhow!("a stored secret ({}.{}) is damaged, or belongs elsewhere", column.table, column.name)
+        })
     }
 
     pub(crate) fn open_text(&self, column: Column, row: &str, sealed: &[u8]) -> anyhow::Result<String> {

@@ -4,13 +4,21 @@ use chrono::Utc;
 use http::HeaderMap;
 use spanlease_control::Answer;
 use spanlease_model::{Name, controller::ControllerCallback, problem::Code};
+use spanlease_store::Store;
 
-use crate::{Broker, Error, Result, check_shape, with_integers};
+use super::{controllers::secret_of, network};
+use crate::{Error, Result, check_shape, plan::Plan, secrets::SecretsKey, with_integers};
 
-impl Broker {
+pub struct Callbacks<'a> {
+    pub(crate) store: &'a Store,
+    pub(crate) secrets: &'a SecretsKey,
+    pub(crate) plan: &'a Plan,
+}
+
+impl Callbacks<'_> {
     /// A decision about an unknown allocation, or about a call that has been superseded, is taken and ignored.
-    pub async fn controller_callback(&self, name: &Name, headers: &HeaderMap, body: &[u8]) -> Result<()> {
-        let secret = self.controller_secret(&mut *self.pool().acquire().await?, name).await?;
+    pub async fn receive(&self, name: &Name, headers: &HeaderMap, body: &[u8]) -> Result<()> {
+        let secret = secret_of(&mut *self.store.connection().await?, self.secrets, name).await?;
         if secret.is_none_or(|secret| {
             standardwebhooks::Webhook::new(secret.expose()).and_then(|webhook| webhook.verify(body, headers)).is_err()
         }) {
@@ -23,7 +31,7 @@ impl Broker {
         let callback: ControllerCallback =
             serde_json::from_slice(body).map_err(|error| Error::new(Code::InvalidRequest, error.to_string()))?;
         check_shape(body, &callback)?;
-        let mut planning = self.plan().await?;
+        let mut planning = self.plan.begin().await?;
         match callback {
             ControllerCallback::Decided { allocation_id, version, decision } => {
                 planning.state.controllers_answered(
@@ -44,13 +52,17 @@ impl Broker {
                 let own = own
                     .ok_or_else(|| Error::new(Code::NotFound, format!("controller {name} has no link named {link}")))?;
                 let reported = capacity_bps.filter(|capacity| *capacity < own.capacity_bps);
-                if !planning.set_condition(&link, |it| (it.down, it.reported_capacity_bps) = (!up, reported)).await? {
+                if !network::set_condition(&mut planning, &link, |it| {
+                    (it.down, it.reported_capacity_bps) = (!up, reported)
+                })
+                .await?
+                {
                     return Ok(());
                 }
                 let impact = planning.replan().await?;
                 tracing::info!(%link, up, impact.moved, impact.at_risk, impact.recovered, "a link has changed");
             }
         }
-        planning.commit(&self.0.keys, true).await
+        planning.commit().await
     }
 }

@@ -1,52 +1,52 @@
 //! Registering and removing controllers.
 
+use chrono::Utc;
 use spanlease_model::{
     Name, Secret,
     context::is_private_channel,
-    controller::{AttachmentPoint, Controller, ControllerSettings, DriverKind, check_secret},
+    controller::{Controller, ControllerSettings, DriverKind, check_secret},
     problem::{Code, Failure},
     topology::Topology,
 };
-use sqlx::{PgConnection, types::Json};
+use spanlease_store::{
+    self as store, Connection, Store,
+    controllers::{ControllerRow, Registration},
+    secrets::Column,
+};
 use url::Url;
 
-use crate::{Broker, Error, Result, User, controllers, secrets::Column, store};
+use crate::{
+    Account, Error, Result,
+    controllers::{check_restconf, client},
+    plan::Plan,
+    secrets::SecretsKey,
+    webhooks::new_secret,
+};
 
 const MAX_CONTROLLERS: i64 = 256;
 const MAX_LEAD_TIME_MS: u64 = 120_000;
 const MAX_URL: usize = 2048;
 
-#[derive(sqlx::FromRow)]
-struct Row {
-    #[sqlx(try_from = "String")]
-    name: Name,
-    #[sqlx(try_from = "String")]
-    driver: DriverKind,
-    url: String,
-    #[sqlx(json)]
-    attachments: Vec<AttachmentPoint>,
-    lead_time_ms: i64,
-    min_interval_ms: i64,
-    orphans_released: i64,
-    unknown_allocations: Vec<uuid::Uuid>,
-    error: Option<String>,
+fn controller(row: ControllerRow, secret: Option<Secret>) -> Controller {
+    Controller {
+        name: row.name.0,
+        driver: row.driver.0,
+        url: row.url,
+        attachments: row.attachments.0,
+        lead_time_ms: row.lead_time_ms as u64,
+        min_interval_ms: row.min_interval_ms as u64,
+        orphans_released: row.orphans_released as u64,
+        unknown_allocations: row.unknown_allocations,
+        error: row.error,
+        secret,
+    }
 }
 
-impl Row {
-    fn view(self, secret: Option<Secret>) -> Controller {
-        Controller {
-            name: self.name,
-            driver: self.driver,
-            url: self.url,
-            attachments: self.attachments,
-            lead_time_ms: self.lead_time_ms as u64,
-            min_interval_ms: self.min_interval_ms as u64,
-            orphans_released: self.orphans_released as u64,
-            unknown_allocations: self.unknown_allocations,
-            error: self.error,
-            secret,
-        }
-    }
+/// `None` if there is no such controller, or its secret has been discarded.
+pub(super) async fn secret_of(connection: &mut Connection, key: &SecretsKey, name: &Name) -> Result<Option<Secret>> {
+    let sealed = store::controllers::sealed_secret(connection, name).await?;
+    let secret = sealed.map(|it| key.open_text(Column::CONTROLLER_SECRET, name.as_str(), &it));
+    Ok(secret.transpose()?.map(Secret::new))
 }
 
 /// Returns the URL in its usual form.
@@ -63,7 +63,7 @@ fn check(settings: &ControllerSettings) -> std::result::Result<Url, Failure> {
         ));
     }
     match settings.driver {
-        DriverKind::Restconf => controllers::check_restconf(&url, settings)?,
+        DriverKind::Restconf => check_restconf(&url, settings)?,
         DriverKind::Webhook if settings.credentials.is_some() || !settings.attachments.is_empty() => {
             return Err(Failure::invalid("driver", "credentials and attachments are for the restconf driver only"));
         }
@@ -83,21 +83,17 @@ fn check(settings: &ControllerSettings) -> std::result::Result<Url, Failure> {
     }
     settings.secret.iter().try_for_each(check_secret).map_err(|why| Failure::invalid("secret", why.0))?;
     if let Some(pem) = &settings.ca_pem {
-        let usable = if pem.contains('\0') {
-            Err(anyhow::anyhow!("it is not text"))
-        } else {
-            controllers::client(url.as_str(), Some(pem))
-        };
+        let usable =
+            if pem.contains('\0') { Err(anyhow::anyhow!("it is not text")) } else { client(url.as_str(), Some(pem)) };
         usable.map_err(|error| Failure::invalid("ca_pem", error.root_cause()))?;
     }
     Ok(url)
 }
 
 /// A RESTCONF driver knows its links by their attachments alone, so it would pass over a link that has none.
-pub(super) async fn check_attachments(connection: &mut PgConnection, topology: &Topology) -> Result<()> {
-    let rows: Vec<Row> =
-        sqlx::query_as("SELECT * FROM controllers WHERE driver = 'restconf'").fetch_all(connection).await?;
-    for Row { name, attachments, .. } in rows {
+pub(super) async fn check_attachments(connection: &mut Connection, topology: &Topology) -> Result<()> {
+    let all = store::controllers::all(connection).await?.into_iter().map(|row| controller(row, None));
+    for Controller { name, attachments, .. } in all.filter(|it| it.driver == DriverKind::Restconf) {
         for link in topology.links.iter().filter(|link| link.controller.as_ref() == Some(&name)) {
             let attached = |site: &&Name| attachments.iter().any(|it| it.link == link.name && it.site == **site);
             if let Some(site) = link.between.iter().find(|site| !attached(site)) {
@@ -109,88 +105,73 @@ pub(super) async fn check_attachments(connection: &mut PgConnection, topology: &
     Ok(())
 }
 
-impl Broker {
-    /// `None` if there is no such controller, or its secret has been discarded.
-    pub(super) async fn controller_secret(&self, connection: &mut PgConnection, name: &Name) -> Result<Option<Secret>> {
-        let query =
-            sqlx::query_scalar("SELECT sealed_secret FROM controllers WHERE name = $1 AND sealed_secret IS NOT NULL");
-        let sealed: Option<Vec<u8>> = query.bind(name.as_str()).fetch_optional(connection).await?;
-        let secret = sealed.map(|it| self.0.secrets.open_text(Column::CONTROLLER_SECRET, name.as_str(), &it));
-        Ok(secret.transpose()?.map(Secret::new))
-    }
+pub struct Controllers<'a> {
+    pub(crate) store: &'a Store,
+    pub(crate) secrets: &'a SecretsKey,
+    pub(crate) plan: &'a Plan,
+}
 
+impl Controllers<'_> {
     /// Creates the controller, or changes its settings.
-    pub async fn register_controller(
-        &self,
-        user: User,
-        name: &Name,
-        settings: ControllerSettings,
-    ) -> Result<Controller> {
-        user.must_operate()?;
+    pub async fn register(&self, account: Account, name: &Name, settings: ControllerSettings) -> Result<Controller> {
+        account.require_operator()?;
         let url = check(&settings)?;
-        let mut transaction = self.pool().begin().await?;
-        store::revise(&mut transaction).await?;
+        let mut transaction = self.store.begin().await?;
+        store::planner::revise_settings(&mut transaction).await?;
         let secret = match settings.secret {
             Some(secret) => secret,
-            None => self.controller_secret(&mut transaction, name).await?.unwrap_or_else(super::webhooks::new_secret),
+            None => secret_of(&mut transaction, self.secrets, name).await?.unwrap_or_else(new_secret),
         };
-        let seal = |column, secret: &Secret| self.0.secrets.seal(column, name.as_str(), secret.expose());
-        let row: Option<Row> = sqlx::query_as(
-            "INSERT INTO controllers
-                 (name, url, sealed_secret, lead_time_ms, ca_pem, min_interval_ms, driver, sealed_credentials, attachments, expires)
-             SELECT $1, $2, $3, $4, $5, $7, $8, $9, $10, $8 = 'webhook'
-             WHERE (SELECT count(*) FROM controllers WHERE name <> $1) < $6
-             ON CONFLICT (name) DO UPDATE SET url = $2, sealed_secret = $3, lead_time_ms = $4, ca_pem = $5,
-                 min_interval_ms = $7, sealed_credentials = $9, attachments = $10, error = NULL
-             RETURNING *",
-        )
-        .bind(name.as_str())
-        .bind(url.as_str())
-        .bind(seal(Column::CONTROLLER_SECRET, &secret)?)
-        .bind(settings.lead_time_ms as i64)
-        .bind(&settings.ca_pem)
-        .bind(MAX_CONTROLLERS)
-        .bind(settings.min_interval_ms as i64)
-        .bind(settings.driver.as_str())
-        .bind(settings.credentials.as_ref().map(|it| seal(Column::CONTROLLER_CREDENTIALS, it)).transpose()?)
-        .bind(Json(&settings.attachments))
-        .fetch_optional(&mut *transaction)
-        .await?;
+        let seal = |column, secret: &Secret| self.secrets.seal(column, name.as_str(), secret.expose());
+        let registration = Registration {
+            name,
+            driver: settings.driver,
+            url: url.as_str(),
+            sealed_secret: seal(Column::CONTROLLER_SECRET, &secret)?,
+            sealed_credentials: settings
+                .credentials
+                .as_ref()
+                .map(|it| seal(Column::CONTROLLER_CREDENTIALS, it))
+                .transpose()?,
+            attachments: &settings.attachments,
+            ca_pem: settings.ca_pem.as_deref(),
+            lead_time_ms: settings.lead_time_ms as i64,
+            min_interval_ms: settings.min_interval_ms as i64,
+        };
+        let row = store::controllers::upsert(&mut transaction, registration, MAX_CONTROLLERS).await?;
         let row = row.ok_or_else(|| {
             Error::new(Code::LimitReached, format!("there are at most {MAX_CONTROLLERS} controllers"))
         })?;
-        if row.driver != settings.driver {
+        if row.driver.0 != settings.driver {
             // What it holds could no longer be released.
             let cause = format!("controller {name} has the {} driver; remove it to change that", row.driver.as_str());
             return Err(Failure::invalid("driver", cause).into());
         }
-        let Json(topology) = sqlx::query_scalar("SELECT topology FROM planner").fetch_one(&mut *transaction).await?;
+        let topology = store::topology::get(&mut transaction).await?;
         check_attachments(&mut transaction, &topology).await?;
         transaction.commit().await?;
-        Ok(row.view(Some(secret)))
+        Ok(controller(row, Some(secret)))
     }
 
-    pub async fn controllers(&self, user: User) -> Result<Vec<Controller>> {
-        user.must_operate()?;
-        let rows: Vec<Row> = sqlx::query_as("SELECT * FROM controllers ORDER BY name").fetch_all(self.pool()).await?;
-        Ok(rows.into_iter().map(|row| row.view(None)).collect())
+    pub async fn list(&self, account: Account) -> Result<Vec<Controller>> {
+        account.require_operator()?;
+        let rows = store::controllers::all(&mut *self.store.connection().await?).await?;
+        Ok(rows.into_iter().map(|row| controller(row, None)).collect())
     }
 
-    pub async fn remove_controller(&self, user: User, name: &Name) -> Result<()> {
-        user.must_operate()?;
-        let mut planning = self.plan().await?;
-        if let Some(need) = planning.need_for(name) {
-            return Err(Error::new(Code::InUse, need));
+    pub async fn remove(&self, account: Account, name: &Name) -> Result<()> {
+        account.require_operator()?;
+        let mut planning = self.plan.begin().await?;
+        let links = &planning.state.context.settings.topology.links;
+        if let Some(link) = links.iter().find(|link| link.controller.as_ref() == Some(name)) {
+            return Err(Error::new(Code::InUse, format!("link {} still names controller {name}", link.name)));
         }
-        if sqlx::query("DELETE FROM controllers WHERE name = $1")
-            .bind(name.as_str())
-            .execute(&mut *planning.transaction)
-            .await?
-            .rows_affected()
-            == 0
-        {
+        if !planning.state.holdings(name, Utc::now()).is_empty() {
+            return Err(Error::new(Code::InUse, format!("controller {name} still holds bandwidth")));
+        }
+        if !store::controllers::delete(&mut planning.transaction, name).await? {
             return Err(Error::new(Code::NotFound, format!("there is no controller named {name}")));
         }
-        planning.apply(&self.0.keys, false).await.map(drop)
+        planning.apply(false).await.map(drop)
     }
 }

@@ -1,4 +1,4 @@
-//! Checks of the times, rates, sizes and prefixes in requests. Each error names its field.
+//! Checks of the times, rates, sizes, names and prefixes in requests. Each error names its field.
 
 use std::collections::BTreeMap;
 
@@ -16,6 +16,15 @@ pub(super) type Checked<T> = Result<T, Failure>;
 
 /// A start this recent is taken as now, since a request takes time to arrive and clocks differ.
 const JUST_NOW: TimeDelta = TimeDelta::seconds(5);
+
+pub(super) const MAX_USER_NAME: usize = 254;
+
+/// A user's name as it is stored, if it can be one.
+pub(super) fn user_name(text: &str) -> Option<String> {
+    let name = text.trim();
+    ((1..=MAX_USER_NAME).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_graphic()))
+        .then(|| name.to_ascii_lowercase())
+}
 
 pub(super) fn rate(field: &str, rate: Option<Rate>) -> Checked<Option<Rate>> {
     rate.map(Rate::checked).transpose().map_err(|error| Failure::invalid(field, error))

@@ -13,11 +13,11 @@ use spanlease_model::{
     problem::{Code, Failure},
 };
 use spanlease_protocol::message::{Question, Subject};
-use sqlx::PgConnection;
+use spanlease_store::{self as store, Connection, Store};
 use uuid::Uuid;
 
-use super::{endpoints, sharing, tasks::missing};
-use crate::{Broker, Error, Result, User, hub, store};
+use super::{ends, inboxes, tasks};
+use crate::{Account, Error, Result, change_feed::ChangeFeed, error::missing};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(15);
 const DEFAULT_PAGE: u32 = 1000;
@@ -25,7 +25,7 @@ const MAX_CURSOR: usize = 4096;
 
 /// Stores the list that a new task comes with, and returns the id by which its source fetches it.
 pub(super) async fn store_list(
-    connection: &mut PgConnection,
+    connection: &mut Connection,
     task: Uuid,
     paths: Option<&[String]>,
 ) -> Result<Option<Uuid>> {
@@ -33,8 +33,7 @@ pub(super) async fn store_list(
     for (index, path) in paths.iter().enumerate() {
         listed_path(path.as_bytes()).map_err(|error| Failure::invalid(format!("files[{index}]"), error))?;
     }
-    let query = sqlx::query("INSERT INTO file_lists (task_id, paths) VALUES ($1, $2)");
-    query.bind(task).bind(serde_json::json!(paths).to_string()).execute(connection).await?;
+    store::file_lists::insert(connection, task, &serde_json::json!(paths).to_string()).await?;
     Ok(Some(task))
 }
 
@@ -57,34 +56,34 @@ pub(super) fn for_tenants_only() -> Error {
     Error::new(Code::Forbidden, "operators do not see a tenant's file names; use the tenant's context")
 }
 
-impl Broker {
+pub struct Files<'a> {
+    pub(crate) store: &'a Store,
+    pub(crate) feed: &'a ChangeFeed,
+}
+
+impl Files<'_> {
     /// Only for an agent that is of the list's own tenant.
     pub async fn file_list(&self, agent: Uuid, id: Uuid) -> Result<Vec<String>> {
-        let query = sqlx::query_scalar(
-            "SELECT paths FROM file_lists JOIN tasks ON tasks.id = task_id WHERE task_id = $1 AND tenant_id IN (
-                 SELECT tenant_id FROM agents JOIN endpoints ON endpoints.id = endpoint_id WHERE agents.id = $2
-             )",
-        );
-        let paths: Option<String> = query.bind(id).bind(agent).fetch_optional(self.pool()).await?;
+        let paths = store::file_lists::find_for_agent(self.store, agent, id).await?;
         paths.and_then(|paths| serde_json::from_str(&paths).ok()).ok_or_else(|| missing("file list", id))
     }
 
     pub async fn directory(
         &self,
-        user: User,
+        account: Account,
         (endpoint, path): (&EndpointRef, RootedPath),
         cursor: Option<&str>,
         limit: Option<u32>,
     ) -> Result<Page<FileEntry>> {
-        let tenant = user.scope().ok_or_else(for_tenants_only)?;
-        let mut connection = self.pool().acquire().await?;
-        let end = endpoints::find_destination(&mut connection, user, tenant, endpoint).await?;
-        sharing::check_inbox(&mut connection, tenant, &end, &path).await?;
+        let tenant = account.scope().ok_or_else(for_tenants_only)?;
+        let mut connection = self.store.connection().await?;
+        let end = ends::find_destination(&mut connection, account, tenant, endpoint).await?;
+        inboxes::check_path(&mut connection, tenant, &end, &path).await?;
         let question = question(Subject::Directory { path, guest: end.host.is_some() }, cursor, limit)?;
-        let agents = store::agents_of(&mut connection, &[end.endpoint]).await?;
+        let agents = store::agents::of_endpoints(&mut connection, &[end.endpoint]).await?;
         drop(connection);
-        let online = agents.iter().map(|agent| agent.view()).filter(|agent| agent.online);
-        let agent = online.min_by_key(|agent| !agent.host.as_ref().is_some_and(|host| host.has_root));
+        let agent =
+            agents.iter().filter(|agent| agent.online).min_by_key(|it| !it.hello().is_some_and(|host| host.has_root));
         let offline = || Error::new(Code::EndpointOffline, format!("endpoint {} has no agent connected", end.name));
         self.ask(agent.ok_or_else(offline)?.id, &question).await
     }
@@ -92,16 +91,16 @@ impl Broker {
     /// A cursor is a pair's number, and then its agent's own cursor.
     pub async fn report(
         &self,
-        user: User,
+        account: Account,
         id: Uuid,
         cursor: Option<&str>,
         limit: Option<u32>,
     ) -> Result<Page<FileResult>> {
-        let task = match self.record(user, id).await? {
+        let task = match tasks::find(self.store, account, id).await? {
             Some(Record::Task(task)) if task.transfer().is_some() => task,
             _ => return Err(missing(TaskKind::Transfer, id)),
         };
-        if user == User::Operator && !task.by_operator {
+        if account == Account::Operator && !task.by_operator {
             return Err(for_tenants_only());
         }
         if !task.is_final() {
@@ -117,8 +116,9 @@ impl Broker {
         let Some(&agent) = agents.get(usize::from(pair)) else {
             return Ok(Page { items: Vec::new(), next_cursor: None });
         };
-        let known = store::agents_of(&mut *self.pool().acquire().await?, &[task.destination.endpoint]).await?;
-        if !known.iter().map(|it| it.view()).any(|it| it.id == agent && it.online) {
+        let known =
+            store::agents::of_endpoints(&mut *self.store.connection().await?, &[task.destination.endpoint]).await?;
+        if !known.iter().any(|it| it.id == agent && it.online) {
             let detail = format!("the agent of {} that keeps this report is not connected", task.destination.name);
             return Err(Error::new(Code::EndpointOffline, detail));
         }
@@ -129,19 +129,13 @@ impl Broker {
 
     async fn ask<T: DeserializeOwned>(&self, agent: Uuid, question: &Question) -> Result<Page<T>> {
         let id = Uuid::new_v4();
-        let mut changes = self.0.hub.watch(id);
-        let query = sqlx::query(
-            "WITH abandoned AS (DELETE FROM questions WHERE asked_at < now() - interval '1 minute')
-             INSERT INTO questions (id, agent_id, question) VALUES ($1, $2, $3)",
-        );
-        query.bind(id).bind(agent).bind(serde_json::json!(question).to_string()).execute(self.pool()).await?;
-        hub::announce(&mut *self.pool().acquire().await?, &[agent]).await?;
+        let mut changes = self.feed.subscribe(id);
+        store::questions::insert(self.store, id, agent, &serde_json::json!(question).to_string()).await?;
+        store::notifications::send(&mut *self.store.connection().await?, &[agent]).await?;
         let answered = async {
             loop {
                 changes.next().await;
-                let query =
-                    sqlx::query_scalar("DELETE FROM questions WHERE id = $1 AND answer IS NOT NULL RETURNING answer");
-                if let Some(answer) = query.bind(id).fetch_optional(self.pool()).await? {
+                if let Some(answer) = store::questions::take_answer(self.store, id).await? {
                     return Ok::<String, Error>(answer);
                 }
             }

@@ -6,13 +6,10 @@ use anyhow::Context;
 use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Serialize, de::DeserializeOwned};
 use spanlease_model::problem::{Code, Failure};
-use sqlx::PgConnection;
+use spanlease_store::{self as store, Connection, secrets::Column};
 use uuid::Uuid;
 
-use crate::{
-    Broker, Error, Result, User,
-    secrets::{Column, SecretsKey},
-};
+use crate::{Account, Error, Result, secrets::SecretsKey};
 
 const MAX_KEY: usize = 255;
 
@@ -24,9 +21,8 @@ pub struct IdempotencyKey {
     secrets: Arc<SecretsKey>,
 }
 
-impl Broker {
-    pub fn idempotency_key(&self, header: Option<&[u8]>) -> Result<IdempotencyKey> {
-        let secrets = self.0.secrets.clone();
+impl IdempotencyKey {
+    pub(crate) fn new(header: Option<&[u8]>, secrets: Arc<SecretsKey>) -> Result<Self> {
         match header {
             None => Ok(IdempotencyKey { key: None, secrets }),
             Some(key) if (1..=MAX_KEY).contains(&key.len()) && key.iter().all(|byte| (b' '..=b'~').contains(byte)) => {
@@ -38,56 +34,45 @@ impl Broker {
             }
         }
     }
-}
 
-impl IdempotencyKey {
     /// The earlier answer, if the key has been used. A concurrent use waits here until the first has committed.
     pub(super) async fn claim<T: DeserializeOwned>(
         &self,
-        connection: &mut PgConnection,
-        user: User,
+        connection: &mut Connection,
+        account: Account,
         request: &impl Serialize,
     ) -> Result<Option<T>> {
         let Some(key) = &self.key else { return Ok(None) };
         let fingerprint = digest(&SHA256, &serde_json::to_vec(request).context("a request")?);
-        let (same, response): (bool, Option<Vec<u8>>) = sqlx::query_as(
-            "INSERT INTO idempotency_keys AS old (owner, key, fingerprint) VALUES ($1, $2, $3)
-             ON CONFLICT (owner, key) DO UPDATE SET key = old.key RETURNING fingerprint = $3, sealed_response",
-        )
-        .bind(owner(user))
-        .bind(key)
-        .bind(fingerprint.as_ref())
-        .fetch_one(connection)
-        .await?;
-        if !same {
+        let claim = store::idempotency_keys::claim(connection, owner(account), key, fingerprint.as_ref()).await?;
+        if !claim.same_request {
             return Err(Error::new(Code::IdempotencyMismatch, "this Idempotency-Key was used for a different request"));
         }
-        let Some(sealed) = response else { return Ok(None) };
-        let answer = self.secrets.open(Column::STORED_ANSWER, &row(user, key), &sealed)?;
+        let Some(sealed) = claim.sealed_response else { return Ok(None) };
+        let answer = self.secrets.open(Column::STORED_ANSWER, &row(account, key), &sealed)?;
         // The parser's message could quote the answer.
         Ok(Some(serde_json::from_slice(&answer).ok().context("a stored answer is not understood")?))
     }
 
     pub(super) async fn remember(
         &self,
-        connection: &mut PgConnection,
-        user: User,
+        connection: &mut Connection,
+        account: Account,
         response: &(impl Serialize + Sync),
     ) -> Result<()> {
         if let Some(key) = &self.key {
             let answer = serde_json::to_vec(response).context("an answer")?;
-            let sealed = self.secrets.seal(Column::STORED_ANSWER, &row(user, key), answer)?;
-            let query = sqlx::query("UPDATE idempotency_keys SET sealed_response = $3 WHERE owner = $1 AND key = $2");
-            query.bind(owner(user)).bind(key).bind(sealed).execute(connection).await?;
+            let sealed = self.secrets.seal(Column::STORED_ANSWER, &row(account, key), answer)?;
+            store::idempotency_keys::set_response(connection, owner(account), key, &sealed).await?;
         }
         Ok(())
     }
 }
 
-fn row(user: User, key: &str) -> String {
-    format!("{} {key}", owner(user))
+fn row(account: Account, key: &str) -> String {
+    format!("{} {key}", owner(account))
 }
 
-fn owner(user: User) -> Uuid {
-    user.scope().unwrap_or_default()
+fn owner(account: Account) -> Uuid {
+    account.scope().unwrap_or_default()
 }

@@ -1,76 +1,72 @@
 //! What users, agents and controllers can ask of the broker. Every check of what is whose is made here.
+//!
+//! A service is a type that borrows the parts of the broker that it uses, and holds no state of its own. Its method
+//! checks the request, and then calls the store or changes the plan.
 
+mod agent_connection;
+mod agent_input;
 mod agents;
 mod audit;
 mod callbacks;
+mod checkups;
 mod controllers;
+mod destinations;
 mod endpoints;
+mod ends;
 mod fields;
 mod files;
 mod idempotency;
+mod inboxes;
+mod live_services;
+mod monitoring;
+mod network;
 mod oidc;
+mod oidc_client;
+mod paging;
 mod reservations;
-mod services;
+mod schedules;
 mod sessions;
-mod sharing;
 mod signing_keys;
 mod statements;
+mod submission;
+mod tariffs;
 mod tasks;
 mod tenants;
-mod terms;
+mod throttle;
 mod timeline;
 mod tokens;
-mod topology;
 mod transfers;
 mod users;
-mod vitals;
 mod webhooks;
 
-use spanlease_model::{Page, problem::Failure};
-use uuid::Uuid;
-
 pub use self::{
-    agents::AgentLink,
-    audit::Deed,
+    agent_connection::AgentConnection,
+    agents::Agents,
+    audit::{Audit, AuditedRequest},
+    callbacks::Callbacks,
+    checkups::Checkups,
+    controllers::Controllers,
+    destinations::DestinationLimits,
+    endpoints::Endpoints,
+    files::Files,
     idempotency::IdempotencyKey,
-    services::NewService,
-    tasks::{Listing, Update},
-    timeline::Grid,
-    vitals::Vitals,
+    inboxes::Inboxes,
+    live_services::{LiveServices, NewService},
+    monitoring::{Metrics, Monitoring},
+    network::Network,
+    oidc::Oidc,
+    paging::Paging,
+    reservations::Reservations,
+    schedules::Schedules,
+    sessions::Sessions,
+    signing_keys::SigningKeys,
+    statements::Statements,
+    tariffs::Tariffs,
+    tasks::{TaskFilter, TaskUpdate, Tasks},
+    tenants::Tenants,
+    timeline::{TimeSteps, Timeline},
+    tokens::Tokens,
+    transfers::Transfers,
+    users::Users,
+    webhooks::Webhooks,
 };
-use crate::Result;
-
-const DEFAULT_PAGE: u32 = 100;
-const LARGEST_PAGE: u32 = 500;
-
-/// Which page of a list is wanted.
-#[derive(Clone, Copy, Debug)]
-pub struct Paging {
-    after: Option<Uuid>,
-    size: u32,
-}
-
-impl Paging {
-    pub fn new(cursor: Option<&str>, limit: Option<u32>) -> Result<Self> {
-        let size = limit.unwrap_or(DEFAULT_PAGE);
-        if !(1..=LARGEST_PAGE).contains(&size) {
-            return Err(Failure::invalid("limit", format!("a page holds 1 to {LARGEST_PAGE} items")).into());
-        }
-        let after = cursor
-            .map(str::parse)
-            .transpose()
-            .map_err(|_| Failure::invalid("cursor", "pass the `next_cursor` of the page before"))?;
-        Ok(Self { after, size })
-    }
-
-    /// One more row than fits, to learn whether another page follows.
-    fn rows(&self) -> i64 {
-        i64::from(self.size) + 1
-    }
-
-    fn page<T>(&self, mut items: Vec<T>, id: impl Fn(&T) -> Uuid) -> Page<T> {
-        let more = items.len() > self.size as usize;
-        items.truncate(self.size as usize);
-        Page { next_cursor: items.last().filter(|_| more).map(|last| id(last).to_string()), items }
-    }
-}

@@ -7,25 +7,23 @@ use spanlease_api_types::{
     task::{Task, TaskKind},
     tenant::Terms,
 };
-use spanlease_control::{BrokerState, LegSpec, OnReservation, Record, Reservation, TransferSpec};
+use spanlease_control::{BrokerState, LegSpec, Record, Reservation};
 use spanlease_model::{
     EndpointRef, Rate, Time,
     problem::{Code, Failure},
 };
+use spanlease_store::Store;
 use uuid::Uuid;
 
 use super::{
-    IdempotencyKey,
     fields::{self, Checked},
-    tasks::{Submission, missing, view},
+    idempotency::IdempotencyKey,
+    submission::{Submission, submit},
+    tasks::{amend_if, view},
 };
-use crate::{Broker, Error, Result, User, store};
+use crate::{Account, Result, plan::Plan};
 
 const SHORTEST: TimeDelta = TimeDelta::seconds(1);
-/// How long a transfer may wait for its reservation to begin, and so for its scan and its admission.
-const SCAN_WAITS: TimeDelta = TimeDelta::seconds(60);
-pub(super) const NO_RATE_OF_ITS_OWN: &str =
-    "a transfer within a reservation has the reservation's rate, and no limit of its own";
 
 /// The pairs, as indices into the endpoints.
 fn pairs(request: &NewReservation) -> Checked<Vec<[usize; 2]>> {
@@ -121,58 +119,22 @@ fn window_end(end: Option<Time>, duration_s: Option<u64>, start: Time, now: Time
     }
 }
 
-impl Submission {
-    /// The pair of this reservation that can carry a transfer between the two endpoints.
-    pub(super) async fn on_reservation(&mut self, id: Uuid, spec: &TransferSpec) -> Result<OnReservation> {
-        let stored = store::record(&mut self.planning.transaction, id, Some(self.tenant.id)).await?;
-        let Some(Record::Reservation(reservation)) = stored else { return Err(missing("reservation", id)) };
-        if reservation.state.is_final() {
-            return Err(Error::new(
-                Code::WrongState,
-                format!("reservation {id} has already ended: {}", reservation.state),
-            ));
-        }
-        if reservation.release.is_some() {
-            return Err(Error::new(
-                Code::WrongState,
-                format!("reservation {id} is being released, and takes no new copy"),
-            ));
-        }
-        if self.ends[1].host.is_some() {
-            return Err(
-                Failure::invalid("reservation_id", "a reservation does not reach another tenant's inbox").into()
-            );
-        }
-        let leg = reservation.pair(&self.ends[0].name, &self.ends[1].name);
-        let carrier = leg.map_err(|cause| Failure::invalid("reservation_id", cause))?.pairing.grant_id;
-        if spec.max_rate.is_some() {
-            return Err(Failure::invalid("max_rate_bps", NO_RATE_OF_ITS_OWN).into());
-        }
-        if spec.stated_bytes.is_none() && reservation.terms.start > self.at + SCAN_WAITS {
-            let cause = "its reservation has not begun, so it is admitted before its scan, and needs its size";
-            return Err(Failure::invalid("size_bytes", cause).into());
-        }
-        Ok(OnReservation { reservation: id, carrier })
-    }
-
-    fn reserve(&mut self, request: &NewReservation) -> Result<()> {
-        let (now, state) = (self.at, &mut *self.planning.state);
-        let pairs: Vec<_> =
-            pairs(request)?.into_iter().map(|pair| pair.map(|index| self.ends[index].clone())).collect();
-        check_steering(request, &state.context.settings.terms(self.tenant.id))?;
-        let (rate, burst) = rates(request.rate_bps, request.burst_bps)?;
-        let routes: Vec<_> = pairs.iter().map(|[a, b]| state.context.route_table.routes(&a.site, &b.site)).collect();
-        let soonest =
-            (now + state.context.settings.lead(routes.iter().flat_map(|routes| routes.iter()))).trunc_subsecs(3);
-        let start = fields::start(request.start, now)?.unwrap_or(soonest);
-        let end = window_end(request.end, request.duration_s, start, now)?;
-        let end = end.ok_or_else(|| Failure::invalid("duration_s", "give a duration or an end"))?;
-        let NewReservation { max_rtt_us, protect, dscp, .. } = *request;
-        let terms = LegSpec { rate, burst, start, end, max_rtt_us, protect, prefixes: None, dscp };
-        let reservation =
-            Reservation::new((self.id, self.tenant.clone()), request, terms, pairs, &mut rand::rng(), now);
-        Ok(state.add(Record::Reservation(Box::new(reservation)), now)?)
-    }
+fn reserve(submission: &mut Submission, request: &NewReservation) -> Result<()> {
+    let (now, state) = (submission.at, &mut *submission.planning.state);
+    let pairs: Vec<_> =
+        pairs(request)?.into_iter().map(|pair| pair.map(|index| submission.ends[index].clone())).collect();
+    check_steering(request, &state.context.settings.terms(submission.tenant.id))?;
+    let (rate, burst) = rates(request.rate_bps, request.burst_bps)?;
+    let routes: Vec<_> = pairs.iter().map(|[a, b]| state.context.route_table.routes(&a.site, &b.site)).collect();
+    let soonest = (now + state.context.settings.lead(routes.iter().flat_map(|routes| routes.iter()))).trunc_subsecs(3);
+    let start = fields::start(request.start, now)?.unwrap_or(soonest);
+    let end = window_end(request.end, request.duration_s, start, now)?;
+    let end = end.ok_or_else(|| Failure::invalid("duration_s", "give a duration or an end"))?;
+    let NewReservation { max_rtt_us, protect, dscp, .. } = *request;
+    let terms = LegSpec { rate, burst, start, end, max_rtt_us, protect, prefixes: None, dscp };
+    let reservation =
+        Reservation::new((submission.id, submission.tenant.clone()), request, terms, pairs, &mut rand::rng(), now);
+    Ok(state.add(Record::Reservation(Box::new(reservation)), now)?)
 }
 
 fn changed(old: &LegSpec, change: &ReservationChange, now: Time) -> Checked<LegSpec> {
@@ -189,18 +151,24 @@ fn changed(old: &LegSpec, change: &ReservationChange, now: Time) -> Checked<LegS
     Ok(LegSpec { rate, burst, start, end, ..old.clone() })
 }
 
-impl Broker {
-    pub async fn create_reservation(&self, user: User, key: IdempotencyKey, request: NewReservation) -> Result<Task> {
+pub struct Reservations<'a> {
+    pub(crate) store: &'a Store,
+    pub(crate) plan: &'a Plan,
+}
+
+impl Reservations<'_> {
+    pub async fn create(&self, account: Account, key: IdempotencyKey, request: NewReservation) -> Result<Task> {
         pairs(&request)?;
         let ends: Vec<&EndpointRef> = request.endpoints.iter().collect();
-        let create = async |submission: &mut Submission| submission.reserve(&request);
-        let record = self.submit((user, key), &("reservation", &request), (&ends, false), create).await?;
-        view(Some(&record), user, Some(TaskKind::Reservation), record.id())
+        let create = async |submission: &mut Submission| reserve(submission, &request);
+        let record =
+            submit(self.store, self.plan, (account, key), &("reservation", &request), (&ends, false), create).await?;
+        view(Some(&record), account, Some(TaskKind::Reservation), record.id())
     }
 
-    pub async fn change_reservation(
+    pub async fn change(
         &self,
-        user: User,
+        account: Account,
         id: Uuid,
         change: ReservationChange,
         dry_run: bool,
@@ -214,6 +182,6 @@ impl Broker {
             reservation.amend(changed(&reservation.terms, &change, now)?, &mut state.context, now)?;
             state.check_prefixes(id)
         };
-        self.amend_if(user, (TaskKind::Reservation, id), (dry_run, condition), amend).await
+        amend_if(self.plan, account, (TaskKind::Reservation, id), (dry_run, condition), amend).await
     }
 }

@@ -1,106 +1,157 @@
-//! Tenants and their tokens.
+//! Tenants, their first tokens, and the terms that operators give them.
 
-use spanlease_api_types::tenant::{NewTenant, Tenant, TenantCredential, Terms};
-use spanlease_model::{Name, Page, Time, problem::Code};
-use sqlx::{PgConnection, types::Json};
+use spanlease_api_types::{
+    etag::{Editable, Precondition},
+    network::Impact,
+    tenant::{NewTenant, Tenant, TenantCredential, Terms},
+};
+use spanlease_model::{
+    Name, Page,
+    problem::{Code, Failure},
+};
+use spanlease_store::{self as store, Connection, Store, tenants::TenantRow};
 use uuid::Uuid;
 
-use super::{IdempotencyKey, Paging};
+use super::{fields, idempotency::IdempotencyKey, paging::Paging, tariffs};
 use crate::{
-    Broker, Error, Result, User,
-    auth::{Holder, Rights},
+    Account, Error, Result,
+    auth::{Holder, KeyCache, Rights},
+    plan::Plan,
 };
 
-#[derive(sqlx::FromRow)]
-struct Row {
-    id: Uuid,
-    #[sqlx(try_from = "String")]
-    name: Name,
-    number: i32,
-    created_at: Time,
-    terms: Json<Terms>,
+const MAX_WEIGHT: u32 = 1000;
+const MAX_TASKS: u32 = 100_000;
+const MAX_PREFIXES: usize = 256;
+
+fn tenant(row: TenantRow) -> Tenant {
+    Tenant { id: row.id, name: row.name.0, number: row.number as u32, created_at: row.created_at, terms: row.terms.0 }
 }
 
-impl From<Row> for Tenant {
-    fn from(row: Row) -> Self {
-        Self { id: row.id, name: row.name, number: row.number as u32, created_at: row.created_at, terms: row.terms.0 }
+fn check_terms(terms: &Terms) -> fields::Checked<()> {
+    fields::rate("quota_bps", terms.quota_bps)?;
+    let flaws = [
+        (!(1..=MAX_WEIGHT).contains(&terms.weight), "weight", format!("a weight lies between 1 and {MAX_WEIGHT}")),
+        (terms.max_tasks > MAX_TASKS, "max_tasks", format!("a tenant has at most {MAX_TASKS} unfinished tasks")),
+        (terms.prefixes.len() > MAX_PREFIXES, "prefixes", format!("a tenant has at most {MAX_PREFIXES} prefixes")),
+        (
+            terms.dscps.len() > 64 || terms.dscps.iter().any(|dscp| *dscp > 63),
+            "dscps",
+            "a DSCP lies between 0 and 63".into(),
+        ),
+    ];
+    if let Some(prefix) = terms.prefixes.iter().find(|prefix| prefix.trunc() != **prefix) {
+        return Err(Failure::invalid("prefixes", format!("{prefix} has host bits set; write {}", prefix.trunc())));
     }
+    flaws
+        .into_iter()
+        .find(|(flawed, ..)| *flawed)
+        .map_or(Ok(()), |(_, field, cause)| Err(Failure::invalid(field, cause)))
 }
 
 /// A tenant finds only itself.
-pub(super) async fn find(connection: &mut PgConnection, user: User, name: &Name) -> Result<Tenant> {
-    let query = sqlx::query_as("SELECT * FROM tenants WHERE name = $1 AND ($2::uuid IS NULL OR id = $2)");
-    let row: Option<Row> = query.bind(name.as_str()).bind(user.scope()).fetch_optional(connection).await?;
-    row.map(Into::into).ok_or_else(|| Error::new(Code::NotFound, format!("there is no tenant named {name}")))
+pub(super) async fn find(connection: &mut Connection, account: Account, name: &Name) -> Result<Tenant> {
+    let row = store::tenants::find_by_name(connection, account.scope(), name).await?;
+    row.map(tenant).ok_or_else(|| Error::new(Code::NotFound, format!("there is no tenant named {name}")))
 }
 
-pub(super) async fn by_id(connection: &mut PgConnection, id: Uuid) -> Result<Tenant> {
-    let row: Row = sqlx::query_as("SELECT * FROM tenants WHERE id = $1").bind(id).fetch_one(connection).await?;
-    Ok(row.into())
+pub(super) async fn by_id(connection: &mut Connection, id: Uuid) -> Result<Tenant> {
+    Ok(tenant(store::tenants::get(connection, id).await?))
 }
 
 /// The account that a request is about: the caller's own, unless an operator names a tenant.
-pub(super) async fn account(connection: &mut PgConnection, user: User, tenant: Option<&Name>) -> Result<User> {
+pub(super) async fn target_account(
+    connection: &mut Connection,
+    account: Account,
+    tenant: Option<&Name>,
+) -> Result<Account> {
     match tenant {
-        Some(name) => Ok(User::Tenant(find(connection, user, name).await?.id)),
-        None => Ok(user),
+        Some(name) => Ok(Account::Tenant(find(connection, account, name).await?.id)),
+        None => Ok(account),
     }
 }
 
-impl Broker {
-    pub async fn create_tenant(&self, user: User, key: IdempotencyKey, request: NewTenant) -> Result<TenantCredential> {
-        user.must_operate()?;
-        let mut transaction = self.pool().begin().await?;
-        if let Some(earlier) = key.claim(&mut transaction, user, &("tenant", &request)).await? {
+pub struct Tenants<'a> {
+    pub(crate) store: &'a Store,
+    pub(crate) keys: &'a KeyCache,
+    pub(crate) plan: &'a Plan,
+}
+
+impl Tenants<'_> {
+    pub async fn create(&self, account: Account, key: IdempotencyKey, request: NewTenant) -> Result<TenantCredential> {
+        account.require_operator()?;
+        let mut transaction = self.store.begin().await?;
+        if let Some(earlier) = key.claim(&mut transaction, account, &("tenant", &request)).await? {
             return Ok(earlier);
         }
-        let query = sqlx::query_as("INSERT INTO tenants (id, name) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING *");
-        let row: Option<Row> =
-            query.bind(Uuid::now_v7()).bind(request.name.as_str()).fetch_optional(&mut *transaction).await?;
-        let tenant = row.ok_or_else(|| {
+        let row = store::tenants::insert(&mut transaction, &request.name).await?.ok_or_else(|| {
             Error::new(Code::AlreadyExists, format!("there is already a tenant named {}", request.name))
         })?;
-        let credential = self.credential(&mut transaction, user, &key, tenant.into()).await?;
+        let credential = self.credential(&mut transaction, account, &key, tenant(row)).await?;
         transaction.commit().await?;
         Ok(credential)
     }
 
     /// Another token for a tenant. Its earlier ones stay valid.
-    pub async fn create_tenant_token(&self, user: User, key: IdempotencyKey, name: &Name) -> Result<TenantCredential> {
-        user.must_operate()?;
-        let mut transaction = self.pool().begin().await?;
-        if let Some(earlier) = key.claim(&mut transaction, user, &("token", name)).await? {
+    pub async fn create_token(&self, account: Account, key: IdempotencyKey, name: &Name) -> Result<TenantCredential> {
+        account.require_operator()?;
+        let mut transaction = self.store.begin().await?;
+        if let Some(earlier) = key.claim(&mut transaction, account, &("token", name)).await? {
             return Ok(earlier);
         }
-        let tenant = find(&mut transaction, user, name).await?;
-        let credential = self.credential(&mut transaction, user, &key, tenant).await?;
+        let tenant = find(&mut transaction, account, name).await?;
+        let credential = self.credential(&mut transaction, account, &key, tenant).await?;
         transaction.commit().await?;
         Ok(credential)
     }
 
     async fn credential(
         &self,
-        connection: &mut PgConnection,
-        user: User,
+        connection: &mut Connection,
+        account: Account,
         key: &IdempotencyKey,
         tenant: Tenant,
     ) -> Result<TenantCredential> {
-        let (_, token) = self.0.keys.issue(connection, Holder::User(Rights::full(User::Tenant(tenant.id)))).await?;
+        let (_, token) = self.keys.issue(connection, Holder::User(Rights::full(Account::Tenant(tenant.id)))).await?;
         let credential = TenantCredential { tenant, token };
-        key.remember(connection, user, &credential).await?;
+        key.remember(connection, account, &credential).await?;
         Ok(credential)
     }
 
-    pub async fn tenant(&self, user: User, name: &Name) -> Result<Tenant> {
-        find(&mut *self.pool().acquire().await?, user, name).await
+    pub async fn get(&self, account: Account, name: &Name) -> Result<Tenant> {
+        find(&mut *self.store.connection().await?, account, name).await
     }
 
-    pub async fn tenants(&self, user: User, paging: Paging) -> Result<Page<Tenant>> {
-        let query = sqlx::query_as(
-            "SELECT * FROM tenants WHERE ($1::uuid IS NULL OR id = $1) AND ($2::uuid IS NULL OR id > $2) ORDER BY id LIMIT $3",
-        );
-        let rows: Vec<Row> =
-            query.bind(user.scope()).bind(paging.after).bind(paging.rows()).fetch_all(self.pool()).await?;
-        Ok(paging.page(rows.into_iter().map(Tenant::from).collect(), |tenant| tenant.id))
+    pub async fn list(&self, account: Account, paging: Paging) -> Result<Page<Tenant>> {
+        let rows = store::tenants::list(self.store, account.scope(), paging.range()).await?;
+        Ok(paging.page(rows.into_iter().map(tenant).collect(), |tenant| tenant.id))
+    }
+
+    /// Gives a tenant the terms that `change` makes of its present ones. A lower quota may put its tasks at risk.
+    pub async fn set_terms(
+        &self,
+        account: Account,
+        name: &Name,
+        change: impl FnOnce(Terms) -> Terms,
+        condition: &Precondition,
+    ) -> Result<Impact> {
+        account.require_operator()?;
+        let mut planning = self.plan.begin().await?;
+        let tenant = find(&mut planning.transaction, account, name).await?;
+        condition.check(Some(tenant.terms.etag()))?;
+        let terms = change(tenant.terms);
+        check_terms(&terms)?;
+        let settings = &planning.state.context.settings;
+        if let Some(tariff) = terms.tariff.as_ref().filter(|tariff| !settings.tariffs.contains_key(tariff)) {
+            return Err(tariffs::not_found(tariff));
+        }
+        let mut taken =
+            settings.tenants.iter().filter(|(id, _)| **id != tenant.id).flat_map(|(_, terms)| &terms.prefixes);
+        if let Some(other) =
+            taken.find(|other| terms.prefixes.iter().any(|own| own.contains(*other) || other.contains(own)))
+        {
+            return Err(Error::new(Code::InUse, format!("another tenant has {other}, which overlaps these prefixes")));
+        }
+        store::tenants::set_terms(&mut planning.transaction, tenant.id, &terms).await?;
+        planning.apply(false).await
     }
 }

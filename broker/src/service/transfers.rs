@@ -1,31 +1,40 @@
-//! Submitting, quoting, scheduling and changing transfers, and checkups.
+//! Submitting, quoting and changing transfers.
 
 use anyhow::Context;
-use chrono::Utc;
+use chrono::{TimeDelta, Utc};
 use spanlease_api_types::{
-    checkup::{Checkup, NewCheckup},
     etag::Precondition,
-    event::EventKind,
     quote::{NewQuote, Offer},
-    schedule::NewSchedule,
-    state::State,
     task::{Task as View, TaskKind},
     transfer::{Location, NewTransfer, TransferChange},
 };
-use spanlease_control::{
-    BrokerState, End, Kind, Record, Recurrence, Schedule, Task, TransferSpec, check_storage, timestamp,
+use spanlease_control::{BrokerState, End, Kind, OnReservation, Record, Task, TransferSpec};
+use spanlease_model::{
+    EndpointRef, Rate, RootedPath, Time,
+    options::CopyOptions,
+    problem::{Code, Failure},
 };
-use spanlease_model::{EndpointRef, Rate, RootedPath, Time, options::CopyOptions, problem::Failure};
+use spanlease_planner::new_id;
+use spanlease_store::{self as store, Store};
 use uuid::Uuid;
 
 use super::{
-    IdempotencyKey, endpoints,
+    destinations, ends,
     fields::{self, Checked},
     files::{for_tenants_only, store_list},
-    tasks::{Submission, missing, view},
+    idempotency::IdempotencyKey,
+    submission::{Submission, submit},
+    tasks::{self, amend_if, view},
 };
-use crate::{Broker, Result, User, new_id, store::Planning};
+use crate::{
+    Account, Error, Result,
+    error::missing,
+    plan::{Plan, find_record},
+};
 
+/// How long a transfer may wait for its reservation to begin, and so for its scan and its admission.
+const SCAN_WAITS: TimeDelta = TimeDelta::seconds(60);
+const NO_RATE_OF_ITS_OWN: &str = "a transfer within a reservation has the reservation's rate, and no limit of its own";
 const NOTHING_BOOKED: &str = "a verification books and writes nothing, so it takes no terms for either";
 
 /// What a transfer and a quote both ask for. A deadline is a time, or seconds.
@@ -64,27 +73,38 @@ fn spec(request: &NewTransfer, now: Time) -> Checked<TransferSpec> {
     Ok(TransferSpec { from, to, dry_run, verify, options: options.clone(), ..promise })
 }
 
-impl Submission {
-    /// A task that starts at once must find its agents now.
-    async fn add(&mut self, user: User, kind: Kind) -> Result<()> {
-        let task = Task::new(
-            self.id,
-            (self.tenant.clone(), user == User::Operator),
-            self.pair(),
-            kind,
-            &mut rand::rng(),
-            self.at,
-        );
-        let endpoints = [task.source.endpoint, task.destination.endpoint];
-        let later = task.transfer().is_some_and(|spec| spec.start.is_some());
-        let field = if later { None } else { Some(self.planning.agent_snapshot(&endpoints, false).await?) };
-        self.planning.state.submit(task, field.as_ref().map(|field| field.agents.as_slice()), self.at)?;
-        Ok(())
+/// The pair of this reservation that can carry a transfer between the two endpoints.
+async fn on_reservation(submission: &mut Submission, id: Uuid, spec: &TransferSpec) -> Result<OnReservation> {
+    let stored = find_record(&mut submission.planning.transaction, Account::Tenant(submission.tenant.id), id).await?;
+    let Some(Record::Reservation(reservation)) = stored else { return Err(missing("reservation", id)) };
+    if reservation.state.is_final() {
+        return Err(Error::new(Code::WrongState, format!("reservation {id} has already ended: {}", reservation.state)));
     }
+    if reservation.release.is_some() {
+        return Err(Error::new(Code::WrongState, format!("reservation {id} is being released, and takes no new copy")));
+    }
+    if submission.ends[1].host.is_some() {
+        return Err(Failure::invalid("reservation_id", "a reservation does not reach another tenant's inbox").into());
+    }
+    let leg = reservation.pair(&submission.ends[0].name, &submission.ends[1].name);
+    let carrier = leg.map_err(|cause| Failure::invalid("reservation_id", cause))?.pairing.grant_id;
+    if spec.max_rate.is_some() {
+        return Err(Failure::invalid("max_rate_bps", NO_RATE_OF_ITS_OWN).into());
+    }
+    if spec.stated_bytes.is_none() && reservation.terms.start > submission.at + SCAN_WAITS {
+        let cause = "its reservation has not begun, so it is admitted before its scan, and needs its size";
+        return Err(Failure::invalid("size_bytes", cause).into());
+    }
+    Ok(OnReservation { reservation: id, carrier })
 }
 
-impl Broker {
-    pub async fn create_transfer(&self, user: User, key: IdempotencyKey, request: NewTransfer) -> Result<View> {
+pub struct Transfers<'a> {
+    pub(crate) store: &'a Store,
+    pub(crate) plan: &'a Plan,
+}
+
+impl Transfers<'_> {
+    pub async fn create(&self, account: Account, key: IdempotencyKey, request: NewTransfer) -> Result<View> {
         let ends = [&request.source.endpoint, &request.destination.endpoint];
         let create = async |submission: &mut Submission| {
             let mut spec = spec(&request, submission.at)?;
@@ -92,34 +112,39 @@ impl Broker {
             spec.file_list =
                 store_list(&mut submission.planning.transaction, submission.id, request.files.as_deref()).await?;
             if let Some(reservation) = request.reservation_id {
-                spec.on_reservation = Some(submission.on_reservation(reservation, &spec).await?);
+                spec.on_reservation = Some(on_reservation(submission, reservation, &spec).await?);
             }
-            submission.add(user, Kind::Transfer(spec)).await
+            submission.add(account, Kind::Transfer(spec)).await
         };
-        let record = self.submit((user, key), &("transfer", &request), (&ends, true), create).await?;
-        view(Some(&record), user, Some(TaskKind::Transfer), record.id())
+        let record =
+            submit(self.store, self.plan, (account, key), &("transfer", &request), (&ends, true), create).await?;
+        view(Some(&record), account, Some(TaskKind::Transfer), record.id())
     }
 
     /// Submits the same copy again, with as long to run. It takes no start, size or reservation along.
-    pub async fn repeat_transfer(
+    pub async fn repeat(
         &self,
-        user: User,
+        account: Account,
         key: IdempotencyKey,
         id: Uuid,
         dry_run: bool,
         max_delete: Option<u64>,
     ) -> Result<View> {
-        let Some(Record::Task(task)) = self.record(user, id).await? else { return Err(missing("transfer", id)) };
+        let Some(Record::Task(task)) = tasks::find(self.store, account, id).await? else {
+            return Err(missing("transfer", id));
+        };
         let spec = task.transfer().ok_or_else(|| missing("transfer", id))?;
-        if user == User::Operator && !task.by_operator {
+        if account == Account::Operator && !task.by_operator {
             return Err(for_tenants_only());
         }
         let location = |end: &End, path: &RootedPath| {
             let tenant = Some(end.host.as_ref().unwrap_or(&task.tenant.name).clone());
             Location { endpoint: EndpointRef { tenant, name: end.name.clone() }, path: path.clone() }
         };
-        let query = sqlx::query_scalar("SELECT paths FROM file_lists WHERE task_id = $1").bind(spec.file_list);
-        let files: Option<String> = query.fetch_optional(self.pool()).await?;
+        let files = match spec.file_list {
+            Some(list) => store::file_lists::find(self.store, list).await?,
+            None => None,
+        };
         let request = NewTransfer {
             within_s: task.seconds_given().map(|seconds| seconds.max(1)),
             max_rate_bps: spec.max_rate,
@@ -129,34 +154,34 @@ impl Broker {
             files: files.map(|files| serde_json::from_str(&files)).transpose().context("a stored list of files")?,
             ..NewTransfer::new(location(&task.source, &spec.from), location(&task.destination, &spec.to))
         };
-        self.create_transfer(user, key, request).await
+        self.create(account, key, request).await
     }
 
-    pub async fn quote(&self, user: User, request: NewQuote) -> Result<Offer> {
+    pub async fn quote(&self, account: Account, request: NewQuote) -> Result<Offer> {
         let (now, NewQuote { start, deadline, within_s, max_rate_bps, size_bytes, .. }) = (Utc::now(), &request);
         let promise = promise(*start, (*deadline, *within_s), *max_rate_bps, Some(*size_bytes), now)?;
         let spec = TransferSpec { dry_run: true, ..promise };
-        let mut transaction = self.pool().begin().await?;
+        let mut transaction = self.store.begin().await?;
         let (tenant, ends) =
-            endpoints::find_all(&mut transaction, user, &[&request.source, &request.destination], true).await?;
+            ends::find_all(&mut transaction, account, &[&request.source, &request.destination], true).await?;
         let mut task = Task::new(
-            new_id(now),
+            new_id(now, &mut rand::rng()),
             (tenant, false),
             [ends[0].clone(), ends[1].clone()],
             Kind::Transfer(spec),
             &mut rand::rng(),
             now,
         );
-        super::sharing::check_destinations(&mut transaction, &Record::Task(task.clone().into())).await?;
-        let mut planning = Planning::within(transaction, &self.0.state).await?;
+        destinations::check(&mut transaction, &Record::Task(task.clone().into())).await?;
+        let mut planning = self.plan.begin_within(transaction).await?;
         task.follow_topology(&mut planning.state.context, now);
         task.decide(&mut planning.state.context, now);
         Ok(Offer { quote: task.status.quote, refusal: task.status.refusal })
     }
 
-    pub async fn change_transfer(
+    pub async fn change(
         &self,
-        user: User,
+        account: Account,
         id: Uuid,
         change: TransferChange,
         dry_run: bool,
@@ -175,7 +200,7 @@ impl Broker {
                 return Err(Failure::invalid("deadline", NOTHING_BOOKED));
             }
             if task.on_reservation().is_some() && limit.is_some() {
-                return Err(Failure::invalid("max_rate_bps", super::reservations::NO_RATE_OF_ITS_OWN));
+                return Err(Failure::invalid("max_rate_bps", NO_RATE_OF_ITS_OWN));
             }
             let deadline = fields::deadline(change.deadline, change.within_s, Some(task.start()), now)?;
             task.amend(deadline, limit, &mut state.context, now)?;
@@ -183,69 +208,6 @@ impl Broker {
                 state.records.get(id).and_then(|record| record.tasks().first()).filter(|_| deadline.is_some());
             Ok(changed.map_or(Ok(()), |task| state.check_overlap(task, now))?)
         };
-        self.amend_if(user, (TaskKind::Transfer, id), (dry_run, condition), amend).await
-    }
-
-    pub async fn create_schedule(&self, user: User, key: IdempotencyKey, request: NewSchedule) -> Result<View> {
-        let create = async |submission: &mut Submission| {
-            let now = submission.at;
-            let recurrence = Recurrence::new(&request.cron, &request.time_zone, now)?;
-            fields::deadline(None, request.within_s, None, now)?;
-            request.options.check(&request.destination.path, request.files.is_some())?;
-            submission.enter_inbox(&request.destination.path, request.options.delete).await?;
-            if request.options.atomic {
-                let detail = "an atomic copy makes a new directory, so only a schedule's first run could succeed";
-                return Err(Failure::invalid("options.atomic", detail).into());
-            }
-            let file_list =
-                store_list(&mut submission.planning.transaction, submission.id, request.files.as_deref()).await?;
-            let ends = submission.pair();
-            check_storage(
-                &ends,
-                &submission.planning.agent_snapshot(&ends.each_ref().map(|end| end.endpoint), false).await?.agents,
-                now,
-            )?;
-            let next_run = recurrence.after(now).next();
-            let mut schedule = Schedule {
-                id: submission.id,
-                tenant: submission.tenant.clone(),
-                by_operator: user == User::Operator,
-                created_at: now,
-                ends,
-                paths: [request.source.path.clone(), request.destination.path.clone()],
-                recurrence,
-                within_s: request.within_s,
-                max_rate: fields::rate("max_rate_bps", request.max_rate_bps)?,
-                options: request.options.clone(),
-                file_list,
-                state: State::Scheduled,
-                next_run,
-                last_run: None,
-                events: Vec::new(),
-            };
-            schedule.note(
-                EventKind::Submitted,
-                format!("its first run is at {}", next_run.map(timestamp).unwrap_or_default()),
-                now,
-            );
-            Ok(submission.planning.state.add(Record::Schedule(Box::new(schedule)), now)?)
-        };
-        let ends = [&request.source.endpoint, &request.destination.endpoint];
-        let record = self.submit((user, key), &("schedule", &request), (&ends, true), create).await?;
-        view(Some(&record), user, Some(TaskKind::Schedule), record.id())
-    }
-
-    pub async fn create_checkup(&self, user: User, key: IdempotencyKey, request: NewCheckup) -> Result<Checkup> {
-        let create =
-            async |submission: &mut Submission| submission.add(user, Kind::Checkup { findings: Vec::new() }).await;
-        let record = self
-            .submit((user, key), &("checkup", &request), (&[&request.source, &request.destination], false), create)
-            .await?;
-        record.tasks().first().and_then(Task::as_checkup).ok_or_else(|| missing("checkup", record.id()))
-    }
-
-    pub async fn checkup(&self, user: User, id: Uuid) -> Result<Checkup> {
-        let record = self.record(user, id).await?;
-        record.and_then(|record| record.tasks().first()?.as_checkup()).ok_or_else(|| missing("checkup", id))
+        amend_if(self.plan, account, (TaskKind::Transfer, id), (dry_run, condition), amend).await
     }
 }

@@ -1,92 +1,44 @@
-//! Turns stored events into deliveries, and makes them. Every broker does so; the database keeps them out of each other's way.
+//! Turns stored events into deliveries, and makes them.
+//!
+//! Every broker does so, and row locks keep two from making the same attempt. The queue is in the database, so a crash
+//! loses no delivery, though one may then be made twice.
 
-pub(crate) mod guard;
+pub(crate) mod address_filter;
 
-use std::{collections::HashMap, sync::OnceLock, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use anyhow::{Context, anyhow};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use chrono::Utc;
+use ipnet::IpNet;
 use spanlease_api_types::{
     event::{Event, EventKind},
-    task::TaskKind,
     webhook::{Attempt, DeliveryState, TaskEvent, WebhookCall},
 };
-use spanlease_model::{Name, Secret, controller::signature_headers, pin};
-use sqlx::{PgConnection, types::Json};
+use spanlease_model::{Secret, controller::signature_headers, pin};
+use spanlease_store::{self as store, Store, deliveries::Claimed, secrets::Column};
 use tokio::task::JoinSet;
 use url::Url;
 use uuid::Uuid;
 
-use crate::{Broker, Result, secrets::Column};
+use crate::{Result, secrets::SecretsKey};
 
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+const POLL_EVERY: Duration = Duration::from_millis(500);
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// The seconds before each further attempt: about a day in all.
-const PAUSES: [u32; 9] = [1, 5, 30, 300, 1800, 3600, 10_800, 21_600, 43_200];
+const BACKOFF_S: [u32; 9] = [1, 5, 30, 300, 1800, 3600, 10_800, 21_600, 43_200];
 const EVENTS_AT_ONCE: i64 = 2000;
-/// One broker calls this many webhooks at once, each one call after another, and then gives others a turn.
+/// One broker calls this many webhooks at once, each one call after another, for one batch.
 const WEBHOOKS_AT_ONCE: usize = 64;
-const CALLS_IN_A_TURN: usize = 100;
+const CALLS_PER_BATCH: usize = 100;
 
-#[derive(sqlx::FromRow)]
-struct News {
-    webhook_id: Uuid,
-    events: Option<Json<Vec<EventKind>>>,
-    tenant: Json<Name>,
-    task_id: Uuid,
-    kind: Json<TaskKind>,
-    event_id: i64,
-    body: Json<Event>,
-}
-
-#[derive(sqlx::FromRow)]
-struct Claimed {
-    id: Uuid,
-    body: String,
-    tried: i32,
-    webhook_id: Uuid,
-    sealed_url: Vec<u8>,
-    sealed_secret: Vec<u8>,
-}
-
-pub(crate) async fn enqueue(connection: &mut PgConnection, webhook: Uuid, call: &WebhookCall) -> Result<Uuid> {
-    let id = Uuid::now_v7();
-    let query = sqlx::query("INSERT INTO deliveries (id, webhook_id, type, task_id, body) VALUES ($1, $2, $3, $4, $5)");
-    let query = query.bind(id).bind(webhook).bind(&call.r#type).bind(call.data.as_ref().map(|data| data.task_id));
-    query.bind(serde_json::to_string(call).context("a call")?).execute(connection).await?;
-    Ok(id)
-}
-
-/// Events' ids rise in the order of commit, so the cursor passes none by.
-async fn fan_out(broker: &Broker) -> Result<()> {
-    let behind = sqlx::query("SELECT FROM webhook_cursor WHERE after_event < (SELECT max(id) FROM events)");
-    if behind.fetch_optional(broker.pool()).await?.is_none() {
-        return Ok(());
-    }
-    let mut transaction = broker.pool().begin().await?;
-    let query = sqlx::query_as(
-        "SELECT after_event, (SELECT max(id) FROM (SELECT id FROM events WHERE id > after_event ORDER BY id LIMIT $1) next)
-         FROM webhook_cursor FOR UPDATE SKIP LOCKED",
-    );
-    let range: Option<(i64, Option<i64>)> = query.bind(EVENTS_AT_ONCE).fetch_optional(&mut *transaction).await?;
-    let Some((after, Some(last))) = range else { return Ok(()) };
-    let query = sqlx::query_as(
-        "WITH moved AS (UPDATE webhook_cursor SET after_event = $2)
-         SELECT w.id AS webhook_id, w.events, to_json(n.name) AS tenant, task_id, to_json(kind) AS kind, e.id AS event_id, body
-         FROM events e JOIN tasks t ON t.id = task_id JOIN webhooks w USING (tenant_id) JOIN tenants n ON n.id = tenant_id
-         WHERE e.id > $1 AND e.id <= $2 AND e.id > w.after_event AND NOT dry_run AND kind <> 'checkup'
-         ORDER BY e.id FOR KEY SHARE OF w",
-    );
-    let all: Vec<News> = query.bind(after).bind(last).fetch_all(&mut *transaction).await?;
-    for News { webhook_id, events, tenant: Json(tenant), task_id, kind: Json(kind), event_id, body: Json(event) } in all
-    {
-        if events.map_or(event.kind != EventKind::RateChanged, |wanted| wanted.contains(&event.kind)) {
-            let (r#type, timestamp) = (format!("{kind}.{}", event.kind), event.at);
-            let data = Some(TaskEvent { tenant, task_id, kind, event: Event { id: event_id as u64, ..event } });
-            enqueue(&mut transaction, webhook_id, &WebhookCall { r#type, timestamp, data }).await?;
-        }
-    }
-    Ok(transaction.commit().await?)
+/// A secret of the form that Standard Webhooks specifies.
+pub(crate) fn new_secret() -> Secret {
+    Secret::new(format!("whsec_{}", BASE64_STANDARD.encode(rand::random::<[u8; 32]>())))
 }
 
 /// Reading the system's authorities takes a while, so it is done once.
@@ -101,90 +53,111 @@ fn tls(url: &Url) -> anyhow::Result<rustls::ClientConfig> {
     }
 }
 
-/// Returns the answer's status. Its body is never read.
-async fn call(broker: &Broker, delivery: &Claimed) -> anyhow::Result<u16> {
-    let open = |column, sealed| broker.0.secrets.open_text(column, &delivery.webhook_id.to_string(), sealed);
-    let url: Url = open(Column::WEBHOOK_URL, &delivery.sealed_url)?.parse()?;
-    let (host, port) = url.host_str().zip(url.port_or_known_default()).context("it has no host")?;
-    let found =
-        tokio::net::lookup_host(format!("{host}:{port}")).await.map_err(|_| anyhow!("its host is not found"))?;
-    let addresses = guard::permitted(&url, found.collect(), &broker.0.front.webhook_nets).map_err(|it| anyhow!(it))?;
-    let builder = reqwest::Client::builder().tls_backend_preconfigured(tls(&url)?).resolve_to_addrs(host, &addresses);
-    let client = builder.no_proxy().redirect(reqwest::redirect::Policy::none()).build()?;
-    let (secret, id) = (Secret::new(open(Column::WEBHOOK_SECRET, &delivery.sealed_secret)?), delivery.id.to_string());
-    let headers = signature_headers(&secret, &id, Utc::now(), delivery.body.as_bytes())?;
-    let request = headers.into_iter().fold(client.post(url), |request, (name, value)| request.header(name, value));
-    Ok(request.body(delivery.body.clone()).send().await?.status().as_u16())
+pub(crate) struct Dispatcher {
+    sender: Arc<Sender>,
+    batches: JoinSet<()>,
+    /// The webhooks that are being called, by the task that calls each.
+    busy: HashMap<tokio::task::Id, Uuid>,
 }
 
-/// Makes the webhook's oldest attempt that is due. Returns whether there was one.
-async fn attempt(broker: &Broker, webhook: Uuid) -> Result<bool> {
-    // If this broker dies, another takes the delivery up when the hold has run out.
-    let query = sqlx::query_as(
-        "UPDATE deliveries d SET next_attempt_at = now() + interval '30 seconds' FROM webhooks w WHERE w.id = $1 AND d.id = (
-             SELECT id FROM deliveries WHERE webhook_id = $1 AND next_attempt_at <= now() ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED
-         ) RETURNING d.id, body, jsonb_array_length(attempts) AS tried, webhook_id, sealed_url, sealed_secret",
-    );
-    let claimed: Option<Claimed> = query.bind(webhook).fetch_optional(broker.pool()).await?;
-    let Some(delivery) = claimed else { return Ok(false) };
-    let at = Utc::now();
-    let (status, error) = match tokio::time::timeout(TIMEOUT, call(broker, &delivery)).await {
-        Ok(Ok(status)) => (Some(status), None),
-        Ok(Err(error)) => (None, Some(spanlease_model::inert(error.root_cause().to_string()))),
-        Err(_) => (None, Some(format!("no answer in {} s", TIMEOUT.as_secs()))),
-    };
-    let (state, pause) = match (status, PAUSES.get(delivery.tried as usize)) {
-        (Some(200..300), _) => (DeliveryState::Delivered, None),
-        (_, None) => (DeliveryState::Failed, None),
-        (_, Some(pause)) => (DeliveryState::Pending, Some(f64::from(*pause))),
-    };
-    let query = sqlx::query(
-        "UPDATE deliveries SET state = $2, next_attempt_at = now() + make_interval(secs => $3), attempts = attempts || $4 WHERE id = $1",
-    );
-    let query = query.bind(delivery.id).bind(state.to_string()).bind(pause).bind(Json([Attempt { at, status, error }]));
-    query.execute(broker.pool()).await?;
-    Ok(true)
-}
-
-/// The webhooks that are being called, by the task that calls each.
-#[derive(Default)]
-struct Turns {
-    tasks: JoinSet<()>,
-    webhooks: HashMap<tokio::task::Id, Uuid>,
-}
-
-impl Turns {
-    async fn start_due(&mut self, broker: &Broker) -> Result<()> {
-        while let Some(done) = self.tasks.try_join_next_with_id() {
-            self.webhooks.remove(&done.map_or_else(|error| error.id(), |(id, ())| id));
+impl Dispatcher {
+    pub(crate) fn new(store: Store, secrets: Arc<SecretsKey>, allowed_nets: Vec<IpNet>) -> Self {
+        Self {
+            sender: Arc::new(Sender { store, secrets, allowed_nets }),
+            batches: JoinSet::new(),
+            busy: HashMap::new(),
         }
-        let query = sqlx::query_scalar(
-            "SELECT webhook_id FROM deliveries WHERE next_attempt_at <= now() AND webhook_id <> ALL($1)
-             GROUP BY 1 ORDER BY random() LIMIT $2",
-        );
-        let (busy, room) = (Vec::from_iter(self.webhooks.values().copied()), WEBHOOKS_AT_ONCE - self.webhooks.len());
-        for webhook in query.bind(busy).bind(room as i64).fetch_all(broker.pool()).await? {
-            let broker = broker.clone();
-            let turn = async move {
-                let began = tokio::time::Instant::now();
-                for _ in 0..CALLS_IN_A_TURN {
-                    if began.elapsed() > TIMEOUT || !attempt(&broker, webhook).await.is_ok_and(|made| made) {
-                        break;
-                    }
-                }
-            };
-            self.webhooks.insert(self.tasks.spawn(turn).id(), webhook);
+    }
+
+    pub(crate) async fn run(mut self) {
+        loop {
+            if let Err(error) = enqueue_new_events(&self.sender.store).await.and(self.start_due().await) {
+                tracing::debug!(%error, "not calling webhooks");
+            }
+            tokio::time::sleep(POLL_EVERY).await;
+        }
+    }
+
+    async fn start_due(&mut self) -> Result<()> {
+        while let Some(done) = self.batches.try_join_next_with_id() {
+            self.busy.remove(&done.map_or_else(|error| error.id(), |(id, ())| id));
+        }
+        let (busy, room) = (Vec::from_iter(self.busy.values().copied()), WEBHOOKS_AT_ONCE - self.busy.len());
+        for webhook in store::deliveries::due_webhooks(&self.sender.store, &busy, room as i64).await? {
+            self.busy.insert(self.batches.spawn(self.sender.clone().send_batch(webhook)).id(), webhook);
         }
         Ok(())
     }
 }
 
-pub(crate) async fn run(broker: &Broker) {
-    let mut turns = Turns::default();
-    loop {
-        if let Err(error) = fan_out(broker).await.and(turns.start_due(broker).await) {
-            tracing::debug!(%error, "not calling webhooks");
+async fn enqueue_new_events(store: &Store) -> Result<()> {
+    if !store::webhooks::has_new_events(store).await? {
+        return Ok(());
+    }
+    let mut transaction = store.begin().await?;
+    for row in store::webhooks::take_new_events(&mut transaction, EVENTS_AT_ONCE).await? {
+        let (kind, event) = (row.kind.0, Event { id: row.event_id as u64, ..row.event.0 });
+        if row.wanted.map_or(event.kind != EventKind::RateChanged, |wanted| wanted.contains(&event.kind)) {
+            let (r#type, timestamp) = (format!("{kind}.{}", event.kind), event.at);
+            let data = Some(TaskEvent { tenant: row.tenant.0, task_id: row.task_id, kind, event });
+            let call = WebhookCall { r#type, timestamp, data };
+            store::deliveries::enqueue(&mut transaction, row.webhook_id, &call).await?;
         }
-        tokio::time::sleep(LOOK_EVERY).await;
+    }
+    Ok(transaction.commit().await?)
+}
+
+struct Sender {
+    store: Store,
+    secrets: Arc<SecretsKey>,
+    allowed_nets: Vec<IpNet>,
+}
+
+impl Sender {
+    async fn send_batch(self: Arc<Self>, webhook: Uuid) {
+        let began = tokio::time::Instant::now();
+        for _ in 0..CALLS_PER_BATCH {
+            if began.elapsed() > TIMEOUT || !self.attempt(webhook).await.is_ok_and(|made| made) {
+                break;
+            }
+        }
+    }
+
+    /// Makes the webhook's oldest attempt that is due. Returns whether there was one.
+    async fn attempt(&self, webhook: Uuid) -> Result<bool> {
+        let Some(delivery) = store::deliveries::claim(&self.store, webhook).await? else { return Ok(false) };
+        let at = Utc::now();
+        let (status, error) = match tokio::time::timeout(TIMEOUT, self.call(&delivery)).await {
+            Ok(Ok(status)) => (Some(status), None),
+            Ok(Err(error)) => (None, Some(spanlease_model::inert(error.root_cause().to_string()))),
+            Err(_) => (None, Some(format!("no answer in {} s", TIMEOUT.as_secs()))),
+        };
+        let (state, retry_in_s) = match (status, BACKOFF_S.get(delivery.tried as usize)) {
+            (Some(200..300), _) => (DeliveryState::Delivered, None),
+            (_, None) => (DeliveryState::Failed, None),
+            (_, Some(seconds)) => (DeliveryState::Pending, Some(f64::from(*seconds))),
+        };
+        let attempt = Attempt { at, status, error };
+        store::deliveries::record_attempt(&self.store, delivery.id, attempt, state, retry_in_s).await?;
+        Ok(true)
+    }
+
+    /// Returns the answer's status. Its body is never read.
+    async fn call(&self, delivery: &Claimed) -> anyhow::Result<u16> {
+        let open = |column, sealed| self.secrets.open_text(column, &delivery.webhook_id.to_string(), sealed);
+        let url: Url = open(Column::WEBHOOK_URL, &delivery.sealed_url)?.parse()?;
+        let (host, port) = url.host_str().zip(url.port_or_known_default()).context("it has no host")?;
+        let found =
+            tokio::net::lookup_host(format!("{host}:{port}")).await.map_err(|_| anyhow!("its host is not found"))?;
+        let addresses =
+            address_filter::permitted(&url, found.collect(), &self.allowed_nets).map_err(|it| anyhow!(it))?;
+        let builder =
+            reqwest::Client::builder().tls_backend_preconfigured(tls(&url)?).resolve_to_addrs(host, &addresses);
+        let client = builder.no_proxy().redirect(reqwest::redirect::Policy::none()).build()?;
+        let (secret, id) =
+            (Secret::new(open(Column::WEBHOOK_SECRET, &delivery.sealed_secret)?), delivery.id.to_string());
+        let headers = signature_headers(&secret, &id, Utc::now(), delivery.body.as_bytes())?;
+        let request = headers.into_iter().fold(client.post(url), |request, (name, value)| request.header(name, value));
+        Ok(request.body(delivery.body.clone()).send().await?.status().as_u16())
     }
 }

@@ -183,7 +183,7 @@ fn the_secrets_of_the_first_release_are_sealed_and_leave_no_trace() {
     fs::write(cluster.path("old.sql"), old).unwrap();
     cluster.broker.kill();
     fs::remove_file(cluster.path("broker/secrets.key")).unwrap();
-    let postgres = cluster.runtime.block_on(spanlease_broker::LocalPostgres::start(&cluster.path("broker/postgres")));
+    let postgres = cluster.runtime.block_on(spanlease_store::LocalPostgres::start(&cluster.path("broker/postgres")));
     client(&cluster, "psql", &["-X", "--set=ON_ERROR_STOP=1", "--file=old.sql"]);
     drop(postgres);
     let tenant_token = token(&cluster, "acme.context");

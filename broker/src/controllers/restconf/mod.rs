@@ -35,16 +35,16 @@ use super::{Address, transport::TIMEOUT};
 const REMEMBER: Duration = Duration::from_secs(600);
 /// A server may have one entity tag for all its data, so that any client's edit spoils ours.
 const EDIT_TRIES: usize = 5;
-const LOOKS: usize = 12;
-const LOOK_EVERY: Duration = Duration::from_millis(250);
+const POLLS: usize = 12;
+const POLL_EVERY: Duration = Duration::from_millis(250);
 
 /// An allocation's newest version. Whoever holds the lock may edit its slice.
-type Turn = Arc<Mutex<Version>>;
+type VersionLock = Arc<Mutex<Version>>;
 
 pub(super) struct Restconf {
     datastore: Datastore,
     mapping: Mapping,
-    turns: parking_lot::Mutex<HashMap<Uuid, (Turn, Instant)>>,
+    versions: parking_lot::Mutex<HashMap<Uuid, (VersionLock, Instant)>>,
 }
 
 fn is_release(allocation: &Allocation) -> bool {
@@ -58,21 +58,21 @@ fn superseded() -> Decision {
 impl Restconf {
     pub(super) fn new(address: &Address) -> anyhow::Result<Self> {
         let mapping = Mapping { controller: address.name.clone(), attachments: address.attachments.clone() };
-        Ok(Self { datastore: Datastore::new(address)?, mapping, turns: parking_lot::Mutex::default() })
+        Ok(Self { datastore: Datastore::new(address)?, mapping, versions: parking_lot::Mutex::default() })
     }
 
-    fn turn(&self, id: Uuid) -> Turn {
-        let mut turns = self.turns.lock();
-        turns.retain(|_, (_, used)| used.elapsed() < REMEMBER);
-        let turn = turns.remove(&id).map(|(turn, _)| turn).unwrap_or_default();
-        turns.insert(id, (turn.clone(), Instant::now()));
-        turn
+    fn version_lock(&self, id: Uuid) -> VersionLock {
+        let mut versions = self.versions.lock();
+        versions.retain(|_, (_, used)| used.elapsed() < REMEMBER);
+        let lock = versions.remove(&id).map(|(lock, _)| lock).unwrap_or_default();
+        versions.insert(id, (lock.clone(), Instant::now()));
+        lock
     }
 
     /// Makes the server's configuration say `allocation`. Returns the refusal, if there is one.
     async fn configure(&self, id: &str, allocation: &Allocation) -> anyhow::Result<Option<Decision>> {
-        let turn = self.turn(allocation.id);
-        let mut newest = turn.lock().await;
+        let lock = self.version_lock(allocation.id);
+        let mut newest = lock.lock().await;
         if allocation.version < *newest {
             return Ok(Some(superseded()));
         }
@@ -105,7 +105,7 @@ impl Restconf {
     /// An edit that was taken may not be in force yet.
     async fn await_effect(&self, id: &str, allocation: &Allocation) -> anyhow::Result<()> {
         let mut waiting_for = String::new();
-        for _ in 0..LOOKS {
+        for _ in 0..POLLS {
             waiting_for = match self.datastore.find(id).await? {
                 None if is_release(allocation) => return Ok(()),
                 None => "missing".into(),
@@ -121,7 +121,7 @@ impl Restconf {
                     word.into()
                 }
             };
-            sleep(LOOK_EVERY).await;
+            sleep(POLL_EVERY).await;
         }
         bail!("the slice is still {waiting_for}")
     }

@@ -1,0 +1,31 @@
+//! Reads all that operators have set.
+
+use chrono::TimeDelta;
+use spanlease_api_types::tariff::Tariff;
+use spanlease_control::{ControllerTiming, EndpointLimits, Settings};
+use spanlease_model::Rate;
+use spanlease_store::{self as store, Connection};
+
+use crate::Result;
+
+pub(super) async fn load(connection: &mut Connection) -> Result<Settings> {
+    let mut settings = Settings {
+        revision: store::planner::revisions(connection).await?.settings,
+        topology: store::topology::get(connection).await?,
+        conditions: store::topology::conditions(connection).await?.into_iter().collect(),
+        tenants: store::tenants::all_terms(connection).await?.into_iter().collect(),
+        ..Settings::default()
+    };
+    for controller in store::controllers::all(connection).await? {
+        let [lead, interval] = [controller.lead_time_ms, controller.min_interval_ms].map(TimeDelta::milliseconds);
+        settings.timings.insert(controller.name.0, ControllerTiming { lead, interval, keeps: !controller.expires });
+    }
+    for (id, limits) in store::endpoints::all_limits(connection).await? {
+        let rate = limits.rate_bps.map(|rate| Rate(rate as u64));
+        settings.endpoints.insert(id, EndpointLimits { rate, files_per_s: limits.files_per_s.map(|it| it as u32) });
+    }
+    for (name, prices) in store::tariffs::all(connection).await? {
+        settings.tariffs.insert(name.clone(), Tariff { name, prices });
+    }
+    Ok(settings)
+}

@@ -1,0 +1,119 @@
+//! A transaction that changes the plan. A change commits together with its events, grants and meter readings.
+
+use std::sync::Arc;
+
+use chrono::{TimeDelta, Utc};
+use spanlease_api_types::{
+    event::{Event, EventKind},
+    network::Impact,
+};
+use spanlease_control::{AgentSnapshot, BrokerState, FORMAT, Record};
+use spanlease_store::{self as store, Transaction, meters::Readings, tasks::Batch};
+use uuid::Uuid;
+
+use super::{grants, meter, records, settings, state_guard::StateGuard};
+use crate::{Result, auth::KeyCache};
+
+/// A record that wakes later than this is left to the reconciler's next tick.
+const SOON: TimeDelta = TimeDelta::seconds(1);
+
+/// It holds the planning lock, and has the state as it is stored. Dropping it rolls both back.
+pub(crate) struct PlanTransaction {
+    pub(crate) transaction: Transaction,
+    pub(crate) state: StateGuard,
+    keys: Arc<KeyCache>,
+}
+
+fn log_events(record: &Record) {
+    let (task_id, tenant) = (record.id(), &record.tenant().name);
+    for Event { kind, state, message, .. } in record.events() {
+        match kind {
+            EventKind::RateChanged | EventKind::Replanned => {
+                tracing::debug!(%task_id, %tenant, %kind, %state, "{message}")
+            }
+            _ => tracing::info!(%task_id, %tenant, %kind, %state, "{message}"),
+        }
+    }
+}
+
+impl PlanTransaction {
+    pub(super) fn new(transaction: Transaction, state: StateGuard, keys: Arc<KeyCache>) -> Self {
+        Self { transaction, state, keys }
+    }
+
+    /// The agents of these endpoints and, with `reports`, all that agents have said.
+    pub(crate) async fn agent_snapshot(&mut self, endpoints: &[Uuid], reports: bool) -> Result<AgentSnapshot> {
+        let mut snapshot = AgentSnapshot::default();
+        if !endpoints.is_empty() {
+            snapshot.agents = grants::agents(&mut self.transaction, endpoints).await?;
+            if reports {
+                snapshot.reports = grants::last_reports(&mut self.transaction).await?;
+            }
+        }
+        Ok(snapshot)
+    }
+
+    /// Plans again under the settings that this transaction has written.
+    pub(crate) async fn replan(&mut self) -> Result<Impact> {
+        store::planner::revise_settings(&mut self.transaction).await?;
+        let settings = settings::load(&mut self.transaction).await?;
+        Ok(self.state.reconfigure(settings, Utc::now()))
+    }
+
+    /// The same, and then commits unless it is a dry run.
+    pub(crate) async fn apply(mut self, dry_run: bool) -> Result<Impact> {
+        let impact = self.replan().await?;
+        if !dry_run {
+            self.commit().await?;
+        }
+        Ok(Impact { dry_run, ..impact })
+    }
+
+    /// For a request. It waits for the disk, and wakes the reconciler if there is work to do soon.
+    pub(crate) async fn commit(self) -> Result<()> {
+        self.save(false).await
+    }
+
+    /// For the reconciler's step. A crash of the database may lose progress, which the agents then report again.
+    pub(crate) async fn commit_step(self) -> Result<()> {
+        self.save(true).await
+    }
+
+    async fn save(mut self, by_reconciler: bool) -> Result<()> {
+        let now = Utc::now();
+        self.state.conclude(now);
+        let state: &BrokerState = &self.state;
+        let changes: Vec<(Option<&Record>, &Record)> = state.changes().collect();
+        let revision = state.revision.unwrap_or(0) + i64::from(!changes.is_empty());
+        let ring = self.keys.as_of(state.context.settings.revision, &mut self.transaction).await?;
+        let (mut updates, mut notify, mut readings) = (Vec::new(), Vec::new(), Readings::default());
+        let mut durable = !by_reconciler;
+        let sequences = |record: &Record| record.tasks().iter().map(|task| task.sequence).sum::<u64>();
+        for &(before, after) in &changes {
+            meter::read(&mut readings, before, after, now);
+            durable |= !after.events().is_empty() || before.map(sequences) != Some(sequences(after));
+            notify.extend(before.map(Record::id));
+            notify.extend(grants::save(&mut self.transaction, ring.newest(), before, after).await?);
+            updates.push(records::encode(after)?);
+        }
+        let due_soon = |record: &Record| record.is_live() && record.wakes_at(&state.context.settings) < now + SOON;
+        if !by_reconciler && changes.iter().any(|(_, record)| due_soon(record)) {
+            notify.push(store::notifications::PLAN);
+        }
+        if !changes.is_empty() {
+            let batch = Batch { revision, format: FORMAT, records: updates, notify, by_reconciler, durable };
+            batch.save(&mut self.transaction).await?;
+            readings.save(&mut self.transaction).await?;
+        }
+        // Their bandwidth and their trees now go to others, so their agents have to stop.
+        if by_reconciler && !state.set_aside.is_empty() {
+            let set_aside = Vec::from_iter(state.set_aside.iter().copied());
+            store::grants::delete_of_tasks(&mut self.transaction, &set_aside).await?;
+        }
+        self.transaction.commit().await?;
+        changes.iter().for_each(|(_, record)| log_events(record));
+        self.state.revision = Some(revision);
+        self.state.settle(now);
+        Ok(())
+    }
+}

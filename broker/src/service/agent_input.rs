@@ -1,0 +1,55 @@
+//! Bounds what an agent sends, and makes its text safe to store and to show.
+
+use spanlease_api_types::service::MAX_SERVICES;
+use spanlease_model::{
+    allow_net::MAX_ALLOWED_NETS, gateway::Hello, inert, problem::Failure, progress::MAX_LISTED_PROBLEMS,
+};
+use spanlease_protocol::message::{Report, Stage};
+
+const MAX_ADDRESSES: usize = 16;
+const MAX_PATHS: usize = 16;
+const MAX_TEXT: usize = 8192;
+
+pub(super) fn sanitize(text: &mut String) {
+    *text = inert(&*text).chars().take(MAX_TEXT).collect();
+}
+
+pub(super) fn hello(mut hello: Hello) -> Hello {
+    hello.addresses.truncate(MAX_ADDRESSES);
+    hello.allowed_nets.truncate(MAX_ALLOWED_NETS);
+    hello.cannot_route.iter_mut().chain([&mut hello.release]).for_each(sanitize);
+    hello
+}
+
+pub(super) fn report(mut report: Report) -> Report {
+    report.busy_ports.truncate(MAX_PATHS);
+    report.paths.truncate(MAX_PATHS);
+    report.paths.sort_by_key(|path| path.allocation);
+    report.paths.dedup_by_key(|path| path.allocation);
+    for path in &mut report.paths {
+        path.health.loss = (path.health.loss.clamp(0.0, 1.0) * 1e4).round() / 1e4;
+    }
+    report.tally.problems.truncate(MAX_LISTED_PROBLEMS);
+    for problem in &mut report.tally.problems {
+        sanitize(&mut problem.path);
+        sanitize(&mut problem.reason);
+    }
+    report.duties.truncate(MAX_SERVICES);
+    for duty in &mut report.duties {
+        duty.error = duty.error.take().map(|error| Failure::new(error.code, error.detail));
+        duty.error.iter_mut().map(|error| &mut error.detail).chain(&mut duty.trouble).for_each(sanitize);
+        // It is printed as it is.
+        let pem = |c: char| c.is_ascii_alphanumeric() || "+/=- \n".contains(c);
+        duty.certificate.take_if(|text| text.len() > 2048 || !text.chars().all(pem));
+    }
+    report.tally.blocked.iter_mut().chain(&mut report.tally.listing_digest).for_each(sanitize);
+    match &mut report.stage {
+        Stage::Interrupted(reason) => sanitize(reason),
+        Stage::Failed(failure) => {
+            failure.field = None;
+            sanitize(&mut failure.detail);
+        }
+        Stage::Scanning | Stage::Scanned | Stage::Stored | Stage::Unshared | Stage::Finished => {}
+    }
+    report
+}

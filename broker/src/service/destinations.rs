@@ -1,0 +1,70 @@
+//! A tenant's limit on the sites and tenants to which its data may go.
+
+use spanlease_api_types::{
+    etag::{Editable, Precondition},
+    sharing::Destinations,
+};
+use spanlease_control::{End, Record};
+use spanlease_model::{
+    Name,
+    problem::{Code, Failure},
+};
+use spanlease_store::{self as store, Connection, Store};
+
+use crate::{Account, Error, Result, plan::Plan};
+
+const MAX_LISTED: usize = 1000;
+
+/// What the limit has against data going to this end.
+fn objection(limit: &Destinations, end: &End) -> Option<String> {
+    let shuts_out = |allowed: &Option<Vec<Name>>, name: &Name| allowed.as_ref().is_some_and(|it| !it.contains(name));
+    match &end.host {
+        Some(host) if shuts_out(&limit.tenants, host) => Some(format!("tenant {host}")),
+        _ => shuts_out(&limit.sites, &end.site).then(|| format!("site {}", end.site)),
+    }
+}
+
+/// A submission calls it with the planning lock, under which the limit is changed too.
+pub(super) async fn check(connection: &mut Connection, record: &Record) -> Result<()> {
+    let limit = store::tenants::destinations(connection, record.tenant().id).await?;
+    match record.receivers().into_iter().find_map(|end| objection(&limit, end)) {
+        None => Ok(()),
+        Some(place) => Err(Error::new(
+            Code::Forbidden,
+            format!("this tenant's data may not go to {place}, by its limit on destinations"),
+        )),
+    }
+}
+
+pub struct DestinationLimits<'a> {
+    pub(crate) store: &'a Store,
+    pub(crate) plan: &'a Plan,
+}
+
+impl DestinationLimits<'_> {
+    pub async fn get(&self, account: Account) -> Result<Destinations> {
+        Ok(store::tenants::destinations(&mut *self.store.connection().await?, account.require_tenant()?).await?)
+    }
+
+    /// It is refused while a task that has not ended would break it.
+    pub async fn set(&self, account: Account, limit: Destinations, condition: &Precondition) -> Result<Destinations> {
+        let tenant = account.require_tenant()?;
+        for (field, names) in [("sites", &limit.sites), ("tenants", &limit.tenants)] {
+            if names.as_ref().is_some_and(|names| names.len() > MAX_LISTED) {
+                return Err(Failure::invalid(field, format!("at most {MAX_LISTED} {field} can be listed")).into());
+            }
+        }
+        let mut planning = self.plan.begin().await?;
+        condition.check(Some(store::tenants::destinations(&mut planning.transaction, tenant).await?.etag()))?;
+        let own = planning.state.records.iter().filter(|it| it.tenant().id == tenant && !it.state().is_final());
+        let breach = |it: &Record| {
+            Some((it.kind_name(), it.id(), it.receivers().into_iter().find_map(|end| objection(&limit, end))?))
+        };
+        if let Some((kind, id, place)) = own.filter_map(breach).next() {
+            return Err(Error::new(Code::InUse, format!("{kind} {id} sends data to {place}; cancel it first")));
+        }
+        store::tenants::set_destinations(&mut planning.transaction, tenant, &limit).await?;
+        planning.transaction.commit().await?;
+        Ok(limit)
+    }
+}

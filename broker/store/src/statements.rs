@@ -1,0 +1,122 @@
+//! Sums of a tenant's meters over a period that begins at midnight, UTC.
+
+use chrono::NaiveDate;
+use spanlease_api_types::{tariff::Money, usage::Usage};
+use spanlease_model::{Name, Rate, Time};
+use sqlx::query;
+use uuid::Uuid;
+
+use crate::{Connection, Json, PageRange, Result, tasks::RecordRow};
+
+pub struct Total {
+    pub tasks: i64,
+    pub usage: Usage,
+    pub charges: Vec<Money>,
+}
+
+pub struct TaskTotal {
+    pub record: RecordRow,
+    pub kind: String,
+    pub usage: Usage,
+    pub charges: Vec<Money>,
+}
+
+/// The sums come as text, since one can be larger than any integer here.
+fn usage(bits: &str, bytes: &str) -> Usage {
+    let [reserved_bit_seconds, delivered_bytes] = [bits, bytes].map(|sum| sum.parse().unwrap_or(u64::MAX));
+    Usage { reserved_bit_seconds, delivered_bytes }
+}
+
+pub async fn total(connection: &mut Connection, tenant: Uuid, [start, end]: [Time; 2]) -> Result<Total> {
+    query!(
+        r#"WITH used AS (SELECT * FROM usage_of($1, $2, $3))
+           SELECT count(DISTINCT task_id) AS "tasks!",
+               coalesce(sum(bits), 0)::text AS "bits!", coalesce(sum(bytes), 0)::text AS "bytes!", (
+                   SELECT coalesce(json_agg(sums), '[]') FROM (
+                       SELECT currency, sum(amount)::text AS amount FROM used WHERE currency <> '' GROUP BY 1 ORDER BY 1
+                   ) sums
+               ) AS "charges!: Json<Vec<Money>>"
+           FROM used"#,
+        tenant,
+        start,
+        end,
+    )
+    .map(|row| Total { tasks: row.tasks, usage: usage(&row.bits, &row.bytes), charges: row.charges.0 })
+    .fetch_one(connection)
+    .await
+}
+
+pub async fn by_day(
+    connection: &mut Connection,
+    tenant: Uuid,
+    [start, end]: [Time; 2],
+) -> Result<Vec<(NaiveDate, Usage)>> {
+    query!(
+        r#"SELECT (since AT TIME ZONE 'UTC')::date AS "day!",
+               coalesce(sum(bits), 0)::text AS "bits!", coalesce(sum(bytes), 0)::text AS "bytes!"
+           FROM generate_series($2::timestamptz, $3::timestamptz - interval '1 microsecond', interval '24 hours') since
+           LEFT JOIN LATERAL usage_of($1, since, least(since + interval '24 hours', $3)) ON true
+           GROUP BY 1 ORDER BY 1"#,
+        tenant,
+        start,
+        end,
+    )
+    .map(|row| (row.day, usage(&row.bits, &row.bytes)))
+    .fetch_all(connection)
+    .await
+}
+
+/// Oldest first.
+pub async fn by_task(
+    connection: &mut Connection,
+    tenant: Uuid,
+    [start, end]: [Time; 2],
+    page: PageRange,
+) -> Result<Vec<TaskTotal>> {
+    query!(
+        r#"SELECT id, format, record, kind, bits AS "bits!", bytes AS "bytes!", charges AS "charges!: Json<Vec<Money>>"
+           FROM (
+               SELECT task_id, sum(bits)::text AS bits, sum(bytes)::text AS bytes, coalesce(
+                   json_agg(json_build_object('currency', currency, 'amount', amount::text))
+                       FILTER (WHERE currency <> ''),
+                   '[]'
+               ) AS charges
+               FROM usage_of($1, $2, $3) WHERE $4::uuid IS NULL OR task_id > $4 GROUP BY 1 ORDER BY 1 LIMIT $5
+           ) lines JOIN tasks ON id = task_id ORDER BY id"#,
+        tenant,
+        start,
+        end,
+        page.after,
+        page.rows,
+    )
+    .map(|row| TaskTotal {
+        record: RecordRow { id: row.id, format: row.format, record: row.record },
+        kind: row.kind,
+        usage: usage(&row.bits, &row.bytes),
+        charges: row.charges.0,
+    })
+    .fetch_all(connection)
+    .await
+}
+
+/// For each pair of sites, the most that was reserved between them at one time.
+pub async fn peak_rates(
+    connection: &mut Connection,
+    tenant: Uuid,
+    [start, end]: [Time; 2],
+) -> Result<Vec<([Name; 2], Rate)>> {
+    query!(
+        r#"SELECT to_json(sites) AS "pair!: Json<[Name; 2]>", least(max(level), 9e18)::bigint AS "peak!" FROM (
+               SELECT sites, sum(change) OVER (PARTITION BY sites ORDER BY at) AS level
+               FROM meter_spans,
+                   LATERAL (VALUES (greatest(began_at, $2), rate_bps), (ended_at, -rate_bps)) edges (at, change)
+               WHERE tenant_id = $1 AND ended_at > $2 AND began_at < $3
+           ) levels GROUP BY sites HAVING max(level) > 0 ORDER BY sites"#,
+        tenant,
+        start,
+        end,
+    )
+    .map(|row| (row.pair.0, Rate(row.peak as u64)))
+    .fetch_all(connection)
+    .await
+}

@@ -1,0 +1,163 @@
+//! The records of transfers, reservations, schedules and checkups, and their events. A record is opaque text here.
+
+use spanlease_api_types::{event::Event, state::State, task::TaskKind};
+use sqlx::{query, query_as, query_scalar};
+use uuid::Uuid;
+
+use crate::{Connection, Json, PageRange, Result, Store, notifications};
+
+pub struct RecordRow {
+    pub id: Uuid,
+    /// The version of the record's layout.
+    pub format: i32,
+    pub record: String,
+}
+
+/// A record to be inserted or replaced, with what lists select it by.
+pub struct RecordUpdate<'a> {
+    pub id: Uuid,
+    pub tenant_id: Uuid,
+    pub kind: &'static str,
+    pub state: State,
+    pub dry_run: bool,
+    pub live: bool,
+    pub record: String,
+    pub new_events: &'a [Event],
+}
+
+/// What one planning transaction writes, in one statement.
+pub struct Batch<'a> {
+    pub revision: i64,
+    pub format: i32,
+    pub records: Vec<RecordUpdate<'a>>,
+    /// The subjects of the notifications that go out with it.
+    pub notify: Vec<Uuid>,
+    pub by_reconciler: bool,
+    /// Whether the commit waits for the disk.
+    pub durable: bool,
+}
+
+pub async fn live(connection: &mut Connection) -> Result<Vec<RecordRow>> {
+    query_as!(RecordRow, "SELECT id, format, record FROM tasks WHERE live").fetch_all(connection).await
+}
+
+pub async fn changed_after(connection: &mut Connection, revision: i64) -> Result<Vec<RecordRow>> {
+    query_as!(RecordRow, "SELECT id, format, record FROM tasks WHERE revision > $1", revision)
+        .fetch_all(connection)
+        .await
+}
+
+pub async fn find(connection: &mut Connection, scope: Option<Uuid>, id: Uuid) -> Result<Option<RecordRow>> {
+    query_as!(
+        RecordRow,
+        "SELECT id, format, record FROM tasks WHERE id = $1 AND ($2::uuid IS NULL OR tenant_id = $2)",
+        id,
+        scope,
+    )
+    .fetch_optional(connection)
+    .await
+}
+
+/// Newest first, without dry runs.
+pub async fn list(
+    store: &Store,
+    scope: Option<Uuid>,
+    kind: TaskKind,
+    state: Option<State>,
+    only_unfinished: bool,
+    page: PageRange,
+) -> Result<Vec<RecordRow>> {
+    query_as!(
+        RecordRow,
+        "SELECT id, format, record FROM tasks
+         WHERE kind = $5 AND NOT dry_run AND ($1::uuid IS NULL OR tenant_id = $1) AND ($2::text IS NULL OR state = $2)
+             AND ($3::uuid IS NULL OR id < $3)
+             AND (NOT $6 OR (live AND state IN ('scanning', 'scheduled', 'running', 'paused')))
+         ORDER BY id DESC LIMIT $4",
+        scope,
+        state.map(|state| state.to_string()),
+        page.after,
+        page.rows,
+        kind.to_string(),
+        only_unfinished,
+    )
+    .fetch_all(&store.pool)
+    .await
+}
+
+/// Those of `tasks` that have not ended, and belong to the agent's tenant or to a guest at its endpoint.
+pub async fn unfinished_for_agent(store: &Store, agent: Uuid, tasks: &[Uuid]) -> Result<Vec<Uuid>> {
+    query_scalar!(
+        "SELECT tasks.id FROM tasks, agents a JOIN endpoints e ON e.id = a.endpoint_id
+         WHERE (tasks.tenant_id = e.tenant_id
+                 OR tasks.tenant_id IN (SELECT guest_id FROM inboxes WHERE endpoint_id = e.id))
+             AND a.id = $1 AND tasks.id = ANY($2) AND state IN ('scanning', 'scheduled', 'running', 'paused')",
+        agent,
+        tasks,
+    )
+    .fetch_all(&store.pool)
+    .await
+}
+
+/// Oldest first, each with its id.
+pub async fn events(store: &Store, task: Uuid, after: i64, limit: i64) -> Result<Vec<Event>> {
+    query!(
+        r#"SELECT id, body AS "body: Json<Event>" FROM events WHERE task_id = $1 AND id > $2 ORDER BY id LIMIT $3"#,
+        task,
+        after,
+        limit,
+    )
+    .map(|row| Event { id: row.id as u64, ..row.body.0 })
+    .fetch_all(&store.pool)
+    .await
+}
+
+impl Batch<'_> {
+    fn column<'a, T>(&'a self, value: impl Fn(&'a RecordUpdate) -> T) -> Vec<T> {
+        self.records.iter().map(value).collect()
+    }
+
+    /// The planning lock is held, so events' ids rise in the order of commit, and a stream that resumes misses nothing.
+    pub async fn save(&self, transaction: &mut Connection) -> Result<()> {
+        let events = self.records.iter().flat_map(|it| it.new_events.iter().map(|event| (it.id, Json(event))));
+        let (owners, events): (Vec<Uuid>, Vec<_>) = events.unzip();
+        // The subselects hide the arrays' lengths, or Postgres would plan the statement anew each time.
+        query!(
+            "WITH saved AS (
+                 INSERT INTO tasks (id, tenant_id, kind, state, dry_run, live, record, format, revision)
+                 SELECT *, $8::integer, $9::bigint FROM unnest(
+                     (SELECT $1::uuid[]), (SELECT $2::uuid[]), (SELECT $3::text[]), (SELECT $4::text[]),
+                     (SELECT $5::boolean[]), (SELECT $6::boolean[]), (SELECT $7::text[])
+                 )
+                 ON CONFLICT (id) DO UPDATE
+                 SET state = excluded.state, live = excluded.live, record = excluded.record, format = $8, revision = $9
+             ), noted AS (
+                 INSERT INTO events (task_id, body)
+                 SELECT task, body FROM unnest((SELECT $10::uuid[]), (SELECT $11::jsonb[]))
+                     WITH ORDINALITY AS new (task, body, place) ORDER BY place
+             ), revised AS (
+                 UPDATE planner SET revision = $9, planned_at = CASE WHEN $12 THEN now() ELSE planned_at END
+             )
+             SELECT (SELECT count(pg_notify($13, id::text)) FROM unnest((SELECT $14::uuid[])) id) AS notified,
+                    CASE WHEN NOT $15 THEN set_config('synchronous_commit', 'off', true) END AS synchronous",
+            &self.column(|it| it.id),
+            &self.column(|it| it.tenant_id),
+            self.column(|it| it.kind) as Vec<&str>,
+            &self.column(|it| it.state.to_string()),
+            &self.column(|it| it.dry_run),
+            &self.column(|it| it.live),
+            self.column(|it| it.record.as_str()) as Vec<&str>,
+            self.format,
+            self.revision,
+            &owners,
+            events as _,
+            self.by_reconciler,
+            notifications::CHANNEL,
+            &self.notify,
+            self.durable,
+        )
+        .fetch_all(transaction)
+        .await?;
+        Ok(())
+    }
+}
