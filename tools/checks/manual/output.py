@@ -17,6 +17,7 @@ VARYING = re.compile(
             rf"\b{NUMBER} ?(?:[kKMGTP]?i?(?:bit|B)\b(?:/s)?|%|EUR\b)",  # a size, a rate, a share or a price
             rf"\b(?:{NUMBER}(?:ms|us|[dhms]))+\b",  # a duration
             r"\b\d{5,}\b",  # a count of bytes or microseconds
+            r"\b\d+ / \d+$",  # the packets that the lab has dropped each way
             r"(?<!\S)-(?!\S)",
             # Whether a path has answered yet, or a busy machine has delayed its heartbeats.
             r"\b(?:connecting|up|degraded|recovering|down),? +quic\b",
