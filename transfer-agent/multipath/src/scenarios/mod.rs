@@ -7,3 +7,7 @@ mod rate;
 mod rdma;
 mod rig;
 mod roce;
+
+/// The binary's own. The scenarios allocate for every packet, and the system's allocator is slower at that.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -34,6 +34,7 @@ use crate::{
 /// The stream repeats this. Its length is prime, so a misplaced flowlet cannot match.
 static PATTERN: LazyLock<Bytes> =
     LazyLock::new(|| (0..1_000_003u32).map(|at| (at.wrapping_mul(2_654_435_761) >> 24) as u8).collect());
+
 const LISTEN_PORT: u16 = 4433;
 const STREAM: StreamId = StreamId { channel: 0, number: 0 };
 /// A second stream, for small messages.
@@ -66,6 +67,8 @@ pub(super) struct Host {
     /// Its process is off the processor until then.
     pub(super) paused_until: Instant,
     waiting: Vec<Burst>,
+    /// Until then its thread would sleep, as the real driver's does, unless something arrives or is written.
+    wakes_at: Instant,
 }
 
 pub(super) struct Rig {
@@ -91,6 +94,7 @@ pub(super) struct Rig {
     written: usize,
     queued: usize,
     unconsumed: usize,
+    packet_buffer: Vec<u8>,
 }
 
 impl Rig {
@@ -150,6 +154,7 @@ impl Rig {
             port_shift: 0,
             paused_until: now,
             waiting: vec![],
+            wakes_at: now,
         };
         let mut rig = Self {
             now,
@@ -168,6 +173,7 @@ impl Rig {
             written: 0,
             queued: 0,
             unconsumed: 0,
+            packet_buffer: Vec::new(),
         };
         rig.hosts[0].engine.send_buffer().open(STREAM, StreamClass::Bulk);
         rig.hosts[0].engine.send_buffer().open(MESSAGES, StreamClass::Live);
@@ -243,9 +249,11 @@ impl Rig {
     /// Runs for a time, and returns the stream's rate over it in Mbit/s.
     pub(super) fn run(&mut self, time: Duration) -> f64 {
         let (end, before) = (self.now + time, self.received);
+        // The scenario may have changed anything since the last run.
+        self.hosts.iter_mut().for_each(|host| host.wakes_at = self.now);
         while self.now < end {
             self.step();
-            let wakes = self.hosts.iter_mut().map(|host| host.engine.next_wake().max(host.paused_until));
+            let wakes = self.hosts.iter().map(|host| host.wakes_at.max(host.paused_until));
             self.now =
                 wakes.chain(self.wan.next_due()).fold(end, Instant::min).max(self.now + Duration::from_micros(50));
         }
@@ -273,23 +281,29 @@ impl Rig {
         while let Some((burst, _)) = self.wan.arrival(self.now) {
             let std::net::IpAddr::V4(to) = burst.to.ip() else { unreachable!() };
             let host = &mut self.hosts[usize::from(to.octets()[3]) - 1];
+            host.wakes_at = self.now;
             if burst.to.port() == ROCE_PORT { host.device.receive(burst, self.now) } else { host.waiting.push(burst) }
         }
         for (site, link, event) in self.wan.notices() {
-            self.hosts[usize::from(site.as_str() == "b")].engine.notified(&link, event, Rate::ZERO, self.now);
+            let host = &mut self.hosts[usize::from(site.as_str() == "b")];
+            host.engine.notified(&link, event, Rate::ZERO, self.now);
+            host.wakes_at = self.now;
         }
         while self.queued < 8 << 20 && self.written < self.volume {
             let start = self.written % PATTERN.len();
             let piece = PATTERN.slice(start..PATTERN.len().min(start.saturating_add(self.volume - self.written)));
             (self.written, self.queued) = (self.written + piece.len(), self.queued + piece.len());
             self.hosts[0].engine.send_buffer().write(STREAM, piece);
+            self.hosts[0].wakes_at = self.now;
         }
         if !self.reader_stalled && self.unconsumed >= CONSUMED_STEP {
             self.hosts[1].engine.consumed(STREAM, std::mem::take(&mut self.unconsumed), self.now);
+            self.hosts[1].wakes_at = self.now;
         }
         for side in 0..2 {
-            if self.hosts[side].paused_until <= self.now {
+            if self.hosts[side].wakes_at.max(self.hosts[side].paused_until) <= self.now {
                 self.drive(side);
+                self.hosts[side].wakes_at = self.hosts[side].engine.next_wake();
             }
             self.hosts[side].device.advance(self.now).into_iter().for_each(|burst| self.inject(burst, side));
         }
@@ -305,21 +319,15 @@ impl Rig {
             else {
                 continue;
             };
-            for datagram in burst.payload.chunks(burst.segment) {
-                host.engine.receive(
-                    now,
-                    socket,
-                    burst.from,
-                    None,
-                    EcnCodepoint::from_bits(burst.ecn),
-                    BytesMut::from(datagram),
-                );
+            let (mut batch, ecn) = (BytesMut::from(burst.payload), EcnCodepoint::from_bits(burst.ecn));
+            while !batch.is_empty() {
+                host.engine.receive(now, socket, burst.from, None, ecn, batch.split_to(burst.segment.min(batch.len())));
             }
         }
         host.engine.advance(now);
         self.handle_outputs(side);
-        let (mut buffer, mut sent) = (Vec::new(), Vec::new());
-        while self.hosts[side].engine.transmit(now, &mut buffer, |socket, transmit, contents| {
+        let mut sent = Vec::new();
+        while self.hosts[side].engine.transmit(now, &mut self.packet_buffer, |socket, transmit, contents| {
             sent.push((
                 socket,
                 transmit.destination,
