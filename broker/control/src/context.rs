@@ -1,117 +1,31 @@
 //! What a task is planned against: the operator's settings, and the calendar and routes that follow from them.
+//!
+//! None of it is stored. After a crash it is built again from the settings and the tasks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use chrono::TimeDelta;
 use rand::rngs::StdRng;
-use spanlease_api_types::{
-    network::{Condition, Drain, LinkStatus},
-    tariff::Tariff,
-    tenant::Terms,
+use spanlease_api_types::network::LinkStatus;
+use spanlease_model::{Name, Rate, Time, topology::Link};
+use spanlease_planner::{
+    self as planner, Calendar, FreeCapacity, Layer, Margins, PairRequest, Placement, Resource, Route, RouteTable,
+    Shortfall,
 };
-use spanlease_model::{
-    Name, Rate, Time,
-    topology::{Link, Topology},
-};
-use spanlease_planner::{Calendar, FreeCapacity, Layer, Margins, Resource, Route, RouteTable};
 use uuid::Uuid;
 
-/// What an endpoint is taken to manage when nobody has declared it.
-pub(crate) const ASSUMED_RATE: Rate = Rate::mbit(10_000);
-pub(crate) const ASSUMED_FILES_PER_S: u32 = 2000;
+use crate::{
+    header::Header,
+    settings::{ASSUMED_RATE, Settings},
+};
+
 /// Stands for the end of a drain that has none.
 const FOR_EVER: TimeDelta = TimeDelta::days(36_600);
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct EndpointLimits {
-    pub rate: Option<Rate>,
-    pub files_per_s: Option<u32>,
-}
-
-/// How a controller works.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct ControllerTiming {
-    pub lead: TimeDelta,
-    /// The least time between two changes to one allocation.
-    pub interval: TimeDelta,
-    /// It holds an allocation until it is told to release it, whatever its time.
-    pub keeps: bool,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Settings {
-    pub revision: i64,
-    pub topology: Topology,
-    pub conditions: BTreeMap<Name, Condition>,
-    pub timings: BTreeMap<Name, ControllerTiming>,
-    pub endpoints: BTreeMap<Uuid, EndpointLimits>,
-    pub tenants: BTreeMap<Uuid, Terms>,
-    pub tariffs: BTreeMap<Name, Tariff>,
-}
-
-impl Settings {
-    pub fn timing(&self, controller: &Name) -> ControllerTiming {
-        self.timings.get(controller).copied().unwrap_or_default()
-    }
-
-    /// How long it may take to put a rate in force on any of these routes. Another task's may have to go down first,
-    /// and that may have to wait for the change before it.
-    pub fn lead<'a>(&self, routes: impl IntoIterator<Item = &'a Route>) -> TimeDelta {
-        let timings = routes.into_iter().flat_map(|route| &route.controllers).map(|name| self.timing(name));
-        timings.map(|timing| timing.lead * 2 + timing.lead.max(timing.interval)).max().unwrap_or_default()
-    }
-
-    pub fn limits(&self, endpoint: Uuid) -> EndpointLimits {
-        self.endpoints.get(&endpoint).copied().unwrap_or_default()
-    }
-
-    pub fn terms(&self, tenant: Uuid) -> Terms {
-        self.tenants.get(&tenant).cloned().unwrap_or_default()
-    }
-
-    pub fn tariff(&self, tenant: Uuid) -> Option<&Tariff> {
-        let name = self.terms(tenant).tariff.or("default".parse().ok())?;
-        self.tariffs.get(&name)
-    }
-
-    /// It has failed, or is drained until further notice.
-    fn is_closed(&self, link: &Link) -> bool {
-        self.conditions.get(&link.name).is_some_and(|it| it.down || it.drain == Some(Drain::default()))
-    }
-
-    fn capacity(&self, link: &Link) -> Rate {
-        let reported = self.conditions.get(&link.name).and_then(|it| it.reported_capacity_bps);
-        if self.is_closed(link) { Rate::ZERO } else { link.capacity_bps.min(reported.unwrap_or(Rate::MAX)) }
-    }
-
-    pub fn drained(&self, now: Time) -> impl Iterator<Item = &Name> {
-        let holds = move |drain: Drain| drain.start <= Some(now) && drain.end.is_none_or(|end| now < end);
-        self.conditions.iter().filter(move |(_, condition)| condition.drain.is_some_and(holds)).map(|(link, _)| link)
-    }
-
-    /// Why a link carries less than the topology says, at some time from `now` on.
-    pub fn trouble(&self, link: &Name, now: Time) -> Option<String> {
-        match self.conditions.get(link)? {
-            Condition { down: true, .. } => Some("down".into()),
-            Condition { drain: Some(drain), .. } if drain.end.is_none_or(|end| now < end) => Some("drained".into()),
-            condition => condition.reported_capacity_bps.map(|rate| format!("down to {rate}")),
-        }
-    }
-
-    /// The links on which a route that was made under `old` may no longer be what it was.
-    pub fn altered_since(&self, old: &Self) -> BTreeSet<Name> {
-        let shape = |link: &Link| Link { capacity_bps: Rate::ZERO, base_rate_bps: None, ..link.clone() };
-        let new: BTreeMap<&Name, &Link> = self.topology.links.iter().map(|link| (&link.name, link)).collect();
-        let altered =
-            old.topology.links.iter().filter(|link| new.get(&link.name).is_none_or(|new| shape(new) != shape(link)));
-        altered.map(|link| link.name.clone()).collect()
-    }
-}
-
-pub struct PlanContext {
-    pub settings: Settings,
-    pub calendar: Calendar,
-    pub route_table: RouteTable,
+pub(crate) struct PlanContext {
+    pub(crate) settings: Settings,
+    pub(crate) calendar: Calendar,
+    pub(crate) route_table: RouteTable,
     /// For ids and ports. The caller seeds it.
     pub(crate) rng: StdRng,
 }
@@ -122,7 +36,7 @@ fn drain_key(index: usize) -> Uuid {
 }
 
 impl PlanContext {
-    pub fn new(margins: Margins, rng: StdRng) -> Self {
+    pub(crate) fn new(margins: Margins, rng: StdRng) -> Self {
         Self {
             settings: Settings::default(),
             calendar: Calendar::new(margins, crate::SOLVER_LIMIT),
@@ -132,7 +46,7 @@ impl PlanContext {
     }
 
     /// Returns the settings that were in force. The bookings stay, whether or not they still fit.
-    pub fn configure(&mut self, new: Settings) -> Settings {
+    pub(crate) fn configure(&mut self, new: Settings) -> Settings {
         let old = std::mem::replace(&mut self.settings, new);
         let (settings, links) = (&self.settings, &self.settings.topology.links);
         if (&old.topology, &old.conditions) != (&settings.topology, &settings.conditions) {
@@ -159,24 +73,39 @@ impl PlanContext {
         old
     }
 
+    /// The best few between a task's sites.
+    pub(crate) fn routes(&mut self, header: &Header) -> Arc<[Route]> {
+        self.route_table.routes(&header.source.site, &header.destination.site)
+    }
+
+    /// Books all these pairs, or says which is the first to find no room.
+    pub(crate) fn reserve(&mut self, pairs: &[PairRequest], now: Time) -> Result<Vec<Placement>, usize> {
+        planner::reserve(&mut self.calendar, &mut self.route_table, pairs, &mut self.rng, now)
+    }
+
+    /// Why the last of these pairs finds no room beside the others.
+    pub(crate) fn shortfall(&mut self, pairs: &[PairRequest], now: Time) -> Shortfall {
+        planner::shortfall(&mut self.calendar, &mut self.route_table, pairs, &mut self.rng, now)
+    }
+
     /// What there is to hand out at this moment.
-    pub fn capacity(&self, now: Time) -> FreeCapacity {
+    pub(crate) fn capacity(&self, now: Time) -> FreeCapacity {
         let mut free = self.calendar.capacity(|_| true);
         let drains = (0..self.settings.topology.links.len()).filter_map(|index| self.calendar.get(drain_key(index)));
         for drain in drains.filter(|drain| drain.booking.at(now).is_some()) {
-            drain.paths.iter().for_each(|way| free.take(way, Rate::ZERO, Rate::MAX));
+            drain.paths.iter().for_each(|path| free.take(path, Rate::ZERO, Rate::MAX));
         }
         free
     }
 
     /// From when until when a link is drained.
-    pub fn drain(&self, link: &Name) -> Option<(Time, Time)> {
+    pub(crate) fn drain(&self, link: &Name) -> Option<(Time, Time)> {
         let drain = self.settings.conditions.get(link)?.drain?;
         Some((drain.start.unwrap_or(Time::UNIX_EPOCH), drain.end.unwrap_or(Time::MAX_UTC)))
     }
 
     /// The most that is booked each way in a span, outside the link's drain.
-    pub fn booked(&mut self, link: &Link, (from, to): (Time, Time), layer: Layer) -> [Rate; 2] {
+    pub(crate) fn booked(&mut self, link: &Link, (from, to): (Time, Time), layer: Layer) -> [Rate; 2] {
         // A drain is in the calendar as a rate above any real one.
         let (closes, opens) = self.drain(&link.name).unwrap_or((to, to));
         link.hops().map(|hop| {
@@ -187,7 +116,7 @@ impl PlanContext {
     }
 
     /// Without their load, which the tasks know.
-    pub fn links(&mut self, now: Time) -> Vec<LinkStatus> {
+    pub(crate) fn links(&mut self, now: Time) -> Vec<LinkStatus> {
         let links = self.settings.topology.links.clone();
         let status = |link: Link| {
             let mut condition = self.settings.conditions.get(&link.name).cloned().unwrap_or_default();

@@ -1,29 +1,51 @@
-//! The broker's state, and the rules by which it changes. There is no I/O, and the time and random numbers are arguments.
+//! The broker's state, and the rules by which it changes.
+//!
+//! [`BrokerState`] holds every live [`Record`], and is the only way to change one from outside this crate. A record is
+//! a [`Transfer`], a [`Reservation`], a [`Checkup`] or a [`Schedule`], each in a folder of its own with private state.
+//! What the first three share is in `task/`, `allocation/` and `agents/`.
+//!
+//! There is no I/O. The time is an argument, and random numbers follow from a seed that is one too.
 
 #![deny(clippy::disallowed_methods)]
 
+mod agents;
+mod allocation;
+mod checkup;
 mod context;
 #[cfg(test)]
 #[path = "../../planner/src/fixtures.rs"]
 mod fixtures;
+mod header;
+mod lifecycle;
 mod record;
+mod reservation;
+mod schedule;
+mod settings;
 mod simulation;
 mod state;
+mod stored;
 mod task;
+mod transfer;
 
 use std::time::Duration;
 
 use chrono::TimeDelta;
+pub use spanlease_record_format::FORMAT;
 
 pub use self::{
-    context::{ControllerTiming, EndpointLimits, PlanContext, Settings},
-    record::{Action, FORMAT, Record, Recurrence, Reservation, Schedule, ServiceTerms},
+    agents::{AgentSnapshot, AgentState, LastReport, check_storage},
+    allocation::{Answer, Holdings},
+    checkup::Checkup,
+    header::{End, Header, TenantRef},
+    lifecycle::{Action, timestamp},
+    record::Record,
+    reservation::{LegSpec, Reservation, ServiceTerms},
+    schedule::{Recurrence, Schedule, ScheduleSpec},
+    settings::{ControllerTiming, EndpointLimits, Settings},
     simulation::{Conditions, simulate},
-    state::{AgentSnapshot, BrokerState},
-    task::{
-        AgentState, Answer, End, Kind, LastReport, LegSpec, Meter, OnReservation, Span, Task, TenantRef, TransferSpec,
-        check_storage, timestamp,
-    },
+    state::BrokerState,
+    task::{Meter, Span, Task},
+    transfer::{OnReservation, Transfer, TransferSpec},
 };
 
 /// How far ahead anything may start, and how long after its start it may end.

@@ -29,12 +29,12 @@ struct Flow {
     request: planner::Request,
     /// In thousandths of a bit, as of `since`.
     left: u128,
-    /// What it has sent on each way from `since` on.
+    /// What it has sent on each path from `since` on.
     rates: Vec<Rate>,
     since: Time,
     /// When it starts or finishes, or its guarantee changes.
     wakes_at: Time,
-    /// For each way, where in the outcome its latest stretch is.
+    /// For each path, where in the outcome its latest stretch is.
     stretches: Vec<Option<usize>>,
 }
 
@@ -132,7 +132,7 @@ fn run(topology: &Topology, requests: &[Request], conditions: Conditions) -> Sim
 impl Simulation {
     fn arrive(&mut self, index: usize, asked: &Request) {
         let routes = self.route_table.routes(&asked.from, &asked.to);
-        let ways = |calendar: &mut Calendar| {
+        let paths = |calendar: &mut Calendar| {
             routes
                 .iter()
                 .enumerate()
@@ -140,7 +140,7 @@ impl Simulation {
                 .collect()
         };
         let request = planner::Request {
-            paths: ways(&mut self.calendar),
+            paths: paths(&mut self.calendar),
             bits: self.calendar.margins.wire_bits(asked.size_bytes, 1),
             max_rate: Rate::MAX,
             start: self.now + self.lead,
@@ -148,7 +148,7 @@ impl Simulation {
             lead: self.lead,
         };
         let (outcome, circuit) =
-            (&mut self.outcomes[index], planner::Request { paths: ways(&mut self.circuits), ..request.clone() });
+            (&mut self.outcomes[index], planner::Request { paths: paths(&mut self.circuits), ..request.clone() });
         outcome.paths = routes.iter().map(|route| route.links()).collect();
         outcome.circuit_admitted = planner::circuit(&self.circuits, &circuit, self.now)
             .map(|booking| self.circuits.put(key(index), Entry::firm(circuit.paths, booking)))
@@ -195,7 +195,7 @@ impl Simulation {
     fn claim(&self, index: usize) -> Claim {
         let (request, entry) = (&self.flows[&index].request, self.calendar.get(key(index)));
         let due =
-            |way: &planner::PathDemand| entry.map_or(Rate::ZERO, |it| it.booking.peak_on(way.id, self.now, self.now));
+            |path: &planner::PathDemand| entry.map_or(Rate::ZERO, |it| it.booking.peak_on(path.id, self.now, self.now));
         Claim {
             tenant: Uuid::nil(),
             weight: 1,

@@ -1,20 +1,17 @@
 //! A task's guaranteed rates over time.
 
-use chrono::{SubsecRound, TimeDelta, serde::ts_milliseconds};
-use serde::{Deserialize, Serialize};
+use chrono::{SubsecRound, TimeDelta};
 use spanlease_model::{Rate, Time, rates::RateStep};
 use uuid::Uuid;
 
 use crate::PathDemand;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Segment {
-    #[serde(with = "ts_milliseconds")]
     pub start: Time,
-    #[serde(with = "ts_milliseconds")]
     pub end: Time,
     /// Forward rates by allocation. None is zero.
-    pub(crate) rates: Vec<(Uuid, Rate)>,
+    pub rates: Vec<(Uuid, Rate)>,
 }
 
 impl Segment {
@@ -45,7 +42,7 @@ impl Segment {
 }
 
 /// Segments in order.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Booking(Vec<Segment>);
 
 impl FromIterator<Segment> for Booking {

@@ -7,7 +7,6 @@ use std::{
 };
 
 use pathfinding::directed::{dijkstra::dijkstra, yen::yen};
-use serde::{Deserialize, Serialize};
 use spanlease_model::{
     Name, Rate,
     controller::Enforcer,
@@ -16,16 +15,14 @@ use spanlease_model::{
 
 const MAX_ROUTES: usize = 4;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Route {
     /// Empty between two endpoints of one site.
-    #[serde(with = "walk")]
     pub hops: Vec<Hop>,
     pub rtt_us: u64,
     pub controllers: Vec<Name>,
     pub enforced_by: Enforcer,
     /// The gateways' own addresses, source first, if the route is one link that has them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub addresses: Option<[IpAddr; 2]>,
     /// What the agents may send without an allocation, to compare listings.
     pub control_rate: Rate,
@@ -76,23 +73,6 @@ impl Route {
         } else {
             self.hops.iter().map(|hop| hop.link.as_str()).collect::<Vec<_>>().join("+")
         }
-    }
-}
-
-/// Hops are stored as the first site, and then each link and the site after it.
-mod walk {
-    use serde::{Deserialize, Deserializer, Serializer};
-    use spanlease_model::{Name, topology::Hop};
-
-    pub(crate) fn serialize<S: Serializer>(hops: &[Hop], output: S) -> Result<S::Ok, S::Error> {
-        let names =
-            hops.first().map(|hop| &hop.from).into_iter().chain(hops.iter().flat_map(|hop| [&hop.link, &hop.to]));
-        output.collect_seq(names.map(Name::as_str))
-    }
-
-    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Hop>, D::Error> {
-        let hop = |names: &[Name]| Hop { from: names[0].clone(), link: names[1].clone(), to: names[2].clone() };
-        Ok(Vec::deserialize(input)?.windows(3).step_by(2).map(hop).collect())
     }
 }
 

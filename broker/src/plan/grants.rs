@@ -42,12 +42,12 @@ pub(super) async fn save(
     before: Option<&Record>,
     after: &Record,
 ) -> Result<Vec<Uuid>> {
-    let terms = |task: &Task| task.pairing.issued.as_ref().map(|grant| (grant.version, task.is_final()));
+    let terms = |task: &Task| task.issued().map(|grant| (grant.version, task.is_final()));
+    let mut old = before.into_iter().flat_map(Record::tasks);
+    let changed = Vec::from_iter(after.tasks().filter(move |task| terms(task) != old.next().and_then(terms)));
     let mut told = Vec::new();
-    for (index, task) in after.tasks().iter().enumerate() {
-        if terms(task) != before.and_then(|before| terms(before.tasks().get(index)?)) {
-            told.extend(save_of_task(connection, key, after.id(), task).await?);
-        }
+    for task in changed {
+        told.extend(save_of_task(connection, key, after.id(), task).await?);
     }
     Ok(told)
 }
@@ -62,7 +62,7 @@ async fn save_of_task(connection: &mut Connection, key: &Key, record: Uuid, task
             holders.push(Holder { grant_id: grant.id, agent_id: party.agent, token });
         }
     }
-    let possible = Vec::from_iter((0..MAX_PAIRS).map(|pair| task.pairing.grant_of(pair)));
+    let possible = Vec::from_iter((0..MAX_PAIRS).map(|pair| task.grant_id(pair)));
     let former = store::grants::replace_holders(connection, record, &possible, &holders).await?;
     Ok(holders.iter().map(|holder| holder.agent_id).chain(former).collect())
 }

@@ -2,7 +2,7 @@
 
 use chrono::{DurationRound, TimeDelta};
 use rust_decimal::Decimal;
-use spanlease_api_types::{state::State, tariff::Money, timeline::Sample};
+use spanlease_api_types::{state::State, tariff::Money};
 use spanlease_control::{Meter, Record, Span, Task};
 use spanlease_model::Time;
 use spanlease_store::meters::{DayDelta, Readings, SampleRow, SpanRow};
@@ -14,38 +14,30 @@ fn columns(price: Option<&Money>) -> (String, Decimal) {
     price.map(|price| (price.currency.clone(), price.amount)).unwrap_or_default()
 }
 
-fn sample(record: &Record, at: Time) -> Sample {
-    let delivered = |task: &Task| if task.leg().is_some() { task.meter.delivered } else { task.transferred_bytes() };
-    Sample {
-        at,
-        delivered_bytes: record.tasks().iter().map(delivered).fold(0, u64::saturating_add),
-        paths: record.tasks().iter().flat_map(Task::path_samples).collect(),
-    }
-}
-
 pub(super) fn read(readings: &mut Readings, before: Option<&Record>, after: &Record, now: Time) {
     let unread = Meter::default();
-    for (index, task) in after.tasks().iter().enumerate() {
-        let old = before.and_then(|before| before.tasks().get(index)).map_or(&unread, |task| &task.meter);
+    let mut earlier = before.into_iter().flat_map(Record::tasks).map(Task::meter);
+    for task in after.tasks() {
+        let old = earlier.next().unwrap_or(&unread);
         read_spans(readings, after, task, old, now);
-        if task.meter.delivered != old.delivered {
-            let delivered_bytes = Decimal::from(task.meter.delivered) - Decimal::from(old.delivered);
-            let (currency, per_tb) = columns(task.meter.price.as_ref().filter(|_| task.leg().is_none()));
+        if task.meter().delivered() != old.delivered() {
+            let delivered_bytes = Decimal::from(task.meter().delivered()) - Decimal::from(old.delivered());
+            let (currency, per_tb) = columns(task.meter().price().filter(|_| after.as_transfer().is_some()));
             readings.days.push(DayDelta {
                 task_id: after.id(),
                 day: now.date_naive(),
                 currency,
-                tenant_id: task.tenant.id,
+                tenant_id: task.header().tenant.id,
                 delivered_bytes,
                 per_tb,
             });
         }
     }
-    let (Some(before), Some(first)) = (before, after.tasks().first()) else { return };
+    let (Some(before), Some(began_at)) = (before, after.began_at()) else { return };
     if [before, after].iter().any(|it| it.state() == State::Running) {
-        let new = sample(after, now);
-        if new != sample(before, now) || before.state() != State::Running {
-            let age = (now - first.created_at.max(first.start())).num_seconds();
+        let new = after.sample(now);
+        if new != before.sample(now) || before.state() != State::Running {
+            let age = (now - began_at).num_seconds();
             let every = TimeDelta::seconds(1 << (age / SAMPLES_KEPT).max(1).ilog2());
             let slot = now.duration_trunc(every).unwrap_or(now);
             readings.samples.push(SampleRow { task_id: after.id(), slot, body: new });
@@ -54,21 +46,21 @@ pub(super) fn read(readings: &mut Readings, before: Option<&Record>, after: &Rec
 }
 
 fn read_spans(readings: &mut Readings, record: &Record, task: &Task, old: &Meter, now: Time) {
-    let mut sites = [&task.source.site, &task.destination.site];
+    let mut sites = task.header().ends().map(|end| &end.site);
     sites.sort();
-    let changed = old.spans.iter().zip(&task.meter.spans).enumerate().filter(|(_, (old, new))| old != new);
+    let changed = old.spans().iter().zip(task.meter().spans()).enumerate().filter(|(_, (old, new))| old != new);
     for (layer, (old, new)) in changed {
         let over = old.as_ref().filter(|old| new.as_ref().is_none_or(|new| new.since != old.since));
         let ended = |old: &Span| old.until.min(new.as_ref().map_or(now, |new| new.since.min(now))).max(old.since);
         for (span, until) in over.map(|old| (old, ended(old))).into_iter().chain(new.iter().map(|it| (it, it.until))) {
             let (currency, per_gbps_hour) = columns(span.per_gbps_hour.as_ref());
             readings.spans.push(SpanRow {
-                part_id: task.id,
+                part_id: task.header().id,
                 layer,
                 began_at: span.since,
                 ended_at: until,
                 task_id: record.id(),
-                tenant_id: task.tenant.id,
+                tenant_id: task.header().tenant.id,
                 sites: sites.map(Clone::clone),
                 rate_bps: span.rate,
                 currency,

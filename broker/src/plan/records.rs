@@ -19,14 +19,14 @@ pub(super) fn encode(record: &Record) -> Result<RecordUpdate<'_>> {
         state: record.state(),
         dry_run: record.is_dry_run(),
         live: record.is_live(),
-        record: serde_json::to_string(record).context("a record")?,
+        record: record.to_json().context("a record")?,
         new_events: record.events(),
     })
 }
 
 fn decode(row: &RecordRow) -> anyhow::Result<Record> {
     ensure!(row.format == FORMAT, "it is stored in format {}, and this release reads format {FORMAT}", row.format);
-    Ok(serde_json::from_str(&row.record)?)
+    Ok(Record::from_json(&row.record)?)
 }
 
 /// The error is fit to be shown to the record's tenant.

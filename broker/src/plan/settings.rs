@@ -18,7 +18,9 @@ pub(super) async fn load(connection: &mut Connection) -> Result<Settings> {
     };
     for controller in store::controllers::all(connection).await? {
         let [lead, interval] = [controller.lead_time_ms, controller.min_interval_ms].map(TimeDelta::milliseconds);
-        settings.timings.insert(controller.name.0, ControllerTiming { lead, interval, keeps: !controller.expires });
+        settings
+            .timings
+            .insert(controller.name.0, ControllerTiming { lead, interval, never_expires: !controller.expires });
     }
     for (id, limits) in store::endpoints::all_limits(connection).await? {
         let rate = limits.rate_bps.map(|rate| Rate(rate as u64));

@@ -32,7 +32,7 @@ impl StateGuard {
             *state = BrokerState::new(rand::random());
             state.epoch = stored.epoch as u64;
         }
-        let stale = state.revision.is_none() || state.context.settings.revision != stored.settings;
+        let stale = state.revision.is_none() || state.settings().revision != stored.settings;
         let settings = if stale { Some(settings::load(transaction).await?) } else { None };
         let (records, unreadable) = if state.revision == Some(stored.tasks) {
             Default::default()

@@ -7,7 +7,7 @@ use spanlease_api_types::{
     event::{Event, EventKind},
     network::Impact,
 };
-use spanlease_control::{AgentSnapshot, BrokerState, FORMAT, Record};
+use spanlease_control::{AgentSnapshot, BrokerState, FORMAT, Record, Task};
 use spanlease_store::{self as store, Transaction, meters::Readings, tasks::Batch};
 use uuid::Uuid;
 
@@ -85,10 +85,10 @@ impl PlanTransaction {
         let state: &BrokerState = &self.state;
         let changes: Vec<(Option<&Record>, &Record)> = state.changes().collect();
         let revision = state.revision.unwrap_or(0) + i64::from(!changes.is_empty());
-        let ring = self.keys.as_of(state.context.settings.revision, &mut self.transaction).await?;
+        let ring = self.keys.as_of(state.settings().revision, &mut self.transaction).await?;
         let (mut updates, mut notify, mut readings) = (Vec::new(), Vec::new(), Readings::default());
         let mut durable = !by_reconciler;
-        let sequences = |record: &Record| record.tasks().iter().map(|task| task.sequence).sum::<u64>();
+        let sequences = |record: &Record| record.tasks().map(Task::sequence).sum::<u64>();
         for &(before, after) in &changes {
             meter::read(&mut readings, before, after, now);
             durable |= !after.events().is_empty() || before.map(sequences) != Some(sequences(after));
@@ -96,7 +96,7 @@ impl PlanTransaction {
             notify.extend(grants::save(&mut self.transaction, ring.newest(), before, after).await?);
             updates.push(records::encode(after)?);
         }
-        let due_soon = |record: &Record| record.is_live() && record.wakes_at(&state.context.settings) < now + SOON;
+        let due_soon = |record: &Record| record.is_live() && record.wakes_at(state.settings()) < now + SOON;
         if !by_reconciler && changes.iter().any(|(_, record)| due_soon(record)) {
             notify.push(store::notifications::PLAN);
         }
@@ -106,14 +106,14 @@ impl PlanTransaction {
             readings.save(&mut self.transaction).await?;
         }
         // Their bandwidth and their trees now go to others, so their agents have to stop.
-        if by_reconciler && !state.set_aside.is_empty() {
-            let set_aside = Vec::from_iter(state.set_aside.iter().copied());
+        if by_reconciler && !state.set_aside().is_empty() {
+            let set_aside = Vec::from_iter(state.set_aside().iter().copied());
             store::grants::delete_of_tasks(&mut self.transaction, &set_aside).await?;
         }
         self.transaction.commit().await?;
         changes.iter().for_each(|(_, record)| log_events(record));
         self.state.revision = Some(revision);
-        self.state.settle(now);
+        self.state.commit(now);
         Ok(())
     }
 }

@@ -1,14 +1,10 @@
 //! Calls to controllers. They run beside the reconciler, which never waits for one.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use chrono::Utc;
 use parking_lot::Mutex;
-use spanlease_control::{Answer, BrokerState};
+use spanlease_control::{Answer, BrokerState, Holdings};
 use spanlease_model::{
     Name,
     controller::{Allocation, Version},
@@ -26,9 +22,6 @@ use crate::{
 };
 
 const AUDIT_EVERY: Duration = Duration::from_secs(10);
-
-/// What a controller is thought to hold: each allocation, with its version if no call is under way.
-type Holdings = BTreeMap<Uuid, Option<Version>>;
 
 enum Outcome {
     Answered(Uuid, Version, Answer),
@@ -76,7 +69,7 @@ impl<'a> Calls<'a> {
     /// What every controller should hold, if it is time to ask them.
     pub(super) fn audit_if_due(&self, state: &BrokerState) -> Option<HashMap<Name, Holdings>> {
         let expected = |name: &Name| (name.clone(), state.holdings(name, Utc::now()));
-        (Instant::now() >= self.audit_at).then(|| state.context.settings.timings.keys().map(expected).collect())
+        (Instant::now() >= self.audit_at).then(|| state.settings().timings.keys().map(expected).collect())
     }
 
     pub(super) fn apply_answers(&mut self, state: &mut BrokerState) {

@@ -89,7 +89,7 @@ impl Reconciler<'_> {
                 tracing::info!("another broker has taken over planning");
                 return Ok(());
             }
-            let awake = planning.state.records.awake(Utc::now());
+            let awake = planning.state.awake(Utc::now());
             let endpoints = planning.state.endpoints_of(&awake);
             let agents = planning.agent_snapshot(&endpoints, true).await?;
             calls.apply_answers(&mut planning.state);

@@ -45,8 +45,8 @@ impl Callbacks<'_> {
             ControllerCallback::LinkChanged { link, up, capacity_bps } => {
                 let own = planning
                     .state
-                    .context
-                    .route_table
+                    .settings()
+                    .topology
                     .link(&link)
                     .filter(|link| link.controller.as_ref() == Some(name));
                 let own = own

@@ -1,7 +1,6 @@
 //! Checkups, in which two endpoints probe the paths between them.
 
 use spanlease_api_types::checkup::{Checkup, NewCheckup};
-use spanlease_control::{Kind, Task};
 use spanlease_store::Store;
 use uuid::Uuid;
 
@@ -19,8 +18,10 @@ pub struct Checkups<'a> {
 
 impl Checkups<'_> {
     pub async fn create(&self, account: Account, key: IdempotencyKey, request: NewCheckup) -> Result<Checkup> {
-        let create =
-            async |submission: &mut Submission| submission.add(account, Kind::Checkup { findings: Vec::new() }).await;
+        let create = async |submission: &mut Submission| {
+            let (header, agents) = (submission.header(account), submission.agents().await?);
+            Ok(submission.planning.state.submit_checkup(header, &agents, submission.at)?)
+        };
         let record = submit(
             self.store,
             self.plan,
@@ -30,11 +31,11 @@ impl Checkups<'_> {
             create,
         )
         .await?;
-        record.tasks().first().and_then(Task::as_checkup).ok_or_else(|| missing("checkup", record.id()))
+        record.as_checkup().map(|it| it.view()).ok_or_else(|| missing("checkup", record.id()))
     }
 
     pub async fn get(&self, account: Account, id: Uuid) -> Result<Checkup> {
         let record = tasks::find(self.store, account, id).await?;
-        record.and_then(|record| record.tasks().first()?.as_checkup()).ok_or_else(|| missing("checkup", id))
+        record.and_then(|record| Some(record.as_checkup()?.view())).ok_or_else(|| missing("checkup", id))
     }
 }

@@ -162,7 +162,7 @@ impl Controllers<'_> {
     pub async fn remove(&self, account: Account, name: &Name) -> Result<()> {
         account.require_operator()?;
         let mut planning = self.plan.begin().await?;
-        let links = &planning.state.context.settings.topology.links;
+        let links = &planning.state.settings().topology.links;
         if let Some(link) = links.iter().find(|link| link.controller.as_ref() == Some(name)) {
             return Err(Error::new(Code::InUse, format!("link {} still names controller {name}", link.name)));
         }

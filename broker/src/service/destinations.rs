@@ -10,6 +10,7 @@ use spanlease_model::{
     problem::{Code, Failure},
 };
 use spanlease_store::{self as store, Connection, Store};
+use uuid::Uuid;
 
 use crate::{Account, Error, Result, plan::Plan};
 
@@ -25,9 +26,9 @@ fn objection(limit: &Destinations, end: &End) -> Option<String> {
 }
 
 /// A submission calls it with the planning lock, under which the limit is changed too.
-pub(super) async fn check(connection: &mut Connection, record: &Record) -> Result<()> {
-    let limit = store::tenants::destinations(connection, record.tenant().id).await?;
-    match record.receivers().into_iter().find_map(|end| objection(&limit, end)) {
+pub(super) async fn check(connection: &mut Connection, tenant: Uuid, receivers: &[&End]) -> Result<()> {
+    let limit = store::tenants::destinations(connection, tenant).await?;
+    match receivers.iter().find_map(|end| objection(&limit, end)) {
         None => Ok(()),
         Some(place) => Err(Error::new(
             Code::Forbidden,
@@ -56,7 +57,7 @@ impl DestinationLimits<'_> {
         }
         let mut planning = self.plan.begin().await?;
         condition.check(Some(store::tenants::destinations(&mut planning.transaction, tenant).await?.etag()))?;
-        let own = planning.state.records.iter().filter(|it| it.tenant().id == tenant && !it.state().is_final());
+        let own = planning.state.records().filter(|it| it.tenant().id == tenant && !it.state().is_final());
         let breach = |it: &Record| {
             Some((it.kind_name(), it.id(), it.receivers().into_iter().find_map(|end| objection(&limit, end))?))
         };

@@ -96,14 +96,14 @@ impl Files<'_> {
         cursor: Option<&str>,
         limit: Option<u32>,
     ) -> Result<Page<FileResult>> {
-        let task = match tasks::find(self.store, account, id).await? {
-            Some(Record::Task(task)) if task.transfer().is_some() => task,
-            _ => return Err(missing(TaskKind::Transfer, id)),
+        let Some(Record::Transfer(transfer)) = tasks::find(self.store, account, id).await? else {
+            return Err(missing(TaskKind::Transfer, id));
         };
-        if account == Account::Operator && !task.by_operator {
+        let header = transfer.header();
+        if account == Account::Operator && !header.by_operator {
             return Err(for_tenants_only());
         }
-        if !task.is_final() {
+        if !transfer.is_final() {
             return Err(Error::new(
                 Code::WrongState,
                 format!("transfer {id} has not ended; its report is ready once it has"),
@@ -112,14 +112,14 @@ impl Files<'_> {
         let (pair, own) = cursor.unwrap_or("0:").split_once(':').ok_or_else(bad_cursor)?;
         let pair: u8 = pair.parse().map_err(|_| bad_cursor())?;
         let question = question(Subject::Report { task: id, pair }, Some(own).filter(|own| !own.is_empty()), limit)?;
-        let agents: Vec<Uuid> = task.pairing.pairs().map(|[_, destination]| destination.party.agent).collect();
+        let agents = transfer.destination_agents();
         let Some(&agent) = agents.get(usize::from(pair)) else {
             return Ok(Page { items: Vec::new(), next_cursor: None });
         };
         let known =
-            store::agents::of_endpoints(&mut *self.store.connection().await?, &[task.destination.endpoint]).await?;
+            store::agents::of_endpoints(&mut *self.store.connection().await?, &[header.destination.endpoint]).await?;
         if !known.iter().any(|it| it.id == agent && it.online) {
-            let detail = format!("the agent of {} that keeps this report is not connected", task.destination.name);
+            let detail = format!("the agent of {} that keeps this report is not connected", header.destination.name);
             return Err(Error::new(Code::EndpointOffline, detail));
         }
         let Page { items, next_cursor } = self.ask(agent, &question).await?;

@@ -20,7 +20,7 @@ use uuid::Uuid;
 
 use super::{idempotency::IdempotencyKey, paging::Paging};
 use crate::{
-    Account, Action, Error, Result,
+    Account, Error, Result,
     error::missing,
     plan::{Plan, PlanTransaction},
 };
@@ -70,20 +70,15 @@ pub(super) async fn check_path(
 /// Holds the guest's unfinished work at the inbox's endpoint to the inboxes as they are now.
 async fn enforce(planning: &mut PlanTransaction, inbox: &InboxRow) -> Result<()> {
     let open = store::inboxes::of_guest(&mut planning.transaction, inbox.guest_id, inbox.endpoint_id).await?;
-    let (records, now) = (&mut planning.state.records, Utc::now());
+    let (state, now) = (&mut planning.state, Utc::now());
     let affected = |record: &Record| {
         let (end, path) = record.destination().filter(|(end, _)| end.endpoint == inbox.endpoint_id)?;
         let allowed = permission(&open, path);
         (allowed != Some(end.allowed)).then_some((record.id(), allowed))
     };
-    let guests = records.iter().filter(|record| record.tenant().id == inbox.guest_id && !record.state().is_final());
+    let guests = state.records().filter(|record| record.tenant().id == inbox.guest_id && !record.state().is_final());
     for (id, allowed) in Vec::from_iter(guests.filter_map(affected)) {
-        match (records.edit(id), allowed) {
-            (Some(record), None) => record.act(Action::Cancel, "the removal of its inbox", now),
-            (Some(Record::Task(task)), Some(allowed)) => task.follow_inbox(allowed, now),
-            (Some(Record::Schedule(schedule)), Some(allowed)) => schedule.ends[1].allowed = allowed,
-            _ => {}
-        }
+        state.follow_inbox(id, allowed, now);
     }
     Ok(())
 }

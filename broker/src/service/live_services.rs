@@ -10,9 +10,9 @@ use spanlease_api_types::{
     service::{NewForward, NewRoute, NewShare, Service, Socket},
     task::{Task as View, TaskKind},
 };
-use spanlease_control::{AgentState, BrokerState, Record, Reservation, ServiceTerms};
+use spanlease_control::{BrokerState, Record, Reservation, ServiceTerms};
 use spanlease_model::{
-    EndpointRef, Name, Time,
+    EndpointRef, Name,
     allow_net::check_allowed,
     gateway::Hello,
     problem::{Code, Failure},
@@ -68,13 +68,13 @@ fn check_clients(nets: &[IpNet]) -> Checked<()> {
 
 fn check_pair(reservation: &Reservation, ends: [(&str, &EndpointRef); 2]) -> Checked<()> {
     for (field, end) in ends {
-        let own = end.tenant.as_ref().is_none_or(|tenant| *tenant == reservation.tenant.name);
-        if !own || !reservation.endpoints.contains(&end.name) {
+        let own = end.tenant.as_ref().is_none_or(|tenant| *tenant == reservation.tenant().name);
+        if !own || !reservation.endpoints().contains(&end.name) {
             return Err(Failure::invalid(field, format!("{end} is not among the reservation's endpoints")));
         }
     }
     let [a, b] = ends.map(|(_, end)| &end.name);
-    reservation.pair(a, b).map(drop).map_err(|cause| Failure::invalid(ends[1].0, cause))
+    reservation.grant_between(a, b).map(drop).map_err(|cause| Failure::invalid(ends[1].0, cause))
 }
 
 fn check_route(reservation: &Reservation, route: &NewRoute) -> Checked<()> {
@@ -117,21 +117,6 @@ fn check_duty(duty: &DutyTerms, side: Side, hello: &Hello) -> Checked<()> {
         }
         DutyTerms::Share { .. } | DutyTerms::Unknown => Ok(()),
     }
-}
-
-/// Until the reservation begins, an agent that is away gets the benefit of the doubt.
-fn check_agents(reservation: &Reservation, terms: &ServiceTerms, agents: &[AgentState], now: Time) -> Checked<()> {
-    for (leg, duty) in reservation.legs.iter().filter_map(|leg| Some((leg, terms.duty(leg)?))) {
-        for (side, end) in [(Side::Source, &leg.source), (Side::Destination, &leg.destination)] {
-            match leg.agent_at(side, agents, now) {
-                Ok(hello) => check_duty(&duty, side, &hello)
-                    .map_err(|lack| Failure::new(lack.code, format!("at {}, {}", end.name, lack.detail)))?,
-                Err(away) if now >= reservation.terms.start => return Err(away),
-                Err(_) => {}
-            }
-        }
-    }
-    Ok(())
 }
 
 fn shown(task: View, id: Uuid) -> Result<Service> {
@@ -193,7 +178,7 @@ impl LiveServices<'_> {
             let ends = Vec::from_iter(planning.state.endpoints_of(&[owner]));
             let (agents, now) = (planning.agent_snapshot(&ends, false).await?.agents, Utc::now());
             let (Some(Record::Reservation(reservation)), false) =
-                (planning.state.records.edit(owner), task.state().is_final())
+                (planning.state.record(owner), task.state().is_final())
             else {
                 return Err(Error::new(
                     Code::WrongState,
@@ -201,9 +186,9 @@ impl LiveServices<'_> {
                 ));
             };
             let terms = self.terms(reservation, id, request)?;
-            check_agents(reservation, &terms, &agents, now)?;
-            reservation.add_service(id, terms, account == Account::Operator, now)?;
-            task = view(planning.state.records.get(owner), account, None, owner)?;
+            reservation.check_agents(&terms, &agents, check_duty, now)?;
+            planning.state.add_service(owner, id, terms, account == Account::Operator, now)?;
+            task = view(planning.state.record(owner), account, None, owner)?;
             planning.commit().await?;
         } else if let Some(Record::Reservation(reservation)) = stored {
             // The key may have been rotated since.
@@ -221,9 +206,7 @@ impl LiveServices<'_> {
     /// Closing one that has ended changes nothing, and shows how it ended.
     pub async fn close(&self, account: Account, owner: Uuid, id: Uuid) -> Result<Service> {
         let close = |state: &mut BrokerState, now| {
-            if let Some(Record::Reservation(reservation)) = state.records.edit(owner) {
-                reservation.close_service(id, now);
-            }
+            state.close_service(owner, id, now);
             Ok(())
         };
         match amend(self.plan, account, (TaskKind::Reservation, owner), close).await {

@@ -66,17 +66,17 @@ impl Monitoring<'_> {
             tasks: BTreeMap::new(),
             at_risk: 0,
             late: 0,
-            set_aside: state.set_aside.len() as u64,
+            set_aside: state.set_aside().len() as u64,
             links: state.links(Utc::now()),
             agents_online: agents.online as u64,
             agents_offline: (agents.enrolled - agents.online) as u64,
             controllers,
             deliveries_pending: pending as u64,
         };
-        for record in state.records.iter().filter(|record| !record.state().is_final()) {
+        for record in state.records().filter(|record| !record.state().is_final()) {
             *metrics.tasks.entry((record.kind_name(), record.state().to_string())).or_default() += 1;
             metrics.at_risk += u64::from(record.risk().is_some());
-            metrics.late += u64::from(record.tasks().iter().any(|task| task.status.late));
+            metrics.late += u64::from(record.as_transfer().is_some_and(|transfer| transfer.is_late()));
         }
         Ok(metrics)
     }

@@ -24,10 +24,10 @@ pub(super) async fn set_condition(
     link: &Name,
     change: impl FnOnce(&mut Condition),
 ) -> Result<bool> {
-    if planning.state.context.route_table.link(link).is_none() {
+    if planning.state.settings().topology.link(link).is_none() {
         return Err(Error::new(Code::NotFound, format!("the topology has no link named {link}")));
     }
-    let before = planning.state.context.settings.conditions.get(link).cloned().unwrap_or_default();
+    let before = planning.state.settings().conditions.get(link).cloned().unwrap_or_default();
     let mut condition = before.clone();
     change(&mut condition);
     store::topology::set_condition(&mut planning.transaction, link, &condition).await?;
@@ -42,7 +42,7 @@ fn current_drain(condition: Option<&Condition>, now: Time) -> Option<Drain> {
 async fn check_topology(planning: &mut PlanTransaction, topology: &Topology) -> Result<()> {
     for (index, link) in topology.links.iter().enumerate() {
         if let Some(controller) =
-            link.controller.as_ref().filter(|name| !planning.state.context.settings.timings.contains_key(name))
+            link.controller.as_ref().filter(|name| !planning.state.settings().timings.contains_key(name))
         {
             let cause = format!(
                 "link {}: controller {controller} is not registered; run `spanlease controller register` first",
@@ -78,8 +78,7 @@ impl Network<'_> {
         topology.validate()?;
         let mut planning = self.plan.begin().await?;
         check_topology(&mut planning, &topology).await?;
-        let (old, mut conditions) =
-            (&planning.state.context.settings.topology, planning.state.context.settings.conditions.clone());
+        let (old, mut conditions) = (&planning.state.settings().topology, planning.state.settings().conditions.clone());
         let changes = Difference::between(old, &topology);
         conditions.retain(|name, condition| {
             // Only a link's own controller can take back what it has reported.
@@ -123,7 +122,7 @@ impl Network<'_> {
         };
         let drain = drain.map(check).transpose()?;
         let mut planning = self.plan.begin().await?;
-        let old = current_drain(planning.state.context.settings.conditions.get(link), now);
+        let old = current_drain(planning.state.settings().conditions.get(link), now);
         precondition.check(old.as_ref().map(Drain::etag))?;
         set_condition(&mut planning, link, |condition| condition.drain = drain).await?;
         planning.apply(dry_run).await

@@ -7,7 +7,7 @@ use spanlease_api_types::{
     task::{Task, TaskKind},
     tenant::Terms,
 };
-use spanlease_control::{BrokerState, LegSpec, Record, Reservation};
+use spanlease_control::{BrokerState, LegSpec, Record};
 use spanlease_model::{
     EndpointRef, Rate, Time,
     problem::{Code, Failure},
@@ -123,18 +123,15 @@ fn reserve(submission: &mut Submission, request: &NewReservation) -> Result<()> 
     let (now, state) = (submission.at, &mut *submission.planning.state);
     let pairs: Vec<_> =
         pairs(request)?.into_iter().map(|pair| pair.map(|index| submission.ends[index].clone())).collect();
-    check_steering(request, &state.context.settings.terms(submission.tenant.id))?;
+    check_steering(request, &state.settings().terms(submission.tenant.id))?;
     let (rate, burst) = rates(request.rate_bps, request.burst_bps)?;
-    let routes: Vec<_> = pairs.iter().map(|[a, b]| state.context.route_table.routes(&a.site, &b.site)).collect();
-    let soonest = (now + state.context.settings.lead(routes.iter().flat_map(|routes| routes.iter()))).trunc_subsecs(3);
+    let soonest = (now + state.lead_time(&pairs)).trunc_subsecs(3);
     let start = fields::start(request.start, now)?.unwrap_or(soonest);
     let end = window_end(request.end, request.duration_s, start, now)?;
     let end = end.ok_or_else(|| Failure::invalid("duration_s", "give a duration or an end"))?;
     let NewReservation { max_rtt_us, protect, dscp, .. } = *request;
     let terms = LegSpec { rate, burst, start, end, max_rtt_us, protect, prefixes: None, dscp };
-    let reservation =
-        Reservation::new((submission.id, submission.tenant.clone()), request, terms, pairs, &mut rand::rng(), now);
-    Ok(state.add(Record::Reservation(Box::new(reservation)), now)?)
+    Ok(state.submit_reservation((submission.id, submission.tenant.clone()), request, terms, pairs, now)?)
 }
 
 fn changed(old: &LegSpec, change: &ReservationChange, now: Time) -> Checked<LegSpec> {
@@ -178,9 +175,8 @@ impl Reservations<'_> {
             return Err(Failure::invalid("rate_bps", "give a rate or a window to change").into());
         }
         let amend = |state: &mut BrokerState, now| {
-            let Some(Record::Reservation(reservation)) = state.records.edit(id) else { return Ok(()) };
-            reservation.amend(changed(&reservation.terms, &change, now)?, &mut state.context, now)?;
-            state.check_prefixes(id)
+            let Some(reservation) = state.record(id).and_then(Record::as_reservation) else { return Ok(()) };
+            state.amend_reservation(id, changed(reservation.terms(), &change, now)?, now)
         };
         amend_if(self.plan, account, (TaskKind::Reservation, id), (dry_run, condition), amend).await
     }

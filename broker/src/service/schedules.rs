@@ -1,12 +1,10 @@
 //! Submitting schedules. Their runs are submitted by the reconciler.
 
 use spanlease_api_types::{
-    event::EventKind,
     schedule::NewSchedule,
-    state::State,
     task::{Task as View, TaskKind},
 };
-use spanlease_control::{Record, Recurrence, Schedule, check_storage, timestamp};
+use spanlease_control::{Recurrence, ScheduleSpec, check_storage};
 use spanlease_model::problem::Failure;
 use spanlease_store::Store;
 
@@ -38,36 +36,17 @@ impl Schedules<'_> {
             }
             let file_list =
                 store_list(&mut submission.planning.transaction, submission.id, request.files.as_deref()).await?;
-            let ends = submission.pair();
-            check_storage(
-                &ends,
-                &submission.planning.agent_snapshot(&ends.each_ref().map(|end| end.endpoint), false).await?.agents,
-                now,
-            )?;
-            let next_run = recurrence.after(now).next();
-            let mut schedule = Schedule {
-                id: submission.id,
-                tenant: submission.tenant.clone(),
-                by_operator: account == Account::Operator,
-                created_at: now,
-                ends,
+            check_storage(&submission.pair(), &submission.agents().await?, now)?;
+            let spec = ScheduleSpec {
                 paths: [request.source.path.clone(), request.destination.path.clone()],
                 recurrence,
                 within_s: request.within_s,
                 max_rate: fields::rate("max_rate_bps", request.max_rate_bps)?,
                 options: request.options.clone(),
                 file_list,
-                state: State::Scheduled,
-                next_run,
-                last_run: None,
-                events: Vec::new(),
             };
-            schedule.note(
-                EventKind::Submitted,
-                format!("its first run is at {}", next_run.map(timestamp).unwrap_or_default()),
-                now,
-            );
-            Ok(submission.planning.state.add(Record::Schedule(Box::new(schedule)), now)?)
+            let header = submission.header(account);
+            Ok(submission.planning.state.submit_schedule(header, spec, now)?)
         };
         let ends = [&request.source.endpoint, &request.destination.endpoint];
         let record =

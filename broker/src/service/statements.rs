@@ -75,12 +75,14 @@ impl Statements<'_> {
                     let kind = if line.kind == "reservation" { TaskKind::Reservation } else { TaskKind::Transfer };
                     (line.record.id, kind, Vec::new(), start)
                 }
-                Ok(Record::Reservation(it)) => (it.id, TaskKind::Reservation, it.endpoints, it.terms.start),
-                Ok(Record::Task(it)) => {
-                    let started_at = it.created_at.max(it.start());
-                    (it.id, TaskKind::Transfer, vec![it.source.name, it.destination.name], started_at)
+                Ok(Record::Reservation(it)) => {
+                    (line.record.id, TaskKind::Reservation, it.endpoints().to_vec(), it.terms().start)
                 }
-                Ok(Record::Schedule(it)) => return Err(anyhow::anyhow!("schedule {} has a meter", it.id).into()),
+                Ok(Record::Transfer(it)) => {
+                    let endpoints = it.header().ends().map(|end| end.name.clone());
+                    (line.record.id, TaskKind::Transfer, endpoints.into(), it.began_at())
+                }
+                Ok(other) => return Err(anyhow::anyhow!("{} {} has a meter", other.kind_name(), other.id()).into()),
             };
             Ok(StatementLine { task_id, kind, endpoints, started_at, usage: line.usage, charges: line.charges })
         };

@@ -2,7 +2,7 @@
 
 use chrono::Utc;
 use serde::Serialize;
-use spanlease_control::{End, Kind, Record, Task, TenantRef};
+use spanlease_control::{AgentState, End, Header, Record, TenantRef};
 use spanlease_model::{EndpointRef, RootedPath, Time};
 use spanlease_planner::new_id;
 use spanlease_store::Store;
@@ -40,21 +40,14 @@ impl Submission {
         Ok(end.check_deletion(deletes)?)
     }
 
-    /// A task that starts at once must find its agents now.
-    pub(super) async fn add(&mut self, account: Account, kind: Kind) -> Result<()> {
-        let task = Task::new(
-            self.id,
-            (self.tenant.clone(), account == Account::Operator),
-            self.pair(),
-            kind,
-            &mut rand::rng(),
-            self.at,
-        );
-        let endpoints = [task.source.endpoint, task.destination.endpoint];
-        let later = task.transfer().is_some_and(|spec| spec.start.is_some());
-        let snapshot = if later { None } else { Some(self.planning.agent_snapshot(&endpoints, false).await?) };
-        self.planning.state.submit(task, snapshot.as_ref().map(|snapshot| snapshot.agents.as_slice()), self.at)?;
-        Ok(())
+    pub(super) fn header(&self, account: Account) -> Header {
+        Header::new(self.id, self.tenant.clone(), account == Account::Operator, self.pair(), self.at)
+    }
+
+    /// Those of its two endpoints.
+    pub(super) async fn agents(&mut self) -> Result<Vec<AgentState>> {
+        let endpoints = [self.ends[0].endpoint, self.ends[1].endpoint];
+        Ok(self.planning.agent_snapshot(&endpoints, false).await?.agents)
     }
 }
 
@@ -79,18 +72,18 @@ pub(super) async fn submit(
     let mut submission = Submission { planning: plan.begin_within(transaction).await?, id, tenant, ends, at };
     create(&mut submission).await?;
     let mut planning = submission.planning;
-    let record = planning.state.records.get(id).cloned().ok_or_else(|| missing("task", id))?;
+    let record = planning.state.record(id).cloned().ok_or_else(|| missing("task", id))?;
     if let Some((end, path)) = record.destination() {
         inboxes::check_path(&mut planning.transaction, record.tenant().id, end, path).await?;
         // An atomic copy is staged beside its destination.
-        let atomic = record.tasks().iter().filter_map(|task| task.transfer()).any(|spec| spec.options.atomic);
+        let atomic = record.as_transfer().is_some_and(|transfer| transfer.spec().options.atomic);
         if let Some((parent, _)) = path.split_last().filter(|_| atomic) {
             inboxes::check_path(&mut planning.transaction, record.tenant().id, end, &parent).await?;
         }
     }
-    destinations::check(&mut planning.transaction, &record).await?;
+    destinations::check(&mut planning.transaction, record.tenant().id, &record.receivers()).await?;
     // A transfer's dry run has a scan to do, and is followed like any transfer.
-    if !record.is_dry_run() || matches!(record, Record::Task(_)) {
+    if !record.is_dry_run() || matches!(record, Record::Transfer(_)) {
         planning.commit().await?;
     }
     Ok(record)

@@ -50,8 +50,8 @@ impl Tariffs<'_> {
         account.require_operator()?;
         prices.validate()?;
         let mut planning = self.plan.begin().await?;
-        condition.check(planning.state.context.settings.tariffs.get(&name).map(Tariff::etag))?;
-        if planning.state.context.settings.tariffs.keys().filter(|other| **other != name).count() >= MAX_TARIFFS {
+        condition.check(planning.state.settings().tariffs.get(&name).map(Tariff::etag))?;
+        if planning.state.settings().tariffs.keys().filter(|other| **other != name).count() >= MAX_TARIFFS {
             return Err(Error::new(Code::LimitReached, format!("there are at most {MAX_TARIFFS} tariffs")));
         }
         store::tariffs::upsert(&mut planning.transaction, &name, &prices).await?;
@@ -62,7 +62,7 @@ impl Tariffs<'_> {
     pub async fn remove(&self, account: Account, name: &Name) -> Result<()> {
         account.require_operator()?;
         let mut planning = self.plan.begin().await?;
-        let settings = &planning.state.context.settings;
+        let settings = planning.state.settings();
         if !settings.tariffs.contains_key(name) {
             return Err(not_found(name));
         }

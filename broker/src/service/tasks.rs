@@ -83,7 +83,7 @@ pub(super) async fn amend_if(
     }
     condition.check(Some(before.etag()))?;
     change(&mut planning.state, Utc::now())?;
-    let task = view(planning.state.records.get(id), account, Some(kind), id)?;
+    let task = view(planning.state.record(id), account, Some(kind), id)?;
     if !dry_run {
         planning.commit().await?;
     }

@@ -140,7 +140,7 @@ impl Tenants<'_> {
         condition.check(Some(tenant.terms.etag()))?;
         let terms = change(tenant.terms);
         check_terms(&terms)?;
-        let settings = &planning.state.context.settings;
+        let settings = planning.state.settings();
         if let Some(tariff) = terms.tariff.as_ref().filter(|tariff| !settings.tariffs.contains_key(tariff)) {
             return Err(tariffs::not_found(tariff));
         }

@@ -8,7 +8,7 @@ use spanlease_api_types::{
     task::{Task as View, TaskKind},
     transfer::{Location, NewTransfer, TransferChange},
 };
-use spanlease_control::{BrokerState, End, Kind, OnReservation, Record, Task, TransferSpec};
+use spanlease_control::{BrokerState, End, Header, OnReservation, Record, TransferSpec};
 use spanlease_model::{
     EndpointRef, Rate, RootedPath, Time,
     options::CopyOptions,
@@ -77,21 +77,24 @@ fn spec(request: &NewTransfer, now: Time) -> Checked<TransferSpec> {
 async fn on_reservation(submission: &mut Submission, id: Uuid, spec: &TransferSpec) -> Result<OnReservation> {
     let stored = find_record(&mut submission.planning.transaction, Account::Tenant(submission.tenant.id), id).await?;
     let Some(Record::Reservation(reservation)) = stored else { return Err(missing("reservation", id)) };
-    if reservation.state.is_final() {
-        return Err(Error::new(Code::WrongState, format!("reservation {id} has already ended: {}", reservation.state)));
+    if reservation.state().is_final() {
+        return Err(Error::new(
+            Code::WrongState,
+            format!("reservation {id} has already ended: {}", reservation.state()),
+        ));
     }
-    if reservation.release.is_some() {
+    if reservation.releasing_for().is_some() {
         return Err(Error::new(Code::WrongState, format!("reservation {id} is being released, and takes no new copy")));
     }
     if submission.ends[1].host.is_some() {
         return Err(Failure::invalid("reservation_id", "a reservation does not reach another tenant's inbox").into());
     }
-    let leg = reservation.pair(&submission.ends[0].name, &submission.ends[1].name);
-    let carrier = leg.map_err(|cause| Failure::invalid("reservation_id", cause))?.pairing.grant_id;
+    let carrier = reservation.grant_between(&submission.ends[0].name, &submission.ends[1].name);
+    let carrier = carrier.map_err(|cause| Failure::invalid("reservation_id", cause))?;
     if spec.max_rate.is_some() {
         return Err(Failure::invalid("max_rate_bps", NO_RATE_OF_ITS_OWN).into());
     }
-    if spec.stated_bytes.is_none() && reservation.terms.start > submission.at + SCAN_WAITS {
+    if spec.stated_bytes.is_none() && reservation.terms().start > submission.at + SCAN_WAITS {
         let cause = "its reservation has not begun, so it is admitted before its scan, and needs its size";
         return Err(Failure::invalid("size_bytes", cause).into());
     }
@@ -114,7 +117,10 @@ impl Transfers<'_> {
             if let Some(reservation) = request.reservation_id {
                 spec.on_reservation = Some(on_reservation(submission, reservation, &spec).await?);
             }
-            submission.add(account, Kind::Transfer(spec)).await
+            // One that starts at once must find its agents now.
+            let agents = if spec.start.is_none() { Some(submission.agents().await?) } else { None };
+            let header = submission.header(account);
+            Ok(submission.planning.state.submit_transfer(header, spec, agents.as_deref(), submission.at)?)
         };
         let record =
             submit(self.store, self.plan, (account, key), &("transfer", &request), (&ends, true), create).await?;
@@ -130,15 +136,15 @@ impl Transfers<'_> {
         dry_run: bool,
         max_delete: Option<u64>,
     ) -> Result<View> {
-        let Some(Record::Task(task)) = tasks::find(self.store, account, id).await? else {
+        let Some(Record::Transfer(transfer)) = tasks::find(self.store, account, id).await? else {
             return Err(missing("transfer", id));
         };
-        let spec = task.transfer().ok_or_else(|| missing("transfer", id))?;
-        if account == Account::Operator && !task.by_operator {
+        let (header, spec) = (transfer.header(), transfer.spec());
+        if account == Account::Operator && !header.by_operator {
             return Err(for_tenants_only());
         }
         let location = |end: &End, path: &RootedPath| {
-            let tenant = Some(end.host.as_ref().unwrap_or(&task.tenant.name).clone());
+            let tenant = Some(end.host.as_ref().unwrap_or(&header.tenant.name).clone());
             Location { endpoint: EndpointRef { tenant, name: end.name.clone() }, path: path.clone() }
         };
         let files = match spec.file_list {
@@ -146,37 +152,26 @@ impl Transfers<'_> {
             None => None,
         };
         let request = NewTransfer {
-            within_s: task.seconds_given().map(|seconds| seconds.max(1)),
+            within_s: transfer.seconds_given().map(|seconds| seconds.max(1)),
             max_rate_bps: spec.max_rate,
             dry_run: dry_run || spec.dry_run,
             verify: spec.verify,
             options: CopyOptions { max_delete: max_delete.or(spec.options.max_delete), ..spec.options.clone() },
             files: files.map(|files| serde_json::from_str(&files)).transpose().context("a stored list of files")?,
-            ..NewTransfer::new(location(&task.source, &spec.from), location(&task.destination, &spec.to))
+            ..NewTransfer::new(location(&header.source, &spec.from), location(&header.destination, &spec.to))
         };
         self.create(account, key, request).await
     }
 
     pub async fn quote(&self, account: Account, request: NewQuote) -> Result<Offer> {
         let (now, NewQuote { start, deadline, within_s, max_rate_bps, size_bytes, .. }) = (Utc::now(), &request);
-        let promise = promise(*start, (*deadline, *within_s), *max_rate_bps, Some(*size_bytes), now)?;
-        let spec = TransferSpec { dry_run: true, ..promise };
+        let spec = promise(*start, (*deadline, *within_s), *max_rate_bps, Some(*size_bytes), now)?;
         let mut transaction = self.store.begin().await?;
         let (tenant, ends) =
             ends::find_all(&mut transaction, account, &[&request.source, &request.destination], true).await?;
-        let mut task = Task::new(
-            new_id(now, &mut rand::rng()),
-            (tenant, false),
-            [ends[0].clone(), ends[1].clone()],
-            Kind::Transfer(spec),
-            &mut rand::rng(),
-            now,
-        );
-        destinations::check(&mut transaction, &Record::Task(task.clone().into())).await?;
-        let mut planning = self.plan.begin_within(transaction).await?;
-        task.follow_topology(&mut planning.state.context, now);
-        task.decide(&mut planning.state.context, now);
-        Ok(Offer { quote: task.status.quote, refusal: task.status.refusal })
+        destinations::check(&mut transaction, tenant.id, &[&ends[1]]).await?;
+        let header = Header::new(new_id(now, &mut rand::rng()), tenant, false, [ends[0].clone(), ends[1].clone()], now);
+        Ok(self.plan.begin_within(transaction).await?.state.quote(header, spec, now))
     }
 
     pub async fn change(
@@ -195,18 +190,15 @@ impl Transfers<'_> {
             .map(|rate| fields::rate("max_rate_bps", Some(rate).filter(|rate| !rate.is_zero())))
             .transpose()?;
         let amend = |state: &mut BrokerState, now| {
-            let Some(Record::Task(task)) = state.records.edit(id) else { return Ok(()) };
-            if task.verifies() {
+            let Some(spec) = state.record(id).and_then(Record::as_transfer).map(|it| it.spec()) else { return Ok(()) };
+            if spec.verify {
                 return Err(Failure::invalid("deadline", NOTHING_BOOKED));
             }
-            if task.on_reservation().is_some() && limit.is_some() {
+            if spec.on_reservation.is_some() && limit.is_some() {
                 return Err(Failure::invalid("max_rate_bps", NO_RATE_OF_ITS_OWN));
             }
-            let deadline = fields::deadline(change.deadline, change.within_s, Some(task.start()), now)?;
-            task.amend(deadline, limit, &mut state.context, now)?;
-            let changed =
-                state.records.get(id).and_then(|record| record.tasks().first()).filter(|_| deadline.is_some());
-            Ok(changed.map_or(Ok(()), |task| state.check_overlap(task, now))?)
+            let deadline = fields::deadline(change.deadline, change.within_s, spec.start, now)?;
+            state.amend_transfer(id, deadline, limit, now)
         };
         amend_if(self.plan, account, (TaskKind::Transfer, id), (dry_run, condition), amend).await
     }

@@ -1,55 +1,45 @@
-//! Everything that planning looks at. It does no I/O.
+//! Everything that planning looks at: the live records, the settings, and the calendar that follows from both.
 //!
-//! A broker keeps its state between transactions. Each transaction ends in [`BrokerState::settle`] or [`BrokerState::roll_back`].
+//! A broker keeps this between transactions, as a cache of the database. A transaction changes it by a request, a
+//! controller's answer or a step, and ends in [`BrokerState::commit`] or [`BrokerState::roll_back`]. A crash loses only
+//! the transaction under way.
 
 mod controllers;
+mod link_usage;
 mod records;
 mod replan;
+mod requests;
 mod step;
-mod survey;
 #[cfg(test)]
 mod tests;
-mod turns;
+mod tree_locks;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use rand::{SeedableRng, rngs::StdRng};
-use spanlease_api_types::event::EventKind;
-use spanlease_model::{
-    Time,
-    problem::{Code, Failure},
-};
+use spanlease_model::Time;
 use spanlease_planner::Margins;
 use uuid::Uuid;
 
 use self::records::Records;
 use crate::{
-    context::{PlanContext, Settings},
-    record::{Action, Record},
-    task::{AgentState, LastReport, Ports, Task},
+    agents::Ports, context::PlanContext, lifecycle::Action, record::Record, schedule::RunStatus, settings::Settings,
+    task::Reconcile,
 };
 
 /// How many re-packs one transaction may try.
 const REPACKS: u32 = 4;
 
 pub struct BrokerState {
+    /// The leader's, which grants and calls carry.
     pub epoch: u64,
     /// The stored revision that the records reflect. `None` before they are loaded.
     pub revision: Option<i64>,
-    pub context: PlanContext,
-    pub records: Records,
-    /// The live records that cannot be read. Nothing is planned for them, and they are never written.
-    pub set_aside: BTreeSet<Uuid>,
+    context: PlanContext,
+    records: Records,
+    set_aside: BTreeSet<Uuid>,
     /// The settings from before this transaction, if it has changed them.
     former_settings: Option<Settings>,
-}
-
-/// The agents that matter to an operation, and what they have said.
-#[derive(Default)]
-pub struct AgentSnapshot {
-    pub agents: Vec<AgentState>,
-    /// By grant and agent.
-    pub reports: BTreeMap<(Uuid, Uuid), LastReport>,
 }
 
 impl BrokerState {
@@ -57,33 +47,44 @@ impl BrokerState {
     pub fn new(seed: [u8; 32]) -> Self {
         let mut context = PlanContext::new(Margins::REAL, StdRng::from_seed(seed));
         context.calendar.repacks = REPACKS;
-        Self {
-            epoch: 0,
-            revision: None,
-            context,
-            records: Records::default(),
-            set_aside: BTreeSet::new(),
-            former_settings: None,
-        }
+        let (records, set_aside) = Default::default();
+        Self { epoch: 0, revision: None, context, records, set_aside, former_settings: None }
     }
 
-    /// Takes in what is stored, in place of what this state had under the same ids.
+    pub fn settings(&self) -> &Settings {
+        &self.context.settings
+    }
+
+    /// One that is live, or that this transaction has changed.
+    pub fn record(&self, id: Uuid) -> Option<&Record> {
+        self.records.get(id)
+    }
+
+    /// Oldest first.
+    pub fn records(&self) -> impl Iterator<Item = &Record> {
+        self.records.iter()
+    }
+
+    /// The live records that cannot be read. Nothing is planned for them, and they are never written.
+    pub fn set_aside(&self) -> &BTreeSet<Uuid> {
+        &self.set_aside
+    }
+
+    /// Takes in what is stored, in place of what it had under the same ids.
     pub fn load(&mut self, settings: Option<Settings>, records: Vec<Record>, now: Time) {
         if let Some(settings) = settings {
             let old = self.context.configure(settings);
-            self.rest_all_if_paces_differ(&old, now);
+            self.follow_timings(&old, now);
         }
         for record in records {
             let id = record.id();
             self.forget(id);
             self.set_aside.remove(&id);
             if record.is_live() {
-                for task in record.tasks() {
-                    task.book(&mut self.context, now);
-                    task.book_unreleased(&mut self.context, now);
-                }
-                self.records.place(record);
-                self.records.rest(id, &self.context.settings, now);
+                record.bookable().for_each(|task| task.book(&mut self.context, now));
+                record.tasks().for_each(|task| task.book_unreleased(&mut self.context, now));
+                self.records.insert(record);
+                self.records.on_stored(id, &self.context.settings, now);
             }
         }
         self.context.calendar.commit();
@@ -96,217 +97,112 @@ impl BrokerState {
         self.context.calendar.commit();
     }
 
-    fn rest_all_if_paces_differ(&mut self, old: &Settings, now: Time) {
+    /// When a record wakes depends on its controllers' lead time.
+    fn follow_timings(&mut self, old: &Settings, now: Time) {
         if old.timings != self.context.settings.timings {
             let ids: Vec<Uuid> = self.records.iter().map(Record::id).collect();
-            ids.into_iter().for_each(|id| self.records.rest(id, &self.context.settings, now));
+            ids.into_iter().for_each(|id| self.records.on_stored(id, &self.context.settings, now));
         }
     }
 
     fn forget(&mut self, id: Uuid) {
-        self.records.take(id).iter().flat_map(Record::tasks).for_each(|task| task.unbook(&mut self.context.calendar));
+        self.records.remove(id).iter().flat_map(Record::tasks).for_each(|task| task.unbook(&mut self.context.calendar));
     }
 
-    /// Refuses a tenant that has too many unfinished tasks.
-    pub fn check_count(&self, tenant: Uuid) -> Result<(), Failure> {
-        match self.context.settings.terms(tenant).max_tasks {
-            most if self.records.count(tenant) < most => Ok(()),
-            most => {
-                Err(Failure::new(Code::LimitReached, format!("this tenant may have at most {most} unfinished tasks")))
-            }
-        }
+    /// The records that a step has to look at.
+    pub fn awake(&self, now: Time) -> Vec<Uuid> {
+        self.records.awake(now)
     }
 
-    /// Adds a transfer or a checkup. One that states its volume, or has no path, is admitted or refused here.
-    /// One that has to wait for another is promised nothing until its turn. With `agents`, it must find its two among them now.
-    pub fn submit(&mut self, mut task: Task, agents: Option<&[AgentState]>, now: Time) -> Result<(), Failure> {
-        self.check_count(task.tenant.id)?;
-        task.note(EventKind::Submitted, format!("from {} to {}", task.source.name, task.destination.name), now);
-        if let Err(refusal) = self.check_overlap(&task, now) {
-            task.refuse(refusal, now);
-            self.records.add(Record::Task(Box::new(task)));
-            return Ok(());
-        }
-        if task.on_reservation().is_some() {
-            agents.map_or(Ok(()), |agents| task.pair(agents, &mut self.context.rng, now))?;
-            // That was only a check: its agents are its reservation's.
-            task.pairing.members = None;
-            let id = task.id;
-            self.records.add(Record::Task(Box::new(task)));
-            self.follow_carrier(id, now);
-            return Ok(());
-        }
-        task.follow_topology(&mut self.context, now);
-        if let Some(agents) = agents {
-            task.pair(agents, &mut self.context.rng, now)?;
-            task.steer(&mut Ports::in_use(self.records.tasks(&self.records.awake(now)), &mut self.context.rng))?;
-        }
-        if let Some(overlap) = self.first_in_line(&task, now) {
-            task.try_out(&mut self.context, now);
-            task.wait_behind(Some(overlap), now);
-            task.settle_state(now);
-        } else if task.transfer().is_some() {
-            task.decide(&mut self.context, now);
-        }
-        self.records.add(Record::Task(Box::new(task)));
-        Ok(())
+    fn ports_in_use(&mut self, awake: &[Uuid]) -> Ports {
+        let mut ports = Ports::new(&mut self.context.rng);
+        self.records.tasks(awake).for_each(|task| task.mark_ports(&mut ports));
+        ports
     }
 
-    /// Brings a transfer that a reservation carries up to date with it. Any other record is left alone.
-    fn follow_carrier(&mut self, id: Uuid, now: Time) {
-        let Some(Record::Task(rider)) = self.records.get(id) else { return };
-        let Some(on_reservation) =
-            rider.on_reservation().filter(|on_reservation| !self.set_aside.contains(&on_reservation.reservation))
+    /// Brings a transfer that a reservation carries up to date with it.
+    fn follow_reservation(&mut self, id: Uuid, now: Time) {
+        let Some((transfer, on)) = self.records.transfer(id).and_then(|it| Some((it, it.spec().on_reservation?)))
         else {
             return;
         };
-        let legs = self.records.get(on_reservation.reservation).map_or(&[][..], Record::tasks);
-        let carriage = legs.iter().find_map(|leg| leg.carriage(rider, now));
-        if let Some(Record::Task(rider)) = self.records.edit(id) {
-            rider.follow_carrier(carriage, &self.context, now);
+        if self.set_aside.contains(&on.reservation) {
+            return;
         }
-    }
-
-    /// Adds a reservation, admitted or refused, or a schedule.
-    pub fn add(&mut self, mut record: Record, now: Time) -> Result<(), Failure> {
-        self.check_count(record.tenant().id)?;
-        if let Record::Reservation(reservation) = &mut record {
-            reservation.decide(&mut self.context, now);
-        }
-        let id = record.id();
-        self.records.add(record);
-        self.check_prefixes(id)
-    }
-
-    /// Refuses a reservation if a controller could not tell its packets from another's.
-    pub fn check_prefixes(&self, id: Uuid) -> Result<(), Failure> {
-        let Some(Record::Reservation(own)) = self.records.get(id) else { return Ok(()) };
-        if own.prefixes.is_empty() {
-            return Ok(());
-        }
-        let collides = |task: &Task| {
-            task.leg().is_some_and(|leg| own.legs.iter().filter_map(Task::leg).any(|own| own.collides_with(leg)))
-        };
-        let others =
-            self.records.iter().filter(|it| it.id() != id && it.tenant().id == own.tenant.id && !it.state().is_final());
-        match others.into_iter().find(|other| other.tasks().iter().any(collides)) {
-            Some(other) => Err(Failure::invalid(
-                "prefixes",
-                format!(
-                    "reservation {} serves some of the same packets at that time; use other prefixes or another DSCP",
-                    other.id()
-                ),
-            )),
-            None => Ok(()),
-        }
-    }
-
-    /// The unfinished copies that a reservation carries, oldest first.
-    fn riders(&self, reservation: Uuid) -> impl Iterator<Item = Uuid> {
-        let rides = move |task: &&Task| {
-            task.on_reservation().is_some_and(|on_reservation| on_reservation.reservation == reservation)
-        };
-        let tasks = self.records.iter().flat_map(Record::tasks).filter(rides);
-        tasks.filter(|task| !task.is_final() && task.takes_turns()).map(|task| task.id)
-    }
-
-    /// A release that is not forced lets the reservation's copies finish first.
-    pub fn act(&mut self, id: Uuid, action: Action, who: &str, now: Time) {
-        let rider = (action == Action::Release).then(|| self.riders(id).next()).flatten();
-        match (self.records.edit(id), rider) {
-            (Some(Record::Reservation(reservation)), Some(rider)) => reservation.release_after(rider, who, now),
-            (Some(record), _) => record.act(action, who, now),
-            (None, _) => {}
+        let offer = self
+            .records
+            .reservation(on.reservation)
+            .and_then(|it| it.offer(on.carrier, &transfer.header().source, now));
+        if let Some(transfer) = self.records.edit_transfer(id) {
+            transfer.follow_reservation(offer, &self.context, now);
         }
     }
 
     /// Carries on with the releases that wait for a copy which has ended in this transaction.
     fn follow_releases(&mut self, now: Time) {
-        let changed = self.records.before.keys().filter_map(|id| self.records.get(*id)).flat_map(Record::tasks);
-        let left: BTreeSet<Uuid> = changed
-            .filter(|task| task.is_final())
-            .filter_map(|task| Some(task.on_reservation()?.reservation))
-            .collect();
-        for id in left {
-            if let Some(Record::Reservation(reservation)) = self.records.get(id)
-                && let Some(release) = reservation.release.clone()
-            {
-                self.act(id, Action::Release, &release.asked_by, now);
+        let ended =
+            self.records.edited().into_iter().filter_map(|id| self.records.transfer(id).filter(|it| it.is_final()));
+        for id in BTreeSet::from_iter(ended.filter_map(|it| Some(it.spec().on_reservation?.reservation))) {
+            if let Some(who) = self.records.reservation(id).and_then(|it| it.releasing_for()).map(String::from) {
+                self.act(id, Action::Release, &who, now);
             }
         }
-    }
-
-    /// Takes a revoked agent off all its work.
-    pub fn on_agent_revoked(&mut self, agent: Uuid, now: Time) {
-        let employers = self.records.iter().filter(|record| record.tasks().iter().any(|task| task.employs(agent)));
-        self.records.edit_tasks(&Vec::from_iter(employers.map(Record::id)), |task| {
-            if task.employs(agent) {
-                task.on_agent_revoked(agent, now);
-            }
-        });
     }
 
     /// Draws the consequences of this transaction's changes, which must be done once before they are stored.
     pub fn conclude(&mut self, now: Time) {
-        for key in self.context.calendar.changed_since(0) {
-            let stale = |record: &Record| matches!((record, self.context.calendar.get(key)), (Record::Task(task), Some(entry)) if task.booking != entry.booking);
-            if self.records.get(key).is_some_and(stale) {
-                self.records.edit_tasks([&key], |task| task.adopt(&self.context.calendar));
+        let calendar = &self.context.calendar;
+        for key in calendar.changed_since(0) {
+            let booked = self.records.transfer(key).zip(calendar.get(key));
+            if booked.is_some_and(|(transfer, entry)| *transfer.task().booking() != entry.booking) {
+                self.records.edit_tasks([&key], |it| it.task_mut().adopt_booking(calendar));
             }
         }
         self.follow_releases(now);
         let mut runs = Vec::new();
-        for id in Vec::from_iter(self.records.before.keys().copied()) {
+        for id in self.records.edited() {
             let Some(record) = self.records.edit(id) else { continue };
             record.conclude(now);
-            for task in record.tasks() {
-                if task.is_final() {
-                    self.context.calendar.remove(task.id);
-                }
-                runs.extend(task.transfer().and_then(|spec| spec.schedule).map(|schedule| (schedule, task.clone())));
+            for task in record.tasks().filter(|task| task.is_final()) {
+                self.context.calendar.remove(task.header().id);
             }
+            runs.extend(record.as_transfer().and_then(|it| Some((it.spec().schedule?, RunStatus::of(it)))));
         }
         for (schedule, run) in runs {
             if let Some(Record::Schedule(schedule)) = self.records.edit(schedule) {
-                schedule.observe(&run, now);
+                schedule.on_run_changed(&run, now);
             }
         }
     }
 
     /// Each record that differs from what is stored, after what it was.
     pub fn changes(&self) -> impl Iterator<Item = (Option<&Record>, &Record)> {
-        let edited =
-            self.records.before.iter().filter_map(|(id, before)| Some((before.as_ref(), self.records.get(*id)?)));
-        edited.filter(|(before, after)| *before != Some(*after))
+        self.records.changes()
     }
 
     /// The changes have been stored.
-    pub fn settle(&mut self, now: Time) {
-        for id in std::mem::take(&mut self.records.before).into_keys() {
+    pub fn commit(&mut self, now: Time) {
+        for id in self.records.commit() {
             if self.records.get(id).is_some_and(Record::is_live) {
-                self.records.rest(id, &self.context.settings, now);
+                self.records.on_stored(id, &self.context.settings, now);
             } else {
                 self.forget(id);
             }
         }
         if let Some(old) = self.former_settings.take() {
-            self.rest_all_if_paces_differ(&old, now);
+            self.follow_timings(&old, now);
         }
         self.context.calendar.commit();
         self.context.calendar.repacks = REPACKS;
     }
 
-    /// Takes back all that has been done since the last [`Self::settle`].
+    /// Takes back all that has been done since the last [`Self::commit`].
     pub fn roll_back(&mut self, now: Time) {
         self.context.calendar.undo(0);
         if let Some(settings) = self.former_settings.take() {
             self.context.configure(settings);
         }
-        for (id, before) in std::mem::take(&mut self.records.before) {
-            self.records.take(id);
-            before.into_iter().for_each(|record| self.records.place(record));
-            self.records.rest(id, &self.context.settings, now);
-        }
-        self.settle(now);
+        self.records.roll_back(&self.context.settings, now);
+        self.commit(now);
     }
 }

@@ -12,13 +12,15 @@ use uuid::Uuid;
 
 use super::BrokerState;
 use crate::{
-    context::{ASSUMED_FILES_PER_S, Settings},
+    context::PlanContext,
     record::Record,
-    task::{NOT_IN_FORCE, Task},
+    reservation::NOT_IN_FORCE,
+    settings::{ASSUMED_FILES_PER_S, Settings},
+    task::{Booked, Task},
 };
 
 /// A record's id, and the index of one of its tasks.
-type Seat = (Uuid, usize);
+type TaskKey = (Uuid, usize);
 
 /// What became of a task. A record counts by the last of these that any of its tasks has.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -35,8 +37,12 @@ fn crosses(task: &Task, links: &BTreeSet<Name>) -> bool {
 }
 
 impl BrokerState {
-    fn seat(&mut self, (id, index): Seat) -> Option<(&mut Task, &mut crate::context::PlanContext)> {
-        Some((self.records.edit(id)?.tasks_mut().get_mut(index)?, &mut self.context))
+    fn task(&self, (id, index): TaskKey) -> Option<&Task> {
+        self.records.get(id)?.tasks().nth(index)
+    }
+
+    fn edit_booked(&mut self, (id, index): TaskKey) -> Option<(&mut dyn Booked, &mut PlanContext)> {
+        Some((self.records.edit(id)?.bookable_mut().nth(index)?, &mut self.context))
     }
 
     /// Puts new settings in force. Transfers give way before reservations, and newer promises before older ones.
@@ -50,67 +56,71 @@ impl BrokerState {
         let slower = BTreeSet::from_iter(
             endpoints.filter(|id| files_per_s(&self.context.settings, *id) < files_per_s(&old, *id)),
         );
-        let slowed = |task: &Task| [&task.source, &task.destination].iter().any(|end| slower.contains(&end.endpoint));
+        let slowed = |task: &Task| task.header().ends().iter().any(|end| slower.contains(&end.endpoint));
         let touched = |task: &Task| crosses(task, &altered) || slowed(task);
         self.former_settings.get_or_insert(old);
 
-        let suspects = self.context.calendar.on_overbooked_resources(now);
-        let mut seats: Vec<(bool, Seat)> = Vec::new();
+        let overbooked = self.context.calendar.on_overbooked_resources(now);
+        let mut affected: Vec<(bool, TaskKey)> = Vec::new();
         for record in self.records.iter() {
-            for (index, task) in record.tasks().iter().enumerate().filter(|(_, task)| task.is_booked()) {
-                if task.status.risk.is_some() || suspects.contains(&task.id) || touched(task) {
-                    seats.push((task.leg().is_none(), (record.id(), index)));
+            for (index, it) in record.bookable().enumerate().filter(|(_, it)| it.is_booked()) {
+                let task = it.task();
+                if task.guarantee.risk().is_some() || overbooked.contains(&task.header().id) || touched(task) {
+                    affected.push((record.as_transfer().is_some(), (record.id(), index)));
                 }
             }
         }
-        seats.sort_unstable();
+        affected.sort_unstable();
 
         // Each one that has to be planned again, and if it was at risk already, how much it had left.
-        let mut loose: Vec<(Seat, Option<u128>)> = Vec::new();
-        for &(is_transfer, seat) in seats.iter().rev() {
-            let Some(task) = self.records.get(seat.0).and_then(|record| record.tasks().get(seat.1)) else { continue };
-            let left = task.status.risk.as_ref().map(|_| task.booking.bits_after(now));
-            if left.is_none() && !touched(task) && !self.context.calendar.overbooks(task.id, now) {
+        let mut unplanned: Vec<(TaskKey, Option<u128>)> = Vec::new();
+        for &(is_transfer, key) in affected.iter().rev() {
+            let Some(task) = self.task(key) else { continue };
+            let (id, left) = (task.header().id, task.guarantee.risk().map(|_| task.booking().bits_after(now)));
+            if left.is_none() && !touched(task) && !self.context.calendar.overbooks(id, now) {
                 continue;
             }
-            let Some((task, context)) = self.seat(seat) else { continue };
-            task.follow_topology(context, now);
-            let sound = task.is_sound(context, now) && !(slowed(task) && task.is_booked_too_fast(context));
-            // What a transfer has salvaged of a broken promise must not stand in the way of a whole one.
+            let Some((it, context)) = self.edit_booked(key) else { continue };
+            it.task_mut().follow_topology(context, now);
+            let sound = it.is_sound(context, now) && !(slowed(it.task()) && it.is_booked_too_fast(context));
+            // What a transfer has kept of a broken promise must not stand in the way of a whole one.
             if sound && !(is_transfer && left.is_some()) {
-                task.book(context, now);
+                it.book(context, now);
             } else {
-                context.calendar.remove(task.id);
+                context.calendar.remove(id);
             }
-            loose.extend((!sound || left.is_some()).then_some((seat, left)));
+            unplanned.extend((!sound || left.is_some()).then_some((key, left)));
         }
 
-        loose.reverse();
+        unplanned.reverse();
         let mut broken = Vec::new();
-        for &(seat, _) in &loose {
-            let Some((task, context)) = self.seat(seat) else { continue };
-            match (task.rebook(context, now), task.leg()) {
-                (true, _) => {}
-                (false, Some(_)) => task.salvage(context, now),
-                (false, None) => broken.push(seat),
+        for &(key, _) in &unplanned {
+            let is_transfer = self.records.transfer(key.0).is_some();
+            let Some((it, context)) = self.edit_booked(key) else { continue };
+            match it.rebook(context, now) {
+                true => {}
+                false if is_transfer => broken.push(key),
+                false => it.book_best_effort(context, now),
             }
         }
-        for seat in broken {
-            self.seat(seat).into_iter().for_each(|(task, context)| task.salvage(context, now));
+        for key in broken {
+            self.edit_booked(key).into_iter().for_each(|(it, context)| it.book_best_effort(context, now));
         }
-        self.impact(&loose, now)
+        self.impact(&unplanned, now)
     }
 
-    fn impact(&mut self, planned: &[(Seat, Option<u128>)], now: Time) -> Impact {
+    fn impact(&mut self, planned: &[(TaskKey, Option<u128>)], now: Time) -> Impact {
         let mut outcomes: BTreeMap<Uuid, Outcome> = BTreeMap::new();
-        for &((id, index), left) in planned {
-            let Some(task) = self.records.get(id).and_then(|record| record.tasks().get(index)) else { continue };
+        for &(key @ (id, _), left) in planned {
+            let Some(task) = self.task(key) else { continue };
             // A booking that is whole again takes the controllers a moment, and counts as recovered.
-            let outcome = match (left, task.status.risk.as_ref().filter(|risk| *risk != NOT_IN_FORCE)) {
+            let outcome = match (left, task.guarantee.risk().filter(|risk| *risk != NOT_IN_FORCE)) {
                 (None, None) => Outcome::Moved,
                 (Some(_), None) => Outcome::Recovered,
-                (Some(left), Some(_)) if task.booking.bits_after(now) >= left - left / 100 => Outcome::Unchanged,
-                (_, Some(reason)) if task.leg().is_some() => Outcome::Harmed(format!("{}: {reason}", task.label())),
+                (Some(left), Some(_)) if task.booking().bits_after(now) >= left - left / 100 => Outcome::Unchanged,
+                (_, Some(reason)) if self.records.reservation(id).is_some() => {
+                    Outcome::Harmed(format!("{}: {reason}", task.header().label()))
+                }
                 (_, Some(reason)) => Outcome::Harmed(reason.clone()),
             };
             let worst = outcomes.remove(&id).into_iter().fold(outcome, Outcome::max);
@@ -133,7 +143,7 @@ impl BrokerState {
                 Outcome::Harmed(reason) => {
                     impact.at_risk += 1;
                     let kind =
-                        if matches!(record, Record::Task(_)) { TaskKind::Transfer } else { TaskKind::Reservation };
+                        if matches!(record, Record::Transfer(_)) { TaskKind::Transfer } else { TaskKind::Reservation };
                     if impact.risks.len() < MAX_LISTED_RISKS {
                         impact.risks.push(Risk { id, kind, tenant: record.tenant().name.clone(), reason });
                     }

@@ -2,38 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use spanlease_api_types::event::EventKind;
 use spanlease_model::{Name, Rate, Time, controller::Allocation};
 use spanlease_planner::{self as planner, Resource};
 use uuid::Uuid;
 
-use super::{AgentSnapshot, BrokerState};
+use super::{BrokerState, REPACKS, tree_locks};
 use crate::{
+    agents::AgentSnapshot,
+    allocation::{Round, Targets},
     record::Record,
-    task::{Kind, LastReport, Ports, Task, timestamp},
+    task::Observation,
 };
-
-static SILENCE: LastReport = LastReport { report: None, refusal: None, stopped: false };
-
-impl AgentSnapshot {
-    /// For each pair: from the source, then from the destination.
-    fn heard_by_pair(&self, task: &Task) -> Vec<[&LastReport; 2]> {
-        let heard = |pair, agent| self.reports.get(&(task.pairing.grant_of(pair), agent)).unwrap_or(&SILENCE);
-        let pairs = (0..).zip(task.pairing.pairs());
-        pairs.map(|(pair, members)| members.each_ref().map(|member| heard(pair, member.party.agent))).collect()
-    }
-
-    /// Hands over what the source and the destination have said, as if there were one pair.
-    fn hear(&self, task: &mut Task, listen: impl FnOnce(&mut Task, [&LastReport; 2])) {
-        let [source, destination] = task.in_unison(&self.heard_by_pair(task));
-        listen(task, [&source, &destination]);
-    }
-}
 
 impl BrokerState {
     /// The endpoints whose agents a step over these records needs to know.
     pub fn endpoints_of(&self, awake: &[Uuid]) -> Vec<Uuid> {
-        let ends = self.records.tasks(awake).flat_map(|task| [task.source.endpoint, task.destination.endpoint]);
+        let ends = self.records.tasks(awake).flat_map(|task| task.header().ends().map(|end| end.endpoint));
         Vec::from_iter(ends.collect::<BTreeSet<_>>())
     }
 
@@ -41,7 +25,7 @@ impl BrokerState {
     pub fn step(
         &mut self,
         awake: &[Uuid],
-        field: &AgentSnapshot,
+        snapshot: &AgentSnapshot,
         leading_since: Time,
         now: Time,
     ) -> Vec<(Name, Allocation)> {
@@ -52,108 +36,92 @@ impl BrokerState {
                 _ => {}
             }
         }
-        self.listen(awake, field, leading_since, now);
-        awake.iter().for_each(|id| self.follow_carrier(*id, now));
-        self.take_turns(awake, now);
-        let (records, context) = (&mut self.records, &mut self.context);
-        // When capacity has shrunk, transfers move before reservations, and newer promises before older ones.
-        for legs in [false, true] {
-            records.edit_tasks(awake.iter().rev(), |task| {
-                if task.is_booked() && task.leg().is_some() == legs {
-                    task.maintain(context, now);
-                }
-            });
-        }
-        // A refusal is final, so admissions do not depend on what upkeep has left.
-        context.calendar.repacks = super::REPACKS;
-        records.edit_tasks(awake, |task| {
-            let undecided = !task.is_final() && !task.is_booked() && task.status.behind.is_none();
-            if undecided && task.transfer().is_some_and(|spec| spec.on_reservation.is_none()) {
-                task.decide(context, now);
-            }
-        });
-        self.converge(awake, field, now)
+        self.observe(awake, snapshot, leading_since, now);
+        awake.iter().for_each(|id| self.follow_reservation(*id, now));
+        tree_locks::hand_out(&mut self.records, awake, now);
+        self.plan(awake, now);
+        self.converge(awake, snapshot, now)
     }
 
     fn run_schedule(&mut self, id: Uuid, now: Time) {
         let Some(Record::Schedule(schedule)) = self.records.edit(id) else { return };
-        let Some((task, due)) = schedule.take_run(&mut self.context.rng, now) else { return };
-        let (run, submitted) = (task.id, self.submit(task, None, now));
-        let Some(Record::Schedule(schedule)) = self.records.edit(id) else { return };
-        match submitted {
-            Ok(()) => schedule.started(run, due, now),
-            Err(failure) => schedule.note(
-                EventKind::RunRefused,
-                format!("the run at {} is refused: {failure}", timestamp(due)),
-                now,
-            ),
+        let Some((header, spec, due)) = schedule.take_run(&mut self.context.rng, now) else { return };
+        let (run, submitted) = (header.id, self.submit_transfer(header, spec, None, now));
+        if let Some(Record::Schedule(schedule)) = self.records.edit(id) {
+            schedule.on_run_submitted(submitted.map(|()| run), due, now);
         }
     }
 
     /// Brings each task up to date with its agents and with the topology.
-    fn listen(&mut self, awake: &[Uuid], field: &AgentSnapshot, leading_since: Time, now: Time) {
-        let (mut ports, context) = (Ports::in_use(self.records.tasks(awake), &mut self.context.rng), &mut self.context);
-        self.records.edit_tasks(awake, |task| {
-            task.compare_pairs(&field.heard_by_pair(task), now);
-            field.hear(task, |task, heard| task.absorb(heard, now));
-            if task.on_reservation().is_some() {
+    fn observe(&mut self, awake: &[Uuid], snapshot: &AgentSnapshot, watching_since: Time, now: Time) {
+        let ports = self.ports_in_use(awake);
+        let mut seen = Observation { snapshot, context: &mut self.context, ports, watching_since, now };
+        self.records.edit_tasks(awake, |it| {
+            it.on_reports(snapshot, now);
+            if !it.has_own_paths() {
                 return;
             }
-            task.book_unreleased(context, now);
-            if !task.is_final() && task.settings_revision != context.settings.revision {
-                task.follow_topology(context, now);
-            }
-            if !task.is_final() && now >= task.wakes_at(&context.settings) {
-                if let Err(failure) = task.pair(&field.agents, &mut context.rng, now) {
-                    task.miss_agents(failure, &field.agents, now);
+            it.task().book_unreleased(seen.context, now);
+            if !it.task().is_final() {
+                if it.task().allocations.settings_revision() != seen.context.settings.revision {
+                    it.task_mut().follow_topology(seen.context, now);
                 }
-                task.follow_agents(&field.agents, &mut ports, &mut context.rng, leading_since, now);
-                task.keep_standby(context, now);
-                // A path with no port simply stays out of use until one is free.
-                let _ = task.steer(&mut ports);
-                let lead = task.lead(&context.settings);
-                field.hear(task, |task, heard| task.watch_agents(&field.agents, heard, lead, leading_since, now));
-                if matches!(task.kind, Kind::Checkup { .. }) {
-                    task.conclude_checkup(&context.settings.topology, &field.agents, lead, now);
+                if now >= it.wakes_at(&seen.context.settings) {
+                    it.follow_agents(&mut seen);
                 }
             }
-            if task.is_final() {
-                context.calendar.remove(task.id);
+            if it.task().is_final() {
+                seen.context.calendar.remove(it.task().header().id);
             }
         });
     }
 
-    fn converge(&mut self, awake: &[Uuid], field: &AgentSnapshot, now: Time) -> Vec<(Name, Allocation)> {
+    /// Repairs the bookings that there are, and then admits or refuses the transfers whose volume has become known.
+    fn plan(&mut self, awake: &[Uuid], now: Time) {
+        // When capacity has shrunk, transfers move before reservations, and newer promises before older ones.
+        for reservations in [false, true] {
+            for id in awake.iter().rev() {
+                let record = self.records.edit(*id).filter(|it| it.as_reservation().is_some() == reservations);
+                for task in record.into_iter().flat_map(Record::bookable_mut).filter(|task| task.is_booked()) {
+                    task.maintain(&mut self.context, now);
+                }
+            }
+        }
+        // A refusal is final, so admissions do not depend on what the repairs have left.
+        self.context.calendar.repacks = REPACKS;
+        for id in awake {
+            if let Some(transfer) = self.records.edit_transfer(*id).filter(|it| it.awaits_admission()) {
+                transfer.decide(&mut self.context, now);
+            }
+        }
+    }
+
+    /// Shares out the capacity of this moment, and moves each task a step toward its part.
+    fn converge(&mut self, awake: &[Uuid], snapshot: &AgentSnapshot, now: Time) -> Vec<(Name, Allocation)> {
         let (records, context, epoch) = (&mut self.records, &mut self.context, self.epoch);
-        records.edit_tasks(awake, |task| task.adopt(&context.calendar));
-        let claims: Vec<_> = records.tasks(awake).map(|task| task.claim(context, now)).collect();
-        let targets = planner::share(&context.calendar, context.capacity(now), &claims);
+        records.edit_tasks(awake, |it| it.task_mut().adopt_booking(&context.calendar));
+        let claims: Vec<_> = records.kinds(awake).map(|it| it.claim(context, now)).collect();
+        let shares = planner::share(&context.calendar, context.capacity(now), &claims);
         let mut unheld = context.calendar.capacity(|resource| matches!(resource, Resource::Link(_)));
-        // On a drained link, the rate for scans is divided down to its least.
-        let mut sharing: BTreeMap<Name, u64> =
+        // On a drained link, the control rate is divided down to its least.
+        let mut control_users: BTreeMap<Name, u64> =
             context.settings.drained(now).map(|link| (link.clone(), u32::MAX.into())).collect();
-        for (task, claim) in records.tasks(awake).zip(&claims) {
-            for (allocation, way) in task.allocations.iter().zip(&claim.paths) {
-                unheld.take(way, Rate::ZERO, allocation.held());
-                for hop in allocation.route.hops.iter().filter(|_| task.uses_control_rate() && now >= task.start()) {
-                    *sharing.entry(hop.link.clone()).or_default() += 1;
+        for (it, claim) in records.kinds(awake).zip(&claims) {
+            for (allocation, demand) in it.task().allocations.iter().zip(&claim.paths) {
+                unheld.take(demand, Rate::ZERO, allocation.held());
+                for hop in allocation.route.hops.iter().filter(|_| it.uses_control_rate() && now >= it.start()) {
+                    *control_users.entry(hop.link.clone()).or_default() += 1;
                 }
             }
         }
 
-        let (mut calls, mut plans) = (Vec::new(), claims.into_iter().zip(targets));
-        records.edit_tasks(awake, |task| {
-            let Some((mut claim, mut targets)) = plans.next() else { return };
-            task.spread(&mut claim, &mut targets, task.lead(&context.settings), now);
-            task.converge((&claim, &targets), &mut unheld, &context.settings, epoch, now);
-            task.settle_state(now);
-            if task.is_final() {
-                field.hear(task, |task, heard| task.wind_up(heard, now));
-            } else {
-                task.regrant(&sharing, epoch, now);
+        let mut round = Round { settings: &context.settings, unheld, control_users, calls: Vec::new(), epoch, now };
+        let mut targets = claims.into_iter().zip(shares).map(|(claim, rates)| Targets { claim, rates });
+        records.edit_tasks(awake, |it| {
+            if let Some(targets) = targets.next() {
+                it.converge(targets, snapshot, &mut round);
             }
-            calls.extend(task.take_calls(now));
         });
-        calls
+        round.calls
     }
 }

@@ -1,386 +1,446 @@
-//! The work between two endpoints as it is stored, and the rules by which it changes. Nothing here does I/O or reads a clock.
+//! What a transfer, a checkup and a leg of a reservation have in common: work between two endpoints.
 //!
-//! These types are the stored format. A new field needs `#[serde(default)]`, and any other change a migration.
+//! A [`Task`] is a private part of each. It holds the shared components, which keep their own fields private, and has
+//! the transitions that touch several of them at once. A task is stored whole after each change, before any grant or
+//! call that follows from the change is sent.
 
-mod allocation;
-mod audit;
-mod checkup;
-mod chorus;
-mod claim;
-mod grants;
-mod inbox;
-mod leg;
+mod explain;
+mod grant;
+mod guarantee;
+mod kinds;
 mod meter;
-mod on_reservation;
-mod pairing;
-mod pairs;
-mod patience;
-mod promise;
-mod provision;
-mod refusal;
-mod reports;
-mod steering;
-mod turn;
-mod upkeep;
-mod view;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
-use chrono::{SecondsFormat, TimeDelta};
+use chrono::TimeDelta;
 use rand::Rng;
-use serde::{Deserialize, Serialize};
-use spanlease_api_types::{
-    checkup::Finding,
-    event::{Event, EventKind},
-    quote::Quote,
-    sharing::Permission,
-    state::State,
-    transfer::Place,
-};
+use spanlease_api_types::{event::EventKind, state::State, transfer::TransferPath};
 use spanlease_model::{
-    Name, Rate, RootedPath, Time, controller::Version, options::CopyOptions, problem::Failure, progress::Limit,
-    refusal::Refusal,
+    Name, Rate, Time,
+    controller::{self, Version},
+    problem::Failure,
 };
-use spanlease_planner::Booking;
-use spanlease_protocol::{
-    grant::Duty,
-    message::{DutyReport, Tally},
-};
+use spanlease_planner::{Booking, Calendar, Claim, Entry, PathDemand, Traffic};
+use spanlease_protocol::grant::Grant;
 use uuid::Uuid;
 
+pub use self::meter::{Meter, Span};
 pub(crate) use self::{
-    allocation::Allocation,
-    leg::NOT_IN_FORCE,
-    pairing::Pairing,
-    refusal::{TIME_TO_RESUBMIT, three_figures},
-    steering::Ports,
-    turn::Tree,
-};
-pub use self::{
-    leg::LegSpec,
-    meter::{Meter, Span},
-    on_reservation::OnReservation,
-    pairing::{AgentState, check_storage},
-    provision::Answer,
-    reports::LastReport,
-};
-use crate::context::Settings;
-
-/// Beyond the controllers' lead time, how long before its start a task finds its agents and ports.
-const PREPARE: TimeDelta = TimeDelta::seconds(2);
-
-/// Keeps the stored form of a task that has not begun small.
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
-pub fn timestamp(time: Time) -> String {
-    time.to_rfc3339_opts(SecondsFormat::Secs, true)
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Task {
-    pub id: Uuid,
-    pub tenant: TenantRef,
-    pub by_operator: bool,
-    pub created_at: Time,
-    pub source: End,
-    pub destination: End,
-    pub kind: Kind,
-    pub status: Status,
-    pub booking: Booking,
-    pub allocations: Vec<Allocation>,
-    pub pairing: Pairing,
-    /// A leg's part in its reservation's forwards, shares and routes.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub duties: Vec<Duty>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub meter: Meter,
-    /// The revision of the settings that the allocations follow.
-    pub settings_revision: i64,
-    /// The last sequence number used, for a grant or a controller.
-    pub sequence: u64,
-    /// Events that are yet to be stored with the task.
-    #[serde(skip)]
-    pub events: Vec<Event>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct TenantRef {
-    pub id: Uuid,
-    pub name: Name,
-    pub number: u32,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct End {
-    pub endpoint: Uuid,
-    pub name: Name,
-    pub site: Name,
-    /// The endpoint's tenant, if that is not the task's.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub host: Option<Name>,
-    /// What that tenant allows at the task's path.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub allowed: Permission,
-}
-
-impl End {
-    pub fn place(&self, path: Option<RootedPath>) -> Place {
-        Place { tenant: self.host.clone(), endpoint: self.name.clone(), path }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-pub enum Kind {
-    Transfer(TransferSpec),
-    /// One pair of a reservation.
-    Leg(LegSpec),
-    Checkup {
-        findings: Vec<Finding>,
+    explain::{
+        TIME_TO_RESUBMIT, blocked_ports, causes_of_risk, name_bottlenecks, path_notice, three_figures,
+        too_many_interruptions, without_names,
     },
-}
+    grant::{GrantTerms, SPARE_LASTS},
+    kinds::{Booked, Observation, Reconcile},
+};
+use self::{grant::Grants, guarantee::Guarantee};
+use crate::{
+    agents::{AgentSnapshot, AgentState, Member, Pairing, Ports, Reports, StorageNeed, merge_reports},
+    allocation::{Allocation, Allocations, Answer, Holdings, LeaseTerms, Round, Split, Targets},
+    context::PlanContext,
+    header::Header,
+    lifecycle::Lifecycle,
+    stored::{Stored, format},
+};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct TransferSpec {
-    pub from: RootedPath,
-    pub to: RootedPath,
-    pub start: Option<Time>,
-    pub schedule: Option<Uuid>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    #[serde(rename = "ride")]
-    pub on_reservation: Option<OnReservation>,
-    pub deadline: Option<Time>,
-    pub max_rate: Option<Rate>,
-    pub stated_bytes: Option<u64>,
-    pub dry_run: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub verify: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub options: CopyOptions,
-    /// The task or schedule under whose id its list of files is stored.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub file_list: Option<Uuid>,
-}
+/// A guarantee is asked for this long, plus the controllers' lead time, before it starts.
+pub(crate) const LOOK_AHEAD: TimeDelta = TimeDelta::milliseconds(300);
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Status {
-    pub state: State,
-    pub finished_at: Option<Time>,
+#[derive(Clone, Debug, PartialEq)]
+pub struct Task {
+    pub(crate) header: Header,
+    pub(crate) lifecycle: Lifecycle,
+    pub(crate) pairing: Pairing,
+    pub(crate) allocations: Allocations,
+    pub(crate) guarantee: Guarantee,
+    pub(crate) grants: Grants,
+    pub(crate) meter: Meter,
     /// It is paused on request.
-    pub held_back: bool,
-    /// Why the promise is no longer guaranteed.
-    pub risk: Option<String>,
-    /// The links of the paths that it was booked on and has lost, until its promise is whole again.
-    #[serde(skip_serializing_if = "is_default")]
-    pub lost_links: BTreeSet<Name>,
-    /// When a transfer that is at risk can finish.
-    pub estimate: Option<Time>,
-    pub late: bool,
-    /// Set at admission.
-    pub quote: Option<Quote>,
-    pub refusal: Option<Refusal>,
-    pub error: Option<Failure>,
-    /// Why an agent will not take the grant.
-    pub grant_refusal: Option<String>,
-    /// The endpoint whose agent is away.
-    pub waiting_for: Option<Name>,
-    /// Why an agent is waiting for its storage.
-    #[serde(skip_serializing_if = "is_default")]
-    pub blocked: Option<String>,
-    /// Which transfer has to end before it can begin, in words.
-    #[serde(skip_serializing_if = "is_default")]
-    pub behind: Option<String>,
-    /// The endpoint whose agent has stopped reporting, which explains why its peer hears nothing.
-    #[serde(skip_serializing_if = "is_default")]
-    pub silent: Option<Name>,
-    /// Why its agents have not met. They go on trying.
-    #[serde(skip_serializing_if = "is_default")]
-    pub unreachable: Option<String>,
-    /// When its next attempt begins after too many were interrupted, and that in words.
-    #[serde(skip_serializing_if = "is_default")]
-    pub retry: Option<(Time, String)>,
-    /// An agent has been away so long that its spare rate has lapsed.
-    pub unattended: bool,
-    /// What the first complete scan found.
-    pub first_scan: Option<Scan>,
-    /// Whether this attempt's totals are known.
-    pub scanned: bool,
-    /// This attempt's.
-    #[serde(skip_serializing_if = "is_default")]
-    pub tally: Tally,
-    /// The bytes and files that were left to copy when that was last known.
-    pub remaining: Option<(u64, u64)>,
-    /// The bytes and files that earlier attempts copied: as last reported, and after the scan, as it has found.
-    pub carried: (u64, u64),
-    /// What earlier attempts received in vain.
-    #[serde(skip_serializing_if = "is_default")]
-    pub resent_bytes: u64,
-    pub rate: Rate,
-    /// When the rate was last measured, and the bytes received by then.
-    pub rate_sample: Option<(Time, u64)>,
-    pub limited_by: Option<Limit>,
-    pub longest_stall_us: u64,
-    pub rebooked_at: Option<Time>,
-    /// Since when a gateway has been what holds the transfer back.
-    pub slow_since: Option<Time>,
-    /// The IP-level rate that such a gateway has been seen to manage, and which part of it is the cause.
-    pub ceiling: Option<(Rate, Limit)>,
-    /// Since when a leg has had less than its booking on paths that work.
-    pub short_since: Option<Time>,
-    /// Until when a leg counts as busy, and may burst.
-    pub busy_until: Option<Time>,
-    /// A path on which a leg's agents cannot reach each other counts as down.
-    pub met: bool,
-    /// An endpoint of a leg whose agent is away. Unlike `waiting_for`, this changes no rate.
-    #[serde(skip_serializing_if = "is_default")]
-    pub absent: Option<Name>,
-    /// What a leg's source and destination say of its duties.
-    #[serde(skip_serializing_if = "is_default")]
-    pub duties: [Vec<DutyReport>; 2],
-    /// Why a reservation is not carrying this transfer now.
-    #[serde(skip_serializing_if = "is_default")]
-    pub hold_up: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Scan {
-    pub found: u64,
-    pub needed_bytes: u64,
+    paused: bool,
+    finished_at: Option<Time>,
+    error: Option<Failure>,
 }
 
 impl Task {
-    pub fn new(
-        id: Uuid,
-        (tenant, by_operator): (TenantRef, bool),
-        [source, destination]: [End; 2],
-        kind: Kind,
-        rng: &mut impl Rng,
-        now: Time,
-    ) -> Self {
+    pub(crate) fn new(header: Header, symmetric: bool, rng: &mut impl Rng) -> Self {
         Self {
-            id,
-            tenant,
-            by_operator,
-            created_at: now,
-            source,
-            destination,
-            kind,
-            status: Status::default(),
-            booking: Booking::default(),
-            allocations: Vec::new(),
-            pairing: Pairing::new(rng, now),
-            duties: Vec::new(),
+            lifecycle: Lifecycle::new(State::Scanning),
+            pairing: Pairing::new(rng, header.created_at),
+            allocations: Allocations::new(Vec::new(), symmetric, 0, 0),
+            guarantee: Guarantee::default(),
+            grants: Grants::default(),
             meter: Meter::default(),
-            settings_revision: 0,
-            sequence: 0,
-            events: Vec::new(),
+            paused: false,
+            finished_at: None,
+            error: None,
+            header,
         }
     }
 
-    pub fn transfer(&self) -> Option<&TransferSpec> {
-        if let Kind::Transfer(spec) = &self.kind { Some(spec) } else { None }
+    pub fn header(&self) -> &Header {
+        &self.header
     }
 
-    /// It only compares checksums, and so is never admitted.
-    pub fn verifies(&self) -> bool {
-        self.transfer().is_some_and(|spec| spec.verify)
-    }
-
-    /// It can send nothing, for a reason that is not the network's.
-    pub fn is_stalled(&self) -> bool {
-        self.status.waiting_for.is_some() || self.obstacle().is_some()
-    }
-
-    /// Such a reason, other than an agent that is away.
-    fn obstacle(&self) -> Option<&String> {
-        let Status { behind, blocked, retry, .. } = &self.status;
-        behind.as_ref().or(blocked.as_ref()).or(retry.as_ref().map(|(_, cause)| cause))
-    }
-
-    pub fn leg(&self) -> Option<&LegSpec> {
-        if let Kind::Leg(spec) = &self.kind { Some(spec) } else { None }
-    }
-
-    pub fn label(&self) -> String {
-        format!("{} - {}", self.source.name, self.destination.name)
-    }
-
-    /// It carries nothing before this.
-    pub fn start(&self) -> Time {
-        self.leg().map(|leg| leg.start).or(self.transfer().and_then(|spec| spec.start)).unwrap_or(Time::UNIX_EPOCH)
-    }
-
-    pub fn lead(&self, settings: &Settings) -> TimeDelta {
-        settings.lead(self.allocations.iter().map(|allocation| &allocation.route))
-    }
-
-    /// Until then it has only a booking, and the reconciler need not look at it.
-    pub fn wakes_at(&self, settings: &Settings) -> Time {
-        let holds = self.allocations.iter().any(|allocation| !allocation.held().is_zero());
-        if holds || self.is_final() { Time::UNIX_EPOCH } else { self.start() - self.lead(settings) - PREPARE }
-    }
-
-    /// It has been promised bandwidth of its own.
-    pub fn was_booked(&self) -> bool {
-        (self.status.quote.is_some() && self.on_reservation().is_none()) || self.leg().is_some()
-    }
-
-    /// The same, and it has not ended.
-    pub fn is_booked(&self) -> bool {
-        !self.is_final() && self.was_booked()
-    }
-
-    pub fn deadline(&self) -> Option<Time> {
-        self.transfer()?.deadline
+    pub fn meter(&self) -> &Meter {
+        &self.meter
     }
 
     pub fn is_final(&self) -> bool {
-        self.status.state.is_final()
+        self.lifecycle.is_final()
+    }
+
+    /// It rises with each new grant and each new call to a controller.
+    pub fn sequence(&self) -> u64 {
+        self.allocations.sequence()
+    }
+
+    pub fn grant_id(&self, pair: u8) -> Uuid {
+        self.pairing.grant_id(pair)
+    }
+
+    /// The latest grant, with the paths of all pairs. It stays after the task ends, until the agents have stopped.
+    pub fn issued(&self) -> Option<&Grant> {
+        self.grants.issued()
+    }
+
+    /// Each pair's part of the latest grant.
+    pub fn grants(&self) -> Vec<Grant> {
+        self.grants.by_pair(&self.pairing, &self.allocations)
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.paused
+    }
+
+    pub(crate) fn finished_at(&self) -> Option<Time> {
+        self.finished_at
+    }
+
+    pub(crate) fn error(&self) -> Option<&Failure> {
+        self.error.as_ref()
+    }
+
+    pub(crate) fn booking(&self) -> &Booking {
+        self.guarantee.booking()
     }
 
     /// Whether the reconciler still has work here.
-    pub fn is_live(&self) -> bool {
-        !self.is_final()
-            || self.pairing.issued.is_some()
-            || self.allocations.iter().any(|allocation| !allocation.held().is_zero())
+    pub(crate) fn is_live(&self) -> bool {
+        !self.is_final() || self.issued().is_some() || self.allocations.hold_anything()
     }
 
-    pub fn next_version(&mut self, epoch: u64) -> Version {
-        self.sequence += 1;
-        Version { epoch, sequence: self.sequence }
+    pub(crate) fn split(&self) -> Split<'_> {
+        Split { allocations: &self.allocations, pairing: &self.pairing }
     }
 
-    /// Operators see events too, so a message never holds a file's name.
-    pub fn note(&mut self, kind: EventKind, message: impl Into<String>, now: Time) {
-        self.events.push(Event { id: 0, at: now, kind, state: self.status.state, message: message.into() });
+    pub(crate) fn reports<'a>(&self, snapshot: &'a AgentSnapshot) -> Reports<'a> {
+        merge_reports(snapshot, &self.pairing, |id| self.allocations.iter().find(|it| it.id == id).map(|it| it.pair))
     }
 
-    /// The one place where the state changes. A final state stays.
-    pub fn enter(&mut self, state: State, message: impl Into<String>, now: Time) {
-        if self.is_final() || state == self.status.state {
-            return;
-        }
-        self.status.state = state;
-        if state.is_final() {
-            self.status.finished_at = Some(now);
-            self.status.late |= self.status.quote.is_some() && self.deadline().is_some_and(|deadline| now > deadline);
-            (self.status.risk, self.status.rate, self.status.limited_by) = (None, Rate::ZERO, None);
-        }
-        self.note(EventKind::StateChanged, message, now);
+    pub(crate) fn path_views(&self) -> Vec<TransferPath> {
+        self.allocations.iter().map(|allocation| allocation.view(self.is_final())).collect()
     }
 
-    pub fn refuse(&mut self, refusal: Refusal, now: Time) {
-        self.enter(State::Refused, refusal.detail.clone(), now);
-        self.status.refusal = Some(refusal);
+    /// An endpoint that has no agent connected.
+    pub(crate) fn offline_end(&self, agents: &[AgentState]) -> Option<Name> {
+        let is_online = |endpoint| agents.iter().any(|agent| agent.endpoint == endpoint && agent.online);
+        self.header.ends().into_iter().find(|end| !is_online(end.endpoint)).map(|end| end.name.clone())
     }
 
-    pub fn fail(&mut self, failure: Failure, now: Time) {
-        if !self.is_final() {
-            self.enter(State::Failed, view::without_names(&failure).detail, now);
-            self.status.error = Some(failure);
+    pub(crate) fn mark_ports(&self, ports: &mut Ports) {
+        for allocation in self.allocations.iter().filter(|_| self.is_live()) {
+            if let Some((members, steering)) =
+                self.pairing.pairs().get(usize::from(allocation.pair)).zip(allocation.steering)
+            {
+                ports.take(members, &steering);
+            }
         }
     }
+
+    /// One for each allocation, in order.
+    pub(crate) fn demands(
+        &self,
+        calendar: &mut Calendar,
+        traffic: Traffic,
+        cap: impl Fn(&Allocation) -> Rate,
+    ) -> Vec<PathDemand> {
+        let (owner, split) = (Some(self.header.owner()), self.split());
+        let demand = |it: &Allocation| {
+            calendar.path_demand(it.id, &it.route.hops, owner, traffic).capped(split.pooled(it, &cap))
+        };
+        self.allocations.iter().map(demand).collect()
+    }
+
+    /// The same, each capped at what a promise may count on.
+    pub(crate) fn safe_demands(&self, traffic: Traffic, context: &mut PlanContext, now: Time) -> Vec<PathDemand> {
+        let lead = self.allocations.lead(&context.settings);
+        self.demands(&mut context.calendar, traffic, |allocation| allocation.promise_limit(lead, now))
+    }
+
+    /// Whether the booking lies on paths that can be counted on, and overbooks nothing.
+    pub(crate) fn booking_fits(&self, traffic: Traffic, context: &mut PlanContext, now: Time) -> bool {
+        self.booking().fits(&self.safe_demands(traffic, context, now), now)
+            && !context.calendar.overbooks(self.header.id, now)
+    }
+
+    /// A claim to its probes and, while it is `sending`, to its booking. It asks for no spare capacity.
+    pub(crate) fn base_claim(
+        &self,
+        traffic: Traffic,
+        ClaimState { active, sending, scanning }: ClaimState,
+        context: &mut PlanContext,
+        now: Time,
+    ) -> Claim {
+        let (lead, tenant) = (self.allocations.lead(&context.settings), self.header.tenant.id);
+        let booked =
+            |it: &Allocation, until| if sending { self.booking().peak_on(it.id, now, until) } else { Rate::ZERO };
+        let probes = |it: &Allocation| self.split().pooled(it, |it| it.probe_rate(scanning));
+        // Only a reservation has any use for a path on which no agents meet.
+        let usable = |it: &Allocation| active && (self.allocations.is_symmetric() || it.steering.is_some());
+        let cap = |it: &Allocation| if usable(it) { it.share_limit(lead, now) } else { Rate::ZERO };
+        Claim {
+            tenant,
+            weight: context.settings.tenants.get(&tenant).map_or(1, |terms| terms.weight),
+            deadline: None,
+            paths: self.demands(&mut context.calendar, traffic, cap),
+            due: self.allocations.iter().map(|it| booked(it, now)).collect(),
+            next: self.allocations.iter().map(|it| booked(it, now + lead + LOOK_AHEAD).max(probes(it))).collect(),
+            max_rate: Rate::MAX,
+            spare_limit: vec![Rate::ZERO; self.allocations.len()],
+        }
+    }
+
+    /// Books what should have been given back by now and has not, so that it is promised to nobody else.
+    pub(crate) fn book_unreleased(&self, context: &mut PlanContext, now: Time) {
+        let (lead, calendar) = (self.allocations.lead(&context.settings), &mut context.calendar);
+        let traffic = if self.allocations.is_symmetric() { Traffic::Reservation } else { Traffic::Transfer };
+        for allocation in self.allocations.iter() {
+            let Some((rate, until)) = allocation.unreleased(lead, now) else {
+                calendar.remove(allocation.id);
+                continue;
+            };
+            let demand = calendar.path_demand(allocation.id, &allocation.route.hops, None, traffic);
+            calendar.put(allocation.id, Entry::firm(vec![demand], Booking::flat([allocation.id], rate, now, until)));
+        }
+    }
+
+    pub(crate) fn unbook(&self, calendar: &mut Calendar) {
+        let keys = self.allocations.iter().map(|allocation| allocation.id).chain([self.header.id]);
+        keys.for_each(|key| drop(calendar.remove(key)));
+    }
+
+    /// Returns whether it has ended just now.
+    pub(crate) fn enter(&mut self, state: State, message: impl Into<String>, now: Time) -> bool {
+        let ended = self.lifecycle.enter(state, message, now) && state.is_final();
+        if ended {
+            self.finished_at = Some(now);
+            self.guarantee.clear_risk();
+        }
+        ended
+    }
+
+    /// Returns whether it has ended just now.
+    pub(crate) fn fail(&mut self, failure: Failure, now: Time) -> bool {
+        let ended = self.enter(State::Failed, without_names(&failure).detail, now);
+        if ended {
+            self.error = Some(failure);
+        }
+        ended
+    }
+
+    pub(crate) fn note_submission(&mut self, now: Time) {
+        let message = format!("from {} to {}", self.header.source.name, self.header.destination.name);
+        self.lifecycle.note(EventKind::Submitted, message, now);
+    }
+
+    pub(crate) fn set_paused(&mut self, paused: bool) {
+        self.paused = paused;
+    }
+
+    /// Takes over the booking from the calendar, where a re-pack for another task may have moved it.
+    pub(crate) fn adopt_booking(&mut self, calendar: &Calendar) {
+        if let Some(entry) = calendar.get(self.header.id).filter(|entry| entry.booking != *self.booking()) {
+            self.guarantee.set_booking(entry.booking.clone());
+        }
+    }
+
+    /// Retires the allocations whose routes have gone. A task that is not a leg gets one on each of the best routes.
+    pub(crate) fn follow_topology(&mut self, context: &mut PlanContext, now: Time) {
+        self.adopt_booking(&context.calendar);
+        self.book_unreleased(context, now);
+        let listed = context.routes(&self.header);
+        let lost = self.allocations.refresh_routes(&listed, self.guarantee.booking(), context);
+        self.guarantee.on_links_lost(lost);
+        if !self.allocations.is_symmetric() {
+            self.allocations.cover_routes(&listed, &self.pairing, &mut context.rng, now);
+        }
+    }
+
+    /// Chooses the first pair of agents, who cannot begin before `from`.
+    pub(crate) fn pair(
+        &mut self,
+        needs: [StorageNeed; 2],
+        agents: &[AgentState],
+        from: Time,
+        now: Time,
+    ) -> Result<(), Failure> {
+        self.pairing.set_pairs(vec![Member::choose_pair(self.header.ends(), agents, needs, now)?]);
+        self.pairing.begin_attempt_at(now.max(from));
+        Ok(())
+    }
+
+    /// A path that gets no port stays out of use until one is free.
+    pub(crate) fn steer(&mut self, dscp: u8, ports: &mut Ports) -> Result<(), Failure> {
+        self.allocations.steer(&self.header, &self.pairing, dscp, ports)
+    }
+
+    /// For a task with one pair: follows one side's agent. Says whether it is another, if it has restarted or gone.
+    pub(crate) fn follow_agent(&mut self, side: usize, dscp: u8, seen: &mut Observation) -> Option<bool> {
+        let succession = self.pairing.follow_agent(side, self.header.ends()[side], seen.agents(), seen.now)?;
+        if succession.moved {
+            self.allocations.steer_anew(&[0], &self.header, &self.pairing, dscp, &mut seen.ports);
+        }
+        Some(succession.replaced)
+    }
+
+    pub(crate) fn agent_restarted(&self, side: usize) -> String {
+        format!("the agent of {} was restarted or replaced", self.header.ends()[side].name)
+    }
+
+    pub(crate) fn next_attempt(&mut self, why: &str, now: Time) {
+        self.pairing.next_attempt(now);
+        self.allocations.on_new_attempt();
+        self.lifecycle.note(EventKind::Restarted, format!("attempt {}: {why}", self.pairing.attempt()), now);
+    }
+
+    /// Takes in whether an agent refuses the grant, or cannot have one of its ports.
+    pub(crate) fn on_refusals(&mut self, reports: &Reports, now: Time) {
+        let refusal = reports.last().into_iter().zip(self.header.ends()).find_map(|(last, end)| {
+            Some(format!("the agent of {} refuses its grant: {}", end.name, last.refusal.as_ref()?))
+        });
+        self.grants.set_refusal(refusal, &mut self.lifecycle, now);
+        self.pairing.avoid_ports(reports.busy_ports());
+    }
+
+    /// Notes when lowered rates are known to be in force. `stalled` is true of a task that can send nothing.
+    pub(crate) fn on_obedience(&mut self, reports: &Reports, stalled: bool) {
+        let Some(issued) = self.grants.issued() else { return };
+        let obeyed =
+            reports.last().map(|last| last.report.as_ref().is_some_and(|(it, _)| it.version >= issued.version));
+        // Either end can stop the traffic altogether, but only the source can lower it.
+        let in_force = match self.lifecycle.state() {
+            State::Succeeded | State::Partial => true,
+            state if state.is_final() => reports.last().iter().any(|last| last.stopped),
+            _ => obeyed[0] || (stalled && obeyed[1]),
+        };
+        if in_force {
+            self.allocations.on_obeyed();
+        }
+    }
+
+    pub(crate) fn on_controller_answer(&mut self, answer: &(Name, Uuid, Version, Answer), lead: TimeDelta, now: Time) {
+        if let Some((kind, message)) = self.allocations.on_answer(answer, &self.pairing, lead, now) {
+            self.lifecycle.note(kind, message, now);
+        }
+    }
+
+    /// Asks a controller again for what it has not `listed` as it should. `before` is what it held when it was asked.
+    pub(crate) fn audit(
+        &mut self,
+        controller: &Name,
+        listed: &BTreeMap<Uuid, controller::Allocation>,
+        before: &Holdings,
+        now: Time,
+    ) {
+        self.allocations.audit(controller, (listed, before), &mut self.lifecycle, now);
+    }
+
+    /// Moves the allocations a step toward the targets.
+    pub(crate) fn converge(&mut self, mut targets: Targets, terms: &LeaseTerms, round: &mut Round) {
+        self.split().spread(&mut targets.claim, &mut targets.rates, self.allocations.lead(round.settings), round.now);
+        self.allocations.converge(&targets, terms, self.grants.issued(), &mut self.lifecycle, round);
+    }
+
+    /// Issues a new grant if the terms have changed, or the last one is due for renewal.
+    pub(crate) fn renew_grant(&mut self, terms: GrantTerms, round: &Round) {
+        if let Some(draft) = grant::draft(self, terms, round) {
+            self.grants.renew(draft, &mut self.allocations, round.now);
+        }
+    }
+
+    /// Meters what its agents have been granted, and the bytes that they have `delivered`.
+    pub(crate) fn meter_grant(&mut self, delivered: u64, now: Time) {
+        let grant = self.grants.issued().filter(|_| !self.lifecycle.is_final());
+        self.meter.follow_transfer(grant, delivered, self.header.destination.host.is_some(), now);
+    }
+
+    /// For a task that has ended: forgets the grant once nothing depends on the agents' answer.
+    pub(crate) fn drop_grant(&mut self, snapshot: &AgentSnapshot, now: Time) {
+        if !self.allocations.await_obedience() {
+            let stopped = self.reports(snapshot).last().iter().all(|last| last.stopped);
+            self.grants.withdraw(stopped, self.finished_at, now);
+        }
+    }
+
+    /// `status` has the fields of its kind filled in.
+    pub(crate) fn store(&self, kind: format::Kind, mut status: format::Status) -> format::Task {
+        let Self { header, lifecycle, pairing, allocations, guarantee, grants, meter, paused, finished_at, error } =
+            self;
+        (status.state, status.held_back) = (lifecycle.state().store(), *paused);
+        (status.finished_at, status.error) = (*finished_at, error.store());
+        status.grant_refusal = grants.refusal().cloned();
+        guarantee.store_in(&mut status);
+        format::Task {
+            id: header.id,
+            tenant: header.tenant.store(),
+            by_operator: header.by_operator,
+            created_at: header.created_at,
+            source: header.source.store(),
+            destination: header.destination.store(),
+            kind,
+            status,
+            booking: guarantee.booking().store(),
+            allocations: allocations.iter().map(Stored::store).collect(),
+            pairing: pairing.store(grants.issued().map(Stored::store)),
+            duties: Vec::new(),
+            meter: meter.store(),
+            settings_revision: allocations.settings_revision(),
+            sequence: allocations.sequence(),
+        }
+    }
+
+    /// Also returns what is left for its kind to restore.
+    pub(crate) fn restore(form: format::Task) -> (Self, format::Kind, format::Status) {
+        let format::Task { id, by_operator, created_at, kind, mut status, mut pairing, .. } = form;
+        let (ends, symmetric) =
+            (Stored::restore([form.source, form.destination]), matches!(kind, format::Kind::Leg(_)));
+        let task = Self {
+            header: Header::new(id, Stored::restore(form.tenant), by_operator, ends, created_at),
+            lifecycle: Lifecycle::new(Stored::restore(std::mem::take(&mut status.state))),
+            allocations: Allocations::new(
+                Stored::restore(form.allocations),
+                symmetric,
+                form.settings_revision,
+                form.sequence,
+            ),
+            guarantee: Guarantee::restore(form.booking, &mut status),
+            grants: Grants::new(Stored::restore(pairing.issued.take()), status.grant_refusal.take()),
+            pairing: Pairing::restore(pairing),
+            meter: Stored::restore(form.meter),
+            paused: status.held_back,
+            finished_at: status.finished_at,
+            error: Stored::restore(status.error.take()),
+        };
+        (task, kind, status)
+    }
+}
+
+/// What a task can do with bandwidth at this moment.
+pub(crate) struct ClaimState {
+    /// It has not ended, and nothing but the network holds it up.
+    pub(crate) active: bool,
+    /// It has a use for its booking.
+    pub(crate) sending: bool,
+    /// Its agents need the control rate to compare listings or to probe.
+    pub(crate) scanning: bool,
 }

@@ -1,10 +1,12 @@
 //! The whole broker on a virtual clock, with model agents and controllers around it.
 
-mod patience;
+mod mixed_run;
 mod properties;
 mod reservations;
+mod retries;
 mod scenarios;
-mod turns;
+mod stored_format;
+mod tree_locks;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +15,7 @@ use rand::{SeedableRng, rngs::StdRng};
 use spanlease_api_types::{
     event::{Event, EventKind},
     network::{Condition, Impact},
-    reservation::NewReservation,
+    reservation::{NewReservation, Pair},
     transfer::Transfer,
 };
 use spanlease_model::{
@@ -29,20 +31,18 @@ use spanlease_planner::new_id;
 use spanlease_protocol::message::{PathReport, Report, Stage, Tally};
 use uuid::Uuid;
 
-use super::{AgentSnapshot, BrokerState};
+use super::BrokerState;
 use crate::{
-    Action,
-    context::{ControllerTiming, Settings},
+    Action, AgentSnapshot, AgentState, Answer, ControllerTiming, End, Header, LastReport, LegSpec, OnReservation,
+    Record, Settings, Task, TenantRef, TransferSpec,
     fixtures::{at, name},
-    record::{Record, Reservation},
-    task::{AgentState, Answer, End, Kind, LastReport, LegSpec, OnReservation, Task, TenantRef, TransferSpec},
 };
 
 const TICK: TimeDelta = TimeDelta::milliseconds(200);
 
 struct Scene {
     state: BrokerState,
-    field: AgentSnapshot,
+    snapshot: AgentSnapshot,
     now: Time,
     /// Every record as it was last stored, and its events.
     stored: BTreeMap<Uuid, (String, Vec<Event>)>,
@@ -98,14 +98,17 @@ fn agent(site: &str) -> AgentState {
 impl Scene {
     /// Each controller needs `lead` seconds for a change, and as many between changes.
     fn new(topology: Topology, lead: i64) -> Self {
-        let timing =
-            ControllerTiming { lead: TimeDelta::seconds(lead), interval: TimeDelta::seconds(lead), keeps: false };
+        let timing = ControllerTiming {
+            lead: TimeDelta::seconds(lead),
+            interval: TimeDelta::seconds(lead),
+            never_expires: false,
+        };
         let timings = topology.links.iter().filter_map(|link| Some((link.controller.clone()?, timing))).collect();
         let mut state = BrokerState::new([0; 32]);
         state.load(Some(Settings { revision: 1, topology, timings, ..Settings::default() }), Vec::new(), at(0));
         Self {
             state,
-            field: AgentSnapshot { agents: ["a", "b", "t"].map(agent).into(), reports: BTreeMap::new() },
+            snapshot: AgentSnapshot { agents: ["a", "b", "t"].map(agent).into(), reports: BTreeMap::new() },
             now: at(0),
             stored: BTreeMap::new(),
             bytes: BTreeMap::new(),
@@ -122,10 +125,10 @@ impl Scene {
         self.state.conclude(self.now);
         for (_, record) in self.state.changes() {
             let (json, events) = self.stored.entry(record.id()).or_default();
-            *json = serde_json::to_string(record).unwrap();
+            *json = record.to_json().unwrap();
             events.extend(record.events().iter().cloned());
         }
-        self.state.settle(self.now);
+        self.state.commit(self.now);
     }
 
     /// Another broker takes over, with nothing but what is stored.
@@ -135,17 +138,23 @@ impl Scene {
         self.state.load(Some(settings), self.stored.keys().map(|id| self.record(*id)).collect(), self.now);
     }
 
-    fn rng(&self) -> StdRng {
-        StdRng::seed_from_u64(self.stored.len() as u64)
-    }
-
     /// Ids rise even while the clock stands still, so that a run can be repeated.
     fn new_id(&self) -> Uuid {
-        new_id(self.now + TimeDelta::microseconds(self.stored.len() as i64), &mut self.rng())
+        let mut rng = StdRng::seed_from_u64(self.stored.len() as u64);
+        new_id(self.now + TimeDelta::microseconds(self.stored.len() as i64), &mut rng)
     }
 
     fn record(&self, id: Uuid) -> Record {
-        serde_json::from_str(&self.stored[&id].0).unwrap()
+        Record::from_json(&self.stored[&id].0).unwrap()
+    }
+
+    /// A record's first task.
+    fn task(&self, id: Uuid) -> Task {
+        self.record(id).tasks().next().unwrap().clone()
+    }
+
+    fn pair(&self, id: Uuid) -> Pair {
+        self.record(id).as_reservation().unwrap().legs()[0].view(self.now)
     }
 
     fn first(&self, id: Uuid, kind: EventKind) -> Option<&Event> {
@@ -153,7 +162,7 @@ impl Scene {
     }
 
     fn transfer(&self, id: Uuid) -> Transfer {
-        self.record(id).tasks()[0].as_transfer(false).unwrap()
+        self.record(id).as_transfer().unwrap().view(false)
     }
 
     fn later(&self, seconds: i64) -> Option<Time> {
@@ -177,26 +186,18 @@ impl Scene {
     fn submit(&mut self, owner: u32, places: [&str; 2], megabytes: u64, spec: TransferSpec) -> Uuid {
         let places = places.map(|place| place.split_once(':').unwrap());
         let [from, to] = places.map(|(_, path)| path.parse().unwrap());
-        let agents = (spec.start.is_none() && spec.schedule.is_none()).then_some(&self.field.agents[..]);
-        let kind = Kind::Transfer(TransferSpec { from, to, ..spec });
-        let task = Task::new(
-            self.new_id(),
-            (tenant(owner), false),
-            places.map(|(site, _)| end(site)),
-            kind,
-            &mut self.rng(),
-            self.now,
-        );
-        let id = task.id;
-        self.state.submit(task, agents, self.now).unwrap();
+        let agents = (spec.start.is_none() && spec.schedule.is_none()).then_some(&self.snapshot.agents[..]);
+        let (id, ends) = (self.new_id(), places.map(|(site, _)| end(site)));
+        let header = Header::new(id, tenant(owner), false, ends, self.now);
+        self.state.submit_transfer(header, TransferSpec { from, to, ..spec }, agents, self.now).unwrap();
         self.bytes.insert(id, (megabytes * 1_000_000, 0.0));
         self.commit();
         id
     }
 
     /// The terms of a copy that a reservation's first pair carries.
-    fn riding(&self, reservation: Uuid) -> TransferSpec {
-        let carrier = self.record(reservation).tasks()[0].pairing.grant_id;
+    fn on_reservation(&self, reservation: Uuid) -> TransferSpec {
+        let carrier = self.task(reservation).grant_id(0);
         TransferSpec { on_reservation: Some(OnReservation { reservation, carrier }), ..TransferSpec::default() }
     }
 
@@ -221,16 +222,8 @@ impl Scene {
         };
         change(&mut terms);
         let pairs = pairs.iter().map(|&(from, to)| [from, to].map(end)).collect();
-        let reservation = Reservation::new(
-            (self.new_id(), tenant(9)),
-            &NewReservation::default(),
-            terms,
-            pairs,
-            &mut self.rng(),
-            self.now,
-        );
-        let id = reservation.id;
-        self.state.add(Record::Reservation(Box::new(reservation)), self.now).unwrap();
+        let id = self.new_id();
+        self.state.submit_reservation((id, tenant(9)), &NewReservation::default(), terms, pairs, self.now).unwrap();
         self.commit();
         id
     }
@@ -261,18 +254,18 @@ impl Scene {
     /// What the controllers have in force for a record, in Mbit/s, over paths that work.
     fn in_force(&self, id: Uuid) -> u64 {
         let record = self.record(id);
-        let rate = |allocation: &crate::task::Allocation| {
+        let rate = |allocation: &crate::allocation::Allocation| {
             let held = allocation.route.controllers.iter().map(|name| self.held.get(&(name.clone(), allocation.id)));
             let works = !allocation.route.hops.iter().any(|hop| self.cut.contains(&hop.link));
             held.map(|it| it.filter(|it| works && self.now < it.until).map_or(0, |it| it.forward_bps.0)).min().unwrap()
         };
-        record.tasks().iter().flat_map(|task| &task.allocations).map(rate).sum::<u64>() / 1_000_000
+        record.tasks().flat_map(|task| task.allocations.iter()).map(rate).sum::<u64>() / 1_000_000
     }
 
     /// The agents send what their grants and the controllers allow, and report.
     fn run_agents(&mut self) {
         for task in self.state.records.iter().flat_map(Record::tasks) {
-            let Some(grant) = &task.pairing.issued else { continue };
+            let Some(grant) = task.issued() else { continue };
             let (mut paths, mut rate) = (Vec::new(), 0);
             for path in grant.paths_at(self.now) {
                 let works = !path.links.iter().any(|link| self.cut.contains(link));
@@ -289,7 +282,7 @@ impl Scene {
             }
             let mut report =
                 Report { grant: grant.id, attempt: grant.attempt, version: grant.version, paths, ..Report::default() };
-            if let Some((size, arrived)) = self.bytes.get_mut(&task.id).filter(|_| !task.is_final()) {
+            if let Some((size, arrived)) = self.bytes.get_mut(&task.header.id).filter(|_| !task.is_final()) {
                 *arrived += rate.min(self.disk.0) as f64 / 8.0 / 1.05 * TICK.as_seconds_f64();
                 let received_bytes = (*arrived as u64).min(*size);
                 report.stage = if received_bytes == *size { Stage::Finished } else { Stage::Scanned };
@@ -298,8 +291,8 @@ impl Scene {
             }
             let at_source = Report { stage: Stage::Scanned, ..report.clone() };
             for (party, report) in [(&grant.source, at_source), (&grant.destination, report)] {
-                let heard = LastReport { report: Some((report, self.now)), refusal: None, stopped: task.is_final() };
-                self.field.reports.insert((grant.id, party.agent), heard);
+                let last = LastReport { report: Some((report, self.now)), refusal: None, stopped: task.is_final() };
+                self.snapshot.reports.insert((grant.id, party.agent), last);
             }
         }
     }
@@ -317,7 +310,7 @@ impl Scene {
             self.held.insert((controller, call.id), call);
         }
         self.state.controllers_answered(answers, self.now);
-        let calls = self.state.step(&self.state.records.awake(self.now), &self.field, at(0), self.now);
+        let calls = self.state.step(&self.state.records.awake(self.now), &self.snapshot, at(0), self.now);
         let called = !calls.is_empty();
         for (controller, call) in calls.into_iter().filter(|(controller, _)| !self.silent.contains(controller)) {
             self.state

@@ -92,14 +92,18 @@ impl Scene {
             load
         };
         let tasks: Vec<&Task> =
-            self.state.records.iter().flat_map(Record::tasks).filter(|task| task.is_booked()).collect();
+            self.state.records().flat_map(Record::bookable).filter(|it| it.is_booked()).map(|it| it.task()).collect();
         let drains = self.state.context.settings.conditions.values().filter_map(|it| it.drain?.start);
-        let starts = tasks.iter().flat_map(|task| task.booking.segments()).map(|segment| segment.start);
+        let starts = tasks.iter().flat_map(|task| task.booking().segments()).map(|segment| segment.start);
         for time in starts.chain(drains).map(|time| time.max(self.now)).collect::<BTreeSet<_>>() {
             let booked = tasks.iter().flat_map(|task| {
                 task.allocations.iter().map(move |allocation| {
-                    let rate = task.booking.peak_on(allocation.id, time, time);
-                    (&allocation.route.hops[..], rate, if task.leg().is_some() { rate } else { reverse_of(rate) })
+                    let rate = task.booking().peak_on(allocation.id, time, time);
+                    (
+                        &allocation.route.hops[..],
+                        rate,
+                        if task.allocations.is_symmetric() { rate } else { reverse_of(rate) },
+                    )
                 })
             });
             sum(booked.collect()).iter().for_each(|(hop, load)| {
@@ -124,16 +128,20 @@ fn play(moves: &[(i64, Move)], lead: i64) -> (Scene, BTreeMap<Uuid, Time>) {
         for _ in 0..pause * 5 {
             scene.tick();
             for record in scene.state.records.iter().filter(|record| !record.state().is_final()) {
-                let task = &record.tasks()[0];
-                let short = task.leg().is_some_and(|leg| {
+                let short = record.as_reservation().map(|it| it.terms()).is_some_and(|leg| {
                     scene.now >= leg.start && scene.in_force(record.id()) + 1 < leg.rate.0 / 1_000_000
                 });
                 let since = if short {
-                    *short_since.entry(task.id).or_insert(scene.now)
+                    *short_since.entry(record.id()).or_insert(scene.now)
                 } else {
-                    short_since.remove(&task.id).map_or(scene.now, |_| scene.now)
+                    short_since.remove(&record.id()).map_or(scene.now, |_| scene.now)
                 };
-                if scene.now > since + GRACE || task.deadline().is_some_and(|deadline| scene.now > deadline) {
+                if scene.now > since + GRACE
+                    || record
+                        .as_transfer()
+                        .and_then(|it| it.spec().deadline)
+                        .is_some_and(|deadline| scene.now > deadline)
+                {
                     missed.entry(record.id()).or_insert(scene.now);
                 }
             }
@@ -152,7 +160,7 @@ proptest! {
         let (scene, missed) = play(&moves, lead);
         prop_assert!(missed.is_empty(), "{:#?}", missed.keys().map(|id| &scene.stored[id].1).collect::<Vec<_>>());
         for record in scene.stored.keys().map(|id| scene.record(*id)) {
-            let patient = record.tasks()[0].transfer().is_some_and(|spec| spec.deadline.is_none());
+            let patient = record.as_transfer().is_some_and(|it| it.spec().deadline.is_none());
             prop_assert!(patient || matches!(record.state(), State::Succeeded | State::Refused), "{:?}", record);
         }
     }

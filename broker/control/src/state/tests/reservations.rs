@@ -10,8 +10,7 @@ const AB: [(&str, &str); 1] = [("a", "b")];
 impl Scene {
     /// In Mbit/s: what the network carries, what is said to be in force and booked, and what is billed.
     fn figures(&self, id: Uuid) -> [u64; 4] {
-        let record = self.record(id);
-        let (pair, span) = (record.tasks()[0].as_pair(self.now).unwrap(), &record.tasks()[0].meter.spans[0]);
+        let (pair, span) = (self.pair(id), self.task(id).meter.spans()[0].clone());
         let billed = span.as_ref().map_or(Rate::ZERO, |span| span.rate);
         let [in_force, booked, billed] = [pair.in_force_bps, pair.booked_bps, billed].map(|rate| rate.0 / 1_000_000);
         [self.in_force(id), in_force, booked, billed]
@@ -76,7 +75,7 @@ fn a_release_waits_for_every_copy_through_a_change_of_broker_unless_it_is_forced
     for forced in [false, true] {
         let mut scene = Scene::new(controlled(&["ab a b 1000 1"]), 0);
         let id = scene.reserve(&AB, 500, (0, 600), |_| {});
-        let copies = ["b:/one", "b:/two"].map(|to| scene.submit(9, ["a:/x", to], 100, scene.riding(id)));
+        let copies = ["b:/one", "b:/two"].map(|to| scene.submit(9, ["a:/x", to], 100, scene.on_reservation(id)));
         scene.run(2);
         [0, 1].into_iter().for_each(|_| scene.act(id, Action::Release));
         scene.restart();

@@ -1,8 +1,10 @@
+//! Promises and rates, case by case.
+
 use spanlease_api_types::{network::Drain, state::State, tenant::Terms};
 
 use super::*;
 use crate::{
-    context::EndpointLimits,
+    EndpointLimits,
     fixtures::{TRIANGLE, controlled},
 };
 
@@ -49,8 +51,7 @@ fn a_path_over_two_controllers_is_provisioned_on_both_or_neither() {
 fn a_mesh_is_admitted_whole_or_leaves_nothing_behind() {
     let mut scene = Scene::new(controlled(&["ab a b 1000 2", "at a t 500 2"]), 0);
     let refused = scene.reserve(&[AB, ("a", "t"), ("b", "t")], 300, (0, 100), |_| {});
-    let Record::Reservation(refused) = scene.record(refused) else { panic!() };
-    let refusal = refused.refusal.unwrap();
+    let refusal = scene.record(refused).as_reservation().unwrap().view(false, scene.now).refusal.unwrap();
     assert_eq!(
         (refusal.bottlenecks, &refusal.alternatives[0].description[..]),
         (vec!["link at".to_owned()], "a rate of 247 Mbit/s")
@@ -89,7 +90,7 @@ fn a_booking_at_risk_takes_room_that_is_freed_long_before_its_start() {
     });
     scene.set_link("ab", Condition { reported_capacity_bps: Some(Rate::mbit(500)), ..Condition::default() });
     assert!(scene.record(ids[1]).risk().is_some());
-    scene.state.records.edit(ids[0]).unwrap().act(Action::Cancel, "its tenant", scene.now);
+    scene.state.act(ids[0], Action::Cancel, "its tenant", scene.now);
     scene.commit();
     scene.run(21);
     assert!(scene.first(ids[1], EventKind::OnTrack).is_some());
@@ -136,7 +137,7 @@ fn a_paused_transfer_keeps_its_promise_until_the_rest_no_longer_fits() {
     let mut scene = Scene::new(controlled(&LINE), 0);
     let id = scene.copy(1, AB, 2000, Some(60));
     scene.run(2);
-    scene.state.records.edit(id).unwrap().act(Action::Pause, "its tenant", scene.now);
+    scene.state.act(id, Action::Pause, "its tenant", scene.now);
     scene.run(30);
     assert_eq!((scene.in_force(id), scene.record(id).risk()), (0, None));
     scene.run(15);
@@ -149,12 +150,11 @@ fn a_lowered_limit_shows_in_the_estimate_at_once() {
     let mut scene = Scene::new(controlled(&LINE), 0);
     let id = scene.copy(1, AB, 10_000, None);
     scene.run(3);
-    let now = scene.now;
-    let Some(Record::Task(task)) = scene.state.records.edit(id) else { panic!() };
-    let seconds_left = |task: &Task| (task.as_transfer(false).unwrap().estimated_finish.unwrap() - now).num_seconds();
-    assert!((75..90).contains(&seconds_left(task)));
-    task.amend(None, Some(Some(Rate::mbit(100))), &mut scene.state.context, now).unwrap();
-    assert!((750..850).contains(&seconds_left(task)));
+    let seconds_left = |scene: &Scene| (scene.transfer(id).estimated_finish.unwrap() - scene.now).num_seconds();
+    assert!((75..90).contains(&seconds_left(&scene)));
+    scene.state.amend_transfer(id, None, Some(Some(Rate::mbit(100))), scene.now).unwrap();
+    scene.commit();
+    assert!((750..850).contains(&seconds_left(&scene)));
 }
 
 #[test]
@@ -162,7 +162,7 @@ fn a_reservation_bursts_only_while_it_is_busy_and_never_into_a_guarantee() {
     let mut scene = Scene::new(controlled(&LINE), 0);
     let id = scene.reserve(&[AB], 200, (0, 100), |terms| terms.burst = Some(Rate::mbit(900)));
     scene.reserve(&[AB], 300, (5, 100), |_| {});
-    let allocation = scene.record(id).tasks()[0].allocations[0].id;
+    let allocation = scene.task(id).allocations[0].id;
     let mut after = |usage, seconds| {
         scene.state.allocation_used(&name("c"), allocation, Rate::mbit(usage), scene.now);
         scene.run(seconds);
@@ -177,14 +177,12 @@ fn a_burst_overflows_onto_the_standby_path_only_when_its_own_is_full() {
         let mut scene = Scene::new(controlled(&TRIANGLE), 0);
         let id = scene.reserve(&[AB], 200, (0, 100), |terms| terms.burst = Some(Rate::mbit(burst)));
         scene.run(2);
-        let allocation = scene.record(id).tasks()[0].allocations[0].id;
+        let allocation = scene.task(id).allocations[0].id;
         scene.state.allocation_used(&name("c"), allocation, Rate::mbit(200), scene.now);
         let mut after = |seconds| {
             scene.run(seconds);
-            let record = scene.record(id);
-            let task = &record.tasks()[0];
-            let backups: Vec<bool> = task.pairing.issued.as_ref().unwrap().paths.iter().map(|it| it.backup).collect();
-            (scene.in_force(id), task.as_pair(scene.now).unwrap().in_force_bps, backups)
+            let backups: Vec<bool> = scene.task(id).issued().unwrap().paths.iter().map(|it| it.backup).collect();
+            (scene.in_force(id), scene.pair(id).in_force_bps, backups)
         };
         assert_eq!(after(2), (burst, Rate::mbit(burst), vec![false, backup]));
         assert_eq!(after(12), (200, Rate::mbit(200), vec![false, true]));
@@ -222,7 +220,7 @@ fn a_quota_and_an_endpoint_s_rate_bound_promises_and_spare_capacity_alike() {
         [(1, AB, "the tenant's quota of 100 Mbit/s", 100), (2, ("a", "t"), "endpoint t (50 Mbit/s)", 50)]
     {
         let [refused, admitted] = [20, 600].map(|within| scene.copy(owner, pair, 1000, Some(within)));
-        assert_eq!(scene.record(refused).tasks()[0].status.refusal.as_ref().unwrap().bottlenecks, [bottleneck]);
+        assert_eq!(scene.transfer(refused).refusal.unwrap().bottlenecks, [bottleneck]);
         scene.run(1);
         assert_eq!(scene.in_force(admitted), mbit);
     }
@@ -264,24 +262,24 @@ fn a_paused_transfer_with_no_deadline_books_nothing_and_is_not_written_again() {
     let mut scene = Scene::new(controlled(&LINE), 0);
     let id = scene.copy(1, AB, 50_000, None);
     scene.run(1);
-    scene.state.records.edit(id).unwrap().act(Action::Pause, "its tenant", scene.now);
+    scene.state.act(id, Action::Pause, "its tenant", scene.now);
     scene.run(3);
-    let (stored, idle) = (scene.record(id).tasks()[0].status.rebooked_at, scene.state.context.links(scene.now));
+    let (stored, idle) = (scene.task(id).guarantee, scene.state.context.links(scene.now));
     scene.run(3);
-    assert_eq!((scene.record(id).tasks()[0].status.rebooked_at, idle[0].peak_booked_bps), (stored, Rate::ZERO));
+    assert_eq!((scene.task(id).guarantee, idle[0].peak_booked_bps), (stored, Rate::ZERO));
 }
 
 #[test]
 fn a_paused_reservation_that_is_moved_is_metered_from_its_new_start() {
     let mut scene = Scene::new(controlled(&LINE), 0);
     let id = scene.reserve(&[AB], 400, (3600, 7200), |_| {});
-    scene.state.records.edit(id).unwrap().act(Action::Pause, "its tenant", scene.now);
+    scene.state.act(id, Action::Pause, "its tenant", scene.now);
     scene.commit();
-    let Some(Record::Reservation(reservation)) = scene.state.records.edit(id) else { panic!() };
-    let terms = LegSpec { start: at(5000), end: at(8600), ..reservation.terms.clone() };
-    reservation.amend(terms, &mut scene.state.context, scene.now).unwrap();
+    let terms =
+        LegSpec { start: at(5000), end: at(8600), ..scene.record(id).as_reservation().unwrap().terms().clone() };
+    scene.state.amend_reservation(id, terms, scene.now).unwrap();
     scene.commit();
-    let span = scene.record(id).tasks()[0].meter.spans[0].clone().unwrap();
+    let span = scene.task(id).meter.spans()[0].clone().unwrap();
     assert_eq!((span.since, span.until), (at(5000), at(8600)));
 }
 
@@ -289,13 +287,15 @@ fn a_paused_reservation_that_is_moved_is_metered_from_its_new_start() {
 fn a_host_s_agent_cannot_bill_its_guest_for_more_than_the_grants_had_room_for() {
     let mut scene = Scene::new(controlled(&LINE), 0);
     let id = scene.copy(1, AB, 200_000, None);
-    scene.state.records.edit(id).unwrap().tasks_mut()[0].destination.host = Some(name("cloud"));
+    scene.state.records.edit_tasks([&id], |it| it.task_mut().header.destination.host = Some(name("cloud")));
     scene.run(10);
-    let honest = scene.record(id).tasks()[0].clone();
-    assert!(honest.meter.delivered > 0 && honest.meter.delivered == honest.transferred_bytes());
-    scene.state.records.edit(id).unwrap().tasks_mut()[0].status.tally.received_bytes = u64::MAX;
-    scene.commit();
-    assert!(scene.record(id).tasks()[0].meter.delivered <= 1_250_000_000);
+    let honest = scene.task(id).meter.delivered();
+    assert!(honest > 0 && honest == scene.transfer(id).transferred_bytes);
+    let reports = scene.snapshot.reports.values_mut().flat_map(|last| &mut last.report);
+    reports.for_each(|(report, _)| report.tally.received_bytes = u64::MAX);
+    scene.reconcile();
+    assert_eq!(scene.transfer(id).transferred_bytes, u64::MAX);
+    assert!(scene.task(id).meter.delivered() <= 1_250_000_000);
 }
 
 #[test]
@@ -303,7 +303,7 @@ fn a_meter_runs_on_only_for_as_long_as_the_agents_could_without_a_broker() {
     let mut scene = Scene::new(controlled(&LINE), 0);
     let id = scene.copy(1, AB, 200_000, None);
     scene.run(5);
-    let spans = |scene: &Scene| scene.record(id).tasks()[0].meter.spans.clone().map(Option::unwrap);
+    let spans = |scene: &Scene| scene.task(id).meter.spans().clone().map(Option::unwrap);
     let first = spans(&scene);
     scene.run(100);
     let [floor, spare] = spans(&scene);
@@ -315,18 +315,18 @@ fn a_meter_runs_on_only_for_as_long_as_the_agents_could_without_a_broker() {
     let back = scene.now;
     scene.restart();
     scene.run(5);
-    let after = scene.record(id).tasks()[0].meter.spans.clone();
+    let after = scene.task(id).meter.spans().clone();
     assert!(after.iter().any(Option::is_some) && after.iter().flatten().all(|span| span.since >= back), "{after:?}");
 }
 
 /// The state after this long with no reports, and with the destination's agent there or not.
 fn with_no_reports(scene: &mut Scene, id: Uuid, online: bool, seconds: i64) -> State {
-    scene.field.agents[1].online = online;
+    scene.snapshot.agents[1].online = online;
     for _ in 0..seconds * 5 {
         scene.now += TICK;
         scene.reconcile();
     }
-    scene.record(id).tasks()[0].status.state
+    scene.task(id).lifecycle.state()
 }
 
 #[test]
@@ -337,15 +337,15 @@ fn an_admitted_transfer_waits_for_an_agent_that_is_lost_before_the_scan() {
     assert_eq!(with_no_reports(&mut scene, id, false, 100), State::Paused);
     assert!(!with_no_reports(&mut scene, id, true, 3).is_final(), "the agents get their time to meet afresh");
     scene.run(10);
-    assert_eq!(scene.record(id).tasks()[0].status.state, State::Succeeded);
+    assert_eq!(scene.task(id).lifecycle.state(), State::Succeeded);
 }
 
 #[test]
 fn a_transfer_that_is_not_yet_admitted_waits_a_minute_for_a_lost_agent() {
     let mut scene = Scene::new(controlled(&LINE), 0);
-    let (id, kind) = (scene.new_id(), Kind::Transfer(TransferSpec::default()));
-    let task = Task::new(id, (tenant(1), false), [AB.0, AB.1].map(end), kind, &mut scene.rng(), scene.now);
-    scene.state.submit(task, Some(&scene.field.agents), scene.now).unwrap();
+    let id = scene.new_id();
+    let header = Header::new(id, tenant(1), false, [AB.0, AB.1].map(end), scene.now);
+    scene.state.submit_transfer(header, TransferSpec::default(), Some(&scene.snapshot.agents), scene.now).unwrap();
     scene.commit();
     with_no_reports(&mut scene, id, true, 1);
     assert!(!with_no_reports(&mut scene, id, false, 55).is_final());
@@ -358,13 +358,13 @@ fn a_pause_for_a_lost_agent_lasts_until_it_is_back() {
     let id = scene.copy(1, AB, 100_000, None);
     scene.run(1);
     let mut when_paths_are = |state| {
-        let reports = scene.field.reports.values_mut().flat_map(|heard| &mut heard.report);
+        let reports = scene.snapshot.reports.values_mut().flat_map(|last| &mut last.report);
         reports.flat_map(|(report, _)| &mut report.paths).for_each(|path| path.health.state = state);
         with_no_reports(&mut scene, id, false, 3)
     };
     let states = [PathState::Connecting, PathState::Down, PathState::Connecting, PathState::Up];
     assert_eq!(states.map(|state| when_paths_are(state) == State::Paused), [false, true, true, true]);
-    scene.field.agents[1].online = true;
+    scene.snapshot.agents[1].online = true;
     scene.run(2);
-    assert_eq!(scene.record(id).tasks()[0].status.state, State::Running);
+    assert_eq!(scene.task(id).lifecycle.state(), State::Running);
 }

@@ -1,0 +1,102 @@
+//! One agent: as the broker knows it now, and as a task chose it.
+
+use chrono::TimeDelta;
+use spanlease_model::{
+    Name, Time,
+    gateway::Hello,
+    pin::Pin,
+    problem::{Code, Failure},
+};
+use spanlease_protocol::grant::Party;
+use uuid::Uuid;
+
+use crate::{header::End, stored::stored_struct};
+
+/// An agent that was connected this recently may still be given work, since it is probably reconnecting.
+pub(super) const RECENT: TimeDelta = TimeDelta::seconds(5);
+
+/// An agent that has connected at least once.
+#[derive(Clone, Debug)]
+pub struct AgentState {
+    pub id: Uuid,
+    pub endpoint: Uuid,
+    pub key: Pin,
+    pub hello: Hello,
+    pub online: bool,
+    pub last_seen: Time,
+    pub clock_offset_ms: i64,
+}
+
+impl AgentState {
+    pub(super) fn is_present(&self, now: Time) -> bool {
+        self.online || now < self.last_seen + RECENT
+    }
+}
+
+/// The agent at one end of a pair.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Member {
+    pub(crate) party: Party,
+    /// As it was when this attempt began.
+    pub(crate) hello: Hello,
+    /// Its endpoint has other agents, which cannot all have a link's one address.
+    pub(super) one_of_several: bool,
+}
+
+stored_struct!(Member as Member { party, hello, one_of_several });
+
+impl Member {
+    pub(super) fn of(agent: &AgentState) -> Self {
+        Self { party: Party { agent: agent.id, key: agent.key }, hello: agent.hello.clone(), one_of_several: false }
+    }
+
+    /// The endpoint's agent that is best placed for this end of the work.
+    pub(crate) fn choose(end: &End, agents: &[AgentState], need: StorageNeed, now: Time) -> Result<Self, Failure> {
+        let present = agents.iter().filter(|agent| agent.endpoint == end.endpoint && agent.is_present(now));
+        let lack = |agent: &AgentState| need.check(end, &agent.hello).err();
+        match present.min_by_key(|agent| (lack(agent).is_some(), !agent.online, agent.id)) {
+            None => Err(Failure::new(Code::EndpointOffline, format!("endpoint {} has no agent connected", end.name))),
+            Some(agent) => lack(agent).map_or(Ok(Self::of(agent)), Err),
+        }
+    }
+
+    pub(crate) fn choose_pair(
+        [source, destination]: [&End; 2],
+        agents: &[AgentState],
+        needs: [StorageNeed; 2],
+        now: Time,
+    ) -> Result<[Self; 2], Failure> {
+        Ok([Self::choose(source, agents, needs[0], now)?, Self::choose(destination, agents, needs[1], now)?])
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum StorageNeed {
+    Nothing,
+    Reading,
+    Writing,
+}
+
+impl StorageNeed {
+    pub(crate) fn check(self, end: &End, hello: &Hello) -> Result<(), Failure> {
+        let lack = match self {
+            Self::Reading | Self::Writing if !hello.has_root => "has no storage: its agent runs without --root",
+            Self::Writing if hello.read_only => "cannot be written to: its agent runs with --read-only",
+            _ => return Ok(()),
+        };
+        Err(Failure::new(Code::Forbidden, format!("endpoint {} {lack}", end.name)))
+    }
+}
+
+/// Refuses a copy that the agents now connected could not do. Those that are away are not held against it.
+pub fn check_storage(ends: &[End; 2], agents: &[AgentState], now: Time) -> Result<(), Failure> {
+    let mut lacks = ends
+        .iter()
+        .zip([StorageNeed::Reading, StorageNeed::Writing])
+        .filter_map(|(end, need)| Member::choose(end, agents, need, now).err());
+    lacks.find(|lack| lack.code != Code::EndpointOffline).map_or(Ok(()), Err)
+}
+
+pub(crate) fn not_connected(end: &Name) -> String {
+    format!("the agent of {end} is not connected")
+}

@@ -1,0 +1,127 @@
+//! The addresses and ports at which a pair's agents reach each other.
+//!
+//! The ports in use are collected from the tasks for each operation, so there is nothing here that a crash could lose.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use rand::{Rng, SeedableRng, rngs::StdRng};
+use spanlease_model::controller::Steering;
+use uuid::Uuid;
+
+use super::member::Member;
+
+const PORTS_TRIED: usize = 256;
+
+/// The listening ports in use, by agent and by address, since several agents may share a host.
+pub(crate) struct Ports {
+    rng: StdRng,
+    by_agent: BTreeSet<(Uuid, u16)>,
+    by_address: BTreeSet<(IpAddr, u16)>,
+}
+
+impl Ports {
+    pub(crate) fn new(rng: &mut impl Rng) -> Self {
+        Self { rng: StdRng::from_rng(rng), by_agent: BTreeSet::new(), by_address: BTreeSet::new() }
+    }
+
+    /// The search starts at a random port, so that one just freed is rarely taken again at once.
+    fn find(&mut self, member: &Member, address: IpAddr, busy: &[u16]) -> Option<u16> {
+        let range = member.hello.first_port..=member.hello.last_port;
+        let skip = self.rng.random_range(0..range.len().max(1));
+        let free = |port: &u16| !busy.contains(port) && !self.by_agent.contains(&(member.party.agent, *port));
+        let mut ports = range.clone().skip(skip).chain(range.take(skip)).filter(free);
+        // Anyone can claim an address, so a port that is in use there is only a last resort.
+        ports
+            .clone()
+            .take(PORTS_TRIED)
+            .find(|port| !self.by_address.contains(&(address, *port)))
+            .or_else(|| ports.next())
+    }
+
+    pub(crate) fn take(&mut self, members: &[Member; 2], steering: &Steering) {
+        for (member, socket) in members.iter().zip([steering.source(), steering.destination()]) {
+            self.by_agent.insert((member.party.agent, socket.port()));
+            self.by_address.insert((socket.ip(), socket.port()));
+        }
+    }
+
+    /// Takes a port at each end. An error is the side that has none free.
+    pub(crate) fn assign(
+        &mut self,
+        members: &[Member; 2],
+        [source_address, destination_address]: [IpAddr; 2],
+        busy: &[u16],
+        dscp: u8,
+    ) -> Result<Steering, usize> {
+        let source_port = self.find(&members[0], source_address, busy).ok_or(0usize)?;
+        // Two agents on one host must not be given the same port.
+        let same_host = (source_address == destination_address).then_some(source_port);
+        let taken: Vec<u16> = busy.iter().copied().chain(same_host).collect();
+        let mut find = |busy| self.find(&members[1], destination_address, busy);
+        let destination_port = find(&taken).or_else(|| find(busy)).ok_or(1usize)?;
+        let steering =
+            Steering { source_address, source_port, destination_address, destination_port, dscp, roce: false };
+        self.take(members, &steering);
+        Ok(steering)
+    }
+}
+
+fn common_bits(a: IpAddr, b: IpAddr) -> u32 {
+    match (a, b) {
+        (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+        (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+        _ => 0,
+    }
+}
+
+/// The addresses at which two agents most likely reach each other, where the topology gives none.
+fn best_addresses(source: &[IpAddr], destination: &[IpAddr]) -> Option<[IpAddr; 2]> {
+    let pairs = source
+        .iter()
+        .enumerate()
+        .flat_map(|(i, &a)| destination.iter().enumerate().map(move |(j, &b)| (a, b, i == 0, j == 0)));
+    // An agent on the broker's own host comes from loopback, which means nothing to a peer elsewhere.
+    let possible = pairs.filter(|(a, b, ..)| a.is_ipv4() == b.is_ipv4()).rev();
+    possible
+        .max_by_key(|&(a, b, first_a, first_b)| {
+            (a.is_loopback() == b.is_loopback(), u8::from(first_a) + u8::from(first_b), common_bits(a, b))
+        })
+        .map(|(a, b, ..)| [a, b])
+}
+
+/// A member's address on a link for which the topology gives this one: one of several agents uses its own beside that.
+fn address_near(member: &Member, given: IpAddr) -> IpAddr {
+    let near =
+        |own: &IpAddr| member.one_of_several && common_bits(*own, given) >= if given.is_ipv4() { 24 } else { 64 };
+    member.hello.addresses.iter().copied().filter(near).max_by_key(|own| common_bits(*own, given)).unwrap_or(given)
+}
+
+/// A pair's addresses on a route, for which the topology may have `given` some. `None` if they share no address family.
+pub(crate) fn data_addresses([source, destination]: &[Member; 2], given: Option<[IpAddr; 2]>) -> Option<[IpAddr; 2]> {
+    let given = given.map(|[from, to]| [address_near(source, from), address_near(destination, to)]);
+    given.or_else(|| best_addresses(&source.hello.addresses, &destination.hello.addresses))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn meet(source: &[&str], destination: &[&str]) -> Option<[String; 2]> {
+        let parse = |list: &[&str]| list.iter().map(|text| text.parse().unwrap()).collect::<Vec<IpAddr>>();
+        best_addresses(&parse(source), &parse(destination)).map(|pair| pair.map(|ip| ip.to_string()))
+    }
+
+    #[test]
+    fn agents_meet_where_they_reach_the_broker_unless_that_is_one_side_s_loopback() {
+        assert_eq!(
+            meet(&["192.0.2.1", "198.51.100.1"], &["203.0.113.2", "198.51.100.2"]).unwrap(),
+            ["192.0.2.1", "203.0.113.2"]
+        );
+        assert_eq!(meet(&["127.0.0.1", "192.0.2.1"], &["127.0.0.1", "192.0.2.1"]).unwrap(), ["127.0.0.1"; 2]);
+        assert_eq!(
+            meet(&["127.0.0.1", "192.0.2.1", "198.51.100.1"], &["198.51.100.2"]).unwrap(),
+            ["198.51.100.1", "198.51.100.2"]
+        );
+        assert_eq!(meet(&["2001:db8::1"], &["192.0.2.1"]), None);
+    }
+}

@@ -1,0 +1,414 @@
+//! A reservation: a fixed rate for a window, between each of some pairs of endpoints. Each pair is a leg, and the legs
+//! are admitted and changed all or none.
+//!
+//! It is stored as one record with its legs and services, so a crash never leaves a part of a change.
+
+mod alternatives;
+mod leg;
+mod services;
+
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+use rand::Rng;
+use spanlease_api_types::{
+    event::EventKind,
+    reservation::{self as api, Purpose},
+    state::State,
+    tariff::Price,
+};
+use spanlease_model::{Name, Rate, Secret, Time, gateway::Hello, problem::Failure, refusal::Refusal};
+use spanlease_planner::{PairRequest, new_id};
+use spanlease_protocol::grant::{DutyTerms, Side};
+use uuid::Uuid;
+
+pub(crate) use self::leg::{Leg, NOT_IN_FORCE};
+use self::services::Services;
+pub use self::{leg::LegSpec, services::ServiceTerms};
+use crate::{
+    agents::AgentState,
+    context::PlanContext,
+    header::{End, Header, TenantRef},
+    lifecycle::{Action, Lifecycle, timestamp},
+    stored::{Stored, format, stored_struct},
+    task::{Booked, Reconcile, path_notice},
+    transfer::ReservationOffer,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reservation {
+    id: Uuid,
+    tenant: TenantRef,
+    created_at: Time,
+    endpoints: Vec<Name>,
+    /// What each pair gets, apart from its prefixes.
+    terms: LegSpec,
+    prefixes: BTreeMap<Name, Vec<IpNet>>,
+    purpose: Option<Purpose>,
+    dry_run: bool,
+    lifecycle: Lifecycle,
+    finished_at: Option<Time>,
+    price: Option<Price>,
+    refusal: Option<Refusal>,
+    legs: Vec<Leg>,
+    services: Services,
+    release: Option<PendingRelease>,
+}
+
+/// A release that waits for the reservation's copies.
+#[derive(Clone, Debug, PartialEq)]
+struct PendingRelease {
+    asked_by: String,
+    /// The oldest of them.
+    waits_for: Uuid,
+}
+
+stored_struct!(PendingRelease as PendingRelease { asked_by, waits_for });
+
+impl PendingRelease {
+    fn notice(&self) -> String {
+        format!("it is released once its copies have ended, and waits for transfer {}", self.waits_for)
+    }
+}
+
+/// What can be read of it.
+impl Reservation {
+    pub fn tenant(&self) -> &TenantRef {
+        &self.tenant
+    }
+
+    pub fn endpoints(&self) -> &[Name] {
+        &self.endpoints
+    }
+
+    pub fn terms(&self) -> &LegSpec {
+        &self.terms
+    }
+
+    pub fn state(&self) -> State {
+        self.lifecycle.state()
+    }
+
+    /// Who has asked for a release that waits for its copies.
+    pub fn releasing_for(&self) -> Option<&str> {
+        self.release.as_ref().map(|release| release.asked_by.as_str())
+    }
+
+    /// Whether it is the token of one of its shares.
+    pub fn is_opened_by(&self, token: &Secret) -> bool {
+        self.services.have_token(token)
+    }
+
+    /// The grant of the leg between two endpoints, either way round, or why there is none.
+    pub fn grant_between(&self, a: &Name, b: &Name) -> Result<Uuid, String> {
+        let joins = |leg: &&Leg| [[a, b], [b, a]].contains(&leg.header().ends().map(|end| &end.name));
+        self.legs.iter().find(joins).map(|leg| leg.task().grant_id(0)).ok_or_else(|| match a == b {
+            true => format!("the same endpoint, {a}, is given twice"),
+            false => format!("the reservation has no pair that joins {a} and {b}"),
+        })
+    }
+
+    /// Has `check` judge each agent's duty in a new service. Until the reservation begins, an agent may be away.
+    pub fn check_agents(
+        &self,
+        terms: &ServiceTerms,
+        agents: &[AgentState],
+        check: impl Fn(&DutyTerms, Side, &Hello) -> Result<(), Failure>,
+        now: Time,
+    ) -> Result<(), Failure> {
+        for (leg, duty) in self.legs.iter().filter_map(|leg| Some((leg, terms.duty(leg)?))) {
+            for (index, side) in [Side::Source, Side::Destination].into_iter().enumerate() {
+                let end = &leg.header().ends()[index].name;
+                match leg.agent_at(index, agents, now) {
+                    Ok(hello) => check(&duty, side, &hello)
+                        .map_err(|lack| Failure::new(lack.code, format!("at {end}, {}", lack.detail)))?,
+                    Err(away) if now >= self.terms.start => return Err(away),
+                    Err(_) => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn id(&self) -> Uuid {
+        self.id
+    }
+
+    pub(crate) fn is_dry_run(&self) -> bool {
+        self.dry_run
+    }
+
+    pub(crate) fn lifecycle(&self) -> &Lifecycle {
+        &self.lifecycle
+    }
+
+    pub(crate) fn legs(&self) -> &[Leg] {
+        &self.legs
+    }
+
+    pub(crate) fn has_prefixes(&self) -> bool {
+        !self.prefixes.is_empty()
+    }
+
+    /// Whether some packet would belong to both.
+    pub(crate) fn collides_with(&self, other: &Self) -> bool {
+        self.legs.iter().any(|own| other.legs.iter().any(|leg| own.spec().collides_with(leg.spec())))
+    }
+
+    /// What the leg with this grant offers a transfer from `source`. `None` once it has ended.
+    pub(crate) fn offer(&self, grant: Uuid, source: &End, now: Time) -> Option<ReservationOffer> {
+        let leg = self.legs.iter().find(|leg| leg.is_booked() && leg.task().grant_id(0) == grant)?;
+        Some(leg.offer(source, now))
+    }
+
+    pub(crate) fn risk(&self) -> Option<String> {
+        self.legs.iter().find_map(|leg| Some(format!("{}: {}", leg.header().label(), leg.task().guarantee.risk()?)))
+    }
+
+    fn requests(&self, context: &mut PlanContext, now: Time) -> Vec<PairRequest> {
+        self.legs.iter().map(|leg| leg.request(context, now)).collect()
+    }
+
+    fn summary(&self) -> String {
+        let LegSpec { rate, burst, start, end, .. } = self.terms;
+        let burst = burst.map_or("no burst".into(), |burst| format!("bursts to {burst}"));
+        format!("{rate} each way, with {burst}, from {} to {}", timestamp(start), timestamp(end))
+    }
+
+    pub(crate) fn view(&self, for_operator: bool, now: Time) -> api::Reservation {
+        let LegSpec { rate, burst, start, end, max_rtt_us, protect, dscp, .. } = self.terms;
+        let notice = || {
+            self.legs
+                .iter()
+                .find_map(|leg| Some(format!("{}: {}", leg.header().label(), path_notice(leg.task(), None)?)))
+        };
+        api::Reservation {
+            id: self.id,
+            tenant: self.tenant.name.clone(),
+            state: self.state(),
+            at_risk: self.risk().is_some(),
+            releasing: self.release.is_some(),
+            dry_run: self.dry_run,
+            purpose: self.purpose,
+            endpoints: self.endpoints.clone(),
+            rate_bps: rate,
+            burst_bps: burst,
+            created_at: self.created_at,
+            start,
+            end,
+            finished_at: self.finished_at,
+            max_rtt_us,
+            protect,
+            prefixes: self.prefixes.clone(),
+            dscp,
+            price: self.price.clone(),
+            notice: self.risk().or(self.release.as_ref().map(PendingRelease::notice)).or_else(notice),
+            refusal: self.refusal.clone(),
+            pairs: self.legs.iter().map(|leg| leg.view(now)).collect(),
+            services: self.services.views(self.id, for_operator),
+        }
+    }
+}
+
+/// Every change to it.
+impl Reservation {
+    pub(crate) fn new(
+        (id, tenant): (Uuid, TenantRef),
+        request: &api::NewReservation,
+        terms: LegSpec,
+        pairs: Vec<[End; 2]>,
+        rng: &mut impl Rng,
+        now: Time,
+    ) -> Self {
+        let leg = |ends: [End; 2]| {
+            let [source, destination] = ends.each_ref().map(|end| request.prefixes.get(&end.name).cloned());
+            let spec = LegSpec { prefixes: source.zip(destination).map(Into::into), ..terms.clone() };
+            Leg::new(Header::new(new_id(now, rng), tenant.clone(), false, ends, now), spec, rng)
+        };
+        Self {
+            id,
+            legs: pairs.into_iter().map(leg).collect(),
+            tenant,
+            created_at: now,
+            endpoints: request.endpoints.iter().map(|endpoint| endpoint.name.clone()).collect(),
+            terms,
+            prefixes: request.prefixes.clone(),
+            purpose: request.purpose,
+            dry_run: request.dry_run,
+            lifecycle: Lifecycle::new(State::Scheduled),
+            finished_at: None,
+            price: None,
+            refusal: None,
+            services: Services::default(),
+            release: None,
+        }
+    }
+
+    /// For its events, and for the step, which drives each leg by itself.
+    pub(crate) fn parts_mut(&mut self) -> (&mut Lifecycle, &mut [Leg]) {
+        (&mut self.lifecycle, &mut self.legs)
+    }
+
+    fn end(&mut self, state: State, message: impl Into<String>, now: Time) {
+        if !self.lifecycle.is_final() {
+            self.services.close_all(self.terms.end, &mut self.legs, &mut self.lifecycle, now);
+            (self.finished_at, self.release) = (Some(now), None);
+            self.legs.iter_mut().for_each(|leg| leg.stop(now));
+            self.lifecycle.enter(state, message, now);
+        }
+    }
+
+    /// The legs must have no entries in the calendar.
+    fn book(&mut self, is_change: bool, context: &mut PlanContext, now: Time) -> Result<(), Refusal> {
+        let requests = self.requests(context, now);
+        let placements = context.reserve(&requests, now);
+        let placements = placements.map_err(|index| alternatives::explain(self, index, is_change, context, now))?;
+        self.legs.iter_mut().zip(placements).for_each(|(leg, placement)| leg.on_admitted(placement, context, now));
+        let LegSpec { rate, start, end, protect, .. } = self.terms;
+        let (seconds, paths) = ((end - start).num_seconds() as u64, self.legs.len() << u8::from(protect));
+        self.price = context.settings.tariff(self.tenant.id).map(|tariff| tariff.of_reservation(rate, seconds, paths));
+        Ok(())
+    }
+
+    /// Admits or refuses a new one.
+    pub(crate) fn decide(&mut self, context: &mut PlanContext, now: Time) {
+        let names: Vec<&str> = self.endpoints.iter().map(Name::as_str).collect();
+        self.lifecycle.note(EventKind::Submitted, format!("between {}", names.join(", ")), now);
+        match self.book(false, context, now) {
+            Ok(()) if self.dry_run => self.end(State::Succeeded, "it would be admitted; nothing was booked", now),
+            Ok(()) => self.lifecycle.note(EventKind::Admitted, self.summary(), now),
+            Err(refusal) => {
+                self.end(State::Refused, refusal.detail.clone(), now);
+                self.refusal = Some(refusal);
+            }
+        }
+    }
+
+    /// Gives it another rate or window. After an error, it and the calendar must both be rolled back.
+    pub(crate) fn amend(&mut self, terms: LegSpec, context: &mut PlanContext, now: Time) -> Result<(), Refusal> {
+        let was_at_risk = self.risk().is_some();
+        self.legs.iter_mut().for_each(|leg| leg.amend(&terms, context, now));
+        self.terms = terms;
+        self.book(true, context, now)?;
+        self.lifecycle.note(EventKind::Changed, self.summary(), now);
+        if was_at_risk {
+            self.lifecycle.note(EventKind::OnTrack, "the promise is guaranteed again", now);
+        }
+        Ok(())
+    }
+
+    /// Asking twice changes nothing. While it is paused its booking stays, and its rate is spare capacity for others.
+    pub(crate) fn act(&mut self, action: Action, who: &str, now: Time) {
+        match action {
+            Action::Cancel => self.end(State::Cancelled, format!("cancelled by {who}"), now),
+            Action::Release | Action::ForceRelease => {
+                self.end(State::Succeeded, format!("released early by {who}"), now)
+            }
+            Action::Pause | Action::Resume => {
+                self.legs.iter_mut().for_each(|leg| leg.set_paused(action == Action::Pause));
+                if action == Action::Pause {
+                    self.lifecycle.enter(State::Paused, "paused on request; its booking stays", now);
+                } else if self.state() == State::Paused {
+                    self.lifecycle.enter(State::Scheduled, "resumed", now);
+                }
+            }
+        }
+    }
+
+    pub(crate) fn release_after(&mut self, waits_for: Uuid, who: &str, now: Time) {
+        let release = PendingRelease { asked_by: who.into(), waits_for };
+        if self.release.is_none() {
+            self.lifecycle.note(EventKind::Changed, release.notice(), now);
+        }
+        self.release = Some(release);
+    }
+
+    pub(crate) fn add_service(
+        &mut self,
+        id: Uuid,
+        terms: ServiceTerms,
+        by_operator: bool,
+        now: Time,
+    ) -> Result<(), Failure> {
+        self.services.add((id, terms, by_operator), &mut self.legs, &mut self.lifecycle, now)
+    }
+
+    pub(crate) fn close_service(&mut self, id: Uuid, now: Time) {
+        self.services.close(id, &mut self.legs, &mut self.lifecycle, now);
+    }
+
+    /// A controller has measured one of its allocations.
+    pub(crate) fn on_usage(&mut self, controller: &Name, allocation: Uuid, rate: Rate, now: Time) {
+        for leg in &mut self.legs {
+            if leg.task().allocations.iter().any(|it| it.id == allocation && it.route.controllers.contains(controller))
+            {
+                leg.on_usage(rate, now);
+            }
+        }
+    }
+
+    pub(crate) fn watch_window(&mut self, now: Time) {
+        if now >= self.terms.end {
+            self.end(State::Succeeded, "its window has ended", now);
+        }
+    }
+
+    /// Takes over the legs' events, and derives its state, its services' and its meters from theirs. Call this after
+    /// each change, before it is stored.
+    pub(crate) fn follow_legs(&mut self, now: Time) {
+        for leg in &mut self.legs {
+            for event in leg.take_events() {
+                self.lifecycle.note(event.kind, format!("{}: {}", leg.header().label(), event.message), event.at);
+            }
+        }
+        if self.state() == State::Scheduled && self.legs.iter().all(|leg| leg.is_in_force(now)) {
+            self.lifecycle.enter(State::Running, "bandwidth is in force", now);
+        }
+        self.services.follow((self.terms.start, self.terms.end), &mut self.legs, &mut self.lifecycle, now);
+        let holds = !self.lifecycle.is_final() && (self.state() != State::Scheduled || now >= self.terms.start);
+        self.legs.iter_mut().for_each(|leg| leg.update_meter(holds, now));
+    }
+
+    pub(crate) fn store(&self) -> format::Reservation {
+        let (services, warned_of) = self.services.store();
+        format::Reservation {
+            id: self.id,
+            tenant: self.tenant.store(),
+            created_at: self.created_at,
+            endpoints: self.endpoints.store(),
+            terms: self.terms.store(),
+            prefixes: self.prefixes.store(),
+            purpose: self.purpose.store(),
+            dry_run: self.dry_run,
+            state: self.state().store(),
+            finished_at: self.finished_at,
+            price: self.price.store(),
+            refusal: self.refusal.store(),
+            legs: self.legs.iter().map(Leg::store).collect(),
+            services,
+            warned_of,
+            release: self.release.store(),
+        }
+    }
+
+    /// `None` if one of its legs is another kind of task.
+    pub(crate) fn restore(form: format::Reservation) -> Option<Self> {
+        Some(Self {
+            id: form.id,
+            tenant: Stored::restore(form.tenant),
+            created_at: form.created_at,
+            endpoints: form.endpoints,
+            terms: Stored::restore(form.terms),
+            prefixes: form.prefixes,
+            purpose: Stored::restore(form.purpose),
+            dry_run: form.dry_run,
+            lifecycle: Lifecycle::new(Stored::restore(form.state)),
+            finished_at: form.finished_at,
+            price: Stored::restore(form.price),
+            refusal: Stored::restore(form.refusal),
+            legs: form.legs.into_iter().map(Leg::restore).collect::<Option<_>>()?,
+            services: Services::restore(form.services, form.warned_of),
+            release: Stored::restore(form.release),
+        })
+    }
+}

@@ -1,0 +1,109 @@
+//! All that operators have set: the topology, links' conditions, controllers, limits and tariffs.
+//!
+//! This is a copy of what the database holds at one revision.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::TimeDelta;
+use spanlease_api_types::{
+    network::{Condition, Drain},
+    tariff::Tariff,
+    tenant::Terms,
+};
+use spanlease_model::{
+    Name, Rate, Time,
+    topology::{Link, Topology},
+};
+use spanlease_planner::Route;
+use uuid::Uuid;
+
+/// What an endpoint is taken to manage when nobody has declared it.
+pub(crate) const ASSUMED_RATE: Rate = Rate::mbit(10_000);
+pub(crate) const ASSUMED_FILES_PER_S: u32 = 2000;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct EndpointLimits {
+    pub rate: Option<Rate>,
+    pub files_per_s: Option<u32>,
+}
+
+/// How quickly a controller makes changes, and whether they expire.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ControllerTiming {
+    /// How long it needs for one change.
+    pub lead: TimeDelta,
+    /// The least time between two changes to one allocation.
+    pub interval: TimeDelta,
+    /// It holds an allocation until it is told to release it, whatever its time.
+    pub never_expires: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub revision: i64,
+    pub topology: Topology,
+    pub conditions: BTreeMap<Name, Condition>,
+    pub timings: BTreeMap<Name, ControllerTiming>,
+    pub endpoints: BTreeMap<Uuid, EndpointLimits>,
+    pub tenants: BTreeMap<Uuid, Terms>,
+    pub tariffs: BTreeMap<Name, Tariff>,
+}
+
+impl Settings {
+    pub(crate) fn timing(&self, controller: &Name) -> ControllerTiming {
+        self.timings.get(controller).copied().unwrap_or_default()
+    }
+
+    /// How long it may take to put a rate in force on any of these routes. Another task's may have to go down first,
+    /// and that may have to wait for the change before it.
+    pub(crate) fn lead<'a>(&self, routes: impl IntoIterator<Item = &'a Route>) -> TimeDelta {
+        let timings = routes.into_iter().flat_map(|route| &route.controllers).map(|name| self.timing(name));
+        timings.map(|timing| timing.lead * 2 + timing.lead.max(timing.interval)).max().unwrap_or_default()
+    }
+
+    pub(crate) fn limits(&self, endpoint: Uuid) -> EndpointLimits {
+        self.endpoints.get(&endpoint).copied().unwrap_or_default()
+    }
+
+    pub fn terms(&self, tenant: Uuid) -> Terms {
+        self.tenants.get(&tenant).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn tariff(&self, tenant: Uuid) -> Option<&Tariff> {
+        let name = self.terms(tenant).tariff.or("default".parse().ok())?;
+        self.tariffs.get(&name)
+    }
+
+    /// It has failed, or is drained until further notice.
+    pub(crate) fn is_closed(&self, link: &Link) -> bool {
+        self.conditions.get(&link.name).is_some_and(|it| it.down || it.drain == Some(Drain::default()))
+    }
+
+    pub(crate) fn capacity(&self, link: &Link) -> Rate {
+        let reported = self.conditions.get(&link.name).and_then(|it| it.reported_capacity_bps);
+        if self.is_closed(link) { Rate::ZERO } else { link.capacity_bps.min(reported.unwrap_or(Rate::MAX)) }
+    }
+
+    pub(crate) fn drained(&self, now: Time) -> impl Iterator<Item = &Name> {
+        let holds = move |drain: Drain| drain.start <= Some(now) && drain.end.is_none_or(|end| now < end);
+        self.conditions.iter().filter(move |(_, condition)| condition.drain.is_some_and(holds)).map(|(link, _)| link)
+    }
+
+    /// Why a link carries less than the topology says, at some time from `now` on.
+    pub(crate) fn trouble(&self, link: &Name, now: Time) -> Option<String> {
+        match self.conditions.get(link)? {
+            Condition { down: true, .. } => Some("down".into()),
+            Condition { drain: Some(drain), .. } if drain.end.is_none_or(|end| now < end) => Some("drained".into()),
+            condition => condition.reported_capacity_bps.map(|rate| format!("down to {rate}")),
+        }
+    }
+
+    /// The links on which a route that was made under `old` may no longer be what it was.
+    pub(crate) fn altered_since(&self, old: &Self) -> BTreeSet<Name> {
+        let shape = |link: &Link| Link { capacity_bps: Rate::ZERO, base_rate_bps: None, ..link.clone() };
+        let new: BTreeMap<&Name, &Link> = self.topology.links.iter().map(|link| (&link.name, link)).collect();
+        let altered =
+            old.topology.links.iter().filter(|link| new.get(&link.name).is_none_or(|new| shape(new) != shape(link)));
+        altered.map(|link| link.name.clone()).collect()
+    }
+}

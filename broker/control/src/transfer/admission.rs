@@ -1,0 +1,115 @@
+//! Puts a transfer to the planner: for its promise, and again when its booking falls short.
+
+use chrono::TimeDelta;
+use spanlease_api_types::{quote::Quote, tariff::Price};
+use spanlease_model::{Rate, Time, refusal::Refusal, units::MAX_BYTES};
+use spanlease_planner::{self as planner, Booking, Request, Traffic};
+
+use super::{
+    Transfer, refusal,
+    request::{request, safe_request},
+};
+use crate::{
+    allocation::Allocation,
+    context::PlanContext,
+    header::End,
+    settings::{ASSUMED_FILES_PER_S, ASSUMED_RATE},
+    task::LOOK_AHEAD,
+};
+
+/// An unfinished transfer this close to its deadline is at risk, whatever its booking says.
+pub(super) const LAST_MOMENT: TimeDelta = TimeDelta::milliseconds(500);
+
+/// Finds a booking and quotes it. `None` while the volume is unknown. The transfer is left with no entry in the calendar.
+pub(super) fn admit(
+    transfer: &Transfer,
+    context: &mut PlanContext,
+    now: Time,
+) -> Result<Option<(Quote, Booking)>, Refusal> {
+    let (task, header) = (&transfer.task, transfer.header());
+    if task.allocations.iter().all(|allocation| allocation.retired) {
+        let detail =
+            format!("the topology has no path from site {} to site {}", header.source.site, header.destination.site);
+        return Err(Refusal { detail, ..Refusal::default() });
+    }
+    let mut paths = task.safe_demands(transfer.traffic(), context, now);
+    if paths.iter().all(|path| path.cap.is_zero()) {
+        // With every path in trouble, the promise goes by the topology, and is at risk until one recovers.
+        let cap = |it: &Allocation| if it.route.is_shared() || it.retired { Rate::ZERO } else { Rate::MAX };
+        paths = task.demands(&mut context.calendar, transfer.traffic(), cap);
+    }
+    let Some(request) = request(transfer, paths, context) else { return Ok(None) };
+    let open = task.demands(&mut context.calendar, Traffic::Transfer, |it| it.share_limit(request.lead, now));
+    let everywhere = Request { paths: open, deadline: None, ..request.clone() };
+    let booking = match planner::fit(&mut context.calendar, header.id, &request, now) {
+        Some(booking) => booking,
+        None if transfer.progress.needs_no_bandwidth() => Booking::default(),
+        None => return Err(refusal::explain(transfer, &request, context, now)),
+    };
+    context.calendar.remove(header.id);
+    let guaranteed_finish = booking.end().filter(|_| booking.bits_after(now) >= request.bits);
+    let soonest = planner::finish_soonest(&context.calendar, &everywhere, now).and_then(|booking| booking.end());
+    let quote = Quote {
+        guaranteed_finish,
+        earliest_finish: soonest.into_iter().chain(guaranteed_finish).min(),
+        peak_rate_bps: booking.peak(),
+        profile: booking.profile(),
+        price: price(transfer, context),
+        assumptions: header.ends().into_iter().filter_map(|end| assumption(end, context)).collect(),
+    };
+    Ok(Some((quote, booking)))
+}
+
+fn assumption(end: &End, context: &PlanContext) -> Option<String> {
+    let limits = context.settings.limits(end.endpoint);
+    let rate = limits.rate.is_none().then(|| ASSUMED_RATE.to_string());
+    let files = limits.files_per_s.is_none().then(|| format!("{ASSUMED_FILES_PER_S} files/s"));
+    let parts: Vec<String> = rate.into_iter().chain(files).collect();
+    (!parts.is_empty()).then(|| format!("endpoint {} is assumed to manage {}", end.name, parts.join(" and ")))
+}
+
+pub(super) fn price(transfer: &Transfer, context: &PlanContext) -> Option<Price> {
+    let scanned = transfer.progress.first_scan().map(|scan| scan.needed_bytes.min(MAX_BYTES));
+    let bytes = scanned.or(transfer.remaining().map(|(bytes, _)| bytes))?;
+    Some(context.settings.tariff(transfer.header().tenant.id)?.of_transfer(bytes, transfer.seconds_given()))
+}
+
+/// Whether the booking has stopped matching the work that is left.
+pub(super) fn is_behind(transfer: &Transfer, request: &Request, now: Time) -> bool {
+    let booking = transfer.task.booking();
+    if request.deadline.is_none() && transfer.is_stopped() {
+        return booking.end().is_some();
+    }
+    if request.deadline.is_none() && booking.end() > Some(now + TimeDelta::minutes(1)) {
+        return false;
+    }
+    // Reports lag by up to a second, which must not look like falling behind.
+    let slack = booking.at(now).map_or(0, |segment| u128::from(segment.total().0));
+    // What is left may be mostly small files, or a disk slow, so that the booked rate cannot be used.
+    let too_fast = booking.peak().0 / 5 * 4 > request.max_rate.0;
+    booking.bits_after(now) + slack < request.bits || too_fast
+}
+
+/// A smaller booking, if work was done early. It shrinks in steps, since each means a new grant once it has begun.
+pub(super) fn trimmed(booking: &Booking, request: &Request, context: &PlanContext, now: Time) -> Option<Booking> {
+    let kept = request.bits + booking.lost_to(request.handover(&context.calendar.margins));
+    (booking.bits_after(now) > kept + kept / 20).then(|| booking.trimmed(kept, now, now + request.lead + LOOK_AHEAD))
+}
+
+/// A booking that keeps the promise. It uses up the guard if it must.
+pub(super) fn rebook(transfer: &Transfer, context: &mut PlanContext, now: Time) -> Option<Booking> {
+    let Some(request) = safe_request(transfer, context, now) else { return Some(transfer.task.booking().clone()) };
+    let stopped = transfer.is_stopped();
+    if stopped && request.deadline.is_none() {
+        return Some(Booking::default());
+    }
+    let in_time = |booking: &Booking| !stopped && booking.end().map(|end| end + LAST_MOMENT) <= request.deadline;
+    planner::fit(&mut context.calendar, transfer.header().id, &request, now)
+        .or_else(|| planner::finish_soonest(&context.calendar, &request, now).filter(in_time))
+        .or(transfer.progress.needs_no_bandwidth().then(Booking::default))
+}
+
+/// The booking on which it would finish soonest, if any path has capacity.
+pub(super) fn soonest(transfer: &Transfer, context: &mut PlanContext, now: Time) -> Option<Booking> {
+    safe_request(transfer, context, now).and_then(|request| planner::finish_soonest(&context.calendar, &request, now))
+}

@@ -1,0 +1,91 @@
+//! A transfer as the API shows it.
+
+use chrono::TimeDelta;
+use spanlease_api_types::{state::State, transfer as api};
+use spanlease_model::Time;
+
+use super::Transfer;
+use crate::{
+    allocation::Allocation,
+    task::{Reconcile, path_notice, without_names},
+};
+
+/// The state that follows from what holds a transfer up and what it has been granted, with the reason.
+pub(super) fn derive_state(transfer: &Transfer, now: Time) -> (State, String) {
+    let Transfer { task, progress, waits, .. } = transfer;
+    let admitted = transfer.promise.quote.is_some();
+    let carries = match transfer.has_own_paths() {
+        true => progress.needs_no_bandwidth() || task.allocations.iter().any(Allocation::carries_data),
+        false => !waits.for_reservation(),
+    };
+    match (waits.pause(), waits.absent()) {
+        (Some(cause), _) => (State::Paused, cause.clone()),
+        _ if admitted && task.is_paused() => (State::Paused, "paused on request".into()),
+        (_, Some(end)) => (State::Paused, format!("waiting for the agent of {end}")),
+        _ if !admitted => (State::Scanning, "nothing holds it up any more".into()),
+        _ if carries && now >= transfer.start() => (State::Running, "bandwidth is in force".into()),
+        _ => (State::Scheduled, "waiting for bandwidth".into()),
+    }
+}
+
+fn estimated_finish(transfer: &Transfer) -> Option<Time> {
+    let Transfer { task, throughput, .. } = transfer;
+    let (bytes, _) = transfer.remaining().filter(|_| !task.is_final())?;
+    // A limit that was just lowered does not yet show in the measured rate.
+    let rate = throughput.rate().min(transfer.max_rate());
+    match throughput.measured_at() {
+        Some(at) if task.lifecycle.state() == State::Running && !rate.is_zero() => at.checked_add_signed(
+            TimeDelta::try_milliseconds((bytes as f64 / rate.bytes_per_second() * 1e3).min(3e11) as i64)?,
+        ),
+        _ if task.guarantee.risk().is_some() || !transfer.has_own_paths() => transfer.promise.estimate,
+        _ => task.booking().end(),
+    }
+}
+
+/// Files are `named` only to those who may see their names.
+pub(super) fn view(transfer: &Transfer, named: bool) -> api::Transfer {
+    let Transfer { task, spec, promise, progress, throughput, waits } = transfer;
+    let (header, state, tally) = (&task.header, task.lifecycle.state(), progress.tally());
+    let size_bytes = match progress.is_scanned() {
+        true => Some(tally.needed_bytes),
+        false => transfer.remaining().map(|(bytes, _)| bytes.saturating_add(progress.transferred_bytes())),
+    };
+    api::Transfer {
+        id: header.id,
+        tenant: header.tenant.name.clone(),
+        state,
+        at_risk: task.guarantee.risk().is_some(),
+        late: promise.late,
+        dry_run: spec.dry_run,
+        verify: spec.verify,
+        options: named.then(|| spec.options.clone()),
+        has_file_list: spec.file_list.is_some(),
+        pair_count: task.pairing.pairs().len() as u8,
+        source: header.source.place(named.then(|| spec.from.clone())),
+        destination: header.destination.place(named.then(|| spec.to.clone())),
+        created_at: header.created_at,
+        start: spec.start,
+        schedule_id: spec.schedule,
+        reservation_id: spec.on_reservation.map(|it| it.reservation),
+        deadline: spec.deadline,
+        finished_at: task.finished_at(),
+        max_rate_bps: spec.max_rate,
+        size_bytes,
+        transferred_bytes: progress.transferred_bytes(),
+        resent_bytes: progress.resent_bytes(),
+        files_to_copy: tally.needed_files,
+        files_to_delete: tally.to_delete,
+        files_deleted: tally.deleted,
+        files: progress.files(),
+        rate_bps: throughput.rate(),
+        limited_by: throughput.limited_by().filter(|_| state == State::Running && progress.is_scanned()),
+        estimated_finish: estimated_finish(transfer),
+        longest_stall_us: throughput.longest_stall_us(),
+        notice: path_notice(task, waits.notice()).or(tally.not_kept.clone().filter(|_| task.is_final())),
+        quote: promise.quote.clone(),
+        refusal: promise.refusal.clone(),
+        error: task.error().map(|error| if named { error.clone() } else { without_names(error) }),
+        problems: if named { tally.problems.clone() } else { Vec::new() },
+        paths: task.path_views(),
+    }
+}

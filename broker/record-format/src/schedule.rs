@@ -1,0 +1,41 @@
+//! A transfer that recurs.
+
+use chrono_tz::Tz;
+use serde::{Deserialize, Serialize};
+use spanlease_model::{Rate, RootedPath, Time};
+use uuid::Uuid;
+
+use crate::{CopyOptions, End, State, Tenant};
+
+#[derive(Serialize, Deserialize)]
+pub struct Schedule {
+    pub id: Uuid,
+    pub tenant: Tenant,
+    pub by_operator: bool,
+    pub created_at: Time,
+    pub ends: [End; 2],
+    pub paths: [RootedPath; 2],
+    pub recurrence: Recurrence,
+    pub within_s: Option<u64>,
+    pub max_rate: Option<Rate>,
+    #[serde(default)]
+    pub options: CopyOptions,
+    pub file_list: Option<Uuid>,
+    pub state: State,
+    pub next_run: Option<Time>,
+    pub last_run: Option<Run>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Recurrence {
+    pub cron: String,
+    pub zone: Tz,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Run {
+    pub id: Uuid,
+    pub scheduled_at: Time,
+    pub state: State,
+    pub late: bool,
+}
