@@ -22,7 +22,8 @@ const HANDOVER_TRIES: usize = 4;
 /// rate it would be a spike, and spikes leave no room for anything that needs a steady rate.
 const PEAK_OVER_MEAN: u128 = 4;
 
-/// All that is free from the request's start on, looked at in ever longer spans, so that the near future is seen in detail.
+/// All that is free from the request's start on, looked at in ever longer spans, so that the near future is seen in
+/// detail.
 fn offers(calendar: &Calendar, request: &Request, limit: Rate, now: Time) -> impl Iterator<Item = Segment> {
     let (opens, horizon) = (request.start.max(now + request.lead), now + HORIZON);
     let widest = request

@@ -36,7 +36,8 @@ impl Entry {
         Self { paths, booking, request: None }
     }
 
-    /// Only a promise of a deadline is movable. A floor is small, and a promise that is already broken takes no more harm.
+    /// Only a promise of a deadline is movable. A floor is small, and a promise that is already broken takes no more
+    /// harm.
     pub fn elastic(request: &Request, booking: Booking) -> Self {
         let movable = request.deadline.is_some() && booking.end() <= request.deadline;
         Self { paths: request.paths.clone(), booking, request: movable.then(|| request.clone()) }

@@ -1,4 +1,5 @@
-//! Plans a group of transfers together as a linear programme. Its answer counts only once it has been checked in integers.
+//! Plans a group of transfers together as a linear programme. Its answer counts only once it has been checked in
+//! integers.
 
 use std::collections::BTreeMap;
 

@@ -59,7 +59,7 @@ pub fn share(calendar: &Calendar, mut free: FreeCapacity, claims: &[Claim]) -> V
         shares.divide(&open);
     }
     shares.raise(&open, |claim| &claim.spare_limit);
-    // Every claim has had its turn, so the room kept for acknowledgements can go too.
+    // Every claim has been served, so the room kept for acknowledgements can go too.
     unlimit(&mut shares.free, |resource| matches!(resource, Resource::Data(_)));
     shares.raise(&order, |claim| &claim.spare_limit);
     shares.rates

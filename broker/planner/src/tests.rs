@@ -1,3 +1,5 @@
+//! Admission, re-packing, reservations and sharing, on small topologies.
+
 use std::{collections::BTreeMap, time::Duration};
 
 use chrono::TimeDelta;

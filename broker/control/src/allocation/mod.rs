@@ -1,4 +1,5 @@
-//! A task's allocations: one for each path and pair of agents, with its steering, its health and its controllers' leases.
+//! A task's allocations: one for each path and pair of agents, with its steering, its health and its controllers'
+//! leases.
 //!
 //! An allocation stays for as long as anything may be held under it, so that no rate is handed out twice. The
 //! sequence number only rises, so that controllers and agents can refuse what is older than what they have.

@@ -1,4 +1,5 @@
-//! A reservation's forwards, shares and routes: each pair's duties in them, and the state that follows from its reports.
+//! A reservation's forwards, shares and routes: each pair's duties in them, and the state that follows from its
+//! reports.
 
 use chrono::TimeDelta;
 use spanlease_api_types::{

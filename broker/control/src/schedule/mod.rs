@@ -115,7 +115,8 @@ impl Schedule {
         }
     }
 
-    /// The transfer to submit now and its scheduled time, if one is due. Of runs that were missed, only the last is made up.
+    /// The transfer to submit now and its scheduled time, if one is due. Of runs that were missed, only the last is
+    /// made up.
     pub(crate) fn take_run(&mut self, rng: &mut impl Rng, now: Time) -> Option<(Header, TransferSpec, Time)> {
         let first = self.next_run.filter(|at| *at <= now)?;
         let missed: Vec<Time> =

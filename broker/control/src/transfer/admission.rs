@@ -20,7 +20,8 @@ use crate::{
 /// An unfinished transfer this close to its deadline is at risk, whatever its booking says.
 pub(super) const LAST_MOMENT: TimeDelta = TimeDelta::milliseconds(500);
 
-/// Finds a booking and quotes it. `None` while the volume is unknown. The transfer is left with no entry in the calendar.
+/// Finds a booking and quotes it. `None` while the volume is unknown. The transfer is left with no entry in the
+/// calendar.
 pub(super) fn admit(
     transfer: &Transfer,
     context: &mut PlanContext,

@@ -1,6 +1,6 @@
 //! A transfer: a volume with an elastic rate, and perhaps a deadline.
 //!
-//! This file has its state and what can be read of it, and `transitions.rs` has every change to it. The other files
+//! This file has its state and what can be read of it, and `transitions/` has every change to it. The other files
 //! are its components, or functions that read a transfer and say what should follow.
 //!
 //! A crash can lose the latest progress, which the agents report again. It cannot lose a promise, an event or a grant.

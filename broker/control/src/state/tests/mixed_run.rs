@@ -1,4 +1,4 @@
-//! A seeded run with every kind of record, and with agents and controllers that misbehave in every way that they can.
+//! A seeded run with every kind of record, and with agents and controllers that misbehave.
 
 use rand::{Rng, seq::IndexedRandom};
 use spanlease_api_types::{
