@@ -28,6 +28,7 @@ lint:
 	@tools/scripts/install-tools.sh test
 	cargo fmt --all --check
 	cargo fmt --manifest-path tools/fuzz/Cargo.toml --check
+	python3 -B -m tools.checks.import_cycles
 	cargo clippy --workspace --all-targets --features rdma,spanlease-agent/fuzzing --locked -- -D warnings
 	cargo clippy --workspace --locked -- -D warnings
 	shellcheck tools/scripts/*.sh tools/scripts/guest/*.sh examples/*.sh .ci/run
