@@ -6,11 +6,12 @@ use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
     path::PathBuf,
     process::Command,
+    time::Duration,
 };
 
 use serde_json::Value;
 use spanlease_lab::{Attachment, Change, Config, Gateway, Lab, LabCommand, LinkStatus, Status};
-use spanlease_model::{Secret, topology::Topology};
+use spanlease_model::{Secret, context::Context, topology::Topology};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
@@ -62,6 +63,7 @@ impl Cluster {
         let config = config(&|host| Ipv4Addr::new(127, b, c, host));
         fs::write(dir.path().join("broker.toml"), format!("{config}\nwebhook-allow-net = ['127.{b}.{c}.201/32']"))
             .unwrap();
+        super::database::create_broker_dir(&dir.path().join("broker"));
         Self::in_dir(dir, [b, c])
     }
 
@@ -241,7 +243,19 @@ impl Cluster {
     }
 
     pub(crate) fn show(&self, id: &str) -> Value {
-        self.tenant(&format!("show {id} --json")).exits(0).json()
+        let by_command = || self.tenant(&format!("show {id} --json")).exits(0).json();
+        let mut task = self.get_as_tenant(&format!("/v1/tasks/{id}")).unwrap_or_else(by_command);
+        task.as_object_mut().unwrap().remove("kind");
+        task
+    }
+
+    /// One try, for polling at far less than a command's cost. The command retries, and says what is wrong.
+    fn get_as_tenant(&self, route: &str) -> Option<Value> {
+        let context = Context::parse(&fs::read(self.path("acme.context")).ok()?).ok()?;
+        let client = reqwest::Client::builder().tls_backend_preconfigured(context.tls_config().ok()?).no_proxy();
+        let client = client.timeout(Duration::from_secs(10)).build().ok()?;
+        let request = client.get(format!("{}{route}", context.url)).bearer_auth(context.token.expose());
+        self.runtime.block_on(async { request.send().await?.error_for_status()?.json().await }).ok()
     }
 
     #[track_caller]

@@ -1,4 +1,5 @@
 mod cluster;
+mod database;
 #[cfg(target_os = "linux")]
 mod disk;
 mod gateways;
@@ -29,7 +30,8 @@ pub(crate) fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T
             return value;
         }
         assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(20));
+        // Many checks start a process, so a long wait would otherwise take a core from what it waits for.
+        std::thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(200)));
     }
 }
 
