@@ -152,14 +152,3 @@ pub(crate) async fn authorize(State(broker): State<Broker>, request: Request, ne
     }
     Ok(response)
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_operation_has_a_rule() {
-        let without: Vec<_> = OPERATIONS.values().filter(|operation| policy::rule(operation).is_none()).collect();
-        assert!(OPERATIONS.len() > 50 && without.is_empty(), "{without:?}");
-    }
-}

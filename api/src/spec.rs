@@ -141,7 +141,9 @@ pub fn openapi() -> openapi::OpenApi {
             operation.parameters.get_or_insert_default().push(key.clone().into());
         }
         operation.responses.responses.insert("default".into(), problem.clone().into());
-        if let Some(need) = operation.operation_id.as_deref().and_then(|id| policy::rule(id)?.describe()) {
+        let id = operation.operation_id.as_deref().unwrap_or_default();
+        let rule = policy::rule(id).unwrap_or_else(|| panic!("the operation {id} needs a rule in policy.rs"));
+        if let Some(need) = rule.describe() {
             let about = operation.description.take().map(|about| about + "\n\n").unwrap_or_default();
             operation.description = Some(format!("{about}It needs {need}."));
         }

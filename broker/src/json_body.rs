@@ -10,7 +10,12 @@ use spanlease_model::problem::{Code, Failure};
 /// message names the right line and column.
 pub fn with_integers(body: &[u8]) -> Cow<'_, [u8]> {
     let Ok(mut value) = serde_json::from_slice(body) else { return body.into() };
-    if make_integers(&mut value) > 0 { value.to_string().into_bytes().into() } else { body.into() }
+    if make_integers(&mut value) == 0 {
+        return body.into();
+    }
+    // A `Value` keeps only the last of two fields with one name. Each field has a colon, so such a loss shows.
+    let (rewritten, colons) = (value.to_string().into_bytes(), |it: &[u8]| it.iter().filter(|&&it| it == b':').count());
+    if colons(&rewritten) < colons(body) { body.into() } else { rewritten.into() }
 }
 
 /// Returns how many numbers it has changed.
@@ -95,7 +100,7 @@ mod tests {
         let given = br#"{"a\\": [1e9, 7.0, -0.0, 1.5, 1e30, 9007199254740993, true], "\"2.0": "3.0"}"#;
         let wanted = json!({"a\\": [1_000_000_000, 7, 0, 1.5, 1e30, 9_007_199_254_740_993_u64, true], "\"2.0": "3.0"});
         assert_eq!(serde_json::from_slice::<Value>(&with_integers(given)).unwrap(), wanted);
-        for untouched in [&b"[7.0, 01.0]"[..], br#"[7.0, "3.0"#, b"[ 1.5,\n 2 ]"] {
+        for untouched in [&b"[7.0, 01.0]"[..], br#"[7.0, "3.0"#, b"[ 1.5,\n 2 ]", br#"{"a": 1e9, "a": 2}"#] {
             assert_eq!(with_integers(untouched), untouched);
         }
     }

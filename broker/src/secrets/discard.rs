@@ -10,6 +10,12 @@ use super::KeyFile;
 /// public halves of the old ones stay, so tokens, agents and grants go on working.
 pub async fn discard_secrets(options: ConnectOptions, file: &KeyFile, confirmed: bool) -> anyhow::Result<Discarded> {
     let store = Store::connect(options).await?;
+    let discarded = discard(&store, file, confirmed).await;
+    store.close().await;
+    discarded
+}
+
+async fn discard(store: &Store, file: &KeyFile, confirmed: bool) -> anyhow::Result<Discarded> {
     let mut transaction = store.begin().await?;
     let fingerprint = store::secrets::lock_fingerprint(&mut transaction).await.context("cannot find sealed secrets")?;
     let fingerprint = fingerprint.ok_or(Invalid("this database has no sealed secrets; start the broker".into()))?;
