@@ -17,6 +17,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use chrono::{TimeDelta, Utc};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use serde_json::{Value, json};
+use spanlease_protocol::grant::CopyTerms;
 use tokio::sync::watch;
 use uuid::Uuid;
 
@@ -103,10 +104,11 @@ fn each_end_refuses_a_forged_expired_misaddressed_or_stale_grant() {
     let good = json!({
         "aud": "spanlease:grant:1", "exp": until.timestamp(), "id": GRANT, "task": GRANT, "attempt": 1, "epoch": 5, "sequence": 5,
         "source": party(0), "destination": party(1), "spare_until": until,
-        "work": {"kind": "copy", "from": "/data", "to": "/data", "admitted": true},
+        "work": {"kind": "copy", "from": "/data", "to": "/data", "admitted": true, "terms": CopyTerms::default()},
         "paths": [{
             "allocation": GRANT, "links": [], "rtt_us": 0, "shared": false, "allocated": true,
             "forward_bps": 100_000_000, "reverse_bps": 2_000_000, "guaranteed_bps": 0, "guaranteed_until": until,
+            "symmetric": false, "controlled": false, "backup": false,
             "steering": {"source_address": format!("{network}.1"), "source_port": 4433, "destination_address": format!("{network}.2"), "destination_port": 4433, "dscp": 0},
         }],
     });
