@@ -4,7 +4,16 @@
 use std::{sync::LazyLock, time::Duration};
 
 use spanlease_api_types::simulation::Request;
-use spanlease_model::{Invalid, Rate, context::Context, filter::{Filter, Filters, listed_path, parse_list}, inert, topology::{Topology, node_link::{Axes, Options, self}}};
+use spanlease_model::{
+    Invalid, Rate,
+    context::Context,
+    filter::{Filter, Filters, listed_path, parse_list},
+    inert,
+    topology::{
+        Topology,
+        node_link::{self, Axes, Options},
+    },
+};
 
 /// An error may quote its input, but must not let it steer a terminal.
 fn accepted<T>(parsed: Result<T, Invalid>) -> Option<T> {

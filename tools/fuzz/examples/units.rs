@@ -7,7 +7,11 @@ use std::{
 };
 
 use spanlease_api_types::usage::Month;
-use spanlease_model::{EndpointRef, Invalid, Name, Rate, RootedPath, inert, pin::Pin, units::{MAX_BYTES, format_duration, format_size, parse_duration, parse_size}};
+use spanlease_model::{
+    EndpointRef, Invalid, Name, Rate, RootedPath, inert,
+    pin::Pin,
+    units::{MAX_BYTES, format_duration, format_size, parse_duration, parse_size},
+};
 
 /// An error may quote its input, but must not let it steer a terminal.
 fn accepted<T>(parsed: Result<T, Invalid>) -> Option<T> {
