@@ -12,8 +12,6 @@ build:
 demo: build
 	target/release/spanlease demo $(ARGS) $(if $(findstring --keep,$(ARGS)),,$(if $(MAKE_TERMOUT),--keep))
 
-# End-to-end tests spend much of their time waiting, so a small machine runs more of them at once than it has cores.
-test: export RUST_TEST_THREADS ?= $(shell cores=$$(nproc); echo $$((cores < 4 ? 4 : cores)))
 test: lint
 	cargo test --workspace --features rdma --locked --no-fail-fast
 	npm --prefix portal test
