@@ -16,6 +16,7 @@ import {
   signInByLink,
   stat,
   state,
+  statementLine,
   submitDialog,
   test,
 } from "./support/fixtures.js";
@@ -88,10 +89,7 @@ test("a reservation goes from sign-in, through a forward and a share, to the sta
   await expect(state(page)).toHaveText(["Succeeded"]);
 
   const id = idOf(page);
-  await open(page, "Usage");
-  const line = card(page, "Statement lines")
-    .getByRole("row")
-    .filter({ has: page.locator(`[href$="${id}"]`) });
+  const line = await statementLine(page, id);
   await expect(line).toContainText(/bit\/s·h\s*3(\.\d+)? MB\s*(?!0\.00)\d+\.\d\d EUR/);
 });
 

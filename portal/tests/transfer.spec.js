@@ -15,6 +15,7 @@ import {
   signInByLink,
   stat,
   state,
+  statementLine,
   submitDialog,
   test,
 } from "./support/fixtures.js";
@@ -68,10 +69,7 @@ test("a transfer goes from sign-in, through a cut path, to the statement", async
     expect(readFileSync(cluster.path(`aidc/train/shard-${index}.tar`)).equals(bytes)).toBe(true),
   );
 
-  await open(page, "Usage");
-  const line = card(page, "Statement lines")
-    .getByRole("row")
-    .filter({ has: page.locator(`[href$="${id}"]`) });
+  const line = await statementLine(page, id);
   await expect(line).toContainText("40 MB");
   await expect(line).toContainText("1.33 EUR");
   await expect(page.getByRole("progressbar", { name: "Fixed line" })).toBeVisible();

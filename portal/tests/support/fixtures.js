@@ -59,6 +59,19 @@ export const open = (page, name) =>
   page.getByRole("navigation", { name: "Pages" }).getByRole("link", { name, exact: true }).click();
 export const idOf = (page) => page.url().split("/").at(-1);
 
+/** Opens the month's statement, and turns its pages to a task's line: earlier tests' tasks come first. */
+export async function statementLine(page, id) {
+  await open(page, "Usage");
+  const lines = card(page, "Statement lines");
+  const line = lines.getByRole("row").filter({ has: page.locator(`[href$="${id}"]`) });
+  const more = button(lines, "Show more");
+  await expect(async () => {
+    if (await more.isVisible()) await more.click({ timeout: 1000 });
+    await expect(line).toBeVisible({ timeout: 500 });
+  }).toPass({ timeout: 60_000 });
+  return line;
+}
+
 /** Fills in fields by their labels. A pair is an amount and its unit. */
 export async function fill(scope, values) {
   for (const [label, value] of Object.entries(values)) {
