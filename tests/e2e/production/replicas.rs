@@ -67,10 +67,8 @@ impl Replicas {
     fn keep_booking(&self, stop: Arc<AtomicBool>, answered: Arc<AtomicUsize>) -> tokio::task::JoinHandle<Vec<Value>> {
         let context = self.cluster.context("acme.context");
         let [url, token] = ["url", "token"].map(|field| context[field].as_str().unwrap().to_owned());
-        let tls = spanlease_model::pin::client_config(&url, None).unwrap();
-        let client = reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().pool_max_idle_per_host(0);
-        let (client, first) =
-            (client.timeout(Duration::from_secs(5)).build().unwrap(), Utc::now() + TimeDelta::days(30));
+        let client = http_client(&url, None).timeout(Duration::from_secs(5)).build().unwrap();
+        let first = Utc::now() + TimeDelta::days(30);
         self.cluster.runtime.spawn(async move {
             let mut answers = Vec::new();
             for window in (0..2000).take_while(|_| !stop.load(SeqCst)) {

@@ -32,9 +32,7 @@ impl Cluster {
     fn http(&self, line: &str, headers: &[(&str, &str)], body: &Value) -> Answer {
         let (method, route) = line.split_once(' ').unwrap();
         let url = format!("http://{}:7443{route}", self.address(200));
-        let tls = spanlease_model::pin::client_config(&url, None).unwrap();
-        let client = reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy();
-        let client = client.redirect(reqwest::redirect::Policy::none()).build().unwrap();
+        let client = http_client(&url, None).build().unwrap();
         let request = client.request(method.parse().unwrap(), url).body(body.to_string());
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         self.runtime.block_on(async {

@@ -252,8 +252,7 @@ impl Cluster {
     /// One try, for polling at far less than a command's cost. The command retries, and says what is wrong.
     fn get_as_tenant(&self, route: &str) -> Option<Value> {
         let context = Context::parse(&fs::read(self.path("acme.context")).ok()?).ok()?;
-        let client = reqwest::Client::builder().tls_backend_preconfigured(context.tls_config().ok()?).no_proxy();
-        let client = client.timeout(Duration::from_secs(10)).build().ok()?;
+        let client = http_client(&context.url, context.pin).timeout(Duration::from_secs(10)).build().ok()?;
         let request = client.get(format!("{}{route}", context.url)).bearer_auth(context.token.expose());
         self.runtime.block_on(async { request.send().await?.error_for_status()?.json().await }).ok()
     }

@@ -13,6 +13,8 @@ mod volume;
 
 use std::time::{Duration, Instant};
 
+use spanlease_model::pin::{Pin, client_config};
+
 #[cfg(target_os = "linux")]
 pub(crate) use self::disk::{Disk, Quirks, Spared};
 #[cfg(target_os = "linux")]
@@ -44,6 +46,12 @@ pub(crate) fn wait_until(what: &str, mut check: impl FnMut() -> bool) {
 pub(crate) fn assert_contains(text: impl ToString, part: &str) {
     let text = text.to_string();
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+/// A client for a broker's URL, which follows no redirect and keeps no connection.
+pub(crate) fn http_client(url: &str, pin: Option<Pin>) -> reqwest::ClientBuilder {
+    let client = reqwest::Client::builder().tls_backend_preconfigured(client_config(url, pin).unwrap());
+    client.no_proxy().redirect(reqwest::redirect::Policy::none()).pool_max_idle_per_host(0)
 }
 
 /// False, after saying so loudly, if a test that needs root must be skipped. CI never skips.
