@@ -1,8 +1,8 @@
 //! Where serde and the spec differ on a JSON body. Serde takes a list for an object, and does not take `1e9` for an integer.
 
-use std::{borrow::Cow, mem::discriminant};
+use std::{borrow::Cow, collections::BTreeMap, mem::discriminant};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use spanlease_model::problem::{Code, Failure};
 
@@ -10,12 +10,23 @@ use spanlease_model::problem::{Code, Failure};
 /// message names the right line and column.
 pub fn with_integers(body: &[u8]) -> Cow<'_, [u8]> {
     let Ok(mut value) = serde_json::from_slice(body) else { return body.into() };
-    if make_integers(&mut value) == 0 {
+    // A `Value` keeps only the last of two fields with one name, which would hide that mistake from the parser.
+    if make_integers(&mut value) == 0 || serde_json::from_slice::<UniqueFields>(body).is_err() {
         return body.into();
     }
-    // A `Value` keeps only the last of two fields with one name. Each field has a colon, so such a loss shows.
-    let (rewritten, colons) = (value.to_string().into_bytes(), |it: &[u8]| it.iter().filter(|&&it| it == b':').count());
-    if colons(&rewritten) < colons(body) { body.into() } else { rewritten.into() }
+    value.to_string().into_bytes().into()
+}
+
+/// Any JSON in which no object repeats a field.
+#[derive(Deserialize)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "only whether it parses matters")]
+enum UniqueFields {
+    Number(f64),
+    Text(String),
+    Flag(Option<bool>),
+    List(Vec<Self>),
+    Object(#[serde(with = "serde_with::rust::maps_duplicate_key_is_error")] BTreeMap<String, Self>),
 }
 
 /// Returns how many numbers it has changed.
@@ -97,10 +108,12 @@ mod tests {
 
     #[test]
     fn whole_numbers_become_integers_and_nothing_else_changes() {
-        let given = br#"{"a\\": [1e9, 7.0, -0.0, 1.5, 1e30, 9007199254740993, true], "\"2.0": "3.0"}"#;
-        let wanted = json!({"a\\": [1_000_000_000, 7, 0, 1.5, 1e30, 9_007_199_254_740_993_u64, true], "\"2.0": "3.0"});
+        let given = br#"{"a\\": [1e9, 7.0, -0.0, 1.5, 1e30, 9007199254740993, true, null], "\"2.0": "3.0"}"#;
+        let wanted =
+            json!({"a\\": [1_000_000_000, 7, 0, 1.5, 1e30, 9_007_199_254_740_993_u64, true, null], "\"2.0": "3.0"});
         assert_eq!(serde_json::from_slice::<Value>(&with_integers(given)).unwrap(), wanted);
-        for untouched in [&b"[7.0, 01.0]"[..], br#"[7.0, "3.0"#, b"[ 1.5,\n 2 ]", br#"{"a": 1e9, "a": 2}"#] {
+        let repeated = br#"[{"a": 1e9, "a": "\u003a"}]"#;
+        for untouched in [&b"[7.0, 01.0]"[..], br#"[7.0, "3.0"#, b"[ 1.5,\n 2 ]", repeated] {
             assert_eq!(with_integers(untouched), untouched);
         }
     }
