@@ -1,7 +1,7 @@
 //! Keeps a broker's copy of the plan, its [`BrokerState`], in step with Postgres.
 //!
 //! Every planning transaction raises the revision and stamps it on the records that it writes, so a copy is brought up
-//! to date by reading only what has changed. The copies are caches, and a crash loses nothing with them.
+//! to date by reading only what has changed. The copy is a cache, and a crash loses nothing with it.
 
 mod grants;
 mod meter;
@@ -26,15 +26,13 @@ use crate::{Result, auth::KeyCache};
 pub(crate) struct Plan {
     store: Store,
     keys: Arc<KeyCache>,
-    for_writers: Arc<Mutex<BrokerState>>,
-    /// A second copy, so that a reader never holds up an admission. It is empty until the first read.
-    for_readers: Arc<Mutex<BrokerState>>,
+    /// Readers use it too: a copy of their own would add half to a broker's memory.
+    state: Arc<Mutex<BrokerState>>,
 }
 
 impl Plan {
     pub(crate) fn new(store: Store, keys: Arc<KeyCache>) -> Self {
-        let empty = || Arc::new(Mutex::new(BrokerState::new(rand::random())));
-        Self { store, keys, for_writers: empty(), for_readers: empty() }
+        Self { store, keys, state: Arc::new(Mutex::new(BrokerState::new(rand::random()))) }
     }
 
     /// Waits for every other planning transaction, on any replica.
@@ -44,7 +42,7 @@ impl Plan {
 
     /// The transaction must not hold the planning lock yet, since the copy is always locked first.
     pub(crate) async fn begin_within(&self, mut transaction: Transaction) -> Result<PlanTransaction> {
-        let mut state = StateGuard::lock(&self.for_writers).await;
+        let mut state = StateGuard::lock(&self.state).await;
         let revisions = store::planner::lock(&mut transaction).await?;
         state.catch_up(&mut transaction, revisions).await?;
         Ok(PlanTransaction::new(transaction, state, self.keys.clone()))
@@ -52,8 +50,9 @@ impl Plan {
 
     /// The plan with all that has been committed so far. It does not take the planning lock.
     pub(crate) async fn snapshot(&self) -> Result<StateGuard> {
-        let mut state = StateGuard::lock(&self.for_readers).await;
+        // The connection first, since writers hold theirs while they wait. The snapshot dates from its first query.
         let mut transaction = self.store.begin_snapshot().await?;
+        let mut state = StateGuard::lock(&self.state).await;
         let revisions = store::planner::revisions(&mut transaction).await?;
         state.catch_up(&mut transaction, revisions).await?;
         transaction.commit().await?;

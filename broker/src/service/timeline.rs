@@ -50,10 +50,8 @@ impl Timeline<'_> {
         ends: [&EndpointRef; 2],
         steps: TimeSteps,
     ) -> Result<Availability> {
-        let mut transaction = self.store.begin().await?;
-        let (tenant, ends) = ends::find_all(&mut transaction, account, &ends, false).await?;
-        let mut planning = self.plan.begin_within(transaction).await?;
-        Ok(planning.state.availability(tenant.id, [&ends[0], &ends[1]], &steps.0))
+        let (tenant, ends) = ends::find_all(&mut *self.store.connection().await?, account, &ends, false).await?;
+        Ok(self.plan.snapshot().await?.availability(tenant.id, [&ends[0], &ends[1]], &steps.0))
     }
 
     pub async fn link_calendar(&self, account: Account, link: &Name, steps: TimeSteps) -> Result<LinkCalendar> {

@@ -166,12 +166,14 @@ impl Transfers<'_> {
     pub async fn quote(&self, account: Account, request: NewQuote) -> Result<Offer> {
         let (now, NewQuote { start, deadline, within_s, max_rate_bps, size_bytes, .. }) = (Utc::now(), &request);
         let spec = promise(*start, (*deadline, *within_s), *max_rate_bps, Some(*size_bytes), now)?;
-        let mut transaction = self.store.begin().await?;
+        let mut connection = self.store.connection().await?;
         let (tenant, ends) =
-            ends::find_all(&mut transaction, account, &[&request.source, &request.destination], true).await?;
-        destinations::check(&mut transaction, tenant.id, &[&ends[1]]).await?;
+            ends::find_all(&mut connection, account, &[&request.source, &request.destination], true).await?;
+        destinations::check(&mut connection, tenant.id, &[&ends[1]]).await?;
+        // The snapshot takes a connection too, and waiting for it while holding one could exhaust the pool.
+        drop(connection);
         let header = Header::new(new_id(now, &mut rand::rng()), tenant, false, [ends[0].clone(), ends[1].clone()], now);
-        Ok(self.plan.begin_within(transaction).await?.state.quote(header, spec, now))
+        Ok(self.plan.snapshot().await?.quote(header, spec, now))
     }
 
     pub async fn change(
