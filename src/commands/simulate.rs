@@ -42,21 +42,21 @@ fn percent(part: f64, whole: f64) -> String {
 /// The links that refused most and then carried most, with the load of each one's busier direction.
 fn links(topology: &Topology, runs: &[(&Request, &Outcome)], span: f64) -> String {
     let by_name: BTreeMap<&Name, _> = topology.links.iter().map(|link| (&link.name, link)).collect();
-    let mut tally: BTreeMap<&Name, ([f64; 2], usize)> = BTreeMap::new();
+    let mut stats: BTreeMap<&Name, ([f64; 2], usize)> = BTreeMap::new();
     for (request, outcome) in runs {
-        outcome.bottlenecks.iter().for_each(|link| tally.entry(link).or_default().1 += 1);
+        outcome.bottlenecks.iter().for_each(|link| stats.entry(link).or_default().1 += 1);
         for sent in &outcome.sent {
             let mut site = &request.from;
             for link in sent.links.iter().filter_map(|link| by_name.get(link)) {
                 let end = usize::from(link.between[1] == *site);
-                tally.entry(&link.name).or_default().0[end] +=
+                stats.entry(&link.name).or_default().0[end] +=
                     sent.rate_bps.0 as f64 * (sent.end_s - sent.start_s) / link.capacity_bps.0 as f64;
                 site = &link.between[1 - end];
             }
         }
     }
     let mut rows: Vec<(usize, f64, &Name)> =
-        tally.into_iter().map(|(name, ([a, b], refused))| (refused, a.max(b), name)).collect();
+        stats.into_iter().map(|(name, ([a, b], refused))| (refused, a.max(b), name)).collect();
     rows.sort_by(|a, b| b.0.cmp(&a.0).then(b.1.total_cmp(&a.1)));
     let row = |&(refused, busy, name): &(usize, f64, &Name)| {
         [name.to_string(), by_name[name].capacity_bps.to_string(), percent(busy, span), refused.to_string()]

@@ -155,7 +155,7 @@ async fn exchange_messages(
                                 Err(error) => tracing::warn!("the broker's new key is not stored: {error:#}"),
                             }
                         }
-                        ToAgent::Ask { id, question } => queries::answer(agent, id, question),
+                        ToAgent::Ask { id, query } => queries::answer(agent, id, query),
                         ToAgent::Ended { tasks } => {
                             let agent = agent.clone();
                             tokio::task::spawn_blocking(move || agent.copies.staging_registry.remove_ended(&tasks, &agent.copies.storage));

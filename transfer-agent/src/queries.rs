@@ -10,7 +10,7 @@ use spanlease_model::{
     inert,
     problem::{Code, Failure},
 };
-use spanlease_protocol::message::{Question, Subject, ToBroker};
+use spanlease_protocol::message::{Query, QueryTarget, ToBroker};
 use spanlease_storage::{Entry, EntryKind, failure};
 use tokio::sync::Semaphore;
 use uuid::Uuid;
@@ -22,21 +22,21 @@ const MAX_ANSWER: usize = 900 << 10;
 static QUERY_SLOTS: Semaphore = Semaphore::const_new(16);
 
 /// Returns at once. The answer goes to the broker when it is ready.
-pub(crate) fn answer(agent: &Arc<Agent>, id: Uuid, question: Question) {
+pub(crate) fn answer(agent: &Arc<Agent>, id: Uuid, query: Query) {
     let (agent, slot) = (agent.clone(), QUERY_SLOTS.try_acquire());
     tokio::task::spawn_blocking(move || {
         let answer = match slot {
-            Ok(_slot) => page_that_fits(&agent, &question),
+            Ok(_slot) => page_that_fits(&agent, &query),
             Err(_) => Err(Failure::new(Code::LimitReached, "the agent is answering 16 other requests")),
         };
         let _ = agent.to_broker.send(ToBroker::Answer { id, answer });
     });
 }
 
-fn page_that_fits(agent: &Agent, question: &Question) -> Result<Value, Failure> {
-    let mut limit = question.limit.clamp(1, LARGEST_FILE_PAGE) as usize;
+fn page_that_fits(agent: &Agent, query: &Query) -> Result<Value, Failure> {
+    let mut limit = query.limit.clamp(1, LARGEST_FILE_PAGE) as usize;
     loop {
-        let page = page(agent, question, limit)?;
+        let page = page(agent, query, limit)?;
         match page.to_string().len() {
             len if len > MAX_ANSWER && limit > 1 => limit = (limit / len.div_ceil(MAX_ANSWER)).max(1),
             _ => return Ok(page),
@@ -44,12 +44,12 @@ fn page_that_fits(agent: &Agent, question: &Question) -> Result<Value, Failure> 
     }
 }
 
-fn page(agent: &Agent, Question { subject, cursor, .. }: &Question, limit: usize) -> Result<Value, Failure> {
-    match subject {
-        Subject::Report { task, pair } => {
+fn page(agent: &Agent, Query { target, cursor, .. }: &Query, limit: usize) -> Result<Value, Failure> {
+    match target {
+        QueryTarget::Report { task, pair } => {
             Ok(serde_json::json!(report_page(&agent.config.dir, (*task, *pair), cursor.as_deref(), limit)?))
         }
-        Subject::Directory { path, guest } => {
+        QueryTarget::Directory { path, guest } => {
             if let Some(reason) = agent
                 .copies
                 .storage

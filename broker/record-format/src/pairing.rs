@@ -120,7 +120,8 @@ pub enum Work {
     },
     Probe,
     Live {
-        duties: Vec<Duty>,
+        #[serde(rename = "duties")]
+        services: Vec<ServiceGrant>,
     },
 }
 
@@ -141,15 +142,15 @@ pub struct CopyTerms {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Duty {
+pub struct ServiceGrant {
     pub service: Uuid,
     #[serde(flatten)]
-    pub terms: DutyTerms,
+    pub terms: ServiceSpec,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum DutyTerms {
+pub enum ServiceSpec {
     Forward {
         listener: Side,
         listen: SocketAddr,

@@ -8,7 +8,8 @@ use spanlease_model::{Name, Rate, RootedPath, Time};
 use uuid::Uuid;
 
 use crate::{
-    Allocation, CopyOptions, Duty, End, Failure, Money, Pairing, Price, Refusal, Segment, State, Tenant, is_default,
+    Allocation, CopyOptions, End, Failure, Money, Pairing, Price, Refusal, Segment, ServiceGrant, State, Tenant,
+    is_default,
 };
 
 words! {
@@ -30,8 +31,8 @@ pub struct Task {
     pub booking: Vec<Segment>,
     pub allocations: Vec<Allocation>,
     pub pairing: Pairing,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub duties: Vec<Duty>,
+    #[serde(rename = "duties", default, skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<ServiceGrant>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub meter: Meter,
     pub settings_revision: i64,
@@ -123,8 +124,8 @@ pub struct Status {
     pub unattended: bool,
     pub first_scan: Option<Scan>,
     pub scanned: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub tally: Tally,
+    #[serde(rename = "tally", skip_serializing_if = "is_default")]
+    pub stats: CopyStats,
     pub remaining: Option<(u64, u64)>,
     pub carried: (u64, u64),
     #[serde(skip_serializing_if = "is_default")]
@@ -141,8 +142,8 @@ pub struct Status {
     pub met: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub absent: Option<Name>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub duties: [Vec<DutyReport>; 2],
+    #[serde(rename = "duties", skip_serializing_if = "is_default")]
+    pub services: [Vec<ServiceReport>; 2],
     #[serde(skip_serializing_if = "is_default")]
     pub hold_up: Option<String>,
 }
@@ -172,7 +173,7 @@ pub struct Scan {
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Tally {
+pub struct CopyStats {
     pub files: FileCounts,
     pub listed: u64,
     pub needed_files: u64,
@@ -206,7 +207,7 @@ pub struct FileProblem {
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct DutyReport {
+pub struct ServiceReport {
     pub service: Uuid,
     pub error: Option<Failure>,
     pub connections: u32,

@@ -39,8 +39,8 @@ impl AgentConnection {
         let mut messages = Vec::from_iter(self.changed_keys(&outbox).await?);
         messages.extend(self.changed_grants(outbox.grants));
         if outbox.has_questions {
-            for (id, question) in store::questions::take_unsent(&self.store, self.agent).await? {
-                messages.extend(serde_json::from_str(&question).map(|question| ToAgent::Ask { id, question }));
+            for (id, query) in store::questions::take_unsent(&self.store, self.agent).await? {
+                messages.extend(serde_json::from_str(&query).map(|query| ToAgent::Ask { id, query }));
             }
         }
         Ok(messages)

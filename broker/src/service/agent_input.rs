@@ -29,20 +29,20 @@ pub(super) fn report(mut report: Report) -> Report {
     for path in &mut report.paths {
         path.health.loss = (path.health.loss.clamp(0.0, 1.0) * 1e4).round() / 1e4;
     }
-    report.tally.problems.truncate(MAX_LISTED_PROBLEMS);
-    for problem in &mut report.tally.problems {
+    report.stats.problems.truncate(MAX_LISTED_PROBLEMS);
+    for problem in &mut report.stats.problems {
         sanitize(&mut problem.path);
         sanitize(&mut problem.reason);
     }
-    report.duties.truncate(MAX_SERVICES);
-    for duty in &mut report.duties {
-        duty.error = duty.error.take().map(|error| Failure::new(error.code, error.detail));
-        duty.error.iter_mut().map(|error| &mut error.detail).chain(&mut duty.trouble).for_each(sanitize);
+    report.services.truncate(MAX_SERVICES);
+    for service in &mut report.services {
+        service.error = service.error.take().map(|error| Failure::new(error.code, error.detail));
+        service.error.iter_mut().map(|error| &mut error.detail).chain(&mut service.trouble).for_each(sanitize);
         // It is printed as it is.
         let pem = |c: char| c.is_ascii_alphanumeric() || "+/=- \n".contains(c);
-        duty.certificate.take_if(|text| text.len() > 2048 || !text.chars().all(pem));
+        service.certificate.take_if(|text| text.len() > 2048 || !text.chars().all(pem));
     }
-    report.tally.blocked.iter_mut().chain(&mut report.tally.listing_digest).for_each(sanitize);
+    report.stats.blocked.iter_mut().chain(&mut report.stats.listing_digest).for_each(sanitize);
     match &mut report.stage {
         Stage::Interrupted(reason) => sanitize(reason),
         Stage::Failed(failure) => {

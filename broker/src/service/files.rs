@@ -12,7 +12,7 @@ use spanlease_model::{
     inert,
     problem::{Code, Failure},
 };
-use spanlease_protocol::message::{Question, Subject};
+use spanlease_protocol::message::{Query, QueryTarget};
 use spanlease_store::{self as store, Connection, Store};
 use uuid::Uuid;
 
@@ -37,7 +37,7 @@ pub(super) async fn store_list(
     Ok(Some(task))
 }
 
-fn question(subject: Subject, cursor: Option<&str>, limit: Option<u32>) -> Result<Question> {
+fn query(target: QueryTarget, cursor: Option<&str>, limit: Option<u32>) -> Result<Query> {
     let limit = limit.unwrap_or(DEFAULT_PAGE);
     if !(1..=LARGEST_FILE_PAGE).contains(&limit) {
         return Err(Failure::invalid("limit", format!("a page holds 1 to {LARGEST_FILE_PAGE} files")).into());
@@ -45,7 +45,7 @@ fn question(subject: Subject, cursor: Option<&str>, limit: Option<u32>) -> Resul
     if cursor.is_some_and(|cursor| cursor.len() > MAX_CURSOR) {
         return Err(bad_cursor());
     }
-    Ok(Question { subject, cursor: cursor.map(String::from), limit })
+    Ok(Query { target, cursor: cursor.map(String::from), limit })
 }
 
 fn bad_cursor() -> Error {
@@ -79,13 +79,13 @@ impl Files<'_> {
         let mut connection = self.store.connection().await?;
         let end = ends::find_destination(&mut connection, account, tenant, endpoint).await?;
         inboxes::check_path(&mut connection, tenant, &end, &path).await?;
-        let question = question(Subject::Directory { path, guest: end.host.is_some() }, cursor, limit)?;
+        let query = query(QueryTarget::Directory { path, guest: end.host.is_some() }, cursor, limit)?;
         let agents = store::agents::of_endpoints(&mut connection, &[end.endpoint]).await?;
         drop(connection);
         let agent =
             agents.iter().filter(|agent| agent.online).min_by_key(|it| !it.hello().is_some_and(|host| host.has_root));
         let offline = || Error::new(Code::EndpointOffline, format!("endpoint {} has no agent connected", end.name));
-        self.ask(agent.ok_or_else(offline)?.id, &question).await
+        self.ask(agent.ok_or_else(offline)?.id, &query).await
     }
 
     /// A cursor is a pair's number, and then its agent's own cursor.
@@ -111,7 +111,7 @@ impl Files<'_> {
         }
         let (pair, own) = cursor.unwrap_or("0:").split_once(':').ok_or_else(bad_cursor)?;
         let pair: u8 = pair.parse().map_err(|_| bad_cursor())?;
-        let question = question(Subject::Report { task: id, pair }, Some(own).filter(|own| !own.is_empty()), limit)?;
+        let query = query(QueryTarget::Report { task: id, pair }, Some(own).filter(|own| !own.is_empty()), limit)?;
         let agents = transfer.destination_agents();
         let Some(&agent) = agents.get(usize::from(pair)) else {
             return Ok(Page { items: Vec::new(), next_cursor: None });
@@ -122,15 +122,15 @@ impl Files<'_> {
             let detail = format!("the agent of {} that keeps this report is not connected", header.destination.name);
             return Err(Error::new(Code::EndpointOffline, detail));
         }
-        let Page { items, next_cursor } = self.ask(agent, &question).await?;
+        let Page { items, next_cursor } = self.ask(agent, &query).await?;
         let next_pair = (usize::from(pair) + 1 < agents.len()).then(|| format!("{}:", pair + 1));
         Ok(Page { items, next_cursor: next_cursor.map(|own| format!("{pair}:{own}")).or(next_pair) })
     }
 
-    async fn ask<T: DeserializeOwned>(&self, agent: Uuid, question: &Question) -> Result<Page<T>> {
+    async fn ask<T: DeserializeOwned>(&self, agent: Uuid, query: &Query) -> Result<Page<T>> {
         let id = Uuid::new_v4();
         let mut changes = self.feed.subscribe(id);
-        store::questions::insert(self.store, id, agent, &serde_json::json!(question).to_string()).await?;
+        store::questions::insert(self.store, id, agent, &serde_json::json!(query).to_string()).await?;
         store::notifications::send(&mut *self.store.connection().await?, &[agent]).await?;
         let answered = async {
             loop {

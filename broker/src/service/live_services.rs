@@ -18,7 +18,7 @@ use spanlease_model::{
     problem::{Code, Failure},
 };
 use spanlease_planner::new_id;
-use spanlease_protocol::grant::{DutyTerms, Side};
+use spanlease_protocol::grant::{ServiceSpec, Side};
 use spanlease_store::Store;
 use uuid::Uuid;
 
@@ -98,24 +98,24 @@ fn check_route(reservation: &Reservation, route: &NewRoute) -> Checked<()> {
     }
 }
 
-/// Refuses a duty that the agent would. The agent decides, but this answer is quicker and books nothing.
-fn check_duty(duty: &DutyTerms, side: Side, hello: &Hello) -> Checked<()> {
+/// Refuses a service that the agent would. The agent decides, but this answer is quicker and books nothing.
+fn check_service(spec: &ServiceSpec, side: Side, hello: &Hello) -> Checked<()> {
     let allowed = |wanted: IpNet| check_allowed(&hello.allowed_nets, wanted);
-    match duty {
-        DutyTerms::Forward { listener, listen, .. } | DutyTerms::Share { listener, listen, .. }
+    match spec {
+        ServiceSpec::Forward { listener, listen, .. } | ServiceSpec::Share { listener, listen, .. }
             if *listener == side =>
         {
             allowed(listen.ip().into())
         }
-        DutyTerms::Forward { to, .. } => allowed(to.ip().into()),
-        DutyTerms::Share { .. } if !hello.has_root => {
+        ServiceSpec::Forward { to, .. } => allowed(to.ip().into()),
+        ServiceSpec::Share { .. } if !hello.has_root => {
             Err(Failure::new(Code::Forbidden, "the agent runs without --root"))
         }
-        DutyTerms::Route { nets } => {
+        ServiceSpec::Route { nets } => {
             nets[usize::from(side == Side::Destination)].iter().copied().try_for_each(allowed)?;
             hello.cannot_route.as_ref().map_or(Ok(()), |lack| Err(Failure::new(Code::Forbidden, lack)))
         }
-        DutyTerms::Share { .. } | DutyTerms::Unknown => Ok(()),
+        ServiceSpec::Share { .. } | ServiceSpec::Unknown => Ok(()),
     }
 }
 
@@ -186,7 +186,7 @@ impl LiveServices<'_> {
                 ));
             };
             let terms = self.terms(reservation, id, request)?;
-            reservation.check_agents(&terms, &agents, check_duty, now)?;
+            reservation.check_agents(&terms, &agents, check_service, now)?;
             planning.state.add_service(owner, id, terms, account == Account::Operator, now)?;
             task = view(planning.state.record(owner), account, None, owner)?;
             planning.commit().await?;

@@ -75,20 +75,23 @@ pub enum Work {
     /// Bring up lanes and report on them.
     Probe,
     /// One pair of a reservation.
-    Live { duties: Vec<Duty> },
+    Live {
+        #[serde(rename = "duties")]
+        services: Vec<ServiceGrant>,
+    },
 }
 
 /// One pair's part in a forward, share or route.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Duty {
+pub struct ServiceGrant {
     pub service: Uuid,
     #[serde(flatten)]
-    pub terms: DutyTerms,
+    pub terms: ServiceSpec,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum DutyTerms {
+pub enum ServiceSpec {
     Forward {
         listener: Side,
         listen: SocketAddr,

@@ -71,7 +71,7 @@ pub enum ToAgent {
     },
     Ask {
         id: Uuid,
-        question: Question,
+        query: Query,
     },
     /// The keys to obey from now on, the newest last, and the agent's token under that one.
     Keys {
@@ -103,21 +103,23 @@ pub struct Report {
     pub version: Version,
     pub stage: Stage,
     /// Kept by the destination, since only it knows what is safely stored.
-    pub tally: Tally,
+    #[serde(rename = "tally")]
+    pub stats: CopyStats,
     pub paths: Vec<PathReport>,
     pub limited_by: Option<Limit>,
     pub longest_stall_us: u64,
     /// Listening ports in the grant that another program holds.
     pub busy_ports: Vec<u16>,
-    /// The duties that have been started, or have failed to.
-    pub duties: Vec<DutyReport>,
+    /// The services that have been started, or have failed to.
+    #[serde(rename = "duties")]
+    pub services: Vec<ServiceReport>,
     /// A reservation's traffic has lately had to wait for its rate.
     pub wants_more: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct DutyReport {
+pub struct ServiceReport {
     pub service: Uuid,
     /// Why it cannot be started. The agent keeps trying.
     pub error: Option<Failure>,
@@ -134,23 +136,23 @@ pub struct DutyReport {
 pub enum Stage {
     #[default]
     Scanning,
-    /// The totals in the tally are final.
+    /// The totals in the stats are final.
     Scanned,
     /// This pair's files are durable, and it waits for the other pairs.
     Stored,
     /// This destination cannot see what the other pairs' destinations have written.
     Unshared,
-    /// The whole tally is final, and what it counts as copied is durable.
+    /// All stats are final, and what they count as copied is durable.
     Finished,
     /// Another attempt may succeed.
     Interrupted(String),
     Failed(Failure),
 }
 
-/// Once its scan is done, an attempt's tally includes what the attempts before it have stored.
+/// Once its scan is done, an attempt's stats include what the attempts before it have stored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Tally {
+pub struct CopyStats {
     pub files: FileCounts,
     /// How many files the source has listed, for all pairs.
     pub listed: u64,
@@ -185,27 +187,27 @@ impl Report {
     /// Whether something has changed that the broker should act on at once.
     pub fn matters_since(&self, earlier: &Self) -> bool {
         let states = |report: &Self| report.paths.iter().map(|path| path.health.state).collect::<Vec<_>>();
-        let duties =
-            |report: &Self| report.duties.iter().map(|it| (it.service, it.error.is_some())).collect::<Vec<_>>();
+        let services =
+            |report: &Self| report.services.iter().map(|it| (it.service, it.error.is_some())).collect::<Vec<_>>();
         (self.attempt, self.version, &self.stage, &self.busy_ports, states(self))
             != (earlier.attempt, earlier.version, &earlier.stage, &earlier.busy_ports, states(earlier))
-            || duties(self) != duties(earlier)
+            || services(self) != services(earlier)
             || (self.wants_more && !earlier.wants_more)
-            || self.tally.blocked != earlier.tally.blocked
+            || self.stats.blocked != earlier.stats.blocked
     }
 }
 
 /// What the broker asks of an agent for a user. The answer is a page.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Question {
-    pub subject: Subject,
+pub struct Query {
+    pub target: QueryTarget,
     pub cursor: Option<String>,
     pub limit: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Subject {
+pub enum QueryTarget {
     Directory {
         path: RootedPath,
         /// It is in an inbox, and is asked for by the guest.

@@ -71,9 +71,9 @@ struct Edge {
 
 /// How many edges each remark holds for.
 #[derive(Default)]
-struct Tally(BTreeMap<String, usize>);
+struct CopyStats(BTreeMap<String, usize>);
 
-impl Tally {
+impl CopyStats {
     fn add(&mut self, remark: impl Into<String>) {
         *self.0.entry(remark.into()).or_default() += 1;
     }
@@ -109,7 +109,7 @@ fn node_ids(nodes: &[Attributes]) -> Result<BTreeMap<String, usize>, String> {
     Ok(ids)
 }
 
-fn read_edges(graph: &Graph, sites: &[Name], options: &Options, tally: &mut Tally) -> Result<Vec<Edge>, String> {
+fn read_edges(graph: &Graph, sites: &[Name], options: &Options, stats: &mut CopyStats) -> Result<Vec<Edge>, String> {
     let (ids, mut edges, mut seen) = (node_ids(&graph.nodes)?, Vec::new(), BTreeSet::new());
     for (edge, number) in graph.edges.iter().zip(1..) {
         let end = |key| {
@@ -118,7 +118,7 @@ fn read_edges(graph: &Graph, sites: &[Name], options: &Options, tally: &mut Tall
         };
         let [a, b] = [end("source")?, end("target")?];
         if a == b {
-            tally.add("left out, for joining a node to itself");
+            stats.add("left out, for joining a node to itself");
             continue;
         }
         let at = |cause: String| format!("edge {number} ({} to {}): {cause}", sites[a], sites[b]);
@@ -126,14 +126,14 @@ fn read_edges(graph: &Graph, sites: &[Name], options: &Options, tally: &mut Tall
             return Err(at("it repeats an earlier edge, but multigraph is false".into()));
         }
         let (capacity, delay_us) =
-            measures::read(edge, [a, b].map(|end| &graph.nodes[end]), options, tally).map_err(at)?;
+            measures::read(edge, [a, b].map(|end| &graph.nodes[end]), options, stats).map_err(at)?;
         edges.push(Edge { ends: [a, b], capacity, delay_us });
     }
     Ok(edges)
 }
 
 /// A link carries traffic both ways, so each directed edge is joined to the next one that runs against it.
-fn pair_up(directed: Vec<Edge>, tally: &mut Tally) -> Vec<Edge> {
+fn pair_up(directed: Vec<Edge>, stats: &mut CopyStats) -> Vec<Edge> {
     let (mut links, mut single) = (Vec::<Edge>::new(), BTreeMap::<_, VecDeque<usize>>::new());
     for edge in directed {
         let [a, b] = edge.ends;
@@ -142,14 +142,14 @@ fn pair_up(directed: Vec<Edge>, tally: &mut Tally) -> Vec<Edge> {
             links.push(edge);
             continue;
         };
-        tally.add(if (link.capacity, link.delay_us) == (edge.capacity, edge.delay_us) {
+        stats.add(if (link.capacity, link.delay_us) == (edge.capacity, edge.delay_us) {
             "joined with the opposite edge into one link"
         } else {
             "joined with a differing opposite edge into one link, at the lower capacity and the longer delay"
         });
         (link.capacity, link.delay_us) = (link.capacity.min(edge.capacity), link.delay_us.max(edge.delay_us));
     }
-    single.values().flatten().for_each(|_| tally.add("no opposite edge, so assumed to carry as much both ways"));
+    single.values().flatten().for_each(|_| stats.add("no opposite edge, so assumed to carry as much both ways"));
     links
 }
 
@@ -158,10 +158,10 @@ fn convert(graph: &Graph, options: &Options) -> Result<Imported, String> {
         return Err(format!("a topology has 1 to {MAX_SITES} sites, and this file has {} nodes", graph.nodes.len()));
     }
     let (sites, mut notes) = names::of_sites(&graph.nodes)?;
-    let mut tally = Tally::default();
-    let mut edges = read_edges(graph, &sites, options, &mut tally)?;
+    let mut stats = CopyStats::default();
+    let mut edges = read_edges(graph, &sites, options, &mut stats)?;
     if graph.directed {
-        edges = pair_up(edges, &mut tally);
+        edges = pair_up(edges, &mut stats);
     }
     if edges.len() > MAX_LINKS {
         return Err(format!("a topology has at most {MAX_LINKS} links, and this file makes {}", edges.len()));
@@ -169,7 +169,7 @@ fn convert(graph: &Graph, options: &Options) -> Result<Imported, String> {
     let mut seen = BTreeSet::new();
     for [a, b] in edges.iter().map(|edge| edge.ends) {
         if !seen.insert([a.min(b), a.max(b)]) {
-            tally.add("parallel to another, and kept as a link of its own with no common risk group");
+            stats.add("parallel to another, and kept as a link of its own with no common risk group");
         }
     }
     let names =
@@ -188,7 +188,7 @@ fn convert(graph: &Graph, options: &Options) -> Result<Imported, String> {
     let links = edges.into_iter().zip(names).map(link).collect();
     let topology = Topology { sites: sites.into_iter().map(|name| Site { name }).collect(), links };
     topology.check().map_err(|flaw| flaw.cause)?;
-    notes.extend(tally.notes());
+    notes.extend(stats.notes());
     Ok(Imported { topology, notes: notes.into_iter().map(inert).collect() })
 }
 

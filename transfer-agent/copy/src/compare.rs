@@ -75,7 +75,7 @@ impl<'a, 'p> Comparison<'a, 'p> {
         // A deletion is journalled before it is made.
         let deleted_earlier = |row: ReportRow| {
             let is_gone = deletes && tree.stat(&row.path).is_ok_and(|existing| existing.is_none());
-            attempt.progress.update(|tally| tally.to_delete += u64::from(is_gone));
+            attempt.progress.update(|stats| stats.to_delete += u64::from(is_gone));
             if is_gone { results.record(&row) } else { Ok(()) }
         };
         while items.peek()?.is_some() {
@@ -153,7 +153,7 @@ impl<'a, 'p> Comparison<'a, 'p> {
                 None
             }
         };
-        self.attempt.progress.update(|tally| tally.files.found += 1);
+        self.attempt.progress.update(|stats| stats.files.found += 1);
         Ok(row.map_or(Ok(()), |row| self.results.record(&row))?)
     }
 

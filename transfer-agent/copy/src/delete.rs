@@ -38,7 +38,7 @@ pub(crate) fn predict_deletion(
     results: &ResultRecorder,
 ) -> io::Result<()> {
     let (proceeds, mut kept) =
-        (may_delete(attempt, extraneous, attempt.progress.update(|tally| tally.files.failed)), None::<TreePath>);
+        (may_delete(attempt, extraneous, attempt.progress.update(|stats| stats.files.failed)), None::<TreePath>);
     for entry in extraneous.read().take_while(|_| proceeds) {
         let entry = entry?;
         match destination.check_writable(&entry.path) {

@@ -76,7 +76,7 @@ impl Search<'_> {
     }
 
     fn add(&mut self, entry: &Entry) -> io::Result<()> {
-        self.attempt.progress.update(|tally| tally.to_delete += 1);
+        self.attempt.progress.update(|stats| stats.to_delete += 1);
         self.extraneous.push(entry)
     }
 
@@ -177,7 +177,7 @@ pub(crate) fn find_extraneous(
     }
     search.advance(None)?;
     let (count, most) = (
-        attempt.progress.update(|tally| tally.to_delete),
+        attempt.progress.update(|stats| stats.to_delete),
         attempt.terms.options.max_delete.unwrap_or(DEFAULT_MAX_DELETE),
     );
     if count > most {

@@ -279,10 +279,10 @@ impl<'a, 'p> Planner<'a, 'p> {
     }
 
     fn need(&self, bytes: u64, received: u64) {
-        self.attempt.progress.update(|tally| {
-            tally.needed_files += 1;
-            tally.needed_bytes = tally.needed_bytes.saturating_add(bytes);
-            tally.received_bytes = tally.received_bytes.saturating_add(received);
+        self.attempt.progress.update(|stats| {
+            stats.needed_files += 1;
+            stats.needed_bytes = stats.needed_bytes.saturating_add(bytes);
+            stats.received_bytes = stats.received_bytes.saturating_add(received);
         });
     }
 

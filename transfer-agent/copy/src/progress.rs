@@ -1,4 +1,4 @@
-//! The tally of a copy, shared between its threads and the job that reports it.
+//! The stats of a copy, shared between its threads and the job that reports it.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -7,7 +7,7 @@ use spanlease_model::{
     inert,
     progress::{FileProblem, MAX_LISTED_PROBLEMS},
 };
-use spanlease_protocol::message::{Stage, Tally};
+use spanlease_protocol::message::{CopyStats, Stage};
 use tokio::sync::Notify;
 
 /// The longest path or reason that is reported, in characters.
@@ -15,14 +15,14 @@ const MAX_TEXT: usize = 1024;
 
 #[derive(Default)]
 pub struct Progress {
-    state: Mutex<(Stage, Tally)>,
+    state: Mutex<(Stage, CopyStats)>,
     changed: Notify,
     /// The space that the needed files take beyond their bytes, in their last blocks.
     padding: AtomicU64,
 }
 
 impl Progress {
-    pub fn snapshot(&self) -> (Stage, Tally) {
+    pub fn snapshot(&self) -> (Stage, CopyStats) {
         self.state.lock().clone()
     }
 
@@ -40,7 +40,7 @@ impl Progress {
         self.changed.notify_one();
     }
 
-    pub fn update<T>(&self, change: impl FnOnce(&mut Tally) -> T) -> T {
+    pub fn update<T>(&self, change: impl FnOnce(&mut CopyStats) -> T) -> T {
         change(&mut self.state.lock().1)
     }
 
@@ -50,17 +50,17 @@ impl Progress {
 
     /// About how much space the rest of the copy needs.
     pub(crate) fn space_left(&self) -> u64 {
-        self.update(|tally| {
-            let padding = self.padding.load(Ordering::Relaxed) / tally.needed_files.max(1);
-            let padding = padding.saturating_mul(tally.needed_files.saturating_sub(tally.files.copied));
-            tally.needed_bytes.saturating_sub(tally.received_bytes).saturating_add(padding).min(tally.space_bytes.0)
+        self.update(|stats| {
+            let padding = self.padding.load(Ordering::Relaxed) / stats.needed_files.max(1);
+            let padding = padding.saturating_mul(stats.needed_files.saturating_sub(stats.files.copied));
+            stats.needed_bytes.saturating_sub(stats.received_bytes).saturating_add(padding).min(stats.space_bytes.0)
         })
     }
 
     /// Lists a file by name, if there is room.
     pub(crate) fn list_problem(&self, path: &[u8], skipped: bool, reason: &str) {
         let text = |bytes: &[u8]| inert(bytes).chars().take(MAX_TEXT).collect();
-        self.update(|Tally { problems, .. }| {
+        self.update(|CopyStats { problems, .. }| {
             // Failures matter more than skipped files, and take their places in a full list.
             if !skipped
                 && problems.len() == MAX_LISTED_PROBLEMS

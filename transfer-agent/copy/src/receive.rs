@@ -74,8 +74,8 @@ pub(crate) fn receive(attempt: &Attempt) -> Result<(), CopyError> {
     let staging = begin_staging(attempt, &*destination, &plan, mode)?;
     let journal = Journal::new(attempt, &*staging);
     write_files(attempt, &mut plan, contents, (&*destination, &journal), &results)?;
-    attempt.progress.update(|tally| tally.not_kept = staging.attribute_warning());
-    let own_failures = attempt.progress.update(|tally| tally.files.failed);
+    attempt.progress.update(|stats| stats.not_kept = staging.attribute_warning());
+    let own_failures = attempt.progress.update(|stats| stats.files.failed);
     let mut failed = own_failures;
     if terms.other_pairs > 0 {
         finish_stage(attempt, &results, Stage::Stored)?;
@@ -87,8 +87,8 @@ pub(crate) fn receive(attempt: &Attempt) -> Result<(), CopyError> {
 
     extraneous.iter().try_for_each(|extraneous| delete_extraneous(attempt, extraneous, &journal, failed, &results))?;
     finish_directories(attempt, &plan.directories, &*staging, &results)?;
-    attempt.progress.update(|tally| tally.not_kept = staging.attribute_warning());
-    refuse_to_publish(attempt, failed + attempt.progress.update(|tally| tally.files.failed) - own_failures)?;
+    attempt.progress.update(|stats| stats.not_kept = staging.attribute_warning());
+    refuse_to_publish(attempt, failed + attempt.progress.update(|stats| stats.files.failed) - own_failures)?;
     results.sync()?;
     attempt.check_cancelled()?;
     if copy_target.atomic && !destination.is_published() {
@@ -146,7 +146,7 @@ fn scan(attempt: &Attempt, destination: &dyn Destination, results: &ResultRecord
     let extraneous = (terms.options.delete && attempt.is_first_pair()).then(find_extraneous).transpose()?;
     requests.finish()?;
     if terms.dry_run && !terms.verify {
-        if attempt.progress.update(|tally| tally.needed_files + tally.files.failed > 0) || tree.root_entry().is_err() {
+        if attempt.progress.update(|stats| stats.needed_files + stats.files.failed > 0) || tree.root_entry().is_err() {
             destination.check_writable(&TreePath::default()).map_err(about)?;
         }
         extraneous.iter().try_for_each(|extraneous| predict_deletion(attempt, extraneous, destination, results))?;
@@ -163,17 +163,17 @@ fn scan(attempt: &Attempt, destination: &dyn Destination, results: &ResultRecord
         }
     }
     let ((volume, needed), free) = (tightest.0.clone(), tightest.1);
-    let tally = attempt.progress.update(|tally| {
-        (tally.space_bytes, tally.listing_digest) = ((needed, free), Some(trailer.digest));
-        tally.listed = trailer.files;
-        tally.clone()
+    let stats = attempt.progress.update(|stats| {
+        (stats.space_bytes, stats.listing_digest) = ((needed, free), Some(trailer.digest));
+        stats.listed = trailer.files;
+        stats.clone()
     });
-    refuse_to_publish(attempt, tally.files.failed)?;
+    refuse_to_publish(attempt, stats.files.failed)?;
     if terms.options.atomic && trailer.files == 0 && !terms.verify {
         return Err(Failure::new(Code::InvalidRequest, "no file is selected, so the atomic copy is not made").into());
     }
     // An earlier attempt may have published it, just before a crash.
-    if destination.is_published() && tally.files.copied < tally.needed_files {
+    if destination.is_published() && stats.files.copied < stats.needed_files {
         return taken();
     }
     // After the first scan, it is for the broker to add up what all the pairs need.
@@ -191,7 +191,7 @@ fn begin_staging(
 ) -> Result<Box<dyn Staging>, CopyError> {
     let about = |error: io::Error| attempt.destination_error(&error, Some(destination.tree()));
     let stages =
-        attempt.terms.other_pairs > 0 || attempt.progress.update(|tally| tally.needed_files > tally.files.copied);
+        attempt.terms.other_pairs > 0 || attempt.progress.update(|stats| stats.needed_files > stats.files.copied);
     if stages || attempt.terms.options.atomic {
         attempt.context.staging_registry.register(&attempt.copy_target())?;
     }
@@ -222,7 +222,7 @@ fn begin_staging(
 }
 
 fn finish_stage(attempt: &Attempt, results: &ResultRecorder, stage: Stage) -> Result<(), CopyError> {
-    let files = attempt.progress.update(|tally| tally.files);
+    let files = attempt.progress.update(|stats| stats.files);
     if files.found != files.copied + files.unchanged + files.skipped + files.failed {
         return Err(io::Error::other("not every listed file was accounted for").into());
     }

@@ -114,12 +114,12 @@ fn earlier_reports(attempt: &Attempt) -> impl Iterator<Item = PathBuf> {
 impl ResultRecorder {
     /// For something that has been counted as found.
     pub(crate) fn record(&self, row: &ReportRow) -> io::Result<()> {
-        self.progress.update(|tally| match row.outcome {
-            Outcome::Copied => tally.files.copied += 1,
-            Outcome::Unchanged => tally.files.unchanged += 1,
-            Outcome::Skipped => tally.files.skipped += 1,
-            Outcome::Failed => tally.files.failed += 1,
-            Outcome::Deleted => tally.deleted += 1,
+        self.progress.update(|stats| match row.outcome {
+            Outcome::Copied => stats.files.copied += 1,
+            Outcome::Unchanged => stats.files.unchanged += 1,
+            Outcome::Skipped => stats.files.skipped += 1,
+            Outcome::Failed => stats.files.failed += 1,
+            Outcome::Deleted => stats.deleted += 1,
             Outcome::WouldCopy | Outcome::WouldDelete => {}
         });
         if let Some(reason) = &row.reason {
@@ -137,7 +137,7 @@ impl ResultRecorder {
 
     /// For a failure of something else, such as a directory.
     pub(crate) fn record_unlisted_failure(&self, entry: &Entry, reason: impl ToString) -> io::Result<()> {
-        self.progress.update(|tally| tally.files.found += 1);
+        self.progress.update(|stats| stats.files.found += 1);
         self.record(&ReportRow::failed(entry, reason))
     }
 

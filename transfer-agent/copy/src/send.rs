@@ -160,7 +160,7 @@ fn send_listing(
         weight = weight.saturating_add(if hashes && assignment != Assignment::OtherPair { entry.size() } else { 0 });
         batch.push(Item { entry, assignment, unreadable: None });
         if batch.len() >= BATCH || weight >= HASHED_TOGETHER {
-            attempt.progress.update(|tally| tally.listed = files);
+            attempt.progress.update(|stats| stats.listed = files);
             weight = 0;
             send_batch(std::mem::take(&mut batch))?;
         }

@@ -163,9 +163,9 @@ impl Writer<'_> {
     }
 
     fn discard(&self, received: io::Result<Arc<ReceivedFile>>, bytes: u64) -> io::Result<()> {
-        self.attempt.progress.update(|tally| {
-            tally.received_bytes = tally.received_bytes.saturating_sub(bytes);
-            tally.discarded_bytes += bytes;
+        self.attempt.progress.update(|stats| {
+            stats.received_bytes = stats.received_bytes.saturating_sub(bytes);
+            stats.discarded_bytes += bytes;
         });
         received.map_or(Ok(()), |received| self.queue(&received, Action::Discard))
     }
@@ -212,8 +212,8 @@ impl Writer<'_> {
                 continue;
             };
             let Incoming { version: FileVersion { size, attributes, change_id }, received, bytes, .. } = file;
-            self.attempt.progress.update(|tally| {
-                tally.needed_bytes = tally.needed_bytes.saturating_sub(bytes_to_send).saturating_add(bytes)
+            self.attempt.progress.update(|stats| {
+                stats.needed_bytes = stats.needed_bytes.saturating_sub(bytes_to_send).saturating_add(bytes)
             });
             // If another file has taken this name at the source, the other names never had these bytes.
             let link_target =
@@ -240,7 +240,7 @@ impl Writer<'_> {
                         file.digest.update(&bytes);
                         file.bytes += count;
                         file.try_to(|staged| staged.write(at, bytes));
-                        self.attempt.progress.update(|tally| tally.received_bytes += count);
+                        self.attempt.progress.update(|stats| stats.received_bytes += count);
                     }
                 }
                 ContentRecord::Hole(len) if len <= room => {

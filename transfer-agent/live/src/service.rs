@@ -9,7 +9,7 @@ use spanlease_model::{
     problem::{Code, Failure},
 };
 use spanlease_multipath::Channel;
-use spanlease_protocol::message::DutyReport;
+use spanlease_protocol::message::ServiceReport;
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
     sync::Notify,
@@ -29,7 +29,7 @@ pub(crate) struct Service {
     pub(crate) id: Uuid,
     multiplexer: Arc<Multiplexer>,
     /// `None` until the service has started or failed to.
-    report: Mutex<Option<DutyReport>>,
+    report: Mutex<Option<ServiceReport>>,
     changed: Arc<Notify>,
 }
 
@@ -73,12 +73,14 @@ impl Service {
         Self { context, id, multiplexer, report: Mutex::new(None), changed }
     }
 
-    pub(crate) fn report(&self) -> Option<DutyReport> {
+    pub(crate) fn report(&self) -> Option<ServiceReport> {
         self.report.lock().clone()
     }
 
-    fn update_report(&self, change: impl FnOnce(&mut DutyReport)) {
-        change(self.report.lock().get_or_insert_with(|| DutyReport { service: self.id, ..DutyReport::default() }));
+    fn update_report(&self, change: impl FnOnce(&mut ServiceReport)) {
+        change(
+            self.report.lock().get_or_insert_with(|| ServiceReport { service: self.id, ..ServiceReport::default() }),
+        );
     }
 
     /// Says whether the service has started.

@@ -12,7 +12,7 @@ use spanlease_model::{
 };
 use spanlease_multipath::Session;
 use spanlease_protocol::{
-    grant::{Duty, DutyTerms, Grant, Side, Work},
+    grant::{Grant, ServiceGrant, ServiceSpec, Side, Work},
     message::Report,
 };
 use tokio::{sync::Notify, task::JoinSet, time::Instant};
@@ -40,19 +40,19 @@ pub struct Services {
 }
 
 /// Returns only if the service cannot be started.
-async fn run_service(service: &Arc<Service>, terms: &DutyTerms, side: Side) -> Result<Infallible, Failure> {
+async fn run_service(service: &Arc<Service>, terms: &ServiceSpec, side: Side) -> Result<Infallible, Failure> {
     match terms {
-        DutyTerms::Forward { listener, listen, allow_from, .. } if *listener == side => {
+        ServiceSpec::Forward { listener, listen, allow_from, .. } if *listener == side => {
             forward::listen(service, *listen, allow_from).await
         }
-        DutyTerms::Forward { to, .. } => forward::dial(service, *to).await,
-        DutyTerms::Share { listener, listen, token_digest, tls, .. } if *listener == side => {
+        ServiceSpec::Forward { to, .. } => forward::dial(service, *to).await,
+        ServiceSpec::Share { listener, listen, token_digest, tls, .. } if *listener == side => {
             share::serve(service, *listen, token_digest.clone(), *tls).await
         }
-        DutyTerms::Share { path, .. } => share::serve_files(service, path).await,
-        DutyTerms::Route { nets: [own, far] } if side == Side::Source => route::run(service, own, far).await,
-        DutyTerms::Route { nets: [far, own] } => route::run(service, own, far).await,
-        DutyTerms::Unknown => Err(Failure::new(Code::InvalidRequest, "the agent is too old for this; upgrade it")),
+        ServiceSpec::Share { path, .. } => share::serve_files(service, path).await,
+        ServiceSpec::Route { nets: [own, far] } if side == Side::Source => route::run(service, own, far).await,
+        ServiceSpec::Route { nets: [far, own] } => route::run(service, own, far).await,
+        ServiceSpec::Unknown => Err(Failure::new(Code::InvalidRequest, "the agent is too old for this; upgrade it")),
     }
 }
 
@@ -68,18 +68,18 @@ impl Services {
     /// A grant that has expired has no services.
     pub async fn update_grant(&mut self, grant: &Grant) {
         match &grant.work {
-            Work::Live { duties } if Utc::now() < grant.exp => self.reconcile(duties).await,
+            Work::Live { services } if Utc::now() < grant.exp => self.reconcile(services).await,
             _ => self.reconcile(&[]).await,
         }
     }
 
     /// A service's terms never change, so its id is enough to go by.
-    async fn reconcile(&mut self, duties: &[Duty]) {
-        let gone = self.running.extract_if(.., |id, _| duties.iter().all(|duty| duty.service != *id));
+    async fn reconcile(&mut self, services: &[ServiceGrant]) {
+        let gone = self.running.extract_if(.., |id, _| services.iter().all(|it| it.service != *id));
         for (_, (_, mut task)) in Vec::from_iter(gone) {
             task.shutdown().await;
         }
-        for Duty { service: id, terms } in duties.iter().cloned() {
+        for ServiceGrant { service: id, terms } in services.iter().cloned() {
             self.running.entry(id).or_insert_with(|| {
                 let service =
                     Arc::new(Service::new(self.context.clone(), self.multiplexer.clone(), id, self.changed.clone()));
@@ -102,7 +102,7 @@ impl Services {
             self.reachable_at = Instant::now();
         }
         self.multiplexer.set_unreachable(self.reachable_at.elapsed() > OUTAGE_LIMIT);
-        report.duties = self.running.values().filter_map(|(service, _)| service.report()).collect();
+        report.services = self.running.values().filter_map(|(service, _)| service.report()).collect();
     }
 
     pub async fn changed(&self) {

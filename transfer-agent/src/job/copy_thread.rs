@@ -52,7 +52,7 @@ impl CopyThread {
     }
 
     pub(super) fn fill_report(&self, report: &mut Report) {
-        (report.stage, report.tally) = self.progress.snapshot();
+        (report.stage, report.stats) = self.progress.snapshot();
     }
 
     pub(super) async fn changed(&self) {

@@ -19,7 +19,7 @@ use spanlease_api_types::{
 };
 use spanlease_model::{Name, Rate, Secret, Time, gateway::Hello, problem::Failure, refusal::Refusal};
 use spanlease_planner::{PairRequest, new_id};
-use spanlease_protocol::grant::{DutyTerms, Side};
+use spanlease_protocol::grant::{ServiceSpec, Side};
 use uuid::Uuid;
 
 pub(crate) use self::leg::{Leg, NOT_IN_FORCE};
@@ -108,19 +108,19 @@ impl Reservation {
         })
     }
 
-    /// Has `check` judge each agent's duty in a new service. Until the reservation begins, an agent may be away.
+    /// Has `check` judge each agent's part in a new service. Until the reservation begins, an agent may be away.
     pub fn check_agents(
         &self,
         terms: &ServiceTerms,
         agents: &[AgentState],
-        check: impl Fn(&DutyTerms, Side, &Hello) -> Result<(), Failure>,
+        check: impl Fn(&ServiceSpec, Side, &Hello) -> Result<(), Failure>,
         now: Time,
     ) -> Result<(), Failure> {
-        for (leg, duty) in self.legs.iter().filter_map(|leg| Some((leg, terms.duty(leg)?))) {
+        for (leg, spec) in self.legs.iter().filter_map(|leg| Some((leg, terms.spec_for(leg)?))) {
             for (index, side) in [Side::Source, Side::Destination].into_iter().enumerate() {
                 let end = &leg.header().ends()[index].name;
                 match leg.agent_at(index, agents, now) {
-                    Ok(hello) => check(&duty, side, &hello)
+                    Ok(hello) => check(&spec, side, &hello)
                         .map_err(|lack| Failure::new(lack.code, format!("at {end}, {}", lack.detail)))?,
                     Err(away) if now >= self.terms.start => return Err(away),
                     Err(_) => {}

@@ -1,4 +1,4 @@
-//! A reservation's forwards, shares and routes: each pair's duties in them, and the state that follows from its
+//! A reservation's forwards, shares and routes: each pair's part in them, and the state that follows from its
 //! reports.
 
 use chrono::TimeDelta;
@@ -11,7 +11,7 @@ use spanlease_model::{
     Name, Secret, Time,
     problem::{Code, Failure},
 };
-use spanlease_protocol::grant::{Duty, DutyTerms, Side, has_tls, share_without_token};
+use spanlease_protocol::grant::{ServiceGrant, ServiceSpec, Side, has_tls, share_without_token};
 use uuid::Uuid;
 
 use super::leg::Leg;
@@ -46,7 +46,7 @@ struct Service {
     error: Option<Failure>,
 }
 
-/// An open service has a duty on each leg that it concerns, and one that has ended has none.
+/// An open service is granted on each leg that it concerns, and one that has ended on none.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Services {
     list: Vec<Service>,
@@ -61,7 +61,7 @@ stored_struct! { Service as Service {
 
 impl ServiceTerms {
     /// `None` if this pair has no part in it.
-    pub(super) fn duty(&self, leg: &Leg) -> Option<DutyTerms> {
+    pub(super) fn spec_for(&self, leg: &Leg) -> Option<ServiceSpec> {
         let ends = leg.header().ends().map(|end| &end.name);
         let listener = |listens: &Name, other: &Name| {
             [(Side::Source, [listens, other]), (Side::Destination, [other, listens])]
@@ -70,13 +70,13 @@ impl ServiceTerms {
                 .map(|(side, _)| side)
         };
         Some(match self {
-            Self::Forward(NewForward { listen, to, allow_from }) => DutyTerms::Forward {
+            Self::Forward(NewForward { listen, to, allow_from }) => ServiceSpec::Forward {
                 listener: listener(&listen.endpoint.name, &to.endpoint.name)?,
                 listen: listen.address,
                 to: to.address,
                 allow_from: allow_from.clone(),
             },
-            Self::Share { share: NewShare { source, listen, tls, .. }, token_digest } => DutyTerms::Share {
+            Self::Share { share: NewShare { source, listen, tls, .. }, token_digest } => ServiceSpec::Share {
                 listener: listener(&listen.endpoint.name, &source.endpoint.name)?,
                 listen: listen.address,
                 path: source.path.clone(),
@@ -84,7 +84,7 @@ impl ServiceTerms {
                 tls: *tls,
             },
             Self::Route(NewRoute { nets }) => {
-                DutyTerms::Route { nets: [nets.get(ends[0])?.clone(), nets.get(ends[1])?.clone()] }
+                ServiceSpec::Route { nets: [nets.get(ends[0])?.clone(), nets.get(ends[1])?.clone()] }
             }
         })
     }
@@ -155,7 +155,7 @@ impl Service {
             return ServiceState::Failed;
         }
         let id = self.id;
-        for (leg, reports) in legs.iter().filter_map(|leg| Some((leg, leg.duty_reports(id)?))) {
+        for (leg, reports) in legs.iter().filter_map(|leg| Some((leg, leg.service_reports(id)?))) {
             hold_up = hold_up.or_else(|| leg.hold_up(now));
             for (end, report) in leg.header().ends().map(|end| &end.name).into_iter().zip(reports) {
                 let Some(report) = report else {
@@ -197,7 +197,7 @@ impl Service {
         }
         if state.is_final() {
             (self.connections, self.notice) = (0, None);
-            legs.iter_mut().for_each(|leg| leg.remove_duty(self.id));
+            legs.iter_mut().for_each(|leg| leg.remove_service(self.id));
         }
         let cause = self.error.clone().map(|error| error.detail).or(self.notice.clone());
         let cause = why.map(String::from).or(cause.filter(|_| state != ServiceState::Active));
@@ -239,8 +239,8 @@ impl Services {
             self.list.remove(oldest);
         }
         for leg in legs.iter_mut() {
-            if let Some(terms) = terms.duty(leg) {
-                leg.add_duty(Duty { service: id, terms });
+            if let Some(terms) = terms.spec_for(leg) {
+                leg.add_service(ServiceGrant { service: id, terms });
             }
         }
         let (state, (has_worked, connections, notice, certificate, error)) =

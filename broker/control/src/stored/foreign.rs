@@ -26,8 +26,8 @@ use spanlease_model::{
 };
 use spanlease_planner::{Booking, Route, Segment};
 use spanlease_protocol::{
-    grant::{CopyTerms, Duty, DutyTerms, Grant, Party, PathGrant, Side, Work},
-    message::{DutyReport, Tally},
+    grant::{CopyTerms, Grant, Party, PathGrant, ServiceGrant, ServiceSpec, Side, Work},
+    message::{CopyStats, ServiceReport},
 };
 
 use super::{Stored, format, stored_enum, stored_struct};
@@ -83,25 +83,25 @@ stored_struct! { PathHealth as PathHealth {
     transport_note, rdma
 }}
 stored_struct!(RdmaHealth as RdmaHealth { queue_pairs, encrypted });
-stored_struct! { Tally as Tally {
+stored_struct! { CopyStats as CopyStats {
     files, listed, needed_files, needed_bytes, received_bytes, discarded_bytes, space_bytes, to_delete, deleted,
     problems, listing_digest, blocked, not_kept
 }}
 stored_struct!(FileCounts as FileCounts { found, copied, unchanged, skipped, failed });
 stored_struct!(FileProblem as FileProblem { path, skipped, reason });
-stored_struct!(DutyReport as DutyReport { service, error, connections, trouble, certificate });
+stored_struct!(ServiceReport as ServiceReport { service, error, connections, trouble, certificate });
 
 stored_struct! { Grant as Grant {
     aud, exp, id, task, attempt, version, source, destination, work, max_rate_bps, spare_until, paths, carrier, paused
 }}
 stored_struct!(Version as Version { epoch, sequence });
 stored_struct!(Party as Party { agent, key });
-stored_enum!(Work as Work { Copy { from, to, admitted, terms }, Probe, Live { duties } });
+stored_enum!(Work as Work { Copy { from, to, admitted, terms }, Probe, Live { services } });
 stored_struct! { CopyTerms as CopyTerms {
     options, dry_run, verify, file_list, began_at, pair, other_pairs, found_before, all_stored, guest, add_only
 }}
-stored_struct!(Duty as Duty { service, terms });
-stored_enum! { DutyTerms as DutyTerms {
+stored_struct!(ServiceGrant as ServiceGrant { service, terms });
+stored_enum! { ServiceSpec as ServiceSpec {
     Forward { listener, listen, to, allow_from }, Share { listener, listen, path, token_digest, tls }, Route { nets },
     Unknown,
 }}

@@ -30,7 +30,7 @@ impl Task {
             booking: guarantee.booking().store(),
             allocations: allocations.iter().map(Stored::store).collect(),
             pairing: pairing.store(grants.issued().map(Stored::store)),
-            duties: Vec::new(),
+            services: Vec::new(),
             meter: meter.store(),
             settings_revision: allocations.settings_revision(),
             sequence: allocations.sequence(),

@@ -128,8 +128,8 @@ pub(super) fn compare_pairs(transfer: &Transfer, snapshot: &AgentSnapshot) -> (V
         .map(|[_, last]| last.of_attempt(pairing.attempt()).map(|(it, _)| it))
         .collect();
     let stored = (0..).zip(&reports).filter(|(_, it)| it.is_some_and(|it| it.stage == Stage::Stored));
-    let mut digests: Vec<_> = reports.iter().map(|it| it.and_then(|it| it.tally.listing_digest.as_ref())).collect();
+    let mut digests: Vec<_> = reports.iter().map(|it| it.and_then(|it| it.stats.listing_digest.as_ref())).collect();
     digests.dedup();
-    let fullest = (0..reports.len()).rev().max_by_key(|&pair| reports[pair].map(|it| it.tally.listed));
+    let fullest = (0..reports.len()).rev().max_by_key(|&pair| reports[pair].map(|it| it.stats.listed));
     (stored.map(|(pair, _)| pair).collect(), fullest.filter(|_| digests.len() > 1 && !digests.contains(&None)))
 }

@@ -1,7 +1,7 @@
 //! How much a transfer has copied and has left, across its attempts.
 
 use spanlease_model::{progress::FileCounts, units::MAX_BYTES};
-use spanlease_protocol::message::{Report, Stage, Tally};
+use spanlease_protocol::message::{CopyStats, Report, Stage};
 
 use crate::stored::{stored_in_status, stored_struct};
 
@@ -15,7 +15,7 @@ pub(super) struct Progress {
     /// Whether this attempt's totals are known.
     scanned: bool,
     /// This attempt's.
-    tally: Tally,
+    stats: CopyStats,
     /// The bytes and files that were left to copy when that was last known.
     remaining: Option<(u64, u64)>,
     /// The bytes and files that earlier attempts copied: as last reported, and after the scan, as it has found.
@@ -30,7 +30,7 @@ pub(super) struct Scan {
     pub(super) needed_bytes: u64,
 }
 
-stored_in_status!(Progress { first_scan, scanned, tally, remaining, carried, resent_bytes });
+stored_in_status!(Progress { first_scan, scanned, stats, remaining, carried, resent_bytes });
 stored_struct!(Scan as Scan { found, needed_bytes });
 
 impl Progress {
@@ -42,8 +42,8 @@ impl Progress {
         self.scanned
     }
 
-    pub(super) fn tally(&self) -> &Tally {
-        &self.tally
+    pub(super) fn stats(&self) -> &CopyStats {
+        &self.stats
     }
 
     pub(super) fn remaining(&self) -> Option<(u64, u64)> {
@@ -51,16 +51,16 @@ impl Progress {
     }
 
     pub(super) fn transferred_bytes(&self) -> u64 {
-        if self.scanned { self.tally.received_bytes } else { self.carried.0 }
+        if self.scanned { self.stats.received_bytes } else { self.carried.0 }
     }
 
     pub(super) fn resent_bytes(&self) -> u64 {
-        self.resent_bytes.saturating_add(self.tally.discarded_bytes)
+        self.resent_bytes.saturating_add(self.stats.discarded_bytes)
     }
 
     /// Until a scan is done, the source has listed more than has been compared, and earlier attempts have copied more.
     pub(super) fn files(&self) -> FileCounts {
-        let (files, listed) = (self.tally.files, self.tally.listed);
+        let (files, listed) = (self.stats.files, self.stats.listed);
         match self.scanned {
             true => files,
             false => FileCounts { found: files.found.max(listed), copied: files.copied.max(self.carried.1), ..files },
@@ -69,55 +69,55 @@ impl Progress {
 
     /// Only directories and empty files are left, which need no more than the control rate.
     pub(super) fn needs_no_bandwidth(&self) -> bool {
-        self.scanned && self.tally.needed_bytes == 0 && self.tally.needed_files < 1000
+        self.scanned && self.stats.needed_bytes == 0 && self.stats.needed_files < 1000
     }
 
     /// Whether this attempt has made something durable.
     pub(super) fn has_advanced(&self) -> bool {
         let (bytes, files) = self.carried;
         self.scanned
-            && (self.tally.files.copied > files || self.tally.received_bytes > bytes.saturating_add(UNSAFE_BYTES))
+            && (self.stats.files.copied > files || self.stats.received_bytes > bytes.saturating_add(UNSAFE_BYTES))
     }
 
     /// True of a report from a destination that has restarted, and is about to get a new attempt.
     pub(super) fn would_go_back(&self, report: &Report) -> bool {
-        self.scanned && (report.stage == Stage::Scanning || report.tally.needed_files < self.tally.needed_files)
+        self.scanned && (report.stage == Stage::Scanning || report.stats.needed_files < self.stats.needed_files)
     }
 
     /// Takes in the destination's report. Returns whether it ends this attempt's scan.
     pub(super) fn on_report(&mut self, report: &Report) -> bool {
-        let (tally, was_scanned) = (&report.tally, self.scanned);
-        self.tally = tally.clone();
+        let (stats, was_scanned) = (&report.stats, self.scanned);
+        self.stats = stats.clone();
         self.scanned |= matches!(report.stage, Stage::Scanned | Stage::Stored | Stage::Finished);
         if self.scanned {
-            let bytes = tally.needed_bytes.saturating_sub(tally.received_bytes).min(MAX_BYTES);
-            self.remaining = Some((bytes, tally.needed_files.saturating_sub(tally.files.copied)));
+            let bytes = stats.needed_bytes.saturating_sub(stats.received_bytes).min(MAX_BYTES);
+            self.remaining = Some((bytes, stats.needed_files.saturating_sub(stats.files.copied)));
         }
         self.scanned && !was_scanned
     }
 
     /// The scan has found what earlier attempts really left. Returns whether it is the first.
     pub(super) fn on_scanned(&mut self) -> bool {
-        let (tally, is_first) = (&self.tally, self.first_scan.is_none());
-        self.resent_bytes = self.resent_bytes.saturating_add(self.carried.0.saturating_sub(tally.received_bytes));
-        self.carried = (tally.received_bytes, tally.files.copied);
-        self.first_scan.get_or_insert(Scan { found: tally.listed, needed_bytes: tally.needed_bytes });
+        let (stats, is_first) = (&self.stats, self.first_scan.is_none());
+        self.resent_bytes = self.resent_bytes.saturating_add(self.carried.0.saturating_sub(stats.received_bytes));
+        self.carried = (stats.received_bytes, stats.files.copied);
+        self.first_scan.get_or_insert(Scan { found: stats.listed, needed_bytes: stats.needed_bytes });
         is_first
     }
 
     /// How far the source's listing has come.
     pub(super) fn on_listed(&mut self, listed: u64) {
         if !self.scanned {
-            self.tally.listed = listed;
+            self.stats.listed = listed;
         }
     }
 
     /// The agents compare listings again, and go on from what has been stored.
     pub(super) fn on_new_attempt(&mut self) {
-        let tally = std::mem::take(&mut self.tally);
+        let stats = std::mem::take(&mut self.stats);
         if std::mem::take(&mut self.scanned) {
-            self.carried = (tally.received_bytes, tally.files.copied);
-            self.resent_bytes = self.resent_bytes.saturating_add(tally.discarded_bytes);
+            self.carried = (stats.received_bytes, stats.files.copied);
+            self.resent_bytes = self.resent_bytes.saturating_add(stats.discarded_bytes);
         }
     }
 }

@@ -64,7 +64,7 @@ pub(super) fn grant_terms(transfer: &Transfer) -> GrantTerms {
         pair: 0,
         other_pairs: task.pairing.other_pairs(),
         found_before: progress.first_scan().map(|scan| scan.found),
-        all_stored: task.pairing.all_have_stored().then_some(progress.tally().files.failed),
+        all_stored: task.pairing.all_have_stored().then_some(progress.stats().files.failed),
     };
     // File contents must not start on the control rate, which is booked nowhere.
     let admitted = transfer.promise.quote.is_some() && progress.is_scanned();

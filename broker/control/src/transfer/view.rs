@@ -45,9 +45,9 @@ fn estimated_finish(transfer: &Transfer) -> Option<Time> {
 /// Files are `named` only to those who may see their names.
 pub(super) fn view(transfer: &Transfer, named: bool) -> api::Transfer {
     let Transfer { task, spec, promise, progress, throughput, waits } = transfer;
-    let (header, state, tally) = (&task.header, task.lifecycle.state(), progress.tally());
+    let (header, state, stats) = (&task.header, task.lifecycle.state(), progress.stats());
     let size_bytes = match progress.is_scanned() {
-        true => Some(tally.needed_bytes),
+        true => Some(stats.needed_bytes),
         false => transfer.remaining().map(|(bytes, _)| bytes.saturating_add(progress.transferred_bytes())),
     };
     api::Transfer {
@@ -73,19 +73,19 @@ pub(super) fn view(transfer: &Transfer, named: bool) -> api::Transfer {
         size_bytes,
         transferred_bytes: progress.transferred_bytes(),
         resent_bytes: progress.resent_bytes(),
-        files_to_copy: tally.needed_files,
-        files_to_delete: tally.to_delete,
-        files_deleted: tally.deleted,
+        files_to_copy: stats.needed_files,
+        files_to_delete: stats.to_delete,
+        files_deleted: stats.deleted,
         files: progress.files(),
         rate_bps: throughput.rate(),
         limited_by: throughput.limited_by().filter(|_| state == State::Running && progress.is_scanned()),
         estimated_finish: estimated_finish(transfer),
         longest_stall_us: throughput.longest_stall_us(),
-        notice: path_notice(task, waits.notice()).or(tally.not_kept.clone().filter(|_| task.is_final())),
+        notice: path_notice(task, waits.notice()).or(stats.not_kept.clone().filter(|_| task.is_final())),
         quote: promise.quote.clone(),
         refusal: promise.refusal.clone(),
         error: task.error().map(|error| if named { error.clone() } else { without_names(error) }),
-        problems: if named { tally.problems.clone() } else { Vec::new() },
+        problems: if named { stats.problems.clone() } else { Vec::new() },
         paths: task.path_views(),
     }
 }

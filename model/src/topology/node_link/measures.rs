@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Attributes, Axes, Options, Tally, find};
+use super::{Attributes, Axes, CopyStats, Options, find};
 use crate::{
     Rate,
     units::{format_duration, parse_duration},
@@ -32,7 +32,7 @@ const EARTH_RADIUS_KM: f64 = 6371.0;
 struct Reader<'a> {
     edge: &'a Attributes,
     options: &'a Options,
-    tally: &'a mut Tally,
+    stats: &'a mut CopyStats,
     used: Vec<&'a str>,
 }
 
@@ -105,7 +105,7 @@ impl<'a> Reader<'a> {
             );
         }
         let rate = self.options.capacity.ok_or(missing)?;
-        self.tally.add(format!("capacity {}, from --capacity", rate.in_both_units()));
+        self.stats.add(format!("capacity {}, from --capacity", rate.in_both_units()));
         Ok(rate)
     }
 
@@ -120,7 +120,7 @@ impl<'a> Reader<'a> {
             }
         };
         self.used.push(key);
-        self.tally.add(format!("\"{key}\" is taken as the one-way delay"));
+        self.stats.add(format!("\"{key}\" is taken as the one-way delay"));
         Ok(Some(microseconds))
     }
 
@@ -130,14 +130,14 @@ impl<'a> Reader<'a> {
             let unit = unit_in(key).or(self.options.distance_unit.as_deref());
             let read_as = unit.map_or("assumed to be in km (see --distance-unit)".into(), |unit| format!("in {unit}"));
             self.used.push(key);
-            self.tally.add(format!("delay from \"{key}\", {read_as}, {pace}"));
+            self.stats.add(format!("delay from \"{key}\", {read_as}, {pace}"));
             return Ok(Some(
                 amount(key, value)? * scale(unit.unwrap_or("km"), [("km", 1.0), ("m", 1e-3), ("mi", 1.609344)])?,
             ));
         }
         let places = place(ends[0], self.options.pos)?.zip(place(ends[1], self.options.pos)?);
         Ok(places.map(|(a, b)| {
-            self.tally.add(format!("delay from the great circle between the nodes, {pace}; real fibre is longer"));
+            self.stats.add(format!("delay from the great circle between the nodes, {pace}; real fibre is longer"));
             great_circle_km(a, b)
         }))
     }
@@ -153,7 +153,7 @@ impl<'a> Reader<'a> {
         let hint = if positioned { ", or --pos if the nodes' pos is in degrees" } else { "" };
         let missing = || format!("it has no delay, distance or coordinates: give --delay, such as 5ms{hint}");
         let delay = self.options.delay.ok_or_else(missing)?;
-        self.tally.add(format!("delay {}, from --delay", format_duration(delay)));
+        self.stats.add(format!("delay {}, from --delay", format_duration(delay)));
         Ok(delay.as_micros().try_into().unwrap_or(u64::MAX))
     }
 }
@@ -163,16 +163,16 @@ pub(super) fn read(
     edge: &Attributes,
     ends: [&Attributes; 2],
     options: &Options,
-    tally: &mut Tally,
+    stats: &mut CopyStats,
 ) -> Result<(Rate, u64), String> {
-    let mut reader = Reader { edge, options, tally, used: vec!["source", "target", "key", "id"] };
+    let mut reader = Reader { edge, options, stats, used: vec!["source", "target", "key", "id"] };
     let measures = match (reader.capacity(), reader.delay_us(ends)) {
         (Ok(capacity), Ok(delay)) => (capacity, delay),
         (Err(capacity), Err(delay)) => return Err(format!("{capacity}; and {delay}")),
         (Err(cause), _) | (_, Err(cause)) => return Err(cause),
     };
     for key in edge.keys().filter(|key| !reader.used.iter().any(|used| key.eq_ignore_ascii_case(used))) {
-        reader.tally.add(format!("\"{key:.80}\" is not used"));
+        reader.stats.add(format!("\"{key:.80}\" is not used"));
     }
     Ok(measures)
 }

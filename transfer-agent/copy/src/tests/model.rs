@@ -237,7 +237,7 @@ impl Case<'_> {
 
         let again = self.copy(|| {});
         assert!(files(&self.destination.read()).eq(files(&after)), "a second run has an effect");
-        assert_eq!((again.tally.files.copied, again.tally.deleted, again.tally.received_bytes), (0, 0, 0));
+        assert_eq!((again.stats.files.copied, again.stats.deleted, again.stats.received_bytes), (0, 0, 0));
     }
 }
 

@@ -7,7 +7,7 @@ use spanlease_model::{Rate, files::FileResult, problem::Failure};
 use spanlease_multipath::{Credentials, PathSpec, Rdma, Session};
 use spanlease_protocol::{
     grant::{CopyTerms, Side},
-    message::{Stage, Tally},
+    message::{CopyStats, Stage},
 };
 use spanlease_storage::Storage;
 use tempfile::TempDir;
@@ -42,7 +42,7 @@ pub(super) struct Rig {
 #[derive(Debug)]
 pub(super) struct Ended {
     pub(super) error: Option<Failure>,
-    pub(super) tally: Tally,
+    pub(super) stats: CopyStats,
     pub(super) rows: BTreeMap<Vec<u8>, FileResult>,
 }
 
@@ -51,7 +51,7 @@ impl Ended {
     pub(super) fn exit_code(&self) -> u8 {
         if self.error.is_some() {
             1
-        } else if self.tally.files.failed > 0 {
+        } else if self.stats.files.failed > 0 {
             6
         } else {
             0
@@ -174,7 +174,7 @@ impl Rig {
             admit.send_replace(Permit { admitted: true, all_stored: None });
             error = reach(Stage::Finished);
         }
-        let tally = progress[1].snapshot().1;
+        let stats = progress[1].snapshot().1;
         drop(admit);
         channels.iter().for_each(|channel| channel.cancel());
         threads.into_iter().for_each(|thread| thread.join().unwrap());
@@ -184,7 +184,7 @@ impl Rig {
         let count = items.len();
         let rows: BTreeMap<_, _> = items.into_iter().map(|row| (row.path.bytes(), row)).collect();
         assert_eq!(rows.len(), count, "a path has two results");
-        Ended { error, tally, rows }
+        Ended { error, stats, rows }
     }
 }
 

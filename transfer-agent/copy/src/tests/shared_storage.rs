@@ -41,7 +41,7 @@ fn a_source_is_never_deleted_overwritten_or_copied_into_itself(root: fn(&'static
         let options = CopyOptions { filters: vec![Filter::Exclude(excluded.into())], ..Default::default() };
         for copied in [copied, 0] {
             let ended = rig.copy([from, to], &CopyTerms { options: options.clone(), ..Default::default() }, || {});
-            assert_eq!((ended.exit_code(), ended.tally.files.copied), (0, copied), "{from} to {to}: {ended:?}");
+            assert_eq!((ended.exit_code(), ended.stats.files.copied), (0, copied), "{from} to {to}: {ended:?}");
         }
     }
 }

@@ -15,8 +15,8 @@ use spanlease_api_types::{
 use spanlease_model::{Name, Rate, Time, controller::Prefixes, path_health::PathState};
 use spanlease_planner::{self as planner, Claim, Entry, Placement};
 use spanlease_protocol::{
-    grant::{Duty, Work},
-    message::{DutyReport, Report, Stage},
+    grant::{ServiceGrant, Work},
+    message::{Report, ServiceReport, Stage},
 };
 use uuid::Uuid;
 
@@ -77,7 +77,7 @@ pub(crate) struct Leg {
     task: Task,
     spec: LegSpec,
     /// Its part in the reservation's forwards, shares and routes.
-    duties: Vec<Duty>,
+    services: Vec<ServiceGrant>,
     observed: Observed,
 }
 
@@ -92,16 +92,16 @@ struct Observed {
     met: bool,
     /// An endpoint whose agent is away. This changes no rate.
     absent: Option<Name>,
-    /// What the source and the destination say of its duties.
-    duties: [Vec<DutyReport>; 2],
+    /// What the source and the destination say of its services.
+    services: [Vec<ServiceReport>; 2],
 }
 
 stored_struct!(LegSpec as LegSpec { rate, burst, start, end, max_rtt_us, protect, prefixes, dscp });
-stored_in_status!(Observed { short_since, busy_until, met, absent, duties });
+stored_in_status!(Observed { short_since, busy_until, met, absent, services });
 
 impl Leg {
     pub(super) fn new(header: Header, spec: LegSpec, rng: &mut impl Rng) -> Self {
-        Self { task: Task::new(header, true, rng), spec, duties: Vec::new(), observed: Observed::default() }
+        Self { task: Task::new(header, true, rng), spec, services: Vec::new(), observed: Observed::default() }
     }
 
     pub(super) fn header(&self) -> &Header {
@@ -113,17 +113,17 @@ impl Leg {
     }
 
     /// What the source and the destination say of a service. `None` if this leg has no part in it.
-    pub(super) fn duty_reports(&self, service: Uuid) -> Option<[Option<&DutyReport>; 2]> {
-        let reports = self.observed.duties.each_ref().map(|reports| reports.iter().find(|it| it.service == service));
-        self.duties.iter().any(|duty| duty.service == service).then_some(reports)
+    pub(super) fn service_reports(&self, service: Uuid) -> Option<[Option<&ServiceReport>; 2]> {
+        let reports = self.observed.services.each_ref().map(|reports| reports.iter().find(|it| it.service == service));
+        self.services.iter().any(|it| it.service == service).then_some(reports)
     }
 
-    pub(super) fn add_duty(&mut self, duty: Duty) {
-        self.duties.push(duty);
+    pub(super) fn add_service(&mut self, service: ServiceGrant) {
+        self.services.push(service);
     }
 
-    pub(super) fn remove_duty(&mut self, service: Uuid) {
-        self.duties.retain(|duty| duty.service != service);
+    pub(super) fn remove_service(&mut self, service: Uuid) {
+        self.services.retain(|it| it.service != service);
     }
 
     /// Takes new terms, but for its prefixes, and leaves the calendar to be booked again.
@@ -201,7 +201,7 @@ impl Leg {
     fn on_paths_reported(&mut self, reports: &Reports, absent: Option<Name>, now: Time) {
         let reports = reports.current().map(|report| report.filter(|_| absent.is_none()));
         self.observed.absent = absent;
-        self.observed.duties = reports.map(|report| report.map(|it| it.duties.clone()).unwrap_or_default());
+        self.observed.services = reports.map(|report| report.map(|it| it.services.clone()).unwrap_or_default());
         for (side, report) in (0..2).filter_map(|side| Some((side, reports[side]?))) {
             let (bytes, rates) =
                 (report.paths.iter().map(|it| it.delivered_bytes), report.paths.iter().map(|it| it.health.rate_bps.0));
@@ -221,14 +221,17 @@ impl Leg {
     pub(super) fn store(&self) -> format::Task {
         let mut status = format::Status::default();
         self.observed.store_in(&mut status);
-        format::Task { duties: self.duties.store(), ..self.task.store(format::Kind::Leg(self.spec.store()), status) }
+        format::Task {
+            services: self.services.store(),
+            ..self.task.store(format::Kind::Leg(self.spec.store()), status)
+        }
     }
 
     /// `None` if it is another kind of task.
     pub(super) fn restore(mut form: format::Task) -> Option<Self> {
-        let duties = Stored::restore(std::mem::take(&mut form.duties));
+        let services = Stored::restore(std::mem::take(&mut form.services));
         let (task, format::Kind::Leg(spec), mut status) = Task::restore(form) else { return None };
-        Some(Self { task, spec: Stored::restore(spec), duties, observed: Observed::take_from(&mut status) })
+        Some(Self { task, spec: Stored::restore(spec), services, observed: Observed::take_from(&mut status) })
     }
 }
 
@@ -299,7 +302,7 @@ impl Reconcile for Leg {
         if self.task.is_final() {
             self.task.drop_grant(snapshot, round.now);
         } else if round.now >= self.spec.start {
-            let terms = GrantTerms::new(Work::Live { duties: self.duties.clone() }, false);
+            let terms = GrantTerms::new(Work::Live { services: self.services.clone() }, false);
             self.task.renew_grant(GrantTerms { until: Some(self.spec.end), backups: self.backups(), ..terms }, round);
         }
         self.task.allocations.take_calls(&self.task.header, |preference| self.spec.prefixes(preference), round);

@@ -13,7 +13,7 @@ use spanlease_model::{
 };
 use spanlease_protocol::{
     grant::{Grant, PathGrant, Work},
-    message::DutyReport,
+    message::ServiceReport,
 };
 
 use super::*;
@@ -212,12 +212,12 @@ impl MixedRun {
             let failure = Failure::new(Code::NotFound, "there is no /x");
             match &grant.work {
                 Work::Copy { terms, .. } if trouble >= 2 && !self.one_in(10) => {
-                    let (needed_bytes, tally) = (100_000_000 * (grant.id.as_u128() % 7) as u64, &mut report.tally);
-                    (tally.needed_files, tally.needed_bytes, tally.received_bytes) =
+                    let (needed_bytes, stats) = (100_000_000 * (grant.id.as_u128() % 7) as u64, &mut report.stats);
+                    (stats.needed_files, stats.needed_bytes, stats.received_bytes) =
                         (5, needed_bytes, received.min(needed_bytes));
-                    tally.listing_digest = Some(if trouble == 3 { grant.id.to_string() } else { "same".into() });
-                    tally.blocked = (trouble == 4 && now.timestamp() % 8 < 3).then(|| "the disk is full".into());
-                    (tally.files.failed, tally.space_bytes) = (u64::from(trouble == 5), (u64::from(trouble == 6), 0));
+                    stats.listing_digest = Some(if trouble == 3 { grant.id.to_string() } else { "same".into() });
+                    stats.blocked = (trouble == 4 && now.timestamp() % 8 < 3).then(|| "the disk is full".into());
+                    (stats.files.failed, stats.space_bytes) = (u64::from(trouble == 5), (u64::from(trouble == 6), 0));
                     report.limited_by = Some(if trouble % 8 == 7 { Limit::SourceDisk } else { Limit::Grant });
                     report.stage = match side == 1 && received >= needed_bytes {
                         true if terms.other_pairs > 0 && terms.all_stored.is_none() => Stage::Stored,
@@ -225,11 +225,15 @@ impl MixedRun {
                         false => Stage::Scanned,
                     };
                 }
-                Work::Live { duties } => {
+                Work::Live { services } => {
                     let error = self.one_in(30).then(|| failure.clone());
-                    let duty =
-                        |service| DutyReport { service, error: error.clone(), connections: 1, ..DutyReport::default() };
-                    report.duties = duties.iter().map(|it| duty(it.service)).collect();
+                    let report_on = |service| ServiceReport {
+                        service,
+                        error: error.clone(),
+                        connections: 1,
+                        ..ServiceReport::default()
+                    };
+                    report.services = services.iter().map(|it| report_on(it.service)).collect();
                 }
                 _ => {}
             }

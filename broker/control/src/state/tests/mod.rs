@@ -28,7 +28,7 @@ use spanlease_model::{
     topology::Topology,
 };
 use spanlease_planner::new_id;
-use spanlease_protocol::message::{PathReport, Report, Stage, Tally};
+use spanlease_protocol::message::{CopyStats, PathReport, Report, Stage};
 use uuid::Uuid;
 
 use super::BrokerState;
@@ -286,7 +286,8 @@ impl Scene {
                 *arrived += rate.min(self.disk.0) as f64 / 8.0 / 1.05 * TICK.as_seconds_f64();
                 let received_bytes = (*arrived as u64).min(*size);
                 report.stage = if received_bytes == *size { Stage::Finished } else { Stage::Scanned };
-                report.tally = Tally { needed_files: 1, needed_bytes: *size, received_bytes, ..Tally::default() };
+                report.stats =
+                    CopyStats { needed_files: 1, needed_bytes: *size, received_bytes, ..CopyStats::default() };
                 report.limited_by = Some(if rate > self.disk.0 { Limit::DestinationDisk } else { Limit::Grant });
             }
             let at_source = Report { stage: Stage::Scanned, ..report.clone() };

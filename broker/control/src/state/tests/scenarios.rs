@@ -292,7 +292,7 @@ fn a_host_s_agent_cannot_bill_its_guest_for_more_than_the_grants_had_room_for() 
     let honest = scene.task(id).meter.delivered();
     assert!(honest > 0 && honest == scene.transfer(id).transferred_bytes);
     let reports = scene.snapshot.reports.values_mut().flat_map(|last| &mut last.report);
-    reports.for_each(|(report, _)| report.tally.received_bytes = u64::MAX);
+    reports.for_each(|(report, _)| report.stats.received_bytes = u64::MAX);
     scene.reconcile();
     assert_eq!(scene.transfer(id).transferred_bytes, u64::MAX);
     assert!(scene.task(id).meter.delivered() <= 1_250_000_000);

@@ -90,9 +90,9 @@ impl Transfer {
         }
         let current = reports.current();
         if let Some(source) = current[0] {
-            self.progress.on_listed(source.tally.listed);
+            self.progress.on_listed(source.stats.listed);
         }
-        let blocked = (0..2).find_map(|side| Some((side, current[side]?.tally.blocked.as_ref()?)));
+        let blocked = (0..2).find_map(|side| Some((side, current[side]?.stats.blocked.as_ref()?)));
         self.waits
             .set_storage(blocked.map(|(side, cause)| format!("at {}, {cause}", self.task.header.ends()[side].name)));
         let granted = self.task.allocations.iter().map(|allocation| allocation.granted).sum();
@@ -104,19 +104,19 @@ impl Transfer {
     }
 
     fn on_delivery(&mut self, report: &Report, at: Time, now: Time) {
-        let (tally, scan_ended) = (&report.tally, self.progress.on_report(report));
+        let (stats, scan_ended) = (&report.stats, self.progress.on_report(report));
         self.task.allocations.on_delivery(report);
         self.throughput.on_stall(report.longest_stall_us);
         if self.progress.is_scanned() {
-            self.throughput.on_received(tally.received_bytes, at);
+            self.throughput.on_received(stats.received_bytes, at);
         }
         if !scan_ended || self.spec.verify {
             return;
         }
         let (is_first, (bytes, files)) = (self.progress.on_scanned(), self.progress.remaining().unwrap_or_default());
-        let found = format!("{files} of {} files to copy, {}", tally.files.found, format_size(bytes));
+        let found = format!("{files} of {} files to copy, {}", stats.files.found, format_size(bytes));
         self.task.lifecycle.note(EventKind::Scanned, found, now);
-        let (needed, free) = tally.space_bytes;
+        let (needed, free) = stats.space_bytes;
         if is_first && needed > free {
             let ([needed, free, missing], end) =
                 ([needed, free, needed - free].map(format_size), &self.header().destination.name);
