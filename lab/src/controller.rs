@@ -94,7 +94,7 @@ impl Shared {
             return refused("the lab's controller is set to refuse");
         }
         match self.wan.lock().provision(allocation) {
-            Ok(()) => Decision::Confirmed { steering: None },
+            Ok(()) => Decision::Confirmed { steering: None, tcp: true },
             Err((reason, available_bps)) => Decision::Refused { reason, available_bps },
         }
     }

@@ -209,6 +209,9 @@ pub enum Decision {
         /// Addresses, ports or a DSCP that the agents must use instead of the proposed ones.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         steering: Option<Steering>,
+        /// TCP packets match the steering just as UDP packets do.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        tcp: bool,
     },
     /// Nothing changed.
     Refused {

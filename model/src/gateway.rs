@@ -17,7 +17,7 @@ pub struct Hello {
     /// Where peers may reach it, the likeliest first.
     #[schema(value_type = Vec<String>)]
     pub addresses: Vec<IpAddr>,
-    /// The UDP ports on which it may listen.
+    /// The UDP and TCP ports on which it may listen.
     pub first_port: u16,
     pub last_port: u16,
     pub has_root: bool,

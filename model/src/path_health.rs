@@ -29,6 +29,9 @@ pub struct PathHealth {
     /// Why RDMA is not in use.
     #[serde(default)]
     pub transport_note: Option<String>,
+    /// Why TCP is in use, unless this end runs with `--transport tcp`.
+    #[serde(default)]
+    pub tcp_note: Option<String>,
     /// Present while RDMA is in use.
     #[serde(default)]
     pub rdma: Option<RdmaHealth>,
@@ -46,6 +49,7 @@ impl PathHealth {
 pub enum Transport {
     #[default]
     Quic,
+    Tcp,
     Rdma,
 }
 

@@ -56,7 +56,8 @@ impl Ledger {
             }
             _ => {}
         }
-        let decision = self.hold(allocation, routers, now).err().unwrap_or(Decision::Confirmed { steering: None });
+        let decision =
+            self.hold(allocation, routers, now).err().unwrap_or(Decision::Confirmed { steering: None, tcp: true });
         self.seen
             .insert(allocation.id, LastCall { version: allocation.version, decision: Some(decision.clone()), at: now });
         decision
@@ -130,7 +131,7 @@ mod tests {
         assert_eq!(ledger.expire(allocation.until), [allocation.id]);
         assert_ne!(
             ledger.set(&allocation, &config().routers, allocation.until),
-            Decision::Confirmed { steering: None }
+            Decision::Confirmed { steering: None, tcp: true }
         );
     }
 

@@ -24,7 +24,8 @@ fn agent_matches(egress: &Egress<'_>) -> Vec<String> {
     let [from, to] = egress.oriented([steering.source(), steering.destination()]);
     let ip = family(from.is_ipv4());
     let between = format!("{ip} saddr {} {ip} daddr {}", from.ip(), to.ip());
-    vec![format!("{between} udp sport {}", from.port()), format!("{between} udp dport {}", to.port())]
+    let ports = [format!("sport {}", from.port()), format!("dport {}", to.port())];
+    ports.map(|port| format!("{between} meta l4proto {{ udp, tcp }} th {port}")).into()
 }
 
 fn prefix_matches(egress: &Egress<'_>) -> Vec<String> {

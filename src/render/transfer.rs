@@ -78,16 +78,16 @@ pub(super) fn transport(health: &PathHealth) -> String {
 }
 
 impl Fields {
-    /// Why paths are not on RDMA, with each reason once.
+    /// Why paths are on TCP, or not on RDMA, with each reason once.
     pub(super) fn transport_notes<'a>(&mut self, paths: impl IntoIterator<Item = &'a TransferPath>) {
-        let mut notes = BTreeMap::<&str, Vec<String>>::new();
+        let mut notes = BTreeMap::<_, Vec<String>>::new();
         for path in paths {
-            if let Some(note) = &path.health.transport_note {
-                notes.entry(note).or_default().push(path_name(path));
+            for (label, note) in [("no rdma", &path.health.transport_note), ("on tcp", &path.health.tcp_note)] {
+                note.iter().for_each(|note| notes.entry((label, note)).or_default().push(path_name(path)));
             }
         }
-        for (note, names) in notes {
-            self.line("no rdma", format!("{}: {note}", names.join(", ")));
+        for ((label, note), names) in notes {
+            self.line(label, format!("{}: {note}", names.join(", ")));
         }
     }
 }

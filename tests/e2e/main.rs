@@ -26,5 +26,6 @@ mod router;
 mod server;
 mod simulate;
 mod support;
+mod tcp;
 mod transfers;
 mod turns;

@@ -63,6 +63,23 @@ fn a_booked_transfer_takes_the_planned_path_and_loses_nothing_to_a_flood() {
 }
 
 #[test]
+fn a_booked_transfer_takes_the_planned_path_on_tcp_too() {
+    if !is_root("Linux routers") {
+        return;
+    }
+    let wan = Wan::with_broker();
+    wan.b.run("nft add table ip wall ; add chain ip wall in { type filter hook input priority 0 ; } ; add rule ip wall in meta l4proto udp drop");
+    write_dataset(&wan.path("a/data"), 3);
+    let lanes = format!("ip daddr {} meta l4proto tcp meta length > 1000", HOSTS[1]);
+    let [planned, ordinary] =
+        ["east", "direct"].map(|it| Counter::new(&wan.router_b, &format!("iifname {it} {lanes}")));
+    let transfer = wan.tenant("copy a:/data b:/data --max-rate 6Mbit/s --wait --json").exits(0).json();
+    assert_same_tree(&wan.path("a/data"), &wan.path("b/data"));
+    assert!(planned.packets() > 3 * ordinary.packets(), "{} and {}", planned.packets(), ordinary.packets());
+    assert!(!transfer.to_string().contains("not reserved"), "{transfer:#}");
+}
+
+#[test]
 fn booked_prefixes_take_the_planned_path_and_lose_nothing_to_a_flood() {
     if !is_root("Linux routers") {
         return;

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use spanlease_copy::{CopyContext, StagingRegistry};
 use spanlease_live::LiveContext;
 use spanlease_model::problem::{Code, Failure};
-use spanlease_multipath::Rdma;
+use spanlease_multipath::{MemoryBudget, Rdma, SessionConfig};
 use spanlease_protocol::message::ToBroker;
 use spanlease_storage::Storage;
 use tokio::sync::broadcast;
@@ -17,7 +17,7 @@ pub(crate) struct Agent {
     pub(crate) config: Config,
     pub(crate) identity: Arc<Identity>,
     pub(crate) feedback: Arc<Feedback>,
-    pub(crate) rdma: Rdma,
+    pub(crate) sessions: SessionConfig,
     pub(crate) copies: Arc<CopyContext>,
     pub(crate) live: Arc<LiveContext>,
     /// Messages are dropped while the broker is away, and their senders repeat them.
@@ -39,6 +39,7 @@ impl Agent {
             staging_registry: StagingRegistry::load(&config.dir, to_broker.clone()),
             state_dir: config.dir.clone(),
             max_reports_bytes: config.max_reports_bytes,
+            memory_bytes: config.memory_bytes,
             allowed_metadata: config.allowed_metadata.clone(),
             fetch_file_list: Box::new(move |id| Box::pin(fetch_file_list(for_lists.clone(), id))),
         };
@@ -50,7 +51,13 @@ impl Agent {
             sessions: Default::default(),
             redirects: Default::default(),
         };
-        Self { config, identity, feedback, rdma, copies: copies.into(), live: live.into(), to_broker }
+        let sessions = SessionConfig {
+            transport: config.transport,
+            rdma,
+            memory: MemoryBudget::new(config.memory_bytes),
+            cores: tokio::runtime::Handle::current().metrics().num_workers(),
+        };
+        Self { config, identity, feedback, sessions, copies: copies.into(), live: live.into(), to_broker }
     }
 }
 

@@ -110,7 +110,7 @@ fn hello(agent: &Agent, boot_id: Uuid, toward_broker: IpAddr, cannot_route: Opti
         read_only: config.read_only,
         receive_buffer_bytes: receive as u64,
         send_buffer_bytes: send as u64,
-        rdma: agent.rdma.describe(),
+        rdma: agent.sessions.rdma.describe(),
         allowed_nets: config.allowed_nets.clone(),
         cannot_route,
     }

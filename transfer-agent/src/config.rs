@@ -38,8 +38,10 @@ pub struct Config {
     pub notifications: Option<(SocketAddr, NotificationKey)>,
     pub bfd: Vec<BfdPeer>,
     pub bfd_interval: Duration,
-    /// The only transport to use. Without one, each path gets RDMA where that does well, and otherwise QUIC.
+    /// The only transport to use. Without one, each path gets the one that does best.
     pub transport: Option<Transport>,
+    /// For the data in flight, over all tasks.
+    pub memory_bytes: u64,
     /// Links on which RDMA goes unencrypted, if the peer says the same.
     pub rdma_plaintext: Vec<Name>,
     /// The agent keeps this up to date, for whoever has a clone.

@@ -96,7 +96,7 @@ impl Job {
     }
 
     fn start_session(&self) -> anyhow::Result<Session> {
-        Session::start(&self.agent.identity.credentials, self.peer(), &self.label, self.agent.rdma.clone())
+        Session::start(&self.agent.identity.credentials, self.peer(), &self.label, self.agent.sessions.clone())
     }
 
     /// `None` if the grant has nothing to copy.

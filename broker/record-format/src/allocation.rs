@@ -14,7 +14,7 @@ words! {
     #[derive(Default)]
     PathState { #[default] Connecting, Up, Degraded, Recovering, Down }
     #[derive(Default)]
-    Transport { #[default] Quic, Rdma }
+    Transport { #[default] Quic, Tcp, Rdma }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -85,6 +85,8 @@ pub struct Provision {
     pub refused_above: Option<(Rate, Time)>,
     pub setbacks: u32,
     pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub steers_tcp: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -130,6 +132,8 @@ pub struct PathHealth {
     #[serde(default)]
     pub transport: Transport,
     pub transport_note: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tcp_note: Option<String>,
     pub rdma: Option<RdmaHealth>,
 }
 

@@ -189,6 +189,8 @@ pub struct PathGrant {
     pub symmetric: bool,
     #[serde(default)]
     pub controlled: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tcp: bool,
     #[serde(default)]
     pub backup: bool,
 }

@@ -28,6 +28,7 @@ pub(super) fn report(mut report: Report) -> Report {
     report.paths.dedup_by_key(|path| path.allocation);
     for path in &mut report.paths {
         path.health.loss = (path.health.loss.clamp(0.0, 1.0) * 1e4).round() / 1e4;
+        path.health.transport_note.iter_mut().chain(&mut path.health.tcp_note).for_each(sanitize);
     }
     report.stats.problems.truncate(MAX_LISTED_PROBLEMS);
     for problem in &mut report.stats.problems {
@@ -42,7 +43,8 @@ pub(super) fn report(mut report: Report) -> Report {
         let pem = |c: char| c.is_ascii_alphanumeric() || "+/=- \n".contains(c);
         service.certificate.take_if(|text| text.len() > 2048 || !text.chars().all(pem));
     }
-    report.stats.blocked.iter_mut().chain(&mut report.stats.listing_digest).for_each(sanitize);
+    let stats = &mut report.stats;
+    stats.blocked.iter_mut().chain(&mut stats.listing_digest).chain(&mut stats.not_kept).for_each(sanitize);
     match &mut report.stage {
         Stage::Interrupted(reason) => sanitize(reason),
         Stage::Failed(failure) => {

@@ -164,6 +164,9 @@ pub struct PathGrant {
     pub symmetric: bool,
     /// Some link has a controller, so only what `steering` describes gets the path and its rate.
     pub controlled: bool,
+    /// Those controllers give it to TCP as well as to UDP.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tcp: bool,
     /// It stands in for the other paths, and adds nothing to their rate.
     pub backup: bool,
 }
@@ -274,6 +277,7 @@ mod tests {
             guaranteed_until: at(600),
             symmetric: false,
             controlled: false,
+            tcp: false,
             backup: false,
         };
         let grant = Grant {

@@ -20,12 +20,16 @@ use spanlease_model::{
 
 use crate::{config, input::read_file, monitoring, process};
 
+const LEAST_MEMORY: u64 = 256_000_000;
+
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Transport {
-    /// RDMA on each path where it works and keeps up, and otherwise QUIC
+    /// RDMA on each path where it works and keeps up, TCP where UDP is dropped or QUIC is short of CPU time, and otherwise QUIC
     Auto,
-    /// Never RDMA
+    /// Only QUIC
     Quic,
+    /// Only TCP, with TLS
+    Tcp,
     /// Only RDMA; a path without it is not used
     Rdma,
 }
@@ -56,10 +60,13 @@ pub(crate) struct RunArgs {
     /// What carries the data
     #[arg(long, value_enum, default_value = "auto")]
     transport: Transport,
+    /// How much memory the data in flight may take, over all tasks; at least 256MB [default: a quarter of the machine's or the cgroup's]
+    #[arg(long, value_parser = memory, value_name = "SIZE")]
+    memory: Option<u64>,
     /// Neither encrypt nor authenticate RDMA on this link, which does both itself; repeatable, and needed at both ends
     #[arg(long, value_name = "LINK")]
     rdma_plaintext: Vec<Name>,
-    /// The UDP ports to listen on; each path of each unfinished transfer takes one
+    /// The UDP and TCP ports to listen on; each path of each unfinished transfer takes one
     #[arg(long, value_parser = ports, default_value = "4433-4532", value_name = "FIRST-LAST")]
     ports: RangeInclusive<u16>,
     /// The address that peers dial where a link has none [default: the one that reaches the broker]
@@ -92,6 +99,25 @@ fn ports(text: &str) -> Result<RangeInclusive<u16>, Invalid> {
         (Ok(first @ 1..), Ok(last)) if first <= last => Ok(first..=last),
         _ => Err(Invalid("write the ports as FIRST-LAST, between 1 and 65535".into())),
     }
+}
+
+fn memory(text: &str) -> Result<u64, Invalid> {
+    let bytes = parse_size(text)?;
+    if bytes < LEAST_MEMORY {
+        Err(Invalid("an agent needs at least 256MB for data in flight".into()))
+    } else {
+        Ok(bytes)
+    }
+}
+
+/// A quarter of what the process can have. The rest is for listings and the page cache.
+fn default_memory() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let own = sysinfo::Pid::from_u32(std::process::id());
+    system.refresh_processes(sysinfo::ProcessesToUpdate::Some(&[own]), false);
+    let limits = system.process(own).and_then(sysinfo::Process::cgroup_limits);
+    (limits.map_or(system.total_memory(), |limits| limits.total_memory) / 4).max(LEAST_MEMORY)
 }
 
 /// One address stands for itself.
@@ -127,10 +153,13 @@ pub(crate) async fn run(args: RunArgs) -> anyhow::Result<()> {
     let transport = match args.transport {
         Transport::Auto => None,
         Transport::Quic => Some(path_health::Transport::Quic),
+        Transport::Tcp => Some(path_health::Transport::Tcp),
         Transport::Rdma => Some(path_health::Transport::Rdma),
     };
-    if args.transport == Transport::Quic && !args.rdma_plaintext.is_empty() {
-        return Err(Invalid("--rdma-plaintext does nothing with --transport quic, which always encrypts".into()).into());
+    if matches!(args.transport, Transport::Quic | Transport::Tcp) && !args.rdma_plaintext.is_empty() {
+        return Err(
+            Invalid("--rdma-plaintext does nothing with --transport quic or tcp, which always encrypt".into()).into()
+        );
     }
     if [args.advertise, args.bind].iter().flatten().any(|address| address.is_unspecified() || address.is_multicast()) {
         return Err(Invalid("--advertise and --bind each take one host's own address".into()).into());
@@ -155,10 +184,13 @@ pub(crate) async fn run(args: RunArgs) -> anyhow::Result<()> {
         bfd,
         bfd_interval,
         transport,
+        memory_bytes: args.memory.unwrap_or_else(default_memory),
         rdma_plaintext: args.rdma_plaintext,
         monitor: Default::default(),
     };
     let stop = process::become_service()?;
+    // Each task has threads of its own that touch little memory, and huge pages would round that up sixfold.
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
     args.monitoring.start(monitoring::of_agent(config.monitor.clone())).await?;
     spanlease_agent::run(config, stop).await
 }

@@ -1,6 +1,6 @@
 //! File systems that are mounted below a root, and that fill up or are unmounted.
 
-use std::fs;
+use std::{fs, process::Command};
 
 use serde_json::Value;
 
@@ -39,6 +39,25 @@ fn a_directory_that_is_another_file_system_has_its_own_staging_and_space_and_out
     cluster.finish(&id);
     let [a, b] = [&source, &copy].map(|dir| fs::metadata(dir.join("big")).unwrap().modified().unwrap());
     assert_eq!(a, b);
+}
+
+#[test]
+fn small_files_that_are_synced_in_groups_survive_a_power_cut_at_the_moment_of_success() {
+    if !is_root("ext4 on a loop device") {
+        return;
+    }
+    let mut cluster = Cluster::direct(1000);
+    let [source, image, snapshot] = ["hq-root/data", "disk", "snapshot"].map(|name| cluster.path(name));
+    (0..2000).for_each(|index| write_noise(&source.join(format!("{}/{index}", index / 300)), 1000 + 4 * index));
+    run(Command::new("mkfs.ext4").args(["-q", "-N", "4000"]).arg(&image).arg("64M")).exits(0);
+    let _disk = Volume::of_image(&image, &cluster.path("aidc-root/data"));
+    fs::remove_dir(cluster.path("aidc-root/data/lost+found")).unwrap();
+    cluster.copy("").exits(0);
+    // The image has only what has left the file system's cache.
+    fs::copy(&image, &snapshot).unwrap();
+    cluster.agent("aidc").kill();
+    let _after_the_cut = Volume::of_image(&snapshot, &cluster.path("recovered"));
+    assert_same_tree(&source, &cluster.path("recovered"));
 }
 
 #[test]

@@ -241,7 +241,7 @@ impl Wan {
 
     #[track_caller]
     pub(super) fn book(&self, allocation: &Value) {
-        assert_eq!(self.set(allocation), json!({"status": "confirmed"}));
+        assert_eq!(self.set(allocation), json!({"status": "confirmed", "tcp": true}));
     }
 
     pub(super) fn held(&self) -> Vec<Value> {

@@ -15,7 +15,7 @@ use spanlease_model::{Secret, context::Context, topology::Topology};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use super::{Daemon, Ran, run, spanlease, wait_for, wait_until};
+use super::{Daemon, Ran, http_client, run, spanlease, wait_for, wait_until};
 
 pub(crate) const LAB_SECRET: &str = "whsec_dGhlIGxhYidzIHNlY3JldCwgZm9yIHRlc3RzIG9ubHk=";
 const NOTIFY_KEY: &str = "the routers' key, for these tests only";

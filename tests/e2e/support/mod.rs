@@ -8,6 +8,8 @@ mod netns;
 mod process;
 mod s3;
 mod signed;
+#[cfg(target_os = "linux")]
+mod sites;
 mod tree;
 mod volume;
 
@@ -17,12 +19,12 @@ use spanlease_model::pin::{Pin, client_config};
 
 #[cfg(target_os = "linux")]
 pub(crate) use self::disk::{Disk, Quirks, Spared};
-#[cfg(target_os = "linux")]
-pub(crate) use self::netns::Namespace;
 pub(crate) use self::{cluster::*, gateways::*, process::*, s3::*, signed::*, tree::*, volume::*};
+#[cfg(target_os = "linux")]
+pub(crate) use self::{netns::Namespace, sites::Sites};
 
 /// Far longer than anything should take, even on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(90);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
 
 #[track_caller]
 pub(crate) fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {

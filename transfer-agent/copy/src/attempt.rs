@@ -35,6 +35,8 @@ pub struct CopyContext {
     pub state_dir: PathBuf,
     /// The oldest reports make room beyond this.
     pub max_reports_bytes: u64,
+    /// What the agent may fill with data in flight, over all tasks.
+    pub memory_bytes: u64,
     /// What transfers may set on their files, beyond modes and times.
     pub allowed_metadata: Vec<MetadataKind>,
     pub fetch_file_list: FetchFileList,

@@ -33,8 +33,10 @@ use crate::{
     results::ResultRecorder,
 };
 
-/// Changes in a round of syncs. Twice this many may hold descriptors at once.
+/// Groups of changes in a round of syncs. A group holds one descriptor at most, and two rounds may be open at once.
 pub(crate) const BATCH: usize = 56;
+/// A round in an object store takes several requests' time, whatever its size.
+const OBJECT_STORE_BATCH: usize = 256;
 /// A round costs about the same for one file as for many, so a small one waits this long for more.
 const LINGER: Duration = Duration::from_millis(1);
 /// Further files whose names have been taken since the scan fail.
@@ -108,19 +110,31 @@ impl Placement {
 
 impl<'a> Committer<'a> {
     pub(crate) fn new(journal: &'a Journal<'a>, destination: &'a dyn Destination, results: &'a ResultRecorder) -> Self {
-        let (&Journal { attempt, staging, .. }, runners, name_conflicts) = (journal, Default::default(), Vec::new());
+        let (&Journal { attempt, staging, .. }, name_conflicts) = (journal, Vec::new());
+        let runners = [(); 2].map(|()| BatchRunner::of(staging.tree()));
         let link_targets = ExternalSorter::new(&attempt.context.storage.scratch);
         Self { attempt, destination, staging, results, journal, runners, name_conflicts, link_targets }
     }
 
+    /// How many groups of changes it takes in a round.
+    pub(crate) fn round_size(&self) -> usize {
+        if self.staging.tree().is_file_system() { BATCH } else { OBJECT_STORE_BATCH }
+    }
+
     /// Runs until the queue closes. `durable` hears how many of the bytes written are synced.
-    pub(crate) fn run(&mut self, queue: mpsc::Receiver<CommitOp>, durable: mpsc::Sender<u64>) -> Result<(), CopyError> {
+    pub(crate) fn run(
+        &mut self,
+        queue: mpsc::Receiver<Vec<CommitOp>>,
+        durable: mpsc::Sender<u64>,
+    ) -> Result<(), CopyError> {
+        let most = self.round_size();
         while let Ok(first) = queue.recv() {
-            let mut batch: Vec<CommitOp> = [first].into_iter().chain(queue.try_iter()).take(BATCH).collect();
-            if batch.len() < BATCH / 2 {
+            let mut groups: Vec<_> = [first].into_iter().chain(queue.try_iter()).take(most).collect();
+            if groups.len() < most / 2 {
                 thread::sleep(LINGER);
-                batch.extend(queue.try_iter().take(BATCH - batch.len()));
+                groups.extend(queue.try_iter().take(most - groups.len()));
             }
+            let batch: Vec<CommitOp> = groups.into_iter().flatten().collect();
             self.commit(&batch)?;
             let _ = durable.send(batch.last().map_or(0, |change| change.written));
         }

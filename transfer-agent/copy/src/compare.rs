@@ -67,7 +67,11 @@ impl<'a, 'p> Comparison<'a, 'p> {
 
     pub(crate) fn run(mut self, listing: &mut ListingReader, mut history: History) -> Result<Plan, CopyError> {
         let (attempt, tree, results) = (self.attempt, self.destination.tree(), self.results);
-        let (mut items, mut runner, mut index) = (Lookahead::new(listing), BatchRunner::default(), 0);
+        let (mut items, mut runner, mut index) = (
+            Lookahead::new(listing),
+            if attempt.compare_by() == Compare::Checksum { BatchRunner::default() } else { BatchRunner::of(tree) },
+            0,
+        );
         let (mut paths, deletes) = (
             SpillWriter::new(&attempt.context.storage.scratch)?,
             attempt.is_first_pair() && attempt.terms.options.delete,

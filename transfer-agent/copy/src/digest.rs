@@ -17,6 +17,10 @@ pub(crate) struct Digest {
     block: Hasher,
 }
 
+pub(crate) fn hash_mismatch() -> std::io::Error {
+    std::io::Error::other("its BLAKE3 hash differs from the source's")
+}
+
 /// Always a new hasher, since `reset` keeps a part of the old offset.
 fn block_at(offset: u64) -> Hasher {
     Hasher::new().set_input_offset(offset).clone()

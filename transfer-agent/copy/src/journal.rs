@@ -18,6 +18,8 @@ use crate::{attempt::Attempt, reports::ReportRow, results::earlier_rows, wire::R
 
 const VERSION: u8 = 1;
 const MAX_PIECE: u64 = 16 << 20;
+/// So many fit a piece even if each has the largest size that a record may have.
+const RECORDS_PER_PIECE: usize = 56;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct JournalRecord {
@@ -86,7 +88,8 @@ impl<'a> Journal<'a> {
         let order = || (self.attempt.number, self.records.fetch_add(1, Ordering::Relaxed));
         let records: Vec<JournalRecord> =
             events.map(|(path, event)| JournalRecord { path, order: order(), event }).collect();
-        if records.is_empty() { Ok(()) } else { self.staging.append_journal(&encode(&records)?) }
+        let pieces = records.chunks(RECORDS_PER_PIECE).map(encode).collect::<io::Result<Vec<_>>>()?;
+        if pieces.is_empty() { Ok(()) } else { self.staging.append_journal(&pieces.concat()) }
     }
 }
 

@@ -18,12 +18,29 @@ use crate::{
     partition::Partitioner,
     requests::{Listed, RequestedFile, Responder, StoredListing},
     select::select_files,
+    small_files,
     wire::{self, ContentRecord, RecordWriter},
 };
 
-/// How many files, or how many bytes of them, are read or hashed together.
+/// How many files are listed or hashed together.
 const BATCH: usize = 64;
-const READ_TOGETHER: u64 = 12 << 20;
+
+/// Files are read several at a time, since each may mean a wait.
+struct ReadAhead {
+    largest: u64,
+    files: usize,
+    /// How many times the stream's own write-ahead they may add up to.
+    write_aheads: u64,
+}
+
+const FROM_FILE_SYSTEM: ReadAhead = ReadAhead { largest: small_files::LARGEST, files: BATCH, write_aheads: 1 };
+const FROM_OBJECT_STORE: ReadAhead = ReadAhead { largest: BLOCK, files: 256, write_aheads: 8 };
+
+/// A batch takes at most this part of the agent's memory.
+const BATCHES_IN_MEMORY: u64 = 32;
+
+/// Each with its records, if it has been read ahead.
+type Batch = Vec<(RequestedFile, Option<RecordWriter>)>;
 
 pub(crate) fn send(attempt: &Attempt) -> Result<(), CopyError> {
     let had_files = attempt.terms.found_before > Some(0);
@@ -49,27 +66,56 @@ pub(crate) fn send(attempt: &Attempt) -> Result<(), CopyError> {
     let requests = responder.finish()?;
 
     attempt.wait_for(|permit| permit.admitted)?;
+    send_contents(attempt, &*tree, listed.requested(&requests))
+}
+
+fn send_contents(
+    attempt: &Attempt,
+    tree: &dyn Tree,
+    files: impl Iterator<Item = io::Result<RequestedFile>> + Send,
+) -> Result<(), CopyError> {
     let mut out = RecordWriter::new(attempt.channel.writer(wire::CONTENTS, false)?, 256 << 10);
-    let (mut files, mut runner) = (Lookahead::new(listed.requested(&requests)), BatchRunner::default());
-    // Small files are read several at a time, since each may mean a wait.
-    let small = if tree.is_file_system() { 256 << 10 } else { BLOCK / 2 };
-    while files.peek()?.is_some() {
-        let batch = files.batch(BATCH, READ_TOGETHER, |file| file.size)?;
+    let (mut files, mut runner) = (Lookahead::new(files), BatchRunner::of(tree));
+    let ReadAhead { largest, files: most_files, write_aheads } =
+        if tree.is_file_system() { FROM_FILE_SYSTEM } else { FROM_OBJECT_STORE };
+    let most_bytes = attempt.context.memory_bytes / BATCHES_IN_MEMORY;
+    let mut read_batch = |write_ahead: u64| -> io::Result<Batch> {
+        let batch = files.batch(most_files, most_bytes.min(write_aheads * write_ahead), |file| file.size)?;
         let buffered = runner.map(&batch, |file| {
             let mut buffered = RecordWriter::default();
-            (file.size <= small
-                && matches!(try_file(attempt, &*tree, file, (small, true), &mut buffered), Ok(Ok(true))))
+            (file.size <= largest
+                && matches!(try_file(attempt, tree, file, (largest, true), &mut buffered), Ok(Ok(true))))
             .then_some(buffered)
         });
-        for (file, buffered) in batch.iter().zip(buffered) {
-            match buffered {
-                Some(buffered) => out.append(buffered)?,
-                None => send_file(attempt, &*tree, file, &mut out)?,
-            }
-        }
-        out.flush()?;
+        Ok(batch.into_iter().zip(buffered).collect())
+    };
+    let mut batch = read_batch(out.write_ahead())?;
+    while !batch.is_empty() {
+        let write_ahead = out.write_ahead();
+        batch = if tree.is_file_system() {
+            send_batch(attempt, tree, batch, &mut out)?;
+            read_batch(write_ahead)?
+        } else {
+            // An object store's batch takes longer to come than the stream's own queue lasts.
+            thread::scope(|scope| {
+                let next =
+                    thread::Builder::new().name("prefetch".into()).spawn_scoped(scope, || read_batch(write_ahead))?;
+                send_batch(attempt, tree, batch, &mut out)?;
+                Ok::<_, CopyError>(next.join().map_err(|_| io::Error::other("a thread panicked"))??)
+            })?
+        };
     }
     Ok(out.finish()?)
+}
+
+fn send_batch(attempt: &Attempt, tree: &dyn Tree, batch: Batch, out: &mut RecordWriter) -> Result<(), CopyError> {
+    for (file, buffered) in batch {
+        match buffered {
+            Some(buffered) => out.append(buffered)?,
+            None => send_file(attempt, tree, &file, out)?,
+        }
+    }
+    Ok(out.flush()?)
 }
 
 fn source_error(attempt: &Attempt, error: &io::Error) -> CopyError {
@@ -120,7 +166,7 @@ fn send_listing(
     let (mut stored, mut runner) = (Listed::new(&attempt.context.storage.scratch)?, BatchRunner::default());
     let hashes = attempt.compare_by() == Compare::Checksum;
     let completes = hashes || attempt.terms.dry_run || !attempt.terms.options.metadata().is_empty();
-    let mut send_batch = |batch: Vec<Item>| {
+    let mut list_batch = |batch: Vec<Item>| {
         let completed = runner.map(&batch, |item| completes.then(|| complete_item(attempt, tree, item)));
         for (mut item, completed) in batch.into_iter().zip(completed) {
             match completed {
@@ -162,12 +208,12 @@ fn send_listing(
         if batch.len() >= BATCH || weight >= HASHED_TOGETHER {
             attempt.progress.update(|stats| stats.listed = files);
             weight = 0;
-            send_batch(std::mem::take(&mut batch))?;
+            list_batch(std::mem::take(&mut batch))?;
         }
         Ok(())
     };
     select_files(attempt, tree, only, &mut emit)?.map_err(|error| source_error(attempt, &error))?;
-    send_batch(batch)?;
+    list_batch(batch)?;
     if tree.is_unavailable() || (tree.is_file_system() && attempt.unavailable_reason().is_some()) {
         return Err(CopyError::Blocked(BlockReason::StorageLost));
     }
@@ -215,10 +261,14 @@ fn try_file(
         tree.is_file_system() && version.change_id.1.0 > attempt.terms.began_at.timestamp() - WRITEBACK_WITHIN_S;
     let may_have_missed_writes = digest.offset() > 0 && is_recent;
     out.record(&ContentRecord::Begin { index: file.index, version, offset: digest.offset() })?;
-    let read = read_through(&mut *reader, digest, |step| match step {
-        Step::Data(bytes) => out.record(&ContentRecord::Data(bytes.len() as u64)).and_then(|()| out.bytes(bytes)),
-        Step::Hole(len) => out.record(&ContentRecord::Hole(len)),
-        Step::Block(hash) => out.record(&ContentRecord::Block(hash)).and_then(|()| out.flush()),
+    let read = read_through(&mut *reader, digest, |step| {
+        match step {
+            Step::Data(bytes) => out.record(&ContentRecord::Data(bytes.len() as u64)).and_then(|()| out.bytes(bytes)),
+            Step::Hole(len) => out.record(&ContentRecord::Hole(len)),
+            Step::Block(hash) => out.record(&ContentRecord::Block(hash)).and_then(|()| out.flush()),
+        }?;
+        // BLAKE3 is fastest on a power of two.
+        Ok(1 << (out.write_ahead() / 2).ilog2())
     })?;
     let read = read.and_then(|hash| match hash {
         Some(hash) if may_have_missed_writes || reader.may_have_missed_writes() => {

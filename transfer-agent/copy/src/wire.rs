@@ -81,6 +81,11 @@ impl RecordWriter {
         Self { stream: Some((stream, size)), buffer: Vec::new() }
     }
 
+    /// How much is worth reading ahead for it, which follows the rate.
+    pub(crate) fn write_ahead(&self) -> u64 {
+        self.stream.as_ref().map_or(u64::MAX, |(stream, _)| stream.write_ahead() as u64)
+    }
+
     pub(crate) fn record(&mut self, record: &impl Serialize) -> io::Result<()> {
         write_frame(&mut self.buffer, record)?;
         self.flush_if_full()
@@ -143,6 +148,11 @@ impl RecordReader {
 
     pub(crate) fn expect<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         self.record()?.ok_or_else(|| protocol_error("a stream that ends early"))
+    }
+
+    /// Whether about this many bytes can be read without waiting.
+    pub(crate) fn has_arrived(&self, bytes: u64) -> bool {
+        self.current.len() as u64 > bytes || self.stream.has_more()
     }
 
     fn fill(&mut self) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! Takes files off the stream into staged files, and checks their hashes.
 //!
-//! It owns the bound on what is written and not yet synced, which is all that a crash makes the source send again.
+//! It owns the small files that wait in memory for others, and waits while too much is written and not yet synced. Those
+//! two are all that a crash makes the source send again.
 
 use std::{
     io,
@@ -8,33 +9,32 @@ use std::{
     thread,
 };
 
-use spanlease_storage::{Destination, Entry, EntryKind, FileVersion, Lookahead, StagedFile, Staging};
+use spanlease_storage::{BatchRunner, Destination, Entry, EntryKind, FileVersion, Lookahead, StagedFile, Staging};
 
 use crate::{
     attempt::Attempt,
     commit::{self, Action, CommitOp, Committer, Placement, ReceivedFile},
-    digest::{Digest, Hash},
+    digest::{Digest, Hash, hash_mismatch},
     error::CopyError,
     journal::{Checkpoint, Journal},
     plan::{HardLink, LinkTarget, Plan, PlannedFile, Step},
     reports::ReportRow,
     results::ResultRecorder,
+    small_files::{self, Contents, SmallFile},
+    unsynced::Unsynced,
     wire::{ContentRecord, RecordReader, ResumePoint, protocol_error},
 };
-
-/// The most that is written and not yet synced, and so the most that a crash makes the source send again.
-const MAX_UNSYNCED_BYTES: u64 = 64 << 20;
 
 struct Writer<'a> {
     attempt: &'a Attempt,
     staging: &'a dyn Staging,
     results: &'a ResultRecorder,
     contents: RecordReader,
-    changes: mpsc::SyncSender<CommitOp>,
-    durable: mpsc::Receiver<u64>,
-    /// The bytes that have gone into staged files, and how many of those are synced.
-    written: u64,
-    synced: u64,
+    changes: mpsc::SyncSender<Vec<CommitOp>>,
+    unsynced: Unsynced,
+    /// They are staged before anything that follows them, so that names are placed in the order of the listing.
+    small_files: Vec<SmallFile>,
+    runner: BatchRunner,
 }
 
 /// One try at one file.
@@ -62,11 +62,14 @@ pub(crate) fn write_files(
 ) -> Result<(), CopyError> {
     let (staging, mut committer) = (journal.staging, Committer::new(journal, destination, results));
     thread::scope(|scope| {
-        let ((changes, queue), (on_durable, durable)) = (mpsc::sync_channel(commit::BATCH), mpsc::channel());
+        let ((changes, queue), (on_durable, durable)) = (mpsc::sync_channel(committer.round_size()), mpsc::channel());
         let commits =
             thread::Builder::new().name("commit".into()).spawn_scoped(scope, || committer.run(queue, on_durable))?;
-        let mut writer = Writer { attempt, staging, results, contents, changes, durable, written: 0, synced: 0 };
-        let written = plan.steps.read().try_for_each(|step| writer.take(step?));
+        let (unsynced, small_files, runner) =
+            (Unsynced::new(durable, attempt.context.memory_bytes), Vec::new(), BatchRunner::default());
+        let mut writer = Writer { attempt, staging, results, contents, changes, unsynced, small_files, runner };
+        let written =
+            plan.steps.read().try_for_each(|step| writer.take(step?)).and_then(|()| writer.stage_small_files());
         drop(writer);
         // If both have stopped, the committer has stopped the writer.
         commits.join().map_err(|_| io::Error::other("a thread panicked"))?.and(written)
@@ -125,6 +128,10 @@ fn link(
 impl Writer<'_> {
     fn take(&mut self, step: Step) -> Result<(), CopyError> {
         self.attempt.check_cancelled()?;
+        let joins = |bytes| self.small_files.len() < small_files::STAGED_TOGETHER && self.contents.has_arrived(bytes);
+        if !matches!(&step, Step::File { staged: None, bytes_to_send, .. } if joins(*bytes_to_send)) {
+            self.stage_small_files()?;
+        }
         match step {
             Step::File { index, planned, staged, link_target, bytes_to_send } => {
                 self.take_file(index, planned, staged, (link_target, bytes_to_send))
@@ -148,7 +155,31 @@ impl Writer<'_> {
     }
 
     fn queue(&self, received: &Arc<ReceivedFile>, action: Action) -> io::Result<()> {
-        self.changes.send(CommitOp { received: received.clone(), action, written: self.written }).map_err(|_| stopped())
+        let change = CommitOp { received: received.clone(), action, written: self.unsynced.written() };
+        self.changes.send(vec![change]).map_err(|_| stopped())
+    }
+
+    fn stage_small_files(&mut self) -> Result<(), CopyError> {
+        let (files, staging) = (std::mem::take(&mut self.small_files), self.staging);
+        if files.is_empty() {
+            return Ok(());
+        }
+        let bytes = files.iter().map(|file| file.contents.bytes).sum();
+        self.unsynced.add(bytes, 0).ok_or_else(stopped)?;
+        let (staged, mut changes) = (self.runner.map(&files, |file| file.stage(staging)), Vec::new());
+        let (written, mut fatal) = (self.unsynced.written(), Ok(()));
+        for (SmallFile { placement, .. }, staged) in files.into_iter().zip(staged) {
+            match staged {
+                Ok(received) => changes.push(CommitOp { received, action: Action::Place(placement.into()), written }),
+                Err(error) => fatal = fatal.and_then(|()| self.place(Err(error), placement)),
+            }
+        }
+        if changes.is_empty() {
+            self.unsynced.take_back(bytes);
+        } else {
+            self.changes.send(changes).map_err(|_| stopped())?;
+        }
+        fatal
     }
 
     fn place(&self, received: io::Result<Arc<ReceivedFile>>, placement: Placement) -> Result<(), CopyError> {
@@ -162,11 +193,15 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn discard(&self, received: io::Result<Arc<ReceivedFile>>, bytes: u64) -> io::Result<()> {
+    fn count_as_discarded(&self, bytes: u64) {
         self.attempt.progress.update(|stats| {
             stats.received_bytes = stats.received_bytes.saturating_sub(bytes);
             stats.discarded_bytes += bytes;
         });
+    }
+
+    fn discard(&self, received: io::Result<Arc<ReceivedFile>>, bytes: u64) -> io::Result<()> {
+        self.count_as_discarded(bytes);
         received.map_or(Ok(()), |received| self.queue(&received, Action::Discard))
     }
 
@@ -179,10 +214,21 @@ impl Writer<'_> {
     fn take_file(
         &mut self,
         expected: u64,
-        mut planned: PlannedFile,
+        planned: PlannedFile,
         mut earlier: Option<Box<Checkpoint>>,
         (is_link_target, bytes_to_send): (bool, u64),
     ) -> Result<(), CopyError> {
+        let progress = &self.attempt.progress;
+        let placement = |mut planned: PlannedFile, FileVersion { size, attributes, change_id }, bytes, hash| {
+            progress.update(|stats| {
+                stats.needed_bytes = stats.needed_bytes.saturating_sub(bytes_to_send).saturating_add(bytes)
+            });
+            // If another file has taken this name at the source, the other names never had these bytes.
+            let inode = planned.entry.linked_inode().filter(|inode| is_link_target && inode.number == change_id.0);
+            (planned.entry.kind, planned.entry.attributes) =
+                (EntryKind::File { size, holes: 0, linked: None }, attributes);
+            Placement { planned, hash: Some(hash), link_target: inode.map(|_| expected) }
+        };
         loop {
             let entry = &planned.entry;
             let record = self.contents.expect()?;
@@ -198,6 +244,17 @@ impl Writer<'_> {
                         .record(&ReportRow::failed(entry, format_args!("at the source: {reason}")))?);
                 }
                 (ContentRecord::Begin { index, version, offset: 0 }, None) if index == expected => {
+                    if version.size <= small_files::LARGEST && self.staging.tree().is_file_system() {
+                        let mut contents = Contents::default();
+                        let Some(hash) = contents.read(&mut self.contents, version.size, progress)? else {
+                            self.count_as_discarded(contents.bytes);
+                            continue;
+                        };
+                        let placement = placement(planned, version, contents.bytes, hash);
+                        self.small_files.push(SmallFile { contents, version, placement });
+                        return Ok(());
+                    }
+                    self.stage_small_files()?;
                     let received = self.staging.create(&entry.path, &version).map(ReceivedFile::new);
                     Incoming { entry, version, received, digest: Digest::new(), bytes: 0 }
                 }
@@ -211,16 +268,8 @@ impl Writer<'_> {
                 self.discard(file.received, file.bytes)?;
                 continue;
             };
-            let Incoming { version: FileVersion { size, attributes, change_id }, received, bytes, .. } = file;
-            self.attempt.progress.update(|stats| {
-                stats.needed_bytes = stats.needed_bytes.saturating_sub(bytes_to_send).saturating_add(bytes)
-            });
-            // If another file has taken this name at the source, the other names never had these bytes.
-            let link_target =
-                entry.linked_inode().filter(|inode| is_link_target && inode.number == change_id.0).map(|_| expected);
-            (planned.entry.kind, planned.entry.attributes) =
-                (EntryKind::File { size, holes: 0, linked: None }, attributes);
-            return self.place(received, Placement { planned, hash: Some(hash), link_target });
+            let Incoming { version, received, bytes, .. } = file;
+            return self.place(received, placement(planned, version, bytes, hash));
         }
     }
 
@@ -273,12 +322,7 @@ impl Writer<'_> {
     /// Waits until this many more bytes may be written.
     fn make_room(&mut self, file: &Incoming<'_>, bytes: u64) -> io::Result<()> {
         let Ok(received) = &file.received else { return Ok(()) };
-        self.written += bytes;
-        self.synced = self.durable.try_iter().last().unwrap_or(self.synced);
-        while self.written - self.synced > MAX_UNSYNCED_BYTES.max(2 * received.staged.checkpoint_interval()) {
-            self.synced = self.durable.recv().map_err(|_| stopped())?;
-        }
-        Ok(())
+        self.unsynced.add(bytes, 2 * received.staged.checkpoint_interval()).ok_or_else(stopped)
     }
 
     fn checkpoint(&self, file: &Incoming<'_>) -> io::Result<()> {
@@ -302,7 +346,7 @@ impl Incoming<'_> {
 
     fn expect(&self, own: Hash, source: Hash) {
         if own != source {
-            self.try_to(|_| Err(io::Error::other("its BLAKE3 hash differs from the source's")));
+            self.try_to(|_| Err(hash_mismatch()));
         }
     }
 }

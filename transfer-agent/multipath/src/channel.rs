@@ -11,13 +11,11 @@ use tokio::sync::{
 use crate::{
     commands::{Command, CommandSender},
     frame::{ChannelId, End, StreamId},
-    stream_io::{Chunk, StreamCommand, WriteCredit},
+    stream_io::{Chunk, CloseSignal, LEAST_WRITE_AHEAD, StreamCommand},
     streams::send_buffer::StreamClass,
+    write_queue::{QueueDrain, WriteQueue},
 };
 
-/// How much a writer may queue ahead of the lanes. Live streams are many, and get less.
-const WRITE_AHEAD: usize = 8 << 20;
-const LIVE_WRITE_AHEAD: usize = 1 << 20;
 /// A reader tells the peer of its progress in steps of this size.
 pub(crate) const CONSUMED_STEP: usize = 256 << 10;
 
@@ -47,7 +45,7 @@ impl Drop for ChannelInner {
 impl Channel {
     pub(crate) fn new(commands: Arc<CommandSender>, id: ChannelId) -> Self {
         let channel = Self(Arc::new(ChannelInner { commands, id, closed: Arc::new(Semaphore::new(0)) }));
-        let _ = channel.send(StreamCommand::Watch(id, WriteCredit(channel.0.closed.clone())));
+        let _ = channel.send(StreamCommand::Watch(id, CloseSignal(channel.0.closed.clone())));
         channel
     }
 
@@ -61,18 +59,18 @@ impl Channel {
 
     /// An urgent stream goes ahead of the others, and may use paths that have no allocation.
     pub fn writer(&self, number: u8, urgent: bool) -> io::Result<StreamWriter> {
-        self.open_writer(number, if urgent { StreamClass::Urgent } else { StreamClass::Bulk }, WRITE_AHEAD)
+        self.open_writer(number, if urgent { StreamClass::Urgent } else { StreamClass::Bulk })
     }
 
     /// A stream that somebody is waiting on. Its small messages are urgent, and its bulk outweighs a copy's.
     pub fn live_writer(&self, number: u8) -> io::Result<StreamWriter> {
-        self.open_writer(number, StreamClass::Live, LIVE_WRITE_AHEAD)
+        self.open_writer(number, StreamClass::Live)
     }
 
-    fn open_writer(&self, number: u8, class: StreamClass, ahead: usize) -> io::Result<StreamWriter> {
-        let (stream, credit) = (self.stream(number), Arc::new(Semaphore::new(ahead)));
-        self.send(StreamCommand::OpenWriter(stream, class, WriteCredit(credit.clone())))?;
-        Ok(StreamWriter { channel: self.clone(), stream, credit, piece: ahead / 4 })
+    fn open_writer(&self, number: u8, class: StreamClass) -> io::Result<StreamWriter> {
+        let (stream, queue) = (self.stream(number), WriteQueue::new(LEAST_WRITE_AHEAD));
+        self.send(StreamCommand::OpenWriter(stream, class, QueueDrain(queue.clone())))?;
+        Ok(StreamWriter { channel: self.clone(), stream, queue })
     }
 
     pub fn reader(&self, number: u8) -> io::Result<StreamReader> {
@@ -100,15 +98,21 @@ impl Channel {
 pub struct StreamWriter {
     channel: Channel,
     stream: StreamId,
-    credit: Arc<Semaphore>,
-    piece: usize,
+    queue: Arc<WriteQueue>,
 }
 
 impl StreamWriter {
+    /// How much it queues ahead of the lanes, which follows their rate. Whoever reads ahead for it needs no more.
+    pub fn write_ahead(&self) -> usize {
+        self.queue.limit()
+    }
+
     pub async fn write(&self, mut data: Bytes) -> io::Result<()> {
         while !data.is_empty() {
-            let piece = data.split_to(data.len().min(self.piece));
-            self.credit.acquire_many(piece.len() as u32).await.map_err(|_| broken())?.forget();
+            let piece = data.split_to(data.len().min(self.write_ahead() / 4));
+            if !self.queue.reserve(piece.len()).await {
+                return Err(broken());
+            }
             self.channel.send(StreamCommand::Write(self.stream, piece))?;
         }
         Ok(())
@@ -128,6 +132,11 @@ pub struct StreamReader {
 }
 
 impl StreamReader {
+    /// Whether more has arrived than has been read.
+    pub fn has_more(&self) -> bool {
+        !self.pieces.is_empty()
+    }
+
     /// The next bytes, or `None` at the end of a stream that was finished. Any other end is an error.
     pub async fn read(&mut self) -> io::Result<Option<Bytes>> {
         while self.end.is_none() {

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    os::fd::OwnedFd,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::{Arc, mpsc},
 };
 
@@ -26,29 +26,48 @@ pub(crate) enum Command {
     Stop,
 }
 
+/// Readable from a wake-up until it is cleared.
+#[derive(Clone)]
+pub(crate) struct Waker(Arc<OwnedFd>);
+
+impl Waker {
+    pub(crate) fn wake(&self) {
+        let _ = rustix::io::write(self, &1u64.to_ne_bytes());
+    }
+
+    pub(crate) fn clear(&self) {
+        let _ = rustix::io::read(self, &mut [0; 8]);
+    }
+}
+
+impl AsFd for Waker {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
 /// Dropping it stops the session.
 pub(crate) struct CommandSender {
     queue: mpsc::Sender<Command>,
-    wakeup: Arc<OwnedFd>,
+    waker: Waker,
 }
 
 pub(crate) struct CommandReceiver {
     pub(crate) queue: mpsc::Receiver<Command>,
-    /// Readable once a command has been sent, until it is read.
-    pub(crate) wakeup: Arc<OwnedFd>,
+    pub(crate) waker: Waker,
 }
 
 pub(crate) fn command_queue() -> io::Result<(CommandSender, CommandReceiver)> {
-    let wakeup = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+    let waker = Waker(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?.into());
     let (sender, receiver) = mpsc::channel();
-    Ok((CommandSender { queue: sender, wakeup: wakeup.clone() }, CommandReceiver { queue: receiver, wakeup }))
+    Ok((CommandSender { queue: sender, waker: waker.clone() }, CommandReceiver { queue: receiver, waker }))
 }
 
 impl CommandSender {
     /// `None` if the session has ended.
     pub(crate) fn send(&self, command: Command) -> Option<()> {
         self.queue.send(command).ok()?;
-        let _ = rustix::io::write(&self.wakeup, &1u64.to_ne_bytes());
+        self.waker.wake();
         Some(())
     }
 }

@@ -3,11 +3,12 @@
 //! It is a thread and not a task because pacing and heartbeats need timers finer than a millisecond, and must not
 //! wait behind other work.
 //!
-//! It owns the engine and the UDP sockets. When it ends, the lanes close and every reader and writer fails.
+//! It owns the engine, the UDP sockets and the TCP listeners. When it ends, the lanes close and every reader and writer fails.
 
 use std::{
     collections::BTreeMap,
     io::{self, IoSliceMut},
+    net::SocketAddr,
     time::{Duration, Instant},
 };
 
@@ -25,6 +26,7 @@ use crate::{
     socket::LaneSocket,
     status::SessionStatus,
     stream_io::StreamIo,
+    tcp::TcpConnector,
 };
 
 const STATUS_EVERY: Duration = Duration::from_millis(100);
@@ -48,6 +50,7 @@ pub(crate) struct Driver {
     /// One busy period alone is more often a hiccup than a load.
     was_busy: bool,
     sockets: BTreeMap<SocketId, LaneSocket>,
+    tcp: TcpConnector,
     /// Listening sockets that could not be bound, with their ports.
     unbound: BTreeMap<SocketId, u16>,
     stream_io: StreamIo,
@@ -56,6 +59,7 @@ pub(crate) struct Driver {
 impl Driver {
     pub(crate) fn new(
         engine: Engine,
+        tcp: TcpConnector,
         stream_io: StreamIo,
         commands: CommandReceiver,
         status: watch::Sender<SessionStatus>,
@@ -68,6 +72,7 @@ impl Driver {
             slept: Duration::ZERO,
             was_busy: false,
             sockets: BTreeMap::new(),
+            tcp,
             unbound: BTreeMap::new(),
             stream_io,
         }
@@ -101,7 +106,11 @@ impl Driver {
             if has_commands && !self.handle_commands() {
                 return Ok(());
             }
+            while let Some(new) = self.tcp.next_established() {
+                self.engine.add_tcp_lane((new.listener, new.dialled), new.port, new.certificate, Instant::now());
+            }
             self.engine.advance(Instant::now());
+            self.stream_io.follow_rate(self.engine.likely_rate());
             self.handle_outputs()?;
             for _ in 0..BATCHES {
                 let sockets = &self.sockets;
@@ -136,19 +145,24 @@ impl Driver {
         (self.published, self.slept) = (now, Duration::ZERO);
     }
 
-    /// Whether there are commands, and which sockets have datagrams. RDMA completions end the wait too.
+    /// Whether there are commands, and which sockets have datagrams. RDMA completions and TCP end the wait too.
     fn wait(&mut self, timeout: Duration) -> io::Result<(bool, Vec<SocketId>)> {
-        let mut polled = vec![PollFd::new(&self.commands.wakeup, PollFlags::IN)];
+        let mut polled = vec![PollFd::new(&self.commands.waker, PollFlags::IN)];
         polled.extend(self.sockets.values().map(|socket| PollFd::new(socket, PollFlags::IN)));
         let ports = self.engine.rdma_ports().filter_map(|(lane, port)| Some((lane, port.completion_fd()?)));
         let (rdma_lanes, completion_fds): (Vec<_>, Vec<_>) = ports.unzip();
         polled.extend(completion_fds.iter().map(|completion_fd| PollFd::new(completion_fd, PollFlags::IN)));
+        let (listeners, listener_fds): (Vec<_>, Vec<_>) = self.tcp.listeners().unzip();
+        polled.extend(listener_fds.iter().map(|listener_fd| PollFd::new(listener_fd, PollFlags::IN)));
         let timeout = Timespec::try_from(timeout).map_err(io::Error::other)?;
         match rustix::event::poll(&mut polled, Some(&timeout)) {
             Ok(_) | Err(rustix::io::Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
         let ready: Vec<bool> = polled.iter().map(|fd| !fd.revents().is_empty()).collect();
+        for (listener, _) in listeners.into_iter().rev().zip(ready.iter().rev()).filter(|(_, ready)| **ready) {
+            self.tcp.accept(listener);
+        }
         for (lane, _) in rdma_lanes.into_iter().zip(&ready[1 + self.sockets.len()..]).filter(|(_, ready)| **ready) {
             self.engine.on_completion_event(lane);
         }
@@ -183,7 +197,7 @@ impl Driver {
     /// False once told to stop.
     fn handle_commands(&mut self) -> bool {
         // Cleared first, so that a command which is sent from now on ends the next wait.
-        let _ = rustix::io::read(&self.commands.wakeup, &mut [0; 8]);
+        self.commands.waker.clear();
         while let Ok(command) = self.commands.queue.try_recv() {
             match command {
                 Command::Publish(_published) => self.publish(),
@@ -196,18 +210,26 @@ impl Driver {
         true
     }
 
+    fn on_bind_error(&mut self, socket: SocketId, (protocol, local): (&str, SocketAddr), error: &io::Error) {
+        tracing::warn!(%error, "cannot bind {protocol} {local}");
+        if error.kind() == io::ErrorKind::AddrInUse {
+            self.unbound.insert(socket, local.port());
+        }
+    }
+
     fn handle_outputs(&mut self) -> io::Result<()> {
         while let Some(output) = self.engine.poll_output() {
             match output {
                 Output::OpenSocket { socket, local, dscp } => match LaneSocket::bind(local, dscp) {
                     Ok(bound) => drop(self.sockets.insert(socket, bound)),
-                    Err(error) => {
-                        tracing::warn!(%error, "cannot bind UDP {local}");
-                        if error.kind() == io::ErrorKind::AddrInUse {
-                            self.unbound.insert(socket, local.port());
-                        }
-                    }
+                    Err(error) => self.on_bind_error(socket, ("UDP", local), &error),
                 },
+                Output::ListenTcp { listener, ends } => {
+                    if let Err(error) = self.tcp.listen(listener, &ends) {
+                        self.on_bind_error(listener, ("TCP", ends.local), &error);
+                    }
+                }
+                Output::DialTcp { listener, ends } => self.tcp.dial(listener, ends),
                 Output::SendClose { socket, transmit, datagram } => {
                     if let Some(socket) = self.sockets.get(&socket) {
                         socket.send(&transmit, &datagram);
@@ -215,6 +237,7 @@ impl Driver {
                 }
                 Output::CloseSocket(socket) => {
                     self.sockets.remove(&socket);
+                    self.tcp.close(socket);
                     self.unbound.remove(&socket);
                 }
                 Output::Data { stream, .. }

@@ -7,6 +7,8 @@ mod channels;
 mod dialling;
 mod rdma_setup;
 mod scheduling;
+mod tcp_setup;
+mod windows;
 
 use std::{
     collections::VecDeque,
@@ -16,30 +18,32 @@ use std::{
 
 use bytes::{Bytes, BytesMut};
 use quinn_proto::{DatagramEvent, EcnCodepoint, Transmit};
-use spanlease_model::{Name, Rate, notification::LinkEvent, progress::Limit};
+use spanlease_model::{Name, Rate, notification::LinkEvent, path_health::Transport, progress::Limit};
 use uuid::Uuid;
 
+use self::windows::Windows;
 use crate::{
-    frame::{ChannelId, End, Header, MAX_WINDOW, ProtocolViolation, StreamId},
+    config::SessionConfig,
+    frame::{ChannelId, End, Header, ProtocolViolation, StreamId},
     lane::SocketId,
     lane_event::LaneEvent,
+    lane_transport::PollContext,
     path::Path,
     path_spec::PathSpec,
-    quic::Connector,
-    rdma::Rdma,
+    quic::{Connector, QuicLane},
     status::SessionStatus,
     streams::{
         channel_table::{ChannelTable, FIRST_CHANNEL},
         reorder::Reorder,
         send_buffer::SendBuffer,
     },
+    tcp::TcpEnds,
 };
 
 /// Heartbeats stay fast for this long after the last data. An overload is believed, and a message expected, for as
 /// long.
 const BUSY_FOR: Duration = Duration::from_secs(1);
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
-const MIN_WINDOW: f64 = 16e6;
 /// Data that has waited for a lane this long would go sooner at a higher rate.
 const LONG_BACKLOG: Duration = Duration::from_millis(30);
 
@@ -57,6 +61,15 @@ pub(crate) enum Output {
         socket: SocketId,
         transmit: Transmit,
         datagram: Vec<u8>,
+    },
+    /// `listener` names the path's TCP sockets as well as its UDP one.
+    ListenTcp {
+        listener: SocketId,
+        ends: TcpEnds,
+    },
+    DialTcp {
+        listener: SocketId,
+        ends: TcpEnds,
     },
     CloseSocket(SocketId),
     Data {
@@ -81,7 +94,7 @@ pub(crate) enum Output {
 
 pub(crate) struct Engine {
     connector: Connector,
-    pub(crate) rdma: Rdma,
+    pub(crate) config: SessionConfig,
     /// The certificate of the peer's session, which is new each time that it starts.
     peer: Option<Bytes>,
     paths: Vec<Path>,
@@ -90,6 +103,7 @@ pub(crate) struct Engine {
     channels: ChannelTable,
     send_buffer: SendBuffer,
     reorder: Reorder,
+    windows: Windows,
     outputs: VecDeque<Output>,
     events: Vec<LaneEvent>,
     /// The source of lane and socket ids.
@@ -108,10 +122,11 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn new(connector: Connector, now: Instant) -> Self {
+    pub(crate) fn new(connector: Connector, config: SessionConfig, now: Instant) -> Self {
         let mut engine = Self {
             connector,
-            rdma: Rdma::default(),
+            windows: Windows::new(&config.memory),
+            config,
             peer: None,
             paths: Vec::new(),
             active_backup: None,
@@ -155,8 +170,7 @@ impl Engine {
             if let Some(path) = self.paths.iter_mut().find(|path| same(&spec, &path.spec)) {
                 path.update_grant(spec, now);
             } else {
-                let listener = self.open_socket(spec.local, spec.dscp);
-                let mut path = Path::new(spec, listener, now);
+                let mut path = self.open_path(spec, now);
                 path.delivered = delivered.iter().find(|(id, _)| *id == path.spec.id).map_or(0, |(_, bytes)| *bytes);
                 self.paths.push(path);
             }
@@ -214,8 +228,10 @@ impl Engine {
         match self.connector.route(now, from, to, ecn, datagram) {
             Some(DatagramEvent::ConnectionEvent(handle, event)) => {
                 for path in &mut self.paths {
-                    let mut lanes =
-                        path.lanes.iter_mut().filter_map(|lane| Some((lane.transport.quic()?, &mut lane.pending)));
+                    let mut lanes = path
+                        .lanes
+                        .iter_mut()
+                        .filter_map(|lane| Some((lane.transport.downcast_mut::<QuicLane>()?, &mut lane.pending)));
                     if let Some((quic, pending)) = lanes.find(|(quic, _)| quic.handle() == handle) {
                         // The receiver's half of enforcing the grant.
                         if path.policer.ready_at(0.0) <= now {
@@ -237,8 +253,9 @@ impl Engine {
         let mut events = std::mem::take(&mut self.events);
         for path in 0..self.paths.len() {
             for lane in 0..self.paths[path].lanes.len() {
-                let polled = &mut self.paths[path].lanes[lane];
-                polled.pending |= polled.transport.poll(now, &mut self.connector, &mut events);
+                let Path { lanes, policer, .. } = &mut self.paths[path];
+                let (polled, endpoint) = (&mut lanes[lane], &mut self.connector.endpoint);
+                polled.pending |= polled.transport.poll(now, PollContext { endpoint, policer }, &mut events);
                 for event in events.drain(..) {
                     if let Err(violation) = self.handle(path, lane, event, now) {
                         self.outputs.push_back(Output::Broken(violation));
@@ -257,12 +274,13 @@ impl Engine {
             }
             self.maintain_lanes(index, now);
             self.maintain_rdma(index, now);
+            self.maintain_tcp(index, now);
             self.paths[index].bucket.carries_messages(messages);
             self.paths[index].assign_rates(now, now < self.cpu_bound_until);
         }
         self.review_overdue(now);
         self.choose_backup(now);
-        self.send_buffer.window = self.window();
+        self.size_windows(now);
         self.record_limit(now);
     }
 
@@ -289,10 +307,17 @@ impl Engine {
             LaneEvent::Closed => lane.closed = true,
             LaneEvent::Acked(ack) if lane.connected => {
                 lane.heartbeat.answered(now, ack.sent);
-                lane.rate.acked(ack, load);
+                match lane.transport.throughput() {
+                    Some(_) => _ = lane.rate.on_rtt(lane.transport.rtt()),
+                    None => lane.rate.acked(ack, load),
+                }
                 path.meter.acked(ack.bytes, now);
             }
-            LaneEvent::Acked(_) | LaneEvent::Frame(Header::Unknown { .. }, _) => {}
+            LaneEvent::Acked(_)
+            | LaneEvent::Frame(
+                Header::Unknown { .. } | Header::Heartbeat | Header::Receipt { .. } | Header::Part { .. },
+                _,
+            ) => {}
             LaneEvent::Lost { sent, bytes } => {
                 lane.rate.on_congestion(sent, bytes);
                 // What a silent lane loses says nothing about the others.
@@ -313,33 +338,28 @@ impl Engine {
             }
             LaneEvent::Frame(Header::Data { stream, offset, len, end }, data) => {
                 self.last_data = Some(now);
+                if lane.is(Transport::Tcp) {
+                    path.tcp.last_wanted = now;
+                }
                 if self.receive_flowlet((stream, offset, end), data, now)? {
                     self.paths[path_index].delivered += u64::from(len);
                 }
             }
             LaneEvent::Frame(Header::Consumed { stream, offset }, _) => self.send_buffer.consumed(stream, offset),
             LaneEvent::Frame(Header::Close { channel, written }, _) => self.closed_by_peer(channel, written, now)?,
-            LaneEvent::Frame(Header::Rdma { .. }, payload) if lane.connected && !lane.transport.is_rdma() => {
+            LaneEvent::Frame(Header::Rdma { .. }, payload) if lane.connected && lane.is(Transport::Quic) => {
                 self.on_rdma_message(path_index, lane_index, &payload, now);
             }
             LaneEvent::Frame(Header::Dial, _) => self.dial(path_index, now),
+            LaneEvent::Frame(Header::DialTcp, _) => self.dial_tcp(path_index),
+            LaneEvent::Frame(Header::Pool { serial, bytes }, _) => self.windows.on_offer(serial, bytes),
             LaneEvent::Frame(Header::Busy, _) => self.cpu_bound_until = now + BUSY_FOR,
             LaneEvent::Frame(Header::Rdma { .. }, _) => {
-                return Err(ProtocolViolation("set up a queue pair outside TLS"));
+                return Err(ProtocolViolation("set up a queue pair outside QUIC"));
             }
             LaneEvent::Violated(violation) => return Err(violation),
         }
         Ok(())
-    }
-
-    /// How far a stream may run ahead of its reader: enough to keep sending through a few resends or a failover.
-    fn window(&self) -> u64 {
-        let rate: f64 = self.paths.iter().map(|path| path.spec.send_rate.bytes_per_second()).sum();
-        let rtts = self
-            .paths
-            .iter()
-            .flat_map(|path| path.lanes.iter().filter_map(|lane| lane.rate.base_rtt()).chain([path.spec.rtt]));
-        (rate * (5.0 * rtts.max().unwrap_or_default().as_secs_f64() + 0.1)).clamp(MIN_WINDOW, MAX_WINDOW as f64) as u64
     }
 
     /// Gives each lane one turn to send. False if none had anything that it may send now.
@@ -355,10 +375,9 @@ impl Engine {
             let (allowed_debt, count, first) = (path.allowed_debt(), path.lanes.len(), path.next_lane);
             for index in (first..first + count).map(|index| index % count) {
                 let lane = &mut path.lanes[index];
-                if let Some(transmit) =
-                    lane.transmit(now, &mut path.bucket, allowed_debt, path.heartbeat_interval, buffer)
+                if let Some(sent) = lane.transmit(now, &mut path.bucket, allowed_debt, path.heartbeat_interval, buffer)
                 {
-                    if let Some(transmit) = transmit {
+                    if let Some(transmit) = sent.datagrams {
                         send(lane.socket, &transmit, &buffer[..transmit.size]);
                     }
                     (any, path.next_lane) = (true, index + 1);
@@ -411,10 +430,11 @@ impl Engine {
     /// Rates and the limit cover the time since the last call.
     pub(crate) fn status(&mut self, now: Instant) -> SessionStatus {
         let elapsed = now - std::mem::replace(&mut self.last_status, now);
+        let only_tcp = !self.may_use(Transport::Quic);
         // A sender that waits a fifth of the time is well short of its grant, so that wait is the news.
         let weight = |(limit, time): &(Limit, Duration)| if *limit == Limit::Grant { *time / 4 } else { *time };
         SessionStatus {
-            paths: self.paths.iter_mut().map(|path| path.report(now, elapsed)).collect(),
+            paths: self.paths.iter_mut().map(|path| path.report(now, elapsed, only_tcp)).collect(),
             limited_by: self.limits.drain(..).max_by_key(weight).map(|(limit, _)| limit),
             longest_stall: self.reorder.longest_stall(),
             busy_ports: Vec::new(),

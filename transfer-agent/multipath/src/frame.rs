@@ -7,10 +7,10 @@ pub(crate) const MIN_FLOWLET: usize = 16 << 10;
 pub(crate) const MAX_FLOWLET: usize = 1 << 20;
 /// How far a stream may always run ahead of its reader, however many others are stalled.
 pub(crate) const OWN_WINDOW: u64 = 1 << 20;
-/// How far it may ever run ahead.
-pub(crate) const MAX_WINDOW: u64 = 256_000_000;
-/// Beyond their own windows, a session's streams share this many times the window of one.
+/// Beyond their own windows, a session's streams share a pool of this many times the window of one.
 pub(crate) const POOLED_WINDOWS: u64 = 4;
+/// The largest pool, until the receiver has offered another.
+pub(crate) const FIRST_POOL: u64 = 64_000_000;
 
 /// Names a group of streams that are opened and closed together. It has 56 bits.
 pub(crate) type ChannelId = u64;
@@ -52,8 +52,18 @@ pub(crate) enum Header {
     Close { channel: ChannelId, written: u64 },
     /// Asks the peer to dial another lane on this path.
     Dial,
+    /// The same for a TCP lane.
+    DialTcp,
     /// The sender of this frame is short of processor time, so more lanes would not help.
     Busy,
+    /// The sender of this frame has memory for a pool of so many bytes. The highest serial number holds.
+    Pool { serial: u64, bytes: u64 },
+    /// On a TCP lane: asks for a receipt.
+    Heartbeat,
+    /// On a TCP lane: so many frames have arrived on it, not counting receipts.
+    Receipt { frames: u64 },
+    /// On a TCP lane: the next `len` bytes of a frame that is too large for the rate. Others may come between its parts.
+    Part { len: u32, is_last: bool },
     /// `len` bytes follow that set up a queue pair on this path.
     Rdma { len: u32 },
     /// From a later release. It is skipped.
@@ -68,8 +78,10 @@ pub(crate) struct ProtocolViolation(pub(crate) &'static str);
 impl Header {
     pub(crate) fn payload_len(&self) -> usize {
         match *self {
-            Self::Data { len, .. } | Self::Rdma { len } | Self::Unknown { len } => len as usize,
-            Self::Consumed { .. } | Self::Close { .. } | Self::Dial | Self::Busy => 0,
+            Self::Data { len, .. } | Self::Part { len, .. } | Self::Rdma { len } | Self::Unknown { len } => {
+                len as usize
+            }
+            _ => 0,
         }
     }
 
@@ -82,6 +94,11 @@ impl Header {
             Self::Busy => (4, StreamId::default(), 0),
             Self::Data { stream, offset, end: Some(End::Aborted), .. } => (5, stream, offset),
             Self::Close { channel, written } => (6, StreamId { channel, number: 0 }, written),
+            Self::DialTcp => (7, StreamId::default(), 0),
+            Self::Pool { serial, bytes } => (8, StreamId { channel: serial, number: 0 }, bytes),
+            Self::Heartbeat => (9, StreamId::default(), 0),
+            Self::Receipt { frames } => (10, StreamId::default(), frames),
+            Self::Part { is_last, .. } => (11 + u8::from(is_last), StreamId::default(), 0),
             Self::Rdma { .. } => (16, StreamId::default(), 0),
             Self::Unknown { .. } => (u8::MAX, StreamId::default(), 0),
         };
@@ -110,6 +127,11 @@ impl Header {
             4 => Self::Busy,
             5 => Self::Data { stream, offset, len, end: Some(End::Aborted) },
             6 => Self::Close { channel: stream.channel, written: offset },
+            7 => Self::DialTcp,
+            8 => Self::Pool { serial: stream.channel, bytes: offset },
+            9 => Self::Heartbeat,
+            10 => Self::Receipt { frames: offset },
+            11 | 12 => Self::Part { len, is_last: kind == 12 },
             16 => Self::Rdma { len },
             _ => Self::Unknown { len },
         })

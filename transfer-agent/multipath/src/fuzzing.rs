@@ -8,7 +8,7 @@ use super::rdma::decode_frame;
 use crate::{
     frame::{End, HEADER_LEN, Header, MAX_FLOWLET, StreamId},
     lane_event::LaneEvent,
-    quic::PartialFrame,
+    partial_frame::PartialFrame,
     rdma::Message,
     streams::reorder::Reorder,
 };

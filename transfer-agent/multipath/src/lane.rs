@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use quinn_proto::Transmit;
+use spanlease_model::path_health::Transport;
 
 use crate::{
     congestion::{rate_control::RateControl, token_bucket::TokenBucket},
-    lane_transport::LaneTransport,
+    lane_transport::{LaneTransport, SendBudget, Sent},
     liveness::Heartbeat,
     path_spec::PathSpec,
     scheduler::LaneEstimate,
@@ -30,7 +30,7 @@ pub(crate) type SocketId = u64;
 pub(crate) struct Lane {
     pub(crate) id: LaneId,
     pub(crate) socket: SocketId,
-    pub(crate) transport: LaneTransport,
+    pub(crate) transport: Box<dyn LaneTransport>,
     pub(crate) dialled: bool,
     pub(crate) opened: Instant,
     pub(crate) connected: bool,
@@ -60,7 +60,13 @@ pub(crate) fn batch(rate: f64) -> f64 {
 }
 
 impl Lane {
-    pub(crate) fn new(id: LaneId, socket: SocketId, transport: LaneTransport, dialled: bool, now: Instant) -> Self {
+    pub(crate) fn new(
+        id: LaneId,
+        socket: SocketId,
+        transport: Box<dyn LaneTransport>,
+        dialled: bool,
+        now: Instant,
+    ) -> Self {
         Self {
             id,
             socket,
@@ -82,18 +88,29 @@ impl Lane {
         }
     }
 
+    pub(crate) fn is(&self, transport: Transport) -> bool {
+        self.transport.kind() == transport
+    }
+
+    /// The most that it is known to carry, in bytes per second.
+    pub(crate) fn limit(&self) -> Option<f64> {
+        self.transport.throughput().map_or(self.rate.limit(), |throughput| throughput.limit)
+    }
+
     pub(crate) fn is_silent(&self) -> bool {
         self.heartbeat.silent_since().is_some()
     }
 
-    /// Whether it can take a frame that is meant for its own path alone.
+    /// Whether it can take a frame that sets up QUIC or RDMA on its own path.
     pub(crate) fn is_control(&self) -> bool {
-        self.usable && !self.retiring && !self.transport.is_rdma()
+        self.usable && !self.retiring && self.is(Transport::Quic)
     }
 
     pub(crate) fn set_share(&mut self, share: f64, path: &PathSpec, now: Instant) {
         let rtt = self.transport.rtt().as_secs_f64();
-        let limit = if path.shared {
+        let limit = if self.transport.throughput().is_some() {
+            None
+        } else if path.shared {
             Some(CUBIC_GAIN * self.transport.cubic_window() / rtt.max(1e-4))
         } else {
             self.rate.limit()
@@ -109,11 +126,15 @@ impl Lane {
 
         let longest_rtt = (2 * self.rate.base_rtt().unwrap_or(path.rtt) + WINDOW_SLACK).as_secs_f64();
         let bound = (2.0 * pace * (rtt.min(longest_rtt) + WINDOW_SLACK.as_secs_f64())).max(LEAST_WINDOW);
-        self.window = if path.shared { bound.min(self.transport.cubic_window()) } else { bound };
+        self.window = if path.shared && self.transport.throughput().is_none() {
+            bound.min(self.transport.cubic_window())
+        } else {
+            bound
+        };
     }
 
     pub(crate) fn is_draining(&self, now: Instant) -> bool {
-        self.pending && now >= self.drain_at && !self.transport.is_rdma()
+        self.pending && now >= self.drain_at && self.transport.probes_mtu_when_idle()
     }
 
     /// `heartbeat_interval` is the path's.
@@ -143,12 +164,12 @@ impl Lane {
     ) -> (Option<Instant>, Option<Instant>) {
         let small = path.ready_at(allowed_debt);
         let regular = match self.transport.backlog() {
-            0 if self.connected && !self.transport.is_rdma() => small.max(path.next_acknowledgement()),
+            0 if self.connected && self.is(Transport::Quic) => small.max(path.next_acknowledgement()),
             0 => small,
             _ => path.ready_at(0.0).max(self.bucket.ready_at(0.0)),
         };
-        let open = self.transport.backlog() == 0 || self.transport.in_flight() < self.window;
-        let receipt = self.transport.rdma().and_then(|rdma| rdma.receipt_due());
+        let open = self.transport.backlog() == 0 || self.transport.is_open(self.window);
+        let receipt = self.transport.ping_due();
         let ping =
             receipt.into_iter().fold(self.heartbeat.due_at(self.heartbeat_interval(heartbeat_interval)), Instant::min);
         ((self.pending && open).then_some(regular), self.connected.then(|| ping.max(small)))
@@ -161,7 +182,7 @@ impl Lane {
         heartbeat_interval: Duration,
     ) -> Option<Instant> {
         let (regular, ping) = self.send_times(path, allowed_debt, heartbeat_interval);
-        let timeout = self.transport.quic().and_then(|quic| quic.timeout());
+        let timeout = self.transport.timeout();
         [
             regular,
             ping,
@@ -173,7 +194,7 @@ impl Lane {
         .min()
     }
 
-    /// `None` if it sent nothing. A device sends its own packets, so only QUIC gives datagrams.
+    /// `None` if it sent nothing.
     pub(crate) fn transmit(
         &mut self,
         now: Instant,
@@ -181,7 +202,7 @@ impl Lane {
         allowed_debt: f64,
         heartbeat_interval: Duration,
         buffer: &mut Vec<u8>,
-    ) -> Option<Option<Transmit>> {
+    ) -> Option<Sent> {
         let (regular, ping) = self.send_times(path, allowed_debt, heartbeat_interval);
         let [regular, ping] = [regular, ping].map(|time| time.is_some_and(|at| at <= now));
         if ping {
@@ -192,28 +213,24 @@ impl Lane {
         }
         let had_data = self.transport.backlog() > 0;
         let packets = if regular {
-            (batch(self.bucket.rate()).min(self.window - self.transport.in_flight()) as usize / self.transport.mtu())
-                .max(1)
+            (batch(self.bucket.rate()).min(self.window - self.transport.in_flight()) as usize
+                / self.transport.mtu().max(1))
+            .max(1)
         } else {
-            1
+            0
         };
-        let sent = match &mut self.transport {
-            LaneTransport::Quic(quic) => {
-                quic.transmit(now, packets, buffer).map(|(transmit, size)| (Some(transmit), size))
-            }
-            LaneTransport::Rdma(rdma) => rdma.transmit(now, self.bucket.rate()).map(|size| (None, size)),
-        };
+        let sent = self.transport.transmit(now, SendBudget { packets, rate: self.bucket.rate() }, buffer);
         self.pending = sent.is_some();
         if sent.is_none() {
             self.drain_at = now + self.transport.rtt().max(Duration::from_millis(10));
         }
-        let (transmit, on_wire) = sent?;
+        let Sent { ref datagrams, on_wire } = *sent.as_ref()?;
         path.charge(on_wire, now);
         if had_data {
             self.bucket.charge(on_wire, now);
-        } else if transmit.is_some() {
+        } else if datagrams.is_some() {
             path.acknowledged(on_wire, now);
         }
-        Some(transmit)
+        sent
     }
 }

@@ -12,7 +12,7 @@ use crate::{
 
 #[derive(Debug)]
 pub(crate) enum LaneEvent {
-    /// A QUIC handshake is complete, with this certificate of the peer.
+    /// A TLS handshake is complete, with this certificate of the peer.
     Connected(Bytes),
     /// The first queue pair works.
     Ready,

@@ -1,17 +1,17 @@
 //! Byte streams between two agents, over all granted paths at once.
 //!
 //! A stream is cut into flowlets. Each goes whole on one lane, and the receiver puts them in order by offset. This is
-//! multipath above QUIC, not the IETF multipath extension: every lane is an ordinary connection on its own 4-tuple,
+//! multipath above QUIC, not the IETF multipath extension: every lane is an ordinary QUIC or TCP connection,
 //! or a path's RDMA queue pairs.
 //!
 //! | Modules, from the top down | Hold |
 //! |---|---|
-//! | `session`, `channel` | The handles that other crates use |
-//! | `driver`, `commands`, `socket`, `stream_io` | The session's thread, and its I/O |
+//! | `session`, `channel`, `config` | The handles that other crates use |
+//! | `driver`, `commands`, `socket`, `stream_io`, `write_queue` | The session's thread, and its I/O |
 //! | `engine` | The state machine, which has no sockets and no clock |
 //! | `path`, `lane`, `lane_transport` | A granted path, its lanes, and what a lane runs on |
-//! | `quic`, `rdma` | The transports |
-//! | `streams`, `scheduler`, `congestion`, `liveness`, `frame` | The parts that know no transport |
+//! | `quic`, `tcp`, `rdma`, `tls` | The transports |
+//! | `streams`, `scheduler`, `congestion`, `liveness`, `memory`, `frame`, `partial_frame` | The parts that know no transport |
 //!
 //! A session owns its sockets, its queue pairs and the bytes that the peer has yet to acknowledge, all in memory. A
 //! crash loses them, and the peer sees every channel break. Resuming is for whoever uses the channels.
@@ -21,6 +21,7 @@
 
 mod channel;
 mod commands;
+mod config;
 mod congestion;
 #[allow(clippy::disallowed_methods)]
 mod driver;
@@ -32,6 +33,8 @@ mod lane;
 mod lane_event;
 mod lane_transport;
 mod liveness;
+mod memory;
+mod partial_frame;
 mod path;
 mod path_spec;
 mod quic;
@@ -46,13 +49,18 @@ mod socket;
 mod status;
 mod stream_io;
 mod streams;
+mod tcp;
+mod tls;
+mod write_queue;
 
 pub use self::{
     channel::{Channel, StreamReader, StreamWriter},
+    config::SessionConfig,
+    memory::MemoryBudget,
     path_spec::{NOTICE_LIFETIME, PathSpec},
-    quic::Credentials,
     rdma::Rdma,
     session::Session,
     socket::{buffer_sizes, largest_datagram},
     status::SessionStatus,
+    tls::Credentials,
 };

@@ -4,12 +4,15 @@
 
 mod health;
 mod lane_rates;
+mod tcp_state;
 mod transport_choice;
 
 use std::time::{Duration, Instant};
 
-use spanlease_model::{Name, rates::STANDBY_RATE};
+use spanlease_model::{Name, path_health::Transport, rates::STANDBY_RATE};
 
+pub(crate) use self::tcp_state::MAX_TCP_LANES;
+use self::tcp_state::TcpState;
 use crate::{
     congestion::{meter::Meter, rate_control::RateControl, token_bucket::TokenBucket},
     lane::{Lane, SocketId, batch},
@@ -71,8 +74,9 @@ pub(crate) struct Path {
     /// Whether more than one lane has a share.
     pub(crate) is_multi_lane: bool,
     pub(crate) rdma: RdmaState,
-    /// Whether RDMA has the path's share, and the limit of the lane that last had it.
-    primary: (bool, Option<f64>),
+    pub(crate) tcp: TcpState,
+    /// The transport that has the path's share, and the limit of the lane that last had it.
+    primary: (Transport, Option<f64>),
 }
 
 fn policer(spec: &PathSpec, now: Instant) -> TokenBucket {
@@ -111,7 +115,8 @@ impl Path {
             last_loaded: now,
             is_multi_lane: false,
             rdma: RdmaState::new(),
-            primary: (false, None),
+            tcp: TcpState::new(now),
+            primary: (Transport::Quic, None),
         }
     }
 
@@ -141,17 +146,29 @@ impl Path {
     }
 
     pub(crate) fn connected(&mut self, index: usize, now: Instant) {
-        let rate =
-            self.lanes.iter().find(|lane| lane.usable).map(|best| best.rate.for_new_lane(self.probe_rate(), now));
+        let best = self.lanes.iter().find(|lane| lane.usable && lane.transport.throughput().is_none());
+        let rate = best.map(|best| best.rate.for_new_lane(self.probe_rate(), now));
+        let was_alive = self.is_alive();
         let lane = &mut self.lanes[index];
         (lane.connected, lane.usable) = (true, true);
         lane.heartbeat = Heartbeat::new(now);
         lane.rate = rate.unwrap_or_else(|| RateControl::new(None, now));
-        if lane.transport.is_rdma() {
-            self.rdma.on_lane_up(now);
-        } else if lane.dialled {
-            (self.dialled, self.failed_dials) = (true, 0);
+        self.dialled |= lane.dialled;
+        match lane.transport.kind() {
+            Transport::Rdma => self.rdma.on_lane_up(now),
+            Transport::Quic if lane.dialled => self.failed_dials = 0,
+            // TCP may only have been the first to find a repair.
+            Transport::Tcp if !was_alive => self.failed_dials = 0,
+            _ => {}
         }
+    }
+
+    pub(crate) fn lane_count(&self, transport: Transport) -> usize {
+        self.lanes.iter().filter(|lane| lane.is(transport)).count()
+    }
+
+    pub(crate) fn has_usable(&self, transport: Transport) -> bool {
+        self.lanes.iter().any(|lane| lane.usable && lane.is(transport))
     }
 
     /// The grant, or less if a router said so. In bytes per second.

@@ -19,6 +19,8 @@ pub struct PathSpec {
     pub shared: bool,
     /// A controller gives the path only to packets with these ports, and so not to RoCE.
     pub by_port: bool,
+    /// And not to TCP either.
+    pub udp_only: bool,
     pub allocated: bool,
     /// It stands in for the other paths, and adds nothing to their rate.
     pub backup: bool,

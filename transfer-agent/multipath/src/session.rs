@@ -12,6 +12,7 @@ use std::{
 
 use parking_lot::Mutex;
 use spanlease_model::{Name, Rate, notification::LinkEvent, pin::Pin};
+use tokio::runtime::Handle;
 use tokio::sync::{
     mpsc::{UnboundedReceiver, unbounded_channel},
     oneshot, watch,
@@ -20,15 +21,17 @@ use tokio::sync::{
 use crate::{
     channel::Channel,
     commands::{Command, CommandSender, command_queue},
+    config::SessionConfig,
     driver::Driver,
     engine::Engine,
     frame::ChannelId,
     path_spec::PathSpec,
-    quic::{Connector, Credentials},
-    rdma::Rdma,
+    quic::Connector,
     status::SessionStatus,
     stream_io::{StreamCommand, StreamIo},
     streams::channel_table::FIRST_CHANNEL,
+    tcp::TcpConnector,
+    tls::Credentials,
 };
 
 /// Channels to one peer, over whatever paths are granted. Clones share the session.
@@ -46,13 +49,14 @@ struct Shared {
 
 impl Session {
     /// Only a peer with the pinned key and the same `label` can join. There are no lanes until paths are set.
-    pub fn start(own: &Credentials, peer: Pin, label: &str, rdma: Rdma) -> anyhow::Result<Self> {
-        let mut engine = Engine::new(Connector::new(own, peer, label)?, Instant::now());
-        engine.rdma = rdma;
-        let (commands, receiver) = command_queue()?;
+    /// TCP lanes run on the current Tokio runtime.
+    pub fn start(own: &Credentials, peer: Pin, label: &str, config: SessionConfig) -> anyhow::Result<Self> {
+        let (connector, (commands, receiver)) = (Connector::new(own, peer, label)?, command_queue()?);
+        let tcp = TcpConnector::new(Handle::try_current()?, connector.tls.clone(), receiver.waker.clone());
+        let engine = Engine::new(connector, config, Instant::now());
         let (publish, status) = watch::channel(SessionStatus::default());
         let (on_incoming, incoming_channels) = unbounded_channel();
-        let driver = Driver::new(engine, StreamIo::new(on_incoming), receiver, publish);
+        let driver = Driver::new(engine, tcp, StreamIo::new(on_incoming), receiver, publish);
         let thread = thread::Builder::new().name("lanes".into()).spawn(|| driver.run())?;
         let (thread, incoming_channels, next_channel) =
             (Some(thread).into(), incoming_channels.into(), rand::random_range(1..1 << 55).into());

@@ -25,6 +25,16 @@ fn unspecified(like: IpAddr) -> IpAddr {
     if like.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }
 }
 
+pub(crate) fn bind(socket: &Socket, local: SocketAddr) -> io::Result<()> {
+    match socket.bind(&local.into()) {
+        // Behind NAT, the address in the grant is the router's.
+        Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
+            socket.bind(&SocketAddr::new(unspecified(local.ip()), local.port()).into())
+        }
+        bound => bound,
+    }
+}
+
 fn buffered(domain: Domain) -> io::Result<Socket> {
     let socket = Socket::new(domain, Type::DGRAM, None)?;
     let _ = socket.set_recv_buffer_size(BUFFER);
@@ -57,13 +67,7 @@ fn route_mtu(remote: SocketAddr) -> io::Result<u32> {
 impl LaneSocket {
     pub(crate) fn bind(local: SocketAddr, dscp: u8) -> io::Result<Self> {
         let socket = buffered(Domain::for_address(local))?;
-        match socket.bind(&local.into()) {
-            // Behind NAT, the address in the grant is the router's.
-            Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
-                socket.bind(&SocketAddr::new(unspecified(local.ip()), local.port()).into())
-            }
-            bound => bound,
-        }?;
+        bind(&socket, local)?;
         Ok(Self { state: UdpSocketState::new((&socket).into())?, socket: socket.into(), dscp })
     }
 

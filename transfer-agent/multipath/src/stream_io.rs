@@ -9,14 +9,24 @@ use crate::{
     engine::Engine,
     frame::{ChannelId, End, StreamId},
     streams::send_buffer::StreamClass,
+    write_queue::QueueDrain,
 };
 
 pub(crate) type Chunk = (Bytes, Option<End>);
 
-/// How much more a writer may queue. Dropping it wakes the writer with an error.
-pub(crate) struct WriteCredit(pub(crate) Arc<Semaphore>);
+/// A writer queues this many seconds of the session's rate ahead of the lanes, within these bounds.
+const WRITE_AHEAD: f64 = 0.08;
+pub(crate) const LEAST_WRITE_AHEAD: usize = 64 << 10;
+const USUAL_WRITE_AHEAD: usize = 8 << 20;
+/// Beyond that bound it still queues this many seconds.
+const SHORTEST_WRITE_AHEAD: f64 = 0.004;
+/// Live streams are many, and each has this much at any rate.
+const LIVE_WRITE_AHEAD: usize = 1 << 20;
 
-impl Drop for WriteCredit {
+/// Dropping it says that the peer has let go of a channel.
+pub(crate) struct CloseSignal(pub(crate) Arc<Semaphore>);
+
+impl Drop for CloseSignal {
     fn drop(&mut self) {
         self.0.close();
     }
@@ -27,13 +37,12 @@ pub(crate) enum StreamCommand {
     Pause(ChannelId, bool),
     Release(ChannelId),
     Cancel(ChannelId),
-    OpenWriter(StreamId, StreamClass, WriteCredit),
+    OpenWriter(StreamId, StreamClass, QueueDrain),
     Write(StreamId, Bytes),
     Finish(StreamId),
     OpenReader(StreamId, UnboundedSender<Chunk>),
     Consumed(StreamId, usize),
-    /// The credit is dropped once the peer has let go of the channel.
-    Watch(ChannelId, WriteCredit),
+    Watch(ChannelId, CloseSignal),
 }
 
 enum Reader {
@@ -43,15 +52,33 @@ enum Reader {
 }
 
 pub(crate) struct StreamIo {
-    writers: BTreeMap<StreamId, WriteCredit>,
+    writers: BTreeMap<StreamId, (StreamClass, QueueDrain)>,
+    write_ahead: usize,
     readers: BTreeMap<StreamId, Reader>,
-    watchers: BTreeMap<ChannelId, WriteCredit>,
+    watchers: BTreeMap<ChannelId, CloseSignal>,
     incoming_channels: UnboundedSender<ChannelId>,
 }
 
 impl StreamIo {
     pub(crate) fn new(incoming_channels: UnboundedSender<ChannelId>) -> Self {
-        Self { writers: BTreeMap::new(), readers: BTreeMap::new(), watchers: BTreeMap::new(), incoming_channels }
+        Self {
+            writers: BTreeMap::new(),
+            readers: BTreeMap::new(),
+            watchers: BTreeMap::new(),
+            incoming_channels,
+            write_ahead: LEAST_WRITE_AHEAD,
+        }
+    }
+
+    /// `rate` is in bytes per second.
+    pub(crate) fn follow_rate(&mut self, rate: f64) {
+        let usual = ((rate * WRITE_AHEAD) as usize).clamp(LEAST_WRITE_AHEAD, USUAL_WRITE_AHEAD);
+        let ahead = usual.max((rate * SHORTEST_WRITE_AHEAD) as usize);
+        if ahead.abs_diff(self.write_ahead) > self.write_ahead / 8 {
+            self.write_ahead = ahead;
+            let followers = self.writers.values().filter(|(class, _)| *class != StreamClass::Live);
+            followers.for_each(|(_, queue)| queue.set_limit(ahead));
+        }
     }
 
     pub(crate) fn apply(&mut self, command: StreamCommand, engine: &mut Engine, now: Instant) {
@@ -71,12 +98,13 @@ impl StreamIo {
                 engine.release(channel, now);
                 self.close(channel, 0);
             }
-            StreamCommand::Watch(channel, credit) if is_read(engine, channel) => {
-                drop(self.watchers.insert(channel, credit))
+            StreamCommand::Watch(channel, signal) if is_read(engine, channel) => {
+                drop(self.watchers.insert(channel, signal))
             }
-            StreamCommand::OpenWriter(stream, class, credit) if is_read(engine, stream.channel) => {
+            StreamCommand::OpenWriter(stream, class, queue) if is_read(engine, stream.channel) => {
                 engine.send_buffer().open(stream, class);
-                self.writers.insert(stream, credit);
+                queue.set_limit(if class == StreamClass::Live { LIVE_WRITE_AHEAD } else { self.write_ahead });
+                self.writers.insert(stream, (class, queue));
             }
             StreamCommand::Watch(..) | StreamCommand::OpenWriter(..) => {}
             StreamCommand::Write(stream, data) => engine.send_buffer().write(stream, data),
@@ -102,7 +130,7 @@ impl StreamIo {
     }
 
     pub(crate) fn taken(&mut self, stream: StreamId, bytes: usize) {
-        self.writers.get(&stream).into_iter().for_each(|credit| credit.0.add_permits(bytes));
+        self.writers.get(&stream).into_iter().for_each(|(_, queue)| queue.taken(bytes));
     }
 
     pub(crate) fn on_incoming_channel(&mut self, channel: ChannelId) {

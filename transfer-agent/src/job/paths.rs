@@ -69,6 +69,7 @@ fn spec(agent: &Agent, work: &Work, path: PathGrant, side: Side) -> PathSpec {
         rtt: Duration::from_micros(path.rtt_us),
         shared: path.shared,
         by_port: path.controlled && !steering.roce,
+        udp_only: path.controlled && !path.tcp,
         allocated: path.allocated,
         backup: path.backup,
         send_rate,

@@ -11,10 +11,14 @@ use std::{
 use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 
+use crate::traits::Tree;
+
 /// A job that takes longer than this is worth a thread.
 const SLOW: Duration = Duration::from_micros(150);
 /// For one batch. The threads wait for storage, so their number has nothing to do with the cores.
 const MAX_THREADS: usize = 16;
+/// An object store answers each request in tens of milliseconds, however many there are.
+const MAX_REQUESTS: usize = 64;
 /// Enough for the stages of one copy at both its ends. Any more end with their batches.
 const MAX_IDLE_POOLS: usize = 4;
 
@@ -25,9 +29,15 @@ static IDLE_POOLS: Mutex<Vec<ThreadPool>> = Mutex::new(Vec::new());
 #[derive(Default)]
 pub struct BatchRunner {
     slow: bool,
+    is_remote: bool,
 }
 
 impl BatchRunner {
+    /// For jobs that use this tree.
+    pub fn of(tree: &dyn Tree) -> Self {
+        Self { slow: !tree.is_file_system(), is_remote: !tree.is_file_system() }
+    }
+
     /// The results are in the items' order.
     pub fn map<T: Sync, R: Send>(&mut self, items: &[T], job: impl Fn(&T) -> R + Sync) -> Vec<R> {
         let timed = |item: &T| {
@@ -44,8 +54,8 @@ impl BatchRunner {
         }
         let rest = &items[results.len()..];
         if !rest.is_empty() {
-            let done = map_in_parallel(rest, timed);
-            self.slow = done.iter().filter(|(_, was_slow)| *was_slow).count() * 4 > rest.len();
+            let done = map_in_parallel(rest, if self.is_remote { MAX_REQUESTS } else { MAX_THREADS }, timed);
+            self.slow = self.is_remote || done.iter().filter(|(_, was_slow)| *was_slow).count() * 4 > rest.len();
             results.extend(done.into_iter().map(|(result, _)| result));
         }
         results
@@ -53,10 +63,10 @@ impl BatchRunner {
 }
 
 /// `None` if the process can start no more threads.
-fn take_pool(jobs: usize) -> Option<ThreadPool> {
-    let threads = jobs.next_power_of_two().min(MAX_THREADS);
+fn take_pool(jobs: usize, most: usize) -> Option<ThreadPool> {
+    let threads = jobs.next_power_of_two().min(most);
     let mut idle = IDLE_POOLS.lock();
-    if let Some(index) = idle.iter().rposition(|pool| pool.current_num_threads() >= threads) {
+    if let Some(index) = idle.iter().rposition(|pool| (threads..=most).contains(&pool.current_num_threads())) {
         return Some(idle.remove(index));
     }
     drop(idle);
@@ -71,9 +81,9 @@ fn return_pool(pool: ThreadPool) {
     }
 }
 
-fn map_in_parallel<T: Sync, R: Send>(items: &[T], job: impl Fn(&T) -> R + Sync) -> Vec<R> {
+fn map_in_parallel<T: Sync, R: Send>(items: &[T], most: usize, job: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let one_by_one = || items.iter().map(&job).collect();
-    let Some(pool) = (items.len() > 1).then(|| take_pool(items.len())).flatten() else { return one_by_one() };
+    let Some(pool) = (items.len() > 1).then(|| take_pool(items.len(), most)).flatten() else { return one_by_one() };
     let run = || pool.install(|| items.par_iter().with_max_len(1).map(&job).collect());
     let results = match rayon::current_thread_index() {
         None => run(),
@@ -94,6 +104,10 @@ mod tests {
 
     use super::*;
 
+    fn slow_runner() -> BatchRunner {
+        BatchRunner { slow: true, is_remote: false }
+    }
+
     fn within_a_minute<R: Send + 'static>(work: impl FnOnce() -> R + Send + 'static) -> R {
         let (sender, result) = mpsc::channel();
         thread::spawn(move || sender.send(work()).is_ok());
@@ -104,7 +118,7 @@ mod tests {
     fn slow_jobs_overlap_and_their_results_keep_the_order() {
         let results = within_a_minute(|| {
             let (items, half_have_begun) = (Vec::from_iter(0..MAX_THREADS), Barrier::new(MAX_THREADS / 2));
-            BatchRunner { slow: true }.map(&items, |item| (half_have_begun.wait(), item * 2).1)
+            slow_runner().map(&items, |item| (half_have_begun.wait(), item * 2).1)
         });
         assert_eq!(results, Vec::from_iter((0..MAX_THREADS).map(|item| item * 2)));
     }
@@ -116,23 +130,22 @@ mod tests {
         for _ in 0..=MAX_IDLE_POOLS {
             let (disk, begun) = (disk.clone(), begun.clone());
             thread::spawn(move || {
-                BatchRunner { slow: true }.map(&[(); 100], |()| {
+                slow_runner().map(&[(); 100], |()| {
                     let _ = begun.send(());
                     drop(disk.lock());
                 })
             });
         }
         within_a_minute(move || has_begun.iter().nth(MAX_IDLE_POOLS * MAX_THREADS));
-        assert_eq!(within_a_minute(|| BatchRunner { slow: true }.map(&[1, 2, 3], |item| item + 1)), [2, 3, 4]);
+        assert_eq!(within_a_minute(|| slow_runner().map(&[1, 2, 3], |item| item + 1)), [2, 3, 4]);
         drop(stall);
     }
 
     #[test]
     fn a_job_may_run_a_batch_while_it_holds_a_lock_that_other_jobs_want() {
         let results = within_a_minute(|| {
-            let inner = Mutex::new(BatchRunner { slow: true });
-            BatchRunner { slow: true }
-                .map(&[(); 100], |()| inner.lock().map(&[SLOW * 2; 4], |time| thread::sleep(*time)).len())
+            let inner = Mutex::new(slow_runner());
+            slow_runner().map(&[(); 100], |()| inner.lock().map(&[SLOW * 2; 4], |time| thread::sleep(*time)).len())
         });
         assert_eq!(results, [4; 100]);
     }

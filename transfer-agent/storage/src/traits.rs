@@ -268,8 +268,14 @@ pub trait StagedFile: Send + Sync {
     /// Makes the interval that ends here durable, and returns the part's tag if storage gives one.
     fn sync_to(&self, end: u64) -> io::Result<Option<String>>;
 
-    /// Only for a file system, and before it is finished.
+    /// Only for a file system, and before it is closed or finished.
     fn set_metadata(&self, _: &Metadata) {}
+
+    /// For a small file that is whole. It gives up its descriptor, and may become durable together with others when it
+    /// is finished.
+    fn close(&self) -> io::Result<()> {
+        Ok(())
+    }
 
     /// Makes the rest durable, with its mode and time.
     fn finish(&self) -> io::Result<()>;

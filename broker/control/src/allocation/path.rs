@@ -70,14 +70,22 @@ stored_struct! { Allocation as Allocation {
 }}
 stored_struct!(Lingering as Lingering { rate, since, until });
 
-/// A path's first choice of transport is no news.
+/// A path's first choice of transport is no news, unless it had to fall back on TCP.
 fn transport_change(before: &PathHealth, after: &PathHealth) -> Option<String> {
     match (before.transport, after.transport) {
         (Transport::Rdma, Transport::Quic) => {
             Some(format!("QUIC: {}", after.transport_note.as_ref()?.chars().take(LONGEST_NOTE).collect::<String>()))
         }
-        (Transport::Quic, Transport::Rdma) => after.rdma.and(before.transport_note.as_ref()).map(|_| "RDMA".into()),
-        _ => None,
+        (Transport::Quic | Transport::Rdma, Transport::Tcp) => {
+            Some(format!("TCP: {}", after.tcp_note.as_ref()?.chars().take(LONGEST_NOTE).collect::<String>()))
+        }
+        (Transport::Quic | Transport::Tcp, Transport::Rdma) => {
+            after.rdma.and(before.transport_note.as_ref()).map(|_| "RDMA".into())
+        }
+        (Transport::Tcp, Transport::Quic) => before.tcp_note.as_ref().map(|_| "QUIC".into()),
+        (Transport::Quic, Transport::Quic) | (Transport::Tcp, Transport::Tcp) | (Transport::Rdma, Transport::Rdma) => {
+            None
+        }
     }
 }
 
@@ -298,19 +306,24 @@ impl Allocation {
     ) -> Option<(EventKind, String)> {
         let provision = self.provisions.get_mut(controller)?;
         let (kind, answer) = match answer {
-            Answer::Decided(Decision::Confirmed { steering: Some(steering) }) if !can_use(&steering) => {
+            Answer::Decided(Decision::Confirmed { steering: Some(steering), .. }) if !can_use(&steering) => {
                 let cause = "its steering mixes address families, or is outside the agents' ports or the DSCP range";
                 (EventKind::ControllerFailed, Answer::Failed(cause.into()))
             }
             Answer::Decided(Decision::Refused { .. }) => (EventKind::ControllerRefused, answer),
             _ => (EventKind::ControllerFailed, answer),
         };
-        let steers = matches!(answer, Answer::Decided(Decision::Confirmed { steering: Some(_) }));
+        let steers = matches!(answer, Answer::Decided(Decision::Confirmed { steering: Some(_), .. }));
         let earlier = provision.error().cloned();
         let confirmed = provision.answered(controller, version, answer, lead, now);
         self.steering = confirmed.filter(|_| steers).and_then(|lease| lease.classifier.steering).or(self.steering);
         let error = provision.error().filter(|error| Some(*error) != earlier.as_ref())?;
         Some((kind, format!("{}: {error}", self.route.label())))
+    }
+
+    /// Whether every controller has said that it gives TCP the path too.
+    pub(crate) fn steers_tcp(&self) -> bool {
+        self.provisions.values().all(Provision::steers_tcp)
     }
 
     /// `None` unless the controller may be holding it. Then its version, if no call is under way.

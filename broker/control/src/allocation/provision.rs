@@ -79,13 +79,15 @@ pub(super) struct Provision {
     refused_above: Option<(Rate, Time)>,
     failures: u32,
     error: Option<String>,
+    /// As of its last confirmation.
+    steers_tcp: bool,
 }
 
 stored_struct!(Classifier as Classifier { steering, preference });
 stored_struct!(Lease as Lease { version, rate, until; classifier as aim });
 stored_struct!(Pending as Pending { lease, since, call_at, ceiling_before });
 stored_struct! { Provision as Provision {
-    pending, changed_at, confirmed, ceiling, refused_above, error; failures as setbacks
+    pending, changed_at, confirmed, ceiling, refused_above, error, steers_tcp; failures as setbacks
 }}
 
 impl Provision {
@@ -103,6 +105,10 @@ impl Provision {
 
     pub(super) fn is_settled(&self) -> bool {
         self.pending.is_none()
+    }
+
+    pub(super) fn steers_tcp(&self) -> bool {
+        self.steers_tcp
     }
 
     /// What is in force for this steering whatever becomes of a call under way.
@@ -228,7 +234,8 @@ impl Provision {
                 pending.call_at = now + lead * 2 + CALL_AGAIN / 2;
                 return None;
             }
-            Answer::Decided(Decision::Confirmed { steering }) => {
+            Answer::Decided(Decision::Confirmed { steering, tcp }) => {
+                self.steers_tcp = tcp;
                 let lease = Lease {
                     classifier: Classifier {
                         steering: pending.lease.classifier.steering.map(|own| steering.unwrap_or(own)),
@@ -264,7 +271,7 @@ impl Provision {
 mod tests {
     use super::*;
 
-    const CONFIRMED: Answer = Answer::Decided(Decision::Confirmed { steering: None });
+    const CONFIRMED: Answer = Answer::Decided(Decision::Confirmed { steering: None, tcp: false });
 
     struct Fixture {
         provision: Provision,

@@ -76,7 +76,7 @@ fn judge_path(task: &Task, allocation: &Allocation) -> Vec<Finding> {
             Some(refusal) => (refusal.clone(), "set that gateway's clock, or enrol its agent with this broker".into()),
             None => (
                 format!(
-                    "nothing answers on UDP at {} ({destination}) or {} ({source})",
+                    "nothing answers on UDP or TCP at {} ({destination}) or {} ({source})",
                     steering.destination(),
                     steering.source()
                 ),
@@ -88,7 +88,7 @@ fn judge_path(task: &Task, allocation: &Allocation) -> Vec<Finding> {
         };
         return vec![finding(Check::Reachability, &subject, detail, Some((Verdict::Failed, fix)))];
     };
-    let highest_rate = match (health.dialled, allocation.dialled_back) {
+    let dialling = match (health.dialled, allocation.dialled_back) {
         (true, false) => format!(
             "{source} can dial {}; {} takes no calls, which does no harm",
             steering.destination(),
@@ -115,8 +115,15 @@ fn judge_path(task: &Task, allocation: &Allocation) -> Vec<Finding> {
             "raise the MTU of the tunnel or device that drops larger packets; small ones cost a few percent".into(),
         )
     });
+    let filtered = health.tcp_note.as_ref().map(|_| {
+        (Verdict::Warning, "allow UDP on the same ports as TCP; QUIC keeps its rate better under loss".into())
+    });
+    let dialling = match &health.tcp_note {
+        Some(note) => format!("{dialling}, but only over TCP: {note}"),
+        None => dialling,
+    };
     vec![
-        finding(Check::Reachability, &subject, highest_rate, None),
+        finding(Check::Reachability, &subject, dialling, filtered),
         finding(Check::Delay, &subject, format!("the round trip is {measured}, and the topology says {stated}"), slow),
         finding(Check::Mtu, &subject, format!("packets of {mtu} bytes pass"), narrow),
     ]

@@ -77,10 +77,10 @@ stored_struct!(RdmaPort as RdmaPort { device, port, gid_index, gid, mtu_bytes })
 
 stored_enum!(Limit as Limit { Grant, Path, SourceDisk, DestinationDisk, Cpu });
 stored_enum!(PathState as PathState { Connecting, Up, Degraded, Recovering, Down });
-stored_enum!(Transport as Transport { Quic, Rdma });
+stored_enum!(Transport as Transport { Quic, Tcp, Rdma });
 stored_struct! { PathHealth as PathHealth {
     state, rate_bps, usable_bps, rtt_us, loss, mtu_bytes, lanes, dialled, sent_packets, lost_packets, transport,
-    transport_note, rdma
+    transport_note, tcp_note, rdma
 }}
 stored_struct!(RdmaHealth as RdmaHealth { queue_pairs, encrypted });
 stored_struct! { CopyStats as CopyStats {
@@ -108,7 +108,7 @@ stored_enum! { ServiceSpec as ServiceSpec {
 stored_enum!(Side as Side { Source, Destination });
 stored_struct! { PathGrant as PathGrant {
     allocation, links, steering, rtt_us, shared, allocated, forward_bps, reverse_bps, guaranteed_bps, guaranteed_until,
-    symmetric, controlled, backup
+    symmetric, controlled, tcp, backup
 }}
 stored_struct!(Steering as Steering { source_address, source_port, destination_address, destination_port, dscp, roce });
 

@@ -78,7 +78,7 @@ pub(crate) fn blocked_ports(task: &Task) -> String {
     let silent = |it: &&Allocation| !it.retired && it.is_unanswered();
     let sockets: Vec<String> = task.allocations.iter().filter(silent).filter_map(describe).collect();
     let mut message = format!(
-        "no UDP gets through between {} and {}: nothing answers at {}",
+        "no UDP gets through between {} and {}, and no TCP: nothing answers at {}",
         task.header.source.name,
         task.header.destination.name,
         sockets.join(", nor at ")

@@ -131,7 +131,9 @@ impl Restconf {
         let steps = async {
             match self.configure(&id, allocation).await? {
                 Some(refusal) => Ok(refusal),
-                None => self.await_effect(&id, allocation).await.map(|()| Decision::Confirmed { steering: None }),
+                None => {
+                    self.await_effect(&id, allocation).await.map(|()| Decision::Confirmed { steering: None, tcp: true })
+                }
             }
         };
         timeout(TIMEOUT, steps).await.map_err(|_| anyhow!("it did not finish within {TIMEOUT:?}"))?

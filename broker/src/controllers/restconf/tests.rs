@@ -78,7 +78,7 @@ pub(super) fn shapes() -> Vec<Allocation> {
 
 pub(super) async fn set(driver: &Driver, allocation: Allocation) -> String {
     match driver.set(allocation, String::new()).await {
-        Answer::Decided(Decision::Confirmed { steering: None }) => "confirmed".into(),
+        Answer::Decided(Decision::Confirmed { steering: None, tcp: true }) => "confirmed".into(),
         Answer::Decided(Decision::Refused { reason, .. }) => format!("refused: {reason}"),
         Answer::Failed(reason) => format!("failed: {reason}"),
         other => panic!("{other:?}"),

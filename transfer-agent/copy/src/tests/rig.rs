@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, net::SocketAddr, path::PathBuf, sync::Arc, 
 
 use object_store::aws::AmazonS3Builder;
 use spanlease_model::{Rate, files::FileResult, problem::Failure};
-use spanlease_multipath::{Credentials, PathSpec, Rdma, Session};
+use spanlease_multipath::{Credentials, PathSpec, Session, SessionConfig};
 use spanlease_protocol::{
     grant::{CopyTerms, Side},
     message::{CopyStats, Stage},
@@ -77,6 +77,7 @@ async fn agent(state_dir: PathBuf, root: Root, url: &str) -> Arc<CopyContext> {
         staging_registry: StagingRegistry::load(&state_dir, tokio::sync::broadcast::channel(1).0),
         state_dir,
         max_reports_bytes: 64 << 10,
+        memory_bytes: 1 << 30,
         allowed_metadata: Vec::new(),
         fetch_file_list: Box::new(|id| panic!("there is no broker to hold the file list {id}")),
     })
@@ -86,7 +87,8 @@ async fn connect() -> [Session; 2] {
     let keys = [(); 2].map(|()| Credentials::new(rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap()));
     let ([b, c], id) = ([rand::random_range(16..250), rand::random()], Uuid::new_v4());
     let addresses = [1, 2].map(|host| SocketAddr::from(([127, b, c, host], 4600)));
-    let sessions = [0, 1].map(|own| Session::start(&keys[own], keys[1 - own].pin, "test", Rdma::default()).unwrap());
+    let sessions =
+        [0, 1].map(|own| Session::start(&keys[own], keys[1 - own].pin, "test", SessionConfig::default()).unwrap());
     for (own, session) in sessions.iter().enumerate() {
         let path = PathSpec {
             id,
@@ -97,6 +99,7 @@ async fn connect() -> [Session; 2] {
             rtt: Duration::from_millis(1),
             shared: false,
             by_port: false,
+            udp_only: false,
             allocated: true,
             backup: false,
             send_rate: Rate::mbit(1000),

@@ -222,10 +222,14 @@ impl RateControl {
         }
     }
 
+    /// Returns the base round trip. This is all that a lane with a congestion control of its own needs.
+    pub(crate) fn on_rtt(&mut self, rtt: Duration) -> Duration {
+        *self.base_rtt.insert(self.base_rtt.map_or(rtt, |base| base.min(rtt)))
+    }
+
     pub(crate) fn acked(&mut self, ack: Acked, path: PathLoad) {
         let rtt = ack.at.saturating_duration_since(ack.sent);
-        let base = self.base_rtt.map_or(rtt, |base| base.min(rtt));
-        self.base_rtt = Some(base);
+        let base = self.on_rtt(rtt);
         let round = &mut self.round;
         if ack.sent < round.since {
             return;

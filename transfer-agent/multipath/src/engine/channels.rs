@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
-use super::{Engine, Output};
+use super::{Engine, Output, Windows};
 use crate::{
     frame::{ChannelId, End, Header, ProtocolViolation, StreamId},
     streams::channel_table::ChannelState,
@@ -82,6 +82,7 @@ impl Engine {
             self.outputs.push_back(Output::ChannelClosed { channel, written: 0 });
         }
         self.send_buffer.clear();
+        self.windows = Windows::new(&self.config.memory);
         for lane in self.paths.iter_mut().flat_map(|path| &mut path.lanes).filter(|lane| lane.connected) {
             lane.closed = true;
         }

@@ -1,4 +1,4 @@
-//! Opens, replaces and closes lanes.
+//! Opens and replaces QUIC lanes, and closes lanes of any kind.
 //!
 //! Both ends dial every path, so it comes up at once whichever of them a firewall or NAT lets through.
 
@@ -8,12 +8,16 @@ use std::{
 };
 
 use quinn_proto::Incoming;
+use spanlease_model::path_health::Transport;
 
 use super::{Engine, Output};
 use crate::{
     frame::Header,
     lane::{Lane, SocketId},
-    lane_transport::LaneTransport,
+    path::Path,
+    path_spec::PathSpec,
+    quic::QuicLane,
+    rdma::RdmaLane,
     scheduler::EcmpExplorer,
 };
 
@@ -30,25 +34,34 @@ const HANDSHAKES_PER_TRY: f64 = 10.0;
 const SHAPED_BYTES: f64 = 24_000.0;
 
 impl Engine {
-    pub(super) fn open_socket(&mut self, local: SocketAddr, dscp: u8) -> SocketId {
+    fn open_socket(&mut self, local: SocketAddr, dscp: u8) -> SocketId {
         self.last_id += 1;
         self.outputs.push_back(Output::OpenSocket { socket: self.last_id, local, dscp });
         self.last_id
     }
 
+    pub(super) fn open_path(&mut self, spec: PathSpec, now: Instant) -> Path {
+        let listener = if self.may_use(Transport::Quic) {
+            self.open_socket(spec.local, spec.dscp)
+        } else {
+            self.last_id += 1;
+            self.last_id
+        };
+        let path = Path::new(spec, listener, now);
+        if self.may_use(Transport::Tcp) {
+            self.outputs.push_back(Output::ListenTcp { listener, ends: path.tcp_ends() });
+        }
+        path
+    }
+
     pub(super) fn dial(&mut self, index: usize, now: Instant) {
         let path = &self.paths[index];
-        if path.lanes.len() < MAX_LANES
+        if self.may_use(Transport::Quic)
+            && path.lane_count(Transport::Quic) < MAX_LANES
             && let Some(transport) = self.connector.dial(now, &path.spec)
         {
             let socket = self.open_socket(SocketAddr::new(path.spec.local.ip(), 0), path.spec.dscp);
-            self.paths[index].lanes.push(Lane::new(
-                socket,
-                socket,
-                LaneTransport::Quic(Box::new(transport)),
-                true,
-                now,
-            ));
+            self.paths[index].lanes.push(Lane::new(socket, socket, Box::new(transport), true, now));
         }
     }
 
@@ -60,36 +73,32 @@ impl Engine {
         // there are many that the peer has given up, and answering them all would fill a narrow grant.
         let path = &self.paths[index];
         let incoming_handshakes =
-            || path.lanes.iter().filter(|lane| !lane.connected && !lane.dialled && !lane.transport.is_rdma());
+            || path.lanes.iter().filter(|lane| !lane.connected && !lane.dialled && lane.is(Transport::Quic));
         let max_handshakes = (path.allowed_rate() / HANDSHAKE_BYTES).max(2.0) as usize;
-        if path.lanes.len() >= MAX_LANES / 2 || incoming_handshakes().count() >= max_handshakes {
+        if path.lane_count(Transport::Quic) >= MAX_LANES / 2 || incoming_handshakes().count() >= max_handshakes {
             let oldest = incoming_handshakes().map(|lane| lane.id).min();
             self.close_lanes(index, now, |lane| Some(lane.id) == oldest);
         }
         let path = &mut self.paths[index];
-        if path.lanes.len() >= MAX_LANES {
+        if path.lane_count(Transport::Quic) >= MAX_LANES {
             self.connector.ignore(incoming);
         } else if let Some(transport) = self.connector.accept(now, incoming, &path.spec) {
             self.last_id += 1;
-            path.lanes.push(Lane::new(self.last_id, socket, LaneTransport::Quic(Box::new(transport)), false, now));
+            path.lanes.push(Lane::new(self.last_id, socket, Box::new(transport), false, now));
         }
     }
 
     pub(super) fn close_lanes(&mut self, index: usize, now: Instant, mut should_close: impl FnMut(&Lane) -> bool) {
         let path = &mut self.paths[index];
-        for lane in path.lanes.extract_if(.., |lane| should_close(lane)) {
+        for mut lane in path.lanes.extract_if(.., |lane| should_close(lane)) {
             self.send_buffer.needs_lane.extend(lane.transport.pending_frames());
             let (sent, lost) = lane.transport.packets();
             path.past_packets = (path.past_packets.0 + sent, path.past_packets.1 + lost);
-            let close_packet = match lane.transport {
-                LaneTransport::Quic(quic) => quic.close(now, &mut self.connector.endpoint),
-                LaneTransport::Rdma(rdma) => {
-                    if !lane.retiring {
-                        path.rdma.failed(&rdma.diagnosis(), false, now);
-                    }
-                    None
-                }
-            };
+            if let Some(rdma) = lane.transport.downcast::<RdmaLane>().filter(|_| !lane.retiring) {
+                path.rdma.failed(&rdma.diagnosis(), false, now);
+            }
+            let Some(quic) = lane.transport.downcast_mut::<QuicLane>() else { continue };
+            let close_packet = quic.close(now, &mut self.connector.endpoint);
             if let Some((transmit, datagram)) = close_packet.filter(|_| lane.connected) {
                 path.bucket.charge(datagram.len(), now);
                 self.outputs.push_back(Output::SendClose { socket: lane.socket, transmit, datagram });
@@ -117,7 +126,7 @@ impl Engine {
         let may_recover = |lane: &Lane| lane.heartbeat.silent_since().is_none_or(|since| now < since + brief);
         // Where only the peer's dialling gets through, try less and less often.
         let pause = if path.is_alive() { GIVE_UP_AFTER * (1 << path.failed_dials.min(5)) } else { GIVE_UP_AFTER / 5 };
-        if !path.lanes.iter().any(|lane| lane.dialled && may_recover(lane))
+        if !path.lanes.iter().any(|lane| lane.dialled && lane.is(Transport::Quic) && may_recover(lane))
             && path.last_dial.is_none_or(|at| now >= at + pause)
         {
             path.last_dial = Some(now);
@@ -139,14 +148,17 @@ impl Engine {
         if !path.explorer.due(now, pace, shortfall, path.is_far_short()) {
             return;
         }
-        if path.lanes.iter().filter(|lane| !lane.retiring).count() >= EcmpExplorer::LANES {
+        if path.carrier() == Transport::Tcp {
+            return path.explore_with_tcp();
+        }
+        if path.lanes.iter().filter(|lane| !lane.retiring && !lane.is(Transport::Tcp)).count() >= EcmpExplorer::LANES {
             // The slowest lane most likely shares its member with another. A young one has not had its chance, and
             // the peer would only dial again if its one lane were closed.
             let old_enough = now.checked_sub(3 * pace);
             let candidates = path
                 .lanes
                 .iter_mut()
-                .filter(|lane| !lane.transport.is_rdma())
+                .filter(|lane| lane.is(Transport::Quic))
                 .filter(|lane| !lane.retiring && lane.dialled == path.dialled && Some(lane.opened) < old_enough);
             let Some(slowest) = candidates.min_by(|a, b| a.share.total_cmp(&b.share)) else { return };
             slowest.retiring = true;

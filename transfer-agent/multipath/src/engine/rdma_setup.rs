@@ -2,10 +2,12 @@
 
 use std::time::Instant;
 
+use spanlease_model::path_health::Transport;
+
 use super::Engine;
 use crate::{
     lane::Lane,
-    lane_transport::LaneTransport,
+    quic::QuicLane,
     rdma::{
         Message, Nonce, PairConfig, Proposal, RdmaLane, Secret,
         fabric::{Port, UNANSWERED},
@@ -20,13 +22,13 @@ impl Engine {
     /// The ports whose completions should wake the engine.
     pub(crate) fn rdma_ports(&self) -> impl Iterator<Item = (LaneId, &dyn Port)> {
         let lanes = self.paths.iter().flat_map(|path| &path.lanes);
-        lanes.filter_map(|lane| Some((lane.id, lane.transport.rdma()?.port())))
+        lanes.filter_map(|lane| Some((lane.id, lane.transport.downcast::<RdmaLane>()?.port())))
     }
 
     /// Call [`Self::advance`] after this.
     pub(crate) fn on_completion_event(&mut self, id: LaneId) {
         for lane in self.paths.iter_mut().flat_map(|path| &mut path.lanes).filter(|lane| lane.id == id) {
-            lane.closed |= lane.transport.rdma_mut().is_some_and(|rdma| !rdma.rearm());
+            lane.closed |= lane.transport.downcast_mut::<RdmaLane>().is_some_and(|rdma| !rdma.rearm());
         }
     }
 
@@ -40,7 +42,7 @@ impl Engine {
     pub(super) fn maintain_rdma(&mut self, index: usize, now: Instant) {
         let (wanted, is_leader) = (self.send_buffer.queued() > 0, self.connector.is_leader);
         let path = &mut self.paths[index];
-        path.rdma.required |= self.rdma.required;
+        path.rdma.required |= self.config.rdma.required;
         path.measure_rdma(wanted, now);
         if !path.rdma.may_try(now) || (!is_leader && path.rdma_lane().is_some()) {
             return;
@@ -55,7 +57,7 @@ impl Engine {
             Err(failure) => {
                 let message = self.decline(index, failure, now);
                 // Or the peer would go on to use QUIC.
-                if self.rdma.required {
+                if self.config.rdma.required {
                     self.propose(index, control, message);
                 }
             }
@@ -66,7 +68,7 @@ impl Engine {
     pub(super) fn on_rdma_message(&mut self, index: usize, control: usize, payload: &[u8], now: Instant) {
         let Some(Message { required, proposal }) = Message::decode(payload) else { return };
         let (path, is_leader) = (&mut self.paths[index], self.connector.is_leader);
-        (path.rdma.required, path.rdma.asked) = (required || self.rdma.required, false);
+        (path.rdma.required, path.rdma.asked) = (required || self.config.rdma.required, false);
         let answer = match proposal {
             Proposal::Ask if is_leader => {
                 path.rdma.try_at_once();
@@ -94,15 +96,16 @@ impl Engine {
 
     fn propose(&mut self, index: usize, control: usize, proposal: Proposal) {
         let lane = &mut self.paths[index].lanes[control];
-        lane.pending |= lane.transport.send(None, &Message { required: self.rdma.required, proposal }.encode(), 2);
+        lane.pending |=
+            lane.transport.send(None, &Message { required: self.config.rdma.required, proposal }.encode(), 2);
     }
 
     /// A pair cannot be had. Those that work are kept.
     fn decline(&mut self, index: usize, (reason, permanent): SetupError, now: Instant) -> Proposal {
         let path = &mut self.paths[index];
-        let lane = path.lanes.iter_mut().find(|lane| lane.transport.is_rdma() && !lane.closed);
+        let lane = path.lanes.iter_mut().find(|lane| lane.is(Transport::Rdma) && !lane.closed);
         if let Some(lane) = lane
-            && let Some(rdma) = lane.transport.rdma_mut()
+            && let Some(rdma) = lane.transport.downcast_mut::<RdmaLane>()
         {
             rdma.withdraw_offers();
             if rdma.ready_pairs() > 0 {
@@ -120,7 +123,7 @@ impl Engine {
     fn open_port(&self, index: usize) -> Result<Box<dyn Port>, SetupError> {
         let spec = &self.paths[index].spec;
         // A controller may yet take RoCE in, when it confirms an allocation.
-        let fabric = self.rdma.fabric(spec).map_err(|reason| (reason, spec.allocated || !spec.by_port))?;
+        let fabric = self.config.rdma.fabric(spec).map_err(|reason| (reason, spec.allocated || !spec.by_port))?;
         fabric.open(spec.local.ip()).map_err(|reason| (reason, true))
     }
 
@@ -134,8 +137,8 @@ impl Engine {
         if self.paths[index].rdma_lane().is_none() {
             let port = self.open_port(index)?;
             let path = &mut self.paths[index];
-            let lockable_bytes = self.rdma.fabric(&path.spec).ok().and_then(|fabric| fabric.lockable_bytes());
-            let transport = LaneTransport::Rdma(Box::new(RdmaLane::new(port, lockable_bytes, path.base_rtt(), now)));
+            let lockable_bytes = self.config.rdma.fabric(&path.spec).ok().and_then(|fabric| fabric.lockable_bytes());
+            let transport = Box::new(RdmaLane::new(port, lockable_bytes, path.base_rtt(), now));
             self.last_id += 1;
             path.lanes.push(Lane::new(self.last_id, path.listener, transport, false, now));
         }
@@ -145,15 +148,20 @@ impl Engine {
             // RoCE has no search for the MTU, so after a failure it goes by QUIC's, at the end that makes one.
             largest_packet: (path.rdma.doubts_mtu && path.spec.largest_datagram > 0)
                 .then_some(path.rdma.largest_packet),
-            plaintext: self.rdma.allows_plaintext(&path.spec),
+            plaintext: self.config.rdma.allows_plaintext(&path.spec),
             spec: &path.spec,
         };
-        let lane = path.lanes.iter_mut().filter(|lane| !lane.closed).find_map(|lane| lane.transport.rdma_mut());
+        let lane = path
+            .lanes
+            .iter_mut()
+            .filter(|lane| !lane.closed)
+            .find_map(|lane| lane.transport.downcast_mut::<RdmaLane>());
         lane.ok_or_else(|| "the lane has closed".into()).and_then(|lane| act(lane, &config)).map_err(|it| (it, false))
     }
 
     fn secret(&mut self, index: usize, control: usize, nonce: &Nonce) -> Result<Secret, SetupError> {
-        let secret = self.paths[index].lanes[control].transport.quic().and_then(|lane| lane.export_secret(nonce));
+        let quic = self.paths[index].lanes[control].transport.downcast::<QuicLane>();
+        let secret = quic.and_then(|lane| lane.export_secret(nonce));
         secret.ok_or_else(|| ("the TLS session exports no keys".into(), false))
     }
 

@@ -43,7 +43,7 @@ impl Engine {
     fn is_overdue(&self, frame: &PendingFrame, now: Instant) -> bool {
         frame.lanes.last().and_then(|&id| self.lane(id)).is_some_and(|(path, lane)| {
             let sending = Duration::from_secs_f64(frame.len as f64 / self.paths[path].allowed_rate());
-            now > frame.last_sent + 4 * (lane.transport.rtt() + sending) + Duration::from_millis(20)
+            now > frame.last_sent + 4 * (lane.transport.delivery_time() + sending) + Duration::from_millis(20)
         })
     }
 

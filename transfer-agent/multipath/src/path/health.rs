@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use spanlease_model::{
     Name, Rate,
     notification::LinkEvent,
-    path_health::{PathHealth, PathState},
+    path_health::{PathHealth, PathState, Transport},
     rates::STANDBY_RATE,
 };
 use spanlease_protocol::message::PathReport;
@@ -20,7 +20,7 @@ const DOWN_AFTER: Duration = Duration::from_millis(50);
 
 impl Path {
     pub(crate) fn is_alive(&self) -> bool {
-        self.lanes.iter().any(|lane| lane.usable && (lane.transport.is_rdma() || !self.needs_rdma()))
+        self.lanes.iter().any(|lane| lane.usable && (lane.is(Transport::Rdma) || !self.needs_rdma()))
     }
 
     /// Not to be used while another path will do.
@@ -75,7 +75,10 @@ impl Path {
         self.declared_down.retain(|(_, until)| now < *until);
         self.declared_capacity.retain(|(.., until)| now < *until);
         let slower = self.spec.send_rate.min(self.spec.receive_rate).bytes_per_second();
-        self.heartbeat_interval = Heartbeat::interval(self.base_rtt(), self.lanes.len(), slower, busy);
+        // Where UDP is dropped, QUIC's handshakes go on for ever, and never come to any heartbeats.
+        let on_tcp = self.carrier() == Transport::Tcp;
+        let lanes = self.lanes.iter().filter(|lane| lane.connected || !on_tcp).count();
+        self.heartbeat_interval = Heartbeat::interval(self.base_rtt(), lanes, slower, busy);
 
         let mut alarm = false;
         for lane in self.lanes.iter_mut().filter(|lane| lane.connected) {
@@ -129,8 +132,10 @@ impl Path {
     }
 
     /// `elapsed` is the time since the last report.
-    pub(crate) fn report(&mut self, now: Instant, elapsed: Duration) -> PathReport {
+    pub(crate) fn report(&mut self, now: Instant, elapsed: Duration, only_tcp: bool) -> PathReport {
         let (transport, transport_note, rdma) = self.transport_status(now);
+        let on_tcp = self.tcp_status(only_tcp, now).filter(|_| transport != Transport::Rdma);
+        let transport = if on_tcp.is_some() || only_tcp { Transport::Tcp } else { transport };
         let best = self.lanes.first().filter(|lane| lane.usable);
         let (sent_packets, lost_packets) = self
             .lanes
@@ -145,13 +150,14 @@ impl Path {
                 .then_some(Rate(share as u64 * 8)),
             rtt_us: best.map(|lane| lane.transport.rtt().as_micros() as u64),
             loss: (self.meter.loss() * 1e4).round() / 1e4,
-            mtu_bytes: best.map(|lane| lane.transport.mtu() as u16),
+            mtu_bytes: best.map(|lane| lane.transport.mtu().try_into().unwrap_or(u16::MAX)),
             lanes: self.lanes.iter().filter(|lane| lane.usable).count() as u32,
             dialled: self.dialled,
             sent_packets,
             lost_packets,
             transport,
             transport_note,
+            tcp_note: on_tcp.flatten().map(String::from),
             rdma,
         };
         PathReport { allocation: self.spec.id, health, delivered_bytes: self.delivered }

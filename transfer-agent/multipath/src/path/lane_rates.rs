@@ -2,11 +2,14 @@
 
 use std::time::{Duration, Instant};
 
+use spanlease_model::path_health::Transport;
+
 use super::{ENOUGH_OF_GRANT, Path};
 use crate::{
     congestion::rate_control::{PathLoad, RateControl},
     lane::Lane,
     scheduler::EcmpExplorer,
+    tcp::TcpLane,
 };
 
 /// A lane with more loss than this gives way to cleaner ones.
@@ -67,17 +70,52 @@ impl Path {
     }
 
     /// When the data changes transport, the lane that takes it starts no lower than the last one had got.
-    fn switch_transport(&mut self, on_rdma: bool, now: Instant) {
+    fn switch_transport(&mut self, carrier: Transport, now: Instant) {
         let allowed_rate = self.allowed_rate();
         let Some(lane) = self.lanes.first_mut().filter(|lane| lane.usable) else { return };
         let reached = self.primary.1.unwrap_or(allowed_rate);
-        if on_rdma != self.primary.0 && lane.rate.limit().is_some_and(|limit| limit < reached) {
+        if carrier != self.primary.0 && lane.rate.limit().is_some_and(|limit| limit < reached) {
             lane.rate = lane.rate.for_new_lane(reached, now);
         }
-        self.primary = (on_rdma, lane.rate.limit());
+        self.primary = (carrier, lane.limit());
     }
 
     /// Gives each lane, best first, as much of the allowed rate as it has shown that it can carry.
+    fn share_best_first(&mut self, carrier: Transport, now: Instant) {
+        let (mut left, probe) = (self.allowed_rate(), self.probe_rate());
+        for (index, lane) in self.lanes.iter_mut().enumerate() {
+            let limit = lane.limit().filter(|_| !self.spec.shared).unwrap_or(f64::MAX);
+            let extra = index > 0 && lane.is(Transport::Quic);
+            lane.standby = lane.usable && index > 0 && !lane.is(carrier);
+            let share = if lane.usable && (index == 0 || (extra && self.is_multi_lane && !lane.retiring)) {
+                left.min(limit)
+            } else {
+                0.0
+            };
+            left -= share;
+            if extra && lane.usable && (share > 0.0 || lane.transport.pending_frames().next().is_none()) {
+                lane.rate.cap(probe.max(2.0 * share));
+            }
+            lane.set_share(share, &self.spec, now);
+        }
+    }
+
+    /// Each TCP lane has a core and a window of its own, so all are used. What the slow ones leave goes to the others.
+    fn share_evenly(&mut self, now: Instant) {
+        let carries = |lane: &Lane| lane.usable && lane.is(Transport::Tcp);
+        let (mut left, mut count) = (self.allowed_rate(), self.lanes.iter().filter(|lane| carries(lane)).count());
+        for lane in self.lanes.iter_mut().rev() {
+            let mut share = 0.0;
+            if carries(lane) {
+                share = (left / count as f64).min(lane.limit().unwrap_or(f64::MAX));
+                (left, count) = (left - share, count - 1);
+            }
+            lane.standby = lane.usable && !lane.is(Transport::Tcp);
+            lane.set_share(share, &self.spec, now);
+        }
+    }
+
+    /// Puts the lanes in order, best first, and divides the allowed rate among them.
     pub(crate) fn assign_rates(&mut self, now: Instant, cpu_bound: bool) {
         let (allowed_rate, probe) = (self.allowed_rate(), self.probe_rate());
         self.bucket.pace_at(allowed_rate, now);
@@ -87,11 +125,11 @@ impl Path {
             self.lanes[0].rate.clear_limit();
         }
         // A brief dip is better waited out on one lane than spread over slow ones.
-        // RDMA spreads over its own queue pairs, and never shares a path with QUIC.
-        let on_rdma = self.prefers_rdma();
+        // RDMA and TCP spread in their own ways, and never share a path with QUIC.
+        let carrier = self.carrier();
         let enough = |lane: &Lane| {
-            if lane.transport.is_rdma() {
-                return on_rdma;
+            if !lane.is(Transport::Quic) {
+                return lane.is(carrier);
             }
             lane.rate.random_loss() <= LOSSY
                 && lane.rate.limit().is_none_or(|limit| limit >= ENOUGH_OF_GRANT * allowed_rate)
@@ -104,12 +142,12 @@ impl Path {
         self.lanes.sort_by(|a, b| {
             let class = |lane: &Lane| {
                 let lossy = (is_multi_lane || !short) && lane.rate.random_loss() > LOSSY;
-                (!lane.usable || lane.retiring, lane.transport.is_rdma() != on_rdma, lossy)
+                (!lane.usable || lane.retiring, !lane.is(carrier), lossy)
             };
             // On a shared link the order stays put, since CUBIC's state does not move between lanes.
-            let limit = |lane: &Lane| lane.rate.limit().unwrap_or(f64::MAX);
+            let limit = |lane: &Lane| lane.limit().unwrap_or(f64::MAX);
             if self.spec.shared {
-                class(a).0.cmp(&class(b).0)
+                (class(a).0, class(a).1).cmp(&(class(b).0, class(b).1))
             } else {
                 class(a).cmp(&class(b)).then(limit(b).total_cmp(&limit(a)))
             }
@@ -120,22 +158,14 @@ impl Path {
             }
         }
         self.is_multi_lane = is_multi_lane;
-        self.switch_transport(on_rdma, now);
-        let mut left = allowed_rate;
-        for (index, lane) in self.lanes.iter_mut().enumerate() {
-            let limit = lane.rate.limit().filter(|_| !self.spec.shared).unwrap_or(f64::MAX);
-            let extra = index > 0 && !lane.transport.is_rdma();
-            lane.standby = lane.usable && index > 0 && (on_rdma || !extra);
-            let share = if lane.usable && (index == 0 || (extra && is_multi_lane && !lane.retiring)) {
-                left.min(limit)
-            } else {
-                0.0
-            };
-            left -= share;
-            if extra && lane.usable && (share > 0.0 || lane.transport.pending_frames().next().is_none()) {
-                lane.rate.cap(probe.max(2.0 * share));
-            }
-            lane.set_share(share, &self.spec, now);
+        self.switch_transport(carrier, now);
+        if carrier == Transport::Tcp {
+            self.share_evenly(now);
+        } else {
+            self.share_best_first(carrier, now);
+        }
+        for tcp in self.lanes.iter_mut().filter_map(|lane| lane.transport.downcast_mut::<TcpLane>()) {
+            tcp.set_pace(allowed_rate, now);
         }
         if cpu_bound {
             self.poor_since = None;

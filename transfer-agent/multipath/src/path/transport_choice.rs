@@ -8,7 +8,7 @@ use super::Path;
 use crate::{
     lane::Lane,
     lane_transport::LaneTransport,
-    rdma::{PathSample, fabric::SILENT},
+    rdma::{PathSample, RdmaLane, fabric::SILENT},
 };
 
 /// Data leaves a silent lane at once, but a silence shorter than this is not worth telling anybody.
@@ -16,11 +16,21 @@ const NOTABLE_SILENCE: Duration = Duration::from_millis(300);
 
 impl Path {
     pub(crate) fn rdma_lane(&self) -> Option<&Lane> {
-        self.lanes.iter().find(|lane| lane.transport.is_rdma() && !lane.closed)
+        self.lanes.iter().find(|lane| lane.is(Transport::Rdma) && !lane.closed)
     }
 
     pub(crate) fn prefers_rdma(&self) -> bool {
         self.rdma.selector.fallback_reason().is_none() && self.rdma_lane().is_some_and(|lane| lane.usable)
+    }
+
+    /// The transport whose lanes get the data now.
+    pub(crate) fn carrier(&self) -> Transport {
+        let wants_tcp = self.tcp.selector.prefers_tcp() || !self.has_usable(Transport::Quic);
+        match self.prefers_rdma() {
+            true => Transport::Rdma,
+            false if wants_tcp && self.has_usable(Transport::Tcp) => Transport::Tcp,
+            false => Transport::Quic,
+        }
     }
 
     /// QUIC only sets up queue pairs, and carries no data. A controller that goes by ports may yet take RoCE in when it
@@ -32,11 +42,11 @@ impl Path {
     /// Charges the lane for what its device did unpaced, and weighs it against QUIC. `wanted` says that data is
     /// waiting.
     pub(crate) fn measure_rdma(&mut self, wanted: bool, now: Instant) {
-        let quic = self.lanes.iter().filter(|lane| lane.connected && !lane.transport.is_rdma());
+        let quic = self.lanes.iter().filter(|lane| lane.connected && lane.is(Transport::Quic));
         self.rdma.largest_packet = quic.map(|lane| lane.transport.mtu()).fold(self.rdma.largest_packet, usize::max);
         let mut packets = None;
         for lane in self.lanes.iter_mut().filter(|lane| !lane.closed) {
-            let LaneTransport::Rdma(rdma) = &mut lane.transport else { continue };
+            let Some(rdma) = lane.transport.downcast_mut::<RdmaLane>() else { continue };
             let unpaced = rdma.take_unpaced();
             self.bucket.charge(unpaced.sent, now);
             self.policer.charge(unpaced.arrived, now);
@@ -68,7 +78,7 @@ impl Path {
         let silent = lane.and_then(|lane| lane.heartbeat.silent_since()).is_some_and(|at| now > at + NOTABLE_SILENCE);
         let fallback_reason = self.rdma.selector.fallback_reason().filter(|_| lane.is_some());
         let note = self.rdma.failure().or(silent.then_some(SILENT)).or(fallback_reason).map(String::from);
-        let health = lane.and_then(|lane| lane.transport.rdma()).filter(|_| note.is_none());
+        let health = lane.and_then(|lane| lane.transport.downcast::<RdmaLane>()).filter(|_| note.is_none());
         let health = health.map(|it| RdmaHealth { queue_pairs: it.ready_pairs() as u32, encrypted: it.is_sealed() });
         let transport = if health.is_some() || self.needs_rdma() { Transport::Rdma } else { Transport::Quic };
 

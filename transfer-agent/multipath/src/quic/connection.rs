@@ -15,12 +15,14 @@ use quinn_proto::{
     StreamId, Transmit,
 };
 use rustls::pki_types::CertificateDer;
+use spanlease_model::path_health::Transport;
 
 use super::controller::{Feedback, FeedbackQueue};
 use crate::{
     congestion::rate_control::Acked,
-    frame::{HEADER_LEN, Header, ProtocolViolation},
     lane_event::LaneEvent,
+    lane_transport::{LaneTransport, PollContext, SendBudget, Sent},
+    partial_frame::PartialFrame,
     streams::send_buffer::FrameId,
 };
 
@@ -32,38 +34,6 @@ const RANKS_PER_PRIORITY: i32 = 1 << 28;
 
 /// Ten packets, until CUBIC has spoken.
 const INITIAL_WINDOW: u64 = 12_000;
-
-/// A frame that has begun to arrive.
-#[derive(Default)]
-pub(crate) struct PartialFrame {
-    header: Option<Header>,
-    buffer: Vec<u8>,
-}
-
-impl PartialFrame {
-    pub(crate) fn extend(&mut self, mut bytes: &[u8]) -> Result<(), ProtocolViolation> {
-        if self.header.is_none() {
-            let (head, rest) = bytes.split_at(bytes.len().min(HEADER_LEN - self.buffer.len()));
-            self.buffer.extend_from_slice(head);
-            let Some(whole) = self.buffer.first_chunk() else { return Ok(()) };
-            let header = Header::decode(whole)?;
-            *self = Self { header: Some(header), buffer: Vec::with_capacity(header.payload_len()) };
-            bytes = rest;
-        }
-        if self.header.is_some_and(|header| self.buffer.len() + bytes.len() > header.payload_len()) {
-            return Err(ProtocolViolation("sent a frame longer than its header says"));
-        }
-        self.buffer.extend_from_slice(bytes);
-        Ok(())
-    }
-
-    pub(crate) fn complete(self) -> LaneEvent {
-        match self.header.filter(|header| header.payload_len() == self.buffer.len()) {
-            Some(header) => LaneEvent::Frame(header, self.buffer.into()),
-            None => LaneEvent::Violated(ProtocolViolation("sent a frame shorter than its header says")),
-        }
-    }
-}
 
 pub(crate) struct QuicLane {
     handle: ConnectionHandle,
@@ -106,44 +76,8 @@ impl QuicLane {
         self.handle
     }
 
-    pub(crate) fn rtt(&self) -> Duration {
-        self.connection.rtt()
-    }
-
-    /// The largest IP packet that it sends.
-    pub(crate) fn mtu(&self) -> usize {
-        usize::from(self.connection.current_mtu()) + self.ip_header
-    }
-
-    pub(crate) fn backlog(&self) -> usize {
-        self.backlog
-    }
-
-    pub(crate) fn in_flight(&self) -> f64 {
-        self.in_flight as f64
-    }
-
-    /// The bytes in flight that CUBIC would allow.
-    pub(crate) fn cubic_window(&self) -> f64 {
-        self.cubic_window as f64
-    }
-
-    /// Packets sent and lost.
-    pub(crate) fn packets(&self) -> (u64, u64) {
-        let path = self.connection.stats().path;
-        (path.sent_packets, path.lost_packets)
-    }
-
-    pub(crate) fn pending_frames(&self) -> impl Iterator<Item = FrameId> {
-        self.sending.values().filter_map(|(frame_id, _)| *frame_id)
-    }
-
     pub(crate) fn receive(&mut self, event: ConnectionEvent) {
         self.connection.handle_event(event);
-    }
-
-    pub(crate) fn ping(&mut self) {
-        self.connection.ping();
     }
 
     /// Two secrets that only the ends of this connection can derive, by RFC 8446's exporter.
@@ -159,8 +93,81 @@ impl QuicLane {
         Some(Bytes::copy_from_slice(chain.first()?))
     }
 
-    /// The higher `priority` goes first. False if the peer allows no more streams for now.
-    pub(crate) fn send(&mut self, frame_id: Option<FrameId>, chunks: &[Bytes], priority: u8) -> bool {
+    fn read(&mut self, id: StreamId) -> Option<LaneEvent> {
+        let partial = self.receiving.get_mut(&id)?;
+        let mut stream = self.connection.recv_stream(id);
+        let mut chunks = stream.read(true).ok()?;
+        let complete = loop {
+            match chunks.next(usize::MAX) {
+                Ok(Some(chunk)) => {
+                    if let Err(violation) = partial.extend(&chunk.bytes) {
+                        return Some(LaneEvent::Violated(violation));
+                    }
+                }
+                Ok(None) => break true,
+                Err(ReadError::Reset(_)) => break false,
+                Err(ReadError::Blocked) => return None,
+            }
+        };
+        self.receiving.remove(&id).filter(|_| complete).map(PartialFrame::complete)
+    }
+
+    /// Forgets the connection. Returns a last datagram that tells the peer, if one is due.
+    pub(crate) fn close(&mut self, now: Instant, endpoint: &mut Endpoint) -> Option<(Transmit, Vec<u8>)> {
+        let mut buffer = Vec::new();
+        let open = !self.connection.is_closed();
+        self.connection.close(now, 0u32.into(), Bytes::new());
+        let close_packet = self.connection.poll_transmit(now, 1, &mut buffer).filter(|_| open);
+        if !self.connection.is_drained() {
+            endpoint.handle_event(self.handle, EndpointEvent::drained());
+        }
+        close_packet.map(|transmit| (transmit, buffer))
+    }
+}
+
+impl LaneTransport for QuicLane {
+    fn kind(&self) -> Transport {
+        Transport::Quic
+    }
+
+    fn probes_mtu_when_idle(&self) -> bool {
+        true
+    }
+
+    fn rtt(&self) -> Duration {
+        self.connection.rtt()
+    }
+
+    fn mtu(&self) -> usize {
+        usize::from(self.connection.current_mtu()) + self.ip_header
+    }
+
+    fn backlog(&self) -> usize {
+        self.backlog
+    }
+
+    fn in_flight(&self) -> f64 {
+        self.in_flight as f64
+    }
+
+    fn cubic_window(&self) -> f64 {
+        self.cubic_window as f64
+    }
+
+    fn packets(&self) -> (u64, u64) {
+        let path = self.connection.stats().path;
+        (path.sent_packets, path.lost_packets)
+    }
+
+    fn pending_frames(&self) -> Box<dyn Iterator<Item = FrameId> + '_> {
+        Box::new(self.sending.values().filter_map(|(frame_id, _)| *frame_id))
+    }
+
+    fn ping(&mut self) {
+        self.connection.ping();
+    }
+
+    fn send(&mut self, frame_id: Option<FrameId>, chunks: &[Bytes], priority: u8) -> bool {
         let Some(id) = self.connection.streams().open(Dir::Uni) else { return false };
         let len = chunks.iter().map(Bytes::len).sum();
         let mut stream = self.connection.send_stream(id);
@@ -179,8 +186,7 @@ impl QuicLane {
         whole
     }
 
-    /// Stops resending a frame that another lane delivered.
-    pub(crate) fn abandon(&mut self, frame_id: FrameId) {
+    fn abandon(&mut self, frame_id: FrameId) {
         for (id, (_, len)) in self.sending.extract_if(.., |_, (own, _)| *own == Some(frame_id)) {
             let _ = self.connection.send_stream(id).reset(0u32.into());
             self.undelivered -= len;
@@ -188,18 +194,17 @@ impl QuicLane {
         self.backlog = self.backlog.min(self.undelivered);
     }
 
-    pub(crate) fn timeout(&mut self) -> Option<Instant> {
+    fn timeout(&mut self) -> Option<Instant> {
         self.connection.poll_timeout()
     }
 
-    /// Runs timers and collects all that has happened. True if a timer fired.
-    pub(crate) fn poll(&mut self, now: Instant, endpoint: &mut Endpoint, events: &mut Vec<LaneEvent>) -> bool {
+    fn poll(&mut self, now: Instant, context: PollContext<'_>, events: &mut Vec<LaneEvent>) -> bool {
         let fired = self.timeout().is_some_and(|at| at <= now);
         if fired {
             self.connection.handle_timeout(now);
         }
         while let Some(event) = self.connection.poll_endpoint_events() {
-            if let Some(reply) = endpoint.handle_event(self.handle, event) {
+            if let Some(reply) = context.endpoint.handle_event(self.handle, event) {
                 self.connection.handle_event(reply);
             }
         }
@@ -248,29 +253,9 @@ impl QuicLane {
         fired
     }
 
-    fn read(&mut self, id: StreamId) -> Option<LaneEvent> {
-        let partial = self.receiving.get_mut(&id)?;
-        let mut stream = self.connection.recv_stream(id);
-        let mut chunks = stream.read(true).ok()?;
-        let complete = loop {
-            match chunks.next(usize::MAX) {
-                Ok(Some(chunk)) => {
-                    if let Err(violation) = partial.extend(&chunk.bytes) {
-                        return Some(LaneEvent::Violated(violation));
-                    }
-                }
-                Ok(None) => break true,
-                Err(ReadError::Reset(_)) => break false,
-                Err(ReadError::Blocked) => return None,
-            }
-        };
-        self.receiving.remove(&id).filter(|_| complete).map(PartialFrame::complete)
-    }
-
-    /// Builds up to `packets` packets, and gives their size at the IP level.
-    pub(crate) fn transmit(&mut self, now: Instant, packets: usize, buffer: &mut Vec<u8>) -> Option<(Transmit, usize)> {
+    fn transmit(&mut self, now: Instant, budget: SendBudget, buffer: &mut Vec<u8>) -> Option<Sent> {
         buffer.clear();
-        let Some(transmit) = self.connection.poll_transmit(now, packets, buffer) else {
+        let Some(transmit) = self.connection.poll_transmit(now, budget.packets.max(1), buffer) else {
             // If nothing came of a write, QUIC itself is holding it back, as it does until a new address is validated.
             if !self.unsent_since_write {
                 self.backlog = 0;
@@ -282,18 +267,6 @@ impl QuicLane {
         self.backlog = self.backlog.saturating_sub(transmit.size.saturating_sub(count * PACKET_OVERHEAD));
         self.in_flight += transmit.size as u64;
         let on_wire = transmit.size + count * self.ip_header;
-        Some((transmit, on_wire))
-    }
-
-    /// Forgets the connection. Returns a last datagram that tells the peer, if one is due.
-    pub(crate) fn close(mut self, now: Instant, endpoint: &mut Endpoint) -> Option<(Transmit, Vec<u8>)> {
-        let mut buffer = Vec::new();
-        let open = !self.connection.is_closed();
-        self.connection.close(now, 0u32.into(), Bytes::new());
-        let close_packet = self.connection.poll_transmit(now, 1, &mut buffer).filter(|_| open);
-        if !self.connection.is_drained() {
-            endpoint.handle_event(self.handle, EndpointEvent::drained());
-        }
-        close_packet.map(|transmit| (transmit, buffer))
+        Some(Sent { datagrams: Some(transmit), on_wire })
     }
 }

@@ -1,4 +1,4 @@
-//! Makes QUIC connections that only the grant's other agent, in the same attempt, can complete.
+//! Dials and accepts a session's QUIC connections.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -13,76 +13,32 @@ use quinn_proto::{
     MtuDiscoveryConfig, RandomConnectionIdGenerator, ServerConfig, TransportConfig, VarInt,
     crypto::rustls::{QuicClientConfig, QuicServerConfig},
 };
-use rcgen::{CertificateParams, KeyPair, PublicKeyData, SerialNumber};
-use rustls::{
-    CipherSuite,
-    crypto::CryptoProvider,
-    pki_types::{CertificateDer, PrivateKeyDer},
-};
-use spanlease_model::pin::{self, Pin, Pinned};
+use spanlease_model::pin::Pin;
 
 use super::{connection::QuicLane, controller::FeedbackQueue};
 use crate::{
     frame::{HEADER_LEN, MAX_FLOWLET},
     path_spec::PathSpec,
+    tls::{Credentials, Tls},
 };
 
 const MIN_DATAGRAM: u16 = 1200;
 const CONCURRENT_FLOWLETS: u32 = 4096;
 
-/// An agent's key.
-#[derive(Debug)]
-pub struct Credentials {
-    key: KeyPair,
-    pub pin: Pin,
-}
-
-impl Credentials {
-    pub fn new(key: KeyPair) -> Self {
-        Self { pin: Pin::of_key(&key.subject_public_key_info()), key }
-    }
-
-    /// Each is different, so that a peer can tell a session that has started afresh from the one that it knew.
-    fn certificate(&self) -> anyhow::Result<CertificateDer<'static>> {
-        let mut params = CertificateParams::default();
-        params.serial_number = Some(SerialNumber::from_slice(&[&[1][..], &rand::random::<[u8; 19]>()].concat()));
-        Ok(params.self_signed(&self.key)?.into())
-    }
-}
-
 pub(crate) struct Connector {
     /// True at exactly one of the two ends.
     pub(crate) is_leader: bool,
     pub(crate) endpoint: Endpoint,
+    pub(crate) tls: Tls,
     client: ClientConfig,
     server: ServerConfig,
     scratch: Vec<u8>,
 }
 
 impl Connector {
-    /// `label` names the grant and the attempt. It goes into ALPN, so a peer with another label fails the handshake.
     pub(crate) fn new(own: &Credentials, peer: Pin, label: &str) -> anyhow::Result<Self> {
-        let protocols = vec![format!("spanlease/2/{label}").into_bytes()];
-        let (chain, key) = (vec![own.certificate()?], PrivateKeyDer::Pkcs8(own.key.serialize_der().into()));
-        let mut provider = CryptoProvider::clone(&pin::provider());
-        provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
-        let provider = Arc::new(provider);
-
-        let mut client = rustls::ClientConfig::builder_with_provider(provider.clone())
-            .with_protocol_versions(&[&rustls::version::TLS13])?
-            .dangerous()
-            .with_custom_certificate_verifier(Pinned::new(peer))
-            .with_client_auth_cert(chain.clone(), key.clone_key())?;
-        client.alpn_protocols = protocols.clone();
-        client.resumption = rustls::client::Resumption::disabled();
-
-        let mut server = rustls::ServerConfig::builder_with_provider(provider)
-            .with_protocol_versions(&[&rustls::version::TLS13])?
-            .with_client_cert_verifier(Pinned::new(peer))
-            .with_single_cert(chain, key)?;
-        server.alpn_protocols = protocols;
-        server.send_tls13_tickets = 0;
-        let server = ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(server)?));
+        let tls = Tls::new(own, peer, label)?;
+        let server = ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls.server.clone())?));
 
         let mut config = EndpointConfig::default();
         config.max_udp_payload_size(PathSpec::LARGEST_DATAGRAM).context("datagram size")?;
@@ -93,8 +49,9 @@ impl Connector {
         Ok(Self {
             is_leader: own.pin.to_string() < peer.to_string(),
             endpoint: Endpoint::new(Arc::new(config), Some(Arc::new(server.clone())), true, seed),
-            client: ClientConfig::new(Arc::new(QuicClientConfig::try_from(client)?)),
+            client: ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls.client.clone())?)),
             server,
+            tls,
             scratch: Vec::new(),
         })
     }

@@ -5,7 +5,4 @@ mod connector;
 mod controller;
 mod cubic;
 
-#[cfg(feature = "fuzzing")]
-pub(crate) use self::connection::PartialFrame;
-pub use self::connector::Credentials;
 pub(crate) use self::{connection::QuicLane, connector::Connector};

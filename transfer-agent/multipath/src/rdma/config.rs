@@ -32,7 +32,11 @@ impl Rdma {
         let fabric = Ok(Arc::new(super::verbs::Verbs) as Arc<dyn Fabric>);
         #[cfg(not(feature = "rdma"))]
         let fabric = Err("was built without the cargo feature `rdma`");
-        let fabric = if transport == Some(Transport::Quic) { Err(TURNED_OFF) } else { fabric };
+        let fabric = match transport {
+            Some(Transport::Quic) => Err(TURNED_OFF),
+            Some(Transport::Tcp) => Err("runs with --transport tcp"),
+            Some(Transport::Rdma) | None => fabric,
+        };
         let rdma = Self { fabric, required: transport == Some(Transport::Rdma), plaintext_links };
         match rdma.describe().unavailable.filter(|_| rdma.required) {
             Some(cause) => Err(Invalid(format!("--transport rdma cannot work here: {cause}"))),

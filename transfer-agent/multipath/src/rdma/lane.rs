@@ -11,7 +11,12 @@ use std::{
     time::{Duration, Instant},
 };
 
+use crate::{
+    lane_event::LaneEvent,
+    lane_transport::{LaneTransport, PollContext, SendBudget, Sent},
+};
 use bytes::{BufMut, Bytes};
+use spanlease_model::path_health::Transport;
 
 use super::{
     fabric::{Port, SILENT, UNANSWERED},
@@ -89,14 +94,6 @@ impl RdmaLane {
         self.port.rearm().map_err(|cause| self.fault = Some(cause)).is_ok()
     }
 
-    pub(crate) fn rtt(&self) -> Duration {
-        self.rtt
-    }
-
-    pub(crate) fn jitter(&self) -> Duration {
-        self.jitter
-    }
-
     fn ready(&self) -> impl Iterator<Item = &Pair> {
         self.pairs.iter().filter(|pair| pair.state == State::Ready)
     }
@@ -107,30 +104,6 @@ impl RdmaLane {
 
     pub(crate) fn is_sealed(&self) -> bool {
         self.ready().all(Pair::is_sealed)
-    }
-
-    /// The largest IP packet that it sends.
-    pub(crate) fn mtu(&self) -> usize {
-        self.ready().map(|pair| pair.on_wire(pair.mtu)).min().unwrap_or(self.port.mtu().into())
-    }
-
-    pub(crate) fn backlog(&self) -> usize {
-        let begun = self.pairs.iter().filter_map(Pair::unfinished).map(|unread| unread.unsent);
-        begun.chain(self.queue.iter().map(|frame| frame.len)).sum()
-    }
-
-    pub(crate) fn in_flight(&self) -> f64 {
-        self.pairs.iter().map(|pair| pair.in_flight).sum::<usize>() as f64
-    }
-
-    /// Packets acknowledged, and an estimate of those lost.
-    pub(crate) fn packets(&self) -> (u64, u64) {
-        self.packets
-    }
-
-    pub(crate) fn pending_frames(&self) -> impl Iterator<Item = FrameId> {
-        let unread = self.pairs.iter().flat_map(|pair| &pair.frames).map(|unread| &unread.frame);
-        unread.chain(&self.queue).filter_map(|frame| frame.frame_id)
     }
 
     pub(crate) fn take_unpaced(&mut self) -> Unpaced {
@@ -154,11 +127,6 @@ impl RdmaLane {
         })
     }
 
-    pub(crate) fn send(&mut self, frame_id: Option<FrameId>, chunks: &[Bytes], priority: u8) {
-        let len = chunks.iter().map(Bytes::len).sum();
-        self.enqueue(Frame { frame_id, chunks: chunks.to_vec(), len, priority });
-    }
-
     fn enqueue(&mut self, frame: Frame) {
         self.queue.insert(self.queue.partition_point(|queued| queued.priority >= frame.priority), frame);
     }
@@ -166,11 +134,6 @@ impl RdmaLane {
     /// The receiver is waiting for this one.
     fn requeue(&mut self, frame: Frame) {
         self.enqueue(Frame { priority: frame.priority.max(1), ..frame });
-    }
-
-    /// Forgets a frame that another lane delivered, unless a pair has begun it.
-    pub(crate) fn abandon(&mut self, frame_id: FrameId) {
-        self.queue.retain(|frame| frame.frame_id != Some(frame_id));
     }
 
     /// Destroys a pair. What the peer has not read of it goes to the others.
@@ -194,16 +157,6 @@ impl RdmaLane {
         }
     }
 
-    /// When the peer should hear what has been read.
-    pub(crate) fn receipt_due(&self) -> Option<Instant> {
-        self.receipt_due.map(|due| due.max(self.withhold_until))
-    }
-
-    /// A heartbeat is a receipt.
-    pub(crate) fn ping(&mut self) {
-        self.receipt_wanted = true;
-    }
-
     /// A pair is stalled if it has a write under way from before this, since the others have left it far behind.
     fn stall_horizon(&self) -> Option<Instant> {
         self.newest_acknowledged.checked_sub(3 * self.rtt + Duration::from_millis(20))
@@ -220,19 +173,6 @@ impl RdmaLane {
         };
         let fitting = self.pairs.iter().enumerate().filter(|(_, pair)| fit(pair));
         fitting.map(|(index, pair)| (index, arrival(pair))).min_by(|a, b| a.1.total_cmp(&b.1)).map(|(index, _)| index)
-    }
-
-    /// Writes one record, of about 2 ms of `rate` at most, and gives its size at the IP level.
-    pub(crate) fn transmit(&mut self, now: Instant, rate: f64) -> Option<usize> {
-        let (index, written) = if std::mem::take(&mut self.receipt_wanted) {
-            let receipt = self.receipt(now);
-            let index = self.best(0, rate, now, |pair| pair.takes_receipt(receipt.len()))?;
-            (index, self.pairs[index].write_receipt(&receipt, now))
-        } else {
-            let (index, part) = self.next_part(now, rate)?;
-            (index, self.pairs[index].write_part(part, now))
-        };
-        Some(written.map_err(|cause| self.fail(index, cause)).unwrap_or(0))
     }
 
     fn receipt(&mut self, now: Instant) -> Vec<u8> {
@@ -269,5 +209,81 @@ impl RdmaLane {
             return Some((index, part));
         }
         begun.map(|(_, index, part)| (index, part))
+    }
+}
+
+impl LaneTransport for RdmaLane {
+    fn kind(&self) -> Transport {
+        Transport::Rdma
+    }
+
+    fn poll(&mut self, now: Instant, _: PollContext<'_>, events: &mut Vec<LaneEvent>) -> bool {
+        self.collect_events(now, events)
+    }
+
+    fn rtt(&self) -> Duration {
+        self.rtt
+    }
+
+    /// Its round trips are of whole writes, and are read when the thread next runs.
+    fn jitter(&self) -> Duration {
+        self.jitter
+    }
+
+    fn mtu(&self) -> usize {
+        self.ready().map(|pair| pair.on_wire(pair.mtu)).min().unwrap_or(self.port.mtu().into())
+    }
+
+    fn backlog(&self) -> usize {
+        let begun = self.pairs.iter().filter_map(Pair::unfinished).map(|unread| unread.unsent);
+        begun.chain(self.queue.iter().map(|frame| frame.len)).sum()
+    }
+
+    fn in_flight(&self) -> f64 {
+        self.pairs.iter().map(|pair| pair.in_flight).sum::<usize>() as f64
+    }
+
+    /// Packets acknowledged, and an estimate of those lost.
+    fn packets(&self) -> (u64, u64) {
+        self.packets
+    }
+
+    fn pending_frames(&self) -> Box<dyn Iterator<Item = FrameId> + '_> {
+        let unread = self.pairs.iter().flat_map(|pair| &pair.frames).map(|unread| &unread.frame);
+        Box::new(unread.chain(&self.queue).filter_map(|frame| frame.frame_id))
+    }
+
+    fn send(&mut self, frame_id: Option<FrameId>, chunks: &[Bytes], priority: u8) -> bool {
+        let len = chunks.iter().map(Bytes::len).sum();
+        self.enqueue(Frame { frame_id, chunks: chunks.to_vec(), len, priority });
+        true
+    }
+
+    /// Forgets a frame that another lane delivered, unless a pair has begun it.
+    fn abandon(&mut self, frame_id: FrameId) {
+        self.queue.retain(|frame| frame.frame_id != Some(frame_id));
+    }
+
+    /// When the peer should hear what has been read.
+    fn ping_due(&self) -> Option<Instant> {
+        self.receipt_due.map(|due| due.max(self.withhold_until))
+    }
+
+    /// A heartbeat is a receipt.
+    fn ping(&mut self) {
+        self.receipt_wanted = true;
+    }
+
+    /// Writes one record, of about 2 ms of `rate` at most.
+    fn transmit(&mut self, now: Instant, SendBudget { rate, .. }: SendBudget, _: &mut Vec<u8>) -> Option<Sent> {
+        let (index, written) = if std::mem::take(&mut self.receipt_wanted) {
+            let receipt = self.receipt(now);
+            let index = self.best(0, rate, now, |pair| pair.takes_receipt(receipt.len()))?;
+            (index, self.pairs[index].write_receipt(&receipt, now))
+        } else {
+            let (index, part) = self.next_part(now, rate)?;
+            (index, self.pairs[index].write_part(part, now))
+        };
+        Some(Sent { datagrams: None, on_wire: written.map_err(|cause| self.fail(index, cause)).unwrap_or(0) })
     }
 }

@@ -7,6 +7,8 @@ mod rate;
 mod rdma;
 mod rig;
 mod roce;
+mod tcp;
+mod tcp_model;
 
 /// The binary's own. The scenarios allocate for every packet, and the system's allocator is slower at that.
 #[global_allocator]

@@ -20,7 +20,7 @@ impl Rig {
     fn equip(&mut self, side: usize, required: bool, plaintext: &[&str]) {
         let host = &mut self.hosts[side];
         let links = plaintext.iter().map(|link| link.parse().unwrap()).collect();
-        host.engine.rdma = Rdma::over(Arc::new(host.device.clone()), required, links);
+        host.engine.config.rdma = Rdma::over(Arc::new(host.device.clone()), required, links);
     }
 
     fn with_rdma(links: &[(u64, u64)], required: bool) -> Self {
@@ -169,7 +169,7 @@ fn a_port_with_a_larger_mtu_than_its_path_comes_down_to_it() {
 fn a_path_that_cannot_have_rdma_uses_quic_or_refuses_and_says_why() {
     type Obstacle = fn(&mut Rig, usize);
     let obstacles: [(Obstacle, &str); 4] = [
-        (|rig, side| rig.hosts[side].engine.rdma = Rdma::default(), "runs with --transport quic"),
+        (|rig, side| rig.hosts[side].engine.config.rdma = Rdma::default(), "runs with --transport quic"),
         (|rig, side| rig.hosts[side].device.0.lock().absent = vec![address(0, side as u8)], "no device has"),
         (|rig, _| rig.specs[0].shared = true, "a link is shared"),
         (|rig, _| rig.specs[0].by_port = true, "by their ports"),

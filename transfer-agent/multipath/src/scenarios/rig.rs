@@ -3,11 +3,12 @@
 use std::{
     collections::BTreeMap,
     net::SocketAddr,
-    sync::LazyLock,
+    sync::{Arc, LazyLock},
     time::{Duration, Instant},
 };
 
 use bytes::{Bytes, BytesMut};
+use parking_lot::Mutex;
 use quinn_proto::EcnCodepoint;
 use spanlease_lab::{Burst, Change, Traffic, Wan};
 use spanlease_model::{
@@ -19,16 +20,21 @@ use spanlease_model::{
 };
 use uuid::Uuid;
 
-use super::roce::{Device, ROCE_PORT};
+use super::{
+    roce::{Device, ROCE_PORT},
+    tcp_model::TcpLink,
+};
 use crate::{
     channel::CONSUMED_STEP,
+    config::SessionConfig,
     engine::{Engine, Output},
     frame::StreamId,
     lane::SocketId,
     path_spec::PathSpec,
-    quic::{Connector, Credentials},
+    quic::Connector,
     status::SessionStatus,
     streams::send_buffer::StreamClass,
+    tls::Credentials,
 };
 
 /// The stream repeats this. Its length is prime, so a misplaced flowlet cannot match.
@@ -54,12 +60,19 @@ fn name(index: usize) -> Name {
     format!("link{index}").parse().unwrap()
 }
 
+fn link_of(address: SocketAddr) -> usize {
+    let std::net::IpAddr::V4(address) = address.ip() else { unreachable!() };
+    address.octets()[2].into()
+}
+
 pub(super) struct Host {
     pub(super) engine: Engine,
     /// Unused until the engine is given it.
     pub(super) device: Device,
     sockets: BTreeMap<SocketId, SocketAddr>,
     next_port: u16,
+    /// By link.
+    tcp_listeners: BTreeMap<usize, SocketId>,
     /// A firewall drops what comes to the listening port.
     pub(super) blocks_inbound: bool,
     /// Added to the ports that it dials from, as a NAT that has forgotten its mappings would.
@@ -78,6 +91,11 @@ pub(super) struct Rig {
     pub(super) specs: Vec<PathSpec>,
     pub(super) wan: Wan,
     topology: Topology,
+    /// Empty unless TCP gets through.
+    pub(super) tcp_links: Vec<Arc<Mutex<TcpLink>>>,
+    /// When each handshake will be over, its link, and the end that has dialled.
+    tcp_handshakes: Vec<(Instant, usize, usize)>,
+    pub(super) drops_udp: bool,
     /// The link that carries all that the receiver sends, if that is not the path's own.
     way_back: Option<usize>,
     /// How much the sender will write in all.
@@ -138,6 +156,7 @@ impl Rig {
             rtt: ms(rtt),
             shared: false,
             by_port: false,
+            udp_only: false,
             allocated: true,
             backup: false,
             send_rate: Rate(mbit * 990_000),
@@ -146,10 +165,11 @@ impl Rig {
         };
         let topology = Topology { sites: vec![], links: links.iter().enumerate().map(link).collect() };
         let host = |connector| Host {
-            engine: Engine::new(connector, now),
+            engine: Engine::new(connector, SessionConfig::default(), now),
             device: Device::new(now),
             sockets: BTreeMap::new(),
             next_port: 20_000,
+            tcp_listeners: BTreeMap::new(),
             blocks_inbound: false,
             port_shift: 0,
             paused_until: now,
@@ -162,6 +182,9 @@ impl Rig {
             specs: links.iter().enumerate().map(spec).collect(),
             wan: Wan::new(&topology, seed),
             topology,
+            tcp_links: Vec::new(),
+            tcp_handshakes: Vec::new(),
+            drops_udp: false,
             way_back: None,
             volume: usize::MAX,
             received: 0,
@@ -181,6 +204,23 @@ impl Rig {
         rig
     }
 
+    pub(super) fn with_tcp(mut self) -> Self {
+        let link =
+            |(link, spec): (&Link, &PathSpec)| TcpLink::new(link.capacity_bps.bytes_per_second(), spec.rtt, self.now);
+        self.tcp_links = self.topology.links.iter().zip(&self.specs).map(link).collect();
+        self
+    }
+
+    /// Before it has run.
+    pub(super) fn restart_with(&mut self, configs: [SessionConfig; 2]) {
+        for (side, config) in (0..).zip(configs) {
+            let connector = Connector::new(&credentials(1 + side), credentials(2 - side).pin, "test").unwrap();
+            self.hosts[usize::from(side)].engine = Engine::new(connector, config, self.now);
+        }
+        self.hosts[0].engine.send_buffer().open(STREAM, StreamClass::Bulk);
+        self.update_grant();
+    }
+
     /// Sends a small message, and runs until it has arrived. Returns how long that took.
     pub(super) fn message(&mut self) -> Duration {
         let sent = self.now;
@@ -195,7 +235,7 @@ impl Rig {
     /// Kills the receiver's process, and starts another under the same grant.
     pub(super) fn restart_receiver(&mut self) {
         let connector = Connector::new(&credentials(2), credentials(1).pin, "test").unwrap();
-        self.hosts[1].engine = Engine::new(connector, self.now);
+        self.hosts[1].engine = Engine::new(connector, SessionConfig::default(), self.now);
         self.hosts[1].sockets.clear();
         self.unconsumed = 0;
         self.update_grant();
@@ -221,6 +261,7 @@ impl Rig {
 
     pub(super) fn cut(&mut self, link: usize, cut: bool) {
         self.change(link, Change { cut: Some(cut), ..Change::default() });
+        self.tcp_links.get(link).inspect(|tcp| tcp.lock().is_cut = cut);
     }
 
     pub(super) fn notify(&mut self, link: usize, event: LinkEvent) {
@@ -240,8 +281,10 @@ impl Rig {
     }
 
     fn inject(&mut self, burst: Burst, way: usize) {
-        let std::net::IpAddr::V4(to) = burst.to.ip() else { unreachable!() };
-        let link = self.way_back.filter(|_| way == 1).unwrap_or(to.octets()[2].into());
+        if self.drops_udp {
+            return;
+        }
+        let link = self.way_back.filter(|_| way == 1).unwrap_or(link_of(burst.to));
         let hop = self.topology.links[link].hops()[way].clone();
         self.wan.inject(self.now, self.wan.route(&[hop]).unwrap(), burst);
     }
@@ -252,10 +295,15 @@ impl Rig {
         // The scenario may have changed anything since the last run.
         self.hosts.iter_mut().for_each(|host| host.wakes_at = self.now);
         while self.now < end {
+            self.advance_tcp();
             self.step();
+            let tcp_due = self.advance_tcp();
             let wakes = self.hosts.iter().map(|host| host.wakes_at.max(host.paused_until));
-            self.now =
-                wakes.chain(self.wan.next_due()).fold(end, Instant::min).max(self.now + Duration::from_micros(50));
+            self.now = wakes
+                .chain(self.wan.next_due())
+                .chain(tcp_due)
+                .fold(end, Instant::min)
+                .max(self.now + Duration::from_micros(50));
         }
         (self.received - before) as f64 * 8e-6 / time.as_secs_f64()
     }
@@ -275,6 +323,27 @@ impl Rig {
                 / (after.offered_packets - before.offered_packets) as f64,
             rate,
         )
+    }
+
+    /// Returns when it next has something to do. The hosts look at their connections each time.
+    fn advance_tcp(&mut self) -> Option<Instant> {
+        let now = self.now;
+        for (_, link, dialler) in Vec::from_iter(self.tcp_handshakes.extract_if(.., |(at, ..)| *at <= now)) {
+            let answers = |host: &Host| host.tcp_listeners.contains_key(&link) && host.paused_until <= now;
+            if self.tcp_links[link].lock().is_cut || !self.hosts.iter().all(answers) {
+                continue;
+            }
+            let certificates = self.hosts.each_ref().map(|host| host.engine.certificate());
+            for (side, port) in TcpLink::connect(&self.tcp_links[link]).into_iter().enumerate() {
+                let (host, peer) = (&mut self.hosts[side], certificates[1 - side].clone());
+                host.engine.add_tcp_lane((host.tcp_listeners[&link], side == dialler), port, peer, now);
+            }
+        }
+        if !self.tcp_links.is_empty() {
+            self.hosts.iter_mut().for_each(|host| host.wakes_at = host.wakes_at.min(now + Duration::from_micros(200)));
+        }
+        let due = self.tcp_links.iter().filter_map(|link| link.lock().advance(now));
+        due.chain(self.tcp_handshakes.iter().map(|(at, ..)| *at)).min()
     }
 
     fn step(&mut self) {
@@ -373,6 +442,12 @@ impl Rig {
                 Output::SendClose { socket, transmit, datagram } => {
                     self.send(side, socket, transmit.destination, None, None, datagram.into())
                 }
+                Output::ListenTcp { listener, ends } => drop(host.tcp_listeners.insert(link_of(ends.local), listener)),
+                Output::DialTcp { .. } if self.tcp_links.is_empty() => {}
+                Output::DialTcp { ends, .. } => {
+                    let link = link_of(ends.local);
+                    self.tcp_handshakes.push((self.now + 2 * self.specs[link].rtt, link, side));
+                }
                 Output::CloseSocket(socket) => drop(host.sockets.remove(&socket)),
                 Output::Taken { stream: STREAM, bytes } => self.queued -= bytes,
                 Output::Taken { .. } | Output::ChannelOpened(_) => {}
@@ -382,11 +457,9 @@ impl Rig {
                 Output::Data { data, .. } => {
                     let start = self.received % PATTERN.len();
                     let (first, wrapped) = data.split_at(data.len().min(PATTERN.len() - start));
-                    assert!(
-                        PATTERN[start..].starts_with(first) && PATTERN.starts_with(wrapped),
-                        "wrong bytes at {}",
-                        self.received
-                    );
+                    let is_right = PATTERN[start..].starts_with(first)
+                        && wrapped.chunks(PATTERN.len()).all(|it| PATTERN.starts_with(it));
+                    assert!(is_right, "wrong bytes at {}", self.received);
                     (self.received, self.unconsumed) = (self.received + data.len(), self.unconsumed + data.len());
                     self.longest_gap =
                         self.longest_gap.max(self.now - std::mem::replace(&mut self.last_delivery, self.now));

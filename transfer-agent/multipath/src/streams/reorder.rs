@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 
-use crate::frame::{ChannelId, End, MAX_WINDOW, OWN_WINDOW, POOLED_WINDOWS, ProtocolViolation, StreamId};
+use crate::frame::{ChannelId, End, FIRST_POOL, OWN_WINDOW, ProtocolViolation, StreamId};
 
 #[derive(Debug, Default)]
 struct Stream {
@@ -27,12 +27,18 @@ struct Stream {
 pub(crate) struct Reorder {
     streams: BTreeMap<StreamId, Stream>,
     held: u64,
+    /// The largest pool that the sender has been offered.
+    pool: u64,
     longest_stall: Duration,
 }
 
 impl Reorder {
     /// A stream that was quiet for this long was idle, not stalled.
     const IDLE: Duration = Duration::from_secs(1);
+
+    pub(crate) fn allow(&mut self, pool: u64) {
+        self.pool = self.pool.max(pool);
+    }
 
     /// Hands `deliver` whatever is now in order. False for a duplicate.
     pub(crate) fn arrived(
@@ -42,9 +48,11 @@ impl Reorder {
         data: Bytes,
         mut deliver: impl FnMut(Bytes, Option<End>),
     ) -> Result<bool, ProtocolViolation> {
-        let most = (POOLED_WINDOWS + 1) * MAX_WINDOW + OWN_WINDOW * self.streams.len() as u64;
+        let pool = self.pool.max(FIRST_POOL);
+        // A channel that the sender has dropped may still be held here.
+        let most = 2 * pool + OWN_WINDOW * self.streams.len() as u64;
         let stream = self.streams.entry(id).or_default();
-        if offset + data.len() as u64 > stream.consumed + MAX_WINDOW || self.held > most {
+        if offset + data.len() as u64 > stream.consumed + pool || self.held > most {
             return Err(ProtocolViolation("sent more than its window"));
         }
         if stream.ended || offset < stream.next || stream.early.contains_key(&offset) {

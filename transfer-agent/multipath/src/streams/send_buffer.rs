@@ -10,7 +10,7 @@ use std::{
 
 use bytes::Bytes;
 
-use crate::frame::{ChannelId, End, Header, OWN_WINDOW, POOLED_WINDOWS, StreamId};
+use crate::frame::{ChannelId, End, Header, OWN_WINDOW, StreamId};
 
 pub(crate) type FrameId = u64;
 pub(crate) type LaneId = u64;
@@ -92,6 +92,8 @@ pub(crate) struct SendBuffer {
     paused: BTreeSet<ChannelId>,
     /// How far one stream may run ahead of its reader.
     pub(crate) window: u64,
+    /// How far all may together, beyond their own windows.
+    pub(crate) pool: u64,
     borrowed: u64,
     queued: usize,
     fair_time: u64,
@@ -155,7 +157,7 @@ impl SendBuffer {
 
     /// For a new peer. Frame ids go on, so that no old lane's news is taken for a new frame's.
     pub(crate) fn clear(&mut self) {
-        *self = Self { last_frame_id: self.last_frame_id, window: self.window, ..Self::default() };
+        *self = Self { last_frame_id: self.last_frame_id, ..Self::default() };
     }
 
     pub(crate) fn consumed(&mut self, id: StreamId, offset: u64) {
@@ -172,7 +174,7 @@ impl SendBuffer {
 
     /// No stream borrows more than the pool has left, so stalled ones never empty it.
     fn room(&self, stream: &Stream) -> u64 {
-        let free = (POOLED_WINDOWS * self.window).saturating_sub(self.borrowed);
+        let free = self.pool.saturating_sub(self.borrowed);
         self.window.min(free).max(OWN_WINDOW).saturating_sub(stream.offset - stream.consumed)
     }
 
@@ -258,6 +260,7 @@ impl SendBuffer {
 #[allow(clippy::disallowed_methods)]
 mod tests {
     use super::*;
+    use crate::frame::POOLED_WINDOWS;
 
     const WINDOW: u64 = 16 << 20;
 
@@ -266,7 +269,7 @@ mod tests {
     }
 
     fn fill(send_buffer: &mut SendBuffer, channel: ChannelId, class: StreamClass, bytes: usize) {
-        send_buffer.window = WINDOW;
+        (send_buffer.window, send_buffer.pool) = (WINDOW, POOLED_WINDOWS * WINDOW);
         send_buffer.open(stream(channel), class);
         send_buffer.write(stream(channel), vec![0; bytes].into());
     }

@@ -8,6 +8,7 @@
 mod destination;
 mod folder;
 mod folder_cache;
+mod group_sync;
 mod listing;
 mod metadata;
 mod mounts;

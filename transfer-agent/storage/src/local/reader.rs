@@ -3,16 +3,14 @@
 use std::{
     fs::File,
     io,
-    os::{
-        fd::{AsFd, AsRawFd},
-        unix::fs::FileExt,
-    },
+    os::fd::{AsFd, AsRawFd},
 };
 
 use nix::libc;
 use rustix::{
+    buffer::spare_capacity,
     fs::{AtFlags, FileType, SeekFrom, Statx, StatxFlags, seek},
-    io::Errno,
+    io::{Errno, pread, retry_on_intr},
 };
 
 use super::folder::{Folder, fresh_stat};
@@ -34,6 +32,7 @@ struct LocalReader {
     /// A write through a memory map might leave its times as they are.
     may_hide_writes: bool,
     had_writers: bool,
+    reads: u64,
 }
 
 fn version(stat: &Statx) -> FileVersion {
@@ -74,7 +73,7 @@ pub(super) fn open(folder: &Folder, name: &[u8]) -> io::Result<Box<dyn FileReade
     let is_recent = stat.stx_ctime.tv_sec > chrono::Utc::now().timestamp() - WRITEBACK_WITHIN_S;
     let may_hide_writes = version.size > 0 && (is_recent || IN_MEMORY.contains(&file_system_type(&file)));
     let had_writers = may_hide_writes && may_have_writers(&file);
-    Ok(Box::new(LocalReader { file, version, data_end, may_hide_writes, had_writers }))
+    Ok(Box::new(LocalReader { file, version, data_end, may_hide_writes, had_writers, reads: 0 }))
 }
 
 impl LocalReader {
@@ -86,11 +85,13 @@ impl LocalReader {
             }
             self.data_end = end;
         }
-        let mut bytes = vec![0; most.min(READ).min(self.data_end - offset) as usize];
-        match self.file.read_exact_at(&mut bytes, offset) {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(Extent::Changed),
-            read => read.map(|()| Extent::Data(bytes.into())),
+        let len = most.min(READ).min(self.data_end - offset) as usize;
+        let mut bytes = Vec::with_capacity(len);
+        if retry_on_intr(|| pread(&self.file, spare_capacity(&mut bytes), offset))? == 0 {
+            return Ok(Extent::Changed);
         }
+        bytes.truncate(len);
+        Ok(Extent::Data(bytes.into()))
     }
 }
 
@@ -102,6 +103,7 @@ impl FileReader for LocalReader {
     /// Checked after every read. At the end of a block, before which nothing is kept, a file server is asked too.
     fn read(&mut self, offset: u64, most: u64) -> io::Result<Extent> {
         let piece = self.read_extent(offset, most)?;
+        self.reads += 1;
         let end = match &piece {
             Extent::Data(bytes) => offset + bytes.len() as u64,
             Extent::Hole(len) => offset + len,
@@ -115,6 +117,6 @@ impl FileReader for LocalReader {
     }
 
     fn may_have_missed_writes(&self) -> bool {
-        self.had_writers || (self.may_hide_writes && self.version.size > READ && may_have_writers(&self.file))
+        self.had_writers || (self.may_hide_writes && self.reads > 1 && may_have_writers(&self.file))
     }
 }

@@ -31,8 +31,10 @@ pub(super) struct LocalStagedFile {
     pub(super) work_dirs: Arc<WorkDirs>,
     pub(super) work_dir: Arc<WorkDir>,
     pub(super) name: String,
-    /// `None` for a link, and once it is finished.
+    /// `None` for a link, and once it is closed or finished.
     pub(super) file: RwLock<Option<File>>,
+    /// Set once it is closed, to its ticket in the group that it becomes durable with, unless it is so already.
+    pub(super) closed: OnceLock<Option<u64>>,
     pub(super) path: TreePath,
     /// `None` for a hard link.
     pub(super) attributes: Option<Attributes>,
@@ -52,6 +54,11 @@ pub(super) fn rename_to_new(from: &Folder, old: &[u8], to: &Folder, new: &[u8]) 
 impl LocalStagedFile {
     fn with_file<T>(&self, job: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
         job(self.file.read().as_ref().ok_or_else(|| io::Error::other("it is not open"))?)
+    }
+
+    fn apply_attributes(&self, file: &File, attributes: Attributes) -> io::Result<()> {
+        let wanted = Attributes { mode: attributes.file_mode(), ..attributes };
+        self.work_dirs.writer.apply_attributes(file, (wanted, None), self.metadata.get())
     }
 
     fn rename(&self, replace: bool) -> io::Result<()> {
@@ -87,6 +94,7 @@ impl LocalStagedFile {
             work_dir,
             name: self.name.clone(),
             file: file.into(),
+            closed: OnceLock::new(),
             path,
             attributes: Some(attributes),
             metadata,
@@ -136,17 +144,25 @@ impl StagedFile for LocalStagedFile {
         self.metadata.get_or_init(|| metadata.clone());
     }
 
+    fn close(&self) -> io::Result<()> {
+        let (Some(file), Some(attributes)) = (self.file.write().take(), self.attributes) else { return Ok(()) };
+        self.apply_attributes(&file, attributes)?;
+        let in_main = Arc::ptr_eq(&self.work_dir, &self.work_dirs.main);
+        let ticket = in_main.then(|| self.work_dirs.group_sync.join()).flatten();
+        if ticket.is_none() {
+            file.sync_all()?;
+        }
+        self.closed.get_or_init(|| ticket);
+        Ok(())
+    }
+
     fn finish(&self) -> io::Result<()> {
+        if let Some(ticket) = self.closed.get() {
+            return ticket.map_or(Ok(()), |ticket| self.work_dirs.group_sync.wait(ticket));
+        }
         let (writer, metadata) = (&self.work_dirs.writer, self.metadata.get());
         match (self.file.write().take(), self.attributes) {
-            (Some(file), Some(attributes)) => {
-                writer.apply_attributes(
-                    &file,
-                    (Attributes { mode: attributes.file_mode(), ..attributes }, None),
-                    metadata,
-                )?;
-                file.sync_all()
-            }
+            (Some(file), Some(attributes)) => self.apply_attributes(&file, attributes).and_then(|()| file.sync_all()),
             (None, Some(attributes)) => {
                 writer.apply_symlink_attributes((&self.work_dir.folder, &self.name), attributes, metadata)
             }

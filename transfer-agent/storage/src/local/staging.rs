@@ -76,6 +76,7 @@ impl LocalStaging {
             work_dir,
             name,
             file,
+            closed: OnceLock::new(),
             path: path.clone(),
             attributes: Some(attributes),
             metadata,

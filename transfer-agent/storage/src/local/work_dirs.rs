@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 
 use super::{
     folder::Folder,
+    group_sync::GroupSync,
     staging_layout::{JOURNAL, LOCK, VOLUMES, fence},
     tree_writer::TreeWriter,
 };
@@ -41,7 +42,8 @@ impl WorkDir {
 pub(super) struct WorkDirs {
     pub(super) main: Arc<WorkDir>,
     pub(super) journal: File,
-    _lock: File,
+    /// For the files in `main`. It holds the lock.
+    pub(super) group_sync: GroupSync,
     pub(super) writer: Arc<TreeWriter>,
     staging: String,
     attempt_id: AttemptId,
@@ -67,7 +69,8 @@ impl WorkDirs {
         let lock = main.folder.create_file(LOCK)?;
         let _ = lock.try_lock();
         main.sync(staging_parent)?;
-        Ok(Self { main: main.into(), journal, _lock: lock, writer, staging, attempt_id, others: Mutex::default() })
+        let group_sync = GroupSync::new(lock);
+        Ok(Self { main: main.into(), journal, group_sync, writer, staging, attempt_id, others: Mutex::default() })
     }
 
     /// The one for a file with this path.

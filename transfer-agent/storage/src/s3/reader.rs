@@ -17,7 +17,8 @@ use crate::{
 
 /// What comes with the first request, which is all of a small object.
 const FIRST: u64 = 1 << 20;
-const RANGES_AHEAD: usize = 4;
+/// It asks for one range more each time that it has to wait for one.
+const RANGES_AHEAD: Range<usize> = 2..8;
 
 struct S3Reader {
     bucket: Arc<Bucket>,
@@ -29,6 +30,7 @@ struct S3Reader {
     offset: u64,
     ahead: VecDeque<JoinHandle<object_store::Result<(FileVersion, Bytes)>>>,
     requested: u64,
+    most_ahead: usize,
 }
 
 fn version(object: &GetResult) -> FileVersion {
@@ -62,6 +64,7 @@ pub(super) fn open(bucket: &Arc<Bucket>, key: Path) -> io::Result<Box<dyn FileRe
         offset: 0,
         ahead: VecDeque::new(),
         requested,
+        most_ahead: RANGES_AHEAD.start,
     }))
 }
 
@@ -87,11 +90,12 @@ impl FileReader for S3Reader {
             self.ahead.drain(..).for_each(|request| request.abort());
             (self.current, self.offset, self.requested) = (Bytes::new(), offset, offset);
         }
-        while self.ahead.len() < RANGES_AHEAD && self.requested < self.version.size {
+        while self.ahead.len() < self.most_ahead && self.requested < self.version.size {
             self.request(self.requested..self.version.size.min(self.requested + BLOCK));
         }
         if self.current.is_empty() {
             let request = self.ahead.pop_front().ok_or(io::ErrorKind::UnexpectedEof)?;
+            self.most_ahead = RANGES_AHEAD.end.min(self.most_ahead + usize::from(!request.is_finished()));
             self.current = match self.bucket.run(async { request.await? }) {
                 // Not every store heeds `If-Match`.
                 Ok((version, bytes)) if version == self.version && !bytes.is_empty() => bytes,

@@ -196,7 +196,7 @@ impl Tree for S3Tree {
                 sorter.push(entry, heap)?;
             }
         }
-        let (mut entries, mut runner) = (Lookahead::new(sorter.finish()?), BatchRunner::default());
+        let (mut entries, mut runner) = (Lookahead::new(sorter.finish()?), BatchRunner::of(self));
         let mut walk = KeyWalk { visit, top: directory, inside: directory.clone(), skipped: None };
         while entries.peek()?.is_some() {
             let batch = entries.batch(BATCH, 1, |_| 0)?;

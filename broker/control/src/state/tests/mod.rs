@@ -306,7 +306,7 @@ impl Scene {
                 controller.clone(),
                 call.id,
                 call.version,
-                Answer::Decided(Decision::Confirmed { steering: None }),
+                Answer::Decided(Decision::Confirmed { steering: None, tcp: false }),
             ));
             self.held.insert((controller, call.id), call);
         }

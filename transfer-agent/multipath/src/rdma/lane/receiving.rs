@@ -34,7 +34,7 @@ pub(crate) fn decode(frame: Vec<u8>) -> LaneEvent {
 
 impl RdmaLane {
     /// Collects all that has happened. True if the lane may now be able to send.
-    pub(crate) fn poll(&mut self, now: Instant, events: &mut Vec<LaneEvent>) -> bool {
+    pub(super) fn collect_events(&mut self, now: Instant, events: &mut Vec<LaneEvent>) -> bool {
         let mut completions = Vec::new();
         if let Err(cause) = self.port.poll(&mut completions) {
             self.fault = Some(cause);

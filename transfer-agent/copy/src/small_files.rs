@@ -1,0 +1,91 @@
+//! Small files, which are gathered in memory and then staged together, since each takes several calls that may wait.
+
+use std::{
+    io::{self, Read},
+    sync::Arc,
+};
+
+use spanlease_storage::{Extent, FileVersion, Staging};
+
+use crate::{
+    commit::{Placement, ReceivedFile},
+    digest::{Digest, Hash, hash_mismatch},
+    progress::Progress,
+    wire::{ContentRecord, RecordReader, protocol_error},
+};
+
+pub(crate) const LARGEST: u64 = 256 << 10;
+pub(crate) const STAGED_TOGETHER: usize = 64;
+/// More than such a file has even if every other sector of it is a hole.
+const MAX_EXTENTS: usize = 1024;
+
+/// What has arrived of one try at a file.
+#[derive(Default)]
+pub(crate) struct Contents {
+    extents: Vec<Extent>,
+    /// Not counting holes.
+    pub(crate) bytes: u64,
+}
+
+impl Contents {
+    /// Returns the source's hash, or `None` if the source abandons the file.
+    pub(crate) fn read(&mut self, from: &mut RecordReader, size: u64, progress: &Progress) -> io::Result<Option<Hash>> {
+        let mut left = size;
+        while self.extents.len() <= MAX_EXTENTS {
+            match from.expect()? {
+                ContentRecord::Data(len) if (1..=left).contains(&len) => {
+                    // A copy, since a slice would keep its whole flowlet in memory.
+                    let mut bytes = vec![0; len as usize];
+                    from.read_exact(&mut bytes)?;
+                    self.extents.push(Extent::Data(bytes.into()));
+                    (left, self.bytes) = (left - len, self.bytes + len);
+                    progress.update(|stats| stats.received_bytes += len);
+                }
+                ContentRecord::Hole(len) if (1..=left).contains(&len) => {
+                    left -= len;
+                    self.extents.push(Extent::Hole(len));
+                }
+                ContentRecord::End(hash) if left == 0 => return Ok(Some(hash)),
+                ContentRecord::Abandon => return Ok(None),
+                _ => return Err(protocol_error("a record that does not belong in a file")),
+            }
+        }
+        Err(protocol_error("a small file in too many pieces"))
+    }
+}
+
+pub(crate) struct SmallFile {
+    pub(crate) contents: Contents,
+    pub(crate) version: FileVersion,
+    pub(crate) placement: Placement,
+}
+
+impl SmallFile {
+    /// What it returns holds no descriptor.
+    pub(crate) fn stage(&self, staging: &dyn Staging) -> io::Result<Arc<ReceivedFile>> {
+        let (entry, mut digest) = (&self.placement.planned.entry, Digest::new());
+        let staged = staging.create(&entry.path, &self.version)?;
+        let mut write = |extent: &Extent| {
+            let offset = digest.offset();
+            match extent {
+                Extent::Data(bytes) => {
+                    digest.update(bytes);
+                    staged.write(offset, bytes.clone())
+                }
+                Extent::Hole(len) => {
+                    digest.update_zeros(*len);
+                    staged.write_hole(offset, *len)
+                }
+                Extent::Changed => Ok(()),
+            }
+        };
+        let written = self.contents.extents.iter().try_for_each(&mut write).and_then(|()| {
+            if self.placement.hash != Some(digest.finish()) {
+                return Err(hash_mismatch());
+            }
+            entry.metadata.iter().for_each(|metadata| staged.set_metadata(metadata));
+            staged.close()
+        });
+        written.inspect_err(|_| staged.discard()).map(|()| ReceivedFile::new(staged))
+    }
+}

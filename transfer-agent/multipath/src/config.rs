@@ -1,0 +1,21 @@
+//! What an agent's operator has chosen for all of its sessions.
+
+use spanlease_model::path_health::Transport;
+
+use crate::{memory::MemoryBudget, rdma::Rdma};
+
+#[derive(Clone)]
+pub struct SessionConfig {
+    /// The only one to carry data. Without it, each path gets the one that does best.
+    pub transport: Option<Transport>,
+    pub rdma: Rdma,
+    pub memory: MemoryBudget,
+    /// How many TCP lanes can encrypt at once.
+    pub cores: usize,
+}
+
+impl Default for SessionConfig {
+    fn default() -> Self {
+        Self { transport: None, rdma: Rdma::default(), memory: MemoryBudget::new(1 << 30), cores: 1 }
+    }
+}
