@@ -2,7 +2,7 @@ export PATH := $(CURDIR)/target/tools/bin:$(PATH):/usr/sbin:/sbin
 PYTHON_TOOLS := target/tools/python/bin
 
 .PHONY: package check-install check-deploy check-api check-limits check-manual fuzz
-.PHONY: build demo test lint check-yang openapi queries scenarios soak-crash bench bench-broker bench-datasets bench-live bench-rdma soak bench-load
+.PHONY: build demo test lint check-yang openapi queries scenarios soak-crash bench bench-broker bench-datasets bench-line-rate bench-live bench-rdma soak bench-load
 
 build:
 	@tools/scripts/install-tools.sh run
@@ -106,6 +106,11 @@ bench-broker: build
 bench-datasets: build
 	@tools/scripts/install-tools.sh bench-datasets
 	python3 -B -m tools.bench.datasets $(CASES)
+
+# Needs root and 14 GiB in /dev/shm. For some cases only, without touching the docs: CASES="veth disk"
+bench-line-rate: build
+	@tools/scripts/install-tools.sh bench-line-rate
+	python3 -B -m tools.bench.line_rate $(CASES)
 
 # Runs 500 agents, for which it needs 6 GiB.
 bench-load: build

@@ -59,9 +59,9 @@ class Sites(Wan):
                 self.run(host, f"ip addr add {own} peer {other} dev {device}")
                 self.run(host, f"ip link set {device} up")
 
-    def _start_lab(self) -> None:
+    def _connect(self) -> None:
         """A path of several links joins the addresses that the agents advertise, so those must lead into the lab."""
-        super()._start_lab()
+        super()._connect()
         for n, link in enumerate(self.links, 1):
             for site, far in [link.between, link.between[::-1]]:
                 self.run(site, f"ip route add {self.address(far)} dev link{n} src {self.address(site)} metric {n}")

@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,20 +38,37 @@ class Wan(Cluster):
 
     broker_host, broker_address = "a", "10.77.1.1"
 
-    def __init__(self, stack: ExitStack, data: Path, *links: Link) -> None:
+    def __init__(
+        self,
+        stack: ExitStack,
+        data: Path,
+        *links: Link,
+        out: Path | None = None,
+        flags: str = "",
+        env: Mapping[str, str] = {},
+    ) -> None:
+        """`flags` and `env` are for every agent."""
         super().__init__(stack)
-        self.data, self.out, self.links = data, self.temporary_directory(data.parent), links
+        self.data, self.out, self.links = data, out or self.temporary_directory(data.parent), links
+        self.flags, self.env = flags, env
         self.sites = sorted({site for link in links for site in link.between})
         self._make_hosts()
-        self._start_lab()
+        self._connect()
         self.start_broker(f"--listen {self.broker_address}:{PORT}")
-        self.lab.register_controller()
-        self.set_capacities([link.mbit for link in links])
+        self._describe_links()
         self.as_admin("tenant create acme")
+        self._start_agents()
+        self.wait_for_agents()
+
+    def _describe_links(self) -> None:
+        self.lab.register_controller()
+        self.set_capacities([link.mbit for link in self.links])
+
+    def _start_agents(self) -> None:
         for site in self.sites:
             self.invite(site, site)
-            self.start_agent(site, f"--root {data if site == 'a' else self.out} {self._agent_flags(site)}", site)
-        self.wait_for_agents()
+            root = self.data if site == "a" else self.out
+            self.start_agent(site, f"--root {root} {self._agent_flags(site)} {self.flags}", site, self.env)
 
     def _make_hosts(self) -> None:
         for site in self.sites:
@@ -66,7 +83,7 @@ class Wan(Cluster):
     def _agent_flags(self, site: str) -> str:
         return f"--notify-listen {NOTIFY} --notify-key-file notify.key"
 
-    def _start_lab(self) -> None:
+    def _connect(self) -> None:
         self.write("notify.key", key := os.urandom(32).hex())
         links = [
             {
@@ -93,13 +110,13 @@ class Wan(Cluster):
                 self.run(host, f"ip route add 10.77.{n}.{other}/32 dev link{n} congctl bbr")
             self.change(n, loss=link.loss)
 
-    def set_capacities(self, capacities: list[int]) -> None:
+    def set_capacities(self, capacities: list[int], controller: str | None = "lab") -> None:
         """Tells the broker how many Mbit/s it may book on each link."""
         text = "".join(f'[[site]]\nname = "{site}"\n' for site in self.sites)
         for n, (link, mbit) in enumerate(zip(self.links, capacities, strict=True), 1):
             text += f'[[link]]\nname = "link{n}"\nbetween = {json.dumps(link.between)}\ncapacity = "{mbit}Mbit/s"\n'
             text += f'delay = "{link.rtt_ms / 2}ms"\naddresses = ["10.77.{n}.1", "10.77.{n}.2"]\n'
-            text += "shared = true\n" if link.shared else 'controller = "lab"\n'
+            text += "shared = true\n" if link.shared else f'controller = "{controller}"\n' if controller else ""
         self.apply_topology(text)
 
     def change(self, link: int, **change: object) -> Any:
@@ -120,8 +137,11 @@ class Wan(Cluster):
 
     def copy(self, name: str) -> float:
         rate = self.timed(name, lambda: self.as_tenant(f"copy a:/{name} b:/{name} --within 1h --wait -q"))
-        self.lab.wait_for_release()
+        self.wait_for_release()
         return rate
+
+    def wait_for_release(self) -> None:
+        self.lab.wait_for_release()
 
     @contextmanager
     def flowing(self, name: str, flags: str = "") -> Iterator[Callable[[], int]]:

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target needs, and says what it installs. Off Debian and Ubuntu it names what is missing.
-# usage: tools/scripts/install-tools.sh run|test|yang|api|limits|fuzz|package|deploy|scenarios|bench|bench-broker|bench-datasets|bench-live|bench-rdma|bench-load|soak
+# usage: tools/scripts/install-tools.sh run|test|yang|api|limits|fuzz|package|deploy|scenarios|bench|bench-broker|bench-datasets|bench-line-rate|bench-live|bench-rdma|bench-load|soak
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 tools=$PWD/target/tools
@@ -60,6 +60,7 @@ test)
     if grep -qsx ID=debian /etc/os-release; then need chromium-headless-shell has_chromium; else need chromium has_chromium; fi
     need curl command -v curl
     need diffutils command -v diff
+    need e2fsprogs command -v mkfs.ext4
     need jq command -v jq
     need mount command -v umount
     need nftables command -v nft
@@ -132,7 +133,7 @@ bench-rdma)
     need perftest command -v ib_write_bw
     need python3 command -v python3
     ;;
-bench)
+bench | bench-line-rate)
     need curl command -v curl
     need nftables command -v nft
     need openssh-server command -v sshd
@@ -142,7 +143,7 @@ bench)
     ;;
 esac
 case $1 in
-test | scenarios | bench | bench-datasets | bench-live)
+test | scenarios | bench | bench-datasets | bench-line-rate | bench-live)
     need iproute2 command -v ip
     need procps command -v sysctl
     ;;
@@ -193,6 +194,9 @@ if [ "$1" = test ]; then
         npm --prefix portal ci
         cp portal/package-lock.json portal/node_modules/installed-lock.json
     fi
+fi
+
+if [ "$1" = test ] || [ "$1" = bench-line-rate ]; then
     if [ ! -x "$tools/bin/weed" ]; then
         if ! command -v weed >/dev/null; then
             if ! command -v micromamba >/dev/null; then
@@ -260,7 +264,7 @@ if [ "$1" = bench-live ] || [ "$1" = scenarios ]; then
     fi
 fi
 
-if [ "$1" = bench ] || [ "$1" = bench-live ] || [ "$1" = scenarios ]; then
+if [ "$1" = bench ] || [ "$1" = bench-line-rate ] || [ "$1" = bench-live ] || [ "$1" = scenarios ]; then
     # Debian's rclone is too old to download one file over several streams in place.
     if ! rclone help flags 2>/dev/null | grep -- --inplace >/dev/null; then
         from_conda_forge conda "put rclone 1.63 or later on PATH" rclone

@@ -17,6 +17,8 @@ TESTED = {
     "A request to an object store": "every_timeout_leaves_time_to_repeat_the_request",
     "A file's ACLs": "attributes_past_the_limit_fail_their_file",
     "Links named in notifications": "too_many_links_are_dropped_until_the_others_are_stale",
+    "TCP lanes of a path": "one_end_s_choice_of_tcp_is_enough_and_strangers_on_its_port_do_no_harm",
+    "An agent's `--memory`": "too_little_memory_is_refused_and_the_least_is_enough",
     "Requests of an account": "a_tenant_that_fills_its_queue_is_refused_and_another_is_served",
 }
 # Nothing is refused at these: they say how much is kept, listed or used.
