@@ -75,7 +75,14 @@ export const pathsTable = (paths, ended) =>
         "wide",
       ],
       !ended && ["State", (path) => (path.lanes || path.state !== "connecting" ? badge(path.state) : badge("waiting"))],
-      ["Transport", (path) => twoLines((path.transport ?? "quic").toUpperCase(), path.transport === "rdma" ? path.transport_note : path.tcp_note)],
+      [
+        "Transport",
+        (path) =>
+          twoLines(
+            (path.transport ?? "quic").toUpperCase(),
+            path.transport === "rdma" ? path.transport_note : path.tcp_note,
+          ),
+      ],
       !ended && ["Reserved", (path) => rate(path.granted_bps), "number"],
       ["Round trip", (path) => (path.rtt_us ? delay(path.rtt_us) : DASH), "number"],
       ["Loss", (path) => percent(path.lost_packets / (path.sent_packets || 1)), "number"],
