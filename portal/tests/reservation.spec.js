@@ -10,7 +10,6 @@ import {
   field,
   fill,
   idOf,
-  open,
   row,
   signIn,
   signInByLink,

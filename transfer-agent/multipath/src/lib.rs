@@ -7,7 +7,7 @@
 //! | Modules, from the top down | Hold |
 //! |---|---|
 //! | `session`, `channel`, `config` | The handles that other crates use |
-//! | `driver`, `commands`, `socket`, `stream_io`, `write_queue` | The session's thread, and its I/O |
+//! | `driver`, `commands`, `waker`, `socket`, `stream_io`, `write_queue` | The session's thread, and its I/O |
 //! | `engine` | The state machine, which has no sockets and no clock |
 //! | `path`, `lane`, `lane_transport` | A granted path, its lanes, and what a lane runs on |
 //! | `quic`, `tcp`, `rdma`, `tls` | The transports |
@@ -51,6 +51,7 @@ mod stream_io;
 mod streams;
 mod tcp;
 mod tls;
+mod waker;
 mod write_queue;
 
 pub use self::{

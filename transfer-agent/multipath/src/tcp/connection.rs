@@ -26,9 +26,9 @@ use super::{
     socket,
 };
 use crate::{
-    commands::Waker,
     frame::{HEADER_LEN, Header},
     lane_event::LaneEvent,
+    waker::Waker,
 };
 
 /// What one system call reads or writes. rustls alone would move a record at a time.

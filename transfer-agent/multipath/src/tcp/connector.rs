@@ -19,7 +19,7 @@ use super::{
     port::{TcpEnds, TcpPort},
     socket,
 };
-use crate::{commands::Waker, lane::SocketId, tls::Tls};
+use crate::{lane::SocketId, tls::Tls, waker::Waker};
 
 /// For each path, and each of dialling and accepting. Anybody can start a handshake, so the oldest makes room.
 const MAX_HANDSHAKES: usize = 16;
