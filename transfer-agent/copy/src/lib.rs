@@ -10,7 +10,7 @@
 //! ```
 //!
 //! It owns what is in a transfer's journal, and the reports and staging records in the agent's directory.
-//! A crash loses what was staged and not yet in the journal, which `write` bounds. The next attempt lists and compares
+//! A crash loses what was staged and not yet in the journal, which `unsynced` bounds. The next attempt lists and compares
 //! again, and learns from the journal what the transfer has stored so far.
 
 mod attempt;

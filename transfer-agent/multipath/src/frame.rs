@@ -1,5 +1,7 @@
 //! The header in front of everything that a lane carries.
 
+use std::collections::VecDeque;
+
 use bytes::{BufMut, Bytes, BytesMut};
 
 pub(crate) const HEADER_LEN: usize = 21;
@@ -81,7 +83,14 @@ impl Header {
             Self::Data { len, .. } | Self::Part { len, .. } | Self::Rdma { len } | Self::Unknown { len } => {
                 len as usize
             }
-            _ => 0,
+            Self::Consumed { .. }
+            | Self::Close { .. }
+            | Self::Dial
+            | Self::DialTcp
+            | Self::Busy
+            | Self::Pool { .. }
+            | Self::Heartbeat
+            | Self::Receipt { .. } => 0,
         }
     }
 
@@ -109,6 +118,18 @@ impl Header {
         out.put_u64(offset);
         out.put_u32(self.payload_len() as u32);
         out.freeze()
+    }
+
+    /// The whole frame, in chunks. Its payload is taken from the front of `queue`, without copying.
+    pub(crate) fn with_payload_from(&self, queue: &mut VecDeque<Bytes>) -> Vec<Bytes> {
+        let (mut chunks, mut missing) = (vec![self.encode()], self.payload_len());
+        while let Some(front) = queue.front_mut().filter(|_| missing > 0) {
+            let piece = front.split_to(missing.min(front.len()));
+            missing -= piece.len();
+            chunks.push(piece);
+            queue.pop_front_if(|front| front.is_empty());
+        }
+        chunks
     }
 
     pub(crate) fn decode(bytes: &[u8; HEADER_LEN]) -> Result<Self, ProtocolViolation> {

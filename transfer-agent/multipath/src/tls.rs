@@ -10,6 +10,9 @@ use rustls::{
 };
 use spanlease_model::pin::{self, Pin, Pinned};
 
+/// About what it takes to answer a handshake.
+pub(crate) const HANDSHAKE_BYTES: f64 = 4000.0;
+
 /// An agent's key.
 #[derive(Debug)]
 pub struct Credentials {

@@ -19,14 +19,13 @@ use crate::{
     quic::QuicLane,
     rdma::RdmaLane,
     scheduler::EcmpExplorer,
+    tls::HANDSHAKE_BYTES,
 };
 
 /// Per path, handshakes included.
 const MAX_LANES: usize = 24;
 /// A lane that takes this long to connect, or is silent this long, is replaced by one from a new port.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(1);
-/// About what it takes to answer a handshake.
-const HANDSHAKE_BYTES: f64 = 4000.0;
 /// Tries of new ports are apart by the time that so many handshakes take.
 const HANDSHAKES_PER_TRY: f64 = 10.0;
 /// What the bursts of both ends can leave in shapers that hold them to a narrow grant. An answer waits behind that,

@@ -8,14 +8,13 @@ use super::Path;
 use crate::{
     scheduler::EcmpExplorer,
     tcp::{TcpEnds, TcpSample, TcpSelector},
+    tls::HANDSHAKE_BYTES,
 };
 
 /// QUIC's head start on a new path, beyond the time of its handshake.
 const HEAD_START: Duration = Duration::from_millis(200);
 /// A path on which QUIC has worked is more likely cut than newly filtered.
 const FILTERED_AFTER: Duration = Duration::from_secs(1);
-/// About what a handshake takes.
-const HANDSHAKE_BYTES: f64 = 4000.0;
 /// In bytes: what one connection keeps in flight with Linux's default buffers, and what one core encrypts in a second.
 const WINDOW_PER_LANE: f64 = 1.5e6;
 const RATE_PER_LANE: f64 = 6e8;

@@ -203,17 +203,11 @@ impl SendBuffer {
             self.active.remove(&id);
         }
         let end = stream.unsent_end.take_if(|_| stream.queued == 0);
-        let mut chunks = vec![Header::Data { stream: id, offset: stream.offset, len: len as u32, end }.encode()];
+        let header = Header::Data { stream: id, offset: stream.offset, len: len as u32, end };
+        let chunks = header.with_payload_from(&mut stream.queue);
         self.borrowed -= stream.borrowed();
         stream.offset += len as u64;
         self.borrowed += stream.borrowed();
-        let mut missing = len;
-        while let Some(front) = stream.queue.front_mut().filter(|_| missing > 0) {
-            let piece = front.split_to(missing.min(front.len()));
-            missing -= piece.len();
-            chunks.push(piece);
-            stream.queue.pop_front_if(|front| front.is_empty());
-        }
         // A stream that was held back has no claim to what it missed.
         stream.due = stream.due.max(self.fair_time);
         if !ready.urgent {

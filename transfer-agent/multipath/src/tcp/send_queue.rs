@@ -51,15 +51,9 @@ impl SendQueue {
         // The peer puts one frame together at a time.
         let index = self.frames.iter().position(|frame| frame.is_begun).unwrap_or(0);
         let frame = self.frames.get_mut(index)?;
-        let mut missing = size.min(frame.len);
-        (frame.len, frame.is_begun) = (frame.len - missing, true);
-        let mut part = vec![Header::Part { len: missing as u32, is_last: frame.len == 0 }.encode()];
-        while let Some(front) = frame.chunks.front_mut().filter(|_| missing > 0) {
-            let piece = front.split_to(missing.min(front.len()));
-            missing -= piece.len();
-            part.push(piece);
-            frame.chunks.pop_front_if(|front| front.is_empty());
-        }
+        let len = size.min(frame.len);
+        (frame.len, frame.is_begun) = (frame.len - len, true);
+        let part = Header::Part { len: len as u32, is_last: frame.len == 0 }.with_payload_from(&mut frame.chunks);
         let id = if frame.len == 0 { self.frames.remove(index)?.id } else { None };
         Some((id, part))
     }
