@@ -68,7 +68,7 @@ fn a_booked_transfer_takes_the_planned_path_on_tcp_too() {
         return;
     }
     let wan = Wan::with_broker();
-    wan.b.run("nft add table ip wall ; add chain ip wall in { type filter hook input priority 0 ; } ; add rule ip wall in meta l4proto udp drop");
+    wan.b.drop_arriving("meta l4proto udp");
     write_dataset(&wan.path("a/data"), 3);
     let lanes = format!("ip daddr {} meta l4proto tcp meta length > 1000", HOSTS[1]);
     let [planned, ordinary] =

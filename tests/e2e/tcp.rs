@@ -11,9 +11,6 @@ use serde_json::Value;
 
 use crate::support::*;
 
-const DROP_UDP: &str = "nft add table ip wall ; add chain ip wall in { type filter hook input priority 0 ; } ; \
-                        add rule ip wall in meta l4proto udp drop";
-
 fn paths(task: &Value) -> impl Iterator<Item = &Value> {
     task["paths"].as_array().unwrap().iter()
 }
@@ -24,8 +21,8 @@ fn a_copy_a_forward_and_the_doctor_work_where_all_udp_is_dropped_and_one_end_tak
         return;
     }
     let mut sites = Sites::new();
-    [&sites.hq, &sites.edge].iter().for_each(|host| drop(host.run(DROP_UDP)));
-    sites.edge.run("nft add rule ip wall in iifname != lo tcp flags == syn drop");
+    [&sites.hq, &sites.edge].iter().for_each(|host| host.drop_arriving("meta l4proto udp"));
+    sites.edge.drop_arriving("iifname != lo tcp flags == syn");
     let flags = "--allow-net 10.77.1.0/24";
     sites.daemons.extend([sites.agent(&sites.hq, "hq", flags), sites.agent(&sites.edge, "aidc", flags)]);
 
@@ -69,7 +66,7 @@ fn a_copy_on_tcp_outlasts_a_silent_cut_and_finds_the_repair() {
     };
     south_is("up");
     for host in [&sites.hq, &sites.edge] {
-        host.run(&DROP_UDP.replace("meta l4proto udp", "iifname south"));
+        host.drop_arriving("iifname south");
     }
     south_is("down");
     [&sites.hq, &sites.edge].iter().for_each(|host| drop(host.run("nft delete table ip wall")));

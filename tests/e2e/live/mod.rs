@@ -21,7 +21,7 @@ use serde_json::Value;
 use crate::support::*;
 
 const TWINS: [&str; 2] = ["north hq aidc 100", "south hq aidc 100"];
-const PATIENCE: Option<Duration> = Some(Duration::from_secs(90));
+const PATIENCE: Option<Duration> = Some(crate::support::PATIENCE);
 
 impl Cluster {
     /// Restarts both agents, with leave to use this cluster's part of loopback.

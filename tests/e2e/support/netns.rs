@@ -64,6 +64,12 @@ impl Namespace {
         }
     }
 
+    /// Has a firewall drop the arriving packets that match, in nftables' words. Its table is `ip wall`.
+    pub(crate) fn drop_arriving(&self, packets: &str) {
+        self.run("nft add table ip wall ; add chain ip wall in { type filter hook input priority 0 ; }");
+        self.run(&format!("nft add rule ip wall in {packets} drop"));
+    }
+
     pub(crate) fn received_bytes(&self, device: &str) -> u64 {
         self.run(&format!("cat /sys/class/net/{device}/statistics/rx_bytes")).trim().parse().unwrap()
     }
