@@ -6,6 +6,7 @@
 mod grants;
 mod meter;
 mod records;
+mod revision;
 mod settings;
 mod state_guard;
 mod transaction;

@@ -10,11 +10,11 @@ use spanlease_control::BrokerState;
 use spanlease_store::{Connection, planner::Revisions};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use super::{records, settings};
+use super::{records, revision::durable_commits_between, settings};
 use crate::Result;
 
 /// A copy that is further behind than this starts afresh, and so does not read every task that has ended meanwhile.
-const MAX_REVISIONS_BEHIND: i64 = 20_000;
+const MAX_COMMITS_BEHIND: i64 = 20_000;
 
 pub(crate) struct StateGuard(OwnedMutexGuard<BrokerState>);
 
@@ -27,8 +27,9 @@ impl StateGuard {
     pub(super) async fn catch_up(&mut self, transaction: &mut Connection, stored: Revisions) -> Result<()> {
         let state = &mut *self.0;
         // It is ahead if the database has crashed or been restored, and has lost what this copy has.
-        let behind = state.revision.map_or(0, |revision| stored.tasks - revision);
-        if state.epoch != stored.epoch as u64 || !(0..=MAX_REVISIONS_BEHIND).contains(&behind) {
+        let follows =
+            |own: i64| own <= stored.tasks && durable_commits_between(own, stored.tasks) <= MAX_COMMITS_BEHIND;
+        if state.epoch != stored.epoch as u64 || !state.revision.is_none_or(follows) {
             *state = BrokerState::new(rand::random());
             state.epoch = stored.epoch as u64;
         }

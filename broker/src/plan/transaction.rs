@@ -11,7 +11,7 @@ use spanlease_control::{AgentSnapshot, BrokerState, FORMAT, Record, Task};
 use spanlease_store::{self as store, Transaction, meters::Readings, tasks::Batch};
 use uuid::Uuid;
 
-use super::{grants, meter, records, settings, state_guard::StateGuard};
+use super::{grants, meter, records, revision, settings, state_guard::StateGuard};
 use crate::{Result, auth::KeyCache};
 
 /// A record that wakes later than this is left to the reconciler's next tick.
@@ -84,7 +84,6 @@ impl PlanTransaction {
         self.state.conclude(now);
         let state: &BrokerState = &self.state;
         let changes: Vec<(Option<&Record>, &Record)> = state.changes().collect();
-        let revision = state.revision.unwrap_or(0) + i64::from(!changes.is_empty());
         let ring = self.keys.as_of(state.settings().revision, &mut self.transaction).await?;
         let (mut updates, mut notify, mut readings) = (Vec::new(), Vec::new(), Readings::default());
         let mut durable = !by_reconciler;
@@ -100,7 +99,9 @@ impl PlanTransaction {
         if !by_reconciler && changes.iter().any(|(_, record)| due_soon(record)) {
             notify.push(store::notifications::PLAN);
         }
+        let mut revision = state.revision.unwrap_or(0);
         if !changes.is_empty() {
+            revision::Next { revision, durable } = revision::next(revision, durable);
             let batch = Batch { revision, format: FORMAT, records: updates, notify, by_reconciler, durable };
             batch.save(&mut self.transaction).await?;
             readings.save(&mut self.transaction).await?;

@@ -186,6 +186,26 @@ fn brokers_go_on_with_the_promoted_standby() {
 }
 
 #[test]
+fn a_broker_that_has_seen_commits_which_the_database_then_loses_misses_no_booking() {
+    let Replicas { cluster, second: _second, database, .. } = Replicas::start();
+    let (context, start) = (cluster.context("acme.context"), Utc::now() + TimeDelta::days(30));
+    let book = |host: u8, dry_run: bool| {
+        let url = format!("http://{}:7443", cluster.address(host));
+        let body = json!({
+            "endpoints": ["hq", "aidc"], "rate_bps": 60_000_000, "start": start, "duration_s": 600, "dry_run": dry_run,
+        });
+        let request = http_client(&url, None).build().unwrap().post(format!("{url}/v1/reservations"));
+        let request = request.bearer_auth(context["token"].as_str().unwrap()).json(&body);
+        cluster.runtime.block_on(async { request.send().await?.json::<Value>().await }).unwrap()["state"].clone()
+    };
+    // A step that only notes progress does not wait for the disk. The second broker sees it, and then it is lost.
+    database.sql("UPDATE planner SET revision = revision + 1");
+    assert_eq!(book(203, true), "succeeded");
+    database.sql("UPDATE planner SET revision = revision - 1");
+    assert_eq!([book(202, false), book(203, false)], ["scheduled", "refused"]);
+}
+
+#[test]
 fn after_a_restore_an_allocation_that_is_newer_than_the_backup_is_reported_and_left_alone() {
     let Replicas { mut cluster, second, database, .. } = Replicas::start();
     drop(second);
