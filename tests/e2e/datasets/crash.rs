@@ -33,10 +33,12 @@ fn noise(random: &mut StdRng, len: usize) -> Vec<u8> {
 }
 
 /// The source's files, and what the destination has at first: older versions of some, and one to delete.
-fn invent(random: &mut StdRng) -> [Files; 2] {
+fn invent(random: &mut StdRng, has_several_pairs: bool) -> [Files; 2] {
     let (mut new, mut old) = (Files::new(), Files::from([("d0/extra".into(), vec![1])]));
     for index in 0..24 {
         let len = match index {
+            // Large enough to be striped.
+            1 if has_several_pairs => random.random_range(74 << 20..84 << 20),
             0 | 1 => random.random_range(17 << 20..40 << 20),
             2 => 16 << 20,
             3 => 0,
@@ -109,10 +111,10 @@ impl Setting {
 
     fn round(&mut self, seed: u64) {
         let (mut random, dir) = (StdRng::seed_from_u64(seed), seed.to_string());
-        let [new, old] = invent(&mut random);
+        let [new, old] = invent(&mut random, self.gateways.len() > 2);
         self.put("hq", &dir, &new);
         self.put("aidc", &dir, &old);
-        let id = self.cluster.tenant(&format!("copy hq:/{dir} aidc:/{dir} --delete --size 100MB -q")).exits(0).stdout;
+        let id = self.cluster.tenant(&format!("copy hq:/{dir} aidc:/{dir} --delete --size 150MB -q")).exits(0).stdout;
         let mut left_dead = None;
         for _ in 0..random.random_range(2..5) {
             // Short delays hit the scan, and the start of an attempt.

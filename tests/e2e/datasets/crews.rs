@@ -1,6 +1,10 @@
 //! Several agents on one endpoint.
 
-use std::{collections::BTreeMap, fs};
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    os::unix::fs::FileExt,
+};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -43,6 +47,48 @@ fn two_pairs_split_one_booking_evenly_and_one_of_them_concludes() {
 
     assert_eq!(cluster.tenant(&format!("verify {id} --exact --json")).exits(0).json()["files"]["unchanged"], 60);
     assert_eq!(cluster.copy("--max-pairs 1").exits(0).json()["pair_count"], 1);
+}
+
+#[test]
+fn one_file_goes_through_both_pairs_and_is_counted_once() {
+    let mut cluster = Cluster::direct(1000);
+    start_all(&mut cluster, &[("hq", 1), ("aidc", 1)]);
+    let source = cluster.path("hq-root/data/file");
+    write_noise(&source, 80 << 20);
+    File::options().write(true).open(&source).unwrap().set_len((96 << 20) + 1).unwrap();
+    write_noise(&cluster.path("aidc-root/data/file"), 10);
+
+    let transfer = cluster.finish(&cluster.submit("--delete"));
+    assert_eq!(transfer["files"], json!({"found": 1, "copied": 1, "unchanged": 0, "skipped": 0, "failed": 0}));
+    assert_eq!((&transfer["transferred_bytes"], &transfer["resent_bytes"]), (&json!(80 << 20), &json!(0)));
+    let by_pair = delivered_by_pair(&transfer);
+    assert_eq!(Vec::from_iter(by_pair.iter().map(|bytes| bytes >> 20)), [48, 32], "{transfer:#}");
+    let hashes = Vec::from_iter(cluster.report(&transfer).iter().map(|row| row["blake3"].clone()));
+    assert_eq!(hashes, [blake3::hash(&fs::read(&source).unwrap()).to_string()]);
+
+    for flags in ["", "--checksum"] {
+        let again = cluster.copy(flags).exits(0).json();
+        assert_eq!(again["files"], json!({"found": 1, "copied": 0, "unchanged": 1, "skipped": 0, "failed": 0}));
+    }
+}
+
+#[test]
+fn a_file_that_changes_while_two_pairs_copy_it_is_copied_again_by_one() {
+    let mut cluster = Cluster::direct(1000);
+    start_all(&mut cluster, &[("hq", 1), ("aidc", 1)]);
+    let source = cluster.path("hq-root/data/file");
+    write_noise(&source, 70 << 20);
+    let id = cluster.submit("--max-rate 40Mbit/s");
+    cluster.wait_for_bytes(&id, 1 << 20);
+    let file = File::options().write(true).open(&source).unwrap();
+    let time = file.metadata().unwrap().modified().unwrap();
+    [0, 69 << 20].iter().for_each(|at| file.write_all_at(b"changed", *at).unwrap());
+    file.set_modified(time).unwrap();
+    drop(file);
+    cluster.tenant(&format!("change {id} --max-rate none")).exits(0);
+
+    assert_eq!(cluster.finish(&id)["files"]["copied"], 1);
+    assert_contains(cluster.events(&id), "each file now goes through one");
 }
 
 #[test]

@@ -6,15 +6,12 @@ use spanlease_storage::{Extent, FileReader, Tree, TreePath};
 
 use crate::{
     attempt::Attempt,
-    digest::{Digest, Hash},
+    digest::{BlockHasher, BlockSet, Hash, Subtree, block_count},
     small_files,
 };
 
 /// How often a file that changes while it is read is tried.
-pub(crate) const TRIES: usize = 3;
-
-/// Of a file that is not small, before the rate is known.
-const FIRST_PIECE: u64 = 32 << 10;
+pub(crate) const TRIES: u8 = 3;
 
 pub(crate) const HASHED_TOGETHER: u64 = 256 << 20;
 
@@ -22,16 +19,14 @@ pub(crate) fn kept_changing() -> io::Error {
     io::Error::other(format!("it changed each of the {TRIES} times that it was read"))
 }
 
-fn at_any_pace(attempt: &Attempt) -> io::Result<u64> {
-    attempt.check_cancelled().map(|()| u64::MAX)
-}
-
 /// Reads one version of a file, for its hash alone.
 pub(crate) fn hash_file(attempt: &Attempt, tree: &dyn Tree, path: &TreePath) -> io::Result<Hash> {
+    let read = |reader: &mut dyn FileReader| read_once(reader, || attempt.check_cancelled());
     for _ in 0..TRIES {
         let mut reader = tree.open(path)?;
-        if let Some(hash) = read_through(&mut *reader, Digest::new(), |_| at_any_pace(attempt))??
-            && (!reader.may_have_missed_writes() || reads_the_same(attempt, tree, path, hash)?)
+        // Where a file's times cannot vouch for it, a second read must.
+        if let Some(hash) = read(&mut *reader)?
+            && (!reader.may_have_missed_writes() || read(&mut *tree.open(path)?)? == Some(hash))
         {
             return Ok(hash);
         }
@@ -39,43 +34,43 @@ pub(crate) fn hash_file(attempt: &Attempt, tree: &dyn Tree, path: &TreePath) -> 
     Err(kept_changing())
 }
 
-/// Where a file's times cannot vouch for it, a second read must.
-pub(crate) fn reads_the_same(attempt: &Attempt, tree: &dyn Tree, path: &TreePath, hash: Hash) -> io::Result<bool> {
-    Ok(read_through(&mut *tree.open(path)?, Digest::new(), |_| at_any_pace(attempt))?? == Some(hash))
-}
-
-pub(crate) enum Step {
-    Data(bytes::Bytes),
-    Hole(u64),
-    Block(Hash),
-}
-
-/// Reads the rest of a file, and returns its hash, or `None` if it has changed. The outer error is `each`'s,
-/// which also says how much to read next.
-pub(crate) fn read_through(
+/// Returns the file's hash, or `None` if it has changed.
+pub(crate) fn read_once(
     reader: &mut dyn FileReader,
-    mut digest: Digest,
-    mut each: impl FnMut(Step) -> io::Result<u64>,
+    carry_on: impl Fn() -> io::Result<()>,
+) -> io::Result<Option<Hash>> {
+    let mut blocks = BlockSet::new(reader.version().size);
+    for block in 0..block_count(reader.version().size) {
+        let Some(hash) = read_block(reader, block, u64::MAX, |_| carry_on().map(|()| u64::MAX))?? else { break };
+        blocks.insert(Subtree::of_block(block, hash));
+    }
+    Ok(blocks.root())
+}
+
+/// Returns the block's hash, or `None` if the file has changed. The outer error is `each`'s, which also says how large
+/// the next piece may be.
+pub(crate) fn read_block(
+    reader: &mut dyn FileReader,
+    block: u64,
+    first_piece: u64,
+    mut each: impl FnMut(Extent) -> io::Result<u64>,
 ) -> io::Result<io::Result<Option<Hash>>> {
     let size = reader.version().size;
-    let mut piece = if size <= small_files::LARGEST { size } else { FIRST_PIECE };
-    while digest.offset() < size {
-        if digest.room() == 0 {
-            each(Step::Block(digest.close_block()))?;
-        }
-        match reader.read(digest.offset(), digest.room().min(size - digest.offset()).min(piece)) {
+    let (mut hasher, mut piece) =
+        (BlockHasher::new(size, block), if size <= small_files::LARGEST { size } else { first_piece });
+    while hasher.left() > 0 {
+        piece = match reader.read(hasher.offset(), hasher.left().min(piece)) {
             Ok(Extent::Data(bytes)) => {
-                digest.update(&bytes);
-                piece = each(Step::Data(bytes))?;
+                hasher.update(&bytes);
+                each(Extent::Data(bytes))?
             }
             Ok(Extent::Hole(len)) => {
-                digest.update_zeros(len);
-                each(Step::Hole(len))?;
-                piece = u64::MAX;
+                hasher.update_zeros(len);
+                each(Extent::Hole(len)).map(|_| u64::MAX)?
             }
             Ok(Extent::Changed) => return Ok(Ok(None)),
             Err(error) => return Ok(Err(error)),
-        }
+        };
     }
-    Ok(Ok(Some(digest.finish())))
+    Ok(Ok(Some(hasher.finish())))
 }

@@ -8,7 +8,9 @@ use spanlease_model::{
     files::{FileKind, Outcome},
     options::Compare,
 };
-use spanlease_storage::{Attributes, BatchRunner, Destination, Entry, EntryKind, Lookahead, SpillWriter, TreePath};
+use spanlease_storage::{
+    Attributes, BLOCK, BatchRunner, Destination, Entry, EntryKind, FileVersion, Lookahead, SpillWriter, TreePath,
+};
 
 use crate::{
     attempt::Attempt,
@@ -24,6 +26,7 @@ use crate::{
     policy::{CompareResult, conflict},
     reports::ReportRow,
     results::ResultRecorder,
+    wire::protocol_error,
 };
 
 const BATCH: usize = 128;
@@ -40,6 +43,7 @@ pub(crate) struct Comparison<'a, 'p> {
     deferred: Deferred,
     /// `None` for a verification, which changes nothing.
     overlap: Option<&'a OverlapCheck<'a>>,
+    takes_stripes: bool,
     collisions: CollisionDetector,
     directories: SpillWriter<Entry>,
     /// A directory that has something in its way, so that all below it fails for this reason.
@@ -47,7 +51,11 @@ pub(crate) struct Comparison<'a, 'p> {
 }
 
 impl<'a, 'p> Comparison<'a, 'p> {
-    pub(crate) fn new(planner: Planner<'a, 'p>, overlap: Option<&'a OverlapCheck<'a>>) -> io::Result<Self> {
+    pub(crate) fn new(
+        planner: Planner<'a, 'p>,
+        overlap: Option<&'a OverlapCheck<'a>>,
+        takes_stripes: bool,
+    ) -> io::Result<Self> {
         let Planner { attempt, destination, results, .. } = planner;
         let scratch = &attempt.context.storage.scratch;
         let (deferred, collisions, directories) =
@@ -59,6 +67,7 @@ impl<'a, 'p> Comparison<'a, 'p> {
             planner,
             deferred,
             overlap,
+            takes_stripes,
             collisions,
             directories,
             blocked_directory: None,
@@ -86,7 +95,11 @@ impl<'a, 'p> Comparison<'a, 'p> {
             let hashed =
                 |item: &Item| if matches!(item.assignment, Assignment::Own(Some(_))) { item.entry.size() } else { 0 };
             let batch = items.batch(BATCH, HASHED_TOGETHER, hashed)?;
-            let found = runner.map(&batch, |item| look_up(attempt, self.destination, item));
+            let absent = tree.known_absent(&Vec::from_iter(batch.iter().map(|item| &item.entry.path)));
+            let found = runner.map(&Vec::from_iter(batch.iter().zip(absent)), |&(item, is_absent)| match is_absent {
+                true => Ok(None),
+                false => look_up(attempt, self.destination, item),
+            });
             attempt.check_cancelled()?;
             for (item, found) in batch.into_iter().zip(found) {
                 if let Err(error) = &found {
@@ -119,7 +132,17 @@ impl<'a, 'p> Comparison<'a, 'p> {
     }
 
     fn take(&mut self, index: u64, item: Item, found: Found, path_history: PathHistory) -> Result<(), CopyError> {
-        let Item { entry, assignment, unreadable } = item;
+        let Item { entry, assignment, mut striped, unreadable } = item;
+        let answers_for_it = self.planner.answers_for(striped.as_deref());
+        // The source has found out since that it cannot be read.
+        if striped.take_if(|_| entry.file_kind() != FileKind::File || unreadable.is_some()).is_some() && !answers_for_it
+        {
+            return Ok(());
+        }
+        let fits = |it: &FileVersion| (it.size, it.attributes) == (entry.size(), entry.attributes) && it.size > BLOCK;
+        if striped.as_deref().is_some_and(|it| !self.takes_stripes || !fits(it) || entry.linked_inode().is_some()) {
+            return Err(protocol_error("a file that cannot be striped").into());
+        }
         let (found, terms) = (self.check_path(&entry, found)?, &self.attempt.terms);
         if entry.is_directory() {
             return self.take_directory(entry, found.map(|found| found.map(|(existing, _)| existing)));
@@ -146,6 +169,7 @@ impl<'a, 'p> Comparison<'a, 'p> {
             (_, _, Err(reason)) => Some(ReportRow::failed(&entry, reason)),
             (_, Assignment::Own(hash), Ok(existing)) => {
                 let candidate = Candidate {
+                    striped,
                     unreadable,
                     ..self.candidate(index, entry, hash.map(|hash| *hash), existing, path_history)
                 };
@@ -157,8 +181,8 @@ impl<'a, 'p> Comparison<'a, 'p> {
                 None
             }
         };
-        self.attempt.progress.update(|stats| stats.files.found += 1);
-        Ok(row.map_or(Ok(()), |row| self.results.record(&row))?)
+        self.attempt.progress.update(|stats| stats.files.found += u64::from(answers_for_it));
+        Ok(row.filter(|_| answers_for_it).map_or(Ok(()), |row| self.results.record(&row))?)
     }
 
     fn take_directory(&mut self, entry: Entry, existing: Result<Option<Entry>, String>) -> Result<(), CopyError> {
@@ -241,6 +265,7 @@ impl<'a, 'p> Comparison<'a, 'p> {
             is_stale,
             earlier,
             staged: path_history.staged,
+            striped: None,
             unreadable: None,
         }
     }

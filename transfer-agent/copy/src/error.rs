@@ -18,6 +18,9 @@ pub(crate) enum CopyError {
     Blocked(BlockReason),
     #[error("the destinations do not share their storage")]
     Unshared,
+    /// The cause may name a file, and so stays in the agent's log.
+    #[error("a large file could not be copied through several gateways at once, so each file now goes through one")]
+    Unstriped(io::Error),
 }
 
 #[derive(Debug)]

@@ -7,21 +7,23 @@ use tempfile::TempDir;
 use uuid::Uuid;
 
 use crate::{
-    digest::Digest,
+    digest::BlockSet,
     journal::{JournalRecord, decode, encode},
     listing::{ListingHeader, Record, complete},
     reports::{self, ReportRow},
-    wire::{ContentRecord, Request},
+    wire::{Abilities, BlockRecord, Request},
 };
 
 /// No listing names anything outside its tree.
 pub fn copy_wire(input: &[u8]) {
     records::<ListingHeader>(input);
-    records::<ContentRecord>(input);
+    records::<Abilities>(input);
+    records::<BlockRecord>(input);
     for request in records(input) {
-        let Request::Rest { from, .. } = request else { continue };
-        if let Some(digest) = Digest::resume(from.offset, &from.subtrees) {
-            assert_eq!(digest.offset(), from.offset);
+        let Request::Part { part, .. } = request else { continue };
+        if let Some(held) = BlockSet::of(part.version.size, &part.held) {
+            assert!(part.held.iter().all(|subtree| held.has_all_of(subtree)));
+            assert_eq!(BlockSet::of(part.version.size, &held.subtrees()), Some(held));
         }
     }
     let mut last = TreePath::default();

@@ -4,6 +4,7 @@
 //! A piece that a crash has torn fails its hash, and ends the journal.
 
 use std::{
+    collections::BTreeMap,
     io::{self, Read},
     sync::atomic::{AtomicU64, Ordering},
 };
@@ -11,12 +12,19 @@ use std::{
 use serde::{Deserialize, Serialize};
 use spanlease_model::files::Outcome;
 use spanlease_storage::{
-    Destination, Entry, ExternalSorter, Lookahead, Sorted, Staging, TreePath, read_frame, write_frame,
+    BLOCK, Destination, Entry, ExternalSorter, FileVersion, Lookahead, Sorted, Staging, TreePath, read_frame,
+    write_frame,
 };
 
-use crate::{attempt::Attempt, reports::ReportRow, results::earlier_rows, wire::ResumePoint};
+use crate::{
+    attempt::Attempt,
+    digest::{BlockSet, Hash, Subtree},
+    reports::ReportRow,
+    results::earlier_rows,
+};
 
-const VERSION: u8 = 1;
+/// Version 1 has only the first two kinds of event.
+const VERSION: u8 = 2;
 const MAX_PIECE: u64 = 16 << 20;
 /// So many fit a piece even if each has the largest size that a record may have.
 const RECORDS_PER_PIECE: usize = 56;
@@ -29,22 +37,95 @@ pub(crate) struct JournalRecord {
     pub(crate) event: Event,
 }
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Event {
     /// A copy or a deletion is journalled just before it is made, so this holds only if the destination shows it.
     Done(ReportRow),
-    Checkpoint(Checkpoint),
+    Prefix(Prefix),
+    Interval(Interval),
+    /// The first pair has staged a striped file.
+    Shared {
+        handle: String,
+        version: FileVersion,
+    },
+    /// It will share no more in this attempt. This has no path.
+    AllShared,
+    /// A striped file's blocks must add up to this hash.
+    Vouched(Hash),
+    /// No later attempt stripes a file. This has no path.
+    Unstriped,
 }
 
-/// The first part of a staged file, verified and durable.
+/// Blocks of a staged file that are verified and durable.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Checkpoint {
+pub(crate) struct Interval {
     pub(crate) handle: String,
-    pub(crate) position: ResumePoint,
-    /// How much of that part is not holes.
+    pub(crate) version: FileVersion,
+    pub(crate) index: u64,
+    pub(crate) subtrees: Vec<Subtree>,
+    /// How much of it is not holes.
     pub(crate) bytes: u64,
-    /// In a record, that of the last interval. Otherwise, all of them.
-    pub(crate) part_tags: Vec<String>,
+    pub(crate) part_tag: Option<String>,
+}
+
+/// What version 1 has in place of an interval: all of a staged file up to the interval's end.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Prefix {
+    handle: String,
+    version: FileVersion,
+    end: u64,
+    /// Largest first.
+    subtrees: Vec<Hash>,
+    bytes: u64,
+    part_tags: Vec<String>,
+}
+
+/// All that the journals have of one staged file.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Staged {
+    pub(crate) handle: String,
+    pub(crate) version: FileVersion,
+    pub(crate) blocks: BlockSet,
+    /// How much of them is not holes.
+    pub(crate) bytes: u64,
+    pub(crate) part_tags: BTreeMap<u64, String>,
+}
+
+impl Prefix {
+    /// `earlier` is what its file had before.
+    fn last_interval(mut self, earlier: Option<&Staged>) -> Interval {
+        let (blocks, earlier) = (self.end / BLOCK, earlier.filter(|earlier| earlier.handle == self.handle));
+        let levels = (0..64u8).rev().filter(|level| blocks >> level & 1 == 1);
+        let subtree = |(level, hash)| Subtree { first: blocks >> level >> 1 << 1 << level, level, hash };
+        Interval {
+            index: earlier.map_or(0, |earlier| earlier.part_tags.len() as u64),
+            subtrees: levels.zip(self.subtrees).map(subtree).collect(),
+            bytes: self.bytes.saturating_sub(earlier.map_or(0, |earlier| earlier.bytes)),
+            part_tag: self.part_tags.pop(),
+            handle: self.handle,
+            version: self.version,
+        }
+    }
+}
+
+impl Staged {
+    pub(crate) fn new(handle: String, version: FileVersion) -> Self {
+        Self { handle, version, blocks: BlockSet::new(version.size), bytes: 0, part_tags: BTreeMap::new() }
+    }
+
+    pub(crate) fn is_file_of(&self, interval: &Interval) -> bool {
+        (&self.handle, self.version) == (&interval.handle, interval.version)
+    }
+
+    pub(crate) fn add(&mut self, Interval { index, subtrees, bytes, part_tag, .. }: Interval) {
+        // Two attempts may have synced the same one.
+        let is_new = subtrees.last().is_some_and(|last| !self.blocks.has_all_of(last));
+        if is_new && BlockSet::of(self.version.size, &subtrees).is_some() {
+            subtrees.into_iter().for_each(|subtree| _ = self.blocks.insert(subtree));
+            self.bytes = self.bytes.saturating_add(bytes);
+            self.part_tags.extend(part_tag.map(|tag| (index, tag)));
+        }
+    }
 }
 
 pub(crate) fn encode(records: &[JournalRecord]) -> io::Result<Vec<u8>> {
@@ -53,7 +134,7 @@ pub(crate) fn encode(records: &[JournalRecord]) -> io::Result<Vec<u8>> {
     Ok([&(body.len() as u32).to_be_bytes()[..], blake3::hash(&body).as_bytes(), &body].concat())
 }
 
-/// A journal of another version is passed over, which costs only what it would have saved.
+/// A journal of a later version is passed over, which costs only what it would have saved.
 pub(crate) fn decode(input: &mut dyn Read, mut each: impl FnMut(JournalRecord) -> io::Result<()>) -> io::Result<()> {
     let (mut head, mut body, mut frame) = (Vec::new(), Vec::new(), Vec::new());
     loop {
@@ -62,7 +143,7 @@ pub(crate) fn decode(input: &mut dyn Read, mut each: impl FnMut(JournalRecord) -
         input.take(36).read_to_end(&mut head)?;
         let Some((len, hash)) = head.split_first_chunk() else { return Ok(()) };
         input.take(MAX_PIECE.min(u32::from_be_bytes(*len).into())).read_to_end(&mut body)?;
-        let Some(mut records) = body.strip_prefix(&[VERSION]).filter(|_| blake3::hash(&body) == *hash) else {
+        let Some((&(1..=VERSION), mut records)) = body.split_first().filter(|_| blake3::hash(&body) == *hash) else {
             return Ok(());
         };
         while let Some(record) = read_frame(&mut records, &mut frame)? {
@@ -91,23 +172,36 @@ impl<'a> Journal<'a> {
         let pieces = records.chunks(RECORDS_PER_PIECE).map(encode).collect::<io::Result<Vec<_>>>()?;
         if pieces.is_empty() { Ok(()) } else { self.staging.append_journal(&pieces.concat()) }
     }
+
+    /// What a pair has journalled so far in this attempt.
+    pub(crate) fn read_pair(&self, pair: u8, mut each: impl FnMut(JournalRecord)) -> io::Result<()> {
+        let mut take = |record| {
+            each(record);
+            Ok(())
+        };
+        self.staging.read_journal(pair, &mut |journal| decode(journal, &mut take))
+    }
 }
 
 /// All that earlier attempts have journalled, in the order of the paths.
-pub(crate) struct History(Lookahead<JournalRecord, Sorted<JournalRecord>>);
+pub(crate) struct History {
+    records: Lookahead<JournalRecord, Sorted<JournalRecord>>,
+    pub(crate) allows_stripes: bool,
+}
 
 /// What they have journalled about one path.
 #[derive(Default)]
 pub(crate) struct PathHistory {
     copies: Vec<ReportRow>,
-    pub(crate) staged: Option<Checkpoint>,
+    pub(crate) staged: Option<Staged>,
 }
 
 /// The reports count too, since the staging may have gone just before a crash.
 pub(crate) fn read_history(attempt: &Attempt, destination: &dyn Destination) -> io::Result<History> {
-    let mut sorter = ExternalSorter::new(&attempt.context.storage.scratch);
+    let (mut sorter, mut allows_stripes) = (ExternalSorter::new(&attempt.context.storage.scratch), true);
     let mut add = |record: JournalRecord| {
-        let heap = 2 * record.path.len() + if matches!(record.event, Event::Checkpoint(_)) { 512 } else { 0 };
+        allows_stripes &= record.event != Event::Unstriped;
+        let heap = 2 * record.path.len() + if matches!(record.event, Event::Done(_)) { 0 } else { 512 };
         sorter.push(record, heap)
     };
     if attempt.number > 1 && !attempt.terms.verify {
@@ -116,7 +210,7 @@ pub(crate) fn read_history(attempt: &Attempt, destination: &dyn Destination) -> 
             add(JournalRecord { path: row.path.clone(), order: (0, 0), event: Event::Done(row) })?;
         }
     }
-    Ok(History(Lookahead::new(sorter.finish()?)))
+    Ok(History { records: Lookahead::new(sorter.finish()?), allows_stripes })
 }
 
 impl History {
@@ -127,7 +221,7 @@ impl History {
         mut deleted: impl FnMut(ReportRow) -> io::Result<()>,
     ) -> io::Result<PathHistory> {
         let (mut path_history, mut last_deleted) = (PathHistory::default(), None);
-        while let Some(record) = self.0.next_if(|record| path.is_none_or(|path| record.path <= *path))? {
+        while let Some(record) = self.records.next_if(|record| path.is_none_or(|path| record.path <= *path))? {
             match (record.event, Some(&record.path) == path) {
                 (Event::Done(row), false) if row.outcome == Outcome::Deleted => {
                     let is_new = last_deleted.replace(record.path).as_ref() != Some(&row.path);
@@ -136,19 +230,8 @@ impl History {
                     }
                 }
                 (Event::Done(row), true) if row.outcome == Outcome::Copied => path_history.copies.push(row),
-                (Event::Checkpoint(mut later), true) => {
-                    match path_history.staged.take().filter(|it| it.handle == later.handle) {
-                        // Two attempts have synced the same interval.
-                        Some(earlier) if earlier.position.offset >= later.position.offset => {
-                            path_history.staged = Some(earlier)
-                        }
-                        earlier => {
-                            let mut part_tags = earlier.map(|earlier| earlier.part_tags).unwrap_or_default();
-                            part_tags.append(&mut later.part_tags);
-                            path_history.staged = Some(Checkpoint { part_tags, ..later });
-                        }
-                    }
-                }
+                (Event::Prefix(prefix), true) => path_history.add(prefix.last_interval(path_history.staged.as_ref())),
+                (Event::Interval(interval), true) => path_history.add(interval),
                 _ => {}
             }
         }
@@ -157,6 +240,12 @@ impl History {
 }
 
 impl PathHistory {
+    /// Only the latest staged file counts.
+    fn add(&mut self, interval: Interval) {
+        self.staged.take_if(|staged| !staged.is_file_of(&interval));
+        self.staged.get_or_insert_with(|| Staged::new(interval.handle.clone(), interval.version)).add(interval);
+    }
+
     /// The copy that this transfer made, if `existing` is it.
     pub(crate) fn copy_of(&self, existing: &Entry, destination: &dyn Destination) -> Option<&ReportRow> {
         let is_it = |row: &&ReportRow| {
@@ -185,12 +274,36 @@ mod tests {
     #[test]
     fn a_journal_of_the_first_release_is_read() {
         let records = records_in(include_bytes!("../../../tests/formats/1/journal"));
-        let [JournalRecord { path, order: (2, 7), event: Event::Checkpoint(staged) }] = &records[..] else {
+        let [JournalRecord { path, order: (2, 7), event: Event::Prefix(prefix) }] = &records[..] else {
             panic!("{records:?}")
         };
+        let mut history = PathHistory::default();
+        history.add(prefix.clone().last_interval(None));
+        let staged = history.staged.unwrap();
         assert_eq!((&path[..], staged.handle.as_str(), staged.bytes), (&b"a/b"[..], "draft", 1000));
-        assert_eq!((staged.position.version.size, staged.position.offset), (100 << 20, 64 << 20));
-        assert_eq!((staged.position.subtrees.len(), &staged.part_tags[..]), (1, &["tag".to_owned()][..]));
+        assert_eq!((staged.version.size, staged.blocks.first_missing(0..13)), (100 << 20, Some(8)));
+        assert_eq!((staged.blocks.subtrees().len(), staged.part_tags), (1, [(0, "tag".into())].into()));
+    }
+
+    #[test]
+    fn the_first_release_s_prefixes_and_later_intervals_add_up_to_the_file_however_they_repeat() {
+        let version = FileVersion { attributes: Default::default(), size: 7 * BLOCK, change_id: Default::default() };
+        let leaves = Vec::from_iter((0..7).map(|block| Subtree::of_block(block, [block as u8; 32])));
+        let (mut history, set) =
+            (PathHistory::default(), |count| BlockSet::of(version.size, &leaves[..count]).unwrap());
+        for blocks in [1, 2, 3, 2, 3, 4, 5] {
+            let subtrees = set(blocks).subtrees().iter().map(|subtree| subtree.hash).collect();
+            let (end, part_tags) = (blocks as u64 * BLOCK, vec![(blocks - 1).to_string()]);
+            let prefix = Prefix { handle: "h".into(), version, end, subtrees, bytes: end, part_tags };
+            history.add(prefix.last_interval(history.staged.as_ref()));
+        }
+        for index in [6, 4, 5, 6] {
+            let (subtrees, part_tag) = (vec![leaves[index as usize]], Some(index.to_string()));
+            history.add(Interval { handle: "h".into(), version, index, subtrees, bytes: BLOCK, part_tag });
+        }
+        let part_tags = (0..7).map(|index| (index, index.to_string())).collect();
+        let whole = Staged { handle: "h".into(), version, blocks: set(7), bytes: version.size, part_tags };
+        assert_eq!(history.staged, Some(whole));
     }
 
     #[test]

@@ -1,12 +1,14 @@
 //! Copies a tree over a channel.
 //!
 //! The source lists its tree in order, and the destination answers with the files that it wants. Once the transfer is
-//! admitted, the source sends those. The destination stages each, checks its BLAKE3 hash, syncs it, writes it in the
-//! journal, renames it, syncs its directory, and only then counts it. Deletions and directories' modes come last.
+//! admitted, the source's workers send their blocks, in any order. The destination's workers check each block's BLAKE3
+//! hash and write it into a staged file. That is synced, entered in the journal and renamed, its directory is synced, and
+//! only then is it counted. Links, deletions and directories' modes come last.
 //!
 //! ```text
-//! run -> send       select, partition, checksum, listing
-//!     -> receive    compare -> plan -> write -> commit -> delete -> finalize
+//! run -> send       select, partition, checksum, listing -> dealer -> send_blocks
+//!     -> receive    compare -> plan -> write -> receive_blocks -> incoming -> commit -> place
+//!                   -> stripes -> delete -> finalize
 //! ```
 //!
 //! It owns what is in a transfer's journal, and the reports and staging records in the agent's directory.
@@ -17,6 +19,7 @@ mod attempt;
 mod checksum;
 mod commit;
 mod compare;
+mod dealer;
 mod delete;
 mod digest;
 mod error;
@@ -25,27 +28,33 @@ mod finalize;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod hard_links;
+mod incoming;
 mod journal;
 mod listing;
 mod name_collisions;
 mod overlap;
 mod partition;
+mod place;
 mod plan;
 mod policy;
 mod progress;
 mod receive;
+mod receive_blocks;
 mod reports;
 mod requests;
 mod results;
 mod run;
 mod select;
 mod send;
+mod send_blocks;
 mod small_files;
 mod staging_cleanup;
+mod stripes;
 #[cfg(test)]
 mod tests;
 mod unsynced;
 mod wire;
+mod workers;
 mod write;
 
 pub use self::{

@@ -6,7 +6,7 @@ use std::io::{self, BufReader, Write};
 
 use flate2::{Compression, read::DeflateDecoder, write::DeflateEncoder};
 use serde::{Deserialize, Serialize};
-use spanlease_storage::{Entry, EntryKind, FileId, MAX_DEPTH, TreePath, read_frame, write_frame};
+use spanlease_storage::{Entry, EntryKind, FileId, FileVersion, MAX_DEPTH, TreePath, read_frame, write_frame};
 
 use crate::{
     digest::Hash,
@@ -20,6 +20,8 @@ const PIECE: usize = 64 << 10;
 pub(crate) struct Item {
     pub(crate) entry: Entry,
     pub(crate) assignment: Assignment,
+    /// Every pair copies a stripe of this version of it, and the first answers for the whole.
+    pub(crate) striped: Option<Box<FileVersion>>,
     /// Why the file cannot be opened, where the scan knows that.
     pub(crate) unreadable: Option<String>,
 }

@@ -11,17 +11,20 @@ use std::{
 use serde::{Deserialize, Serialize};
 use spanlease_model::files::{FileKind, Outcome};
 use spanlease_storage::{
-    Attributes, Destination, Entry, ExternalSorter, Inode, Sorted, SpillFile, SpillWriter, Timestamp, TreePath,
+    Attributes, BLOCK, Destination, Entry, EntryKind, ExternalSorter, FileVersion, Inode, Sorted, SpillFile,
+    SpillWriter, Timestamp, TreePath,
 };
 
 use crate::{
     attempt::Attempt,
-    digest::Hash,
-    journal::Checkpoint,
+    digest::{Hash, block_count},
+    journal::Staged,
     policy::{CompareResult, refuse_overwrite},
     reports::ReportRow,
     requests::Requester,
     results::ResultRecorder,
+    stripes::{MAX_STRIPED_FILES, Stripe, stripe_of},
+    wire::{Part, protocol_error},
 };
 
 /// A source's file or symbolic link, beside what the destination has under its name.
@@ -40,7 +43,9 @@ pub(crate) struct Candidate {
     pub(crate) is_stale: bool,
     /// What is there is this transfer's own copy.
     pub(crate) earlier: Option<ReportRow>,
-    pub(crate) staged: Option<Checkpoint>,
+    pub(crate) staged: Option<Staged>,
+    /// The version of which every pair copies a stripe.
+    pub(crate) striped: Option<Box<FileVersion>>,
     /// Why the source cannot open it, where the scan knows that.
     pub(crate) unreadable: Option<String>,
 }
@@ -59,20 +64,27 @@ pub(crate) struct PlannedFile {
     pub(crate) seen: Option<Entry>,
 }
 
+/// A file that the source is asked for.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FileStep {
+    pub(crate) index: u64,
+    pub(crate) planned: PlannedFile,
+    pub(crate) staged: Option<Box<Staged>>,
+    /// Its place among the plan's stripes.
+    pub(crate) stripe: Option<usize>,
+    /// Other names will be linked to it.
+    pub(crate) link_target: bool,
+    /// What it is expected to send.
+    pub(crate) bytes_to_send: u64,
+}
+
+/// What needs nothing more from the source.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Step {
-    /// With `link_target`, other names will be linked to this file. `bytes_to_send` is what the file is expected to
-    /// send.
-    File {
-        index: u64,
-        planned: PlannedFile,
-        staged: Option<Box<Checkpoint>>,
-        link_target: bool,
-        bytes_to_send: u64,
-    },
-    Symlink(PlannedFile),
+    /// With its target.
+    Symlink(PlannedFile, Vec<u8>),
     /// Only its mode, time or metadata differ.
-    Touch(PlannedFile, ReportRow),
+    Touch { entry: Entry, seen: Entry, row: Box<ReportRow> },
 }
 
 /// Another name for a file.
@@ -96,6 +108,8 @@ pub(crate) struct LinkTarget {
 }
 
 pub(crate) struct Plan {
+    pub(crate) files: SpillFile<FileStep>,
+    pub(crate) stripes: Vec<Stripe>,
     pub(crate) steps: SpillFile<Step>,
     /// In the order of their link targets.
     pub(crate) links: Sorted<HardLink>,
@@ -120,6 +134,8 @@ pub(crate) struct Planner<'a, 'p> {
     pub(crate) destination: &'a dyn Destination,
     pub(crate) results: &'a ResultRecorder,
     pub(crate) requests: &'p mut Requester,
+    files: SpillWriter<FileStep>,
+    stripes: Vec<Stripe>,
     steps: SpillWriter<Step>,
     links: ExternalSorter<HardLink>,
     space: BTreeMap<TreePath, Space>,
@@ -143,6 +159,8 @@ impl<'a, 'p> Planner<'a, 'p> {
             destination,
             results,
             requests,
+            files: SpillWriter::new(scratch)?,
+            stripes: Vec::new(),
             steps: SpillWriter::new(scratch)?,
             links: ExternalSorter::new(scratch),
             space: [Default::default()].into(),
@@ -156,8 +174,13 @@ impl<'a, 'p> Planner<'a, 'p> {
         self.space.entry(directory).or_default();
     }
 
-    pub(crate) fn keep_staged_file(&mut self, staged: Option<&Checkpoint>) {
+    pub(crate) fn keep_staged_file(&mut self, staged: Option<&Staged>) {
         self.staged_handles.extend(staged.map(|staged| staged.handle.clone()));
+    }
+
+    /// The first pair answers for a striped file. The others only bring blocks, and count nothing else of it.
+    pub(crate) fn answers_for(&self, striped: Option<&FileVersion>) -> bool {
+        striped.is_none() || self.attempt.is_first_pair()
     }
 
     /// `names` is how many of the names of what is there will get the same mode and time.
@@ -198,6 +221,9 @@ impl<'a, 'p> Planner<'a, 'p> {
 
     /// If it is an earlier attempt's copy, `was_sent` is false for a link.
     pub(crate) fn keep(&mut self, candidate: &Candidate, row: &ReportRow, was_sent: bool) -> io::Result<()> {
+        if !self.answers_for(candidate.striped.as_deref()) {
+            return Ok(());
+        }
         if row.outcome == Outcome::Copied {
             let bytes_to_send = if was_sent { self.bytes_to_send(&candidate.entry) } else { 0 };
             self.need(bytes_to_send, bytes_to_send);
@@ -205,15 +231,12 @@ impl<'a, 'p> Planner<'a, 'p> {
         self.results.record(row)
     }
 
-    pub(crate) fn touch(
-        &mut self,
-        Candidate { entry, existing: seen, .. }: Candidate,
-        row: ReportRow,
-    ) -> io::Result<()> {
-        if self.attempt.terms.dry_run {
-            self.results.record(&row)
-        } else {
-            self.steps.push(&Step::Touch(PlannedFile { entry, seen }, row))
+    pub(crate) fn touch(&mut self, candidate: Candidate, row: ReportRow) -> io::Result<()> {
+        let Candidate { entry, existing, striped, .. } = candidate;
+        match existing.filter(|_| !self.attempt.terms.dry_run) {
+            _ if !self.answers_for(striped.as_deref()) => Ok(()),
+            Some(seen) => self.steps.push(&Step::Touch { entry, seen, row: row.into() }),
+            None => self.results.record(&row),
         }
     }
 
@@ -234,31 +257,65 @@ impl<'a, 'p> Planner<'a, 'p> {
         if !self.predict(&candidate)? {
             return Ok(());
         }
-        let Candidate { index, entry, existing: seen, staged, .. } = candidate;
-        let is_resumable = |staged: &Checkpoint| {
-            let version = staged.position.version;
+        let Candidate { index, entry, existing: seen, staged, striped, .. } = candidate;
+        let is_resumable = |Staged { version, .. }: &Staged| {
             entry.file_kind() == FileKind::File
                 && (version.size, version.attributes) == (entry.size(), entry.attributes)
+                && striped.as_ref().is_none_or(|striped| **striped == *version)
         };
-        let held = |staged: Checkpoint| {
-            Some((self.destination.staged_bytes(&entry.path, &staged.handle, staged.position.offset)?, staged))
+        let held = |staged: Staged| {
+            let end = entry.size().min(staged.blocks.end().saturating_mul(BLOCK));
+            Some((self.destination.staged_bytes(&entry.path, &staged.handle, end)?, staged))
         };
         let (taken, staged) = staged.filter(is_resumable).and_then(held).unzip();
-        let bytes_to_send = self.bytes_to_send(&entry);
-        self.need(bytes_to_send, staged.as_ref().map_or(0, |staged| staged.bytes));
+        let (bytes_to_send, planned) = (self.bytes_to_send(&entry), PlannedFile { entry, seen });
         self.keep_staged_file(staged.as_ref());
-        self.reserve(&entry, seen.as_ref(), taken.unwrap_or(0));
-        if entry.file_kind() == FileKind::Symlink {
-            return self.steps.push(&Step::Symlink(PlannedFile { entry, seen }));
+        if let Some(version) = striped {
+            return self.copy_stripe(index, planned, *version, (staged, taken.unwrap_or(0)));
         }
-        self.requests.add(index, staged.as_ref().map(|staged| &staged.position))?;
-        self.steps.push(&Step::File {
-            index,
-            planned: PlannedFile { entry, seen },
-            staged: staged.map(Box::new),
-            link_target,
-            bytes_to_send,
-        })
+        self.need(bytes_to_send, staged.as_ref().map_or(0, |staged| staged.bytes));
+        self.reserve(&planned.entry, planned.seen.as_ref(), taken.unwrap_or(0));
+        if let EntryKind::Symlink(target) = &planned.entry.kind {
+            let target = target.to_vec();
+            return self.steps.push(&Step::Symlink(planned, target));
+        }
+        let part = |staged: &Staged| Part { version: staged.version, held: staged.blocks.subtrees(), stripe: None };
+        self.requests.add(index, staged.as_ref().map(part))?;
+        let staged = staged.map(Box::new);
+        self.files.push(&FileStep { index, planned, staged, stripe: None, link_target, bytes_to_send })
+    }
+
+    fn copy_stripe(
+        &mut self,
+        index: u64,
+        planned: PlannedFile,
+        version: FileVersion,
+        (staged, taken): (Option<Staged>, u64),
+    ) -> io::Result<()> {
+        if self.stripes.len() == MAX_STRIPED_FILES {
+            return Err(protocol_error("too many striped files"));
+        }
+        let (terms, earlier) = (&self.attempt.terms, staged.as_ref().map_or(0, |staged| staged.bytes));
+        let interval = self.destination.checkpoint_interval(version.size);
+        let blocks = stripe_of(version.size, interval, terms.pair, terms.other_pairs);
+        let stripe = Stripe { planned: planned.clone(), version, blocks: blocks.clone(), staged };
+        let (held, left) = (stripe.held(), self.bytes_to_send(&planned.entry).saturating_sub(earlier));
+        // Taken as a difference, so that the pairs' parts add up exactly.
+        let before = |block| {
+            let all = held.count_missing(0..block_count(version.size)).max(1);
+            (u128::from(left) * u128::from(held.count_missing(0..block)) / u128::from(all)) as u64
+        };
+        let bytes_to_send = before(blocks.end) - before(blocks.start);
+        self.attempt.progress.update(|stats| stats.needed_bytes = stats.needed_bytes.saturating_add(bytes_to_send));
+        if self.attempt.is_first_pair() {
+            self.need(earlier, earlier);
+            // What it replaces stays until the end.
+            self.reserve(&planned.entry, None, taken);
+        }
+        self.requests.add(index, Some(Part { version, held: held.subtrees(), stripe: Some(blocks) }))?;
+        self.stripes.push(stripe);
+        let stripe = Some(self.stripes.len() - 1);
+        self.files.push(&FileStep { index, planned, staged: None, stripe, link_target: false, bytes_to_send })
     }
 
     pub(crate) fn link(&mut self, mut candidate: Candidate, index: u64, stored: Option<LinkTarget>) -> io::Result<()> {
@@ -307,6 +364,8 @@ impl<'a, 'p> Planner<'a, 'p> {
             .map(|(volume, it)| (volume, it.growth.saturating_add(it.largest_replaced)))
             .collect();
         Ok(Plan {
+            files: self.files.finish()?,
+            stripes: self.stripes,
             steps: self.steps.finish()?,
             links: self.links.finish()?,
             directories,

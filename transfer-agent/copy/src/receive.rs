@@ -22,13 +22,14 @@ use crate::{
     error::{BlockReason, CopyError},
     extraneous::find_extraneous,
     finalize::{finish_directories, refuse_to_publish},
-    journal::{Journal, read_history},
+    journal::{Event, History, Journal, read_history},
     listing::ListingReader,
     overlap::OverlapCheck,
     plan::{Plan, Planner},
     requests::Requester,
     results::{ResultRecorder, forget_earlier_results, start_results},
-    wire::{self, RecordReader, protocol_error},
+    stripes::place_striped_files,
+    wire::{self, Abilities, RecordReader, RecordWriter, protocol_error},
     write::write_files,
 };
 
@@ -61,34 +62,32 @@ pub(crate) fn receive(attempt: &Attempt) -> Result<(), CopyError> {
         attempt.context.staging_registry.register(&copy_target)?;
     }
     let results = start_results(attempt)?;
-    let contents = RecordReader::new(attempt.channel.reader(wire::CONTENTS)?);
     let scanned = scan(attempt, &*destination, &results);
     results.flush()?;
     let Scan { mut plan, extraneous, mode } = scanned?;
     if terms.verify {
-        return finish_stage(attempt, &results, Stage::Finished);
+        return finish_stage(attempt, &results, 0, Stage::Finished);
     }
     attempt.progress.set_stage(Stage::Scanned);
 
     attempt.wait_for(|permit| permit.admitted)?;
     let staging = begin_staging(attempt, &*destination, &plan, mode)?;
     let journal = Journal::new(attempt, &*staging);
-    write_files(attempt, &mut plan, contents, (&*destination, &journal), &results)?;
-    attempt.progress.update(|stats| stats.not_kept = staging.attribute_warning());
-    let own_failures = attempt.progress.update(|stats| stats.files.failed);
-    let mut failed = own_failures;
-    if terms.other_pairs > 0 {
-        finish_stage(attempt, &results, Stage::Stored)?;
-        if !attempt.is_first_pair() {
-            return Ok(());
-        }
-        failed = attempt.wait_for(|permit| permit.all_stored.is_some())?.all_stored.unwrap_or(0).max(failed);
+    let stored = store(&mut plan, (&*destination, &journal), &results);
+    if let Err(CopyError::Unstriped(cause)) = &stored {
+        tracing::warn!(task_id = %attempt.task, "a striped file has failed: {cause}");
+        let noted = journal.append([(TreePath::default(), Event::Unstriped)].into_iter());
+        noted.map_err(|error| attempt.destination_error(&error, Some(staging.tree())))?;
     }
+    let Some(others_failures) = stored? else { return Ok(()) };
+    let failed = || others_failures + attempt.progress.update(|stats| stats.files.failed);
 
-    extraneous.iter().try_for_each(|extraneous| delete_extraneous(attempt, extraneous, &journal, failed, &results))?;
+    extraneous
+        .iter()
+        .try_for_each(|extraneous| delete_extraneous(attempt, extraneous, &journal, failed(), &results))?;
     finish_directories(attempt, &plan.directories, &*staging, &results)?;
     attempt.progress.update(|stats| stats.not_kept = staging.attribute_warning());
-    refuse_to_publish(attempt, failed + attempt.progress.update(|stats| stats.files.failed) - own_failures)?;
+    refuse_to_publish(attempt, failed())?;
     results.sync()?;
     attempt.check_cancelled()?;
     if copy_target.atomic && !destination.is_published() {
@@ -96,9 +95,40 @@ pub(crate) fn receive(attempt: &Attempt) -> Result<(), CopyError> {
     }
     drop(staging);
     attempt.context.staging_registry.remove(attempt.task, &attempt.context.storage);
-    finish_stage(attempt, &results, Stage::Finished)?;
+    finish_stage(attempt, &results, 0, Stage::Finished)?;
     forget_earlier_results(attempt);
     Ok(())
+}
+
+/// The first pair waits until all have stored their files, and returns how many of the others' have failed.
+fn store(
+    plan: &mut Plan,
+    (destination, journal): (&dyn Destination, &Journal<'_>),
+    results: &ResultRecorder,
+) -> Result<Option<u64>, CopyError> {
+    let (attempt, striped) = (journal.attempt, write_files(plan, (destination, journal), results)?);
+    attempt.progress.update(|stats| stats.not_kept = journal.staging.attribute_warning());
+    if attempt.terms.other_pairs == 0 {
+        return Ok(Some(0));
+    }
+    finish_stage(attempt, results, if attempt.is_first_pair() { striped.len() } else { 0 }, Stage::Stored)?;
+    if !attempt.is_first_pair() {
+        return Ok(None);
+    }
+    let all_failures = attempt.wait_for(|permit| permit.all_stored.is_some())?.all_stored.unwrap_or(0);
+    let others_failures = all_failures.saturating_sub(attempt.progress.update(|stats| stats.files.failed));
+    place_striped_files((destination, journal), plan, striped, results).map(|()| Some(others_failures))
+}
+
+fn send_abilities(attempt: &Attempt, destination: &dyn Destination, history: &History) -> io::Result<Abilities> {
+    let terms = &attempt.terms;
+    let copies = !terms.dry_run && !terms.verify;
+    let abilities = Abilities {
+        takes_stripes: copies && terms.other_pairs > 0 && history.allows_stripes && destination.takes_stripes(),
+        is_empty: copies && attempt.number == 1 && destination.is_empty(),
+    };
+    let mut out = RecordWriter::new(attempt.channel.writer(wire::ABILITIES, true)?, 0);
+    out.record(&abilities).and_then(|()| out.finish()).map(|()| abilities)
 }
 
 /// Refuses what this agent's operator or the inbox's host has not allowed, or what the storage cannot do.
@@ -132,6 +162,7 @@ fn scan(attempt: &Attempt, destination: &dyn Destination, results: &ResultRecord
         return taken();
     }
     let history = read_history(attempt, destination).map_err(about)?;
+    let Abilities { takes_stripes, .. } = send_abilities(attempt, destination, &history)?;
     let (header, mut listing) = ListingReader::new(RecordReader::new(attempt.channel.reader(wire::LISTING)?))?;
     let (mut requests, overlap) = (
         Requester::new(&attempt.channel)?,
@@ -139,7 +170,7 @@ fn scan(attempt: &Attempt, destination: &dyn Destination, results: &ResultRecord
     );
     overlap.iter().try_for_each(|overlap| overlap.check_top(&mut requests))?;
     let planner = Planner::new(attempt, destination, results, &mut requests, header.counts_holes)?;
-    let plan = Comparison::new(planner, overlap.as_ref())?.run(&mut listing, history)?;
+    let plan = Comparison::new(planner, overlap.as_ref(), takes_stripes)?.run(&mut listing, history)?;
     let trailer = listing.trailer.ok_or_else(|| protocol_error("a listing with no end"))?;
     let find_extraneous =
         || find_extraneous(attempt, tree, (&plan.paths, trailer.files), (overlap.as_ref(), &mut requests), results);
@@ -221,9 +252,10 @@ fn begin_staging(
     Ok(staging)
 }
 
-fn finish_stage(attempt: &Attempt, results: &ResultRecorder, stage: Stage) -> Result<(), CopyError> {
+/// `unplaced` files will have their results later.
+fn finish_stage(attempt: &Attempt, results: &ResultRecorder, unplaced: usize, stage: Stage) -> Result<(), CopyError> {
     let files = attempt.progress.update(|stats| stats.files);
-    if files.found != files.copied + files.unchanged + files.skipped + files.failed {
+    if files.found != files.copied + files.unchanged + files.skipped + files.failed + unplaced as u64 {
         return Err(io::Error::other("not every listed file was accounted for").into());
     }
     results.sync()?;

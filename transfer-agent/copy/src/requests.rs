@@ -1,25 +1,37 @@
 //! The destination's requests for files, hashes and probes: how it writes them, and how the source reads and answers
 //! them.
 
-use std::{io, sync::Arc};
+use std::{io, ops::Range, sync::Arc};
 
 use spanlease_multipath::Channel;
-use spanlease_storage::{ScratchDir, SpillFile, SpillWriter, Tree, TreePath};
+use spanlease_storage::{FileVersion, ScratchDir, SpillFile, SpillWriter, Tree, TreePath};
 use uuid::Uuid;
 
 use crate::{
     digest::Hash,
-    wire::{self, RecordReader, RecordWriter, Request, ResumePoint, protocol_error},
+    wire::{self, Part, Reading, RecordReader, RecordWriter, Request, protocol_error},
 };
 
 /// The place of one item in this many is kept in memory.
 const MARK_EVERY: u64 = 128;
 
 pub(crate) struct RequestedFile {
-    pub(crate) index: u64,
+    /// It counts the files that are requested, and `index` the listing's items.
+    pub(crate) number: u64,
+    index: u64,
     pub(crate) path: TreePath,
     pub(crate) size: u64,
-    pub(crate) from: Option<Box<ResumePoint>>,
+    pub(crate) part: Option<Box<Part>>,
+}
+
+impl RequestedFile {
+    pub(crate) fn stripe(&self) -> Option<&Range<u64>> {
+        self.part.as_ref()?.stripe.as_ref()
+    }
+
+    pub(crate) fn reading(&self, number: u8, version: FileVersion) -> Reading {
+        Reading { file: self.number, index: self.index, number, version, resumes: false }
+    }
 }
 
 /// The destination's end. It folds the wanted items into runs.
@@ -28,7 +40,7 @@ pub(crate) struct Requester {
     replies: RecordReader,
     /// The index after the last item that has been answered.
     answered: u64,
-    run: std::ops::Range<u64>,
+    run: Range<u64>,
 }
 
 impl Requester {
@@ -37,17 +49,17 @@ impl Requester {
         Ok(Self { writer, replies: RecordReader::new(channel.reader(wire::REPLIES)?), answered: 0, run: 0..0 })
     }
 
-    pub(crate) fn add(&mut self, index: u64, from: Option<&ResumePoint>) -> io::Result<()> {
-        if from.is_some() || index != self.run.end {
+    pub(crate) fn add(&mut self, index: u64, part: Option<Part>) -> io::Result<()> {
+        if part.is_some() || index != self.run.end {
             self.close_run()?;
             self.run = index..index;
         }
-        let Some(from) = from else {
+        let Some(part) = part else {
             self.run.end += 1;
             return Ok(());
         };
         let skip = index - std::mem::replace(&mut self.answered, index + 1);
-        self.writer.record(&Request::Rest { skip, from: from.clone().into() })
+        self.writer.record(&Request::Part { skip, part: part.into() })
     }
 
     pub(crate) fn rewind(&mut self) -> io::Result<()> {
@@ -170,22 +182,22 @@ impl StoredListing {
     pub(crate) fn requested(&self, requests: &SpillFile<Request>) -> impl Iterator<Item = io::Result<RequestedFile>> {
         let from_the_top = || (0u64..).zip(self.items.read());
         let (mut items, mut requests, mut left) = (from_the_top(), requests.read(), 0);
-        let mut next = move || {
-            let (mut skip, mut from) = (0, None);
+        let mut next = move |number| {
+            let (mut skip, mut part) = (0, None);
             while left == 0 {
                 match requests.next().transpose()? {
                     None => return Ok(None),
                     Some(Request::Run { skip: skipped, take }) => (skip, left) = (skipped, take.max(1)),
-                    Some(Request::Rest { skip: skipped, from: position }) => {
-                        (skip, left, from) = (skipped, 1, Some(position))
+                    Some(Request::Part { skip: skipped, part: wanted }) => {
+                        (skip, left, part) = (skipped, 1, Some(wanted))
                     }
                     Some(_) => items = from_the_top(),
                 }
             }
             left -= 1;
             let (index, item) = items.nth(skip as usize).ok_or_else(unlisted)?;
-            item.map(|(path, size)| Some(RequestedFile { index, path, size, from }))
+            item.map(|(path, size)| Some(RequestedFile { number, index, path, size, part }))
         };
-        std::iter::from_fn(move || next().transpose())
+        (0..).map_while(move |number| next(number).transpose())
     }
 }

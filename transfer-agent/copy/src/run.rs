@@ -54,6 +54,7 @@ pub fn run(attempt: &Attempt) {
         }
         CopyError::Interrupted(error) => Stage::Interrupted(error.to_string()),
         CopyError::Failed(failure) => Stage::Failed(failure),
+        CopyError::Unstriped(_) => Stage::Interrupted(cause.to_string()),
         CopyError::Unshared => Stage::Unshared,
         CopyError::Blocked(reason) => {
             let waited = wait_until_unblocked(attempt, &reason).err();

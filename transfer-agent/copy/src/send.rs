@@ -5,42 +5,22 @@
 use std::{io, sync::Arc, thread};
 
 use spanlease_model::{inert, options::Compare};
-use spanlease_storage::{
-    BLOCK, BatchRunner, Entry, EntryKind, FileId, Lookahead, Tree, TreePath, WRITEBACK_WITHIN_S, failure,
-};
+use spanlease_storage::{BatchRunner, Entry, EntryKind, FileId, FileVersion, Tree, TreePath, failure};
 
 use crate::{
     attempt::Attempt,
-    checksum::{HASHED_TOGETHER, Step, TRIES, hash_file, kept_changing, read_through, reads_the_same},
-    digest::Digest,
+    checksum::{HASHED_TOGETHER, hash_file},
     error::{BlockReason, CopyError},
     listing::{Assignment, Item, ListingHeader, ListingTrailer, ListingWriter},
-    partition::Partitioner,
-    requests::{Listed, RequestedFile, Responder, StoredListing},
+    partition::{Partitioner, Share},
+    requests::{Listed, Responder, StoredListing},
     select::select_files,
-    small_files,
-    wire::{self, ContentRecord, RecordWriter},
+    send_blocks::send_blocks,
+    wire::{self, Abilities, RecordReader, RecordWriter},
 };
 
 /// How many files are listed or hashed together.
 const BATCH: usize = 64;
-
-/// Files are read several at a time, since each may mean a wait.
-struct ReadAhead {
-    largest: u64,
-    files: usize,
-    /// How many times the stream's own write-ahead they may add up to.
-    write_aheads: u64,
-}
-
-const FROM_FILE_SYSTEM: ReadAhead = ReadAhead { largest: small_files::LARGEST, files: BATCH, write_aheads: 1 };
-const FROM_OBJECT_STORE: ReadAhead = ReadAhead { largest: BLOCK, files: 256, write_aheads: 8 };
-
-/// A batch takes at most this part of the agent's memory.
-const BATCHES_IN_MEMORY: u64 = 32;
-
-/// Each with its records, if it has been read ahead.
-type Batch = Vec<(RequestedFile, Option<RecordWriter>)>;
 
 pub(crate) fn send(attempt: &Attempt) -> Result<(), CopyError> {
     let had_files = attempt.terms.found_before > Some(0);
@@ -64,58 +44,24 @@ pub(crate) fn send(attempt: &Attempt) -> Result<(), CopyError> {
         request = responder.next_request();
     }
     let requests = responder.finish()?;
-
-    attempt.wait_for(|permit| permit.admitted)?;
-    send_contents(attempt, &*tree, listed.requested(&requests))
+    send_blocks(attempt, &*tree, listed.requested(&requests))
 }
 
-fn send_contents(
-    attempt: &Attempt,
-    tree: &dyn Tree,
-    files: impl Iterator<Item = io::Result<RequestedFile>> + Send,
-) -> Result<(), CopyError> {
-    let mut out = RecordWriter::new(attempt.channel.writer(wire::CONTENTS, false)?, 256 << 10);
-    let (mut files, mut runner) = (Lookahead::new(files), BatchRunner::of(tree));
-    let ReadAhead { largest, files: most_files, write_aheads } =
-        if tree.is_file_system() { FROM_FILE_SYSTEM } else { FROM_OBJECT_STORE };
-    let most_bytes = attempt.context.memory_bytes / BATCHES_IN_MEMORY;
-    let mut read_batch = |write_ahead: u64| -> io::Result<Batch> {
-        let batch = files.batch(most_files, most_bytes.min(write_aheads * write_ahead), |file| file.size)?;
-        let buffered = runner.map(&batch, |file| {
-            let mut buffered = RecordWriter::default();
-            (file.size <= largest
-                && matches!(try_file(attempt, tree, file, (largest, true), &mut buffered), Ok(Ok(true))))
-            .then_some(buffered)
-        });
-        Ok(batch.into_iter().zip(buffered).collect())
-    };
-    let mut batch = read_batch(out.write_ahead())?;
-    while !batch.is_empty() {
-        let write_ahead = out.write_ahead();
-        batch = if tree.is_file_system() {
-            send_batch(attempt, tree, batch, &mut out)?;
-            read_batch(write_ahead)?
-        } else {
-            // An object store's batch takes longer to come than the stream's own queue lasts.
-            thread::scope(|scope| {
-                let next =
-                    thread::Builder::new().name("prefetch".into()).spawn_scoped(scope, || read_batch(write_ahead))?;
-                send_batch(attempt, tree, batch, &mut out)?;
-                Ok::<_, CopyError>(next.join().map_err(|_| io::Error::other("a thread panicked"))??)
-            })?
-        };
+/// A listing need not wait for them unless they would change it.
+fn abilities(attempt: &Attempt, tree: &dyn Tree) -> io::Result<Abilities> {
+    if attempt.terms.other_pairs == 0 && tree.is_file_system() {
+        return Ok(Abilities::default());
     }
-    Ok(out.finish()?)
+    RecordReader::new(attempt.channel.reader(wire::ABILITIES)?).expect()
 }
 
-fn send_batch(attempt: &Attempt, tree: &dyn Tree, batch: Batch, out: &mut RecordWriter) -> Result<(), CopyError> {
-    for (file, buffered) in batch {
-        match buffered {
-            Some(buffered) => out.append(buffered)?,
-            None => send_file(attempt, tree, &file, out)?,
-        }
-    }
-    Ok(out.flush()?)
+/// The version that all pairs will read, which the entry is then made to describe.
+fn open_for_stripes(tree: &dyn Tree, entry: &mut Entry) -> Option<Box<FileVersion>> {
+    let version = tree.open(&entry.path).ok()?.version();
+    (version.size == entry.size()).then(|| {
+        entry.attributes = version.attributes;
+        version.into()
+    })
 }
 
 fn source_error(attempt: &Attempt, error: &io::Error) -> CopyError {
@@ -126,9 +72,8 @@ fn source_error(attempt: &Attempt, error: &io::Error) -> CopyError {
 }
 
 /// Adds what the destination needs to know of an entry beyond what a walk says.
-fn complete_item(attempt: &Attempt, tree: &dyn Tree, Item { entry, assignment, .. }: &Item) -> io::Result<Item> {
-    let (mut item, terms) =
-        (Item { entry: entry.clone(), assignment: assignment.clone(), unreadable: None }, &attempt.terms);
+fn complete_item(attempt: &Attempt, tree: &dyn Tree, listed: &Item) -> io::Result<Item> {
+    let (Item { entry, assignment, .. }, mut item, terms) = (listed, listed.clone(), &attempt.terms);
     let (kinds, is_file) = (terms.options.metadata(), matches!(entry.kind, EntryKind::File { .. }));
     if !matches!(assignment, Assignment::Own(_)) {
         return Ok(item);
@@ -155,6 +100,10 @@ fn send_listing(
     had_files: bool,
 ) -> Result<StoredListing, CopyError> {
     let top = tree.root_entry().map_err(|error| source_error(attempt, &error))?;
+    let (Abilities { takes_stripes, is_empty }, cutoff) = (abilities(attempt, tree)?, attempt.cutoff());
+    if is_empty && cutoff.is_none() {
+        tree.skip_attributes();
+    }
     let header = ListingHeader {
         mode: (top.kind == EntryKind::Directory && only.is_none()).then_some(top.attributes.mode & 0o777),
         file_id: tree.identify(&top),
@@ -188,23 +137,25 @@ fn send_listing(
         if hashes { listing.flush().and(attempt.check_cancelled()) } else { attempt.check_cancelled() }
     };
 
-    let (mut partitioner, cutoff) = (Partitioner::new(attempt.terms.other_pairs), attempt.cutoff());
+    let mut partitioner = Partitioner::new(attempt.terms.other_pairs, takes_stripes);
     let (mut batch, mut weight, mut files) = (Vec::new(), 0u64, 0);
-    let mut emit = |entry: Entry| {
+    let mut emit = |mut entry: Entry| {
         files += u64::from(!entry.is_directory());
         let dated = matches!(entry.kind, EntryKind::File { .. } | EntryKind::Symlink(_));
         let is_too_recent = dated && cutoff.is_some_and(|cutoff| entry.attributes.modified.0 > cutoff);
         // In a dry run the first pair has all, since whether it would delete depends on every file.
-        let pair = (!entry.is_directory() && !is_too_recent)
+        let share = (!entry.is_directory() && !is_too_recent)
             .then(|| partitioner.assign(&entry))
             .filter(|_| !attempt.terms.dry_run);
-        let assignment = match pair.unwrap_or(0) == attempt.terms.pair {
+        let striped = (share == Some(Share::Striped)).then(|| open_for_stripes(tree, &mut entry)).flatten();
+        let pair = if let Some(Share::Whole(pair)) = share { pair } else { 0 };
+        let assignment = match pair == attempt.terms.pair || striped.is_some() {
             true if is_too_recent => Assignment::TooRecent,
             is_own if is_own || entry.is_directory() => Assignment::Own(None),
             _ => Assignment::OtherPair,
         };
         weight = weight.saturating_add(if hashes && assignment != Assignment::OtherPair { entry.size() } else { 0 });
-        batch.push(Item { entry, assignment, unreadable: None });
+        batch.push(Item { entry, assignment, striped, unreadable: None });
         if batch.len() >= BATCH || weight >= HASHED_TOGETHER {
             attempt.progress.update(|stats| stats.listed = files);
             weight = 0;
@@ -223,59 +174,4 @@ fn send_listing(
     }
     listing.finish(ListingTrailer { files, digest: partitioner.digest() })?;
     Ok(stored.finish()?)
-}
-
-fn send_file(
-    attempt: &Attempt,
-    tree: &dyn Tree,
-    file: &RequestedFile,
-    out: &mut RecordWriter,
-) -> Result<(), CopyError> {
-    let mut tries = (0..TRIES).map(|tried| try_file(attempt, tree, file, (u64::MAX, tried == 0), out));
-    let Err(error) = tries.find(|tried| !matches!(tried, Ok(Ok(false)))).unwrap_or(Ok(Err(kept_changing())))? else {
-        return Ok(());
-    };
-    attempt.check_fatal(&error, tree)?;
-    Ok(out.record(&ContentRecord::Unreadable(error.to_string()))?)
-}
-
-/// Sends a file once, unless it is larger than `most`. False if it has changed meanwhile.
-/// The outer error is the stream's, and the inner one is this file's alone.
-fn try_file(
-    attempt: &Attempt,
-    tree: &dyn Tree,
-    file: &RequestedFile,
-    (most, is_first): (u64, bool),
-    out: &mut RecordWriter,
-) -> io::Result<io::Result<bool>> {
-    let mut reader = match tree.open(&file.path) {
-        Ok(reader) if reader.version().size <= most => reader,
-        opened => return Ok(opened.map(|_| false)),
-    };
-    let version = reader.version();
-    // What the destination has is worth something only if it came from this very version.
-    let from = file.from.as_ref().filter(|from| is_first && from.version == version && from.offset < version.size);
-    let digest = from.and_then(|from| Digest::resume(from.offset, &from.subtrees)).unwrap_or_else(Digest::new);
-    // It may have been written through a memory map while no attempt was reading it.
-    let is_recent =
-        tree.is_file_system() && version.change_id.1.0 > attempt.terms.began_at.timestamp() - WRITEBACK_WITHIN_S;
-    let may_have_missed_writes = digest.offset() > 0 && is_recent;
-    out.record(&ContentRecord::Begin { index: file.index, version, offset: digest.offset() })?;
-    let read = read_through(&mut *reader, digest, |step| {
-        match step {
-            Step::Data(bytes) => out.record(&ContentRecord::Data(bytes.len() as u64)).and_then(|()| out.bytes(bytes)),
-            Step::Hole(len) => out.record(&ContentRecord::Hole(len)),
-            Step::Block(hash) => out.record(&ContentRecord::Block(hash)).and_then(|()| out.flush()),
-        }?;
-        // BLAKE3 is fastest on a power of two.
-        Ok(1 << (out.write_ahead() / 2).ilog2())
-    })?;
-    let read = read.and_then(|hash| match hash {
-        Some(hash) if may_have_missed_writes || reader.may_have_missed_writes() => {
-            Ok(reads_the_same(attempt, tree, &file.path, hash)?.then_some(hash))
-        }
-        hash => Ok(hash),
-    });
-    out.record(&read.as_ref().ok().copied().flatten().map_or(ContentRecord::Abandon, ContentRecord::End))?;
-    Ok(read.map(|hash| hash.is_some()))
 }

@@ -8,10 +8,11 @@ use std::{
 use spanlease_storage::{Extent, FileVersion, Staging};
 
 use crate::{
-    commit::{Placement, ReceivedFile},
-    digest::{Digest, Hash, hash_mismatch},
+    commit::ReceivedFile,
+    digest::{BlockHasher, Hash, hash_mismatch},
+    place::Placement,
     progress::Progress,
-    wire::{ContentRecord, RecordReader, protocol_error},
+    wire::{BlockRecord, RecordReader, protocol_error},
 };
 
 pub(crate) const LARGEST: u64 = 256 << 10;
@@ -19,7 +20,7 @@ pub(crate) const STAGED_TOGETHER: usize = 64;
 /// More than such a file has even if every other sector of it is a hole.
 const MAX_EXTENTS: usize = 1024;
 
-/// What has arrived of one try at a file.
+/// What has arrived of one reading of a file.
 #[derive(Default)]
 pub(crate) struct Contents {
     extents: Vec<Extent>,
@@ -33,7 +34,7 @@ impl Contents {
         let mut left = size;
         while self.extents.len() <= MAX_EXTENTS {
             match from.expect()? {
-                ContentRecord::Data(len) if (1..=left).contains(&len) => {
+                BlockRecord::Data(len) if (1..=left).contains(&len) => {
                     // A copy, since a slice would keep its whole flowlet in memory.
                     let mut bytes = vec![0; len as usize];
                     from.read_exact(&mut bytes)?;
@@ -41,13 +42,13 @@ impl Contents {
                     (left, self.bytes) = (left - len, self.bytes + len);
                     progress.update(|stats| stats.received_bytes += len);
                 }
-                ContentRecord::Hole(len) if (1..=left).contains(&len) => {
+                BlockRecord::Hole(len) if (1..=left).contains(&len) => {
                     left -= len;
                     self.extents.push(Extent::Hole(len));
                 }
-                ContentRecord::End(hash) if left == 0 => return Ok(Some(hash)),
-                ContentRecord::Abandon => return Ok(None),
-                _ => return Err(protocol_error("a record that does not belong in a file")),
+                BlockRecord::End(hash) if left == 0 => return Ok(Some(hash)),
+                BlockRecord::Abandon => return Ok(None),
+                _ => return Err(protocol_error("a record that does not belong in a block")),
             }
         }
         Err(protocol_error("a small file in too many pieces"))
@@ -55,6 +56,7 @@ impl Contents {
 }
 
 pub(crate) struct SmallFile {
+    pub(crate) number: u64,
     pub(crate) contents: Contents,
     pub(crate) version: FileVersion,
     pub(crate) placement: Placement,
@@ -63,24 +65,24 @@ pub(crate) struct SmallFile {
 impl SmallFile {
     /// What it returns holds no descriptor.
     pub(crate) fn stage(&self, staging: &dyn Staging) -> io::Result<Arc<ReceivedFile>> {
-        let (entry, mut digest) = (&self.placement.planned.entry, Digest::new());
+        let (entry, mut hasher) = (&self.placement.planned.entry, BlockHasher::new(self.version.size, 0));
         let staged = staging.create(&entry.path, &self.version)?;
         let mut write = |extent: &Extent| {
-            let offset = digest.offset();
+            let offset = hasher.offset();
             match extent {
                 Extent::Data(bytes) => {
-                    digest.update(bytes);
+                    hasher.update(bytes);
                     staged.write(offset, bytes.clone())
                 }
                 Extent::Hole(len) => {
-                    digest.update_zeros(*len);
+                    hasher.update_zeros(*len);
                     staged.write_hole(offset, *len)
                 }
                 Extent::Changed => Ok(()),
             }
         };
         let written = self.contents.extents.iter().try_for_each(&mut write).and_then(|()| {
-            if self.placement.hash != Some(digest.finish()) {
+            if self.placement.hash != Some(hasher.finish()) {
                 return Err(hash_mismatch());
             }
             entry.metadata.iter().for_each(|metadata| staged.set_metadata(metadata));

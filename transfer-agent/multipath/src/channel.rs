@@ -107,6 +107,11 @@ impl StreamWriter {
         self.queue.limit()
     }
 
+    /// The rate at which the session may well send next, in bytes per second.
+    pub fn likely_rate(&self) -> usize {
+        self.queue.rate()
+    }
+
     pub async fn write(&self, mut data: Bytes) -> io::Result<()> {
         while !data.is_empty() {
             let piece = data.split_to(data.len().min(self.write_ahead() / 4));

@@ -1,6 +1,10 @@
 //! The driver's end of every channel's readers and writers.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Instant,
+};
 
 use bytes::Bytes;
 use tokio::sync::{Semaphore, mpsc::UnboundedSender};
@@ -20,6 +24,8 @@ pub(crate) const LEAST_WRITE_AHEAD: usize = 64 << 10;
 const USUAL_WRITE_AHEAD: usize = 8 << 20;
 /// Beyond that bound it still queues this many seconds.
 const SHORTEST_WRITE_AHEAD: f64 = 0.004;
+/// A channel's bulk streams divide that among them, but no further than this.
+const LEAST_PART: usize = 2 << 20;
 /// Live streams are many, and each has this much at any rate.
 const LIVE_WRITE_AHEAD: usize = 1 << 20;
 
@@ -53,7 +59,8 @@ enum Reader {
 
 pub(crate) struct StreamIo {
     writers: BTreeMap<StreamId, (StreamClass, QueueDrain)>,
-    write_ahead: usize,
+    /// In bytes per second.
+    rate: usize,
     readers: BTreeMap<StreamId, Reader>,
     watchers: BTreeMap<ChannelId, CloseSignal>,
     incoming_channels: UnboundedSender<ChannelId>,
@@ -66,18 +73,27 @@ impl StreamIo {
             readers: BTreeMap::new(),
             watchers: BTreeMap::new(),
             incoming_channels,
-            write_ahead: LEAST_WRITE_AHEAD,
+            rate: 0,
         }
     }
 
     /// `rate` is in bytes per second.
     pub(crate) fn follow_rate(&mut self, rate: f64) {
+        if (rate as usize).abs_diff(self.rate) > self.rate / 8 {
+            self.rate = rate as usize;
+            let channels: BTreeSet<ChannelId> = self.writers.keys().map(|stream| stream.channel).collect();
+            channels.into_iter().for_each(|channel| self.set_write_ahead(channel));
+        }
+    }
+
+    fn set_write_ahead(&self, channel: ChannelId) {
+        let (rate, writers) = (self.rate as f64, self.writers.range(StreamId::all_of(channel)).map(|(_, it)| it));
         let usual = ((rate * WRITE_AHEAD) as usize).clamp(LEAST_WRITE_AHEAD, USUAL_WRITE_AHEAD);
-        let ahead = usual.max((rate * SHORTEST_WRITE_AHEAD) as usize);
-        if ahead.abs_diff(self.write_ahead) > self.write_ahead / 8 {
-            self.write_ahead = ahead;
-            let followers = self.writers.values().filter(|(class, _)| *class != StreamClass::Live);
-            followers.for_each(|(_, queue)| queue.set_limit(ahead));
+        let whole = usual.max((rate * SHORTEST_WRITE_AHEAD) as usize);
+        let bulk = writers.clone().filter(|(class, _)| *class == StreamClass::Bulk).count();
+        let part = (whole / bulk.max(1)).max(whole.min(LEAST_PART));
+        for (class, queue) in writers {
+            queue.set_limit(if *class == StreamClass::Live { LIVE_WRITE_AHEAD } else { part }, self.rate);
         }
     }
 
@@ -103,12 +119,16 @@ impl StreamIo {
             }
             StreamCommand::OpenWriter(stream, class, queue) if is_read(engine, stream.channel) => {
                 engine.send_buffer().open(stream, class);
-                queue.set_limit(if class == StreamClass::Live { LIVE_WRITE_AHEAD } else { self.write_ahead });
                 self.writers.insert(stream, (class, queue));
+                self.set_write_ahead(stream.channel);
             }
             StreamCommand::Watch(..) | StreamCommand::OpenWriter(..) => {}
             StreamCommand::Write(stream, data) => engine.send_buffer().write(stream, data),
-            StreamCommand::Finish(stream) => engine.send_buffer().end(stream, End::Finished),
+            StreamCommand::Finish(stream) => {
+                engine.send_buffer().end(stream, End::Finished);
+                self.writers.remove(&stream);
+                self.set_write_ahead(stream.channel);
+            }
             StreamCommand::OpenReader(stream, reader) => {
                 if let Some(Reader::Expected(early)) = self.readers.remove(&stream) {
                     early.into_iter().for_each(|piece| drop(reader.send(piece)));

@@ -11,17 +11,29 @@ use tokio::sync::Notify;
 pub(crate) struct WriteQueue {
     queued: AtomicUsize,
     limit: AtomicUsize,
+    /// That of the whole session, in bytes per second.
+    rate: AtomicUsize,
     is_closed: AtomicBool,
     changed: Notify,
 }
 
 impl WriteQueue {
     pub(crate) fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { queued: 0.into(), limit: limit.into(), is_closed: false.into(), changed: Notify::new() })
+        Arc::new(Self {
+            queued: 0.into(),
+            limit: limit.into(),
+            rate: 0.into(),
+            is_closed: false.into(),
+            changed: Notify::new(),
+        })
     }
 
     pub(crate) fn limit(&self) -> usize {
         self.limit.load(SeqCst)
+    }
+
+    pub(crate) fn rate(&self) -> usize {
+        self.rate.load(SeqCst)
     }
 
     /// Waits until less than the limit is queued, and then counts these bytes. False if nothing is taken any more.
@@ -45,7 +57,8 @@ impl QueueDrain {
         }
     }
 
-    pub(crate) fn set_limit(&self, limit: usize) {
+    pub(crate) fn set_limit(&self, limit: usize, rate: usize) {
+        self.0.rate.store(rate, SeqCst);
         self.0.limit.store(limit, SeqCst);
         self.taken(0);
     }

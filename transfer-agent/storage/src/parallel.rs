@@ -20,7 +20,7 @@ const MAX_THREADS: usize = 16;
 /// An object store answers each request in tens of milliseconds, however many there are.
 const MAX_REQUESTS: usize = 64;
 /// Enough for the stages of one copy at both its ends. Any more end with their batches.
-const MAX_IDLE_POOLS: usize = 4;
+const MAX_IDLE_THREADS: usize = 256;
 
 /// The one that was used last comes last.
 static IDLE_POOLS: Mutex<Vec<ThreadPool>> = Mutex::new(Vec::new());
@@ -76,7 +76,7 @@ fn take_pool(jobs: usize, most: usize) -> Option<ThreadPool> {
 fn return_pool(pool: ThreadPool) {
     let mut idle = IDLE_POOLS.lock();
     idle.push(pool);
-    if idle.len() > MAX_IDLE_POOLS {
+    while idle.iter().map(ThreadPool::current_num_threads).sum::<usize>() > MAX_IDLE_THREADS {
         idle.remove(0);
     }
 }
@@ -127,7 +127,7 @@ mod tests {
     fn stalled_batches_do_not_hold_up_another() {
         let (disk, (begun, has_begun)) = (Arc::new(Mutex::new(())), mpsc::channel());
         let stall = disk.lock();
-        for _ in 0..=MAX_IDLE_POOLS {
+        for _ in 0..=MAX_IDLE_THREADS / MAX_THREADS {
             let (disk, begun) = (disk.clone(), begun.clone());
             thread::spawn(move || {
                 slow_runner().map(&[(); 100], |()| {
@@ -136,7 +136,7 @@ mod tests {
                 })
             });
         }
-        within_a_minute(move || has_begun.iter().nth(MAX_IDLE_POOLS * MAX_THREADS));
+        within_a_minute(move || has_begun.iter().nth(MAX_IDLE_THREADS));
         assert_eq!(within_a_minute(|| slow_runner().map(&[1, 2, 3], |item| item + 1)), [2, 3, 4]);
         drop(stall);
     }

@@ -19,6 +19,8 @@ use serde::{Serialize, de::DeserializeOwned};
 
 /// The longest frame. Two paths, a link's target and a file's extended attributes fit together.
 const MAX_FRAME: usize = 256 << 10;
+/// In a spill file, the tags of all 10,000 parts of an upload fit too.
+const MAX_SPILLED: usize = 16 << 20;
 /// How much a sorter holds before it writes a run.
 const RUN: usize = 8 << 20;
 /// A sorted sequence of no more than this is never written. Each level of a walk may hold one.
@@ -36,13 +38,17 @@ pub fn write_frame(out: &mut Vec<u8>, item: &impl Serialize) -> io::Result<()> {
 
 /// `None` at a clean end. `body` is left holding the frame's bytes.
 pub fn read_frame<T: DeserializeOwned>(input: &mut impl Read, body: &mut Vec<u8>) -> io::Result<Option<T>> {
+    read_up_to(MAX_FRAME, input, body)
+}
+
+fn read_up_to<T: DeserializeOwned>(most: usize, input: &mut impl Read, body: &mut Vec<u8>) -> io::Result<Option<T>> {
     let mut word = [0; 4];
     match input.read(&mut word)? {
         0 => return Ok(None),
         read => input.read_exact(&mut word[read..])?,
     }
     let damaged = || io::Error::new(io::ErrorKind::InvalidData, "a record cannot be read");
-    body.resize(Some(u32::from_be_bytes(word) as usize).filter(|len| *len <= MAX_FRAME).ok_or_else(damaged)?, 0);
+    body.resize(Some(u32::from_be_bytes(word) as usize).filter(|len| *len <= most).ok_or_else(damaged)?, 0);
     input.read_exact(body)?;
     postcard::from_bytes(body).map(Some).map_err(|_| damaged())
 }
@@ -104,7 +110,7 @@ impl<T: Serialize> SpillWriter<T> {
     {
         self.file.flush().map_err(scratch_error)?;
         let mut rest = FileRange { file: self.file.get_ref().try_clone()?.into(), left: offset..self.len };
-        read_frame(&mut rest, &mut self.frame)?.ok_or(io::ErrorKind::UnexpectedEof.into())
+        read_up_to(MAX_SPILLED, &mut rest, &mut self.frame)?.ok_or(io::ErrorKind::UnexpectedEof.into())
     }
 
     pub fn finish(self) -> io::Result<SpillFile<T>> {
@@ -161,7 +167,7 @@ impl<T: DeserializeOwned> Iterator for SpillReader<T> {
     type Item = io::Result<T>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        read_frame(&mut self.input, &mut self.body).map_err(scratch_error).transpose()
+        read_up_to(MAX_SPILLED, &mut self.input, &mut self.body).map_err(scratch_error).transpose()
     }
 }
 

@@ -4,8 +4,9 @@
 //! [`Staging`], in which each file is a [`StagedFile`] until it is placed.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
     io::{self, Read},
+    ops::Range,
     sync::Arc,
 };
 
@@ -65,6 +66,16 @@ pub trait Tree: Send + Sync {
     /// From now on, a walk cannot list a directory in which another transfer is writing. The broker keeps transfers
     /// apart by their paths, and so cannot see two that meet through a link or through two endpoints.
     fn avoid_other_writers(&self, _: Uuid) {}
+
+    /// From now on, a walk of an object store gives a file the time and mode that its listing shows, where nothing
+    /// else has to be asked about it. Opening it gives the real ones.
+    fn skip_attributes(&self) {}
+
+    /// Says of each path whether nothing is at or below it, where one request can tell that of many. Any other has to
+    /// be looked up.
+    fn known_absent(&self, paths: &[&TreePath]) -> Vec<bool> {
+        vec![false; paths.len()]
+    }
 
     /// An object store finds no directories this way.
     fn stat(&self, path: &TreePath) -> io::Result<Option<Entry>>;
@@ -127,7 +138,10 @@ pub trait FileReader: Send {
     /// Between 1 and `most` bytes, which must lie within the file.
     fn read(&mut self, offset: u64, most: u64) -> io::Result<Extent>;
 
-    /// Whether a change during the read so far might not have shown.
+    /// A reader for these bytes of the same version, so that several threads can read one file.
+    fn range(&mut self, bytes: Range<u64>) -> Box<dyn FileReader>;
+
+    /// Whether a change during the reads so far, those of its ranges included, might not have shown.
     fn may_have_missed_writes(&self) -> bool {
         false
     }
@@ -159,6 +173,17 @@ pub trait Destination: Send + Sync {
 
     /// Whether an atomic copy's directory is there already.
     fn is_published(&self) -> bool;
+
+    /// Whether it is known to hold nothing.
+    fn is_empty(&self) -> bool;
+
+    /// Whether several hosts can write different blocks of one staged file, and lose none of each other's.
+    fn takes_stripes(&self) -> bool;
+
+    /// A staged file of this size is synced in intervals of so many bytes, a multiple of [`BLOCK`].
+    fn checkpoint_interval(&self, _size: u64) -> u64 {
+        BLOCK
+    }
 
     /// On the file system of this directory.
     fn free_bytes(&self, directory: &TreePath) -> io::Result<u64>;
@@ -209,16 +234,22 @@ pub trait Staging: Send + Sync {
     /// Adds to the journal, durably.
     fn append_journal(&self, notes: &[u8]) -> io::Result<()>;
 
+    /// Hands over what a pair of this attempt has journalled so far, piece by piece.
+    fn read_journal(&self, pair: u8, read: &mut dyn FnMut(&mut dyn Read) -> io::Result<()>) -> io::Result<()>;
+
     fn create(&self, path: &TreePath, version: &FileVersion) -> io::Result<Arc<dyn StagedFile>>;
 
-    /// `part_tags` are those of all the intervals that were synced, in order.
+    /// `part_tags` are those of all the intervals that were synced.
     fn reopen(
         &self,
         path: &TreePath,
         version: &FileVersion,
         handle: &str,
-        part_tags: &[String],
+        part_tags: &BTreeMap<u64, String>,
     ) -> io::Result<Arc<dyn StagedFile>>;
+
+    /// Opens a file that the first pair has [shared](StagedFile::share), to write and sync some of its intervals.
+    fn join(&self, path: &TreePath, version: &FileVersion, handle: &str) -> io::Result<Arc<dyn StagedFile>>;
 
     fn symlink(&self, path: &TreePath, target: &[u8], attributes: Attributes) -> io::Result<Arc<dyn StagedFile>>;
 
@@ -253,20 +284,22 @@ pub trait Staging: Send + Sync {
 
 /// A file that does not have its final name yet. It outlives the attempt unless it is placed or discarded.
 ///
-/// One thread writes it from front to back, while others sync what has been written.
+/// Its blocks are written in any order and by several threads, while others sync the intervals that are whole.
 pub trait StagedFile: Send + Sync {
     /// What a later attempt finds it by.
     fn handle(&self) -> String;
 
-    /// It can be synced at each multiple of this, which is a multiple of [`BLOCK`].
-    fn checkpoint_interval(&self) -> u64;
+    /// Lets the other pairs [join](Staging::join) in writing it.
+    fn share(&self) -> io::Result<()> {
+        Ok(())
+    }
 
     fn write(&self, offset: u64, bytes: Bytes) -> io::Result<()>;
 
     fn write_hole(&self, offset: u64, len: u64) -> io::Result<()>;
 
-    /// Makes the interval that ends here durable, and returns the part's tag if storage gives one.
-    fn sync_to(&self, end: u64) -> io::Result<Option<String>>;
+    /// Makes an interval durable, and returns the part's tag if storage gives one.
+    fn sync_interval(&self, index: u64) -> io::Result<Option<String>>;
 
     /// Only for a file system, and before it is closed or finished.
     fn set_metadata(&self, _: &Metadata) {}
@@ -277,7 +310,7 @@ pub trait StagedFile: Send + Sync {
         Ok(())
     }
 
-    /// Makes the rest durable, with its mode and time.
+    /// Makes it durable, with its mode and time. If it has several intervals, each must have been synced.
     fn finish(&self) -> io::Result<()>;
 
     /// Without `replace`, a name that is taken is an error of kind `AlreadyExists`, and it can be placed again.

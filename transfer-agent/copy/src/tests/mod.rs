@@ -1,5 +1,6 @@
 //! Copies between two agents in one process, with no broker, over a real session on loopback.
 
+mod any_order;
 mod bucket;
 mod cases;
 mod model;

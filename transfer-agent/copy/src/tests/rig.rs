@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, net::SocketAddr, path::PathBuf, sync::Arc, 
 
 use object_store::aws::AmazonS3Builder;
 use spanlease_model::{Rate, files::FileResult, problem::Failure};
-use spanlease_multipath::{Credentials, PathSpec, Session, SessionConfig};
+use spanlease_multipath::{Channel, Credentials, PathSpec, Session, SessionConfig};
 use spanlease_protocol::{
     grant::{CopyTerms, Side},
     message::{CopyStats, Stage},
@@ -37,7 +37,13 @@ pub(super) struct Rig {
     bucket: Bucket,
     runtime: Runtime,
     pub(super) dir: TempDir,
+    /// The task and the attempt of the next copy. Otherwise it is a new task.
+    pub(super) attempt: Option<(Uuid, u32)>,
+    pub(super) relay: Option<Relay>,
 }
+
+/// Stands between the agents, with a channel to the source and one to the destination.
+pub(super) type Relay = Box<dyn Fn([Channel; 2])>;
 
 #[derive(Debug)]
 pub(super) struct Ended {
@@ -102,8 +108,8 @@ async fn connect() -> [Session; 2] {
             udp_only: false,
             allocated: true,
             backup: false,
-            send_rate: Rate::mbit(1000),
-            receive_rate: Rate::mbit(1000),
+            send_rate: Rate::mbit(10_000),
+            receive_rate: Rate::mbit(10_000),
             largest_datagram: 1400,
         };
         session.set_paths(vec![path]).await;
@@ -122,7 +128,15 @@ impl Rig {
             let sessions = connect().await;
             ([source, agent(dir.path().join("destination-agent"), roots[1], &url).await], sessions)
         });
-        Self { agents, sessions, roots, bucket, runtime, dir }
+        Self { agents, sessions, roots, bucket, runtime, dir, attempt: None, relay: None }
+    }
+
+    /// The source's end, and the destination's.
+    fn channel(&self) -> [Channel; 2] {
+        let opened = self.sessions[0].open();
+        // The peer learns of a channel with its first write.
+        opened.writer(31, true).and_then(|writer| writer.finish()).unwrap();
+        [opened, self.runtime.block_on(self.sessions[1].accept()).unwrap()]
     }
 
     /// A directory at the source or the destination.
@@ -135,11 +149,13 @@ impl Rig {
 
     /// `after_scan` runs when the agents have compared their listings, and have written nothing yet.
     pub(super) fn copy(&self, [from, to]: [&str; 2], terms: &CopyTerms, after_scan: impl FnOnce()) -> Ended {
-        let (task, (admit, permit), opened) =
-            (Uuid::new_v4(), watch::channel(Permit::default()), self.sessions[0].open());
-        // The peer learns of a channel with its first write.
-        opened.writer(31, true).and_then(|writer| writer.finish()).unwrap();
-        let channels = [opened, self.runtime.block_on(self.sessions[1].accept()).unwrap()];
+        let ((task, number), (admit, permit)) =
+            (self.attempt.unwrap_or((Uuid::new_v4(), 1)), watch::channel(Permit::default()));
+        let mut channels = self.channel();
+        if let Some(relay) = &self.relay {
+            let [to_destination, destination] = self.channel();
+            relay([std::mem::replace(&mut channels[1], destination), to_destination]);
+        }
         let progress: [Arc<Progress>; 2] = Default::default();
         let threads = [(0, Side::Source), (1, Side::Destination)].map(|(end, side)| {
             let attempt = Attempt {
@@ -147,7 +163,7 @@ impl Rig {
                 runtime: self.runtime.handle().clone(),
                 side,
                 task,
-                number: 1,
+                number,
                 from: from.parse().unwrap(),
                 to: to.parse().unwrap(),
                 terms: CopyTerms { began_at: chrono::Utc::now(), ..terms.clone() },

@@ -17,7 +17,7 @@ pub(crate) type LaneId = u64;
 
 /// A live stream with no more than this waiting has a message, and not bulk data.
 const SMALL_MESSAGE: usize = 16 << 10;
-/// A bulk stream gets this many times less than a live one, when both have data.
+/// A channel's bulk streams together get this many times less than a live one, when both have data.
 const BULK_COST: u64 = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -191,6 +191,7 @@ impl SendBuffer {
     pub(crate) fn take_flowlet(&mut self, ready: ReadyStream, size: usize, now: Instant) -> (FrameId, usize) {
         let id = ready.stream;
         let room = self.streams.get(&id).map_or(0, |stream| self.room(stream));
+        let siblings = self.active.range(StreamId::all_of(id.channel)).count() as u64;
         let stream = self.streams.entry(id).or_default();
         let len = size.min(stream.queued).min(room as usize);
         stream.queued -= len;
@@ -212,7 +213,7 @@ impl SendBuffer {
         stream.due = stream.due.max(self.fair_time);
         if !ready.urgent {
             self.fair_time = stream.due;
-            stream.due += len as u64 * if stream.class == StreamClass::Bulk { BULK_COST } else { 1 };
+            stream.due += len as u64 * if stream.class == StreamClass::Bulk { BULK_COST * siblings } else { 1 };
         }
         (self.add_frame(chunks, ready.urgent, now), len)
     }
@@ -287,6 +288,16 @@ mod tests {
         assert_eq!(drain(&mut send_buffer, 90), [(1, 10 << 16), (2, 80 << 16)].into());
         fill(&mut send_buffer, 3, StreamClass::Live, 100);
         assert_eq!(drain(&mut send_buffer, 1), [(3, 100)].into());
+    }
+
+    #[test]
+    fn a_copy_gets_no_more_with_several_streams() {
+        let mut send_buffer = SendBuffer::default();
+        fill(&mut send_buffer, 1, StreamClass::Bulk, 8 << 20);
+        fill(&mut send_buffer, 2, StreamClass::Live, 8 << 20);
+        send_buffer.open(StreamId { channel: 1, number: 1 }, StreamClass::Bulk);
+        send_buffer.write(StreamId { channel: 1, number: 1 }, vec![0; 8 << 20].into());
+        assert_eq!(drain(&mut send_buffer, 90), [(1, 10 << 16), (2, 80 << 16)].into());
     }
 
     #[test]

@@ -16,8 +16,9 @@ use uuid::Uuid;
 use super::{
     folder::{Folder, fresh_stat},
     root::Root,
+    staged_file::takes_stripes,
     staging::LocalStaging,
-    staging_layout::{JOURNAL, TREE, VOLUMES, clear_volumes, fence, old_work_dirs, volumes},
+    staging_layout::{JOURNAL, TREE, VOLUMES, clear_volumes, fence, is_handle, old_work_dirs, volumes},
     timestamps::{Probe, TimeResolutions},
     tree::{LocalTree, entry},
 };
@@ -135,6 +136,14 @@ impl Destination for LocalDestination {
         self.published
     }
 
+    fn is_empty(&self) -> bool {
+        self.tree.base.as_ref().is_none_or(|base| base.names().is_ok_and(|mut names| names.next().is_none()))
+    }
+
+    fn takes_stripes(&self) -> bool {
+        self.nearest().is_ok_and(|(folder, _)| takes_stripes(&folder))
+    }
+
     fn free_bytes(&self, directory: &TreePath) -> io::Result<u64> {
         self.nearest_to(directory)?.0.free_bytes()
     }
@@ -190,8 +199,7 @@ impl Destination for LocalDestination {
     }
 
     fn staged_bytes(&self, path: &TreePath, handle: &str, bytes: u64) -> Option<u64> {
-        // A journal lies where others may be able to write, so its word is taken only for a name in the staging.
-        if !TreePath(handle.into()).is_valid() || handle.contains('/') {
+        if !is_handle(handle) {
             return None;
         }
         let is_volume = |it: &TreePath| self.tree.stat(it).is_ok_and(|it| it.is_some_and(|it| it.file_id.is_volume));

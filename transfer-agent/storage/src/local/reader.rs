@@ -3,7 +3,9 @@
 use std::{
     fs::File,
     io,
+    ops::Range,
     os::fd::{AsFd, AsRawFd},
+    sync::Arc,
 };
 
 use nix::libc;
@@ -24,14 +26,16 @@ pub(super) const TMPFS: u32 = 0x0102_1994;
 /// tmpfs, ramfs and hugetlbfs, whose pages are never written back.
 const IN_MEMORY: [u32; 3] = [TMPFS, 0x8584_58f6, 0x9584_58f6];
 
+#[derive(Clone)]
 struct LocalReader {
-    file: File,
+    file: Arc<File>,
     version: FileVersion,
     /// There is no hole before this offset.
     data_end: u64,
     /// A write through a memory map might leave its times as they are.
     may_hide_writes: bool,
     had_writers: bool,
+    /// A range counts as several.
     reads: u64,
 }
 
@@ -73,7 +77,7 @@ pub(super) fn open(folder: &Folder, name: &[u8]) -> io::Result<Box<dyn FileReade
     let is_recent = stat.stx_ctime.tv_sec > chrono::Utc::now().timestamp() - WRITEBACK_WITHIN_S;
     let may_hide_writes = version.size > 0 && (is_recent || IN_MEMORY.contains(&file_system_type(&file)));
     let had_writers = may_hide_writes && may_have_writers(&file);
-    Ok(Box::new(LocalReader { file, version, data_end, may_hide_writes, had_writers, reads: 0 }))
+    Ok(Box::new(LocalReader { file: file.into(), version, data_end, may_hide_writes, had_writers, reads: 0 }))
 }
 
 impl LocalReader {
@@ -114,6 +118,11 @@ impl FileReader for LocalReader {
             false => rustix::fs::statx(&self.file, "", AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS)?,
         };
         Ok(if version(&now) == self.version { piece } else { Extent::Changed })
+    }
+
+    fn range(&mut self, _: Range<u64>) -> Box<dyn FileReader> {
+        self.reads += 2;
+        Box::new(self.clone())
     }
 
     fn may_have_missed_writes(&self) -> bool {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use rustix::{
     fs::{AtFlags, FileType, Mode, RenameFlags},
     io::Errno,
@@ -17,6 +17,7 @@ use rustix::{
 
 use super::{
     folder::{Folder, file_type, fresh_stat},
+    reader::{TMPFS, file_system_type},
     work_dirs::{WorkDir, WorkDirs},
 };
 use crate::{
@@ -25,7 +26,25 @@ use crate::{
     traits::{BLOCK, StagedFile},
 };
 
-const CHECKPOINT_INTERVAL: u64 = 2 * BLOCK;
+/// These are local to one host, or keep their clients' writes to different pages of a file apart. Others, such as a
+/// FUSE mount of a bucket, may store one writer's whole file over another's.
+const TAKE_STRIPES: [u32; 11] = [
+    0xef53,      // ext4
+    0x5846_5342, // XFS
+    0x9123_683e, // Btrfs
+    0x2fc1_2fc1, // ZFS
+    TMPFS,
+    0x6969,      // NFS
+    0x0bd0_0bd0, // Lustre
+    0x4750_4653, // GPFS
+    0x00c3_6400, // CephFS
+    0x1983_0326, // BeeGFS
+    0x1803_1977, // Weka
+];
+
+pub(super) fn takes_stripes(folder: &Folder) -> bool {
+    TAKE_STRIPES.contains(&file_system_type(folder))
+}
 
 pub(super) struct LocalStagedFile {
     pub(super) work_dirs: Arc<WorkDirs>,
@@ -35,6 +54,9 @@ pub(super) struct LocalStagedFile {
     pub(super) file: RwLock<Option<File>>,
     /// Set once it is closed, to its ticket in the group that it becomes durable with, unless it is so already.
     pub(super) closed: OnceLock<Option<u64>>,
+    /// Whether its name in the work directory is durable.
+    pub(super) is_entered: Mutex<bool>,
+    pub(super) size: u64,
     pub(super) path: TreePath,
     /// `None` for a hard link.
     pub(super) attributes: Option<Attributes>,
@@ -54,6 +76,11 @@ pub(super) fn rename_to_new(from: &Folder, old: &[u8], to: &Folder, new: &[u8]) 
 impl LocalStagedFile {
     fn with_file<T>(&self, job: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
         job(self.file.read().as_ref().ok_or_else(|| io::Error::other("it is not open"))?)
+    }
+
+    fn sync_name(&self) -> io::Result<()> {
+        let mut is_entered = self.is_entered.lock();
+        if *is_entered { Ok(()) } else { self.work_dir.folder.sync().inspect(|()| *is_entered = true) }
     }
 
     fn apply_attributes(&self, file: &File, attributes: Attributes) -> io::Result<()> {
@@ -95,6 +122,8 @@ impl LocalStagedFile {
             name: self.name.clone(),
             file: file.into(),
             closed: OnceLock::new(),
+            is_entered: false.into(),
+            size: self.size,
             path,
             attributes: Some(attributes),
             metadata,
@@ -114,29 +143,29 @@ impl StagedFile for LocalStagedFile {
         self.name.clone()
     }
 
-    fn checkpoint_interval(&self) -> u64 {
-        CHECKPOINT_INTERVAL
+    fn share(&self) -> io::Result<()> {
+        if !takes_stripes(&self.work_dir.folder) {
+            return Err(io::Error::other("its file system does not take several writers"));
+        }
+        self.sync_name()
     }
 
     fn write(&self, offset: u64, bytes: Bytes) -> io::Result<()> {
         self.with_file(|file| file.write_all_at(&bytes, offset))
     }
 
-    /// Never shortens it: an attempt that has been taken over may still hold this file open.
-    fn write_hole(&self, offset: u64, len: u64) -> io::Result<()> {
-        self.with_file(|file| if file.metadata()?.len() < offset + len { file.set_len(offset + len) } else { Ok(()) })
+    /// It grows to its full size, since any other could cut off what somebody else has just written.
+    fn write_hole(&self, _: u64, _: u64) -> io::Result<()> {
+        self.with_file(|file| if file.metadata()?.len() < self.size { file.set_len(self.size) } else { Ok(()) })
     }
 
-    fn sync_to(&self, end: u64) -> io::Result<Option<String>> {
+    fn sync_interval(&self, index: u64) -> io::Result<Option<String>> {
         // Finishing it, in the same round, has made all of it durable, or has failed.
         let file = self.file.read();
         let Some(file) = &*file else { return Ok(None) };
-        file.sync_data()?;
-        if end <= CHECKPOINT_INTERVAL {
-            self.work_dir.folder.sync()?;
-        }
+        file.sync_data().and_then(|()| self.sync_name())?;
         // A dataset that is passing through would only push everything else out of the cache.
-        let _ = rustix::fs::fadvise(file, 0, NonZeroU64::new(end), rustix::fs::Advice::DontNeed);
+        let _ = rustix::fs::fadvise(file, index * BLOCK, NonZeroU64::new(BLOCK), rustix::fs::Advice::DontNeed);
         Ok(None)
     }
 

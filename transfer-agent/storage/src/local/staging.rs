@@ -1,8 +1,9 @@
 //! A destination in a file system, while it is written.
 
 use std::{
+    collections::BTreeMap,
     fs::File,
-    io::{self, Write},
+    io::{self, BufReader, Read, Write},
     os::fd::AsFd,
     sync::{
         Arc, OnceLock,
@@ -17,8 +18,8 @@ use rustix::{
 
 use super::{
     folder::{Folder, file_type, fresh_stat},
-    staged_file::{LocalStagedFile, rename_to_new},
-    staging_layout::{TREE, clear_volumes, old_work_dirs},
+    staged_file::{LocalStagedFile, rename_to_new, takes_stripes},
+    staging_layout::{JOURNAL, TREE, clear_volumes, is_handle, old_work_dirs},
     tree::{LocalTree, describe},
     tree_writer::TreeWriter,
     work_dirs::WorkDirs,
@@ -38,6 +39,11 @@ pub(super) struct LocalStaging {
     writer: Arc<TreeWriter>,
     work_dirs: OnceLock<Arc<WorkDirs>>,
     staged_count: AtomicU64,
+}
+
+fn open_staged(work_dir: &Folder, handle: &str) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat(work_dir, handle, flags, Mode::empty())?.into())
 }
 
 impl LocalStaging {
@@ -65,7 +71,7 @@ impl LocalStaging {
     }
 
     /// No name is ever used twice in one transfer, so a journal's handle means one staged file.
-    fn new_file(&self, path: &TreePath, attributes: Attributes) -> io::Result<LocalStagedFile> {
+    fn new_file(&self, path: &TreePath, attributes: Attributes, size: u64) -> io::Result<LocalStagedFile> {
         let (work_dirs, name) = (
             self.work_dirs()?.clone(),
             format!("{}.{}", self.attempt_id, self.staged_count.fetch_add(1, Ordering::Relaxed)),
@@ -77,6 +83,8 @@ impl LocalStaging {
             name,
             file,
             closed: OnceLock::new(),
+            is_entered: false.into(),
+            size,
             path: path.clone(),
             attributes: Some(attributes),
             metadata,
@@ -114,8 +122,15 @@ impl Staging for LocalStaging {
         journal.write_all(notes).and_then(|()| journal.sync_data())
     }
 
+    fn read_journal(&self, pair: u8, read: &mut dyn FnMut(&mut dyn Read) -> io::Result<()>) -> io::Result<()> {
+        let work_dir =
+            self.work_dirs()?.main.staging.child(AttemptId { pair, ..self.attempt_id }.to_string().as_bytes());
+        let journal = if_exists(work_dir.and_then(|work_dir| work_dir.open_file(JOURNAL)))?;
+        journal.map_or(Ok(()), |journal| read(&mut BufReader::new(journal)))
+    }
+
     fn create(&self, path: &TreePath, version: &FileVersion) -> io::Result<Arc<dyn StagedFile>> {
-        let staged = self.new_file(path, version.attributes)?;
+        let staged = self.new_file(path, version.attributes, version.size)?;
         Ok(Arc::new(LocalStagedFile {
             file: Some(staged.work_dir.folder.create_file(staged.name.as_bytes())?).into(),
             ..staged
@@ -127,9 +142,9 @@ impl Staging for LocalStaging {
         path: &TreePath,
         version: &FileVersion,
         handle: &str,
-        _: &[String],
+        _: &BTreeMap<u64, String>,
     ) -> io::Result<Arc<dyn StagedFile>> {
-        let staged = self.new_file(path, version.attributes)?;
+        let staged = self.new_file(path, version.attributes, version.size)?;
         let work_dir = &staged.work_dir;
         for old in old_work_dirs(&work_dir.staging)? {
             let old = work_dir.staging.child(&old)?;
@@ -139,13 +154,21 @@ impl Staging for LocalStaging {
         if file_type(&work_dir.folder.stat(handle.as_bytes())?).is_file() {
             let _ = rustix::fs::chmodat(&work_dir.folder, handle, Mode::RUSR | Mode::WUSR, AtFlags::empty());
         }
-        let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let file = Some(File::from(rustix::fs::openat(&work_dir.folder, handle, flags, Mode::empty())?)).into();
+        let file = Some(open_staged(&work_dir.folder, handle)?).into();
         Ok(Arc::new(LocalStagedFile { name: handle.into(), file, ..staged }))
     }
 
+    fn join(&self, path: &TreePath, version: &FileVersion, handle: &str) -> io::Result<Arc<dyn StagedFile>> {
+        let staged = self.new_file(path, version.attributes, version.size)?;
+        let first = staged.work_dir.staging.child(AttemptId { pair: 0, ..self.attempt_id }.to_string().as_bytes())?;
+        if !is_handle(handle) || !takes_stripes(&first) {
+            return Err(io::Error::other("it cannot be shared"));
+        }
+        Ok(Arc::new(LocalStagedFile { file: Some(open_staged(&first, handle)?).into(), name: handle.into(), ..staged }))
+    }
+
     fn symlink(&self, path: &TreePath, target: &[u8], attributes: Attributes) -> io::Result<Arc<dyn StagedFile>> {
-        let staged = self.new_file(path, attributes)?;
+        let staged = self.new_file(path, attributes, 0)?;
         rustix::fs::symlinkat(target, &staged.work_dir.folder, &staged.name)?;
         Ok(Arc::new(staged))
     }
@@ -153,7 +176,7 @@ impl Staging for LocalStaging {
     fn hard_link(&self, path: &TreePath, original: &TreePath) -> io::Result<Arc<dyn StagedFile>> {
         let (directory, name) = original.split();
         let folder = self.tree.folder(directory)?;
-        let staged = self.new_file(path, Attributes::of(&fresh_stat(&folder, name)?))?;
+        let staged = self.new_file(path, Attributes::of(&fresh_stat(&folder, name)?), 0)?;
         match rustix::fs::linkat(&folder, name, &staged.work_dir.folder, &staged.name, AtFlags::empty()) {
             Ok(()) => Ok(Arc::new(LocalStagedFile { attributes: None, ..staged })),
             // Storage that has no hard links, or no more for this file, gets a copy.

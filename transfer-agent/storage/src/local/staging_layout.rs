@@ -30,6 +30,11 @@ pub(super) const VOLUMES: &[u8] = b"volumes";
 pub(super) const LOCK: &[u8] = b"lock";
 pub(super) const TREE: &str = "tree";
 
+/// A journal lies where others may be able to write, so its word is taken only for a name in a work directory.
+pub(super) fn is_handle(text: &str) -> bool {
+    TreePath(text.into()).is_valid() && !text.contains('/')
+}
+
 /// The work directories that have been taken over.
 pub(super) fn old_work_dirs(staging: &Folder) -> io::Result<Vec<Vec<u8>>> {
     staging.names()?.filter(|name| name.as_ref().map_or(true, |name| name.starts_with(OLD))).collect()

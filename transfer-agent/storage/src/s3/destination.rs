@@ -6,6 +6,7 @@
 //! ```
 
 use std::{
+    collections::BTreeMap,
     io::{self, Read},
     sync::{
         Arc,
@@ -22,7 +23,7 @@ use super::{
     bucket::{Bucket, checked_key, key},
     keys,
     tree::{S3Tree, identify, identity_of},
-    upload::{OpenUpload, UPLOADS, Upload},
+    upload::{OpenUpload, UPLOADS, Upload, part_size},
 };
 use crate::{
     entry::{Attributes, Entry, FileVersion, TreePath},
@@ -109,6 +110,20 @@ impl S3Destination {
         key(&self.staging, format!("{attempt_id}/{number}").as_bytes())
     }
 
+    fn read_pieces(&self, prefix: &str, read: &mut dyn FnMut(&mut dyn Read) -> io::Result<()>) -> io::Result<()> {
+        let (bucket, mut runner) = (&self.tree.bucket, BatchRunner::of(&self.tree));
+        for page in bucket.pages(prefix) {
+            let mut pieces = page?;
+            pieces.retain(|piece| piece.size > 0 && !piece.key.starts_with(UPLOADS));
+            for pieces in pieces.chunks(PIECES) {
+                for piece in runner.map(pieces, |piece| if_exists(bucket.get(&key(prefix, piece.key.as_bytes())?))) {
+                    read(&mut &*piece?.unwrap_or_default())?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn upload(&self, path: &TreePath, version: &FileVersion) -> io::Result<Upload> {
         Upload::new(&self.tree.bucket, &self.staging, &self.tree.prefix, self.tree.key(path)?, version)
     }
@@ -121,6 +136,18 @@ impl Destination for S3Destination {
 
     fn is_published(&self) -> bool {
         false
+    }
+
+    fn is_empty(&self) -> bool {
+        self.tree.empty
+    }
+
+    fn takes_stripes(&self) -> bool {
+        true
+    }
+
+    fn checkpoint_interval(&self, size: u64) -> u64 {
+        part_size(size)
     }
 
     fn free_bytes(&self, _: &TreePath) -> io::Result<u64> {
@@ -149,19 +176,7 @@ impl Destination for S3Destination {
 
     /// There is no fence here. A writer that lives on can add only whole, verified objects.
     fn take_over(&self, read: &mut dyn FnMut(&mut dyn Read) -> io::Result<()>) -> io::Result<()> {
-        let (bucket, mut runner) = (&self.tree.bucket, BatchRunner::default());
-        for page in bucket.pages(&self.staging).take(if self.attempt_id.attempt > 1 { usize::MAX } else { 0 }) {
-            let mut pieces = page?;
-            pieces.retain(|piece| piece.size > 0 && !piece.key.starts_with(UPLOADS));
-            for pieces in pieces.chunks(PIECES) {
-                for piece in
-                    runner.map(pieces, |piece| if_exists(bucket.get(&key(&self.staging, piece.key.as_bytes())?)))
-                {
-                    read(&mut &*piece?.unwrap_or_default())?;
-                }
-            }
-        }
-        Ok(())
+        if self.attempt_id.attempt > 1 { self.read_pieces(&self.staging, read) } else { Ok(()) }
     }
 
     fn staged_bytes(&self, path: &TreePath, handle: &str, bytes: u64) -> Option<u64> {
@@ -200,6 +215,10 @@ impl Staging for S3Destination {
         bucket.put(&piece, notes.to_vec().into(), PutOptions::default())
     }
 
+    fn read_journal(&self, pair: u8, read: &mut dyn FnMut(&mut dyn Read) -> io::Result<()>) -> io::Result<()> {
+        self.read_pieces(&format!("{}{}/", self.staging, AttemptId { pair, ..self.attempt_id }), read)
+    }
+
     fn create(&self, path: &TreePath, version: &FileVersion) -> io::Result<Arc<dyn StagedFile>> {
         Ok(Arc::new(self.upload(path, version)?.started()?))
     }
@@ -209,9 +228,13 @@ impl Staging for S3Destination {
         path: &TreePath,
         version: &FileVersion,
         handle: &str,
-        part_tags: &[String],
+        part_tags: &BTreeMap<u64, String>,
     ) -> io::Result<Arc<dyn StagedFile>> {
-        Ok(Arc::new(self.upload(path, version)?.resumed(handle, part_tags)))
+        Ok(Arc::new(self.upload(path, version)?.resumed(handle, part_tags.clone())))
+    }
+
+    fn join(&self, path: &TreePath, version: &FileVersion, handle: &str) -> io::Result<Arc<dyn StagedFile>> {
+        self.reopen(path, version, handle, &BTreeMap::new())
     }
 
     fn symlink(&self, path: &TreePath, target: &[u8], attributes: Attributes) -> io::Result<Arc<dyn StagedFile>> {
@@ -243,7 +266,7 @@ impl Staging for S3Destination {
         let (bucket, key) = (&self.tree.bucket, self.tree.key(&entry.path)?);
         let listed = (entry.size(), entry.attributes.modified.0);
         // Not every store lists ETags.
-        let has_tag = |tag: &str| [identity_of(tag), identity_of("")].contains(&entry.file_id);
+        let has_tag = |tag: &str| [tag, ""].map(|tag| identity_of(tag).inode).contains(&entry.file_id.inode);
         let same = bucket.head(&key)?.is_some_and(|GetResult { meta, .. }| {
             (meta.size, meta.last_modified.timestamp()) == listed && has_tag(meta.e_tag.as_deref().unwrap_or_default())
         });

@@ -28,13 +28,14 @@ pub(super) struct Listed {
     encoding_type: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct Object {
     pub(super) e_tag: Option<String>,
     pub(super) key: String,
     pub(super) size: u64,
     pub(super) last_modified: DateTime<Utc>,
+    pub(super) storage_class: Option<String>,
 }
 
 #[derive(Deserialize)]

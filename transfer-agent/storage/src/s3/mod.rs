@@ -3,6 +3,7 @@
 //! It owns the keys below `.spanlease-TASK/` and the open multipart uploads. A crash loses the parts that were still in
 //! memory. An upload is recorded before it is opened, so none is left that cannot be found and aborted.
 
+mod absence;
 mod bucket;
 mod destination;
 #[cfg(feature = "fuzzing")]

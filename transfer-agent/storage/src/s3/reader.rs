@@ -15,8 +15,8 @@ use crate::{
     traits::{BLOCK, Extent, FileReader},
 };
 
-/// What comes with the first request, which is all of a small object.
-const FIRST: u64 = 1 << 20;
+/// The most that one read returns.
+const PIECE: u64 = 1 << 20;
 /// It asks for one range more each time that it has to wait for one.
 const RANGES_AHEAD: Range<usize> = 2..8;
 
@@ -25,11 +25,12 @@ struct S3Reader {
     key: Path,
     version: FileVersion,
     tag: Option<String>,
-    /// The bytes at `offset`, and the requests for what follows them up to `requested`.
+    /// The bytes at `offset`, and the requests for what follows them up to `requested`, which stops at `end`.
     current: Bytes,
     offset: u64,
     ahead: VecDeque<JoinHandle<object_store::Result<(FileVersion, Bytes)>>>,
     requested: u64,
+    end: u64,
     most_ahead: usize,
 }
 
@@ -41,7 +42,7 @@ fn version(object: &GetResult) -> FileVersion {
 }
 
 pub(super) fn open(bucket: &Arc<Bucket>, key: Path) -> io::Result<Box<dyn FileReader>> {
-    let first = GetOptions { range: Some((0..FIRST).into()), ..GetOptions::default() };
+    let first = GetOptions { range: Some((0..BLOCK).into()), ..GetOptions::default() };
     let (version, tag, current) = match bucket.run(bucket.store.get_opts(&key, first)) {
         Ok(object)
             if keys::attributes(&object.attributes, object.meta.last_modified).1 && object.meta.size <= MAX_TARGET =>
@@ -64,6 +65,7 @@ pub(super) fn open(bucket: &Arc<Bucket>, key: Path) -> io::Result<Box<dyn FileRe
         offset: 0,
         ahead: VecDeque::new(),
         requested,
+        end: version.size,
         most_ahead: RANGES_AHEAD.start,
     }))
 }
@@ -90,8 +92,8 @@ impl FileReader for S3Reader {
             self.ahead.drain(..).for_each(|request| request.abort());
             (self.current, self.offset, self.requested) = (Bytes::new(), offset, offset);
         }
-        while self.ahead.len() < self.most_ahead && self.requested < self.version.size {
-            self.request(self.requested..self.version.size.min(self.requested + BLOCK));
+        while self.ahead.len() < self.most_ahead && self.requested < self.end {
+            self.request(self.requested..self.end.min(self.requested + BLOCK));
         }
         if self.current.is_empty() {
             let request = self.ahead.pop_front().ok_or(io::ErrorKind::UnexpectedEof)?;
@@ -103,9 +105,26 @@ impl FileReader for S3Reader {
                 _ => return Ok(Extent::Changed),
             };
         }
-        let bytes = self.current.split_to(most.min(FIRST).min(self.current.len() as u64) as usize);
+        let bytes = self.current.split_to(most.min(PIECE).min(self.current.len() as u64) as usize);
         self.offset += bytes.len() as u64;
         Ok(Extent::Data(bytes))
+    }
+
+    fn range(&mut self, bytes: Range<u64>) -> Box<dyn FileReader> {
+        // The first block came with the answer that gave the version.
+        let current =
+            Some(std::mem::take(&mut self.current)).filter(|_| bytes.start == self.offset).unwrap_or_default();
+        Box::new(Self {
+            bucket: self.bucket.clone(),
+            key: self.key.clone(),
+            tag: self.tag.clone(),
+            offset: bytes.start,
+            requested: bytes.start + current.len() as u64,
+            end: bytes.end,
+            current,
+            ahead: VecDeque::new(),
+            ..*self
+        })
     }
 }
 

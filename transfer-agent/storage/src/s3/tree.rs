@@ -1,12 +1,19 @@
 //! The keys below a prefix, seen as a tree.
 
-use std::{io, sync::Arc};
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use object_store::{GetOptions, GetResult, ObjectStore, path::Path};
 use spanlease_model::{Page, RootedPath};
 use uuid::Uuid;
 
 use super::{
+    absence,
     bucket::{Bucket, has_code},
     http_client::ArchiveClass,
     keys::{self, MAX_TARGET},
@@ -33,6 +40,7 @@ pub(super) struct S3Tree {
     pub(super) hides_object: bool,
     /// It had no keys when it was opened, so there is no need to ask for any.
     pub(super) empty: bool,
+    pub(super) skips_attributes: AtomicBool,
 }
 
 /// From an ETag, or from a bucket's name with a prefix.
@@ -55,7 +63,11 @@ fn listed(directory: &TreePath, object: &Object) -> Option<Entry> {
             path,
             kind: EntryKind::File { size: object.size, holes: 0, linked: None },
             attributes: Attributes { mode: 0o644, modified: (object.last_modified.timestamp(), 0) },
-            file_id: identity_of(object.e_tag.as_deref().unwrap_or_default()),
+            file_id: FileId {
+                // Until it has been looked at.
+                is_archived: object.storage_class.as_deref().is_some_and(|class| class != "STANDARD"),
+                ..identity_of(object.e_tag.as_deref().unwrap_or_default())
+            },
             metadata: None,
         },
     })
@@ -63,7 +75,14 @@ fn listed(directory: &TreePath, object: &Object) -> Option<Entry> {
 
 impl S3Tree {
     pub(super) fn new(bucket: &Arc<Bucket>, prefix: String) -> Self {
-        Self { bucket: bucket.clone(), prefix, source: false, hides_object: false, empty: false }
+        Self {
+            bucket: bucket.clone(),
+            prefix,
+            source: false,
+            hides_object: false,
+            empty: false,
+            skips_attributes: false.into(),
+        }
     }
 
     pub(super) fn key(&self, path: &TreePath) -> io::Result<Path> {
@@ -137,7 +156,7 @@ pub(super) fn list(
         return Ok(Page { items: Vec::from_iter(tree.object(&name)?), next_cursor: None });
     }
     let page = bucket.page(&tree.prefix, true, cursor, limit)?;
-    let marker = |key| Object { key, e_tag: None, size: 0, last_modified: Default::default() };
+    let marker = |key| Object { key, ..Object::default() };
     let objects = page.common_prefixes.into_iter().map(|common| marker(common.prefix)).chain(page.contents);
     let mut items: Vec<Entry> = objects.filter_map(|object| listed(&TreePath::default(), &object)).collect();
     items.sort();
@@ -200,8 +219,12 @@ impl Tree for S3Tree {
         let mut walk = KeyWalk { visit, top: directory, inside: directory.clone(), skipped: None };
         while entries.peek()?.is_some() {
             let batch = entries.batch(BATCH, 1, |_| 0)?;
-            let skipped = walk.skipped.clone();
+            let (skipped, skips_attributes) = (walk.skipped.clone(), self.skips_attributes.load(Relaxed));
             let described = runner.map(&batch, |entry| match entry.kind {
+                // A smaller object may stand for a symbolic link.
+                EntryKind::File { size, .. } if skips_attributes && size > MAX_TARGET && !entry.file_id.is_archived => {
+                    Some(entry.clone())
+                }
                 EntryKind::File { .. } if self.source && !skipped.iter().any(|it| entry.path.is_below(it)) => {
                     self.object(&entry.path).unwrap_or_else(|error| Some(Entry::unreadable(entry.path.clone(), error)))
                 }
@@ -220,6 +243,14 @@ impl Tree for S3Tree {
             }
         }
         Ok(Ok(()))
+    }
+
+    fn skip_attributes(&self) {
+        self.skips_attributes.store(true, Relaxed);
+    }
+
+    fn known_absent(&self, paths: &[&TreePath]) -> Vec<bool> {
+        if self.empty { vec![true; paths.len()] } else { absence::known_absent(self, paths) }
     }
 
     fn stat(&self, path: &TreePath) -> io::Result<Option<Entry>> {
@@ -267,8 +298,7 @@ mod tests {
     #[test]
     fn keys_become_a_tree_and_those_that_are_no_path_fail_alone() {
         let keys = ["", "a/", "a/b/c", "a//d", "a/../e", "skip/x", "skip/y/z", "z\n", "z/ok"];
-        let object =
-            |key: &&str| Object { key: (*key).into(), e_tag: None, size: 0, last_modified: Default::default() };
+        let object = |key: &&str| Object { key: (*key).into(), ..Object::default() };
         let top = TreePath::default();
         let mut entries: Vec<Entry> = keys.iter().filter_map(|key| listed(&top, &object(key))).collect();
         entries.sort();

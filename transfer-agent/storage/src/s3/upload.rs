@@ -31,6 +31,10 @@ const MAX_PART: u64 = 5 << 30;
 const UPLOAD: Attribute = Attribute::Metadata(std::borrow::Cow::Borrowed("spanlease-upload"));
 const ZEROS: usize = 1 << 20;
 
+pub(super) fn part_size(size: u64) -> u64 {
+    size.div_ceil(MAX_PARTS).max(1).next_multiple_of(BLOCK)
+}
+
 /// Kept in the staging while an upload is open, so that whoever cleans up can abort it.
 #[derive(Serialize, Deserialize)]
 pub(super) struct OpenUpload {
@@ -82,8 +86,9 @@ pub(super) struct Upload {
     id: Option<String>,
     /// Its [`OpenUpload`]. That of an earlier attempt's upload goes with the rest of the staging.
     record: Option<Path>,
-    /// By part: the bytes that are yet to be sent, and the tags of those that have been.
-    waiting: Mutex<BTreeMap<u64, Vec<Bytes>>>,
+    /// The bytes that are yet to be sent, by offset.
+    waiting: Mutex<BTreeMap<u64, Bytes>>,
+    /// Those of the parts that have been sent.
     tags: Mutex<BTreeMap<u64, String>>,
 }
 
@@ -106,7 +111,7 @@ impl Upload {
             key,
             version: *version,
             symlink: false,
-            part_size: version.size.div_ceil(MAX_PARTS).max(1).next_multiple_of(BLOCK),
+            part_size: part_size(version.size),
             id: None,
             record: None,
             waiting: Mutex::default(),
@@ -135,8 +140,8 @@ impl Upload {
         Ok(Self { record: Some(record), ..self })
     }
 
-    pub(super) fn resumed(self, id: &str, tags: &[String]) -> Self {
-        Self { id: Some(id.into()), tags: Mutex::new((0..).zip(tags.iter().cloned()).collect()), ..self }
+    pub(super) fn resumed(self, id: &str, tags: BTreeMap<u64, String>) -> Self {
+        Self { id: Some(id.into()), tags: tags.into(), ..self }
     }
 
     fn new_record(&self) -> io::Result<Path> {
@@ -191,7 +196,8 @@ impl Upload {
     }
 
     fn take(&self, part: u64) -> io::Result<PutPayload> {
-        let payload = PutPayload::from_iter(self.waiting.lock().remove(&part).unwrap_or_default());
+        let offsets = part * self.part_size..(part + 1) * self.part_size;
+        let payload = PutPayload::from_iter(self.waiting.lock().extract_if(offsets, |_, _| true).map(|(_, it)| it));
         let whole = payload.content_length() as u64 == self.part_size.min(self.version.size - part * self.part_size);
         whole.then_some(payload).ok_or_else(|| io::Error::other("a part is incomplete"))
     }
@@ -202,12 +208,8 @@ impl StagedFile for Upload {
         self.id.clone().unwrap_or_default()
     }
 
-    fn checkpoint_interval(&self) -> u64 {
-        self.part_size
-    }
-
     fn write(&self, offset: u64, bytes: Bytes) -> io::Result<()> {
-        self.waiting.lock().entry(offset / self.part_size).or_default().push(bytes);
+        self.waiting.lock().insert(offset, bytes);
         Ok(())
     }
 
@@ -218,15 +220,15 @@ impl StagedFile for Upload {
             .try_for_each(|at| self.write(offset + at, zeros.slice(..ZEROS.min((len - at) as usize))))
     }
 
-    fn sync_to(&self, end: u64) -> io::Result<Option<String>> {
-        let (Some(id), part) = (&self.id, end.saturating_sub(1) / self.part_size) else { return Ok(None) };
+    fn sync_interval(&self, part: u64) -> io::Result<Option<String>> {
+        let Some(id) = &self.id else { return Ok(None) };
         let sent = self.bucket.run(self.bucket.writer().put_part(&self.key, id, part as usize, self.take(part)?))?;
         self.tags.lock().insert(part, sent.content_id.clone());
         Ok(Some(sent.content_id))
     }
 
     fn finish(&self) -> io::Result<()> {
-        self.sync_to(self.version.size).map(drop)
+        Ok(())
     }
 
     fn place(&self, replace: bool) -> io::Result<()> {
