@@ -220,6 +220,8 @@ fn main() -> ExitCode {
         Err(error) => return ExitCode::from(Output { json: false, quiet: false }.error(&error.into()) as u8),
     };
     let output = cli.output;
+    // rustls is built with two providers, and would leave a library that names none without any.
+    let _ = std::sync::Arc::unwrap_or_clone(spanlease_model::pin::provider()).install_default();
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
     let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(run(cli));

@@ -15,6 +15,7 @@ mod live;
 mod namespaces;
 mod patience;
 mod planning;
+mod ports;
 mod production;
 mod provider;
 mod recovery;

@@ -1,6 +1,6 @@
 //! Processes that die, and networks that do not let packets through.
 
-use std::{fs, net::UdpSocket};
+use std::fs;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
@@ -115,15 +115,4 @@ fn when_no_udp_gets_through_the_address_and_port_are_named() {
             &format!("{}:{}", cluster.address(102), failed["paths"][0]["steering"]["destination_port"]),
         );
     }
-}
-
-#[test]
-fn ports_that_other_programs_hold_are_avoided() {
-    let mut cluster = Cluster::direct(100);
-    write_dataset(&cluster.path("hq-root/data"), 2);
-    let _held: Vec<UdpSocket> = (4433..4436)
-        .flat_map(|port| [1, 2].map(|host| UdpSocket::bind((cluster.address(host), port)).unwrap()))
-        .collect();
-    ["hq", "aidc"].iter().for_each(|name| cluster.start_agent(name, "--ports 4433-4436"));
-    cluster.finish(&cluster.submit(""));
 }

@@ -198,10 +198,6 @@ fn each_kind_of_mistake_has_its_own_exit_code_and_names_its_cause() {
 
     cluster.start_agent("aidc", "--read-only");
     cluster.tenant("copy hq:/data aidc:/x").fails(4, "--read-only");
-    cluster.start_agent("aidc", "--ports 4433-4433");
-    let holder = cluster.submit("--max-rate 100kbit/s");
-    cluster.tenant("copy hq:/data aidc:/x").fails(5, "no free port");
-    cluster.tenant(&format!("cancel {holder}")).exits(0);
     cluster.admin("agent invite lonely --site metro --tenant acme").exits(0);
     cluster.tenant("copy hq:/data lonely:/x").fails(5, "lonely has no agent connected");
     cluster.broker.kill();

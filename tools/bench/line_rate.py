@@ -15,6 +15,7 @@ from statistics import median
 from tools.rig import Link, Veth, Wan, cpu_seconds, from_now, memory_mib, running, select, wait_for
 
 from .files import write_large_file
+from .gateways import gateways
 from .object_stores import s3
 from .peers import Peers
 from .table import Row, run_table
@@ -133,7 +134,7 @@ def disk(data: Path) -> Iterator[Row]:
 
 def memory(data: Path) -> Iterator[Row]:
     count, name = 300, large_file(data, "600M", 600)
-    with running(Veth, data, UNLIMITED, flags="--ports 5000-5999") as wan:
+    with running(Veth, data, UNLIMITED) as wan:
         before = sum(map(memory_mib, wan.agent_pids()))
         # All are booked before any starts, since so many running transfers keep the broker busy.
         flags = f"--size 630MB --start {from_now(20)} --within 24h --max-rate 100kbit/s"
@@ -152,7 +153,7 @@ def memory(data: Path) -> Iterator[Row]:
 
 
 def main(names: list[str]) -> None:
-    cases = select("make bench-line-rate", [veth, quic, jumbo, cores, no_udp, disk, s3, memory], names, root=True)
+    cases = select("make bench-line-rate", [veth, quic, jumbo, cores, no_udp, disk, gateways, s3, memory], names, root=True)
     with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch:
         (data := Path(scratch, "data")).mkdir()
         run_table("make bench-line-rate", cases, data, publishes=not names)

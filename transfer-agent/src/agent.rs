@@ -55,6 +55,7 @@ impl Agent {
             transport: config.transport,
             rdma,
             memory: MemoryBudget::new(config.memory_bytes),
+            listeners: Default::default(),
             cores: tokio::runtime::Handle::current().metrics().num_workers(),
         };
         Self { config, identity, feedback, sessions, copies: copies.into(), live: live.into(), to_broker }

@@ -63,6 +63,11 @@ impl Route {
         (&self.hops, &self.controllers, self.addresses) == (&other.hops, &other.controllers, other.addresses)
     }
 
+    /// Whether a controller has to tell its packets from others.
+    pub fn is_steered(&self) -> bool {
+        !self.controllers.is_empty()
+    }
+
     pub fn links(&self) -> Vec<Name> {
         self.hops.iter().map(|hop| hop.link.clone()).collect()
     }

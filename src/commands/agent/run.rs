@@ -66,7 +66,7 @@ pub(crate) struct RunArgs {
     /// Neither encrypt nor authenticate RDMA on this link, which does both itself; repeatable, and needed at both ends
     #[arg(long, value_name = "LINK")]
     rdma_plaintext: Vec<Name>,
-    /// The UDP and TCP ports to listen on; each path of each unfinished transfer takes one
+    /// The UDP and TCP ports to listen on; each path with a controller takes one, and all others share the first
     #[arg(long, value_parser = ports, default_value = "4433-4532", value_name = "FIRST-LAST")]
     ports: RangeInclusive<u16>,
     /// The address that peers dial where a link has none [default: the one that reaches the broker]

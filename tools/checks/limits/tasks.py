@@ -5,7 +5,7 @@ from functools import partial
 
 from tools.rig import Answer, expect, from_now
 
-from ..loopback import COPY, PAIR, RESERVATION
+from ..loopback import COPY, LINK, PAIR, RESERVATION, TOPOLOGY
 from .probe import HUGE, Probe, covers
 
 DAY = 86_400
@@ -122,6 +122,8 @@ def backlog(probe: Probe) -> None:
     rig.do("PUT /tenants/acme/terms", {"max_tasks": 3}, rig.operator)
     probe.count("3 unfinished", lambda _: transfer(probe, dry_run=False), 3)
     rig.do("PUT /tenants/acme/terms", {}, rig.operator)
+    rig.do("PUT /controllers/mock", {"url": rig.mock_url}, rig.operator)
+    rig.do("PUT /topology", TOPOLOGY | {"links": [LINK | {"controller": "mock"}]}, rig.operator)
     rig.add_agent("narrow", "aidc", "--ports 5000-5001")
     slow = COPY | {"destination": {"endpoint": "narrow", "path": "/"}, "max_rate_bps": 100_000}
     probe.count("no free port", lambda _: rig.ask("POST /transfers", slow), 2)

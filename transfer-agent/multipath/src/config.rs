@@ -2,7 +2,7 @@
 
 use spanlease_model::path_health::Transport;
 
-use crate::{memory::MemoryBudget, rdma::Rdma};
+use crate::{listeners::Listeners, memory::MemoryBudget, rdma::Rdma};
 
 #[derive(Clone)]
 pub struct SessionConfig {
@@ -10,12 +10,19 @@ pub struct SessionConfig {
     pub transport: Option<Transport>,
     pub rdma: Rdma,
     pub memory: MemoryBudget,
+    pub listeners: Listeners,
     /// How many TCP lanes can encrypt at once.
     pub cores: usize,
 }
 
 impl Default for SessionConfig {
     fn default() -> Self {
-        Self { transport: None, rdma: Rdma::default(), memory: MemoryBudget::new(1 << 30), cores: 1 }
+        Self {
+            transport: None,
+            rdma: Rdma::default(),
+            memory: MemoryBudget::new(1 << 30),
+            listeners: Listeners::default(),
+            cores: 1,
+        }
     }
 }

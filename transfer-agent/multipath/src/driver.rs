@@ -3,7 +3,8 @@
 //! It is a thread and not a task because pacing and heartbeats need timers finer than a millisecond, and must not
 //! wait behind other work.
 //!
-//! It owns the engine, the UDP sockets and the TCP listeners. When it ends, the lanes close and every reader and writer fails.
+//! It owns the engine, its lanes' UDP sockets and its hold on the agent's ports. When it ends, the lanes close and every
+//! reader and writer fails.
 
 use std::{
     collections::BTreeMap,
@@ -23,6 +24,7 @@ use crate::{
     commands::{Command, CommandReceiver},
     engine::{Engine, Output},
     lane::SocketId,
+    listeners::{Arrival, INBOX, Subscription},
     socket::LaneSocket,
     status::SessionStatus,
     stream_io::StreamIo,
@@ -49,7 +51,13 @@ pub(crate) struct Driver {
     slept: Duration,
     /// One busy period alone is more often a hiccup than a load.
     was_busy: bool,
+    /// Those of the lanes that this end has dialled.
     sockets: BTreeMap<SocketId, LaneSocket>,
+    /// The accepted lanes' own, to read from. One that could not be opened is not tried again.
+    branches: BTreeMap<(SocketId, SocketAddr, SocketAddr), Option<LaneSocket>>,
+    /// Other sessions may share these, so they are only sent from.
+    listeners: BTreeMap<SocketId, LaneSocket>,
+    ports: Subscription,
     tcp: TcpConnector,
     /// Listening sockets that could not be bound, with their ports.
     unbound: BTreeMap<SocketId, u16>,
@@ -59,7 +67,7 @@ pub(crate) struct Driver {
 impl Driver {
     pub(crate) fn new(
         engine: Engine,
-        tcp: TcpConnector,
+        (ports, tcp): (Subscription, TcpConnector),
         stream_io: StreamIo,
         commands: CommandReceiver,
         status: watch::Sender<SessionStatus>,
@@ -72,6 +80,9 @@ impl Driver {
             slept: Duration::ZERO,
             was_busy: false,
             sockets: BTreeMap::new(),
+            branches: BTreeMap::new(),
+            listeners: BTreeMap::new(),
+            ports,
             tcp,
             unbound: BTreeMap::new(),
             stream_io,
@@ -102,7 +113,12 @@ impl Driver {
             let (has_commands, readable) = self.wait(wake.saturating_duration_since(Instant::now()))?;
             began = Instant::now();
             self.slept += began - before;
-            moved = readable.into_iter().map(|socket| self.receive(socket, &mut incoming)).sum();
+            if has_commands {
+                // Cleared first, so that what is sent from now on ends the next wait.
+                self.commands.waker.clear();
+            }
+            moved = self.take_arrivals();
+            moved += readable.into_iter().map(|(id, socket)| self.receive(id, &socket, &mut incoming)).sum::<usize>();
             if has_commands && !self.handle_commands() {
                 return Ok(());
             }
@@ -112,10 +128,11 @@ impl Driver {
             self.engine.advance(Instant::now());
             self.stream_io.follow_rate(self.engine.likely_rate());
             self.handle_outputs()?;
+            self.follow_accepted_lanes();
             for _ in 0..BATCHES {
-                let sockets = &self.sockets;
+                let (sockets, listeners) = (&self.sockets, &self.listeners);
                 let sent = self.engine.transmit(Instant::now(), &mut outgoing, |socket, transmit, contents| {
-                    if let Some(socket) = sockets.get(&socket) {
+                    if let Some(socket) = sockets.get(&socket).or_else(|| listeners.get(&socket)) {
                         socket.send(transmit, contents);
                         moved += contents.len();
                     }
@@ -145,33 +162,60 @@ impl Driver {
         (self.published, self.slept) = (now, Duration::ZERO);
     }
 
-    /// Whether there are commands, and which sockets have datagrams. RDMA completions and TCP end the wait too.
-    fn wait(&mut self, timeout: Duration) -> io::Result<(bool, Vec<SocketId>)> {
+    /// Whether there are commands, and which sockets have datagrams. RDMA completions end the wait too.
+    fn wait(&mut self, timeout: Duration) -> io::Result<(bool, Vec<(SocketId, LaneSocket)>)> {
         let mut polled = vec![PollFd::new(&self.commands.waker, PollFlags::IN)];
-        polled.extend(self.sockets.values().map(|socket| PollFd::new(socket, PollFlags::IN)));
+        let branches = self.branches.iter().filter_map(|((listener, ..), socket)| Some((listener, socket.as_ref()?)));
+        let sockets = Vec::from_iter(self.sockets.iter().chain(branches));
+        polled.extend(sockets.iter().map(|(_, socket)| PollFd::new(*socket, PollFlags::IN)));
         let ports = self.engine.rdma_ports().filter_map(|(lane, port)| Some((lane, port.completion_fd()?)));
         let (rdma_lanes, completion_fds): (Vec<_>, Vec<_>) = ports.unzip();
         polled.extend(completion_fds.iter().map(|completion_fd| PollFd::new(completion_fd, PollFlags::IN)));
-        let (listeners, listener_fds): (Vec<_>, Vec<_>) = self.tcp.listeners().unzip();
-        polled.extend(listener_fds.iter().map(|listener_fd| PollFd::new(listener_fd, PollFlags::IN)));
         let timeout = Timespec::try_from(timeout).map_err(io::Error::other)?;
         match rustix::event::poll(&mut polled, Some(&timeout)) {
             Ok(_) | Err(rustix::io::Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
         let ready: Vec<bool> = polled.iter().map(|fd| !fd.revents().is_empty()).collect();
-        for (listener, _) in listeners.into_iter().rev().zip(ready.iter().rev()).filter(|(_, ready)| **ready) {
-            self.tcp.accept(listener);
-        }
-        for (lane, _) in rdma_lanes.into_iter().zip(&ready[1 + self.sockets.len()..]).filter(|(_, ready)| **ready) {
+        for (lane, _) in rdma_lanes.into_iter().zip(&ready[1 + sockets.len()..]).filter(|(_, ready)| **ready) {
             self.engine.on_completion_event(lane);
         }
-        Ok((ready[0], self.sockets.keys().zip(&ready[1..]).filter(|(_, ready)| **ready).map(|(&id, _)| id).collect()))
+        let readable = sockets.into_iter().zip(&ready[1..]).filter(|(_, ready)| **ready);
+        Ok((ready[0], readable.map(|((id, socket), _)| (*id, socket.clone())).collect()))
+    }
+
+    /// Takes what has come to the agent's ports for this session, and returns how many bytes there were.
+    fn take_arrivals(&mut self) -> usize {
+        let mut total = 0;
+        for (listener, arrival) in Vec::from_iter(self.ports.arrivals.try_iter().take(INBOX)) {
+            match arrival {
+                Arrival::Datagrams(meta, batch) => total += self.take_batch(listener, &meta, batch, Instant::now()),
+                Arrival::Connection(hello) => self.tcp.accept(listener, *hello),
+            }
+        }
+        total
+    }
+
+    fn follow_accepted_lanes(&mut self) {
+        let lanes = Vec::from_iter(self.engine.accepted_lanes());
+        self.branches.retain(|lane, _| lanes.contains(lane));
+        for lane @ (listener, local, remote) in lanes {
+            let open = || self.ports.branch(self.listeners.get(&listener)?, local, remote).ok();
+            self.branches.entry(lane).or_insert_with(open);
+        }
+    }
+
+    fn take_batch(&mut self, id: SocketId, meta: &RecvMeta, mut batch: BytesMut, now: Instant) -> usize {
+        let ecn = meta.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));
+        while !batch.is_empty() {
+            let datagram = batch.split_to(meta.stride.clamp(1, batch.len()));
+            self.engine.receive(now, id, meta.addr, meta.dst_ip, ecn, datagram);
+        }
+        meta.len
     }
 
     /// Returns how many bytes there were.
-    fn receive(&mut self, id: SocketId, memory: &mut [u8]) -> usize {
-        let Some(socket) = self.sockets.get(&id) else { return 0 };
+    fn receive(&mut self, id: SocketId, socket: &LaneSocket, memory: &mut [u8]) -> usize {
         let mut buffers: Vec<IoSliceMut<'_>> = memory.chunks_mut(BATCH_BYTES).map(IoSliceMut::new).collect();
         let (mut metas, mut total) = ([RecvMeta::default(); BATCHES], 0);
         // Several rounds, for senders whose packets arrive one by one.
@@ -179,13 +223,7 @@ impl Driver {
             let Ok(count) = socket.receive(&mut buffers, &mut metas) else { break };
             let now = Instant::now();
             for (meta, buffer) in metas[..count].iter().zip(&buffers) {
-                let mut batch = BytesMut::from(&buffer[..meta.len]);
-                let ecn = meta.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));
-                while !batch.is_empty() {
-                    let datagram = batch.split_to(meta.stride.clamp(1, batch.len()));
-                    self.engine.receive(now, id, meta.addr, meta.dst_ip, ecn, datagram);
-                }
-                total += meta.len;
+                total += self.take_batch(id, meta, BytesMut::from(&buffer[..meta.len]), now);
             }
             if count < BATCHES || total > BATCHES * BATCH_BYTES / 2 {
                 break;
@@ -196,8 +234,6 @@ impl Driver {
 
     /// False once told to stop.
     fn handle_commands(&mut self) -> bool {
-        // Cleared first, so that a command which is sent from now on ends the next wait.
-        self.commands.waker.clear();
         while let Ok(command) = self.commands.queue.try_recv() {
             match command {
                 Command::Publish(_published) => self.publish(),
@@ -220,23 +256,32 @@ impl Driver {
     fn handle_outputs(&mut self) -> io::Result<()> {
         while let Some(output) = self.engine.poll_output() {
             match output {
-                Output::OpenSocket { socket, local, dscp } => match LaneSocket::bind(local, dscp) {
+                Output::OpenSocket { socket, address, dscp } => match LaneSocket::bind((address, 0).into(), dscp) {
                     Ok(bound) => drop(self.sockets.insert(socket, bound)),
-                    Err(error) => self.on_bind_error(socket, ("UDP", local), &error),
+                    Err(error) => tracing::warn!(%error, "cannot open a UDP socket on {address}"),
                 },
-                Output::ListenTcp { listener, ends } => {
-                    if let Err(error) = self.tcp.listen(listener, &ends) {
-                        self.on_bind_error(listener, ("TCP", ends.local), &error);
-                    }
-                }
+                Output::ListenUdp { listener, path, local, dscp } => match self.ports.listen_udp(listener, path, local)
+                {
+                    Ok(socket) => drop(self.listeners.insert(listener, socket.with_dscp(dscp))),
+                    Err(error) => self.on_bind_error(listener, ("UDP", local), &error),
+                },
+                Output::ListenTcp { listener, ends } => match self.ports.listen_tcp(listener, &ends) {
+                    Ok(()) => self.tcp.expect(listener, ends),
+                    Err(error) => self.on_bind_error(listener, ("TCP", ends.local), &error),
+                },
                 Output::DialTcp { listener, ends } => self.tcp.dial(listener, ends),
                 Output::SendClose { socket, transmit, datagram } => {
-                    if let Some(socket) = self.sockets.get(&socket) {
+                    if let Some(socket) = self.sockets.get(&socket).or_else(|| self.listeners.get(&socket)) {
                         socket.send(&transmit, &datagram);
                     }
                 }
                 Output::CloseSocket(socket) => {
-                    self.sockets.remove(&socket);
+                    if self.sockets.remove(&socket).is_some() {
+                        continue;
+                    }
+                    self.branches.retain(|(listener, ..), _| *listener != socket);
+                    self.listeners.remove(&socket);
+                    self.ports.close(|listener| listener == socket);
                     self.tcp.close(socket);
                     self.unbound.remove(&socket);
                 }

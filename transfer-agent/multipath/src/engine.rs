@@ -23,6 +23,7 @@ use uuid::Uuid;
 
 use self::windows::Windows;
 use crate::{
+    addressing::PathTag,
     config::SessionConfig,
     frame::{ChannelId, End, Header, ProtocolViolation, StreamId},
     lane::SocketId,
@@ -50,9 +51,15 @@ const LONG_BACKLOG: Duration = Duration::from_millis(30);
 /// What the engine needs done.
 #[derive(Debug)]
 pub(crate) enum Output {
-    /// Port 0 asks for any port.
+    /// On any port, for a lane that is dialled.
     OpenSocket {
         socket: SocketId,
+        address: IpAddr,
+        dscp: u8,
+    },
+    ListenUdp {
+        listener: SocketId,
+        path: PathTag,
         local: SocketAddr,
         dscp: u8,
     },

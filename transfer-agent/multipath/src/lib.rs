@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `session`, `channel`, `config` | The handles that other crates use |
 //! | `driver`, `commands`, `waker`, `socket`, `stream_io`, `write_queue` | The session's thread, and its I/O |
+//! | `listeners`, `addressing` | The ports that an agent's sessions share |
 //! | `engine` | The state machine, which has no sockets and no clock |
 //! | `path`, `lane`, `lane_transport` | A granted path, its lanes, and what a lane runs on |
 //! | `quic`, `tcp`, `rdma`, `tls` | The transports |
@@ -19,6 +20,7 @@
 // The engine and all that it is made of take the time as an argument.
 #![deny(clippy::disallowed_methods)]
 
+mod addressing;
 mod channel;
 mod commands;
 mod config;
@@ -32,6 +34,7 @@ pub mod fuzzing;
 mod lane;
 mod lane_event;
 mod lane_transport;
+mod listeners;
 mod liveness;
 mod memory;
 mod partial_frame;
@@ -57,6 +60,7 @@ mod write_queue;
 pub use self::{
     channel::{Channel, StreamReader, StreamWriter},
     config::SessionConfig,
+    listeners::Listeners,
     memory::MemoryBudget,
     path_spec::{NOTICE_LIFETIME, PathSpec},
     rdma::Rdma,

@@ -5,6 +5,8 @@ use std::{net::SocketAddr, time::Duration};
 use spanlease_model::{Name, Rate, rates::STANDBY_RATE};
 use uuid::Uuid;
 
+use crate::addressing::PathTag;
+
 /// A granted path, as one of its two ends sees it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PathSpec {
@@ -33,6 +35,10 @@ pub struct PathSpec {
 impl PathSpec {
     /// What fits a 9,000-byte frame.
     pub(crate) const LARGEST_DATAGRAM: u16 = 8972;
+
+    pub(crate) fn tag(&self) -> PathTag {
+        PathTag::of(self.id)
+    }
 
     /// How long so many bytes take in the slower direction.
     pub(crate) fn time_for(&self, bytes: f64) -> Duration {

@@ -51,12 +51,14 @@ impl Session {
     /// Only a peer with the pinned key and the same `label` can join. There are no lanes until paths are set.
     /// TCP lanes run on the current Tokio runtime.
     pub fn start(own: &Credentials, peer: Pin, label: &str, config: SessionConfig) -> anyhow::Result<Self> {
-        let (connector, (commands, receiver)) = (Connector::new(own, peer, label)?, command_queue()?);
+        let (commands, receiver) = command_queue()?;
+        let ports = config.listeners.subscribe(receiver.waker.clone())?;
+        let connector = Connector::new(own, peer, label, ports.session())?;
         let tcp = TcpConnector::new(Handle::try_current()?, connector.tls.clone(), receiver.waker.clone());
         let engine = Engine::new(connector, config, Instant::now());
         let (publish, status) = watch::channel(SessionStatus::default());
         let (on_incoming, incoming_channels) = unbounded_channel();
-        let driver = Driver::new(engine, tcp, StreamIo::new(on_incoming), receiver, publish);
+        let driver = Driver::new(engine, (ports, tcp), StreamIo::new(on_incoming), receiver, publish);
         let thread = thread::Builder::new().name("lanes".into()).spawn(|| driver.run())?;
         let (thread, incoming_channels, next_channel) =
             (Some(thread).into(), incoming_channels.into(), rand::random_range(1..1 << 55).into());

@@ -4,20 +4,23 @@ use std::{
     io::{self, IoSliceMut},
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
     os::fd::{AsFd, BorrowedFd},
+    sync::Arc,
 };
 
 use quinn_proto::Transmit;
 use quinn_udp::{EcnCodepoint, RecvMeta, UdpSocketState};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 
 use crate::path_spec::PathSpec;
 
 /// The buffer that is asked for, each way. The kernel may give less.
 const BUFFER: usize = 32 << 20;
 
+/// Clones share the socket.
+#[derive(Clone)]
 pub(crate) struct LaneSocket {
-    socket: UdpSocket,
-    state: UdpSocketState,
+    socket: Arc<UdpSocket>,
+    state: Arc<UdpSocketState>,
     dscp: u8,
 }
 
@@ -25,13 +28,11 @@ fn unspecified(like: IpAddr) -> IpAddr {
     if like.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }
 }
 
-pub(crate) fn bind(socket: &Socket, local: SocketAddr) -> io::Result<()> {
-    match socket.bind(&local.into()) {
-        // Behind NAT, the address in the grant is the router's.
-        Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
-            socket.bind(&SocketAddr::new(unspecified(local.ip()), local.port()).into())
-        }
-        bound => bound,
+/// Behind NAT, the address in the grant is the router's, and any of the host's own will do.
+pub(crate) fn bindable(local: SocketAddr) -> SocketAddr {
+    match UdpSocket::bind((local.ip(), 0)) {
+        Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => (unspecified(local.ip()), local.port()).into(),
+        _ => local,
     }
 }
 
@@ -67,12 +68,30 @@ fn route_mtu(remote: SocketAddr) -> io::Result<u32> {
 impl LaneSocket {
     pub(crate) fn bind(local: SocketAddr, dscp: u8) -> io::Result<Self> {
         let socket = buffered(Domain::for_address(local))?;
-        bind(&socket, local)?;
-        Ok(Self { state: UdpSocketState::new((&socket).into())?, socket: socket.into(), dscp })
+        socket.bind(&bindable(local).into())?;
+        Self::new(socket, dscp)
+    }
+
+    fn new(socket: Socket, dscp: u8) -> io::Result<Self> {
+        Ok(Self { state: UdpSocketState::new((&socket).into())?.into(), socket: Arc::new(socket.into()), dscp })
+    }
+
+    pub(crate) fn with_dscp(self, dscp: u8) -> Self {
+        Self { dscp, ..self }
+    }
+
+    /// Another socket on its port, which the kernel prefers for what comes from `remote`. The port can be bound again
+    /// only for this moment, so that no other program takes a share of it.
+    pub(crate) fn branch(&self, local: SocketAddr, remote: SocketAddr) -> io::Result<Self> {
+        let (trunk, socket) = (SockRef::from(&*self.socket), buffered(Domain::for_address(local))?);
+        socket.set_reuse_address(true).and_then(|()| trunk.set_reuse_address(true))?;
+        let bound = socket.bind(&local.into()).and_then(|()| socket.connect(&remote.into()));
+        trunk.set_reuse_address(false).and(bound)?;
+        Self::new(socket, self.dscp)
     }
 
     pub(crate) fn receive(&self, buffers: &mut [IoSliceMut<'_>], metas: &mut [RecvMeta]) -> io::Result<usize> {
-        self.state.recv((&self.socket).into(), buffers, metas)
+        self.state.recv((&*self.socket).into(), buffers, metas)
     }
 
     /// A datagram that cannot be sent is simply lost, which QUIC and the rate control then notice.
@@ -103,7 +122,7 @@ impl LaneSocket {
         if self.dscp != 0 {
             return self.send_marked(transmit);
         }
-        self.state.try_send((&self.socket).into(), transmit)
+        self.state.try_send((&*self.socket).into(), transmit)
     }
 
     /// quinn-udp writes the whole traffic class byte with only the ECN bits set, which clears the DSCP.
@@ -141,11 +160,31 @@ impl AsFd for LaneSocket {
 
 #[cfg(test)]
 mod tests {
-    use std::os::fd::AsRawFd;
+    use std::{os::fd::AsRawFd, time::Duration};
 
     use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 
     use super::*;
+
+    #[test]
+    fn a_branch_takes_one_peer_s_datagrams_and_nobody_else_can_bind_its_port() {
+        let trunk = LaneSocket::bind("127.0.0.1:0".parse().unwrap(), 0).unwrap();
+        let (local, peers) =
+            (trunk.socket.local_addr().unwrap(), [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap()));
+        let branch = trunk.branch(local, peers[0].local_addr().unwrap()).unwrap();
+        for (peer, socket) in peers.iter().zip([&branch, &trunk]) {
+            peer.send_to(b"x", local).unwrap();
+            socket
+                .socket
+                .set_nonblocking(false)
+                .and(socket.socket.set_read_timeout(Some(Duration::from_secs(60))))
+                .unwrap();
+            assert_eq!(socket.socket.recv_from(&mut [0]).unwrap().1, peer.local_addr().unwrap());
+        }
+        let other = buffered(Domain::IPV4).unwrap();
+        other.set_reuse_address(true).unwrap();
+        assert_eq!(other.bind(&local.into()).unwrap_err().kind(), io::ErrorKind::AddrInUse);
+    }
 
     #[test]
     fn every_packet_of_a_batch_carries_the_dscp_and_the_ecn_bits() {

@@ -33,6 +33,14 @@ impl Credentials {
     }
 }
 
+/// On such a processor ring has vector code for AES-GCM, and AWS-LC has none.
+fn has_vector_aes_without_avx512() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("vaes") && !is_x86_feature_detected!("avx512f");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 #[derive(Clone)]
 pub(crate) struct Tls {
     pub(crate) client: Arc<ClientConfig>,
@@ -46,6 +54,9 @@ impl Tls {
         let (chain, key) = (vec![own.certificate()?], PrivateKeyDer::Pkcs8(own.key.serialize_der().into()));
         let mut provider = CryptoProvider::clone(&pin::provider());
         provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+        if has_vector_aes_without_avx512() {
+            provider.cipher_suites[0] = rustls::crypto::ring::cipher_suite::TLS13_AES_128_GCM_SHA256;
+        }
         let provider = Arc::new(provider);
 
         let mut client = ClientConfig::builder_with_provider(provider.clone())

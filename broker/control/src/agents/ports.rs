@@ -1,8 +1,14 @@
 //! The addresses and ports at which a pair's agents reach each other.
 //!
+//! A controller tells a path's packets by their ports, so such a path has a port to itself at each end. All others share
+//! their agent's first.
+//!
 //! The ports in use are collected from the tasks for each operation, so there is nothing here that a crash could lose.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use spanlease_model::controller::Steering;
@@ -11,37 +17,46 @@ use uuid::Uuid;
 use super::member::Member;
 
 const PORTS_TRIED: usize = 256;
+/// Each has threads and descriptors at its agent.
+pub(crate) const MAX_SHARING_PATHS: usize = 1000;
 
 /// The listening ports in use, by agent and by address, since several agents may share a host.
 pub(crate) struct Ports {
     rng: StdRng,
-    by_agent: BTreeSet<(Uuid, u16)>,
-    by_address: BTreeSet<(IpAddr, u16)>,
+    /// Whether it is one path's own.
+    by_agent: BTreeMap<(Uuid, u16), bool>,
+    by_address: BTreeSet<(IpAddr, u16, Uuid)>,
+    sharing_paths: BTreeMap<Uuid, usize>,
 }
 
 impl Ports {
     pub(crate) fn new(rng: &mut impl Rng) -> Self {
-        Self { rng: StdRng::from_rng(rng), by_agent: BTreeSet::new(), by_address: BTreeSet::new() }
+        let (by_agent, by_address, sharing_paths) = Default::default();
+        Self { rng: StdRng::from_rng(rng), by_agent, by_address, sharing_paths }
     }
 
-    /// The search starts at a random port, so that one just freed is rarely taken again at once.
-    fn find(&mut self, member: &Member, address: IpAddr, busy: &[u16]) -> Option<u16> {
-        let range = member.hello.first_port..=member.hello.last_port;
-        let skip = self.rng.random_range(0..range.len().max(1));
-        let free = |port: &u16| !busy.contains(port) && !self.by_agent.contains(&(member.party.agent, *port));
-        let mut ports = range.clone().skip(skip).chain(range.take(skip)).filter(free);
-        // Anyone can claim an address, so a port that is in use there is only a last resort.
-        ports
-            .clone()
-            .take(PORTS_TRIED)
-            .find(|port| !self.by_address.contains(&(address, *port)))
-            .or_else(|| ports.next())
+    fn find(&mut self, member: &Member, address: IpAddr, busy: &[u16], is_steered: bool) -> Option<u16> {
+        let (agent, first) = (member.party.agent, member.hello.first_port);
+        if !is_steered && self.sharing_paths.get(&agent) >= Some(&MAX_SHARING_PATHS) {
+            return None;
+        }
+        // A path's own port is looked for from a random one, so that one just freed is rarely taken again at once.
+        let others = (first..=member.hello.last_port).skip(1);
+        let skip = if is_steered { self.rng.random_range(0..others.len().max(1)) } else { 0 };
+        let others = others.clone().skip(skip).chain(others.take(skip));
+        let ports = (!is_steered).then_some(first).into_iter().chain(others).chain(is_steered.then_some(first));
+        let is_free = |port: &u16| self.by_agent.get(&(agent, *port)).is_none_or(|is_own| !is_own && !is_steered);
+        let mut ports = ports.filter(|port| !busy.contains(port) && is_free(port));
+        // Anyone can claim an address, so a port that another agent uses there is only a last resort.
+        let users = |port| self.by_address.range((address, port, Uuid::nil())..=(address, port, Uuid::max()));
+        ports.clone().take(PORTS_TRIED).find(|port| users(*port).all(|user| user.2 == agent)).or_else(|| ports.next())
     }
 
-    pub(crate) fn take(&mut self, members: &[Member; 2], steering: &Steering) {
+    pub(crate) fn take(&mut self, members: &[Member; 2], steering: &Steering, is_steered: bool) {
         for (member, socket) in members.iter().zip([steering.source(), steering.destination()]) {
-            self.by_agent.insert((member.party.agent, socket.port()));
-            self.by_address.insert((socket.ip(), socket.port()));
+            *self.by_agent.entry((member.party.agent, socket.port())).or_default() |= is_steered;
+            *self.sharing_paths.entry(member.party.agent).or_default() += usize::from(!is_steered);
+            self.by_address.insert((socket.ip(), socket.port(), member.party.agent));
         }
     }
 
@@ -51,17 +66,17 @@ impl Ports {
         members: &[Member; 2],
         [source_address, destination_address]: [IpAddr; 2],
         busy: &[u16],
-        dscp: u8,
+        (dscp, is_steered): (u8, bool),
     ) -> Result<Steering, usize> {
-        let source_port = self.find(&members[0], source_address, busy).ok_or(0usize)?;
+        let source_port = self.find(&members[0], source_address, busy, is_steered).ok_or(0usize)?;
         // Two agents on one host must not be given the same port.
         let same_host = (source_address == destination_address).then_some(source_port);
         let taken: Vec<u16> = busy.iter().copied().chain(same_host).collect();
-        let mut find = |busy| self.find(&members[1], destination_address, busy);
+        let mut find = |busy| self.find(&members[1], destination_address, busy, is_steered);
         let destination_port = find(&taken).or_else(|| find(busy)).ok_or(1usize)?;
         let steering =
             Steering { source_address, source_port, destination_address, destination_port, dscp, roce: false };
-        self.take(members, &steering);
+        self.take(members, &steering, is_steered);
         Ok(steering)
     }
 }

@@ -27,7 +27,7 @@ use uuid::Uuid;
 pub use self::provision::Answer;
 pub(crate) use self::{path::Allocation, split::Split};
 use crate::{
-    agents::{Pairing, Ports, data_addresses},
+    agents::{MAX_SHARING_PATHS, Pairing, Ports, data_addresses},
     context::PlanContext,
     header::Header,
     lifecycle::Lifecycle,
@@ -240,13 +240,18 @@ impl Allocations {
             if allocation.steering.is_some_and(|it| !is_busy(&it) && pairing.can_use(allocation.pair, &it)) {
                 continue;
             }
-            match ports.assign(members, addresses, busy, dscp) {
+            let is_steered = allocation.route.is_steered();
+            match ports.assign(members, addresses, busy, (dscp, is_steered)) {
                 Ok(steering) => allocation.steering = Some(steering),
                 Err(side) => {
                     let end = &header.ends()[side].name;
-                    let cause = format!(
-                        "endpoint {end} has no free port: each path of each running task takes one of its agent's --ports"
-                    );
+                    let rule = match is_steered {
+                        true => "each path with a controller takes one of its agent's --ports".into(),
+                        false => format!(
+                            "up to {MAX_SHARING_PATHS} paths with no controller share one of its agent's --ports"
+                        ),
+                    };
+                    let cause = format!("endpoint {end} has no free port: {rule}");
                     outcome = Err(Failure::new(Code::LimitReached, cause));
                 }
             }

@@ -125,8 +125,8 @@ fn path_grant(task: &Task, allocation: &Allocation, terms: &GrantTerms, round: &
         guaranteed_bps: task.split().guarantee(allocation, task.booking(), round.now),
         guaranteed_until: task.booking().at(round.now).map_or(Time::UNIX_EPOCH, |segment| segment.end),
         symmetric: task.allocations.is_symmetric(),
-        controlled: !route.controllers.is_empty(),
-        tcp: allocated && !route.controllers.is_empty() && allocation.steers_tcp(),
+        controlled: route.is_steered(),
+        tcp: allocated && route.is_steered() && allocation.steers_tcp(),
         backup: terms.backups.contains(&allocation.id),
     })
 }

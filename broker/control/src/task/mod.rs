@@ -152,7 +152,7 @@ impl Task {
             if let Some((members, steering)) =
                 self.pairing.pairs().get(usize::from(allocation.pair)).zip(allocation.steering)
             {
-                ports.take(members, &steering);
+                ports.take(members, &steering, allocation.route.is_steered());
             }
         }
     }

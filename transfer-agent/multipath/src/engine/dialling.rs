@@ -3,7 +3,7 @@
 //! Both ends dial every path, so it comes up at once whichever of them a firewall or NAT lets through.
 
 use std::{
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     time::{Duration, Instant},
 };
 
@@ -33,19 +33,32 @@ const HANDSHAKES_PER_TRY: f64 = 10.0;
 const SHAPED_BYTES: f64 = 24_000.0;
 
 impl Engine {
-    fn open_socket(&mut self, local: SocketAddr, dscp: u8) -> SocketId {
+    fn open_socket(&mut self, address: IpAddr, dscp: u8) -> SocketId {
         self.last_id += 1;
-        self.outputs.push_back(Output::OpenSocket { socket: self.last_id, local, dscp });
+        self.outputs.push_back(Output::OpenSocket { socket: self.last_id, address, dscp });
         self.last_id
     }
 
+    /// Each QUIC lane that the peer has dialled: its listener, this end's address, and the peer's.
+    pub(crate) fn accepted_lanes(&self) -> impl Iterator<Item = (SocketId, SocketAddr, SocketAddr)> {
+        let lanes = self.paths.iter().flat_map(|path| path.lanes.iter().map(|lane| (path.spec.local, lane)));
+        lanes.filter(|(_, lane)| !lane.dialled).filter_map(|(local, lane)| {
+            let (own, remote) = lane.transport.downcast::<QuicLane>()?.addresses();
+            Some((lane.socket, SocketAddr::new(own.unwrap_or(local.ip()), local.port()), remote))
+        })
+    }
+
     pub(super) fn open_path(&mut self, spec: PathSpec, now: Instant) -> Path {
-        let listener = if self.may_use(Transport::Quic) {
-            self.open_socket(spec.local, spec.dscp)
-        } else {
-            self.last_id += 1;
-            self.last_id
-        };
+        self.last_id += 1;
+        let listener = self.last_id;
+        if self.may_use(Transport::Quic) {
+            self.outputs.push_back(Output::ListenUdp {
+                listener,
+                path: spec.tag(),
+                local: spec.local,
+                dscp: spec.dscp,
+            });
+        }
         let path = Path::new(spec, listener, now);
         if self.may_use(Transport::Tcp) {
             self.outputs.push_back(Output::ListenTcp { listener, ends: path.tcp_ends() });
@@ -59,7 +72,7 @@ impl Engine {
             && path.lane_count(Transport::Quic) < MAX_LANES
             && let Some(transport) = self.connector.dial(now, &path.spec)
         {
-            let socket = self.open_socket(SocketAddr::new(path.spec.local.ip(), 0), path.spec.dscp);
+            let socket = self.open_socket(path.spec.local.ip(), path.spec.dscp);
             self.paths[index].lanes.push(Lane::new(socket, socket, Box::new(transport), true, now));
         }
     }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use spanlease_model::path_health::Transport;
 
 use super::Path;
+use crate::path_spec::PathSpec;
 use crate::{
     scheduler::EcmpExplorer,
     tcp::{TcpEnds, TcpSample, TcpSelector},
@@ -48,7 +49,8 @@ impl TcpState {
 
 impl Path {
     pub(crate) fn tcp_ends(&self) -> TcpEnds {
-        TcpEnds { local: self.spec.local, remote: self.spec.remote, dscp: self.spec.dscp, shared: self.spec.shared }
+        let PathSpec { local, remote, dscp, shared, .. } = self.spec;
+        TcpEnds { path: self.spec.tag(), local, remote, dscp, shared }
     }
 
     fn is_tcp_steered(&self) -> bool {

@@ -5,6 +5,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    net::{IpAddr, SocketAddr},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -74,6 +75,11 @@ impl QuicLane {
 
     pub(crate) fn handle(&self) -> ConnectionHandle {
         self.handle
+    }
+
+    /// The host's own address, where the kernel has said which, and the peer's.
+    pub(crate) fn addresses(&self) -> (Option<IpAddr>, SocketAddr) {
+        (self.connection.local_ip(), self.connection.remote_address())
     }
 
     pub(crate) fn receive(&mut self, event: ConnectionEvent) {

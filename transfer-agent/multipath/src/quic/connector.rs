@@ -10,13 +10,14 @@ use anyhow::Context;
 use bytes::BytesMut;
 use quinn_proto::{
     AckFrequencyConfig, ClientConfig, DatagramEvent, EcnCodepoint, Endpoint, EndpointConfig, Incoming,
-    MtuDiscoveryConfig, RandomConnectionIdGenerator, ServerConfig, TransportConfig, VarInt,
+    MtuDiscoveryConfig, ServerConfig, TransportConfig, VarInt,
     crypto::rustls::{QuicClientConfig, QuicServerConfig},
 };
 use spanlease_model::pin::Pin;
 
 use super::{connection::QuicLane, controller::FeedbackQueue};
 use crate::{
+    addressing::SessionTag,
     frame::{HEADER_LEN, MAX_FLOWLET},
     path_spec::PathSpec,
     tls::{Credentials, Tls},
@@ -36,14 +37,13 @@ pub(crate) struct Connector {
 }
 
 impl Connector {
-    pub(crate) fn new(own: &Credentials, peer: Pin, label: &str) -> anyhow::Result<Self> {
+    pub(crate) fn new(own: &Credentials, peer: Pin, label: &str, session: SessionTag) -> anyhow::Result<Self> {
         let tls = Tls::new(own, peer, label)?;
         let server = ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls.server.clone())?));
 
         let mut config = EndpointConfig::default();
         config.max_udp_payload_size(PathSpec::LARGEST_DATAGRAM).context("datagram size")?;
-        // A session has a few dozen connections at most, and each byte here is paid on every packet.
-        config.cid_generator(|| Box::new(RandomConnectionIdGenerator::new(4)));
+        config.cid_generator(move || Box::new(session));
         // The scenarios on a virtual clock must run the same way every time.
         let seed = cfg!(test).then_some([7; 32]);
         Ok(Self {
@@ -58,7 +58,8 @@ impl Connector {
 
     pub(crate) fn dial(&mut self, now: Instant, path: &PathSpec) -> Option<QuicLane> {
         let feedback_queue = Arc::<FeedbackQueue>::default();
-        let mut config = self.client.clone();
+        let (mut config, tag) = (self.client.clone(), path.tag());
+        config.initial_dst_cid_provider(Arc::new(move || tag.first_connection_id()));
         config.transport_config(transport_config(path, &feedback_queue));
         let dialled = self.endpoint.connect(now, config, path.remote, "agent");
         let (handle, connection) =

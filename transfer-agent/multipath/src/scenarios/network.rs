@@ -85,11 +85,11 @@ fn two_paths_are_never_slower_than_the_better_one_even_if_one_is_cut_half_way() 
 #[test]
 fn only_the_pinned_key_in_the_same_attempt_gets_a_lane() {
     let [a, b, stranger] = [1, 2, 3].map(credentials);
-    let honest = || Connector::new(&a, b.pin, "grant-1").unwrap();
+    let honest = || Connector::new(&a, b.pin, "grant-1", Default::default()).unwrap();
     for (other, connects) in [
-        (Connector::new(&b, a.pin, "grant-1"), true),
-        (Connector::new(&stranger, a.pin, "grant-1"), false),
-        (Connector::new(&b, a.pin, "grant-2"), false),
+        (Connector::new(&b, a.pin, "grant-1", Default::default()), true),
+        (Connector::new(&stranger, a.pin, "grant-1", Default::default()), false),
+        (Connector::new(&b, a.pin, "grant-2", Default::default()), false),
     ] {
         let mut rig = Rig::between([honest(), other.unwrap()], &[(10, 5)], 1);
         rig.run(ms(2500));

@@ -119,7 +119,7 @@ impl Rig {
     /// Each link is Mbit/s and a round trip in ms. The grant is 99% of it, as the broker would give.
     pub(super) fn new(links: &[(u64, u64)], seed: u64) -> Self {
         let keys = [1, 2].map(credentials);
-        let connector = |own: usize| Connector::new(&keys[own], keys[1 - own].pin, "test").unwrap();
+        let connector = |own: usize| Connector::new(&keys[own], keys[1 - own].pin, "test", Default::default()).unwrap();
         Self::between([connector(0), connector(1)], links, seed)
     }
 
@@ -214,7 +214,8 @@ impl Rig {
     /// Before it has run.
     pub(super) fn restart_with(&mut self, configs: [SessionConfig; 2]) {
         for (side, config) in (0..).zip(configs) {
-            let connector = Connector::new(&credentials(1 + side), credentials(2 - side).pin, "test").unwrap();
+            let connector =
+                Connector::new(&credentials(1 + side), credentials(2 - side).pin, "test", Default::default()).unwrap();
             self.hosts[usize::from(side)].engine = Engine::new(connector, config, self.now);
         }
         self.hosts[0].engine.send_buffer().open(STREAM, StreamClass::Bulk);
@@ -234,7 +235,7 @@ impl Rig {
 
     /// Kills the receiver's process, and starts another under the same grant.
     pub(super) fn restart_receiver(&mut self) {
-        let connector = Connector::new(&credentials(2), credentials(1).pin, "test").unwrap();
+        let connector = Connector::new(&credentials(2), credentials(1).pin, "test", Default::default()).unwrap();
         self.hosts[1].engine = Engine::new(connector, SessionConfig::default(), self.now);
         self.hosts[1].sockets.clear();
         self.unconsumed = 0;
@@ -432,11 +433,10 @@ impl Rig {
         while let Some(output) = self.hosts[side].engine.poll_output() {
             let host = &mut self.hosts[side];
             match output {
-                Output::OpenSocket { socket, mut local, .. } => {
-                    if local.port() == 0 {
-                        host.next_port += 1;
-                        local.set_port(host.next_port);
-                    }
+                Output::ListenUdp { listener, local, .. } => drop(host.sockets.insert(listener, local)),
+                Output::OpenSocket { socket, address, .. } => {
+                    host.next_port += 1;
+                    let local = SocketAddr::new(address, host.next_port);
                     host.sockets.insert(socket, local);
                 }
                 Output::SendClose { socket, transmit, datagram } => {

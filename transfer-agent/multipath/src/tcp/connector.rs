@@ -1,18 +1,17 @@
-//! Listens, dials and shakes hands for one session. Only a peer with the pinned key and the same label gets a lane.
+//! Dials and shakes hands for one session. Only a peer with the pinned key and the same label gets a lane.
 
 use std::{
     collections::{BTreeMap, VecDeque},
     io,
-    net::TcpListener,
-    os::fd::{AsFd, BorrowedFd},
     sync::mpsc,
     time::Duration,
 };
 
 use bytes::Bytes;
-use rustls::pki_types::ServerName;
+use rustls::{pki_types::ServerName, server::Acceptor};
+use socket2::SockRef;
 use tokio::{io::BufReader, net::TcpStream, runtime::Handle, task::AbortHandle, time::timeout};
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_rustls::{LazyConfigAcceptor, StartHandshake, TlsConnector};
 
 use super::{
     connection::{Connection, IO_BYTES, Stream},
@@ -25,6 +24,15 @@ use crate::{lane::SocketId, tls::Tls, waker::Waker};
 const MAX_HANDSHAKES: usize = 16;
 const HANDSHAKE_WITHIN: Duration = Duration::from_secs(10);
 
+/// A connection whose peer has said which path it is for.
+pub(crate) type Hello = StartHandshake<BufReader<TcpStream>>;
+
+pub(crate) async fn read_hello(stream: std::net::TcpStream) -> io::Result<Hello> {
+    stream.set_nonblocking(true)?;
+    let stream = BufReader::with_capacity(IO_BYTES, TcpStream::from_std(stream)?);
+    timeout(HANDSHAKE_WITHIN, LazyConfigAcceptor::new(Acceptor::default(), stream)).await?
+}
+
 pub(crate) struct Established {
     /// Names the path.
     pub(crate) listener: SocketId,
@@ -35,8 +43,8 @@ pub(crate) struct Established {
 
 #[derive(Default)]
 struct PathSockets {
-    /// The session's thread holds it, and no task, so that its port is free as soon as the session has stopped.
-    listener: Option<TcpListener>,
+    /// Set if it listens.
+    ends: Option<TcpEnds>,
     /// Those accepted, and those dialled.
     handshakes: [VecDeque<AbortHandle>; 2],
 }
@@ -60,38 +68,21 @@ impl TcpConnector {
         Self { runtime, tls, waker, paths: BTreeMap::new(), established: mpsc::channel() }
     }
 
-    pub(crate) fn listen(&mut self, id: SocketId, ends: &TcpEnds) -> io::Result<()> {
-        self.paths.entry(id).or_default().listener = Some(socket::listen(ends)?);
-        Ok(())
+    pub(crate) fn expect(&mut self, id: SocketId, ends: TcpEnds) {
+        self.paths.entry(id).or_default().ends = Some(ends);
     }
 
     pub(crate) fn close(&mut self, id: SocketId) {
         self.paths.remove(&id);
     }
 
-    pub(crate) fn listeners(&self) -> impl Iterator<Item = (SocketId, BorrowedFd<'_>)> {
-        self.paths.iter().filter_map(|(id, path)| Some((*id, path.listener.as_ref()?.as_fd())))
-    }
-
-    /// Takes one connection from a listener that is readable.
-    pub(crate) fn accept(&mut self, id: SocketId) {
-        let Some(listener) = self.paths.get(&id).and_then(|path| path.listener.as_ref()) else { return };
-        let stream = match listener.accept() {
-            Ok((stream, _)) => stream,
-            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::ConnectionAborted) => {
-                return;
-            }
-            Err(error) => {
-                // With no descriptor to spare the connection stays in the queue, and the thread would spin on it.
-                std::thread::sleep(Duration::from_millis(1));
-                return tracing::debug!(%error, "cannot accept a lane");
-            }
+    pub(crate) fn accept(&mut self, id: SocketId, hello: Hello) {
+        let (Some(ends), config) = (self.paths.get(&id).and_then(|path| path.ends), self.tls.server.clone()) else {
+            return;
         };
-        let acceptor = TlsAcceptor::from(self.tls.server.clone());
         self.shake_hands(id, false, async move {
-            stream.set_nonblocking(true)?;
-            let stream = BufReader::with_capacity(IO_BYTES, TcpStream::from_std(stream)?);
-            Ok(acceptor.accept_with(stream, |tls| tls.set_buffer_limit(Some(IO_BYTES))).await?.into())
+            socket::fit_to_path(&SockRef::from(hello.io.get_ref()), &ends)?;
+            Ok(hello.into_stream_with(config, |tls| tls.set_buffer_limit(Some(IO_BYTES))).await?.into())
         });
     }
 
@@ -99,7 +90,7 @@ impl TcpConnector {
         let connector = TlsConnector::from(self.tls.client.clone());
         self.shake_hands(id, true, async move {
             let stream = BufReader::with_capacity(IO_BYTES, socket::connect(&ends).await?);
-            let name = ServerName::from(ends.remote.ip());
+            let name = ServerName::try_from(ends.path.server_name()).map_err(io::Error::other)?;
             Ok(connector.connect_with(name, stream, |tls| tls.set_buffer_limit(Some(IO_BYTES))).await?.into())
         });
     }

@@ -14,8 +14,9 @@ mod socket;
 #[cfg(test)]
 pub(crate) use self::port::TcpInfo;
 pub(crate) use self::{
-    connector::TcpConnector,
+    connector::{Hello, TcpConnector, read_hello},
     lane::TcpLane,
     port::{TcpEnds, TcpPort},
     selector::{TcpSample, TcpSelector},
+    socket::listen,
 };

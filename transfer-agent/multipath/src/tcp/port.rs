@@ -4,11 +4,13 @@ use std::{net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
 
+use crate::addressing::PathTag;
 use crate::lane_event::LaneEvent;
 
 /// Where a path's connections run.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TcpEnds {
+    pub(crate) path: PathTag,
     pub(crate) local: SocketAddr,
     pub(crate) remote: SocketAddr,
     pub(crate) dscp: u8,

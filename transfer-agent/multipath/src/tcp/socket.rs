@@ -11,9 +11,9 @@ use nix::libc;
 use socket2::{Domain, Socket, Type};
 
 use super::port::{TcpEnds, TcpInfo};
-use crate::socket::bind;
+use crate::socket::bindable;
 
-const BACKLOG: i32 = 64;
+const BACKLOG: i32 = 1024;
 
 /// What a listener has, the connections that it accepts have too.
 fn open(ends: &TcpEnds, local: SocketAddr) -> io::Result<Socket> {
@@ -23,18 +23,23 @@ fn open(ends: &TcpEnds, local: SocketAddr) -> io::Result<Socket> {
     socket.set_reuse_address(local.port() != 0)?;
     // What is unsent when a lane closes goes on another. Here it would only exceed the grant.
     socket.set_linger(Some(Duration::ZERO))?;
-    let class = u32::from(ends.dscp) << 2;
-    if local.is_ipv4() { socket.set_tos_v4(class) } else { socket.set_tclass_v6(class) }?;
+    fit_to_path(&socket, ends)?;
+    socket.bind(&bindable(local).into())?;
+    Ok(socket)
+}
+
+pub(super) fn fit_to_path(socket: &Socket, ends: &TcpEnds) -> io::Result<()> {
     if !ends.shared {
         // On reserved bandwidth a loss is seldom congestion. A host that does not offer BBR keeps its default.
         let _ = socket.set_tcp_congestion(b"bbr");
     }
-    bind(&socket, local)?;
-    Ok(socket)
+    let class = u32::from(ends.dscp) << 2;
+    if ends.local.is_ipv4() { socket.set_tos_v4(class) } else { socket.set_tclass_v6(class) }
 }
 
-pub(super) fn listen(ends: &TcpEnds) -> io::Result<TcpListener> {
-    let socket = open(ends, ends.local)?;
+/// It keeps the host's congestion control, since it may accept connections of other paths too.
+pub(crate) fn listen(ends: &TcpEnds) -> io::Result<TcpListener> {
+    let socket = open(&TcpEnds { shared: true, ..*ends }, ends.local)?;
     socket.listen(BACKLOG)?;
     Ok(socket.into())
 }
@@ -87,7 +92,13 @@ mod tests {
     #[tokio::test]
     async fn both_ends_of_a_connection_mark_their_packets_and_send_at_once() {
         let any_port = "127.0.0.1:0".parse().unwrap();
-        let ends = TcpEnds { local: any_port, remote: any_port, dscp: 26, shared: false };
+        let ends = TcpEnds {
+            path: crate::addressing::PathTag::of(Default::default()),
+            local: any_port,
+            remote: any_port,
+            dscp: 26,
+            shared: false,
+        };
         let listener = tokio::net::TcpListener::from_std(listen(&ends).unwrap()).unwrap();
         let dialled = connect(&TcpEnds { remote: listener.local_addr().unwrap(), ..ends }).await.unwrap();
         for stream in [&dialled, &listener.accept().await.unwrap().0] {
