@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use spanlease_copy::{CopyContext, StagingRegistry};
 use spanlease_live::LiveContext;
 use spanlease_model::problem::{Code, Failure};
-use spanlease_multipath::{MemoryBudget, Rdma, SessionConfig};
+use spanlease_multipath::{Cores, MemoryBudget, Rdma, SessionConfig};
 use spanlease_protocol::message::ToBroker;
 use spanlease_storage::Storage;
 use tokio::sync::broadcast;
@@ -56,7 +56,7 @@ impl Agent {
             rdma,
             memory: MemoryBudget::new(config.memory_bytes),
             listeners: Default::default(),
-            cores: tokio::runtime::Handle::current().metrics().num_workers(),
+            cores: Cores::new(tokio::runtime::Handle::current().metrics().num_workers()),
         };
         Self { config, identity, feedback, sessions, copies: copies.into(), live: live.into(), to_broker }
     }

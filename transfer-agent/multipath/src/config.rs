@@ -2,7 +2,7 @@
 
 use spanlease_model::path_health::Transport;
 
-use crate::{listeners::Listeners, memory::MemoryBudget, rdma::Rdma};
+use crate::{cores::Cores, listeners::Listeners, memory::MemoryBudget, rdma::Rdma};
 
 #[derive(Clone)]
 pub struct SessionConfig {
@@ -11,8 +11,7 @@ pub struct SessionConfig {
     pub rdma: Rdma,
     pub memory: MemoryBudget,
     pub listeners: Listeners,
-    /// How many TCP lanes can encrypt at once.
-    pub cores: usize,
+    pub cores: Cores,
 }
 
 impl Default for SessionConfig {
@@ -22,7 +21,7 @@ impl Default for SessionConfig {
             rdma: Rdma::default(),
             memory: MemoryBudget::new(1 << 30),
             listeners: Listeners::default(),
-            cores: 1,
+            cores: Cores::new(1),
         }
     }
 }

@@ -10,11 +10,12 @@ use std::{
     collections::BTreeMap,
     io::{self, IoSliceMut},
     net::SocketAddr,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
 use bytes::BytesMut;
-use quinn_proto::EcnCodepoint;
+use quinn_proto::{EcnCodepoint, Transmit};
 use quinn_udp::RecvMeta;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use spanlease_model::progress::Limit;
@@ -25,6 +26,7 @@ use crate::{
     engine::{Engine, Output},
     lane::SocketId,
     listeners::{Arrival, INBOX, Subscription},
+    path::BATCHES_PER_TURN,
     socket::LaneSocket,
     status::SessionStatus,
     stream_io::StreamIo,
@@ -32,15 +34,32 @@ use crate::{
 };
 
 const STATUS_EVERY: Duration = Duration::from_millis(100);
-/// Offload batches read from one socket, or sent, before the rest gets a turn.
+/// Offload batches read from one socket before the rest gets a turn.
 const BATCHES: usize = 8;
 const BATCH_BYTES: usize = 1 << 16;
+const READ_BYTES: usize = BATCHES * BATCH_BYTES;
 
 /// An iteration that moves more than this many bytes means that there is load, which is then taken to last a while.
 const LOAD_ABOVE: usize = 8 << 10;
 const LOAD_LASTS: Duration = Duration::from_millis(3);
 /// Under load, iterations begin no more often than this, unless messages would wait for them.
 const ITERATION_EVERY: Duration = Duration::from_micros(700);
+
+fn read_batches(socket: &LaneSocket, memory: &mut [u8], mut each: impl FnMut(RecvMeta, BytesMut)) {
+    let mut buffers = Vec::from_iter(memory.chunks_mut(BATCH_BYTES).take(BATCHES).map(IoSliceMut::new));
+    let (mut metas, mut total) = ([RecvMeta::default(); BATCHES], 0);
+    // Several rounds, for senders whose packets arrive one by one.
+    for _ in 0..BATCHES {
+        let Ok(count) = socket.receive(&mut buffers, &mut metas) else { break };
+        for (meta, buffer) in metas[..count].iter().zip(&buffers) {
+            each(*meta, BytesMut::from(&buffer[..meta.len]));
+            total += meta.len;
+        }
+        if count < BATCHES || total > READ_BYTES / 2 {
+            break;
+        }
+    }
+}
 
 pub(crate) struct Driver {
     engine: Engine,
@@ -97,7 +116,7 @@ impl Driver {
     }
 
     fn serve(&mut self) -> io::Result<()> {
-        let mut incoming = vec![0; BATCHES * BATCH_BYTES];
+        let mut incoming = vec![0; READ_BYTES];
         let mut outgoing = Vec::with_capacity(BATCH_BYTES);
         let (mut began, mut loaded_until, mut moved) = (Instant::now(), Instant::now(), 0);
         loop {
@@ -106,7 +125,7 @@ impl Driver {
             if moved > LOAD_ABOVE && !self.engine.carries_messages(before) {
                 loaded_until = before + LOAD_LASTS;
             }
-            if before < loaded_until && moved < BATCHES * BATCH_BYTES / 2 {
+            if before < loaded_until && moved < READ_BYTES / 2 {
                 std::thread::sleep(ITERATION_EVERY.saturating_sub(before - began));
             }
             let wake = self.engine.next_wake().min(self.published + STATUS_EVERY);
@@ -117,8 +136,8 @@ impl Driver {
                 // Cleared first, so that what is sent from now on ends the next wait.
                 self.commands.waker.clear();
             }
-            moved = self.take_arrivals();
-            moved += readable.into_iter().map(|(id, socket)| self.receive(id, &socket, &mut incoming)).sum::<usize>();
+            let moved_before = std::mem::replace(&mut moved, self.take_arrivals());
+            moved += self.receive(readable, &mut incoming, moved_before > LOAD_ABOVE);
             if has_commands && !self.handle_commands() {
                 return Ok(());
             }
@@ -129,18 +148,7 @@ impl Driver {
             self.stream_io.follow_rate(self.engine.likely_rate());
             self.handle_outputs()?;
             self.follow_accepted_lanes();
-            for _ in 0..BATCHES {
-                let (sockets, listeners) = (&self.sockets, &self.listeners);
-                let sent = self.engine.transmit(Instant::now(), &mut outgoing, |socket, transmit, contents| {
-                    if let Some(socket) = sockets.get(&socket).or_else(|| listeners.get(&socket)) {
-                        socket.send(transmit, contents);
-                        moved += contents.len();
-                    }
-                });
-                if !sent {
-                    break;
-                }
-            }
+            moved += self.send(&mut outgoing);
             self.handle_outputs()?;
 
             if self.published.elapsed() >= STATUS_EVERY {
@@ -215,21 +223,42 @@ impl Driver {
     }
 
     /// Returns how many bytes there were.
-    fn receive(&mut self, id: SocketId, socket: &LaneSocket, memory: &mut [u8]) -> usize {
-        let mut buffers: Vec<IoSliceMut<'_>> = memory.chunks_mut(BATCH_BYTES).map(IoSliceMut::new).collect();
-        let (mut metas, mut total) = ([RecvMeta::default(); BATCHES], 0);
-        // Several rounds, for senders whose packets arrive one by one.
-        for _ in 0..BATCHES {
-            let Ok(count) = socket.receive(&mut buffers, &mut metas) else { break };
+    fn receive(&mut self, sockets: Vec<(SocketId, LaneSocket)>, memory: &mut Vec<u8>, is_loaded: bool) -> usize {
+        let mut total = 0;
+        if is_loaded && sockets.len() > 1 && self.engine.config.cores.can_shard() {
+            memory.resize(memory.len().max(sockets.len() * READ_BYTES), 0);
+            let read = |((id, socket), memory): (&(SocketId, LaneSocket), &mut [u8])| {
+                let mut batches = Vec::new();
+                read_batches(socket, memory, |meta, batch| batches.push((*id, meta, batch)));
+                batches
+            };
+            let batches =
+                self.engine.config.cores.map(sockets.iter().zip(memory.chunks_mut(READ_BYTES)).collect(), read);
             let now = Instant::now();
-            for (meta, buffer) in metas[..count].iter().zip(&buffers) {
-                total += self.take_batch(id, meta, BytesMut::from(&buffer[..meta.len]), now);
-            }
-            if count < BATCHES || total > BATCHES * BATCH_BYTES / 2 {
-                break;
-            }
+            return batches.into_iter().flatten().map(|(id, meta, batch)| self.take_batch(id, &meta, batch, now)).sum();
+        }
+        for (id, socket) in sockets {
+            read_batches(&socket, memory, |meta, batch| total += self.take_batch(id, &meta, batch, Instant::now()));
         }
         total
+    }
+
+    /// Returns how many bytes there were.
+    fn send(&mut self, buffer: &mut Vec<u8>) -> usize {
+        let (sockets, listeners, total) = (&self.sockets, &self.listeners, AtomicUsize::new(0));
+        let send = |socket, transmit: &Transmit, contents: &[u8]| {
+            if let Some(socket) = sockets.get(&socket).or_else(|| listeners.get(&socket)) {
+                socket.send(transmit, contents);
+                total.fetch_add(contents.len(), Relaxed);
+            }
+        };
+        let mut batches = 0;
+        while batches < BATCHES_PER_TURN
+            && let sent @ 1.. = self.engine.transmit(Instant::now(), buffer, send)
+        {
+            batches += sent;
+        }
+        total.into_inner()
     }
 
     /// False once told to stop.

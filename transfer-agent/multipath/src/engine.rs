@@ -235,6 +235,8 @@ impl Engine {
         match self.connector.route(now, from, to, ecn, datagram) {
             Some(DatagramEvent::ConnectionEvent(handle, event)) => {
                 for path in &mut self.paths {
+                    // Each end dials one, so any more may be the peer's shards.
+                    let in_parallel = path.lanes.len() > 2 && self.config.cores.can_shard();
                     let mut lanes = path
                         .lanes
                         .iter_mut()
@@ -243,7 +245,11 @@ impl Engine {
                         // The receiver's half of enforcing the grant.
                         if path.policer.ready_at(0.0) <= now {
                             path.policer.charge(size, now);
-                            quic.receive(event);
+                            if in_parallel {
+                                quic.receive_later(event)
+                            } else {
+                                quic.receive(event)
+                            }
                             *pending = true;
                         }
                         return;
@@ -257,6 +263,10 @@ impl Engine {
 
     /// Acts on what has arrived and on the passing of time.
     pub(crate) fn advance(&mut self, now: Instant) {
+        let lanes = self.paths.iter_mut().flat_map(|path| &mut path.lanes);
+        let loaded = lanes.filter_map(|lane| lane.transport.downcast_mut::<QuicLane>()).filter(|quic| quic.is_loaded());
+        self.config.cores.map(loaded.collect(), QuicLane::digest);
+
         let mut events = std::mem::take(&mut self.events);
         for path in 0..self.paths.len() {
             for lane in 0..self.paths[path].lanes.len() {
@@ -369,16 +379,20 @@ impl Engine {
         Ok(())
     }
 
-    /// Gives each lane one turn to send. False if none had anything that it may send now.
+    /// Gives each lane one turn to send. Returns the most batches that one has sent.
     pub(crate) fn transmit(
         &mut self,
         now: Instant,
         buffer: &mut Vec<u8>,
-        mut send: impl FnMut(SocketId, &Transmit, &[u8]),
-    ) -> bool {
+        send: impl Fn(SocketId, &Transmit, &[u8]) + Sync,
+    ) -> usize {
         self.schedule(now);
-        let mut any = false;
+        let mut most = 0;
         for path in &mut self.paths {
+            if let Some(batches) = path.transmit_sharded(&self.config.cores, now, &send) {
+                most = most.max(batches);
+                continue;
+            }
             let (allowed_debt, count, first) = (path.allowed_debt(), path.lanes.len(), path.next_lane);
             for index in (first..first + count).map(|index| index % count) {
                 let lane = &mut path.lanes[index];
@@ -387,7 +401,7 @@ impl Engine {
                     if let Some(transmit) = sent.datagrams {
                         send(lane.socket, &transmit, &buffer[..transmit.size]);
                     }
-                    (any, path.next_lane) = (true, index + 1);
+                    (most, path.next_lane) = (most.max(1), index + 1);
                 }
             }
         }
@@ -397,7 +411,7 @@ impl Engine {
         if self.backlog_since.is_some_and(|since| now >= since + LONG_BACKLOG) {
             self.last_long_backlog = Some(now);
         }
-        any
+        most
     }
 
     pub(crate) fn next_wake(&mut self) -> Instant {

@@ -7,7 +7,7 @@
 //! | Modules, from the top down | Hold |
 //! |---|---|
 //! | `session`, `channel`, `config` | The handles that other crates use |
-//! | `driver`, `commands`, `waker`, `socket`, `stream_io`, `write_queue` | The session's thread, and its I/O |
+//! | `driver`, `cores`, `commands`, `waker`, `socket`, `stream_io`, `write_queue` | The session's thread, and its I/O |
 //! | `listeners`, `addressing` | The ports that an agent's sessions share |
 //! | `engine` | The state machine, which has no sockets and no clock |
 //! | `path`, `lane`, `lane_transport` | A granted path, its lanes, and what a lane runs on |
@@ -25,6 +25,7 @@ mod channel;
 mod commands;
 mod config;
 mod congestion;
+mod cores;
 #[allow(clippy::disallowed_methods)]
 mod driver;
 mod engine;
@@ -60,6 +61,7 @@ mod write_queue;
 pub use self::{
     channel::{Channel, StreamReader, StreamWriter},
     config::SessionConfig,
+    cores::Cores,
     listeners::Listeners,
     memory::MemoryBudget,
     path_spec::{NOTICE_LIFETIME, PathSpec},

@@ -4,6 +4,7 @@
 
 mod health;
 mod lane_rates;
+mod sharding;
 mod tcp_state;
 mod transport_choice;
 
@@ -11,8 +12,8 @@ use std::time::{Duration, Instant};
 
 use spanlease_model::{Name, path_health::Transport, rates::STANDBY_RATE};
 
-pub(crate) use self::tcp_state::MAX_TCP_LANES;
-use self::tcp_state::TcpState;
+pub(crate) use self::{sharding::BATCHES_PER_TURN, tcp_state::MAX_TCP_LANES};
+use self::{sharding::Sharding, tcp_state::TcpState};
 use crate::{
     congestion::{meter::Meter, rate_control::RateControl, token_bucket::TokenBucket},
     lane::{Lane, SocketId, batch},
@@ -75,6 +76,7 @@ pub(crate) struct Path {
     pub(crate) is_multi_lane: bool,
     pub(crate) rdma: RdmaState,
     pub(crate) tcp: TcpState,
+    pub(crate) sharding: Sharding,
     /// The transport that has the path's share, and the limit of the lane that last had it.
     primary: (Transport, Option<f64>),
 }
@@ -116,6 +118,7 @@ impl Path {
             is_multi_lane: false,
             rdma: RdmaState::new(),
             tcp: TcpState::new(now),
+            sharding: Sharding::default(),
             primary: (Transport::Quic, None),
         }
     }

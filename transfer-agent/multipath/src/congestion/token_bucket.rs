@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 /// Amounts are bytes, and rates are bytes per second.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct TokenBucket {
     rate: f64,
     depth: f64,
@@ -63,6 +63,12 @@ impl TokenBucket {
         self.tokens =
             self.depth.min(self.tokens + self.rate * now.saturating_duration_since(self.updated).as_secs_f64());
         self.updated = self.updated.max(now);
+    }
+
+    /// One of so many equal parts, for a sender whose bytes are charged here afterwards. Each owes the whole debt.
+    pub(crate) fn part(&mut self, count: usize, now: Instant) -> Self {
+        self.refill(now);
+        Self { tokens: self.tokens.min(self.tokens / count as f64), ..*self }
     }
 
     pub(crate) fn charge(&mut self, bytes: usize, now: Instant) {

@@ -146,6 +146,25 @@ impl Engine {
             self.dial(index, now);
         }
         self.explore(index, now);
+        self.shard(index, now);
+    }
+
+    fn shard(&mut self, index: usize, now: Instant) {
+        let (path, cores) = (&mut self.paths[index], &self.config.cores);
+        path.review_sharding(cores.can_shard() && self.send_buffer.queued() > 0 && now < self.cpu_bound_until, now);
+        if path.lacks_shards(cores) && path.sharding.next_dial.is_none_or(|at| now >= at) {
+            path.sharding.next_dial = Some(now + path.exploring_pace());
+            self.add_lane(index, now);
+        }
+    }
+
+    fn add_lane(&mut self, index: usize, now: Instant) {
+        let path = &mut self.paths[index];
+        if path.dialled {
+            self.dial(index, now);
+        } else if let Some(lane) = path.lanes.iter_mut().find(|lane| lane.is_control()) {
+            lane.pending |= lane.transport.send(None, &[Header::Dial.encode()], 2);
+        }
     }
 
     fn explore(&mut self, index: usize, now: Instant) {
@@ -175,10 +194,6 @@ impl Engine {
             let Some(slowest) = candidates.min_by(|a, b| a.share.total_cmp(&b.share)) else { return };
             slowest.retiring = true;
         }
-        if path.dialled {
-            self.dial(index, now);
-        } else if let Some(lane) = path.lanes.iter_mut().find(|lane| lane.is_control()) {
-            lane.pending |= lane.transport.send(None, &[Header::Dial.encode()], 2);
-        }
+        self.add_lane(index, now);
     }
 }

@@ -66,7 +66,7 @@ impl Engine {
             self.cpu_bound_until = now + super::BUSY_FOR;
         }
         path.measure_tcp(self.send_buffer.queued() > 0, now < self.cpu_bound_until, now);
-        let wanted = path.tcp_lanes_wanted(self.config.transport.is_some(), self.config.cores, now);
+        let wanted = path.tcp_lanes_wanted(self.config.transport.is_some(), self.config.cores.count(), now);
         if !path.allows_tcp() || (wanted == 0 && now > path.tcp.last_wanted + UNWANTED_FOR) {
             return self.close_lanes(index, now, |lane| lane.is(Transport::Tcp));
         }

@@ -44,7 +44,7 @@ impl Path {
     /// What the path reaches, if that is too little or too lossy to settle for.
     pub(crate) fn shortfall(&self) -> Option<f64> {
         // Several lanes' limits add up to more than they deliver, since some are always probing.
-        let reached = if self.is_multi_lane { self.meter.rate() } else { self.total_share() };
+        let reached = if self.is_multi_lane || self.is_sharded() { self.meter.rate() } else { self.total_share() };
         (self.is_alive() && (reached < ENOUGH_OF_GRANT * self.allowed_rate() || self.meter.loss() > LOSSY))
             .then_some(reached)
     }
@@ -100,9 +100,9 @@ impl Path {
         }
     }
 
-    /// Each TCP lane has a core and a window of its own, so all are used. What the slow ones leave goes to the others.
-    fn share_evenly(&mut self, now: Instant) {
-        let carries = |lane: &Lane| lane.usable && lane.is(Transport::Tcp);
+    /// Each TCP lane or shard has a core of its own, so all are used. What the slow ones leave goes to the others.
+    fn share_evenly(&mut self, carrier: Transport, now: Instant) {
+        let carries = |lane: &Lane| lane.usable && lane.is(carrier) && !lane.retiring;
         let (mut left, mut count) = (self.allowed_rate(), self.lanes.iter().filter(|lane| carries(lane)).count());
         for lane in self.lanes.iter_mut().rev() {
             let mut share = 0.0;
@@ -110,7 +110,7 @@ impl Path {
                 share = (left / count as f64).min(lane.limit().unwrap_or(f64::MAX));
                 (left, count) = (left - share, count - 1);
             }
-            lane.standby = lane.usable && !lane.is(Transport::Tcp);
+            lane.standby = lane.usable && !lane.is(carrier);
             lane.set_share(share, &self.spec, now);
         }
     }
@@ -159,8 +159,8 @@ impl Path {
         }
         self.is_multi_lane = is_multi_lane;
         self.switch_transport(carrier, now);
-        if carrier == Transport::Tcp {
-            self.share_evenly(now);
+        if carrier == Transport::Tcp || self.is_sharded() {
+            self.share_evenly(carrier, now);
         } else {
             self.share_best_first(carrier, now);
         }

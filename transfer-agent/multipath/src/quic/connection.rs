@@ -33,6 +33,9 @@ const PACKET_OVERHEAD: usize = 36;
 /// Streams of one rank would take turns, so within a priority each has a rank of its own, and the oldest goes first.
 const RANKS_PER_PRIORITY: i32 = 1 << 28;
 
+/// So many packets are worth waking another thread for.
+const LOADED_FROM: usize = 32;
+
 /// Ten packets, until CUBIC has spoken.
 const INITIAL_WINDOW: u64 = 12_000;
 
@@ -52,6 +55,9 @@ pub(crate) struct QuicLane {
     cubic_window: u64,
     ip_header: usize,
     last_mtu: u16,
+    /// Packets that have yet to be decrypted, and what has come of those that have been.
+    undigested: Vec<ConnectionEvent>,
+    digested: Vec<LaneEvent>,
 }
 
 impl QuicLane {
@@ -66,6 +72,8 @@ impl QuicLane {
             receiving: HashMap::new(),
             backlog: 0,
             last_mtu: 0,
+            undigested: Vec::new(),
+            digested: Vec::new(),
             unsent_since_write: false,
             in_flight: 0,
             cubic_window: INITIAL_WINDOW,
@@ -84,6 +92,47 @@ impl QuicLane {
 
     pub(crate) fn receive(&mut self, event: ConnectionEvent) {
         self.connection.handle_event(event);
+    }
+
+    /// Keeps it for [`Self::digest`], or else for the next poll.
+    pub(crate) fn receive_later(&mut self, event: ConnectionEvent) {
+        self.undigested.push(event);
+    }
+
+    pub(crate) fn is_loaded(&self) -> bool {
+        self.undigested.len() >= LOADED_FROM
+    }
+
+    /// Decrypts what has arrived and puts its frames together, which needs nothing that other lanes use.
+    pub(crate) fn digest(&mut self) {
+        self.undigested.drain(..).for_each(|event| self.connection.handle_event(event));
+        let mut events = std::mem::take(&mut self.digested);
+        while let Some(event) = self.connection.poll() {
+            match event {
+                Event::Connected => {
+                    events.push(self.peer_certificate().map_or(LaneEvent::Closed, LaneEvent::Connected))
+                }
+                Event::ConnectionLost { reason } => {
+                    tracing::debug!(%reason, "lane closed");
+                    events.push(LaneEvent::Closed);
+                }
+                Event::Stream(StreamEvent::Opened { dir }) => {
+                    while let Some(id) = self.connection.streams().accept(dir) {
+                        self.receiving.insert(id, PartialFrame::default());
+                        events.extend(self.read(id));
+                    }
+                }
+                Event::Stream(StreamEvent::Readable { id }) => events.extend(self.read(id)),
+                Event::Stream(StreamEvent::Finished { id }) => {
+                    if let Some((frame_id, len)) = self.sending.remove(&id) {
+                        self.undelivered -= len;
+                        events.extend(frame_id.map(LaneEvent::Delivered));
+                    }
+                }
+                _ => {}
+            }
+        }
+        self.digested = events;
     }
 
     /// Two secrets that only the ends of this connection can derive, by RFC 8446's exporter.
@@ -205,6 +254,7 @@ impl LaneTransport for QuicLane {
     }
 
     fn poll(&mut self, now: Instant, context: PollContext<'_>, events: &mut Vec<LaneEvent>) -> bool {
+        self.digest();
         let fired = self.timeout().is_some_and(|at| at <= now);
         if fired {
             self.connection.handle_timeout(now);
@@ -214,31 +264,8 @@ impl LaneTransport for QuicLane {
                 self.connection.handle_event(reply);
             }
         }
-        while let Some(event) = self.connection.poll() {
-            match event {
-                Event::Connected => {
-                    events.push(self.peer_certificate().map_or(LaneEvent::Closed, LaneEvent::Connected))
-                }
-                Event::ConnectionLost { reason } => {
-                    tracing::debug!(%reason, "lane closed");
-                    events.push(LaneEvent::Closed);
-                }
-                Event::Stream(StreamEvent::Opened { dir }) => {
-                    while let Some(id) = self.connection.streams().accept(dir) {
-                        self.receiving.insert(id, PartialFrame::default());
-                        events.extend(self.read(id));
-                    }
-                }
-                Event::Stream(StreamEvent::Readable { id }) => events.extend(self.read(id)),
-                Event::Stream(StreamEvent::Finished { id }) => {
-                    if let Some((frame_id, len)) = self.sending.remove(&id) {
-                        self.undelivered -= len;
-                        events.extend(frame_id.map(LaneEvent::Delivered));
-                    }
-                }
-                _ => {}
-            }
-        }
+        self.digest();
+        events.append(&mut self.digested);
         for feedback in self.feedback_queue.events.lock().drain(..) {
             events.push(match feedback {
                 Feedback::Acked { at, sent, bytes, packets, in_flight, cubic } => {

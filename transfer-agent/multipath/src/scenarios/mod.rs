@@ -7,6 +7,7 @@ mod rate;
 mod rdma;
 mod rig;
 mod roce;
+mod sharding;
 mod tcp;
 mod tcp_model;
 

@@ -77,6 +77,7 @@ pub(super) struct Host {
     pub(super) blocks_inbound: bool,
     /// Added to the ports that it dials from, as a NAT that has forgotten its mappings would.
     pub(super) port_shift: u16,
+    pub(super) sent_by_socket: BTreeMap<SocketId, usize>,
     /// Its process is off the processor until then.
     pub(super) paused_until: Instant,
     waiting: Vec<Burst>,
@@ -172,6 +173,7 @@ impl Rig {
             tcp_listeners: BTreeMap::new(),
             blocks_inbound: false,
             port_shift: 0,
+            sent_by_socket: BTreeMap::new(),
             paused_until: now,
             waiting: vec![],
             wakes_at: now,
@@ -396,17 +398,18 @@ impl Rig {
         }
         host.engine.advance(now);
         self.handle_outputs(side);
-        let mut sent = Vec::new();
+        let sent = Mutex::new(Vec::new());
         while self.hosts[side].engine.transmit(now, &mut self.packet_buffer, |socket, transmit, contents| {
-            sent.push((
+            sent.lock().push((
                 socket,
                 transmit.destination,
                 transmit.segment_size,
                 transmit.ecn,
                 Bytes::copy_from_slice(contents),
             ))
-        }) {}
-        for (socket, to, segment, ecn, payload) in sent {
+        }) > 0
+        {}
+        for (socket, to, segment, ecn, payload) in sent.into_inner() {
             self.send(side, socket, to, segment, ecn, payload);
         }
         self.handle_outputs(side);
@@ -426,6 +429,7 @@ impl Rig {
             from.set_port(from.port() + self.hosts[side].port_shift);
         }
         let segment = segment.unwrap_or(payload.len());
+        *self.hosts[side].sent_by_socket.entry(socket).or_default() += payload.len();
         self.inject(Burst::udp(from, to, payload, segment, ecn.map_or(0, |ecn| ecn as u8)), side);
     }
 

@@ -7,7 +7,7 @@ use spanlease_model::{
 };
 
 use super::rig::{Rig, measured, ms};
-use crate::{config::SessionConfig, memory::MemoryBudget};
+use crate::{config::SessionConfig, cores::Cores, memory::MemoryBudget};
 
 fn without_udp(links: &[(u64, u64)]) -> Rig {
     let mut rig = Rig::new(links, 1).with_tcp();
@@ -20,7 +20,7 @@ fn only_tcp(link: (u64, u64), memory: [u64; 2]) -> Rig {
     rig.restart_with(memory.map(|bytes| SessionConfig {
         transport: Some(Transport::Tcp),
         memory: MemoryBudget::new(bytes),
-        cores: 16,
+        cores: Cores::new(16),
         ..SessionConfig::default()
     }));
     rig
