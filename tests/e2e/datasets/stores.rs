@@ -204,3 +204,24 @@ fn a_request_that_stalls_is_repeated_and_no_upload_stays_open() {
     rig.restart(&[]);
     wait_until("the clean-up", || rig.store.open_uploads() == 0 && rig.store.keys("aidc/crash/").is_empty());
 }
+
+#[test]
+fn no_object_is_asked_about_where_a_listing_says_enough() {
+    let rig = Rig::new(&[]);
+    (0..40).for_each(|number| rig.write(&format!("data/shard-{number}"), 5000));
+    std::os::unix::fs::symlink("shard-0", rig.cluster.path("hq-root/data/latest")).unwrap();
+    let time = |path: &str| fs::metadata(rig.cluster.path(path)).unwrap().modified().unwrap();
+    rig.put("data/shard-7", "an older one");
+
+    rig.proxy.behave(|_| Act::Pass);
+    assert_eq!(rig.copy("hq:/data aidc:/data").exits(0).json()["files"]["copied"], 41);
+    assert_eq!(rig.proxy.count("HEAD", "shard-"), rig.proxy.count("HEAD", "shard-7"));
+    assert!(rig.proxy.count("GET", "list-type") < 40, "{}", rig.proxy.count("GET", "list-type"));
+
+    rig.proxy.behave(|_| Act::Pass);
+    rig.comes_back("data");
+    assert_eq!(rig.proxy.count("HEAD", "shard-"), 0);
+    assert_eq!(time("hq-root/data-back/shard-1"), time("hq-root/data/shard-1"));
+    assert!(rig.cluster.path("hq-root/data-back/latest").is_symlink());
+    assert_eq!(rig.copy("aidc:/data hq:/data-back").exits(0).json()["files"]["unchanged"], 41);
+}

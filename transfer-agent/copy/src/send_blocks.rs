@@ -231,7 +231,7 @@ fn write_block(
     out: &mut RecordWriter,
 ) -> io::Result<io::Result<Option<Hash>>> {
     // BLAKE3 is fastest on a power of two.
-    let piece = |out: &RecordWriter| 1 << (out.write_ahead() / 2).ilog2();
+    let piece = |out: &RecordWriter| 1 << (out.write_ahead() / 4).ilog2();
     out.record(&BlockRecord::Begin(reading, block))?;
     read_block(reader, block, piece(out), |extent| {
         match extent {

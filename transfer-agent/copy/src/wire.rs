@@ -34,7 +34,7 @@ pub(crate) const ABILITIES: u8 = 1;
 pub(crate) const FILES_IN_FLIGHT: u64 = 2048;
 
 /// Bytes of a file go to the stream as they are, and are not copied, from this many on.
-const LARGE: usize = 64 << 10;
+const LARGE: usize = 16 << 10;
 
 /// What the destination says of itself before the scan.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

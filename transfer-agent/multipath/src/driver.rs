@@ -15,6 +15,7 @@ use std::{
 };
 
 use bytes::BytesMut;
+use memmap2::MmapMut;
 use quinn_proto::{EcnCodepoint, Transmit};
 use quinn_udp::RecvMeta;
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -38,6 +39,8 @@ const STATUS_EVERY: Duration = Duration::from_millis(100);
 const BATCHES: usize = 8;
 const BATCH_BYTES: usize = 1 << 16;
 const READ_BYTES: usize = BATCHES * BATCH_BYTES;
+/// Sockets, each on a core of its own.
+const MAX_READ_AT_ONCE: usize = 32;
 
 /// An iteration that moves more than this many bytes means that there is load, which is then taken to last a while.
 const LOAD_ABOVE: usize = 8 << 10;
@@ -116,8 +119,9 @@ impl Driver {
     }
 
     fn serve(&mut self) -> io::Result<()> {
-        let mut incoming = vec![0; READ_BYTES];
-        let mut outgoing = Vec::with_capacity(BATCH_BYTES);
+        // Mapped, so that a slow session pays only for the pages that it touches.
+        let mut incoming = MmapMut::map_anon(READ_BYTES * MAX_READ_AT_ONCE)?;
+        let mut outgoing = Vec::new();
         let (mut began, mut loaded_until, mut moved) = (Instant::now(), Instant::now(), 0);
         loop {
             let before = Instant::now();
@@ -223,10 +227,9 @@ impl Driver {
     }
 
     /// Returns how many bytes there were.
-    fn receive(&mut self, sockets: Vec<(SocketId, LaneSocket)>, memory: &mut Vec<u8>, is_loaded: bool) -> usize {
+    fn receive(&mut self, sockets: Vec<(SocketId, LaneSocket)>, memory: &mut [u8], is_loaded: bool) -> usize {
         let mut total = 0;
-        if is_loaded && sockets.len() > 1 && self.engine.config.cores.can_shard() {
-            memory.resize(memory.len().max(sockets.len() * READ_BYTES), 0);
+        if is_loaded && (2..=MAX_READ_AT_ONCE).contains(&sockets.len()) && self.engine.config.cores.can_shard() {
             let read = |((id, socket), memory): (&(SocketId, LaneSocket), &mut [u8])| {
                 let mut batches = Vec::new();
                 read_batches(socket, memory, |meta, batch| batches.push((*id, meta, batch)));

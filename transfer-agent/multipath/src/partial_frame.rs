@@ -1,36 +1,40 @@
 //! Puts a frame together from the pieces in which it arrives.
 
+use spanlease_buffers::Buffer;
+
 use crate::{
     frame::{HEADER_LEN, Header, ProtocolViolation},
     lane_event::LaneEvent,
 };
 
-#[derive(Default)]
 pub(crate) struct PartialFrame {
     header: Option<Header>,
-    buffer: Vec<u8>,
+    /// For the header, and then for the payload.
+    buffer: Buffer,
+}
+
+impl Default for PartialFrame {
+    fn default() -> Self {
+        Self { header: None, buffer: Buffer::new(HEADER_LEN) }
+    }
 }
 
 impl PartialFrame {
     pub(crate) fn extend(&mut self, mut bytes: &[u8]) -> Result<(), ProtocolViolation> {
         if self.header.is_none() {
-            let (head, rest) = bytes.split_at(bytes.len().min(HEADER_LEN - self.buffer.len()));
-            self.buffer.extend_from_slice(head);
-            let Some(whole) = self.buffer.first_chunk() else { return Ok(()) };
+            let (head, rest) = bytes.split_at(bytes.len().min(self.buffer.room()));
+            self.buffer.append(head);
+            let Some(whole) = self.buffer.as_ref().first_chunk() else { return Ok(()) };
             let header = Header::decode(whole)?;
-            *self = Self { header: Some(header), buffer: Vec::with_capacity(header.payload_len()) };
+            *self = Self { header: Some(header), buffer: Buffer::new(header.payload_len()) };
             bytes = rest;
         }
-        if self.header.is_some_and(|header| self.buffer.len() + bytes.len() > header.payload_len()) {
-            return Err(ProtocolViolation("sent a frame longer than its header says"));
-        }
-        self.buffer.extend_from_slice(bytes);
-        Ok(())
+        self.buffer.append(bytes).ok_or(ProtocolViolation("sent a frame longer than its header says"))
     }
 
     pub(crate) fn complete(self) -> LaneEvent {
-        match self.header.filter(|header| header.payload_len() == self.buffer.len()) {
-            Some(header) => LaneEvent::Frame(header, self.buffer.into()),
+        match self.header.filter(|_| self.buffer.room() == 0) {
+            Some(header) => LaneEvent::Frame(header, self.buffer.freeze()),
             None => LaneEvent::Violated(ProtocolViolation("sent a frame shorter than its header says")),
         }
     }

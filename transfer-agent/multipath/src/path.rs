@@ -19,6 +19,7 @@ use crate::{
     lane::{Lane, SocketId, batch},
     liveness::{FlapDamper, Heartbeat},
     path_spec::PathSpec,
+    quic::QuicLane,
     rdma::RdmaState,
     scheduler::EcmpExplorer,
 };
@@ -133,6 +134,8 @@ impl Path {
         if rerouted || (spec.shared, spec.by_port) != (self.spec.shared, self.spec.by_port) {
             self.rdma.try_at_once();
         }
+        let quic = self.lanes.iter_mut().filter_map(|lane| lane.transport.downcast_mut::<QuicLane>());
+        quic.for_each(|quic| quic.follow_grant(&spec));
         self.spec = spec;
         self.bucket.pace_at(self.allowed_rate(), now);
         if rerouted {

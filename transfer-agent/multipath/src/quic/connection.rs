@@ -18,12 +18,16 @@ use quinn_proto::{
 use rustls::pki_types::CertificateDer;
 use spanlease_model::path_health::Transport;
 
-use super::controller::{Feedback, FeedbackQueue};
+use super::{
+    connector::concurrent_flowlets,
+    controller::{Feedback, FeedbackQueue},
+};
 use crate::{
     congestion::rate_control::Acked,
     lane_event::LaneEvent,
     lane_transport::{LaneTransport, PollContext, SendBudget, Sent},
     partial_frame::PartialFrame,
+    path_spec::PathSpec,
     streams::send_buffer::FrameId,
 };
 
@@ -133,6 +137,10 @@ impl QuicLane {
             }
         }
         self.digested = events;
+    }
+
+    pub(crate) fn follow_grant(&mut self, path: &PathSpec) {
+        self.connection.set_max_concurrent_streams(Dir::Uni, concurrent_flowlets(path));
     }
 
     /// Two secrets that only the ends of this connection can derive, by RFC 8446's exporter.

@@ -24,7 +24,7 @@ use crate::{
 };
 
 const MIN_DATAGRAM: u16 = 1200;
-const CONCURRENT_FLOWLETS: u32 = 4096;
+const CONCURRENT_FLOWLETS: (f64, f64) = (128.0, 4096.0);
 
 pub(crate) struct Connector {
     /// True at exactly one of the two ends.
@@ -96,6 +96,12 @@ impl Connector {
     }
 }
 
+/// Enough for a path that is full of the smallest messages. quinn sets memory aside for each.
+pub(super) fn concurrent_flowlets(path: &PathSpec) -> VarInt {
+    let in_flight = path.send_rate.max(path.receive_rate).bytes_per_second() * (2.0 * path.rtt.as_secs_f64() + 0.1);
+    VarInt::from_u32((in_flight / HEADER_LEN as f64).clamp(CONCURRENT_FLOWLETS.0, CONCURRENT_FLOWLETS.1) as u32)
+}
+
 fn transport_config(path: &PathSpec, feedback_queue: &Arc<FeedbackQueue>) -> Arc<TransportConfig> {
     let mut discovery = MtuDiscoveryConfig::default();
     // Loss can pass for a black hole, so look again soon after falling back.
@@ -117,7 +123,7 @@ fn transport_config(path: &PathSpec, feedback_queue: &Arc<FeedbackQueue>) -> Arc
         .receive_window(VarInt::MAX)
         .send_window(u64::MAX / 2)
         .stream_receive_window(VarInt::from_u32((MAX_FLOWLET + HEADER_LEN) as u32))
-        .max_concurrent_uni_streams(CONCURRENT_FLOWLETS.into())
+        .max_concurrent_uni_streams(concurrent_flowlets(path))
         .max_concurrent_bidi_streams(0u32.into())
         .datagram_receive_buffer_size(None)
         // Without this, quinn finishes the stream that it has begun before it looks at priorities.

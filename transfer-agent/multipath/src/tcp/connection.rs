@@ -11,8 +11,9 @@ use std::{
     },
 };
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use socket2::{SockRef, Socket};
+use spanlease_buffers::Buffer;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
     net::TcpStream,
@@ -92,13 +93,10 @@ async fn read_frames(
         reader.read_exact(&mut header).await?;
         let event = match Header::decode(&header) {
             Ok(header) => {
-                let mut payload = Vec::with_capacity(header.payload_len()).limit(header.payload_len());
-                while payload.has_remaining_mut() {
-                    if reader.read_buf(&mut payload).await? == 0 {
-                        return Err(io::ErrorKind::UnexpectedEof.into());
-                    }
-                }
-                LaneEvent::Frame(header, payload.into_inner().into())
+                let mut payload = Buffer::new(header.payload_len());
+                let read = reader.read_exact(payload.unfilled()).await?;
+                payload.advance(read);
+                LaneEvent::Frame(header, payload.freeze())
             }
             Err(violation) => LaneEvent::Violated(violation),
         };

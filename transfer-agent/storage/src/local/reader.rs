@@ -10,10 +10,10 @@ use std::{
 
 use nix::libc;
 use rustix::{
-    buffer::spare_capacity,
     fs::{AtFlags, FileType, SeekFrom, Statx, StatxFlags, seek},
     io::{Errno, pread, retry_on_intr},
 };
+use spanlease_buffers::Buffer;
 
 use super::folder::{Folder, fresh_stat};
 use crate::{
@@ -89,13 +89,10 @@ impl LocalReader {
             }
             self.data_end = end;
         }
-        let len = most.min(READ).min(self.data_end - offset) as usize;
-        let mut bytes = Vec::with_capacity(len);
-        if retry_on_intr(|| pread(&self.file, spare_capacity(&mut bytes), offset))? == 0 {
-            return Ok(Extent::Changed);
-        }
-        bytes.truncate(len);
-        Ok(Extent::Data(bytes.into()))
+        let mut buffer = Buffer::new(most.min(READ).min(self.data_end - offset) as usize);
+        let read = retry_on_intr(|| pread(&self.file, buffer.unfilled(), offset))?;
+        buffer.advance(read);
+        Ok(if read == 0 { Extent::Changed } else { Extent::Data(buffer.freeze()) })
     }
 }
 

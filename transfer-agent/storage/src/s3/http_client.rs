@@ -13,6 +13,7 @@ use object_store::{
         HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpRequestBody, HttpResponse, HttpService,
     },
 };
+use spanlease_buffers::Buffer;
 use tokio::sync::Notify;
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
@@ -99,15 +100,21 @@ impl StallTimeout {
         });
         let mut answer = self.client.execute(request.try_into().map_err(failed)?).await.map_err(failed)?;
         progress.notify_one();
-        let mut body = Vec::with_capacity(answer.content_length().unwrap_or(0).min(MAX_ANSWER as u64) as usize);
+        let too_long = || HttpError::new(HttpErrorKind::Decode, io::Error::other("its answer is over 64 MiB"));
+        let mut body = Buffer::new(answer.content_length().unwrap_or(0).min(MAX_ANSWER as u64) as usize);
+        // What follows the length that was stated, if any was.
+        let mut rest = Vec::new();
         while let Some(chunk) = answer.chunk().await.map_err(failed)? {
-            if body.len() + chunk.len() > MAX_ANSWER {
-                return Err(HttpError::new(HttpErrorKind::Decode, io::Error::other("its answer is over 64 MiB")));
+            if body.as_ref().len() + rest.len() + chunk.len() > MAX_ANSWER {
+                return Err(too_long());
             }
-            body.extend_from_slice(&chunk);
+            if !rest.is_empty() || body.append(&chunk).is_none() {
+                rest.extend_from_slice(&chunk);
+            }
             progress.notify_one();
         }
-        let mut response = HttpResponse::new(if posts { hide_error_words(body) } else { body }.into());
+        let body = if rest.is_empty() { body.freeze() } else { [body.as_ref(), &rest].concat().into() };
+        let mut response = HttpResponse::new(if posts { hide_error_words(body.into()).into() } else { body }.into());
         *response.status_mut() = answer.status();
         // object_store fails an object for a header that is not ASCII, and none of those that matter here can be one.
         let readable = answer.headers().iter().filter(|(_, value)| value.to_str().is_ok());
