@@ -1,5 +1,6 @@
 //! The `spanlease` command.
 
+mod allocator;
 mod client;
 mod commands;
 mod config;
@@ -24,10 +25,6 @@ use std::{ffi::OsString, path::Path, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::{client::Client, commands::*, exit::Exit, output::Output};
-
-/// The system's allocator hands flowlet buffers back to the kernel and faults them in again, at every flowlet.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// WAN bandwidth on demand: book a deadline, and the data arrives by it
 #[derive(Parser)]

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 
@@ -16,6 +16,7 @@ from tools.rig import Link, Veth, Wan, cpu_seconds, from_now, memory_mib, runnin
 
 from .files import write_large_file
 from .gateways import gateways
+from .gridftp import GridFtp
 from .object_stores import s3
 from .peers import Peers
 from .table import Row, run_table
@@ -32,19 +33,32 @@ def large_file(data: Path, name: str, mebibytes: int) -> str:
 
 
 def beside_rclone(data: Path, case: str, flags: str, mtu: int, target: float | None) -> Row:
+    """With no flags, it is beside GridFTP too."""
     name = large_file(data, "4G", 4096)
     with running(Veth, data, UNLIMITED, flags=flags) as wan:
         wan.set_mtu(mtu)
-        peers, before = Peers(wan), sum(map(cpu_seconds, wan.agent_pids()))
-        runs = [(wan.copy(name), peers.rclone(name)) for _ in range(RUNS)]
-        used = sum(map(cpu_seconds, wan.agent_pids())) - before
-    ours, rclone = (median(column) for column in zip(*runs, strict=True))
+        peers = Peers(wan)
+
+        def rate_and_cost(copy: Callable[[str], float], used: Callable[[], float]) -> tuple[float, float]:
+            before = used()
+            return copy(name), (used() - before) / GIGABYTES
+
+        runs = [
+            (
+                *rate_and_cost(wan.copy, lambda: sum(map(cpu_seconds, wan.agent_pids()))),
+                *rate_and_cost(peers.rclone, lambda: peers.rclone_cpu),
+            )
+            for _ in range(RUNS + 1)
+        ]
+        gridftp = "" if flags else f"; GridFTP {median(map(GridFtp(wan).copy, [name] * RUNS)):,.0f} Mbit/s"
+    # Whoever goes first pays for memory that a virtual machine has never touched.
+    ours, cost, rclone, rclone_cost = (median(column) for column in zip(*runs[1:], strict=True))
     return Row(
         case,
-        f"{ours:,.0f} Mbit/s, {ours / rclone:.2f}x rclone, {used / RUNS / GIGABYTES:.2f} CPU s/GB",
-        f"rclone {rclone:,.0f} Mbit/s, {peers.rclone_cpu / RUNS / GIGABYTES:.2f} CPU s/GB",
+        f"{ours:,.0f} Mbit/s, {ours / rclone:.2f}x rclone, {cost:.2f} CPU s/GB",
+        f"rclone {rclone:,.0f} Mbit/s, {rclone_cost:.2f} CPU s/GB{gridftp}",
         "" if target is None else f"{target}x{'' if flags else ', with less CPU'}",
-        None if target is None else ours >= target * rclone and (bool(flags) or used < peers.rclone_cpu),
+        None if target is None else ours >= target * rclone and (bool(flags) or cost < rclone_cost),
     )
 
 
@@ -70,9 +84,9 @@ def thread_seconds(pid: int) -> dict[str, float]:
     return seconds
 
 
-def cores(data: Path) -> Iterator[Row]:
+def busiest_thread(data: Path, case: str, flags: str) -> Row:
     name = large_file(data, "4G", 4096)
-    with running(Veth, data, UNLIMITED, env={"TOKIO_WORKER_THREADS": "4"}) as wan:
+    with running(Veth, data, UNLIMITED, flags=flags, env={"TOKIO_WORKER_THREADS": "4"}) as wan:
         copy = wan.start("a", f"spanlease --context acme.context copy a:/{name} b:/{name} --within 1h --wait -q")
         threads: dict[int, dict[str, float]] = {pid: {} for pid in wan.agent_pids()}
         while copy.poll() is None:
@@ -81,8 +95,12 @@ def cores(data: Path) -> Iterator[Row]:
             time.sleep(0.05)
         subprocess.run(["cmp", data / name / "file", wan.out / name / "file"], check=True)
     source, destination = (max(seconds.values()) / sum(seconds.values()) for seconds in threads.values())
-    case = "The busiest thread's part of an agent's CPU time on that veth, with 4 workers"
-    yield Row(case, f"source {source:.0%}, destination {destination:.0%}", "", "30%", max(source, destination) <= 0.3)
+    return Row(case, f"source {source:.0%}, destination {destination:.0%}", "", "30%", max(source, destination) <= 0.3)
+
+
+def cores(data: Path) -> Iterator[Row]:
+    yield busiest_thread(data, "The busiest thread's part of an agent's CPU time on that veth, with 4 workers", "")
+    yield busiest_thread(data, "The same with `--transport quic`", "--transport quic")
 
 
 def no_udp(data: Path) -> Iterator[Row]:

@@ -142,6 +142,10 @@ bench | bench-line-rate)
     need rsync command -v rsync
     ;;
 esac
+if [ "$1" = bench-line-rate ]; then
+    need globus-gass-copy-progs command -v globus-url-copy
+    need globus-gridftp-server-progs command -v globus-gridftp-server
+fi
 case $1 in
 test | scenarios | bench | bench-datasets | bench-line-rate | bench-live)
     need iproute2 command -v ip

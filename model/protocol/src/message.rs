@@ -15,7 +15,7 @@ use spanlease_model::{
 };
 use uuid::Uuid;
 
-pub const PROTOCOL: u32 = 2;
+pub const PROTOCOL: u32 = 3;
 
 /// The largest message, in bytes.
 pub const MAX_MESSAGE: usize = 8 << 20;

@@ -189,6 +189,7 @@ pub(crate) async fn run(args: RunArgs) -> anyhow::Result<()> {
         monitor: Default::default(),
     };
     let stop = process::become_service()?;
+    crate::allocator::use_system();
     // Each task has threads of its own that touch little memory, and huge pages would round that up sixfold.
     let _ = rustix::thread::disable_transparent_huge_pages(true);
     args.monitoring.start(monitoring::of_agent(config.monitor.clone())).await?;

@@ -92,6 +92,23 @@ fn a_file_that_changes_while_two_pairs_copy_it_is_copied_again_by_one() {
 }
 
 #[test]
+fn files_are_not_striped_where_those_that_they_replace_must_make_room() {
+    if !is_root("striping onto a small volume") {
+        return;
+    }
+    let mut cluster = Cluster::direct(2000);
+    start_all(&mut cluster, &[("hq", 1), ("aidc", 1)]);
+    let _volume = Volume::mount(&cluster.path("aidc-root/data"), "520m");
+    for name in ["a", "b", "c", "d"] {
+        write_noise(&cluster.path(&format!("hq-root/data/{name}")), 66 << 20);
+        fs::write(cluster.path(&format!("aidc-root/data/{name}")), vec![1; (66 << 20) + 1]).unwrap();
+    }
+    let id = cluster.submit("");
+    assert_eq!(cluster.finish(&id)["resent_bytes"], 0);
+    assert_contains(cluster.events(&id), "each file now goes through one");
+}
+
+#[test]
 fn another_agent_takes_over_within_a_file_and_the_one_that_only_slept_is_fenced() {
     let mut cluster = Cluster::direct(400);
     start_all(&mut cluster, &[("hq", 1), ("aidc", 1)]);

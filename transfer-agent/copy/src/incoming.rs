@@ -227,7 +227,7 @@ impl IncomingFile {
         interval.blocks.insert(subtree);
         let blocks = index * per_interval..block_count(size).min((index + 1) * per_interval);
         if interval.blocks.first_missing(blocks).is_some() {
-            draft.open_intervals.insert(index, interval);
+            draft.open_intervals.insert(index, OpenInterval { held: interval.held.parked(), ..interval });
         } else if let Ok(received) = &draft.received {
             let (OpenInterval { blocks, bytes, held }, handle) = (interval, received.staged.handle());
             let interval = Interval {
@@ -247,6 +247,18 @@ impl IncomingFile {
             }])?;
         }
         self.conclude_if_whole(sink, None)
+    }
+
+    /// The source has given this reading up in the middle of a block, of which it has sent `bytes`.
+    pub(crate) fn abandon(&mut self, sink: &Sink<'_>, reading: &Reading, bytes: u64) -> Result<(), CopyError> {
+        sink.count_as_discarded(bytes);
+        let given_up = || io::Error::other("it has changed at the source, or cannot be read");
+        if self.is_striped() {
+            return Err(CopyError::Unstriped(given_up()));
+        }
+        let Some(draft) = self.draft_of(reading) else { return Ok(()) };
+        draft.open_intervals.clear();
+        Ok(sink.discard(std::mem::replace(&mut draft.received, Err(given_up())), std::mem::take(&mut draft.bytes))?)
     }
 
     /// The source has sent all blocks of this reading, and the file has not changed.

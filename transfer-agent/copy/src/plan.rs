@@ -119,6 +119,8 @@ pub(crate) struct Plan {
     /// For the destination's own directory and each other file system below it: the free space that the copy needs
     /// there at its fullest.
     pub(crate) space: Vec<(TreePath, u64)>,
+    /// About what all pairs need together, if the files that striped ones replace stay until the end. `None` if none does.
+    pub(crate) space_with_stripes: Option<u64>,
     /// The handles of the earlier attempts' staged files that some pair may go on from.
     pub(crate) staged_handles: HashSet<String>,
 }
@@ -127,6 +129,18 @@ pub(crate) struct Plan {
 struct Space {
     growth: u64,
     largest_replaced: u64,
+}
+
+impl Space {
+    /// A file has `left` to take, and frees `old` when it is placed.
+    fn add(&mut self, left: u64, old: u64) {
+        self.growth = self.growth.saturating_add(left.saturating_sub(old));
+        self.largest_replaced = self.largest_replaced.max(old.min(left));
+    }
+
+    fn at_its_fullest(&self) -> u64 {
+        self.growth.saturating_add(self.largest_replaced)
+    }
 }
 
 pub(crate) struct Planner<'a, 'p> {
@@ -139,6 +153,9 @@ pub(crate) struct Planner<'a, 'p> {
     steps: SpillWriter<Step>,
     links: ExternalSorter<HardLink>,
     space: BTreeMap<TreePath, Space>,
+    /// On any file system: what the striped files have left to take, and what the others need.
+    striped_space: u64,
+    unstriped_space: Space,
     staged_handles: HashSet<String>,
     block: u64,
     /// Otherwise the whole size of a file may have to be sent.
@@ -164,6 +181,8 @@ impl<'a, 'p> Planner<'a, 'p> {
             steps: SpillWriter::new(scratch)?,
             links: ExternalSorter::new(scratch),
             space: [Default::default()].into(),
+            striped_space: 0,
+            unstriped_space: Space::default(),
             staged_handles: HashSet::new(),
             block: destination.block_size(),
             source_counts_holes,
@@ -274,7 +293,8 @@ impl<'a, 'p> Planner<'a, 'p> {
             return self.copy_stripe(index, planned, *version, (staged, taken.unwrap_or(0)));
         }
         self.need(bytes_to_send, staged.as_ref().map_or(0, |staged| staged.bytes));
-        self.reserve(&planned.entry, planned.seen.as_ref(), taken.unwrap_or(0));
+        let (left, old) = self.reserve(&planned, taken.unwrap_or(0));
+        self.unstriped_space.add(left, old);
         if let EntryKind::Symlink(target) = &planned.entry.kind {
             let target = target.to_vec();
             return self.steps.push(&Step::Symlink(planned, target));
@@ -309,8 +329,8 @@ impl<'a, 'p> Planner<'a, 'p> {
         self.attempt.progress.update(|stats| stats.needed_bytes = stats.needed_bytes.saturating_add(bytes_to_send));
         if self.attempt.is_first_pair() {
             self.need(earlier, earlier);
-            // What it replaces stays until the end.
-            self.reserve(&planned.entry, None, taken);
+            let (left, _) = self.reserve(&planned, taken);
+            self.striped_space = self.striped_space.saturating_add(left);
         }
         self.requests.add(index, Some(Part { version, held: held.subtrees(), stripe: Some(blocks) }))?;
         self.stripes.push(stripe);
@@ -343,26 +363,27 @@ impl<'a, 'p> Planner<'a, 'p> {
         });
     }
 
-    /// `taken` is the space that its staged file has already.
-    fn reserve(&mut self, entry: &Entry, seen: Option<&Entry>, taken: u64) {
+    /// `taken` is the space that its staged file has already. Returns what it has left to take, and what it frees.
+    fn reserve(&mut self, PlannedFile { entry, seen }: &PlannedFile, taken: u64) -> (u64, u64) {
         let blocks = |entry: &Entry| entry.allocated_bytes().checked_next_multiple_of(self.block).unwrap_or(u64::MAX);
         // The old version stays until the new one is whole, and for good if it has another name.
-        let (left, old) =
-            (blocks(entry).saturating_sub(taken), seen.filter(|it| it.linked_inode().is_none()).map_or(0, blocks));
+        let (left, old) = (
+            blocks(entry).saturating_sub(taken),
+            seen.as_ref().filter(|it| it.linked_inode().is_none()).map_or(0, blocks),
+        );
         self.attempt.progress.pad(blocks(entry) - entry.allocated_bytes());
         let volume =
             (self.space.len() > 1).then(|| entry.path.ancestors().filter(|it| self.space.contains_key(it)).last());
-        let space = self.space.entry(volume.flatten().unwrap_or_default()).or_default();
-        space.growth = space.growth.saturating_add(left.saturating_sub(old));
-        space.largest_replaced = space.largest_replaced.max(old.min(left));
+        self.space.entry(volume.flatten().unwrap_or_default()).or_default().add(left, old);
+        (left, old)
     }
 
     pub(crate) fn finish(self, directories: SpillFile<Entry>, paths: SpillFile<(TreePath, bool)>) -> io::Result<Plan> {
-        let space = self
-            .space
-            .into_iter()
-            .map(|(volume, it)| (volume, it.growth.saturating_add(it.largest_replaced)))
-            .collect();
+        let space = self.space.into_iter().map(|(volume, it)| (volume, it.at_its_fullest())).collect();
+        let unstriped =
+            self.unstriped_space.at_its_fullest().saturating_mul(1 + u64::from(self.attempt.terms.other_pairs));
+        let replaces = self.stripes.iter().any(|stripe| stripe.planned.seen.is_some());
+        let space_with_stripes = replaces.then_some(self.striped_space.saturating_add(unstriped));
         Ok(Plan {
             files: self.files.finish()?,
             stripes: self.stripes,
@@ -371,6 +392,7 @@ impl<'a, 'p> Planner<'a, 'p> {
             directories,
             paths,
             space,
+            space_with_stripes,
             staged_handles: self.staged_handles,
         })
     }

@@ -119,7 +119,7 @@ impl BlockReceiver<'_> {
 
 impl Worker<'_> {
     fn next_record(&mut self) -> Result<Option<BlockRecord>, CopyError> {
-        self.shared.sink.attempt.check_cancelled().and_then(|()| self.shared.workers.check_stopped())?;
+        self.shared.workers.check_stopped()?;
         if self.small_files.len() >= small_files::STAGED_TOGETHER || !self.input.has_arrived(0) {
             self.stage_small_files()?;
         }
@@ -224,11 +224,8 @@ impl Worker<'_> {
                     // An object store is sent the zeros, and holds them until then.
                     held.release(if sink.staging.tree().is_file_system() { len } else { 0 });
                 }
-                BlockRecord::End(hash) if hasher.left() == 0 => break hash,
-                BlockRecord::Abandon => {
-                    sink.count_as_discarded(bytes);
-                    return Ok(());
-                }
+                BlockRecord::End(hash) if hasher.left() == 0 => break Some(hash),
+                BlockRecord::Abandon => break None,
                 _ => return Err(protocol_error("a record that does not belong in a block").into()),
             }
             // If the disk is full, the rest would cross the WAN for nothing.
@@ -240,16 +237,15 @@ impl Worker<'_> {
                 }
             }
         };
+        let Some(file) = file else {
+            sink.count_as_discarded(bytes);
+            return Ok(());
+        };
+        let Some(hash) = hash else { return file.lock().abandon(sink, reading, bytes) };
         if hasher.finish() != hash {
             store(&|_| Err(hash_mismatch()));
         }
         let written = WrittenBlock { subtree: Subtree::of_block(block, hash), bytes, held };
-        match file {
-            Some(file) => shared.update(reading.file, &file, |file| file.end_block(sink, reading, written)),
-            None => {
-                sink.count_as_discarded(bytes);
-                Ok(())
-            }
-        }
+        shared.update(reading.file, &file, |file| file.end_block(sink, reading, written))
     }
 }

@@ -64,7 +64,7 @@ pub(crate) fn send_blocks(
         true => (FILE_SYSTEM, attempt.runtime.metrics().num_workers() as u64),
         false => (OBJECT_STORE, attempt.context.memory_bytes / PART_OF_MEMORY / BLOCK),
     };
-    let (workers, most_workers) = (Workers::default(), most.clamp(2, wire::BLOCKS.len() as u64) as u8);
+    let (workers, most_workers) = (Workers::of(attempt), most.clamp(2, wire::BLOCKS.len() as u64) as u8);
     let dealer = Dealer::new(&workers, files);
     let sender = BlockSender { attempt, tree, dealer, workers, tuning, started: 1.into(), most_workers };
     // By the time that it is used, it knows the rate.
@@ -93,6 +93,8 @@ impl BlockSender<'_> {
                 Work::Files(files) => self.send_files(files, &mut runner, &mut out)?,
                 Work::Block(reading, block, mut reader) => {
                     let read = write_block(reading, block, &mut *reader, &mut out)?;
+                    // An abandoned block costs all that is staged of its file, which an outage must not.
+                    read.as_ref().err().map_or(Ok(()), |error| self.attempt.check_fatal(error, self.tree))?;
                     out.record(&block_end(&read))?;
                     if let Some(open) = self.dealer.finish_block(reading.file, block, read) {
                         self.conclude(open, &mut out)?;
@@ -186,7 +188,7 @@ impl BlockSender<'_> {
 
     /// Where a file's times cannot vouch for it, a second read must.
     fn read_again(&self, file: &RequestedFile) -> io::Result<Option<Hash>> {
-        let carry_on = || self.attempt.check_cancelled().and_then(|()| self.workers.check_stopped());
+        let carry_on = || self.workers.check_stopped();
         read_once(&mut *self.tree.open(&file.path)?, carry_on)
     }
 
@@ -215,7 +217,7 @@ impl BlockSender<'_> {
     }
 
     fn give_up(&self, file: &RequestedFile, error: &io::Error, out: &mut RecordWriter) -> Result<(), CopyError> {
-        self.attempt.check_cancelled().and_then(|()| self.workers.check_stopped())?;
+        self.workers.check_stopped()?;
         self.attempt.check_fatal(error, self.tree)?;
         out.record(&BlockRecord::Unreadable { file: file.number, reason: error.to_string() })?;
         self.dealer.finish_file(file.number);

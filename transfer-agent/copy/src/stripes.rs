@@ -65,9 +65,15 @@ fn unstriped(attempt: &Attempt, journal: &Journal<'_>, error: io::Error) -> Copy
 }
 
 /// Opens the staged file of each stripe.
-pub(crate) fn open_shared_files<'a>(journal: &Journal<'_>, plan: &'a Plan) -> Result<Vec<SharedFile<'a>>, CopyError> {
+pub(crate) fn open_shared_files<'a>(
+    (destination, journal): (&dyn Destination, &Journal<'_>),
+    plan: &'a Plan,
+) -> Result<Vec<SharedFile<'a>>, CopyError> {
     let attempt = journal.attempt;
+    let has_less_than = |needed| destination.free_bytes(&TreePath::default()).is_ok_and(|free| free < needed);
+    let lacks_space = plan.space_with_stripes.is_some_and(has_less_than);
     let opened = match attempt.is_first_pair() {
+        true if lacks_space => Err(io::Error::other("there is no room to keep what they replace until the end")),
         true if attempt.terms.other_pairs > 0 => share(journal, &plan.stripes),
         _ if plan.stripes.is_empty() => Ok(Vec::new()),
         _ => join(journal, &plan.stripes),

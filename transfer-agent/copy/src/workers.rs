@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use crate::error::CopyError;
+use crate::{attempt::Attempt, error::CopyError};
 
 #[derive(Default)]
 pub(crate) struct Workers {
@@ -19,7 +19,24 @@ pub(crate) fn stopped() -> io::Error {
     io::Error::other("the copy has stopped")
 }
 
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.stop.cancel();
+    }
+}
+
 impl Workers {
+    /// They stop when the grant is withdrawn, whatever they are waiting for.
+    pub(crate) fn of(attempt: &Attempt) -> Self {
+        let (workers, mut permit) = (Self::default(), attempt.permit.clone());
+        let stop = workers.stop.clone();
+        attempt.runtime.spawn(async move {
+            stop.run_until_cancelled(permit.wait_for(|_| false)).await;
+            stop.cancel();
+        });
+        workers
+    }
+
     /// An error or a panic stops all the others.
     pub(crate) fn run(&self, work: impl FnOnce() -> Result<(), CopyError>) {
         let stop = self.stop.clone().drop_guard();

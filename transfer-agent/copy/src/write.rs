@@ -38,7 +38,7 @@ pub(crate) fn write_files(
     results: &ResultRecorder,
 ) -> Result<Vec<String>, CopyError> {
     let (&Journal { attempt, staging, .. }, mut committer) = (journal, Committer::new(journal, destination, results));
-    let (shared_files, workers) = (open_shared_files(journal, plan)?, Workers::default());
+    let (shared_files, workers) = (open_shared_files((destination, journal), plan)?, Workers::of(attempt));
     thread::scope(|scope| {
         let ((commits, queue), committer, workers) =
             (mpsc::sync_channel(committer.round_size()), &mut committer, &workers);

@@ -168,6 +168,28 @@ fn a_block_that_is_damaged_on_its_way_fails_its_file_alone() {
 }
 
 #[test]
+fn a_source_that_skips_far_ahead_holds_no_thread_beyond_its_grant() {
+    let mut rig = new_rig();
+    write_files(&rig);
+    let (waits, is_waiting) = std::sync::mpsc::channel();
+    let skip_ahead = move |units: &mut Vec<Unit>| {
+        let record = || BlockRecord::Unreadable { file: wire::FILES_IN_FLIGHT + 9, reason: String::new() };
+        units.retain(|unit| matches!(unit[0].0, BlockRecord::Begin(it, _) if it.version.size == 0));
+        units.extend([(); 3].map(|()| vec![(record(), vec![])]));
+        waits.send(()).unwrap();
+    };
+    rig.relay = Some(Box::new(move |channels| relay(channels, skip_ahead.clone())));
+    let first = rig.dir.path().join("into/a");
+    rig.withdraws_after = Some(Box::new(move || {
+        is_waiting.recv().unwrap();
+        while !first.exists() {
+            thread::yield_now();
+        }
+    }));
+    assert!(copy(&rig).stats.files.copied <= 1);
+}
+
+#[test]
 fn a_file_that_the_first_release_has_begun_goes_on_where_its_journal_ends() {
     let (mut rig, task) = (new_rig(), Uuid::new_v4());
     let files = write_files(&rig);

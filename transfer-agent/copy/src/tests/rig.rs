@@ -40,6 +40,8 @@ pub(super) struct Rig {
     /// The task and the attempt of the next copy. Otherwise it is a new task.
     pub(super) attempt: Option<(Uuid, u32)>,
     pub(super) relay: Option<Relay>,
+    /// The grant is withdrawn when this returns, and the copy is not waited for.
+    pub(super) withdraws_after: Option<Box<dyn Fn()>>,
 }
 
 /// Stands between the agents, with a channel to the source and one to the destination.
@@ -128,7 +130,7 @@ impl Rig {
             let sessions = connect().await;
             ([source, agent(dir.path().join("destination-agent"), roots[1], &url).await], sessions)
         });
-        Self { agents, sessions, roots, bucket, runtime, dir, attempt: None, relay: None }
+        Self { agents, sessions, roots, bucket, runtime, dir, attempt: None, relay: None, withdraws_after: None }
     }
 
     /// The source's end, and the destination's.
@@ -191,7 +193,10 @@ impl Rig {
         if error.is_none() && !terms.dry_run {
             after_scan();
             admit.send_replace(Permit { admitted: true, all_stored: None });
-            error = reach(Stage::Finished);
+            match &self.withdraws_after {
+                Some(wait) => wait(),
+                None => error = reach(Stage::Finished),
+            }
         }
         let stats = progress[1].snapshot().1;
         drop(admit);

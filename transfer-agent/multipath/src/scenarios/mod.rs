@@ -11,6 +11,6 @@ mod sharding;
 mod tcp;
 mod tcp_model;
 
-/// The binary's own. The scenarios allocate for every packet, and the system's allocator is slower at that.
+/// The scenarios allocate for every packet, and the system's allocator is slower at that.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
