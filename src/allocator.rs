@@ -15,7 +15,14 @@ static ALLOCATOR: Allocator = Allocator;
 static USES_SYSTEM: AtomicBool = AtomicBool::new(false);
 
 /// For the rest of the process's life.
+#[allow(unsafe_code)]
 pub(crate) fn use_system() {
+    // Left to itself, glibc soon keeps large blocks among the small ones, where what a scan has freed stays resident.
+    #[cfg(target_env = "gnu")]
+    for (option, bytes) in [(nix::libc::M_MMAP_THRESHOLD, 128 << 10), (nix::libc::M_TRIM_THRESHOLD, 4 << 20)] {
+        // SAFETY: it takes two integers, and locks what it changes.
+        unsafe { nix::libc::mallopt(option, bytes) };
+    }
     USES_SYSTEM.store(true, Relaxed);
 }
 
@@ -28,7 +35,7 @@ fn is_the_system_s(block: *mut u8) -> bool {
 
 // SAFETY: each call is passed on as it is, and a block goes back to the allocator that it came from. Whoever holds one of
 // the system's has seen the flag set, or has it from a thread that has.
-#[allow(unsafe_code)]
+#[allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
 unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {

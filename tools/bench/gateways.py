@@ -46,4 +46,6 @@ def gateways(data: Path) -> Iterator[Row]:
         runs = [(wan.copy_with("striped", ""), wan.copy_with("striped", alone)) for _ in range(RUNS)]
     both, one = (median(column) for column in zip(*runs, strict=True))
     case = f"One file of 600 MiB over two gateways at each end, each capped at {MBIT} Mbit/s"
-    yield Row(case, f"{both:.0f} Mbit/s, {both / one:.2f}x one", f"one pair {one:.0f} Mbit/s", "1.8x", both >= 1.8 * one)
+    yield Row(
+        case, f"{both:.0f} Mbit/s, {both / one:.2f}x one", f"one pair {one:.0f} Mbit/s", "1.8x", both >= 1.8 * one
+    )

@@ -171,7 +171,9 @@ def memory(data: Path) -> Iterator[Row]:
 
 
 def main(names: list[str]) -> None:
-    cases = select("make bench-line-rate", [veth, quic, jumbo, cores, no_udp, disk, gateways, s3, memory], names, root=True)
+    cases = select(
+        "make bench-line-rate", [veth, quic, jumbo, cores, no_udp, disk, gateways, s3, memory], names, root=True
+    )
     with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch:
         (data := Path(scratch, "data")).mkdir()
         run_table("make bench-line-rate", cases, data, publishes=not names)

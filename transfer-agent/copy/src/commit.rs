@@ -5,18 +5,18 @@
 
 use std::{
     collections::BTreeMap,
-    io,
-    sync::{Arc, OnceLock, mpsc},
+    sync::{Arc, mpsc},
     thread,
     time::Duration,
 };
 
-use spanlease_storage::{BatchRunner, Destination, StagedFile, TreePath};
+use spanlease_storage::{BatchRunner, Destination, TreePath};
 
 use crate::{
     error::CopyError,
     journal::{Event, Interval, Journal},
     place::{Finished, Placement, Placer},
+    received_file::ReceivedFile,
     results::ResultRecorder,
     unsynced::Held,
 };
@@ -27,13 +27,6 @@ const BATCH: usize = 56;
 const OBJECT_STORE_BATCH: usize = 256;
 /// A round costs about the same for one file as for many, so a small one waits this long for more.
 const LINGER: Duration = Duration::from_millis(1);
-
-/// A staged file, and the first error that it met. A sync that has failed may succeed the next time with its data lost,
-/// so after an error nothing more is believed of it.
-pub(crate) struct ReceivedFile {
-    pub(crate) staged: Arc<dyn StagedFile>,
-    pub(crate) error: OnceLock<io::Error>,
-}
 
 /// Those of one file are queued in order. What they hold counts as unsynced until the end of their round.
 pub(crate) enum CommitOp {
@@ -63,21 +56,6 @@ pub(crate) struct Committer<'a> {
     /// A file system's names are placed in the order of the listing, however they arrive.
     waiting: BTreeMap<u64, Option<Finished>>,
     next_turn: u64,
-}
-
-impl ReceivedFile {
-    pub(crate) fn new(staged: Arc<dyn StagedFile>) -> Arc<Self> {
-        Arc::new(Self { staged, error: OnceLock::new() })
-    }
-
-    pub(crate) fn fail(&self, error: io::Error) {
-        self.error.get_or_init(|| error);
-    }
-
-    /// `None` if this has failed, or anything before it.
-    pub(crate) fn try_to<T>(&self, job: impl FnOnce(&dyn StagedFile) -> io::Result<T>) -> Option<T> {
-        self.error.get().is_none().then(|| job(&*self.staged))?.map_err(|error| self.fail(error)).ok()
-    }
 }
 
 impl CommitOp {

@@ -14,12 +14,13 @@ use spanlease_storage::{BLOCK, Destination, Entry, EntryKind, FileVersion, Stagi
 
 use crate::{
     attempt::Attempt,
-    commit::{CommitOp, ReceivedFile},
+    commit::CommitOp,
     digest::{BlockSet, Hash, Subtree, block_count, hash_mismatch},
     error::CopyError,
     journal::{Event, Interval, Staged},
     place::Placement,
     plan::FileStep,
+    received_file::ReceivedFile,
     reports::ReportRow,
     results::ResultRecorder,
     stripes::SharedFile,

@@ -40,6 +40,7 @@ mod policy;
 mod progress;
 mod receive;
 mod receive_blocks;
+mod received_file;
 mod reports;
 mod requests;
 mod results;

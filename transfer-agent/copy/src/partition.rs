@@ -3,9 +3,11 @@
 //! Every pair lists the whole tree and assigns its files in the same way. That is sound only if they all saw the same
 //! tree, so each reports a digest, and the broker falls back on one pair if those differ.
 
-use spanlease_storage::{Entry, EntryKind};
+use std::ops::Range;
 
-use crate::stripes::MAX_STRIPED_FILES;
+use spanlease_storage::{BLOCK, Entry, EntryKind};
+
+use crate::digest::block_count;
 
 /// What a file costs beyond its bytes.
 const OVERHEAD: u64 = 32 << 10;
@@ -13,6 +15,8 @@ const OVERHEAD: u64 = 32 << 10;
 /// in so many to its load.
 const LEAST_STRIPE: u64 = 32 << 20;
 const UNEVEN: u64 = 4;
+/// In one attempt. Each keeps a descriptor, and any file that it replaces, until the end.
+pub(crate) const MAX_STRIPED_FILES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Share {
@@ -24,6 +28,15 @@ pub(crate) struct Partitioner {
     stripes_left: usize,
     loads: Vec<u64>,
     seen: blake3::Hasher,
+}
+
+/// Stripes are whole intervals, and as equal as that allows.
+pub(crate) fn stripe_of(size: u64, interval: u64, pair: u8, other_pairs: u8) -> Range<u64> {
+    let start = |pair: u64| {
+        let intervals = size.div_ceil(interval) * pair / (u64::from(other_pairs) + 1);
+        (intervals * (interval / BLOCK)).min(block_count(size))
+    };
+    start(pair.into())..start(u64::from(pair) + 1)
 }
 
 impl Partitioner {
@@ -103,5 +116,21 @@ mod tests {
             partition(&Vec::from_iter((0..70).map(|index| 1.2e9f64 * 1.2f64.powi(index)).map(|it| it as u64)), true).1,
             64
         );
+    }
+
+    #[test]
+    fn stripes_cover_a_file_once_and_split_no_interval() {
+        for (size, interval) in [(1, BLOCK), (9 * BLOCK, BLOCK), (100 * BLOCK + 1, 3 * BLOCK), (50 << 40, 656 * BLOCK)]
+        {
+            for other_pairs in 0..8 {
+                let stripes =
+                    Vec::from_iter((0..=other_pairs).map(|pair| stripe_of(size, interval, pair, other_pairs)));
+                assert_eq!((stripes[0].start, stripes[usize::from(other_pairs)].end), (0, block_count(size)));
+                assert!(stripes.windows(2).all(|pair| pair[0].end == pair[1].start), "{stripes:?}");
+                assert!(stripes.iter().all(|stripe| (stripe.start * BLOCK).is_multiple_of(interval)), "{stripes:?}");
+                let lengths = stripes.iter().map(|stripe| (stripe.end - stripe.start) * BLOCK);
+                assert!(lengths.clone().max().unwrap() - lengths.min().unwrap() < 2 * interval, "{stripes:?}");
+            }
+        }
     }
 }

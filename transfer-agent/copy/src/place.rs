@@ -15,13 +15,13 @@ use spanlease_storage::{
 
 use crate::{
     attempt::Attempt,
-    commit::ReceivedFile,
     digest::Hash,
     error::CopyError,
     journal::Journal,
     name_collisions::{collision_message, other_names},
     plan::{LinkTarget, PlannedFile},
     policy::{conflict, keep_existing, refuse_overwrite},
+    received_file::ReceivedFile,
     reports::ReportRow,
     results::ResultRecorder,
 };

@@ -6,6 +6,7 @@
 use std::{
     collections::{BTreeMap, HashSet},
     io,
+    ops::Range,
 };
 
 use serde::{Deserialize, Serialize};
@@ -17,13 +18,13 @@ use spanlease_storage::{
 
 use crate::{
     attempt::Attempt,
-    digest::{Hash, block_count},
+    digest::{BlockSet, Hash, block_count},
     journal::Staged,
+    partition::{MAX_STRIPED_FILES, stripe_of},
     policy::{CompareResult, refuse_overwrite},
     reports::ReportRow,
     requests::Requester,
     results::ResultRecorder,
-    stripes::{MAX_STRIPED_FILES, Stripe, stripe_of},
     wire::{Part, protocol_error},
 };
 
@@ -76,6 +77,26 @@ pub(crate) struct FileStep {
     pub(crate) link_target: bool,
     /// What it is expected to send.
     pub(crate) bytes_to_send: u64,
+}
+
+/// This pair's part in one file.
+pub(crate) struct Stripe {
+    pub(crate) planned: PlannedFile,
+    /// The one that the scan has found. No other goes into the staged file.
+    pub(crate) version: FileVersion,
+    pub(crate) blocks: Range<u64>,
+    /// What earlier attempts have stored, of all stripes.
+    pub(crate) staged: Option<Staged>,
+}
+
+impl Stripe {
+    pub(crate) fn held(&self) -> BlockSet {
+        self.staged.as_ref().map_or(BlockSet::new(self.version.size), |staged| staged.blocks.clone())
+    }
+
+    pub(crate) fn path(&self) -> &TreePath {
+        &self.planned.entry.path
+    }
 }
 
 /// What needs nothing more from the source.

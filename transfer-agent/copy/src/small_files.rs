@@ -8,10 +8,10 @@ use std::{
 use spanlease_storage::{Extent, FileVersion, Staging};
 
 use crate::{
-    commit::ReceivedFile,
     digest::{BlockHasher, Hash, hash_mismatch},
     place::Placement,
     progress::Progress,
+    received_file::ReceivedFile,
     wire::{BlockRecord, RecordReader, protocol_error},
 };
 

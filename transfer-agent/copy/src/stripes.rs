@@ -7,57 +7,27 @@
 //! Whatever goes wrong with one ends the attempt. The next ones give each file to one pair, which goes on from the blocks
 //! that are there, and deals with the trouble as with any other file's.
 
-use std::{collections::BTreeMap, io, ops::Range, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
-use spanlease_storage::{BLOCK, Destination, FileVersion, TreePath};
+use spanlease_storage::{Destination, TreePath};
 
 use crate::{
     attempt::Attempt,
-    commit::{CommitOp, Committer, ReceivedFile},
-    digest::{BlockSet, Hash, block_count, hash_mismatch},
+    commit::{CommitOp, Committer},
+    digest::{Hash, hash_mismatch},
     error::CopyError,
     journal::{Event, Journal, Staged},
     place::Placement,
-    plan::{Plan, PlannedFile},
+    plan::{Plan, Stripe},
+    received_file::ReceivedFile,
     results::ResultRecorder,
 };
 
-/// In one attempt. Each keeps a descriptor, and any file that it replaces, until the end.
-pub(crate) const MAX_STRIPED_FILES: usize = 64;
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
-
-/// This pair's part in one file.
-pub(crate) struct Stripe {
-    pub(crate) planned: PlannedFile,
-    /// The one that the scan has found. No other goes into the staged file.
-    pub(crate) version: FileVersion,
-    pub(crate) blocks: Range<u64>,
-    /// What earlier attempts have stored, of all stripes.
-    pub(crate) staged: Option<Staged>,
-}
 
 pub(crate) struct SharedFile<'a> {
     pub(crate) stripe: &'a Stripe,
     pub(crate) received: Arc<ReceivedFile>,
-}
-
-/// Stripes are whole intervals, and as equal as that allows.
-pub(crate) fn stripe_of(size: u64, interval: u64, pair: u8, other_pairs: u8) -> Range<u64> {
-    let start = |pair: u64| {
-        let intervals = size.div_ceil(interval) * pair / (u64::from(other_pairs) + 1);
-        (intervals * (interval / BLOCK)).min(block_count(size))
-    };
-    start(pair.into())..start(u64::from(pair) + 1)
-}
-
-impl Stripe {
-    pub(crate) fn held(&self) -> BlockSet {
-        self.staged.as_ref().map_or(BlockSet::new(self.version.size), |staged| staged.blocks.clone())
-    }
-
-    fn path(&self) -> &TreePath {
-        &self.planned.entry.path
-    }
 }
 
 fn unstriped(attempt: &Attempt, journal: &Journal<'_>, error: io::Error) -> CopyError {
@@ -169,25 +139,4 @@ fn assemble(journal: &Journal<'_>, stripes: &[Stripe], handles: Vec<String>) -> 
         Ok(CommitOp::Place { received: ReceivedFile::new(reopened), placement, turn: None, held: None })
     };
     stripes.iter().map(place).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn stripes_cover_a_file_once_and_split_no_interval() {
-        for (size, interval) in [(1, BLOCK), (9 * BLOCK, BLOCK), (100 * BLOCK + 1, 3 * BLOCK), (50 << 40, 656 * BLOCK)]
-        {
-            for other_pairs in 0..8 {
-                let stripes =
-                    Vec::from_iter((0..=other_pairs).map(|pair| stripe_of(size, interval, pair, other_pairs)));
-                assert_eq!((stripes[0].start, stripes[usize::from(other_pairs)].end), (0, block_count(size)));
-                assert!(stripes.windows(2).all(|pair| pair[0].end == pair[1].start), "{stripes:?}");
-                assert!(stripes.iter().all(|stripe| (stripe.start * BLOCK).is_multiple_of(interval)), "{stripes:?}");
-                let lengths = stripes.iter().map(|stripe| (stripe.end - stripe.start) * BLOCK);
-                assert!(lengths.clone().max().unwrap() - lengths.min().unwrap() < 2 * interval, "{stripes:?}");
-            }
-        }
-    }
 }

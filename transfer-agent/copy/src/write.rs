@@ -9,7 +9,7 @@ use std::{
 use spanlease_storage::{Destination, Entry, EntryKind, Lookahead, StagedFile, Staging};
 
 use crate::{
-    commit::{CommitOp, Committer, ReceivedFile},
+    commit::{CommitOp, Committer},
     digest::Hash,
     error::CopyError,
     incoming::Sink,
@@ -17,6 +17,7 @@ use crate::{
     place::Placement,
     plan::{HardLink, LinkTarget, Plan, PlannedFile, Step},
     receive_blocks::receive_blocks,
+    received_file::ReceivedFile,
     reports::ReportRow,
     results::ResultRecorder,
     stripes::{close_shared_files, open_shared_files},

@@ -129,7 +129,8 @@ impl<T: DeserializeOwned> SpillFile<T> {
     }
 
     fn part(&self, left: Range<u64>) -> SpillReader<T> {
-        let input = BufReader::with_capacity(READ_AHEAD, FileRange { file: self.file.clone(), left });
+        let ahead = (READ_AHEAD as u64).min(left.end.saturating_sub(left.start)) as usize;
+        let input = BufReader::with_capacity(ahead, FileRange { file: self.file.clone(), left });
         SpillReader { input, body: Vec::new(), item: PhantomData }
     }
 }

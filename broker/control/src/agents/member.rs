@@ -28,6 +28,27 @@ pub struct AgentState {
 }
 
 impl AgentState {
+    /// The only one of its endpoint, with the ports from 1000 to 1200.
+    #[cfg(test)]
+    pub(crate) fn example(id: Uuid, host: u8, last_seen: Time) -> Self {
+        let hello = Hello {
+            protocol: 1,
+            release: String::new(),
+            boot_id: id,
+            addresses: vec![[10, 0, 0, host].into()],
+            first_port: 1000,
+            last_port: 1200,
+            has_root: true,
+            read_only: false,
+            receive_buffer_bytes: 0,
+            send_buffer_bytes: 0,
+            rdma: Default::default(),
+            allowed_nets: vec![],
+            cannot_route: None,
+        };
+        AgentState { id, endpoint: id, key: Pin::of_key(b""), hello, online: true, last_seen, clock_offset_ms: 0 }
+    }
+
     pub(super) fn is_present(&self, now: Time) -> bool {
         self.online || now < self.last_seen + RECENT
     }

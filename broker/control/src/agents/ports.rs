@@ -119,7 +119,23 @@ pub(crate) fn data_addresses([source, destination]: &[Member; 2], given: Option<
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::member::AgentState, *};
+
+    #[test]
+    fn paths_with_no_controller_share_the_first_port_up_to_a_limit_and_others_have_their_own() {
+        let members =
+            [1, 2].map(|host| Member::of(&AgentState::example(Uuid::from_u128(host.into()), host, Default::default())));
+        let (mut ports, addresses) =
+            (Ports::new(&mut StdRng::seed_from_u64(1)), [1, 2].map(|it| [10, 0, 0, it].into()));
+        let mut assign = |busy: &[u16], is_steered| {
+            ports.assign(&members, addresses, busy, (0, is_steered)).map(|steering| steering.destination_port)
+        };
+        assert_eq!([assign(&[1000], false), assign(&[], false)], [Ok(1001), Ok(1000)]);
+        let own = BTreeSet::from_iter(std::iter::from_fn(|| assign(&[], true).ok()));
+        assert_eq!(own, BTreeSet::from_iter(1002..=1200));
+        assert!((2..MAX_SHARING_PATHS).all(|_| assign(&[], false) == Ok(1000)));
+        assert_eq!(assign(&[], false), Err(0));
+    }
 
     fn meet(source: &[&str], destination: &[&str]) -> Option<[String; 2]> {
         let parse = |list: &[&str]| list.iter().map(|text| text.parse().unwrap()).collect::<Vec<IpAddr>>();

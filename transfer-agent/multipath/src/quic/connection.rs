@@ -13,17 +13,15 @@ use std::{
 use bytes::Bytes;
 use quinn_proto::{
     Connection, ConnectionEvent, ConnectionHandle, Dir, Endpoint, EndpointEvent, Event, ReadError, StreamEvent,
-    StreamId, Transmit,
+    StreamId, Transmit, VarInt,
 };
 use rustls::pki_types::CertificateDer;
 use spanlease_model::path_health::Transport;
 
-use super::{
-    connector::concurrent_flowlets,
-    controller::{Feedback, FeedbackQueue},
-};
+use super::controller::{Feedback, FeedbackQueue};
 use crate::{
     congestion::rate_control::Acked,
+    frame::HEADER_LEN,
     lane_event::LaneEvent,
     lane_transport::{LaneTransport, PollContext, SendBudget, Sent},
     partial_frame::PartialFrame,
@@ -42,6 +40,14 @@ const LOADED_FROM: usize = 32;
 
 /// Ten packets, until CUBIC has spoken.
 const INITIAL_WINDOW: u64 = 12_000;
+
+const CONCURRENT_FLOWLETS: (f64, f64) = (128.0, 4096.0);
+
+/// Enough for a path that is full of the smallest messages. quinn sets memory aside for each.
+pub(super) fn concurrent_flowlets(path: &PathSpec) -> VarInt {
+    let in_flight = path.send_rate.max(path.receive_rate).bytes_per_second() * (2.0 * path.rtt.as_secs_f64() + 0.1);
+    VarInt::from_u32((in_flight / HEADER_LEN as f64).clamp(CONCURRENT_FLOWLETS.0, CONCURRENT_FLOWLETS.1) as u32)
+}
 
 pub(crate) struct QuicLane {
     handle: ConnectionHandle,

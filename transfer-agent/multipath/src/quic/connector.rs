@@ -15,7 +15,10 @@ use quinn_proto::{
 };
 use spanlease_model::pin::Pin;
 
-use super::{connection::QuicLane, controller::FeedbackQueue};
+use super::{
+    connection::{QuicLane, concurrent_flowlets},
+    controller::FeedbackQueue,
+};
 use crate::{
     addressing::SessionTag,
     frame::{HEADER_LEN, MAX_FLOWLET},
@@ -24,7 +27,6 @@ use crate::{
 };
 
 const MIN_DATAGRAM: u16 = 1200;
-const CONCURRENT_FLOWLETS: (f64, f64) = (128.0, 4096.0);
 
 pub(crate) struct Connector {
     /// True at exactly one of the two ends.
@@ -94,12 +96,6 @@ impl Connector {
         self.scratch.clear();
         self.endpoint.handle(now, from, to, ecn, datagram, &mut self.scratch)
     }
-}
-
-/// Enough for a path that is full of the smallest messages. quinn sets memory aside for each.
-pub(super) fn concurrent_flowlets(path: &PathSpec) -> VarInt {
-    let in_flight = path.send_rate.max(path.receive_rate).bytes_per_second() * (2.0 * path.rtt.as_secs_f64() + 0.1);
-    VarInt::from_u32((in_flight / HEADER_LEN as f64).clamp(CONCURRENT_FLOWLETS.0, CONCURRENT_FLOWLETS.1) as u32)
 }
 
 fn transport_config(path: &PathSpec, feedback_queue: &Arc<FeedbackQueue>) -> Arc<TransportConfig> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::{keys, listing::LARGEST_PAGE, tree::S3Tree};
+use super::{bucket::Bucket, keys, listing::LARGEST_PAGE};
 use crate::{entry::TreePath, parallel::BatchRunner};
 
 /// What all the names start with. A store takes a prefix only in whole characters.
@@ -14,15 +14,15 @@ fn common_start(names: &[String]) -> &str {
 
 /// Those of one directory's names that are taken. `None` if one page does not say. Stores differ in the order of their
 /// listings, so only a whole one proves anything.
-fn taken(tree: &S3Tree, directory: &[u8], names: &[String]) -> Option<HashSet<String>> {
-    let (directory, start) = (tree.bucket.prefix_below(&tree.prefix, directory).ok()?, common_start(names));
-    let page = tree.bucket.page(&format!("{directory}{start}"), true, None, LARGEST_PAGE).ok()?;
+fn taken(bucket: &Bucket, prefix: &str, directory: &[u8], names: &[String]) -> Option<HashSet<String>> {
+    let (directory, start) = (bucket.prefix_below(prefix, directory).ok()?, common_start(names));
+    let page = bucket.page(&format!("{directory}{start}"), true, None, LARGEST_PAGE).ok()?;
     let found = page.contents.iter().map(|it| &it.key).chain(page.common_prefixes.iter().map(|it| &it.prefix));
     let found = found.map(|rest| format!("{start}{}", rest.trim_end_matches('/')));
     page.next_continuation_token.is_none().then(|| found.collect())
 }
 
-pub(super) fn known_absent(tree: &S3Tree, paths: &[&TreePath]) -> Vec<bool> {
+pub(super) fn known_absent(bucket: &Bucket, prefix: &str, paths: &[&TreePath], mut runner: BatchRunner) -> Vec<bool> {
     // A backslash has two spellings, and some stores hide directories with names like the others here.
     let is_plain = |name: &[u8]| !name.contains(&b'\\') && !name.starts_with(b".") && !name.ends_with(b".versions");
     let mut directories = BTreeMap::<&[u8], (Vec<usize>, Vec<String>)>::new();
@@ -32,7 +32,7 @@ pub(super) fn known_absent(tree: &S3Tree, paths: &[&TreePath]) -> Vec<bool> {
         names.push(keys::encode(path.split().1));
     }
     let directories = Vec::from_iter(directories);
-    let found = BatchRunner::of(tree).map(&directories, |(directory, (_, names))| taken(tree, directory, names));
+    let found = runner.map(&directories, |(directory, (_, names))| taken(bucket, prefix, directory, names));
     let mut absent = vec![false; paths.len()];
     for ((_, (indexes, names)), taken) in directories.iter().zip(found) {
         for (&index, name) in indexes.iter().zip(names) {

@@ -250,7 +250,11 @@ impl Tree for S3Tree {
     }
 
     fn known_absent(&self, paths: &[&TreePath]) -> Vec<bool> {
-        if self.empty { vec![true; paths.len()] } else { absence::known_absent(self, paths) }
+        if self.empty {
+            vec![true; paths.len()]
+        } else {
+            absence::known_absent(&self.bucket, &self.prefix, paths, BatchRunner::of(self))
+        }
     }
 
     fn stat(&self, path: &TreePath) -> io::Result<Option<Entry>> {

@@ -21,7 +21,6 @@ use spanlease_api_types::{
 use spanlease_model::{
     Name, Rate, Time,
     controller::{Allocation, Decision},
-    gateway::Hello,
     path_health::{PathHealth, PathState},
     pin::Pin,
     progress::Limit,
@@ -76,23 +75,7 @@ fn tenant(number: u32) -> TenantRef {
 }
 
 fn agent(site: &str) -> AgentState {
-    let id = end(site).endpoint;
-    let hello = Hello {
-        protocol: 1,
-        release: String::new(),
-        boot_id: id,
-        addresses: vec![[10, 0, 0, site.as_bytes()[0]].into()],
-        first_port: 1000,
-        last_port: 1200,
-        has_root: true,
-        read_only: false,
-        receive_buffer_bytes: 0,
-        send_buffer_bytes: 0,
-        rdma: Default::default(),
-        allowed_nets: vec![],
-        cannot_route: None,
-    };
-    AgentState { id, endpoint: id, key: Pin::of_key(b""), hello, online: true, last_seen: at(0), clock_offset_ms: 0 }
+    AgentState::example(end(site).endpoint, site.as_bytes()[0], at(0))
 }
 
 impl Scene {
