@@ -3,6 +3,7 @@
 use std::{
     io::Write,
     net::{TcpStream, UdpSocket},
+    process::Command,
 };
 
 use crate::support::*;
@@ -56,4 +57,20 @@ fn ports_that_other_programs_hold_are_avoided() {
         .collect();
     ["hq", "aidc"].iter().for_each(|name| cluster.start_agent(name, "--ports 4433-4436"));
     cluster.finish(&cluster.submit(""));
+}
+
+#[test]
+fn an_agent_with_one_port_waits_for_it_and_keeps_it_while_its_peer_moves_on() {
+    let mut cluster = Cluster::direct(100);
+    write_dataset(&cluster.path("hq-root/data"), 2);
+    let [_at_hq, at_aidc] = [1, 2].map(|host| UdpSocket::bind((cluster.address(host), 4433)).unwrap());
+    cluster.start_agent("hq", "--ports 4433-4434 --transport quic");
+    cluster.start_agent("aidc", "--ports 4433 --transport quic");
+    let id = cluster.submit("--max-rate 100kbit/s");
+    cluster.wait_for_bytes(&id, 1);
+    drop(at_aidc);
+    let listens = || run(Command::new("ss").args(["-Hlun", "src", &format!("{}:4433", cluster.address(2))])).stdout;
+    wait_until("the agent to take its port", || !listens().is_empty());
+    cluster.tenant(&format!("change {id} --max-rate none")).exits(0);
+    cluster.finish(&id);
 }

@@ -4,7 +4,7 @@
 //! them as usual. Once every pair has stored its files, the first reads those journals, and places the file if they hold
 //! all its blocks.
 //!
-//! Whatever goes wrong with one ends the attempt. The next ones give each file to one pair, which goes on from the blocks
+//! Whatever goes wrong with one alone ends the attempt. The next ones give each file to one pair, which goes on from the blocks
 //! that are there, and deals with the trouble as with any other file's.
 
 use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
@@ -40,7 +40,10 @@ pub(crate) fn open_shared_files<'a>(
     plan: &'a Plan,
 ) -> Result<Vec<SharedFile<'a>>, CopyError> {
     let attempt = journal.attempt;
-    let has_less_than = |needed| destination.free_bytes(&TreePath::default()).is_ok_and(|free| free < needed);
+    let has_less_than = |needed| {
+        let mut volumes = plan.space.iter().filter(|(_, needed)| *needed > 0);
+        volumes.any(|(volume, _)| destination.free_bytes(volume).is_ok_and(|free| free < needed))
+    };
     let lacks_space = plan.space_with_stripes.is_some_and(has_less_than);
     let opened = match attempt.is_first_pair() {
         true if lacks_space => Err(io::Error::other("there is no room to keep what they replace until the end")),

@@ -24,7 +24,7 @@ use tokio::sync::watch;
 
 use crate::{
     commands::{Command, CommandReceiver},
-    engine::{Engine, Output},
+    engine::{Engine, Listen, Output},
     lane::SocketId,
     listeners::{Arrival, INBOX, Subscription},
     path::BATCHES_PER_TURN,
@@ -39,8 +39,6 @@ const STATUS_EVERY: Duration = Duration::from_millis(100);
 const BATCHES: usize = 8;
 const BATCH_BYTES: usize = 1 << 16;
 const READ_BYTES: usize = BATCHES * BATCH_BYTES;
-/// Sockets, each on a core of its own.
-const MAX_READ_AT_ONCE: usize = 32;
 
 /// An iteration that moves more than this many bytes means that there is load, which is then taken to last a while.
 const LOAD_ABOVE: usize = 8 << 10;
@@ -64,6 +62,24 @@ fn read_batches(socket: &LaneSocket, memory: &mut [u8], mut each: impl FnMut(Rec
     }
 }
 
+#[derive(Default)]
+struct Sockets {
+    dialled: BTreeMap<SocketId, LaneSocket>,
+    /// The accepted lanes' own, by listener and peer. One that could not be opened is not tried again.
+    branches: BTreeMap<(SocketId, SocketAddr), Option<LaneSocket>>,
+    /// Other sessions may share these, so they are only sent from, and only by lanes that have none of their own.
+    listeners: BTreeMap<SocketId, LaneSocket>,
+}
+
+impl Sockets {
+    fn send(&self, id: SocketId, transmit: &Transmit, contents: &[u8]) {
+        let branch = || self.branches.get(&(id, transmit.destination))?.as_ref();
+        if let Some(socket) = self.dialled.get(&id).or_else(branch).or_else(|| self.listeners.get(&id)) {
+            socket.send(transmit, contents);
+        }
+    }
+}
+
 pub(crate) struct Driver {
     engine: Engine,
     commands: CommandReceiver,
@@ -73,16 +89,11 @@ pub(crate) struct Driver {
     slept: Duration,
     /// One busy period alone is more often a hiccup than a load.
     was_busy: bool,
-    /// Those of the lanes that this end has dialled.
-    sockets: BTreeMap<SocketId, LaneSocket>,
-    /// The accepted lanes' own, to read from. One that could not be opened is not tried again.
-    branches: BTreeMap<(SocketId, SocketAddr, SocketAddr), Option<LaneSocket>>,
-    /// Other sessions may share these, so they are only sent from.
-    listeners: BTreeMap<SocketId, LaneSocket>,
+    sockets: Sockets,
     ports: Subscription,
     tcp: TcpConnector,
-    /// Listening sockets that could not be bound, with their ports.
-    unbound: BTreeMap<SocketId, u16>,
+    /// Listeners whose ports were taken, which are tried again with each status.
+    unbound: Vec<Listen>,
     stream_io: StreamIo,
 }
 
@@ -101,12 +112,10 @@ impl Driver {
             published: Instant::now(),
             slept: Duration::ZERO,
             was_busy: false,
-            sockets: BTreeMap::new(),
-            branches: BTreeMap::new(),
-            listeners: BTreeMap::new(),
+            sockets: Sockets::default(),
             ports,
             tcp,
-            unbound: BTreeMap::new(),
+            unbound: Vec::new(),
             stream_io,
         }
     }
@@ -120,7 +129,7 @@ impl Driver {
 
     fn serve(&mut self) -> io::Result<()> {
         // Mapped, so that a slow session pays only for the pages that it touches.
-        let mut incoming = MmapMut::map_anon(READ_BYTES * MAX_READ_AT_ONCE)?;
+        let mut incoming = MmapMut::map_anon(READ_BYTES)?;
         let mut outgoing = Vec::new();
         let (mut began, mut loaded_until, mut moved) = (Instant::now(), Instant::now(), 0);
         loop {
@@ -164,7 +173,11 @@ impl Driver {
     fn publish(&mut self) {
         let now = Instant::now();
         let mut status = self.engine.status(now);
-        status.busy_ports = self.unbound.values().copied().collect();
+        for listen in std::mem::take(&mut self.unbound) {
+            let _ = self.listen(listen);
+        }
+        status.busy_ports = self.unbound.iter().map(|listen| listen.ends.local.port()).collect();
+        status.busy_ports.dedup();
         let busy = self.slept < (now - self.published) / 5;
         if std::mem::replace(&mut self.was_busy, busy) && busy {
             self.engine.overloaded(now);
@@ -177,8 +190,9 @@ impl Driver {
     /// Whether there are commands, and which sockets have datagrams. RDMA completions end the wait too.
     fn wait(&mut self, timeout: Duration) -> io::Result<(bool, Vec<(SocketId, LaneSocket)>)> {
         let mut polled = vec![PollFd::new(&self.commands.waker, PollFlags::IN)];
-        let branches = self.branches.iter().filter_map(|((listener, ..), socket)| Some((listener, socket.as_ref()?)));
-        let sockets = Vec::from_iter(self.sockets.iter().chain(branches));
+        let branches =
+            self.sockets.branches.iter().filter_map(|((listener, _), socket)| Some((listener, socket.as_ref()?)));
+        let sockets = Vec::from_iter(self.sockets.dialled.iter().chain(branches));
         polled.extend(sockets.iter().map(|(_, socket)| PollFd::new(*socket, PollFlags::IN)));
         let ports = self.engine.rdma_ports().filter_map(|(lane, port)| Some((lane, port.completion_fd()?)));
         let (rdma_lanes, completion_fds): (Vec<_>, Vec<_>) = ports.unzip();
@@ -209,11 +223,12 @@ impl Driver {
     }
 
     fn follow_accepted_lanes(&mut self) {
-        let lanes = Vec::from_iter(self.engine.accepted_lanes());
-        self.branches.retain(|lane, _| lanes.contains(lane));
-        for lane @ (listener, local, remote) in lanes {
-            let open = || self.ports.branch(self.listeners.get(&listener)?, local, remote).ok();
-            self.branches.entry(lane).or_insert_with(open);
+        let (lanes, Sockets { branches, listeners, .. }) =
+            (Vec::from_iter(self.engine.accepted_lanes()), &mut self.sockets);
+        branches.retain(|key, _| lanes.iter().any(|(listener, _, remote)| (*listener, *remote) == *key));
+        for (listener, local, remote) in lanes {
+            let open = || Some(self.ports.branch(local, remote).ok()?.with_dscp(listeners.get(&listener)?.dscp()));
+            branches.entry((listener, remote)).or_insert_with(open);
         }
     }
 
@@ -227,9 +242,11 @@ impl Driver {
     }
 
     /// Returns how many bytes there were.
-    fn receive(&mut self, sockets: Vec<(SocketId, LaneSocket)>, memory: &mut [u8], is_loaded: bool) -> usize {
+    fn receive(&mut self, sockets: Vec<(SocketId, LaneSocket)>, memory: &mut MmapMut, is_loaded: bool) -> usize {
         let mut total = 0;
-        if is_loaded && (2..=MAX_READ_AT_ONCE).contains(&sockets.len()) && self.engine.config.cores.can_shard() {
+        let (in_parallel, needed) =
+            (is_loaded && sockets.len() > 1 && self.engine.config.cores.can_shard(), sockets.len() * READ_BYTES);
+        if in_parallel && (memory.len() >= needed || MmapMut::map_anon(needed).map(|more| *memory = more).is_ok()) {
             let read = |((id, socket), memory): (&(SocketId, LaneSocket), &mut [u8])| {
                 let mut batches = Vec::new();
                 read_batches(socket, memory, |meta, batch| batches.push((*id, meta, batch)));
@@ -248,12 +265,10 @@ impl Driver {
 
     /// Returns how many bytes there were.
     fn send(&mut self, buffer: &mut Vec<u8>) -> usize {
-        let (sockets, listeners, total) = (&self.sockets, &self.listeners, AtomicUsize::new(0));
+        let total = AtomicUsize::new(0);
         let send = |socket, transmit: &Transmit, contents: &[u8]| {
-            if let Some(socket) = sockets.get(&socket).or_else(|| listeners.get(&socket)) {
-                socket.send(transmit, contents);
-                total.fetch_add(contents.len(), Relaxed);
-            }
+            self.sockets.send(socket, transmit, contents);
+            total.fetch_add(contents.len(), Relaxed);
         };
         let mut batches = 0;
         while batches < BATCHES_PER_TURN
@@ -278,44 +293,36 @@ impl Driver {
         true
     }
 
-    fn on_bind_error(&mut self, socket: SocketId, (protocol, local): (&str, SocketAddr), error: &io::Error) {
-        tracing::warn!(%error, "cannot bind {protocol} {local}");
-        if error.kind() == io::ErrorKind::AddrInUse {
-            self.unbound.insert(socket, local.port());
-        }
+    fn listen(&mut self, listen @ Listen { listener, ends, is_udp }: Listen) -> io::Result<()> {
+        let bound = match is_udp {
+            true => (self.ports.listen_udp(listener, ends.path, ends.local))
+                .map(|socket| drop(self.sockets.listeners.insert(listener, socket.with_dscp(ends.dscp)))),
+            false => self.ports.listen_tcp(listener, &ends).map(|()| self.tcp.expect(listener, ends)),
+        };
+        bound.inspect_err(|error| self.unbound.extend((error.kind() == io::ErrorKind::AddrInUse).then_some(listen)))
     }
 
     fn handle_outputs(&mut self) -> io::Result<()> {
         while let Some(output) = self.engine.poll_output() {
             match output {
                 Output::OpenSocket { socket, address, dscp } => match LaneSocket::bind((address, 0).into(), dscp) {
-                    Ok(bound) => drop(self.sockets.insert(socket, bound)),
+                    Ok(bound) => drop(self.sockets.dialled.insert(socket, bound)),
                     Err(error) => tracing::warn!(%error, "cannot open a UDP socket on {address}"),
                 },
-                Output::ListenUdp { listener, path, local, dscp } => match self.ports.listen_udp(listener, path, local)
-                {
-                    Ok(socket) => drop(self.listeners.insert(listener, socket.with_dscp(dscp))),
-                    Err(error) => self.on_bind_error(listener, ("UDP", local), &error),
-                },
-                Output::ListenTcp { listener, ends } => match self.ports.listen_tcp(listener, &ends) {
-                    Ok(()) => self.tcp.expect(listener, ends),
-                    Err(error) => self.on_bind_error(listener, ("TCP", ends.local), &error),
-                },
-                Output::DialTcp { listener, ends } => self.tcp.dial(listener, ends),
-                Output::SendClose { socket, transmit, datagram } => {
-                    if let Some(socket) = self.sockets.get(&socket).or_else(|| self.listeners.get(&socket)) {
-                        socket.send(&transmit, &datagram);
+                Output::Listen(listen) => {
+                    if let Err(error) = self.listen(listen) {
+                        tracing::warn!(%error, "cannot bind {} {}", if listen.is_udp { "UDP" } else { "TCP" }, listen.ends.local);
                     }
                 }
+                Output::DialTcp { listener, ends } => self.tcp.dial(listener, ends),
+                Output::SendClose { socket, transmit, datagram } => self.sockets.send(socket, &transmit, &datagram),
+                Output::CloseSocket(socket) if self.sockets.dialled.remove(&socket).is_some() => {}
                 Output::CloseSocket(socket) => {
-                    if self.sockets.remove(&socket).is_some() {
-                        continue;
-                    }
-                    self.branches.retain(|(listener, ..), _| *listener != socket);
-                    self.listeners.remove(&socket);
+                    self.sockets.branches.retain(|(listener, _), _| *listener != socket);
+                    self.sockets.listeners.remove(&socket);
                     self.ports.close(|listener| listener == socket);
                     self.tcp.close(socket);
-                    self.unbound.remove(&socket);
+                    self.unbound.retain(|listen| listen.listener != socket);
                 }
                 Output::Data { stream, .. }
                     if self.engine.channel_state(stream.channel).is_none_or(|it| it.released) => {}

@@ -23,7 +23,6 @@ use uuid::Uuid;
 
 use self::windows::Windows;
 use crate::{
-    addressing::PathTag,
     config::SessionConfig,
     frame::{ChannelId, End, Header, ProtocolViolation, StreamId},
     lane::SocketId,
@@ -48,6 +47,14 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 /// Data that has waited for a lane this long would go sooner at a higher rate.
 const LONG_BACKLOG: Duration = Duration::from_millis(30);
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Listen {
+    /// It names the path's TCP sockets as well as its UDP one.
+    pub(crate) listener: SocketId,
+    pub(crate) ends: TcpEnds,
+    pub(crate) is_udp: bool,
+}
+
 /// What the engine needs done.
 #[derive(Debug)]
 pub(crate) enum Output {
@@ -57,22 +64,12 @@ pub(crate) enum Output {
         address: IpAddr,
         dscp: u8,
     },
-    ListenUdp {
-        listener: SocketId,
-        path: PathTag,
-        local: SocketAddr,
-        dscp: u8,
-    },
+    Listen(Listen),
     /// Send the datagram, which is a lane's last.
     SendClose {
         socket: SocketId,
         transmit: Transmit,
         datagram: Vec<u8>,
-    },
-    /// `listener` names the path's TCP sockets as well as its UDP one.
-    ListenTcp {
-        listener: SocketId,
-        ends: TcpEnds,
     },
     DialTcp {
         listener: SocketId,

@@ -22,6 +22,7 @@ use rustix::{
     buffer::spare_capacity,
     event::{Timespec, epoll},
 };
+use socket2::SockRef;
 use tokio::{runtime::Handle, task::AbortHandle};
 
 use crate::{
@@ -47,13 +48,16 @@ pub struct Listeners(Arc<Mutex<Registry>>);
 
 #[derive(Default)]
 struct Registry {
-    ports: BTreeMap<u64, Port>,
+    ports: Ports,
     last_port: u64,
     sessions: BTreeSet<SessionTag>,
     /// Set while the thread runs.
     poller: Option<Arc<OwnedFd>>,
     silent_connections: VecDeque<AbortHandle>,
 }
+
+#[derive(Default)]
+struct Ports(BTreeMap<u64, Port>);
 
 struct Port {
     address: SocketAddr,
@@ -103,23 +107,46 @@ impl AsFd for Listener {
     }
 }
 
-impl Port {
+impl Listener {
+    fn is_udp(&self) -> bool {
+        matches!(self, Self::Udp(_))
+    }
+
+    fn let_others_bind(&self, may: bool) -> io::Result<()> {
+        if self.is_udp() { SockRef::from(self).set_reuse_address(may) } else { SockRef::from(self).set_reuse_port(may) }
+    }
+}
+
+impl Ports {
+    /// Behind NAT an agent listens on all its addresses, and may have the same port number on one of them too.
+    fn with_number(&self, is_udp: bool, number: u16) -> impl DoubleEndedIterator<Item = &Port> {
+        self.0.values().filter(move |port| (port.socket.is_udp(), port.address.port()) == (is_udp, number))
+    }
+
+    /// Its port can be bound again only during `bind`, so that no other program takes a share of it.
+    fn opened<T>(&self, is_udp: bool, number: u16, bind: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let let_others_bind = |may| self.with_number(is_udp, number).try_for_each(|it| it.socket.let_others_bind(may));
+        let bound = let_others_bind(true).and_then(|()| bind());
+        let_others_bind(false).and(bound)
+    }
+
     /// Strangers get no answer.
-    fn deliver(&self, to: Option<Addressee>, arrival: impl FnOnce() -> Arrival) {
+    fn deliver(&self, at: &Port, to: Option<Addressee>, arrival: impl FnOnce() -> Arrival) {
         let is_it =
             |it: &&Recipient| [Addressee::Path(it.path), Addressee::Session(it.inbox.session)].map(Some).contains(&to);
-        if let Some(Recipient { listener, inbox, .. }) = self.recipients.iter().rfind(is_it) {
+        let mut recipients = self.with_number(at.socket.is_udp(), at.address.port()).flat_map(|port| &port.recipients);
+        if let Some(Recipient { listener, inbox, .. }) = recipients.rfind(is_it) {
             let _ = inbox.queue.try_send((*listener, arrival()));
             inbox.waker.wake();
         }
     }
 
-    fn forward_datagrams(&self, socket: &LaneSocket, buffer: &mut [u8]) -> io::Result<()> {
+    fn forward_datagrams(&self, at: &Port, socket: &LaneSocket, buffer: &mut [u8]) -> io::Result<()> {
         let mut meta = [RecvMeta::default()];
         socket.receive(&mut [IoSliceMut::new(buffer)], &mut meta)?;
         // A batch is from one sender's port, and so of one lane.
         let batch = &buffer[..meta[0].len];
-        self.deliver(Addressee::of_datagram(batch), || Arrival::Datagrams(meta[0].into(), batch.into()));
+        self.deliver(at, Addressee::of_datagram(batch), || Arrival::Datagrams(meta[0].into(), batch.into()));
         Ok(())
     }
 }
@@ -141,12 +168,12 @@ impl Listeners {
             let _ = epoll::wait(poller, spare_capacity(&mut ready), Some(&IDLE));
             let (mut registry, mut is_short_of_descriptors) = (self.0.lock(), false);
             let Registry { ports, silent_connections, poller, .. } = &mut *registry;
-            if poller.take_if(|_| ports.is_empty()).is_some() {
+            if poller.take_if(|_| ports.0.is_empty()).is_some() {
                 return;
             }
-            for (key, port) in ready.drain(..).filter_map(|event| ports.get_key_value(&event.data.u64())) {
+            for (key, port) in ready.drain(..).filter_map(|event| ports.0.get_key_value(&event.data.u64())) {
                 let read = (0..READ_AT_ONCE).try_for_each(|_| match &port.socket {
-                    Listener::Udp(socket) => port.forward_datagrams(socket, &mut buffer),
+                    Listener::Udp(socket) => ports.forward_datagrams(port, socket, &mut buffer),
                     Listener::Tcp(socket) => {
                         let greeting = runtime.spawn(self.clone().await_hello(*key, socket.accept()?.0));
                         silent_connections.retain(|task| !task.is_finished());
@@ -170,7 +197,8 @@ impl Listeners {
     async fn await_hello(self, port: u64, stream: std::net::TcpStream) {
         let Ok(hello) = tcp::read_hello(stream).await else { return };
         let to = hello.client_hello().server_name().and_then(Addressee::of_server_name);
-        self.0.lock().ports.get(&port).inspect(|port| port.deliver(to, || Arrival::Connection(hello.into())));
+        let ports = &self.0.lock().ports;
+        ports.0.get(&port).inspect(|port| ports.deliver(port, to, || Arrival::Connection(hello.into())));
     }
 }
 
@@ -179,36 +207,38 @@ impl Subscription {
         self.inbox.session
     }
 
-    /// Returns the socket, from which the lanes that it accepts send.
+    /// Returns the socket, from which it answers handshakes.
     pub(crate) fn listen_udp(&self, listener: SocketId, path: PathTag, local: SocketAddr) -> io::Result<LaneSocket> {
         let address = bindable(local);
-        let pick = |socket: &Listener| if let Listener::Udp(socket) = socket { Some(socket.clone()) } else { None };
-        self.listen((listener, path, address), pick, || LaneSocket::bind(address, 0).map(Listener::Udp))
+        let bind = |beside| if beside { LaneSocket::bind_beside(address, None) } else { LaneSocket::bind(address, 0) };
+        Ok(self
+            .listen((listener, path), (true, address), |beside| bind(beside).map(Listener::Udp))?
+            .ok_or(io::ErrorKind::NotFound)?)
     }
 
     pub(crate) fn listen_tcp(&self, listener: SocketId, ends: &TcpEnds) -> io::Result<()> {
-        let pick = |socket: &Listener| matches!(socket, Listener::Tcp(_)).then_some(());
-        self.listen((listener, ends.path, bindable(ends.local)), pick, || tcp::listen(ends).map(Listener::Tcp))
+        let bind = |beside| tcp::listen(ends, beside).map(Listener::Tcp);
+        self.listen((listener, ends.path), (false, bindable(ends.local)), bind).map(drop)
     }
 
-    /// `pick` answers for a socket of the right kind.
-    fn listen<T>(
+    fn listen(
         &self,
-        (listener, path, address): (SocketId, PathTag, SocketAddr),
-        pick: impl Fn(&Listener) -> Option<T>,
-        bind: impl FnOnce() -> io::Result<Listener>,
-    ) -> io::Result<T> {
-        let registry = &mut *self.listeners.0.lock();
-        let is_it = |port: &Port| port.address == address && pick(&port.socket).is_some();
-        if !registry.ports.values().any(is_it) {
-            let (socket, poller) = (bind()?, self.poller(&mut registry.poller)?);
-            registry.last_port += 1;
-            epoll::add(poller, &socket, epoll::EventData::new_u64(registry.last_port), epoll::EventFlags::IN)?;
-            registry.ports.insert(registry.last_port, Port { address, socket, recipients: Vec::new() });
+        (listener, path): (SocketId, PathTag),
+        (is_udp, address): (bool, SocketAddr),
+        bind: impl FnOnce(bool) -> io::Result<Listener>,
+    ) -> io::Result<Option<LaneSocket>> {
+        let Registry { ports, last_port, poller, .. } = &mut *self.listeners.0.lock();
+        let is_it = |port: &Port| (port.socket.is_udp(), port.address) == (is_udp, address);
+        if !ports.0.values().any(is_it) {
+            let beside = ports.with_number(is_udp, address.port()).next().is_some();
+            let socket = ports.opened(is_udp, address.port(), || bind(beside))?;
+            *last_port += 1;
+            epoll::add(self.poller(poller)?, &socket, epoll::EventData::new_u64(*last_port), epoll::EventFlags::IN)?;
+            ports.0.insert(*last_port, Port { address, socket, recipients: Vec::new() });
         }
-        let port = registry.ports.values_mut().find(|port| is_it(port)).ok_or(io::ErrorKind::NotFound)?;
+        let port = ports.0.values_mut().find(|port| is_it(port)).ok_or(io::ErrorKind::NotFound)?;
         port.recipients.push(Recipient { path, listener, inbox: self.inbox.clone() });
-        Ok(pick(&port.socket).ok_or(io::ErrorKind::NotFound)?)
+        Ok(if let Listener::Udp(socket) = &port.socket { Some(socket.clone()) } else { None })
     }
 
     /// Starts the thread if need be.
@@ -222,20 +252,14 @@ impl Subscription {
         Ok(running.insert(poller).clone())
     }
 
-    /// A socket on a listener's port that gets one remote port's datagrams in its place.
-    pub(crate) fn branch(
-        &self,
-        listener: &LaneSocket,
-        local: SocketAddr,
-        remote: SocketAddr,
-    ) -> io::Result<LaneSocket> {
-        let _one_at_a_time = self.listeners.0.lock();
-        listener.branch(local, remote)
+    /// A socket on a listener's port, for one remote port's datagrams alone.
+    pub(crate) fn branch(&self, local: SocketAddr, remote: SocketAddr) -> io::Result<LaneSocket> {
+        self.listeners.0.lock().ports.opened(true, local.port(), || LaneSocket::bind_beside(local, Some(remote)))
     }
 
     /// The session must have dropped its own sockets on that port.
     pub(crate) fn close(&self, is_closed: impl Fn(SocketId) -> bool) {
-        self.listeners.0.lock().ports.retain(|_, port| {
+        self.listeners.0.lock().ports.0.retain(|_, port| {
             port.recipients.retain(|it| it.inbox.session != self.session() || !is_closed(it.listener));
             !port.recipients.is_empty()
         });
@@ -246,5 +270,64 @@ impl Drop for Subscription {
     fn drop(&mut self) {
         self.close(|_| true);
         self.listeners.0.lock().sessions.remove(&self.session());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+
+    use rustix::event::{PollFd, PollFlags, poll};
+    use socket2::{Domain, Socket, Type};
+    use uuid::Uuid;
+
+    use super::*;
+
+    const A_MINUTE: Duration = Duration::from_secs(60);
+
+    /// The test's own, on loopback.
+    fn free_address() -> SocketAddr {
+        let own = Ipv4Addr::new(127, rand::random_range(16..250), rand::random(), 1);
+        TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().map(|it| (own, it.port()).into()).unwrap()
+    }
+
+    fn initial(path: PathTag) -> Vec<u8> {
+        [&[0xc0, 0, 0, 0, 1, 16][..], &path.first_connection_id()].concat()
+    }
+
+    fn is_taken(address: SocketAddr) -> bool {
+        let other = Socket::new(Domain::IPV4, Type::DGRAM, None).unwrap();
+        other.set_reuse_address(true).and(other.bind(&address.into())).is_err()
+    }
+
+    #[tokio::test]
+    async fn sessions_get_only_their_own_on_one_address_or_all_and_the_port_closes_with_the_last() {
+        let (listeners, local) = (Listeners::default(), free_address());
+        let [first, second] = [(); 2].map(|()| listeners.subscribe(Waker::new().unwrap()).unwrap());
+        let [one, other] = [1, 2].map(|id| PathTag::of(Uuid::from_u128(id)));
+        // As for an address that only a NAT has.
+        let any = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), local.port());
+        for (session, path, local) in [(&first, one, local), (&second, other, any)] {
+            session.listen_udp(7, path, local).unwrap();
+            session.listen_tcp(7, &TcpEnds { path, local, remote: local, dscp: 0, shared: true }).unwrap();
+        }
+        let peer = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        for (session, path) in [(&second, other), (&first, one)] {
+            let datagram = initial(path);
+            peer.send_to(&initial(PathTag::of(Uuid::max())), local).and(peer.send_to(&datagram, local)).unwrap();
+            let (7, Arrival::Datagrams(_, arrived)) = session.arrivals.recv_timeout(A_MINUTE).unwrap() else {
+                panic!()
+            };
+            assert_eq!(arrived, datagram);
+        }
+
+        let branch = first.branch(local, peer.local_addr().unwrap()).unwrap();
+        peer.send_to(&initial(other), local).unwrap();
+        assert_eq!(poll(&mut [PollFd::new(&branch, PollFlags::IN)], Some(&A_MINUTE.try_into().unwrap())), Ok(1));
+        assert!(is_taken(local));
+        drop((branch, first));
+        assert!(is_taken(local));
+        drop(second);
+        assert!(!is_taken(local) && TcpListener::bind(local).is_ok());
     }
 }

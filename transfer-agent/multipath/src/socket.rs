@@ -9,7 +9,7 @@ use std::{
 
 use quinn_proto::Transmit;
 use quinn_udp::{EcnCodepoint, RecvMeta, UdpSocketState};
-use socket2::{Domain, SockRef, Socket, Type};
+use socket2::{Domain, Socket, Type};
 
 use crate::path_spec::PathSpec;
 
@@ -76,18 +76,23 @@ impl LaneSocket {
         Ok(Self { state: UdpSocketState::new((&socket).into())?.into(), socket: Arc::new(socket.into()), dscp })
     }
 
+    pub(crate) fn dscp(&self) -> u8 {
+        self.dscp
+    }
+
     pub(crate) fn with_dscp(self, dscp: u8) -> Self {
         Self { dscp, ..self }
     }
 
-    /// Another socket on its port, which the kernel prefers for what comes from `remote`. The port can be bound again
-    /// only for this moment, so that no other program takes a share of it.
-    pub(crate) fn branch(&self, local: SocketAddr, remote: SocketAddr) -> io::Result<Self> {
-        let (trunk, socket) = (SockRef::from(&*self.socket), buffered(Domain::for_address(local))?);
-        socket.set_reuse_address(true).and_then(|()| trunk.set_reuse_address(true))?;
-        let bound = socket.bind(&local.into()).and_then(|()| socket.connect(&remote.into()));
-        trunk.set_reuse_address(false).and(bound)?;
-        Self::new(socket, self.dscp)
+    /// On a port that this agent listens on already, and has opened for the moment. With a `remote`, the kernel prefers
+    /// it for what comes from there.
+    pub(crate) fn bind_beside(local: SocketAddr, remote: Option<SocketAddr>) -> io::Result<Self> {
+        let socket = buffered(Domain::for_address(local))?;
+        socket.set_reuse_address(true)?;
+        socket.bind(&local.into())?;
+        // Only a listener's refusal is needed to keep other programs off the port.
+        remote.map_or_else(|| socket.set_reuse_address(false), |remote| socket.connect(&remote.into()))?;
+        Self::new(socket, 0)
     }
 
     pub(crate) fn receive(&self, buffers: &mut [IoSliceMut<'_>], metas: &mut [RecvMeta]) -> io::Result<usize> {
@@ -160,31 +165,11 @@ impl AsFd for LaneSocket {
 
 #[cfg(test)]
 mod tests {
-    use std::{os::fd::AsRawFd, time::Duration};
+    use std::os::fd::AsRawFd;
 
     use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 
     use super::*;
-
-    #[test]
-    fn a_branch_takes_one_peer_s_datagrams_and_nobody_else_can_bind_its_port() {
-        let trunk = LaneSocket::bind("127.0.0.1:0".parse().unwrap(), 0).unwrap();
-        let (local, peers) =
-            (trunk.socket.local_addr().unwrap(), [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap()));
-        let branch = trunk.branch(local, peers[0].local_addr().unwrap()).unwrap();
-        for (peer, socket) in peers.iter().zip([&branch, &trunk]) {
-            peer.send_to(b"x", local).unwrap();
-            socket
-                .socket
-                .set_nonblocking(false)
-                .and(socket.socket.set_read_timeout(Some(Duration::from_secs(60))))
-                .unwrap();
-            assert_eq!(socket.socket.recv_from(&mut [0]).unwrap().1, peer.local_addr().unwrap());
-        }
-        let other = buffered(Domain::IPV4).unwrap();
-        other.set_reuse_address(true).unwrap();
-        assert_eq!(other.bind(&local.into()).unwrap_err().kind(), io::ErrorKind::AddrInUse);
-    }
 
     #[test]
     fn every_packet_of_a_batch_carries_the_dscp_and_the_ecn_bits() {

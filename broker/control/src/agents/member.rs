@@ -71,6 +71,11 @@ impl Member {
         Self { party: Party { agent: agent.id, key: agent.key }, hello: agent.hello.clone(), one_of_several: false }
     }
 
+    /// A port may be `busy` at either end. An agent that has no other keeps its own, and waits for it.
+    pub(crate) fn should_leave(&self, port: u16, busy: &[u16]) -> bool {
+        busy.contains(&port) && self.hello.first_port < self.hello.last_port
+    }
+
     /// The endpoint's agent that is best placed for this end of the work.
     pub(crate) fn choose(end: &End, agents: &[AgentState], need: StorageNeed, now: Time) -> Result<Self, Failure> {
         let present = agents.iter().filter(|agent| agent.endpoint == end.endpoint && agent.is_present(now));

@@ -46,7 +46,7 @@ impl Ports {
         let others = others.clone().skip(skip).chain(others.take(skip));
         let ports = (!is_steered).then_some(first).into_iter().chain(others).chain(is_steered.then_some(first));
         let is_free = |port: &u16| self.by_agent.get(&(agent, *port)).is_none_or(|is_own| !is_own && !is_steered);
-        let mut ports = ports.filter(|port| !busy.contains(port) && is_free(port));
+        let mut ports = ports.filter(|port| !member.should_leave(*port, busy) && is_free(port));
         // Anyone can claim an address, so a port that another agent uses there is only a last resort.
         let users = |port| self.by_address.range((address, port, Uuid::nil())..=(address, port, Uuid::max()));
         ports.clone().take(PORTS_TRIED).find(|port| users(*port).all(|user| user.2 == agent)).or_else(|| ports.next())

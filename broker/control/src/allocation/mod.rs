@@ -236,7 +236,9 @@ impl Allocations {
                 outcome = Err(Failure::new(Code::Unreachable, cause));
                 continue;
             };
-            let is_busy = |it: &Steering| busy.contains(&it.source_port) || busy.contains(&it.destination_port);
+            let is_busy = |it: &Steering| {
+                members[0].should_leave(it.source_port, busy) || members[1].should_leave(it.destination_port, busy)
+            };
             if allocation.steering.is_some_and(|it| !is_busy(&it) && pairing.can_use(allocation.pair, &it)) {
                 continue;
             }

@@ -10,7 +10,7 @@ use std::{
 use quinn_proto::Incoming;
 use spanlease_model::path_health::Transport;
 
-use super::{Engine, Output};
+use super::{Engine, Listen, Output};
 use crate::{
     frame::Header,
     lane::{Lane, SocketId},
@@ -39,10 +39,10 @@ impl Engine {
         self.last_id
     }
 
-    /// Each QUIC lane that the peer has dialled: its listener, this end's address, and the peer's.
+    /// Each QUIC lane that the peer has dialled, and proven its own: its listener, this end's address, and the peer's.
     pub(crate) fn accepted_lanes(&self) -> impl Iterator<Item = (SocketId, SocketAddr, SocketAddr)> {
         let lanes = self.paths.iter().flat_map(|path| path.lanes.iter().map(|lane| (path.spec.local, lane)));
-        lanes.filter(|(_, lane)| !lane.dialled).filter_map(|(local, lane)| {
+        lanes.filter(|(_, lane)| !lane.dialled && lane.connected).filter_map(|(local, lane)| {
             let (own, remote) = lane.transport.downcast::<QuicLane>()?.addresses();
             Some((lane.socket, SocketAddr::new(own.unwrap_or(local.ip()), local.port()), remote))
         })
@@ -50,18 +50,10 @@ impl Engine {
 
     pub(super) fn open_path(&mut self, spec: PathSpec, now: Instant) -> Path {
         self.last_id += 1;
-        let listener = self.last_id;
-        if self.may_use(Transport::Quic) {
-            self.outputs.push_back(Output::ListenUdp {
-                listener,
-                path: spec.tag(),
-                local: spec.local,
-                dscp: spec.dscp,
-            });
-        }
-        let path = Path::new(spec, listener, now);
-        if self.may_use(Transport::Tcp) {
-            self.outputs.push_back(Output::ListenTcp { listener, ends: path.tcp_ends() });
+        let path = Path::new(spec, self.last_id, now);
+        for (transport, is_udp) in [(Transport::Quic, true), (Transport::Tcp, false)] {
+            let listen = Listen { listener: path.listener, ends: path.tcp_ends(), is_udp };
+            self.outputs.extend(self.may_use(transport).then_some(Output::Listen(listen)));
         }
         path
     }

@@ -27,7 +27,7 @@ use super::{
 use crate::{
     channel::CONSUMED_STEP,
     config::SessionConfig,
-    engine::{Engine, Output},
+    engine::{Engine, Listen, Output},
     frame::StreamId,
     lane::SocketId,
     path_spec::PathSpec,
@@ -437,7 +437,9 @@ impl Rig {
         while let Some(output) = self.hosts[side].engine.poll_output() {
             let host = &mut self.hosts[side];
             match output {
-                Output::ListenUdp { listener, local, .. } => drop(host.sockets.insert(listener, local)),
+                Output::Listen(Listen { listener, ends, is_udp: true }) => {
+                    _ = host.sockets.insert(listener, ends.local)
+                }
                 Output::OpenSocket { socket, address, .. } => {
                     host.next_port += 1;
                     let local = SocketAddr::new(address, host.next_port);
@@ -446,7 +448,9 @@ impl Rig {
                 Output::SendClose { socket, transmit, datagram } => {
                     self.send(side, socket, transmit.destination, None, None, datagram.into())
                 }
-                Output::ListenTcp { listener, ends } => drop(host.tcp_listeners.insert(link_of(ends.local), listener)),
+                Output::Listen(Listen { listener, ends, .. }) => {
+                    _ = host.tcp_listeners.insert(link_of(ends.local), listener)
+                }
                 Output::DialTcp { .. } if self.tcp_links.is_empty() => {}
                 Output::DialTcp { ends, .. } => {
                     let link = link_of(ends.local);

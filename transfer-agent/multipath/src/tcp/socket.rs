@@ -16,11 +16,12 @@ use crate::socket::bindable;
 const BACKLOG: i32 = 1024;
 
 /// What a listener has, the connections that it accepts have too.
-fn open(ends: &TcpEnds, local: SocketAddr) -> io::Result<Socket> {
+fn open(ends: &TcpEnds, local: SocketAddr, reuses_port: bool) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(local), Type::STREAM, None)?;
     socket.set_nonblocking(true)?;
     socket.set_tcp_nodelay(true)?;
     socket.set_reuse_address(local.port() != 0)?;
+    socket.set_reuse_port(reuses_port)?;
     // What is unsent when a lane closes goes on another. Here it would only exceed the grant.
     socket.set_linger(Some(Duration::ZERO))?;
     fit_to_path(&socket, ends)?;
@@ -37,15 +38,16 @@ pub(super) fn fit_to_path(socket: &Socket, ends: &TcpEnds) -> io::Result<()> {
     if ends.local.is_ipv4() { socket.set_tos_v4(class) } else { socket.set_tclass_v6(class) }
 }
 
-/// It keeps the host's congestion control, since it may accept connections of other paths too.
-pub(crate) fn listen(ends: &TcpEnds) -> io::Result<TcpListener> {
-    let socket = open(&TcpEnds { shared: true, ..*ends }, ends.local)?;
-    socket.listen(BACKLOG)?;
+/// It keeps the host's congestion control, since it may accept connections of other paths too. It is `beside` if
+/// this agent listens on that port at another address, and has opened it for the moment.
+pub(crate) fn listen(ends: &TcpEnds, beside: bool) -> io::Result<TcpListener> {
+    let socket = open(&TcpEnds { shared: true, ..*ends }, ends.local, beside)?;
+    socket.listen(BACKLOG).and_then(|()| socket.set_reuse_port(false))?;
     Ok(socket.into())
 }
 
 pub(super) async fn connect(ends: &TcpEnds) -> io::Result<tokio::net::TcpStream> {
-    let socket = open(ends, SocketAddr::new(ends.local.ip(), 0))?;
+    let socket = open(ends, SocketAddr::new(ends.local.ip(), 0), false)?;
     tokio::net::TcpSocket::from_std_stream(socket.into()).connect(ends.remote).await
 }
 
@@ -99,7 +101,7 @@ mod tests {
             dscp: 26,
             shared: false,
         };
-        let listener = tokio::net::TcpListener::from_std(listen(&ends).unwrap()).unwrap();
+        let listener = tokio::net::TcpListener::from_std(listen(&ends, false).unwrap()).unwrap();
         let dialled = connect(&TcpEnds { remote: listener.local_addr().unwrap(), ..ends }).await.unwrap();
         for stream in [&dialled, &listener.accept().await.unwrap().0] {
             let socket = socket2::SockRef::from(stream);
