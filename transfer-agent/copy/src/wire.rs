@@ -9,6 +9,7 @@ use std::{
 use bytes::{Buf, Bytes};
 use futures_executor::block_on;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use spanlease_buffers::Buffer;
 use spanlease_multipath::{StreamReader, StreamWriter};
 use spanlease_storage::{FileVersion, TreePath, read_frame, write_frame};
 use tokio_util::sync::CancellationToken;
@@ -179,7 +180,9 @@ impl RecordWriter {
 
     pub(crate) fn flush(&mut self) -> io::Result<()> {
         if self.stream.is_some() {
-            self.write(Bytes::copy_from_slice(&self.buffer))?;
+            let mut copy = Buffer::new(self.buffer.len());
+            copy.append(&self.buffer);
+            self.write(copy.freeze())?;
             self.buffer.clear();
         }
         Ok(())
