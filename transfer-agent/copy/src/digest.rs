@@ -179,7 +179,9 @@ mod tests {
     fn it_is_plain_blake3_in_any_order_with_repeats_and_wherever_it_was_taken_up_again() {
         let (mut bytes, mut random) = (vec![0; 7 * BLOCK as usize + 1], StdRng::seed_from_u64(1));
         Hasher::new().finalize_xof().fill(&mut bytes);
-        for size in [0, 1, BLOCK, BLOCK + 1, 2 * BLOCK, 3 * BLOCK, 3 * BLOCK + 5000, 6 * BLOCK, 7 * BLOCK + 1] {
+        for size in
+            [0, 1, BLOCK, BLOCK + 1, 2 * BLOCK, 3 * BLOCK, 3 * BLOCK + 5000, 4 * BLOCK, 6 * BLOCK, 7 * BLOCK + 1]
+        {
             let leaf = |block| {
                 let (mut hasher, Range { start, end }) = (BlockHasher::new(size, block), block_bytes(size, block));
                 hasher.update(&bytes[start as usize..end as usize]);

@@ -1,8 +1,8 @@
 //! The destination's workers, one for each of the source's. Each takes blocks off its stream, checks their hashes, and
 //! writes them at their offsets.
 //!
-//! They own the small files that wait in memory for others, and wait while too much is written and not yet synced. Those
-//! two are all that a crash makes the source send again.
+//! They own the small files that wait in memory for others, and wait while too much is written and not yet synced. A
+//! crash makes the source send both again.
 
 use std::{
     collections::BTreeMap,

@@ -1,4 +1,4 @@
-//! Carries out a plan, but for directories and deletions: files first, then links, then modes and times.
+//! Carries out a plan, but for directories and deletions: files, then symbolic links, modes and times, then hard links.
 
 use std::{
     io,
