@@ -14,6 +14,7 @@ mod calendar;
 mod demand;
 #[cfg(test)]
 mod fixtures;
+mod forecast;
 mod free_profile;
 mod id;
 mod linear_program;
@@ -32,6 +33,7 @@ pub use self::{
     booking::{Booking, Segment},
     calendar::{Calendar, Entry},
     demand::{FreeCapacity, Owner, PathDemand, Resource, Slot, Traffic},
+    forecast::{Forecast, HISTORY, MIN_HISTORY},
     id::new_id,
     repack::fit,
     request::{Margins, Request},
