@@ -3,6 +3,7 @@ PYTHON_TOOLS := target/tools/python/bin
 
 .PHONY: package check-install check-deploy check-api check-limits check-manual fuzz
 .PHONY: build demo test lint check-yang openapi queries scenarios soak-crash bench bench-broker bench-datasets bench-line-rate bench-live bench-rdma soak bench-load
+.PHONY: bench-promises bench-forecast soak-simulation
 
 build:
 	@tools/scripts/install-tools.sh run
@@ -117,8 +118,23 @@ bench-load: build
 	@tools/scripts/install-tools.sh bench-load
 	python3 -B -m tools.bench.load
 
-# Mixed work under random faults, and then an audit. For another run: make soak MINUTES=5 SEED=7
-soak: build
+# Needs 10 GiB in /dev/shm and 10 GiB of disk. For some cases only, without touching the docs: CASES="bookings real"
+bench-promises: build
+	@tools/scripts/install-tools.sh bench-promises
+	target/tools/sockets/bin/python -B -m tools.bench.promises $(CASES)
+
+# TRACE is a directory with SNDlib's Abilene files; docs/reference/performance.md says where they come from.
+bench-forecast:
+	cargo build -p spanlease-planner --example forecast --locked
+	python3 -B -m tools.bench.forecast "$(TRACE)"
+
+# The deterministic simulation, with 10,000 faults. For another run: make soak-simulation FAULTS=500 SEED=7
+soak-simulation:
+	cargo build --release --workspace --bin spanlease-simulation --locked
+	target/release/spanlease-simulation $(or $(FAULTS),10000) $(or $(SEED),0)
+
+# That, and then mixed work under random faults and an audit. For another run: make soak MINUTES=5 SEED=7
+soak: build soak-simulation
 	@tools/scripts/install-tools.sh soak
 	python3 -B -m tools.soak $(or $(MINUTES),30) $(or $(SEED),0)
 

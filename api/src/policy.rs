@@ -55,7 +55,7 @@ pub(crate) fn rule(operation: &str) -> Option<Rule> {
         | "close_service" => In(Reservations, Member),
 
         "create_invite" | "revoke_agent" | "create_inbox" | "remove_inbox" | "set_destinations" => In(Endpoints, Admin),
-        "change_endpoint" | "change_inbox" => In(Endpoints, Admin),
+        "change_endpoint" | "reset_capacity" | "change_inbox" => In(Endpoints, Admin),
 
         "get_statement" | "list_statement_lines" | "list_tariffs" | "get_tariff" => In(Usage, Viewer),
         "set_tariff" | "remove_tariff" => In(Usage, Admin),
@@ -67,7 +67,7 @@ pub(crate) fn rule(operation: &str) -> Option<Rule> {
         }
 
         "get_topology" | "list_links" | "get_link_calendar" | "get_drain" | "list_controllers" => In(Network, Viewer),
-        "drain_link" | "undrain_link" => In(Network, Member),
+        "drain_link" | "undrain_link" | "add_traffic" => In(Network, Member),
         "apply_topology" | "register_controller" | "remove_controller" | "set_tenant_terms" | "change_tenant_terms" => {
             In(Network, Admin)
         }

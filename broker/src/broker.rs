@@ -16,6 +16,7 @@ use crate::{
         LiveServices, Monitoring, Network, Oidc, Reservations, Schedules, Sessions, SigningKeys, Statements, Tariffs,
         Tasks, Tenants, Timeline, Tokens, Transfers, Users, Webhooks,
     },
+    status_relay::StatusRelay,
     webhooks::Dispatcher,
 };
 
@@ -29,7 +30,8 @@ struct Parts {
     secrets: Arc<SecretsKey>,
     keys: Arc<KeyCache>,
     feed: ChangeFeed,
-    plan: Plan,
+    plan: Arc<Plan>,
+    statuses: Arc<StatusRelay>,
     leader: LeaderStatus,
 }
 
@@ -48,16 +50,19 @@ impl Broker {
         let secrets = Arc::new(SecretsKey::unlock(&store, key).await?);
         store::plaintext_upgrade::erase(&store, own_server).await?;
         let keys = Arc::new(KeyCache::load(&store, secrets.clone()).await?);
-        let (plan, (feed, leader)) = (Plan::new(store.clone(), keys.clone()), Default::default());
-        Ok(Self(Arc::new(Parts { config, store, secrets, keys, feed, plan, leader })))
+        let (plan, (feed, statuses, leader)) = (Plan::new(store.clone(), keys.clone()).into(), Default::default());
+        Ok(Self(Arc::new(Parts { config, store, secrets, keys, feed, plan, statuses, leader })))
     }
 
     /// Relays changes between replicas, calls webhooks, and reconciles whenever this one leads. It never returns.
     pub async fn run(&self) {
         let Parts { config, store, secrets, feed, plan, leader, .. } = &*self.0;
+        // In a task of its own, so that a step holds up neither hints nor reports.
+        let (parts, mut relays) = (self.0.clone(), tokio::task::JoinSet::new());
+        relays.spawn(async move { tokio::join!(parts.feed.relay(&parts.store), parts.statuses.run(&parts.store)) });
         let reconciler = Reconciler { config, store, secrets, feed, plan, leader };
         let webhooks = Dispatcher::new(store.clone(), secrets.clone(), config.webhook_nets.clone());
-        tokio::join!(feed.relay(store), reconciler.run(), webhooks.run());
+        tokio::join!(reconciler.run(), webhooks.run());
     }
 
     pub async fn close(&self) {
@@ -77,7 +82,13 @@ impl Broker {
     }
 
     pub fn agents(&self) -> Agents<'_> {
-        Agents { store: &self.0.store, keys: &self.0.keys, feed: &self.0.feed, plan: &self.0.plan }
+        Agents {
+            store: &self.0.store,
+            keys: &self.0.keys,
+            feed: &self.0.feed,
+            plan: &self.0.plan,
+            statuses: &self.0.statuses,
+        }
     }
 
     pub fn audit(&self) -> Audit<'_> {

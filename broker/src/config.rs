@@ -1,5 +1,6 @@
 //! How a broker is reached, and whom it may call.
 
+use chrono::TimeDelta;
 use ipnet::IpNet;
 use spanlease_model::{Secret, context::Context, pin::Pin};
 
@@ -13,6 +14,15 @@ pub struct Config {
     pub behind_proxy: bool,
     /// The private addresses that webhooks may have.
     pub webhook_nets: Vec<IpNet>,
+    pub retention: Retention,
+}
+
+/// How long things are kept. `None` is for ever.
+#[derive(Clone, Copy, Debug)]
+pub struct Retention {
+    pub ended_tasks: Option<TimeDelta>,
+    pub usage: Option<TimeDelta>,
+    pub audit_entries: Option<TimeDelta>,
 }
 
 impl Config {

@@ -3,8 +3,8 @@
 //! All state is in Postgres, so a broker that crashes loses nothing that it has confirmed. Any number of brokers may
 //! serve requests, and one at a time reconciles.
 //!
-//! Each of these layers uses only those before it: `secrets`, `auth`, `plan`, then the drivers in `controllers` and
-//! `webhooks`, then `service` and `reconciler`. `broker` puts them together.
+//! Each of these layers uses only those before it: `secrets`, `auth`, `plan`, `status_relay`, then the drivers in
+//! `controllers` and `webhooks`, then `service`, `retention` and `reconciler`. `broker` puts them together.
 
 mod auth;
 mod broker;
@@ -15,8 +15,10 @@ mod error;
 mod json_body;
 mod plan;
 mod reconciler;
+mod retention;
 mod secrets;
 mod service;
+mod status_relay;
 mod webhooks;
 
 pub use spanlease_control::{Action, Conditions, simulate};
@@ -25,7 +27,7 @@ pub use self::{
     auth::{Account, Actor, Authenticator, Caller},
     broker::Broker,
     change_feed::Subscription,
-    config::Config,
+    config::{Config, Retention},
     error::{Error, Result},
     json_body::{check_shape, with_integers},
     secrets::{KeyFile, discard_secrets},

@@ -5,6 +5,7 @@
 #![deny(clippy::disallowed_methods)]
 
 pub mod allow_net;
+pub mod capacity;
 pub mod context;
 pub mod controller;
 pub mod enrolment;

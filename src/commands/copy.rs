@@ -47,6 +47,9 @@ pub(crate) struct Args {
     /// The volume, such as 10TB, to be admitted or refused without waiting for the scan
     #[arg(long, value_parser = parse_size)]
     size: Option<u64>,
+    /// How many files that is, for the scan and the storage to be booked too [default: one for every 16 MB]
+    #[arg(long, value_name = "COUNT", requires = "size")]
+    file_count: Option<u64>,
     /// Send it within this reservation's rate, behind its live traffic, and book nothing more
     #[arg(long, value_name = "ID", conflicts_with = "max_rate")]
     reservation: Option<uuid::Uuid>,
@@ -78,6 +81,7 @@ pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::
         within_s: args.timing.within.map(parse::seconds),
         max_rate_bps: args.timing.max_rate,
         size_bytes: args.size,
+        file_count: args.file_count,
         reservation_id: args.reservation,
         dry_run: args.dry_run,
         verify: false,

@@ -1,6 +1,6 @@
 //! `spanlease link`
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use chrono::{TimeDelta, Utc};
 use reqwest::Method;
@@ -31,6 +31,11 @@ pub(crate) enum Command {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Report what others have sent on shared links, so that it can be forecast and deadlines promised over them
+    Traffic {
+        /// A CSV file with the columns link, time and rate, such as `ab,2027-01-31T06:00:00Z,3.2Gbit/s`
+        file: PathBuf,
+    },
     /// Put a drained link back in use
     Undrain {
         /// The link
@@ -54,6 +59,7 @@ fn row(link: &LinkStatus) -> [String; 6] {
     let reported = link.condition.reported_capacity_bps.map(|rate| format!("down to {rate}"));
     let state: Vec<String> = link.condition.down.then(|| "down".into()).or(reported).into_iter().chain(drain).collect();
     let state = if state.is_empty() { "up".into() } else { state.join(", ") };
+    let state = state + &link.forecast_bps.map(|rate| format!(", with {rate} forecast for others")).unwrap_or_default();
     let [used, booked, peak] = [link.load.rate_bps, link.booked_bps, link.peak_booked_bps].map(share);
     [link.name.to_string(), link.capacity_bps.to_string(), booked, peak, used, state]
 }
@@ -71,6 +77,7 @@ pub(crate) async fn run(client: &Client, command: Command, output: Output) -> an
             let end = length.map(|length| start.unwrap_or_else(Utc::now) + length);
             client.put(&format!("/links/{name}/drain?dry_run={dry_run}"), &Drain { start, end }).await?
         }
+        Command::Traffic { file } => return super::traffic::run(client, &file, output).await,
         Command::Undrain { name } => client.exchange(Method::DELETE, &format!("/links/{name}/drain"), &()).await?,
     };
     output.result(&impact, impact.risks.iter().map(|risk| risk.id), || render::impact(&impact));

@@ -30,6 +30,7 @@ pub(crate) mod tenant;
 pub(crate) mod token;
 pub(crate) mod topology;
 pub(crate) mod topology_import;
+mod traffic;
 pub(crate) mod user;
 pub(crate) mod verify;
 pub(crate) mod webhook;

@@ -24,13 +24,16 @@ pub(crate) struct Args {
     /// The volume, such as 10TB
     #[arg(long, value_parser = parse_size)]
     size: u64,
+    /// How many files that is [default: one for every 16 MB]
+    #[arg(long, value_name = "COUNT")]
+    file_count: Option<u64>,
     #[command(flatten)]
     timing: Timing,
 }
 
 pub(crate) async fn run(
     client: &Client,
-    Args { source, destination, size, timing }: Args,
+    Args { source, destination, size, file_count, timing }: Args,
     output: Output,
 ) -> anyhow::Result<Exit> {
     let Timing { within, by, start, max_rate } = timing;
@@ -38,6 +41,7 @@ pub(crate) async fn run(
         source,
         destination,
         size_bytes: size,
+        file_count,
         start,
         deadline: by,
         within_s: within.map(parse::seconds),
@@ -52,7 +56,7 @@ pub(crate) async fn run(
             fields.maybe("estimate", quote.earliest_finish.map(render::time));
             fields.profile(quote);
             fields.maybe("price", quote.price.as_ref());
-            quote.assumptions.iter().for_each(|assumption| fields.line("note", assumption));
+            fields.grounds(quote);
         }
         fields.refusal(offer.refusal.as_ref());
         fields.text()

@@ -23,6 +23,20 @@ fn add(scrape: &mut Scrape, metrics: Metrics) {
     scrape.gauge("tasks_at_risk", "Tasks whose promise is not guaranteed", metrics.at_risk);
     scrape.gauge("tasks_late", "Transfers that are still running after their deadline", metrics.late);
     scrape.gauge("tasks_set_aside", "Unfinished tasks whose record cannot be read", metrics.set_aside);
+    let outcomes = ["kept", "missed", "failed"]
+        .into_iter()
+        .zip(metrics.deadlines)
+        .map(|(outcome, n)| (vec![("outcome", outcome.into())], n));
+    scrape.gauges("deadlines", "Transfers with a deadline that have ended in the last 30 days", outcomes);
+    if let [kept, missed, _] = metrics.deadlines
+        && kept + missed > 0
+    {
+        scrape.fraction(
+            "deadlines_kept_ratio",
+            "Those that were kept, over those that were kept or missed",
+            kept as f64 / (kept + missed) as f64,
+        );
+    }
     for (name, help, read) in OF_LINKS {
         scrape.gauges(name, help, metrics.links.iter().map(|link| (vec![("link", link.name.to_string())], read(link))));
     }
@@ -35,11 +49,12 @@ fn add(scrape: &mut Scrape, metrics: Metrics) {
 
 pub(crate) fn of_broker(broker: Broker) -> Router {
     let metrics = async move || {
-        let (metrics, (leads, steps), mut scrape) =
+        let (metrics, (leads, steps, lag), mut scrape) =
             (broker.monitoring().metrics().await, broker.monitoring().leadership(), Scrape::new());
         spanlease_api::register_metrics(&mut scrape.0);
         scrape.gauge("leader", "This replica is the one that plans", leads);
         scrape.counter("planning_steps", "Steps of the reconciler, of which a leader makes 5 a second or more", steps);
+        scrape.fraction("planning_lag_seconds", "How long work has been waiting for the reconciler", lag.as_secs_f64());
         scrape.gauge("database_up", "The database answered this scrape within 3 s", metrics.is_ok());
         metrics.into_iter().for_each(|metrics| add(&mut scrape, metrics));
         scrape.finish()

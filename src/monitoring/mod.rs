@@ -57,6 +57,10 @@ impl Scrape {
         self.0.register(name, help, prometheus_client::metrics::gauge::ConstGauge::new(value.into() as i64));
     }
 
+    fn fraction(&mut self, name: &str, help: &str, value: f64) {
+        self.0.register(name, help, prometheus_client::metrics::gauge::ConstGauge::new(value));
+    }
+
     fn gauges(&mut self, name: &str, help: &str, values: impl IntoIterator<Item = (Labels, u64)>) {
         let family = Family::<Labels, Gauge>::default();
         for (labels, value) in values {

@@ -1,5 +1,6 @@
 //! Tasks as text for people.
 
+mod endpoint;
 mod reservation;
 mod service;
 mod transfer;
@@ -14,9 +15,14 @@ use spanlease_api_types::{
     schedule::Schedule,
     task::Task,
 };
-use spanlease_model::{Time, inert, refusal::Refusal, units::format_duration};
+use spanlease_model::{
+    Time, inert,
+    refusal::{Constraint, Refusal},
+    units::{format_duration, format_size},
+};
 
 pub(crate) use self::{
+    endpoint::endpoint,
     service::service,
     transfer::{fraction, path_name, paths, place, transfer},
 };
@@ -42,8 +48,21 @@ impl Fields {
         self.0.extend([String::new(), text]);
     }
 
+    fn constraint(&mut self, label: &str, Constraint { what, source, remedy }: &Constraint) {
+        self.line(label, what);
+        self.line("", format!("from: {source}"));
+        self.line("", format!("to raise it: {remedy}"));
+    }
+
+    /// What limits a promise, and what it takes for granted.
+    pub(crate) fn grounds(&mut self, quote: &Quote) {
+        quote.limits.iter().for_each(|limit| self.constraint("limit", limit));
+        quote.assumptions.iter().for_each(|assumption| self.line("note", assumption));
+    }
+
     pub(crate) fn refusal(&mut self, refusal: Option<&Refusal>) {
         self.maybe("refused", refusal.map(|refusal| &refusal.detail));
+        refusal.iter().flat_map(|refusal| &refusal.limits).for_each(|limit| self.constraint("limit", limit));
         refusal.iter().flat_map(|refusal| &refusal.alternatives).for_each(|it| self.line("would fit", &it.description));
     }
 
@@ -124,6 +143,12 @@ fn schedule(schedule: &Schedule) -> String {
     fields.maybe("within", schedule.within_s.map(|seconds| format_duration(Duration::from_secs(seconds))));
     fields.maybe("max rate", schedule.max_rate_bps.map(|rate| rate.in_both_units()));
     fields.maybe("next run", schedule.next_run_at.map(time));
+    if let Some(next) = &schedule.expected {
+        let (size, booked) = (format_size(next.size_bytes), if next.booked { ", and booked" } else { "" });
+        let runs = if next.runs == 1 { "its last run".into() } else { format!("its last {} runs", next.runs) };
+        fields.line("expected", format!("up to {size} in {} files, going by {runs}{booked}", next.files));
+        fields.maybe("at risk", next.risk.as_ref());
+    }
     let last = schedule.last_run.as_ref();
     fields.maybe(
         "last run",

@@ -51,7 +51,7 @@ pub(super) fn progress(transfer: &Transfer) -> String {
                 format!("{} left", format_duration(Duration::from_secs(between(Utc::now(), at).as_secs() + 1)))
             }),
         );
-        parts.extend(transfer.limited_by.map(|limit| format!("limited by {}", limit.to_string().replace('_', " "))));
+        parts.extend(transfer.rate_limit.as_ref().map(|limit| format!("limited by {}", inert(&limit.what))));
     }
     format!("{}: {}", state(transfer), parts.join(", "))
 }
@@ -171,12 +171,12 @@ pub(crate) fn transfer(transfer: &Transfer) -> String {
         if transfer.dry_run {
             fields.profile(quote);
         }
-        quote.assumptions.iter().for_each(|assumption| fields.line("note", assumption));
+        fields.grounds(quote);
     }
     fields.maybe("price", transfer.quote.as_ref().and_then(|quote| quote.price.as_ref()));
     if !transfer.rate_bps.is_zero() {
-        let limit = transfer.limited_by.map(|limit| format!(", limited by {}", limit.to_string().replace('_', " ")));
-        fields.line("rate", transfer.rate_bps.in_both_units() + &limit.unwrap_or_default());
+        fields.line("rate", transfer.rate_bps.in_both_units());
+        transfer.rate_limit.iter().for_each(|limit| fields.constraint("limited by", limit));
     }
     fields.maybe("notice", transfer.notice.as_ref());
     fields.transport_notes(&transfer.paths);

@@ -13,11 +13,13 @@ use std::{
 };
 
 use anyhow::{Context as _, ensure};
+use chrono::TimeDelta;
 use ipnet::IpNet;
-use spanlease_broker::{Account, Broker, Caller, Config, KeyFile};
+use spanlease_broker::{Account, Broker, Caller, Config, KeyFile, Retention};
 use spanlease_model::{
     Invalid,
     context::{Context, is_private_channel},
+    units::parse_duration,
 };
 use url::Url;
 
@@ -55,6 +57,15 @@ pub(crate) struct Args {
     /// The key that seals the secrets in the database, the same for all replicas [default: DIR/secrets.key, made at the first start]
     #[arg(long, value_name = "FILE")]
     secrets_key_file: Option<PathBuf>,
+    /// Delete a task this long after it has ended, or `forever`; its usage stays
+    #[arg(long, default_value = "400d", value_parser = kept_for::<1>, value_name = "DURATION")]
+    keep_tasks: Kept,
+    /// Delete a month's usage, and so its statements, this long after its end, or `forever`; at least 90d
+    #[arg(long, default_value = "3660d", value_parser = kept_for::<90>, value_name = "DURATION")]
+    keep_usage: Kept,
+    /// Delete an audit entry after this long, or `forever`; at least 30d
+    #[arg(long, default_value = "1100d", value_parser = kept_for::<30>, value_name = "DURATION")]
+    keep_audit: Kept,
     /// Do not serve: show what is lost with a lost secrets key, and with --yes discard that, so that a broker starts again
     #[arg(long)]
     discard_secrets: bool,
@@ -65,6 +76,20 @@ pub(crate) struct Args {
     monitoring: monitoring::Listen,
     #[command(flatten)]
     file: config::File,
+}
+
+/// `None` is for ever.
+#[derive(Clone)]
+struct Kept(Option<TimeDelta>);
+
+fn kept_for<const LEAST_DAYS: i64>(text: &str) -> Result<Kept, Invalid> {
+    if text.trim().eq_ignore_ascii_case("forever") {
+        return Ok(Kept(None));
+    }
+    let kept =
+        TimeDelta::from_std(parse_duration(text)?).ok().filter(|kept| (LEAST_DAYS..=18_300).contains(&kept.num_days()));
+    kept.map(|kept| Kept(Some(kept)))
+        .ok_or_else(|| Invalid(format!("this lies between {LEAST_DAYS}d and 50 years, or is `forever`")))
 }
 
 impl Args {
@@ -146,7 +171,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     };
     let (database, postgres) = database::start(database, dir).await?;
     let (behind_proxy, webhook_nets) = (args.behind_proxy, args.webhook_allow_net.clone());
-    let config = Config { url: url.to_string(), pin, behind_proxy, webhook_nets };
+    let retention =
+        Retention { ended_tasks: args.keep_tasks.0, usage: args.keep_usage.0, audit_entries: args.keep_audit.0 };
+    let config = Config { url: url.to_string(), pin, behind_proxy, webhook_nets, retention };
     let broker = Broker::open(database, postgres.is_some(), &key, config).await?;
     let context = dir.join("admin.context");
     write_admin_context(&broker, &context).await?;

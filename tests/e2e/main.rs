@@ -17,6 +17,7 @@ mod patience;
 mod planning;
 mod ports;
 mod production;
+mod promises;
 mod provider;
 mod recovery;
 mod reservations;

@@ -44,7 +44,7 @@ class Broker(Cluster):
         for link in self.links:
             self.weights.update(dict.fromkeys(link["between"], link["capacity_bps"]))
         for site in self.weights:
-            invite = {"endpoint": site, "site": site, "tenant": "acme", "max_rate_bps": 10**14}
+            invite = {"endpoint": site, "site": site, "tenant": "acme", "max_rate_bps": 10**14, "max_files_per_s": 10**7}
             self.call(self.connect(), "/invites", invite)
 
     def as_admin_json(self, line: str) -> Any:
@@ -148,7 +148,7 @@ def crowded(topologies: Path) -> Iterator[Row]:
     cases = [
         ("An admission over REST, on ESnet6 with 10,000 bookings", "p99 50 ms", float(many[0]) <= 50),
         (f"Admissions there from {CLIENTS} clients, refusals not counted", "200 a second", float(many[2]) >= 200),
-        ("A re-plan there after the most used link fails", "1 s", float(many[4]) <= 1),
+        ("A re-plan there after the most used link fails", "0.3 s", float(many[4]) <= 0.3),
     ]
     for index, (case, target, met) in enumerate(cases):
         yield Row(case, str(many[2 * index + 1]), f"with 1,000: {few[2 * index + 1]}", target, met)

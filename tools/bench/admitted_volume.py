@@ -18,7 +18,7 @@ from .table import Row
 SLOT_S, ARRIVAL_SLOTS, SEEDS = 100, 24, 5
 UNIT_BPS = 10**9
 UNIT_BYTES = UNIT_BPS * SLOT_S // 8
-TARGETS = {3: 0.95, 6: 0.93, 12: 0.86}
+TARGETS = {3: 0.99, 6: 0.96, 12: 0.89}
 
 
 def workload(sites: list[str], per_slot: int, seed: int) -> list[Json]:

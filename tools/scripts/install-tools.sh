@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target needs, and says what it installs. Off Debian and Ubuntu it names what is missing.
-# usage: tools/scripts/install-tools.sh run|test|yang|api|limits|fuzz|package|deploy|scenarios|bench|bench-broker|bench-datasets|bench-line-rate|bench-live|bench-rdma|bench-load|soak
+# usage: tools/scripts/install-tools.sh run|test|yang|api|limits|fuzz|package|deploy|scenarios|bench|bench-broker|bench-datasets|bench-line-rate|bench-live|bench-rdma|bench-load|bench-promises|soak
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 tools=$PWD/target/tools
@@ -118,6 +118,10 @@ bench-datasets)
     need python3 command -v python3
     need rsync command -v rsync
     need util-linux command -v prlimit
+    ;;
+bench-promises)
+    need haproxy command -v haproxy
+    need python3-venv python3 -c 'import ensurepip'
     ;;
 bench-load)
     need haproxy command -v haproxy
@@ -250,6 +254,12 @@ if [ "$1" = bench-broker ] && ! "$tools/solver/bin/python" -c 'import scipy' 2>/
     echo "Installing into target/tools/solver: scipy"
     python3 -m venv "$tools/solver"
     "$tools/solver/bin/pip" install -q scipy
+fi
+
+if [ "$1" = bench-promises ] && ! "$tools/sockets/bin/python" -c 'import websockets' 2>/dev/null; then
+    echo "Installing into target/tools/sockets: websockets"
+    python3 -m venv "$tools/sockets"
+    "$tools/sockets/bin/pip" install -q 'websockets>=15'
 fi
 
 if [ "$1" = bench ]; then

@@ -11,7 +11,7 @@ use spanlease_storage::Storage;
 use tokio::sync::broadcast;
 use uuid::Uuid;
 
-use crate::{config::Config, feedback::Feedback, identity::Identity};
+use crate::{config::Config, feedback::Feedback, identity::Identity, outbox::Outbox};
 
 pub(crate) struct Agent {
     pub(crate) config: Config,
@@ -22,6 +22,7 @@ pub(crate) struct Agent {
     pub(crate) live: Arc<LiveContext>,
     /// Messages are dropped while the broker is away, and their senders repeat them.
     pub(crate) to_broker: broadcast::Sender<ToBroker>,
+    pub(crate) outbox: Arc<Outbox>,
 }
 
 impl Agent {
@@ -58,7 +59,16 @@ impl Agent {
             listeners: Default::default(),
             cores: Cores::new(tokio::runtime::Handle::current().metrics().num_workers()),
         };
-        Self { config, identity, feedback, sessions, copies: copies.into(), live: live.into(), to_broker }
+        Self {
+            config,
+            identity,
+            feedback,
+            sessions,
+            copies: copies.into(),
+            live: live.into(),
+            to_broker,
+            outbox: Arc::default(),
+        }
     }
 }
 

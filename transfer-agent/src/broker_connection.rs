@@ -25,7 +25,7 @@ use tokio_tungstenite::{
 };
 use uuid::Uuid;
 
-use crate::{agent::Agent, queries, supervisor::Supervisor};
+use crate::{agent::Agent, queries, self_test, supervisor::Supervisor};
 
 type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
 
@@ -127,24 +127,35 @@ async fn exchange_messages(
     hello: Hello,
 ) -> anyhow::Result<Infallible> {
     let mut outgoing = agent.to_broker.subscribe();
-    send(&mut socket, &ToBroker::Hello(hello)).await?;
-    let mut last_heard = Instant::now();
+    send(&mut socket, &ToBroker::Hello { hello, resources: self_test::resources(agent) }).await?;
+    let (mut last_heard, mut is_heard) = (Instant::now(), false);
     loop {
         tokio::select! {
             // A message lost to an overflow is said again by its job.
             message = outgoing.recv() => if let Ok(message) = message {
                 send(&mut socket, &message).await?;
             },
+            messages = agent.outbox.next() => for message in messages {
+                send(&mut socket, &message).await?;
+            },
             frame = timeout_at(last_heard + 3 * KEEP_ALIVE, socket.next()) => {
                 last_heard = Instant::now();
                 match frame.context("the broker fell silent")?.context("the broker hung up")?? {
                     Message::Text(text) => match serde_json::from_str(&text).ok().context("the broker's message is not understood")? {
-                        ToAgent::Grants { grants } => {
-                            supervisor.apply_grants(grants).await;
+                        ToAgent::Holds { grants } => {
+                            supervisor.keep_only(grants).await;
                             agent.copies.staging_registry.ask_broker();
+                            // Only now does the broker take reports on them.
+                            if !std::mem::replace(&mut is_heard, true) {
+                                agent.outbox.on_connected();
+                            }
                         }
+                        ToAgent::Grants { grants } => supervisor.apply_grants(grants).await,
+                        ToAgent::Pace { every_ms } => agent.outbox.set_pace(every_ms),
+                        ToAgent::Measure => _ = tokio::spawn(self_test::answer(agent.clone())),
                         ToAgent::Ping { sent_at } => {
                             send(&mut socket, &ToBroker::Pong { sent_at, clock: Utc::now() }).await?;
+                            supervisor.repeat().await;
                             agent.copies.staging_registry.ask_broker();
                         }
                         ToAgent::Keys { grant_keys, token } => {

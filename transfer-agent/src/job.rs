@@ -160,11 +160,11 @@ impl Job {
                 None => None,
             };
             activity.update_grant(&grant).await;
+            self.reporter.on_obeyed(&grant);
             let mut expiry = std::pin::pin!(tokio::time::sleep(lasts.unwrap_or(std::time::Duration::from_secs(3600))));
             loop {
                 let current = status.borrow_and_update().clone();
                 self.reporter.update(|report| {
-                    report.version = grant.version;
                     paths.iter().for_each(|paths| paths.fill_report(current.clone(), report));
                     activity.fill_report(report);
                     if let (Activity::Copying(_), Some(cause)) = (&activity, &current.refusal) {

@@ -16,7 +16,9 @@ mod feedback;
 mod identity;
 mod job;
 mod metrics;
+mod outbox;
 mod queries;
+mod self_test;
 mod supervisor;
 
 /// Each feeds any bytes to private parsers, and panics if they misbehave.

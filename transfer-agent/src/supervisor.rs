@@ -5,14 +5,17 @@
 
 mod grant_cache;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use chrono::Utc;
 use futures_util::future::join_all;
 use spanlease_model::Secret;
 use spanlease_protocol::{
-    grant::{Grant, GrantError, Side},
-    message::{SignedGrant, ToBroker},
+    grant::{Grant, GrantError, Side, Work},
+    message::{GrantStatus, SignedGrant},
 };
 use tokio::{sync::watch, task::JoinHandle};
 use uuid::Uuid;
@@ -38,6 +41,8 @@ impl Running {
 pub(crate) struct Supervisor {
     agent: Arc<Agent>,
     running: HashMap<Uuid, Running>,
+    /// The grants that are withdrawn or refused, until the broker replaces or drops them.
+    unused: HashMap<Uuid, Option<Secret>>,
     cache: GrantCache,
 }
 
@@ -45,7 +50,7 @@ impl Supervisor {
     /// Takes up the reservations that the agent had when it last ran, until the broker says otherwise.
     pub(crate) async fn resume(agent: Arc<Agent>) -> Self {
         let (cache, grants) = GrantCache::open(&agent.config.dir);
-        let mut supervisor = Self { agent, running: HashMap::new(), cache };
+        let mut supervisor = Self { agent, running: HashMap::new(), unused: HashMap::new(), cache };
         for (id, token) in grants {
             if let Err(error) = supervisor.accept(id, token).await {
                 tracing::debug!(grant = %id, "not resumed: {error}");
@@ -58,23 +63,54 @@ impl Supervisor {
         join_all(self.running.into_values().map(Running::stop)).await;
     }
 
-    /// `grants` is all that the broker has for this agent.
+    /// `held` is all that the broker has for this agent.
+    pub(crate) async fn keep_only(&mut self, held: Vec<Uuid>) {
+        let held: HashSet<Uuid> = held.into_iter().collect();
+        self.unused.retain(|id, _| held.contains(id));
+        join_all(self.running.extract_if(|id, _| !held.contains(id)).map(|(_, running)| running.stop())).await;
+        self.store();
+    }
+
     pub(crate) async fn apply_grants(&mut self, grants: Vec<SignedGrant>) {
-        let withdrawn = |id: &Uuid| !grants.iter().any(|signed| signed.id == *id && signed.token.is_some());
-        join_all(self.running.extract_if(|id, _| withdrawn(id)).map(|(_, running)| running.stop())).await;
-        for SignedGrant { id, token } in grants {
-            let answer = match token {
-                None => Some(ToBroker::Stopped { grant: id }),
-                Some(token) => self.accept(id, token).await.err().map(|error| {
-                    tracing::warn!(grant = %id, "refused: {error}");
-                    ToBroker::GrantRefused { grant: id, reason: error.to_string() }
-                }),
-            };
-            if let Some(answer) = answer {
-                let _ = self.agent.to_broker.send(answer);
-            }
+        let withdrawn =
+            grants.iter().filter(|signed| signed.token.is_none()).filter_map(|signed| self.running.remove(&signed.id));
+        join_all(withdrawn.map(Running::stop)).await;
+        for signed in grants {
+            self.apply(signed, true).await;
         }
-        self.cache.update(self.running.values().map(|running| (running.grant.borrow().clone(), &running.token)));
+        self.store();
+    }
+
+    /// Says again which grants it has stopped, and tries again those that it has refused.
+    pub(crate) async fn repeat(&mut self) {
+        let unused = std::mem::take(&mut self.unused);
+        let any = !unused.is_empty();
+        for (id, token) in unused {
+            self.apply(SignedGrant { id, token }, false).await;
+        }
+        any.then(|| self.store());
+    }
+
+    async fn apply(&mut self, SignedGrant { id, token }: SignedGrant, is_new: bool) {
+        let status = match token.clone() {
+            None => GrantStatus::Stopped { grant: id },
+            Some(token) => match self.accept(id, token).await {
+                Ok(()) => return drop(self.unused.remove(&id)),
+                Err(error) => {
+                    is_new.then(|| tracing::warn!(grant = %id, "refused: {error}"));
+                    GrantStatus::GrantRefused { grant: id, reason: error.to_string() }
+                }
+            },
+        };
+        self.unused.insert(id, token);
+        self.agent.outbox.add(status, is_new);
+    }
+
+    fn store(&mut self) {
+        let is_live = |running: &&Running| matches!(running.grant.borrow().work, Work::Live { .. });
+        self.cache.update(
+            self.running.values().filter(is_live).map(|running| (running.grant.borrow().clone(), &running.token)),
+        );
     }
 
     /// A refused grant leaves the one before it in force.

@@ -1,4 +1,4 @@
-use std::convert::Infallible;
+use std::{convert::Infallible, time::Duration};
 
 use axum::{
     Extension, Json,
@@ -26,6 +26,8 @@ use crate::{
 
 /// The largest message from an agent, in bytes.
 const MAX_INCOMING: usize = 1 << 20;
+/// An agent whose first self-test takes longer goes online without it.
+const MEASURE_WITHIN: Duration = Duration::from_secs(5);
 
 /// Enrol an agent (with an invite as the token)
 #[utoipa::path(post, path = "/v1/agents", tag = "agents", request_body = NewAgent, responses((status = 200, description = "The agent's credential", body = Enrolment)))]
@@ -88,10 +90,22 @@ async fn send(socket: &mut WebSocket, message: &ToAgent) -> Result<()> {
 }
 
 async fn serve(broker: &Broker, agent: Uuid, socket: &mut WebSocket) -> Result<Infallible> {
-    let ToBroker::Hello(hello) = receive(socket, Instant::now()).await? else {
+    let ToBroker::Hello { hello, resources } = receive(socket, Instant::now()).await? else {
         return Err(disconnected("it did not say hello"));
     };
-    let (mut connection, changes) = broker.agents().connect(agent, hello).await?;
+    let mut connection = broker.agents().greet(agent, hello, resources).await?;
+    // Otherwise a transfer could find it online before anything is known of it, and be refused.
+    if connection.is_measuring() {
+        send(socket, &ToAgent::Measure).await?;
+        let asked = Instant::now();
+        while connection.is_measuring()
+            && let Ok(message) = timeout_at(asked + MEASURE_WITHIN, receive(socket, asked)).await
+        {
+            connection.on_message(message?).await?;
+        }
+    }
+    let changes = broker.agents().subscribe(agent);
+    connection.open().await?;
     tracing::info!(%agent, "connected");
     let ended = exchange(&mut connection, changes, socket).await;
     connection.close().await?;

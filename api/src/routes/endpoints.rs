@@ -48,6 +48,19 @@ pub(super) async fn change_endpoint(
     Ok(Json(broker.endpoints().change(account, id, change, options.dry_run, &condition).await?))
 }
 
+/// Reset an endpoint's measured capacity (operators)
+///
+/// It forgets what transfers have shown, and its agents test themselves again once they are idle. Within a second, a task
+/// whose promise no longer fits becomes `at_risk`.
+#[utoipa::path(delete, path = "/v1/endpoints/{id}/capacity", tag = "endpoints", params(("id" = Uuid, Path)), responses((status = 200, description = "The endpoint", body = Endpoint)))]
+pub(super) async fn reset_capacity(
+    State(broker): State<Broker>,
+    Authorized(account): Authorized,
+    Id(id): Id<Uuid>,
+) -> Reply<Endpoint> {
+    Ok(Json(broker.endpoints().reset_capacity(account, id).await?))
+}
+
 /// Invite an agent
 ///
 /// The invite works once, within 24 hours. An invite file is a context file with this token in it. A site or a

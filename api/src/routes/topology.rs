@@ -1,5 +1,5 @@
 use axum::{Json, extract::State};
-use spanlease_api_types::network::{AppliedTopology, Drain, Impact, LinkStatus};
+use spanlease_api_types::network::{AppliedTopology, Drain, Impact, LinkStatus, TrafficHistory, TrafficReadings};
 use spanlease_broker::Broker;
 use spanlease_model::{Name, Page, topology::Topology};
 
@@ -74,4 +74,17 @@ pub(super) async fn undrain_link(
     Conditional(condition): Conditional,
 ) -> Reply<Impact> {
     Ok(Json(broker.network().drain_link(account, &name, None, options.dry_run, &condition).await?))
+}
+
+/// Report other traffic on shared links (operators)
+///
+/// A link with a week of readings gets a forecast, and transfers over it can then be promised a deadline. Tasks are planned
+/// again before the answer.
+#[utoipa::path(post, path = "/v1/traffic", tag = "topology", request_body = TrafficReadings, responses((status = 200, description = "What is now known of those links", body = TrafficHistory)))]
+pub(super) async fn add_traffic(
+    State(broker): State<Broker>,
+    Authorized(account): Authorized,
+    Body(body): Body<TrafficReadings>,
+) -> Reply<TrafficHistory> {
+    Ok(Json(broker.network().add_traffic(account, body.readings).await?))
 }

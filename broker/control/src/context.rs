@@ -1,23 +1,20 @@
-//! What a task is planned against: the operator's settings, and the calendar and routes that follow from them.
+//! What a task is planned against: the operator's settings, the endpoints' capacities, and the calendar and routes.
 //!
-//! None of it is stored. After a crash it is built again from the settings and the tasks.
+//! Those last two are not stored. After a crash they are built again from the settings and the tasks.
 
 use std::sync::Arc;
 
 use chrono::TimeDelta;
 use rand::rngs::StdRng;
-use spanlease_api_types::network::LinkStatus;
-use spanlease_model::{Name, Rate, Time, topology::Link};
+use spanlease_api_types::{endpoint::Capacity, network::LinkStatus};
+use spanlease_model::{Name, Rate, Time, capacity::Figure, topology::Link};
 use spanlease_planner::{
-    self as planner, Calendar, FreeCapacity, Layer, Margins, PairRequest, Placement, Resource, Route, RouteTable,
-    Shortfall,
+    self as planner, Calendar, Entry, FreeCapacity, Layer, Margins, PairRequest, Placement, Resource, Route,
+    RouteTable, Shortfall, Traffic,
 };
 use uuid::Uuid;
 
-use crate::{
-    header::Header,
-    settings::{ASSUMED_RATE, Settings},
-};
+use crate::{capacity::Capacities, header::Header, settings::Settings};
 
 /// Stands for the end of a drain that has none.
 const FOR_EVER: TimeDelta = TimeDelta::days(36_600);
@@ -26,6 +23,9 @@ pub(crate) struct PlanContext {
     pub(crate) settings: Settings,
     pub(crate) calendar: Calendar,
     pub(crate) route_table: RouteTable,
+    pub(crate) capacities: Capacities,
+    /// How often agents report on a task that runs as planned.
+    pub(crate) report_every: TimeDelta,
     /// For ids and ports. The caller seeds it.
     pub(crate) rng: StdRng,
 }
@@ -35,12 +35,19 @@ fn drain_key(index: usize) -> Uuid {
     Uuid::from_u128(index as u128 + 1)
 }
 
+/// The same for the traffic that others are expected to send on it.
+fn forecast_key(index: usize) -> Uuid {
+    Uuid::from_u128(1 << 32 | index as u128)
+}
+
 impl PlanContext {
     pub(crate) fn new(margins: Margins, rng: StdRng) -> Self {
         Self {
             settings: Settings::default(),
             calendar: Calendar::new(margins, crate::SOLVER_LIMIT),
             route_table: RouteTable::default(),
+            capacities: Capacities::default(),
+            report_every: TimeDelta::zero(),
             rng,
         }
     }
@@ -52,25 +59,31 @@ impl PlanContext {
         if (&old.topology, &old.conditions) != (&settings.topology, &settings.conditions) {
             self.route_table = RouteTable::new(links, |link| settings.is_closed(link));
         }
-        let endpoints = settings.endpoints.iter().flat_map(|(id, limits)| {
-            [true, false].map(|sends| {
-                limits
-                    .rate
-                    .map_or((Resource::Storage(*id, sends), ASSUMED_RATE), |rate| (Resource::Gateway(*id, sends), rate))
-            })
-        });
+        let declared = settings.endpoints.iter().filter_map(|(id, limits)| Some((*id, limits.rate?)));
+        let endpoints = declared.flat_map(|(id, rate)| [true, false].map(|sends| (Resource::Gateway(id, sends), rate)));
         let quotas = settings.tenants.iter().filter_map(|(id, terms)| Some((Resource::Quota(*id), terms.quota_bps?)));
         self.calendar.set_capacities(links.iter().map(|link| (link, settings.capacity(link))), endpoints.chain(quotas));
 
-        (0..old.topology.links.len()).for_each(|index| drop(self.calendar.remove(drain_key(index))));
+        (0..old.topology.links.len())
+            .flat_map(|index| [drain_key(index), forecast_key(index)])
+            .for_each(|key| drop(self.calendar.remove(key)));
         for (index, link) in links.iter().enumerate().filter(|(_, link)| !settings.is_closed(link)) {
             if let Some(drain) = settings.conditions.get(&link.name).and_then(|condition| condition.drain) {
                 let start = drain.start.unwrap_or(Time::UNIX_EPOCH);
                 let entry = self.calendar.drain_entry(link, start, drain.end.unwrap_or(start + FOR_EVER));
                 self.calendar.put(drain_key(index), entry);
             }
+            if let Some(other) = settings.other_traffic.get(&link.name) {
+                let both_ways = self.calendar.path_demand(Uuid::nil(), &link.hops()[..1], None, Traffic::Reservation);
+                let booking = other.booking(self.calendar.margins.bookable(settings.capacity(link)), FOR_EVER);
+                self.calendar.put(forecast_key(index), Entry::firm(vec![both_ways], booking));
+            }
         }
         old
+    }
+
+    pub(crate) fn figure(&self, endpoint: Uuid, figure: Figure) -> Capacity {
+        self.capacities.get(endpoint).figure(figure, self.settings.limits(endpoint))
     }
 
     /// The best few between a task's sites.
@@ -125,6 +138,7 @@ impl PlanContext {
             LinkStatus {
                 booked_bps: peak(now + TimeDelta::milliseconds(1)),
                 peak_booked_bps: peak(Time::MAX_UTC),
+                forecast_bps: self.settings.other_traffic.get(&link.name).map(|other| other.at(now)),
                 name: link.name,
                 capacity_bps: link.capacity_bps,
                 condition,

@@ -10,6 +10,7 @@
 
 mod agents;
 mod allocation;
+mod capacity;
 mod checkup;
 mod context;
 #[cfg(test)]
@@ -17,6 +18,7 @@ mod context;
 mod fixtures;
 mod header;
 mod lifecycle;
+mod other_traffic;
 mod record;
 mod reservation;
 mod schedule;
@@ -35,9 +37,11 @@ pub use spanlease_record_format::FORMAT;
 pub use self::{
     agents::{AgentSnapshot, AgentState, LastReport, check_storage},
     allocation::{Answer, Holdings},
+    capacity::EndpointCapacity,
     checkup::Checkup,
     header::{End, Header, TenantRef},
     lifecycle::{Action, timestamp},
+    other_traffic::OtherTraffic,
     record::Record,
     reservation::{LegSpec, Reservation, ServiceTerms},
     schedule::{Recurrence, Schedule, ScheduleSpec},

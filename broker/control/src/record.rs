@@ -11,6 +11,7 @@ use uuid::Uuid;
 
 use crate::{
     checkup::Checkup,
+    context::PlanContext,
     header::{End, TenantRef},
     lifecycle::{Action, Lifecycle},
     reservation::{Leg, Reservation},
@@ -110,6 +111,10 @@ impl Record {
         if let Self::Checkup(checkup) = self { Some(checkup) } else { None }
     }
 
+    pub(crate) fn as_schedule(&self) -> Option<&Schedule> {
+        if let Self::Schedule(schedule) = self { Some(schedule) } else { None }
+    }
+
     pub fn as_reservation(&self) -> Option<&Reservation> {
         if let Self::Reservation(reservation) = self { Some(reservation) } else { None }
     }
@@ -167,6 +172,7 @@ impl Record {
     pub fn risk(&self) -> Option<String> {
         match self {
             Self::Reservation(it) => it.risk(),
+            Self::Schedule(it) => it.risk().cloned(),
             _ => self.tasks().next()?.guarantee.risk().cloned(),
         }
     }
@@ -183,6 +189,12 @@ impl Record {
             _ => self.kinds().map(|it| it.wakes_at(settings)).min(),
         };
         at.unwrap_or(Time::MAX_UTC)
+    }
+
+    /// Puts its bookings in the calendar, as the endpoints' figures now make them.
+    pub(crate) fn book(&self, context: &mut PlanContext, now: Time) {
+        self.bookable().for_each(|task| task.book(context, now));
+        self.as_schedule().into_iter().for_each(|schedule| schedule.book(context));
     }
 
     /// Its rates and its progress, for a chart.

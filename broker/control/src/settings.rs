@@ -12,19 +12,29 @@ use spanlease_api_types::{
 };
 use spanlease_model::{
     Name, Rate, Time,
+    capacity::Figure,
     topology::{Link, Topology},
 };
 use spanlease_planner::Route;
 use uuid::Uuid;
 
-/// What an endpoint is taken to manage when nobody has declared it.
-pub(crate) const ASSUMED_RATE: Rate = Rate::mbit(10_000);
-pub(crate) const ASSUMED_FILES_PER_S: u32 = 2000;
+use crate::other_traffic::OtherTraffic;
 
-#[derive(Clone, Copy, Debug, Default)]
+/// What an operator has declared, which overrides what is measured.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct EndpointLimits {
     pub rate: Option<Rate>,
     pub files_per_s: Option<u32>,
+}
+
+impl EndpointLimits {
+    pub(crate) fn of(self, figure: Figure) -> Option<u64> {
+        match figure {
+            Figure::Packets | Figure::Reading | Figure::Writing => self.rate.map(|rate| rate.0),
+            Figure::ReadingFiles | Figure::WritingFiles => self.files_per_s.map(u64::from),
+            Figure::Hashing | Figure::Listing => None,
+        }
+    }
 }
 
 /// How quickly a controller makes changes, and whether they expire.
@@ -47,6 +57,8 @@ pub struct Settings {
     pub endpoints: BTreeMap<Uuid, EndpointLimits>,
     pub tenants: BTreeMap<Uuid, Terms>,
     pub tariffs: BTreeMap<Name, Tariff>,
+    /// For the shared links that have enough history.
+    pub other_traffic: BTreeMap<Name, OtherTraffic>,
 }
 
 impl Settings {
@@ -59,6 +71,14 @@ impl Settings {
     pub(crate) fn lead<'a>(&self, routes: impl IntoIterator<Item = &'a Route>) -> TimeDelta {
         let timings = routes.into_iter().flat_map(|route| &route.controllers).map(|name| self.timing(name));
         timings.map(|timing| timing.lead * 2 + timing.lead.max(timing.interval)).max().unwrap_or_default()
+    }
+
+    /// Whether a deadline can be promised over it: it has no shared link without a forecast.
+    pub(crate) fn is_bookable(&self, route: &Route) -> bool {
+        let is_known = |link: &Name| {
+            self.other_traffic.contains_key(link) || self.topology.link(link).is_some_and(|it| !it.shared)
+        };
+        !route.is_shared() || route.hops.iter().all(|hop| is_known(&hop.link))
     }
 
     pub(crate) fn limits(&self, endpoint: Uuid) -> EndpointLimits {
@@ -98,12 +118,18 @@ impl Settings {
         }
     }
 
+    /// The endpoints for which something else was declared in `old`.
+    pub(crate) fn redeclared_since(&self, old: &Self) -> Vec<Uuid> {
+        self.endpoints.iter().filter(|(id, limits)| old.limits(**id) != **limits).map(|(id, _)| *id).collect()
+    }
+
     /// The links on which a route that was made under `old` may no longer be what it was.
     pub(crate) fn altered_since(&self, old: &Self) -> BTreeSet<Name> {
         let shape = |link: &Link| Link { capacity_bps: Rate::ZERO, base_rate_bps: None, ..link.clone() };
         let new: BTreeMap<&Name, &Link> = self.topology.links.iter().map(|link| (&link.name, link)).collect();
         let altered =
             old.topology.links.iter().filter(|link| new.get(&link.name).is_none_or(|new| shape(new) != shape(link)));
-        altered.map(|link| link.name.clone()).collect()
+        let [before, after] = [old, self].map(|it| BTreeSet::from_iter(it.other_traffic.keys()));
+        altered.map(|link| &link.name).chain(before.symmetric_difference(&after).copied()).cloned().collect()
     }
 }

@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use crate::{
     Booking, FreeCapacity, Layer, Margins, Owner, PathDemand, Request, Resource, Slot, Traffic,
-    demand::{UNLIMITED, Usage, slots_of},
+    demand::{LEAST_RATE, UNLIMITED, Usage, WHOLE, slots_of},
     load::Load,
 };
 
@@ -55,7 +55,7 @@ pub struct Calendar {
     /// How many more re-packs may be tried. Whoever starts an operation sets this, to bound its time.
     pub repacks: u32,
     /// How long the linear programme may run. The solver times itself, so a test that must repeat makes this long.
-    pub(crate) solver_limit: Duration,
+    pub solver_limit: Duration,
     slots: HashMap<Resource, Slot>,
     /// For each hop: its link, data and floors, and the link and data of its reverse.
     hop_slots: HashMap<Hop, [Slot; 5]>,
@@ -84,9 +84,14 @@ impl Calendar {
         }
     }
 
-    /// Until it is given a capacity, a link carries nothing and anything else sets no limit.
+    /// Its capacity until it is given one.
     fn unset(resource: &Resource) -> u64 {
-        if matches!(resource, Resource::Link(_) | Resource::Data(_) | Resource::Floors(_)) { 0 } else { UNLIMITED }
+        match resource {
+            Resource::Link(_) | Resource::Data(_) | Resource::Floors(_) => 0,
+            Resource::Host(_) | Resource::Volume(_) | Resource::Memory(_) => WHOLE,
+            Resource::EndpointFloors(_) => WHOLE / FLOORS,
+            Resource::Gateway(..) | Resource::Quota(_) => UNLIMITED,
+        }
     }
 
     pub fn slot(&mut self, resource: Resource) -> Slot {
@@ -175,13 +180,28 @@ impl Calendar {
             usage(Resource::Quota(tenant), part);
             for (endpoint, sends) in [(source, true), (destination, false)] {
                 usage(Resource::Gateway(endpoint, sends), part);
-                usage(
-                    if elastic { Resource::Storage(endpoint, sends) } else { Resource::Gateway(endpoint, !sends) },
-                    part,
-                );
+                if !elastic {
+                    usage(Resource::Gateway(endpoint, !sends), part);
+                }
             }
         }
         PathDemand { id, usages: usages.into(), hops: hops.len(), cap: Rate::MAX }
+    }
+
+    /// The same path for a transfer that also takes time of these resources: all of each, at the rate beside it.
+    pub fn with_loads(&mut self, path: &PathDemand, loads: impl IntoIterator<Item = (Resource, Rate)>) -> PathDemand {
+        let loads = loads.into_iter().map(|(resource, full)| (self.slot(resource), Usage::AllAt(full.max(LEAST_RATE))));
+        PathDemand { usages: path.usages.iter().copied().chain(loads).collect(), ..*path }
+    }
+
+    /// What these paths would run out of if nothing were booked. Nothing, if they can carry `limit`.
+    pub fn tightest(&self, paths: &[PathDemand], limit: Rate) -> BTreeSet<Slot> {
+        let (mut free, mut rates) =
+            (self.capacity(|resource| !resource.is_for_floors()), vec![Rate::ZERO; paths.len()]);
+        free.fill(paths, &mut rates, limit);
+        let short = rates.iter().copied().sum::<Rate>() < limit;
+        let open = paths.iter().zip(&rates).filter(|(path, rate)| short && **rate < path.cap);
+        open.flat_map(|(path, rate)| free.blockers(path, *rate)).collect()
     }
 
     /// A firm entry that leaves nothing of a link for a while, whatever its capacity becomes.
@@ -199,7 +219,7 @@ impl Calendar {
 
     /// The most that a path could carry if nothing were booked.
     pub(crate) fn bottleneck_rate(&self, path: &PathDemand) -> Rate {
-        let limits = path.usages.iter().filter(|(slot, _)| !matches!(self.resource(*slot), Resource::Floors(_)));
+        let limits = path.usages.iter().filter(|(slot, _)| !self.resource(*slot).is_for_floors());
         limits.map(|(slot, usage)| usage.highest_rate(self.capacity.0[slot.0])).fold(path.cap, Rate::min)
     }
 

@@ -13,6 +13,8 @@ use uuid::Uuid;
 pub(crate) const LEAST_RATE: Rate = Rate(80_000);
 /// The capacity of a resource that sets no limit.
 pub(crate) const UNLIMITED: u64 = u64::MAX;
+/// The capacity of a resource that is shared by time.
+pub(crate) const WHOLE: u64 = 1_000_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Resource {
@@ -24,14 +26,32 @@ pub enum Resource {
     Floors(Hop),
     /// An endpoint's declared rate, out if `true` and otherwise in.
     Gateway(Uuid, bool),
-    /// The rate that is assumed of it if none is declared, which binds transfers alone.
-    Storage(Uuid, bool),
+    /// The time of a machine's processors, which all endpoints on it share.
+    Host(Uuid),
+    /// The time of a file system or a bucket, likewise.
+    Volume(Uuid),
+    /// What an endpoint's agents may fill with data in flight.
+    Memory(Uuid),
+    /// The part of an endpoint's time that transfers with no deadline may book.
+    EndpointFloors(Uuid),
     /// All of a tenant's tasks together.
     Quota(Uuid),
 }
 
+impl Resource {
+    /// Whether only bookings are held to it, and not spare capacity.
+    pub(crate) fn is_for_floors(&self) -> bool {
+        matches!(self, Self::Floors(_) | Self::EndpointFloors(_))
+    }
+
+    /// Whether a task takes a part of [`WHOLE`] of it, and not a rate.
+    pub(crate) fn is_time_shared(&self) -> bool {
+        matches!(self, Self::Host(_) | Self::Volume(_) | Self::Memory(_))
+    }
+}
+
 /// A resource's place in the calendar.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Slot(pub(crate) usize);
 
 /// How much of a resource a forward rate takes.
@@ -43,6 +63,8 @@ pub(crate) enum Usage {
     DataPart,
     /// The two paths of a protected reservation carry one flow between them.
     Half,
+    /// It takes the whole resource at this rate, which depends on its files as much as on its bytes.
+    AllAt(Rate),
 }
 
 impl Usage {
@@ -52,6 +74,8 @@ impl Usage {
             Self::Acks => reverse_of(rate).0,
             Self::DataPart => rate.0 / 51 * 50,
             Self::Half => rate.0 / 2,
+            // Bounded, so that sums stay in range after a figure has fallen far below a booking.
+            Self::AllAt(full) => ((rate.0 as f64 / full.0 as f64).min(1000.0) * WHOLE as f64) as u64,
         }
     }
 
@@ -63,6 +87,8 @@ impl Usage {
             Self::Acks => room.saturating_mul(50),
             Self::DataPart => (room / 50).saturating_mul(51).saturating_add(50),
             Self::Half => room.saturating_mul(2),
+            Self::AllAt(_) if room == UNLIMITED => room,
+            Self::AllAt(full) => (room as f64 / WHOLE as f64 * full.0 as f64) as u64,
         })
     }
 }
@@ -101,7 +127,7 @@ impl PathDemand {
         Self { cap: cap.min(self.cap), ..self.clone() }
     }
 
-    pub(crate) fn slots(&self) -> impl Iterator<Item = Slot> {
+    pub fn slots(&self) -> impl Iterator<Item = Slot> {
         self.usages.iter().map(|(slot, _)| *slot)
     }
 }
@@ -116,7 +142,7 @@ pub(crate) fn slots_of<'a>(paths: impl IntoIterator<Item = &'a PathDemand>) -> V
 }
 
 /// What is free of each resource at one time, by slot.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct FreeCapacity(pub(crate) Vec<u64>);
 
 impl FreeCapacity {
@@ -153,9 +179,11 @@ impl FreeCapacity {
     }
 
     /// The slots that keep a path that holds `held` from carrying noticeably more.
-    pub(crate) fn blockers(&self, path: &PathDemand, held: Rate) -> impl Iterator<Item = Slot> {
-        let blocks =
-            move |(slot, usage): &&(Slot, Usage)| self.0[slot.0] < usage.of(held + LEAST_RATE) - usage.of(held);
+    pub fn blockers(&self, path: &PathDemand, held: Rate) -> impl Iterator<Item = Slot> {
+        let blocks = move |(slot, usage): &&(Slot, Usage)| {
+            self.0[slot.0]
+                < (usage.of(held + LEAST_RATE) - usage.of(held)).max(u64::from(matches!(usage, Usage::AllAt(_))) * 2)
+        };
         path.usages.iter().filter(blocks).map(|(slot, _)| *slot)
     }
 }

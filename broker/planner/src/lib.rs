@@ -39,6 +39,6 @@ pub use self::{
     request::{Margins, Request},
     reserve::{PairRequest, Placement, Shortfall, best_effort, reserve, shortfall},
     routes::{Route, RouteTable},
-    share::{Claim, free_for, share},
+    share::{Claim, free_for, share, share_out},
     step_function::Layer,
 };

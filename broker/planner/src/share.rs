@@ -1,6 +1,6 @@
 //! Hands out all the capacity that there is now. Work done early on spare capacity frees the calendar for others.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
 use spanlease_model::{Rate, Time};
@@ -13,8 +13,10 @@ use crate::{
 
 /// What one tenant cannot use of its part is divided again, this many times in all.
 const ROUNDS: usize = 4;
+/// Among more claims than this, an equal part is rounded.
+const CROWD: u64 = 16;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
     pub tenant: Uuid,
     pub weight: u32,
@@ -31,22 +33,38 @@ pub struct Claim {
     pub spare_limit: Vec<Rate>,
 }
 
+impl Claim {
+    pub fn is_sending(&self) -> bool {
+        self.due.iter().chain(&self.spare_limit).any(|rate| !rate.is_zero())
+    }
+}
+
 struct Shares<'a> {
-    claims: &'a [Claim],
+    claims: &'a [&'a Claim],
     rates: Vec<Vec<Rate>>,
     free: FreeCapacity,
 }
 
 /// Each claim's forward rate on each of its paths. Guarantees come first. Tenants then get parts by weight of what they
 /// compete for, and use them by earliest deadline, shortest paths first. Ties go to the earlier claim.
-pub fn share(calendar: &Calendar, mut free: FreeCapacity, claims: &[Claim]) -> Vec<Vec<Rate>> {
+pub fn share(calendar: &Calendar, free: FreeCapacity, claims: &[Claim]) -> Vec<Vec<Rate>> {
+    share_out(calendar, free, &Vec::from_iter(claims)).0
+}
+
+/// The same, with what is left.
+pub fn share_out(calendar: &Calendar, mut free: FreeCapacity, claims: &[&Claim]) -> (Vec<Vec<Rate>>, FreeCapacity) {
     let rates = claims.iter().map(|claim| vec![Rate::ZERO; claim.paths.len()]).collect();
-    let unlimit = |free: &mut FreeCapacity, which: fn(&Resource) -> bool| {
+    let unlimit = |free: &mut FreeCapacity, which: &dyn Fn(Slot, &Resource) -> bool| {
         (0..free.0.len())
-            .filter(|slot| which(calendar.resource(Slot(*slot))))
+            .filter(|slot| which(Slot(*slot), calendar.resource(Slot(*slot))))
             .for_each(|slot| free.0[slot] = UNLIMITED);
     };
-    unlimit(&mut free, |resource| matches!(resource, Resource::Floors(_)));
+    // A gateway's figures are cautious, and rise only when a transfer may beat them. So they hold spare capacity back
+    // only where that could slow another's guarantee.
+    let is_at_stake = at_stake(claims, free.0.len());
+    unlimit(&mut free, &|slot, resource| {
+        resource.is_for_floors() || (resource.is_time_shared() && !is_at_stake[slot.0])
+    });
     let mut shares = Shares { claims, rates, free };
     let mut order: Vec<usize> = (0..claims.len()).collect();
     order.sort_by_key(|&index| claims[index].deadline.unwrap_or(Time::MAX_UTC));
@@ -60,9 +78,29 @@ pub fn share(calendar: &Calendar, mut free: FreeCapacity, claims: &[Claim]) -> V
     }
     shares.raise(&open, |claim| &claim.spare_limit);
     // Every claim has been served, so the room kept for acknowledgements can go too.
-    unlimit(&mut shares.free, |resource| matches!(resource, Resource::Data(_)));
+    unlimit(&mut shares.free, &|_, resource| matches!(resource, Resource::Data(_)));
     shares.raise(&order, |claim| &claim.spare_limit);
-    shares.rates
+    (shares.rates, shares.free)
+}
+
+/// By slot: whether several claims use it, and a deadline depends on it now.
+fn at_stake(claims: &[&Claim], slots: usize) -> Vec<bool> {
+    let mut users = vec![(0, false); slots];
+    for claim in claims.iter().filter(|claim| claim.is_sending()) {
+        let is_due = claim.deadline.is_some() && claim.due.iter().any(|due| !due.is_zero());
+        // Every path has the same gateways.
+        for slot in claim.paths.iter().take(1).flat_map(PathDemand::slots) {
+            users[slot.0] = (users[slot.0].0 + 1, users[slot.0].1 || is_due);
+        }
+    }
+    users.into_iter().map(|(count, is_due)| count > 1 && is_due).collect()
+}
+
+/// In a crowd it keeps five bits, so that one more claim seldom changes everyone's grant.
+fn equal_part(whole: u64, count: u64) -> u64 {
+    let part = whole / count;
+    let dropped = if count > CROWD { part.checked_ilog2().unwrap_or(0).saturating_sub(4) } else { 0 };
+    part >> dropped << dropped
 }
 
 /// What other bookings leave for these claims at one moment. What is due to them must be in the calendar.
@@ -81,7 +119,7 @@ pub fn free_for(calendar: &Calendar, claims: &[Claim], now: Time) -> FreeCapacit
 /// Raises the claims' best paths, then their second best, and so on.
 fn raise(
     free: &mut FreeCapacity,
-    claims: &[Claim],
+    claims: &[&Claim],
     rates: &mut [Vec<Rate>],
     order: &[usize],
     most: impl Fn(usize, usize) -> Rate,
@@ -95,7 +133,7 @@ fn raise(
 
 impl Shares<'_> {
     fn raise(&mut self, order: &[usize], most: fn(&Claim) -> &Vec<Rate>) {
-        raise(&mut self.free, self.claims, &mut self.rates, order, |index, rank| most(&self.claims[index])[rank]);
+        raise(&mut self.free, self.claims, &mut self.rates, order, |index, rank| most(self.claims[index])[rank]);
     }
 
     /// The paths on which a claim could and would take more.
@@ -112,12 +150,13 @@ impl Shares<'_> {
 
     /// The slots on which a claim competes for its data. Acknowledgements need no part of their own, since
     /// `Resource::Data` has left room for them.
-    fn contested(&self, index: usize) -> BTreeSet<Slot> {
+    fn contested(&self, index: usize) -> Vec<Slot> {
         let usages = self.open_paths(index).flat_map(|path| path.usages.iter());
-        usages
-            .filter(|(slot, usage)| *usage != Usage::Acks && self.free.0[slot.0] != UNLIMITED)
-            .map(|(slot, _)| *slot)
-            .collect()
+        let limited = usages.filter(|(slot, usage)| *usage != Usage::Acks && self.free.0[slot.0] != UNLIMITED);
+        let mut slots = Vec::from_iter(limited.map(|(slot, _)| *slot));
+        slots.sort_unstable();
+        slots.dedup();
+        slots
     }
 
     /// One round: each tenant spends its part of what is free.
@@ -139,11 +178,12 @@ impl Shares<'_> {
             contenders
                 .keys()
                 .for_each(|slot| part.0[slot.0] = (u128::from(whole.0[slot.0]) * weight(own) / weights[slot.0]) as u64);
-            let mut equal = part.clone();
-            let equal_parts: Vec<(Slot, u64)> =
-                contenders.iter().map(|(slot, count)| (*slot, part.0[slot.0] / count)).collect();
+            let mut equal_parts = part.clone();
+            contenders.iter().for_each(|(slot, count)| equal_parts.0[slot.0] = equal_part(part.0[slot.0], *count));
+            let mut equal = equal_parts.clone();
             for &index in own.iter().filter(|&&index| self.claims[index].deadline.is_none()) {
-                equal_parts.iter().for_each(|(slot, rate)| equal.0[slot.0] = *rate);
+                let slots = self.claims[index].paths.iter().flat_map(PathDemand::slots);
+                slots.for_each(|slot| equal.0[slot.0] = equal_parts.0[slot.0]);
                 raise(&mut equal, self.claims, &mut allowed, &[index], |index, rank| {
                     self.claims[index].spare_limit[rank]
                 });

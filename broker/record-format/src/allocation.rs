@@ -34,6 +34,8 @@ pub struct Allocation {
     pub pair: u8,
     pub steering: Option<Steering>,
     pub retired: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_forecast: bool,
     pub granted: Rate,
     pub lingering: Option<Lingering>,
     pub provisions: BTreeMap<Name, Provision>,

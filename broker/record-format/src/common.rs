@@ -86,6 +86,22 @@ pub struct Refusal {
     pub earliest_deadline: Option<Time>,
     pub earliest_within_s: Option<u64>,
     pub alternatives: Vec<Alternative>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub limits: Vec<Constraint>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Constraint {
+    pub what: String,
+    pub source: String,
+    pub remedy: String,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Volume {
+    pub bytes: u64,
+    pub files: u64,
+    pub hole_bytes: u64,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]

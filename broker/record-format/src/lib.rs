@@ -15,6 +15,7 @@ macro_rules! words {
 }
 
 mod allocation;
+mod capacity;
 mod common;
 mod pairing;
 mod reservation;
@@ -23,7 +24,7 @@ mod task;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::{allocation::*, common::*, pairing::*, reservation::*, schedule::*, task::*};
+pub use self::{allocation::*, capacity::*, common::*, pairing::*, reservation::*, schedule::*, task::*};
 
 /// The value of `tasks.format` for this layout.
 pub const FORMAT: i32 = 1;

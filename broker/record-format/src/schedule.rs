@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use spanlease_model::{Rate, RootedPath, Time};
 use uuid::Uuid;
 
-use crate::{CopyOptions, End, State, Tenant};
+use crate::{CopyOptions, End, Route, Segment, State, Tenant, Volume, is_default};
 
 #[derive(Serialize, Deserialize)]
 pub struct Schedule {
@@ -24,6 +24,21 @@ pub struct Schedule {
     pub state: State,
     pub next_run: Option<Time>,
     pub last_run: Option<Run>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_runs: Vec<(Volume, u64)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub run_count: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub advance: Option<Advance>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub risk: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Advance {
+    pub due: Time,
+    pub paths: Vec<(Uuid, Route)>,
+    pub booking: Vec<Segment>,
 }
 
 #[derive(Serialize, Deserialize)]

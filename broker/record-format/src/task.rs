@@ -8,8 +8,8 @@ use spanlease_model::{Name, Rate, RootedPath, Time};
 use uuid::Uuid;
 
 use crate::{
-    Allocation, CopyOptions, End, Failure, Money, Pairing, Price, Refusal, Segment, ServiceGrant, State, Tenant,
-    is_default,
+    Allocation, Constraint, CopyOptions, End, Failure, Money, Pairing, Price, Refusal, Segment, ServiceGrant, State,
+    Tenant, Volume, is_default,
 };
 
 words! {
@@ -58,6 +58,8 @@ pub struct TransferSpec {
     pub deadline: Option<Time>,
     pub max_rate: Option<Rate>,
     pub stated_bytes: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stated_files: Option<u64>,
     pub dry_run: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub verify: bool,
@@ -137,6 +139,10 @@ pub struct Status {
     pub rebooked_at: Option<Time>,
     pub slow_since: Option<Time>,
     pub ceiling: Option<(Rate, Limit)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopwatch: Option<Stopwatch>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub grant_limit: Option<Constraint>,
     pub short_since: Option<Time>,
     pub busy_until: Option<Time>,
     pub met: bool,
@@ -156,6 +162,18 @@ pub struct Quote {
     pub profile: Vec<RateStep>,
     pub price: Option<Price>,
     pub assumptions: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub limits: Vec<Constraint>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Stopwatch {
+    pub since: Time,
+    pub done_before: Volume,
+    pub granted: (Time, Rate),
+    pub granted_bits: u64,
+    pub sharers: u32,
+    pub votes: [u32; 4],
 }
 
 #[derive(Serialize, Deserialize)]
@@ -179,6 +197,10 @@ pub struct CopyStats {
     pub needed_files: u64,
     pub needed_bytes: u64,
     pub received_bytes: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub needed_hole_bytes: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub received_hole_bytes: u64,
     pub discarded_bytes: u64,
     pub space_bytes: (u64, u64),
     pub to_delete: u64,

@@ -3,9 +3,12 @@
 use chrono::{DurationRound, TimeDelta};
 use rust_decimal::Decimal;
 use spanlease_api_types::{state::State, tariff::Money};
-use spanlease_control::{Meter, Record, Span, Task};
+use spanlease_control::{End, Meter, Record, Span, Task};
 use spanlease_model::Time;
-use spanlease_store::meters::{DayDelta, Readings, SampleRow, SpanRow};
+use spanlease_store::{
+    deadlines,
+    meters::{DayDelta, Readings, SampleRow, SpanRow},
+};
 
 /// A task keeps about this many samples for each doubling of its age.
 const SAMPLES_KEPT: i64 = 256;
@@ -32,6 +35,18 @@ pub(super) fn read(readings: &mut Readings, before: Option<&Record>, after: &Rec
                 per_tb,
             });
         }
+    }
+    let has_just_ended = before.is_some_and(|before| !before.state().is_final());
+    if let Some((transfer, outcome)) =
+        after.as_transfer().filter(|_| has_just_ended).and_then(|it| Some((it, it.deadline_outcome()?)))
+    {
+        let delta = |(end, is_source): (&End, bool)| deadlines::DayDelta {
+            endpoint_id: end.endpoint,
+            day: now.date_naive(),
+            is_source,
+            outcome,
+        };
+        readings.deadlines.extend(transfer.header().ends().into_iter().zip([true, false]).map(delta));
     }
     let (Some(before), Some(began_at)) = (before, after.began_at()) else { return };
     if [before, after].iter().any(|it| it.state() == State::Running) {

@@ -1,7 +1,7 @@
 //! Turns records into rows, and back.
 
 use anyhow::{Context, ensure};
-use spanlease_control::{FORMAT, Record};
+use spanlease_control::{EndpointCapacity, FORMAT, Record};
 use spanlease_model::problem::Code;
 use spanlease_store::{
     self as store, Connection,
@@ -59,4 +59,18 @@ pub(super) async fn since(connection: &mut Connection, revision: Option<i64>) ->
         }
     }
     Ok((records, unreadable))
+}
+
+/// One that cannot be read counts as unknown, and is replaced when an agent next connects.
+pub(crate) fn read_capacities(rows: Vec<(Uuid, String)>) -> Vec<(Uuid, EndpointCapacity)> {
+    let read = |(endpoint, json): (Uuid, String)| {
+        let capacity = EndpointCapacity::from_json(&json);
+        (
+            endpoint,
+            capacity
+                .inspect_err(|error| tracing::warn!(%endpoint, "its capacity cannot be read: {error}"))
+                .unwrap_or_default(),
+        )
+    };
+    rows.into_iter().map(read).collect()
 }

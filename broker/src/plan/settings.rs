@@ -2,7 +2,7 @@
 
 use chrono::TimeDelta;
 use spanlease_api_types::tariff::Tariff;
-use spanlease_control::{ControllerTiming, EndpointLimits, Settings};
+use spanlease_control::{ControllerTiming, EndpointLimits, OtherTraffic, Settings};
 use spanlease_model::Rate;
 use spanlease_store::{self as store, Connection};
 
@@ -28,6 +28,10 @@ pub(super) async fn load(connection: &mut Connection) -> Result<Settings> {
     }
     for (name, prices) in store::tariffs::all(connection).await? {
         settings.tariffs.insert(name.clone(), Tariff { name, prices });
+    }
+    for (link, history) in store::traffic::histories(connection).await? {
+        let is_shared = settings.topology.link(&link).is_some_and(|link| link.shared);
+        settings.other_traffic.extend(OtherTraffic::learn(&history).filter(|_| is_shared).map(|other| (link, other)));
     }
     Ok(settings)
 }

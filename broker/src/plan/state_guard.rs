@@ -7,7 +7,7 @@ use std::{
 
 use chrono::Utc;
 use spanlease_control::BrokerState;
-use spanlease_store::{Connection, planner::Revisions};
+use spanlease_store::{self as store, Connection, planner::Revisions};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::{records, revision::durable_commits_between, settings};
@@ -35,12 +35,13 @@ impl StateGuard {
         }
         let stale = state.revision.is_none() || state.settings().revision != stored.settings;
         let settings = if stale { Some(settings::load(transaction).await?) } else { None };
-        let (records, unreadable) = if state.revision == Some(stored.tasks) {
+        let (capacities, (records, unreadable)) = if state.revision == Some(stored.tasks) {
             Default::default()
         } else {
-            records::since(transaction, state.revision).await?
+            let capacities = store::capacities::changed_after(transaction, state.revision).await?;
+            (records::read_capacities(capacities), records::since(transaction, state.revision).await?)
         };
-        state.load(settings, records, Utc::now());
+        state.load(settings, capacities, records, Utc::now());
         unreadable.into_iter().for_each(|id| state.set_record_aside(id));
         state.revision = Some(stored.tasks);
         Ok(())

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use anyhow::Context;
 use chrono::{TimeDelta, Utc};
 use spanlease_api_types::{
     event::{Event, EventKind},
     network::Impact,
 };
-use spanlease_control::{AgentSnapshot, BrokerState, FORMAT, Record, Task};
+use spanlease_control::{AgentState, BrokerState, FORMAT, Record, Task};
 use spanlease_store::{self as store, Transaction, meters::Readings, tasks::Batch};
 use uuid::Uuid;
 
@@ -21,6 +22,8 @@ const SOON: TimeDelta = TimeDelta::seconds(1);
 pub(crate) struct PlanTransaction {
     pub(crate) transaction: Transaction,
     pub(crate) state: StateGuard,
+    /// The reconciler is behind, on whichever broker.
+    pub(crate) is_overloaded: bool,
     keys: Arc<KeyCache>,
 }
 
@@ -37,20 +40,12 @@ fn log_events(record: &Record) {
 }
 
 impl PlanTransaction {
-    pub(super) fn new(transaction: Transaction, state: StateGuard, keys: Arc<KeyCache>) -> Self {
-        Self { transaction, state, keys }
+    pub(super) fn new(transaction: Transaction, state: StateGuard, keys: Arc<KeyCache>, is_overloaded: bool) -> Self {
+        Self { transaction, state, is_overloaded, keys }
     }
 
-    /// The agents of these endpoints and, with `reports`, all that agents have said.
-    pub(crate) async fn agent_snapshot(&mut self, endpoints: &[Uuid], reports: bool) -> Result<AgentSnapshot> {
-        let mut snapshot = AgentSnapshot::default();
-        if !endpoints.is_empty() {
-            snapshot.agents = grants::agents(&mut self.transaction, endpoints).await?;
-            if reports {
-                snapshot.reports = grants::last_reports(&mut self.transaction).await?;
-            }
-        }
-        Ok(snapshot)
+    pub(crate) async fn agents(&mut self, endpoints: &[Uuid]) -> Result<Vec<AgentState>> {
+        if endpoints.is_empty() { Ok(Vec::new()) } else { grants::agents(&mut self.transaction, endpoints).await }
     }
 
     /// Plans again under the settings that this transaction has written.
@@ -71,40 +66,47 @@ impl PlanTransaction {
 
     /// For a request. It waits for the disk, and wakes the reconciler if there is work to do soon.
     pub(crate) async fn commit(self) -> Result<()> {
-        self.save(false).await
+        self.save(false).await.map(drop)
     }
 
     /// For the reconciler's step. A crash of the database may lose progress, which the agents then report again.
-    pub(crate) async fn commit_step(self) -> Result<()> {
+    pub(crate) async fn commit_step(self) -> Result<StateGuard> {
         self.save(true).await
     }
 
-    async fn save(mut self, by_reconciler: bool) -> Result<()> {
+    async fn save(mut self, by_reconciler: bool) -> Result<StateGuard> {
         let now = Utc::now();
         self.state.conclude(now);
         let state: &BrokerState = &self.state;
         let changes: Vec<(Option<&Record>, &Record)> = state.changes().collect();
         let ring = self.keys.as_of(state.settings().revision, &mut self.transaction).await?;
         let (mut updates, mut notify, mut readings) = (Vec::new(), Vec::new(), Readings::default());
-        let mut durable = !by_reconciler;
+        let (mut durable, mut grants) = (!by_reconciler, store::grants::Changes::default());
         let sequences = |record: &Record| record.tasks().map(Task::sequence).sum::<u64>();
         for &(before, after) in &changes {
             meter::read(&mut readings, before, after, now);
             durable |= !after.events().is_empty() || before.map(sequences) != Some(sequences(after));
             notify.extend(before.map(Record::id));
-            notify.extend(grants::save(&mut self.transaction, ring.newest(), before, after).await?);
+            grants::sign(&mut grants, ring.newest(), before, after)?;
             updates.push(records::encode(after)?);
         }
+        notify.extend(grants.holders.iter().map(|holder| holder.agent_id));
+        notify.extend(grants.save(&mut self.transaction).await?);
+        let capacities = state
+            .capacity_changes()
+            .map(|(endpoint, capacity)| Ok((endpoint, capacity.to_json().context("a capacity")?)));
+        let capacities = capacities.collect::<Result<Vec<_>>>()?;
         let due_soon = |record: &Record| record.is_live() && record.wakes_at(state.settings()) < now + SOON;
         if !by_reconciler && changes.iter().any(|(_, record)| due_soon(record)) {
             notify.push(store::notifications::PLAN);
         }
         let mut revision = state.revision.unwrap_or(0);
-        if !changes.is_empty() {
+        if !changes.is_empty() || !capacities.is_empty() {
             revision::Next { revision, durable } = revision::next(revision, durable);
             let batch = Batch { revision, format: FORMAT, records: updates, notify, by_reconciler, durable };
             batch.save(&mut self.transaction).await?;
             readings.save(&mut self.transaction).await?;
+            store::capacities::save(&mut self.transaction, revision, capacities).await?;
         }
         // Their bandwidth and their trees now go to others, so their agents have to stop.
         if by_reconciler && !state.set_aside().is_empty() {
@@ -115,6 +117,6 @@ impl PlanTransaction {
         changes.iter().for_each(|(_, record)| log_events(record));
         self.state.revision = Some(revision);
         self.state.commit(now);
-        Ok(())
+        Ok(self.state)
     }
 }

@@ -68,7 +68,7 @@ impl<'a> Calls<'a> {
 
     /// What every controller should hold, if it is time to ask them.
     pub(super) fn audit_if_due(&self, state: &BrokerState) -> Option<HashMap<Name, Holdings>> {
-        let expected = |name: &Name| (name.clone(), state.holdings(name, Utc::now()));
+        let expected = |name: &Name| (name.clone(), state.holdings(name));
         (Instant::now() >= self.audit_at).then(|| state.settings().timings.keys().map(expected).collect())
     }
 

@@ -2,42 +2,81 @@
 //!
 //! It holds only what it has sent, so as not to repeat it. After a crash the agent connects again, and is sent it all.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use chrono::Utc;
-use spanlease_model::{Secret, problem::Code};
-use spanlease_protocol::message::{Report, SignedGrant, ToAgent, ToBroker};
-use spanlease_store::{self as store, Store, agents::Outbox, grants::GrantStatus};
+use spanlease_model::{Secret, gateway::Hello, problem::Code};
+use spanlease_protocol::message::{SignedGrant, ToAgent, ToBroker};
+use spanlease_store::{self as store, Store, agents::Outbox};
 use uuid::Uuid;
 
-use super::agent_input;
-use crate::{Error, Result, auth::KeyCache};
+use super::{agent_input, capacities};
+use crate::{
+    Error, Result,
+    auth::KeyCache,
+    plan::Plan,
+    status_relay::{Relayed, StatusRelay},
+};
 
 const MAX_STAGED: usize = 1000;
+const GRANTS_IN_A_MESSAGE: usize = 128;
 
 pub struct AgentConnection {
     store: Store,
     keys: Arc<KeyCache>,
+    plan: Arc<Plan>,
+    statuses: Arc<StatusRelay>,
     agent: Uuid,
+    hello: Hello,
     id: Uuid,
-    /// `None` before the first time.
-    sent_grants: Option<Vec<SignedGrant>>,
+    /// Each grant that the agent has been sent, with its record and its stamp. `None` before the first time.
+    sent_grants: Option<HashMap<Uuid, (Uuid, i64)>>,
     /// The ids of the oldest and the newest signing key that the agent was last sent.
     sent_keys: Option<(i32, i32)>,
-    last_reports: HashMap<Uuid, Report>,
+    sent_pace: Option<i32>,
+    /// It owes a self-test. One that it was not asked for is ignored.
+    is_measuring: bool,
 }
 
 impl AgentConnection {
-    pub(super) fn new(store: Store, keys: Arc<KeyCache>, agent: Uuid, id: Uuid) -> Self {
-        Self { store, keys, agent, id, sent_grants: None, sent_keys: None, last_reports: HashMap::new() }
+    pub(super) fn new(
+        (store, keys, plan, statuses): (Store, Arc<KeyCache>, Arc<Plan>, Arc<StatusRelay>),
+        agent: Uuid,
+        hello: Hello,
+        is_measuring: bool,
+    ) -> Self {
+        let (id, (sent_grants, sent_keys, sent_pace)) = (Uuid::new_v4(), Default::default());
+        Self { store, keys, plan, statuses, agent, hello, id, sent_grants, sent_keys, sent_pace, is_measuring }
+    }
+
+    /// Before it is opened, this says that the agent is to be asked for its first self-test.
+    pub fn is_measuring(&self) -> bool {
+        self.is_measuring
+    }
+
+    /// Marks the agent as online.
+    pub async fn open(&self) -> Result<()> {
+        let mut transaction = self.store.begin().await?;
+        store::agents::connect(&mut transaction, self.agent, self.id, &self.hello).await?;
+        store::notifications::send(&mut transaction, &[store::notifications::PLAN]).await?;
+        Ok(transaction.commit().await?)
     }
 
     /// All that is to be sent to the agent, in order. It is an error once the agent has been revoked.
     pub async fn outgoing(&mut self) -> Result<Vec<ToAgent>> {
-        let outbox = store::agents::outbox(&self.store, self.agent).await?;
-        let outbox = outbox.ok_or_else(|| Error::new(Code::Unauthenticated, "this agent has been revoked"))?;
+        let (outbox, grants) = self.read_outbox().await?;
         let mut messages = Vec::from_iter(self.changed_keys(&outbox).await?);
-        messages.extend(self.changed_grants(outbox.grants));
+        if self.sent_pace.replace(outbox.report_every_ms) != Some(outbox.report_every_ms) {
+            messages.push(ToAgent::Pace { every_ms: outbox.report_every_ms as u32 });
+        }
+        messages.extend(grants);
+        // Work beside it would make the figures too low.
+        if outbox.is_due_a_self_test && outbox.grant_count == 0 && !std::mem::replace(&mut self.is_measuring, true) {
+            messages.push(ToAgent::Measure);
+        }
         if outbox.has_questions {
             for (id, query) in store::questions::take_unsent(&self.store, self.agent).await? {
                 messages.extend(serde_json::from_str(&query).map(|query| ToAgent::Ask { id, query }));
@@ -56,12 +95,37 @@ impl AgentConnection {
         Ok(Some(ToAgent::Keys { grant_keys: ring.public(), token }))
     }
 
-    /// All of the agent's grants, if they differ from what it was last sent.
-    fn changed_grants(&mut self, rows: Vec<(Uuid, Option<String>)>) -> Option<ToAgent> {
-        let grants: Vec<SignedGrant> =
-            rows.into_iter().map(|(id, token)| SignedGrant { id, token: token.map(Secret::new) }).collect();
-        self.last_reports.retain(|id, _| grants.iter().any(|grant| grant.id == *id));
-        (self.sent_grants.replace(grants.clone()).as_ref() != Some(&grants)).then_some(ToAgent::Grants { grants })
+    /// Also returns the messages that bring the agent's grants up to date.
+    ///
+    /// It asks for those with new stamps. If the sums then differ, one has gone, and it asks for every id. If they still do, the
+    /// database has been restored, and it asks for everything.
+    async fn read_outbox(&mut self) -> Result<(Outbox, Vec<ToAgent>)> {
+        let (mut lists_all, sent) = (self.sent_grants.is_none(), self.sent_grants.get_or_insert_default());
+        let (mut after, mut changed) = (sent.values().map(|(_, stamp)| *stamp).max().unwrap_or(0), Vec::new());
+        loop {
+            let mut outbox = store::agents::outbox(&self.store, self.agent, after, lists_all)
+                .await?
+                .ok_or_else(capacities::revoked)?;
+
+            changed.clear();
+            for (id, record, stamp, token) in std::mem::take(&mut outbox.changed_grants) {
+                sent.insert(id, (record, stamp));
+                changed.push(SignedGrant { id, token: token.map(Secret::new) });
+            }
+
+            if lists_all {
+                let all: HashSet<&Uuid> = outbox.all_grants.iter().collect();
+                sent.retain(|id, _| all.contains(id));
+            }
+            let sums = (sent.len() as i64, sent.values().map(|(_, stamp)| stamp).sum());
+            if sums == (outbox.grant_count, outbox.stamp_sum) || (lists_all && after == 0) {
+                let holds = lists_all.then(|| ToAgent::Holds { grants: std::mem::take(&mut outbox.all_grants) });
+                let grants =
+                    changed.chunks(GRANTS_IN_A_MESSAGE).map(|grants| ToAgent::Grants { grants: grants.into() });
+                return Ok((outbox, holds.into_iter().chain(grants).collect()));
+            }
+            (after, lists_all) = (if lists_all { 0 } else { after }, true);
+        }
     }
 
     /// Returns the reply, if the message has one.
@@ -90,32 +154,26 @@ impl AgentConnection {
                     return Err(Error::new(Code::InUse, "another process has connected with this agent's key"));
                 }
             }
-            ToBroker::Report(report) => {
-                self.set_status(report.grant, GrantStatus::Report(agent_input::report(*report).into())).await?;
+            ToBroker::Statuses { statuses, urgent } => {
+                // An agent can speak only of grants that it holds.
+                for status in statuses {
+                    if let Some(&(record, _)) = self.sent_grants.as_ref().and_then(|sent| sent.get(&status.grant())) {
+                        self.statuses.add(Relayed {
+                            record,
+                            agent: self.agent,
+                            urgent,
+                            status: agent_input::status(status),
+                        });
+                    }
+                }
             }
-            ToBroker::GrantRefused { grant, mut reason } => {
-                agent_input::sanitize(&mut reason);
-                self.set_status(grant, GrantStatus::Refused(reason)).await?;
+            ToBroker::Measured { figures } if self.is_measuring => {
+                self.is_measuring = false;
+                capacities::on_self_test(&self.plan, self.agent, &figures).await?;
             }
-            ToBroker::Stopped { grant } => self.set_status(grant, GrantStatus::Stopped).await?,
-            ToBroker::Hello(_) | ToBroker::Unknown => {}
+            ToBroker::Hello { .. } | ToBroker::Measured { .. } | ToBroker::Unknown => {}
         }
         Ok(None)
-    }
-
-    /// An agent can touch only the rows of grants that it holds.
-    async fn set_status(&mut self, grant: Uuid, status: GrantStatus) -> Result<()> {
-        if !self.sent_grants.iter().flatten().any(|held| held.id == grant) {
-            return Ok(());
-        }
-        let urgent = match &status {
-            GrantStatus::Report(report) => {
-                self.last_reports.insert(grant, Report::clone(report)).is_none_or(|last| report.matters_since(&last))
-            }
-            GrantStatus::Refused(_) | GrantStatus::Stopped => true,
-        };
-        store::grants::set_status(&self.store, self.agent, grant, &status).await?;
-        if urgent { self.notify(store::notifications::PLAN).await } else { Ok(()) }
     }
 
     async fn notify(&self, subject: Uuid) -> Result<()> {

@@ -4,13 +4,13 @@ use spanlease_api_types::service::MAX_SERVICES;
 use spanlease_model::{
     allow_net::MAX_ALLOWED_NETS, gateway::Hello, inert, problem::Failure, progress::MAX_LISTED_PROBLEMS,
 };
-use spanlease_protocol::message::{Report, Stage};
+use spanlease_protocol::message::{GrantStatus, Report, Stage};
 
 const MAX_ADDRESSES: usize = 16;
 const MAX_PATHS: usize = 16;
 const MAX_TEXT: usize = 8192;
 
-pub(super) fn sanitize(text: &mut String) {
+fn sanitize(text: &mut String) {
     *text = inert(&*text).chars().take(MAX_TEXT).collect();
 }
 
@@ -21,7 +21,18 @@ pub(super) fn hello(mut hello: Hello) -> Hello {
     hello
 }
 
-pub(super) fn report(mut report: Report) -> Report {
+pub(super) fn status(status: GrantStatus) -> GrantStatus {
+    match status {
+        GrantStatus::Report(it) => GrantStatus::Report(report(*it).into()),
+        GrantStatus::GrantRefused { grant, mut reason } => {
+            sanitize(&mut reason);
+            GrantStatus::GrantRefused { grant, reason }
+        }
+        stopped @ GrantStatus::Stopped { .. } => stopped,
+    }
+}
+
+fn report(mut report: Report) -> Report {
     report.busy_ports.truncate(MAX_PATHS);
     report.paths.truncate(MAX_PATHS);
     report.paths.sort_by_key(|path| path.allocation);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use chrono::Utc;
 use spanlease_model::{
+    capacity::Resources,
     enrolment::{Enrolment, NewAgent},
     gateway::Hello,
     problem::Code,
@@ -16,6 +17,7 @@ use super::{
     agent_connection::AgentConnection,
     agent_input,
     audit::{self, AuditedRequest},
+    capacities,
 };
 use crate::{
     Account, Error, Result, Subscription,
@@ -23,6 +25,7 @@ use crate::{
     change_feed::ChangeFeed,
     error::missing,
     plan::Plan,
+    status_relay::StatusRelay,
 };
 
 const MAX_AGENTS: i64 = 64;
@@ -31,7 +34,8 @@ pub struct Agents<'a> {
     pub(crate) store: &'a Store,
     pub(crate) keys: &'a Arc<KeyCache>,
     pub(crate) feed: &'a ChangeFeed,
-    pub(crate) plan: &'a Plan,
+    pub(crate) plan: &'a Arc<Plan>,
+    pub(crate) statuses: &'a Arc<StatusRelay>,
 }
 
 impl Agents<'_> {
@@ -74,17 +78,21 @@ impl Agents<'_> {
     /// Its connection ends, its peers stop talking to it, and its key can never be enrolled again.
     pub async fn revoke(&self, account: Account, id: Uuid) -> Result<()> {
         let mut planning = self.plan.begin().await?;
+        let standing = store::agents::standing(&mut planning.transaction, id).await?;
         if !store::agents::revoke(&mut planning.transaction, account.scope(), id).await? {
             return Err(missing("agent", id));
         }
 
         planning.state.on_agent_revoked(id, Utc::now());
+        if let Some((endpoint, _)) = standing {
+            planning.state.edit_capacity(endpoint, |capacity| capacity.on_revoked(id), Utc::now());
+        }
         store::notifications::send(&mut planning.transaction, &[id]).await?;
         planning.commit().await
     }
 
-    /// Marks the agent as online. The subscription says when its grants are worth reading again.
-    pub async fn connect(&self, agent: Uuid, hello: Hello) -> Result<(AgentConnection, Subscription)> {
+    /// Takes in what an agent says of itself. It is not online until its connection is opened.
+    pub async fn greet(&self, agent: Uuid, hello: Hello, resources: Resources) -> Result<AgentConnection> {
         if hello.protocol != PROTOCOL {
             let older = if hello.protocol < PROTOCOL { "this agent" } else { "the broker" };
             return Err(Error::new(
@@ -97,11 +105,13 @@ impl Agents<'_> {
         }
 
         let hello = agent_input::hello(hello);
-        let (connection, changes) = (Uuid::new_v4(), self.feed.subscribe(agent));
-        let mut transaction = self.store.begin().await?;
-        store::agents::connect(&mut transaction, agent, connection, &hello).await?;
-        store::notifications::send(&mut transaction, &[store::notifications::PLAN]).await?;
-        transaction.commit().await?;
-        Ok((AgentConnection::new(self.store.clone(), self.keys.clone(), agent, connection), changes))
+        let is_unmeasured = capacities::on_hello(self.store, self.plan, agent, &hello, resources).await?;
+        let parts = (self.store.clone(), self.keys.clone(), self.plan.clone(), self.statuses.clone());
+        Ok(AgentConnection::new(parts, agent, hello, is_unmeasured))
+    }
+
+    /// It says when an agent's grants are worth reading again.
+    pub fn subscribe(&self, agent: Uuid) -> Subscription {
+        self.feed.subscribe(agent)
     }
 }

@@ -1,6 +1,5 @@
 //! Registering and removing controllers.
 
-use chrono::Utc;
 use spanlease_model::{
     Name, Secret,
     context::is_private_channel,
@@ -166,7 +165,7 @@ impl Controllers<'_> {
         if let Some(link) = links.iter().find(|link| link.controller.as_ref() == Some(name)) {
             return Err(Error::new(Code::InUse, format!("link {} still names controller {name}", link.name)));
         }
-        if !planning.state.holdings(name, Utc::now()).is_empty() {
+        if !planning.state.holdings(name).is_empty() {
             return Err(Error::new(Code::InUse, format!("controller {name} still holds bandwidth")));
         }
         if !store::controllers::delete(&mut planning.transaction, name).await? {

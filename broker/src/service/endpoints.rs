@@ -1,13 +1,17 @@
 //! Endpoints, and the invites by which agents join them.
 
+use std::collections::HashMap;
+
 use chrono::{SubsecRound, TimeDelta, Utc};
 use spanlease_api_types::{
     endpoint::{Agent, Endpoint, EndpointChange, Invite, NewInvite},
     etag::{Editable, Precondition},
     network::Impact,
 };
+use spanlease_control::{EndpointCapacity, EndpointLimits};
 use spanlease_model::{
     EndpointRef, Page, Rate, Time,
+    capacity::Figure,
     problem::{Code, Failure},
 };
 use spanlease_store::{
@@ -19,6 +23,7 @@ use spanlease_store::{
 use uuid::Uuid;
 
 use super::{
+    capacities,
     fields::{self, Checked},
     idempotency::IdempotencyKey,
     paging::Paging,
@@ -35,28 +40,41 @@ const INVITE_LASTS: TimeDelta = TimeDelta::hours(24);
 
 const MAX_FILES_PER_S: u32 = 10_000_000;
 
-/// With those of `agents` that are its own.
-fn endpoint(row: EndpointRow, agents: &[AgentRow]) -> Endpoint {
+/// With their agents, capacities and deadlines.
+async fn describe(connection: &mut Connection, rows: Vec<EndpointRow>) -> Result<Vec<Endpoint>> {
+    let ids = Vec::from_iter(rows.iter().map(|row| row.id));
+    let agents = store::agents::of_endpoints(connection, &ids).await?;
+    let mut capacities: HashMap<_, _> = capacities::of_endpoints(connection, &ids).await?.into_iter().collect();
+    let deadlines: HashMap<_, _> = store::deadlines::of_endpoints(connection, &ids).await?.into_iter().collect();
     let agent = |row: &AgentRow| {
         let AgentRow { id, online, last_seen_at, .. } = *row;
         Agent { id, key: row.key.0, online, last_seen_at, host: row.hello() }
     };
-    let agents = Vec::from_iter(agents.iter().filter(|agent| agent.endpoint_id == row.id).map(agent));
-    Endpoint {
-        id: row.id,
-        name: row.name.0,
-        tenant: row.tenant_name.0,
-        site: row.site.0,
-        online: agents.iter().any(|agent| agent.online),
-        max_rate_bps: row.max_rate_bps.map(|rate| Rate(rate as u64)),
-        max_files_per_s: row.max_files_per_s.map(|files| files as u32),
-        agents,
-    }
+    let endpoint = |row: EndpointRow| {
+        let agents = Vec::from_iter(agents.iter().filter(|agent| agent.endpoint_id == row.id).map(agent));
+        let (rate, files_per_s) =
+            (row.max_rate_bps.map(|rate| Rate(rate as u64)), row.max_files_per_s.map(|files| files as u32));
+        let capacity = capacities.remove(&row.id).unwrap_or_default();
+        Endpoint {
+            id: row.id,
+            name: row.name.0,
+            tenant: row.tenant_name.0,
+            site: row.site.0,
+            online: agents.iter().any(|agent| agent.online),
+            max_rate_bps: rate,
+            max_files_per_s: files_per_s,
+            agents,
+            capacity: Figure::ALL.map(|figure| capacity.figure(figure, EndpointLimits { rate, files_per_s })).into(),
+            max_tasks: capacity.max_tasks(),
+            deadlines: deadlines.get(&row.id).copied().unwrap_or_default(),
+        }
+    };
+    Ok(rows.into_iter().map(endpoint).collect())
 }
 
 async fn find(connection: &mut Connection, account: Account, id: Uuid) -> Result<Endpoint> {
-    let row = store::endpoints::find(connection, account.scope(), id).await?.ok_or_else(|| missing("endpoint", id))?;
-    Ok(endpoint(row, &store::agents::of_endpoints(connection, &[id]).await?))
+    let rows = Vec::from_iter(store::endpoints::find(connection, account.scope(), id).await?);
+    describe(connection, rows).await?.pop().ok_or_else(|| missing("endpoint", id))
 }
 
 fn checked_limits(rate: Option<Rate>, files_per_s: Option<u32>) -> Checked<Limits> {
@@ -110,9 +128,7 @@ impl Endpoints<'_> {
     pub async fn list(&self, account: Account, paging: Paging) -> Result<Page<Endpoint>> {
         let mut connection = self.store.connection().await?;
         let rows = store::endpoints::list(&mut connection, account.scope(), None, paging.range()).await?;
-        let agents =
-            store::agents::of_endpoints(&mut connection, &rows.iter().map(|row| row.id).collect::<Vec<_>>()).await?;
-        Ok(paging.page(rows.into_iter().map(|row| endpoint(row, &agents)).collect(), |endpoint| endpoint.id))
+        Ok(paging.page(describe(&mut connection, rows).await?, |endpoint| endpoint.id))
     }
 
     pub async fn get(&self, account: Account, id: Uuid) -> Result<Endpoint> {
@@ -145,6 +161,17 @@ impl Endpoints<'_> {
         planning.apply(dry_run).await
     }
 
+    /// Forgets what its transfers have shown, and has its agents test themselves again once they are idle.
+    pub async fn reset_capacity(&self, account: Account, id: Uuid) -> Result<Endpoint> {
+        account.require_operator()?;
+        let mut planning = self.plan.begin().await?;
+        find(&mut planning.transaction, account, id).await?;
+        store::agents::clear_measured(&mut planning.transaction, id).await?;
+        planning.state.edit_capacity(id, EndpointCapacity::reset, Utc::now());
+        planning.commit().await?;
+        self.get(account, id).await
+    }
+
     /// A tenant may invite more agents to an endpoint that it has. Only an operator creates one.
     pub async fn invite(&self, actor: &Actor, key: IdempotencyKey, request: NewInvite) -> Result<Invite> {
         let account = actor.account;
@@ -159,16 +186,16 @@ impl Endpoints<'_> {
             return Err(Error::new(Code::Forbidden, "only an operator may declare an endpoint's limits"));
         }
         let wanted = EndpointRef { tenant: request.tenant.clone(), name: request.endpoint.clone() };
-        let mut found =
+        let found =
             store::endpoints::list(&mut transaction, account.scope(), Some(&wanted), PageRange::first(2)).await?;
-        let Some(row) = found.pop() else {
+        let Some(endpoint) = describe(&mut transaction, found).await?.pop() else {
             let forbidden = format!("you have no endpoint named {wanted}, and only an operator may create one");
             return Err(match account {
                 Account::Operator => Failure::invalid("site", "a new endpoint needs a site").into(),
                 Account::Tenant(_) => Error::new(Code::Forbidden, forbidden),
             });
         };
-        let endpoint = endpoint(row, &[]);
+
         check_same(&request, &endpoint)?;
         let own_end = actor.session.expires_at.filter(|_| actor.kind == TokenKind::Api);
         let expires_at = (Utc::now() + INVITE_LASTS).min(own_end.unwrap_or(Time::MAX_UTC)).trunc_subsecs(0);

@@ -176,7 +176,7 @@ impl LiveServices<'_> {
         let mut token = Some(ring.newest().share_token(id));
         if earlier.is_none() {
             let ends = Vec::from_iter(planning.state.endpoints_of(&[owner]));
-            let (agents, now) = (planning.agent_snapshot(&ends, false).await?.agents, Utc::now());
+            let (agents, now) = (planning.agents(&ends).await?, Utc::now());
             let (Some(Record::Reservation(reservation)), false) =
                 (planning.state.record(owner), task.state().is_final())
             else {

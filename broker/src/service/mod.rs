@@ -8,6 +8,7 @@ mod agent_input;
 mod agents;
 mod audit;
 mod callbacks;
+mod capacities;
 mod checkups;
 mod controllers;
 mod destinations;
@@ -35,10 +36,12 @@ mod tenants;
 mod throttle;
 mod timeline;
 mod tokens;
+mod traffic;
 mod transfers;
 mod users;
 mod webhooks;
 
+pub(crate) use self::statements::subject_of;
 pub use self::{
     agent_connection::AgentConnection,
     agents::Agents,

@@ -25,6 +25,8 @@ pub struct Metrics {
     /// Each with whether it answered when it was last asked for its list.
     pub controllers: Vec<(String, bool)>,
     pub deliveries_pending: u64,
+    /// How many of the last 30 days were kept, missed and failed.
+    pub deadlines: [u64; 3],
 }
 
 async fn with_timeout<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -39,8 +41,8 @@ pub struct Monitoring<'a> {
 }
 
 impl Monitoring<'_> {
-    /// Whether this broker is the one that plans, and how many steps it has made.
-    pub fn leadership(&self) -> (bool, u64) {
+    /// Whether this broker is the one that plans, how many steps it has made, and how far it is behind.
+    pub fn leadership(&self) -> (bool, u64, Duration) {
         self.leader.get()
     }
 
@@ -61,6 +63,7 @@ impl Monitoring<'_> {
         let pending = store::deliveries::count_pending(self.store).await?;
         let controllers = store::controllers::all(&mut *self.store.connection().await?).await?;
         let controllers = controllers.iter().map(|row| (row.name.to_string(), row.error.is_none())).collect();
+        let deadlines = store::deadlines::count(self.store).await?.map(|count| count as u64);
         let mut state = self.plan.snapshot().await?;
         let mut metrics = Metrics {
             tasks: BTreeMap::new(),
@@ -72,6 +75,7 @@ impl Monitoring<'_> {
             agents_offline: (agents.enrolled - agents.online) as u64,
             controllers,
             deliveries_pending: pending as u64,
+            deadlines,
         };
         for record in state.records().filter(|record| !record.state().is_final()) {
             *metrics.tasks.entry((record.kind_name(), record.state().to_string())).or_default() += 1;

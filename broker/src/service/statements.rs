@@ -1,5 +1,6 @@
 //! A tenant's month, from the meters.
 
+use anyhow::Context;
 use chrono::Utc;
 use spanlease_api_types::{
     task::TaskKind,
@@ -7,8 +8,15 @@ use spanlease_api_types::{
     usage::{DayUsage, FixedLine, Month, Statement, StatementLine},
 };
 use spanlease_control::Record;
-use spanlease_model::{Name, Page, Rate, Time, problem::Failure};
-use spanlease_store::{self as store, Connection, Store, statements::TaskTotal};
+use spanlease_model::{
+    Name, Page, Rate, Time,
+    problem::{Code, Failure},
+};
+use spanlease_store::{
+    self as store, Connection, Store,
+    statements::{Subject, TaskTotal},
+    tasks::RecordRow,
+};
 
 use super::{paging::Paging, tariffs, tenants};
 use crate::{Account, Result, plan::read_record};
@@ -22,8 +30,25 @@ async fn subject(
 ) -> Result<(Tenant, [Time; 2])> {
     let account = tenants::target_account(connection, account, tenant).await?.scope();
     let id = account.ok_or_else(|| Failure::invalid("tenant", "say whose statement you want"))?;
-    let [start, end] = month.bounds();
+    let ([start, end], kept_from) = (month.bounds(), store::statements::kept_from(connection).await?);
+    if start < kept_from && kept_from > Time::UNIX_EPOCH {
+        let detail =
+            format!("usage from before {} has been deleted, by the broker's --keep-usage", kept_from.format("%Y-%m"));
+        return Err(Failure::new(Code::NotFound, detail).into());
+    }
     Ok((tenants::by_id(connection, id).await?, [start, Utc::now().clamp(start, end)]))
+}
+
+/// `None` for a record that has no usage.
+pub(crate) fn subject_of(row: &RecordRow, kind: &str) -> Option<Subject> {
+    let (endpoints, started_at) = match read_record(row) {
+        // It is still charged for, so it still has its line.
+        Err(_) => (Vec::new(), None),
+        Ok(Record::Reservation(it)) => (it.endpoints().to_vec(), Some(it.terms().start)),
+        Ok(Record::Transfer(it)) => (it.header().ends().map(|end| end.name.clone()).into(), Some(it.began_at())),
+        Ok(Record::Checkup(_) | Record::Schedule(_)) => return None,
+    };
+    Some(Subject { is_reservation: kind == "reservation", endpoints, started_at })
 }
 
 pub struct Statements<'a> {
@@ -69,22 +94,18 @@ impl Statements<'_> {
         let (tenant, [start, end]) = subject(&mut connection, account, tenant, month).await?;
         let rows = store::statements::by_task(&mut connection, tenant.id, [start, end], paging.range()).await?;
         let view = |line: TaskTotal| {
-            let (task_id, kind, endpoints, started_at) = match read_record(&line.record) {
-                // It is still charged for, so it still has its line.
-                Err(_) => {
-                    let kind = if line.kind == "reservation" { TaskKind::Reservation } else { TaskKind::Transfer };
-                    (line.record.id, kind, Vec::new(), start)
-                }
-                Ok(Record::Reservation(it)) => {
-                    (line.record.id, TaskKind::Reservation, it.endpoints().to_vec(), it.terms().start)
-                }
-                Ok(Record::Transfer(it)) => {
-                    let endpoints = it.header().ends().map(|end| end.name.clone());
-                    (line.record.id, TaskKind::Transfer, endpoints.into(), it.began_at())
-                }
-                Ok(other) => return Err(anyhow::anyhow!("{} {} has a meter", other.kind_name(), other.id()).into()),
-            };
-            Ok(StatementLine { task_id, kind, endpoints, started_at, usage: line.usage, charges: line.charges })
+            let subject = line.subject.or_else(|| line.record.and_then(|(row, kind)| subject_of(&row, &kind)));
+            let Subject { is_reservation, endpoints, started_at } =
+                subject.with_context(|| format!("task {} has usage and no record", line.id))?;
+            let kind = if is_reservation { TaskKind::Reservation } else { TaskKind::Transfer };
+            Ok(StatementLine {
+                task_id: line.id,
+                kind,
+                endpoints,
+                started_at: started_at.unwrap_or(start),
+                usage: line.usage,
+                charges: line.charges,
+            })
         };
         let lines = rows.into_iter().map(view).collect::<Result<_>>()?;
         Ok(paging.page(lines, |line| line.task_id))

@@ -12,7 +12,7 @@ use super::{destinations, ends, idempotency::IdempotencyKey, inboxes};
 use crate::{
     Account, Result,
     error::missing,
-    plan::{Plan, PlanTransaction, find_record},
+    plan::{Plan, PlanTransaction, find_record, overloaded},
 };
 
 /// A create that has not been seen before, with the planning lock and its endpoints.
@@ -47,7 +47,7 @@ impl Submission {
     /// Those of its two endpoints.
     pub(super) async fn agents(&mut self) -> Result<Vec<AgentState>> {
         let endpoints = [self.ends[0].endpoint, self.ends[1].endpoint];
-        Ok(self.planning.agent_snapshot(&endpoints, false).await?.agents)
+        self.planning.agents(&endpoints).await
     }
 }
 
@@ -61,7 +61,7 @@ pub(super) async fn submit(
     (endpoints, to_inbox): (&[&EndpointRef], bool),
     create: impl AsyncFnOnce(&mut Submission) -> Result<()>,
 ) -> Result<Record> {
-    let at = Utc::now();
+    let (at, _turn) = (Utc::now(), plan.queue_submission().await?);
     let mut transaction = store.begin().await?;
     if let Some(id) = key.claim(&mut transaction, account, request).await? {
         return find_record(&mut transaction, account, id).await?.ok_or_else(|| missing("task", id));
@@ -70,6 +70,9 @@ pub(super) async fn submit(
     let id = new_id(at, &mut rand::rng());
     key.remember(&mut transaction, account, &id).await?;
     let mut submission = Submission { planning: plan.begin_within(transaction).await?, id, tenant, ends, at };
+    if submission.planning.is_overloaded {
+        return Err(overloaded());
+    }
     create(&mut submission).await?;
     let mut planning = submission.planning;
     let record = planning.state.record(id).cloned().ok_or_else(|| missing("task", id))?;

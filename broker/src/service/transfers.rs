@@ -34,6 +34,7 @@ use crate::{
 
 /// How long a transfer may wait for its reservation to begin, and so for its scan and its admission.
 const SCAN_WAITS: TimeDelta = TimeDelta::seconds(60);
+const MAX_FILE_COUNT: u64 = 1_000_000_000_000;
 const NO_RATE_OF_ITS_OWN: &str = "a transfer within a reservation has the reservation's rate, and no limit of its own";
 const NOTHING_BOOKED: &str = "a verification books and writes nothing, so it takes no terms for either";
 
@@ -42,7 +43,7 @@ fn promise(
     start: Option<Time>,
     (deadline, within_s): (Option<Time>, Option<u64>),
     max_rate: Option<Rate>,
-    size_bytes: Option<u64>,
+    (size_bytes, file_count): (Option<u64>, Option<u64>),
     now: Time,
 ) -> Checked<TransferSpec> {
     let start = fields::start(start, now)?;
@@ -52,7 +53,17 @@ fn promise(
             "a transfer with a start is booked before its scan, and so needs its size",
         ));
     }
+    if file_count.is_some() && size_bytes.is_none() {
+        return Err(Failure::invalid(
+            "file_count",
+            "this goes with `size_bytes`; without both, the scan counts the files",
+        ));
+    }
+    if file_count.is_some_and(|count| !(1..=MAX_FILE_COUNT).contains(&count)) {
+        return Err(Failure::invalid("file_count", format!("this lies between 1 and {MAX_FILE_COUNT}")));
+    }
     Ok(TransferSpec {
+        stated_files: file_count,
         start,
         deadline: fields::deadline(deadline, within_s, start, now)?,
         max_rate: fields::rate("max_rate_bps", max_rate)?,
@@ -64,7 +75,7 @@ fn promise(
 fn spec(request: &NewTransfer, now: Time) -> Checked<TransferSpec> {
     let NewTransfer { start, deadline, within_s, max_rate_bps, size_bytes, dry_run, verify, ref options, .. } =
         *request;
-    let promise = promise(start, (deadline, within_s), max_rate_bps, size_bytes, now)?;
+    let promise = promise(start, (deadline, within_s), max_rate_bps, (size_bytes, request.file_count), now)?;
     options.check(&request.destination.path, request.files.is_some())?;
     if verify && (promise != TransferSpec::default() || dry_run || options.atomic || request.reservation_id.is_some()) {
         return Err(Failure::invalid("verify", NOTHING_BOOKED));
@@ -148,7 +159,9 @@ impl Transfers<'_> {
             Location { endpoint: EndpointRef { tenant, name: end.name.clone() }, path: path.clone() }
         };
         let files = match spec.file_list {
-            Some(list) => store::file_lists::find(self.store, list).await?,
+            Some(list) => Some(store::file_lists::find(self.store, list).await?.ok_or_else(|| {
+                Error::new(Code::NotFound, "its list of files has been deleted with its schedule; submit it anew")
+            })?),
             None => None,
         };
         let request = NewTransfer {
@@ -165,7 +178,8 @@ impl Transfers<'_> {
 
     pub async fn quote(&self, account: Account, request: NewQuote) -> Result<Offer> {
         let (now, NewQuote { start, deadline, within_s, max_rate_bps, size_bytes, .. }) = (Utc::now(), &request);
-        let spec = promise(*start, (*deadline, *within_s), *max_rate_bps, Some(*size_bytes), now)?;
+        let spec =
+            promise(*start, (*deadline, *within_s), *max_rate_bps, (Some(*size_bytes), request.file_count), now)?;
         let mut connection = self.store.connection().await?;
         let (tenant, ends) =
             ends::find_all(&mut connection, account, &[&request.source, &request.destination], true).await?;

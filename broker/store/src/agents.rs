@@ -39,10 +39,19 @@ pub struct Outbox {
     pub token_id: Uuid,
     pub oldest_key: i32,
     pub newest_key: i32,
-    /// Each with its token, unless it is withdrawn.
-    pub grants: Vec<(Uuid, Option<String>)>,
+    /// How many grants it holds, and the sum of their stamps.
+    pub grant_count: i64,
+    pub stamp_sum: i64,
+    pub changed_grants: Vec<HeldGrant>,
+    /// Only if they were asked for.
+    pub all_grants: Vec<Uuid>,
     pub has_questions: bool,
+    pub report_every_ms: i32,
+    pub is_due_a_self_test: bool,
 }
+
+/// A grant's id, its task's, its stamp, and its token unless it is withdrawn.
+pub type HeldGrant = (Uuid, Uuid, i64, Option<String>);
 
 pub struct Counts {
     pub online: i64,
@@ -153,18 +162,52 @@ pub async fn disconnect(store: &Store, id: Uuid, connection_id: Uuid) -> Result<
 
 /// `None` once the agent is revoked. It is one query, because each agent polls every second, and so that the keys are
 /// at least as new as the grants.
-pub async fn outbox(store: &Store, id: Uuid) -> Result<Option<Outbox>> {
+pub async fn outbox(store: &Store, id: Uuid, after_stamp: i64, lists_all: bool) -> Result<Option<Outbox>> {
     query_as!(
         Outbox,
-        r#"SELECT id AS token_id,
+        r#"SELECT t.id AS token_id,
                (SELECT min(id::integer) FROM signing_keys) AS "oldest_key!",
                (SELECT max(id::integer) FROM signing_keys) AS "newest_key!",
-               ARRAY(SELECT (grant_id, token) FROM grant_holders WHERE agent_id = $1 ORDER BY task_id)
-                   AS "grants!: Vec<(Uuid, Option<String>)>",
-               EXISTS (SELECT FROM questions WHERE agent_id = $1 AND NOT sent) AS "has_questions!"
-           FROM tokens WHERE agent_id = $1 AND role = 'agent'"#,
+               held.count AS "grant_count!", coalesce(held.stamps, 0)::bigint AS "stamp_sum!",
+               coalesce(held.changed, '{}') AS "changed_grants!: Vec<HeldGrant>", coalesce(held.ids, '{}') AS "all_grants!",
+               EXISTS (SELECT FROM questions WHERE agent_id = $1 AND NOT sent) AS "has_questions!",
+               (SELECT report_every_ms FROM planner) AS "report_every_ms!",
+               EXISTS (
+                   SELECT FROM agents a JOIN endpoints e ON e.id = a.endpoint_id
+                   WHERE a.id = $1 AND (measured_at > now() - interval '7 days') IS NOT TRUE
+                       AND (max_rate_bps IS NULL OR max_files_per_s IS NULL)
+               ) AS "is_due_a_self_test!"
+           FROM tokens t, (
+               SELECT count(*), sum(stamp) AS stamps, array_agg(grant_id) FILTER (WHERE $3) AS ids,
+                   array_agg((grant_id, task_id, stamp, token) ORDER BY task_id) FILTER (WHERE stamp > $2) AS changed
+               FROM grant_holders WHERE agent_id = $1
+           ) held
+           WHERE t.agent_id = $1 AND role = 'agent'"#,
         id,
+        after_stamp,
+        lists_all,
     )
     .fetch_optional(&store.pool)
     .await
+}
+
+/// Its endpoint, and whether promises there are waiting for its first self-test. `None` once it is revoked.
+pub async fn standing(connection: &mut Connection, id: Uuid) -> Result<Option<(Uuid, bool)>> {
+    query!(
+        r#"SELECT endpoint_id, measured_at IS NULL AND (max_rate_bps IS NULL OR max_files_per_s IS NULL) AS "unmeasured!"
+           FROM agents a JOIN endpoints e ON e.id = a.endpoint_id WHERE a.id = $1 AND revoked_at IS NULL"#,
+        id,
+    )
+    .map(|row| (row.endpoint_id, row.unmeasured))
+    .fetch_optional(connection)
+    .await
+}
+
+pub async fn set_measured(connection: &mut Connection, id: Uuid) -> Result<()> {
+    query!("UPDATE agents SET measured_at = now() WHERE id = $1", id).execute(connection).await.map(drop)
+}
+
+/// Has each of an endpoint's agents test itself again.
+pub async fn clear_measured(connection: &mut Connection, endpoint: Uuid) -> Result<()> {
+    query!("UPDATE agents SET measured_at = NULL WHERE endpoint_id = $1", endpoint).execute(connection).await.map(drop)
 }

@@ -13,7 +13,9 @@
 
 pub mod agents;
 pub mod audit;
+pub mod capacities;
 pub mod controllers;
+pub mod deadlines;
 pub mod deliveries;
 pub mod endpoints;
 pub mod file_lists;
@@ -34,6 +36,7 @@ pub mod secrets;
 pub mod sign_in_counts;
 pub mod signing_keys;
 pub mod statements;
+pub mod statuses;
 pub mod tariffs;
 pub mod tasks;
 pub mod tenants;
@@ -41,6 +44,7 @@ pub mod tenants;
 mod tests;
 pub mod tokens;
 pub mod topology;
+pub mod traffic;
 pub mod users;
 pub mod webhooks;
 

@@ -8,7 +8,7 @@ use spanlease_model::{Name, Rate, Time};
 use sqlx::{query, query_scalar};
 use uuid::Uuid;
 
-use crate::{Connection, Json, Result, Store};
+use crate::{Connection, Json, Result, Store, deadlines};
 
 /// A row of `meter_spans`. The fields have the columns' names.
 #[derive(Serialize)]
@@ -51,11 +51,13 @@ pub struct Readings {
     pub spans: Vec<SpanRow>,
     pub days: Vec<DayDelta>,
     pub samples: Vec<SampleRow>,
+    pub deadlines: Vec<deadlines::DayDelta>,
 }
 
 impl Readings {
     /// Call this after the tasks have been saved, and in the same transaction, so that nothing is counted twice.
     pub async fn save(&self, transaction: &mut Connection) -> Result<()> {
+        deadlines::add(transaction, &self.deadlines).await?;
         if self.spans.is_empty() && self.days.is_empty() && self.samples.is_empty() {
             return Ok(());
         }

@@ -1,6 +1,7 @@
 //! Sums of a tenant's meters over a period that begins at midnight, UTC.
 
 use chrono::NaiveDate;
+use serde::{Deserialize, Serialize};
 use spanlease_api_types::{tariff::Money, usage::Usage};
 use spanlease_model::{Name, Rate, Time};
 use sqlx::query;
@@ -14,9 +15,20 @@ pub struct Total {
     pub charges: Vec<Money>,
 }
 
+/// What a line says of its task. It is stored once the task has been deleted.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Subject {
+    pub is_reservation: bool,
+    pub endpoints: Vec<Name>,
+    /// `None` if its record could not be read.
+    pub started_at: Option<Time>,
+}
+
 pub struct TaskTotal {
-    pub record: RecordRow,
-    pub kind: String,
+    pub id: Uuid,
+    /// With its kind.
+    pub record: Option<(RecordRow, String)>,
+    pub subject: Option<Subject>,
     pub usage: Usage,
     pub charges: Vec<Money>,
 }
@@ -74,7 +86,8 @@ pub async fn by_task(
     page: PageRange,
 ) -> Result<Vec<TaskTotal>> {
     query!(
-        r#"SELECT id, format, record, kind, bits AS "bits!", bytes AS "bytes!", charges AS "charges!: Json<Vec<Money>>"
+        r#"SELECT task_id AS "id!", format AS "format?", record AS "record?", kind AS "kind?", subject AS "subject?: Json<Subject>",
+               bits AS "bits!", bytes AS "bytes!", charges AS "charges!: Json<Vec<Money>>"
            FROM (
                SELECT task_id, sum(bits)::text AS bits, sum(bytes)::text AS bytes, coalesce(
                    json_agg(json_build_object('currency', currency, 'amount', amount::text))
@@ -82,7 +95,7 @@ pub async fn by_task(
                    '[]'
                ) AS charges
                FROM usage_of($1, $2, $3) WHERE $4::uuid IS NULL OR task_id > $4 GROUP BY 1 ORDER BY 1 LIMIT $5
-           ) lines JOIN tasks ON id = task_id ORDER BY id"#,
+           ) lines LEFT JOIN tasks ON id = task_id LEFT JOIN statement_subjects USING (task_id) ORDER BY task_id"#,
         tenant,
         start,
         end,
@@ -90,8 +103,7 @@ pub async fn by_task(
         page.rows,
     )
     .map(|row| TaskTotal {
-        record: RecordRow { id: row.id, format: row.format, record: row.record },
-        kind: row.kind,
+        id: row.id, record: row.format.zip(row.record).map(|(format, record)| RecordRow { id: row.id, format, record }).zip(row.kind), subject: row.subject.map(|it| it.0),
         usage: usage(&row.bits, &row.bytes),
         charges: row.charges.0,
     })
@@ -119,4 +131,9 @@ pub async fn peak_rates(
     .map(|row| (row.pair.0, Rate(row.peak as u64)))
     .fetch_all(connection)
     .await
+}
+
+/// Usage from before this has been deleted.
+pub async fn kept_from(connection: &mut Connection) -> Result<Time> {
+    query!("SELECT usage_kept_from FROM planner").map(|row| row.usage_kept_from).fetch_one(connection).await
 }

@@ -58,7 +58,7 @@ pub async fn find(connection: &mut Connection, scope: Option<Uuid>, id: Uuid) ->
     .await
 }
 
-/// Newest first, without dry runs.
+/// Newest first, without dry runs. Each combination of filters has an index of its own among the ended tasks.
 pub async fn list(
     store: &Store,
     scope: Option<Uuid>,
@@ -69,15 +69,23 @@ pub async fn list(
 ) -> Result<Vec<RecordRow>> {
     query_as!(
         RecordRow,
-        "SELECT id, format, record FROM tasks
-         WHERE kind = $5 AND NOT dry_run AND ($1::uuid IS NULL OR tenant_id = $1) AND ($2::text IS NULL OR state = $2)
-             AND ($3::uuid IS NULL OR id < $3)
-             AND (NOT $6 OR (live AND state IN ('scanning', 'scheduled', 'running', 'paused')))
-         ORDER BY id DESC LIMIT $4",
-        scope,
+        r#"WITH ended AS NOT MATERIALIZED (
+               SELECT id, tenant_id, state FROM tasks WHERE NOT live AND NOT dry_run AND kind = $5 AND id < $3 AND NOT $6
+           ), found AS (
+               (SELECT id FROM (SELECT * FROM tasks WHERE live AND id < $3 ORDER BY id DESC OFFSET 0) live
+                WHERE kind = $5 AND NOT dry_run AND ($1::uuid IS NULL OR tenant_id = $1) AND ($2::text IS NULL OR state = $2)
+                    AND (NOT $6 OR state IN ('scanning', 'scheduled', 'running', 'paused'))
+                ORDER BY id DESC LIMIT $4)
+               UNION ALL (SELECT id FROM ended WHERE $1 IS NULL AND $2 IS NULL ORDER BY id DESC LIMIT $4)
+               UNION ALL (SELECT id FROM ended WHERE $1 IS NULL AND state = $2 ORDER BY id DESC LIMIT $4)
+               UNION ALL (SELECT id FROM ended WHERE tenant_id = $1 AND $2 IS NULL ORDER BY id DESC LIMIT $4)
+               UNION ALL (SELECT id FROM ended WHERE tenant_id = $1 AND state = $2 ORDER BY id DESC LIMIT $4)
+           )
+           SELECT id, format, record FROM tasks
+           WHERE id = ANY(ARRAY(SELECT id FROM found ORDER BY id DESC LIMIT $4)) ORDER BY id DESC"#,
+scope,
         state.map(|state| state.to_string()),
-        page.after,
-        page.rows,
+        page.after.unwrap_or(Uuid::max()), page.rows,
         kind.to_string(),
         only_unfinished,
     )
@@ -130,7 +138,8 @@ impl Batch<'_> {
                      (SELECT $5::boolean[]), (SELECT $6::boolean[]), (SELECT $7::text[])
                  )
                  ON CONFLICT (id) DO UPDATE
-                 SET state = excluded.state, live = excluded.live, record = excluded.record, format = $8, revision = $9
+                 SET state = excluded.state, live = excluded.live, record = excluded.record, format = $8, revision = $9,
+                     changed_at = now()
              ), noted AS (
                  INSERT INTO events (task_id, body)
                  SELECT task, body FROM unnest((SELECT $10::uuid[]), (SELECT $11::jsonb[]))

@@ -1,7 +1,7 @@
 //! Endpoints, and the agents that serve them.
 
 use serde::{Deserialize, Serialize};
-use spanlease_model::{Name, Rate, Secret, Time, context::Context, gateway::Hello, pin::Pin};
+use spanlease_model::{Name, Rate, Secret, Time, capacity::Figure, context::Context, gateway::Hello, pin::Pin};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
@@ -17,9 +17,64 @@ pub struct Endpoint {
     pub max_rate_bps: Option<Rate>,
     pub max_files_per_s: Option<u32>,
     pub agents: Vec<Agent>,
+    /// What promises count on.
+    #[serde(default)]
+    pub capacity: Vec<Capacity>,
+    /// How many tasks its agents take at once. Null until one has connected.
+    #[serde(default)]
+    pub max_tasks: Option<u32>,
+    #[serde(default)]
+    pub deadlines: Deadlines,
 }
 
-/// What is left out stays as it is. 0 takes a declaration back, so that the default is assumed again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Capacity {
+    pub figure: Figure,
+    /// What the planner uses.
+    pub planned: u64,
+    pub source: CapacitySource,
+    /// The latest measurement, before any margin. A declaration overrides it.
+    pub measured: Option<u64>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub measured_at: Option<Time>,
+    /// How many measurements from transfers it rests on.
+    pub samples: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CapacitySource {
+    /// By an operator.
+    Declared,
+    /// Nothing is known yet.
+    Assumed,
+    SelfTest,
+    /// A transfer has been this fast, and something else was its limit.
+    Reached,
+    /// From transfers that it has held back.
+    Transfers,
+}
+
+spanlease_model::display_as_json!(CapacitySource);
+
+/// The transfers that were promised a deadline, and have ended in the last 30 days.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Deadlines {
+    /// They had copied everything in time.
+    pub kept: u64,
+    /// They were still running at their deadlines.
+    pub missed: u64,
+    /// They ended in time, but some or all files failed.
+    pub failed: u64,
+    /// What those that succeeded, in time or not, have copied.
+    pub delivered_bytes: u64,
+    /// Their times from start to deadline, added up.
+    pub promised_ms: u64,
+    /// Their times from start to end, added up.
+    pub taken_ms: u64,
+}
+
+/// What is left out stays as it is. 0 takes a declaration back, so that what is measured counts again.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct EndpointChange {

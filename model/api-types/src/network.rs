@@ -15,6 +15,8 @@ use crate::task::TaskKind;
 
 /// How many tasks an impact lists. All of them are counted.
 pub const MAX_LISTED_RISKS: usize = 100;
+/// In one request.
+pub const MAX_READINGS: usize = 5000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct LinkStatus {
@@ -26,6 +28,9 @@ pub struct LinkStatus {
     pub booked_bps: Rate,
     /// The most that is guaranteed at any time from now on.
     pub peak_booked_bps: Rate,
+    /// On a shared link with enough history, what others are expected to send now. It counts as booked.
+    #[serde(default)]
+    pub forecast_bps: Option<Rate>,
     #[serde(flatten)]
     pub load: Load,
 }
@@ -53,6 +58,40 @@ pub struct Condition {
     /// What its controller says that it can carry.
     pub reported_capacity_bps: Option<Rate>,
     pub drain: Option<Drain>,
+}
+
+/// What others have sent on shared links. A reading takes the place of an earlier one for the same link and minute.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TrafficReadings {
+    #[schema(max_items = 5000)]
+    pub readings: Vec<TrafficReading>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TrafficReading {
+    pub link: Name,
+    #[schema(value_type = String, format = DateTime)]
+    pub at: Time,
+    /// In the busier direction, without Spanlease's own. It may be 0.
+    pub rate_bps: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct TrafficHistory {
+    /// Those that the readings were for.
+    pub links: Vec<LinkHistory>,
+    pub impact: Impact,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct LinkHistory {
+    pub name: Name,
+    /// How many whole hours of the last four weeks have a reading.
+    pub hours: u32,
+    /// That takes 168 such hours, and one in the last week.
+    pub has_forecast: bool,
 }
 
 /// A time in which nothing is planned on a link.

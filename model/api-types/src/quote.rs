@@ -1,7 +1,11 @@
 //! What the planner offers a transfer.
 
 use serde::{Deserialize, Serialize};
-use spanlease_model::{EndpointRef, Rate, Time, rates::RateStep, refusal::Refusal};
+use spanlease_model::{
+    EndpointRef, Rate, Time,
+    rates::RateStep,
+    refusal::{Constraint, Refusal},
+};
 use utoipa::ToSchema;
 
 use crate::tariff::Price;
@@ -13,6 +17,8 @@ pub struct NewQuote {
     pub source: EndpointRef,
     pub destination: EndpointRef,
     pub size_bytes: u64,
+    /// How many files that is. Without it, one is assumed for every 16 MB.
+    pub file_count: Option<u64>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub start: Option<Time>,
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -43,6 +49,9 @@ pub struct Quote {
     pub profile: Vec<RateStep>,
     /// Null if the tenant has no tariff.
     pub price: Option<Price>,
-    /// Limits that nobody declared, and that the promise takes for granted.
+    /// What nobody has declared or measured, and the promise takes for granted.
     pub assumptions: Vec<String>,
+    /// What keeps an earlier finish from being promised.
+    #[serde(default)]
+    pub limits: Vec<Constraint>,
 }

@@ -49,6 +49,21 @@ pub struct Schedule {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub next_run_at: Option<Time>,
     pub last_run: Option<Run>,
+    /// What the next run is expected to copy, going by the earlier ones.
+    #[serde(default)]
+    pub expected: Option<ExpectedRun>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ExpectedRun {
+    pub size_bytes: u64,
+    pub files: u64,
+    /// How many runs that is from.
+    pub runs: u32,
+    /// Room for that much is booked already. Only a schedule with `within_s` books ahead.
+    pub booked: bool,
+    /// Why it would not fit.
+    pub risk: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

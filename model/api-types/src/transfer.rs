@@ -8,7 +8,7 @@ use spanlease_model::{
     path_health::PathHealth,
     problem::Failure,
     progress::{FileCounts, FileProblem, Limit},
-    refusal::Refusal,
+    refusal::{Constraint, Refusal},
 };
 use utoipa::ToSchema;
 use uuid::Uuid;
@@ -39,6 +39,8 @@ pub struct NewTransfer {
     pub max_rate_bps: Option<Rate>,
     /// The volume, if known. The transfer is then admitted or refused at once, before the scan.
     pub size_bytes: Option<u64>,
+    /// With `size_bytes`, how many files that is. Without it, one is assumed for every 16 MB.
+    pub file_count: Option<u64>,
     /// Sends it within this reservation's rate, between one of its pairs, and books nothing more.
     pub reservation_id: Option<Uuid>,
     /// Scan and quote, but book nothing and write nothing.
@@ -65,6 +67,7 @@ impl NewTransfer {
             max_rate_bps: None,
             reservation_id: None,
             size_bytes: None,
+            file_count: None,
             dry_run: false,
             verify: false,
             options: CopyOptions::default(),
@@ -139,6 +142,9 @@ pub struct Transfer {
     /// File bytes arriving now.
     pub rate_bps: Rate,
     pub limited_by: Option<Limit>,
+    /// The same in words.
+    #[serde(default)]
+    pub rate_limit: Option<Constraint>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub estimated_finish: Option<Time>,
     /// The longest that in-order delivery has waited while later data had arrived.

@@ -212,6 +212,12 @@ impl Grant {
         Ok((grant, side))
     }
 
+    /// Whether it only makes an earlier one last longer.
+    pub fn renews(&self, earlier: &Self) -> bool {
+        let version = Version { sequence: earlier.version.sequence, ..self.version };
+        *earlier == Self { exp: earlier.exp, spare_until: earlier.spare_until, version, ..self.clone() }
+    }
+
     /// The paths, with the rates that still hold at `now`. An expired grant has none.
     pub fn paths_at(&self, now: Time) -> Vec<PathGrant> {
         let mut left = self.max_rate_bps.unwrap_or(Rate::MAX);

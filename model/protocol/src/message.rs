@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 use spanlease_model::{
     RootedPath, Secret, Time,
+    capacity::{Resources, SelfTest},
     controller::Version,
     enrolment::GrantKey,
     gateway::Hello,
@@ -15,7 +16,7 @@ use spanlease_model::{
 };
 use uuid::Uuid;
 
-pub const PROTOCOL: u32 = 3;
+pub const PROTOCOL: u32 = 4;
 
 /// The largest message, in bytes.
 pub const MAX_MESSAGE: usize = 8 << 20;
@@ -27,34 +28,28 @@ pub const KEEP_ALIVE: std::time::Duration = std::time::Duration::from_secs(3);
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum ToBroker {
     /// Always first.
-    Hello(Hello),
-    Report(Box<Report>),
-    /// Nothing is being sent or written under this grant any more.
-    Stopped {
-        grant: Uuid,
+    Hello {
+        #[serde(flatten)]
+        hello: Hello,
+        /// An agent that lacks them must still be told that it is too old.
+        #[serde(default)]
+        resources: Resources,
     },
-    GrantRefused {
-        grant: Uuid,
-        reason: String,
+    Statuses {
+        statuses: Vec<GrantStatus>,
+        /// The broker should act on them at once.
+        urgent: bool,
     },
+    /// Answers [`ToAgent::Measure`].
+    Measured { figures: SelfTest },
     /// Answers [`ToAgent::Ping`], and lets the broker compare clocks.
-    Pong {
-        sent_at: Time,
-        clock: Time,
-    },
+    Pong { sent_at: Time, clock: Time },
     /// Answers [`ToAgent::Ask`] with a page.
-    Answer {
-        id: Uuid,
-        answer: Result<serde_json::Value, Failure>,
-    },
+    Answer { id: Uuid, answer: Result<serde_json::Value, Failure> },
     /// Answers [`ToAgent::Keys`] with the newest key's id, once all of it is on disk.
-    KeysStored {
-        kid: String,
-    },
+    KeysStored { kid: String },
     /// The transfers for which this agent keeps staging, and which it is not working on.
-    Staged {
-        tasks: Vec<Uuid>,
-    },
+    Staged { tasks: Vec<Uuid> },
     #[serde(other)]
     Unknown,
 }
@@ -63,9 +58,19 @@ pub enum ToBroker {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum ToAgent {
     /// Every grant that the agent holds. Work under any other stops.
+    Holds {
+        grants: Vec<Uuid>,
+    },
+    /// Those that are new or have changed.
     Grants {
         grants: Vec<SignedGrant>,
     },
+    /// How often to report on a grant, unless something happens that matters. A busier broker asks for fewer reports.
+    Pace {
+        every_ms: u32,
+    },
+    /// Asks for a self-test.
+    Measure,
     Ping {
         sent_at: Time,
     },
@@ -89,8 +94,31 @@ pub enum ToAgent {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SignedGrant {
     pub id: Uuid,
-    /// Absent once the grant is withdrawn, until the agent has answered [`ToBroker::Stopped`].
+    /// Absent once the grant is withdrawn, until the agent has answered [`GrantStatus::Stopped`].
     pub token: Option<Secret>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum GrantStatus {
+    Report(Box<Report>),
+    /// Nothing is being sent or written under this grant any more.
+    Stopped {
+        grant: Uuid,
+    },
+    GrantRefused {
+        grant: Uuid,
+        reason: String,
+    },
+}
+
+impl GrantStatus {
+    pub fn grant(&self) -> Uuid {
+        match self {
+            Self::Report(report) => report.grant,
+            Self::Stopped { grant } | Self::GrantRefused { grant, .. } => *grant,
+        }
+    }
 }
 
 /// How one side's work under a grant stands.
@@ -159,6 +187,9 @@ pub struct CopyStats {
     pub needed_files: u64,
     pub needed_bytes: u64,
     pub received_bytes: u64,
+    /// The holes in the needed files, which take time to hash though they are not sent.
+    pub needed_hole_bytes: u64,
+    pub received_hole_bytes: u64,
     /// Received in this attempt and thrown away, because the file changed.
     pub discarded_bytes: u64,
     /// The free space that the copy needs at its fullest, and what the scan found free.
@@ -189,8 +220,8 @@ impl Report {
         let states = |report: &Self| report.paths.iter().map(|path| path.health.state).collect::<Vec<_>>();
         let services =
             |report: &Self| report.services.iter().map(|it| (it.service, it.error.is_some())).collect::<Vec<_>>();
-        (self.attempt, self.version, &self.stage, &self.busy_ports, states(self))
-            != (earlier.attempt, earlier.version, &earlier.stage, &earlier.busy_ports, states(earlier))
+        (self.attempt, &self.stage, &self.busy_ports, states(self))
+            != (earlier.attempt, &earlier.stage, &earlier.busy_ports, states(earlier))
             || services(self) != services(earlier)
             || (self.wants_more && !earlier.wants_more)
             || self.stats.blocked != earlier.stats.blocked

@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use spanlease_protocol::message::{ToAgent, ToBroker};
+use spanlease_protocol::message::{GrantStatus, ToAgent, ToBroker};
 
 use super::database::Database;
 use crate::support::*;
@@ -197,6 +197,8 @@ fn the_messages_of_each_release_are_understood_with_added_fields() {
         for line in fs::read_to_string(file).unwrap().lines() {
             let line: Value = serde_json::from_str(line).unwrap();
             let (now, then) = match line.get("to_broker") {
+                // These now come in batches.
+                Some(status) if status.get("grant").is_some() => (again::<GrantStatus>(status), status),
                 Some(message) => (again::<ToBroker>(message), message),
                 None => (again::<ToAgent>(&line["to_agent"]), &line["to_agent"]),
             };

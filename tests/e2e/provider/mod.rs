@@ -4,6 +4,7 @@ mod endpoints;
 mod inboxes;
 mod keys;
 mod metering;
+mod retention;
 mod routes;
 mod sharing;
 mod stale;

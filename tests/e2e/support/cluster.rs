@@ -42,6 +42,8 @@ pub(crate) fn controlled(links: &[&str]) -> String {
     topology(&links.iter().map(String::as_str).collect::<Vec<_>>())
 }
 
+pub(crate) const DECLARED: &str = "--max-rate 10Gbit/s --max-files-per-s 2000";
+
 pub(crate) struct Cluster {
     pub(crate) agents: BTreeMap<String, Daemon>,
     pub(crate) broker: Daemon,
@@ -124,12 +126,18 @@ impl Cluster {
         cluster
     }
 
+    /// The endpoints' limits are declared, so that no promise depends on how busy the machine is.
     pub(crate) fn populate(&mut self, file: &str) {
+        self.populate_with(file, DECLARED);
+    }
+
+    pub(crate) fn populate_with(&mut self, file: &str, invite_flags: &str) {
         fs::write(self.path("notify.key"), NOTIFY_KEY).unwrap();
         self.apply(file).exits(0);
         self.admin("tenant create acme --out acme.context").exits(0);
         for name in ["hq", "aidc"] {
-            self.admin(&format!("agent invite {name} --site {name} --tenant acme --out {name}.invite")).exits(0);
+            self.admin(&format!("agent invite {name} --site {name} --tenant acme --out {name}.invite {invite_flags}"))
+                .exits(0);
             self.start_agent(name, "");
         }
     }

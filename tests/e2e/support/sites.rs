@@ -33,8 +33,8 @@ impl Sites {
         for line in [
             "topology apply wan.toml",
             "tenant create acme",
-            "agent invite hq --site hq --tenant acme",
-            "agent invite aidc --site aidc --tenant acme",
+            "agent invite hq --site hq --tenant acme --max-rate 10Gbit/s --max-files-per-s 2000",
+            "agent invite aidc --site aidc --tenant acme --max-rate 10Gbit/s --max-files-per-s 2000",
         ] {
             run(&mut hq.spanlease(dir.path(), "d/admin.context", line)).exits(0);
         }

@@ -310,6 +310,12 @@ impl<'a, 'p> Planner<'a, 'p> {
         let (taken, staged) = staged.filter(is_resumable).and_then(held).unzip();
         let (bytes_to_send, planned) = (self.bytes_to_send(&entry), PlannedFile { entry, seen });
         self.keep_staged_file(staged.as_ref());
+        if striped.is_none() || self.attempt.is_first_pair() {
+            let holes = planned.entry.size().saturating_sub(bytes_to_send);
+            self.attempt
+                .progress
+                .update(|stats| stats.needed_hole_bytes = stats.needed_hole_bytes.saturating_add(holes));
+        }
         if let Some(version) = striped {
             return self.copy_stripe(index, planned, *version, (staged, taken.unwrap_or(0)));
         }

@@ -221,6 +221,7 @@ impl Worker<'_> {
                 BlockRecord::Hole(len) if len <= hasher.left() => {
                     store(&|staged| staged.write_hole(hasher.offset(), len));
                     hasher.update_zeros(len);
+                    sink.attempt.progress.update(|stats| stats.received_hole_bytes += len);
                     // An object store is sent the zeros, and holds them until then.
                     held.release(if sink.staging.tree().is_file_system() { len } else { 0 });
                 }

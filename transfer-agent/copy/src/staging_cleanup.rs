@@ -13,6 +13,7 @@ use std::{
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use spanlease_model::capacity::SelfTest;
 use spanlease_protocol::message::ToBroker;
 use spanlease_storage::{CopyTarget, Storage, scratch_error, write_private};
 use tokio::sync::broadcast;
@@ -91,6 +92,15 @@ impl StagingRegistry {
             self.state.lock().targets.insert(copy_target.task, copy_target.clone());
         }
         Ok(())
+    }
+
+    /// Measures the storage, in a staging of no transfer's. One that a crash leaves is removed like any other.
+    pub fn test_storage(&self, storage: &Storage) -> io::Result<SelfTest> {
+        let copy_target = CopyTarget { task: Uuid::new_v4(), destination: Default::default(), atomic: false };
+        let _active = self.mark_active(copy_target.task);
+        let figures = storage.self_test(&copy_target, || self.register(&copy_target));
+        self.remove(copy_target.task, storage);
+        figures
     }
 
     /// If that fails, it is tried again once the transfer has ended.

@@ -61,6 +61,7 @@ mod write_queue;
 pub use self::{
     channel::{Channel, StreamReader, StreamWriter},
     config::SessionConfig,
+    congestion::rate_control::{Acked, PathLoad, RateControl},
     cores::Cores,
     listeners::Listeners,
     memory::MemoryBudget,

@@ -10,7 +10,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use spanlease_model::Secret;
-use spanlease_protocol::grant::{Grant, Work};
+use spanlease_protocol::grant::Grant;
 use spanlease_storage::write_private;
 use tokio::sync::watch;
 use uuid::Uuid;
@@ -66,7 +66,7 @@ impl GrantCache {
 
     pub(super) fn update<'a>(&mut self, held: impl Iterator<Item = (Grant, &'a Secret)>) {
         let (mut terms, mut grants) = (BTreeMap::new(), BTreeMap::new());
-        for (grant, token) in held.filter(|(grant, _)| matches!(grant.work, Work::Live { .. })) {
+        for (grant, token) in held {
             grants.insert(grant.id, token.clone());
             let lasting = Grant { version: Default::default(), spare_until: grant.exp, ..grant };
             terms.insert(lasting.id, (lasting, signer(token).into()));

@@ -13,6 +13,7 @@ mod local;
 mod parallel;
 mod private_file;
 mod s3;
+mod self_test;
 mod spill;
 mod staging_name;
 mod storage;

@@ -5,13 +5,15 @@ use std::{io, os::unix::ffi::OsStrExt, path::Path, sync::Arc};
 use object_store::aws::AmazonS3Builder;
 use spanlease_model::{
     Page, RootedPath,
+    capacity::SelfTest,
     problem::{Code, Failure},
 };
 
 use crate::{
     entry::{Entry, TreePath},
-    local::{Folder, LocalBackend, Root},
+    local::{Folder, LocalBackend, Root, by_writing},
     s3::S3Backend,
+    self_test::by_reading,
     spill::ScratchDir,
     staging_name::{AttemptId, CopyTarget, is_staging},
     traits::{Backend, Destination, Tree},
@@ -60,6 +62,29 @@ impl Storage {
     /// Why the root is out of reach just now, in words that name no file.
     pub fn unavailable_reason(&self) -> Option<String> {
         self.backend.as_ref()?.unavailable_reason()
+    }
+
+    /// What the root is on, and whether that name means something on this machine alone.
+    pub fn volume_name(&self) -> Option<(String, bool)> {
+        self.backend.as_ref()?.volume_name()
+    }
+
+    /// A file system that may be written to gets this staging, once `before_writing` has succeeded. A bucket is only read, since
+    /// it may keep every version of an object.
+    pub fn self_test(
+        &self,
+        copy_target: &CopyTarget,
+        before_writing: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<SelfTest> {
+        if self.backend.is_none() {
+            return Ok(SelfTest::new());
+        }
+        self.unavailable_reason().map_or(Ok(()), |reason| Err(io::Error::other(reason)))?;
+        let writable = self.local_root.as_ref().filter(|_| !self.read_only);
+        match writable.map(|root| by_writing(root, copy_target, before_writing)).transpose()?.flatten() {
+            Some(figures) => Ok(figures),
+            None => Ok(by_reading(&*self.tree(&RootedPath::default())?.0)),
+        }
     }
 
     /// Why a transfer's directory is out of reach: a file system that was mounted at, above or below it has gone.

@@ -31,6 +31,9 @@ pub(crate) trait Backend: Send + Sync {
     /// Why the root is out of reach just now, in words that name no file.
     fn unavailable_reason(&self) -> Option<String>;
 
+    /// See [`crate::Storage::volume_name`].
+    fn volume_name(&self) -> Option<(String, bool)>;
+
     /// See [`crate::Storage::unmounted`].
     fn unmounted(&self, _: &RootedPath, _: &dyn Fn(&TreePath, bool) -> bool) -> Option<String> {
         None

@@ -12,6 +12,6 @@ pub use self::{
 pub(crate) use self::{
     member::{Member, StorageNeed, not_connected},
     pairing::Pairing,
-    ports::{MAX_SHARING_PATHS, Ports, data_addresses},
+    ports::{PortUse, Ports, data_addresses},
     reports::{Reports, merge_reports},
 };

@@ -3,10 +3,10 @@
 //! A controller tells a path's packets by their ports, so such a path has a port to itself at each end. All others share
 //! their agent's first.
 //!
-//! The ports in use are collected from the tasks for each operation, so there is nothing here that a crash could lose.
+//! The ports in use follow from the tasks, so there is nothing here that a crash could lose.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, HashMap},
     net::IpAddr,
 };
 
@@ -17,47 +17,78 @@ use uuid::Uuid;
 use super::member::Member;
 
 const PORTS_TRIED: usize = 256;
-/// Each has threads and descriptors at its agent.
-pub(crate) const MAX_SHARING_PATHS: usize = 1000;
+
+/// An agent's listening port on one path.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct PortUse {
+    agent: Uuid,
+    address: IpAddr,
+    port: u16,
+    /// The path has it to itself.
+    is_own: bool,
+}
+
+impl PortUse {
+    pub(crate) fn of(members: &[Member; 2], steering: &Steering, is_own: bool) -> [Self; 2] {
+        let at = |side: usize, socket: std::net::SocketAddr| Self {
+            agent: members[side].party.agent,
+            address: socket.ip(),
+            port: socket.port(),
+            is_own,
+        };
+        [at(0, steering.source()), at(1, steering.destination())]
+    }
+}
 
 /// The listening ports in use, by agent and by address, since several agents may share a host.
 pub(crate) struct Ports {
     rng: StdRng,
-    /// Whether it is one path's own.
-    by_agent: BTreeMap<(Uuid, u16), bool>,
-    by_address: BTreeSet<(IpAddr, u16, Uuid)>,
-    sharing_paths: BTreeMap<Uuid, usize>,
+    /// How many paths use it, and how many of those as their own.
+    by_agent: HashMap<(Uuid, u16), (i32, i32)>,
+    by_address: BTreeMap<(IpAddr, u16, Uuid), i32>,
+    /// Assigned in this transaction, and not yet counted with their records.
+    tentative: Vec<PortUse>,
 }
 
 impl Ports {
     pub(crate) fn new(rng: &mut impl Rng) -> Self {
-        let (by_agent, by_address, sharing_paths) = Default::default();
-        Self { rng: StdRng::from_rng(rng), by_agent, by_address, sharing_paths }
+        let (by_agent, by_address, tentative) = Default::default();
+        Self { rng: StdRng::from_rng(rng), by_agent, by_address, tentative }
+    }
+
+    /// Adds them with 1, and takes them away with -1.
+    pub(crate) fn count(&mut self, uses: &[PortUse], change: i32) {
+        for &PortUse { agent, address, port, is_own } in uses {
+            let (all, own) = self.by_agent.remove(&(agent, port)).unwrap_or_default();
+            self.by_agent.extend(
+                (all + change > 0).then_some(((agent, port), (all + change, own + change * i32::from(is_own)))),
+            );
+            let users = self.by_address.remove(&(address, port, agent)).unwrap_or(0) + change;
+            self.by_address.extend((users > 0).then_some(((address, port, agent), users)));
+        }
+    }
+
+    pub(crate) fn end_transaction(&mut self) {
+        let tentative = std::mem::take(&mut self.tentative);
+        self.count(&tentative, -1);
     }
 
     fn find(&mut self, member: &Member, address: IpAddr, busy: &[u16], is_steered: bool) -> Option<u16> {
         let (agent, first) = (member.party.agent, member.hello.first_port);
-        if !is_steered && self.sharing_paths.get(&agent) >= Some(&MAX_SHARING_PATHS) {
-            return None;
-        }
         // A path's own port is looked for from a random one, so that one just freed is rarely taken again at once.
         let others = (first..=member.hello.last_port).skip(1);
         let skip = if is_steered { self.rng.random_range(0..others.len().max(1)) } else { 0 };
         let others = others.clone().skip(skip).chain(others.take(skip));
         let ports = (!is_steered).then_some(first).into_iter().chain(others).chain(is_steered.then_some(first));
-        let is_free = |port: &u16| self.by_agent.get(&(agent, *port)).is_none_or(|is_own| !is_own && !is_steered);
+        let is_free = |port: &u16| self.by_agent.get(&(agent, *port)).is_none_or(|(_, own)| *own == 0 && !is_steered);
         let mut ports = ports.filter(|port| !member.should_leave(*port, busy) && is_free(port));
         // Anyone can claim an address, so a port that another agent uses there is only a last resort.
         let users = |port| self.by_address.range((address, port, Uuid::nil())..=(address, port, Uuid::max()));
-        ports.clone().take(PORTS_TRIED).find(|port| users(*port).all(|user| user.2 == agent)).or_else(|| ports.next())
-    }
-
-    pub(crate) fn take(&mut self, members: &[Member; 2], steering: &Steering, is_steered: bool) {
-        for (member, socket) in members.iter().zip([steering.source(), steering.destination()]) {
-            *self.by_agent.entry((member.party.agent, socket.port())).or_default() |= is_steered;
-            *self.sharing_paths.entry(member.party.agent).or_default() += usize::from(!is_steered);
-            self.by_address.insert((socket.ip(), socket.port(), member.party.agent));
-        }
+        ports
+            .clone()
+            .take(PORTS_TRIED)
+            .find(|port| users(*port).all(|(user, _)| user.2 == agent))
+            .or_else(|| ports.next())
     }
 
     /// Takes a port at each end. An error is the side that has none free.
@@ -76,7 +107,9 @@ impl Ports {
         let destination_port = find(&taken).or_else(|| find(busy)).ok_or(1usize)?;
         let steering =
             Steering { source_address, source_port, destination_address, destination_port, dscp, roce: false };
-        self.take(members, &steering, is_steered);
+        let uses = PortUse::of(members, &steering, is_steered);
+        self.count(&uses, 1);
+        self.tentative.extend(uses);
         Ok(steering)
     }
 }
@@ -119,10 +152,12 @@ pub(crate) fn data_addresses([source, destination]: &[Member; 2], given: Option<
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::{super::member::AgentState, *};
 
     #[test]
-    fn paths_with_no_controller_share_the_first_port_up_to_a_limit_and_others_have_their_own() {
+    fn paths_with_no_controller_share_the_first_port_and_others_have_their_own() {
         let members =
             [1, 2].map(|host| Member::of(&AgentState::example(Uuid::from_u128(host.into()), host, Default::default())));
         let (mut ports, addresses) =
@@ -133,8 +168,9 @@ mod tests {
         assert_eq!([assign(&[1000], false), assign(&[], false)], [Ok(1001), Ok(1000)]);
         let own = BTreeSet::from_iter(std::iter::from_fn(|| assign(&[], true).ok()));
         assert_eq!(own, BTreeSet::from_iter(1002..=1200));
-        assert!((2..MAX_SHARING_PATHS).all(|_| assign(&[], false) == Ok(1000)));
-        assert_eq!(assign(&[], false), Err(0));
+        assert_eq!([assign(&[], false), assign(&[], true)], [Ok(1000), Err(0)]);
+        ports.end_transaction();
+        assert!(ports.by_agent.is_empty() && ports.by_address.is_empty());
     }
 
     fn meet(source: &[&str], destination: &[&str]) -> Option<[String; 2]> {

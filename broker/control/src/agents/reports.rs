@@ -10,7 +10,7 @@ use spanlease_model::{
     path_health::PathState,
     progress::{Limit, MAX_LISTED_PROBLEMS},
 };
-use spanlease_protocol::message::{CopyStats, Report, Stage};
+use spanlease_protocol::message::{CopyStats, GrantStatus, Report, Stage};
 use uuid::Uuid;
 
 use super::{member::AgentState, pairing::Pairing};
@@ -31,6 +31,18 @@ pub struct LastReport {
 }
 
 impl LastReport {
+    /// A refusal stands until the agent reports under another version of the grant.
+    pub fn update(&mut self, status: GrantStatus, at: Time) {
+        match status {
+            GrantStatus::Report(report) => {
+                self.refusal.take_if(|_| self.report.as_ref().is_none_or(|(last, _)| last.version != report.version));
+                self.report = Some((*report, at));
+            }
+            GrantStatus::GrantRefused { reason, .. } => self.refusal = Some(reason),
+            GrantStatus::Stopped { .. } => self.stopped = true,
+        }
+    }
+
     pub(crate) fn of_attempt(&self, attempt: u32) -> Option<&(Report, Time)> {
         self.report.as_ref().filter(|(report, _)| report.attempt == attempt)
     }
@@ -45,6 +57,11 @@ pub struct AgentSnapshot {
 }
 
 impl AgentSnapshot {
+    /// Whether all of a task's agents have said something.
+    pub(crate) fn has_heard(&self, pairing: &Pairing) -> bool {
+        self.by_pair(pairing).into_iter().flatten().all(|last| !std::ptr::eq(last, &NO_REPORT))
+    }
+
     /// For each pair: from the source, then from the destination.
     pub(crate) fn by_pair(&self, pairing: &Pairing) -> Vec<[&LastReport; 2]> {
         let last = |pair, agent| self.reports.get(&(pairing.grant_id(pair), agent)).unwrap_or(&NO_REPORT);
@@ -109,6 +126,8 @@ fn add(sum: &mut CopyStats, part: &CopyStats) {
         (&mut sum.needed_files, part.needed_files),
         (&mut sum.needed_bytes, part.needed_bytes),
         (&mut sum.received_bytes, part.received_bytes),
+        (&mut sum.needed_hole_bytes, part.needed_hole_bytes),
+        (&mut sum.received_hole_bytes, part.received_hole_bytes),
         (&mut sum.discarded_bytes, part.discarded_bytes),
         (&mut sum.space_bytes.0, part.space_bytes.0),
         (&mut sum.to_delete, part.to_delete),

@@ -27,7 +27,7 @@ use uuid::Uuid;
 pub use self::provision::Answer;
 pub(crate) use self::{path::Allocation, split::Split};
 use crate::{
-    agents::{MAX_SHARING_PATHS, Pairing, Ports, data_addresses},
+    agents::{Pairing, Ports, data_addresses},
     context::PlanContext,
     header::Header,
     lifecycle::Lifecycle,
@@ -55,6 +55,8 @@ pub(crate) struct Allocations {
 pub(crate) struct Targets {
     pub(crate) claim: Claim,
     pub(crate) rates: Vec<Rate>,
+    /// How many transfers are sending through the busiest of its gateways, itself included.
+    pub(crate) sharers: u32,
 }
 
 /// What a reservation adds to its calls to controllers. A transfer has the default.
@@ -121,6 +123,11 @@ impl Allocations {
         self.iter().any(|allocation| !allocation.held().is_zero())
     }
 
+    /// Whether nothing about them is under way or in trouble.
+    pub(crate) fn are_steady(&self) -> bool {
+        self.iter().all(Allocation::is_steady)
+    }
+
     /// Whether a source may still be sending at a rate that has been lowered.
     pub(crate) fn await_obedience(&self) -> bool {
         self.iter().any(|allocation| allocation.lingering.is_some())
@@ -176,6 +183,11 @@ impl Allocations {
         self.list.sort_by_key(|it| (it.pair, it.retired, it.route.is_shared(), it.route.rtt_us));
     }
 
+    /// Only a transfer may count on a forecast.
+    pub(crate) fn follow_forecasts(&mut self, settings: &Settings) {
+        self.list.iter_mut().for_each(|allocation| allocation.follow_forecasts(settings));
+    }
+
     /// Gives every pair one on each of the first pair's routes, and retires those of pairs that have gone.
     pub(crate) fn match_pairs(&mut self, pairing: &Pairing, rng: &mut impl Rng, now: Time) {
         self.retire_other_pairs();
@@ -185,7 +197,7 @@ impl Allocations {
                 let route = self[index].route.clone();
                 match self.list.iter_mut().find(|it| it.pair == pair && it.route.is_same_as(&route)) {
                     Some(allocation) => (allocation.route, allocation.retired) = (route, false),
-                    None => self.list.push(Allocation::new(new_id(now, rng), route, pair)),
+                    None => self.list.push(self[index].for_pair(new_id(now, rng), pair)),
                 }
             }
         }
@@ -248,10 +260,8 @@ impl Allocations {
                 Err(side) => {
                     let end = &header.ends()[side].name;
                     let rule = match is_steered {
-                        true => "each path with a controller takes one of its agent's --ports".into(),
-                        false => format!(
-                            "up to {MAX_SHARING_PATHS} paths with no controller share one of its agent's --ports"
-                        ),
+                        true => "each path with a controller takes one of its agent's --ports",
+                        false => "paths with no controller need one of its agent's --ports to share",
                     };
                     let cause = format!("endpoint {end} has no free port: {rule}");
                     outcome = Err(Failure::new(Code::LimitReached, cause));
@@ -330,7 +340,7 @@ impl Allocations {
     /// Moves each one a step toward its target. `issued` is the grant that the agents may have.
     pub(crate) fn converge(
         &mut self,
-        Targets { claim, rates }: &Targets,
+        Targets { claim, rates, .. }: &Targets,
         terms: &LeaseTerms,
         issued: Option<&Grant>,
         lifecycle: &mut Lifecycle,
@@ -386,25 +396,39 @@ impl Allocations {
         allocation.on_answer(controller, (*version, answer.clone()), |it| pairing.can_use(pair, it), lead, now)
     }
 
-    /// Compares them with what a controller has `listed`. What has changed since `before` it was asked is not judged.
+    /// Those that differ from what a controller has `listed`. What has changed since `before` it was asked is not judged.
+    pub(crate) fn drifted(
+        &self,
+        controller: &Name,
+        (listed, before): (&BTreeMap<Uuid, controller::Allocation>, &Holdings),
+        now: Time,
+    ) -> Vec<Uuid> {
+        let differs = |it: &&Allocation| {
+            let (holding, found) =
+                (it.holding(controller), listed.get(&it.id).map(|it| (it.forward_bps, it.reverse_bps)));
+            (it.route.controllers.contains(controller)
+                && before.get(&it.id) == holding.as_ref()
+                && holding != Some(None))
+                && it.confirmed_rate(controller, now).map(|rate| (rate, self.reverse_rate(rate))) != found
+        };
+        self.iter().filter(differs).map(|it| it.id).collect()
+    }
+
+    /// Asks the controller again for each that has drifted.
     pub(crate) fn audit(
         &mut self,
         controller: &Name,
-        (listed, before): (&BTreeMap<Uuid, controller::Allocation>, &Holdings),
+        lists @ (listed, _): (&BTreeMap<Uuid, controller::Allocation>, &Holdings),
         lifecycle: &mut Lifecycle,
         now: Time,
     ) {
-        for allocation in self.list.iter_mut().filter(|it| it.route.controllers.contains(controller)) {
-            let (holding, found) = (allocation.holding(controller), listed.get(&allocation.id));
-            if before.get(&allocation.id) != holding.as_ref() || holding == Some(None) {
-                continue;
-            }
-            if let Some(drift) = allocation.audit(controller, found, |rate| reverse_rate(self.symmetric, rate), now) {
-                self.sequence = self.sequence.max(found.map_or(0, |it| it.version.sequence.min(u64::MAX / 2)));
-                let message =
-                    format!("{}: controller {controller} {drift}, and is asked again", allocation.route.label());
-                lifecycle.note(EventKind::ControllerFailed, message, now);
-            }
+        let drifted = self.drifted(controller, lists, now);
+        for allocation in self.list.iter_mut().filter(|it| drifted.contains(&it.id)) {
+            let found = listed.get(&allocation.id);
+            let drift = allocation.on_drift(controller, found, now);
+            self.sequence = self.sequence.max(found.map_or(0, |it| it.version.sequence.min(u64::MAX / 2)));
+            let message = format!("{}: controller {controller} {drift}, and is asked again", allocation.route.label());
+            lifecycle.note(EventKind::ControllerFailed, message, now);
         }
     }
 }

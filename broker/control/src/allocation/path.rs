@@ -41,6 +41,8 @@ pub(crate) struct Allocation {
     pub(crate) steering: Option<Steering>,
     /// The topology no longer has this route.
     pub(crate) retired: bool,
+    /// Its route is shared, and what others send on it has been forecast.
+    is_forecast: bool,
     pub(crate) granted: Rate,
     pub(super) lingering: Option<Lingering>,
     /// One for each of the route's controllers, from the first time that they are asked for something.
@@ -65,7 +67,7 @@ pub(super) struct Lingering {
 }
 
 stored_struct! { Allocation as Allocation {
-    id, route, pair, steering, retired, granted, lingering, provisions, needs_probe, down_since, health, dialled_back,
+    id, route, pair, steering, retired, is_forecast, granted, lingering, provisions, needs_probe, down_since, health, dialled_back,
     delivered
 }}
 stored_struct!(Lingering as Lingering { rate, since, until });
@@ -108,6 +110,7 @@ impl Allocation {
             pair,
             steering: None,
             retired: false,
+            is_forecast: false,
             granted: Rate::ZERO,
             lingering: None,
             needs_probe: false,
@@ -116,6 +119,11 @@ impl Allocation {
             dialled_back: false,
             delivered: (0, 0),
         }
+    }
+
+    /// A new one on the same route.
+    pub(super) fn for_pair(&self, id: Uuid, pair: u8) -> Self {
+        Self { is_forecast: self.is_forecast, ..Self::new(id, self.route.clone(), pair) }
     }
 
     /// What the source may be sending.
@@ -130,6 +138,11 @@ impl Allocation {
     /// What the network carries for it now, whether or not the agents have been told.
     pub(crate) fn in_force(&self, now: Time) -> Rate {
         self.provisions.values().map(|provision| provision.in_force(now)).min().unwrap_or(self.granted)
+    }
+
+    pub(super) fn is_steady(&self) -> bool {
+        let settled = |it: &Provision| it.is_settled() && it.error().is_none() && it.held() == self.granted;
+        self.lingering.is_none() && self.down_since.is_none() && self.provisions.values().all(settled)
     }
 
     pub(crate) fn carries_data(&self) -> bool {
@@ -162,10 +175,18 @@ impl Allocation {
         asks.chain(silent.map(|provision| provision.in_force(now))).fold(own, Rate::min)
     }
 
+    pub(crate) fn is_bookable(&self) -> bool {
+        !self.retired && (self.is_forecast || !self.route.is_shared())
+    }
+
+    pub(super) fn follow_forecasts(&mut self, settings: &Settings) {
+        self.is_forecast = self.route.is_shared() && settings.is_bookable(&self.route);
+    }
+
     /// The most that a promise may count on.
     pub(crate) fn promise_limit(&self, lead: TimeDelta, now: Time) -> Rate {
         let own = match self.health.usable_bps {
-            _ if self.retired || self.route.is_shared() || self.is_down(lead, now) => Rate::ZERO,
+            _ if !self.is_bookable() || self.is_down(lead, now) => Rate::ZERO,
             Some(usable) if self.health.state == PathState::Degraded => usable,
             _ => Rate::MAX,
         };
@@ -180,7 +201,7 @@ impl Allocation {
     pub(crate) fn trouble(&self, lead: TimeDelta, now: Time) -> Option<String> {
         Some(match self.controller_error() {
             Some(error) => error.clone(),
-            None if self.route.is_shared() => "shared".into(),
+            None if self.route.is_shared() && !self.is_forecast => "shared".into(),
             None if self.down_since.is_some() => "down".into(),
             None if self.health.state == PathState::Degraded => "degraded".into(),
             None if self.provisions.values().any(|it| it.overdue(lead, now).is_some()) => {
@@ -332,23 +353,23 @@ impl Allocation {
         Some(provision.confirmed().filter(|_| provision.is_settled()).map(|lease| lease.version))
     }
 
-    /// Compares it with what a controller has listed. If they differ, it is asked again, and this says how they did.
-    pub(super) fn audit(
+    pub(super) fn confirmed_rate(&self, controller: &Name, now: Time) -> Option<Rate> {
+        let lease = self.provisions.get(controller).filter(|it| !it.held().is_zero()).and_then(Provision::confirmed);
+        lease.filter(|it| now < it.until).map(|it| it.rate)
+    }
+
+    /// A controller lists something else than it has confirmed, and is asked again. Returns how they differ.
+    pub(super) fn on_drift(
         &mut self,
         controller: &Name,
         found: Option<&controller::Allocation>,
-        reverse_of: impl Fn(Rate) -> Rate,
         now: Time,
-    ) -> Option<&'static str> {
-        let lease = self.provisions.get(controller).filter(|it| !it.held().is_zero()).and_then(Provision::confirmed);
-        let wanted = lease.filter(|it| now < it.until).map(|it| (it.rate, reverse_of(it.rate)));
-        if wanted == found.map(|it| (it.forward_bps, it.reverse_bps)) {
-            return None;
-        }
+    ) -> &'static str {
+        let wanted = self.confirmed_rate(controller, now);
         let (rate, until) = found.map_or((Rate::ZERO, now), |it| (it.forward_bps.clamp(Rate(1), Rate::MAX), it.until));
         self.route.controllers.iter().for_each(|name| _ = self.provisions.entry(name.clone()).or_default());
         self.provisions.entry(controller.clone()).or_default().drifted(rate, until);
-        Some(if wanted.is_some() { "no longer holds what it confirmed" } else { "holds what was not asked for" })
+        if wanted.is_some() { "no longer holds what it confirmed" } else { "holds what was not asked for" }
     }
 
     pub(super) fn on_health(&mut self, health: &PathHealth, lifecycle: &mut Lifecycle, now: Time) {

@@ -136,7 +136,7 @@ impl Reconcile for Checkup {
                 self.restart(&self.task.agent_restarted(side), seen.now);
             }
         }
-        let _ = self.task.steer(0, &mut seen.ports);
+        let _ = self.task.steer(0, seen.ports);
 
         let name = |side: usize| &self.task.header.ends()[side].name;
         let away = self.task.pairing.absence(seen.agents(), seen.watching_since, seen.now);
@@ -152,7 +152,12 @@ impl Reconcile for Checkup {
 
     fn claim(&self, context: &mut PlanContext, now: Time) -> Claim {
         let active = !self.task.is_final() && self.waiting_for.is_none();
-        self.task.base_claim(Traffic::Floor, ClaimState { active, sending: false, scanning: true }, context, now)
+        self.task.base_claim(
+            &Traffic::Floor.into(),
+            ClaimState { active, sending: false, scanning: true },
+            context,
+            now,
+        )
     }
 
     fn converge(&mut self, targets: Targets, snapshot: &AgentSnapshot, round: &mut Round) {

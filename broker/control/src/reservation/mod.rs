@@ -277,11 +277,13 @@ impl Reservation {
         match self.book(false, context, now) {
             Ok(()) if self.dry_run => self.end(State::Succeeded, "it would be admitted; nothing was booked", now),
             Ok(()) => self.lifecycle.note(EventKind::Admitted, self.summary(), now),
-            Err(refusal) => {
-                self.end(State::Refused, refusal.detail.clone(), now);
-                self.refusal = Some(refusal);
-            }
+            Err(refusal) => self.refuse(refusal, now),
         }
+    }
+
+    pub(crate) fn refuse(&mut self, refusal: Refusal, now: Time) {
+        self.end(State::Refused, refusal.detail.clone(), now);
+        (self.price, self.refusal) = (None, Some(refusal));
     }
 
     /// Gives it another rate or window. After an error, it and the calendar must both be rolled back.

@@ -2,6 +2,7 @@
 //!
 //! A run is stored in the same transaction as the time of the next, so a crash neither doubles nor hides one.
 
+mod advance;
 mod recurrence;
 
 use chrono::TimeDelta;
@@ -16,8 +17,10 @@ use spanlease_model::{Rate, RootedPath, Time, options::CopyOptions, problem::Fai
 use spanlease_planner::new_id;
 use uuid::Uuid;
 
+use self::advance::Advance;
 pub use self::recurrence::Recurrence;
 use crate::{
+    capacity::Volume,
     header::Header,
     lifecycle::{Action, Lifecycle, timestamp},
     stored::{Stored, format},
@@ -47,6 +50,13 @@ pub struct Schedule {
     /// `None` while it is paused, and once it has ended.
     next_run: Option<Time>,
     last_run: Option<Run>,
+    /// What the last few runs found to copy, and how many files they listed. Oldest first.
+    earlier_runs: Vec<(Volume, u64)>,
+    /// How many runs have been scanned.
+    run_count: u32,
+    advance: Option<Advance>,
+    /// Why the next run could not be booked.
+    risk: Option<String>,
 }
 
 /// What a schedule follows of one of its runs.
@@ -55,12 +65,19 @@ pub(crate) struct RunStatus {
     state: State,
     late: bool,
     refusal: Option<String>,
+    scanned: Option<(Volume, u64)>,
 }
 
 impl RunStatus {
     pub(crate) fn of(transfer: &Transfer) -> Self {
         let refusal = transfer.refusal().map(|refusal| refusal.detail.clone());
-        Self { id: transfer.header().id, state: transfer.task().lifecycle.state(), late: transfer.is_late(), refusal }
+        Self {
+            id: transfer.header().id,
+            state: transfer.task().lifecycle.state(),
+            late: transfer.is_late(),
+            refusal,
+            scanned: transfer.scanned(),
+        }
     }
 }
 
@@ -69,7 +86,8 @@ impl Schedule {
         let (mut lifecycle, next_run) = (Lifecycle::new(State::Scheduled), spec.recurrence.after(now).next());
         let first = next_run.map(timestamp).unwrap_or_default();
         lifecycle.note(EventKind::Submitted, format!("its first run is at {first}"), now);
-        Self { header, spec, lifecycle, next_run, last_run: None }
+        let (last_run, earlier_runs, run_count, advance, risk) = Default::default();
+        Self { header, spec, lifecycle, next_run, last_run, earlier_runs, run_count, advance, risk }
     }
 
     pub(crate) fn header(&self) -> &Header {
@@ -82,6 +100,10 @@ impl Schedule {
 
     pub(crate) fn next_run(&self) -> Option<Time> {
         self.next_run
+    }
+
+    pub(crate) fn risk(&self) -> Option<&String> {
+        self.risk.as_ref()
     }
 
     pub(crate) fn lifecycle(&self) -> &Lifecycle {
@@ -112,6 +134,7 @@ impl Schedule {
         };
         if self.lifecycle.enter(state, format!("{done} by {who}"), now) {
             self.next_run = self.spec.recurrence.after(now).next().filter(|_| action == Action::Resume);
+            (self.advance, self.risk) = (None, None);
         }
     }
 
@@ -172,6 +195,11 @@ impl Schedule {
         }
     }
 
+    pub(crate) fn has_yet_to_follow(&self, transfer: &RunStatus) -> bool {
+        self.running()
+            .is_some_and(|run| run.id == transfer.id && (run.state, run.late) != (transfer.state, transfer.late))
+    }
+
     /// Follows a run. Operators see events too, so its error is given only by its id.
     pub(crate) fn on_run_changed(&mut self, transfer: &RunStatus, now: Time) {
         let Some(run) = self.last_run.as_mut().filter(|run| run.id == transfer.id && !run.state.is_final()) else {
@@ -183,6 +211,7 @@ impl Schedule {
             self.lifecycle.note(EventKind::RunLate, format!("run {id} has passed its deadline"), now);
         }
         if state.is_final() {
+            transfer.scanned.into_iter().for_each(|scanned| self.on_run_scanned(scanned));
             if self.lifecycle.state() == State::Running {
                 self.lifecycle.set_state(State::Scheduled);
             }
@@ -212,11 +241,12 @@ impl Schedule {
             created_at: self.header.created_at,
             next_run_at: self.next_run,
             last_run: self.last_run.clone(),
+            expected: self.expected_run(),
         }
     }
 
     pub(crate) fn store(&self) -> format::Schedule {
-        let Self { header, spec, lifecycle, next_run, last_run } = self;
+        let Self { header, spec, lifecycle, next_run, last_run, earlier_runs, run_count, advance, risk } = self;
         format::Schedule {
             id: header.id,
             tenant: header.tenant.store(),
@@ -232,6 +262,10 @@ impl Schedule {
             state: lifecycle.state().store(),
             next_run: *next_run,
             last_run: last_run.store(),
+            earlier_runs: earlier_runs.store(),
+            run_count: *run_count,
+            advance: advance.store(),
+            risk: risk.clone(),
         }
     }
 
@@ -244,6 +278,10 @@ impl Schedule {
             lifecycle: Lifecycle::new(Stored::restore(form.state)),
             next_run,
             last_run: Stored::restore(form.last_run),
+            earlier_runs: Stored::restore(form.earlier_runs),
+            run_count: form.run_count,
+            advance: Stored::restore(form.advance),
+            risk: form.risk,
         }
     }
 }

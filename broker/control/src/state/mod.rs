@@ -4,27 +4,37 @@
 //! controller's answer or a step, and ends in [`BrokerState::commit`] or [`BrokerState::roll_back`]. A crash loses only
 //! the transaction under way.
 
+mod agenda;
+mod capacities;
 mod controllers;
 mod link_usage;
 mod records;
 mod replan;
 mod requests;
+mod shares;
 mod step;
+mod tenures;
 #[cfg(test)]
 mod tests;
 mod tree_locks;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use rand::{SeedableRng, rngs::StdRng};
 use spanlease_model::Time;
 use spanlease_planner::Margins;
 use uuid::Uuid;
 
-use self::records::Records;
+use self::{agenda::Agenda, records::Records, shares::Shares, tenures::Tenures};
 use crate::{
-    agents::Ports, context::PlanContext, lifecycle::Action, record::Record, schedule::RunStatus, settings::Settings,
-    task::Reconcile,
+    agents::{PortUse, Ports},
+    capacity::EndpointCapacity,
+    context::PlanContext,
+    lifecycle::Action,
+    record::Record,
+    schedule::RunStatus,
+    settings::Settings,
+    task::{Reconcile, Task},
 };
 
 /// How many re-packs one transaction may try.
@@ -40,6 +50,16 @@ pub struct BrokerState {
     set_aside: BTreeSet<Uuid>,
     /// The settings from before this transaction, if it has changed them.
     former_settings: Option<Settings>,
+    // These follow from the records as they are stored.
+    agenda: Agenda,
+    shares: Shares,
+    tenures: Tenures,
+    ports: Ports,
+    /// Each record's ports and allocations, and the record of each allocation.
+    parts: HashMap<Uuid, (Vec<PortUse>, Vec<Uuid>)>,
+    owners: HashMap<Uuid, Uuid>,
+    /// What this transaction's step has looked at, in order.
+    looked_at: Vec<Uuid>,
 }
 
 impl BrokerState {
@@ -47,8 +67,29 @@ impl BrokerState {
     pub fn new(seed: [u8; 32]) -> Self {
         let mut context = PlanContext::new(Margins::REAL, StdRng::from_seed(seed));
         context.calendar.repacks = REPACKS;
-        let (records, set_aside) = Default::default();
-        Self { epoch: 0, revision: None, context, records, set_aside, former_settings: None }
+        let ports = Ports::new(&mut context.rng);
+        let (records, set_aside, former_settings, agenda, shares, tenures, parts, owners, looked_at) =
+            Default::default();
+        Self {
+            epoch: 0,
+            revision: None,
+            context,
+            records,
+            set_aside,
+            former_settings,
+            agenda,
+            shares,
+            tenures,
+            ports,
+            parts,
+            owners,
+            looked_at,
+        }
+    }
+
+    /// The solver times itself, so a run that must repeat gives it long enough never to be cut short.
+    pub fn set_solver_limit(&mut self, limit: std::time::Duration) {
+        self.context.calendar.solver_limit = limit;
     }
 
     pub fn settings(&self) -> &Settings {
@@ -71,22 +112,34 @@ impl BrokerState {
     }
 
     /// Takes in what is stored, in place of what it had under the same ids.
-    pub fn load(&mut self, settings: Option<Settings>, records: Vec<Record>, now: Time) {
+    pub fn load(
+        &mut self,
+        settings: Option<Settings>,
+        capacities: Vec<(Uuid, EndpointCapacity)>,
+        records: Vec<Record>,
+        now: Time,
+    ) {
+        let mut changed = Vec::new();
         if let Some(settings) = settings {
             let old = self.context.configure(settings);
-            self.follow_timings(&old, now);
+            changed = self.context.settings.redeclared_since(&old);
+            self.follow_settings(&old, now);
+        }
+        for (endpoint, capacity) in capacities {
+            changed.extend(self.context.capacities.load(endpoint, capacity).then_some(endpoint));
         }
         for record in records {
             let id = record.id();
             self.forget(id);
             self.set_aside.remove(&id);
             if record.is_live() {
-                record.bookable().for_each(|task| task.book(&mut self.context, now));
+                record.book(&mut self.context, now);
                 record.tasks().for_each(|task| task.book_unreleased(&mut self.context, now));
                 self.records.insert(record);
-                self.records.on_stored(id, &self.context.settings, now);
+                self.index(id, false, now);
             }
         }
+        self.book_again_at(&changed, now);
         self.context.calendar.commit();
     }
 
@@ -97,27 +150,47 @@ impl BrokerState {
         self.context.calendar.commit();
     }
 
-    /// When a record wakes depends on its controllers' lead time.
-    fn follow_timings(&mut self, old: &Settings, now: Time) {
-        if old.timings != self.context.settings.timings {
-            let ids: Vec<Uuid> = self.records.iter().map(Record::id).collect();
-            ids.into_iter().for_each(|id| self.records.on_stored(id, &self.context.settings, now));
+    /// Every claim depends on the settings, and when a record wakes on its controllers' lead time.
+    fn follow_settings(&mut self, old: &Settings, now: Time) {
+        let ids = match old.timings == self.context.settings.timings {
+            true => Vec::from_iter(self.agenda.awake().iter().copied()),
+            false => self.records.iter().map(Record::id).collect(),
+        };
+        ids.into_iter().for_each(|id| self.index(id, false, now));
+    }
+
+    /// For a record as it is stored. `looked` says that a step has just dealt with it.
+    fn index(&mut self, id: Uuid, looked: bool, now: Time) {
+        self.forget_parts(id);
+        let Some(record) = self.records.get(id) else { return };
+        let was_awake = self.agenda.awake().contains(&id);
+        self.agenda.plan(record, looked, &self.context.settings, now);
+        let is_awake = self.agenda.awake().contains(&id);
+        if (is_awake, looked) != (true, true) && (is_awake || was_awake || looked) {
+            self.shares.on_changed(id);
         }
+        self.tenures.put(record, &self.context);
+        let ports = Vec::from_iter(record.tasks().filter(|task| task.is_live()).flat_map(Task::ports));
+        let allocations = Vec::from_iter(record.tasks().flat_map(|task| task.allocations.iter()).map(|it| it.id));
+        self.ports.count(&ports, 1);
+        self.owners.extend(allocations.iter().map(|allocation| (*allocation, id)));
+        self.parts.insert(id, (ports, allocations));
+    }
+
+    fn forget_parts(&mut self, id: Uuid) {
+        let (ports, allocations) = self.parts.remove(&id).unwrap_or_default();
+        self.ports.count(&ports, -1);
+        allocations.iter().for_each(|allocation| _ = self.owners.remove(allocation));
     }
 
     fn forget(&mut self, id: Uuid) {
-        self.records.remove(id).iter().flat_map(Record::tasks).for_each(|task| task.unbook(&mut self.context.calendar));
-    }
-
-    /// The records that a step has to look at.
-    pub fn awake(&self, now: Time) -> Vec<Uuid> {
-        self.records.awake(now)
-    }
-
-    fn ports_in_use(&mut self, awake: &[Uuid]) -> Ports {
-        let mut ports = Ports::new(&mut self.context.rng);
-        self.records.tasks(awake).for_each(|task| task.mark_ports(&mut ports));
-        ports
+        let Some(record) = self.records.remove(id) else { return };
+        record.tasks().for_each(|task| task.unbook(&mut self.context.calendar));
+        self.context.calendar.remove(id);
+        self.tenures.remove(&record);
+        self.shares.remove(id);
+        self.agenda.remove(id);
+        self.forget_parts(id);
     }
 
     /// Brings a transfer that a reservation carries up to date with it.
@@ -166,10 +239,16 @@ impl BrokerState {
             for task in record.tasks().filter(|task| task.is_final()) {
                 self.context.calendar.remove(task.header().id);
             }
+            record.as_schedule().into_iter().for_each(|schedule| schedule.book(&mut self.context));
             runs.extend(record.as_transfer().and_then(|it| Some((it.spec().schedule?, RunStatus::of(it)))));
         }
+        runs.retain(|(schedule, run)| {
+            self.records.get(*schedule).and_then(Record::as_schedule).is_some_and(|it| it.has_yet_to_follow(run))
+        });
         for (schedule, run) in runs {
-            if let Some(Record::Schedule(schedule)) = self.records.edit(schedule) {
+            // It may have to book the next run.
+            self.looked_at.retain(|id| *id != schedule);
+            if let Some(schedule) = self.records.edit_schedule(schedule) {
                 schedule.on_run_changed(&run, now);
             }
         }
@@ -182,16 +261,19 @@ impl BrokerState {
 
     /// The changes have been stored.
     pub fn commit(&mut self, now: Time) {
+        self.ports.end_transaction();
         for id in self.records.commit() {
             if self.records.get(id).is_some_and(Record::is_live) {
-                self.records.on_stored(id, &self.context.settings, now);
+                self.index(id, self.looked_at.binary_search(&id).is_ok(), now);
             } else {
                 self.forget(id);
             }
         }
         if let Some(old) = self.former_settings.take() {
-            self.follow_timings(&old, now);
+            self.follow_settings(&old, now);
         }
+        self.looked_at.clear();
+        self.context.capacities.commit();
         self.context.calendar.commit();
         self.context.calendar.repacks = REPACKS;
     }
@@ -199,10 +281,15 @@ impl BrokerState {
     /// Takes back all that has been done since the last [`Self::commit`].
     pub fn roll_back(&mut self, now: Time) {
         self.context.calendar.undo(0);
+        self.context.capacities.roll_back();
         if let Some(settings) = self.former_settings.take() {
             self.context.configure(settings);
         }
-        self.records.roll_back(&self.context.settings, now);
+        for undone in self.records.roll_back() {
+            self.tenures.remove(&undone);
+            self.shares.remove(undone.id());
+            self.index(undone.id(), false, now);
+        }
         self.commit(now);
     }
 }

@@ -2,25 +2,20 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use chrono::TimeDelta;
-use spanlease_model::Time;
 use uuid::Uuid;
 
 use crate::{
     record::Record,
     reservation::Reservation,
-    settings::Settings,
+    schedule::Schedule,
     task::{Reconcile, Task},
     transfer::{Transfer, TreeAccess},
 };
 
-/// A booking that is at risk long before its start looks for room again after this long, and up to as long again.
-const RETRY_MS: u128 = 10_000;
-
 #[derive(Default)]
 pub(super) struct Records {
-    /// Oldest first, each with the time at which the reconciler has to look at it.
-    all: BTreeMap<Uuid, (Record, Time)>,
+    /// Oldest first.
+    all: BTreeMap<Uuid, Record>,
     /// `None` for one that is new.
     before: BTreeMap<Uuid, Option<Record>>,
     by_tenant: HashMap<Uuid, u32>,
@@ -35,7 +30,7 @@ fn trees(record: &Record) -> impl Iterator<Item = TreeAccess> {
 
 impl Records {
     pub(super) fn get(&self, id: Uuid) -> Option<&Record> {
-        self.all.get(&id).map(|(record, _)| record)
+        self.all.get(&id)
     }
 
     pub(super) fn transfer(&self, id: Uuid) -> Option<&Transfer> {
@@ -47,11 +42,7 @@ impl Records {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Record> {
-        self.all.values().map(|(record, _)| record)
-    }
-
-    pub(super) fn awake(&self, now: Time) -> Vec<Uuid> {
-        self.all.iter().filter(|(_, (_, wakes_at))| *wakes_at <= now).map(|(id, _)| *id).collect()
+        self.all.values()
     }
 
     pub(super) fn kinds<'a>(&'a self, ids: &'a [Uuid]) -> impl Iterator<Item = &'a dyn Reconcile> {
@@ -83,7 +74,7 @@ impl Records {
     }
 
     pub(super) fn edit(&mut self, id: Uuid) -> Option<&mut Record> {
-        let (record, _) = self.all.get_mut(&id)?;
+        let record = self.all.get_mut(&id)?;
         self.before.entry(id).or_insert_with(|| Some(record.clone()));
         Some(record)
     }
@@ -94,6 +85,11 @@ impl Records {
 
     pub(super) fn edit_reservation(&mut self, id: Uuid) -> Option<&mut Reservation> {
         if let Record::Reservation(reservation) = self.edit(id)? { Some(reservation) } else { None }
+    }
+
+    pub(super) fn edit_schedule(&mut self, id: Uuid) -> Option<&mut Schedule> {
+        self.get(id)?.as_schedule()?;
+        if let Record::Schedule(schedule) = self.edit(id)? { Some(schedule) } else { None }
     }
 
     pub(super) fn edit_tasks<'a>(
@@ -112,17 +108,16 @@ impl Records {
         self.insert(record);
     }
 
-    /// It is awake until [`Self::on_stored`].
     pub(super) fn insert(&mut self, record: Record) {
         *self.by_tenant.entry(record.tenant().id).or_default() += 1;
         for tree in trees(&record) {
             self.trees.entry(tree.endpoint).or_default().insert(record.id(), tree);
         }
-        self.all.insert(record.id(), (record, Time::MIN_UTC));
+        self.all.insert(record.id(), record);
     }
 
     pub(super) fn remove(&mut self, id: Uuid) -> Option<Record> {
-        let (record, _) = self.all.remove(&id)?;
+        let record = self.all.remove(&id)?;
         self.by_tenant.entry(record.tenant().id).and_modify(|count| *count -= 1);
         for tree in trees(&record) {
             self.trees.entry(tree.endpoint).or_default().remove(&id);
@@ -130,26 +125,20 @@ impl Records {
         Some(record)
     }
 
-    /// Forgets a record's events, which have been stored, and works out when it next needs looking at.
-    pub(super) fn on_stored(&mut self, id: Uuid, settings: &Settings, now: Time) {
-        if let Some((record, wakes_at)) = self.all.get_mut(&id) {
-            record.clear_events();
-            let retry =
-                record.risk().map(|_| now + TimeDelta::milliseconds((RETRY_MS + id.as_u128() % RETRY_MS) as i64));
-            *wakes_at = record.wakes_at(settings).min(retry.unwrap_or(Time::MAX_UTC));
-        }
-    }
-
-    /// Makes the changes so far final, and returns what was [`Self::edited`].
+    /// Makes the changes so far final, and returns what was [`Self::edited`]. Their events have been stored.
     pub(super) fn commit(&mut self) -> Vec<Uuid> {
-        std::mem::take(&mut self.before).into_keys().collect()
+        let edited = Vec::from_iter(std::mem::take(&mut self.before).into_keys());
+        edited.iter().for_each(|id| self.all.get_mut(id).into_iter().for_each(Record::clear_events));
+        edited
     }
 
-    pub(super) fn roll_back(&mut self, settings: &Settings, now: Time) {
+    /// Returns the records as they had become.
+    pub(super) fn roll_back(&mut self) -> Vec<Record> {
+        let mut undone = Vec::new();
         for (id, before) in std::mem::take(&mut self.before) {
-            self.remove(id);
+            undone.extend(self.remove(id));
             before.into_iter().for_each(|record| self.insert(record));
-            self.on_stored(id, settings, now);
         }
+        undone
     }
 }

@@ -15,7 +15,7 @@ use crate::{
     context::PlanContext,
     record::Record,
     reservation::NOT_IN_FORCE,
-    settings::{ASSUMED_FILES_PER_S, Settings},
+    settings::Settings,
     task::{Booked, Task},
 };
 
@@ -49,15 +49,13 @@ impl BrokerState {
     pub fn reconfigure(&mut self, settings: Settings, now: Time) -> Impact {
         let old = self.context.configure(settings);
         let altered = self.context.settings.altered_since(&old);
-        // The calendar does not count files, so it cannot tell which promises a lower rate of them breaks.
-        let files_per_s =
-            |settings: &Settings, id: Uuid| settings.limits(id).files_per_s.unwrap_or(ASSUMED_FILES_PER_S);
-        let endpoints = self.context.settings.endpoints.keys().copied();
-        let slower = BTreeSet::from_iter(
-            endpoints.filter(|id| files_per_s(&self.context.settings, *id) < files_per_s(&old, *id)),
-        );
-        let slowed = |task: &Task| task.header().ends().iter().any(|end| slower.contains(&end.endpoint));
-        let touched = |task: &Task| crosses(task, &altered) || slowed(task);
+        self.book_again_at(&self.context.settings.redeclared_since(&old), now);
+        let in_the_way =
+            self.records.iter().filter(|it| it.as_schedule().is_some_and(|it| it.is_in_the_way(&self.context, now)));
+        for id in Vec::from_iter(in_the_way.map(Record::id)) {
+            self.records.edit_schedule(id).into_iter().for_each(|schedule| schedule.release(&mut self.context));
+        }
+        let touched = |task: &Task| crosses(task, &altered);
         self.former_settings.get_or_insert(old);
 
         let overbooked = self.context.calendar.on_overbooked_resources(now);
@@ -82,7 +80,7 @@ impl BrokerState {
             }
             let Some((it, context)) = self.edit_booked(key) else { continue };
             it.task_mut().follow_topology(context, now);
-            let sound = it.is_sound(context, now) && !(slowed(it.task()) && it.is_booked_too_fast(context));
+            let sound = it.is_sound(context, now);
             // What a transfer has kept of a broken promise must not stand in the way of a whole one.
             if sound && !(is_transfer && left.is_some()) {
                 it.book(context, now);

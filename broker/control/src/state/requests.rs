@@ -8,6 +8,7 @@ use spanlease_api_types::{quote::Offer, reservation::NewReservation, sharing::Pe
 use spanlease_model::{
     Rate, Time,
     problem::{Code, Failure},
+    refusal::Refusal,
 };
 use uuid::Uuid;
 
@@ -48,29 +49,34 @@ impl BrokerState {
         transfer.task_mut().note_submission(now);
         match tree_locks::check_overlap(&self.records, &transfer, now) {
             Err(refusal) => transfer.refuse(refusal, now),
-            Ok(()) if transfer.has_own_paths() => self.plan_new_transfer(&mut transfer, agents, now)?,
+            Ok(()) if transfer.has_own_paths() => self.find_paths(&mut transfer, agents, now)?,
             Ok(()) => agents.map_or(Ok(()), |agents| transfer.find_agents(agents, &mut self.context.rng, now))?,
         }
         self.records.add(Record::Transfer(transfer.into()));
-        self.follow_reservation(id, now);
+        let room = self.claim_tenure(id);
+        let queue = self.records.transfer(id).and_then(|it| tree_locks::first_in_queue(&self.records, it, now));
+        match (self.records.edit_transfer(id).filter(|it| !it.is_final()), room, queue) {
+            (Some(transfer), Err(refusal), _) => transfer.refuse(refusal, now),
+            (Some(transfer), ..) if !transfer.has_own_paths() => self.follow_reservation(id, now),
+            (Some(transfer), Ok(()), Some(overlap)) => transfer.decide_queued(&overlap, &mut self.context, now),
+            (Some(transfer), Ok(()), None) => transfer.decide(&mut self.context, now),
+            (None, ..) => {}
+        }
         Ok(())
     }
 
-    fn plan_new_transfer(
-        &mut self,
-        transfer: &mut Transfer,
-        agents: Option<&[AgentState]>,
-        now: Time,
-    ) -> Result<(), Failure> {
+    fn find_paths(&mut self, transfer: &mut Transfer, agents: Option<&[AgentState]>, now: Time) -> Result<(), Failure> {
         transfer.task_mut().follow_topology(&mut self.context, now);
-        if let Some(agents) = agents {
-            transfer.find_agents(agents, &mut self.context.rng, now)?;
-            transfer.task_mut().steer(0, &mut self.ports_in_use(&self.awake(now)))?;
-        }
-        match tree_locks::first_in_queue(&self.records, transfer, now) {
-            Some(overlap) => transfer.decide_queued(&overlap, &mut self.context, now),
-            None => transfer.decide(&mut self.context, now),
-        }
+        let Some(agents) = agents else { return Ok(()) };
+        transfer.find_agents(agents, &mut self.context.rng, now)?;
+        transfer.task_mut().steer(0, &mut self.ports)
+    }
+
+    /// Books a record's room at its agents, if they have it.
+    pub(super) fn claim_tenure(&mut self, id: Uuid) -> Result<(), Refusal> {
+        let Some(record) = self.records.get(id) else { return Ok(()) };
+        self.tenures.check(record, &self.context)?;
+        self.tenures.put(record, &self.context);
         Ok(())
     }
 
@@ -78,7 +84,10 @@ impl BrokerState {
     pub fn quote(&mut self, header: Header, spec: TransferSpec, now: Time) -> Offer {
         let mut transfer = Transfer::new(header, TransferSpec { dry_run: true, ..spec }, &mut self.context.rng);
         transfer.task_mut().follow_topology(&mut self.context, now);
-        transfer.decide(&mut self.context, now);
+        match self.tenures.check(&Record::Transfer(transfer.clone().into()), &self.context) {
+            Ok(()) => transfer.decide(&mut self.context, now),
+            Err(refusal) => transfer.refuse(refusal, now),
+        }
         transfer.into_offer()
     }
 
@@ -92,15 +101,17 @@ impl BrokerState {
     ) -> Result<(), Failure> {
         self.records.edit_transfer(id).map_or(Ok(()), |it| it.amend(deadline, max_rate, &mut self.context, now))?;
         let moved = self.records.transfer(id).filter(|_| deadline.is_some());
-        Ok(moved.map_or(Ok(()), |transfer| tree_locks::check_overlap(&self.records, transfer, now))?)
+        moved.map_or(Ok(()), |transfer| tree_locks::check_overlap(&self.records, transfer, now))?;
+        Ok(deadline.map_or(Ok(()), |_| self.claim_tenure(id))?)
     }
 
     pub fn submit_checkup(&mut self, header: Header, agents: &[AgentState], now: Time) -> Result<(), Failure> {
         self.check_count(header.tenant.id)?;
         let mut checkup = Checkup::submit(header, agents, &mut self.context, now)?;
-        checkup.task_mut().steer(0, &mut self.ports_in_use(&self.awake(now)))?;
+        checkup.task_mut().steer(0, &mut self.ports)?;
+        let id = checkup.task().header().id;
         self.records.add(Record::Checkup(checkup.into()));
-        Ok(())
+        Ok(self.claim_tenure(id)?)
     }
 
     pub fn submit_schedule(&mut self, header: Header, spec: ScheduleSpec, now: Time) -> Result<(), Failure> {
@@ -128,12 +139,22 @@ impl BrokerState {
         let mut reservation = Reservation::new((id, tenant), request, terms, pairs, &mut self.context.rng, now);
         reservation.decide(&mut self.context, now);
         self.records.add(Record::Reservation(reservation.into()));
+        if let (Err(refusal), Some(reservation)) = (self.claim_room_for_legs(id), self.records.edit_reservation(id)) {
+            reservation.refuse(refusal, now);
+        }
         self.check_prefixes(id)
     }
 
     pub fn amend_reservation(&mut self, id: Uuid, terms: LegSpec, now: Time) -> Result<(), Failure> {
         self.records.edit_reservation(id).map_or(Ok(()), |it| it.amend(terms, &mut self.context, now))?;
+        self.claim_room_for_legs(id)?;
         self.check_prefixes(id)
+    }
+
+    /// A reservation with prefixes works without its agents, and so is never refused for them.
+    fn claim_room_for_legs(&mut self, id: Uuid) -> Result<(), Refusal> {
+        self.claim_tenure(id)
+            .or_else(|refusal| self.records.reservation(id).filter(|it| it.has_prefixes()).map(drop).ok_or(refusal))
     }
 
     /// Refuses a reservation if a controller could not tell its packets from another's.

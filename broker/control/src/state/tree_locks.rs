@@ -39,18 +39,13 @@ pub(super) fn first_in_queue(records: &Records, transfer: &Transfer, now: Time) 
 }
 
 /// Tells each transfer that wants the lock whether it has to wait. Call it before grants are issued.
-pub(super) fn hand_out(records: &mut Records, awake: &[Uuid], now: Time) {
-    let locks = awake.iter().filter_map(|id| Some(records.transfer(*id)?.tree_lock()));
+pub(super) fn hand_out(records: &mut Records, due: &[Uuid], now: Time) {
+    let locks = due.iter().filter_map(|id| Some(records.transfer(*id)?.tree_lock()));
     let queue = BTreeSet::from_iter(locks.filter(|lock| lock.is_wanted(now)).map(|lock| lock.rank()));
-    let mut ahead = BTreeSet::new();
-    for (_, id) in queue {
+    for (rank, id) in queue.into_iter().map(|rank| (rank, rank.1)) {
         let Some(transfer) = records.transfer(id) else { continue };
-        let goes_first = |other: &Transfer| other.tree_lock().is_held() || ahead.contains(&other.header().id);
+        let goes_first = |other: &Transfer| other.tree_lock().is_held() || other.tree_lock().is_ahead_of(rank, now);
         let overlap = find_overlap(records, transfer, goes_first);
-        // One that is paused while it waits keeps nobody else waiting.
-        if overlap.is_none() || !transfer.task().is_paused() {
-            ahead.insert(id);
-        }
         if let Some(transfer) = records.edit_transfer(id) {
             transfer.queue_behind(overlap.as_deref(), now);
         }

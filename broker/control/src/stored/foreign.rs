@@ -13,6 +13,7 @@ use spanlease_api_types::{
 };
 use spanlease_model::{
     Name,
+    capacity::{Figure, Resources},
     controller::{Enforcer, Steering, Version},
     filter::Filter,
     gateway::{Hello, RdmaHost, RdmaPort},
@@ -21,7 +22,7 @@ use spanlease_model::{
     problem::{Code, Failure},
     progress::{FileCounts, FileProblem, Limit},
     rates::RateStep,
-    refusal::{Alternative, Refusal},
+    refusal::{Alternative, Constraint, Refusal},
     topology::Hop,
 };
 use spanlease_planner::{Booking, Route, Segment};
@@ -40,9 +41,12 @@ stored_enum! { Code as Code {
     StorageError, Unavailable, Internal,
 }}
 stored_struct!(Failure as Failure { code, detail, field, refusal });
-stored_struct!(Refusal as Refusal { detail, bottlenecks, earliest_deadline, earliest_within_s, alternatives });
+stored_struct!(Refusal as Refusal { detail, bottlenecks, earliest_deadline, earliest_within_s, alternatives, limits });
+stored_struct!(Constraint as Constraint { what, source, remedy });
+stored_struct!(Resources as Resources { host, volume, memory_bytes, max_tasks });
+stored_enum!(Figure as Figure { Packets, Hashing, Reading, Writing, ReadingFiles, WritingFiles, Listing });
 stored_struct!(Alternative as Alternative { description, change });
-stored_struct!(Quote as Quote { guaranteed_finish, earliest_finish, peak_rate_bps, profile, price, assumptions });
+stored_struct!(Quote as Quote { guaranteed_finish, earliest_finish, peak_rate_bps, profile, price, assumptions, limits });
 stored_struct!(RateStep as RateStep { start, end, rate_bps });
 stored_struct!(Price as Price { amount, currency, tariff });
 stored_struct!(Money as Money { amount, currency });
@@ -85,7 +89,7 @@ stored_struct! { PathHealth as PathHealth {
 stored_struct!(RdmaHealth as RdmaHealth { queue_pairs, encrypted });
 stored_struct! { CopyStats as CopyStats {
     files, listed, needed_files, needed_bytes, received_bytes, discarded_bytes, space_bytes, to_delete, deleted,
-    problems, listing_digest, blocked, not_kept
+    problems, listing_digest, blocked, not_kept, needed_hole_bytes, received_hole_bytes
 }}
 stored_struct!(FileCounts as FileCounts { found, copied, unchanged, skipped, failed });
 stored_struct!(FileProblem as FileProblem { path, skipped, reason });

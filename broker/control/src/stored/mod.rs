@@ -112,7 +112,7 @@ macro_rules! stored_as_is {
 
 stored_as_is!(bool, u8, u16, u32, u64, f64, String, Uuid, IpAddr, Ipv6Addr, IpNet, SocketAddr);
 stored_as_is!(Name, EndpointRef, RootedPath, Pin, Rate, Time, BTreeSet<Name>);
-stored_as_is!(chrono_tz::Tz, rust_decimal::Decimal, serde_json::Value);
+stored_as_is!([u32; 4], chrono_tz::Tz, rust_decimal::Decimal, serde_json::Value);
 
 /// Converts a container item by item: `$store` and `$restore` say how.
 macro_rules! stored_container {
@@ -137,8 +137,18 @@ stored_container!(<T> Box<T> as Box<T::Form>, |it| Box::new(T::store(it)), Box::
 stored_container!(<T> [T; 2] as [T::Form; 2], |it| it.each_ref().map(T::store), it.map(T::restore));
 stored_container!(<A, B> (A, B) as (A::Form, B::Form),
     |it| (it.0.store(), it.1.store()), (A::restore(it.0), B::restore(it.1)));
+stored_container!(<T> Box<[T]> as Vec<T::Form>, |it| it.iter().map(T::store).collect(), it.into_iter().map(T::restore).collect());
 stored_container!(<T> Vec<T> as Vec<T::Form>,
     |it| it.iter().map(T::store).collect(), it.into_iter().map(T::restore).collect());
-stored_container!(<T> BTreeMap<Name, T> as BTreeMap<Name, T::Form>,
-    |it| it.iter().map(|(name, value)| (name.clone(), value.store())).collect(),
-    it.into_iter().map(|(name, value)| (name, T::restore(value))).collect());
+
+impl<K: Stored<Form: Ord> + Ord, V: Stored> Stored for BTreeMap<K, V> {
+    type Form = BTreeMap<K::Form, V::Form>;
+
+    fn store(&self) -> Self::Form {
+        self.iter().map(|(key, value)| (key.store(), value.store())).collect()
+    }
+
+    fn restore(form: Self::Form) -> Self {
+        form.into_iter().map(|(key, value)| (K::restore(key), V::restore(value))).collect()
+    }
+}

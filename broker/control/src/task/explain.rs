@@ -1,17 +1,14 @@
 //! Says in words what holds a task up, or keeps it out. Operators see these too, so none holds a file's name.
 
-use std::collections::BTreeSet;
-
 use chrono::TimeDelta;
 use spanlease_model::{
     Name, Time,
     path_health::PathState,
     problem::{Code, Failure},
 };
-use spanlease_planner::{Resource, Slot};
 
 use super::Task;
-use crate::{allocation::Allocation, context::PlanContext, header::Header, settings::ASSUMED_RATE};
+use crate::{allocation::Allocation, context::PlanContext};
 
 /// The time that a refusal leaves for submitting one of its alternatives.
 pub(crate) const TIME_TO_RESUBMIT: TimeDelta = TimeDelta::seconds(5);
@@ -36,31 +33,6 @@ pub(crate) fn without_names(failure: &Failure) -> Failure {
 
 pub(crate) fn too_many_interruptions(count: u32, end: &Name, reason: &str) -> String {
     format!("{count} attempts in a row were interrupted at {end}: {reason}")
-}
-
-/// The names of what is full, each once.
-pub(crate) fn name_bottlenecks(
-    header: &Header,
-    full: &BTreeSet<Slot>,
-    context: &PlanContext,
-    now: Time,
-) -> Vec<String> {
-    let name = |slot: &Slot| match context.calendar.resource(*slot) {
-        Resource::Link(hop) | Resource::Data(hop) | Resource::Floors(hop) => {
-            let trouble = context.settings.trouble(&hop.link, now).map(|trouble| format!(" ({trouble})"));
-            format!("link {}{}", hop.link, trouble.unwrap_or_default())
-        }
-        Resource::Gateway(id, _) | Resource::Storage(id, _) => {
-            let name = if *id == header.source.endpoint { &header.source.name } else { &header.destination.name };
-            let rate =
-                context.settings.limits(*id).rate.map_or(format!("{ASSUMED_RATE}, assumed"), |rate| rate.to_string());
-            format!("endpoint {name} ({rate})")
-        }
-        Resource::Quota(id) => {
-            format!("the tenant's quota of {}", context.settings.terms(*id).quota_bps.unwrap_or_default())
-        }
-    };
-    Vec::from_iter(full.iter().map(name).collect::<BTreeSet<_>>())
 }
 
 /// Why no packet gets through between a task's agents.

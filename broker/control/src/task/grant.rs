@@ -111,6 +111,8 @@ impl Grants {
 fn path_grant(task: &Task, allocation: &Allocation, terms: &GrantTerms, round: &Round) -> Option<PathGrant> {
     let (allocated, route) = (!allocation.granted.is_zero(), &allocation.route);
     let users = route.hops.iter().filter_map(|hop| round.control_users.get(&hop.link)).max().map_or(1, |count| *count);
+    // Rounded in a crowd, so that one more seldom changes every grant.
+    let users = if users > 8 { users.next_power_of_two() } else { users };
     let control_rate = Rate(route.control_rate.0 / users).min(terms.max_rate.unwrap_or(Rate::MAX)).max(Rate::MIN);
     let unbooked = if terms.uses_control_rate { control_rate } else { STANDBY_RATE };
     Some(PathGrant {

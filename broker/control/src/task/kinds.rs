@@ -20,7 +20,7 @@ const PREPARE: TimeDelta = TimeDelta::seconds(2);
 pub(crate) struct Observation<'a> {
     pub(crate) snapshot: &'a AgentSnapshot,
     pub(crate) context: &'a mut PlanContext,
-    pub(crate) ports: Ports,
+    pub(crate) ports: &'a mut Ports,
     /// When this broker began to plan. An agent's absence counts only from then.
     pub(crate) watching_since: Time,
     pub(crate) now: Time,
@@ -53,6 +53,16 @@ pub(crate) trait Reconcile {
         let Task { allocations, lifecycle, .. } = self.task();
         let awake = allocations.hold_anything() || lifecycle.is_final();
         if awake { Time::UNIX_EPOCH } else { self.start() - allocations.lead(settings) - PREPARE }
+    }
+
+    /// It runs as planned, so that only a report or [`Self::next_change`] can give the reconciler anything to do.
+    fn is_steady(&self) -> bool {
+        false
+    }
+
+    /// The next time at which something changes for it by the clock alone.
+    fn next_change(&self, settings: &Settings, now: Time) -> Option<Time> {
+        self.task().next_change(settings, now).into_iter().chain(Some(self.start()).filter(|start| *start > now)).min()
     }
 
     fn on_reports(&mut self, snapshot: &AgentSnapshot, now: Time);
@@ -91,11 +101,6 @@ pub(crate) trait Booked: Reconcile {
 
     /// Whether the booking lies on paths that can be counted on, and overbooks nothing.
     fn is_sound(&self, context: &mut PlanContext, now: Time) -> bool;
-
-    /// Whether it is booked faster than its endpoints can open and sync its files, if it has any.
-    fn is_booked_too_fast(&self, _: &PlanContext) -> bool {
-        false
-    }
 
     /// Plans again when the booking no longer keeps the promise. A step calls this between the agents and the claims.
     fn maintain(&mut self, context: &mut PlanContext, now: Time);

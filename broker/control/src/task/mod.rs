@@ -4,10 +4,12 @@
 //! the transitions that touch several of them at once. A task is stored whole after each change, before any grant or
 //! call that follows from the change is sent.
 
+mod constraints;
 mod explain;
 mod grant;
 mod guarantee;
 mod kinds;
+mod load;
 mod meter;
 mod stored;
 
@@ -20,6 +22,8 @@ use spanlease_model::{
     Name, Rate, Time,
     controller::{self, Version},
     problem::Failure,
+    rates::RateStep,
+    topology::Hop,
 };
 use spanlease_planner::{Booking, Calendar, Claim, Entry, PathDemand, Traffic};
 use spanlease_protocol::grant::Grant;
@@ -27,20 +31,23 @@ use uuid::Uuid;
 
 pub use self::meter::{Meter, Span};
 pub(crate) use self::{
+    constraints::{describe_figure, describe_slots},
     explain::{
-        TIME_TO_RESUBMIT, blocked_ports, causes_of_risk, name_bottlenecks, path_notice, three_figures,
-        too_many_interruptions, without_names,
+        TIME_TO_RESUBMIT, blocked_ports, causes_of_risk, path_notice, three_figures, too_many_interruptions,
+        without_names,
     },
     grant::{GrantTerms, SPARE_LASTS},
     kinds::{Booked, Observation, Reconcile},
+    load::Load,
 };
 use self::{grant::Grants, guarantee::Guarantee};
 use crate::{
-    agents::{AgentSnapshot, AgentState, Member, Pairing, Ports, Reports, StorageNeed, merge_reports},
+    agents::{AgentSnapshot, AgentState, Member, Pairing, PortUse, Ports, Reports, StorageNeed, merge_reports},
     allocation::{Allocation, Allocations, Answer, Holdings, LeaseTerms, Round, Split, Targets},
     context::PlanContext,
     header::Header,
     lifecycle::Lifecycle,
+    settings::Settings,
 };
 
 /// A guarantee is asked for this long, plus the controllers' lead time, before it starts.
@@ -108,6 +115,18 @@ impl Task {
         self.grants.by_pair(&self.pairing, &self.allocations)
     }
 
+    /// Each rate that it is guaranteed, with the hops of its path. A task that has ended has none.
+    pub fn booked(&self) -> impl Iterator<Item = (&[Hop], RateStep)> {
+        let segments = self.booking().segments().iter().filter(|_| !self.is_final());
+        segments.flat_map(|it| {
+            let step = |path: &Allocation| RateStep { start: it.start, end: it.end, rate_bps: it.rate(path.id) };
+            self.allocations
+                .iter()
+                .map(move |path| (&path.route.hops[..], step(path)))
+                .filter(|(_, step)| !step.rate_bps.is_zero())
+        })
+    }
+
     pub(crate) fn is_paused(&self) -> bool {
         self.paused
     }
@@ -147,46 +166,58 @@ impl Task {
         self.header.ends().into_iter().find(|end| !is_online(end.endpoint)).map(|end| end.name.clone())
     }
 
-    pub(crate) fn mark_ports(&self, ports: &mut Ports) {
-        for allocation in self.allocations.iter().filter(|_| self.is_live()) {
-            if let Some((members, steering)) =
-                self.pairing.pairs().get(usize::from(allocation.pair)).zip(allocation.steering)
-            {
-                ports.take(members, &steering, allocation.route.is_steered());
-            }
-        }
+    pub(crate) fn ports(&self) -> impl Iterator<Item = PortUse> {
+        let uses = |it: &Allocation| {
+            Some(PortUse::of(self.pairing.pairs().get(usize::from(it.pair))?, &it.steering?, it.route.is_steered()))
+        };
+        self.allocations.iter().filter_map(uses).flatten()
     }
 
     /// One for each allocation, in order.
     pub(crate) fn demands(
         &self,
-        calendar: &mut Calendar,
-        traffic: Traffic,
+        load: &Load,
+        context: &mut PlanContext,
         cap: impl Fn(&Allocation) -> Rate,
     ) -> Vec<PathDemand> {
-        let (owner, split) = (Some(self.header.owner()), self.split());
-        let demand = |it: &Allocation| {
-            calendar.path_demand(it.id, &it.route.hops, owner, traffic).capped(split.pooled(it, &cap))
-        };
+        let demand =
+            |it: &Allocation| load.on(it.id, &it.route, &self.header, context).capped(self.split().pooled(it, &cap));
         self.allocations.iter().map(demand).collect()
     }
 
     /// The same, each capped at what a promise may count on.
-    pub(crate) fn safe_demands(&self, traffic: Traffic, context: &mut PlanContext, now: Time) -> Vec<PathDemand> {
+    pub(crate) fn safe_demands(&self, load: &Load, context: &mut PlanContext, now: Time) -> Vec<PathDemand> {
         let lead = self.allocations.lead(&context.settings);
-        self.demands(&mut context.calendar, traffic, |allocation| allocation.promise_limit(lead, now))
+        self.demands(load, context, |allocation| allocation.promise_limit(lead, now))
     }
 
     /// Whether the booking lies on paths that can be counted on, and overbooks nothing.
-    pub(crate) fn booking_fits(&self, traffic: Traffic, context: &mut PlanContext, now: Time) -> bool {
-        self.booking().fits(&self.safe_demands(traffic, context, now), now)
+    pub(crate) fn booking_fits(&self, load: &Load, context: &mut PlanContext, now: Time) -> bool {
+        self.booking().fits(&self.safe_demands(load, context, now), now)
             && !context.calendar.overbooks(self.header.id, now)
+    }
+
+    /// When its booking next changes, or has to be asked for.
+    pub(crate) fn next_change(&self, settings: &Settings, now: Time) -> Option<Time> {
+        let ahead = self.allocations.lead(settings) + LOOK_AHEAD;
+        self.booking()
+            .segments()
+            .iter()
+            .flat_map(|it| [it.start - ahead, it.start, it.end])
+            .filter(|at| *at > now)
+            .min()
+    }
+
+    /// It has a grant, and nothing about it is under way or in trouble.
+    pub(crate) fn is_steady(&self) -> bool {
+        let untroubled = self.guarantee.risk().is_none() && self.grants.refusal().is_none();
+        !self.is_final() && self.issued().is_some() && untroubled && self.allocations.are_steady()
     }
 
     /// A claim to its probes and, while it is `sending`, to its booking. It asks for no spare capacity.
     pub(crate) fn base_claim(
         &self,
-        traffic: Traffic,
+        load: &Load,
         ClaimState { active, sending, scanning }: ClaimState,
         context: &mut PlanContext,
         now: Time,
@@ -202,7 +233,7 @@ impl Task {
             tenant,
             weight: context.settings.tenants.get(&tenant).map_or(1, |terms| terms.weight),
             deadline: None,
-            paths: self.demands(&mut context.calendar, traffic, cap),
+            paths: self.demands(load, context, cap),
             due: self.allocations.iter().map(|it| booked(it, now)).collect(),
             next: self.allocations.iter().map(|it| booked(it, now + lead + LOOK_AHEAD).max(probes(it))).collect(),
             max_rate: Rate::MAX,
@@ -273,6 +304,7 @@ impl Task {
         self.guarantee.on_links_lost(lost);
         if !self.allocations.is_symmetric() {
             self.allocations.cover_routes(&listed, &self.pairing, &mut context.rng, now);
+            self.allocations.follow_forecasts(&context.settings);
         }
     }
 
@@ -298,7 +330,7 @@ impl Task {
     pub(crate) fn follow_agent(&mut self, side: usize, dscp: u8, seen: &mut Observation) -> Option<bool> {
         let succession = self.pairing.follow_agent(side, self.header.ends()[side], seen.agents(), seen.now)?;
         if succession.moved {
-            self.allocations.steer_anew(&[0], &self.header, &self.pairing, dscp, &mut seen.ports);
+            self.allocations.steer_anew(&[0], &self.header, &self.pairing, dscp, seen.ports);
         }
         Some(succession.replaced)
     }

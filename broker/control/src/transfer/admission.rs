@@ -6,15 +6,13 @@ use spanlease_model::{Rate, Time, refusal::Refusal, units::MAX_BYTES};
 use spanlease_planner::{self as planner, Booking, Request, Traffic};
 
 use super::{
-    Transfer, refusal,
-    request::{request, safe_request},
+    Transfer, limits, refusal,
+    request::{load, request, safe_request},
 };
 use crate::{
     allocation::Allocation,
     context::PlanContext,
-    header::End,
-    settings::{ASSUMED_FILES_PER_S, ASSUMED_RATE},
-    task::LOOK_AHEAD,
+    task::{LOOK_AHEAD, Load},
 };
 
 /// An unfinished transfer this close to its deadline is at risk, whatever its booking says.
@@ -33,14 +31,16 @@ pub(super) fn admit(
             format!("the topology has no path from site {} to site {}", header.source.site, header.destination.site);
         return Err(Refusal { detail, ..Refusal::default() });
     }
-    let mut paths = task.safe_demands(transfer.traffic(), context, now);
+    let load = load(transfer, context);
+    let mut paths = task.safe_demands(&load, context, now);
     if paths.iter().all(|path| path.cap.is_zero()) {
         // With every path in trouble, the promise goes by the topology, and is at risk until one recovers.
-        let cap = |it: &Allocation| if it.route.is_shared() || it.retired { Rate::ZERO } else { Rate::MAX };
-        paths = task.demands(&mut context.calendar, transfer.traffic(), cap);
+        let cap = |it: &Allocation| if it.is_bookable() { Rate::MAX } else { Rate::ZERO };
+        paths = task.demands(&load, context, cap);
     }
     let Some(request) = request(transfer, paths, context) else { return Ok(None) };
-    let open = task.demands(&mut context.calendar, Traffic::Transfer, |it| it.share_limit(request.lead, now));
+    let open =
+        task.demands(&Load { traffic: Traffic::Transfer, ..load }, context, |it| it.share_limit(request.lead, now));
     let everywhere = Request { paths: open, deadline: None, ..request.clone() };
     let booking = match planner::fit(&mut context.calendar, header.id, &request, now) {
         Some(booking) => booking,
@@ -56,27 +56,20 @@ pub(super) fn admit(
         peak_rate_bps: booking.peak(),
         profile: booking.profile(),
         price: price(transfer, context),
-        assumptions: header.ends().into_iter().filter_map(|end| assumption(end, context)).collect(),
+        assumptions: limits::assumptions(transfer, context),
+        limits: limits::of_promise(transfer, &request, context, now),
     };
     Ok(Some((quote, booking)))
 }
 
-fn assumption(end: &End, context: &PlanContext) -> Option<String> {
-    let limits = context.settings.limits(end.endpoint);
-    let rate = limits.rate.is_none().then(|| ASSUMED_RATE.to_string());
-    let files = limits.files_per_s.is_none().then(|| format!("{ASSUMED_FILES_PER_S} files/s"));
-    let parts: Vec<String> = rate.into_iter().chain(files).collect();
-    (!parts.is_empty()).then(|| format!("endpoint {} is assumed to manage {}", end.name, parts.join(" and ")))
-}
-
 pub(super) fn price(transfer: &Transfer, context: &PlanContext) -> Option<Price> {
     let scanned = transfer.progress.first_scan().map(|scan| scan.needed_bytes.min(MAX_BYTES));
-    let bytes = scanned.or(transfer.remaining().map(|(bytes, _)| bytes))?;
+    let bytes = scanned.or(transfer.remaining().map(|left| left.bytes))?;
     Some(context.settings.tariff(transfer.header().tenant.id)?.of_transfer(bytes, transfer.seconds_given()))
 }
 
 /// Whether the booking has stopped matching the work that is left.
-pub(super) fn is_behind(transfer: &Transfer, request: &Request, now: Time) -> bool {
+pub(super) fn is_behind(transfer: &Transfer, request: &Request, context: &PlanContext, now: Time) -> bool {
     let booking = transfer.task.booking();
     if request.deadline.is_none() && transfer.is_stopped() {
         return booking.end().is_some();
@@ -84,9 +77,11 @@ pub(super) fn is_behind(transfer: &Transfer, request: &Request, now: Time) -> bo
     if request.deadline.is_none() && booking.end() > Some(now + TimeDelta::minutes(1)) {
         return false;
     }
-    // Reports lag by up to a second, which must not look like falling behind.
-    let slack = booking.at(now).map_or(0, |segment| u128::from(segment.total().0));
-    // What is left may be mostly small files, or a disk slow, so that the booked rate cannot be used.
+    // The age of the last report must not look like falling behind.
+    let age = transfer.throughput.measured_at().map_or(TimeDelta::zero(), |at| now - at).min(context.report_every * 2);
+    let slack =
+        booking.at(now).map_or(0, |it| u128::from(it.total().0) * age.num_milliseconds().max(1000) as u128 / 1000);
+    // A disk may be slow, so that the booked rate cannot be used.
     let too_fast = booking.peak().0 / 5 * 4 > request.max_rate.0;
     booking.bits_after(now) + slack < request.bits || too_fast
 }

@@ -16,7 +16,7 @@ use crate::{
     task::{Booked, Observation, SPARE_LASTS, blocked_ports},
 };
 
-/// An agent reports as soon as it has a grant, and then at least every second.
+/// An agent reports as soon as it has a grant, and then at least every second, or as seldom as it is told to.
 const FIRST_REPORT_WITHIN: TimeDelta = TimeDelta::seconds(1);
 const REPORT_WITHIN: TimeDelta = TimeDelta::seconds(3);
 /// Beyond the controllers' lead time, how long a new transfer's agents have to reach each other.
@@ -49,15 +49,16 @@ pub(super) fn assess(transfer: &Transfer, seen: &Observation) -> Liveness {
     // A pause changes the paths that the peer reports, so only the agent's return ends it.
     let gone = reports.gone(away, |side| never_met || waits.absent() == Some(name(side)));
     let is_silent = |side: usize| {
-        let first_due = task.pairing.attempt_began() + FIRST_REPORT_WITHIN;
+        let first_due = task.pairing.attempt_began().max(seen.watching_since) + FIRST_REPORT_WITHIN;
         reports.last()[side].refusal.is_none()
-            && now > reports.timed(side).map_or(first_due, |(_, at)| *at + REPORT_WITHIN)
+            && now > reports.timed(side).map_or(first_due, |(_, at)| *at + REPORT_WITHIN + seen.context.report_every)
     };
     let silent = (0..2).find(|&side| (never_met || reports.is_cut_off(side)) && is_silent(side));
     let returned = never_met && gone.or(silent).is_none() && waits.misses_an_agent();
 
     let began = if returned { now } else { task.pairing.attempt_began() }.max(seen.watching_since);
-    let overdue = present && now > began + MEET_WITHIN + task.allocations.lead(&seen.context.settings);
+    let overdue = present
+        && now > began + MEET_WITHIN + seen.context.report_every + task.allocations.lead(&seen.context.settings);
     let is_apart = |pair: &u8| {
         let mut own = task.allocations.iter().filter(|it| it.pair == *pair && !it.retired);
         own.all(|it| it.delivered.1 == 0 && it.is_unanswered())
@@ -112,7 +113,7 @@ pub(super) fn better_pairs(transfer: &Transfer, seen: &Observation) -> Option<(V
     if let Some(side) = changes.iter().position(|(old, new)| !old.is_subset(new)) {
         return Some((pairs, task.agent_restarted(side)));
     }
-    let left = transfer.progress.remaining().map_or(0.0, |(bytes, _)| bytes as f64 / rate.bytes_per_second());
+    let left = transfer.progress.remaining().map_or(0.0, |left| left.bytes as f64 / rate.bytes_per_second());
     let worth_it = !rate.is_zero() && left > JOIN_IF_LEFT && seen.now > task.pairing.attempt_began() + JOIN_AFTER;
     let side = changes.iter().position(|(old, new)| worth_it && old != new)?;
     Some((pairs, format!("another agent of {} joins in", task.header.ends()[side].name)))

@@ -6,11 +6,13 @@
 //! A crash can lose the latest progress, which the agents report again. It cannot lose a promise, an event or a grant.
 
 mod admission;
+mod limits;
 mod liveness;
 mod on_reservation;
 mod progress;
 mod refusal;
 mod request;
+mod stopwatch;
 mod throughput;
 mod transitions;
 mod tree_lock;
@@ -19,6 +21,7 @@ mod waits;
 
 use chrono::TimeDelta;
 use spanlease_api_types::{
+    endpoint::Deadlines,
     quote::{Offer, Quote},
     transfer as api,
 };
@@ -28,12 +31,14 @@ use uuid::Uuid;
 
 pub use self::on_reservation::OnReservation;
 pub(crate) use self::{
+    limits::Contention,
     on_reservation::ReservationOffer,
     tree_lock::{TreeAccess, TreeLock},
 };
 use self::{progress::Progress, throughput::Throughput, waits::Waits};
 use crate::{
     agents::StorageNeed,
+    capacity::Volume,
     header::Header,
     stored::{Stored, StoredInStatus, format, stored_in_status, stored_struct},
     task::{Reconcile, Task},
@@ -41,6 +46,8 @@ use crate::{
 
 /// Nobody is there to submit a schedule's run or a booking again, so with no deadline it has this long.
 const UNATTENDED_WAITS: TimeDelta = TimeDelta::hours(24);
+/// For a size that is stated without a count of files.
+const ASSUMED_FILE_BYTES: u64 = 16_000_000;
 
 /// What was asked for.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -53,6 +60,7 @@ pub struct TransferSpec {
     pub deadline: Option<Time>,
     pub max_rate: Option<Rate>,
     pub stated_bytes: Option<u64>,
+    pub stated_files: Option<u64>,
     pub dry_run: bool,
     /// It only compares checksums, and so is never admitted.
     pub verify: bool,
@@ -82,7 +90,7 @@ struct Promise {
 }
 
 stored_struct! { TransferSpec as TransferSpec {
-    from, to, start, schedule, deadline, max_rate, stated_bytes, dry_run, verify, options, file_list;
+    from, to, start, schedule, deadline, max_rate, stated_bytes, stated_files, dry_run, verify, options, file_list;
     on_reservation as ride
 }}
 stored_in_status!(Promise { quote, refusal, estimate, late });
@@ -159,9 +167,38 @@ impl Transfer {
         self.spec.deadline.filter(|_| !self.promise.late)
     }
 
-    /// The bytes and files still to copy, once that is known.
-    fn remaining(&self) -> Option<(u64, u64)> {
-        self.progress.remaining().or(self.spec.stated_bytes.map(|bytes| (bytes, 0)))
+    /// What is still to copy, once that is known or stated.
+    fn remaining(&self) -> Option<Volume> {
+        let stated = |bytes: u64| Volume {
+            bytes,
+            files: self.spec.stated_files.unwrap_or(bytes.div_ceil(ASSUMED_FILE_BYTES)),
+            hole_bytes: 0,
+        };
+        self.progress.remaining().or(self.spec.stated_bytes.map(stated))
+    }
+
+    /// What its scan has found to copy, and how many files it has listed.
+    pub(crate) fn scanned(&self) -> Option<(Volume, u64)> {
+        Some((self.progress.needed()?, self.progress.stats().listed))
+    }
+
+    /// By side, how many agents share the work.
+    fn gateways(&self) -> [usize; 2] {
+        let pairs = self.task.pairing.pairs();
+        [0, 1].map(|side| {
+            let is_new = |&index: &usize| pairs[..index].iter().all(|it| it[side].party != pairs[index][side].party);
+            (0..pairs.len()).filter(is_new).count()
+        })
+    }
+
+    /// How it has stood by its deadline, if it was promised one and has ended. One that is cancelled in time has no outcome.
+    pub fn deadline_outcome(&self) -> Option<Deadlines> {
+        view::deadline_outcome(self)
+    }
+
+    /// From when until when it may have threads and ports at its agents.
+    pub(crate) fn tenure(&self) -> (Time, Time) {
+        (self.began_at(), self.open_deadline().unwrap_or(Time::MAX_UTC))
     }
 
     /// It cannot send, and so must not keep the present from others.

@@ -6,7 +6,10 @@ use spanlease_model::{Rate, Time};
 use uuid::Uuid;
 
 use super::Transfer;
-use crate::{agents::Member, context::PlanContext, lifecycle::timestamp, stored::stored_struct, task::Reconcile};
+use crate::{
+    agents::Member, capacity::Volume, context::PlanContext, lifecycle::timestamp, stored::stored_struct,
+    task::Reconcile,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct OnReservation {
@@ -35,7 +38,7 @@ impl ReservationOffer {
         context: &PlanContext,
         now: Time,
     ) -> Option<(Time, Option<String>)> {
-        let (bytes, files) = transfer.remaining()?;
+        let Volume { bytes, files, .. } = transfer.remaining()?;
         let milliseconds = context.calendar.margins.wire_bits(bytes, files) * 1000 / u128::from(self.rate.0.max(1));
         let finish =
             now.max(self.window.0).max(transfer.start()) + TimeDelta::milliseconds(milliseconds.min(1 << 47) as i64);
@@ -57,6 +60,7 @@ impl ReservationOffer {
             peak_rate_bps: self.rate,
             profile: Vec::new(),
             price: None,
+            limits: Vec::new(),
             assumptions: vec!["it gets what the reservation's other traffic leaves, so no finish is guaranteed".into()],
         }
     }

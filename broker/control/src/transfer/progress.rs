@@ -3,7 +3,10 @@
 use spanlease_model::{progress::FileCounts, units::MAX_BYTES};
 use spanlease_protocol::message::{CopyStats, Report, Stage};
 
-use crate::stored::{stored_in_status, stored_struct};
+use crate::{
+    capacity::Volume,
+    stored::{stored_in_status, stored_struct},
+};
 
 /// An attempt that has received more than this has made some of it durable.
 const UNSAFE_BYTES: u64 = 64 << 20;
@@ -46,8 +49,24 @@ impl Progress {
         &self.stats
     }
 
-    pub(super) fn remaining(&self) -> Option<(u64, u64)> {
-        self.remaining
+    pub(super) fn remaining(&self) -> Option<Volume> {
+        let hole_bytes = self.stats.needed_hole_bytes.saturating_sub(self.stats.received_hole_bytes).min(MAX_BYTES);
+        self.remaining.map(|(bytes, files)| Volume { bytes, files, hole_bytes })
+    }
+
+    /// All that this attempt's scan has found to copy.
+    pub(super) fn needed(&self) -> Option<Volume> {
+        let CopyStats { needed_bytes, needed_files: files, needed_hole_bytes, .. } = self.stats;
+        self.scanned.then_some(Volume {
+            bytes: needed_bytes.min(MAX_BYTES),
+            files,
+            hole_bytes: needed_hole_bytes.min(MAX_BYTES),
+        })
+    }
+
+    pub(super) fn done(&self) -> Volume {
+        let CopyStats { received_bytes, files, received_hole_bytes: hole_bytes, .. } = self.stats;
+        Volume { bytes: received_bytes.min(MAX_BYTES), files: files.copied, hole_bytes }
     }
 
     pub(super) fn transferred_bytes(&self) -> u64 {
@@ -69,7 +88,10 @@ impl Progress {
 
     /// Only directories and empty files are left, which need no more than the control rate.
     pub(super) fn needs_no_bandwidth(&self) -> bool {
-        self.scanned && self.stats.needed_bytes == 0 && self.stats.needed_files < 1000
+        self.scanned
+            && self.stats.needed_bytes == 0
+            && self.stats.needed_hole_bytes == 0
+            && self.stats.needed_files < 1000
     }
 
     /// Whether this attempt has made something durable.

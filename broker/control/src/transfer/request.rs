@@ -1,5 +1,6 @@
 //! What a transfer asks of the planner and of its agents.
 
+use chrono::TimeDelta;
 use spanlease_api_types::sharing::Permission;
 use spanlease_model::{Rate, Time};
 use spanlease_planner::{Claim, PathDemand, Request};
@@ -7,25 +8,38 @@ use spanlease_protocol::grant::{CopyTerms, Work};
 
 use super::Transfer;
 use crate::{
+    capacity::{Workload, scan_time},
     context::PlanContext,
-    settings::ASSUMED_FILES_PER_S,
-    task::{Booked, ClaimState, GrantTerms, Reconcile},
+    task::{Booked, ClaimState, GrantTerms, Load, Reconcile},
 };
+
+/// It goes by the whole volume, so that what a rate takes of the gateways stays the same while the transfer runs.
+pub(super) fn load(transfer: &Transfer, context: &PlanContext) -> Load {
+    let whole = transfer.progress.needed().or(transfer.remaining());
+    let work = whole.map(|volume| Workload::new(transfer.header(), volume, transfer.gateways(), context));
+    Load { traffic: transfer.traffic(), work }
+}
+
+/// One that is promised a deadline before its scan can send nothing until that is done.
+pub(super) fn time_to_scan(transfer: &Transfer, context: &PlanContext) -> TimeDelta {
+    let rtt_us = transfer.task.allocations.first().map_or(0, |it| it.route.rtt_us);
+    let stated =
+        transfer.remaining().filter(|_| transfer.progress.remaining().is_none() && transfer.spec.deadline.is_some());
+    stated.map_or(TimeDelta::zero(), |volume| scan_time(transfer.header(), volume.files, rtt_us, context))
+}
 
 /// What is left of it, over these paths. `None` until its volume is known.
 pub(super) fn request(transfer: &Transfer, paths: Vec<PathDemand>, context: &PlanContext) -> Option<Request> {
-    let (bytes, files) = transfer.remaining()?;
-    let bits = context.calendar.margins.wire_bits(bytes, files);
-    let declared = transfer.header().ends().map(|end| context.settings.limits(end.endpoint).files_per_s);
-    let files_per_s = declared.into_iter().map(|files| files.unwrap_or(ASSUMED_FILES_PER_S)).min()?;
-    // No promise is faster than the endpoints can open and sync files.
-    let by_files = Rate((bits * u128::from(files_per_s) / u128::from(files.max(1))).try_into().unwrap_or(u64::MAX));
-    let measured = transfer.throughput.ceiling().map_or(Rate::MAX, |(rate, _)| rate);
+    let left = Workload::new(transfer.header(), transfer.remaining()?, transfer.gateways(), context);
+    let whole = load(transfer, context).work?;
+    // What is left may be mostly small files or holes. The booking must then last for as long as those take.
+    let pace = (whole.bits() as f64 / whole.seconds()).min(transfer.task.booking().peak().0 as f64);
+    let scan = time_to_scan(transfer, context);
     Some(Request {
         paths,
-        bits,
-        max_rate: transfer.max_rate().min(by_files.max(Rate::MIN)).min(measured),
-        start: transfer.start(),
+        bits: left.bits().max((left.seconds().min(whole.seconds()) * pace) as u128),
+        max_rate: transfer.max_rate().min(transfer.throughput.ceiling().map_or(Rate::MAX, |(rate, _)| rate)),
+        start: if scan.is_zero() { transfer.start() } else { transfer.began_at() + scan },
         deadline: transfer.open_deadline(),
         lead: transfer.task.allocations.lead(&context.settings),
     })
@@ -33,7 +47,7 @@ pub(super) fn request(transfer: &Transfer, paths: Vec<PathDemand>, context: &Pla
 
 /// The same over the paths on which a promise may be made.
 pub(super) fn safe_request(transfer: &Transfer, context: &mut PlanContext, now: Time) -> Option<Request> {
-    request(transfer, transfer.task.safe_demands(transfer.traffic(), context, now), context)
+    request(transfer, transfer.task.safe_demands(&load(transfer, context), context, now), context)
 }
 
 pub(super) fn claim(transfer: &Transfer, context: &mut PlanContext, now: Time) -> Claim {
@@ -42,7 +56,7 @@ pub(super) fn claim(transfer: &Transfer, context: &mut PlanContext, now: Time) -
     let sending = active && transfer.is_booked() && !task.is_paused() && !progress.needs_no_bandwidth();
     let elastic = sending && !waits.is_long_absent() && progress.remaining().is_some() && now >= transfer.start();
     let state = ClaimState { active, sending, scanning: !progress.is_scanned() };
-    let mut claim = task.base_claim(transfer.traffic(), state, context, now);
+    let mut claim = task.base_claim(&load(transfer, context), state, context, now);
     claim.spare_limit.fill(if elastic { Rate::MAX } else { Rate::ZERO });
     Claim {
         deadline: transfer.spec.deadline,

@@ -1,12 +1,13 @@
 //! A transfer's measured rate, and what limits it.
 
 use chrono::TimeDelta;
-use spanlease_model::{Rate, Time, progress::Limit};
+use spanlease_model::{Rate, Time, progress::Limit, refusal::Constraint};
 
+use super::stopwatch::Stopwatch;
 use crate::stored::stored_in_status;
 
 /// A gateway that holds a transfer back for this long is planned for.
-const SLOW_AFTER: TimeDelta = TimeDelta::seconds(3);
+pub(super) const SLOW_AFTER: TimeDelta = TimeDelta::seconds(3);
 /// What a transfer keeps however slow its disk is, so that it shows when the disk has recovered.
 const SLOWEST: Rate = Rate::mbit(10);
 
@@ -21,9 +22,22 @@ pub(super) struct Throughput {
     slow_since: Option<Time>,
     /// The IP-level rate that such a gateway has been seen to manage, and which part of it is the cause.
     ceiling: Option<(Rate, Limit)>,
+    /// While it has bandwidth and nothing holds it up.
+    pub(super) stopwatch: Option<Stopwatch>,
+    /// Why it is granted no more.
+    grant_limit: Option<Constraint>,
 }
 
-stored_in_status!(Throughput { rate, rate_sample, limited_by, longest_stall_us, slow_since, ceiling });
+stored_in_status!(Throughput {
+    rate,
+    rate_sample,
+    limited_by,
+    longest_stall_us,
+    slow_since,
+    ceiling,
+    stopwatch,
+    grant_limit
+});
 
 impl Throughput {
     pub(super) fn rate(&self) -> Rate {
@@ -49,6 +63,14 @@ impl Throughput {
     /// The most that is worth granting. What a slow disk cannot take goes to others.
     pub(super) fn usable_rate(&self) -> Rate {
         self.ceiling.filter(|(_, cause)| *cause != Limit::Cpu).map_or(Rate::MAX, |(rate, _)| (rate + rate).max(SLOWEST))
+    }
+
+    pub(super) fn grant_limit(&self) -> Option<&Constraint> {
+        self.grant_limit.as_ref()
+    }
+
+    pub(super) fn set_grant_limit(&mut self, limit: Option<Constraint>) {
+        self.grant_limit = limit;
     }
 
     pub(super) fn on_stall(&mut self, micros: u64) {
@@ -90,6 +112,6 @@ impl Throughput {
     }
 
     pub(super) fn on_ended(&mut self) {
-        (self.rate, self.limited_by) = (Rate::ZERO, None);
+        (self.rate, self.limited_by, self.grant_limit) = (Rate::ZERO, None, None);
     }
 }

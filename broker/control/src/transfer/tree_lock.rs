@@ -76,6 +76,11 @@ impl TreeLock<'_> {
         (!(self.0.is_booked() && self.0.spec.deadline.is_some()), self.id())
     }
 
+    /// One that is paused while it waits keeps nobody else waiting.
+    pub(crate) fn is_ahead_of(self, rank: (bool, Uuid), now: Time) -> bool {
+        self.is_wanted(now) && self.rank() < rank && !(self.0.task.is_paused() && self.0.waits.is_queued())
+    }
+
     /// Operators see notices and events too, so this holds no path. An inbox brings two tenants' transfers to one
     /// endpoint, and neither may learn of the other's.
     pub(crate) fn describe_overlap(self, other: Self, endpoint: Uuid) -> String {

@@ -1,10 +1,10 @@
 //! A transfer as the API shows it.
 
 use chrono::TimeDelta;
-use spanlease_api_types::{state::State, transfer as api};
+use spanlease_api_types::{endpoint::Deadlines, state::State, transfer as api};
 use spanlease_model::Time;
 
-use super::Transfer;
+use super::{Transfer, limits};
 use crate::{
     allocation::Allocation,
     task::{Reconcile, path_notice, without_names},
@@ -28,9 +28,37 @@ pub(super) fn derive_state(transfer: &Transfer, now: Time) -> (State, String) {
     }
 }
 
+/// It counts as one of the three.
+pub(super) fn deadline_outcome(transfer: &Transfer) -> Option<Deadlines> {
+    let (deadline, finished) = transfer
+        .spec
+        .deadline
+        .zip(transfer.task.finished_at())
+        .filter(|_| transfer.was_booked() && !transfer.spec.dry_run)?;
+    let (state, late) = (transfer.task.lifecycle.state(), transfer.is_late());
+    let since_start = |until: Time| (until - transfer.began_at()).num_milliseconds().max(0) as u64;
+    let delivered = match state {
+        State::Cancelled if !late => return None,
+        State::Succeeded => Deadlines {
+            delivered_bytes: transfer.transferred_bytes(),
+            promised_ms: since_start(deadline),
+            taken_ms: since_start(finished),
+            ..Deadlines::default()
+        },
+        _ => Deadlines::default(),
+    };
+    let succeeded = state == State::Succeeded;
+    Some(Deadlines {
+        kept: (succeeded && !late).into(),
+        missed: late.into(),
+        failed: (!succeeded && !late).into(),
+        ..delivered
+    })
+}
+
 fn estimated_finish(transfer: &Transfer) -> Option<Time> {
     let Transfer { task, throughput, .. } = transfer;
-    let (bytes, _) = transfer.remaining().filter(|_| !task.is_final())?;
+    let bytes = transfer.remaining().filter(|_| !task.is_final())?.bytes;
     // A limit that was just lowered does not yet show in the measured rate.
     let rate = throughput.rate().min(transfer.max_rate());
     match throughput.measured_at() {
@@ -48,8 +76,9 @@ pub(super) fn view(transfer: &Transfer, named: bool) -> api::Transfer {
     let (header, state, stats) = (&task.header, task.lifecycle.state(), progress.stats());
     let size_bytes = match progress.is_scanned() {
         true => Some(stats.needed_bytes),
-        false => transfer.remaining().map(|(bytes, _)| bytes.saturating_add(progress.transferred_bytes())),
+        false => transfer.remaining().map(|left| left.bytes.saturating_add(progress.transferred_bytes())),
     };
+    let limited_by = throughput.limited_by().filter(|_| state == State::Running && progress.is_scanned());
     api::Transfer {
         id: header.id,
         tenant: header.tenant.name.clone(),
@@ -78,7 +107,8 @@ pub(super) fn view(transfer: &Transfer, named: bool) -> api::Transfer {
         files_deleted: stats.deleted,
         files: progress.files(),
         rate_bps: throughput.rate(),
-        limited_by: throughput.limited_by().filter(|_| state == State::Running && progress.is_scanned()),
+        limited_by,
+        rate_limit: limited_by.and_then(|limit| limits::of_rate(transfer, limit)),
         estimated_finish: estimated_finish(transfer),
         longest_stall_us: throughput.longest_stall_us(),
         notice: path_notice(task, waits.notice()).or(stats.not_kept.clone().filter(|_| task.is_final())),

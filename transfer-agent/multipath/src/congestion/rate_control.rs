@@ -29,25 +29,25 @@ const LARGEST_STEP: f64 = 0.5;
 
 /// What one acknowledgement covered.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Acked {
-    pub(crate) at: Instant,
+pub struct Acked {
+    pub at: Instant,
     /// When the newest of its packets left.
-    pub(crate) sent: Instant,
-    pub(crate) bytes: f64,
+    pub sent: Instant,
+    pub bytes: f64,
 }
 
 /// The path as a whole.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct PathLoad {
-    pub(crate) grant: f64,
+pub struct PathLoad {
+    pub grant: f64,
     /// All the bytes that its lanes have ever delivered.
-    pub(crate) delivered: f64,
-    pub(crate) loss: f64,
+    pub delivered: f64,
+    pub loss: f64,
 
     /// One of the two ends is short of processor time.
-    pub(crate) cpu_bound: bool,
+    pub cpu_bound: bool,
     /// How much this lane's round trips differ from one to the next, where that blurs a queue.
-    pub(crate) jitter: Duration,
+    pub jitter: Duration,
 }
 
 /// The fate of the packets sent since the rate last changed.
@@ -105,7 +105,7 @@ struct Draining {
 }
 
 #[derive(Debug)]
-pub(crate) struct RateControl {
+pub struct RateControl {
     /// `None` while nothing speaks against the whole grant.
     limit: Option<f64>,
     /// What the lane delivered when it last met congestion.
@@ -131,7 +131,7 @@ pub(crate) struct RateControl {
 
 impl RateControl {
     /// With a limit, the lane starts there and climbs quickly.
-    pub(crate) fn new(limit: Option<f64>, now: Instant) -> Self {
+    pub fn new(limit: Option<f64>, now: Instant) -> Self {
         Self {
             limit,
             capacity: 0.0,
@@ -163,7 +163,7 @@ impl RateControl {
         }
     }
 
-    pub(crate) fn limit(&self) -> Option<f64> {
+    pub fn limit(&self) -> Option<f64> {
         self.limit
     }
 
@@ -210,12 +210,12 @@ impl RateControl {
     }
 
     /// The lane ran out of data, so this round says little about what it could carry.
-    pub(crate) fn on_app_limited(&mut self) {
+    pub fn on_app_limited(&mut self) {
         self.round.app_limited = true;
     }
 
     /// Zero bytes means an ECN mark.
-    pub(crate) fn on_congestion(&mut self, sent: Instant, lost_bytes: f64) {
+    pub fn on_congestion(&mut self, sent: Instant, lost_bytes: f64) {
         if sent >= self.round.since {
             self.round.lost += lost_bytes;
             self.round.marked |= lost_bytes == 0.0;
@@ -227,7 +227,7 @@ impl RateControl {
         *self.base_rtt.insert(self.base_rtt.map_or(rtt, |base| base.min(rtt)))
     }
 
-    pub(crate) fn acked(&mut self, ack: Acked, path: PathLoad) {
+    pub fn acked(&mut self, ack: Acked, path: PathLoad) {
         let rtt = ack.at.saturating_duration_since(ack.sent);
         let base = self.on_rtt(rtt);
         let round = &mut self.round;

@@ -14,6 +14,7 @@ mod metadata;
 mod mounts;
 mod reader;
 mod root;
+mod self_test;
 mod staged_file;
 mod staging;
 mod staging_layout;
@@ -27,8 +28,8 @@ use std::{io, sync::Arc};
 use spanlease_model::{Page, RootedPath};
 
 pub use self::folder::{Folder, file_type};
-pub(crate) use self::root::Root;
 use self::{listing::ListingCache, tree::LocalTree};
+pub(crate) use self::{root::Root, self_test::by_writing};
 use crate::{
     entry::{Entry, TreePath},
     staging_name::{AttemptId, CopyTarget},
@@ -49,6 +50,10 @@ impl LocalBackend {
 impl Backend for LocalBackend {
     fn unavailable_reason(&self) -> Option<String> {
         self.root.unavailable_reason()
+    }
+
+    fn volume_name(&self) -> Option<(String, bool)> {
+        Some((self.root.folder(".").ok()?.device().to_string(), true))
     }
 
     fn unmounted(&self, path: &RootedPath, matters: &dyn Fn(&TreePath, bool) -> bool) -> Option<String> {

@@ -49,6 +49,10 @@ impl Backend for S3Backend {
         self.0.unavailable_reason()
     }
 
+    fn volume_name(&self) -> Option<(String, bool)> {
+        Some((format!("{} {}", self.0.url, self.0.name), false))
+    }
+
     fn tree(&self, path: &RootedPath) -> io::Result<(Box<dyn Tree>, Option<TreePath>)> {
         tree::open(&self.0, path)
     }

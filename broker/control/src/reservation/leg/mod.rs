@@ -189,8 +189,9 @@ impl Leg {
 
     /// Enters its booking as if all its paths worked, and says whether it could then keep it.
     fn book_as_repaired(&self, context: &mut PlanContext, now: Time) -> bool {
+        let paths =
+            self.task.demands(&self.traffic().into(), context, |it| if it.retired { Rate::ZERO } else { Rate::MAX });
         let (id, calendar, booking) = (self.header().id, &mut context.calendar, self.task.booking());
-        let paths = self.task.demands(calendar, self.traffic(), |it| if it.retired { Rate::ZERO } else { Rate::MAX });
         let fits = booking.fits(&paths, now);
         calendar.put(id, Entry::firm(paths, booking.clone()));
         fits && !calendar.overbooks(id, now) && self.keeps_its_terms(context)
@@ -252,6 +253,10 @@ impl Reconcile for Leg {
         false
     }
 
+    fn is_steady(&self) -> bool {
+        self.task.is_steady() && self.observed.short_since.is_none() && self.observed.absent.is_none()
+    }
+
     /// Only its tenant or its window ends a reservation, so no report fails it.
     fn on_reports(&mut self, snapshot: &AgentSnapshot, now: Time) {
         let reports = self.task.reports(snapshot);
@@ -284,7 +289,7 @@ impl Reconcile for Leg {
             }
         }
         self.keep_standby(seen.context, now);
-        let _ = self.task.steer(dscp, &mut seen.ports);
+        let _ = self.task.steer(dscp, seen.ports);
         if self.task.pairing.is_paired() {
             let away = self.task.pairing.absence(seen.agents(), seen.watching_since, now);
             let absent = (0..2).find(|&side| !away[side].is_zero()).map(|side| self.header().ends()[side].name.clone());
@@ -323,12 +328,12 @@ impl Booked for Leg {
         if !self.is_booked() {
             return drop(context.calendar.remove(self.header().id));
         }
-        let paths = self.task.safe_demands(self.traffic(), context, now);
+        let paths = self.task.safe_demands(&self.traffic().into(), context, now);
         context.calendar.put(self.header().id, Entry::firm(paths, self.task.booking().clone()));
     }
 
     fn is_sound(&self, context: &mut PlanContext, now: Time) -> bool {
-        self.task.booking_fits(self.traffic(), context, now) && self.keeps_its_terms(context)
+        self.task.booking_fits(&self.traffic().into(), context, now) && self.keeps_its_terms(context)
     }
 
     fn maintain(&mut self, context: &mut PlanContext, now: Time) {

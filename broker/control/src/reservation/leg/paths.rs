@@ -15,7 +15,7 @@ use crate::{
     context::PlanContext,
     header::End,
     lifecycle::timestamp,
-    task::{ClaimState, blocked_ports, causes_of_risk, name_bottlenecks},
+    task::{ClaimState, blocked_ports, causes_of_risk, describe_slots},
     transfer::ReservationOffer,
 };
 
@@ -115,7 +115,8 @@ impl Leg {
     pub(super) fn claim_with_burst(&self, context: &mut PlanContext, now: Time) -> Claim {
         let (task, active) = (&self.task, !self.task.is_final());
         let sending = active && !task.is_paused();
-        let base = task.base_claim(self.traffic(), ClaimState { active, sending, scanning: false }, context, now);
+        let base =
+            task.base_claim(&self.traffic().into(), ClaimState { active, sending, scanning: false }, context, now);
         // Live traffic goes before the tenant's own transfers.
         let mut claim = Claim { deadline: Some(Time::MIN_UTC), max_rate: Rate(u64::MAX), ..base };
         let Some(burst) = self.spec.burst.filter(|_| self.observed.busy_until > Some(now)) else { return claim };
@@ -162,7 +163,12 @@ impl Leg {
             }
             Shortfall::NotDisjoint => "the lack of two paths that share no link or risk group".into(),
             Shortfall::Full(full, _) if full.is_empty() => "the rate that its paths have together".into(),
-            Shortfall::Full(full, _) => return name_bottlenecks(self.header(), full, context, now),
+            Shortfall::Full(full, _) => {
+                return describe_slots(full, (self.header(), None), context, now)
+                    .into_iter()
+                    .map(|it| it.what)
+                    .collect();
+            }
         }]
     }
 

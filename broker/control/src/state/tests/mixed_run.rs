@@ -174,7 +174,7 @@ impl MixedRun {
             9..12 => scene.snapshot.agents.iter_mut().for_each(|agent| agent.online = true),
             12 => {
                 let (before, listed) =
-                    (scene.state.holdings(&name("c"), now), scene.held.values().skip(1).cloned().collect());
+                    (scene.state.holdings(&name("c")), scene.held.values().skip(1).cloned().collect());
                 scene.state.audit(&name("c"), listed, &before, now);
             }
             13 => scene.now += TimeDelta::seconds(rng.random_range(1..70)),

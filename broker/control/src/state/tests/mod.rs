@@ -1,5 +1,8 @@
 //! The whole broker on a virtual clock, with model agents and controllers around it.
 
+mod capacity;
+mod crowds;
+mod history;
 mod mixed_run;
 mod properties;
 mod reservations;
@@ -20,6 +23,7 @@ use spanlease_api_types::{
 };
 use spanlease_model::{
     Name, Rate, Time,
+    capacity::{Figure, Resources},
     controller::{Allocation, Decision},
     path_health::{PathHealth, PathState},
     pin::Pin,
@@ -32,8 +36,8 @@ use uuid::Uuid;
 
 use super::BrokerState;
 use crate::{
-    Action, AgentSnapshot, AgentState, Answer, ControllerTiming, End, Header, LastReport, LegSpec, OnReservation,
-    Record, Settings, Task, TenantRef, TransferSpec,
+    Action, AgentSnapshot, AgentState, Answer, ControllerTiming, End, EndpointCapacity, EndpointLimits, Header,
+    LastReport, LegSpec, OnReservation, Record, Settings, Task, TenantRef, TransferSpec,
     fixtures::{at, name},
 };
 
@@ -45,6 +49,8 @@ struct Scene {
     now: Time,
     /// Every record as it was last stored, and its events.
     stored: BTreeMap<Uuid, (String, Vec<Event>)>,
+    /// Every endpoint's capacity as it was last stored.
+    capacities: BTreeMap<Uuid, String>,
     /// Each transfer's size, and how much of it has arrived.
     bytes: BTreeMap<Uuid, (u64, f64)>,
     /// The calls that controllers are working on, each with the time at which it takes effect.
@@ -58,6 +64,8 @@ struct Scene {
     cut: BTreeSet<Name>,
     /// What each destination's disk manages.
     disk: Rate,
+    /// The bytes of holes that each scan finds.
+    holes: u64,
 }
 
 fn end(site: &str) -> End {
@@ -78,6 +86,11 @@ fn agent(site: &str) -> AgentState {
     AgentState::example(end(site).endpoint, site.as_bytes()[0], at(0))
 }
 
+/// Of an agent with a machine and a disk to itself.
+fn alone(agent: Uuid) -> Resources {
+    Resources { host: agent, volume: Some(agent), memory_bytes: 1 << 32, max_tasks: 1000 }
+}
+
 impl Scene {
     /// Each controller needs `lead` seconds for a change, and as many between changes.
     fn new(topology: Topology, lead: i64) -> Self {
@@ -87,13 +100,21 @@ impl Scene {
             never_expires: false,
         };
         let timings = topology.links.iter().filter_map(|link| Some((link.controller.clone()?, timing))).collect();
+        let declared = EndpointLimits { rate: Some(Rate::mbit(10_000)), files_per_s: Some(2000) };
+        let endpoints = ["a", "b", "t"].map(|site| (end(site).endpoint, declared)).into();
         let mut state = BrokerState::new([0; 32]);
-        state.load(Some(Settings { revision: 1, topology, timings, ..Settings::default() }), Vec::new(), at(0));
+        state.load(
+            Some(Settings { revision: 1, topology, timings, endpoints, ..Settings::default() }),
+            Vec::new(),
+            Vec::new(),
+            at(0),
+        );
         Self {
             state,
             snapshot: AgentSnapshot { agents: ["a", "b", "t"].map(agent).into(), reports: BTreeMap::new() },
             now: at(0),
             stored: BTreeMap::new(),
+            capacities: BTreeMap::new(),
             bytes: BTreeMap::new(),
             working: Vec::new(),
             held: BTreeMap::new(),
@@ -101,6 +122,7 @@ impl Scene {
             silent: BTreeSet::new(),
             cut: BTreeSet::new(),
             disk: Rate::MAX,
+            holes: 0,
         }
     }
 
@@ -111,6 +133,7 @@ impl Scene {
             *json = record.to_json().unwrap();
             events.extend(record.events().iter().cloned());
         }
+        self.capacities.extend(self.state.capacity_changes().map(|(id, capacity)| (id, capacity.to_json().unwrap())));
         self.state.commit(self.now);
     }
 
@@ -118,7 +141,9 @@ impl Scene {
     fn restart(&mut self) {
         let (settings, epoch) = (self.state.context.settings.clone(), self.state.epoch + 1);
         self.state = BrokerState { epoch, ..BrokerState::new([epoch as u8; 32]) };
-        self.state.load(Some(settings), self.stored.keys().map(|id| self.record(*id)).collect(), self.now);
+        let capacities =
+            self.capacities.iter().map(|(id, json)| (*id, EndpointCapacity::from_json(json).unwrap())).collect();
+        self.state.load(Some(settings), capacities, self.stored.keys().map(|id| self.record(*id)).collect(), self.now);
     }
 
     /// Ids rise even while the clock stands still, so that a run can be repeated.
@@ -211,6 +236,20 @@ impl Scene {
         id
     }
 
+    /// Takes back what is declared of every endpoint. Each agent then measures this rate, and a thousand files a second.
+    fn self_test(&mut self, mbit: u64, resources: impl Fn(Uuid) -> Resources) {
+        self.configure(true, |settings| {
+            settings.endpoints.values_mut().for_each(|limits| *limits = EndpointLimits::default())
+        });
+        let figures = Figure::ALL.map(|it| (it, if it.counts_files() { 1000 } else { Rate::mbit(mbit).0 })).into();
+        for AgentState { id, endpoint, hello, .. } in self.snapshot.agents.clone() {
+            let ports = u32::from(hello.last_port - hello.first_port) + 1;
+            self.state.edit_capacity(endpoint, |it| it.on_connected(id, resources(id), ports), self.now);
+            self.state.edit_capacity(endpoint, |it| it.on_self_test(id, &figures, self.now), self.now);
+        }
+        self.commit();
+    }
+
     /// Without `commit`, it is a dry run.
     fn configure(&mut self, commit: bool, change: impl FnOnce(&mut Settings)) -> Impact {
         let mut settings = self.state.context.settings.clone();
@@ -269,8 +308,14 @@ impl Scene {
                 *arrived += rate.min(self.disk.0) as f64 / 8.0 / 1.05 * TICK.as_seconds_f64();
                 let received_bytes = (*arrived as u64).min(*size);
                 report.stage = if received_bytes == *size { Stage::Finished } else { Stage::Scanned };
-                report.stats =
-                    CopyStats { needed_files: 1, needed_bytes: *size, received_bytes, ..CopyStats::default() };
+                let needed_hole_bytes = self.holes;
+                report.stats = CopyStats {
+                    needed_files: 1,
+                    needed_bytes: *size,
+                    received_bytes,
+                    needed_hole_bytes,
+                    ..CopyStats::default()
+                };
                 report.limited_by = Some(if rate > self.disk.0 { Limit::DestinationDisk } else { Limit::Grant });
             }
             let at_source = Report { stage: Stage::Scanned, ..report.clone() };
@@ -294,7 +339,7 @@ impl Scene {
             self.held.insert((controller, call.id), call);
         }
         self.state.controllers_answered(answers, self.now);
-        let calls = self.state.step(&self.state.records.awake(self.now), &self.snapshot, at(0), self.now);
+        let calls = self.state.step(&self.state.due(self.now), &self.snapshot, at(0), self.now);
         let called = !calls.is_empty();
         for (controller, call) in calls.into_iter().filter(|(controller, _)| !self.silent.contains(controller)) {
             self.state
@@ -312,6 +357,11 @@ impl Scene {
         // An answer wakes the reconciler at once.
         if self.reconcile() {
             self.reconcile();
+        }
+        let mut steps = 0..100;
+        while self.state.backlog_since(self.now).is_some() {
+            self.reconcile();
+            assert!(steps.next().is_some(), "the reconciler never rests");
         }
     }
 

@@ -234,7 +234,7 @@ fn an_audit_repairs_drift_and_hands_back_what_no_task_owns() {
     let own = scene.held.values_mut().next().unwrap();
     own.forward_bps = Rate::mbit(700);
     let listed = vec![own.clone(), Allocation { id: Uuid::nil(), ..own.clone() }];
-    let before = scene.state.holdings(&name("c"), scene.now);
+    let before = scene.state.holdings(&name("c"));
     assert_eq!(scene.state.audit(&name("c"), listed.clone(), &before, scene.now), listed[1..]);
     scene.run(1);
     assert_eq!(scene.in_force(id), 200);

@@ -13,6 +13,7 @@ use spanlease_protocol::message::{Report, Stage};
 
 use crate::{
     agents::{AgentState, Member, Reports},
+    capacity::Volume,
     task::{Booked, Observation, Reconcile, blocked_ports, too_many_interruptions},
     transfer::{
         Transfer,
@@ -85,6 +86,7 @@ impl Transfer {
         if let Some((source, _)) = reports.timed(0) {
             self.task.allocations.on_health(source, &mut self.task.lifecycle, now);
         }
+        let measured_before = self.throughput.measured_at();
         if let Some((destination, at)) = reports.timed(1).filter(|(report, _)| !self.progress.would_go_back(report)) {
             self.on_delivery(destination, *at, now);
         }
@@ -98,6 +100,9 @@ impl Transfer {
         let granted = self.task.allocations.iter().map(|allocation| allocation.granted).sum();
         let running = self.task.lifecycle.state() == State::Running && self.progress.is_scanned();
         self.throughput.on_limits(current.map(|report| report?.limited_by), granted, running, now);
+        if self.throughput.measured_at() != measured_before {
+            self.note_limit();
+        }
         if let Some((side, stage)) = reports.ending() {
             self.on_attempt_ended(side, stage, now);
         }
@@ -113,7 +118,8 @@ impl Transfer {
         if !scan_ended || self.spec.verify {
             return;
         }
-        let (is_first, (bytes, files)) = (self.progress.on_scanned(), self.progress.remaining().unwrap_or_default());
+        let (is_first, Volume { bytes, files, .. }) =
+            (self.progress.on_scanned(), self.progress.remaining().unwrap_or_default());
         let found = format!("{files} of {} files to copy, {}", stats.files.found, format_size(bytes));
         self.task.lifecycle.note(EventKind::Scanned, found, now);
         let (needed, free) = stats.space_bytes;

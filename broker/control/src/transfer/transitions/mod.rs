@@ -1,8 +1,10 @@
 //! Every change to a transfer. This file has those of its state, and its part in a step of the reconciler.
 
 mod agents;
+mod learning;
 mod promise;
 
+use chrono::TimeDelta;
 use rand::Rng;
 use spanlease_api_types::{sharing::Permission, state::State};
 use spanlease_model::{
@@ -12,14 +14,15 @@ use spanlease_model::{
 };
 use spanlease_planner::Claim;
 
-use super::{Transfer, TransferSpec, liveness, request, view::derive_state};
+use super::{Transfer, TransferSpec, admission::LAST_MOMENT, liveness, request, view::derive_state};
 use crate::{
     agents::AgentSnapshot,
     allocation::{LeaseTerms, Round, Targets},
     context::PlanContext,
     header::Header,
     lifecycle::Action,
-    task::{Observation, Reconcile, Task},
+    settings::Settings,
+    task::{Booked, Observation, Reconcile, Task},
 };
 
 impl Transfer {
@@ -130,6 +133,16 @@ impl Reconcile for Transfer {
         self.spec.on_reservation.is_none()
     }
 
+    fn is_steady(&self) -> bool {
+        self.task.is_steady() && self.is_booked() && self.progress.is_scanned() && self.waits == Default::default()
+    }
+
+    fn next_change(&self, settings: &Settings, now: Time) -> Option<Time> {
+        let deadline =
+            self.open_deadline().into_iter().flat_map(|at| [at - LAST_MOMENT, at + TimeDelta::milliseconds(1)]);
+        deadline.chain([self.start()]).filter(|at| *at > now).chain(self.task.next_change(settings, now)).min()
+    }
+
     fn on_reports(&mut self, snapshot: &AgentSnapshot, now: Time) {
         if self.task.pairing.other_pairs() > 0 && !self.is_final() {
             let (stored, fullest) = liveness::compare_pairs(self, snapshot);
@@ -156,10 +169,10 @@ impl Reconcile for Transfer {
             let Task { header, pairing, allocations, .. } = &mut self.task;
             let moved = pairing.set_pairs(pairs);
             allocations.match_pairs(pairing, &mut seen.context.rng, seen.now);
-            allocations.steer_anew(&moved, header, pairing, 0, &mut seen.ports);
+            allocations.steer_anew(&moved, header, pairing, 0, seen.ports);
             self.restart(&why, seen.now);
         }
-        let _ = self.task.steer(0, &mut seen.ports);
+        let _ = self.task.steer(0, seen.ports);
         if !self.waits.is_queued() {
             self.watch_liveness(seen);
         }
@@ -170,8 +183,10 @@ impl Reconcile for Transfer {
     }
 
     fn converge(&mut self, targets: Targets, snapshot: &AgentSnapshot, round: &mut Round) {
+        let sharers = targets.sharers;
         self.task.converge(targets, &LeaseTerms::default(), round);
         self.update_state(round.now);
+        self.follow_grant(sharers, round.now);
         if self.is_final() {
             self.task.drop_grant(snapshot, round.now);
         } else {

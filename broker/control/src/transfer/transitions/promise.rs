@@ -17,7 +17,7 @@ use crate::{
         ReservationOffer, Transfer,
         admission::{self, LAST_MOMENT},
         refusal,
-        request::request,
+        request::{load, request},
     },
 };
 
@@ -177,7 +177,8 @@ impl Booked for Transfer {
         if !self.is_booked() {
             return drop(context.calendar.remove(self.header().id));
         }
-        let (paths, booking) = (self.task.safe_demands(self.traffic(), context, now), self.task.booking().clone());
+        let (paths, booking) =
+            (self.task.safe_demands(&load(self, context), context, now), self.task.booking().clone());
         let entry = match request(self, paths.clone(), context).filter(|_| self.task.guarantee.risk().is_none()) {
             Some(request) => Entry::elastic(&request, booking),
             None => Entry::firm(paths, booking),
@@ -186,11 +187,7 @@ impl Booked for Transfer {
     }
 
     fn is_sound(&self, context: &mut PlanContext, now: Time) -> bool {
-        self.task.booking_fits(self.traffic(), context, now)
-    }
-
-    fn is_booked_too_fast(&self, context: &PlanContext) -> bool {
-        request(self, Vec::new(), context).is_some_and(|request| self.task.booking().peak() > request.max_rate)
+        self.task.booking_fits(&load(self, context), context, now)
     }
 
     fn maintain(&mut self, context: &mut PlanContext, now: Time) {
@@ -199,7 +196,7 @@ impl Booked for Transfer {
         self.watch_volume(context, now);
         self.book(context, now);
         let Some(left) = request(self, Vec::new(), context) else { return };
-        if !self.repair(admission::is_behind(self, &left, now), context, now)
+        if !self.repair(admission::is_behind(self, &left, context, now), context, now)
             && let Some(booking) = admission::trimmed(self.task.booking(), &left, context, now)
         {
             self.task.guarantee.set_booking(booking);

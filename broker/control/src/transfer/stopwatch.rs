@@ -1,0 +1,82 @@
+//! Times a stretch of a transfer's run, and finds out what held it back, so that its endpoints' figures can follow.
+
+use chrono::TimeDelta;
+use spanlease_model::{Rate, Time, progress::Limit};
+
+use crate::{
+    capacity::{Blame, Volume},
+    stored::stored_struct,
+};
+
+/// A shorter stretch is mostly its start and its end, and shows no limit.
+pub(super) const TELLING_AFTER: TimeDelta = TimeDelta::seconds(1);
+/// A transfer that has used this much of what it was granted was held back by that.
+const GRANT_USED: f64 = 0.8;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Stopwatch {
+    since: Time,
+    done_before: Volume,
+    /// Since when it has had what rate, and the bits that it could have sent until then.
+    granted: (Time, Rate),
+    granted_bits: u64,
+    /// The most transfers that have used its gateways at once.
+    sharers: u32,
+    /// How many reports have blamed the source's disk, the destination's, and a path in trouble, and how many there were.
+    votes: [u32; 4],
+}
+
+stored_struct!(Stopwatch as Stopwatch { since, done_before, granted, granted_bits, sharers, votes });
+
+impl Stopwatch {
+    pub(super) fn start(done_before: Volume, granted: Rate, now: Time) -> Self {
+        Self { since: now, done_before, granted: (now, granted), granted_bits: 0, sharers: 1, votes: [0; 4] }
+    }
+
+    /// The next stretch.
+    pub(super) fn lap(&self, done: Volume, at: Time) -> Self {
+        Self::start(done, self.granted.1, at)
+    }
+
+    pub(super) fn sharers(&self) -> u32 {
+        self.sharers
+    }
+
+    /// How long it has run, and what has been done meanwhile.
+    pub(super) fn read(&self, done: Volume, at: Time) -> (TimeDelta, Volume) {
+        (at - self.since, done.combine(self.done_before, u64::saturating_sub))
+    }
+
+    fn granted_bits(&self, at: Time) -> u64 {
+        let (since, rate) = self.granted;
+        self.granted_bits.saturating_add((rate.0 as f64 * (at - since).as_seconds_f64()) as u64)
+    }
+
+    pub(super) fn on_granted(&mut self, rate: Rate, sharers: u32, now: Time) {
+        if rate != self.granted.1 {
+            (self.granted_bits, self.granted) = (self.granted_bits(now), (now, rate));
+        }
+        self.sharers = self.sharers.max(sharers);
+    }
+
+    /// A busy gateway makes a path look slow too, so a path is blamed only if it shows `trouble` of its own.
+    pub(super) fn on_report(&mut self, limit: Option<Limit>, trouble: bool) {
+        let blamed = [
+            limit == Some(Limit::SourceDisk),
+            limit == Some(Limit::DestinationDisk),
+            limit == Some(Limit::Path) && trouble,
+            true,
+        ];
+        self.votes.iter_mut().zip(blamed).for_each(|(votes, blamed)| *votes = votes.saturating_add(blamed.into()));
+    }
+
+    pub(super) fn blame(&self, sent_bits: u128, at: Time) -> Blame {
+        let [source, destination, path, _] = self.votes.map(|votes| votes > self.votes[3] / 2);
+        let used_its_grant = sent_bits as f64 >= GRANT_USED * self.granted_bits(at) as f64;
+        match () {
+            () if used_its_grant || path || at - self.since < TELLING_AFTER => Blame::Network,
+            () if source || destination => Blame::Storage(destination.into()),
+            () => Blame::Gateways,
+        }
+    }
+}

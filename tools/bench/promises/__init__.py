@@ -1,0 +1,1 @@
+"""Whether promises hold: at the tightest deadlines, and with many tasks at once."""
