@@ -119,6 +119,19 @@ tests:
           - exp_labels: {severity: warning, job: spanlease-broker}
             exp_annotations: {summary: "1200 webhook deliveries are still being tried."}
 
+    - name: a broker that stays behind is overloaded
+    interval: 1m
+    input_series:
+      - series: spanlease_planning_lag_seconds{job="spanlease-broker", instance="a"}
+        values: 0 5 0 5x5
+    alert_rule_test:
+      - {eval_time: 3m, alertname: SpanleaseOverloaded, exp_alerts: []}
+      - eval_time: 6m
+        alertname: SpanleaseOverloaded
+        exp_alerts:
+          - exp_labels: {severity: warning, job: spanlease-broker}
+            exp_annotations: {summary: "The broker is behind with its work, and refuses new tasks."}
+
   - name: a risk has time to pass, and a missed deadline has none
     interval: 1m
     input_series:

@@ -46,6 +46,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: More than 1% of the API's reads take over a second.
+            - alert: SpanleaseOverloaded
+        expr: max by (job) (spanlease_planning_lag_seconds) > 2
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The broker is behind with its work, and refuses new tasks.
       - alert: SpanleaseWebhookBacklog
         expr: max by (job) (spanlease_webhook_deliveries_pending) > 1000
         for: 30m

@@ -21,11 +21,15 @@ from .table import Row, run_table
 
 TENANTS, ENDPOINTS, STREAMS = 20, 25, 200
 READ_FOR_S, CHANGES_PER_S, FLOOD_CONNECTIONS, TRIALS = 15, 20, 256, 3
+# Hundreds of agents on one machine would only measure each other.
+DECLARED = "--max-rate 10Gbit/s --max-files-per-s 2000"
 WAN = "[[site]]\nname='a'\n[[site]]\nname='b'\n[[link]]\nname='ab'\nbetween=['a','b']\ncapacity='100Gbit/s'\ndelay='1ms'\n"
 
 
 def booking(days: int) -> dict[str, object]:
     return {"endpoints": ["e0", "e1"], "rate_bps": 10**7, "start": from_now(days * 86_400), "duration_s": 3600}
+
+
 
 
 class Load(Replicated):
@@ -51,7 +55,7 @@ class Load(Replicated):
         self.as_admin(f"tenant create t{number}")
         for index in range(ENDPOINTS):
             name = f"t{number}-e{index}"
-            self.invite(name, "ab"[index % 2], endpoint=f"e{index}", tenant=f"t{number}")
+            self.invite(name, "ab"[index % 2], endpoint=f"e{index}", tenant=f"t{number}", flags=DECLARED)
             (self.dir / f"{name}.root").mkdir()
             own = self.address(1 + index)
             ports = f"{5000 + 10 * number}-{5009 + 10 * number}"

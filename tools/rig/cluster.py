@@ -105,8 +105,8 @@ class Cluster:
     def apply_topology(self, toml: str) -> None:
         self.as_admin(f"topology apply {self.write('wan.toml', toml)}")
 
-    def invite(self, agent: str, site: str, *, endpoint: str = "", tenant: str = "acme") -> None:
-        self.as_admin(f"agent invite {endpoint or agent} --site {site} --tenant {tenant} --out {agent}.invite")
+    def invite(self, agent: str, site: str, *, endpoint: str = "", tenant: str = "acme", flags: str = "") -> None:
+        self.as_admin(f"agent invite {endpoint or agent} --site {site} --tenant {tenant} --out {agent}.invite {flags}")
 
     def start_agent(self, agent: str, flags: str, host: str = LOCAL, env: Mapping[str, str] = {}) -> None:
         """It must have been invited."""

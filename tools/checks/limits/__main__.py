@@ -36,7 +36,7 @@ NO_REFUSAL = [
     "A queue pair's ring",
     "RDMA addresses",
     "Attempts in a row",
-    "Events, webhook deliveries",
+    "Events, samples, webhook deliveries",
 ]
 
 

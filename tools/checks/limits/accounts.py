@@ -106,3 +106,9 @@ def webhooks(probe: Probe) -> None:
 
     probe.count("30 times", once_more, 29)
     probe.count("1000 deliveries", lambda _: rig.ask(f"POST {failing}/test"), 1000)
+
+
+@covers("An ended task", "A month's usage", "An audit entry")
+def retention(probe: Probe) -> None:
+    for what, too_short, least in [("tasks", "23h", "1d"), ("usage", "89d", "90d"), ("audit", "29d", "30d")]:
+        probe.command(least, f"server --dir spare --keep-{what} {too_short}")

@@ -1,6 +1,6 @@
 """The limits on the topology and on controllers."""
 
-from tools.rig import Answer, wait_for
+from tools.rig import Answer, from_now, wait_for
 
 from ..loopback import ENDPOINTS, LINK, TOPOLOGY
 from .probe import HUGE, Probe, covers
@@ -19,6 +19,21 @@ def topology(probe: Probe) -> None:
     probe.edge("32 risk groups", lambda n: apply(links=[LINK | {"risk_groups": ["a"] * n}]), 32, HUGE // 4)
     for interval in ["2999us", "10001ms"]:
         probe.command("3ms and 10s", f"agent run --dir spare --bfd-interval {interval}")
+
+
+@covers("Readings of other traffic")
+def traffic(probe: Probe) -> None:
+    rig = probe.rig
+
+    def report(count: int = 1, **fields: object) -> Answer:
+        reading = {"link": "north", "at": from_now(-60), "rate_bps": 1} | fields
+        return rig.ask("POST /traffic", {"readings": [reading] * count}, rig.operator)
+
+    rig.do("PUT /topology", TOPOLOGY | {"links": [LINK | {"shared": True}]}, rig.operator)
+    probe.edge("at most 5000", report, 5000, 20_000)
+    probe.edge("of link north", lambda n: report(rate_bps=n), 10**9, INT64)
+    probe.edge("in the future", lambda minutes: report(at=from_now(minutes * 60 - 30)), 5, 10**6)
+    probe.command("67108864 bytes", "link traffic /dev/zero")
 
 
 @covers("Controllers", "A controller's lead time", "RESTCONF credentials")
