@@ -1,12 +1,13 @@
 //! The paths between two sites that packets can really be steered onto.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    cmp::Ordering,
+    collections::{BTreeSet, BinaryHeap, HashMap},
     net::IpAddr,
     sync::Arc,
 };
 
-use pathfinding::directed::{dijkstra::dijkstra, yen::yen};
+use pathfinding::directed::yen::yen;
 use spanlease_model::{
     Name, Rate,
     controller::Enforcer,
@@ -84,6 +85,32 @@ impl Route {
 /// A link's index, and the end at which it is entered.
 type Edge = (usize, usize);
 
+/// A site in a search's queue, where the cheapest comes first.
+struct Reached {
+    cost: u64,
+    site: usize,
+}
+
+impl Ord for Reached {
+    fn cmp(&self, other: &Self) -> Ordering {
+        other.cost.cmp(&self.cost)
+    }
+}
+
+impl PartialOrd for Reached {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Reached {
+    fn eq(&self, other: &Self) -> bool {
+        self.cost == other.cost
+    }
+}
+
+impl Eq for Reached {}
+
 /// The graph, and the routes found in it so far.
 #[derive(Debug, Default)]
 pub struct RouteTable {
@@ -118,7 +145,11 @@ impl RouteTable {
     }
 
     fn route(&self, edges: &[Edge]) -> Route {
-        let step = |&(index, end): &Edge| (self.links[index].hops()[end].clone(), &self.links[index]);
+        let step = |&(index, end): &Edge| {
+            let link = &self.links[index];
+            let (from, to) = (link.between[end].clone(), link.between[1 - end].clone());
+            (Hop { link: link.name.clone(), from, to }, link)
+        };
         Route::new(&edges.iter().map(step).collect::<Vec<_>>())
     }
 
@@ -135,32 +166,40 @@ impl RouteTable {
         self.links[index].delay_us + 1
     }
 
-    fn shortest(&self, from: usize, to: usize, mut allowed: impl FnMut(usize) -> bool) -> Option<Vec<Edge>> {
-        let mut open = vec![None; self.links.len()];
-        let onward = |site: &usize| {
-            let edges = self.leaving[*site]
-                .iter()
-                .filter(|((index, _), _)| *open[*index].get_or_insert_with(|| allowed(*index)));
-            edges.map(|(edge, next)| (*next, self.cost(*edge))).collect::<Vec<_>>()
-        };
-        let (sites, _) = dijkstra(&from, onward, |site| *site == to)?;
-        let edge = |pair: &[usize]| {
-            let parallel = self.leaving[pair[0]]
-                .iter()
-                .filter(|((index, _), next)| *next == pair[1] && open[*index] == Some(true));
-            parallel.map(|(edge, _)| *edge).min_by_key(|edge| self.cost(*edge))
-        };
-        sites.windows(2).map(edge).collect()
+    /// Dijkstra's search, over arrays since a re-plan makes thousands. It asks about a link only if that would help.
+    fn shortest(&self, from: usize, to: usize, allowed: impl Fn(usize) -> bool) -> Option<Vec<Edge>> {
+        let (mut costs, mut entered) = (vec![u64::MAX; self.leaving.len()], vec![None; self.leaving.len()]);
+        let mut queue = BinaryHeap::from([Reached { cost: 0, site: from }]);
+        costs[from] = 0;
+        loop {
+            let Reached { cost, site } = queue.pop()?;
+            if site == to {
+                break;
+            }
+            if cost > costs[site] {
+                continue;
+            }
+            for &(edge, next) in &self.leaving[site] {
+                let cost = cost + self.cost(edge);
+                if cost < costs[next] && allowed(edge.0) {
+                    (costs[next], entered[next]) = (cost, Some((edge, site)));
+                    queue.push(Reached { cost, site: next });
+                }
+            }
+        }
+        let back = std::iter::successors(entered[to], |&(_, site)| entered[site]);
+        let mut edges: Vec<Edge> = back.map(|(edge, _)| edge).collect();
+        edges.reverse();
+        Some(edges)
     }
 
     /// The shortest few, which may overlap. Links are nodes too, so that the search can tell parallel ones apart.
     fn several(&self, from: usize, to: usize, allowed: impl Fn(usize) -> bool) -> Vec<Vec<Edge>> {
-        let onward = |&(site, over): &(usize, Option<Edge>)| match over {
-            Some(_) => vec![((site, None), 0)],
-            None => {
-                let open = self.leaving[site].iter().filter(|((index, _), _)| allowed(*index));
-                open.map(|(edge, next)| ((*next, Some(*edge)), self.cost(*edge))).collect()
-            }
+        let allowed = &allowed;
+        let onward = |&(site, over): &(usize, Option<Edge>)| {
+            let leaving = if over.is_some() { &[] } else { &self.leaving[site][..] };
+            let open = leaving.iter().filter(move |((index, _), _)| allowed(*index));
+            open.map(|(edge, next)| ((*next, Some(*edge)), self.cost(*edge))).chain(over.map(|_| ((site, None), 0)))
         };
         let found = yen(&(from, None), onward, |node| *node == (to, None), MAX_ROUTES);
         found.into_iter().map(|(nodes, _)| nodes.into_iter().filter_map(|(_, edge)| edge).collect()).collect()
