@@ -6,7 +6,7 @@ use chrono::TimeDelta;
 use spanlease_model::{Rate, Time};
 
 use crate::{
-    Booking, Calendar, Layer, Margins, PathDemand, Request, Slot, booking::Segment, demand::LEAST_RATE,
+    Booking, Calendar, Layer, Margins, PathDemand, Request, Slot, booking::Segment, demand::LEAST_RATE, offers::Offers,
     request::HORIZON,
 };
 
@@ -24,7 +24,7 @@ const PEAK_OVER_MEAN: u128 = 4;
 
 /// All that is free from the request's start on, looked at in ever longer spans, so that the near future is seen in
 /// detail.
-fn offers(calendar: &Calendar, request: &Request, limit: Rate, now: Time) -> impl Iterator<Item = Segment> {
+fn offers<'a>(calendar: &'a Calendar, request: &'a Request, limit: Rate, now: Time) -> impl Iterator<Item = Segment> {
     let (opens, horizon) = (request.start.max(now + request.lead), now + HORIZON);
     let widest = request
         .paths
@@ -42,9 +42,7 @@ fn offers(calendar: &Calendar, request: &Request, limit: Rate, now: Time) -> imp
         std::iter::successors(Some((opens, end(opens, TimeDelta::milliseconds(first as i64)))), move |&(_, to)| {
             (to < horizon).then(|| (to, end(to, (to - opens) * 3)))
         });
-    spans.flat_map(move |span| {
-        calendar.free_profile((&request.paths, limit), span, &[], Layer::All).offers(&request.paths, limit)
-    })
+    spans.flat_map(move |span| Offers::new(calendar, (&request.paths, limit), span, Layer::All).all())
 }
 
 /// All that is free, from now until the volume is through.
@@ -58,17 +56,17 @@ fn floor(calendar: &Calendar, request: &Request, now: Time) -> Booking {
     Booking::earliest(offers(calendar, request, rate, now), request.bits).unwrap_or_else(|partial| partial)
 }
 
-/// The last of the offers that hold the volume, and make up for their own handovers.
-fn latest_of(offers: Vec<Segment>, request: &Request, margins: &Margins) -> Option<Booking> {
+/// The last offers on the best `count` paths that hold the volume, and make up for their own handovers.
+fn latest_of(offers: &mut Offers, count: usize, request: &Request, margins: &Margins) -> Option<Booking> {
     let mut lost = 0;
     for _ in 0..HANDOVER_TRIES {
-        let booking = Booking::latest(offers.iter().rev().cloned(), request.bits + lost)?;
+        let booking = Booking::latest(offers.on_best(count).rev(), request.bits + lost)?;
         if request.is_met_by(&booking, margins) {
             return Some(booking);
         }
         lost = booking.lost_to(request.handover(margins));
     }
-    Some(offers.into_iter().collect()).filter(|all| request.is_met_by(all, margins))
+    Some(offers.on_best(count).collect()).filter(|all| request.is_met_by(all, margins))
 }
 
 /// As late as the window allows, on as few of the best paths as will do.
@@ -81,14 +79,14 @@ pub(crate) fn latest(calendar: &Calendar, request: &Request, window: (Time, Time
         (1..=request.paths.len()).filter(|count| !request.paths[count - 1].cap.is_zero()).collect();
     // The best path alone is usually enough, and is quicker to look at.
     let (best, more) = counts.split_at_checked(1)?;
+    // An error says whether the limit held it back at any time.
     let within = |limit: Rate, counts: &[usize]| {
-        let mut free_profile = calendar.free_profile((&request.paths[..*counts.last()?], limit), window, &[], layer);
-        counts.iter().find_map(|count| {
-            latest_of(free_profile.offers(&request.paths[..*count], limit), request, &calendar.margins)
-        })
+        let mut offers = Offers::new(calendar, (&request.paths[..*counts.last().ok_or(true)?], limit), window, layer);
+        let found = counts.iter().find_map(|count| latest_of(&mut offers, *count, request, &calendar.margins));
+        found.ok_or_else(|| offers.has_met_limit())
     };
-    let smoothed = (smooth < limit).then(|| within(smooth, best).or_else(|| within(smooth, more)));
-    smoothed.flatten().or_else(|| within(limit, &counts))
+    let smoothed = if smooth < limit { within(smooth, best).or_else(|_| within(smooth, more)) } else { Err(true) };
+    smoothed.or_else(|held_back| if held_back { within(limit, &counts) } else { Err(false) }).ok()
 }
 
 /// A booking in what is free. One with no deadline always gets its floor.
@@ -102,9 +100,8 @@ pub fn admit(calendar: &Calendar, request: &Request, now: Time) -> Option<Bookin
 /// How many bits the request's window holds.
 pub fn room_for(calendar: &Calendar, request: &Request, layer: Layer, now: Time) -> u128 {
     let (paths, limit) = (&request.paths, request.rate_limit(&calendar.margins));
-    let all = Booking::from_iter(
-        calendar.free_profile((paths, limit), request.window(&calendar.margins, now), &[], layer).offers(paths, limit),
-    );
+    let all: Booking =
+        Offers::new(calendar, (paths, limit), request.window(&calendar.margins, now), layer).all().collect();
     all.bits_after(now).saturating_sub(all.lost_to(request.handover(&calendar.margins)))
 }
 

@@ -19,8 +19,10 @@ impl Segment {
     pub(crate) fn new(start: i64, end: i64, paths: &[PathDemand], rates: &[Rate]) -> Option<Self> {
         let rates: Vec<_> =
             paths.iter().zip(rates).filter(|(_, rate)| !rate.is_zero()).map(|(path, rate)| (path.id, *rate)).collect();
-        let (start, end) = (Time::from_timestamp_millis(start)?, Time::from_timestamp_millis(end)?);
-        (!rates.is_empty()).then_some(Self { start, end, rates })
+        if rates.is_empty() {
+            return None;
+        }
+        Some(Self { start: Time::from_timestamp_millis(start)?, end: Time::from_timestamp_millis(end)?, rates })
     }
 
     pub fn rate(&self, path: Uuid) -> Rate {

@@ -4,7 +4,6 @@ use spanlease_model::{Rate, Time};
 
 use crate::{
     Calendar, FreeCapacity, Layer, PathDemand, Slot,
-    booking::Segment,
     demand::{UNLIMITED, slots_of},
 };
 
@@ -43,16 +42,6 @@ impl FreeProfile {
         self.scratch.fill(paths, &mut rates, limit);
         (rates, &self.scratch)
     }
-
-    /// The most that each interval offers.
-    pub(crate) fn offers(&mut self, paths: &[PathDemand], limit: Rate) -> Vec<Segment> {
-        let intervals = self.intervals();
-        let offer = |interval| {
-            let (rates, _) = self.fill(interval, paths, limit);
-            Segment::new(self.cuts[interval], self.cuts[interval + 1], paths, &rates)
-        };
-        intervals.filter_map(offer).collect()
-    }
 }
 
 impl Calendar {
@@ -66,24 +55,29 @@ impl Calendar {
         rates.into_iter().sum()
     }
 
-    /// The span is cut at `also` and wherever these paths' resources change, or else by a grid. Resources that always
-    /// have room for `limit` on all the paths together are left out.
-    pub(crate) fn free_profile<'a>(
+    /// The resources of these paths, except those that always have room for `limit` on all the paths together.
+    pub(crate) fn scarce_slots<'a>(
         &self,
-        (paths, limit): (impl IntoIterator<Item = &'a PathDemand>, Rate),
-        (from, to): (Time, Time),
-        also: &[i64],
+        paths: impl IntoIterator<Item = &'a PathDemand>,
+        limit: Rate,
         layer: Layer,
-    ) -> FreeProfile {
-        let (mut slots, ample) = (slots_of(paths), (limit + AMPLE).0);
-        slots.retain(|slot| {
+    ) -> Vec<Slot> {
+        let ample = (limit + AMPLE).0;
+        let is_scarce = |slot: &Slot| {
             let capacity = self.capacity.0[slot.0];
             capacity != UNLIMITED
                 && capacity.checked_sub(ample).is_none_or(|most| self.booked[slot.0].ever_exceeds(layer, most))
-        });
+        };
+        let mut slots = slots_of(paths);
+        slots.retain(is_scarce);
+        slots
+    }
+
+    /// The span is cut at `also` and wherever these slots change, or else by a grid.
+    pub(crate) fn cuts(&self, slots: &[Slot], (from, to): (Time, Time), also: &[i64]) -> Vec<i64> {
         let (from, to) = ((from.timestamp_micros() + 999).div_euclid(1000), to.timestamp_millis());
         let mut cuts: Vec<i64> = Vec::new();
-        for slot in &slots {
+        for slot in slots {
             let mut own = Vec::new();
             self.booked[slot.0].steps().changes(from, to, MAX_CUTS, &mut own);
             own.retain(|cut| !cuts.contains(cut));
@@ -93,10 +87,15 @@ impl Calendar {
             }
         }
         if cuts.len() > MAX_CUTS {
+            let (mut first, mut last) = (to, from);
+            for slot in slots {
+                if first <= from && last >= to {
+                    break;
+                }
+                (first, last) = self.booked[slot.0].widen((first, last));
+            }
+            let (first, last) = (first.max(from), last.min(to));
             // Cells of a power of two line up between requests, which keeps the steps few.
-            let extents = || slots.iter().filter_map(|slot| self.booked[slot.0].steps().extent());
-            let first = extents().map(|(first, _)| first).min().unwrap_or(from).max(from);
-            let last = extents().map(|(_, last)| last).max().unwrap_or(to).min(to);
             let cell = ((last - first) as u64 / CELLS + 1).next_power_of_two() as i64;
             cuts = (first.div_euclid(cell)..=last.div_euclid(cell) + 1).map(|index| index * cell).collect();
         }
@@ -104,6 +103,19 @@ impl Calendar {
         cuts.retain(|cut| (from..=to).contains(cut));
         cuts.sort_unstable();
         cuts.dedup();
+        cuts
+    }
+
+    /// Every scarce resource of these paths, in every interval of a span that is also cut at `also`.
+    pub(crate) fn free_profile<'a>(
+        &self,
+        (paths, limit): (impl IntoIterator<Item = &'a PathDemand>, Rate),
+        span: (Time, Time),
+        also: &[i64],
+        layer: Layer,
+    ) -> FreeProfile {
+        let slots = self.scarce_slots(paths, limit, layer);
+        let cuts = self.cuts(&slots, span, also);
         let mut rooms = Vec::with_capacity(slots.len() * cuts.len());
         for slot in &slots {
             self.booked[slot.0]

@@ -19,6 +19,7 @@ mod free_profile;
 mod id;
 mod linear_program;
 mod load;
+mod offers;
 mod repack;
 mod request;
 mod reserve;

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use crate::{
     Booking, Calendar, Entry, Layer, Owner, PathDemand, Route, RouteTable, Slot, Traffic, admit::full, new_id,
-    repack::make_room,
+    offers::Offers, repack::make_room,
 };
 
 /// What one pair of a reservation asks for.
@@ -127,9 +127,7 @@ impl PairRequest {
     /// As much of the rate as these paths have together, moment by moment.
     fn spread(&self, calendar: &Calendar, mut paths: Vec<Path>, layer: Layer) -> Placement {
         let demands: Vec<PathDemand> = paths.iter().map(|(_, demand)| demand.clone()).collect();
-        let booking: Booking = Booking::from_iter(
-            calendar.free_profile((&demands, self.rate), self.window, &[], layer).offers(&demands, self.rate),
-        );
+        let booking: Booking = Offers::new(calendar, (&demands, self.rate), self.window, layer).all().collect();
         paths.retain(|(_, demand)| booking.uses(demand.id));
         Placement { paths, booking }
     }

@@ -4,7 +4,7 @@
 //! and how high they lead, so a look at a long span, or at a grid of such cells, touches few nodes.
 
 /// The most changes in a leaf. Tests split early, so that small cases make deep trees.
-const LEAF: usize = if cfg!(test) { 3 } else { 24 };
+const LEAF: usize = if cfg!(test) { 3 } else { 56 };
 
 /// Which bookings count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +74,10 @@ impl StepFunction {
     fn sum_up(&mut self) {
         self.run = match &self.body {
             Body::Leaf(changes) => changes.iter().copied().map(Run::one).reduce(Run::then),
-            Body::Split(_, halves) => halves.iter().filter_map(|half| half.run).reduce(Run::then),
+            Body::Split(_, halves) => match (halves[0].run, halves[1].run) {
+                (Some(earlier), Some(later)) => Some(earlier.then(later)),
+                (earlier, later) => earlier.or(later),
+            },
         };
     }
 
@@ -92,13 +95,18 @@ impl StepFunction {
         let (Some(&(first, _)), Some(&(last, _))) = (new.first(), new.last()) else { return };
         match &mut self.body {
             Body::Leaf(changes) => {
+                let mut index = 0;
                 for &(at, change) in new {
-                    match changes.binary_search_by_key(&at, |(at, _)| *at) {
-                        Ok(index) => changes[index].1 = [0, 1].map(|layer| changes[index].1[layer] + change[layer]),
-                        Err(index) => changes.insert(index, (at, change)),
+                    // A scan lets the processor fetch the whole leaf ahead, which a binary search does not.
+                    index += changes[index..].iter().take_while(|(other, _)| *other < at).count();
+                    match changes.get_mut(index).filter(|(other, _)| *other == at) {
+                        Some((_, kept)) => *kept = [0, 1].map(|layer| kept[layer] + change[layer]),
+                        None => changes.insert(index, (at, change)),
+                    }
+                    if changes[index].1 == [0; 2] {
+                        changes.remove(index);
                     }
                 }
-                changes.retain(|(_, change)| *change != [0; 2]);
                 if changes.len() > LEAF {
                     *self = Self::of(std::mem::take(changes));
                 }
@@ -172,9 +180,34 @@ impl StepFunction {
     }
 
     pub(crate) fn peak(&self, from: i64, to: i64, layer: Layer) -> u64 {
-        let mut found = 0;
-        self.peaks(&[from, to], layer, |peak| found = peak);
-        found
+        let (layer, mut node, mut level) = (layer as usize, self, 0);
+        // A cell of a grid lies on one side of every split down to its own node.
+        while let Body::Split(middle, halves) = &node.body
+            && (to <= *middle || *middle <= from)
+        {
+            let later = to > *middle;
+            level += halves[0].run.as_ref().filter(|_| later).map_or(0, |run| run.sum[layer]);
+            node = &halves[usize::from(later)];
+        }
+        node.climb(from, to, layer, (level, level)).1 as u64
+    }
+
+    /// Carries a level, and its peak since `from`, through the changes before `to`.
+    fn climb(&self, from: i64, to: i64, layer: usize, (level, peak): (i64, i64)) -> (i64, i64) {
+        let Some(run) = self.run.as_ref().filter(|run| run.first < to) else { return (level, peak) };
+        let (after, top) = (level + run.sum[layer], level + run.top[layer]);
+        match &self.body {
+            _ if run.last < to && run.last <= from => (after, after),
+            _ if run.last < to && run.first == from => (after, top),
+            _ if run.last < to && run.first > from => (after, peak.max(top)),
+            Body::Leaf(changes) => {
+                changes.iter().take_while(|(at, _)| *at < to).fold((level, peak), |(level, peak), (at, change)| {
+                    let level = level + change[layer];
+                    (level, if *at <= from { level } else { peak.max(level) })
+                })
+            }
+            Body::Split(_, halves) => halves[1].climb(from, to, layer, halves[0].climb(from, to, layer, (level, peak))),
+        }
     }
 
     /// The peak of all time.

@@ -12,7 +12,7 @@ use spanlease_model::{
 };
 use uuid::Uuid;
 
-use crate::{fixtures::*, *};
+use crate::{booking::Segment, fixtures::*, offers::Offers, *};
 
 struct Wan {
     calendar: Calendar,
@@ -284,6 +284,29 @@ fn a_transfer_with_no_deadline_gets_an_equal_part_beside_urgent_ones() {
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 96, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn offers_that_are_read_on_demand_agree_with_a_reading_of_everything(
+        asks in prop::collection::vec((0..6usize, 1..6u64, 1..600i64), 0..80),
+        limit in 1..2000u64,
+    ) {
+        // Its paths from `a` to `b` share links, so each has to count what the better ones take.
+        let mut wan = Wan::new(&["at a t 800 1", "tu t u 800 1", "ub u b 800 1", "au a u 500 9", "tb t b 500 9"]);
+        wan.calendar.repacks = 0;
+        for (pair, gigabytes, deadline) in asks {
+            wan.copy(PAIRS[pair].0, PAIRS[pair].1, gigabytes, Some(deadline));
+        }
+        let (paths, limit, span) = (wan.request("a", "b", 1, Some(1)).paths, Rate::mbit(limit), (at(10), at(500)));
+        let mut offers = Offers::new(&wan.calendar, (&paths, limit), span, Layer::All);
+        let mut whole = wan.calendar.free_profile((&paths, limit), span, &[], Layer::All);
+        for count in [1, 3, 2, paths.len()] {
+            let expected = Vec::from_iter(whole.intervals().filter_map(|interval| {
+                let (rates, _) = whole.fill(interval, &paths[..count], limit);
+                Segment::new(whole.cuts[interval], whole.cuts[interval + 1], &paths, &rates)
+            }));
+            prop_assert_eq!(Vec::from_iter(offers.on_best(count)), expected);
+        }
+    }
 
     #[test]
     fn promises_hold_through_repacks_and_no_link_is_overbooked(asks in prop::collection::vec((0..6usize, 1..40u64, 1..600i64, 0..3i64), 1..24)) {
