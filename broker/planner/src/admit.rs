@@ -36,7 +36,7 @@ fn offers<'a>(calendar: &'a Calendar, request: &'a Request, limit: Rate, now: Ti
     // What matters of a transfer with a deadline is mostly whether it can meet it.
     let first =
         first.max(request.deadline.map_or(0, |deadline| (deadline - opens).num_milliseconds().max(0) as u128 / 2));
-    let quiet = move |from: Time| from > opens && calendar.last_change(&request.paths) <= Some(from);
+    let quiet = move |from: Time| from > opens && !calendar.is_booked_after(&request.paths, from);
     let end = move |from: Time, span: TimeDelta| if quiet(from) { horizon } else { horizon.min(from + span) };
     let spans =
         std::iter::successors(Some((opens, end(opens, TimeDelta::milliseconds(first as i64)))), move |&(_, to)| {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use spanlease_model::{
-    Rate, Time,
+    Name, Rate, Time,
     topology::{Hop, Link},
 };
 use uuid::Uuid;
@@ -59,6 +59,8 @@ pub struct Calendar {
     slots: HashMap<Resource, Slot>,
     /// For each hop: its link, data and floors, and the link and data of its reverse.
     hop_slots: HashMap<Hop, [Slot; 5]>,
+    /// The two directions of each link that has a capacity.
+    link_slots: HashMap<Name, [Slot; 2]>,
     resources: Vec<Resource>,
     pub(crate) capacity: FreeCapacity,
     /// Empty for a slot that sets no limit.
@@ -76,6 +78,7 @@ impl Calendar {
             solver_limit,
             slots: HashMap::new(),
             hop_slots: HashMap::new(),
+            link_slots: HashMap::new(),
             resources: Vec::new(),
             capacity: FreeCapacity(Vec::new()),
             booked: Vec::new(),
@@ -115,8 +118,8 @@ impl Calendar {
     ) {
         let before =
             std::mem::replace(&mut self.capacity, FreeCapacity(self.resources.iter().map(Self::unset).collect()));
-        let margins = self.margins;
-        let parts = links.into_iter().flat_map(|(link, capacity)| {
+        let (margins, links) = (self.margins, Vec::from_iter(links));
+        let parts = links.iter().flat_map(|&(link, capacity)| {
             let bookable = margins.bookable(capacity).0;
             link.hops().into_iter().flat_map(move |hop| {
                 let (data, floors) =
@@ -132,6 +135,8 @@ impl Calendar {
             let slot = self.slot(resource);
             self.capacity.0[slot.0] = capacity;
         }
+        let slots = |link: &Link| link.hops().map(|hop| self.slots[&Resource::Link(hop)]);
+        self.link_slots = links.iter().map(|(link, _)| (link.name.clone(), slots(link))).collect();
         let flipped: Vec<bool> = before
             .0
             .iter()
@@ -244,16 +249,14 @@ impl Calendar {
     }
 
     pub(crate) fn link_has_room(&self, link: &Link, rate: Rate, from: Time, to: Time, layer: Layer) -> bool {
-        let room = |hop| {
-            self.slots.get(&Resource::Link(hop)).is_some_and(|slot| self.has_room(*slot, rate.0, (from, to), layer))
-        };
-        link.hops().into_iter().all(room)
+        let room = |slot: &Slot| self.has_room(*slot, rate.0, (from, to), layer);
+        self.link_slots.get(&link.name).is_some_and(|slots| slots.iter().all(room))
     }
 
-    /// When the last booking on these paths ends.
-    pub(crate) fn last_change(&self, paths: &[PathDemand]) -> Option<Time> {
-        let ends = slots_of(paths).into_iter().filter_map(|slot| self.booked[slot.0].steps().extent());
-        Time::from_timestamp_millis(ends.map(|(_, last)| last).max()?)
+    /// Whether any booking on these paths ends after a time.
+    pub(crate) fn is_booked_after(&self, paths: &[PathDemand], time: Time) -> bool {
+        let time = time.timestamp_millis();
+        slots_of(paths).into_iter().any(|slot| self.booked[slot.0].exceeds(time, i64::MAX, Layer::All, 0))
     }
 
     fn adjust(&mut self, entry: &Entry, sign: i64, wanted: impl Fn(Slot) -> bool) {
