@@ -174,7 +174,7 @@ impl Shares<'_> {
         }
         let (whole, mut allowed) = (self.free.clone(), self.rates.clone());
         for (own, contenders) in tenants.values() {
-            let mut part = FreeCapacity(vec![UNLIMITED; whole.0.len()]);
+            let mut part = whole.clone();
             contenders
                 .keys()
                 .for_each(|slot| part.0[slot.0] = (u128::from(whole.0[slot.0]) * weight(own) / weights[slot.0]) as u64);
