@@ -200,6 +200,7 @@ impl Simulation {
             tenant: Uuid::nil(),
             weight: 1,
             deadline: request.deadline,
+            on_track: true,
             paths: request.paths.clone(),
             due: request.paths.iter().map(due).collect(),
             next: vec![Rate::ZERO; request.paths.len()],

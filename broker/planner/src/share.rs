@@ -22,6 +22,8 @@ pub struct Claim {
     pub weight: u32,
     /// Within a tenant, the earliest goes first. One with none gets an equal part.
     pub deadline: Option<Time>,
+    /// Its booking meets its deadline, so it can do without spare capacity that others use better.
+    pub on_track: bool,
     /// Best first.
     pub paths: Vec<PathDemand>,
     /// For each path, what is guaranteed now.

@@ -109,6 +109,7 @@ fn claim(request: &Request, tenant: u128) -> Claim {
         tenant: Uuid::from_u128(tenant),
         weight: 1,
         deadline: request.deadline,
+        on_track: true,
         paths: request.paths.clone(),
         due: nothing.clone(),
         next: nothing,

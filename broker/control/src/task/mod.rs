@@ -233,6 +233,7 @@ impl Task {
             tenant,
             weight: context.settings.tenants.get(&tenant).map_or(1, |terms| terms.weight),
             deadline: None,
+            on_track: false,
             paths: self.demands(load, context, cap),
             due: self.allocations.iter().map(|it| booked(it, now)).collect(),
             next: self.allocations.iter().map(|it| booked(it, now + lead + LOOK_AHEAD).max(probes(it))).collect(),

@@ -60,6 +60,7 @@ pub(super) fn claim(transfer: &Transfer, context: &mut PlanContext, now: Time) -
     claim.spare_limit.fill(if elastic { Rate::MAX } else { Rate::ZERO });
     Claim {
         deadline: transfer.spec.deadline,
+        on_track: transfer.open_deadline().is_some() && task.guarantee.risk().is_none(),
         max_rate: transfer.max_rate().min(transfer.throughput.usable_rate()),
         ..claim
     }
