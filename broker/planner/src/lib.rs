@@ -20,6 +20,7 @@ mod id;
 mod linear_program;
 mod load;
 mod offers;
+mod packing;
 mod repack;
 mod request;
 mod reserve;

@@ -126,7 +126,7 @@ fn add_member(
                 flows.push(Flow { variable, interval, path: index, scale });
             }
         }
-        add_limit(problem, flows[first..].iter().map(|flow| (flow.variable, flow.scale)).collect(), limit.0);
+        add_limit(problem, flows[first..].iter().map(|flow| (flow.variable, flow.scale)).collect(), limit.0, SAFETY);
     }
     (!volume.is_empty()).then(|| {
         problem.add_constraint(volume, ComparisonOp::Ge, 1.0 + SAFETY);
@@ -146,13 +146,14 @@ fn add_capacities(problem: &mut Problem, free_profile: &FreeProfile, members: &[
             }
         }
     }
-    rows.into_iter().for_each(|((slot, interval), terms)| add_limit(problem, terms, free_profile.room(slot, interval)));
+    rows.into_iter()
+        .for_each(|((slot, interval), terms)| add_limit(problem, terms, free_profile.room(slot, interval), SAFETY));
 }
 
-/// Leaves out a limit that the variables' own bounds already keep.
-fn add_limit(problem: &mut Problem, terms: Vec<(Variable, f64)>, limit: u64) {
+/// Keeps a sum `margin` below a limit, as a part of it. Leaves out a limit that the variables' own bounds already keep.
+pub(crate) fn add_limit(problem: &mut Problem, terms: Vec<(Variable, f64)>, limit: u64, margin: f64) {
     if terms.iter().map(|(_, taken)| taken).sum::<f64>() > limit as f64 {
         let scaled = terms.into_iter().map(|(variable, taken)| (variable, taken / limit as f64));
-        problem.add_constraint(scaled, ComparisonOp::Le, 1.0 - SAFETY);
+        problem.add_constraint(scaled, ComparisonOp::Le, 1.0 - margin);
     }
 }

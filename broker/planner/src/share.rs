@@ -1,6 +1,6 @@
 //! Hands out all the capacity that there is now. Work done early on spare capacity frees the calendar for others.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use chrono::TimeDelta;
 use spanlease_model::{Rate, Time};
@@ -9,6 +9,7 @@ use uuid::Uuid;
 use crate::{
     Calendar, FreeCapacity, Layer, PathDemand, Resource, Slot,
     demand::{UNLIMITED, Usage, slots_of},
+    packing::pack,
 };
 
 /// What one tenant cannot use of its part is divided again, this many times in all.
@@ -48,7 +49,8 @@ struct Shares<'a> {
 }
 
 /// Each claim's forward rate on each of its paths. Guarantees come first. Tenants then get parts by weight of what they
-/// compete for, and use them by earliest deadline, shortest paths first. Ties go to the earlier claim.
+/// compete for. Claims that are on track are packed into those together, and the rest go by earliest deadline, shortest
+/// paths first. Ties go to the earlier claim.
 pub fn share(calendar: &Calendar, free: FreeCapacity, claims: &[Claim]) -> Vec<Vec<Rate>> {
     share_out(calendar, free, &Vec::from_iter(claims)).0
 }
@@ -76,7 +78,7 @@ pub fn share_out(calendar: &Calendar, mut free: FreeCapacity, claims: &[&Claim])
     let mut open = order.clone();
     for _ in 0..ROUNDS {
         open.retain(|&index| shares.open_paths(index).next().is_some());
-        shares.divide(&open);
+        shares.divide(&open, calendar.solver_limit);
     }
     shares.raise(&open, |claim| &claim.spare_limit);
     // Every claim has been served, so the room kept for acknowledgements can go too.
@@ -162,7 +164,7 @@ impl Shares<'_> {
     }
 
     /// One round: each tenant spends its part of what is free.
-    fn divide(&mut self, order: &[usize]) {
+    fn divide(&mut self, order: &[usize], solver_limit: Duration) {
         let mut tenants: BTreeMap<Uuid, (Vec<usize>, BTreeMap<Slot, u64>)> = BTreeMap::new();
         for &index in order {
             let (own, contenders) = tenants.entry(self.claims[index].tenant).or_default();
@@ -191,6 +193,15 @@ impl Shares<'_> {
                 });
                 let paths = self.claims[index].paths.iter().zip(&self.rates[index]).zip(&allowed[index]);
                 paths.for_each(|((path, held), rate)| part.take(path, *held, *rate));
+            }
+            let with_deadline = own.iter().filter(|&&index| self.claims[index].deadline.is_some());
+            let (on_track, urgent): (Vec<usize>, Vec<usize>) =
+                with_deadline.partition(|&&index| self.claims[index].on_track);
+            if on_track.len() > 1 {
+                raise(&mut part, self.claims, &mut allowed, &urgent, |index, rank| {
+                    self.claims[index].spare_limit[rank]
+                });
+                pack(&mut part, self.claims, &mut allowed, &on_track, solver_limit);
             }
             raise(&mut part, self.claims, &mut allowed, own, |index, rank| self.claims[index].spare_limit[rank]);
         }

@@ -283,6 +283,36 @@ fn a_transfer_with_no_deadline_gets_an_equal_part_beside_urgent_ones() {
     assert_eq!(wan.shares(&claims), [504, 0, 242, 242]);
 }
 
+#[test]
+fn spare_capacity_goes_where_it_saves_most_links_later_unless_a_transfer_is_at_risk() {
+    let mut wan = Wan::with(&controlled(&["at a t 1000 2", "tu t u 1000 2", "ub u b 1000 2"]), Margins::IDEAL);
+    let mut claims = [("t", 100), ("b", 900)].map(|(to, deadline)| claim(&wan.request("a", to, 1, Some(deadline)), 1));
+    assert_eq!(wan.shares(&claims), [0, 1000]);
+    claims[1].max_rate = Rate::mbit(300);
+    assert_eq!(wan.shares(&claims), [700, 300]);
+    claims[0].on_track = false;
+    assert_eq!(wan.shares(&claims), [1000, 0]);
+}
+
+#[test]
+fn an_urgent_transfer_takes_the_one_of_its_paths_that_leaves_room_for_another() {
+    let square = ["at a t 1000 1", "tb t b 1000 1", "au a u 1000 2", "ub u b 1000 2"];
+    let mut wan = Wan::with(&controlled(&square), Margins::IDEAL);
+    let mut claims = [("b", 100), ("t", 900)].map(|(to, deadline)| claim(&wan.request("a", to, 1, Some(deadline)), 1));
+    claims[0].max_rate = Rate::mbit(900);
+    claims[1].spare_limit[1] = Rate::ZERO;
+    assert_eq!(wan.shares(&claims), [900, 1000]);
+}
+
+#[test]
+fn transfers_beyond_those_that_are_packed_together_get_what_is_left_by_deadline() {
+    let mut wan = Wan::with(&controlled(&["ab a b 1000 2"]), Margins::IDEAL);
+    let slow = |deadline| Claim { max_rate: Rate::mbit(10), ..claim(&wan.request("a", "b", 1, Some(deadline)), 1) };
+    let claims = Vec::from_iter((100..220).map(slow));
+    let shares = wan.shares(&claims);
+    assert!(shares[..100].iter().all(|rate| *rate == 10) && shares[100..].iter().all(|rate| *rate == 0), "{shares:?}");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 96, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
 
