@@ -211,6 +211,9 @@ fn the_linear_programme_finds_a_packing_that_filling_paths_in_turn_misses() {
     let mut wan = Wan::with(&controlled(&links), Margins::IDEAL);
     let mut asked = wan.request("a", "b", 19, Some(100));
     asked.paths.truncate(3);
+    // A gateway's time is counted in parts of the whole, and not in bit/s.
+    let host = [(Resource::Host(Uuid::nil()), Rate::mbit(1550))];
+    asked.paths = asked.paths.iter().map(|path| wan.calendar.with_loads(path, host.clone())).collect();
     assert!(admit(&wan.calendar, &asked, at(0)).is_none());
     assert!(wan.fit(&asked).unwrap().bits_after(at(0)) >= asked.bits);
     assert!(wan.copy("a", "b", 2, Some(100)).is_none());
