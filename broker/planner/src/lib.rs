@@ -19,6 +19,8 @@ mod free_profile;
 mod id;
 mod linear_program;
 mod load;
+mod offers;
+mod packing;
 mod repack;
 mod request;
 mod reserve;

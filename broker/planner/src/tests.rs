@@ -12,7 +12,7 @@ use spanlease_model::{
 };
 use uuid::Uuid;
 
-use crate::{fixtures::*, *};
+use crate::{booking::Segment, fixtures::*, offers::Offers, *};
 
 struct Wan {
     calendar: Calendar,
@@ -109,6 +109,7 @@ fn claim(request: &Request, tenant: u128) -> Claim {
         tenant: Uuid::from_u128(tenant),
         weight: 1,
         deadline: request.deadline,
+        on_track: true,
         paths: request.paths.clone(),
         due: nothing.clone(),
         next: nothing,
@@ -210,6 +211,9 @@ fn the_linear_programme_finds_a_packing_that_filling_paths_in_turn_misses() {
     let mut wan = Wan::with(&controlled(&links), Margins::IDEAL);
     let mut asked = wan.request("a", "b", 19, Some(100));
     asked.paths.truncate(3);
+    // A gateway's time is counted in parts of the whole, and not in bit/s.
+    let host = [(Resource::Host(Uuid::nil()), Rate::mbit(1550))];
+    asked.paths = asked.paths.iter().map(|path| wan.calendar.with_loads(path, host.clone())).collect();
     assert!(admit(&wan.calendar, &asked, at(0)).is_none());
     assert!(wan.fit(&asked).unwrap().bits_after(at(0)) >= asked.bits);
     assert!(wan.copy("a", "b", 2, Some(100)).is_none());
@@ -282,8 +286,61 @@ fn a_transfer_with_no_deadline_gets_an_equal_part_beside_urgent_ones() {
     assert_eq!(wan.shares(&claims), [504, 0, 242, 242]);
 }
 
+#[test]
+fn spare_capacity_goes_where_it_saves_most_links_later_unless_a_transfer_is_at_risk() {
+    let mut wan = Wan::with(&controlled(&["at a t 1000 2", "tu t u 1000 2", "ub u b 1000 2"]), Margins::IDEAL);
+    let mut claims = [("t", 100), ("b", 900)].map(|(to, deadline)| claim(&wan.request("a", to, 1, Some(deadline)), 1));
+    assert_eq!(wan.shares(&claims), [0, 1000]);
+    claims[1].max_rate = Rate::mbit(300);
+    assert_eq!(wan.shares(&claims), [700, 300]);
+    claims[0].on_track = false;
+    assert_eq!(wan.shares(&claims), [1000, 0]);
+}
+
+#[test]
+fn an_urgent_transfer_takes_the_one_of_its_paths_that_leaves_room_for_another() {
+    let square = ["at a t 1000 1", "tb t b 1000 1", "au a u 1000 2", "ub u b 1000 2"];
+    let mut wan = Wan::with(&controlled(&square), Margins::IDEAL);
+    let mut claims = [("b", 100), ("t", 900)].map(|(to, deadline)| claim(&wan.request("a", to, 1, Some(deadline)), 1));
+    claims[0].max_rate = Rate::mbit(900);
+    claims[1].spare_limit[1] = Rate::ZERO;
+    assert_eq!(wan.shares(&claims), [900, 1000]);
+}
+
+#[test]
+fn transfers_beyond_those_that_are_packed_together_get_what_is_left_by_deadline() {
+    let mut wan = Wan::with(&controlled(&["ab a b 1000 2"]), Margins::IDEAL);
+    let slow = |deadline| Claim { max_rate: Rate::mbit(10), ..claim(&wan.request("a", "b", 1, Some(deadline)), 1) };
+    let claims = Vec::from_iter((100..220).map(slow));
+    let shares = wan.shares(&claims);
+    assert!(shares[..100].iter().all(|rate| *rate == 10) && shares[100..].iter().all(|rate| *rate == 0), "{shares:?}");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 96, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn offers_that_are_read_on_demand_agree_with_a_reading_of_everything(
+        asks in prop::collection::vec((0..6usize, 1..6u64, 1..600i64), 0..80),
+        limit in 1..2000u64,
+    ) {
+        // Its paths from `a` to `b` share links, so each has to count what the better ones take.
+        let mut wan = Wan::new(&["at a t 800 1", "tu t u 800 1", "ub u b 800 1", "au a u 500 9", "tb t b 500 9"]);
+        wan.calendar.repacks = 0;
+        for (pair, gigabytes, deadline) in asks {
+            wan.copy(PAIRS[pair].0, PAIRS[pair].1, gigabytes, Some(deadline));
+        }
+        let (paths, limit, span) = (wan.request("a", "b", 1, Some(1)).paths, Rate::mbit(limit), (at(10), at(500)));
+        let mut offers = Offers::new(&wan.calendar, (&paths, limit), span, Layer::All);
+        let mut whole = wan.calendar.free_profile((&paths, limit), span, &[], Layer::All);
+        for count in [1, 3, 2, paths.len()] {
+            let expected = Vec::from_iter(whole.intervals().filter_map(|interval| {
+                let (rates, _) = whole.fill(interval, &paths[..count], limit);
+                Segment::new(whole.cuts[interval], whole.cuts[interval + 1], &paths, &rates)
+            }));
+            prop_assert_eq!(Vec::from_iter(offers.on_best(count)), expected);
+        }
+    }
 
     #[test]
     fn promises_hold_through_repacks_and_no_link_is_overbooked(asks in prop::collection::vec((0..6usize, 1..40u64, 1..600i64, 0..3i64), 1..24)) {
