@@ -6,6 +6,7 @@ import { Security } from "./pages/access/security.js";
 import { Tokens } from "./pages/access/tokens.js";
 import { Users } from "./pages/access/users.js";
 import { Deliveries, Webhooks } from "./pages/access/webhooks.js";
+import { EndpointPage } from "./pages/endpoints/detail.js";
 import { Endpoints } from "./pages/endpoints/list.js";
 import { Sharing } from "./pages/endpoints/sharing.js";
 import { Health } from "./pages/network/health.js";
@@ -53,6 +54,7 @@ const ROUTES = [
   { path: "/schedules/new", page: NewSchedule, only: "tenant", role: "member", scope: "transfers" },
   { path: "/schedules/*", page: SchedulePage, scope: "transfers" },
   { path: "/endpoints", page: Endpoints, menu: ["Resources", "Endpoints", "server"], only: "tenant", scope: "endpoints" },
+  { path: "/endpoints/*", page: EndpointPage, scope: "endpoints" },
   { path: "/sharing", page: Sharing, menu: ["Resources", "Sharing", "inbox"], only: "tenant", scope: "endpoints" },
   { path: "/usage", page: Usage, menu: ["Resources", "Usage", "receipt"], only: "tenant", scope: "usage" },
   { path: "/tenants", page: Tenants, menu: ["Customers", "Tenants", "building"], only: "operator" },

@@ -95,6 +95,7 @@ test("the pages of resources and access, loading, failing and filled", async ({ 
   await signInByLink(page, cluster, "acme");
   await allThroughAllStates(page, [
     ["endpoints", "/endpoints", "Read-only"],
+    ["endpoint", `/endpoints/${(await cluster.endpoint("hq")).id}`, "Declared by an operator"],
     ["sharing", "/sharing", "Other tenants"],
     ["usage", "/usage", "Statement lines"],
     ["users", "/users", "lead@acme.example"],

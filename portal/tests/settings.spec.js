@@ -1,5 +1,5 @@
 import { expect } from "@playwright/test";
-import { OPERATOR } from "./support/cluster.js";
+import { DECLARED, OPERATOR } from "./support/cluster.js";
 import { button, dialog, field, fill, open, row, signInByLink, stat, submitDialog, test } from "./support/fixtures.js";
 import { inspect } from "./support/inspect.js";
 
@@ -59,7 +59,7 @@ test("adding an endpoint never changes one, and a change names what it puts at r
     await expect(row(page, "5 Mbit/s")).toContainText("hq");
     expect(await isAtRisk()).toBe(true);
   } finally {
-    await cluster.run("endpoint set acme/hq --max-rate none");
+    await cluster.run(`endpoint set acme/hq ${DECLARED}`);
   }
 });
 

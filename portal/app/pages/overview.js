@@ -9,6 +9,7 @@ import { card, link, page, panel, stats, twoLines } from "../ui/layout.js";
 import { empty, loaded } from "../ui/states.js";
 import { badge, taskBadges } from "../ui/status.js";
 import { table } from "../ui/table.js";
+import { outcomesOf, shareStat } from "./endpoints/deadlines.js";
 import { reservationColumns, reservationName } from "./reservations/list.js";
 import { transferColumns } from "./transfers/list.js";
 import { thisMonth } from "./usage.js";
@@ -31,6 +32,12 @@ async function read() {
     ended: recent.items.filter(hasEnded).slice(0, 5),
     endpoints,
   };
+}
+
+/** With an inbox, some transfers have only one of their endpoints here, and no total can be had. */
+async function readOutcomes() {
+  const inboxes = await firstPages("/v1/inboxes", { limit: 1 }, 1);
+  return inboxes.items.length === 0 ? outcomesOf(await everything("/v1/endpoints")) : null;
 }
 
 /** @param {Awaited<ReturnType<typeof read>>} work */
@@ -60,8 +67,8 @@ function troubles({ transfers, reservations, endpoints }) {
   ];
 }
 
-/** @type {(work: Awaited<ReturnType<typeof read>>, statement?: Api.Statement | null) => View} */
-function summary(work, statement) {
+/** @type {(work: Awaited<ReturnType<typeof read>>, statement?: Api.Statement | null, outcomes?: Awaited<ReturnType<typeof readOutcomes>>) => View} */
+function summary(work, statement, outcomes) {
   const { transfers, reservations, ended, partial } = work;
   const tasks = [...transfers, ...reservations];
   const [running, waiting] = [true, false].map((runs) => transfers.filter((it) => (it.state === "running") === runs));
@@ -86,6 +93,7 @@ function summary(work, statement) {
         tone: risky && "bad",
         note: risky ? "Needs your attention" : partial ? `Of the newest ${COUNTED.limit}` : "Every promise holds",
       },
+      outcomes && shareStat(outcomes),
       statement && {
         label: "This month",
         value: link(statement.totals.map(money).join(" + ") || size(statement.delivered_bytes), "/usage"),
@@ -121,12 +129,13 @@ export function Overview() {
   const readStatement = async () =>
     may("viewer", "usage") ? call("get", "/v1/statements/{month}", { month: thisMonth() }) : null;
   const statement = useResource("statement", readStatement, { every: 15_000 });
+  const outcomes = useResource("outcomes", readOutcomes, { every: 15_000 });
   const actions = [
     mayCreate("reservations") && linkButton("New reservation", "/reservations/new", { icon: "calendar-range" }),
     mayCreate("transfers") && linkButton("New transfer", "/transfers/new", { icon: "plus", kind: "primary" }),
   ];
   return page(
     { title: "Overview", lead: `What ${me().tenant} has on the network now.`, actions },
-    loaded(work, (data) => summary(data, statement.data)),
+    loaded(work, (data) => summary(data, statement.data, outcomes.data)),
   );
 }

@@ -41,7 +41,7 @@ export const button = (label, action, look = {}) => h(Button, { label, action, l
 
 /** @type {(label: string, path: string, look?: Look) => View} */
 export const linkButton = (label, path, look = {}) =>
-  html`<a class="button ${look.kind ?? ""}" href="#${path}">${look.icon && icon(look.icon)}${label}</a>`;
+  html`<a class="button ${look.kind ?? ""}" href="#${path}" aria-label=${look.of && `${label} ${look.of}`}>${look.icon && icon(look.icon)}${label}</a>`;
 
 /** @type {(name: string, text: string) => void} */
 export function download(name, text) {

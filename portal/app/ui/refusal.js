@@ -1,6 +1,7 @@
 import { capital, duration, prose, sentence } from "../core/format.js";
 import { html } from "../core/html.js";
 import { button } from "./buttons.js";
+import { limitList } from "./limits.js";
 import { notice } from "./status.js";
 
 /**
@@ -31,6 +32,7 @@ export function refusal(refused, choose) {
     html`<strong>This does not fit</strong><p>${sentence(refused.detail)}</p>`,
     offers.length > 0 &&
       html`<p>These do:</p><div class="offers" role="group" aria-label="Alternatives">${offers}</div>`,
+    limitList("What stands in the way", refused.limits),
   );
 }
 

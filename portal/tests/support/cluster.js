@@ -12,6 +12,8 @@ import { expect } from "@playwright/test";
 const BINARY =
   process.env.SPANLEASE_BINARY ?? fileURLToPath(new URL("../../../target/debug/spanlease", import.meta.url));
 const GATEWAYS = ["hq", "aidc"];
+/** Otherwise promises would rest on the agents' self-tests, and so on how busy the machine is. */
+export const DECLARED = "--max-rate 10Gbit/s --max-files-per-s 2000";
 
 export const OPERATOR = "broker/admin";
 export const PASSWORD = "correct horse battery";
@@ -108,7 +110,7 @@ export class Cluster {
     await this.addTenant("acme");
     for (const { site, inside, outside } of loopback) {
       mkdirSync(this.path(site), { recursive: true });
-      await this.run(`agent invite ${site} --site ${site} --tenant acme --out ${site}.invite`);
+      await this.run(`agent invite ${site} --site ${site} --tenant acme ${DECLARED} --out ${site}.invite`);
       this.start(
         `agent run --dir ${site}-agent --invite ${site}.invite --root ${site} --bind ${inside} --advertise ${outside} ` +
           `--ports 4433-4464 --allow-net ${this.#network}.0/24${site === "hq" ? " --read-only" : ""}`,
@@ -118,6 +120,7 @@ export class Cluster {
     await this.#ready(async () => (await this.api("acme", "GET", "/endpoints")).items.every(({ online }) => online));
   }
 
+  endpoint = async (name) => (await this.api("acme", "GET", "/endpoints")).items.find((it) => it.name === name);
   addTenant = (name) => this.run(`tenant create ${name} --out ${name}.context`);
 
   async addUser(account, name, role) {

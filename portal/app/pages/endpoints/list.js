@@ -1,20 +1,23 @@
 import { count, rate } from "../../core/format.js";
 import { may } from "../../core/permissions.js";
 import { useList } from "../../core/resource.js";
-import { button } from "../../ui/buttons.js";
+import { button, linkButton } from "../../ui/buttons.js";
 import { card, page, panel, present } from "../../ui/layout.js";
 import { empty, loaded } from "../../ui/states.js";
 import { showMore, table } from "../../ui/table.js";
 import { browse } from "../transfers/browser.js";
 import { agentColumns, invite } from "./agents.js";
+import { deadlineStats } from "./deadlines.js";
 
 /** @param {Api.Endpoint} endpoint */
-function endpointCard({ name, site, max_rate_bps, max_files_per_s, agents }) {
+function endpointCard(endpoint) {
+  const { id, name, site, max_rate_bps, max_files_per_s, agents } = endpoint;
   const limits = [
     max_rate_bps && `up to ${rate(max_rate_bps)}`,
     max_files_per_s && `${count(max_files_per_s)} files/s`,
   ];
   const actions = [
+    linkButton("Capacity", `/endpoints/${id}`, { kind: "small", of: `of ${name}` }),
     agents.some((agent) => agent.online && agent.host?.has_root) &&
       button("Browse", () => browse({ endpoint: name }), { icon: "folder", kind: "small", of: name }),
     may("admin", "endpoints") &&
@@ -22,6 +25,7 @@ function endpointCard({ name, site, max_rate_bps, max_files_per_s, agents }) {
   ];
   return card(
     { title: name, lead: present([`At site ${site}`, ...limits]).join(", "), actions },
+    deadlineStats(endpoint),
     table(
       agents,
       agentColumns(),

@@ -1,6 +1,7 @@
 // Adding an endpoint and changing its limits, for operators.
 import { call, change, readToEdit } from "../../core/api.js";
 import { asQuantity, invalid } from "../../core/form.js";
+import { html } from "../../core/html.js";
 import { ask, edit } from "../../ui/dialog.js";
 import { input, quantity, select, sideBySide } from "../../ui/fields.js";
 import { announce, impactView } from "../network/drain.js";
@@ -9,11 +10,16 @@ import { invite } from "./agents.js";
 /** @typedef {import("../../core/form.js").Form} Form */
 
 /** @param {Form} form */
-const limitFields = (form) =>
+const limitFields = (form) => [
   sideBySide(
     quantity(form, "max_rate_bps", "Highest rate", "Gbit/s", { optional: true, hint: "Of its gateway and storage." }),
     input(form, "max_files_per_s", "Files per second", { inputmode: "numeric", optional: true }),
-  );
+  ),
+  html`<p class="muted">
+    A figure here overrides what is measured. Where you leave it empty, what is measured counts, and 100 Mbit/s and 100
+    files/s until there is a measurement.
+  </p>`,
+];
 
 /** @type {(tenant: string, existing: Api.Endpoint[]) => Promise<void>} */
 export async function addEndpoint(tenant, existing) {

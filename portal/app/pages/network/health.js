@@ -2,7 +2,7 @@
 import { everything } from "../../core/api.js";
 import { count, delay, inert, plural, sentence } from "../../core/format.js";
 import { useResource } from "../../core/resource.js";
-import { card, code, page, present, stats, twoLines } from "../../ui/layout.js";
+import { card, code, link, page, present, stats, twoLines } from "../../ui/layout.js";
 import { empty, loaded } from "../../ui/states.js";
 import { badge } from "../../ui/status.js";
 import { table } from "../../ui/table.js";
@@ -73,7 +73,11 @@ export function Health() {
             [
               [
                 "Endpoint",
-                ({ endpoint }) => twoLines(`${endpoint.tenant}/${endpoint.name}`, `At site ${endpoint.site}`),
+                ({ endpoint }) =>
+                  twoLines(
+                    link(`${endpoint.tenant}/${endpoint.name}`, `/endpoints/${endpoint.id}`),
+                    `At site ${endpoint.site}`,
+                  ),
                 "wide",
               ],
               ...present(agentColumns()),

@@ -7,7 +7,7 @@ import { may } from "../../core/permissions.js";
 import { useResource } from "../../core/resource.js";
 import { button } from "../../ui/buttons.js";
 import { switcher } from "../../ui/fields.js";
-import { card, facts, link, page, stats } from "../../ui/layout.js";
+import { card, code, facts, link, page, stats } from "../../ui/layout.js";
 import { empty, failure, loaded } from "../../ui/states.js";
 import { badge, notice } from "../../ui/status.js";
 import { table } from "../../ui/table.js";
@@ -56,7 +56,7 @@ function Bookings({ target }) {
     card(
       {
         title: "Calendar",
-        lead: "What is guaranteed. Spare capacity is handed out on top.",
+        lead: `What is ${target.forecast_bps == null ? "guaranteed" : "booked, with what is forecast for others"}. Spare capacity is handed out on top.`,
         actions: switcher("Period", HORIZONS, hours, setHours),
       },
       loaded(calendar, (it) => [0, 1].map((way) => direction(it, target, way))),
@@ -100,9 +100,14 @@ const summary = (it) =>
     },
     { label: "Carrying", value: rate(it.rate_bps), note: "In the busier direction" },
     {
-      label: "Guaranteed now",
+      label: it.forecast_bps == null ? "Guaranteed now" : "Booked now",
       value: rate(it.booked_bps),
       note: it.peak_booked_bps ? `At most ${rate(it.peak_booked_bps)} ahead` : "Nothing is booked ahead",
+    },
+    it.shared && {
+      label: "Forecast for others",
+      value: it.forecast_bps == null ? "None" : rate(it.forecast_bps),
+      note: it.forecast_bps == null ? "It takes a week of readings" : "Now. It counts as booked",
     },
     {
       label: "Capacity",
@@ -119,7 +124,14 @@ const details = (it) =>
     "Base rate": it.base_rate_bps && rate(it.base_rate_bps),
     "Risk groups": it.risk_groups?.join(", "),
     Addresses: it.addresses?.join(", "),
-    Shared: it.shared && "Others use it too, so nothing is guaranteed",
+    Shared: it.shared && [
+      it.forecast_bps == null
+        ? "Others use it too, so nothing is guaranteed until their traffic can be forecast. "
+        : "Others use it too. A deadline over it counts on their sending no more than is forecast. ",
+      "Report what they have sent with ",
+      code("spanlease link traffic readings.csv"),
+      ".",
+    ],
   });
 
 /** @param {{id: string}} props */

@@ -1,7 +1,9 @@
 // An operator's first page: the map, and the links that matter most.
 import { NetworkMap } from "../../charts/map.js";
+import { everything } from "../../core/api.js";
 import { count, delay, moment, percent, plural, rate } from "../../core/format.js";
 import { html } from "../../core/html.js";
+import { useResource } from "../../core/resource.js";
 import { button } from "../../ui/buttons.js";
 import { card, code, link, meter, page, panel, stats, twoLines } from "../../ui/layout.js";
 import { empty, loaded } from "../../ui/states.js";
@@ -9,6 +11,7 @@ import { badge } from "../../ui/status.js";
 import { table } from "../../ui/table.js";
 import { useState } from "../../vendor/hooks.js";
 import { h } from "../../vendor/preact.js";
+import { keptStat, outcomesOf } from "../endpoints/deadlines.js";
 import { conditionOf, hasDrain, loadOf, useNetwork } from "./links.js";
 
 const FIRST_ROWS = 12;
@@ -40,6 +43,7 @@ const COLUMNS = [
     (it) => html`<div class="progress">
       ${meter(loadOf(it), `Load of ${it.name}`, loadOf(it) > 0.85 ? "warn" : "")}
       <span class="muted small">${percent(loadOf(it))} of ${rate(it.capacity_bps)}</span>
+      ${it.forecast_bps != null && html`<span class="muted small">${rate(it.forecast_bps)} forecast for others</span>`}
     </div>`,
   ],
   ["Carrying", (it) => rate(it.rate_bps), "number"],
@@ -50,6 +54,9 @@ const COLUMNS = [
 function Wan({ sites, links }) {
   const [search, setSearch] = useState("");
   const [complete, setComplete] = useState(false);
+  const outcomes = useResource("outcomes", async () => outcomesOf(await everything("/v1/endpoints")), {
+    every: 15_000,
+  });
   const wanted = search.trim().toLowerCase();
   const matches = (/** @type {Api.Link} */ it) =>
     sites.includes(wanted)
@@ -82,6 +89,7 @@ function Wan({ sites, links }) {
         value: percent(loadOf(busiest)),
         note: loadOf(busiest) > 0 ? `On ${busiest.name}` : "Nothing is granted",
       },
+      outcomes.data && keptStat(outcomes.data),
     ),
     card(
       { title: "Map", lead: "Colour shows how much of each link is granted now.", actions: searchBox },

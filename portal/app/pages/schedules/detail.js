@@ -3,10 +3,11 @@ import { count, duration, journey, moment, rate, relative } from "../../core/for
 import { isOperator, may } from "../../core/permissions.js";
 import { card, code, columns, facts, link, page, stats } from "../../ui/layout.js";
 import { loaded } from "../../ui/states.js";
-import { taskBadges } from "../../ui/status.js";
+import { notice, taskBadges } from "../../ui/status.js";
 import { h } from "../../vendor/preact.js";
 import { cancelButton, History, pauseButton, taskNotices } from "../tasks.js";
 import { metadataOf } from "../transfers/copy-fields.js";
+import { expectedCard, riskOf, scheduleBadges } from "./expected.js";
 import { recurrence } from "./recurrence.js";
 
 /** @param {Api.Schedule} schedule */
@@ -53,12 +54,14 @@ export function SchedulePage({ id }) {
     {
       title: data ? journey(data) : "Schedule",
       parent: ["Schedules", "/schedules"],
-      badges: data && taskBadges(data),
+      badges: data && scheduleBadges(data),
       actions,
     },
     loaded(task, (schedule) => [
       taskNotices(schedule, task.interrupted),
+      riskOf(schedule) && notice("warn", riskOf(schedule)),
       summary(schedule),
+      expectedCard(schedule),
       columns(h(History, { events: task.events }), card("Details", details(schedule))),
     ]),
   );

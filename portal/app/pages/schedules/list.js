@@ -7,6 +7,7 @@ import { empty } from "../../ui/states.js";
 import { taskBadges } from "../../ui/status.js";
 import { pagedTable } from "../../ui/table.js";
 import { listFilter, listParams } from "../tasks.js";
+import { riskOf, scheduleBadges } from "./expected.js";
 import { recurrence } from "./recurrence.js";
 
 /** @param {{query: Record<string, string>}} props */
@@ -34,8 +35,8 @@ export function Schedules({ query }) {
             "wide",
           ],
           isOperator() && ["Tenant", (it) => it.tenant],
-          ["State", taskBadges],
-          ["Next run", (it) => ago(it.next_run_at)],
+          ["State", scheduleBadges],
+          ["Next run", (it) => twoLines(ago(it.next_run_at), riskOf(it))],
           [
             "Last run",
             ({ last_run }) =>

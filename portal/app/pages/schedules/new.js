@@ -24,7 +24,8 @@ function ScheduleForm({ places }) {
     };
     return request.options.delete ? reviewMirror({ request, create }) : create(request);
   }
-  const hint = "Counted from each run's time. A run is admitted when that time comes.";
+  const hint =
+    "Counted from each run's time. Room is booked ahead for what earlier runs suggest, but a run is admitted only when its time comes.";
   return formOf(
     form,
     submit,

@@ -7,14 +7,15 @@ import { useResource } from "../../core/resource.js";
 import { button, linkButton } from "../../ui/buttons.js";
 import { edit } from "../../ui/dialog.js";
 import { input, quantity, select, sideBySide } from "../../ui/fields.js";
-import { card, facts, page, present, row } from "../../ui/layout.js";
+import { card, facts, link, page, present, row, twoLines } from "../../ui/layout.js";
 import { empty, loaded } from "../../ui/states.js";
-import { badge } from "../../ui/status.js";
 import { table } from "../../ui/table.js";
 import { h } from "../../vendor/preact.js";
 import { TokenTable } from "../access/tokens.js";
 import { addUser, UserTable } from "../access/users.js";
 import { invite } from "../endpoints/agents.js";
+import { keptStat } from "../endpoints/deadlines.js";
+import { endpointBadge } from "../endpoints/detail.js";
 import { addEndpoint, changeEndpoint } from "../endpoints/settings.js";
 import { announce } from "../network/drain.js";
 
@@ -102,9 +103,15 @@ function endpointsCard(tenant, endpoints) {
     table(
       endpoints,
       [
-        ["Endpoint", (it) => it.name, "wide"],
-        ["Site", (it) => it.site],
-        ["State", (it) => badge(it.online ? "online" : it.agents.length > 0 ? "offline" : "no_agent")],
+        ["Endpoint", (it) => twoLines(link(it.name, `/endpoints/${it.id}`), `At site ${it.site}`)],
+        ["State", endpointBadge],
+        [
+          "Deadlines kept",
+          (it) => {
+            const { value, note } = keptStat(it.deadlines);
+            return twoLines(value, note);
+          },
+        ],
         ["Highest rate", (it) => (it.max_rate_bps ? rate(it.max_rate_bps) : "Not declared"), "number"],
         ["Files/s", (it) => (it.max_files_per_s ? count(it.max_files_per_s) : "Not declared"), "number"],
         admin && [

@@ -8,6 +8,7 @@ import { button } from "../../ui/buttons.js";
 import { edit } from "../../ui/dialog.js";
 import { quantity } from "../../ui/fields.js";
 import { card, code, columns, facts, link, page, stats } from "../../ui/layout.js";
+import { limitList, quoteLimits } from "../../ui/limits.js";
 import { loaded } from "../../ui/states.js";
 import { notice, taskBadges } from "../../ui/status.js";
 import { h } from "../../vendor/preact.js";
@@ -35,6 +36,7 @@ const outcome = (before, { deadline, quote, reservation_id }) => [
     },
   ),
   !quote && !reservation_id && notice("warn", "It is still being measured, and will be priced by these terms."),
+  quote && quoteLimits(quote),
 ];
 
 /** @param {string} id */
@@ -92,6 +94,21 @@ function actions(transfer) {
   );
 }
 
+/** @param {Api.Transfer} transfer */
+function limitsCard(transfer) {
+  const { quote } = transfer;
+  const current = !hasEnded(transfer) && transfer.rate_limit;
+  const quoted = quote && (quote.limits?.length || quote.assumptions.length) ? quote : null;
+  return (
+    (current || quoted) &&
+    card(
+      "Limits",
+      current && limitList("What limits its rate now", [current]),
+      quoted && quoteLimits(quoted, "What limited its finish when it was quoted"),
+    )
+  );
+}
+
 /** @param {Api.Transfer} it */
 const details = (it) =>
   facts({
@@ -138,6 +155,7 @@ export function TransferPage({ id }) {
             h(Outlook, { transfer }),
             !transfer.reservation_id && h(PathCharts, { task: transfer, paths: transfer.paths, events }),
             filesCard(transfer),
+            limitsCard(transfer),
             transfer.paths.length > 0 && card("Paths", pathsTable(transfer.paths, hasEnded(transfer))),
           ],
       columns(h(History, { events }), card("Details", details(transfer))),

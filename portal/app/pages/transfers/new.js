@@ -1,13 +1,23 @@
 import { change, everything } from "../../core/api.js";
 import { hasEnded } from "../../core/follow.js";
-import { draft, useForm } from "../../core/form.js";
+import { draft, invalid, useForm } from "../../core/form.js";
 import { count, moment, plural, rate, sentence, size } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { go } from "../../core/location.js";
 import { may, mayCreate } from "../../core/permissions.js";
 import { useResource } from "../../core/resource.js";
 import { button } from "../../ui/buttons.js";
-import { disclosure, formError, formOf, quantity, select, submitButton, timeInput } from "../../ui/fields.js";
+import {
+  disclosure,
+  formError,
+  formOf,
+  input,
+  quantity,
+  select,
+  sideBySide,
+  submitButton,
+  timeInput,
+} from "../../ui/fields.js";
 import { aside, card, columns, page, stack } from "../../ui/layout.js";
 import { notice } from "../../ui/status.js";
 import { useRef, useState } from "../../vendor/hooks.js";
@@ -17,7 +27,7 @@ import { copyRequest, initialCopy, locationFields, optionFields, usePlaces } fro
 import { deadlineFields, deadlineOf, valuesFor } from "./deadline.js";
 import { useMeasurement } from "./measure.js";
 import { QuotePanel } from "./quote.js";
-import { reviewTransfer, scanOf } from "./review.js";
+import { reviewTransfer, scanOf, volumeOf } from "./review.js";
 
 /** @param {import("./measure.js").Measurement} measurement */
 function describe({ scan, error }) {
@@ -29,6 +39,15 @@ function describe({ scan, error }) {
     scan.files_to_delete && `${count(scan.files_to_delete)} to delete`,
   ].filter(Boolean);
   return `${parts.join(", ")}.`;
+}
+
+/** @param {import("../../core/form.js").Form} form */
+function statedVolume(form) {
+  const [size_bytes, file_count] = [form.number("size_bytes"), form.number("file_count")];
+  if (file_count === undefined) return { size_bytes };
+  if (!Number.isInteger(file_count) || file_count < 1) throw invalid("file_count", "enter a whole number, 1 or more");
+  if (size_bytes === undefined) throw invalid("file_count", "enter a size too, or leave this empty");
+  return { size_bytes, file_count };
 }
 
 /** @param {{places: import("./copy-fields.js").Place[], reservation?: string}} props */
@@ -50,11 +69,16 @@ function TransferForm({ places, reservation }) {
     [copy, round],
   );
   const scan = measurement?.scan;
-  const volume = typed ?? (scan && hasEnded(scan) ? (scan.size_bytes ?? undefined) : undefined);
+  const scanned = scan && hasEnded(scan) ? scan : undefined;
+  const volume = typed ?? scanned?.size_bytes ?? undefined;
+  const amounts = () => {
+    const stated = statedVolume(form);
+    return stated.size_bytes === undefined ? volumeOf({}, scanned) : stated;
+  };
   const measure = () =>
     form.submit(async () => {
       copyRequest(form);
-      form.set({ size_bytes: "" });
+      form.set({ size_bytes: "", file_count: "" });
       setRound(round + 1);
       setAsked(true);
     });
@@ -62,13 +86,15 @@ function TransferForm({ places, reservation }) {
   const carrier = form.text("reservation_id");
   const terms = () => ({ ...deadlineOf(form), start: form.time("start"), max_rate_bps: form.number("max_rate_bps") });
   const ends = { source: form.values["source.endpoint"], destination: form.values["destination.endpoint"] };
-  const request = volume && !carrier ? draft(() => ({ ...ends, ...terms(), size_bytes: volume })) : null;
+  const request = volume && !carrier ? draft(() => ({ ...ends, ...terms(), ...amounts(), size_bytes: volume })) : null;
   const missing = carrier
     ? "The reservation carries this transfer, so nothing more is booked."
     : volume === 0
       ? "There is nothing to copy."
       : volume
-        ? "Complete the deadline and the options."
+        ? draft(amounts)
+          ? "Complete the deadline and the options."
+          : "The number of files must be whole, and goes with a size that you enter."
         : "Choose both paths or enter a size, to see when it would finish and what it would cost.";
 
   const priced = useRef(false);
@@ -76,7 +102,7 @@ function TransferForm({ places, reservation }) {
     const body = {
       ...copyRequest(form),
       ...terms(),
-      size_bytes: form.number("size_bytes") ?? (volume || undefined),
+      ...amounts(),
       reservation_id: carrier,
     };
     if (body.options.delete || !(carrier || priced.current)) return reviewTransfer(body);
@@ -93,12 +119,20 @@ function TransferForm({ places, reservation }) {
       "What",
       locationFields(form, places, "source", picked),
       locationFields(form, places, "destination", picked),
-      quantity(form, "size_bytes", "Size", "GB", {
-        optional: true,
-        placeholder: volume === undefined ? "" : "As measured",
-        hint: html`<span role="status">${measurement ? describe(measurement) : "Measure it, or enter an estimate."}</span>`,
-        after: allowed && button("Measure", measure),
-      }),
+      sideBySide(
+        quantity(form, "size_bytes", "Size", "GB", {
+          optional: true,
+          placeholder: volume === undefined ? "" : "As measured",
+          hint: html`<span role="status">${measurement ? describe(measurement) : "Measure it, or enter an estimate."}</span>`,
+          after: allowed && button("Measure", measure),
+        }),
+        input(form, "file_count", "Files", {
+          optional: true,
+          inputmode: "numeric",
+          placeholder: scanned?.files_to_copy == null ? "" : "As measured",
+          hint: "How many that size is.",
+        }),
+      ),
     ),
     card(
       "When",

@@ -1,18 +1,10 @@
 // A transfer's progress, and its estimate against its deadline.
 import { hasEnded } from "../../core/follow.js";
-import { DASH, moment, money, ms, percent, rate, relative, size, span } from "../../core/format.js";
+import { DASH, moment, money, ms, percent, prose, rate, relative, size, span } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { useNow } from "../../core/resource.js";
 import { panel, stats } from "../../ui/layout.js";
 import { progressBar } from "./list.js";
-
-const LIMITS = {
-  grant: "Using all that is reserved",
-  path: "Limited by a path",
-  source_disk: "Limited by the source's disk",
-  destination_disk: "Limited by the destination's disk",
-  cpu: "Limited by an agent's processor",
-};
 
 /** @type {(start: number, now: number, finish: number, deadline: number) => View} */
 function timeline(start, now, finish, deadline) {
@@ -39,7 +31,7 @@ function timeline(start, now, finish, deadline) {
 /** @param {{transfer: Api.Transfer}} props */
 export function Outlook({ transfer }) {
   const now = useNow(1000);
-  const { size_bytes, transferred_bytes, finished_at, estimated_finish, deadline, quote, limited_by } = transfer;
+  const { size_bytes, transferred_bytes, finished_at, estimated_finish, deadline, quote, rate_limit } = transfer;
   const start = ms(transfer.start ?? transfer.created_at);
   const completed = ["succeeded", "partial"].includes(transfer.state);
   const finish = hasEnded(transfer) ? completed && finished_at : estimated_finish;
@@ -54,7 +46,7 @@ export function Outlook({ transfer }) {
       },
       finished_at
         ? { label: "Average rate", value: rate((transferred_bytes * 8000) / Math.max(1, ms(finished_at) - start)) }
-        : { label: "Rate", value: rate(transfer.rate_bps), note: limited_by && LIMITS[limited_by] },
+        : { label: "Rate", value: rate(transfer.rate_bps), note: rate_limit && `Limited by ${prose(rate_limit.what)}` },
       finished_at
         ? { label: "Ended", value: moment(finished_at), note: `After ${span(start, finished_at)}` }
         : {

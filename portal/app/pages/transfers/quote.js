@@ -1,10 +1,11 @@
 // The live quote, and what other deadlines would need and cost.
 import { stepPoints, timeChart } from "../../charts/time-chart.js";
 import { call } from "../../core/api.js";
-import { capital, duration, moment, money, ms, prose, rate } from "../../core/format.js";
+import { duration, moment, money, ms, rate } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { useResource } from "../../core/resource.js";
 import { card, stats } from "../../ui/layout.js";
+import { quoteLimits } from "../../ui/limits.js";
 import { refusal } from "../../ui/refusal.js";
 import { empty, trial } from "../../ui/states.js";
 
@@ -37,7 +38,8 @@ async function ladder(request) {
 }
 
 /** @type {(offered: Api.Schema<"Quote">, request: Request) => View} */
-function promise({ price, earliest_finish, guaranteed_finish, profile, assumptions }, request) {
+function promise(offered, request) {
+  const { price, earliest_finish, guaranteed_finish, profile } = offered;
   const start = ms(request.start ?? Date.now());
   const deadline = request.deadline ? ms(request.deadline) : request.within_s ? start + request.within_s * 1000 : null;
   return [
@@ -62,11 +64,7 @@ function promise({ price, earliest_finish, guaranteed_finish, profile, assumptio
         ],
         marks: [{ at: deadline, label: "Deadline", tone: "plain" }],
       }),
-    assumptions.length > 0 &&
-      html`<details class="small">
-        <summary>What this assumes</summary>
-        ${assumptions.map((text) => html`<p class="muted">${capital(prose(text))}</p>`)}
-      </details>`,
+    quoteLimits(offered),
   ];
 }
 

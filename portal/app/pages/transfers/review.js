@@ -10,6 +10,7 @@ import { button } from "../../ui/buttons.js";
 import { closeDialog, dialogButtons, openDialog } from "../../ui/dialog.js";
 import { formError, formOf, submitButton } from "../../ui/fields.js";
 import { stats } from "../../ui/layout.js";
+import { quoteLimits } from "../../ui/limits.js";
 import { amended, refusal } from "../../ui/refusal.js";
 import { trial } from "../../ui/states.js";
 import { notice } from "../../ui/status.js";
@@ -45,18 +46,33 @@ export const failures = ({ files: { failed }, options }) =>
     options?.delete && " Nothing is deleted in a run in which one does.",
   );
 
-/** @type {(request: Request, bytes: number) => Promise<Api.Schema<"Offer">>} */
-async function offerFor({ source, destination, start, deadline, within_s, max_rate_bps, reservation_id }, bytes) {
-  if (reservation_id || bytes === 0) return {};
+/** @typedef {Pick<Request, "size_bytes" | "file_count">} Volume */
+
+/**
+ * The larger of what was stated and what was measured. The broker takes neither as 0, and a count only with a size.
+ * @type {(stated: Volume, scan?: Api.Transfer) => Volume}
+ */
+export function volumeOf(stated, scan) {
+  const size_bytes = Math.max(stated.size_bytes ?? 0, scan?.size_bytes ?? 0);
+  const file_count = Math.max(stated.file_count ?? 0, scan?.files_to_copy ?? 0) || undefined;
+  return size_bytes ? { size_bytes, file_count } : { size_bytes: undefined, file_count: undefined };
+}
+
+/** @type {(request: Request, volume: Volume) => Promise<Api.Schema<"Offer">>} */
+async function offerFor(
+  { source, destination, start, deadline, within_s, max_rate_bps, reservation_id },
+  { size_bytes, file_count },
+) {
+  if (reservation_id || !size_bytes) return {};
   const ends = { source: source.endpoint, destination: destination.endpoint };
-  return call("post", "/v1/quotes", {}, { ...ends, start, deadline, within_s, max_rate_bps, size_bytes: bytes });
+  return call("post", "/v1/quotes", {}, { ...ends, start, deadline, within_s, max_rate_bps, size_bytes, file_count });
 }
 
 /**
  * @typedef {object} Props
  * @property {Request} request
  * @property {Api.Transfer | null} first Its dry run, if it needs one.
- * @property {(agreed: {max_delete?: number, size_bytes?: number}) => Promise<Api.Transfer>} start
+ * @property {(agreed: Volume & {max_delete?: number}) => Promise<Api.Transfer>} start
  * @property {boolean} [fixed] The request is not whole, so no alternative can be made of it.
  * @property {View} [remark]
  */
@@ -66,13 +82,13 @@ function Review({ request, first, start, fixed, remark }) {
   const form = useForm({});
   const { scan, error } = useMeasurement(first && (async () => first)) ?? {};
   const counted = !error && (!first || Boolean(scan && hasEnded(scan)));
-  const bytes = Math.max(request.size_bytes ?? 0, scan?.size_bytes ?? 0);
-  const offer = useResource(counted, async () => (counted ? offerFor(request, bytes) : undefined), { every: 15_000 });
+  const volume = volumeOf(request, scan);
+  const offer = useResource(counted, async () => (counted ? offerFor(request, volume) : undefined), { every: 15_000 });
   const deletions = request.options?.delete ? (scan?.files_to_delete ?? 0) : undefined;
   const ready = offer.data && !offer.data.refusal && !offer.error;
 
   async function submit() {
-    if (ready) go(`/transfers/${(await start({ max_delete: deletions, size_bytes: bytes || undefined })).id}`);
+    if (ready) go(`/transfers/${(await start({ max_delete: deletions, ...volume })).id}`);
   }
   /** @param {Api.Schema<"Offer">} offer */
   const outlook = ({ quote, refusal: refused }) => [
@@ -85,13 +101,18 @@ function Review({ request, first, start, fixed, remark }) {
       },
       {
         label: "To copy",
-        value: size(scan?.size_bytes ?? bytes),
-        note: scan ? plural(scan.files_to_copy ?? 0, "file") : "As stated",
+        value: size(scan?.size_bytes ?? volume.size_bytes ?? 0),
+        note: scan
+          ? plural(scan.files_to_copy ?? 0, "file")
+          : request.file_count
+            ? `${plural(request.file_count, "file")}, as stated`
+            : "As stated",
       },
       quote?.price && { label: "Price", value: money(quote.price) },
       (request.deadline || request.within_s) &&
         quote?.guaranteed_finish && { label: "Guaranteed by", value: moment(quote.guaranteed_finish) },
     ),
+    quote && quoteLimits(quote),
     scan && failures(scan),
     refused
       ? refusedRequest(request, refused, !fixed)
@@ -128,8 +149,8 @@ export async function reviewTransfer(request) {
   // It is begun before the dialog opens, so that a form can show an objection beside its field.
   const first = request.options?.delete || !request.size_bytes ? await scanOf(request) : null;
   /** @type {Props["start"]} */
-  const start = ({ max_delete, size_bytes }) =>
-    change("post", "/v1/transfers", {}, { ...request, size_bytes, options: { ...request.options, max_delete } });
+  const start = ({ max_delete, ...volume }) =>
+    change("post", "/v1/transfers", {}, { ...request, ...volume, options: { ...request.options, max_delete } });
   open({ request, first, start });
 }
 
