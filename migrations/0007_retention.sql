@@ -19,6 +19,14 @@ CREATE INDEX ON statement_subjects (ended_at);
 ALTER TABLE meter_spans DROP CONSTRAINT meter_spans_task_id_fkey;
 ALTER TABLE meter_days DROP CONSTRAINT meter_days_task_id_fkey;
 
+-- For a page of a statement's lines, which are in the order of their tasks.
+CREATE FUNCTION month_of(at timestamptz) RETURNS timestamp LANGUAGE sql IMMUTABLE
+RETURN date_trunc('month', at AT TIME ZONE 'UTC');
+CREATE INDEX ON meter_days (tenant_id, date_trunc('month', day::timestamp), task_id);
+CREATE INDEX ON meter_spans (tenant_id, month_of(began_at), task_id);
+CREATE INDEX ON meter_spans (task_id);
+CREATE INDEX ON meter_spans (tenant_id, ended_at) WHERE month_of(began_at) < month_of(ended_at);
+
 -- An entry can go once it is 30 days old, and then its outcome. Nothing else may change.
 CREATE OR REPLACE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN

@@ -14,7 +14,7 @@ pub(crate) const LEAST_RATE: Rate = Rate(80_000);
 /// The capacity of a resource that sets no limit.
 pub(crate) const UNLIMITED: u64 = u64::MAX;
 /// The capacity of a resource that is shared by time.
-pub(crate) const WHOLE: u64 = 1_000_000;
+pub(crate) const WHOLE: u64 = 100_000_000_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Resource {
@@ -75,7 +75,7 @@ impl Usage {
             Self::DataPart => rate.0 / 51 * 50,
             Self::Half => rate.0 / 2,
             // Bounded, so that sums stay in range after a figure has fallen far below a booking.
-            Self::AllAt(full) => ((rate.0 as f64 / full.0 as f64).min(1000.0) * WHOLE as f64) as u64,
+            Self::AllAt(full) => ((rate.0 as f64 / full.0 as f64).min(64.0) * WHOLE as f64) as u64,
         }
     }
 
@@ -181,8 +181,7 @@ impl FreeCapacity {
     /// The slots that keep a path that holds `held` from carrying noticeably more.
     pub fn blockers(&self, path: &PathDemand, held: Rate) -> impl Iterator<Item = Slot> {
         let blocks = move |(slot, usage): &&(Slot, Usage)| {
-            self.0[slot.0]
-                < (usage.of(held + LEAST_RATE) - usage.of(held)).max(u64::from(matches!(usage, Usage::AllAt(_))) * 2)
+            self.0[slot.0] < (usage.of(held + LEAST_RATE) - usage.of(held)).max(1)
         };
         path.usages.iter().filter(blocks).map(|(slot, _)| *slot)
     }

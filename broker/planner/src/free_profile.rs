@@ -4,7 +4,7 @@ use spanlease_model::{Rate, Time};
 
 use crate::{
     Calendar, FreeCapacity, Layer, PathDemand, Slot,
-    demand::{UNLIMITED, slots_of},
+    demand::{UNLIMITED, Usage, slots_of},
 };
 
 /// With more changes than this in a span, it is looked at through a grid, each cell as full as its fullest moment.
@@ -62,14 +62,19 @@ impl Calendar {
         limit: Rate,
         layer: Layer,
     ) -> Vec<Slot> {
-        let ample = (limit + AMPLE).0;
-        let is_scarce = |slot: &Slot| {
+        let is_scarce = |(slot, usage): &&(Slot, Usage)| {
             let capacity = self.capacity.0[slot.0];
+            let ample = if let Usage::AllAt(_) = usage { usage.of(limit + AMPLE) } else { (limit + AMPLE).0 };
+
             capacity != UNLIMITED
                 && capacity.checked_sub(ample).is_none_or(|most| self.booked[slot.0].ever_exceeds(layer, most))
         };
-        let mut slots = slots_of(paths);
-        slots.retain(is_scarce);
+        let mut usages =
+            Vec::from_iter(paths.into_iter().filter(|path| !path.cap.is_zero()).flat_map(|path| path.usages.iter()));
+        usages.sort_unstable_by_key(|(slot, _)| *slot);
+        usages.dedup();
+        let mut slots = Vec::from_iter(usages.into_iter().filter(is_scarce).map(|(slot, _)| *slot));
+        slots.dedup();
         slots
     }
 

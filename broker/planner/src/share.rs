@@ -87,11 +87,11 @@ pub fn share_out(calendar: &Calendar, mut free: FreeCapacity, claims: &[&Claim])
     (shares.rates, shares.free)
 }
 
-/// By slot: whether several claims use it, and a deadline depends on it now.
+/// By slot: whether several claims use it, and a promise that still holds depends on it now.
 fn at_stake(claims: &[&Claim], slots: usize) -> Vec<bool> {
     let mut users = vec![(0, false); slots];
     for claim in claims.iter().filter(|claim| claim.is_sending()) {
-        let is_due = claim.deadline.is_some() && claim.due.iter().any(|due| !due.is_zero());
+        let is_due = claim.on_track && claim.due.iter().any(|due| !due.is_zero());
         // Every path has the same gateways.
         for slot in claim.paths.iter().take(1).flat_map(PathDemand::slots) {
             users[slot.0] = (users[slot.0].0 + 1, users[slot.0].1 || is_due);

@@ -27,8 +27,8 @@ pub async fn delete_expired(store: &Store) -> Result<()> {
              )"
         ),
         query!("DELETE FROM samples WHERE slot < now() - interval '30 days'"),
-query!("DELETE FROM deadline_days WHERE day < current_date - 400"),
-query!("DELETE FROM traffic_readings WHERE at < now() - interval '35 days'"),
+        query!("DELETE FROM deadline_days WHERE day < current_date - 400"),
+        query!("DELETE FROM traffic_readings WHERE at < now() - interval '35 days'"),
     ] {
         statement.execute(&store.pool).await?;
     }

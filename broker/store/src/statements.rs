@@ -78,7 +78,7 @@ pub async fn by_day(
     .await
 }
 
-/// Oldest first.
+/// Oldest first. The period lies within one month, and begins with it.
 pub async fn by_task(
     connection: &mut Connection,
     tenant: Uuid,
@@ -94,16 +94,35 @@ pub async fn by_task(
                        FILTER (WHERE currency <> ''),
                    '[]'
                ) AS charges
-               FROM usage_of($1, $2, $3) WHERE $4::uuid IS NULL OR task_id > $4 GROUP BY 1 ORDER BY 1 LIMIT $5
+                              FROM usage_of($1, $2, $3) WHERE task_id = ANY(ARRAY(
+                   (SELECT DISTINCT task_id FROM meter_days
+                    WHERE tenant_id = $1 AND date_trunc('month', day::timestamp) = month_of($2) AND task_id > $4
+                        AND day < $3 AT TIME ZONE 'UTC'
+                    ORDER BY 1 LIMIT $5)
+                   UNION
+                   (SELECT DISTINCT task_id FROM meter_spans
+                    WHERE tenant_id = $1 AND month_of(began_at) = month_of($2) AND task_id > $4
+                        AND began_at < least(ended_at, $3) AND rate_bps > 0
+                    ORDER BY 1 LIMIT $5)
+                   UNION
+                   SELECT task_id FROM meter_spans
+                   WHERE tenant_id = $1 AND month_of(began_at) < month_of(ended_at) AND task_id > $4
+                       AND began_at < $2 AND ended_at > $2 AND rate_bps > 0
+                   ORDER BY 1 LIMIT $5
+               ))
+               GROUP BY 1
+
            ) lines LEFT JOIN tasks ON id = task_id LEFT JOIN statement_subjects USING (task_id) ORDER BY task_id"#,
         tenant,
         start,
         end,
-        page.after,
+                page.after.unwrap_or_default(),
         page.rows,
     )
     .map(|row| TaskTotal {
-        id: row.id, record: row.format.zip(row.record).map(|(format, record)| RecordRow { id: row.id, format, record }).zip(row.kind), subject: row.subject.map(|it| it.0),
+        id: row.id,
+        record: row.format.zip(row.record).map(|(format, record)| RecordRow { id: row.id, format, record }).zip(row.kind),
+        subject: row.subject.map(|it| it.0),
         usage: usage(&row.bits, &row.bytes),
         charges: row.charges.0,
     })

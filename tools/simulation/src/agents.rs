@@ -7,16 +7,16 @@ use std::{
 
 use chrono::TimeDelta;
 use spanlease_control::AgentState;
-use spanlease_model::{Time, path_health::PathHealth, progress::Limit, topology::Hop};
+use spanlease_model::{Time, path_health::PathHealth, progress::Limit};
 use spanlease_protocol::{
-    grant::{Grant, Work},
+    grant::{Grant, PathGrant, Work},
     message::{CopyStats, GrantStatus, PathReport, Report, Stage},
 };
 use uuid::Uuid;
 
 use crate::{
     controller::Controller,
-    network::{Lane, Network, Offer, STEP},
+    network::{Hop, Lane, Network, Offer, STEP},
 };
 
 const STEPS_TO_SCAN: u32 = 8;
@@ -99,7 +99,8 @@ impl Agents {
     ) -> u64 {
         let mut sessions = std::mem::take(&mut self.sessions);
         sessions.retain(|id, _| self.all.iter().any(|agent| agent.jobs.contains_key(id)));
-        let mut active = BTreeMap::new();
+        // `demand` is what all would take of each disk, which is shared in proportion.
+        let (mut active, mut demand) = (BTreeMap::new(), BTreeMap::new());
         for (agent, job) in self.all.iter().flat_map(|agent| agent.jobs.values().map(move |job| (agent, job))) {
             let session = sessions.entry(job.grant.id).or_default();
             if session.attempt < job.grant.attempt {
@@ -109,43 +110,32 @@ impl Agents {
             let together = |it: &Job| it.grant.attempt == session.attempt && !it.is_orphan;
             if let Some(peer) = peer.filter(|peer| together(job) && peer.jobs.get(&job.grant.id).is_some_and(together))
             {
-                active.insert(job.grant.id, (&job.grant, [agent, peer]));
+                let (grant, paths) = (&job.grant, job.grant.paths_at(now));
+                let has_data = matches!(grant.work, Work::Copy { admitted: true, .. })
+                    && self.files.get(&grant.task).is_some_and(|(size, stored)| *stored < *size as f64);
+                let wanted: f64 = paths
+                    .iter()
+                    .filter(|it| has_data && it.allocated)
+                    .map(|it| it.forward_bps.bytes_per_second())
+                    .sum();
+                [agent, peer].iter().for_each(|end| *demand.entry(end.state.id).or_insert(1.0) += wanted);
+                active.insert(grant.id, (grant, [agent, peer], paths, wanted));
             }
         }
-        // What each would take of its two disks, which are shared in proportion.
-        let wanted = |grant: &Grant| match grant.work {
-            Work::Copy { admitted: true, .. }
-                if self.files.get(&grant.task).is_some_and(|(size, stored)| *stored < *size as f64) =>
-            {
-                grant
-                    .paths_at(now)
-                    .iter()
-                    .filter(|path| path.allocated)
-                    .map(|path| path.forward_bps.bytes_per_second())
-                    .sum()
-            }
-            _ => 0.0,
-        };
-        let demand = |agent: &Agent| {
-            active
-                .values()
-                .filter(|(_, ends)| ends.iter().any(|it| it.state.id == agent.state.id))
-                .map(|(grant, _)| wanted(grant))
-                .sum::<f64>()
-        };
         let (mut offers, mut owners) = (Vec::new(), Vec::new());
         for (id, session) in &mut sessions {
-            let Some((grant, ends)) = active.get(id) else {
+            let Some((grant, ends, paths, wanted)) = active.get(id) else {
                 session.steps_together = session.steps_together.min(STEPS_TO_SCAN);
                 session.lanes.clear();
                 continue;
             };
-            let ([source, destination], paths) =
-                (ends.map(|agent| (agent.disk / demand(agent).max(1.0)).min(1.0)), grant.paths_at(now));
+            let [source, destination] = ends.map(|agent| (agent.disk / demand[&agent.state.id]).min(1.0));
             session.lanes.retain(|id, _| paths.iter().any(|path| path.allocation == *id));
-            paths.iter().for_each(|path| _ = session.lanes.entry(path.allocation).or_insert_with(|| Lane::new(clock)));
+            for path in paths {
+                session.lanes.entry(path.allocation).or_insert_with(|| Lane::new(hops(grant, &path.links), clock));
+            }
             session.steps_together += u32::from(session.lanes.values().any(|lane| !lane.is_down()));
-            let part = if wanted(grant) > 0.0 { source.min(destination) } else { 0.0 };
+            let part = if *wanted > 0.0 { source.min(destination) } else { 0.0 };
             session.limit = Some(match () {
                 () if part < 0.8 => {
                     if source < destination {
@@ -159,10 +149,11 @@ impl Agents {
             for (allocation, lane) in &mut session.lanes {
                 let Some(path) = paths.iter().find(|path| path.allocation == *allocation) else { continue };
                 let granted = path.forward_bps.bytes_per_second();
-                session.limit = session.limit.filter(|_| !lane.is_throttled(granted)).or(Some(Limit::Path));
+                session.limit =
+                    session.limit.filter(|_| !lane.is_throttled(granted) && !lane.is_down()).or(Some(Limit::Path));
                 offers.push(Offer {
                     lane,
-                    hops: hops(grant, &path.links),
+
                     rtt: Duration::from_micros(path.rtt_us),
                     grant: granted,
                     supply: if path.allocated { granted * part } else { 0.0 },
@@ -184,7 +175,7 @@ impl Agents {
     fn report(&self, job: &Job, is_source: bool, now: Time) -> Report {
         let Grant { id, task, attempt, version, .. } = job.grant;
         let session = self.sessions.get(&id).filter(|it| it.attempt == attempt);
-        let path = |path: spanlease_protocol::grant::PathGrant| {
+        let path = |path: PathGrant| {
             let (lane, has_met) = (
                 session.and_then(|it| it.lanes.get(&path.allocation)),
                 session.is_some_and(|it| it.steps_together > 0),

@@ -1,14 +1,10 @@
 //! Links with a queue each way, and lanes that send into them under the real rate control.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use spanlease_model::{
-    Name, Rate,
+    Rate,
     path_health::{PathHealth, PathState},
-    topology::Hop,
 };
 use spanlease_multipath::{Acked, PathLoad, RateControl};
 
@@ -17,19 +13,24 @@ pub(crate) const STEP: Duration = Duration::from_millis(20);
 const BUFFER: f64 = 0.04;
 const STEPS_TO_NOTICE_A_CUT: u32 = 3;
 
+/// Twice a link's index, plus its direction.
+pub(crate) type Hop = usize;
+
 /// One task's sending on one path.
 pub(crate) struct Lane {
+    hops: Vec<Hop>,
     control: RateControl,
     delivered: f64,
     /// In bytes per second, smoothed.
     rate: f64,
+    loss: f64,
+
     silent_steps: u32,
 }
 
 /// What a lane would send in this step, in bytes per second.
 pub(crate) struct Offer<'a> {
     pub(crate) lane: &'a mut Lane,
-    pub(crate) hops: Vec<Hop>,
     pub(crate) rtt: Duration,
     pub(crate) grant: f64,
     /// What its gateways have for it.
@@ -41,8 +42,8 @@ pub(crate) struct Offer<'a> {
 }
 
 impl Lane {
-    pub(crate) fn new(now: Instant) -> Self {
-        Self { control: RateControl::new(None, now), delivered: 0.0, rate: 0.0, silent_steps: 0 }
+    pub(crate) fn new(hops: Vec<Hop>, now: Instant) -> Self {
+        Self { hops, control: RateControl::new(None, now), delivered: 0.0, rate: 0.0, loss: 0.0, silent_steps: 0 }
     }
 
     pub(crate) fn is_down(&self) -> bool {
@@ -64,21 +65,22 @@ impl Lane {
             Some(limit) => (PathState::Degraded, Some(bits(limit))),
             None => (PathState::Up, None),
         };
-        PathHealth { state, usable_bps, rate_bps: bits(self.rate), ..PathHealth::default() }
+        PathHealth { state, usable_bps, rate_bps: bits(self.rate), loss: self.loss, ..PathHealth::default() }
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Network {
     /// What each link really carries, whatever the broker has been told. In bytes per second.
-    pub(crate) capacity: BTreeMap<Name, f64>,
-    queues: BTreeMap<Hop, f64>,
+    pub(crate) capacity: Vec<f64>,
+    queues: Vec<f64>,
 }
 
 impl Network {
     /// Sends for one step.
     pub(crate) fn carry(&mut self, offers: &mut [Offer], now: Instant) {
-        let (seconds, mut load) = (STEP.as_secs_f64(), BTreeMap::<Hop, f64>::new());
+        let (seconds, mut load) = (STEP.as_secs_f64(), vec![0.0; 2 * self.capacity.len()]);
+        self.queues.resize(load.len(), 0.0);
         let sent = |it: &Offer| {
             if it.lane.is_down() {
                 0.0
@@ -87,21 +89,21 @@ impl Network {
             }
         };
         for offer in offers.iter() {
-            offer.hops.iter().for_each(|hop| *load.entry(hop.clone()).or_default() += sent(offer).min(offer.policed));
+            offer.lane.hops.iter().for_each(|hop| load[*hop] += sent(offer).min(offer.policed));
         }
         // By hop: the part of its load that it forwards, the part that it drops, and its delay.
-        let mut fates = BTreeMap::new();
-        for (hop, load) in load {
-            let (capacity, queue) = (self.capacity[&hop.link], self.queues.entry(hop.clone()).or_default());
+        let mut fates = Vec::new();
+        for (hop, load) in load.into_iter().enumerate() {
+            let (capacity, queue) = (self.capacity[hop / 2], &mut self.queues[hop]);
             let backlog = (*queue + (load - capacity) * seconds).max(0.0);
             *queue = backlog.min(capacity * BUFFER);
             let part = |bytes: f64| (bytes / (load * seconds).max(1.0)).min(1.0);
-            fates.insert(hop, (part(capacity * seconds), part(backlog - *queue), *queue / capacity.max(1.0)));
+            fates.push((part(capacity * seconds), part(backlog - *queue), *queue / capacity.max(1.0)));
         }
         for offer in offers {
-            let (sent, is_cut) = (sent(offer), offer.hops.iter().any(|hop| self.capacity[&hop.link] == 0.0));
-            let fates = || offer.hops.iter().map(|hop| fates[hop]);
+            let (sent, is_cut) = (sent(offer), offer.lane.hops.iter().any(|hop| self.capacity[hop / 2] == 0.0));
             let (passed, lane) = (sent.min(offer.policed), &mut *offer.lane);
+            let fates = || lane.hops.iter().map(|hop| fates[*hop]);
             lane.silent_steps = if is_cut { lane.silent_steps + 1 } else { 0 };
             offer.arrived = passed * seconds * fates().map(|it| it.0).fold(1.0, f64::min);
             (lane.delivered, lane.rate) =
@@ -119,6 +121,7 @@ impl Network {
                 lane.control.on_app_limited();
             }
             let loss = lost / (sent * seconds).max(1.0);
+            lane.loss = 0.95 * lane.loss + 0.05 * loss;
             let path = PathLoad {
                 grant: offer.grant,
                 delivered: lane.delivered,

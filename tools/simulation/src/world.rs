@@ -15,7 +15,7 @@ use spanlease_model::{
     controller::Allocation,
     gateway::Hello,
     pin::Pin,
-    topology::{Hop, Topology},
+    topology::Topology,
 };
 use spanlease_planner::new_id;
 use spanlease_protocol::{grant::Grant, message::GrantStatus};
@@ -26,7 +26,7 @@ use crate::{
     audit::{self, Tally},
     broker::{Broker, Database},
     controller::Controller,
-    network::{Network, STEP},
+    network::{Hop, Network, STEP},
 };
 
 const SITES: [&str; 4] = ["a", "b", "c", "d"];
@@ -34,6 +34,7 @@ const SITES: [&str; 4] = ["a", "b", "c", "d"];
 const LINKS: [(&str, u64); 5] = [("ab", 1000), ("ac", 500), ("cb", 500), ("cd", 400), ("bd", 300)];
 const DISK: Rate = Rate::mbit(1500);
 const STEPS_IN_A_TICK: u64 = 10;
+const STEPS_BETWEEN_MESSAGES: u64 = 5;
 const STEPS_BETWEEN_FAULTS: u32 = 125;
 /// After the last fault, all work must end within this long. That is far less than a lease lasts.
 const DRAINS_WITHIN: TimeDelta = TimeDelta::minutes(10);
@@ -118,12 +119,14 @@ fn agent(site: usize, now: Time) -> Agent {
 }
 
 /// A path's hops, from the site of its grant's source on.
-fn hops(topology: &Topology, source: Uuid, links: &[Name]) -> Vec<Hop> {
-    let mut site = SITES[source.as_u128() as usize].to_owned();
+fn hops(grant: &Grant, links: &[Name]) -> Vec<Hop> {
+    let mut site = SITES[grant.source.agent.as_u128() as usize];
     let hop = |link: &Name| {
-        let hop = topology.link(link)?.hops().into_iter().find(|hop| hop.from.as_str() == site)?;
-        site = hop.to.to_string();
-        Some(hop)
+        let index = LINKS.iter().position(|(name, _)| *name == link.as_str())?;
+        let (from, to) = LINKS[index].0.split_at(1);
+        let is_reversed = site == to;
+        site = if is_reversed { from } else { to };
+        Some(2 * index + usize::from(is_reversed))
     };
     links.iter().filter_map(hop).collect()
 }
@@ -301,7 +304,8 @@ impl World {
             (agent.is_up, agent.state.online, agent.disk) = (is_up, online, DISK.bytes_per_second() * disk);
             agent.state.last_seen = if online { self.now } else { agent.state.last_seen };
         }
-        let mut settings = self.database.settings.clone();
+        let mut conditions = self.database.settings.conditions.clone();
+        self.network.capacity.clear();
         for (link, (name, mbit)) in LINKS.into_iter().enumerate() {
             let condition = |must_be_told: bool| {
                 let down = self
@@ -317,14 +321,13 @@ impl World {
             };
             let (real, told) = (condition(false), condition(true));
             let capacity = if real.down { Rate::ZERO } else { real.reported_capacity_bps.unwrap_or(Rate::mbit(mbit)) };
-            self.network.capacity.insert(name.parse()?, capacity.bytes_per_second());
-            settings.conditions.insert(name.parse()?, told);
+            self.network.capacity.push(capacity.bytes_per_second());
+            conditions.insert(name.parse()?, told);
         }
-        if let Some(broker) = self.broker.as_mut().filter(|_| settings.conditions != self.database.settings.conditions)
-        {
-            settings.revision += 1;
-            self.database.settings = settings.clone();
-            broker.state.reconfigure(settings, self.now);
+        if let Some(broker) = self.broker.as_mut().filter(|_| conditions != self.database.settings.conditions) {
+            let settings = &mut self.database.settings;
+            (settings.revision, settings.conditions) = (settings.revision + 1, conditions);
+            broker.state.reconfigure(settings.clone(), self.now);
             broker.commit(&mut self.database, self.now)?;
         }
         Ok(())
@@ -376,6 +379,10 @@ impl World {
             anyhow::ensure!(unowned.is_empty(), "these belong to no task: {unowned:?}");
         }
         let wakes = !answers.is_empty();
+        if wakes {
+            audit::controller(&self.controller, &self.database.settings, now)?;
+        }
+
         broker.into_iter().for_each(|broker| broker.state.controllers_answered(std::mem::take(&mut answers), now));
         Ok(wakes)
     }
@@ -403,14 +410,13 @@ impl World {
     fn step(&mut self) -> Result<()> {
         (self.now, self.clock, self.steps) = (self.now + STEP, self.clock + STEP, self.steps + 1);
         self.follow_faults()?;
-        let topology = &self.database.settings.topology;
-        let hops = |grant: &Grant, links: &[Name]| hops(topology, grant.source.agent, links);
+
         self.tally.throttled_steps +=
             self.agents.send(&mut self.network, &self.controller, hops, (self.now, self.clock));
         let mut broker = self.broker.take();
         let mut wakes = self.talk_to_controller(broker.as_mut())? || self.steps.is_multiple_of(STEPS_IN_A_TICK);
         if let Some(broker) = &mut broker {
-            wakes |= self.talk_to_agents(broker);
+            wakes |= self.steps.is_multiple_of(STEPS_BETWEEN_MESSAGES) && self.talk_to_agents(broker);
             if wakes || broker.state.backlog_since(self.now - STEP).is_some() {
                 let agents = self.agents.all.iter().map(|agent| agent.state.clone()).collect();
                 let lead = self.database.settings.timings.values().map(|timing| timing.lead).max().unwrap_or_default();
@@ -427,6 +433,23 @@ impl World {
             }
         }
         self.broker = broker;
-        audit::controller(&self.controller, &self.database.settings, self.now)
+        if std::env::var("SIM").is_ok_and(|it| it == self.steps.to_string()) {
+            for r in self.broker.iter().flat_map(|it| it.state.records()) {
+                let (j, e) = &self.database.records[&r.id()];
+                println!(
+                    "{{\"record\": {j}, \"events\": {:?}, \"grants\": {:?}}}",
+                    e.iter().map(|e| format!("{} {:?} {}", e.at.time(), e.kind, e.message)).collect::<Vec<_>>(),
+                    self.database
+                        .grants
+                        .values()
+                        .filter(|g| g.0 == r.id())
+                        .map(|g| format!("{:?} {:?}", g.1.work, g.1.paths_at(self.now)))
+                        .collect::<Vec<_>>()
+                );
+            }
+            std::process::exit(0);
+        } // DEBUG
+
+        Ok(())
     }
 }

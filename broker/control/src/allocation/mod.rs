@@ -55,7 +55,7 @@ pub(crate) struct Allocations {
 pub(crate) struct Targets {
     pub(crate) claim: Claim,
     pub(crate) rates: Vec<Rate>,
-    /// How many transfers are sending through the busiest of its gateways, itself included.
+    /// The most that all transfers at the busiest of its gateways can have, in multiples of its own part.
     pub(crate) sharers: u32,
 }
 

@@ -78,6 +78,7 @@ impl EndpointCapacity {
         let tested = tests.filter_map(|(at, test)| Some((*at, *test.get(&figure)?))).min_by_key(|(_, value)| *value);
         let by_test = tested.map(|(_, value)| (value * SELF_TEST_PERCENT / 100).max(1));
         let (samples, latest) = (learned.map_or(0, History::samples), learned.and_then(History::latest));
+        let files = declared.files_per_s.map_or(0, u64::from);
         let (planned, source, measured) = match (learned.and_then(History::planned), by_test) {
             (Some(planned), _) if samples > 0 => (planned, CapacitySource::Transfers, latest),
             (Some(planned), _) if planned > by_test.unwrap_or(assumed(figure)) => {
@@ -85,8 +86,8 @@ impl EndpointCapacity {
             }
             (_, Some(planned)) => (planned, CapacitySource::SelfTest, tested),
             // Storage lists files faster than it takes them.
-            (_, None) if figure == Figure::Listing => {
-                (assumed(figure).max(declared.files_per_s.unwrap_or(0).into()), CapacitySource::Assumed, None)
+            (_, None) if figure == Figure::Listing && files > assumed(figure) => {
+                (files, CapacitySource::Declared, None)
             }
             (_, None) => (assumed(figure), CapacitySource::Assumed, None),
         };
@@ -116,10 +117,14 @@ impl EndpointCapacity {
         self.learned.clear();
     }
 
-    pub(crate) fn learn(&mut self, Sample { figure, value, is_limit }: Sample, now: Time) {
+    pub(crate) fn learn(&mut self, Sample { figure, value, is_limit, since }: Sample, now: Time) {
         let history = self.learned.entry(figure).or_default();
         history.forget_old(now);
-        if is_limit { history.on_limit(bounded(value), now) } else { history.on_reached(bounded(value), now) }
+        if is_limit {
+            history.on_limit(bounded(value), (since, now))
+        } else {
+            history.on_reached(bounded(value), (since, now))
+        }
     }
 }
 
@@ -130,4 +135,6 @@ pub(crate) struct Sample {
     pub(crate) value: u64,
     /// It held the transfer back. Otherwise it is at least this.
     pub(crate) is_limit: bool,
+    /// When the stretch began that has shown it.
+    pub(crate) since: Time,
 }

@@ -4,7 +4,7 @@
 //! files add up.
 
 use chrono::TimeDelta;
-use spanlease_model::{Rate, capacity::Figure};
+use spanlease_model::{Rate, Time, capacity::Figure};
 use spanlease_planner::{Resource, Traffic};
 use uuid::Uuid;
 
@@ -174,9 +174,9 @@ impl Workload {
         loads
     }
 
-    /// What it shows that this took so many seconds. `sharers` is how many transfers were using its gateways.
-    pub(crate) fn samples(&self, seconds: f64, blame: Blame, sharers: u32) -> Vec<(usize, Sample)> {
-        let slowest = self.slowest();
+    /// What it shows that this took from `since` to `until`. All at its gateways had at most `sharers` times its own part.
+    pub(crate) fn samples(&self, (since, until): (Time, Time), blame: Blame, sharers: u32) -> Vec<(usize, Sample)> {
+        let (slowest, seconds) = (self.slowest(), (until - since).as_seconds_f64());
         let blamed = match blame {
             Blame::Network => None,
             // A source that is hashing holes has nothing to send, just as if it waited for its disk.
@@ -185,13 +185,12 @@ impl Workload {
         };
         let mut samples = Vec::new();
         for stage in &self.stages {
-            // The others can have had no more than one that was held back, which bounds what all had together.
             let (alone, together) = (stage.seconds() / seconds, stage.seconds() / seconds * f64::from(sharers.max(1)));
             let is_limit = blamed == Some((stage.side, stage.is_storage)) && (sharers <= 1 || together < 1.0);
             let telling = stage.terms.iter().filter(|(.., time)| *time >= stage.seconds() * TELLING_PART);
             samples.extend(telling.map(|&(figure, value, _)| {
                 let value = (value as f64 * if is_limit { together } else { alone }) as u64;
-                (stage.side, Sample { figure, value, is_limit })
+                (stage.side, Sample { figure, value, is_limit, since })
             }));
         }
         samples

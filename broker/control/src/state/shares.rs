@@ -23,6 +23,8 @@ struct Share {
 #[derive(Default)]
 struct Users {
     senders: u32,
+    total: Rate,
+
     /// The two records that have most, each with its rate and its tenant.
     largest: [Option<(Rate, Uuid, Uuid)>; 2],
 }
@@ -119,7 +121,12 @@ impl Shares {
             let slots = share.claim.paths.iter().take(1).flat_map(|path| path.slots());
             let gateways = slots
                 .filter(|slot| matches!(context.calendar.resource(*slot), Resource::Host(_) | Resource::Volume(_)));
-            let sharers = gateways.filter_map(|slot| self.users.get(&slot)).map(|users| users.senders).max();
+            // A busy gateway is shared equally, or by what each is granted, or in some way between.
+            let own = share.target.iter().copied().sum::<Rate>().0;
+            let like_its_own = |users: &Users| {
+                users.senders.max(users.total.0.checked_div(own).unwrap_or(1).try_into().unwrap_or(u32::MAX))
+            };
+            let sharers = gateways.filter_map(|slot| self.users.get(&slot)).map(like_its_own).max();
             Targets { claim: share.claim.clone(), rates: share.target.clone(), sharers: sharers.unwrap_or(1) }
         };
         self.by_record.get(&id).into_iter().flatten().map(targets).collect()
@@ -174,8 +181,8 @@ impl Share {
             // Every path has the same gateways, so the first one counts for them.
             let sends = index == 0 && self.target.iter().any(|rate| !rate.is_zero()) && self.claim.is_sending();
             for slot in path.slots().filter(|_| sends || !rate.is_zero()) {
-                let Users { senders, largest } = users.entry(slot).or_default();
-                *senders += u32::from(sends);
+                let Users { senders, total, largest } = users.entry(slot).or_default();
+                (*senders, *total) = (*senders + u32::from(sends), *total + *rate);
                 let own = Some((*rate, id, self.claim.tenant)).filter(|_| largest[0].is_none_or(|it| it.1 != id));
                 *largest = if own > largest[0] { [own, largest[0]] } else { [largest[0], own.max(largest[1])] };
             }

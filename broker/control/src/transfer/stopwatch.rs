@@ -20,9 +20,9 @@ pub(super) struct Stopwatch {
     /// Since when it has had what rate, and the bits that it could have sent until then.
     granted: (Time, Rate),
     granted_bits: u64,
-    /// The most transfers that have used its gateways at once.
+    /// The most that all transfers at its gateways can have had at once, in multiples of its own part.
     sharers: u32,
-    /// How many reports have blamed the source's disk, the destination's, and a path in trouble, and how many there were.
+    /// How many reports have blamed the source's disk, the destination's, and the network, and how many there were.
     votes: [u32; 4],
 }
 
@@ -64,17 +64,17 @@ impl Stopwatch {
         let blamed = [
             limit == Some(Limit::SourceDisk),
             limit == Some(Limit::DestinationDisk),
-            limit == Some(Limit::Path) && trouble,
+            limit == Some(Limit::Grant) || (limit == Some(Limit::Path) && trouble),
             true,
         ];
         self.votes.iter_mut().zip(blamed).for_each(|(votes, blamed)| *votes = votes.saturating_add(blamed.into()));
     }
 
     pub(super) fn blame(&self, sent_bits: u128, at: Time) -> Blame {
-        let [source, destination, path, _] = self.votes.map(|votes| votes > self.votes[3] / 2);
+        let [source, destination, network, _] = self.votes.map(|votes| votes > self.votes[3] / 2);
         let used_its_grant = sent_bits as f64 >= GRANT_USED * self.granted_bits(at) as f64;
         match () {
-            () if used_its_grant || path || at - self.since < TELLING_AFTER => Blame::Network,
+            () if used_its_grant || network || at - self.since < TELLING_AFTER => Blame::Network,
             () if source || destination => Blame::Storage(destination.into()),
             () => Blame::Gateways,
         }

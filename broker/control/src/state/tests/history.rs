@@ -71,7 +71,8 @@ fn a_schedule_says_ahead_of_time_that_its_next_run_will_not_fit_and_gives_way_to
     scene.tick();
     assert!(impact.at_risk == 0 && scene.record(promised).risk().is_none());
     let expected = scene.view(id).expected.unwrap();
-    assert!(!expected.booked && expected.risk.unwrap().ends_with("link ab (down to 400 Mbit/s)"));
+    let names_the_link = expected.risk.as_ref().is_some_and(|risk| risk.ends_with("link ab (down to 400 Mbit/s)"));
+    assert!(!expected.booked && names_the_link, "{expected:?}");
     scene.set_link("ab", Condition::default());
     scene.run(21);
     assert!(scene.view(id).expected.unwrap().booked && scene.first(id, EventKind::OnTrack).is_some());

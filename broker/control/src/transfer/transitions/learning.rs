@@ -70,8 +70,12 @@ impl Transfer {
         let took = (at - self.task.pairing.attempt_began().max(self.start())).max(TimeDelta::milliseconds(1));
         let only_lists = !self.spec.verify && self.spec.options.compare != Compare::Checksum;
         let is_limit = only_lists && took >= TELLING_AFTER && self.task.pairing.attempt() == 1 && self.has_own_paths();
-        let sample =
-            Sample { figure: Figure::Listing, value: (listed as f64 / took.as_seconds_f64()) as u64, is_limit };
+        let sample = Sample {
+            figure: Figure::Listing,
+            value: (listed as f64 / took.as_seconds_f64()) as u64,
+            is_limit,
+            since: at - took,
+        };
         vec![(0, sample), (1, sample)]
     }
 
@@ -90,8 +94,7 @@ impl Transfer {
         }
         // The end of a run is mostly the last sync, so it shows a limit only if it is the whole run or long.
         let is_tail = self.progress.done() != done && took < SLOW_AFTER;
-        let samples =
-            work.samples(took.as_seconds_f64(), if is_tail { Blame::Network } else { blame }, stopwatch.sharers());
+        let samples = work.samples((at - took, at), if is_tail { Blame::Network } else { blame }, stopwatch.sharers());
         self.throughput.stopwatch = Some(stopwatch.lap(self.progress.done(), at));
         samples
     }
