@@ -24,6 +24,12 @@ ALTER TABLE grant_holders
     ALTER token SET STORAGE EXTERNAL,
     SET (toast_tuple_target = 8160);
 
+-- A re-plan rewrites thousands of records, and the default method would take most of its time.
+DO $$ BEGIN
+    ALTER TABLE tasks ALTER record SET COMPRESSION lz4;
+EXCEPTION WHEN feature_not_supported THEN
+END $$;
+
 -- Null until its first self-test, and when an operator asks for another.
 ALTER TABLE agents ADD measured_at timestamptz;
 

@@ -6,7 +6,7 @@ use chrono::{Datelike, NaiveTime, TimeDelta, Utc};
 use spanlease_model::Time;
 use spanlease_store::{self as store, Store};
 
-use crate::{Result, Retention, service::subject_of};
+use crate::{Result, Retention, plan::subject_of};
 
 const EVERY: Duration = Duration::from_secs(3600);
 

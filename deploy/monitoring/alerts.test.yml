@@ -119,7 +119,7 @@ tests:
           - exp_labels: {severity: warning, job: spanlease-broker}
             exp_annotations: {summary: "1200 webhook deliveries are still being tried."}
 
-    - name: a broker that stays behind is overloaded
+  - name: a broker that stays behind is overloaded
     interval: 1m
     input_series:
       - series: spanlease_planning_lag_seconds{job="spanlease-broker", instance="a"}

@@ -46,7 +46,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: More than 1% of the API's reads take over a second.
-            - alert: SpanleaseOverloaded
+      - alert: SpanleaseOverloaded
         expr: max by (job) (spanlease_planning_lag_seconds) > 2
         for: 2m
         labels: {severity: warning}

@@ -44,7 +44,13 @@ class Broker(Cluster):
         for link in self.links:
             self.weights.update(dict.fromkeys(link["between"], link["capacity_bps"]))
         for site in self.weights:
-            invite = {"endpoint": site, "site": site, "tenant": "acme", "max_rate_bps": 10**14, "max_files_per_s": 10**7}
+            invite = {
+                "endpoint": site,
+                "site": site,
+                "tenant": "acme",
+                "max_rate_bps": 10**14,
+                "max_files_per_s": 10**7,
+            }
             self.call(self.connect(), "/invites", invite)
 
     def as_admin_json(self, line: str) -> Any:

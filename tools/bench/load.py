@@ -30,8 +30,6 @@ def booking(days: int) -> dict[str, object]:
     return {"endpoints": ["e0", "e1"], "rate_bps": 10**7, "start": from_now(days * 86_400), "duration_s": 3600}
 
 
-
-
 class Load(Replicated):
     """Every tenant has an agent on each of its endpoints, and follows some reservations that keep changing."""
 

@@ -28,6 +28,7 @@ mod state;
 mod stored;
 mod task;
 mod transfer;
+mod workload;
 
 use std::time::Duration;
 

@@ -50,6 +50,13 @@ pub fn finish_soonest(calendar: &Calendar, request: &Request, now: Time) -> Opti
     Booking::earliest(offers(calendar, request, request.rate_limit(&calendar.margins), now), request.bits).ok()
 }
 
+/// The same, if it is through by `end`.
+pub fn finish_by(calendar: &Calendar, request: &Request, end: Time, now: Time) -> Option<Booking> {
+    let offers = offers(calendar, request, request.rate_limit(&calendar.margins), now);
+    let booking = Booking::earliest(offers.take_while(|offer| offer.start < end), request.bits);
+    booking.ok().filter(|booking| booking.end() <= Some(end))
+}
+
 fn floor(calendar: &Calendar, request: &Request, now: Time) -> Booking {
     let widest = request.paths.iter().map(|path| calendar.bottleneck_rate(path)).max().unwrap_or_default();
     let rate = Rate(widest.0 / FLOOR_DIVISOR).max(LEAST_RATE).min(request.rate_limit(&calendar.margins));

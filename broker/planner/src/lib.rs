@@ -20,7 +20,6 @@ mod id;
 mod linear_program;
 mod load;
 mod offers;
-mod packing;
 mod repack;
 mod request;
 mod reserve;
@@ -31,7 +30,7 @@ mod step_function;
 mod tests;
 
 pub use self::{
-    admit::{admit, bottlenecks, circuit, earliest_deadline, finish_soonest, room_for},
+    admit::{admit, bottlenecks, circuit, earliest_deadline, finish_by, finish_soonest, room_for},
     booking::{Booking, Segment},
     calendar::{Calendar, Entry},
     demand::{FreeCapacity, Owner, PathDemand, Resource, Slot, Traffic},

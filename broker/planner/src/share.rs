@@ -1,15 +1,17 @@
 //! Hands out all the capacity that there is now. Work done early on spare capacity frees the calendar for others.
 
+mod packing;
+
 use std::{collections::BTreeMap, time::Duration};
 
 use chrono::TimeDelta;
 use spanlease_model::{Rate, Time};
 use uuid::Uuid;
 
+use self::packing::pack;
 use crate::{
     Calendar, FreeCapacity, Layer, PathDemand, Resource, Slot,
     demand::{UNLIMITED, Usage, slots_of},
-    packing::pack,
 };
 
 /// What one tenant cannot use of its part is divided again, this many times in all.

@@ -23,7 +23,7 @@ use tokio::{
 
 use self::state_guard::StateGuard;
 pub(crate) use self::{
-    records::{find_record, read_capacities, read_record},
+    records::{find_record, read_capacities, read_record, subject_of},
     transaction::PlanTransaction,
 };
 use crate::{Error, Result, auth::KeyCache};

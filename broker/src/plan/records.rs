@@ -5,6 +5,7 @@ use spanlease_control::{EndpointCapacity, FORMAT, Record};
 use spanlease_model::problem::Code;
 use spanlease_store::{
     self as store, Connection,
+    statements::Subject,
     tasks::{RecordRow, RecordUpdate},
 };
 use uuid::Uuid;
@@ -73,4 +74,16 @@ pub(crate) fn read_capacities(rows: Vec<(Uuid, String)>) -> Vec<(Uuid, EndpointC
         )
     };
     rows.into_iter().map(read).collect()
+}
+
+/// `None` for a record that has no usage.
+pub(crate) fn subject_of(row: &RecordRow, kind: &str) -> Option<Subject> {
+    let (endpoints, started_at) = match read_record(row) {
+        // It is still charged for, so it still has its line.
+        Err(_) => (Vec::new(), None),
+        Ok(Record::Reservation(it)) => (it.endpoints().to_vec(), Some(it.terms().start)),
+        Ok(Record::Transfer(it)) => (it.header().ends().map(|end| end.name.clone()).into(), Some(it.began_at())),
+        Ok(Record::Checkup(_) | Record::Schedule(_)) => return None,
+    };
+    Some(Subject { is_reservation: kind == "reservation", endpoints, started_at })
 }

@@ -41,7 +41,6 @@ mod transfers;
 mod users;
 mod webhooks;
 
-pub(crate) use self::statements::subject_of;
 pub use self::{
     agent_connection::AgentConnection,
     agents::Agents,

@@ -7,7 +7,6 @@ use spanlease_api_types::{
     tenant::Tenant,
     usage::{DayUsage, FixedLine, Month, Statement, StatementLine},
 };
-use spanlease_control::Record;
 use spanlease_model::{
     Name, Page, Rate, Time,
     problem::{Code, Failure},
@@ -15,11 +14,10 @@ use spanlease_model::{
 use spanlease_store::{
     self as store, Connection, Store,
     statements::{Subject, TaskTotal},
-    tasks::RecordRow,
 };
 
 use super::{paging::Paging, tariffs, tenants};
-use crate::{Account, Result, plan::read_record};
+use crate::{Account, Result, plan::subject_of};
 
 /// Whose statement is meant, and the part of the month that has passed.
 async fn subject(
@@ -37,18 +35,6 @@ async fn subject(
         return Err(Failure::new(Code::NotFound, detail).into());
     }
     Ok((tenants::by_id(connection, id).await?, [start, Utc::now().clamp(start, end)]))
-}
-
-/// `None` for a record that has no usage.
-pub(crate) fn subject_of(row: &RecordRow, kind: &str) -> Option<Subject> {
-    let (endpoints, started_at) = match read_record(row) {
-        // It is still charged for, so it still has its line.
-        Err(_) => (Vec::new(), None),
-        Ok(Record::Reservation(it)) => (it.endpoints().to_vec(), Some(it.terms().start)),
-        Ok(Record::Transfer(it)) => (it.header().ends().map(|end| end.name.clone()).into(), Some(it.began_at())),
-        Ok(Record::Checkup(_) | Record::Schedule(_)) => return None,
-    };
-    Some(Subject { is_reservation: kind == "reservation", endpoints, started_at })
 }
 
 pub struct Statements<'a> {

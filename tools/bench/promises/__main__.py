@@ -14,4 +14,9 @@ from .tightest import tightest
 COMMAND = "make bench-promises"
 
 names = sys.argv[1:]
-run_table(COMMAND, select(COMMAND, [tightest, bookings, real, simulated, ended], names, root=False), Path(), publishes=not names)
+run_table(
+    COMMAND,
+    select(COMMAND, [tightest, bookings, real, simulated, ended], names, root=False),
+    Path(),
+    publishes=not names,
+)

@@ -35,7 +35,9 @@ def bookings(_: Path) -> Iterator[Row]:
         kept, copies = sum(it["state"] == "succeeded" and not it["late"] for it in admitted), identical(roots)
     case = f"{BOOKINGS} bookings of 4 MB with one start and {BOOKED_S} s, on one pair of agents"
     result = f"{len(admitted)} admitted, and {kept} of those on time"
-    yield Row(case, result, f"{copies} copies compare equal", "all that are admitted", 0 < len(admitted) == kept == copies)
+    yield Row(
+        case, result, f"{copies} copies compare equal", "all that are admitted", 0 < len(admitted) == kept == copies
+    )
 
 
 def real(_: Path) -> Iterator[Row]:
@@ -43,7 +45,9 @@ def real(_: Path) -> Iterator[Row]:
         roots, began = sites.add_pair("pair", Path("/dev/shm")), time.monotonic()
         (roots[0] / "file").write_bytes(os.urandom(RUNNING_BYTES))
         for number in range(RUNNING):
-            sites.tenant.call("POST", "/transfers", places("pair", "/file", f"/{number}") | {"max_rate_bps": RUNNING_BPS})
+            sites.tenant.call(
+                "POST", "/transfers", places("pair", "/file", f"/{number}") | {"max_rate_bps": RUNNING_BPS}
+            )
         wait_for("all to start", lambda: not sites.states()["scanning"] + sites.states()["scheduled"], 300, 1)
         started, before = time.monotonic() - began, sum(map(cpu_seconds, sites.agent_pids()))
         broker, database = sites.cores_used(MEASURE_S)

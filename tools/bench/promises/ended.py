@@ -57,10 +57,16 @@ def ended(_: Path) -> Iterator[Row]:
             (sites.add_pair("pair", None)[0] / "file").write_bytes(os.urandom(10**6))
             task = sites.tenant.call("POST", "/transfers", places("pair", "/file", "/in") | {"within_s": 60})["id"]
             wait_for("the copy", partial(sites.ended, task))
-            wait_for("its end", lambda: sites.sql("SELECT count(*) FROM tasks WHERE live") == "0")  # noqa: B023
+            wait_for("its end", lambda: sites.sql("SELECT count(*) FROM tasks WHERE live") == "0")
             made = sites.sql(CLONES.format(count=count, task=task))
             expect(made.endswith(str(count)) and sites.sql("VACUUM ANALYZE"), "the tasks were not made")
             times.append(slowest(sites))
     for index, case in enumerate(["The slowest list of tasks", "A page of a statement's lines"]):
         few, many = times[0][index], times[1][index]
-        yield Row(f"{case}, among {TASKS:,} ended ones", f"{many:.1f} ms", f"among 2,000: {few:.1f} ms", "twice that", many <= 2 * few)
+        yield Row(
+            f"{case}, among {TASKS:,} ended ones",
+            f"{many:.1f} ms",
+            f"among 2,000: {few:.1f} ms",
+            "twice that",
+            many <= 2 * few,
+        )

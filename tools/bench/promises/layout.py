@@ -37,8 +37,8 @@ class TwoSites(Replicated):
         """The processor time of the broker, and of the database with all the processes that it has had."""
         server = self.database.child.pid
         ended = sum(map(int, Path(f"/proc/{server}/stat").read_text().rsplit(")", 1)[1].split()[13:15])) / 100
-        children = Path(f"/proc/{server}/task/{server}/children").read_text().split()
-        return cpu_seconds(self.brokers[0].child.pid), ended + sum(cpu_seconds(int(it)) for it in [server, *children])
+        children = map(int, Path(f"/proc/{server}/task/{server}/children").read_text().split())
+        return cpu_seconds(self.brokers[0].child.pid), ended + sum(map(cpu_seconds, [server, *children]))
 
     def cores_used(self, seconds: float) -> tuple[float, float]:
         before = self.busy_seconds()

@@ -121,7 +121,9 @@ def serve_all(address: str, tokens: list[str]) -> None:
 
 def enrol(sites: TwoSites, number: int) -> str:
     site = "ab"[number % 2]
-    invite = sites.operator.call("POST", "/invites", {"endpoint": f"p{number // 2}-{site}", "site": site, "tenant": "acme"})
+    invite = sites.operator.call(
+        "POST", "/invites", {"endpoint": f"p{number // 2}-{site}", "site": site, "tenant": "acme"}
+    )
     key = f"sha256//{base64.b64encode(os.urandom(32)).decode()}"
     return str(Client(sites.address(BALANCER_HOST), invite["token"]).call("POST", "/agents", {"key": key})["token"])
 
@@ -151,7 +153,9 @@ def admissions(sites: TwoSites, first: int) -> list[float]:
 def measure(count: int) -> tuple[float, float, str]:
     with running(TwoSites) as sites:
         sites.set_link(f"{count * 90}Mbit/s")
-        agents = Process(target=serve_all, args=(sites.address(BALANCER_HOST), [enrol(sites, it) for it in range(AGENTS)]))
+        agents = Process(
+            target=serve_all, args=(sites.address(BALANCER_HOST), [enrol(sites, it) for it in range(AGENTS)])
+        )
         agents.start()
         sites.stack.callback(agents.kill)
         wait_for("the agents", lambda: sites.metric(0, 'agents{state="online"}') == AGENTS, interval=0.5)
@@ -162,7 +166,11 @@ def measure(count: int) -> tuple[float, float, str]:
         times = admissions(sites, count)
         expect(agents.is_alive() and not sites.states()["failed"], f"agents or transfers were lost: {sites.states()}")
         memory = peak_memory_mib(sites.brokers[0].child.pid)
-    return cores, statistics.quantiles(times, n=100)[98], f"median {statistics.median(times):.1f} ms; {sending:,} sending; {memory:.0f} MiB"
+    return (
+        cores,
+        statistics.quantiles(times, n=100)[98],
+        f"median {statistics.median(times):.1f} ms; {sending:,} sending; {memory:.0f} MiB",
+    )
 
 
 def simulated(_data: Path) -> Iterator[Row]:

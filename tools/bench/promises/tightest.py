@@ -67,7 +67,10 @@ def tightest(_: Path) -> Iterator[Row]:
             large, small = (f"{size}-{link.removesuffix('/s')}" for size in ("large", "small"))
             write_large_file(roots[storage][0] / large / "file", mebibytes)
             write_files(roots[storage][0] / small, count, FILE_BYTES, 1000)
-            kinds += [Kind(storage, link, large, mebibytes << 20, 1), Kind(storage, link, small, count * FILE_BYTES, count)]
+            kinds += [
+                Kind(storage, link, large, mebibytes << 20, 1),
+                Kind(storage, link, small, count * FILE_BYTES, count),
+            ]
         os.sync()
         for _round, kind in product(range(ROUNDS), kinds):
             sites.set_link(kind.link)
@@ -76,7 +79,13 @@ def tightest(_: Path) -> Iterator[Row]:
         (kept, ratio), took = summary(kind.times), statistics.median(took for _, took in kind.times)
         files = "One large file" if kind.files == 1 else "Files of 4 KiB"
         case = f"{files} on {kind.storage} over {kind.link.replace('100', '100 ')}, at the tightest deadline"
-        yield Row(case, f"{kept} of {ROUNDS} on time; promised {ratio:.2f}x the time taken", f"each takes {took:.1f} s", "", None)
+        yield Row(
+            case,
+            f"{kept} of {ROUNDS} on time; promised {ratio:.2f}x the time taken",
+            f"each takes {took:.1f} s",
+            "",
+            None,
+        )
     (kept, ratio), count = summary([it for kind in kinds for it in kind.times]), ROUNDS * len(kinds)
     refused = f"{count - sum(len(kind.times) for kind in kinds)} refused after the quote"
     yield Row(f"All {count} of those", f"{kept} on time", refused, f"{count - 1}", kept >= count - 1)

@@ -67,7 +67,6 @@ class Tour:
         self.call("remove_controller", name="gone")
         spare = LINK | {"name": "spare", "between": ["hq", "far"], "controller": "spare"}
         shared = LINK | {"name": "shared", "between": ["aidc", "far"], "shared": True}
-
         self.call("apply_topology", {"sites": [*TOPOLOGY["sites"], {"name": "far"}], "links": [LINK, spare, shared]})
         self.call("add_traffic", {"readings": [{"link": "shared", "at": from_now(-3600), "rate_bps": 10**6}]})
         self.call("drain_link", {}, name="spare")
@@ -96,7 +95,7 @@ class Tour:
         self.call("create_invite", {"endpoint": "depot", "site": "hq", "tenant": "guest"})
         depot = next(it["id"] for it in self.call("list_endpoints")["items"] if it["name"] == "depot")
         self.call("change_endpoint", {"max_rate_bps": 10**9}, id=depot)
-                self.call("reset_capacity", id=depot)
+        self.call("reset_capacity", id=depot)
         self.call("get_endpoint", id=depot)
         self.call("get_tenant", name="acme")
         self.call("list_tenants")

@@ -32,7 +32,7 @@ def start_a_transfer(sandbox: Sandbox) -> None:
     for site, flags in [("hq", "--config deploy/config/agent.toml"), ("aidc", "--ports 5000-5009")]:
         sandbox.start(site, f"spanlease agent run {flags} --dir {site} --invite {site}.invite --root {site}-root")
     retry("the agents", lambda: sandbox.run("spanlease agent list").count("online") == 2)
-        sandbox.run("spanlease --context acme.context copy hq:/ aidc:/none --exclude samples --within 1h --wait")
+    sandbox.run("spanlease --context acme.context copy hq:/ aidc:/none --exclude samples --within 1h --wait")
     sandbox.run("spanlease --context acme.context copy hq:/ aidc:/train --within 1h --max-rate 2Mbit/s")
 
 

@@ -35,7 +35,7 @@ def transfers(probe: Probe) -> None:
     probe.edge("1 Pbit/s", lambda n: quote(probe, max_rate_bps=n), 10**15, INT64)
     probe.edge("100 kbit/s", lambda n: quote(probe, max_rate_bps=-n), -100_000, 0)
     probe.edge("1 EB", lambda n: quote(probe, size_bytes=n), 10**18, 0, INT64)
-        probe.edge("1000000000000", lambda n: quote(probe, file_count=n), 10**12, 0, INT64)
+    probe.edge("1000000000000", lambda n: quote(probe, file_count=n), 10**12, 0, INT64)
     probe.edge("100 years", lambda n: transfer(probe, options={"min_age_s": n}), 100 * 366 * DAY, INT64)
     probe.edge("8 pairs", lambda n: transfer(probe, options={"max_pairs": n}), 8, 0)
 
@@ -124,12 +124,12 @@ def backlog(probe: Probe) -> None:
     probe.count("3 unfinished", lambda _: transfer(probe, dry_run=False), 3)
     rig.do("PUT /tenants/acme/terms", {}, rig.operator)
     rig.do("PUT /controllers/mock", {"url": rig.mock_url}, rig.operator)
-    
     rig.add_agent("narrow", "aidc", "--ports 5000-5001")
-    
-        rig.add_agent("small", "aidc", "--memory 256MB --ports 6000-6999")
+    rig.add_agent("small", "aidc", "--memory 256MB --ports 6000-6999")
     for endpoint, room, words in [("narrow", 2, "2 ports"), ("small", 256, "256 tasks at once")]:
-        rig.do("PUT /topology", TOPOLOGY | {"links": [LINK | {"controller": "mock" if room == 2 else None}]}, rig.operator)
+        rig.do(
+            "PUT /topology", TOPOLOGY | {"links": [LINK | {"controller": "mock" if room == 2 else None}]}, rig.operator
+        )
         later = COPY | {"start": from_now(DAY * room), "within_s": 3600, "size_bytes": 1}
         for number in range(room + 1):
             with probe.timed():

@@ -4,7 +4,6 @@
 
 mod endpoint;
 mod history;
-mod workload;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -12,10 +11,7 @@ use spanlease_model::capacity::Figure;
 use uuid::Uuid;
 
 pub use self::endpoint::EndpointCapacity;
-pub(crate) use self::{
-    endpoint::Sample,
-    workload::{Blame, Volume, Workload, scan_time},
-};
+pub(crate) use self::endpoint::Sample;
 use crate::settings::EndpointLimits;
 
 /// Every endpoint's, with a copy of each from before its first change, so that changes can be saved or taken back.

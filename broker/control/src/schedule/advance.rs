@@ -10,11 +10,11 @@ use uuid::Uuid;
 
 use super::Schedule;
 use crate::{
-    capacity::{Volume, Workload, scan_time},
     context::PlanContext,
     lifecycle::timestamp,
     stored::stored_struct,
     task::{Load, describe_slots},
+    workload::{Volume, Workload, scan_time},
 };
 
 /// A week of nightly runs.
@@ -119,7 +119,15 @@ impl Schedule {
             deadline: Some(deadline),
             lead: context.settings.lead(routes.iter()),
         };
-        let Some(booking) = planner::fit(&mut context.calendar, self.header.id, &request, now) else {
+        // It cannot be moved later, so it is kept as flat as it can be, and leaves room beside it.
+        let mean = request.bits as f64 / (deadline - request.start).as_seconds_f64().max(1.0);
+        let flat = |times: f64| Request {
+            max_rate: Rate((mean * times) as u64).max(Rate::MIN).min(request.max_rate),
+            ..request.clone()
+        };
+        let booking = [1.25, 2.0].into_iter().find_map(|times| planner::admit(&context.calendar, &flat(times), now));
+        let Some(booking) = booking.or_else(|| planner::fit(&mut context.calendar, self.header.id, &request, now))
+        else {
             let full = describe_slots(
                 &planner::bottlenecks(&context.calendar, &request, now),
                 (&self.header, work.as_ref()),

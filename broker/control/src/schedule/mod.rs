@@ -20,12 +20,12 @@ use uuid::Uuid;
 use self::advance::Advance;
 pub use self::recurrence::Recurrence;
 use crate::{
-    capacity::Volume,
     header::Header,
     lifecycle::{Action, Lifecycle, timestamp},
     stored::{Stored, format},
     task::Reconcile,
     transfer::{Transfer, TransferSpec},
+    workload::Volume,
 };
 
 /// How many missed runs are counted at once.

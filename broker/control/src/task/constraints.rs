@@ -7,10 +7,10 @@ use spanlease_model::{Time, capacity::Figure, refusal::Constraint, units::format
 use spanlease_planner::{Resource, Slot};
 
 use crate::{
-    capacity::Workload,
     context::PlanContext,
     header::{End, Header},
     lifecycle::timestamp,
+    workload::Workload,
 };
 
 pub(crate) fn describe_figure(end: &End, figure: Figure, context: &PlanContext) -> Constraint {

@@ -3,7 +3,7 @@
 use spanlease_planner::{PathDemand, Route, Traffic};
 use uuid::Uuid;
 
-use crate::{capacity::Workload, context::PlanContext, header::Header};
+use crate::{context::PlanContext, header::Header, workload::Workload};
 
 pub(crate) struct Load {
     pub(crate) traffic: Traffic,

@@ -99,9 +99,9 @@ pub(super) fn rebook(transfer: &Transfer, context: &mut PlanContext, now: Time) 
     if stopped && request.deadline.is_none() {
         return Some(Booking::default());
     }
-    let in_time = |booking: &Booking| !stopped && booking.end().map(|end| end + LAST_MOMENT) <= request.deadline;
+    let last = request.deadline.filter(|_| !stopped).map(|deadline| deadline - LAST_MOMENT);
     planner::fit(&mut context.calendar, transfer.header().id, &request, now)
-        .or_else(|| planner::finish_soonest(&context.calendar, &request, now).filter(in_time))
+        .or_else(|| planner::finish_by(&context.calendar, &request, last?, now))
         .or(transfer.progress.needs_no_bandwidth().then(Booking::default))
 }
 

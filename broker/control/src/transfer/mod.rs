@@ -38,10 +38,10 @@ pub(crate) use self::{
 use self::{progress::Progress, throughput::Throughput, waits::Waits};
 use crate::{
     agents::StorageNeed,
-    capacity::Volume,
     header::Header,
     stored::{Stored, StoredInStatus, format, stored_in_status, stored_struct},
     task::{Reconcile, Task},
+    workload::Volume,
 };
 
 /// Nobody is there to submit a schedule's run or a booking again, so with no deadline it has this long.

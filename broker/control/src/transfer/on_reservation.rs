@@ -7,8 +7,8 @@ use uuid::Uuid;
 
 use super::Transfer;
 use crate::{
-    agents::Member, capacity::Volume, context::PlanContext, lifecycle::timestamp, stored::stored_struct,
-    task::Reconcile,
+    agents::Member, context::PlanContext, lifecycle::timestamp, stored::stored_struct, task::Reconcile,
+    workload::Volume,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]

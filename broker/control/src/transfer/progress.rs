@@ -4,8 +4,8 @@ use spanlease_model::{progress::FileCounts, units::MAX_BYTES};
 use spanlease_protocol::message::{CopyStats, Report, Stage};
 
 use crate::{
-    capacity::Volume,
     stored::{stored_in_status, stored_struct},
+    workload::Volume,
 };
 
 /// An attempt that has received more than this has made some of it durable.

@@ -8,9 +8,9 @@ use spanlease_protocol::grant::{CopyTerms, Work};
 
 use super::Transfer;
 use crate::{
-    capacity::{Workload, scan_time},
     context::PlanContext,
     task::{Booked, ClaimState, GrantTerms, Load, Reconcile},
+    workload::{Workload, scan_time},
 };
 
 /// It goes by the whole volume, so that what a rate takes of the gateways stays the same while the transfer runs.

@@ -4,8 +4,8 @@ use chrono::TimeDelta;
 use spanlease_model::{Rate, Time, progress::Limit};
 
 use crate::{
-    capacity::{Blame, Volume},
     stored::stored_struct,
+    workload::{Blame, Volume},
 };
 
 /// A shorter stretch is mostly its start and its end, and shows no limit.

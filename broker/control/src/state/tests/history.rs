@@ -66,6 +66,7 @@ fn a_schedule_says_ahead_of_time_that_its_next_run_will_not_fit_and_gives_way_to
     let id = scene.schedule();
     scene.next_run(id, 1000);
     let promised = scene.reserve(&[("a", "b")], 300, (29, 59), |_| {});
+    assert_eq!(scene.record(promised).state(), State::Scheduled);
     let impact =
         scene.set_link("ab", Condition { reported_capacity_bps: Some(Rate::mbit(400)), ..Condition::default() });
     scene.tick();

@@ -13,12 +13,12 @@ use spanlease_protocol::message::{Report, Stage};
 
 use crate::{
     agents::{AgentState, Member, Reports},
-    capacity::Volume,
     task::{Booked, Observation, Reconcile, blocked_ports, too_many_interruptions},
     transfer::{
         Transfer,
         liveness::{self, SCAN_WAITS},
     },
+    workload::Volume,
 };
 
 impl Transfer {

@@ -8,7 +8,7 @@ use uuid::Uuid;
 use crate::{
     agents::AgentSnapshot,
     allocation::Allocation,
-    capacity::{Blame, Sample, Workload},
+    capacity::Sample,
     context::PlanContext,
     task::Reconcile,
     transfer::{
@@ -16,6 +16,7 @@ use crate::{
         stopwatch::{Stopwatch, TELLING_AFTER},
         throughput::SLOW_AFTER,
     },
+    workload::{Blame, Workload},
 };
 
 /// A long transfer gives a sample this often, and sooner if it is far slower than planned.

@@ -8,8 +8,7 @@ use spanlease_model::{Rate, Time, capacity::Figure};
 use spanlease_planner::{Resource, Traffic};
 use uuid::Uuid;
 
-use super::Sample;
-use crate::{context::PlanContext, header::Header, stored::stored_struct};
+use crate::{capacity::Sample, context::PlanContext, header::Header, stored::stored_struct};
 
 /// A gateway's time for one transfer, whatever its size: threads, handshakes and the journal.
 const SET_UP_S: f64 = 0.02;

@@ -9,7 +9,8 @@ use std::{collections::BTreeMap, time::Duration};
 use microlp::{OptimizationDirection, Problem, Variable};
 use spanlease_model::Rate;
 
-use crate::{Claim, FreeCapacity, PathDemand, Slot, linear_program::add_limit};
+use super::Claim;
+use crate::{FreeCapacity, PathDemand, Slot, linear_program::add_limit};
 
 /// The programme is solved at every step of the reconciler, so it has to stay small.
 const MAX_CLAIMS: usize = 64;
@@ -32,7 +33,7 @@ struct Opening {
 
 /// Raises the rates of the first few claims in `order`, which is the most urgent first. It may leave capacity free,
 /// and leaves all of it if the solver runs out of time.
-pub(crate) fn pack(
+pub(super) fn pack(
     free: &mut FreeCapacity,
     claims: &[&Claim],
     rates: &mut [Vec<Rate>],
