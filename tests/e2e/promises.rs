@@ -74,7 +74,7 @@ fn deadlines_are_counted_once_at_each_endpoint_by_how_they_ended() {
     write_dataset(&cluster.path("hq-root/data"), 2);
     let done = cluster.finish(&cluster.submit("--within 1h"));
     cluster.tenant("copy hq:/data aidc:/patient --wait").exits(0);
-    cluster.tenant("copy hq:/missing aidc:/x --size 1MB --within 1h --wait").exits(1);
+    cluster.tenant("copy hq:/missing aidc:/x --size 1MB --within 1h --wait").exits(3);
     let cancelled = cluster.tenant("copy hq:/data aidc:/y --within 1h --max-rate 100kbit/s -q").exits(0).stdout;
     cluster.tenant(&format!("cancel {cancelled}")).exits(0);
     for name in ["hq", "aidc"] {

@@ -103,7 +103,7 @@ fn a_dry_run_quotes_and_touches_nothing() {
     write_dataset(&cluster.path("hq-root/data"), 3);
     let quoted = cluster.tenant("copy hq:/data aidc:/data --within 1h --dry-run --json").exits(0).json();
     assert_eq!((&quoted["size_bytes"], &quoted["files"]["found"]), (&json!(3_000_000), &json!(3)));
-    assert_contains(&quoted["quote"]["assumptions"], "endpoint hq is assumed to manage 10 Gbit/s");
+    assert_eq!(quoted["quote"]["limits"][0]["what"], "link line");
     cluster.tenant("copy hq:/data aidc:/data --within 1h --size 10TB --dry-run").fails(7, "link line");
     assert_eq!(names_in(&cluster.path("aidc-root")), [""; 0]);
     assert_eq!(cluster.tenant("list --json").json(), json!([]));

@@ -27,7 +27,7 @@ fn an_invite_never_changes_an_endpoint() {
     cluster.admin("agent invite hq --tenant acme --max-rate 1Mbit/s").fails(2, "`spanlease endpoint set`");
     assert_eq!(
         [limits(&cluster, "lake"), limits(&cluster, "hq")],
-        [json!(["hq", 50_000_000, 100]), json!(["hq", null, null])]
+        [json!(["hq", 50_000_000, 100]), json!(["hq", 10_000_000_000u64, 2000])]
     );
 }
 
@@ -42,7 +42,7 @@ fn changing_an_endpoint_names_the_promises_that_it_puts_at_risk() {
     assert_eq!(set("--max-rate 5Mbit/s --dry-run")["risks"][0]["id"], reservation);
     assert_eq!(
         (limits(&cluster, "hq"), &cluster.show(&reservation)["at_risk"]),
-        (json!(["hq", null, null]), &json!(false))
+        (json!(["hq", 10_000_000_000u64, 2000]), &json!(false))
     );
     assert_eq!(set("--max-rate 5Mbit/s")["risks"][0]["id"], reservation);
     assert_eq!(cluster.show(&reservation)["at_risk"], true);

@@ -45,7 +45,7 @@ impl Operation {
             ("session" | "sign-in-links" | "tokens" | "quotes", _) => 0,
             ("users" | "webhooks" | "audit" | "oidc" | "signing-keys", _) => 2,
             (_, "GET") => 0,
-            ("transfers" | "schedules" | "reservations" | "checkups" | "links", _) => 1,
+            ("transfers" | "schedules" | "reservations" | "checkups" | "links" | "traffic", _) => 1,
             _ => 2,
         }
     }
@@ -65,7 +65,7 @@ impl Operation {
             ("reservations" | "availability", _) => "reservations",
             ("invites" | "agents" | "endpoints" | "inboxes" | "destinations", _) => "endpoints",
             ("statements" | "tariffs", _) => "usage",
-            ("topology" | "links" | "controllers", _) | ("tenants", "PUT" | "PATCH") => "network",
+            ("topology" | "links" | "traffic" | "controllers", _) | ("tenants", "PUT" | "PATCH") => "network",
             ("webhooks", "POST") if self.route == "/v1/webhooks" => "all",
             ("tokens" | "webhooks", _) | (_, "GET") => "access",
             _ => "all",
@@ -78,6 +78,7 @@ impl Operation {
         let socket = |endpoint| json!({"endpoint": endpoint, "address": "127.0.0.1:9"});
         match self.id.as_str() {
             "apply_topology" => json!({"sites": [], "links": []}),
+            "add_traffic" => json!({"readings": []}),
             "register_controller" => json!({"url": "nonsense"}),
             "enrol_agent" => json!({"key": format!("sha256//{}=", "A".repeat(43))}),
             "drain_link" | "set_tenant_terms" | "change_tenant_terms" | "change_endpoint" | "set_destinations" => {
