@@ -37,7 +37,8 @@ def soak(cluster: SoakCluster, minutes: float, rng: random.Random) -> list[str]:
         try:
             while time.monotonic() < until and not wait(threads, 2, FIRST_EXCEPTION).done:
                 for name, pid in never_killed.items():
-                    gauges.setdefault(f"the {name}'s memory in MiB", []).append(memory_mib(pid))
+                    # The rest is the binary's own pages, which the kernel drops and reads again as it likes.
+                    gauges.setdefault(f"the {name}'s memory in MiB", []).append(memory_mib(pid, "RssAnon"))
                     gauges.setdefault(f"the {name}'s descriptors", []).append(len(os.listdir(f"/proc/{pid}/fd")))
         finally:
             stop_faults.set()

@@ -17,7 +17,8 @@ SKEW_S = 4
 
 
 def thirds(samples: list[float]) -> list[float]:
-    return [statistics.median(samples[len(samples) * n // 3 : len(samples) * (n + 1) // 3]) for n in range(3)]
+    """The lower quartile of each. The work in hand comes and goes above that, and a leak raises it."""
+    return [statistics.quantiles(samples[len(samples) * n // 3 : len(samples) * (n + 1) // 3])[0] for n in range(3)]
 
 
 def growth(name: str, samples: list[float]) -> Iterator[str]:

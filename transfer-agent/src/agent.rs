@@ -57,6 +57,7 @@ impl Agent {
             rdma,
             memory: MemoryBudget::new(config.memory_bytes),
             listeners: Default::default(),
+            crowd: Default::default(),
             cores: Cores::new(tokio::runtime::Handle::current().metrics().num_workers()),
         };
         Self {

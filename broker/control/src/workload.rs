@@ -10,8 +10,10 @@ use uuid::Uuid;
 
 use crate::{capacity::Sample, context::PlanContext, header::Header, stored::stored_struct};
 
-/// A gateway's time for one transfer, whatever its size: threads, handshakes and the journal.
-const SET_UP_S: f64 = 0.02;
+/// A gateway's time for one transfer, whatever its size: threads, handshakes, heartbeats while it waits, and the journal.
+/// That is as much as sending so many bits, within these seconds.
+const SET_UP_BITS: f64 = 3e8;
+const SET_UP_S: (f64, f64) = (0.02, 0.1);
 /// A booking is a rate, so work that sends next to nothing, such as hashing holes, is booked as if it sent this.
 const LEAST_PACE: Rate = Rate::mbit(1);
 /// A transfer teaches about a figure that accounts for this much of its stage's time.
@@ -82,6 +84,8 @@ pub(crate) enum Blame {
 #[derive(Clone, Debug)]
 pub(crate) struct Workload {
     wire_bits: u128,
+    set_up_s: f64,
+
     stages: [Stage; 4],
 }
 
@@ -126,7 +130,9 @@ impl Workload {
         };
         let source = stage(0, true, [(Figure::Reading, bits), (Figure::ReadingFiles, files)]);
         let destination = stage(1, true, [(Figure::Writing, bits), (Figure::WritingFiles, files)]);
-        Self { wire_bits, stages: [host(0), host(1), source, destination] }
+        let [a, b] = header.ends().map(|end| context.capacities.measured(end.endpoint, Figure::Packets));
+        let set_up_s = (SET_UP_BITS / a.min(b) as f64).clamp(SET_UP_S.0, SET_UP_S.1);
+        Self { wire_bits, set_up_s, stages: [host(0), host(1), source, destination] }
     }
 
     pub(crate) fn slowest(&self) -> &Stage {
@@ -136,7 +142,7 @@ impl Workload {
     }
 
     pub(crate) fn seconds(&self) -> f64 {
-        self.slowest().seconds() + SET_UP_S
+        self.slowest().seconds() + self.set_up_s
     }
 
     /// What is booked for it.
@@ -159,7 +165,7 @@ impl Workload {
             None => loads.push((resource, Rate(full as u64))),
         };
         for stage in &self.stages {
-            let full = bits / (stage.seconds() + if stage.is_storage { 0.0 } else { SET_UP_S });
+            let full = bits / (stage.seconds() + if stage.is_storage { 0.0 } else { self.set_up_s });
             stage.resources(context).for_each(|resource| add(resource, full));
             if traffic == Traffic::Floor {
                 add(Resource::EndpointFloors(stage.endpoint), full);

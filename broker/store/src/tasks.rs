@@ -59,6 +59,9 @@ pub async fn find(connection: &mut Connection, scope: Option<Uuid>, id: Uuid) ->
 }
 
 /// Newest first, without dry runs. Each combination of filters has an index of its own among the ended tasks.
+///
+/// A page is read from it by its whole key, and filtered afterwards. With an equality, Postgres may take another index and
+/// search all of that for a rare value.
 pub async fn list(
     store: &Store,
     scope: Option<Uuid>,
@@ -70,22 +73,30 @@ pub async fn list(
     query_as!(
         RecordRow,
         r#"WITH ended AS NOT MATERIALIZED (
-               SELECT id, tenant_id, state FROM tasks WHERE NOT live AND NOT dry_run AND kind = $5 AND id < $3 AND NOT $6
+               SELECT id, tenant_id, kind, state FROM tasks WHERE NOT live AND NOT dry_run AND NOT $6
            ), found AS (
                (SELECT id FROM (SELECT * FROM tasks WHERE live AND id < $3 ORDER BY id DESC OFFSET 0) live
                 WHERE kind = $5 AND NOT dry_run AND ($1::uuid IS NULL OR tenant_id = $1) AND ($2::text IS NULL OR state = $2)
                     AND (NOT $6 OR state IN ('scanning', 'scheduled', 'running', 'paused'))
                 ORDER BY id DESC LIMIT $4)
-               UNION ALL (SELECT id FROM ended WHERE $1 IS NULL AND $2 IS NULL ORDER BY id DESC LIMIT $4)
-               UNION ALL (SELECT id FROM ended WHERE $1 IS NULL AND state = $2 ORDER BY id DESC LIMIT $4)
-               UNION ALL (SELECT id FROM ended WHERE tenant_id = $1 AND $2 IS NULL ORDER BY id DESC LIMIT $4)
-               UNION ALL (SELECT id FROM ended WHERE tenant_id = $1 AND state = $2 ORDER BY id DESC LIMIT $4)
+               UNION ALL SELECT id FROM (
+                   (SELECT * FROM ended WHERE $1 IS NULL AND $2 IS NULL AND (kind, id) < ($5, $3)
+                    ORDER BY kind DESC, id DESC LIMIT $4)
+                   UNION ALL (SELECT * FROM ended WHERE $1 IS NULL AND $2 IS NOT NULL AND (kind, state, id) < ($5, $2, $3)
+                    ORDER BY kind DESC, state DESC, id DESC LIMIT $4)
+                   UNION ALL (SELECT * FROM ended WHERE $1 IS NOT NULL AND $2 IS NULL AND (tenant_id, kind, id) < ($1, $5, $3)
+                    ORDER BY tenant_id DESC, kind DESC, id DESC LIMIT $4)
+                   UNION ALL (SELECT * FROM ended
+                    WHERE $1 IS NOT NULL AND $2 IS NOT NULL AND (tenant_id, kind, state, id) < ($1, $5, $2, $3)
+                    ORDER BY tenant_id DESC, kind DESC, state DESC, id DESC LIMIT $4)
+               ) next WHERE kind = $5 AND ($1 IS NULL OR tenant_id = $1) AND ($2 IS NULL OR state = $2)
            )
            SELECT id, format, record FROM tasks
            WHERE id = ANY(ARRAY(SELECT id FROM found ORDER BY id DESC LIMIT $4)) ORDER BY id DESC"#,
-scope,
+        scope,
         state.map(|state| state.to_string()),
-        page.after.unwrap_or(Uuid::max()), page.rows,
+        page.after.unwrap_or(Uuid::max()),
+        page.rows,
         kind.to_string(),
         only_unfinished,
     )

@@ -10,7 +10,7 @@ from tools.rig import cpu_seconds, from_now, peak_memory_mib, running, wait_for
 
 from .layout import TwoSites, places
 
-BOOKINGS, BOOKED_BYTES, BOOKED_S = 500, 4_000_000, 60
+BOOKINGS = 500
 RUNNING, RUNNING_BYTES, RUNNING_BPS, MEASURE_S = 1000, 2_500_000, 100_000, 40
 
 
@@ -23,21 +23,27 @@ def identical(roots: tuple[Path, Path]) -> int:
     return sum(copy.read_bytes() == original for copy in roots[1].glob("*/file"))
 
 
-def bookings(_: Path) -> Iterator[Row]:
+def book(megabytes: int, seconds: int) -> Row:
     with running(TwoSites) as sites:
         roots = sites.add_pair("pair", Path("/dev/shm"))
-        (roots[0] / "file").write_bytes(os.urandom(BOOKED_BYTES))
-        terms = {"start": from_now(15), "within_s": BOOKED_S, "size_bytes": BOOKED_BYTES}
+        (roots[0] / "file").write_bytes(os.urandom(megabytes * 10**6))
+        terms = {"start": from_now(15), "within_s": seconds, "size_bytes": megabytes * 10**6}
         for number in range(BOOKINGS):
             sites.tenant.call("POST", "/transfers", places("pair", "/file", f"/{number}") | terms)
         wait_for_all(sites)
         admitted = [it for it in sites.tenant.items("/transfers") if it["state"] != "refused"]
         kept, copies = sum(it["state"] == "succeeded" and not it["late"] for it in admitted), identical(roots)
-    case = f"{BOOKINGS} bookings of 4 MB with one start and {BOOKED_S} s, on one pair of agents"
+    case = f"{BOOKINGS} bookings of {megabytes} MB with one start and {seconds} s, on one pair of agents"
     result = f"{len(admitted)} admitted, and {kept} of those on time"
-    yield Row(
+    return Row(
         case, result, f"{copies} copies compare equal", "all that are admitted", 0 < len(admitted) == kept == copies
     )
+
+
+def bookings(_: Path) -> Iterator[Row]:
+    """The second is far more than the gateways can do."""
+    yield book(4, 90)
+    yield book(8, 22)
 
 
 def real(_: Path) -> Iterator[Row]:

@@ -2,7 +2,7 @@
 
 use spanlease_model::path_health::Transport;
 
-use crate::{cores::Cores, listeners::Listeners, memory::MemoryBudget, rdma::Rdma};
+use crate::{cores::Cores, crowd::Crowd, listeners::Listeners, memory::MemoryBudget, rdma::Rdma};
 
 #[derive(Clone)]
 pub struct SessionConfig {
@@ -12,6 +12,7 @@ pub struct SessionConfig {
     pub memory: MemoryBudget,
     pub listeners: Listeners,
     pub cores: Cores,
+    pub crowd: Crowd,
 }
 
 impl Default for SessionConfig {
@@ -22,6 +23,7 @@ impl Default for SessionConfig {
             memory: MemoryBudget::new(1 << 30),
             listeners: Listeners::default(),
             cores: Cores::new(1),
+            crowd: Crowd::default(),
         }
     }
 }

@@ -34,7 +34,6 @@ use crate::{
     tcp::TcpConnector,
 };
 
-const STATUS_EVERY: Duration = Duration::from_millis(100);
 /// Offload batches read from one socket before the rest gets a turn.
 const BATCHES: usize = 8;
 const BATCH_BYTES: usize = 1 << 16;
@@ -141,7 +140,7 @@ impl Driver {
             if before < loaded_until && moved < READ_BYTES / 2 {
                 std::thread::sleep(ITERATION_EVERY.saturating_sub(before - began));
             }
-            let wake = self.engine.next_wake().min(self.published + STATUS_EVERY);
+            let wake = self.engine.next_wake().min(self.published + self.engine.idle_pace());
             let (has_commands, readable) = self.wait(wake.saturating_duration_since(Instant::now()))?;
             began = Instant::now();
             self.slept += began - before;
@@ -164,7 +163,7 @@ impl Driver {
             moved += self.send(&mut outgoing);
             self.handle_outputs()?;
 
-            if self.published.elapsed() >= STATUS_EVERY {
+            if self.published.elapsed() >= self.engine.idle_pace() {
                 self.publish();
             }
         }

@@ -24,6 +24,7 @@ use uuid::Uuid;
 use self::windows::Windows;
 use crate::{
     config::SessionConfig,
+    crowd::Slowdown,
     frame::{ChannelId, End, Header, ProtocolViolation, StreamId},
     lane::SocketId,
     lane_event::LaneEvent,
@@ -44,6 +45,7 @@ use crate::{
 /// long.
 const BUSY_FOR: Duration = Duration::from_secs(1);
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+const LONGEST_SLEEP_IN_A_CROWD: Duration = Duration::from_secs(1);
 /// Data that has waited for a lane this long would go sooner at a higher rate.
 const LONG_BACKLOG: Duration = Duration::from_millis(30);
 
@@ -205,6 +207,11 @@ impl Engine {
         self.send_buffer.push_control(Header::Busy, now);
     }
 
+    /// Whether packets may be late because of the hosts, and not of the path.
+    fn waits_for_cpu(&self, now: Instant) -> bool {
+        now < self.cpu_bound_until || self.config.crowd.slowdown().timers > 1
+    }
+
     /// Whether messages are crossing, so that a short wait is worth more than processor time or the last of the rate.
     pub(crate) fn carries_messages(&self, now: Instant) -> bool {
         self.send_buffer.last_message.is_some_and(|at| now < at + BUSY_FOR)
@@ -280,8 +287,11 @@ impl Engine {
         self.events = events;
 
         let busy = self.last_data.is_some_and(|at| now < at + BUSY_FOR);
-        let messages = self.carries_messages(now);
+        let (messages, is_delayed) = (self.carries_messages(now), self.waits_for_cpu(now));
+        let slowdown = self.config.crowd.slowdown();
+        let slowdown = if messages { Slowdown { batches: 1, ..slowdown } } else { slowdown };
         for index in 0..self.paths.len() {
+            self.paths[index].set_slowdown(slowdown);
             let others_are_alive = self.paths.iter().enumerate().any(|(other, path)| other != index && path.is_alive());
             if self.paths[index].check_lanes(now, busy, others_are_alive) {
                 self.review_pending_frames();
@@ -290,7 +300,7 @@ impl Engine {
             self.maintain_rdma(index, now);
             self.maintain_tcp(index, now);
             self.paths[index].bucket.carries_messages(messages);
-            self.paths[index].assign_rates(now, now < self.cpu_bound_until);
+            self.paths[index].assign_rates(now, is_delayed);
         }
         self.review_overdue(now);
         self.choose_backup(now);
@@ -305,8 +315,9 @@ impl Engine {
         event: LaneEvent,
         now: Instant,
     ) -> Result<(), ProtocolViolation> {
+        let is_delayed = self.waits_for_cpu(now);
         let path = &mut self.paths[path_index];
-        let load = path.load(lane_index, now < self.cpu_bound_until);
+        let load = path.load(lane_index, is_delayed);
         let lane = &mut path.lanes[lane_index];
         match event {
             // It led to a peer that has since restarted.
@@ -411,8 +422,13 @@ impl Engine {
         most
     }
 
+    /// How often it wakes and reports when nothing happens.
+    pub(crate) fn idle_pace(&self) -> Duration {
+        self.config.crowd.slowdown().of(LONGEST_SLEEP, LONGEST_SLEEP_IN_A_CROWD)
+    }
+
     pub(crate) fn next_wake(&mut self) -> Instant {
-        let mut wake = self.last_advance + LONGEST_SLEEP;
+        let mut wake = self.last_advance + self.idle_pace();
         for path in &mut self.paths {
             let allowed_debt = path.allowed_debt();
             wake = path

@@ -6,6 +6,7 @@ use spanlease_model::path_health::Transport;
 
 use crate::{
     congestion::{rate_control::RateControl, token_bucket::TokenBucket},
+    crowd::Slowdown,
     lane_transport::{LaneTransport, SendBudget, Sent},
     liveness::Heartbeat,
     path_spec::PathSpec,
@@ -52,11 +53,13 @@ pub(crate) struct Lane {
     bucket: TokenBucket,
     /// The most data in flight. Unless the link is shared, this is only a safety bound.
     window: f64,
+    pub(crate) slowdown: Slowdown,
 }
 
-/// About a millisecond of `rate`, in bytes.
-pub(crate) fn batch(rate: f64) -> f64 {
-    (rate * 0.001).clamp(3000.0, LARGEST_BATCH)
+/// About a millisecond of `rate`, in bytes. In a crowd it is more, up to 20 ms.
+pub(crate) fn batch(rate: f64, slowdown: Slowdown) -> f64 {
+    let alone = (rate * 0.001).max(3000.0);
+    (alone * f64::from(slowdown.batches)).min(rate * 0.02).max(alone).min(LARGEST_BATCH)
 }
 
 impl Lane {
@@ -83,6 +86,7 @@ impl Lane {
             rate: RateControl::new(None, now),
             share: 0.0,
             window: LEAST_WINDOW,
+            slowdown: Slowdown::NONE,
             drain_at: now,
             bucket: TokenBucket::pacer(SILENT_LANE_RATE, now),
         }
@@ -150,7 +154,7 @@ impl Lane {
             backlog,
             rtt: self.transport.rtt(),
             loss: self.rate.loss(),
-            has_room: backlog < 1.5 * batch(rate) && !self.is_draining(now),
+            has_room: backlog < 1.5 * batch(rate, self.slowdown) && !self.is_draining(now),
         }
     }
 
@@ -213,7 +217,7 @@ impl Lane {
         }
         let had_data = self.transport.backlog() > 0;
         let packets = if regular {
-            (batch(self.bucket.rate()).min(self.window - self.transport.in_flight()) as usize
+            (batch(self.bucket.rate(), self.slowdown).min(self.window - self.transport.in_flight()) as usize
                 / self.transport.mtu().max(1))
             .max(1)
         } else {

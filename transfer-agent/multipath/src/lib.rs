@@ -27,6 +27,7 @@ mod config;
 mod congestion;
 mod cores;
 #[allow(clippy::disallowed_methods)]
+mod crowd;
 mod driver;
 mod engine;
 mod frame;
@@ -63,6 +64,7 @@ pub use self::{
     config::SessionConfig,
     congestion::rate_control::{Acked, PathLoad, RateControl},
     cores::Cores,
+    crowd::Crowd,
     listeners::Listeners,
     memory::MemoryBudget,
     path_spec::{NOTICE_LIFETIME, PathSpec},

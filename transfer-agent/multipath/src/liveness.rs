@@ -5,6 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use crate::crowd::Slowdown;
+
 /// One lane's heartbeats. Any acknowledgement of a packet sent since a heartbeat answers it.
 #[derive(Debug)]
 pub(crate) struct Heartbeat {
@@ -18,17 +20,19 @@ impl Heartbeat {
     /// The most heartbeats remembered. Only the oldest matter.
     const REMEMBERED: usize = 1024;
     pub(crate) const IDLE: Duration = Duration::from_millis(100);
+    const IN_A_CROWD: Duration = Duration::from_secs(2);
 
     pub(crate) fn new(now: Instant) -> Self {
         Self { unanswered: VecDeque::new(), last_sent: None, last_answer: now, silent_since: None }
     }
 
-    /// Half the round trip, within 4 to 25 ms, and never more than a quarter of the slower direction's rate.
-    pub(crate) fn interval(rtt: Duration, lanes: usize, slower_rate: f64, busy: bool) -> Duration {
+    /// Half the round trip, within 4 to 25 ms, and never more than a quarter of the slower direction's rate. A crowd slows
+    /// those of idle and narrow paths.
+    pub(crate) fn interval(rtt: Duration, lanes: usize, slower_rate: f64, busy: bool, slowdown: Slowdown) -> Duration {
         const HEARTBEAT_AND_ACK_BYTES: f64 = 160.0;
-        let wanted =
-            if busy { (rtt / 2).clamp(Duration::from_millis(4), Duration::from_millis(25)) } else { Self::IDLE };
-        wanted.max(Duration::from_secs_f64(lanes as f64 * HEARTBEAT_AND_ACK_BYTES * 4.0 / slower_rate))
+        let least = Duration::from_secs_f64(lanes as f64 * HEARTBEAT_AND_ACK_BYTES * 4.0 / slower_rate);
+        let least = slowdown.of(if busy { least } else { least.max(Self::IDLE) }, Self::IN_A_CROWD);
+        (rtt / 2).clamp(Duration::from_millis(4), Duration::from_millis(25)).max(least)
     }
 
     pub(crate) fn due_at(&self, interval: Duration) -> Instant {

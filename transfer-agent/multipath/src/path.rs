@@ -16,6 +16,7 @@ pub(crate) use self::{sharding::BATCHES_PER_TURN, tcp_state::MAX_TCP_LANES};
 use self::{sharding::Sharding, tcp_state::TcpState};
 use crate::{
     congestion::{meter::Meter, rate_control::RateControl, token_bucket::TokenBucket},
+    crowd::Slowdown,
     lane::{Lane, SocketId, batch},
     liveness::{FlapDamper, Heartbeat},
     path_spec::PathSpec,
@@ -46,6 +47,7 @@ pub(crate) struct Path {
     pub(crate) bucket: TokenBucket,
     pub(crate) policer: TokenBucket,
     pub(crate) heartbeat_interval: Duration,
+    slowdown: Slowdown,
     pub(crate) explorer: EcmpExplorer,
     pub(crate) last_dial: Option<Instant>,
     pub(crate) failed_dials: u32,
@@ -96,6 +98,7 @@ impl Path {
             listener,
             lanes: Vec::new(),
             heartbeat_interval: Duration::from_millis(100),
+            slowdown: Slowdown::NONE,
             explorer: EcmpExplorer::default(),
             last_dial: None,
             failed_dials: 0,
@@ -169,6 +172,11 @@ impl Path {
         }
     }
 
+    pub(crate) fn set_slowdown(&mut self, slowdown: Slowdown) {
+        self.slowdown = slowdown;
+        self.lanes.iter_mut().for_each(|lane| lane.slowdown = slowdown);
+    }
+
     pub(crate) fn lane_count(&self, transport: Transport) -> usize {
         self.lanes.iter().filter(|lane| lane.is(transport)).count()
     }
@@ -189,7 +197,7 @@ impl Path {
     }
 
     pub(crate) fn allowed_debt(&self) -> f64 {
-        batch(self.spec.send_rate.bytes_per_second()) + 512.0
+        batch(self.spec.send_rate.bytes_per_second(), self.slowdown) + 512.0
     }
 
     pub(crate) fn carries_bulk(&self) -> bool {

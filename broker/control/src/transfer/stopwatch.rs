@@ -10,6 +10,9 @@ use crate::{
 
 /// A shorter stretch is mostly its start and its end, and shows no limit.
 pub(super) const TELLING_AFTER: TimeDelta = TimeDelta::seconds(1);
+/// One hiccup would be most of the time of less than this, unless it has taken [`LONGER_THAN_A_HICCUP`].
+const TELLING_VOLUME: (u64, u64) = (32_000_000, 200);
+const LONGER_THAN_A_HICCUP: TimeDelta = TimeDelta::seconds(10);
 /// A transfer that has used this much of what it was granted was held back by that.
 const GRANT_USED: f64 = 0.8;
 
@@ -70,11 +73,13 @@ impl Stopwatch {
         self.votes.iter_mut().zip(blamed).for_each(|(votes, blamed)| *votes = votes.saturating_add(blamed.into()));
     }
 
-    pub(super) fn blame(&self, sent_bits: u128, at: Time) -> Blame {
+    pub(super) fn blame(&self, done: Volume, sent_bits: u128, at: Time) -> Blame {
+        let is_much = done.bytes.saturating_add(done.hole_bytes) >= TELLING_VOLUME.0 || done.files >= TELLING_VOLUME.1;
+        let is_telling = at - self.since >= if is_much { TELLING_AFTER } else { LONGER_THAN_A_HICCUP };
         let [source, destination, network, _] = self.votes.map(|votes| votes > self.votes[3] / 2);
         let used_its_grant = sent_bits as f64 >= GRANT_USED * self.granted_bits(at) as f64;
         match () {
-            () if used_its_grant || network || at - self.since < TELLING_AFTER => Blame::Network,
+            () if used_its_grant || network || !is_telling => Blame::Network,
             () if source || destination => Blame::Storage(destination.into()),
             () => Blame::Gateways,
         }

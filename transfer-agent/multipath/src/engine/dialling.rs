@@ -160,9 +160,9 @@ impl Engine {
     }
 
     fn explore(&mut self, index: usize, now: Instant) {
-        let wanted = self.send_buffer.queued() > 0;
+        let (wanted, is_delayed) = (self.send_buffer.queued() > 0, self.waits_for_cpu(now));
         let path = &mut self.paths[index];
-        let wanted = wanted && (path.is_multi_lane || now >= self.cpu_bound_until);
+        let wanted = wanted && (path.is_multi_lane || !is_delayed);
         let wanted = wanted && !path.prefers_rdma();
         let shortfall =
             path.shortfall().filter(|_| wanted && path.spec.allocated && !path.spec.shared && !path.is_suppressed(now));

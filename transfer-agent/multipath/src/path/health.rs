@@ -78,7 +78,7 @@ impl Path {
         // Where UDP is dropped, QUIC's handshakes go on for ever, and never come to any heartbeats.
         let on_tcp = self.carrier() == Transport::Tcp;
         let lanes = self.lanes.iter().filter(|lane| lane.connected || !on_tcp).count();
-        self.heartbeat_interval = Heartbeat::interval(self.base_rtt(), lanes, slower, busy);
+        self.heartbeat_interval = Heartbeat::interval(self.base_rtt(), lanes, slower, busy, self.slowdown);
 
         let mut alarm = false;
         for lane in self.lanes.iter_mut().filter(|lane| lane.connected) {
@@ -120,7 +120,9 @@ impl Path {
     fn state(&self, now: Instant) -> PathState {
         match self.outage {
             _ if !self.declared_down.is_empty() => PathState::Down,
-            _ if !self.ever_up && now < self.created + CONNECT_WITHIN => PathState::Connecting,
+            _ if !self.ever_up && now < self.created + self.slowdown.of(CONNECT_WITHIN, 5 * CONNECT_WITHIN) => {
+                PathState::Connecting
+            }
             _ if !self.ever_up => PathState::Down,
             Some(outage) if outage.isolated || now > outage.since + 10 * DOWN_AFTER + 3 * self.heartbeat_interval => {
                 PathState::Down

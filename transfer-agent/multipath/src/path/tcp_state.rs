@@ -69,7 +69,9 @@ impl Path {
 
     fn lacks_quic(&self, now: Instant) -> bool {
         let patience = if self.tcp.quic_ever_worked { FILTERED_AFTER } else { HEAD_START };
-        self.tcp.quic_missing_since.is_some_and(|since| now > since + patience + self.handshake_time())
+        self.tcp
+            .quic_missing_since
+            .is_some_and(|since| now > since + self.slowdown.of(patience, 5 * FILTERED_AFTER) + self.handshake_time())
     }
 
     /// `has_data` says that some is waiting to be sent.

@@ -4,6 +4,7 @@ use spanlease_lab::Change;
 use spanlease_model::{Rate, notification::LinkEvent, path_health::PathState, rates::STANDBY_RATE};
 
 use super::rig::{Rig, measured, ms};
+use crate::config::SessionConfig;
 
 const TWINS: [(u64, u64); 2] = [(200, 5), (200, 5)];
 
@@ -149,4 +150,21 @@ fn a_stream_outlives_its_grant_and_goes_on_under_the_next() {
     rig.update_grant();
     rig.run(ms(100));
     measured!(rig.run(ms(300)), > 370.0);
+}
+
+#[test]
+fn in_a_crowd_a_narrow_path_has_few_heartbeats_and_a_wide_one_still_fails_over() {
+    let heartbeats = |sessions: usize| {
+        let (mut rig, configs) = (Rig::new(&[TWINS[0]; 3], 1), [(); 2].map(|()| SessionConfig::default()));
+        let _others = vec![configs.clone(); sessions];
+        (rig.specs[2].send_rate, rig.specs[2].receive_rate) = (STANDBY_RATE, STANDBY_RATE);
+        rig.restart_with(configs);
+        rig.run(ms(2000));
+        let on_standby = offered(&mut rig, 2, 4000);
+        assert_eq!(rig.health(2).state, PathState::Up);
+        rig.cut(0, true);
+        measured!(rig.longest_gap(ms(600)), < ms(300));
+        on_standby
+    };
+    measured!(heartbeats(0) / heartbeats(1000), > 5.0);
 }

@@ -217,3 +217,14 @@ fn a_narrow_grant_recovers_from_a_dip_undisturbed_by_its_own_handshakes() {
         measured!(rig.run(ms(4000)), > 0.88 * mbit as f64);
     }
 }
+
+#[test]
+fn the_larger_batches_of_a_crowd_still_fill_a_shaped_path() {
+    for (sessions, mbit) in [(40, 15), (1000, 2), (1000, 15), (1000, 200)] {
+        let (mut rig, configs) = (Rig::shaped((mbit, 5), 1), [(); 2].map(|()| crate::SessionConfig::default()));
+        let _others = vec![configs.clone(); sessions];
+        rig.restart_with(configs);
+        rig.run(ms(3000));
+        measured!(rig.run(ms(3000)) / mbit as f64, > 0.9);
+    }
+}

@@ -84,7 +84,7 @@ impl Transfer {
         let Some(stopwatch) = &self.throughput.stopwatch else { return Vec::new() };
         let (took, done) = stopwatch.read(self.progress.done(), at);
         let work = Workload::as_measured(self.header(), done, self.gateways(), context);
-        let blame = stopwatch.blame(context.calendar.margins.wire_bits(done.bytes, done.files), at);
+        let blame = stopwatch.blame(done, context.calendar.margins.wire_bits(done.bytes, done.files), at);
         // Storage that stalls for a moment says nothing of its speed, until the stall is part of a longer stretch.
         let has_moved = done.bytes > 0 || done.hole_bytes > 0;
         let planned = work.seconds() * f64::from(stopwatch.sharers());

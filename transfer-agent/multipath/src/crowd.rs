@@ -1,0 +1,36 @@
+//! Lets an agent's sessions wake less often when it has many, since waking up is most of what a slow one costs.
+
+use std::{sync::Arc, time::Duration};
+
+/// So many sessions keep the usual timers. Each as many more add that time again.
+const FOR_TIMERS: usize = 50;
+/// The same for the size of a batch.
+const FOR_BATCHES: usize = 8;
+
+/// Each session of an agent has a clone, and so counts.
+#[derive(Clone, Debug, Default)]
+pub struct Crowd(Arc<()>);
+
+impl Crowd {
+    pub(crate) fn slowdown(&self) -> Slowdown {
+        let sessions = Arc::strong_count(&self.0) - 1;
+        let [timers, batches] = [FOR_TIMERS, FOR_BATCHES].map(|step| sessions.div_ceil(step).max(1) as u32);
+        Slowdown { timers, batches }
+    }
+}
+
+/// How many times their usual length these are.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slowdown {
+    pub(crate) timers: u32,
+    pub(crate) batches: u32,
+}
+
+impl Slowdown {
+    pub(crate) const NONE: Self = Self { timers: 1, batches: 1 };
+
+    /// It lengthens no timer beyond `most`.
+    pub(crate) fn of(self, time: Duration, most: Duration) -> Duration {
+        time.saturating_mul(self.timers).min(most).max(time)
+    }
+}
