@@ -29,21 +29,25 @@ fn reading([link, time, rate]: [&str; 3]) -> Result<TrafficReading, Invalid> {
 
 fn readings(file: &[u8]) -> Result<Vec<TrafficReading>, Invalid> {
     let (text, invalid) = (decode(file)?, |error: csv::Error| Invalid(error.to_string()));
-    let mut rows = csv::ReaderBuilder::new().trim(csv::Trim::All).flexible(true).from_reader(text.as_bytes());
-    let header = rows.headers().map_err(invalid)?;
-    let [Some(link), Some(time), Some(rate)] =
-        COLUMNS.map(|name| header.iter().position(|it| it.eq_ignore_ascii_case(name)))
-    else {
-        return Err(Invalid(
-            "the first line must name the columns link, time and rate, with commas between them".into(),
-        ));
+    let with_separator = |separator: u8| {
+        let mut rows = csv::ReaderBuilder::new()
+            .delimiter(separator)
+            .trim(csv::Trim::All)
+            .flexible(true)
+            .from_reader(text.as_bytes());
+        let header = rows.headers().ok()?;
+        let [link, time, rate] = COLUMNS.map(|name| header.iter().position(|it| it.eq_ignore_ascii_case(name)));
+        Some(([link?, time?, rate?], header.len(), rows))
     };
-    let (width, mut found) = (header.len(), Vec::new());
+    let Some((columns, width, mut rows)) = b",;\t".iter().copied().find_map(with_separator) else {
+        return Err(Invalid("the first line must name the columns link, time and rate".into()));
+    };
+    let mut found = Vec::new();
     for row in rows.records() {
         let row = row.map_err(invalid)?;
         let read = match row.len() {
             _ if row.iter().all(str::is_empty) => continue,
-            len if len == width => reading([link, time, rate].map(|column| &row[column])),
+            len if len == width => reading(columns.map(|column| &row[column])),
             len => Err(Invalid(format!("it has {len} fields, and the first line {width}"))),
         };
         found.push(
@@ -75,4 +79,25 @@ pub(super) async fn run(client: &Client, file: &Path, output: Output) -> anyhow:
         )
     });
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_in_any_order_and_between_any_usual_separator_give_the_same_reading() {
+        for file in [
+            "link,time,rate\nab,2027-01-31T06:00:00Z,3.2Gbit/s\n",
+            "\u{feff}Rate;Link;Time\r\n3.2Gbit/s;ab;2027-01-31T06:00:00Z\r\n;;\r\n",
+            "link\ttime\trate\nab\t2027-01-31T07:00:00+01:00\t400MB/s",
+        ] {
+            let [TrafficReading { link, at, rate_bps }] = &readings(file.as_bytes()).unwrap()[..] else {
+                panic!("{file}")
+            };
+            assert_eq!((link.as_str(), at.timestamp(), *rate_bps), ("ab", 1_801_375_200, 3_200_000_000));
+        }
+        let error = readings(b"link;time;rate\nab;2027-01-31T06:00:00Z;3,2Gbit/s").unwrap_err();
+        assert!(error.to_string().starts_with("line 2"), "{error}");
+    }
 }

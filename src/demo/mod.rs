@@ -108,7 +108,9 @@ async fn run_transfer(args: &Args, cluster: &mut Cluster, output: Output) -> any
         .filter(|_| scan.quote.is_some())
         .with_context(|| format!("the scan failed:\n{}", render::transfer(&scan)))?;
     let unbooked = Duration::from_secs_f64(size as f64 / BASE_RATE.bytes_per_second());
-    let within = unbooked.as_secs() / 2 + scan.files.found / 500 + 10;
+    // On a slow or busy machine, the agents' self-tests may not allow that.
+    let soonest = scan.quote.as_ref().and_then(|quote| (quote.earliest_finish? - scan.created_at).to_std().ok());
+    let within = (unbooked.as_secs() / 2 + scan.files.found / 500).max(2 * soonest.unwrap_or_default().as_secs()) + 10;
     output.note(format_args!(
         "{} in {} files would take {} on the site's line of {BASE_RATE}; asking for it within {}",
         format_size(size),

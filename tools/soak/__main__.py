@@ -1,5 +1,6 @@
 """usage: python3 -m tools.soak [MINUTES [SEED]]. If it finds a fault, it keeps its directory with all the logs."""
 
+import ctypes
 import os
 import random
 import shutil
@@ -19,6 +20,7 @@ from .cluster import SoakCluster
 from .work import Records, Worker
 
 WORKERS = 5
+PR_SET_THP_DISABLE = 41
 
 
 def soak(cluster: SoakCluster, minutes: float, rng: random.Random) -> list[str]:
@@ -73,6 +75,8 @@ def soak(cluster: SoakCluster, minutes: float, rng: random.Random) -> list[str]:
 def main(minutes: str = "30", seed: str = "0") -> None:
     directory, rng = Path(tempfile.mkdtemp(prefix="spanlease-soak-")), random.Random(seed)
     print(f"Soaking for {minutes} minutes with seed {seed}, in {directory}", flush=True)
+    # Huge pages round a broker's small heap up threefold, by more and less as it is purged, and would hide a leak.
+    ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0)
     with running(SoakCluster, directory, rng) as cluster:
         found = soak(cluster, float(minutes), rng)
     if found:

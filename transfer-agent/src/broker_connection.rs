@@ -41,17 +41,12 @@ pub(crate) async fn serve(agent: &Arc<Agent>, supervisor: &mut Supervisor) -> an
     loop {
         let error = match timeout(3 * KEEP_ALIVE, connect(agent)).await.context("no answer").flatten() {
             Ok((socket, local)) => {
-                tracing::info!(
-                    "endpoint {} is connected to {}",
-                    agent.identity.enrolled().endpoint,
-                    agent.identity.enrolled().broker.url
-                );
-                (pause, last_warning) = (Duration::ZERO, String::new());
-                agent.config.monitor.set_connected(true);
                 let Err(error) =
                     exchange_messages(agent, supervisor, socket, hello(agent, boot_id, local, cannot_route.clone()))
                         .await;
-                agent.config.monitor.set_connected(false);
+                if agent.config.monitor.set_connected(false) {
+                    (pause, last_warning) = (Duration::ZERO, String::new());
+                }
                 error
             }
             Err(error) => error,
@@ -131,52 +126,55 @@ async fn exchange_messages(
     let (mut last_heard, mut is_heard) = (Instant::now(), false);
     loop {
         tokio::select! {
-            // A message lost to an overflow is said again by its job.
-            message = outgoing.recv() => if let Ok(message) = message {
-                send(&mut socket, &message).await?;
-            },
-            messages = agent.outbox.next() => for message in messages {
-                send(&mut socket, &message).await?;
-            },
-            frame = timeout_at(last_heard + 3 * KEEP_ALIVE, socket.next()) => {
-                last_heard = Instant::now();
-                match frame.context("the broker fell silent")?.context("the broker hung up")?? {
-                    Message::Text(text) => match serde_json::from_str(&text).ok().context("the broker's message is not understood")? {
-                        ToAgent::Holds { grants } => {
-                            supervisor.keep_only(grants).await;
-                            agent.copies.staging_registry.ask_broker();
-                            // Only now does the broker take reports on them.
-                            if !std::mem::replace(&mut is_heard, true) {
-                                agent.outbox.on_connected();
-                            }
-                        }
-                        ToAgent::Grants { grants } => supervisor.apply_grants(grants).await,
-                        ToAgent::Pace { every_ms } => agent.outbox.set_pace(every_ms),
-                        ToAgent::Measure => _ = tokio::spawn(self_test::answer(agent.clone())),
-                        ToAgent::Ping { sent_at } => {
-                            send(&mut socket, &ToBroker::Pong { sent_at, clock: Utc::now() }).await?;
-                            supervisor.repeat().await;
-                            agent.copies.staging_registry.ask_broker();
-                        }
-                        ToAgent::Keys { grant_keys, token } => {
-                            let kid = grant_keys.last().context("the broker has no key")?.kid.clone();
-                            let agent = agent.clone();
-                            match tokio::task::spawn_blocking(move || agent.identity.renew(grant_keys, token)).await? {
-                                Ok(()) => send(&mut socket, &ToBroker::KeysStored { kid }).await?,
-                                Err(error) => tracing::warn!("the broker's new key is not stored: {error:#}"),
-                            }
-                        }
-                        ToAgent::Ask { id, query } => queries::answer(agent, id, query),
-                        ToAgent::Ended { tasks } => {
-                            let agent = agent.clone();
-                            tokio::task::spawn_blocking(move || agent.copies.staging_registry.remove_ended(&tasks, &agent.copies.storage));
-                        }
-                        ToAgent::Unknown => {}
+                    // A message lost to an overflow is said again by its job.
+                    message = outgoing.recv() => if let Ok(message) = message {
+                        send(&mut socket, &message).await?;
                     },
-                    Message::Close(Some(frame)) => bail!("the broker hung up: {}", spanlease_model::inert(&frame.reason)),
-                    _ => {}
+                    messages = agent.outbox.next() => for message in messages {
+                        send(&mut socket, &message).await?;
+                    },
+                    frame = timeout_at(last_heard + 3 * KEEP_ALIVE, socket.next()) => {
+                        last_heard = Instant::now();
+                        match frame.context("the broker fell silent")?.context("the broker hung up")?? {
+                            Message::Text(text) => match serde_json::from_str(&text).ok().context("the broker's message is not understood")? {
+                                ToAgent::Holds { grants } => {
+                                    supervisor.keep_only(grants).await;
+                                    agent.copies.staging_registry.ask_broker();
+                                    // Only now does the broker count it as online, and take reports on them.
+                                    if !std::mem::replace(&mut is_heard, true) {
+                                        let enrolled = agent.identity.enrolled();
+        tracing::info!("endpoint {} is connected to {}", enrolled.endpoint, enrolled.broker.url);
+        agent.config.monitor.set_connected(true);
+        agent.outbox.on_connected();
+                                    }
+                                }
+                                ToAgent::Grants { grants } => supervisor.apply_grants(grants).await,
+                                ToAgent::Pace { every_ms } => agent.outbox.set_pace(every_ms),
+                                ToAgent::Measure => _ = tokio::spawn(self_test::answer(agent.clone())),
+                                ToAgent::Ping { sent_at } => {
+                                    send(&mut socket, &ToBroker::Pong { sent_at, clock: Utc::now() }).await?;
+                                    supervisor.repeat().await;
+                                    agent.copies.staging_registry.ask_broker();
+                                }
+                                ToAgent::Keys { grant_keys, token } => {
+                                    let kid = grant_keys.last().context("the broker has no key")?.kid.clone();
+                                    let agent = agent.clone();
+                                    match tokio::task::spawn_blocking(move || agent.identity.renew(grant_keys, token)).await? {
+                                        Ok(()) => send(&mut socket, &ToBroker::KeysStored { kid }).await?,
+                                        Err(error) => tracing::warn!("the broker's new key is not stored: {error:#}"),
+                                    }
+                                }
+                                ToAgent::Ask { id, query } => queries::answer(agent, id, query),
+                                ToAgent::Ended { tasks } => {
+                                    let agent = agent.clone();
+                                    tokio::task::spawn_blocking(move || agent.copies.staging_registry.remove_ended(&tasks, &agent.copies.storage));
+                                }
+                                ToAgent::Unknown => {}
+                            },
+                            Message::Close(Some(frame)) => bail!("the broker hung up: {}", spanlease_model::inert(&frame.reason)),
+                            _ => {}
+                        }
+                    }
                 }
-            }
-        }
     }
 }

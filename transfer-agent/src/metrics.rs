@@ -38,8 +38,9 @@ impl Monitor {
         self.0.lock().clone()
     }
 
-    pub(crate) fn set_connected(&self, connected: bool) {
-        self.0.lock().connected = connected;
+    /// Returns whether it was.
+    pub(crate) fn set_connected(&self, connected: bool) -> bool {
+        std::mem::replace(&mut self.0.lock().connected, connected)
     }
 
     pub(crate) fn record(&self, report: &Report) {

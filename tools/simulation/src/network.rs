@@ -117,7 +117,7 @@ impl Network {
             if lost >= 1.0 {
                 lane.control.on_congestion(left_at, lost);
             }
-            if offer.supply <= sent {
+            if offer.supply <= sent && sent < offer.grant {
                 lane.control.on_app_limited();
             }
             let loss = lost / (sent * seconds).max(1.0);

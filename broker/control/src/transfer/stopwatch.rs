@@ -11,7 +11,7 @@ use crate::{
 /// A shorter stretch is mostly its start and its end, and shows no limit.
 pub(super) const TELLING_AFTER: TimeDelta = TimeDelta::seconds(1);
 /// One hiccup would be most of the time of less than this, unless it has taken [`LONGER_THAN_A_HICCUP`].
-const TELLING_VOLUME: (u64, u64) = (32_000_000, 200);
+const TELLING_VOLUME: (u64, u64) = (32_000_000, 1000);
 const LONGER_THAN_A_HICCUP: TimeDelta = TimeDelta::seconds(10);
 /// A transfer that has used this much of what it was granted was held back by that.
 const GRANT_USED: f64 = 0.8;

@@ -7,7 +7,9 @@ use spanlease_model::path_health::Transport;
 use super::{ENOUGH_OF_GRANT, Path};
 use crate::{
     congestion::rate_control::{PathLoad, RateControl},
+    crowd::Slowdown,
     lane::Lane,
+    lane::batch,
     scheduler::EcmpExplorer,
     tcp::TcpLane,
 };
@@ -18,6 +20,8 @@ const LOSSY: f64 = 0.04;
 const MOST_OF_GRANT: f64 = 0.83;
 /// The part of the grant at which an extra lane starts.
 const PROBE_SHARE: f64 = 0.03;
+/// Several times this is allowed as a queue, which then holds the largest batch.
+const MOST_OWN_JITTER: Duration = Duration::from_millis(8);
 /// A limit that no traffic has come near for this long is forgotten, so that the next burst starts at the grant.
 const LIMIT_LASTS: Duration = Duration::from_secs(2);
 /// A poor path gets few flowlets, and still counts as in use between them.
@@ -55,7 +59,10 @@ impl Path {
     }
 
     pub(crate) fn load(&self, lane: usize, cpu_bound: bool) -> PathLoad {
-        let jitter = self.lanes[lane].transport.jitter();
+        // The larger batches of a crowd wait behind themselves in a shaper, and that is no congestion.
+        let rate = self.allowed_rate();
+        let own_queue = (batch(rate, self.slowdown) - batch(rate, Slowdown::NONE)) / rate.max(1.0);
+        let jitter = self.lanes[lane].transport.jitter().max(Duration::from_secs_f64(own_queue).min(MOST_OWN_JITTER));
         PathLoad {
             grant: self.allowed_rate(),
             delivered: self.meter.total(),

@@ -220,7 +220,7 @@ fn a_narrow_grant_recovers_from_a_dip_undisturbed_by_its_own_handshakes() {
 
 #[test]
 fn the_larger_batches_of_a_crowd_still_fill_a_shaped_path() {
-    for (sessions, mbit) in [(40, 15), (1000, 2), (1000, 15), (1000, 200)] {
+    for (sessions, mbit) in [9, 17, 40, 1000].into_iter().flat_map(|it| [2, 5, 15, 50].map(|mbit| (it, mbit))) {
         let (mut rig, configs) = (Rig::shaped((mbit, 5), 1), [(); 2].map(|()| crate::SessionConfig::default()));
         let _others = vec![configs.clone(); sessions];
         rig.restart_with(configs);
