@@ -89,7 +89,7 @@ mod tests {
     fn columns_in_any_order_and_between_any_usual_separator_give_the_same_reading() {
         for file in [
             "link,time,rate\nab,2027-01-31T06:00:00Z,3.2Gbit/s\n",
-            "\u{feff}Rate;Link;Time\r\n3.2Gbit/s;ab;2027-01-31T06:00:00Z\r\n;;\r\n",
+            "\u{feff}Rate;Link;Time\r\n3,2Gbit/s;ab;2027-01-31T06:00:00Z\r\n;;\r\n",
             "link\ttime\trate\nab\t2027-01-31T07:00:00+01:00\t400MB/s",
         ] {
             let [TrafficReading { link, at, rate_bps }] = &readings(file.as_bytes()).unwrap()[..] else {
@@ -97,7 +97,7 @@ mod tests {
             };
             assert_eq!((link.as_str(), at.timestamp(), *rate_bps), ("ab", 1_801_375_200, 3_200_000_000));
         }
-        let error = readings(b"link;time;rate\nab;2027-01-31T06:00:00Z;3,2Gbit/s").unwrap_err();
+        let error = readings(b"link;time;rate\nab;2027-01-31T06:00:00Z;3.2G").unwrap_err();
         assert!(error.to_string().starts_with("line 2"), "{error}");
     }
 }

@@ -26,8 +26,8 @@ mod commands;
 mod config;
 mod congestion;
 mod cores;
-#[allow(clippy::disallowed_methods)]
 mod crowd;
+#[allow(clippy::disallowed_methods)]
 mod driver;
 mod engine;
 mod frame;
