@@ -27,10 +27,7 @@ until grep -qs 'export SPANLEASE_CONTEXT' $TMPDIR/log || ! kill -0 $! 2> /dev/nu
 ln -s $TMPDIR/spanlease-demo-* demo
 export SPANLEASE_CONTEXT=$HOME/demo/acme.context
 cat $TMPDIR/log
-# So that no page's output depends on how busy this machine is.
-for end in hq aidc; do
-  spanlease --context demo/broker/admin.context endpoint set acme/$end --max-rate 10Gbit/s --max-files-per-s 2000
-done
+test -e $SPANLEASE_CONTEXT
 """
 
 
