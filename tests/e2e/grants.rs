@@ -50,6 +50,7 @@ async fn connect(State(broker): State<Arc<StandIn>>, headers: HeaderMap, upgrade
     let (side, mut tokens) = (side(&headers), broker.tokens.subscribe());
     tokens.mark_changed();
     upgrade.on_upgrade(async move |mut socket| {
+        let _ = socket.send(Message::text(json!({"type": "holds", "grants": []}).to_string())).await;
         loop {
             tokio::select! {
                 message = socket.recv() => match message {

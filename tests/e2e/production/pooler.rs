@@ -47,7 +47,12 @@ fn in_session_mode_a_transfer_runs_and_one_broker_leads_at_a_time() {
 
     configure(&database, "pool_mode = transaction");
     pooler.signal(Signal::HUP);
-    second.wait_for_log("set pool_mode = session", 1);
+    // A query that meets another session's statement before the broker has noticed can end it. It then refuses to start.
+    let cause = "set pool_mode = session";
+    wait_until(cause, || second.log().contains(cause) || second.exit_code().is_some());
+    if !second.log().contains(cause) {
+        run(&mut cluster.command("", line)).fails(2, cause);
+    }
 }
 
 #[test]
