@@ -26,6 +26,18 @@ pub(crate) fn use_system() {
     USES_SYSTEM.store(true, Relaxed);
 }
 
+/// Gives the free pages inside glibc's arenas back, now and then. Each task's threads land in other arenas, and each arena
+/// would otherwise stay as large as it has ever been.
+#[allow(unsafe_code)]
+pub(crate) async fn keep_trimming() {
+    #[cfg(target_env = "gnu")]
+    loop {
+        tokio::time::sleep(std::time::Duration::from_secs(30)).await;
+        // SAFETY: it takes an integer, and locks each arena in turn.
+        let _ = tokio::task::spawn_blocking(|| unsafe { nix::libc::malloc_trim(0) }).await;
+    }
+}
+
 #[allow(unsafe_code)]
 #[inline]
 fn is_the_system_s(block: *mut u8) -> bool {

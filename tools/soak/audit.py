@@ -1,6 +1,5 @@
 """What must hold once the faults have stopped. Each check yields what is wrong."""
 
-import statistics
 import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
@@ -17,8 +16,8 @@ SKEW_S = 4
 
 
 def thirds(samples: list[float]) -> list[float]:
-    """The lower quartile of each. The work in hand comes and goes above that, and a leak raises it."""
-    return [statistics.quantiles(samples[len(samples) * n // 3 : len(samples) * (n + 1) // 3])[0] for n in range(3)]
+    """The least of each. The work in hand comes and goes above that, and a leak raises it."""
+    return [min(samples[len(samples) * n // 3 : len(samples) * (n + 1) // 3]) for n in range(3)]
 
 
 def growth(name: str, samples: list[float]) -> Iterator[str]:

@@ -190,6 +190,7 @@ pub(crate) async fn run(args: RunArgs) -> anyhow::Result<()> {
     };
     let stop = process::become_service()?;
     crate::allocator::use_system();
+    tokio::spawn(crate::allocator::keep_trimming());
     // Each task has threads of its own that touch little memory, and huge pages would round that up sixfold.
     let _ = rustix::thread::disable_transparent_huge_pages(true);
     args.monitoring.start(monitoring::of_agent(config.monitor.clone())).await?;
