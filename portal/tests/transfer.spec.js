@@ -157,6 +157,7 @@ test("bad input is explained beside its field", async ({ page, cluster }) => {
   await expect(field(page, "Source path")).toHaveAccessibleDescription("This is required.");
   await fill(page, { "Source path": "/a", "Destination path": "/b", "Finish within": "soon" });
   await button(page, "Start transfer").click();
+  await expect(field(page, "Finish within")).toBeFocused();
   await expect(field(page, "Finish within")).toHaveAccessibleDescription(/Enter a number/);
   await fill(page, { "Destination path": "/../b", "Finish within": "1" });
   await button(page, "Start transfer").click();
