@@ -4,9 +4,11 @@ mod allocator;
 mod client;
 mod commands;
 mod config;
+mod confirm;
 mod demo;
 mod event_stream;
 mod exit;
+mod flags;
 mod input;
 mod interrupt;
 mod monitoring;
@@ -49,6 +51,8 @@ enum Command {
     Report(report::Args),
     /// List a directory at an endpoint
     Ls(ls::Args),
+    /// Remove a file or a directory at an endpoint
+    Rm(rm::Args),
     /// Ask what a volume would be promised and what it would cost
     Quote(quote::Args),
     /// Reserve a rate between endpoints for a window
@@ -63,6 +67,8 @@ enum Command {
     Close(services::CloseArgs),
     /// Copy a directory again and again, by a cron pattern
     Schedule(schedule::Args),
+    /// Run a schedule now
+    Trigger(schedule::TriggerArgs),
     /// List transfers, reservations or schedules, newest first
     List(list::Args),
     /// Show a transfer, reservation or schedule
@@ -73,7 +79,7 @@ enum Command {
     Wait(tasks::WaitArgs),
     /// Print a task's events
     Events(tasks::EventsArgs),
-    /// Change a transfer's deadline or rate limit, or a reservation's rate or window
+    /// Change a transfer's deadline or rate limit, a reservation's rate or window, or a schedule
     Change(change::Args),
     /// Pause a task; it keeps its progress and its booking
     Pause(tasks::Id),
@@ -87,7 +93,7 @@ enum Command {
     Doctor(doctor::Args),
     /// Print a link that signs in to the portal
     Portal,
-    /// Show a month's usage and cost
+    /// Show a month's usage and cost; an operator who names no tenant sees them all
     Statement(statement::Args),
     /// Add and list the users who sign in to the portal
     #[command(subcommand)]
@@ -106,7 +112,7 @@ enum Command {
     Destinations(sharing::DestinationsCommand),
     /// Show who has changed what, newest first
     Audit(audit::Args),
-    /// List endpoints, or change one
+    /// List, change and remove endpoints
     #[command(subcommand)]
     Endpoint(endpoint::Command),
     /// Invite, run or revoke a transfer agent
@@ -118,7 +124,10 @@ enum Command {
     /// Describe the WAN
     #[command(subcommand)]
     Topology(topology::Command),
-    /// List and drain links
+    /// Rename and remove sites
+    #[command(subcommand)]
+    Site(site::Command),
+    /// List, show and drain links
     #[command(subcommand)]
     Link(link::Command),
     /// Run the planner over a file of requests, beside a circuit service; needs no broker
@@ -126,7 +135,7 @@ enum Command {
     /// Set prices
     #[command(subcommand)]
     Tariff(tariff::Command),
-    /// Create tenants and set their terms
+    /// Create, rename and remove tenants, and set their terms
     #[command(subcommand)]
     Tenant(tenant::Command),
     /// Set the identity provider for the portal
@@ -165,7 +174,10 @@ async fn run(Cli { command, context, output }: Cli) -> anyhow::Result<Exit> {
         Command::Share(args) => return services::share(&client()?, args, output).await,
         Command::Route(args) => return services::route(&client()?, args, output).await,
         Command::Close(args) => services::close(&client()?, args, output).await,
-        Command::Schedule(args) => schedule::run(&client()?, args, output).await,
+        Command::Schedule(args) => return schedule::run(&client()?, args, output).await,
+        Command::Trigger(args) => return schedule::trigger(&client()?, args, output).await,
+        Command::Rm(args) => return rm::run(&client()?, args, output).await,
+        Command::Site(command) => return site::run(&client()?, command, output).await,
         Command::List(args) => list::run(&client()?, args, output).await,
         Command::Report(args) => report::run(&client()?, args, output).await,
         Command::Show(id) => tasks::show(&client()?, id, output).await,
@@ -178,11 +190,13 @@ async fn run(Cli { command, context, output }: Cli) -> anyhow::Result<Exit> {
         Command::Link(command) => link::run(&client()?, command, output).await,
         Command::Simulate(args) => simulate::run(args, output),
         Command::Tariff(command) => tariff::run(&client()?, command, output).await,
-        Command::Endpoint(command) => endpoint::run(&client()?, command, output).await,
+        Command::Endpoint(command) => return endpoint::run(&client()?, command, output).await,
         Command::Agent(agent::Command::Invite(args)) => agent::invite(&client()?, args, output).await,
         Command::Agent(agent::Command::Run(args)) => agent::run(*args).await,
         Command::Agent(agent::Command::List) => agent::list(&client()?, output).await,
         Command::Agent(agent::Command::Revoke { id }) => agent::revoke(&client()?, id, output).await,
+        Command::Agent(agent::Command::Invites) => agent::invites(&client()?, output).await,
+        Command::Agent(agent::Command::Uninvite { id }) => agent::uninvite(&client()?, id, output).await,
         Command::Portal => user::portal(&client()?, output).await,
         Command::Statement(args) => statement::run(&client()?, args, output).await,
         Command::User(command) => user::run(&client()?, command, output).await,
@@ -196,7 +210,7 @@ async fn run(Cli { command, context, output }: Cli) -> anyhow::Result<Exit> {
         Command::Server(args) => server::run(args).await,
         Command::Topology(topology::Command::Import(args)) => topology_import::run(args, output),
         Command::Topology(command) => topology::run(&client()?, command, output).await,
-        Command::Tenant(command) => tenant::run(&client()?, command, output).await,
+        Command::Tenant(command) => return tenant::run(&client()?, command, output).await,
         Command::Controller(controller::Command::Linux(args)) => router::run(args).await,
         Command::Controller(command) => controller::run(&client()?, command, output).await,
         Command::Completions { shell } => {
@@ -211,11 +225,25 @@ async fn run(Cli { command, context, output }: Cli) -> anyhow::Result<Exit> {
     Ok(Exit::Done)
 }
 
+/// The innermost subcommand of a line that has been parsed.
+fn command_of(line: &[OsString]) -> clap::Command {
+    let (mut command, mut matches) = (Cli::command(), Cli::command().get_matches_from(line));
+    while let Some((name, inner)) = matches.remove_subcommand()
+        && let Some(found) = command.find_subcommand(name)
+    {
+        (command, matches) = (found.clone(), inner);
+    }
+    command
+}
+
 fn main() -> ExitCode {
-    let cli = match config::expand(std::env::args_os().collect(), Cli::command()) {
-        Ok(line) => Cli::parse_from(line),
-        Err(error) => return ExitCode::from(Output { json: false, quiet: false }.error(&error.into()) as u8),
+    let line = match config::expand(std::env::args_os().collect(), Cli::command()) {
+        Ok(line) => line,
+        Err(error) => {
+            return ExitCode::from(Output { json: false, quiet: false }.error(&error.into(), &Cli::command()) as u8);
+        }
     };
+    let cli = Cli::parse_from(&line);
     let output = cli.output;
     // rustls is built with two providers, and would leave a library that names none without any.
     let _ = std::sync::Arc::unwrap_or_clone(spanlease_model::pin::provider()).install_default();
@@ -225,5 +253,5 @@ fn main() -> ExitCode {
         runtime.shutdown_background();
         result
     });
-    ExitCode::from(result.unwrap_or_else(|error| output.error(&error)) as u8)
+    ExitCode::from(result.unwrap_or_else(|error| output.error(&error, &command_of(&line))) as u8)
 }

@@ -10,7 +10,10 @@ use comfy_table::{Table, presets};
 use serde::Serialize;
 use spanlease_model::{inert, problem::Failure};
 
-use crate::exit::{self, Exit};
+use crate::{
+    exit::{self, Exit},
+    flags,
+};
 
 #[derive(Clone, Copy, clap::Args)]
 #[command(next_help_heading = "Common options")]
@@ -58,8 +61,25 @@ impl Stream {
 }
 
 pub(crate) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    table_without(&[], header, rows)
+}
+
+/// The same without the `hidden` columns.
+pub(crate) fn table_without<const N: usize>(
+    hidden: &[&str],
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let shown = |row: [String; N]| {
+        Vec::from_iter(
+            row.into_iter().zip(header).filter(|(_, name)| !hidden.contains(name)).map(|(cell, _)| inert(cell)),
+        )
+    };
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header(header).add_rows(rows.into_iter().map(|row| row.map(inert)));
+    table
+        .load_preset(presets::NOTHING)
+        .set_header(shown(header.map(String::from)))
+        .add_rows(rows.into_iter().map(shown));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()
 }
@@ -98,11 +118,15 @@ impl Output {
         }
     }
 
-    pub(crate) fn error(self, error: &anyhow::Error) -> Exit {
+    /// It is told in terms of the `command`'s flags. JSON keeps the API's own.
+    pub(crate) fn error(self, error: &anyhow::Error, command: &clap::Command) -> Exit {
         let (field, refusal) =
             error.downcast_ref::<Failure>().map(|it| (it.field.clone(), it.refusal.clone())).unwrap_or_default();
         let failure = Failure { code: exit::code_of(error), detail: format!("{error:#}"), field, refusal };
-        self.warn(format_args!("error: {}", inert(&failure.detail)));
+        self.warn(format_args!(
+            "error: {}",
+            inert(flags::in_terms_of(command, &failure.detail, failure.field.as_deref()))
+        ));
         for alternative in failure.refusal.iter().flat_map(|refusal| &refusal.alternatives) {
             self.warn(format_args!("would fit: {}", inert(&alternative.description)));
         }

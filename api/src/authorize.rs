@@ -30,7 +30,7 @@ use crate::{
 const RECORDED: &str = "name role scopes expires_in_s tenant guest endpoint endpoints site sites tenants start end deadline \
                         within_s duration_s size_bytes rate_bps burst_bps max_rate_bps protect dry_run weight quota_bps \
                         max_tasks tariff prefixes dscps currency per_tb per_deadline_gbps per_gbps_hour issuer client_id events \
-                        allow max_files_per_s file_count";
+                        allow max_files_per_s file_count cron time_zone by labels max_delete";
 
 static OPERATIONS: LazyLock<HashMap<(String, Method), String>> = LazyLock::new(|| {
     let mut document = spec::openapi();
@@ -75,9 +75,21 @@ fn dry_run_rule(operation: &str, rule: Rule, parts: &Parts, fields: &Map<String,
         "create_reservation" if fields.get("dry_run") == Some(&true.into()) => {
             Some(Rule::In(Scope::Reservations, Role::Viewer))
         }
-        "apply_topology" | "drain_link" | "undrain_link" | "change_endpoint" | "change_transfer"
+        "apply_topology"
+        | "drain_link"
+        | "undrain_link"
+        | "change_endpoint"
+        | "change_transfer"
         | "change_reservation"
-            if parts.uri.query() == Some("dry_run=true") =>
+        | "change_schedule"
+        | "change_tenant_terms"
+        | "set_tenant_terms"
+        | "rename_tenant"
+        | "remove_tenant"
+        | "rename_site"
+        | "remove_site"
+        | "remove_endpoint"
+            if matches!(parts.uri.query(), Some("dry_run=true" | "dry_run=true&force=true")) =>
         {
             Some(rule)
         }
@@ -85,16 +97,18 @@ fn dry_run_rule(operation: &str, rule: Rule, parts: &Parts, fields: &Map<String,
     }
 }
 
-/// The id or name of what a response says has been made.
-async fn created(response: Response) -> (Option<String>, Response) {
-    if response.status() != StatusCode::CREATED {
-        return (None, response);
+/// The id of what a response says has been made, and why the request was turned down. An error's detail may name a file,
+/// so it is given by its code.
+async fn outcome(response: Response) -> ([Option<String>; 2], Response) {
+    if response.status().is_success() && response.status() != StatusCode::CREATED {
+        return ([None, None], response);
     }
     let (parts, body) = response.into_parts();
     let bytes = body::to_bytes(body, usize::MAX).await.unwrap_or_default();
-    let made: Value = serde_json::from_slice(&bytes).unwrap_or_default();
-    let id = made.get("id").map(|id| id.as_str().map_or_else(|| id.to_string(), String::from));
-    (id, Response::from_parts(parts, bytes.into()))
+    let answer: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+    let id = answer.get("id").map(|id| id.as_str().map_or_else(|| id.to_string(), String::from));
+    let refusal = answer.get("code").or(answer.pointer("/refusal/detail")).and_then(Value::as_str).map(String::from);
+    ([id, refusal], Response::from_parts(parts, bytes.into()))
 }
 
 pub(crate) async fn authorize(State(broker): State<Broker>, request: Request, next: Next) -> Result<Response> {
@@ -138,16 +152,21 @@ pub(crate) async fn authorize(State(broker): State<Broker>, request: Request, ne
     if parts.uri.query().is_some_and(|query| query.split('&').any(|option| option == "dry_run=true")) {
         fields.insert("dry_run".into(), true.into());
     }
+    let sets_password = operation == "change_user" && fields.get("password").is_some_and(|it| !it.is_null());
     // A topology's `sites` are too long to be of use.
     fields.retain(|name, _| operation != "apply_topology" && RECORDED.split_whitespace().any(|known| known == name));
     fields.retain(|name, value| !value.is_null() && (name != "dry_run" || *value == true));
+    fields.extend(sets_password.then(|| ("password_reset".into(), true.into())));
     audited.detail = (!fields.is_empty()).then(|| Value::from(fields).to_string());
     let entry = broker.audit().record_request(&actor, &audited).await?;
-    let (made, response) = match rule.check(&actor) {
-        Ok(()) => created(next.run(Request::from_parts(parts, Body::from(bytes))).await).await,
-        Err(refusal) => (None, refusal.into_response()),
-    };
-    if let Err(error) = broker.audit().record_outcome(entry, response.status().as_u16(), made.as_deref()).await {
+    let ([made, refusal], response) = outcome(match rule.check(&actor) {
+        Ok(()) => next.run(Request::from_parts(parts, Body::from(bytes))).await,
+        Err(refusal) => refusal.into_response(),
+    })
+    .await;
+    if let Err(error) =
+        broker.audit().record_outcome(entry, response.status().as_u16(), made.as_deref(), refusal.as_deref()).await
+    {
         tracing::warn!("the outcome of audit entry {entry} is not recorded: {error}");
     }
     Ok(response)

@@ -136,6 +136,26 @@ pub(crate) fn without_bom(body: &[u8]) -> &[u8] {
     body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)
 }
 
+/// What is wrong with a value, without the parser's own words for types. Its field says where it is.
+fn in_plain_words(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    if !error.is_data() {
+        return text;
+    }
+    let text = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
+    let meant = match text.rsplit_once(", expected ").map_or(text, |(_, expected)| expected) {
+        "u8" => "a whole number from 0 to 255",
+        "u16" => "a whole number from 0 to 65535",
+        "u32" | "u64" => "a whole number, such as 15",
+        "invalid socket address syntax" => {
+            return "write an IP address and a port, such as 127.0.0.1:80 or [::1]:80".into();
+        }
+        decimal if decimal.contains("Decimal") => "a number with a point, such as \"1.5\"",
+        _ => return text.into(),
+    };
+    format!("{}, expected {meant}", text.rsplit_once(", expected ").map_or("invalid value", |(found, _)| found))
+}
+
 /// The value, and the first field that its type does not know.
 async fn parse<T: DeserializeOwned + Serialize>(request: Request, broker: &Broker) -> Result<(T, Option<String>)> {
     let RawBody(bytes) = RawBody::from_request(request, broker).await?;
@@ -148,7 +168,7 @@ async fn parse<T: DeserializeOwned + Serialize>(request: Request, broker: &Broke
     let value = value.map_err(|error| {
         let field = Some(shortened(&error.path().to_string())).filter(|path| !matches!(path.as_str(), "." | "?"));
         let misspelt = unknown.iter().map(|field| format!(" (and unknown field `{field}`)"));
-        let detail = shortened(&error.inner().to_string()) + &String::from_iter(misspelt);
+        let detail = shortened(&in_plain_words(error.inner())) + &String::from_iter(misspelt);
         ApiError(Failure { field, ..Failure::new(Code::InvalidRequest, detail) })
     })?;
     reader.end().map_err(|error| ApiError::new(Code::InvalidRequest, error.to_string()))?;

@@ -31,9 +31,10 @@ pub(crate) fn rule(operation: &str) -> Option<Rule> {
         "get_session" | "sign_out" | "change_password" | "create_sign_in_link" => Anyone,
         "list_endpoints" | "list_tenants" | "get_tenant" | "list_inboxes" | "get_destinations" => Anyone,
         "get_endpoint" | "get_tenant_terms" | "get_inbox" => Anyone,
-        // These two check the scope of the task's kind.
-        "get_task" | "list_samples" => Anyone,
+        // These check the scope of the task's kind.
+        "get_task" | "get_task_usage" | "list_samples" => Anyone,
 
+        "change_schedule" | "run_schedule" | "remove_files" => In(Transfers, Member),
         "list_transfers" | "get_transfer" | "follow_transfer" | "report_transfer" | "quote_transfer" | "list_files"
         | "list_schedules" | "get_schedule" | "follow_schedule" | "get_checkup" => In(Transfers, Viewer),
         "create_transfer" | "repeat_transfer" | "change_transfer" | "cancel_transfer" | "pause_transfer"
@@ -56,8 +57,11 @@ pub(crate) fn rule(operation: &str) -> Option<Rule> {
 
         "create_invite" | "revoke_agent" | "create_inbox" | "remove_inbox" | "set_destinations" => In(Endpoints, Admin),
         "change_endpoint" | "reset_capacity" | "change_inbox" => In(Endpoints, Admin),
+        "remove_endpoint" | "list_invites" | "revoke_invite" => In(Endpoints, Admin),
 
-        "get_statement" | "list_statement_lines" | "list_tariffs" | "get_tariff" => In(Usage, Viewer),
+        "get_statement" | "list_tenant_usage" | "list_statement_lines" | "list_tariffs" | "get_tariff" => {
+            In(Usage, Viewer)
+        }
         "set_tariff" | "remove_tariff" => In(Usage, Admin),
 
         "list_tokens" | "create_token" | "revoke_token" => In(Access, Viewer),
@@ -67,6 +71,8 @@ pub(crate) fn rule(operation: &str) -> Option<Rule> {
         }
 
         "get_topology" | "list_links" | "get_link_calendar" | "get_drain" | "list_controllers" => In(Network, Viewer),
+        "export_topology" => In(Network, Viewer),
+        "rename_site" | "remove_site" => In(Network, Admin),
         "drain_link" | "undrain_link" | "add_traffic" => In(Network, Member),
         "apply_topology" | "register_controller" | "remove_controller" | "set_tenant_terms" | "change_tenant_terms" => {
             In(Network, Admin)
@@ -76,6 +82,8 @@ pub(crate) fn rule(operation: &str) -> Option<Rule> {
         | "change_user"
         | "remove_user"
         | "create_tenant"
+        | "rename_tenant"
+        | "remove_tenant"
         | "create_tenant_token"
         | "create_webhook"
         | "set_oidc_provider"
@@ -92,7 +100,7 @@ pub(crate) fn for_account(operation: &str, rule: Rule, account: Account) -> Rule
     match (operation, account) {
         (
             "create_transfer" | "repeat_transfer" | "create_schedule" | "create_forward" | "create_share"
-            | "create_route" | "create_invite",
+            | "create_route" | "create_invite" | "change_schedule" | "run_schedule",
             Account::Operator,
         ) => Full,
         _ => rule,

@@ -116,7 +116,7 @@ impl Broker {
     }
 
     pub fn files(&self) -> Files<'_> {
-        Files { store: &self.0.store, feed: &self.0.feed }
+        Files { store: &self.0.store, feed: &self.0.feed, plan: &self.0.plan }
     }
 
     pub fn inboxes(&self) -> Inboxes<'_> {
@@ -144,7 +144,7 @@ impl Broker {
     }
 
     pub fn schedules(&self) -> Schedules<'_> {
-        Schedules { store: &self.0.store, plan: &self.0.plan }
+        Schedules { store: &self.0.store, plan: &self.0.plan, files: self.files() }
     }
 
     pub fn sessions(&self) -> Sessions<'_> {

@@ -4,7 +4,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::Time;
+use crate::{Time, progress::FileProblem};
 
 /// The most entries on one page. A page with long names holds fewer.
 pub const LARGEST_FILE_PAGE: u32 = 4000;
@@ -78,6 +78,27 @@ pub struct FileResult {
     /// In hex. Null unless the transfer read the whole file.
     pub blake3: Option<String>,
     pub reason: Option<String>,
+}
+
+/// What removing a path has done, or in a dry run would do.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Removal {
+    pub dry_run: bool,
+    /// Files, links and directories at and below the path.
+    pub found: u64,
+    pub size_bytes: u64,
+    /// The first 20 of them, from the path's own name on.
+    pub paths: Vec<String>,
+    /// How many are no longer there.
+    pub deleted: u64,
+    /// How many there was no time for. The same request goes on with them.
+    pub remaining: u64,
+    /// How many could not be deleted, or had changed since they were found.
+    pub failed: u64,
+    /// The first 100 of those.
+    pub problems: Vec<FileProblem>,
+    /// The directory has been renamed away, and not all of its space is free yet. The agent goes on with that.
+    pub freeing: bool,
 }
 
 crate::display_as_json!(FileKind, Outcome);

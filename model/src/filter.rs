@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 use utoipa::ToSchema;
 
-use crate::{Invalid, inert, text};
+use crate::{Invalid, inert, ranges, text};
 
 pub const MAX_FILTERS: usize = 256;
 /// All patterns together, which travel in every grant.
@@ -16,7 +16,7 @@ const MAX_PATTERN_BYTES: usize = 8192;
 pub const MAX_LISTED_PATH: usize = 4096;
 
 /// A glob. It matches the end of a path, or with a leading `/` all of it. With a trailing `/` it matches only
-/// directories. `*` stays within one name, and `**` spans directories.
+/// directories. `*` stays within one name, `**` spans directories, and `{000..123}` is any of those numbers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Filter {
@@ -103,7 +103,7 @@ impl Filters {
             if body.split('/').any(|part| part.contains("**") && part != "**") {
                 return Err(bad(&"has ** within a name; write it between slashes, as in logs/**/*.txt"));
             }
-            let glob = format!("{}{}", if anchored { "" } else { "**/" }, composed(body.as_bytes()));
+            let glob = format!("{}{}", if anchored { "" } else { "**/" }, ranges::in_glob(&composed(body.as_bytes())));
             let glob = GlobBuilder::new(&glob).literal_separator(true).backslash_escape(true).build();
             globs.push(over_characters(&glob.map_err(|error| bad(&format_args!("is not a glob: {}", error.kind())))?));
             let verdicts = match filter {

@@ -6,18 +6,21 @@
 
 pub mod allow_net;
 pub mod capacity;
+pub mod chmod;
 pub mod context;
 pub mod controller;
 pub mod enrolment;
 pub mod files;
 pub mod filter;
 pub mod gateway;
+pub mod labels;
 pub mod notification;
 pub mod options;
 pub mod path_health;
 pub mod pin;
 pub mod problem;
 pub mod progress;
+pub mod ranges;
 pub mod rates;
 pub mod refusal;
 pub mod topology;

@@ -56,7 +56,7 @@ impl FromStr for Name {
         let legal = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
         if !text.starts_with(|c: char| c.is_ascii_alphanumeric()) || !text.chars().all(legal) {
             return Err(Invalid(format!(
-                "\"{}\" is not a name: start with a letter or digit, then use a-z, 0-9, '-', '_' and '.'",
+                "\"{}\" is not a name: start with a letter or digit, then use a-z, 0-9, '-', '_' and '.', as in acme-corp",
                 inert(text)
             )));
         }
@@ -122,6 +122,11 @@ impl RootedPath {
     pub fn split_last(&self) -> Option<(Self, &str)> {
         let (parent, name) = self.0.rsplit_once('/').unwrap_or(("", &self.0));
         (!name.is_empty()).then(|| (Self(parent.into()), name))
+    }
+
+    /// For one that ends in a name with a range, such as `shard-{000..123}.tar`: its directory, and that name.
+    pub fn split_range(&self) -> Option<(Self, &str)> {
+        self.split_last().filter(|(_, name)| crate::ranges::has_range(name))
     }
 
     /// Whether this is `directory`, or below it.

@@ -71,6 +71,10 @@ pub enum PathState {
     /// Answering again, but left unused for a while because it failed.
     Recovering,
     Down,
+    /// Nobody is trying it: the task has not begun, or has ended without it.
+    Unused,
+    /// An agent is away, so nothing can be said of the path.
+    Unknown,
 }
 
 crate::display_as_json!(PathState, Transport);

@@ -22,11 +22,16 @@ fn row(entry: &AuditEntry) -> [String; 7] {
     [
         render::time(entry.at),
         entry.tenant.as_ref().map_or("(operators)".into(), ToString::to_string),
-        entry.actor.clone(),
+        match entry.token_name.as_ref().filter(|name| entry.actor != format!("token {name}")) {
+            Some(token) => format!("{} (token {token})", entry.actor),
+            None => entry.actor.clone(),
+        },
         entry.action.clone(),
-        entry.status.map_or("unknown".into(), |status| status.to_string()),
-        entry.target.clone(),
-        entry.detail.clone().unwrap_or_default(),
+        entry.status.map_or("unknown".into(), |status| {
+            if status < 300 && entry.refusal.is_some() { "refused".into() } else { status.to_string() }
+        }),
+        entry.subject.as_ref().map_or(entry.target.clone(), |name| format!("{} ({name})", entry.target)),
+        Vec::from_iter(entry.detail.iter().chain(&entry.refusal).map(String::as_str)).join(" "),
     ]
 }
 

@@ -13,7 +13,7 @@ use spanlease_model::{
 };
 
 use super::{
-    selection::{Policy, Selection},
+    selection::{PUBLISHING, Policy, Selection},
     tasks,
 };
 use crate::{client::Client, exit::Exit, output::Output, parse};
@@ -23,9 +23,9 @@ pub(crate) struct Timing {
     /// Finish within this long of now, or of --start, such as 3h
     #[arg(long, value_parser = parse_duration, value_name = "DURATION", conflicts_with = "by")]
     pub(super) within: Option<Duration>,
-    /// Finish by this time: 2027-01-31T06:00:00Z, or in local time "2027-01-31 06:00" or 06:00
-    #[arg(long, value_parser = parse::time, value_name = "TIME")]
-    pub(super) by: Option<Time>,
+    /// Finish by this time: 2027-01-31T06:00:00Z, or in local time "2027-01-31 06:00", "tomorrow 06:00" or 06:00
+    #[arg(long, value_parser = parse::deadline, value_name = "TIME")]
+    pub(super) by: Option<parse::Deadline>,
     /// Book it now, and start no sooner than this; it needs --size
     #[arg(long, value_parser = parse::time, value_name = "TIME", requires = "size")]
     pub(super) start: Option<Time>,
@@ -36,7 +36,7 @@ pub(crate) struct Timing {
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// ENDPOINT:/PATH of a directory, whose contents are copied, or of one file
+    /// ENDPOINT:/PATH of a directory, whose contents are copied, of one file, or of a range such as shard-{000..123}.tar
     #[arg(value_parser = parse::location)]
     source: Location,
     /// ENDPOINT:/PATH of a directory, created if it is missing
@@ -52,7 +52,9 @@ pub(crate) struct Args {
     file_count: Option<u64>,
     /// Send it within this reservation's rate, behind its live traffic, and book nothing more
     #[arg(long, value_name = "ID", conflicts_with = "max_rate")]
-    reservation: Option<uuid::Uuid>,
+    reservation: Option<String>,
+    #[command(flatten)]
+    labels: tasks::LabelArgs,
     /// Scan and quote, but book nothing and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -62,36 +64,57 @@ pub(crate) struct Args {
     /// Stop waiting after this long, with exit code 8; the transfer goes on
     #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
     timeout: Option<Duration>,
-    /// Make a new directory, which appears only when it is complete
-    #[arg(long, conflicts_with = "delete")]
-    atomic: bool,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
     policy: Policy,
+    /// Then remove the oldest directories beside it that --keep has published, until this many are left
+    #[arg(long, value_name = "N", requires = "atomic", help_heading = PUBLISHING)]
+    keep: Option<u32>,
+    /// Then point a symbolic link beside it, named latest or as given, at it
+    #[arg(long, value_name = "NAME", num_args = 0..=1, require_equals = true, default_missing_value = "latest")]
+    #[arg(requires = "atomic", help_heading = PUBLISHING)]
+    latest: Option<String>,
 }
 
 pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::Result<Exit> {
-    let (options, files) = args.selection.apply(CopyOptions { atomic: args.atomic, ..args.policy.into() })?;
+    let (options, files) =
+        args.selection.apply(CopyOptions { keep: args.keep, latest: args.latest, ..args.policy.into() })?;
+    let reservation_id = match args.reservation {
+        Some(id) => Some(tasks::Id::from(id).whole(client).await?),
+        None => None,
+    };
     let request = NewTransfer {
         source: args.source,
         destination: args.destination,
         start: args.timing.start,
-        deadline: args.timing.by,
+        deadline: args.timing.by.map(|by| by.at),
         within_s: args.timing.within.map(parse::seconds),
         max_rate_bps: args.timing.max_rate,
         size_bytes: args.size,
         file_count: args.file_count,
-        reservation_id: args.reservation,
+        reservation_id,
         dry_run: args.dry_run,
         verify: false,
         options,
         files,
+        labels: args.labels.labels()?,
     };
     let task = tasks::create(client, TaskKind::Transfer, &request, output).await?;
-    if args.wait && !task.state().is_final() {
+    follow(client, task, args.wait, args.timeout, output).await
+}
+
+/// Until it is admitted, or with `wait`, until it has ended.
+pub(super) async fn follow(
+    client: &Client,
+    task: Task,
+    wait: bool,
+    timeout: Option<Duration>,
+    output: Output,
+) -> anyhow::Result<Exit> {
+    if wait && !task.state().is_final() {
         output.note(format_args!("transfer {} is submitted; it goes on if you stop waiting", task.id()));
     }
-    let admitted = |task: &Task| !args.wait && matches!(task, Task::Transfer(transfer) if transfer.quote.is_some());
-    tasks::wait_and_print(client, task, args.timeout, false, output, admitted).await
+    let admitted = |task: &Task| !wait && matches!(task, Task::Transfer(transfer) if transfer.quote.is_some());
+    tasks::wait_and_print(client, task, timeout, false, output, admitted).await
 }

@@ -6,12 +6,15 @@ use spanlease_api_types::{
     network::Impact,
 };
 use spanlease_model::{
-    EndpointRef, Invalid, Rate,
+    EndpointRef, Invalid, Name, Rate,
     problem::{Code, Failure},
 };
 
+use super::impact;
 use crate::{
     client::Client,
+    confirm::Confirmation,
+    exit::Exit,
     output::{Output, table},
     parse, render,
 };
@@ -32,8 +35,19 @@ pub(crate) enum Command {
         #[arg(value_name = "[TENANT/]ENDPOINT")]
         endpoint: EndpointRef,
     },
-    /// Change what an endpoint can do, and show which promises that puts at risk; what is left out stays
+    /// Change an endpoint's name, its site or what it can do, and show what that affects; what is left out stays
     Set(SetArgs),
+    /// Remove an endpoint, with its agents, invites and inboxes; its files, tasks and usage stay
+    Remove {
+        /// The endpoint
+        #[arg(value_name = "[TENANT/]ENDPOINT")]
+        endpoint: EndpointRef,
+        /// Cancel its tasks that have not ended
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
 }
 
 #[derive(clap::Args)]
@@ -42,6 +56,12 @@ pub(crate) struct SetArgs {
     /// The endpoint
     #[arg(value_name = "[TENANT/]ENDPOINT")]
     endpoint: EndpointRef,
+    /// Its new name
+    #[arg(long, group = "limits")]
+    name: Option<Name>,
+    /// Its new site
+    #[arg(long, group = "limits")]
+    site: Option<Name>,
     /// What its gateway and storage can do each way; with `none`, what is measured counts
     #[arg(long, value_parser = parse::rate_or_none, value_name = "RATE", group = "limits")]
     max_rate: Option<Rate>,
@@ -69,22 +89,34 @@ fn find<'a>(endpoints: &'a [Endpoint], wanted: &EndpointRef) -> anyhow::Result<&
 }
 
 async fn set(client: &Client, endpoints: &[Endpoint], args: SetArgs, output: Output) -> anyhow::Result<()> {
-    let SetArgs { endpoint, max_rate, max_files_per_s, dry_run } = args;
+    let SetArgs { endpoint, name, site, max_rate, max_files_per_s, dry_run } = args;
     let id = find(endpoints, &endpoint)?.id;
-    let change = EndpointChange { max_rate_bps: max_rate, max_files_per_s };
+    let change = EndpointChange { name, site, max_rate_bps: max_rate, max_files_per_s };
     let impact: Impact = client.exchange(Method::PATCH, &format!("/endpoints/{id}?dry_run={dry_run}"), &change).await?;
-    output.result(&impact, impact.risks.iter().map(|risk| risk.id), || render::impact(&impact));
+    impact::print(&impact, output);
     Ok(())
 }
 
-pub(crate) async fn run(client: &Client, command: Command, output: Output) -> anyhow::Result<()> {
+pub(crate) async fn run(client: &Client, command: Command, output: Output) -> anyhow::Result<Exit> {
     let endpoints: Vec<Endpoint> = client.list("/endpoints", &[], usize::MAX).await?;
     let endpoint = match command {
         Command::List => {
             list(&endpoints, output);
-            return Ok(());
+            warn_of_agents(&endpoints, output);
+            return Ok(Exit::Done);
         }
-        Command::Set(args) => return set(client, &endpoints, args, output).await,
+        Command::Set(args) => return set(client, &endpoints, args, output).await.map(|()| Exit::Done),
+        Command::Remove { endpoint, force, confirmation } => {
+            let Endpoint { id, tenant, name, .. } = find(&endpoints, &endpoint)?;
+            return impact::remove(
+                client,
+                (&format!("/endpoints/{id}"), &format!("endpoint {tenant}/{name}")),
+                force,
+                confirmation,
+                output,
+            )
+            .await;
+        }
         Command::Show { endpoint } => find(&endpoints, &endpoint)?.clone(),
         Command::Reset { endpoint } => {
             client
@@ -93,7 +125,16 @@ pub(crate) async fn run(client: &Client, command: Command, output: Output) -> an
         }
     };
     output.result(&endpoint, [&endpoint.name], || render::endpoint(&endpoint));
-    Ok(())
+    warn_of_agents(std::slice::from_ref(&endpoint), output);
+    Ok(Exit::Done)
+}
+
+pub(super) fn warn_of_agents(endpoints: &[Endpoint], output: Output) {
+    for (endpoint, agent) in endpoints.iter().flat_map(|it| it.agents.iter().map(move |agent| (it, agent))) {
+        if let Some(problem) = &agent.problem {
+            output.note(format_args!("warning: agent {} of {} gets no transfers: {problem}", agent.id, endpoint.name));
+        }
+    }
 }
 
 fn list(endpoints: &[Endpoint], output: Output) {

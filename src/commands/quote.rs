@@ -29,11 +29,17 @@ pub(crate) struct Args {
     file_count: Option<u64>,
     #[command(flatten)]
     timing: Timing,
+    /// Also price a month of such runs, by a schedule's pattern; --by is then a time of day in its zone
+    #[arg(long, value_name = "PATTERN", conflicts_with = "start")]
+    cron: Option<String>,
+    /// The IANA time zone of that pattern [default: UTC]
+    #[arg(long, visible_alias = "tz", value_name = "ZONE", requires = "cron")]
+    time_zone: Option<String>,
 }
 
 pub(crate) async fn run(
     client: &Client,
-    Args { source, destination, size, file_count, timing }: Args,
+    Args { source, destination, size, file_count, timing, cron, time_zone }: Args,
     output: Output,
 ) -> anyhow::Result<Exit> {
     let Timing { within, by, start, max_rate } = timing;
@@ -43,9 +49,12 @@ pub(crate) async fn run(
         size_bytes: size,
         file_count,
         start,
-        deadline: by,
+        deadline: by.as_ref().filter(|_| cron.is_none()).map(|by| by.at),
         within_s: within.map(parse::seconds),
         max_rate_bps: max_rate,
+        by: by.clone().filter(|_| cron.is_some()).map(parse::Deadline::time_of_day),
+        cron,
+        time_zone,
     };
     let offer: Offer = client.post("/quotes", &request).await?;
     output.result(&offer, offer.quote.iter().filter_map(|quote| quote.price.as_ref()), || {
@@ -56,6 +65,7 @@ pub(crate) async fn run(
             fields.maybe("estimate", quote.earliest_finish.map(render::time));
             fields.profile(quote);
             fields.maybe("price", quote.price.as_ref());
+            fields.monthly(offer.monthly.as_ref());
             fields.grounds(quote);
         }
         fields.refusal(offer.refusal.as_ref());

@@ -78,7 +78,6 @@ pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::
         out.text(header.take().unwrap_or_default())?;
         let is_there = file.kind == FileKind::File && matches!(file.result, Outcome::Copied | Outcome::Unchanged);
         let line = match (format, &file.blake3) {
-            _ if args.failed && file.result != Outcome::Failed => None,
             (Format::Csv, _) => return out.text(csv_row(&file)?),
             (Format::Jsonl, _) => Some(serde_json::to_string(&file)?),
             (Format::B3sum, _) if !is_there => None,
@@ -90,7 +89,13 @@ pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::
         };
         line.map_or(Ok(()), |line| out.text(format_args!("{}\n", if on_terminal { inert(line) } else { line })))
     };
-    client.each_file(&format!("/transfers/{id}/report"), &[], each).await?;
+    client
+        .each_file(
+            &format!("/transfers/{id}/report"),
+            &Vec::from_iter(args.failed.then(|| ("result", "failed".into()))),
+            each,
+        )
+        .await?;
     out.text(header.unwrap_or_default())?;
     out.finish()?;
     if unread > 0 {

@@ -54,6 +54,8 @@ pub(crate) struct Args {
     /// A label for people
     #[arg(long, value_parser = ["training", "inference", "access"])]
     purpose: Option<String>,
+    #[command(flatten)]
+    labels: tasks::LabelArgs,
     /// Quote it, but book nothing
     #[arg(long)]
     dry_run: bool,
@@ -85,6 +87,7 @@ pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::
         prefixes: Default::default(),
         dscp: args.dscp,
         purpose: serde_json::from_value::<Option<Purpose>>(args.purpose.into())?,
+        labels: args.labels.labels()?,
         dry_run: args.dry_run,
     };
     args.prefix.into_iter().for_each(|(endpoint, prefix)| request.prefixes.entry(endpoint).or_default().push(prefix));

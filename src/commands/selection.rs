@@ -9,7 +9,7 @@ use clap::{ArgAction, ArgMatches, Command, FromArgMatches};
 use spanlease_model::{
     Invalid, RootedPath,
     filter::{Filter, Filters, MAX_FILTERS, listed_path, parse_list},
-    options::{Compare, CopyOptions, Overwrite},
+    options::{Compare, CopyOptions, Links, Overwrite},
     units::parse_duration,
 };
 
@@ -20,6 +20,7 @@ use crate::{
 
 /// A request's body has 2 MiB, and this leaves room for the rest.
 const MAX_LIST: usize = 2_000_000;
+pub(super) const PUBLISHING: &str = "Publishing";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Which files")]
@@ -38,6 +39,26 @@ pub(crate) struct Selection {
     /// Split the work among at most this many pairs of agents [default: 8]
     #[arg(long, value_name = "COUNT")]
     max_pairs: Option<u8>,
+    /// Which symbolic links are replaced by what they lead to, within the endpoint's root [default: keep]
+    #[arg(long, value_enum, value_name = "WHICH")]
+    links: Option<WhichLinks>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(super) enum WhichLinks {
+    Keep,
+    Outside,
+    Follow,
+}
+
+impl From<WhichLinks> for Links {
+    fn from(links: WhichLinks) -> Self {
+        match links {
+            WhichLinks::Keep => Self::Keep,
+            WhichLinks::Outside => Self::Outside,
+            WhichLinks::Follow => Self::Follow,
+        }
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -49,7 +70,7 @@ enum By {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "What is there already")]
+#[command(next_help_heading = "What is there already", group = clap::ArgGroup::new("deleting").multiple(true))]
 pub(crate) struct Policy {
     /// What makes a file count as unchanged
     #[arg(long, value_enum, default_value = "size-and-time", value_name = "BY")]
@@ -64,10 +85,10 @@ pub(crate) struct Policy {
     #[arg(long, conflicts_with = "no_clobber")]
     update: bool,
     /// Delete what the source does not have: last, and only if nothing failed
-    #[arg(long)]
+    #[arg(long, group = "deleting")]
     delete: bool,
     /// If more than this would be deleted, delete nothing [default: 1000]
-    #[arg(long, value_name = "COUNT", requires = "delete")]
+    #[arg(long, value_name = "COUNT", requires = "deleting")]
     max_delete: Option<u64>,
     /// Delete even if the source has no files at all
     #[arg(long, requires = "delete")]
@@ -81,6 +102,21 @@ pub(crate) struct Policy {
     /// Keep extended attributes named user.*, if the destination's agent allows it
     #[arg(long, help_heading = "What else is kept")]
     xattrs: bool,
+    /// Change the modes, such as 644, a+rX or D750,F640
+    #[arg(long, value_name = "MODES", allow_hyphen_values = true, help_heading = "What else is kept")]
+    chmod: Option<String>,
+    /// Give everything this owner, if the destination's agent allows it
+    #[arg(long, value_name = "USER[:GROUP]", conflicts_with = "owner", help_heading = "What else is kept")]
+    chown: Option<String>,
+    /// Make a directory that appears only when it is complete; one that is there must be identical
+    #[arg(long, conflicts_with = "delete", help_heading = PUBLISHING)]
+    atomic: bool,
+    /// Swap a directory that is there and differs, in one step
+    #[arg(long, requires = "atomic", group = "deleting", help_heading = PUBLISHING)]
+    replace: bool,
+    /// Place files that match last, like _SUCCESS, and only if nothing in their directory failed; repeatable
+    #[arg(long, value_name = "GLOB", help_heading = PUBLISHING)]
+    marker: Vec<String>,
 }
 
 /// Each flag and its value, in the order in which they were given, which clap's own types would lose.
@@ -212,6 +248,7 @@ impl Selection {
         options.files_from = self.source_list.or(options.files_from.filter(|_| files.is_none()));
         options.min_age_s = self.min_age.map(parse::seconds).or(options.min_age_s);
         options.max_pairs = self.max_pairs.or(options.max_pairs);
+        options.links = self.links.map_or(options.links, Links::from);
         Ok((options, files))
     }
 }
@@ -229,6 +266,11 @@ impl From<Policy> for CopyOptions {
             owner,
             acls,
             xattrs,
+            chmod,
+            chown,
+            atomic,
+            replace,
+            marker: markers,
         } = policy;
         let compare = match if checksum { By::Checksum } else { compare } {
             By::Existence => Compare::Existence,
@@ -241,7 +283,22 @@ impl From<Policy> for CopyOptions {
             (_, true) => Overwrite::UnlessNewer,
             _ => Overwrite::Always,
         };
-        Self { compare, overwrite, delete, max_delete, allow_empty_source, owner, acls, xattrs, ..Self::default() }
+        Self {
+            compare,
+            overwrite,
+            delete,
+            max_delete,
+            allow_empty_source,
+            owner,
+            acls,
+            xattrs,
+            chmod,
+            chown,
+            atomic,
+            replace,
+            markers,
+            ..Self::default()
+        }
     }
 }
 

@@ -16,6 +16,7 @@ use spanlease_api_types::{
 use spanlease_model::{Invalid, Name, units::parse_duration};
 use uuid::Uuid;
 
+use super::{selection::WhichLinks, tasks::Id};
 use crate::{
     client::{Client, SecretFile},
     event_stream::{EventStream, Message},
@@ -31,7 +32,7 @@ const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
 #[derive(clap::Args)]
 struct Common {
     /// The reservation that carries it
-    id: Uuid,
+    id: String,
     /// Return at once, and not when it is in force
     #[arg(long, conflicts_with = "timeout", display_order = 10)]
     no_wait: bool,
@@ -65,6 +66,9 @@ pub(crate) struct ShareArgs {
     /// Where it is served, such as aidc=127.0.0.1:7200; readers need its token, and off loopback its certificate
     #[arg(long, value_parser = socket, value_name = "ENDPOINT=ADDR:PORT")]
     listen: Socket,
+    /// Links within the directory are always followed; anything but keep also follows the others, within the endpoint's root
+    #[arg(long, value_enum, default_value = "keep", value_name = "WHICH")]
+    links: WhichLinks,
     /// Has no effect, since every share needs its token
     #[arg(long, hide = true)]
     require_token: bool,
@@ -88,7 +92,7 @@ pub(crate) struct RouteArgs {
 #[derive(clap::Args)]
 pub(crate) struct CloseArgs {
     /// The reservation
-    id: Uuid,
+    id: String,
     /// Its forward, share or route, as `spanlease show` lists them
     service: Uuid,
 }
@@ -98,7 +102,7 @@ fn socket(text: &str) -> Result<Socket, Invalid> {
         Invalid("write it as ENDPOINT=ADDR:PORT with an IP address, such as hq=127.0.0.1:7100 or hq=[::1]:7100".into())
     };
     let (endpoint, address) = text.split_once('=').ok_or_else(malformed)?;
-    let address: SocketAddr = address.trim().parse().map_err(|_| malformed())?;
+    let address: SocketAddr = address.trim().replace("localhost:", "127.0.0.1:").parse().map_err(|_| malformed())?;
     Ok(Socket { endpoint: endpoint.trim().parse()?, address })
 }
 
@@ -117,7 +121,8 @@ impl Common {
         output: Output,
     ) -> anyhow::Result<Service> {
         interrupt::may_leave(&format!("show {}", self.id), output);
-        client.post(&format!("/reservations/{}/{kind}", self.id), request).await
+        let id = Id::from(self.id.clone()).whole(client).await?;
+        client.post(&format!("/reservations/{id}/{kind}"), request).await
     }
 
     /// Waits until the service is in force or has ended, and shows it.
@@ -131,8 +136,10 @@ impl Common {
         let (token, Service { kind, id, .. }) = (service.token.take(), &service);
         interrupt::leaves(format!("{kind} {id} stays; `spanlease close {} {id}` ends it", self.id), output);
         let waited = tokio::time::timeout(self.timeout.unwrap_or(Duration::MAX), async {
-            let (mut stream, began) =
-                (EventStream::new(client, TaskKind::Reservation, self.id, true), tokio::time::Instant::now());
+            let (mut stream, began) = (
+                EventStream::new(client, TaskKind::Reservation, service.reservation_id, true),
+                tokio::time::Instant::now(),
+            );
             let mut explained = None;
             while !self.no_wait && service.state == ServiceState::Pending {
                 let mut next = std::pin::pin!(stream.next());
@@ -195,7 +202,13 @@ pub(crate) async fn share(client: &Client, args: ShareArgs, output: Output) -> a
     }
     let file = args.token_out.as_deref().map(|path| client.secret_file(path)).transpose()?;
     let cert_out = args.cert_out.as_deref().map(|path| client.secret_file(path)).transpose()?;
-    let request = NewShare { source: args.source, listen: args.listen, tls: cert_out.is_some(), require_token: true };
+    let request = NewShare {
+        source: args.source,
+        listen: args.listen,
+        tls: cert_out.is_some(),
+        links: args.links.into(),
+        require_token: true,
+    };
     let mut service = args.common.create(client, "shares", &request, output).await?;
     if let Some(file) = file
         && let Some(token) = service.token.take()
@@ -213,6 +226,7 @@ pub(crate) async fn route(client: &Client, args: RouteArgs, output: Output) -> a
 }
 
 pub(crate) async fn close(client: &Client, CloseArgs { id, service }: CloseArgs, output: Output) -> anyhow::Result<()> {
+    let id = Id::from(id).whole(client).await?;
     let service: Service = client.post(&format!("/reservations/{id}/services/{service}/close"), &()).await?;
     output.result(&service, [service.id], || render::service(&service));
     Ok(())

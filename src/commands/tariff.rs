@@ -19,13 +19,13 @@ pub(crate) enum Command {
         #[arg(long)]
         currency: String,
         /// For each TB of a transfer
-        #[arg(long, default_value = "0", value_name = "PRICE")]
+        #[arg(long, value_parser = crate::parse::price, default_value = "0", value_name = "PRICE")]
         per_tb: Decimal,
         /// For each Gbit/s that a transfer must average to meet its deadline
-        #[arg(long, default_value = "0", value_name = "PRICE")]
+        #[arg(long, value_parser = crate::parse::price, default_value = "0", value_name = "PRICE")]
         per_deadline_gbps: Decimal,
         /// For each guaranteed Gbit/s of a reservation, for each hour, pair and protecting path
-        #[arg(long, default_value = "0", value_name = "PRICE")]
+        #[arg(long, value_parser = crate::parse::price, default_value = "0", value_name = "PRICE")]
         per_gbps_hour: Decimal,
     },
     /// List tariffs; a tenant sees its own

@@ -8,7 +8,8 @@ use spanlease_api_types::{
     task::{Task, TaskKind},
 };
 use spanlease_model::{
-    inert,
+    Invalid, inert,
+    labels::Labels,
     problem::{Code, Failure},
     units::{format_duration, parse_duration},
 };
@@ -20,14 +21,29 @@ use crate::{
     exit::Exit,
     interrupt,
     output::{Output, print},
+    parse,
     progress::Progress,
     render,
 };
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(crate) struct Id {
-    /// The id of a transfer, reservation or schedule
+    /// The id of a transfer, reservation or schedule, or enough of its beginning to tell it from the others
     id: String,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct LabelArgs {
+    /// A label to find it by, such as team=vision; repeatable
+    #[arg(long, value_parser = parse::label, value_name = "NAME=VALUE")]
+    label: Vec<(String, String)>,
+}
+
+impl LabelArgs {
+    pub(super) fn labels(self) -> Result<Labels, Invalid> {
+        let (count, labels) = (self.label.len(), Labels::from_iter(self.label));
+        if labels.len() == count { Ok(labels) } else { Err(Invalid("--label: a name is given twice".into())) }
+    }
 }
 
 impl From<String> for Id {
@@ -38,14 +54,21 @@ impl From<String> for Id {
 
 impl Id {
     pub(super) async fn find(&self, client: &Client) -> anyhow::Result<Task> {
-        let id: Uuid = self.id.trim().parse().map_err(|_| {
-            let detail = format!(
-                "there is no transfer, reservation or schedule {}; `spanlease list` shows the ids",
-                inert(&self.id)
-            );
-            Failure::new(Code::NotFound, detail)
-        })?;
+        let id = self.id.trim();
+        if id.is_empty() || !id.chars().all(|it| it.is_ascii_hexdigit() || it == '-') {
+            let detail =
+                format!("there is no transfer, reservation or schedule {}; `spanlease list` shows the ids", inert(id));
+            return Err(Failure::new(Code::NotFound, detail).into());
+        }
         client.get(&format!("/tasks/{id}")).await
+    }
+
+    /// It asks the broker only about one that is not whole.
+    pub(super) async fn whole(&self, client: &Client) -> anyhow::Result<Uuid> {
+        match self.id.trim().parse() {
+            Ok(id) => Ok(id),
+            Err(_) => Ok(self.find(client).await?.id()),
+        }
     }
 }
 
@@ -80,11 +103,25 @@ pub(crate) struct EventsArgs {
 }
 
 pub(super) fn print_task(task: &Task, output: Output) {
-    output.result(&task.untagged(), [task.id()], || render::task(task));
+    output.result(&task.untagged(), [task.id()], || render::task(task, None));
+    echo_warnings(task, output);
+}
+
+/// A script that reads only the id or JSON would otherwise never show them.
+fn echo_warnings(task: &Task, output: Output) {
+    let warnings = match task {
+        Task::Transfer(it) => &it.warnings[..],
+        Task::Schedule(it) => &it.warnings[..],
+        Task::Reservation(_) => &[],
+    };
+    warnings.iter().for_each(|warning| output.echo(format_args!("warning: {}", inert(warning))));
 }
 
 pub(crate) async fn show(client: &Client, id: Id, output: Output) -> anyhow::Result<()> {
-    print_task(&id.find(client).await?, output);
+    let task = id.find(client).await?;
+    let is_text = !output.json && !output.quiet && task.kind() != TaskKind::Schedule;
+    let usage = if is_text { Some(client.get(&format!("/tasks/{}/usage", task.id())).await?) } else { None };
+    output.result(&task.untagged(), [task.id()], || render::task(&task, usage.as_ref()));
     Ok(())
 }
 
@@ -100,6 +137,9 @@ pub(crate) async fn act(client: &Client, id: Id, action: &str, output: Output) -
         ("cancel", State::Cancelled) => format!("{kind} {id} is cancelled"),
         (_, state) if state.is_final() => format!("{kind} {id} had already ended: {state}"),
         ("pause", State::Scanning) => format!("transfer {id} will pause once its scan is done"),
+        ("resume", State::Paused) => format!(
+            "{kind} {id} is not paused on request, and waits for something else; `spanlease show {id}` says what"
+        ),
         _ => format!("{kind} {id} is {action}d"),
     });
     Ok(())
@@ -178,9 +218,7 @@ pub(super) async fn wait_and_print(
     let (kind, id, timeout) = (task.kind(), task.id(), timeout.unwrap_or(Duration::MAX));
     interrupt::leaves(left_behind(&task), output);
     let show = |task: &Task| {
-        if !output.quiet {
-            print_task(task, output);
-        }
+        if output.quiet { echo_warnings(task, output) } else { print_task(task, output) }
     };
     if output.quiet {
         print(id);

@@ -10,8 +10,11 @@ use spanlease_api_types::{
 };
 use spanlease_model::{Name, Rate};
 
+use super::impact;
 use crate::{
     client::Client,
+    confirm::Confirmation,
+    exit::Exit,
     output::{Output, table},
     parse, render,
 };
@@ -26,6 +29,18 @@ pub(crate) enum Command {
     Set(SetArgs),
     /// List tenants
     List,
+    /// Rename a tenant; its tokens and agents go on working
+    Rename(impact::RenameArgs),
+    /// Remove a tenant, with its endpoints, users and tokens; its statements, tasks and audit log stay
+    Remove {
+        /// The tenant
+        name: Name,
+        /// Cancel the tasks at its endpoints that have not ended
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
 }
 
 #[derive(clap::Args)]
@@ -59,6 +74,9 @@ pub(crate) struct SetArgs {
     /// All the DSCPs that its reservations may name, with commas between; with no value, none
     #[arg(long, visible_alias = "dscp", num_args = 0..=1, value_delimiter = ',')]
     dscps: Option<Vec<u8>>,
+    /// Show what would move and what would be at risk, and change nothing
+    #[arg(long)]
+    dry_run: bool,
 }
 
 fn terms_table(tenants: &[Tenant]) -> String {
@@ -79,9 +97,14 @@ fn terms_table(tenants: &[Tenant]) -> String {
 }
 
 async fn set(client: &Client, args: SetArgs, output: Output) -> anyhow::Result<()> {
-    let SetArgs { name, weight, quota, max_tasks, tariff, prefixes, dscps } = args;
+    let SetArgs { name, weight, quota, max_tasks, tariff, prefixes, dscps, dry_run } = args;
     let change = TermsChange { weight, quota_bps: quota, max_tasks, tariff, prefixes, dscps };
-    let impact: Impact = client.exchange(Method::PATCH, &format!("/tenants/{name}/terms"), &change).await?;
+    let impact: Impact =
+        client.exchange(Method::PATCH, &format!("/tenants/{name}/terms?dry_run={dry_run}"), &change).await?;
+    if dry_run {
+        impact::print(&impact, output);
+        return Ok(());
+    }
     if impact != Impact::default() {
         output.warn(render::impact(&impact));
     }
@@ -90,15 +113,26 @@ async fn set(client: &Client, args: SetArgs, output: Output) -> anyhow::Result<(
     Ok(())
 }
 
-pub(crate) async fn run(client: &Client, command: Command, output: Output) -> anyhow::Result<()> {
+pub(crate) async fn run(client: &Client, command: Command, output: Output) -> anyhow::Result<Exit> {
     let (route, Args { name, out }) = match command {
         Command::Create(args) => ("/tenants".into(), args),
         Command::Context(args) => (format!("/tenants/{}/tokens", args.name), args),
-        Command::Set(args) => return set(client, args, output).await,
+        Command::Set(args) => return set(client, args, output).await.map(|()| Exit::Done),
+        Command::Rename(args) => return impact::rename(client, "tenants", args, output).await,
+        Command::Remove { name, force, confirmation } => {
+            return impact::remove(
+                client,
+                (&format!("/tenants/{name}"), &format!("tenant {name}")),
+                force,
+                confirmation,
+                output,
+            )
+            .await;
+        }
         Command::List => {
             let tenants: Vec<Tenant> = client.list("/tenants", &[], usize::MAX).await?;
             output.result(&tenants, tenants.iter().map(|tenant| &tenant.name), || terms_table(&tenants));
-            return Ok(());
+            return Ok(Exit::Done);
         }
     };
     let out = out.unwrap_or_else(|| format!("{name}.context").into());
@@ -108,5 +142,5 @@ pub(crate) async fn run(client: &Client, command: Command, output: Output) -> an
     output.result(&tenant, [&tenant.name], || {
         format!("wrote the context of tenant {} to {}", tenant.name, out.display())
     });
-    Ok(())
+    Ok(Exit::Done)
 }

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use spanlease_api_types::network::{AppliedTopology, Difference, Edit};
+use spanlease_api_types::network::{AppliedTopology, Difference, Edit, TopologyFile};
 use spanlease_model::{
     topology::{Link, Topology},
     units::format_duration,
@@ -11,7 +11,7 @@ use spanlease_model::{
 use crate::{
     client::Client,
     input::read_file,
-    output::{Output, table},
+    output::{Output, Stream, table},
     render,
 };
 
@@ -27,6 +27,8 @@ pub(crate) enum Command {
     },
     /// Show the topology
     Show,
+    /// Print the topology as a file for `topology apply`
+    Export,
     /// Turn node-link JSON into a topology file; needs no broker
     Import(super::topology_import::Args),
 }
@@ -81,6 +83,10 @@ pub(crate) async fn run(client: &Client, command: Command, output: Output) -> an
         }
         Command::Import(args) => return super::topology_import::run(args, output),
         Command::Show => client.get("/topology").await?,
+        Command::Export => {
+            let (TopologyFile { toml }, mut out) = (client.get("/topology/file").await?, Stream::new());
+            return out.text(toml).and_then(|()| out.finish());
+        }
     };
     output.result(&topology, topology.links.iter().map(|link| &link.name), || {
         let sites: Vec<&str> = topology.sites.iter().map(|site| site.name.as_str()).collect();

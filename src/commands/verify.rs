@@ -48,13 +48,13 @@ async fn like_transfer(client: &Client, id: String) -> anyhow::Result<([Location
         Ok::<_, Invalid>(Location { endpoint: format!("{}/{}", transfer.tenant, place.endpoint).parse()?, path })
     };
     let ends = [locate(&transfer.source)?, locate(&transfer.destination)?];
-    let CopyOptions { filters, files_from, min_age_s, max_pairs, .. } = transfer.options.unwrap_or_default();
+    let CopyOptions { filters, files_from, min_age_s, max_pairs, links, .. } = transfer.options.unwrap_or_default();
     // What was too young then is still left out.
     let since = (Utc::now() - transfer.start.unwrap_or(transfer.created_at)).num_seconds().max(0) as u64;
     let min_age_s = min_age_s.map(|age| age + since + 1);
     Ok((
         ends,
-        CopyOptions { filters, files_from, min_age_s, max_pairs, ..CopyOptions::default() },
+        CopyOptions { filters, files_from, min_age_s, max_pairs, links, ..CopyOptions::default() },
         transfer.has_file_list,
     ))
 }

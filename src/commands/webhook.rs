@@ -24,7 +24,7 @@ pub(crate) enum Command {
         /// Where to write the secret that signs the calls
         #[arg(long, value_name = "FILE")]
         secret_file: PathBuf,
-        /// Only these kinds, with commas between, such as state_changed,at_risk [default: all but rate_changed]
+        /// Only these kinds, with commas between, such as late,at_risk; needs_attention is all that somebody should look at [default: all but rate_changed]
         #[arg(long, value_parser = event_kind, value_delimiter = ',', value_name = "KINDS")]
         events: Option<Vec<EventKind>>,
     },

@@ -106,7 +106,7 @@ async fn run_transfer(args: &Args, cluster: &mut Cluster, output: Output) -> any
     let size = scan
         .size_bytes
         .filter(|_| scan.quote.is_some())
-        .with_context(|| format!("the scan failed:\n{}", render::transfer(&scan)))?;
+        .with_context(|| format!("the scan failed:\n{}", render::transfer(&scan, None)))?;
     let unbooked = Duration::from_secs_f64(size as f64 / BASE_RATE.bytes_per_second());
     // On a slow or busy machine, the agents' self-tests may not allow that.
     let soonest = scan.quote.as_ref().and_then(|quote| (quote.earliest_finish? - scan.created_at).to_std().ok());

@@ -1,7 +1,9 @@
 //! Tasks as text for people.
 
 mod endpoint;
+mod options;
 mod reservation;
+mod schedule;
 mod service;
 mod transfer;
 
@@ -11,18 +13,22 @@ use chrono::Local;
 use spanlease_api_types::{
     event::{Event, EventKind},
     network::Impact,
-    quote::Quote,
-    schedule::Schedule,
+    quote::{Monthly, Quote},
+    tariff::{Money, Price},
     task::Task,
+    usage::TaskUsage,
 };
 use spanlease_model::{
     Time, inert,
+    labels::Labels,
     refusal::{Constraint, Refusal},
-    units::{format_duration, format_size},
+    units::format_duration,
 };
 
 pub(crate) use self::{
     endpoint::endpoint,
+    reservation::end_of,
+    schedule::{run_result, schedule},
     service::service,
     transfer::{fraction, path_name, paths, place, transfer},
 };
@@ -84,6 +90,26 @@ impl Fields {
         self.maybe("booking", (more > 0).then(|| format!("and {more} more steps, which --json shows")));
     }
 
+    pub(crate) fn monthly(&mut self, monthly: Option<&Monthly>) {
+        let price =
+            |month: &Monthly| month.price.as_ref().map(|price| format!(", for {price} if each is like this one"));
+        self.maybe(
+            "month",
+            monthly.map(|month| format!("{} runs in 30 days{}", month.runs, price(month).unwrap_or_default())),
+        );
+    }
+
+    fn labels(&mut self, all: &Labels) {
+        self.maybe("labels", (!all.is_empty()).then(|| labels(all)));
+    }
+
+    /// Once a task has ended, what it is charged takes the place of what it was quoted.
+    fn price(&mut self, price: Option<&Price>, usage: Option<&TaskUsage>, has_ended: bool) {
+        let charged = usage.filter(|usage| !usage.charges.is_empty()).map(|usage| money(&usage.charges));
+        self.maybe("price", price.filter(|_| !has_ended || charged.is_none()));
+        self.maybe("charged", charged.map(|sum| if has_ended { sum } else { format!("{sum} so far") }));
+    }
+
     pub(crate) fn text(self) -> String {
         self.0.join("\n")
     }
@@ -91,6 +117,14 @@ impl Fields {
 
 pub(crate) fn time(time: Time) -> String {
     time.with_timezone(&Local).format("%F %T %:z").to_string()
+}
+
+pub(crate) fn labels(labels: &Labels) -> String {
+    Vec::from_iter(labels.iter().map(|(name, value)| format!("{name}={value}"))).join(",")
+}
+
+pub(crate) fn money(charges: &[Money]) -> String {
+    charges.iter().map(Money::to_string).reduce(|all, more| format!("{all} + {more}")).unwrap_or("-".into())
 }
 
 fn between(from: Time, to: Time) -> Duration {
@@ -106,6 +140,9 @@ pub(crate) fn state(task: &Task) -> String {
     match task {
         Task::Transfer(it) => transfer::state(it),
         Task::Reservation(it) if it.at_risk => format!("{}, at risk", it.state),
+        Task::Schedule(it) if it.expected.as_ref().is_some_and(|next| next.risk.is_some()) => {
+            format!("{}, at risk", it.state)
+        }
         _ => task.state().to_string(),
     }
 }
@@ -126,37 +163,12 @@ pub(crate) fn progress(task: &Task) -> (String, f64, String, Option<String>) {
 }
 
 /// All that is worth knowing about a task in its present state.
-pub(crate) fn task(task: &Task) -> String {
+pub(crate) fn task(task: &Task, usage: Option<&TaskUsage>) -> String {
     match task {
-        Task::Transfer(it) => transfer(it),
-        Task::Reservation(it) => reservation::reservation(it, state(task)),
-        Task::Schedule(it) => schedule(it),
+        Task::Transfer(it) => transfer(it, usage),
+        Task::Reservation(it) => reservation::reservation(it, state(task), usage),
+        Task::Schedule(it) => schedule(it, true),
     }
-}
-
-fn schedule(schedule: &Schedule) -> String {
-    let mut fields = Fields::default();
-    fields.line("schedule", schedule.id);
-    fields.line("copy", format!("{} to {}", place(&schedule.source), place(&schedule.destination)));
-    fields.line("state", schedule.state);
-    fields.line("when", format!("{} in {}", schedule.cron, schedule.time_zone));
-    fields.maybe("within", schedule.within_s.map(|seconds| format_duration(Duration::from_secs(seconds))));
-    fields.maybe("max rate", schedule.max_rate_bps.map(|rate| rate.in_both_units()));
-    fields.maybe("next run", schedule.next_run_at.map(time));
-    if let Some(next) = &schedule.expected {
-        let (size, booked) = (format_size(next.size_bytes), if next.booked { ", and booked" } else { "" });
-        let runs = if next.runs == 1 { "its last run".into() } else { format!("its last {} runs", next.runs) };
-        fields.line("expected", format!("up to {size} in {} files, going by {runs}{booked}", next.files));
-        fields.maybe("at risk", next.risk.as_ref());
-    }
-    let last = schedule.last_run.as_ref();
-    fields.maybe(
-        "last run",
-        last.map(|run| {
-            format!("{}: {}{}, as {}", time(run.scheduled_at), run.state, if run.late { ", late" } else { "" }, run.id)
-        }),
-    );
-    fields.text()
 }
 
 pub(crate) fn impact(impact: &Impact) -> String {
@@ -165,13 +177,15 @@ pub(crate) fn impact(impact: &Impact) -> String {
         (impact.moved, would("move, with promises kept", "moved, with promises kept")),
         (impact.at_risk, would("be put at risk", "put at risk")),
         (impact.recovered, would("no longer be at risk", "no longer at risk")),
+        (impact.still_at_risk, would("still be at risk", "still at risk")),
     ];
     let counted = counts.iter().filter(|(count, _)| *count > 0);
     let mut lines: Vec<String> =
         counted.map(|(count, what)| format!("{count} task{} {what}", if *count == 1 { "" } else { "s" })).collect();
-    if lines.is_empty() {
+    if lines.is_empty() && impact.effects.is_empty() {
         lines.push(format!("no booking {}", would("be affected", "is affected")));
     }
+    lines.splice(..0, impact.effects.iter().map(inert));
     if !impact.risks.is_empty() {
         let rows = impact
             .risks

@@ -7,8 +7,9 @@ use spanlease_api_types::{
     reservation::{Pair, Reservation},
     state::State,
     transfer::TransferPath,
+    usage::TaskUsage,
 };
-use spanlease_model::{Rate, units::format_duration};
+use spanlease_model::{Rate, Time, units::format_duration};
 
 use super::{
     Fields, between, path_name, time,
@@ -44,7 +45,15 @@ pub(super) fn pairs(reservation: &Reservation) -> String {
     table(["PAIR", "PATH", "IN FORCE", "AGENTS' LANES", "RTT", "ENFORCED BY"], rows)
 }
 
-pub(super) fn reservation(reservation: &Reservation, state: String) -> String {
+/// Its window's, or sooner if it has ended sooner.
+pub(crate) fn end_of(reservation: &Reservation) -> Time {
+    let ended = reservation
+        .finished_at
+        .filter(|at| *at > reservation.start && !reservation.dry_run && reservation.refusal.is_none());
+    ended.map_or(reservation.end, |at| at.min(reservation.end))
+}
+
+pub(super) fn reservation(reservation: &Reservation, state: String, usage: Option<&TaskUsage>) -> String {
     let mut fields = Fields::default();
     let would_fit = reservation.dry_run && reservation.state == State::Succeeded;
     fields.maybe("reserve", (!reservation.dry_run).then_some(reservation.id));
@@ -61,8 +70,13 @@ pub(super) fn reservation(reservation: &Reservation, state: String) -> String {
     };
     fields.line("rate", format!("{} each way{each}", reservation.rate_bps.in_both_units()));
     fields.maybe("burst", reservation.burst_bps.map(Rate::in_both_units));
-    let lasts = format_duration(between(reservation.start, reservation.end));
-    fields.line("window", format!("{lasts}, from {} to {}", time(reservation.start), time(reservation.end)));
+    let lasts = format_duration(between(reservation.start, end_of(reservation)));
+    fields.line("window", format!("{lasts}, from {} to {}", time(reservation.start), time(end_of(reservation))));
+    for step in usage.iter().filter(|usage| usage.held.len() > 1).flat_map(|usage| &usage.held) {
+        let lasted = format_duration(between(step.start, step.end));
+        fields.line("held", format!("{} for {lasted} from {}", step.rate_bps, time(step.start)));
+    }
+    fields.labels(&reservation.labels);
     fields.maybe("max rtt", reservation.max_rtt_us.map(|micros| format_duration(Duration::from_micros(micros))));
     fields.maybe("protect", reservation.protect.then_some("on two disjoint paths"));
     for (endpoint, prefixes) in &reservation.prefixes {
@@ -72,7 +86,7 @@ pub(super) fn reservation(reservation: &Reservation, state: String) -> String {
         );
     }
     fields.maybe("dscp", reservation.dscp);
-    fields.maybe("price", reservation.price.as_ref());
+    fields.price(reservation.price.as_ref(), usage, reservation.state.is_final());
     fields.maybe("notice", reservation.notice.as_ref());
     fields.transport_notes(reservation.pairs.iter().flat_map(|pair| &pair.paths));
     fields.refusal(reservation.refusal.as_ref());

@@ -6,6 +6,7 @@ use chrono::Utc;
 use spanlease_api_types::{
     state::State,
     transfer::{Place, Transfer, TransferPath},
+    usage::TaskUsage,
 };
 use spanlease_model::{
     EndpointRef, Rate,
@@ -44,6 +45,7 @@ pub(super) fn progress(transfer: &Transfer) -> String {
         return format!("{}: {} files so far", state(transfer), transfer.files.found);
     };
     let mut parts = vec![format!("{} of {}", format_size(transfer.transferred_bytes), format_size(size))];
+    parts.extend((transfer.files.failed > 0).then(|| format!("{} failed", transfer.files.failed)));
     if !transfer.rate_bps.is_zero() {
         parts.push(transfer.rate_bps.to_string());
         parts.extend(
@@ -117,7 +119,7 @@ pub(crate) fn paths(paths: &[TransferPath]) -> String {
 }
 
 /// All that is worth knowing about a transfer in its present state.
-pub(crate) fn transfer(transfer: &Transfer) -> String {
+pub(crate) fn transfer(transfer: &Transfer, usage: Option<&TaskUsage>) -> String {
     let mut fields = Fields::default();
     let (files, booked) = (transfer.files, !transfer.dry_run && transfer.quote.is_some());
     fields.line(if transfer.dry_run { "dry run" } else { "transfer" }, transfer.id);
@@ -128,9 +130,12 @@ pub(crate) fn transfer(transfer: &Transfer) -> String {
     let state = match transfer.state {
         State::Succeeded if transfer.dry_run => "it would be admitted".into(),
         State::Partial if transfer.dry_run => "it would be admitted, and some files would fail".into(),
+        _ if files.failed > 0 => format!("{}: {} of {} files failed", state(transfer), files.failed, files.found),
         _ => state(transfer),
     };
     fields.line("state", state);
+    fields.labels(&transfer.labels);
+    fields.options(transfer.options.as_ref().filter(|_| !transfer.verify), transfer.has_file_list);
     fields.maybe("schedule", transfer.schedule_id);
     fields.maybe("within", transfer.reservation_id.map(|id| format!("reservation {id}")));
     let sent = |size| if booked { format!("{} of {size} sent", format_size(transfer.transferred_bytes)) } else { size };
@@ -173,12 +178,13 @@ pub(crate) fn transfer(transfer: &Transfer) -> String {
         }
         fields.grounds(quote);
     }
-    fields.maybe("price", transfer.quote.as_ref().and_then(|quote| quote.price.as_ref()));
+    fields.price(transfer.quote.as_ref().and_then(|quote| quote.price.as_ref()), usage, transfer.state.is_final());
     if !transfer.rate_bps.is_zero() {
         fields.line("rate", transfer.rate_bps.in_both_units());
         transfer.rate_limit.iter().for_each(|limit| fields.constraint("limited by", limit));
     }
     fields.maybe("notice", transfer.notice.as_ref());
+    transfer.warnings.iter().for_each(|warning| fields.line("warning", warning));
     fields.transport_notes(&transfer.paths);
     for problem in &transfer.problems {
         fields

@@ -3,10 +3,14 @@
 mod crash;
 mod crews;
 mod disks;
+mod links;
+mod markers;
 mod metadata;
 mod objects;
 mod permissions;
+mod publishing;
 mod quirks;
+mod removal;
 mod reports;
 mod results;
 mod resume;

@@ -1,17 +1,17 @@
-//! Answers what users ask through the broker: a directory's entries, and a transfer's results.
+//! Answers what users ask through the broker: a directory's entries, a transfer's results, and the removal of a path.
 
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use serde_json::Value;
-use spanlease_copy::report_page;
+use spanlease_copy::{remove, report_page};
 use spanlease_model::{
-    Page, Time,
+    Page, RootedPath, Time,
     files::{FileEntry, FilePath, LARGEST_FILE_PAGE},
     inert,
     problem::{Code, Failure},
 };
 use spanlease_protocol::message::{Query, QueryTarget, ToBroker};
-use spanlease_storage::{Entry, EntryKind, failure};
+use spanlease_storage::{Entry, EntryKind, Storage, failure};
 use tokio::sync::Semaphore;
 use uuid::Uuid;
 
@@ -50,20 +50,31 @@ fn page(agent: &Agent, Query { target, cursor, .. }: &Query, limit: usize) -> Re
             Ok(serde_json::json!(report_page(&agent.config.dir, (*task, *pair), cursor.as_deref(), limit)?))
         }
         QueryTarget::Directory { path, guest } => {
-            if let Some(reason) = agent
-                .copies
-                .storage
-                .unavailable_reason()
-                .or_else(|| agent.copies.storage.unmounted(path, &|_, _| false))
-            {
-                return Err(Failure::new(Code::Unavailable, reason));
-            }
-            let allowed = if *guest { agent.copies.storage.refuse_links(path) } else { Ok(()) };
-            let listed = allowed.and_then(|()| agent.copies.storage.list(path, cursor.as_deref(), limit));
-            let Page { items, next_cursor } = listed.map_err(|error| failure(inert(path.to_string()), &error))?;
+            let storage = reachable(agent, path, *guest)?;
+            let listed = storage.list(path, cursor.as_deref(), limit);
+            let Page { items, next_cursor } = listed.map_err(|error| explain(storage, path, *guest, &error))?;
             Ok(serde_json::json!(Page { items: items.iter().map(describe).collect(), next_cursor }))
         }
+        QueryTarget::Removal { path, guest, dry_run, max_delete } => {
+            reachable(agent, path, *guest)?;
+            let items = vec![remove(&agent.copies, path, *dry_run, *max_delete)?];
+            Ok(serde_json::json!(Page { items, next_cursor: None }))
+        }
     }
+}
+
+/// A guest learns nothing of the root.
+fn explain(storage: &Storage, path: &RootedPath, guest: bool, error: &io::Error) -> Failure {
+    if guest { failure(inert(path.to_string()), error) } else { storage.path_failure("", path, error) }
+}
+
+fn reachable<'a>(agent: &'a Agent, path: &RootedPath, guest: bool) -> Result<&'a Storage, Failure> {
+    let storage = &*agent.copies.storage;
+    if let Some(reason) = storage.unavailable_reason().or_else(|| storage.unmounted(path, &|_, _| false)) {
+        return Err(Failure::new(Code::Unavailable, reason));
+    }
+    let allowed = if guest { storage.refuse_links(path) } else { Ok(()) };
+    allowed.map(|()| storage).map_err(|error| explain(storage, path, guest, &error))
 }
 
 fn describe(entry: &Entry) -> FileEntry {

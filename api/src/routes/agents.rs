@@ -107,6 +107,12 @@ async fn serve(broker: &Broker, agent: Uuid, socket: &mut WebSocket) -> Result<I
     let changes = broker.agents().subscribe(agent);
     connection.open().await?;
     tracing::info!(%agent, "connected");
+    let beside = broker.clone();
+    tokio::spawn(async move {
+        if let Err(error) = beside.files().compare_roots(agent).await {
+            tracing::debug!(%agent, "its root is not compared with the others': {error}");
+        }
+    });
     let ended = exchange(&mut connection, changes, socket).await;
     connection.close().await?;
     ended

@@ -1,9 +1,10 @@
 use axum::{Json, extract::State};
 use serde::Deserialize;
+use spanlease_api_types::removal::NewRemoval;
 use spanlease_broker::{Broker, Caller};
 use spanlease_model::{
     EndpointRef, Page, RootedPath,
-    files::{FileEntry, FileResult},
+    files::{FileEntry, FileResult, Outcome, Removal},
     problem::Code,
 };
 use utoipa::IntoParams;
@@ -11,7 +12,7 @@ use uuid::Uuid;
 
 use super::Reply;
 use crate::{
-    extract::{Authorized, Bearer, Id, Options},
+    extract::{Authorized, Bearer, Body, Id, Idempotency, Options},
     problem::ApiError,
 };
 
@@ -33,6 +34,13 @@ pub(super) struct Directory {
     path: Option<RootedPath>,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Results {
+    /// Leaves the others out of each page.
+    result: Option<Outcome>,
+}
+
 /// List a directory at an endpoint (tenants)
 #[utoipa::path(get, path = "/v1/files", tag = "endpoints", params(Directory, FilePage), responses((status = 200, description = "A page", body = Page<FileEntry>)))]
 pub(super) async fn list_files(
@@ -52,14 +60,31 @@ pub(super) async fn list_files(
 /// List each file's result
 ///
 /// For a transfer that has ended. The destination's agents keep this for 30 days, and must be connected.
-#[utoipa::path(get, path = "/v1/transfers/{id}/report", tag = "transfers", params(("id" = Uuid, Path), FilePage), responses((status = 200, description = "A page", body = Page<FileResult>)))]
+#[utoipa::path(get, path = "/v1/transfers/{id}/report", tag = "transfers", params(("id" = Uuid, Path), Results, FilePage), responses((status = 200, description = "A page", body = Page<FileResult>)))]
 pub(super) async fn report_transfer(
     State(broker): State<Broker>,
     Authorized(account): Authorized,
     Id(id): Id<Uuid>,
+    Options(Results { result }): Options<Results>,
     Options(page): Options<FilePage>,
 ) -> Reply<Page<FileResult>> {
-    Ok(Json(broker.files().report(account, id, page.cursor.as_deref(), page.limit).await?))
+    let mut page = broker.files().report(account, id, page.cursor.as_deref(), page.limit).await?;
+    page.items.retain(|file| result.is_none_or(|result| file.result == result));
+    Ok(Json(page))
+}
+
+/// Remove a file or a directory at an endpoint (tenants)
+///
+/// Everything is counted first, and nothing is deleted if that is more than `max_delete`, if a part of it is another file
+/// system or may not be deleted, or while a transfer is at work there.
+#[utoipa::path(post, path = "/v1/removals", tag = "endpoints", request_body = NewRemoval, responses((status = 200, description = "What was done", body = Removal)))]
+pub(super) async fn remove_files(
+    State(broker): State<Broker>,
+    Authorized(account): Authorized,
+    Idempotency(key): Idempotency,
+    Body(request): Body<NewRemoval>,
+) -> Reply<Removal> {
+    Ok(Json(broker.files().remove(account, key, request).await?))
 }
 
 /// Fetch the list of files that a grant names (agents)

@@ -39,7 +39,7 @@ pub(super) async fn list_reservations(
     Options(filter): Options<Filter>,
     Options(page): Options<PageOptions>,
 ) -> Shown {
-    listed(broker.tasks().list(account, KIND, filter.into(), page.paging()?).await?)
+    listed(broker.tasks().list(account, KIND, filter.try_into()?, page.paging()?).await?)
 }
 
 /// Show a reservation

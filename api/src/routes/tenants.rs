@@ -1,12 +1,15 @@
 use axum::{Json, extract::State};
 use spanlease_api_types::{
-    network::Impact,
+    network::{Impact, Rename},
     tenant::{NewTenant, Tenant, TenantCredential, Terms, TermsChange},
 };
 use spanlease_broker::Broker;
 use spanlease_model::{Name, Page};
 
-use super::{Created, Reply, Tagged, created, tagged, write_options::Conditional};
+use super::{
+    Created, Reply, Tagged, created, tagged,
+    write_options::{Conditional, DryRun, Removing},
+};
 use crate::extract::{Authorized, Body, Id, Idempotency, Options, PageOptions};
 
 /// Create a tenant (operators)
@@ -64,25 +67,52 @@ pub(super) async fn get_tenant_terms(
 }
 
 /// Change some of a tenant's terms (operators)
-#[utoipa::path(patch, path = "/v1/tenants/{name}/terms", tag = "tenants", params(("name" = String, Path), Conditional), request_body = TermsChange, responses((status = 200, description = "What that did to its tasks", body = Impact)))]
+#[utoipa::path(patch, path = "/v1/tenants/{name}/terms", tag = "tenants", params(("name" = String, Path), DryRun, Conditional), request_body = TermsChange, responses((status = 200, description = "What that did to its tasks", body = Impact)))]
 pub(super) async fn change_tenant_terms(
     State(broker): State<Broker>,
     Authorized(account): Authorized,
     Id(name): Id<Name>,
+    Options(DryRun { dry_run }): Options<DryRun>,
     Conditional(condition): Conditional,
     Body(change): Body<TermsChange>,
 ) -> Reply<Impact> {
-    Ok(Json(broker.tenants().set_terms(account, &name, |old| change.applied_to(old), &condition).await?))
+    Ok(Json(broker.tenants().set_terms(account, &name, |old| change.applied_to(old), (dry_run, &condition)).await?))
 }
 
 /// Replace a tenant's weight, quota, tariff, prefixes and DSCPs (operators)
-#[utoipa::path(put, path = "/v1/tenants/{name}/terms", tag = "tenants", params(("name" = String, Path), Conditional), request_body = Terms, responses((status = 200, description = "What that did to its tasks", body = Impact)))]
+#[utoipa::path(put, path = "/v1/tenants/{name}/terms", tag = "tenants", params(("name" = String, Path), DryRun, Conditional), request_body = Terms, responses((status = 200, description = "What that did to its tasks", body = Impact)))]
 pub(super) async fn set_tenant_terms(
     State(broker): State<Broker>,
     Authorized(account): Authorized,
     Id(name): Id<Name>,
+    Options(DryRun { dry_run }): Options<DryRun>,
     Conditional(condition): Conditional,
     Body(terms): Body<Terms>,
 ) -> Reply<Impact> {
-    Ok(Json(broker.tenants().set_terms(account, &name, |_| terms, &condition).await?))
+    Ok(Json(broker.tenants().set_terms(account, &name, |_| terms, (dry_run, &condition)).await?))
+}
+
+/// Rename a tenant (operators)
+#[utoipa::path(patch, path = "/v1/tenants/{name}", tag = "tenants", params(("name" = String, Path), DryRun), request_body = Rename, responses((status = 200, description = "What that did", body = Impact)))]
+pub(super) async fn rename_tenant(
+    State(broker): State<Broker>,
+    Authorized(account): Authorized,
+    Id(name): Id<Name>,
+    Options(DryRun { dry_run }): Options<DryRun>,
+    Body(new): Body<Rename>,
+) -> Reply<Impact> {
+    Ok(Json(broker.tenants().rename(account, &name, &new.name, dry_run).await?))
+}
+
+/// Remove a tenant (operators)
+///
+/// Its endpoints, users, tokens, inboxes and webhooks go. Its statements, tasks and audit log stay, under its name.
+#[utoipa::path(delete, path = "/v1/tenants/{name}", tag = "tenants", params(("name" = String, Path), Removing), responses((status = 200, description = "What that did", body = Impact)))]
+pub(super) async fn remove_tenant(
+    State(broker): State<Broker>,
+    Authorized(account): Authorized,
+    Id(name): Id<Name>,
+    Options(Removing { dry_run, force }): Options<Removing>,
+) -> Reply<Impact> {
+    Ok(Json(broker.tenants().remove(account, &name, (dry_run, force)).await?))
 }

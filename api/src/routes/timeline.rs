@@ -29,6 +29,9 @@ pub(super) struct Between {
     source: EndpointRef,
     #[param(value_type = String, example = "aidc")]
     destination: EndpointRef,
+    /// What a protected reservation could have.
+    #[serde(default)]
+    protect: bool,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -63,7 +66,7 @@ pub(super) async fn get_availability(
     Ok(Json(
         broker
             .timeline()
-            .availability(account, [&ends.source, &ends.destination], TimeSteps::new(start, end, steps)?)
+            .availability(account, [&ends.source, &ends.destination], ends.protect, TimeSteps::new(start, end, steps)?)
             .await?,
     ))
 }

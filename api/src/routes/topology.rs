@@ -1,5 +1,7 @@
 use axum::{Json, extract::State};
-use spanlease_api_types::network::{AppliedTopology, Drain, Impact, LinkStatus, TrafficHistory, TrafficReadings};
+use spanlease_api_types::network::{
+    AppliedTopology, Drain, Impact, LinkStatus, Rename, TopologyFile, TrafficHistory, TrafficReadings,
+};
 use spanlease_broker::Broker;
 use spanlease_model::{Name, Page, topology::Topology};
 
@@ -10,22 +12,23 @@ use super::{
 use crate::extract::{Authorized, Body, Id, Options};
 
 /// Show the topology (operators)
-#[utoipa::path(get, path = "/v1/topology", tag = "topology", responses((status = 200, description = "The topology", body = Topology)))]
-pub(super) async fn get_topology(State(broker): State<Broker>, Authorized(account): Authorized) -> Reply<Topology> {
-    Ok(Json(broker.network().topology(account).await?))
+#[utoipa::path(get, path = "/v1/topology", tag = "topology", responses((status = 200, description = "The topology", body = Topology, headers(("ETag" = String, description = "For `If-Match`")))))]
+pub(super) async fn get_topology(State(broker): State<Broker>, Authorized(account): Authorized) -> Tagged<Topology> {
+    tagged(broker.network().topology(account).await?)
 }
 
 /// Replace the topology (operators)
 ///
 /// Tasks are planned again before the answer. One whose promise no longer fits becomes `at_risk`.
-#[utoipa::path(put, path = "/v1/topology", tag = "topology", params(DryRun), request_body = Topology, responses((status = 200, description = "The topology, what differs, and what that did", body = AppliedTopology)))]
+#[utoipa::path(put, path = "/v1/topology", tag = "topology", params(DryRun, Conditional), request_body = Topology, responses((status = 200, description = "The topology, what differs, and what that did", body = AppliedTopology)))]
 pub(super) async fn apply_topology(
     State(broker): State<Broker>,
     Authorized(account): Authorized,
     Options(options): Options<DryRun>,
+    Conditional(condition): Conditional,
     Body(topology): Body<Topology>,
 ) -> Reply<AppliedTopology> {
-    Ok(Json(broker.network().apply_topology(account, topology, options.dry_run).await?))
+    Ok(Json(broker.network().apply_topology(account, topology, options.dry_run, &condition).await?))
 }
 
 /// List links, with their condition and bookings (operators)
@@ -87,4 +90,40 @@ pub(super) async fn add_traffic(
     Body(body): Body<TrafficReadings>,
 ) -> Reply<TrafficHistory> {
     Ok(Json(broker.network().add_traffic(account, body.readings).await?))
+}
+
+/// Export the topology as a file (operators)
+#[utoipa::path(get, path = "/v1/topology/file", tag = "topology", responses((status = 200, description = "The file", body = TopologyFile)))]
+pub(super) async fn export_topology(
+    State(broker): State<Broker>,
+    Authorized(account): Authorized,
+) -> Reply<TopologyFile> {
+    Ok(Json(TopologyFile { toml: broker.network().topology(account).await?.to_toml() }))
+}
+
+/// Rename a site (operators)
+///
+/// Its links, endpoints and schedules follow. It is refused while a transfer or reservation uses it.
+#[utoipa::path(patch, path = "/v1/sites/{name}", tag = "topology", params(("name" = String, Path), DryRun), request_body = Rename, responses((status = 200, description = "What that did", body = Impact)))]
+pub(super) async fn rename_site(
+    State(broker): State<Broker>,
+    Authorized(account): Authorized,
+    Id(name): Id<Name>,
+    Options(DryRun { dry_run }): Options<DryRun>,
+    Body(new): Body<Rename>,
+) -> Reply<Impact> {
+    Ok(Json(broker.network().rename_site(account, &name, &new.name, dry_run).await?))
+}
+
+/// Remove a site and its links (operators)
+///
+/// It is refused while an endpoint is there.
+#[utoipa::path(delete, path = "/v1/sites/{name}", tag = "topology", params(("name" = String, Path), DryRun), responses((status = 200, description = "What that did", body = Impact)))]
+pub(super) async fn remove_site(
+    State(broker): State<Broker>,
+    Authorized(account): Authorized,
+    Id(name): Id<Name>,
+    Options(DryRun { dry_run }): Options<DryRun>,
+) -> Reply<Impact> {
+    Ok(Json(broker.network().remove_site(account, &name, dry_run).await?))
 }

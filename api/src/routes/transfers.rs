@@ -53,7 +53,7 @@ pub(super) async fn list_transfers(
     Options(filter): Options<Filter>,
     Options(page): Options<PageOptions>,
 ) -> Shown {
-    listed(broker.tasks().list(account, KIND, filter.into(), page.paging()?).await?)
+    listed(broker.tasks().list(account, KIND, filter.try_into()?, page.paging()?).await?)
 }
 
 /// Show a transfer

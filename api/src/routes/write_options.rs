@@ -57,3 +57,16 @@ pub(super) struct DryRun {
     #[serde(default)]
     pub(super) dry_run: bool,
 }
+
+/// A misspelt option must not remove it for real.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Removing {
+    /// Say what it would do, and change nothing.
+    #[serde(default)]
+    pub(super) dry_run: bool,
+    /// Cancel its tasks that have not ended. Without this, they are answered with `in_use`.
+    #[serde(default)]
+    pub(super) force: bool,
+}

@@ -3,6 +3,7 @@
 use spanlease_api_types::{sharing::Permission, transfer::Place};
 use spanlease_model::{
     Name, RootedPath, Time,
+    labels::Labels,
     problem::{Code, Failure},
 };
 use spanlease_planner::Owner;
@@ -18,6 +19,26 @@ pub struct Header {
     pub created_at: Time,
     pub source: End,
     pub destination: End,
+    /// A leg has none, since they are its reservation's.
+    pub labels: Labels,
+}
+
+/// A new name for something that records name, or a new site for an endpoint.
+#[derive(Clone, Debug)]
+pub enum Renaming {
+    Tenant { old: Name, new: Name },
+    Site { old: Name, new: Name },
+    Endpoint { id: Uuid, name: Name, site: Name },
+}
+
+impl TenantRef {
+    pub(crate) fn rename(&mut self, renaming: &Renaming) {
+        if let Renaming::Tenant { old, new } = renaming
+            && self.name == *old
+        {
+            self.name = new.clone();
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -44,7 +65,21 @@ stored_struct!(End as End { endpoint, name, site, host, allowed });
 
 impl Header {
     pub fn new(id: Uuid, tenant: TenantRef, by_operator: bool, [source, destination]: [End; 2], now: Time) -> Self {
-        Self { id, tenant, by_operator, created_at: now, source, destination }
+        Self { id, tenant, by_operator, created_at: now, source, destination, labels: Labels::new() }
+    }
+
+    pub(crate) fn rename(&mut self, renaming: &Renaming) {
+        self.tenant.rename(renaming);
+        for end in [&mut self.source, &mut self.destination] {
+            match renaming {
+                Renaming::Tenant { old, new } if end.host.as_ref() == Some(old) => end.host = Some(new.clone()),
+                Renaming::Site { old, new } if end.site == *old => end.site = new.clone(),
+                Renaming::Endpoint { id, name, site } if end.endpoint == *id => {
+                    (end.name, end.site) = (name.clone(), site.clone())
+                }
+                _ => {}
+            }
+        }
     }
 
     /// By side: 0 is the source, and 1 the destination.

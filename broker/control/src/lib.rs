@@ -10,6 +10,7 @@
 
 mod agents;
 mod allocation;
+mod attention;
 mod capacity;
 mod checkup;
 mod context;
@@ -26,6 +27,7 @@ mod settings;
 mod simulation;
 mod state;
 mod stored;
+mod tags;
 mod task;
 mod transfer;
 mod workload;
@@ -40,15 +42,16 @@ pub use self::{
     allocation::{Answer, Holdings},
     capacity::EndpointCapacity,
     checkup::Checkup,
-    header::{End, Header, TenantRef},
-    lifecycle::{Action, timestamp},
+    header::{End, Header, Renaming, TenantRef},
+    lifecycle::{Action, ITS_TENANT, timestamp},
     other_traffic::OtherTraffic,
     record::Record,
     reservation::{LegSpec, Reservation, ServiceTerms},
-    schedule::{Recurrence, Schedule, ScheduleSpec},
+    schedule::{Recurrence, RunDeadline, Schedule, ScheduleSpec},
     settings::{ControllerTiming, EndpointLimits, Settings},
     simulation::{Conditions, simulate},
     state::BrokerState,
+    tags::Tag,
     task::{Meter, Span, Task},
     transfer::{OnReservation, Transfer, TransferSpec},
 };

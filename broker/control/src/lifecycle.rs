@@ -21,6 +21,9 @@ pub enum Action {
     Resume,
 }
 
+/// Who has asked for an action, if it is the task's own account.
+pub const ITS_TENANT: &str = "its tenant";
+
 /// A time as messages show it.
 pub fn timestamp(time: Time) -> String {
     time.to_rfc3339_opts(SecondsFormat::Secs, true)

@@ -6,13 +6,13 @@ use spanlease_api_types::{
     task::Task as View,
     timeline::{PathSample, Sample},
 };
-use spanlease_model::{RootedPath, Time};
+use spanlease_model::{RootedPath, Time, labels::Labels};
 use uuid::Uuid;
 
 use crate::{
     checkup::Checkup,
     context::PlanContext,
-    header::{End, TenantRef},
+    header::{End, Header, Renaming, TenantRef},
     lifecycle::{Action, Lifecycle},
     reservation::{Leg, Reservation},
     schedule::Schedule,
@@ -45,7 +45,7 @@ impl Record {
         let record = match serde_json::from_str(json)? {
             format::Record::Task(task) => match Task::restore(*task) {
                 (task, format::Kind::Transfer(spec), status) => {
-                    Some(Self::Transfer(Transfer::restore(task, spec, status).into()))
+                    Some(Self::Transfer(Transfer::restore(task, *spec, status).into()))
                 }
                 (task, format::Kind::Checkup { findings }, status) => {
                     Some(Self::Checkup(Checkup::restore(task, findings, status).into()))
@@ -74,6 +74,20 @@ impl Record {
             Self::Reservation(it) => return (it.id(), it.tenant()),
         };
         (header.id, &header.tenant)
+    }
+
+    /// One for each leg of a reservation.
+    pub fn headers(&self) -> impl Iterator<Item = &Header> {
+        self.tasks().map(Task::header).chain(self.as_schedule().map(Schedule::header))
+    }
+
+    pub fn labels(&self) -> &Labels {
+        match self {
+            Self::Transfer(it) => &it.header().labels,
+            Self::Checkup(it) => &it.task().header().labels,
+            Self::Reservation(it) => it.labels(),
+            Self::Schedule(it) => &it.header().labels,
+        }
     }
 
     fn lifecycle(&self) -> &Lifecycle {
@@ -111,7 +125,7 @@ impl Record {
         if let Self::Checkup(checkup) = self { Some(checkup) } else { None }
     }
 
-    pub(crate) fn as_schedule(&self) -> Option<&Schedule> {
+    pub fn as_schedule(&self) -> Option<&Schedule> {
         if let Self::Schedule(schedule) = self { Some(schedule) } else { None }
     }
 
@@ -200,7 +214,7 @@ impl Record {
     /// Its rates and its progress, for a chart.
     pub fn sample(&self, at: Time) -> Sample {
         let metered = || self.tasks().map(|task| task.meter().delivered()).fold(0, u64::saturating_add);
-        let paths = self.tasks().flat_map(Task::path_views).map(|path| PathSample {
+        let paths = self.kinds().flat_map(|it| it.task().path_views(it.misses_an_agent())).map(|path| PathSample {
             allocation_id: path.allocation_id,
             links: path.links,
             granted_bps: path.granted_bps,
@@ -251,6 +265,15 @@ impl Record {
 
     pub(crate) fn note(&mut self, kind: EventKind, message: &str, now: Time) {
         self.lifecycle_mut().note(kind, message, now);
+    }
+
+    pub(crate) fn rename(&mut self, renaming: &Renaming) {
+        self.kinds_mut().for_each(|it| it.task_mut().header.rename(renaming));
+        match self {
+            Self::Reservation(it) => it.rename_tenant(renaming),
+            Self::Schedule(it) => it.rename(renaming),
+            Self::Transfer(_) | Self::Checkup(_) => {}
+        }
     }
 
     /// Its events have been stored.

@@ -52,6 +52,8 @@ pub enum Shortfall {
     /// The shortest round trip, in microseconds.
     TooFar(u64),
     NotDisjoint,
+    /// The topology has a second path, and nothing can put packets on it.
+    NotSteered,
     /// What is full, and the next start at which a full path may have room.
     Full(BTreeSet<Slot>, Option<Time>),
 }
@@ -256,7 +258,8 @@ fn shortfall_of(
         partners.any(|other| need.allows(other) && route_table.are_disjoint(route, other))
     };
     if need.protect && !candidates.iter().any(has_partner) {
-        return Shortfall::NotDisjoint;
+        let is_unsteered = |(route, _): &Path| route_table.has_unsteered_partner(route, &need.sites);
+        return if candidates.iter().any(is_unsteered) { Shortfall::NotSteered } else { Shortfall::NotDisjoint };
     }
     let demands = || candidates.iter().map(|(_, demand)| demand);
     let full =

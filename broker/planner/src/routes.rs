@@ -267,6 +267,22 @@ impl RouteTable {
         own.any(|own| own.name == link.name || own.risk_groups.iter().any(|group| link.risk_groups.contains(group)))
     }
 
+    /// Whether only a path with a link that has no controller is disjoint from this route.
+    pub(crate) fn has_unsteered_partner(&self, route: &Route, [from, to]: &[Name; 2]) -> bool {
+        let is_apart = |index: usize| {
+            !self.closed[index] && !self.links[index].shared && !self.shares_fate(route, &self.links[index])
+        };
+        let ends = self.site_numbers.get(from).zip(self.site_numbers.get(to));
+        let is_listed = |edges: &[Edge]| {
+            let partner = self.route(edges);
+            self.known
+                .get(&(from.clone(), to.clone()))
+                .is_some_and(|known| known.iter().any(|it| it.is_same_as(&partner)))
+        };
+        ends.and_then(|(from, to)| self.shortest(*from, *to, is_apart)).is_some_and(|edges| !is_listed(&edges))
+            && self.detour(from, to, |link| !self.shares_fate(route, link)).is_none()
+    }
+
     pub fn are_disjoint(&self, a: &Route, b: &Route) -> bool {
         a.hops != b.hops && !b.hops.iter().filter_map(|hop| self.link(&hop.link)).any(|link| self.shares_fate(a, link))
     }

@@ -12,7 +12,7 @@ use crate::is_default;
 words! {
     Enforcer { Controller, Agents, None }
     #[derive(Default)]
-    PathState { #[default] Connecting, Up, Degraded, Recovering, Down }
+    PathState { #[default] Connecting, Up, Degraded, Recovering, Down, Unused, Unknown }
     #[derive(Default)]
     Transport { #[default] Quic, Tcp, Rdma }
 }

@@ -16,6 +16,8 @@ words! {
     Compare { Existence, Size, #[default] SizeAndTime, Checksum }
     #[derive(Default)]
     Overwrite { #[default] Always, UnlessNewer, Never }
+    #[derive(Default)]
+    Links { #[default] Keep, Outside, Follow }
     Code {
         InvalidRequest, Unauthenticated, Forbidden, NotFound, MethodNotAllowed, AlreadyExists, InUse,
         IdempotencyMismatch, PreconditionFailed, TooLarge, LimitReached, EndpointOffline, NoCapacity, WrongState,
@@ -57,6 +59,20 @@ pub struct CopyOptions {
     pub acls: bool,
     pub xattrs: bool,
     pub max_pairs: Option<u8>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub replace: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub keep: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub latest: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub markers: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub links: Links,
+    #[serde(skip_serializing_if = "is_default")]
+    pub chmod: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub chown: Option<String>,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]

@@ -165,6 +165,8 @@ pub enum ServiceSpec {
         token_digest: Option<String>,
         #[serde(default)]
         tls: bool,
+        #[serde(default, skip_serializing_if = "crate::is_default")]
+        links: crate::Links,
     },
     Route {
         nets: [Vec<IpNet>; 2],

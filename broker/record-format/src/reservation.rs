@@ -23,6 +23,8 @@ pub struct Reservation {
     pub terms: LegSpec,
     pub prefixes: BTreeMap<Name, Vec<IpNet>>,
     pub purpose: Option<Purpose>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
     pub dry_run: bool,
     pub state: State,
     pub finished_at: Option<Time>,
@@ -79,6 +81,8 @@ pub struct Share {
     pub listen: Socket,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tls: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub links: crate::Links,
     #[serde(default)]
     pub require_token: bool,
 }

@@ -1,5 +1,7 @@
 //! A transfer that recurs.
 
+use std::collections::BTreeMap;
+
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 use spanlease_model::{Rate, RootedPath, Time};
@@ -17,6 +19,11 @@ pub struct Schedule {
     pub paths: [RootedPath; 2],
     pub recurrence: Recurrence,
     pub within_s: Option<u64>,
+    /// In minutes after midnight.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub by: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
     pub max_rate: Option<Rate>,
     #[serde(default)]
     pub options: CopyOptions,
@@ -24,6 +31,8 @@ pub struct Schedule {
     pub state: State,
     pub next_run: Option<Time>,
     pub last_run: Option<Run>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_result: Option<RunResult>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier_runs: Vec<(Volume, u64)>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -53,4 +62,13 @@ pub struct Run {
     pub scheduled_at: Time,
     pub state: State,
     pub late: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RunResult {
+    pub transfer_id: Option<Uuid>,
+    pub scheduled_at: Time,
+    pub state: State,
+    pub late: bool,
+    pub cause: Option<String>,
 }

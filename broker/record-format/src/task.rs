@@ -1,6 +1,6 @@
 //! The work between two endpoints: a transfer, a checkup, or one leg of a reservation.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,8 @@ pub struct Task {
     pub created_at: Time,
     pub source: End,
     pub destination: End,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
     pub kind: Kind,
     pub status: Status,
     pub booking: Vec<Segment>,
@@ -42,7 +44,7 @@ pub struct Task {
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Kind {
-    Transfer(TransferSpec),
+    Transfer(Box<TransferSpec>),
     Leg(LegSpec),
     Checkup { findings: Vec<Finding> },
 }
@@ -209,6 +211,8 @@ pub struct CopyStats {
     pub listing_digest: Option<String>,
     pub blocked: Option<String>,
     pub not_kept: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]

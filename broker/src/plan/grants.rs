@@ -14,12 +14,15 @@ use crate::{Result, auth::Key};
 
 /// Without those that have never connected.
 pub(super) async fn agents(connection: &mut Connection, endpoints: &[Uuid]) -> Result<Vec<AgentState>> {
-    let state = |row: AgentRow| {
-        let (hello, last_seen) = row.hello().zip(row.last_seen_at)?;
-        let AgentRow { id, endpoint_id, key, online, clock_offset_ms, .. } = row;
-        Some(AgentState { id, endpoint: endpoint_id, key: key.0, hello, online, last_seen, clock_offset_ms })
+    let rows = store::agents::of_endpoints(connection, endpoints).await?;
+    let state = |row: &AgentRow| {
+        let (mut hello, last_seen) = row.hello().zip(row.last_seen_at)?;
+        // Its root is not the endpoint's.
+        hello.has_root &= !row.differs_from.is_some_and(|other| rows.iter().any(|it| it.id == other && it.online));
+        let AgentRow { id, endpoint_id, online, clock_offset_ms, .. } = *row;
+        Some(AgentState { id, endpoint: endpoint_id, key: row.key.0, hello, online, last_seen, clock_offset_ms })
     };
-    Ok(store::agents::of_endpoints(connection, endpoints).await?.into_iter().filter_map(state).collect())
+    Ok(rows.iter().filter_map(state).collect())
 }
 
 /// Signs, or withdraws, each of a record's grants that has changed.

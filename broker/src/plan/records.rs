@@ -21,6 +21,7 @@ pub(super) fn encode(record: &Record) -> Result<RecordUpdate<'_>> {
         dry_run: record.is_dry_run(),
         live: record.is_live(),
         record: record.to_json().context("a record")?,
+        tags: Vec::from_iter(record.tags().iter().map(ToString::to_string)).join("\n"),
         new_events: record.events(),
     })
 }

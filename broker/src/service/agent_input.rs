@@ -8,6 +8,7 @@ use spanlease_protocol::message::{GrantStatus, Report, Stage};
 
 const MAX_ADDRESSES: usize = 16;
 const MAX_PATHS: usize = 16;
+const MAX_WARNINGS: usize = 8;
 const MAX_TEXT: usize = 8192;
 
 fn sanitize(text: &mut String) {
@@ -56,6 +57,8 @@ fn report(mut report: Report) -> Report {
     }
     let stats = &mut report.stats;
     stats.blocked.iter_mut().chain(&mut stats.listing_digest).chain(&mut stats.not_kept).for_each(sanitize);
+    stats.warnings.truncate(MAX_WARNINGS);
+    stats.warnings.iter_mut().for_each(sanitize);
     match &mut report.stage {
         Stage::Interrupted(reason) => sanitize(reason),
         Stage::Failed(failure) => {

@@ -24,11 +24,25 @@ use crate::{
     auth::{Holder, KeyCache},
     change_feed::ChangeFeed,
     error::missing,
-    plan::Plan,
+    plan::{Plan, PlanTransaction},
     status_relay::StatusRelay,
 };
 
 const MAX_AGENTS: i64 = 64;
+
+pub(super) async fn revoke(planning: &mut PlanTransaction, scope: Option<Uuid>, id: Uuid) -> Result<()> {
+    let standing = store::agents::standing(&mut planning.transaction, id).await?;
+    if !store::agents::revoke(&mut planning.transaction, scope, id).await? {
+        return Err(missing("agent", id));
+    }
+
+    planning.state.on_agent_revoked(id, Utc::now());
+    if let Some((endpoint, _)) = standing {
+        planning.state.edit_capacity(endpoint, |capacity| capacity.on_revoked(id), Utc::now());
+    }
+    store::notifications::send(&mut planning.transaction, &[id]).await?;
+    Ok(())
+}
 
 pub struct Agents<'a> {
     pub(crate) store: &'a Store,
@@ -78,16 +92,7 @@ impl Agents<'_> {
     /// Its connection ends, its peers stop talking to it, and its key can never be enrolled again.
     pub async fn revoke(&self, account: Account, id: Uuid) -> Result<()> {
         let mut planning = self.plan.begin().await?;
-        let standing = store::agents::standing(&mut planning.transaction, id).await?;
-        if !store::agents::revoke(&mut planning.transaction, account.scope(), id).await? {
-            return Err(missing("agent", id));
-        }
-
-        planning.state.on_agent_revoked(id, Utc::now());
-        if let Some((endpoint, _)) = standing {
-            planning.state.edit_capacity(endpoint, |capacity| capacity.on_revoked(id), Utc::now());
-        }
-        store::notifications::send(&mut planning.transaction, &[id]).await?;
+        revoke(&mut planning, account.scope(), id).await?;
         planning.commit().await
     }
 

@@ -56,7 +56,20 @@ impl DestinationLimits<'_> {
             }
         }
         let mut planning = self.plan.begin().await?;
-        condition.check(Some(store::tenants::destinations(&mut planning.transaction, tenant).await?.etag()))?;
+        let before = store::tenants::destinations(&mut planning.transaction, tenant).await?;
+        condition.check(Some(before.etag()))?;
+        let added = |new: &Option<Vec<Name>>, old: &Option<Vec<Name>>| {
+            Vec::from_iter(new.iter().flatten().filter(|name| !old.iter().flatten().any(|it| it == *name)).cloned())
+        };
+        let topology = &planning.state.settings().topology;
+        if let Some(site) = added(&limit.sites, &before.sites).iter().find(|site| !topology.has_site(site)) {
+            return Err(Failure::invalid("sites", format!("there is no site named {site}")).into());
+        }
+        for name in added(&limit.tenants, &before.tenants) {
+            if store::tenants::find_by_name(&mut planning.transaction, None, &name, false).await?.is_none() {
+                return Err(Failure::invalid("tenants", format!("there is no tenant named {name}")).into());
+            }
+        }
         let own = planning.state.records().filter(|it| it.tenant().id == tenant && !it.state().is_final());
         let breach = |it: &Record| {
             Some((it.kind_name(), it.id(), it.receivers().into_iter().find_map(|end| objection(&limit, end))?))

@@ -25,7 +25,7 @@ fn tenant_of(row: &EndpointRow) -> TenantRef {
 }
 
 /// Another tenant's endpoint gives the same error as one that does not exist.
-async fn find(connection: &mut Connection, account: Account, wanted: &EndpointRef) -> Result<EndpointRow> {
+pub(super) async fn find(connection: &mut Connection, account: Account, wanted: &EndpointRef) -> Result<EndpointRow> {
     let mut found = store::endpoints::list(connection, account.scope(), Some(wanted), PageRange::first(2)).await?;
     match (found.pop(), found.is_empty()) {
         (Some(row), true) => Ok(row),

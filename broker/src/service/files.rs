@@ -1,25 +1,30 @@
-//! Files one by one: lists that users submit, and pages that agents are asked for.
+//! Files one by one: lists that users submit, and the pages and removals that agents are asked for.
 
 use std::time::Duration;
 
+use chrono::Utc;
 use serde::de::DeserializeOwned;
-use spanlease_api_types::task::TaskKind;
-use spanlease_control::Record;
+use spanlease_api_types::{removal::NewRemoval, task::TaskKind};
+use spanlease_control::{End, Record};
 use spanlease_model::{
     EndpointRef, Page, RootedPath,
-    files::{FileEntry, FileResult, LARGEST_FILE_PAGE},
+    files::{FileEntry, FileResult, LARGEST_FILE_PAGE, Removal},
     filter::listed_path,
     inert,
+    options::DEFAULT_MAX_DELETE,
     problem::{Code, Failure},
 };
 use spanlease_protocol::message::{Query, QueryTarget};
-use spanlease_store::{self as store, Connection, Store};
+use spanlease_store::{self as store, Connection, Store, agents::AgentRow};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use uuid::Uuid;
 
-use super::{ends, inboxes, tasks};
-use crate::{Account, Error, Result, change_feed::ChangeFeed, error::missing};
+use super::{ends, idempotency::IdempotencyKey, inboxes, tasks};
+use crate::{Account, Error, Result, change_feed::ChangeFeed, error::missing, plan::Plan};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(15);
+/// Each keeps a connection to the database while it waits for its agent.
+const REMOVALS_AT_ONCE: usize = 4;
 const DEFAULT_PAGE: u32 = 1000;
 const MAX_CURSOR: usize = 4096;
 
@@ -37,7 +42,14 @@ pub(super) async fn store_list(
     Ok(Some(task))
 }
 
-fn query(target: QueryTarget, cursor: Option<&str>, limit: Option<u32>) -> Result<Query> {
+/// Takes a source that ends in a range, such as `shard-{000..123}.tar`, for its directory and a list with that range.
+pub(super) fn list_range(source: &mut RootedPath, files: &mut Option<Vec<String>>) {
+    if let Some((directory, name)) = source.clone().split_range().filter(|_| files.is_none()) {
+        (*source, *files) = (directory, Some(vec![name.into()]));
+    }
+}
+
+pub(super) fn query(target: QueryTarget, cursor: Option<&str>, limit: Option<u32>) -> Result<Query> {
     let limit = limit.unwrap_or(DEFAULT_PAGE);
     if !(1..=LARGEST_FILE_PAGE).contains(&limit) {
         return Err(Failure::invalid("limit", format!("a page holds 1 to {LARGEST_FILE_PAGE} files")).into());
@@ -56,9 +68,17 @@ pub(super) fn for_tenants_only() -> Error {
     Error::new(Code::Forbidden, "operators do not see a tenant's file names; use the tenant's context")
 }
 
+fn removal_turn() -> Result<SemaphorePermit<'static>> {
+    static TURNS: Semaphore = Semaphore::const_new(REMOVALS_AT_ONCE);
+    TURNS.try_acquire().map_err(|_| {
+        Error::new(Code::Unavailable, format!("the broker is busy with {REMOVALS_AT_ONCE} other removals; try again"))
+    })
+}
+
 pub struct Files<'a> {
     pub(crate) store: &'a Store,
     pub(crate) feed: &'a ChangeFeed,
+    pub(crate) plan: &'a Plan,
 }
 
 impl Files<'_> {
@@ -79,13 +99,63 @@ impl Files<'_> {
         let mut connection = self.store.connection().await?;
         let end = ends::find_destination(&mut connection, account, tenant, endpoint).await?;
         inboxes::check_path(&mut connection, tenant, &end, &path).await?;
-        let query = query(QueryTarget::Directory { path, guest: end.host.is_some() }, cursor, limit)?;
-        let agents = store::agents::of_endpoints(&mut connection, &[end.endpoint]).await?;
         drop(connection);
-        let agent =
-            agents.iter().filter(|agent| agent.online).min_by_key(|it| !it.hello().is_some_and(|host| host.has_root));
-        let offline = || Error::new(Code::EndpointOffline, format!("endpoint {} has no agent connected", end.name));
-        self.ask(agent.ok_or_else(offline)?.id, &query).await
+        self.list_at(&end, path, cursor, limit).await
+    }
+
+    pub(super) async fn list_at(
+        &self,
+        end: &End,
+        path: RootedPath,
+        cursor: Option<&str>,
+        limit: Option<u32>,
+    ) -> Result<Page<FileEntry>> {
+        let query = query(QueryTarget::Directory { path, guest: end.host.is_some() }, cursor, limit)?;
+        self.ask(self.agent_of(end, false).await?, &query).await
+    }
+
+    /// The one that is best placed to answer, and if it `writes`, to do that.
+    async fn agent_of(&self, end: &End, writes: bool) -> Result<Uuid> {
+        let agents = store::agents::of_endpoints(&mut *self.store.connection().await?, &[end.endpoint]).await?;
+        let is_able = |agent: &AgentRow| agent.hello().is_some_and(|host| host.has_root && !(writes && host.read_only));
+        let best =
+            agents.iter().filter(|agent| agent.online).min_by_key(|it| (!is_able(it), it.differs_from.is_some()));
+        best.map(|agent| agent.id)
+            .ok_or_else(|| Error::new(Code::EndpointOffline, format!("endpoint {} has no agent connected", end.name)))
+    }
+
+    /// It is refused while a transfer is at work at or around the path.
+    pub async fn remove(&self, account: Account, key: IdempotencyKey, request: NewRemoval) -> Result<Removal> {
+        let tenant = account.scope().ok_or_else(for_tenants_only)?;
+        // The key's row stays locked until the answer is stored, so a repeat waits for that.
+        let (_turn, mut transaction) = (removal_turn()?, self.store.begin().await?);
+        if let Some(earlier) = key.claim(&mut transaction, account, &("removal", &request)).await? {
+            return Ok(earlier);
+        }
+        let NewRemoval { endpoint, path, max_delete, dry_run } = request;
+        let (parent, _) =
+            path.split_last().ok_or_else(|| Failure::invalid("path", "the root itself is never removed"))?;
+        let mut end = ends::find_destination(&mut transaction, account, tenant, &endpoint).await?;
+        inboxes::check_path(&mut transaction, tenant, &end, &parent).await?;
+        end.allowed = inboxes::check_path(&mut transaction, tenant, &end, &path).await?;
+        end.check_deletion(true)?;
+        let user =
+            self.plan.snapshot().await?.transfer_at(end.endpoint, &path, Utc::now()).map(|it| (it.id, it.tenant.id));
+        if let Some((id, owner)) = user {
+            let which = if owner == tenant { format!("transfer {id}") } else { "another tenant's transfer".into() };
+            return Err(Error::new(
+                Code::InUse,
+                format!("{which} reads or writes there; remove it once that has ended"),
+            ));
+        }
+        let max_delete = max_delete.unwrap_or(DEFAULT_MAX_DELETE);
+        let target = QueryTarget::Removal { path, guest: end.host.is_some(), dry_run, max_delete };
+        let mut answer = self.ask::<Removal>(self.agent_of(&end, true).await?, &query(target, None, None)?).await?;
+        let removal =
+            answer.items.pop().ok_or_else(|| Error::new(Code::StorageError, "the agent's answer is empty"))?;
+        key.remember(&mut transaction, account, &removal).await?;
+        transaction.commit().await?;
+        Ok(removal)
     }
 
     /// A cursor is a pair's number, and then its agent's own cursor.
@@ -127,7 +197,7 @@ impl Files<'_> {
         Ok(Page { items, next_cursor: next_cursor.map(|own| format!("{pair}:{own}")).or(next_pair) })
     }
 
-    async fn ask<T: DeserializeOwned>(&self, agent: Uuid, query: &Query) -> Result<Page<T>> {
+    pub(super) async fn ask<T: DeserializeOwned>(&self, agent: Uuid, query: &Query) -> Result<Page<T>> {
         let id = Uuid::new_v4();
         let mut changes = self.feed.subscribe(id);
         store::questions::insert(self.store, id, agent, &serde_json::json!(query).to_string()).await?;
@@ -144,7 +214,9 @@ impl Files<'_> {
             |_| Error::new(Code::Unavailable, format!("the agent has not answered in {} s", ANSWER_WITHIN.as_secs()));
         let answer = tokio::time::timeout(ANSWER_WITHIN, answered).await.map_err(late)??;
         match serde_json::from_str::<std::result::Result<Page<T>, Failure>>(&answer) {
-            Ok(answer) => answer.map_err(|failure| Error::new(failure.code, inert(failure.detail))),
+            Ok(answer) => answer.map_err(|failure| {
+                Failure { field: failure.field.map(inert), ..Failure::new(failure.code, inert(failure.detail)) }.into()
+            }),
             Err(_) => Err(Error::new(Code::StorageError, "the agent's answer is not understood")),
         }
     }

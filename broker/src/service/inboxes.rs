@@ -10,6 +10,7 @@ use spanlease_api_types::{
 use spanlease_control::{End, Record};
 use spanlease_model::{
     Page, RootedPath, inert,
+    options::CopyOptions,
     problem::{Code, Failure},
 };
 use spanlease_store::{
@@ -67,6 +68,27 @@ pub(super) async fn check_path(
     })
 }
 
+/// Notes in `end` what its host allows a copy to `path`, and refuses one that needs more. Call it under the planning lock,
+/// which changes to inboxes take too.
+pub(super) async fn enter(
+    connection: &mut Connection,
+    guest: Uuid,
+    end: &mut End,
+    path: &RootedPath,
+    (options, verifies): (&CopyOptions, bool),
+) -> Result<()> {
+    if end.host.is_none() {
+        return Ok(());
+    }
+    end.allowed = check_path(connection, guest, end, path).await?;
+    // An atomic copy is staged beside its destination.
+    if let Some((parent, _)) = path.split_last().filter(|_| options.atomic) {
+        let beside = End { allowed: check_path(connection, guest, end, &parent).await?, ..end.clone() };
+        beside.check_deletion(options.keep.is_some())?;
+    }
+    Ok(end.check_deletion(options.deletes() && !verifies)?)
+}
+
 /// Holds the guest's unfinished work at the inbox's endpoint to the inboxes as they are now.
 async fn enforce(planning: &mut PlanTransaction, inbox: &InboxRow) -> Result<()> {
     let open = store::inboxes::of_guest(&mut planning.transaction, inbox.guest_id, inbox.endpoint_id).await?;
@@ -109,6 +131,19 @@ impl Inboxes<'_> {
 
         // An inbox inside another may allow less than the guest's tasks were admitted with.
         let mut planning = self.plan.begin_within(transaction).await?;
+        let open = store::inboxes::of_guest(&mut planning.transaction, guest, endpoint).await?;
+        if open.iter().any(|(path, _)| *path == request.path) {
+            let detail = format!("{} has an inbox at that path already; change what that allows", request.guest);
+            return Err(Failure { field: Some("path".into()), ..Failure::new(Code::AlreadyExists, detail) }.into());
+        }
+        let hosts = Vec::from_iter(planning.agents(&[endpoint]).await?.into_iter().map(|agent| agent.hello));
+        if !hosts.is_empty() && hosts.iter().all(|host| host.read_only || !host.has_root) {
+            let cause = format!(
+                "nothing can be written at {}: its agents run with --read-only, or without --root",
+                request.endpoint
+            );
+            return Err(Failure::invalid("endpoint", cause).into());
+        }
         let id =
             store::inboxes::insert(&mut planning.transaction, endpoint, guest, &request.path, request.allow).await?;
         let inbox = find(&mut planning.transaction, account, id).await?;

@@ -3,6 +3,7 @@
 //! A service is a type that borrows the parts of the broker that it uses, and holds no state of its own. Its method
 //! checks the request, and then calls the store or changes the plan.
 
+mod accounts;
 mod agent_connection;
 mod agent_input;
 mod agents;
@@ -18,19 +19,24 @@ mod fields;
 mod files;
 mod idempotency;
 mod inboxes;
+mod invites;
 mod live_services;
 mod monitoring;
 mod network;
 mod oidc;
 mod oidc_client;
 mod paging;
+mod removals;
+mod renames;
 mod reservations;
+mod roots;
 mod schedules;
 mod sessions;
 mod signing_keys;
 mod statements;
 mod submission;
 mod tariffs;
+mod task_lists;
 mod tasks;
 mod tenants;
 mod throttle;
@@ -64,7 +70,8 @@ pub use self::{
     signing_keys::SigningKeys,
     statements::Statements,
     tariffs::Tariffs,
-    tasks::{TaskFilter, TaskUpdate, Tasks},
+    task_lists::TaskFilter,
+    tasks::{TaskUpdate, Tasks},
     tenants::Tenants,
     timeline::{TimeSteps, Timeline},
     tokens::Tokens,

@@ -12,7 +12,7 @@ use spanlease_model::{
 };
 use spanlease_store::{self as store, Store};
 
-use super::{controllers::check_attachments, fields};
+use super::{controllers::check_attachments, fields, renames};
 use crate::{
     Account, Error, Result,
     plan::{Plan, PlanTransaction},
@@ -61,6 +61,23 @@ async fn check_topology(planning: &mut PlanTransaction, topology: &Topology) -> 
     }
 }
 
+async fn replace_topology(mut planning: PlanTransaction, topology: Topology, dry_run: bool) -> Result<AppliedTopology> {
+    check_topology(&mut planning, &topology).await?;
+    let (old, mut conditions) = (&planning.state.settings().topology, planning.state.settings().conditions.clone());
+    let changes = Difference::between(old, &topology);
+    conditions.retain(|name, condition| {
+        // Only a link's own controller can take back what it has reported.
+        let new = topology.link(name);
+        if new.map(|link| &link.controller) != old.link(name).map(|link| &link.controller) {
+            *condition = Condition { drain: condition.drain, ..Condition::default() };
+        }
+        new.is_some()
+    });
+    store::topology::replace(&mut planning.transaction, &topology, &conditions).await?;
+    let impact = planning.apply(dry_run).await?;
+    Ok(AppliedTopology { sites: topology.sites, links: topology.links, changes, impact })
+}
+
 pub struct Network<'a> {
     pub(crate) store: &'a Store,
     pub(crate) plan: &'a Plan,
@@ -73,24 +90,47 @@ impl Network<'_> {
     }
 
     /// Tasks follow the new topology, and one that no longer fits becomes at risk.
-    pub async fn apply_topology(&self, account: Account, topology: Topology, dry_run: bool) -> Result<AppliedTopology> {
+    pub async fn apply_topology(
+        &self,
+        account: Account,
+        topology: Topology,
+        dry_run: bool,
+        condition: &Precondition,
+    ) -> Result<AppliedTopology> {
         account.require_operator()?;
         topology.validate()?;
-        let mut planning = self.plan.begin().await?;
-        check_topology(&mut planning, &topology).await?;
-        let (old, mut conditions) = (&planning.state.settings().topology, planning.state.settings().conditions.clone());
-        let changes = Difference::between(old, &topology);
-        conditions.retain(|name, condition| {
-            // Only a link's own controller can take back what it has reported.
-            let new = topology.link(name);
-            if new.map(|link| &link.controller) != old.link(name).map(|link| &link.controller) {
-                *condition = Condition { drain: condition.drain, ..Condition::default() };
-            }
-            new.is_some()
-        });
-        store::topology::replace(&mut planning.transaction, &topology, &conditions).await?;
-        let impact = planning.apply(dry_run).await?;
-        Ok(AppliedTopology { sites: topology.sites, links: topology.links, changes, impact })
+        let planning = self.plan.begin().await?;
+        condition.check(Some(planning.state.settings().topology.etag()))?;
+        replace_topology(planning, topology, dry_run).await
+    }
+
+    /// The planning lock, for a change to a site that exists.
+    async fn begin_at(&self, account: Account, site: &Name) -> Result<PlanTransaction> {
+        account.require_operator()?;
+        let planning = self.plan.begin().await?;
+        match planning.state.settings().topology.has_site(site) {
+            true => Ok(planning),
+            false => Err(Error::new(Code::NotFound, format!("the topology has no site named {site}"))),
+        }
+    }
+
+    pub async fn rename_site(&self, account: Account, site: &Name, new: &Name, dry_run: bool) -> Result<Impact> {
+        let mut planning = self.begin_at(account, site).await?;
+        let (topology, effects) = renames::site(&mut planning, site, new).await?;
+        Ok(Impact { effects, ..replace_topology(planning, topology, dry_run).await?.impact })
+    }
+
+    /// Its links go with it. It is refused while an endpoint is there.
+    pub async fn remove_site(&self, account: Account, site: &Name, dry_run: bool) -> Result<Impact> {
+        let planning = self.begin_at(account, site).await?;
+        let mut topology = planning.state.settings().topology.clone();
+        topology.sites.retain(|it| it.name != *site);
+        topology.links.retain(|link| !link.between.contains(site));
+        let AppliedTopology { changes, impact, .. } = replace_topology(planning, topology, dry_run).await?;
+        Ok(Impact {
+            effects: changes.iter().map(|it| format!("{} {} is removed", it.kind, it.name)).collect(),
+            ..impact
+        })
     }
 
     pub async fn links(&self, account: Account) -> Result<Vec<LinkStatus>> {

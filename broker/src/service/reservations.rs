@@ -156,6 +156,7 @@ pub struct Reservations<'a> {
 impl Reservations<'_> {
     pub async fn create(&self, account: Account, key: IdempotencyKey, request: NewReservation) -> Result<Task> {
         pairs(&request)?;
+        spanlease_model::labels::check(&request.labels)?;
         let ends: Vec<&EndpointRef> = request.endpoints.iter().collect();
         let create = async |submission: &mut Submission| reserve(submission, &request);
         let record =

@@ -1,56 +1,236 @@
-//! Submitting schedules. Their runs are submitted by the reconciler.
+//! Making, changing and triggering schedules. Their scheduled runs are submitted by the reconciler.
 
+use chrono::Utc;
 use spanlease_api_types::{
-    schedule::NewSchedule,
+    etag::{Editable, Precondition},
+    quote::NewQuote,
+    schedule::{NewSchedule, ScheduleChange},
     task::{Task as View, TaskKind},
+    transfer::Location,
 };
-use spanlease_control::{Recurrence, ScheduleSpec, check_storage};
-use spanlease_model::problem::Failure;
-use spanlease_store::Store;
+use spanlease_control::{End, Record, Recurrence, RunDeadline, Schedule, ScheduleSpec, check_storage};
+use spanlease_model::{
+    RootedPath, Time, labels,
+    problem::{Code, Failure},
+};
+use spanlease_planner::new_id;
+use spanlease_store::{self as store, Connection, Store};
+use uuid::Uuid;
 
 use super::{
-    fields,
-    files::store_list,
+    ends,
+    fields::{self, Checked},
+    files::{Files, for_tenants_only, list_range, store_list},
     idempotency::IdempotencyKey,
+    inboxes,
     submission::{Submission, submit},
     tasks::view,
 };
-use crate::{Account, Result, plan::Plan};
+use crate::{
+    Account, Error, Result,
+    error::missing,
+    plan::{Plan, find_record, overloaded},
+};
+
+const UNCHECKED: &str = "if it is yet to come, set `unchecked`";
+
+fn run_deadline(within_s: Option<u64>, by: Option<&str>, now: Time) -> Checked<Option<RunDeadline>> {
+    match (within_s, by) {
+        (Some(_), Some(_)) => Err(Failure::invalid("by", "give `within_s` or `by`, not both")),
+        (None, Some(by)) => RunDeadline::by(by).map(Some),
+        (_, None) => fields::deadline(None, within_s, None, now).map(|_| within_s.map(RunDeadline::Within)),
+    }
+}
+
+/// For a quote that has a pattern: how many runs a month has, and how many seconds each.
+pub(super) fn month_of_runs(request: &NewQuote, now: Time) -> Checked<Option<(u32, Option<u64>)>> {
+    let Some(cron) = &request.cron else {
+        let stray = request.by.as_ref().map(|_| "by").or(request.time_zone.as_ref().map(|_| "time_zone"));
+        return stray.map_or(Ok(None), |field| Err(Failure::invalid(field, format!("`{field}` goes with `cron`"))));
+    };
+    let recurrence = Recurrence::new(cron, request.time_zone.as_deref().unwrap_or("UTC"), now)?;
+    let deadline = run_deadline(request.within_s, request.by.as_deref(), now)?;
+    let allowance = deadline.and_then(|deadline| recurrence.allowance(deadline, now));
+    Ok(Some((recurrence.runs_in_a_month(now)?, allowance.map(|it| it.num_seconds() as u64))))
+}
+
+fn check(spec: &ScheduleSpec) -> Checked<()> {
+    spec.options.check(&spec.paths[1], spec.file_list.is_some())?;
+    if spec.options.atomic && !spec.options.replace {
+        let detail = "every run has the same destination, so an atomic one needs `replace`";
+        return Err(Failure::invalid("options.atomic", detail));
+    }
+    Ok(())
+}
+
+fn with_warnings(mut task: View, warnings: Vec<String>) -> View {
+    if let View::Schedule(schedule) = &mut task {
+        schedule.warnings = warnings;
+    }
+    task
+}
+
+/// One that has not ended.
+async fn find(connection: &mut Connection, account: Account, id: Uuid) -> Result<Box<Schedule>> {
+    match find_record(connection, account, id).await? {
+        Some(record @ Record::Schedule(_)) if record.state().is_final() => {
+            Err(Error::new(Code::WrongState, format!("schedule {id} has already ended: {}", record.state())))
+        }
+        Some(Record::Schedule(schedule)) => Ok(schedule),
+        _ => Err(missing(TaskKind::Schedule, id)),
+    }
+}
+
+fn changed(old: &ScheduleSpec, change: &ScheduleChange, now: Time) -> Checked<ScheduleSpec> {
+    let path = |side: usize, new: &Option<Location>| new.as_ref().map_or(&old.paths[side], |it| &it.path).clone();
+    let cron = change.cron.as_deref().unwrap_or(old.recurrence.cron());
+    let deadline = match (change.within_s, change.by.as_deref()) {
+        (None, None) => old.deadline,
+        (within_s, by) => run_deadline(within_s.filter(|seconds| *seconds > 0), by, now)?,
+    };
+    let spec = ScheduleSpec {
+        paths: [path(0, &change.source), path(1, &change.destination)],
+        recurrence: Recurrence::new(cron, change.time_zone.as_deref().unwrap_or(old.recurrence.zone()), now)?,
+        deadline,
+        max_rate: fields::rate("max_rate_bps", change.max_rate_bps.or(old.max_rate).filter(|rate| !rate.is_zero()))?,
+        options: change.options.clone().unwrap_or_else(|| old.options.clone()),
+        file_list: old.file_list,
+    };
+    check(&spec).map(|()| spec)
+}
 
 pub struct Schedules<'a> {
     pub(crate) store: &'a Store,
     pub(crate) plan: &'a Plan,
+    pub(crate) files: Files<'a>,
 }
 
 impl Schedules<'_> {
-    pub async fn create(&self, account: Account, key: IdempotencyKey, request: NewSchedule) -> Result<View> {
+    /// Refuses what would make every run fail, and returns what could not be checked. It waits for an agent, and so must
+    /// not be called with the planning lock.
+    async fn check_ends(&self, ends: [&End; 2], source: &RootedPath) -> Result<Vec<String>> {
+        let agents =
+            store::agents::of_endpoints(&mut *self.store.connection().await?, &ends.map(|it| it.endpoint)).await?;
+        let mut warnings = Vec::new();
+        for (end, field) in ends.into_iter().zip(["source.endpoint", "destination.endpoint"]) {
+            let own = Vec::from_iter(agents.iter().filter(|agent| agent.endpoint_id == end.endpoint));
+            if own.is_empty() {
+                return Err(Failure::invalid(field, format!("endpoint {} has no agent; {UNCHECKED}", end.name)).into());
+            }
+            warnings
+                .extend((!own.iter().any(|it| it.online)).then(|| format!("no agent of {} is connected", end.name)));
+        }
+        match self.files.list_at(ends[0], source.clone(), None, Some(1)).await {
+            Ok(page) => warnings.extend(page.items.is_empty().then(|| "the source is empty".into())),
+            Err(Error::Refused(failure)) if failure.code == Code::NotFound => {
+                let detail = format!("at {}, {}; {UNCHECKED}", ends[0].name, failure.detail);
+                return Err(Failure { detail, field: Some("source.path".into()), ..failure }.into());
+            }
+            Err(Error::Refused(failure)) => {
+                warnings.push(format!("the source could not be checked: {}", failure.detail))
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(warnings)
+    }
+
+    pub async fn create(&self, account: Account, key: IdempotencyKey, mut request: NewSchedule) -> Result<View> {
+        list_range(&mut request.source.path, &mut request.files);
+        let names = [&request.source.endpoint, &request.destination.endpoint];
+        let check_ends = async {
+            let (_, ends) = ends::find_all(&mut *self.store.connection().await?, account, &names, true).await?;
+            self.check_ends([&ends[0], &ends[1]], &request.source.path).await
+        };
+        // It counts only for a request that is new.
+        let (checked, mut warnings) = (if request.unchecked { Ok(Vec::new()) } else { check_ends.await }, Vec::new());
         let create = async |submission: &mut Submission| {
             let now = submission.at;
-            let recurrence = Recurrence::new(&request.cron, &request.time_zone, now)?;
-            fields::deadline(None, request.within_s, None, now)?;
-            request.options.check(&request.destination.path, request.files.is_some())?;
-            submission.enter_inbox(&request.destination.path, request.options.delete).await?;
-            if request.options.atomic {
-                let detail = "an atomic copy makes a new directory, so only a schedule's first run could succeed";
-                return Err(Failure::invalid("options.atomic", detail).into());
-            }
-            let file_list =
-                store_list(&mut submission.planning.transaction, submission.id, request.files.as_deref()).await?;
-            check_storage(&submission.pair(), &submission.agents().await?, now)?;
             let spec = ScheduleSpec {
                 paths: [request.source.path.clone(), request.destination.path.clone()],
-                recurrence,
-                within_s: request.within_s,
+                recurrence: Recurrence::new(&request.cron, &request.time_zone, now)?,
+                deadline: run_deadline(request.within_s, request.by.as_deref(), now)?,
                 max_rate: fields::rate("max_rate_bps", request.max_rate_bps)?,
                 options: request.options.clone(),
-                file_list,
+                file_list: store_list(&mut submission.planning.transaction, submission.id, request.files.as_deref())
+                    .await?,
             };
-            let header = submission.header(account);
-            Ok(submission.planning.state.submit_schedule(header, spec, now)?)
+            check(&spec).and(labels::check(&request.labels))?;
+            submission.enter_inbox(&request.destination.path, &request.options, false).await?;
+            check_storage(&submission.pair(), &submission.agents().await?, now)?;
+            (warnings, submission.dry_run) = (checked?, request.dry_run);
+            let header = submission.header(account, &request.labels);
+            submission.planning.state.submit_schedule(header, spec, now)?;
+            Ok(submission.planning.state.check_duplicate(submission.id)?)
         };
-        let ends = [&request.source.endpoint, &request.destination.endpoint];
         let record =
-            submit(self.store, self.plan, (account, key), &("schedule", &request), (&ends, true), create).await?;
-        view(Some(&record), account, Some(TaskKind::Schedule), record.id())
+            submit(self.store, self.plan, (account, key), &("schedule", &request), (&names, true), create).await?;
+        view(Some(&record), account, Some(TaskKind::Schedule), record.id()).map(|task| with_warnings(task, warnings))
+    }
+
+    pub async fn change(
+        &self,
+        account: Account,
+        id: Uuid,
+        change: ScheduleChange,
+        dry_run: bool,
+        condition: &Precondition,
+    ) -> Result<View> {
+        if change == ScheduleChange::default() {
+            return Err(Failure::invalid("cron", "give something to change").into());
+        }
+        change.labels.iter().try_for_each(labels::check)?;
+        let before = find(&mut *self.store.connection().await?, account, id).await?;
+        let (header, places) = (before.header(), [&change.source, &change.destination]);
+        if account == Account::Operator && !header.by_operator && (places != [&None; 2] || change.options.is_some()) {
+            return Err(for_tenants_only());
+        }
+        for ((place, end), field) in places.into_iter().zip(header.ends()).zip(["source", "destination"]) {
+            let owner = end.host.as_ref().unwrap_or(&header.tenant.name);
+            let is_same =
+                |it: &Location| it.endpoint.name == end.name && it.endpoint.tenant.iter().all(|it| it == owner);
+            if !place.iter().all(is_same) {
+                let cause = format!("its {field} stays at endpoint {}; make another schedule for another", end.name);
+                return Err(Failure::invalid(format!("{field}.endpoint"), cause).into());
+            }
+        }
+        let moved = change.source.as_ref().filter(|it| it.path != before.spec().paths[0] && !change.unchecked);
+        let warnings = match moved {
+            Some(source) => self.check_ends(header.ends(), &source.path).await?,
+            None => Vec::new(),
+        };
+
+        let (mut planning, now) = (self.plan.begin().await?, Utc::now());
+        let schedule = find(&mut planning.transaction, account, id).await?;
+        condition.check(Some(view(planning.state.record(id), account, None, id)?.etag()))?;
+        let (header, spec) = (schedule.header(), changed(schedule.spec(), &change, now)?);
+        let (mut end, labels) = (header.destination.clone(), change.labels.unwrap_or_else(|| header.labels.clone()));
+        inboxes::enter(&mut planning.transaction, header.tenant.id, &mut end, &spec.paths[1], (&spec.options, false))
+            .await?;
+        planning.state.amend_schedule(id, spec, labels, end.allowed, now);
+        planning.state.check_duplicate(id)?;
+        let task = view(planning.state.record(id), account, Some(TaskKind::Schedule), id)?;
+        if !dry_run {
+            planning.commit().await?;
+        }
+        Ok(with_warnings(task, warnings))
+    }
+
+    /// One more run, now. Returns its transfer.
+    pub async fn run(&self, account: Account, key: IdempotencyKey, id: Uuid, dry_run: bool) -> Result<View> {
+        let (_turn, mut transaction) = (self.plan.queue_submission().await?, self.store.begin().await?);
+        if let Some(run) = key.claim(&mut transaction, account, &("run", id, dry_run)).await? {
+            return view(find_record(&mut transaction, account, run).await?.as_ref(), account, None, run);
+        }
+        let run = new_id(Utc::now(), &mut rand::rng());
+        key.remember(&mut transaction, account, &run).await?;
+        let mut planning = self.plan.begin_within(transaction).await?;
+        if planning.is_overloaded {
+            return Err(overloaded());
+        }
+        let schedule = find(&mut planning.transaction, account, id).await?;
+        let agents = planning.agents(&schedule.header().ends().map(|end| end.endpoint)).await?;
+        planning.state.run_schedule_now((id, run), dry_run, &agents, Utc::now())?;
+        let task = view(planning.state.record(run), account, None, run)?;
+        planning.commit().await.map(|()| task)
     }
 }

@@ -5,7 +5,7 @@ use chrono::Utc;
 use spanlease_api_types::{
     task::TaskKind,
     tenant::Tenant,
-    usage::{DayUsage, FixedLine, Month, Statement, StatementLine},
+    usage::{DayUsage, FixedLine, Month, Statement, StatementLine, TaskUsage, TenantUsage},
 };
 use spanlease_model::{
     Name, Page, Rate, Time,
@@ -13,11 +13,18 @@ use spanlease_model::{
 };
 use spanlease_store::{
     self as store, Connection, Store,
-    statements::{Subject, TaskTotal},
+    statements::{Subject, TaskTotal, Total},
+};
+use uuid::Uuid;
+
+use super::{accounts, paging::Paging, tariffs};
+use crate::{
+    Account, Result,
+    error::missing,
+    plan::{find_record, subject_of},
 };
 
-use super::{paging::Paging, tariffs, tenants};
-use crate::{Account, Result, plan::subject_of};
+const MAX_HELD: i64 = 100;
 
 /// Whose statement is meant, and the part of the month that has passed.
 async fn subject(
@@ -26,15 +33,22 @@ async fn subject(
     tenant: Option<&Name>,
     month: Month,
 ) -> Result<(Tenant, [Time; 2])> {
-    let account = tenants::target_account(connection, account, tenant).await?.scope();
-    let id = account.ok_or_else(|| Failure::invalid("tenant", "say whose statement you want"))?;
+    let tenant = match (tenant, account.scope()) {
+        (Some(name), _) => accounts::find_even_removed(connection, account, name).await?,
+        (None, Some(id)) => accounts::by_id(connection, id).await?,
+        (None, None) => return Err(Failure::invalid("tenant", "say whose statement you want").into()),
+    };
+    Ok((tenant, period(connection, month).await?))
+}
+
+async fn period(connection: &mut Connection, month: Month) -> Result<[Time; 2]> {
     let ([start, end], kept_from) = (month.bounds(), store::statements::kept_from(connection).await?);
     if start < kept_from && kept_from > Time::UNIX_EPOCH {
         let detail =
             format!("usage from before {} has been deleted, by the broker's --keep-usage", kept_from.format("%Y-%m"));
         return Err(Failure::new(Code::NotFound, detail).into());
     }
-    Ok((tenants::by_id(connection, id).await?, [start, Utc::now().clamp(start, end)]))
+    Ok([start, Utc::now().clamp(start, end)])
 }
 
 pub struct Statements<'a> {
@@ -66,6 +80,37 @@ impl Statements<'_> {
             fixed_lines,
             fixed_line_price: tariff.map(|tariff| tariff.of_reservation(Rate(peaks), seconds, 1)),
         })
+    }
+
+    /// A line for each tenant, oldest first. A removed one has a line only for a month in which it has usage.
+    pub async fn of_all_tenants(&self, account: Account, month: Month, paging: Paging) -> Result<Page<TenantUsage>> {
+        account.require_operator()?;
+        let mut transaction = self.store.begin_snapshot().await?;
+        let period = period(&mut transaction, month).await?;
+        let tenants = paging.page(store::tenants::names(&mut transaction, paging.range()).await?, |it| it.0);
+        let mut items = Vec::new();
+        for (tenant_id, tenant, removed) in tenants.items {
+            let Total { tasks, usage, charges: totals } =
+                store::statements::total(&mut transaction, tenant_id, period).await?;
+            items.extend((tasks > 0 || !removed).then_some(TenantUsage {
+                tenant_id,
+                tenant,
+                removed,
+                tasks: tasks as u64,
+                usage,
+                totals,
+            }));
+        }
+        Ok(Page { items, next_cursor: tenants.next_cursor })
+    }
+
+    pub async fn of_task(&self, account: Account, id: Uuid) -> Result<TaskUsage> {
+        let (mut transaction, now) = (self.store.begin_snapshot().await?, Utc::now());
+        let record = find_record(&mut transaction, account, id).await?.ok_or_else(|| missing("task", id))?;
+        let first = record.headers().map(|header| header.created_at).min().unwrap_or(now);
+        let (usage, charges) =
+            store::statements::of_task(&mut transaction, (record.tenant().id, id), [first, now]).await?;
+        Ok(TaskUsage { usage, charges, held: store::statements::held(&mut transaction, id, now, MAX_HELD).await? })
     }
 
     /// Oldest first.

@@ -3,9 +3,9 @@
 use chrono::Utc;
 use serde::Serialize;
 use spanlease_control::{AgentState, End, Header, Record, TenantRef};
-use spanlease_model::{EndpointRef, RootedPath, Time};
+use spanlease_model::{EndpointRef, RootedPath, Time, labels::Labels, options::CopyOptions};
 use spanlease_planner::new_id;
-use spanlease_store::Store;
+use spanlease_store::{self as store, Store};
 use uuid::Uuid;
 
 use super::{destinations, ends, idempotency::IdempotencyKey, inboxes};
@@ -24,6 +24,8 @@ pub(super) struct Submission {
     pub(super) ends: Vec<End>,
     /// When the request came, before it waited for the lock.
     pub(super) at: Time,
+    /// Nothing is to be stored.
+    pub(super) dry_run: bool,
 }
 
 impl Submission {
@@ -31,17 +33,15 @@ impl Submission {
         [self.ends[0].clone(), self.ends[1].clone()]
     }
 
-    /// Notes what the host allows, if the destination is an inbox. It is read under the lock that changes to it take.
-    pub(super) async fn enter_inbox(&mut self, path: &RootedPath, deletes: bool) -> Result<()> {
-        let end = &mut self.ends[1];
-        if end.host.is_some() {
-            end.allowed = inboxes::check_path(&mut self.planning.transaction, self.tenant.id, end, path).await?;
-        }
-        Ok(end.check_deletion(deletes)?)
+    /// Notes what the host allows, if the destination is an inbox.
+    pub(super) async fn enter_inbox(&mut self, path: &RootedPath, options: &CopyOptions, verifies: bool) -> Result<()> {
+        inboxes::enter(&mut self.planning.transaction, self.tenant.id, &mut self.ends[1], path, (options, verifies))
+            .await
     }
 
-    pub(super) fn header(&self, account: Account) -> Header {
-        Header::new(self.id, self.tenant.clone(), account == Account::Operator, self.pair(), self.at)
+    pub(super) fn header(&self, account: Account, labels: &Labels) -> Header {
+        let header = Header::new(self.id, self.tenant.clone(), account == Account::Operator, self.pair(), self.at);
+        Header { labels: labels.clone(), ..header }
     }
 
     /// Those of its two endpoints.
@@ -66,27 +66,25 @@ pub(super) async fn submit(
     if let Some(id) = key.claim(&mut transaction, account, request).await? {
         return find_record(&mut transaction, account, id).await?.ok_or_else(|| missing("task", id));
     }
-    let (tenant, ends) = ends::find_all(&mut transaction, account, endpoints, to_inbox).await?;
+    let revision = store::planner::revisions(&mut transaction).await?.settings;
+    let (mut tenant, mut ends) = ends::find_all(&mut transaction, account, endpoints, to_inbox).await?;
     let id = new_id(at, &mut rand::rng());
     key.remember(&mut transaction, account, &id).await?;
-    let mut submission = Submission { planning: plan.begin_within(transaction).await?, id, tenant, ends, at };
+    let mut planning = plan.begin_within(transaction).await?;
+    // An endpoint may have been moved or removed while this waited for the lock.
+    if planning.state.settings().revision != revision {
+        (tenant, ends) = ends::find_all(&mut planning.transaction, account, endpoints, to_inbox).await?;
+    }
+    let mut submission = Submission { planning, id, tenant, ends, at, dry_run: false };
     if submission.planning.is_overloaded {
         return Err(overloaded());
     }
     create(&mut submission).await?;
     let mut planning = submission.planning;
     let record = planning.state.record(id).cloned().ok_or_else(|| missing("task", id))?;
-    if let Some((end, path)) = record.destination() {
-        inboxes::check_path(&mut planning.transaction, record.tenant().id, end, path).await?;
-        // An atomic copy is staged beside its destination.
-        let atomic = record.as_transfer().is_some_and(|transfer| transfer.spec().options.atomic);
-        if let Some((parent, _)) = path.split_last().filter(|_| atomic) {
-            inboxes::check_path(&mut planning.transaction, record.tenant().id, end, &parent).await?;
-        }
-    }
     destinations::check(&mut planning.transaction, record.tenant().id, &record.receivers()).await?;
     // A transfer's dry run has a scan to do, and is followed like any transfer.
-    if !record.is_dry_run() || matches!(record, Record::Transfer(_)) {
+    if !submission.dry_run && (!record.is_dry_run() || matches!(record, Record::Transfer(_))) {
         planning.commit().await?;
     }
     Ok(record)

@@ -4,23 +4,21 @@ use chrono::Utc;
 use spanlease_api_types::{
     etag::{Editable, Precondition},
     event::Event,
-    state::State,
     task::{Task, TaskKind},
 };
-use spanlease_control::{BrokerState, Record};
+use spanlease_control::{BrokerState, ITS_TENANT, Record};
 use spanlease_model::{
-    Page, Time,
+    Time,
     problem::{Code, Failure},
 };
-use spanlease_store::{self as store, Store, tasks::RecordRow};
+use spanlease_store::{self as store, Store};
 use uuid::Uuid;
 
-use super::paging::Paging;
 use crate::{
     Account, Action, Error, Result, Subscription,
     change_feed::ChangeFeed,
     error::missing,
-    plan::{Plan, find_record, read_record},
+    plan::{Plan, find_record},
 };
 
 const EVENTS_AT_ONCE: i64 = 500;
@@ -33,13 +31,6 @@ pub struct TaskUpdate {
     pub more: bool,
     /// It has ended and given everything back, so nothing will follow.
     pub last: bool,
-}
-
-/// Which tasks a list has.
-#[derive(Clone, Copy, Debug)]
-pub struct TaskFilter {
-    pub state: Option<State>,
-    pub unfinished: bool,
 }
 
 /// Without a kind, any will do.
@@ -102,24 +93,9 @@ impl Tasks<'_> {
         view(find(self.store, account, id).await?.as_ref(), account, kind, id)
     }
 
-    /// Newest first. Dry runs are left out, and so are records that cannot be read.
-    pub async fn list(
-        &self,
-        account: Account,
-        kind: TaskKind,
-        filter: TaskFilter,
-        paging: Paging,
-    ) -> Result<Page<Task>> {
-        let TaskFilter { state, unfinished } = filter;
-        let rows = store::tasks::list(self.store, account.scope(), kind, state, unfinished, paging.range()).await?;
-        let Page { items, next_cursor } = paging.page(rows, |row: &RecordRow| row.id);
-        let shown = |row: &RecordRow| read_record(row).ok()?.view(account == Account::Operator, Utc::now());
-        Ok(Page { items: items.iter().filter_map(shown).collect(), next_cursor })
-    }
-
     /// Cancelling or releasing a task that has ended changes nothing, and shows how it ended.
     pub async fn act(&self, account: Account, kind: TaskKind, id: Uuid, action: Action) -> Result<Task> {
-        let who = if account == Account::Operator { "an operator" } else { "its tenant" };
+        let who = if account == Account::Operator { "an operator" } else { ITS_TENANT };
         let act = |state: &mut BrokerState, now| {
             state.act(id, action, who, now);
             Ok(())

@@ -5,14 +5,20 @@ use spanlease_api_types::{
     network::Impact,
     tenant::{NewTenant, Tenant, TenantCredential, Terms},
 };
+use spanlease_control::Record;
 use spanlease_model::{
     Name, Page,
     problem::{Code, Failure},
 };
-use spanlease_store::{self as store, Connection, Store, tenants::TenantRow};
-use uuid::Uuid;
+use spanlease_store::{self as store, Connection, PageRange, Store, tenants::Removed};
 
-use super::{fields, idempotency::IdempotencyKey, paging::Paging, tariffs};
+use super::{
+    accounts::{find, tenant},
+    fields,
+    idempotency::IdempotencyKey,
+    paging::Paging,
+    removals, renames, tariffs,
+};
 use crate::{
     Account, Error, Result,
     auth::{Holder, KeyCache, Rights},
@@ -22,10 +28,6 @@ use crate::{
 const MAX_WEIGHT: u32 = 1000;
 const MAX_TASKS: u32 = 100_000;
 const MAX_PREFIXES: usize = 256;
-
-fn tenant(row: TenantRow) -> Tenant {
-    Tenant { id: row.id, name: row.name.0, number: row.number as u32, created_at: row.created_at, terms: row.terms.0 }
-}
 
 fn check_terms(terms: &Terms) -> fields::Checked<()> {
     fields::rate("quota_bps", terms.quota_bps)?;
@@ -48,28 +50,6 @@ fn check_terms(terms: &Terms) -> fields::Checked<()> {
         .map_or(Ok(()), |(_, field, cause)| Err(Failure::invalid(field, cause)))
 }
 
-/// A tenant finds only itself.
-pub(super) async fn find(connection: &mut Connection, account: Account, name: &Name) -> Result<Tenant> {
-    let row = store::tenants::find_by_name(connection, account.scope(), name).await?;
-    row.map(tenant).ok_or_else(|| Error::new(Code::NotFound, format!("there is no tenant named {name}")))
-}
-
-pub(super) async fn by_id(connection: &mut Connection, id: Uuid) -> Result<Tenant> {
-    Ok(tenant(store::tenants::get(connection, id).await?))
-}
-
-/// The account that a request is about: the caller's own, unless an operator names a tenant.
-pub(super) async fn target_account(
-    connection: &mut Connection,
-    account: Account,
-    tenant: Option<&Name>,
-) -> Result<Account> {
-    match tenant {
-        Some(name) => Ok(Account::Tenant(find(connection, account, name).await?.id)),
-        None => Ok(account),
-    }
-}
-
 pub struct Tenants<'a> {
     pub(crate) store: &'a Store,
     pub(crate) keys: &'a KeyCache,
@@ -84,7 +64,13 @@ impl Tenants<'_> {
             return Ok(earlier);
         }
         let row = store::tenants::insert(&mut transaction, &request.name).await?.ok_or_else(|| {
-            Error::new(Code::AlreadyExists, format!("there is already a tenant named {}", request.name))
+            Error::new(
+                Code::AlreadyExists,
+                format!(
+                    "there is already a tenant named {}, or a removed one whose statements have that name",
+                    request.name
+                ),
+            )
         })?;
         let credential = self.credential(&mut transaction, account, &key, tenant(row)).await?;
         transaction.commit().await?;
@@ -132,7 +118,7 @@ impl Tenants<'_> {
         account: Account,
         name: &Name,
         change: impl FnOnce(Terms) -> Terms,
-        condition: &Precondition,
+        (dry_run, condition): (bool, &Precondition),
     ) -> Result<Impact> {
         account.require_operator()?;
         let mut planning = self.plan.begin().await?;
@@ -152,6 +138,39 @@ impl Tenants<'_> {
             return Err(Error::new(Code::InUse, format!("another tenant has {other}, which overlaps these prefixes")));
         }
         store::tenants::set_terms(&mut planning.transaction, tenant.id, &terms).await?;
-        planning.apply(false).await
+        planning.apply(dry_run).await
+    }
+
+    pub async fn rename(&self, account: Account, name: &Name, new: &Name, dry_run: bool) -> Result<Impact> {
+        account.require_operator()?;
+        let mut planning = self.plan.begin().await?;
+        let tenant = find(&mut planning.transaction, account, name).await?;
+        let effects = renames::tenant(&mut planning, &tenant, new).await?;
+        Ok(Impact { effects, ..planning.apply(dry_run).await? })
+    }
+
+    /// Its statements, tasks and audit log stay, for operators.
+    pub async fn remove(&self, account: Account, name: &Name, (dry_run, force): (bool, bool)) -> Result<Impact> {
+        account.require_operator()?;
+        let mut planning = self.plan.begin().await?;
+        let id = find(&mut planning.transaction, account, name).await?.id;
+        let endpoints =
+            store::endpoints::list(&mut planning.transaction, Some(id), None, PageRange::first(i64::MAX)).await?;
+        let endpoints = Vec::from_iter(endpoints.iter().map(|endpoint| endpoint.id));
+        let affects =
+            |record: &Record| record.headers().flat_map(|it| it.ends()).any(|end| endpoints.contains(&end.endpoint));
+        let mut effects = removals::cancel_tasks(&mut planning, affects, "the removal of a tenant", force)?;
+        effects.extend(removals::remove_endpoints(&mut planning, &endpoints).await?);
+        let Removed { users, tokens, webhooks, inboxes } =
+            store::tenants::remove(&mut planning.transaction, id).await?;
+        let counts = [
+            ("users removed", users),
+            ("tokens revoked", tokens),
+            ("webhooks removed", webhooks),
+            ("inboxes at other tenants removed", inboxes),
+        ];
+        effects.extend(counts.into_iter().filter_map(|(what, count)| removals::counted(what, count)));
+        effects.push("its statements, tasks and audit log stay, and so its name stays taken".into());
+        Ok(Impact { effects, ..planning.apply(dry_run).await? })
     }
 }

@@ -30,6 +30,16 @@ fn client_network(address: IpAddr) -> IpAddr {
     }
 }
 
+/// A digest, since what is typed as a name may be a password.
+fn subject(key: &SecretsKey, tenant: Option<&Name>, name: &str) -> String {
+    key.digest(&format!("{}/{}", tenant.map_or("", Name::as_str), user_name(name).unwrap_or_default()))
+}
+
+/// For a user whose password has been reset, so that the guesses at the old one no longer count.
+pub(super) async fn lift(store: &Store, key: &SecretsKey, tenant: Option<&Name>, name: &str) -> Result<()> {
+    Ok(store::sign_in_counts::clear(store, &subject(key, tenant, name)).await?)
+}
+
 /// Counts a sign-in as failed before it is checked, so that many at once get no more guesses than one after another.
 pub(super) async fn count(
     store: &Store,
@@ -38,11 +48,7 @@ pub(super) async fn count(
     from: Option<IpAddr>,
 ) -> Result<Tries> {
     let from = from.map(|address| (client_network(address).to_string(), TRIES_FROM_AN_ADDRESS));
-    let who = who.map(|(tenant, name)| {
-        let typed = format!("{}/{}", tenant.map_or("", Name::as_str), user_name(name).unwrap_or_default());
-        // It may be a password in the wrong field.
-        (key.digest(&typed), TRIES_FOR_A_NAME)
-    });
+    let who = who.map(|(tenant, name)| (subject(key, tenant, name), TRIES_FOR_A_NAME));
     let mut counted = Vec::new();
     for (subject, most) in from.into_iter().chain(who) {
         if store::sign_in_counts::increment(store, &subject, WINDOW_MINUTES).await? > most {

@@ -48,10 +48,11 @@ impl Timeline<'_> {
         &self,
         account: Account,
         ends: [&EndpointRef; 2],
+        protect: bool,
         steps: TimeSteps,
     ) -> Result<Availability> {
         let (tenant, ends) = ends::find_all(&mut *self.store.connection().await?, account, &ends, false).await?;
-        Ok(self.plan.snapshot().await?.availability(tenant.id, [&ends[0], &ends[1]], &steps.0))
+        Ok(self.plan.snapshot().await?.availability(tenant.id, [&ends[0], &ends[1]], protect, &steps.0))
     }
 
     pub async fn link_calendar(&self, account: Account, link: &Name, steps: TimeSteps) -> Result<LinkCalendar> {

@@ -12,7 +12,7 @@ use spanlease_store::{
 };
 use uuid::Uuid;
 
-use super::{idempotency::IdempotencyKey, paging::Paging, tenants};
+use super::{accounts, idempotency::IdempotencyKey, paging::Paging};
 use crate::{
     Account, Actor, Config, Error, Result,
     auth::{Holder, KeyCache, Rights},
@@ -122,7 +122,7 @@ impl Tokens<'_> {
 
     pub async fn list(&self, actor: &Actor, tenant: Option<&Name>, paging: Paging) -> Result<Page<Token>> {
         let mut connection = self.store.connection().await?;
-        let account = tenants::target_account(&mut connection, actor.account, tenant).await?;
+        let account = accounts::target_account(&mut connection, actor.account, tenant).await?;
         Ok(paging.page(select(&mut connection, actor, (Some(account), None), paging.range()).await?, |token| token.id))
     }
 

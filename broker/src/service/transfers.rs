@@ -4,13 +4,14 @@ use anyhow::Context;
 use chrono::{TimeDelta, Utc};
 use spanlease_api_types::{
     etag::Precondition,
-    quote::{NewQuote, Offer},
+    quote::{Monthly, NewQuote, Offer},
+    tariff::Price,
     task::{Task as View, TaskKind},
     transfer::{Location, NewTransfer, TransferChange},
 };
 use spanlease_control::{BrokerState, End, Header, OnReservation, Record, TransferSpec};
 use spanlease_model::{
-    EndpointRef, Rate, RootedPath, Time,
+    EndpointRef, Rate, RootedPath, Time, labels,
     options::CopyOptions,
     problem::{Code, Failure},
 };
@@ -21,8 +22,9 @@ use uuid::Uuid;
 use super::{
     destinations, ends,
     fields::{self, Checked},
-    files::{for_tenants_only, store_list},
+    files::{for_tenants_only, list_range, store_list},
     idempotency::IdempotencyKey,
+    schedules,
     submission::{Submission, submit},
     tasks::{self, amend_if, view},
 };
@@ -77,6 +79,7 @@ fn spec(request: &NewTransfer, now: Time) -> Checked<TransferSpec> {
         *request;
     let promise = promise(start, (deadline, within_s), max_rate_bps, (size_bytes, request.file_count), now)?;
     options.check(&request.destination.path, request.files.is_some())?;
+    labels::check(&request.labels)?;
     if verify && (promise != TransferSpec::default() || dry_run || options.atomic || request.reservation_id.is_some()) {
         return Err(Failure::invalid("verify", NOTHING_BOOKED));
     }
@@ -118,11 +121,12 @@ pub struct Transfers<'a> {
 }
 
 impl Transfers<'_> {
-    pub async fn create(&self, account: Account, key: IdempotencyKey, request: NewTransfer) -> Result<View> {
+    pub async fn create(&self, account: Account, key: IdempotencyKey, mut request: NewTransfer) -> Result<View> {
+        list_range(&mut request.source.path, &mut request.files);
         let ends = [&request.source.endpoint, &request.destination.endpoint];
         let create = async |submission: &mut Submission| {
             let mut spec = spec(&request, submission.at)?;
-            submission.enter_inbox(&spec.to, spec.options.delete && !spec.verify).await?;
+            submission.enter_inbox(&spec.to, &spec.options, spec.verify).await?;
             spec.file_list =
                 store_list(&mut submission.planning.transaction, submission.id, request.files.as_deref()).await?;
             if let Some(reservation) = request.reservation_id {
@@ -130,7 +134,7 @@ impl Transfers<'_> {
             }
             // One that starts at once must find its agents now.
             let agents = if spec.start.is_none() { Some(submission.agents().await?) } else { None };
-            let header = submission.header(account);
+            let header = submission.header(account, &request.labels);
             Ok(submission.planning.state.submit_transfer(header, spec, agents.as_deref(), submission.at)?)
         };
         let record =
@@ -154,9 +158,15 @@ impl Transfers<'_> {
         if account == Account::Operator && !header.by_operator {
             return Err(for_tenants_only());
         }
-        let location = |end: &End, path: &RootedPath| {
-            let tenant = Some(end.host.as_ref().unwrap_or(&header.tenant.name).clone());
-            Location { endpoint: EndpointRef { tenant, name: end.name.clone() }, path: path.clone() }
+        // By id, since an endpoint may have been renamed, and another may have its old name.
+        let location = async |end: &End, path: &RootedPath| {
+            let row = store::endpoints::find(&mut *self.store.connection().await?, None, end.endpoint).await?;
+            let row =
+                row.ok_or_else(|| Error::new(Code::NotFound, format!("endpoint {} has been removed", end.name)))?;
+            Ok::<_, Error>(Location {
+                endpoint: EndpointRef { tenant: Some(row.tenant_name.0), name: row.name.0 },
+                path: path.clone(),
+            })
         };
         let files = match spec.file_list {
             Some(list) => Some(store::file_lists::find(self.store, list).await?.ok_or_else(|| {
@@ -171,15 +181,20 @@ impl Transfers<'_> {
             verify: spec.verify,
             options: CopyOptions { max_delete: max_delete.or(spec.options.max_delete), ..spec.options.clone() },
             files: files.map(|files| serde_json::from_str(&files)).transpose().context("a stored list of files")?,
-            ..NewTransfer::new(location(&header.source, &spec.from), location(&header.destination, &spec.to))
+            labels: header.labels.clone(),
+            ..NewTransfer::new(
+                location(&header.source, &spec.from).await?,
+                location(&header.destination, &spec.to).await?,
+            )
         };
         self.create(account, key, request).await
     }
 
     pub async fn quote(&self, account: Account, request: NewQuote) -> Result<Offer> {
         let (now, NewQuote { start, deadline, within_s, max_rate_bps, size_bytes, .. }) = (Utc::now(), &request);
-        let spec =
-            promise(*start, (*deadline, *within_s), *max_rate_bps, (Some(*size_bytes), request.file_count), now)?;
+        let month = schedules::month_of_runs(&request, now)?;
+        let within_s = month.and_then(|(_, seconds)| seconds).or(*within_s);
+        let spec = promise(*start, (*deadline, within_s), *max_rate_bps, (Some(*size_bytes), request.file_count), now)?;
         let mut connection = self.store.connection().await?;
         let (tenant, ends) =
             ends::find_all(&mut connection, account, &[&request.source, &request.destination], true).await?;
@@ -187,7 +202,16 @@ impl Transfers<'_> {
         // The snapshot takes a connection too, and waiting for it while holding one could exhaust the pool.
         drop(connection);
         let header = Header::new(new_id(now, &mut rand::rng()), tenant, false, [ends[0].clone(), ends[1].clone()], now);
-        Ok(self.plan.snapshot().await?.quote(header, spec, now))
+        let offer = self.plan.snapshot().await?.quote(header, spec, now);
+        let monthly = month.map(|(runs, _)| {
+            let each = offer.quote.as_ref().and_then(|quote| quote.price.clone());
+            Monthly {
+                runs,
+                within_s,
+                price: each.map(|it| Price { amount: it.amount.saturating_mul(runs.into()), ..it }),
+            }
+        });
+        Ok(Offer { monthly, ..offer })
     }
 
     pub async fn change(
@@ -210,11 +234,11 @@ impl Transfers<'_> {
             if spec.verify {
                 return Err(Failure::invalid("deadline", NOTHING_BOOKED));
             }
-            if spec.on_reservation.is_some() && limit.is_some() {
+            if spec.on_reservation.is_some() && limit.flatten().is_some() {
                 return Err(Failure::invalid("max_rate_bps", NO_RATE_OF_ITS_OWN));
             }
             let deadline = fields::deadline(change.deadline, change.within_s, spec.start, now)?;
-            state.amend_transfer(id, deadline, limit, now)
+            state.amend_transfer(id, deadline, limit.filter(|_| spec.on_reservation.is_none()), now)
         };
         amend_if(self.plan, account, (TaskKind::Transfer, id), (dry_run, condition), amend).await
     }

@@ -12,10 +12,11 @@ use spanlease_store::{self as store, Connection, Store, users::UserRow};
 use uuid::Uuid;
 
 use super::{
+    accounts,
     fields::{MAX_USER_NAME, user_name},
     idempotency::IdempotencyKey,
     paging::Paging,
-    tenants, throttle,
+    throttle,
 };
 use crate::{Account, Actor, Error, Result, auth::password, error::missing, secrets::SecretsKey};
 
@@ -68,7 +69,7 @@ impl Users<'_> {
         if let Some(earlier) = key.claim(&mut transaction, account, &("user", &request)).await? {
             return Ok(earlier);
         }
-        let tenant = tenants::target_account(&mut transaction, account, request.tenant.as_ref()).await?.scope();
+        let tenant = accounts::target_account(&mut transaction, account, request.tenant.as_ref()).await?.scope();
         if store::users::count(&mut transaction, tenant).await? >= MAX_USERS {
             return Err(Error::new(Code::LimitReached, format!("an account has at most {MAX_USERS} users")));
         }
@@ -83,7 +84,7 @@ impl Users<'_> {
 
     pub async fn list(&self, account: Account, tenant: Option<&Name>, paging: Paging) -> Result<Page<User>> {
         let mut connection = self.store.connection().await?;
-        let account = tenants::target_account(&mut connection, account, tenant).await?;
+        let account = accounts::target_account(&mut connection, account, tenant).await?;
         let rows = store::users::list(&mut connection, account.scope(), paging.range()).await?;
         Ok(paging.page(rows.into_iter().map(user).collect(), |user| user.id))
     }
@@ -111,11 +112,15 @@ impl Users<'_> {
             check_not_self(actor, id)?;
             store::users::set_role(&mut transaction, id, role).await?;
         }
-        if let Some(hash) = hash {
-            store::users::set_password(&mut transaction, id, &hash, actor.token).await?;
+        if let Some(hash) = &hash {
+            store::users::set_password(&mut transaction, id, hash, actor.token).await?;
         }
         let changed = find(&mut transaction, actor.account, id).await?;
         transaction.commit().await?;
+        if hash.is_some() {
+            throttle::lift(self.store, self.secrets, changed.tenant.as_ref().map(|name| &name.0), &changed.name)
+                .await?;
+        }
         Ok(tagged(changed))
     }
 

@@ -6,7 +6,7 @@
 pub(crate) mod address_filter;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, hash_map::Entry},
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -19,13 +19,14 @@ use spanlease_api_types::{
     event::{Event, EventKind},
     webhook::{Attempt, DeliveryState, TaskEvent, WebhookCall},
 };
-use spanlease_model::{Secret, controller::signature_headers, pin};
+use spanlease_control::Record;
+use spanlease_model::{Name, Secret, controller::signature_headers, pin};
 use spanlease_store::{self as store, Store, deliveries::Claimed, secrets::Column};
 use tokio::task::JoinSet;
 use url::Url;
 use uuid::Uuid;
 
-use crate::{Result, secrets::SecretsKey};
+use crate::{Result, plan::read_record, secrets::SecretsKey};
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -90,18 +91,57 @@ impl Dispatcher {
     }
 }
 
+fn schedule_of(record: &Record) -> Option<Uuid> {
+    record.as_schedule().map(|_| record.id()).or_else(|| record.as_transfer()?.spec().schedule)
+}
+
+fn endpoints_of(record: &Record) -> Vec<Name> {
+    match record.as_reservation() {
+        Some(reservation) => reservation.endpoints().into(),
+        None => record.headers().flat_map(|header| header.ends()).map(|end| end.name.clone()).collect(),
+    }
+}
+
 async fn enqueue_new_events(store: &Store) -> Result<()> {
     if !store::webhooks::has_new_events(store).await? {
         return Ok(());
     }
     let mut transaction = store.begin().await?;
+    let mut records = HashMap::new();
     for row in store::webhooks::take_new_events(&mut transaction, EVENTS_AT_ONCE).await? {
         let (kind, event) = (row.kind.0, Event { id: row.event_id as u64, ..row.event.0 });
-        if row.wanted.map_or(event.kind != EventKind::RateChanged, |wanted| wanted.contains(&event.kind)) {
-            let (r#type, timestamp) = (format!("{kind}.{}", event.kind), event.at);
-            let data = Some(TaskEvent { tenant: row.tenant.0, task_id: row.task_id, kind, event });
-            let call = WebhookCall { r#type, timestamp, data };
-            store::deliveries::enqueue(&mut transaction, row.webhook_id, &call).await?;
+        let names = |kind| row.wanted.as_ref().is_some_and(|wanted| wanted.contains(&kind));
+        let is_named = names(event.kind) || (row.wanted.is_none() && event.kind != EventKind::RateChanged);
+        if !is_named && !names(EventKind::NeedsAttention) {
+            continue;
+        }
+        let record: &Option<Record> = match records.entry(row.task_id) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => {
+                let stored = store::tasks::find(&mut transaction, None, row.task_id).await?;
+                unknown.insert(stored.and_then(|row| read_record(&row).ok()))
+            }
+        };
+        let (record, r#type, timestamp) = (record.as_ref(), format!("{kind}.{}", event.kind), event.at);
+        let cause = record.and_then(|record| record.attention(&event));
+        if is_named || cause.is_some() {
+            let data = TaskEvent {
+                tenant: row.tenant.0,
+                task_id: row.task_id,
+                kind,
+                event,
+                needs_attention: cause.is_some(),
+                schedule_id: record.and_then(schedule_of),
+                endpoints: record.map(endpoints_of).unwrap_or_default(),
+                labels: record.map(|record| record.labels().clone()).unwrap_or_default(),
+                cause,
+            };
+            store::deliveries::enqueue(
+                &mut transaction,
+                row.webhook_id,
+                &WebhookCall { r#type, timestamp, data: Some(data) },
+            )
+            .await?;
         }
     }
     Ok(transaction.commit().await?)

@@ -19,6 +19,8 @@ pub struct AgentRow {
     pub online: bool,
     pub last_seen_at: Option<Time>,
     pub clock_offset_ms: i64,
+    /// An older agent whose root had nothing in common with its own.
+    pub differs_from: Option<Uuid>,
 }
 
 impl AgentRow {
@@ -62,7 +64,7 @@ pub struct Counts {
 pub async fn of_endpoints(connection: &mut Connection, endpoints: &[Uuid]) -> Result<Vec<AgentRow>> {
     query_as!(
         AgentRow,
-        r#"SELECT id, endpoint_id, key AS "key: Text<Pin>", hello, last_seen_at, clock_offset_ms,
+        r#"SELECT id, endpoint_id, key AS "key: Text<Pin>", hello, last_seen_at, clock_offset_ms, differs_from,
                (connection_id IS NOT NULL AND last_seen_at > now() - make_interval(secs => $2)) IS TRUE AS "online!"
            FROM agents WHERE endpoint_id = ANY($1) AND revoked_at IS NULL ORDER BY id"#,
         endpoints,
@@ -210,4 +212,8 @@ pub async fn set_measured(connection: &mut Connection, id: Uuid) -> Result<()> {
 /// Has each of an endpoint's agents test itself again.
 pub async fn clear_measured(connection: &mut Connection, endpoint: Uuid) -> Result<()> {
     query!("UPDATE agents SET measured_at = NULL WHERE endpoint_id = $1", endpoint).execute(connection).await.map(drop)
+}
+
+pub async fn set_differs_from(store: &Store, id: Uuid, other: Option<Uuid>) -> Result<()> {
+    query!("UPDATE agents SET differs_from = $2 WHERE id = $1", id, other).execute(&store.pool).await.map(drop)
 }

@@ -15,6 +15,7 @@ pub struct NewEntry<'a> {
     pub token_id: Option<Uuid>,
     pub action: &'a str,
     pub target: String,
+    pub subject: Option<String>,
     pub detail: Option<String>,
     pub address: Option<String>,
 }
@@ -31,13 +32,18 @@ pub struct EntryRow {
     pub detail: Option<String>,
     pub address: Option<String>,
     pub status: Option<i16>,
+    pub token_name: Option<String>,
+    pub subject: Option<String>,
+    pub refusal: Option<String>,
 }
 
 pub async fn insert_entry(connection: &mut Connection, entry: NewEntry<'_>) -> Result<Uuid> {
     let id = Uuid::now_v7();
     query!(
-        "INSERT INTO audit_entries (id, tenant_id, actor, token_id, action, target, detail, address)
-         SELECT $1, $2, $3, $4, $5, $6, $7, $8 FROM set_config('synchronous_commit', 'off', true)",
+        "INSERT INTO audit_entries (id, tenant_id, actor, token_id, action, target, detail, address, subject, token_name)
+         SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9,
+                (SELECT name FROM tokens WHERE id = $4 AND kind = 'api' AND role <> 'invite')
+         FROM set_config('synchronous_commit', 'off', true)",
         id,
         entry.tenant_id,
         entry.actor,
@@ -45,8 +51,7 @@ pub async fn insert_entry(connection: &mut Connection, entry: NewEntry<'_>) -> R
         entry.action,
         entry.target,
         entry.detail,
-        entry.address,
-    )
+        entry.address, entry.subject, )
     .execute(connection)
     .await?;
     Ok(id)
@@ -56,13 +61,14 @@ pub async fn insert_outcome(
     connection: &mut Connection,
     entry: Uuid,
     status: u16,
-    created: Option<&str>,
+    (created, refusal): (Option<&str>, Option<&str>),
 ) -> Result<()> {
     query!(
-        "INSERT INTO audit_outcomes SELECT $1, $2, $3 FROM set_config('synchronous_commit', 'off', true)",
+        "INSERT INTO audit_outcomes SELECT $1, $2, $3, $4 FROM set_config('synchronous_commit', 'off', true)",
         entry,
         status.cast_signed(),
         created,
+        refusal,
     )
     .execute(connection)
     .await?;
@@ -79,7 +85,8 @@ pub async fn list(connection: &mut Connection, scope: Option<Uuid>, page: PageRa
     query_as!(
         EntryRow,
         r#"SELECT e.id AS "id!", at AS "at!", actor AS "actor!", token_id, action AS "action!", target AS "target!",
-               detail, address, status AS "status?", created AS "created?", t.name AS "tenant?: Text<Name>"
+               detail, address, status AS "status?", created AS "created?", t.name AS "tenant?: Text<Name>",
+                  token_name, subject, refusal AS "refusal?"
            FROM audit_entries e LEFT JOIN audit_outcomes USING (id) LEFT JOIN tenants t ON t.id = tenant_id
            WHERE ($1::uuid IS NULL OR tenant_id = $1) AND ($2::uuid IS NULL OR e.id < $2) ORDER BY e.id DESC LIMIT $3"#,
         scope,
@@ -87,5 +94,25 @@ pub async fn list(connection: &mut Connection, scope: Option<Uuid>, page: PageRa
         page.rows,
     )
     .fetch_all(connection)
+    .await
+}
+
+/// What to call the user, token, invite, endpoint, agent or inbox that has this id.
+pub async fn name_of(connection: &mut Connection, scope: Option<Uuid>, id: Uuid) -> Result<Option<String>> {
+    query!(
+        r#"SELECT concat(t.name || '/', named.name) AS "name!" FROM (
+               SELECT tenant_id, name FROM users WHERE id = $1
+               UNION ALL SELECT tenant_id, name FROM tokens WHERE id = $1 AND endpoint_id IS NULL
+               UNION ALL SELECT tenant_id, name FROM endpoints WHERE id IN (
+                   $1, (SELECT endpoint_id FROM tokens WHERE id = $1), (SELECT endpoint_id FROM agents WHERE id = $1),
+                   (SELECT endpoint_id FROM inboxes WHERE id = $1)
+               )
+           ) named LEFT JOIN tenants t ON t.id = tenant_id AND $2::uuid IS NULL
+           WHERE $2 IS NULL OR tenant_id = $2"#,
+        id,
+        scope,
+    )
+    .map(|row| row.name)
+    .fetch_optional(connection)
     .await
 }

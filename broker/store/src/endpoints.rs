@@ -37,7 +37,7 @@ pub async fn list(
                tenant_id, t.name AS "tenant_name: Text<Name>", t.number AS tenant_number
            FROM endpoints e JOIN tenants t ON t.id = e.tenant_id
            WHERE ($1::uuid IS NULL OR t.id = $1) AND ($2::text IS NULL OR t.name = $2)
-               AND ($3::text IS NULL OR e.name = $3) AND ($4::uuid IS NULL OR e.id > $4)
+               AND ($3::text IS NULL OR e.name = $3) AND ($4::uuid IS NULL OR e.id > $4) AND e.removed_at IS NULL
            ORDER BY e.id LIMIT $5"#,
         scope,
         named.and_then(|it| it.tenant.as_ref()).map(Name::as_str),
@@ -54,7 +54,8 @@ pub async fn find(connection: &mut Connection, scope: Option<Uuid>, id: Uuid) ->
         EndpointRow,
         r#"SELECT e.id, e.name AS "name: Text<Name>", site AS "site: Text<Name>", max_rate_bps, max_files_per_s,
                tenant_id, t.name AS "tenant_name: Text<Name>", t.number AS tenant_number
-           FROM endpoints e JOIN tenants t ON t.id = e.tenant_id WHERE e.id = $1 AND ($2::uuid IS NULL OR t.id = $2)"#,
+           FROM endpoints e JOIN tenants t ON t.id = e.tenant_id
+           WHERE e.id = $1 AND ($2::uuid IS NULL OR t.id = $2) AND e.removed_at IS NULL"#,
         id,
         scope,
     )
@@ -64,14 +65,14 @@ pub async fn find(connection: &mut Connection, scope: Option<Uuid>, id: Uuid) ->
 
 /// The site and the name of an endpoint that is at none of these sites.
 pub async fn find_outside(connection: &mut Connection, sites: &[String]) -> Result<Option<(String, String)>> {
-    query!("SELECT site, name FROM endpoints WHERE site <> ALL($1) LIMIT 1", sites)
+    query!("SELECT site, name FROM endpoints WHERE site <> ALL($1) AND removed_at IS NULL LIMIT 1", sites)
         .map(|row| (row.site, row.name))
         .fetch_optional(connection)
         .await
 }
 
 pub async fn all_limits(connection: &mut Connection) -> Result<Vec<(Uuid, Limits)>> {
-    query!("SELECT id, max_rate_bps, max_files_per_s FROM endpoints")
+    query!("SELECT id, max_rate_bps, max_files_per_s FROM endpoints WHERE removed_at IS NULL")
         .map(|row| (row.id, Limits { rate_bps: row.max_rate_bps, files_per_s: row.max_files_per_s }))
         .fetch_all(connection)
         .await
@@ -104,4 +105,26 @@ pub async fn set_limits(connection: &mut Connection, id: Uuid, limits: Limits) -
     .execute(connection)
     .await?;
     Ok(())
+}
+
+pub async fn set_place(connection: &mut Connection, id: Uuid, name: &Name, site: &Name) -> Result<()> {
+    query!("UPDATE endpoints SET name = $2, site = $3 WHERE id = $1", id, name.as_str(), site.as_str())
+        .execute(connection)
+        .await
+        .map(drop)
+}
+
+/// Returns how many invites that were still open, and how many inboxes, have gone with it. Its agents must be revoked.
+pub async fn remove(transaction: &mut Connection, id: Uuid) -> Result<(i64, i64)> {
+    query!(
+        r#"WITH removed AS (UPDATE endpoints SET removed_at = now() WHERE id = $1),
+           invites AS (DELETE FROM tokens WHERE endpoint_id = $1 RETURNING expires_at),
+           inboxes AS (DELETE FROM inboxes WHERE endpoint_id = $1 RETURNING id)
+           SELECT (SELECT count(*) FROM invites WHERE expires_at > now()) AS "invites!",
+                  (SELECT count(*) FROM inboxes) AS "inboxes!""#,
+        id,
+    )
+    .map(|row| (row.invites, row.inboxes))
+    .fetch_one(transaction)
+    .await
 }

@@ -86,8 +86,8 @@ pub async fn exists(connection: &mut Connection, guest: Uuid, host: &Name, endpo
 pub async fn parties(connection: &mut Connection, host: Uuid, endpoint: &Name, guest: &Name) -> Result<Parties> {
     query_as!(
         Parties,
-        r#"SELECT (SELECT id FROM endpoints WHERE tenant_id = $1 AND name = $2) AS "endpoint_id?",
-               (SELECT id FROM tenants WHERE name = $3) AS "guest_id?",
+        r#"SELECT (SELECT id FROM endpoints WHERE tenant_id = $1 AND name = $2 AND removed_at IS NULL) AS "endpoint_id?",
+               (SELECT id FROM tenants WHERE name = $3 AND removed_at IS NULL) AS "guest_id?",
                (SELECT count(*) FROM inboxes JOIN endpoints e ON e.id = endpoint_id WHERE tenant_id = $1) AS "hosted!""#,
         host,
         endpoint.as_str(),

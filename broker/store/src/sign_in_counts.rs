@@ -24,3 +24,7 @@ pub async fn decrement(store: &Store, subject: &str) -> Result<()> {
         .await?;
     Ok(())
 }
+
+pub async fn clear(store: &Store, subject: &str) -> Result<()> {
+    query!("DELETE FROM sign_in_counts WHERE subject = $1", subject).execute(&store.pool).await.map(drop)
+}

@@ -3,7 +3,7 @@
 use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 use spanlease_api_types::{tariff::Money, usage::Usage};
-use spanlease_model::{Name, Rate, Time};
+use spanlease_model::{Name, Rate, Time, rates::RateStep};
 use sqlx::query;
 use uuid::Uuid;
 
@@ -130,18 +130,26 @@ pub async fn by_task(
     .await
 }
 
-/// For each pair of sites, the most that was reserved between them at one time.
+/// For each pair of sites, the most that was guaranteed between them at one time, or if that is more, the mean of all that
+/// was reserved on the busiest day. A burst on spare capacity could have waited.
 pub async fn peak_rates(
     connection: &mut Connection,
     tenant: Uuid,
     [start, end]: [Time; 2],
 ) -> Result<Vec<([Name; 2], Rate)>> {
     query!(
-        r#"SELECT to_json(sites) AS "pair!: Json<[Name; 2]>", least(max(level), 9e18)::bigint AS "peak!" FROM (
+        r#"WITH spans AS (SELECT * FROM meter_spans WHERE tenant_id = $1 AND ended_at > $2 AND began_at < $3)
+           SELECT to_json(sites) AS "pair!: Json<[Name; 2]>", least(ceil(max(level)), 9e18)::bigint AS "peak!" FROM (
                SELECT sites, sum(change) OVER (PARTITION BY sites ORDER BY at) AS level
-               FROM meter_spans,
-                   LATERAL (VALUES (greatest(began_at, $2), rate_bps), (ended_at, -rate_bps)) edges (at, change)
-               WHERE tenant_id = $1 AND ended_at > $2 AND began_at < $3
+               FROM spans, LATERAL (VALUES (greatest(began_at, $2), rate_bps), (ended_at, -rate_bps)) edges (at, change)
+               WHERE layer = 0
+               UNION ALL
+               SELECT sites, sum(rate_bps * extract(epoch FROM least(ended_at, $3, day + interval '24 hours')
+                                                             - greatest(began_at, day))) / 86400
+               FROM spans, generate_series(
+                   date_trunc('day', greatest(began_at, $2), 'UTC'), least(ended_at, $3), interval '24 hours'
+               ) day
+               GROUP BY sites, day
            ) levels GROUP BY sites HAVING max(level) > 0 ORDER BY sites"#,
         tenant,
         start,
@@ -155,4 +163,51 @@ pub async fn peak_rates(
 /// Usage from before this has been deleted.
 pub async fn kept_from(connection: &mut Connection) -> Result<Time> {
     query!("SELECT usage_kept_from FROM planner").map(|row| row.usage_kept_from).fetch_one(connection).await
+}
+
+/// The sum of one task's lines, in the months from `first` until `now`.
+pub async fn of_task(
+    connection: &mut Connection,
+    (tenant, task): (Uuid, Uuid),
+    [first, now]: [Time; 2],
+) -> Result<(Usage, Vec<Money>)> {
+    query!(
+r#"WITH used AS (
+               SELECT line.* FROM generate_series(month_of($3), month_of($4), interval '1 month') month,
+                   usage_of($1, month AT TIME ZONE 'UTC', least((month + interval '1 month') AT TIME ZONE 'UTC', $4)) line
+               WHERE task_id = $2
+           )
+           SELECT coalesce(sum(bits), 0)::text AS "bits!", coalesce(sum(bytes), 0)::text AS "bytes!", (
+               SELECT coalesce(json_agg(sums), '[]') FROM (
+                   SELECT currency, sum(amount)::text AS amount FROM used WHERE currency <> '' GROUP BY 1 ORDER BY 1
+               ) sums
+           ) AS "charges!: Json<Vec<Money>>"
+           FROM used"#,
+tenant,
+task,
+first,
+now,
+)
+.map(|row| (usage(&row.bits, &row.bytes), row.charges.0))
+.fetch_one(connection)
+.await
+}
+
+/// The guaranteed rates of all a task's parts together, until `now`.
+pub async fn held(connection: &mut Connection, task: Uuid, now: Time, limit: i64) -> Result<Vec<RateStep>> {
+    query!(
+        r#"SELECT at AS "start!", until AS "end!", least(level, 9e18)::bigint AS "rate!" FROM (
+               SELECT at, lead(at) OVER (ORDER BY at) AS until, sum(sum(change)) OVER (ORDER BY at) AS level
+               FROM meter_spans,
+                    LATERAL (VALUES (began_at, rate_bps), (least(ended_at, $2), -rate_bps)) edges (at, change)
+               WHERE task_id = $1 AND layer = 0 AND began_at < least(ended_at, $2)
+               GROUP BY at HAVING sum(change) <> 0
+           ) steps WHERE level > 0 AND until IS NOT NULL ORDER BY at LIMIT $3"#,
+        task,
+        now,
+        limit,
+    )
+    .map(|row| RateStep { start: row.start, end: row.end, rate_bps: Rate(row.rate as u64) })
+    .fetch_all(connection)
+    .await
 }

@@ -22,6 +22,8 @@ pub struct RecordUpdate<'a> {
     pub dry_run: bool,
     pub live: bool,
     pub record: String,
+    /// One on each line.
+    pub tags: String,
     pub new_events: &'a [Event],
 }
 
@@ -104,6 +106,57 @@ pub async fn list(
     .await
 }
 
+/// The same for those that have all of `tags`, one of `states` unless there are none, and an id from `first` on.
+pub async fn search(
+    store: &Store,
+    (scope, kind): (Option<Uuid>, TaskKind),
+    (states, tags): (&[State], &[String]),
+    first: Uuid,
+    page: PageRange,
+) -> Result<Vec<RecordRow>> {
+    let mut transaction = store.begin().await?;
+    // Only the values say whether a tag is rare, and so which index to read.
+    query("SET LOCAL plan_cache_mode = force_custom_plan").execute(&mut *transaction).await?;
+    let rows = query_as!(
+        RecordRow,
+        r#"WITH matching AS NOT MATERIALIZED (
+               SELECT id, live FROM tasks
+               WHERE kind = $2 AND NOT dry_run AND ($1::uuid IS NULL OR tenant_id = $1) AND tags @> $4
+                 AND (cardinality($3::text[]) = 0 OR state = ANY($3)) AND id >= $5 AND id < $6
+           ), found AS (
+               (SELECT id FROM matching WHERE live ORDER BY id DESC LIMIT $7)
+               UNION ALL (SELECT id FROM matching WHERE NOT live AND $8 ORDER BY id DESC LIMIT $7)
+           )
+           SELECT id, format, record FROM tasks
+           WHERE id = ANY(ARRAY(SELECT id FROM found ORDER BY id DESC LIMIT $7)) ORDER BY id DESC"#,
+        scope,
+        kind.to_string(),
+        &Vec::from_iter(states.iter().map(State::to_string)),
+        tags,
+        first,
+        page.after.unwrap_or(Uuid::max()),
+        page.rows,
+        states.is_empty() || states.iter().any(|state| state.is_final()),
+    )
+    .fetch_all(&mut *transaction)
+    .await?;
+    transaction.commit().await.map(|()| rows)
+}
+
+/// Up to two of the ids in a range, of the tasks that lists show.
+pub async fn ids_between(store: &Store, scope: Option<Uuid>, [first, last]: [Uuid; 2]) -> Result<Vec<Uuid>> {
+    query_scalar!(
+        "SELECT id FROM tasks
+         WHERE id BETWEEN $2 AND $3 AND ($1::uuid IS NULL OR tenant_id = $1) AND NOT dry_run AND kind <> 'checkup'
+         ORDER BY id LIMIT 2",
+        scope,
+        first,
+        last,
+    )
+    .fetch_all(&store.pool)
+    .await
+}
+
 /// Those of `tasks` that have not ended, and belong to the agent's tenant or to a guest at its endpoint.
 pub async fn unfinished_for_agent(store: &Store, agent: Uuid, tasks: &[Uuid]) -> Result<Vec<Uuid>> {
     query_scalar!(
@@ -143,14 +196,15 @@ impl Batch<'_> {
         // The subselects hide the arrays' lengths, or Postgres would plan the statement anew each time.
         query!(
             "WITH saved AS (
-                 INSERT INTO tasks (id, tenant_id, kind, state, dry_run, live, record, format, revision)
-                 SELECT *, $8::integer, $9::bigint FROM unnest(
+                 INSERT INTO tasks (id, tenant_id, kind, state, dry_run, live, record, tags, format, revision)
+                 SELECT id, tenant_id, kind, state, dry_run, live, record, string_to_array(tags, chr(10)), $8::integer, $9::bigint
+                 FROM unnest(
                      (SELECT $1::uuid[]), (SELECT $2::uuid[]), (SELECT $3::text[]), (SELECT $4::text[]),
-                     (SELECT $5::boolean[]), (SELECT $6::boolean[]), (SELECT $7::text[])
-                 )
+                     (SELECT $5::boolean[]), (SELECT $6::boolean[]), (SELECT $7::text[]), (SELECT $16::text[])
+                 ) AS new (id, tenant_id, kind, state, dry_run, live, record, tags)
                  ON CONFLICT (id) DO UPDATE
                  SET state = excluded.state, live = excluded.live, record = excluded.record, format = $8, revision = $9,
-                     changed_at = now()
+                     tags = excluded.tags, changed_at = now()
              ), noted AS (
                  INSERT INTO events (task_id, body)
                  SELECT task, body FROM unnest((SELECT $10::uuid[]), (SELECT $11::jsonb[]))
@@ -175,7 +229,8 @@ impl Batch<'_> {
             notifications::CHANNEL,
             &self.notify,
             self.durable,
-        )
+self.column(|it| it.tags.as_str()) as Vec<&str>,
+)
         .fetch_all(transaction)
         .await?;
         Ok(())

@@ -1,7 +1,10 @@
 //! A row for each API token, session, sign-in link, invite and agent's token. A JWT is honoured only while its row
 //! exists, and deleting a row deletes those that were made with it.
 
-use spanlease_api_types::access::{Role, Scope};
+use spanlease_api_types::{
+    access::{Role, Scope},
+    endpoint::OpenInvite,
+};
 use spanlease_model::{Name, Time};
 use sqlx::{query, query_as, query_scalar};
 use uuid::Uuid;
@@ -232,4 +235,42 @@ pub async fn raise_agent_key(store: &Store, agent: Uuid, key_id: i32) -> Result<
         .execute(&store.pool)
         .await?;
     Ok(())
+}
+
+/// Those that have neither been used nor expired, oldest first.
+pub async fn open_invites(store: &Store, scope: Option<Uuid>, page: PageRange) -> Result<Vec<OpenInvite>> {
+    query!(
+        r#"SELECT k.id, t.name AS "tenant: Text<Name>", e.name AS "endpoint: Text<Name>", k.created_at,
+                  expires_at AS "expires_at!"
+           FROM tokens k JOIN endpoints e ON e.id = k.endpoint_id JOIN tenants t ON t.id = e.tenant_id
+           WHERE k.role = 'invite' AND agent_id IS NULL AND expires_at > now() AND ($1::uuid IS NULL OR t.id = $1)
+             AND ($2::uuid IS NULL OR k.id > $2)
+           ORDER BY k.id LIMIT $3"#,
+        scope,
+        page.after,
+        page.rows,
+    )
+    .map(|row| OpenInvite {
+        id: row.id,
+        tenant: row.tenant.0,
+        endpoint: row.endpoint.0,
+        created_at: row.created_at,
+        expires_at: row.expires_at,
+    })
+    .fetch_all(&store.pool)
+    .await
+}
+
+/// Returns whether there was one that had not been used.
+pub async fn delete_invite(store: &Store, scope: Option<Uuid>, id: Uuid) -> Result<bool> {
+    query!(
+        "DELETE FROM tokens k USING endpoints e
+         WHERE k.id = $1 AND role = 'invite' AND agent_id IS NULL AND e.id = k.endpoint_id
+           AND ($2::uuid IS NULL OR e.tenant_id = $2)",
+        id,
+        scope,
+    )
+    .execute(&store.pool)
+    .await
+    .map(|done| done.rows_affected() > 0)
 }

@@ -45,3 +45,21 @@ pub async fn set_condition(connection: &mut Connection, link: &Name, condition: 
     .await?;
     Ok(())
 }
+
+/// Everywhere but in the topology itself. Returns how many endpoints are there.
+pub async fn rename_site(transaction: &mut Connection, old: &Name, new: &Name) -> Result<u64> {
+    query!(
+"WITH attached AS (
+             UPDATE controllers SET attachments = (
+                 SELECT jsonb_agg(CASE WHEN it ->> 'site' = $1 THEN it || jsonb_build_object('site', $2::text) ELSE it END)
+                 FROM jsonb_array_elements(attachments) it
+             ) WHERE attachments @> jsonb_build_array(jsonb_build_object('site', $1::text))
+         )
+         UPDATE endpoints SET site = $2 WHERE site = $1 AND removed_at IS NULL",
+old.as_str(),
+new.as_str(),
+)
+.execute(transaction)
+.await
+.map(|done| done.rows_affected())
+}

@@ -284,15 +284,24 @@ pub struct AuditEntry {
     pub actor: String,
     /// The token or session that was used.
     pub token_id: Option<Uuid>,
+    /// Its name, if that is an API token.
+    #[serde(default)]
+    pub token_name: Option<String>,
     /// The operation's id in this document.
     pub action: String,
     /// The route, followed by the id of what was created.
     pub target: String,
+    /// The name that the user, token, endpoint, agent, invite or inbox in the route had at the time.
+    #[serde(default)]
+    pub subject: Option<String>,
     /// Those of the request's fields that hold no secret and no file's name, in JSON.
     pub detail: Option<String>,
     pub address: Option<String>,
     /// The answer's HTTP status. Null if the broker stopped, or the client left, before it.
     pub status: Option<u16>,
+    /// Set if it was turned down: an error's `code`, or why a task that was made is `refused`.
+    #[serde(default)]
+    pub refusal: Option<String>,
 }
 
 spanlease_model::display_as_json!(Role, Scope);

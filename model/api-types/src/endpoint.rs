@@ -78,6 +78,10 @@ pub struct Deadlines {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct EndpointChange {
+    /// Refused while a reservation that has not ended names the endpoint.
+    pub name: Option<Name>,
+    /// Refused while a transfer or reservation that has not ended uses the endpoint.
+    pub site: Option<Name>,
     pub max_rate_bps: Option<Rate>,
     #[schema(minimum = 0, maximum = 10_000_000)]
     pub max_files_per_s: Option<u32>,
@@ -92,6 +96,9 @@ pub struct Agent {
     pub last_seen_at: Option<Time>,
     /// What it said of itself when it last connected.
     pub host: Option<Hello>,
+    /// Why it gets no transfers while the others are connected.
+    #[serde(default)]
+    pub problem: Option<String>,
 }
 
 /// Asks for a single-use invite. An operator's request creates the endpoint if it is new, and never changes one.
@@ -107,6 +114,21 @@ pub struct NewInvite {
     pub max_rate_bps: Option<Rate>,
     #[schema(minimum = 1, maximum = 10_000_000)]
     pub max_files_per_s: Option<u32>,
+    /// The default is 24 hours, and the most 30 days.
+    #[schema(minimum = 1, maximum = 2_592_000)]
+    pub expires_in_s: Option<u64>,
+}
+
+/// One that has neither been used nor expired.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct OpenInvite {
+    pub id: Uuid,
+    pub tenant: Name,
+    pub endpoint: Name,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Time,
+    #[schema(value_type = String, format = DateTime)]
+    pub expires_at: Time,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

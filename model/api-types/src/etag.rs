@@ -6,6 +6,7 @@ use serde::Serialize;
 use spanlease_model::{
     Secret,
     problem::{Code, Failure},
+    topology::Topology,
 };
 
 use crate::{
@@ -49,11 +50,11 @@ macro_rules! wholly_editable {
         }
     )*};
 }
-wholly_editable!(Terms, Tariff, Drain, Destinations);
+wholly_editable!(Terms, Tariff, Drain, Destinations, Topology);
 
 impl Editable for Endpoint {
     fn etag(&self) -> ETag {
-        ETag::of(&(self.id, self.max_rate_bps, self.max_files_per_s))
+        ETag::of(&(self.id, &self.name, &self.site, self.max_rate_bps, self.max_files_per_s))
     }
 }
 
@@ -68,7 +69,12 @@ impl Editable for Task {
         match self {
             Self::Transfer(it) => ETag::of(&(it.id, it.deadline, it.max_rate_bps)),
             Self::Reservation(it) => ETag::of(&(it.id, it.rate_bps, it.burst_bps, it.start, it.end)),
-            Self::Schedule(it) => ETag::of(&it.id),
+            Self::Schedule(it) => ETag::of(&(
+                (it.id, &it.source.path, &it.destination.path),
+                (&it.cron, &it.time_zone),
+                (it.within_s, &it.by, it.max_rate_bps),
+                (&it.options, &it.labels),
+            )),
         }
     }
 }

@@ -41,7 +41,7 @@ pub enum EventKind {
     Replanned,
     /// A forward, share or route has been added, or has changed its state.
     ServiceChanged,
-    /// A reservation is about to end, and its forwards, shares and routes with it.
+    /// A reservation is about to end, and with it any forwards, shares and routes.
     EndingSoon,
     RunStarted,
     RunSkipped,
@@ -49,6 +49,8 @@ pub enum EventKind {
     RunLate,
     RunFailed,
     RunSucceeded,
+    /// No event has this kind. A webhook that names it gets those of any kind that somebody should look at.
+    NeedsAttention,
     #[serde(other)]
     Other,
 }

@@ -8,6 +8,7 @@ pub mod etag;
 pub mod event;
 pub mod network;
 pub mod quote;
+pub mod removal;
 pub mod reservation;
 pub mod schedule;
 pub mod service;

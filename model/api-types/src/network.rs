@@ -47,6 +47,8 @@ pub struct Load {
     pub tasks: u32,
     /// Agents find a path over it down, and none up.
     pub suspect: bool,
+    /// Agents find a path over it up. With neither this nor `suspect`, nobody is trying it, and nothing is known.
+    pub answers: bool,
 }
 
 /// What holds for a link beside its entry in the topology.
@@ -118,6 +120,12 @@ pub struct Impact {
     pub recovered: u64,
     /// The first 100 that are put at risk.
     pub risks: Vec<Risk>,
+    /// Tasks that were at risk before, and still are.
+    #[serde(default)]
+    pub still_at_risk: u64,
+    /// What else follows from it, in words.
+    #[serde(default)]
+    pub effects: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -201,4 +209,17 @@ fn compare(kind: &str, old: BTreeMap<Name, Settings>, new: BTreeMap<Name, Settin
     let mut all: Vec<Difference> = removed.chain(others).collect();
     all.sort_by(|a, b| a.name.cmp(&b.name));
     all
+}
+
+/// A new name for a site or a tenant.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rename {
+    pub name: Name,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct TopologyFile {
+    /// What `spanlease topology apply` reads.
+    pub toml: String,
 }

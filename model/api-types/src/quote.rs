@@ -25,13 +25,31 @@ pub struct NewQuote {
     pub deadline: Option<Time>,
     pub within_s: Option<u64>,
     pub max_rate_bps: Option<Rate>,
+    /// Also prices a month of such runs, by a schedule's pattern.
+    pub cron: Option<String>,
+    /// With `cron`. The default is UTC.
+    pub time_zone: Option<String>,
+    /// With `cron`, a schedule's `by`.
+    pub by: Option<String>,
 }
 
-/// One of the two is present.
+/// A schedule's next 30 days, if every run is like the one that is quoted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Monthly {
+    pub runs: u32,
+    /// How long the next run has.
+    pub within_s: Option<u64>,
+    /// Null if the tenant has no tariff, or the run would be refused.
+    pub price: Option<Price>,
+}
+
+/// It has a quote or a refusal.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Offer {
     pub quote: Option<Quote>,
     pub refusal: Option<Refusal>,
+    #[serde(default)]
+    pub monthly: Option<Monthly>,
 }
 
 /// What the planner offered a transfer at admission, or at its last change.

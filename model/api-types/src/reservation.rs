@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
-use spanlease_model::{EndpointRef, Name, Rate, Time, refusal::Refusal};
+use spanlease_model::{EndpointRef, Name, Rate, Time, labels::Labels, refusal::Refusal};
 use utoipa::{
     ToSchema,
     openapi::{ArrayBuilder, Ref, Type, schema::SchemaType},
@@ -57,6 +57,10 @@ pub struct NewReservation {
     #[schema(maximum = 63)]
     pub dscp: Option<u8>,
     pub purpose: Option<Purpose>,
+    /// Up to 16, such as `{"team": "vision"}`. Lists filter by them, and operators see them.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub labels: Labels,
     /// Quote it, but book and store nothing.
     #[serde(default)]
     pub dry_run: bool,
@@ -109,6 +113,9 @@ pub struct Reservation {
     pub releasing: bool,
     pub dry_run: bool,
     pub purpose: Option<Purpose>,
+    #[serde(default)]
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub labels: Labels,
     pub endpoints: Vec<Name>,
     pub rate_bps: Rate,
     pub burst_bps: Option<Rate>,
@@ -125,7 +132,7 @@ pub struct Reservation {
     #[schema(value_type = BTreeMap<String, Vec<String>>)]
     pub prefixes: BTreeMap<Name, Vec<IpNet>>,
     pub dscp: Option<u8>,
-    /// For the whole window at the present rate. Null if the tenant has no tariff.
+    /// For what it has booked so far, and the rest of its window at the present rate. Null if the tenant has no tariff.
     pub price: Option<Price>,
     pub notice: Option<String>,
     pub refusal: Option<Refusal>,

@@ -41,6 +41,9 @@ pub struct NewShare {
     /// Asks for TLS on loopback too. Any other address always has it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub tls: bool,
+    /// Links within the share are always followed. Anything but `keep` also follows those that leave it, within the root.
+    #[serde(default)]
+    pub links: spanlease_model::options::Links,
     /// Has no effect, since every share needs its token.
     #[serde(default)]
     #[schema(deprecated)]

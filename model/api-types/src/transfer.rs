@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use spanlease_model::{
     EndpointRef, Name, Rate, RootedPath, Time,
     controller::{Enforcer, Steering},
+    labels::Labels,
     options::CopyOptions,
     path_health::PathHealth,
     problem::Failure,
@@ -24,7 +25,7 @@ pub struct Location {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewTransfer {
-    /// A directory, whose contents are copied, or one file.
+    /// A directory, whose contents are copied, one file, or a range of them such as `/set/shard-{000..123}.tar`.
     pub source: Location,
     /// A directory, created if it is missing.
     pub destination: Location,
@@ -53,6 +54,10 @@ pub struct NewTransfer {
     pub options: CopyOptions,
     /// Only these paths below the source. A directory brings all that is in it.
     pub files: Option<Vec<String>>,
+    /// Up to 16, such as `{"team": "vision"}`. Lists filter by them, and operators see them.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub labels: Labels,
 }
 
 impl NewTransfer {
@@ -72,6 +77,7 @@ impl NewTransfer {
             verify: false,
             options: CopyOptions::default(),
             files: None,
+            labels: Labels::new(),
         }
     }
 }
@@ -97,6 +103,13 @@ pub struct Transfer {
     pub at_risk: bool,
     /// The deadline passed before the transfer ended.
     pub late: bool,
+    /// It is paused on request, and so can be resumed.
+    #[serde(default)]
+    pub paused_on_request: bool,
+    #[serde(default)]
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub labels: Labels,
+
     pub dry_run: bool,
     /// It only compares checksums.
     #[serde(default)]
@@ -151,6 +164,9 @@ pub struct Transfer {
     pub longest_stall_us: u64,
     /// What is holding the transfer up, if anything.
     pub notice: Option<String>,
+    /// What may not be as it was meant, such as a filter that selects nothing.
+    #[serde(default)]
+    pub warnings: Vec<String>,
     /// Present once admitted.
     pub quote: Option<Quote>,
     pub refusal: Option<Refusal>,
@@ -189,4 +205,15 @@ pub struct TransferPath {
     pub controller_error: Option<String>,
     #[serde(flatten)]
     pub health: PathHealth,
+}
+
+impl Transfer {
+    /// In one line, why it has not done all that was asked.
+    pub fn cause(&self) -> Option<String> {
+        let first =
+            self.problems.iter().find(|it| !it.skipped).map(|it| format!(", such as {}: {}", it.path, it.reason));
+        let FileCounts { failed, found, .. } = self.files;
+        let files = (failed > 0).then(|| format!("{failed} of {found} files failed{}", first.unwrap_or_default()));
+        self.refusal.as_ref().map(|it| it.detail.clone()).or(self.error.as_ref().map(|it| it.detail.clone())).or(files)
+    }
 }

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use chrono::{Datelike, Months, NaiveDate, NaiveTime};
 use serde::{Deserialize, Serialize};
-use spanlease_model::{Invalid, Name, Rate, Time};
+use spanlease_model::{Invalid, Name, Rate, Time, rates::RateStep};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
@@ -73,7 +73,8 @@ pub struct Statement {
     /// The sum of the lines' charges, in each currency.
     pub totals: Vec<Money>,
     pub days: Vec<DayUsage>,
-    /// For each pair of sites, the line that would have had room for the busiest moment.
+    /// For each pair of sites, the line that would have had room for all that was guaranteed at once, and for the
+    /// busiest day.
     pub fixed_lines: Vec<FixedLine>,
     /// Those lines from `start` to `end`, at the present tariff's price for a Gbit/s and an hour.
     pub fixed_line_price: Option<Price>,
@@ -92,6 +93,29 @@ pub struct FixedLine {
     #[schema(value_type = Vec<Name>, min_items = 2, max_items = 2)]
     pub between: [Name; 2],
     pub peak_rate_bps: Rate,
+}
+
+/// One tenant's line in the statement over all tenants.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct TenantUsage {
+    pub tenant_id: Uuid,
+    pub tenant: Name,
+    pub removed: bool,
+    pub tasks: u64,
+    #[serde(flatten)]
+    pub usage: Usage,
+    pub totals: Vec<Money>,
+}
+
+/// What a task has had so far, as its statements have it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct TaskUsage {
+    #[serde(flatten)]
+    pub usage: Usage,
+    /// Empty if the tenant had no tariff, and one for each currency otherwise.
+    pub charges: Vec<Money>,
+    /// The first 100 guaranteed rates that were metered, over all its pairs and paths. Oldest first.
+    pub held: Vec<RateStep>,
 }
 
 /// One task's usage within a month.

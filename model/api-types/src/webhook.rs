@@ -1,7 +1,7 @@
 //! Calls that tell a tenant's own systems of its tasks' events.
 
 use serde::{Deserialize, Serialize};
-use spanlease_model::{Name, Secret, Time};
+use spanlease_model::{Name, Secret, Time, labels::Labels};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
@@ -15,7 +15,7 @@ use crate::{
 pub struct NewWebhook {
     /// https at a public address, unless the operator has allowed the address.
     pub url: String,
-    /// The default is every kind but `rate_changed`.
+    /// The default is every kind but `rate_changed`. `needs_attention` is all that somebody should look at.
     pub events: Option<Vec<EventKind>>,
 }
 
@@ -52,6 +52,19 @@ pub struct TaskEvent {
     pub task_id: Uuid,
     pub kind: TaskKind,
     pub event: Event,
+    /// Somebody should look at it.
+    #[serde(default)]
+    pub needs_attention: bool,
+    /// The schedule, or the one of which the transfer is a run.
+    pub schedule_id: Option<Uuid>,
+    /// A transfer's or schedule's source and then its destination, or all of a reservation's.
+    #[serde(default)]
+    pub endpoints: Vec<Name>,
+    #[serde(default)]
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub labels: Labels,
+    /// With `needs_attention`, what has gone wrong.
+    pub cause: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

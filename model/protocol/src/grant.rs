@@ -11,7 +11,7 @@ use spanlease_model::{
     Name, Rate, RootedPath, Time,
     controller::{Steering, Version},
     enrolment::GrantKey,
-    options::CopyOptions,
+    options::{CopyOptions, Links},
     pin::Pin,
     problem::{Code, Failure},
     rates::{STANDBY_RATE, reverse_of},
@@ -109,6 +109,8 @@ pub enum ServiceSpec {
         /// Asks for TLS on loopback too.
         #[serde(default)]
         tls: bool,
+        #[serde(default)]
+        links: Links,
     },
     Route {
         /// The source's, then the destination's.

@@ -16,7 +16,7 @@ use spanlease_model::{
 };
 use uuid::Uuid;
 
-pub const PROTOCOL: u32 = 4;
+pub const PROTOCOL: u32 = 5;
 
 /// The largest message, in bytes.
 pub const MAX_MESSAGE: usize = 8 << 20;
@@ -152,7 +152,7 @@ pub struct ServiceReport {
     /// Why it cannot be started. The agent keeps trying.
     pub error: Option<Failure>,
     pub connections: u32,
-    /// Why the latest connection could not be made.
+    /// Why the latest connection could not be made, or what a share leaves out.
     pub trouble: Option<String>,
     /// What the clients of a share with TLS are to trust, in PEM.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -203,6 +203,9 @@ pub struct CopyStats {
     pub blocked: Option<String>,
     /// What the destination's storage would not keep, in words that name no file.
     pub not_kept: Option<String>,
+    /// What may not be as the user meant it, in words that name no file.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -248,5 +251,12 @@ pub enum QueryTarget {
     Report {
         task: Uuid,
         pair: u8,
+    },
+    /// Its page has one item, which says what was done.
+    Removal {
+        path: RootedPath,
+        guest: bool,
+        dry_run: bool,
+        max_delete: u64,
     },
 }

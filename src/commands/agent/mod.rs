@@ -1,11 +1,11 @@
-//! `spanlease agent invite`, `list` and `revoke`
+//! `spanlease agent invite`, `invites`, `uninvite`, `list` and `revoke`
 
 mod run;
 
-use std::{net::IpAddr, path::PathBuf};
+use std::{net::IpAddr, path::PathBuf, time::Duration};
 
-use spanlease_api_types::endpoint::{Agent, Endpoint, Invite, NewInvite};
-use spanlease_model::{Name, Rate};
+use spanlease_api_types::endpoint::{Agent, Endpoint, Invite, NewInvite, OpenInvite};
+use spanlease_model::{Name, Rate, units::parse_duration};
 use uuid::Uuid;
 
 use self::run::RunArgs;
@@ -13,13 +13,20 @@ pub(crate) use self::run::run;
 use crate::{
     client::Client,
     output::{Output, table},
-    render,
+    parse, render,
 };
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Write a single-use invite for an agent, creating the endpoint if it is new
     Invite(InviteArgs),
+    /// List the invites that have neither been used nor expired
+    Invites,
+    /// Revoke an invite
+    Uninvite {
+        /// From `agent invites`
+        id: Uuid,
+    },
     /// Run an agent on a storage gateway
     #[command(args_override_self = true)]
     Run(Box<RunArgs>),
@@ -45,12 +52,15 @@ pub(crate) struct InviteArgs {
     /// Where to write the invite [default: ENDPOINT.invite]
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
-    /// What the endpoint's gateway and storage can do each way; 10Gbit/s is assumed otherwise
+    /// What the endpoint's gateway and storage can do each way; otherwise that is measured
     #[arg(long, value_name = "RATE")]
     max_rate: Option<Rate>,
-    /// How many files a second it can open or sync; 2000 is assumed otherwise
+    /// How many files a second it can open or sync; otherwise that is measured
     #[arg(long, value_name = "COUNT")]
     max_files_per_s: Option<u32>,
+    /// How long it can be used, up to 30d [default: 24h]
+    #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
+    expires_in: Option<Duration>,
 }
 
 pub(crate) async fn list(client: &Client, output: Output) -> anyhow::Result<()> {
@@ -73,6 +83,7 @@ pub(crate) async fn list(client: &Client, output: Output) -> anyhow::Result<()> 
     };
     let header = ["ID", "ENDPOINT", "TENANT", "ADDRESS", "LAST SEEN"];
     output.result(&rows, rows.iter().map(|row| row.agent.id), || table(header, rows.iter().map(cells)));
+    super::endpoint::warn_of_agents(&endpoints, output);
     Ok(())
 }
 
@@ -83,11 +94,22 @@ pub(crate) async fn revoke(client: &Client, id: Uuid, output: Output) -> anyhow:
 }
 
 pub(crate) async fn invite(client: &Client, args: InviteArgs, output: Output) -> anyhow::Result<()> {
-    let InviteArgs { endpoint, site, tenant, out, max_rate, max_files_per_s } = args;
+    let InviteArgs { endpoint, site, tenant, out, max_rate, max_files_per_s, expires_in } = args;
     let out = out.unwrap_or_else(|| format!("{endpoint}.invite").into());
     let file = client.secret_file(&out)?;
-    let Invite { id, endpoint, token, expires_at, .. } =
-        client.post("/invites", &NewInvite { endpoint, site, tenant, max_rate_bps: max_rate, max_files_per_s }).await?;
+    let Invite { id, endpoint, token, expires_at, .. } = client
+        .post(
+            "/invites",
+            &NewInvite {
+                endpoint,
+                site,
+                tenant,
+                max_rate_bps: max_rate,
+                max_files_per_s,
+                expires_in_s: expires_in.map(parse::seconds),
+            },
+        )
+        .await?;
     file.write(&client.context.with_token(token).to_json())?;
     let summary = serde_json::json!({ "id": id, "endpoint": endpoint, "expires_at": expires_at });
     output.result(&summary, [id], || {
@@ -97,5 +119,27 @@ pub(crate) async fn invite(client: &Client, args: InviteArgs, output: Output) ->
             render::time(expires_at)
         )
     });
+    Ok(())
+}
+
+pub(crate) async fn invites(client: &Client, output: Output) -> anyhow::Result<()> {
+    let invites: Vec<OpenInvite> = client.list("/invites", &[], usize::MAX).await?;
+    let row = |it: &OpenInvite| {
+        [
+            it.id.to_string(),
+            it.endpoint.to_string(),
+            it.tenant.to_string(),
+            render::time(it.created_at),
+            render::time(it.expires_at),
+        ]
+    };
+    let header = ["ID", "ENDPOINT", "TENANT", "MADE", "EXPIRES"];
+    output.result(&invites, invites.iter().map(|it| it.id), || table(header, invites.iter().map(row)));
+    Ok(())
+}
+
+pub(crate) async fn uninvite(client: &Client, id: Uuid, output: Output) -> anyhow::Result<()> {
+    client.delete(&format!("/invites/{id}")).await?;
+    output.note(format_args!("invite {id} is revoked"));
     Ok(())
 }

@@ -212,7 +212,7 @@ fn an_atomic_copy_appears_whole_or_not_at_all() {
     cluster.tenant(&format!("change {id} --max-rate none")).exits(0);
     assert_eq!(cluster.finish(&id)["files"]["copied"], 30);
     assert_eq!(names_in(&root), ["data"]);
-    cluster.copy("--atomic").fails(2, "exists, and an atomic copy");
+    assert_eq!(cluster.copy("--atomic").exits(0).json()["files"]["unchanged"], 30);
 
     fs::write(cluster.path("list.txt"), "part-0\nmisspelt").unwrap();
     cluster

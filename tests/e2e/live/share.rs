@@ -248,3 +248,23 @@ fn a_share_comes_back_after_either_agent_is_killed_and_stores_nothing_where_it_i
         assert!(share.get("/big", &[]).body == big);
     }
 }
+
+#[test]
+fn links_out_of_a_share_are_counted_or_followed_within_the_root_and_partitions_keep_their_names() {
+    let mut share = Share::new(Cluster::direct(100), "--rate 50Mbit/s");
+    let cluster = &share.cluster;
+    write_noise(&share.file("lang=en/part"), 1);
+    assert_contains(share.get("/", &[]).text(), "href=\"lang=en/\"");
+    fs::write(cluster.path("hq-root/blob"), "weights").and(fs::write(cluster.path("secret"), "no")).unwrap();
+    std::os::unix::fs::symlink("../blob", share.file("model")).unwrap();
+    std::os::unix::fs::symlink("../../secret", share.file("escape")).unwrap();
+    let line = |port| {
+        format!("share {} hq:/data --listen aidc={} --token-out token", share.reservation, cluster.socket(2, port))
+    };
+    assert_contains(cluster.tenant(&line(7201)).exits(0).stdout, "left out, 2 of them; --links outside");
+    cluster.tenant(&(line(7202) + " --links outside")).exits(0);
+    share.url = format!("http://{}", cluster.socket(2, 7202));
+    share.token = fs::read_to_string(cluster.path("token")).unwrap().trim().into();
+    assert_eq!(share.get("/model", &[]).text(), "weights");
+    assert!(["/escape", "/../blob", "/%2e%2e/blob"].iter().all(|path| share.get(path, &[]).status >= 400));
+}

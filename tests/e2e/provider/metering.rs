@@ -98,5 +98,34 @@ fn a_statement_splits_usage_at_the_month_s_end_and_prices_a_line_for_the_peak() 
     assert_eq!((february["days"].as_array().unwrap().len(), &february["closed"]), (29, &json!(true)));
     assert_eq!(january["days"][30]["reserved_bit_seconds"], january["lines"][0]["reserved_bit_seconds"]);
     assert_eq!(cluster.tenant("statement 2099-01 --json").json()["days"], json!([]));
-    cluster.admin("statement").fails(2, "say whose");
+    assert_eq!(cluster.call("broker/admin", "GET /v1/statements/2020-01", &Value::Null).body["field"], "tenant");
+    assert_eq!(cluster.admin("statement 2020-02 --json").json()[0]["totals"], february["totals"]);
+
+    // A burst of a second on spare capacity needs no line of its own rate.
+    assert!(cluster.holds(
+"INSERT INTO meter_spans SELECT gen_random_uuid(), 1, '2020-03-02 10:00:00Z', '2020-03-02 10:00:01Z', id, tenant_id, '{aidc,hq}', 864e8, '', 0
+         FROM tasks RETURNING true"
+));
+    assert_eq!(cluster.tenant("statement 2020-03 --json").json()["fixed_lines"][0]["peak_rate_bps"], 1_000_000);
+}
+
+#[test]
+fn a_reservation_s_price_follows_what_it_has_held_through_a_change_and_an_early_release() {
+    let cluster = Cluster::direct(400);
+    cluster.admin("tariff set default --currency EUR --per-gbps-hour 1,5").fails(2, "such as 1.5");
+    cluster.admin("tariff set default --currency EUR --per-gbps-hour 360000").exits(0);
+    let amount = |money: &Value| money["amount"].as_str().unwrap().parse::<f64>().unwrap();
+    let id = cluster.reserve("--rate 300Mbit/s --for 1000s --wait");
+    let usage = || cluster.get("acme", &format!("/v1/tasks/{id}/usage"));
+    wait_until("a second of it", || usage()["reserved_bit_seconds"].as_u64() > Some(300_000_000));
+    // It costs 30 a second so far, and 1 a second from now on.
+    let lowered = cluster.tenant(&format!("change {id} --rate 10Mbit/s --json")).exits(0).json();
+    assert!((1029.0..3000.0).contains(&amount(&lowered["price"])), "{lowered}");
+    wait_until("the lower rate", || usage()["held"].as_array().unwrap().len() == 2);
+    let released = cluster.tenant(&format!("release {id} --json")).exits(0).json();
+    let (usage, [_, _, charge]) = (usage(), metered(&cluster, &released));
+    assert_eq!([0, 1].map(|step| &usage["held"][step]["rate_bps"]), [300_000_000, 10_000_000]);
+    assert!((amount(&usage["charges"][0]) - charge).abs() < 0.001, "{usage}");
+    assert!((charge - 0.02..charge + 300.0).contains(&amount(&released["price"])), "{released}");
+    assert_contains(cluster.tenant(&format!("show {id}")).stdout, &format!("charged    {charge:.2} EUR"));
 }

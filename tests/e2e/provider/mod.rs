@@ -3,9 +3,12 @@
 mod endpoints;
 mod inboxes;
 mod keys;
+mod lists;
 mod metering;
+mod operating;
 mod retention;
 mod routes;
+mod schedules;
 mod sharing;
 mod stale;
 mod timeline;
@@ -57,14 +60,12 @@ impl Cluster {
         answer.body
     }
 
+    /// For a pattern with spaces in it.
+    fn with_cron(&self, line: &str, cron: &str) -> Ran {
+        run(self.command("acme.context", line).args(["--cron", cron]))
+    }
+
     fn with(&self, name: &str, line: &str) -> Ran {
         run(&mut self.command(&format!("{name}.context"), line))
-    }
-}
-
-impl Ran {
-    #[track_caller]
-    fn id(self) -> String {
-        self.exits(0).stdout.trim().into()
     }
 }

@@ -43,17 +43,19 @@ impl Operation {
     fn least_role(&self) -> usize {
         match (self.area(), self.method.as_str()) {
             ("session" | "sign-in-links" | "tokens" | "quotes", _) => 0,
-            ("users" | "webhooks" | "audit" | "oidc" | "signing-keys", _) => 2,
+            ("users" | "webhooks" | "audit" | "oidc" | "signing-keys" | "invites", _) => 2,
             (_, "GET") => 0,
-            ("transfers" | "schedules" | "reservations" | "checkups" | "links" | "traffic", _) => 1,
+            ("transfers" | "schedules" | "reservations" | "checkups" | "links" | "traffic" | "removals", _) => 1,
             _ => 2,
         }
     }
 
     fn reaches_into_a_tenant(&self) -> bool {
         let last = self.route.rsplit('/').next().unwrap();
-        self.method == "POST"
-            && ["transfers", "repeat", "schedules", "forwards", "shares", "routes", "invites"].contains(&last)
+        self.id == "change_schedule"
+            || self.method == "POST"
+                && ["transfers", "repeat", "run", "schedules", "forwards", "shares", "routes", "invites"]
+                    .contains(&last)
     }
 
     /// `any` and `all` are for routes outside the scopes.
@@ -61,11 +63,12 @@ impl Operation {
         match (self.area(), self.method.as_str()) {
             ("session" | "sign-in-links" | "tasks", _) => "any",
             ("endpoints" | "tenants" | "inboxes" | "destinations", "GET") => "any",
-            ("transfers" | "schedules" | "quotes" | "checkups" | "files", _) => "transfers",
+            ("transfers" | "schedules" | "quotes" | "checkups" | "files" | "removals", _) => "transfers",
             ("reservations" | "availability", _) => "reservations",
             ("invites" | "agents" | "endpoints" | "inboxes" | "destinations", _) => "endpoints",
             ("statements" | "tariffs", _) => "usage",
-            ("topology" | "links" | "traffic" | "controllers", _) | ("tenants", "PUT" | "PATCH") => "network",
+            ("topology" | "sites" | "links" | "traffic" | "controllers", _) => "network",
+            ("tenants", _) if self.route.ends_with("terms") => "network",
             ("webhooks", "POST") if self.route == "/v1/webhooks" => "all",
             ("tokens" | "webhooks", _) | (_, "GET") => "access",
             _ => "all",
@@ -102,7 +105,8 @@ impl Operation {
             }
             "create_user" => json!({"name": "x", "role": "viewer", "tenant": "acme"}),
             "change_user" => json!({"role": "admin"}),
-            "change_transfer" => json!({"within_s": 3600}),
+            "remove_files" => json!({"endpoint": "acme/hq", "path": "/data", "dry_run": true}),
+            "change_transfer" | "change_schedule" => json!({"within_s": 3600}),
             "change_reservation" => json!({"duration_s": 3600}),
             "create_forward" => json!({"listen": socket("hq"), "to": socket("aidc")}),
             "create_share" => json!({"source": place("hq"), "listen": socket("aidc")}),
@@ -209,6 +213,7 @@ fn no_route_shows_or_changes_what_is_another_tenant_s() {
         ("checkups", text(&checkup.body["id"])),
         ("users", text(&user["id"])),
         ("tokens", made("token create spare")),
+        ("invites", made("agent invite hq --out spare.invite")),
         (
             "webhooks",
             made(&format!("webhook add http://{}:9/ --events late --secret-file secret", cluster.address(201))),

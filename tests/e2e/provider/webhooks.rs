@@ -104,3 +104,26 @@ fn a_redirect_is_not_followed_and_a_delivery_that_is_given_up_can_be_retried() {
     wait_until("the delivery", || last()["state"] == "delivered");
     assert!(receiver.verified(&cluster).iter().all(|(id, call)| *id == delivery && call["type"] == "webhook.test"));
 }
+
+#[test]
+fn one_choice_tells_of_a_failed_night_once_with_its_cause_and_of_a_good_one_never() {
+    let cluster = Cluster::direct(1000);
+    write_dataset(&cluster.path("hq-root/data"), 2);
+    let receiver = Receiver::start(&cluster, 204);
+    cluster.tenant(&format!("webhook add {} --events needs_attention --secret-file secret", receiver.url)).exits(0);
+    let schedule = cluster.with_cron("schedule hq:/data aidc:/data --label team=vision -q", "0 0 29 2 *").id();
+    cluster.tenant(&format!("trigger {schedule} --wait")).exits(0);
+    write_noise(&cluster.path("hq-root/data/new"), 1);
+    write_noise(&cluster.path("aidc-root/data/new/in-the-way"), 1);
+    cluster.tenant(&format!("trigger {schedule} --wait")).exits(6);
+    cluster.admin(&format!("cancel {schedule}")).exits(0);
+    // Calls come in order, so nothing else is on its way.
+    let calls = wait_for("both", || Some(receiver.verified(&cluster)).filter(|calls| calls.len() >= 2));
+    let [failed, cancelled] = [0, 1].map(|index| &calls[index].1["data"]);
+    assert_eq!(
+        [&failed["schedule_id"], &failed["endpoints"], &failed["labels"]],
+        [&json!(schedule), &json!(["hq", "aidc"]), &json!({"team": "vision"})]
+    );
+    assert_eq!(failed["cause"], "1 of 3 files failed");
+    assert_eq!(cancelled["cause"], "cancelled by an operator");
+}

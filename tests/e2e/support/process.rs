@@ -37,6 +37,12 @@ pub(crate) fn run(command: &mut Command) -> Ran {
 }
 
 impl Ran {
+    /// What a command has printed with `--quiet`.
+    #[track_caller]
+    pub(crate) fn id(self) -> String {
+        self.exits(0).stdout.trim().into()
+    }
+
     #[track_caller]
     pub(crate) fn exits(self, code: i32) -> Self {
         assert_eq!(self.code, code, "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);

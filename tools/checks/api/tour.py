@@ -75,6 +75,7 @@ class Tour:
         self.call("undrain_link", name="spare")
         self.call("get_link_calendar", name="north")
         self.call("get_topology")
+        self.call("export_topology")
         self.call("list_controllers")
         report = {"type": "link.changed", "link": "spare", "up": True, "capacity_bps": 10**8}
         self.caller = signature(self.controller_secret, json.dumps(report))
@@ -99,6 +100,17 @@ class Tour:
         self.call("get_endpoint", id=depot)
         self.call("get_tenant", name="acme")
         self.call("list_tenants")
+        self.call("list_tenant_usage", month=from_now(0)[:7])
+        invite = self.call("create_invite", {"endpoint": "gone", "site": "hq", "tenant": "guest", "expires_in_s": 60})
+        self.call("list_invites")
+        self.call("revoke_invite", id=invite["id"])
+        gone = next(it["id"] for it in self.call("list_endpoints")["items"] if it["name"] == "gone")
+        self.call("remove_endpoint", id=gone)
+        self.call("create_tenant", {"name": "typo"})
+        self.call("rename_tenant", {"name": "gone"}, name="typo")
+        self.call("remove_tenant", name="gone")
+        self.call("rename_site", {"name": "near"}, query={"dry_run": "true"}, name="hq")
+        self.call("remove_site", query={"dry_run": "true"}, name="far")
         self.use_token(self.rig.tenant)
         inbox = self.call("create_inbox", {"endpoint": "aidc", "path": "/in", "guest": "guest"})
         self.call("list_inboxes")
@@ -113,6 +125,7 @@ class Tour:
         self.call("quote_transfer", PAIR | {"size_bytes": 10**9})
         self.call("get_availability", query=PAIR)
         self.call("list_files", query={"endpoint": "hq"})
+        self.call("remove_files", COPY["source"] | {"dry_run": True})
         done = self.call("create_transfer", COPY | {"files": ["file", "missing"], "within_s": 600})["id"]
         self.follow("transfer", done, "true")
         for name in ["get_transfer", "report_transfer", "list_samples", "get_task", "repeat_transfer"]:
@@ -126,6 +139,7 @@ class Tour:
         self.call("change_transfer", {"within_s": 900}, id=booked["id"])
         self.call("create_transfer", COPY)
         self.call("list_transfers")
+        self.call("get_task_usage", id=done)
         checkup = self.call("create_checkup", PAIR)["id"]
         wait_for("the checkup", lambda: self.call("get_checkup", id=checkup)["findings"])
         self.agents(done)
@@ -145,6 +159,8 @@ class Tour:
             self.call(name, id=schedule["id"])
         self.call("resume_schedule", id=self.keep(schedule))
         self.call("get_schedule", id=schedule["id"])
+        self.call("change_schedule", {"by": "06:00"}, id=schedule["id"])
+        self.call("run_schedule", query={"dry_run": "true"}, id=schedule["id"])
         self.follow("schedule", schedule["id"])
         self.call("list_schedules")
 

@@ -20,6 +20,7 @@ TESTED = {
     "TCP lanes of a path": "one_end_s_choice_of_tcp_is_enough_and_strangers_on_its_port_do_no_harm",
     "An agent's `--memory`": "too_little_memory_is_refused_and_the_least_is_enough",
     "Requests of an account": "a_tenant_that_fills_its_queue_is_refused_and_another_is_served",
+    "New tasks on a busy broker": "an_overloaded_broker_turns_new_tasks_away_and_serves_the_admitted_ones_and_its_readers",
 }
 # Nothing is refused at these: they say how much is kept, listed or used.
 NO_REFUSAL = [
@@ -37,6 +38,9 @@ NO_REFUSAL = [
     "RDMA addresses",
     "Attempts in a row",
     "Events, samples, webhook deliveries",
+    "An ended task",
+    "A month's usage",
+    "An audit entry",
 ]
 
 

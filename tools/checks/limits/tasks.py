@@ -78,13 +78,29 @@ def selections(probe: Probe) -> None:
     probe.command("4096 bytes", f"{copy} --files-from {probe.rig.write('list', 'a' * 63_000_000)}")
 
 
-@covers("A cron pattern")
+@covers("Paths that the ranges", "Labels of a task", "Versions that `--keep` keeps", "An invite's life")
+def daily_work(probe: Probe) -> None:
+    def options(**fields: object) -> Answer:
+        return transfer(probe, options=fields)
+
+    probe.edge("10000000 paths", lambda n: transfer(probe, files=[f"{{1..{n}}}"]), 10**7, 10**17)
+    probe.edge("16 labels", lambda n: transfer(probe, labels={f"l{it}": "" for it in range(n)}), 16, HUGE // 20)
+    probe.edge("63 letters", lambda n: transfer(probe, labels={"a" * n: ""}), 63, HUGE)
+    probe.edge("256 bytes", lambda n: transfer(probe, labels={"a": "a" * n}), 256, HUGE)
+    probe.edge("10,000 versions", lambda n: options(atomic=True, keep=n), 10_000, 0)
+    probe.edge("16 markers", lambda n: options(markers=["a"] * n), 16, HUGE // 8)
+    probe.edge("200 characters", lambda n: options(chmod="a+r".ljust(n)), 200, HUGE)
+    probe.edge("30 days", lambda n: probe.rig.ask("POST /invites", {"endpoint": "hq", "expires_in_s": n}), 30 * DAY, 0)
+
+
+@covers("A cron pattern", "Runs that a month's price")
 def schedules(probe: Probe) -> None:
     def schedule(cron: str) -> Answer:
-        return probe.rig.ask("POST /schedules", COPY | {"cron": cron, "time_zone": "UTC"})
+        return probe.rig.ask("POST /schedules", COPY | {"cron": cron, "time_zone": "UTC", "unchecked": True})
 
     probe.edge("256 ASCII", lambda n: schedule("30 2 29 2 *".ljust(n)), 256, HUGE)
     probe.edge("5 s between", lambda n: schedule(f"*/{-n} 30 2 29 2 *"), -5)
+    probe.refuses("50000", lambda: quote(probe, cron="*/5 * * * * *"))
 
 
 @covers("Endpoints of a reservation", "Forwards, shares and routes", "Prefixes of a route")
@@ -150,3 +166,16 @@ def trees(probe: Probe) -> None:
     for page in ["/files?endpoint=hq&", f"{own}/report?"]:
         probe.edge("4000 files", lambda n: rig.ask(f"GET {page}limit={n}"), 4000, 0, 2**32 - 1)
     probe.edge("500 items", lambda n: rig.ask(f"GET /transfers?limit={n}"), 500, 0, 2**32 - 1)
+
+
+@covers("Marker files of a transfer", "What one `rm` removes")
+def crowds_of_files(probe: Probe) -> None:
+    rig = probe.rig
+    for number in range(100_001):
+        rig.write(f"hq/many/{number // 1000}/{number}", "")
+    markers = {"source": {"endpoint": "hq", "path": "/many"}, "options": {"markers": ["*"]}}
+    done = rig.reaches(
+        f"/transfers/{rig.do('POST /transfers', COPY | markers)['id']}", "partial", "succeeded", "failed"
+    )
+    expect("at most 100000 marker files" in str(done["problems"]), f"the limit should be named: {done}")
+    probe.command("--max-delete is 1000", "rm hq:/many/0 --yes")

@@ -94,9 +94,13 @@ impl Attempt {
 
     /// A mirror would take what has yet to arrive, or has just arrived, for something to delete.
     pub(crate) fn avoid_other_writers(&self, tree: &dyn Tree) {
-        if self.terms.options.delete && !self.terms.dry_run && !self.terms.verify {
+        if (self.terms.options.delete || self.terms.options.replace) && !self.terms.dry_run && !self.terms.verify {
             tree.avoid_other_writers(self.task);
         }
+    }
+
+    pub(crate) fn source_tree(&self) -> io::Result<(Box<dyn Tree>, Option<TreePath>)> {
+        self.context.storage.tree_following(&self.from, self.terms.options.links)
     }
 
     pub(crate) fn copy_target(&self) -> CopyTarget {

@@ -135,6 +135,6 @@ impl<'a> Committer<'a> {
             due.extend(finished);
             self.next_turn += 1;
         }
-        if due.is_empty() { Ok(()) } else { self.placer.place_all(&due) }
+        self.placer.place_all(due)
     }
 }

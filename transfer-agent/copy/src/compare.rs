@@ -19,7 +19,7 @@ use crate::{
     error::CopyError,
     hard_links::Deferred,
     journal::{History, PathHistory},
-    listing::{Assignment, Item, ListingReader},
+    listing::{Assignment, Item},
     name_collisions::{CollisionDetector, collision_message},
     overlap::OverlapCheck,
     plan::{Candidate, Plan, Planner},
@@ -74,7 +74,11 @@ impl<'a, 'p> Comparison<'a, 'p> {
         })
     }
 
-    pub(crate) fn run(mut self, listing: &mut ListingReader, mut history: History) -> Result<Plan, CopyError> {
+    pub(crate) fn run(
+        mut self,
+        listing: impl Iterator<Item = io::Result<Item>>,
+        mut history: History,
+    ) -> Result<Plan, CopyError> {
         let (attempt, tree, results) = (self.attempt, self.destination.tree(), self.results);
         let (mut items, mut runner, mut index) = (
             Lookahead::new(listing),
@@ -157,7 +161,10 @@ impl<'a, 'p> Comparison<'a, 'p> {
                 &entry,
                 "it is younger than the minimum age, and an atomic copy is whole or not made",
             )),
-            (_, Assignment::TooRecent, _) => Some(skipped("it is younger than the minimum age")),
+            (_, Assignment::TooRecent, _) => {
+                self.results.note_gap(&entry.path, Outcome::Skipped);
+                Some(skipped("it is younger than the minimum age"))
+            }
             (EntryKind::Special, ..) => Some(skipped("not a file, directory or symbolic link")),
             // A later transfer's path could go through it, and so out of the inbox.
             (EntryKind::Symlink(_), ..) if terms.guest => {

@@ -11,6 +11,7 @@ use crate::{
     error::CopyError,
     extraneous::whole_transfer,
     journal::{Event, Journal},
+    marker_names::MarkerNames,
     reports::ReportRow,
     results::ResultRecorder,
 };
@@ -60,11 +61,23 @@ pub(crate) fn delete_extraneous(
     failed: u64,
     results: &ResultRecorder,
 ) -> Result<(), CopyError> {
-    let (staging, mut runner) = (journal.staging, BatchRunner::default());
-    let (proceeds, mut extraneous) = (may_delete(attempt, extraneous, failed), Lookahead::new(extraneous.read()));
+    let (staging, mut runner, names) = (journal.staging, BatchRunner::default(), MarkerNames::of(attempt));
+    // Markers go first, so that none is left to vouch for what has gone.
+    let pass = |markers: bool| {
+        let names = &names;
+        extraneous.read().filter(move |entry| entry.as_ref().map_or(true, |it| names.is_marker(it) == markers))
+    };
+    let (proceeds, mut extraneous) =
+        (may_delete(attempt, extraneous, failed), Lookahead::new(pass(true).chain(pass(false))));
     while proceeds && extraneous.peek()?.is_some() {
         attempt.check_cancelled()?;
-        let batch = extraneous.batch(BATCH, 1, |_| 0)?;
+        let are_markers = extraneous.peek()?.is_some_and(|next| names.is_marker(next));
+        let mut batch = Vec::new();
+        while batch.len() < BATCH
+            && let Some(entry) = extraneous.next_if(|next| names.is_marker(next) == are_markers)?
+        {
+            batch.push(entry);
+        }
         let events =
             batch.iter().map(|entry| (entry.path.clone(), Event::Done(ReportRow::new(entry, Outcome::Deleted))));
         let noted = attempt

@@ -3,12 +3,12 @@
 //! The source lists its tree in order, and the destination answers with the files that it wants. Once the transfer is
 //! admitted, the source's workers send their blocks, in any order. The destination's workers check each block's BLAKE3
 //! hash and write it into a staged file. That is synced, entered in the journal and renamed, its directory is synced, and
-//! only then is it counted. Links, deletions and directories' modes come last.
+//! only then is it counted. Markers, deletions and directories' modes come last.
 //!
 //! ```text
 //! run -> send       select, partition, checksum, listing -> dealer -> send_blocks
 //!     -> receive    compare -> plan -> write -> receive_blocks -> incoming -> commit -> place
-//!                   -> stripes -> delete -> finalize
+//!                   -> stripes -> markers -> delete -> finalize -> publish
 //! ```
 //!
 //! It owns what is in a transfer's journal, and the reports and staging records in the agent's directory.
@@ -31,6 +31,9 @@ mod hard_links;
 mod incoming;
 mod journal;
 mod listing;
+mod marker_names;
+mod markers;
+mod modes;
 mod name_collisions;
 mod overlap;
 mod partition;
@@ -38,13 +41,16 @@ mod place;
 mod plan;
 mod policy;
 mod progress;
+mod publish;
 mod receive;
 mod receive_blocks;
 mod received_file;
+mod remove;
 mod reports;
 mod requests;
 mod results;
 mod run;
+mod scan;
 mod select;
 mod send;
 mod send_blocks;
@@ -61,6 +67,7 @@ mod write;
 pub use self::{
     attempt::{Attempt, CopyContext, FetchFileList, Permit},
     progress::Progress,
+    remove::remove,
     reports::report_page,
     run::run,
     staging_cleanup::StagingRegistry,

@@ -46,7 +46,7 @@ impl Partitioner {
     }
 
     /// For anything but a directory.
-    pub(crate) fn assign(&mut self, entry: &Entry) -> Share {
+    pub(crate) fn assign(&mut self, entry: &Entry, is_marker: bool) -> Share {
         let pairs = self.loads.len();
         if pairs == 1 {
             return Share::Whole(0);
@@ -57,12 +57,13 @@ impl Partitioner {
         let cost = cost >> dropped << dropped;
         let is_large = cost / pairs as u64 >= LEAST_STRIPE && cost > self.loads[idlest] / UNEVEN;
         let pair = match entry.kind {
+            _ if is_marker => Some(0),
             // All names of one file must meet, to be linked.
             EntryKind::File { linked: Some(inode), .. } => {
                 Some(usize::from(blake3::hash(&inode.number.to_le_bytes()).as_bytes()[0]) % pairs)
             }
             EntryKind::File { .. } if is_large && self.stripes_left > 0 => None,
-            EntryKind::File { .. } | EntryKind::Symlink(_) => Some(idlest),
+            EntryKind::File { .. } => Some(idlest),
             _ => Some(0),
         };
         let loads = pair.map_or(0..pairs, |pair| pair..pair + 1);
@@ -89,7 +90,7 @@ mod tests {
         for (index, &size) in sizes.iter().enumerate() {
             let entry =
                 Entry::bare(TreePath(index.to_string().into()), EntryKind::File { size, holes: 0, linked: None });
-            match partitioner.assign(&entry) {
+            match partitioner.assign(&entry, false) {
                 Share::Whole(pair) => shares[usize::from(pair)] += size,
                 Share::Striped => (shares, striped) = (shares.map(|share| share + size / 3), striped + 1),
             }

@@ -10,7 +10,7 @@ use spanlease_model::{
     options::Overwrite,
 };
 use spanlease_storage::{
-    BatchRunner, Destination, Entry, EntryKind, ExternalSorter, Sorted, SpillFile, StagedFile, Staging, TreePath,
+    BLOCK, BatchRunner, Destination, Entry, EntryKind, ExternalSorter, Sorted, SpillFile, StagedFile, Staging, TreePath,
 };
 
 use crate::{
@@ -18,6 +18,7 @@ use crate::{
     digest::Hash,
     error::CopyError,
     journal::Journal,
+    marker_names::MarkerNames,
     name_collisions::{collision_message, other_names},
     plan::{LinkTarget, PlannedFile},
     policy::{conflict, keep_existing, refuse_overwrite},
@@ -28,6 +29,9 @@ use crate::{
 
 /// Further files whose names have been taken since the scan fail.
 const MAX_NAME_CONFLICTS: usize = 20_000;
+/// Further marker files fail. One for a bucket waits in memory, with up to a part of its upload.
+const MAX_MARKERS: usize = 100_000;
+const MAX_MARKER_BYTES: u64 = 64 << 20;
 
 #[derive(Clone)]
 pub(crate) struct Placement {
@@ -56,6 +60,10 @@ pub(crate) struct Placer<'a> {
     results: &'a ResultRecorder,
     name_conflicts: Vec<(Arc<ReceivedFile>, Placement)>,
     link_targets: ExternalSorter<(u64, LinkTarget)>,
+    /// While this is set, marker files wait in `markers`.
+    marker_names: Option<MarkerNames>,
+    markers: Vec<Finished>,
+    marker_bytes: u64,
 }
 
 impl Placement {
@@ -68,17 +76,59 @@ impl<'a> Placer<'a> {
     pub(crate) fn new(journal: &Journal<'a>, destination: &'a dyn Destination, results: &'a ResultRecorder) -> Self {
         let &Journal { attempt, staging, .. } = journal;
         let link_targets = ExternalSorter::new(&attempt.context.storage.scratch);
-        Self { attempt, destination, staging, results, name_conflicts: Vec::new(), link_targets }
+        Self {
+            attempt,
+            destination,
+            staging,
+            results,
+            name_conflicts: Vec::new(),
+            link_targets,
+            marker_names: None,
+            markers: Vec::new(),
+            marker_bytes: 0,
+        }
     }
 
-    pub(crate) fn place_all(&mut self, files: &[Finished]) -> Result<(), CopyError> {
+    pub(crate) fn hold_markers(&mut self) {
+        self.marker_names = Some(MarkerNames::of(self.attempt));
+    }
+
+    pub(crate) fn take_markers(&mut self) -> Vec<Finished> {
+        std::mem::take(&mut self.markers)
+    }
+
+    /// Returns the file unless it is a marker that now waits.
+    fn hold(&mut self, file: Finished) -> Option<Finished> {
+        let entry = &file.1.planned.entry;
+        if file.0.error.get().is_some() || !self.marker_names.as_ref().is_some_and(|names| names.is_marker(entry)) {
+            return Some(file);
+        }
+        let bytes = if self.staging.tree().is_file_system() { 0 } else { entry.size().min(BLOCK) };
+        if self.markers.len() >= MAX_MARKERS || self.marker_bytes + bytes > MAX_MARKER_BYTES {
+            let why = format!(
+                "a transfer has at most {MAX_MARKERS} marker files, and into a bucket {} MiB of them",
+                MAX_MARKER_BYTES >> 20
+            );
+            file.0.fail(io::Error::other(why));
+            return Some(file);
+        }
+        self.marker_bytes += bytes;
+        self.markers.push(file);
+        None
+    }
+
+    pub(crate) fn place_all(&mut self, files: Vec<Finished>) -> Result<(), CopyError> {
+        let files = Vec::from_iter(files.into_iter().filter_map(|file| self.hold(file)));
+        if files.is_empty() {
+            return Ok(());
+        }
         let tree = self.staging.tree();
         // Of two names that a file system takes for one, the first must win. It would take renames in turn anyway.
         let placed = match tree.is_file_system() {
             true => {
                 files.iter().map(|(file, it)| file.try_to(|staged| self.place(staged, &it.planned, false))).collect()
             }
-            false => self.place_objects(files),
+            false => self.place_objects(&files),
         };
         let sync_error = self.staging.sync_directories().err();
         for ((received, placement), placed) in files.iter().zip(placed) {

@@ -20,6 +20,7 @@ use crate::{
     attempt::Attempt,
     digest::{BlockSet, Hash, block_count},
     journal::Staged,
+    marker_names::MarkerNames,
     partition::{MAX_STRIPED_FILES, stripe_of},
     policy::{CompareResult, refuse_overwrite},
     reports::ReportRow,
@@ -99,13 +100,12 @@ impl Stripe {
     }
 }
 
-/// What needs nothing more from the source.
+/// A file of which only the mode, time or metadata differ.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Step {
-    /// With its target.
-    Symlink(PlannedFile, Vec<u8>),
-    /// Only its mode, time or metadata differ.
-    Touch { entry: Entry, seen: Entry, row: Box<ReportRow> },
+pub(crate) struct Touch {
+    pub(crate) entry: Entry,
+    pub(crate) seen: Entry,
+    pub(crate) row: ReportRow,
 }
 
 /// Another name for a file.
@@ -131,7 +131,10 @@ pub(crate) struct LinkTarget {
 pub(crate) struct Plan {
     pub(crate) files: SpillFile<FileStep>,
     pub(crate) stripes: Vec<Stripe>,
-    pub(crate) steps: SpillFile<Step>,
+    pub(crate) touches: SpillFile<Touch>,
+    /// The symbolic links to make, and in a dry run the marker files too.
+    pub(crate) markers: SpillFile<PlannedFile>,
+    pub(crate) marker_count: usize,
     /// In the order of their link targets.
     pub(crate) links: Sorted<HardLink>,
     pub(crate) directories: SpillFile<Entry>,
@@ -171,7 +174,10 @@ pub(crate) struct Planner<'a, 'p> {
     pub(crate) requests: &'p mut Requester,
     files: SpillWriter<FileStep>,
     stripes: Vec<Stripe>,
-    steps: SpillWriter<Step>,
+    touches: SpillWriter<Touch>,
+    markers: SpillWriter<PlannedFile>,
+    marker_count: usize,
+    marker_names: MarkerNames,
     links: ExternalSorter<HardLink>,
     space: BTreeMap<TreePath, Space>,
     /// On any file system: what the striped files have left to take, and what the others need.
@@ -199,7 +205,10 @@ impl<'a, 'p> Planner<'a, 'p> {
             requests,
             files: SpillWriter::new(scratch)?,
             stripes: Vec::new(),
-            steps: SpillWriter::new(scratch)?,
+            touches: SpillWriter::new(scratch)?,
+            markers: SpillWriter::new(scratch)?,
+            marker_count: 0,
+            marker_names: MarkerNames::of(attempt),
             links: ExternalSorter::new(scratch),
             space: [Default::default()].into(),
             striped_space: 0,
@@ -275,7 +284,7 @@ impl<'a, 'p> Planner<'a, 'p> {
         let Candidate { entry, existing, striped, .. } = candidate;
         match existing.filter(|_| !self.attempt.terms.dry_run) {
             _ if !self.answers_for(striped.as_deref()) => Ok(()),
-            Some(seen) => self.steps.push(&Step::Touch { entry, seen, row: row.into() }),
+            Some(seen) => self.touches.push(&Touch { entry, seen, row }),
             None => self.results.record(&row),
         }
     }
@@ -287,7 +296,9 @@ impl<'a, 'p> Planner<'a, 'p> {
             || dry_run.then(|| self.destination.check_writable(&entry.path))?.err().map(|error| error.to_string());
         match unreadable.as_ref().map(|reason| format!("at the source: {reason}")).or_else(unwritable) {
             Some(reason) => self.results.record(&ReportRow::failed(entry, reason)).map(|()| false),
-            None if dry_run => self.results.record(&ReportRow::new(entry, Outcome::WouldCopy)).map(|()| true),
+            None if dry_run && !self.marker_names.is_marker(entry) => {
+                self.results.record(&ReportRow::new(entry, Outcome::WouldCopy)).map(|()| true)
+            }
             None => Ok(true),
         }
     }
@@ -322,9 +333,10 @@ impl<'a, 'p> Planner<'a, 'p> {
         self.need(bytes_to_send, staged.as_ref().map_or(0, |staged| staged.bytes));
         let (left, old) = self.reserve(&planned, taken.unwrap_or(0));
         self.unstriped_space.add(left, old);
-        if let EntryKind::Symlink(target) = &planned.entry.kind {
-            let target = target.to_vec();
-            return self.steps.push(&Step::Symlink(planned, target));
+        let is_link = matches!(planned.entry.kind, EntryKind::Symlink(_));
+        if is_link || (self.attempt.terms.dry_run && self.marker_names.is_marker(&planned.entry)) {
+            self.marker_count += 1;
+            return self.markers.push(&planned);
         }
         let part = |staged: &Staged| Part { version: staged.version, held: staged.blocks.subtrees(), stripe: None };
         self.requests.add(index, staged.as_ref().map(part))?;
@@ -414,7 +426,9 @@ impl<'a, 'p> Planner<'a, 'p> {
         Ok(Plan {
             files: self.files.finish()?,
             stripes: self.stripes,
-            steps: self.steps.finish()?,
+            touches: self.touches.finish()?,
+            markers: self.markers.finish()?,
+            marker_count: self.marker_count,
             links: self.links.finish()?,
             directories,
             paths,

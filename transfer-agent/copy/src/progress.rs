@@ -44,6 +44,16 @@ impl Progress {
         change(&mut self.state.lock().1)
     }
 
+    /// Says something once, in words that name no file.
+    pub(crate) fn warn(&self, warning: impl Into<String>) {
+        let warning = warning.into();
+        self.update(|CopyStats { warnings, .. }| {
+            if !warnings.contains(&warning) {
+                warnings.push(warning);
+            }
+        });
+    }
+
     pub(crate) fn pad(&self, bytes: u64) {
         self.padding.fetch_add(bytes, Ordering::Relaxed);
     }

@@ -4,6 +4,7 @@
 //! next attempt recovers those for copies and deletions from the journal.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     io::{self, BufWriter, Write},
     path::{Path, PathBuf},
@@ -13,7 +14,7 @@ use std::{
 
 use parking_lot::Mutex;
 use spanlease_model::files::Outcome;
-use spanlease_storage::{BatchRunner, Entry, read_frame, scratch_error, write_frame};
+use spanlease_storage::{BatchRunner, Entry, TreePath, read_frame, scratch_error, write_frame};
 
 use crate::{
     attempt::Attempt,
@@ -26,10 +27,15 @@ use crate::{
 const CHUNK_ROWS: u32 = 1024;
 const CHUNK_BYTES: std::ops::Range<usize> = 4 << 10..512 << 10;
 
+/// Beyond this many, a gap is taken to be everywhere.
+const MAX_GAPS: usize = 100_000;
+
 pub(crate) struct ResultRecorder {
     progress: Arc<Progress>,
     directory: PathBuf,
     report: Mutex<Report>,
+    /// What has failed, or is left out for its age.
+    gaps: Mutex<BTreeMap<TreePath, Outcome>>,
 }
 
 struct Report {
@@ -92,7 +98,7 @@ pub(crate) fn start_results(attempt: &Attempt) -> io::Result<ResultRecorder> {
         _ => scratch_error(error),
     })?;
     let report = Mutex::new(Report { file, frame: Vec::new(), open_chunk: Vec::new(), chunks: Vec::new() });
-    Ok(ResultRecorder { progress: attempt.progress.clone(), directory, report })
+    Ok(ResultRecorder { progress: attempt.progress.clone(), directory, report, gaps: Mutex::default() })
 }
 
 /// What earlier attempts on this agent have recorded, but for unchanged files.
@@ -122,6 +128,9 @@ impl ResultRecorder {
             Outcome::Deleted => stats.deleted += 1,
             Outcome::WouldCopy | Outcome::WouldDelete => {}
         });
+        if row.outcome == Outcome::Failed {
+            self.note_gap(&row.path, row.outcome);
+        }
         if let Some(reason) = &row.reason {
             self.progress.list_problem(&row.path, row.outcome == Outcome::Skipped, reason);
         }
@@ -133,6 +142,22 @@ impl ResultRecorder {
         let len = report.open_chunk.len();
         let is_full = len >= CHUNK_BYTES.end || (len >= CHUNK_BYTES.start && ends_a_chunk(&row.path));
         if is_full { report.close_chunk(&self.directory).map_err(scratch_error) } else { Ok(()) }
+    }
+
+    /// The destination lacks the source's version of this.
+    pub(crate) fn note_gap(&self, path: &TreePath, outcome: Outcome) {
+        let mut gaps = self.gaps.lock();
+        let path = if gaps.len() < MAX_GAPS { path.clone() } else { TreePath::default() };
+        gaps.insert(path, outcome);
+    }
+
+    /// A gap at, below or above a path. The empty one stands for the whole tree.
+    pub(crate) fn gap_at(&self, path: &TreePath) -> Option<(TreePath, Outcome)> {
+        let gaps = self.gaps.lock();
+        let within = gaps.range(path..).next().filter(|(gap, _)| *gap == path || gap.is_below(path));
+        let above = || path.ancestors().chain([TreePath::default()]).find_map(|it| gaps.get_key_value(&it));
+        let (gap, outcome) = within.or_else(above)?;
+        Some((if gap.is_empty() { TreePath("much else".into()) } else { gap.clone() }, *outcome))
     }
 
     /// For a failure of something else, such as a directory.

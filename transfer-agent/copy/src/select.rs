@@ -7,6 +7,7 @@ use spanlease_model::{
     filter::{Filters, MAX_LISTED_PATH, Verdict, check_nul_ended, content_of_line, listed_path},
     inert,
     problem::{Code, Failure},
+    ranges::{MAX_EXPANDED, expand, has_range},
 };
 use spanlease_storage::{
     BatchRunner, Entry, EntryKind, Extent, ExternalSorter, FileReader, Lookahead, MAX_DEPTH, Sorted, Tree, TreePath,
@@ -139,8 +140,8 @@ pub(crate) fn select_files(
 ) -> Result<io::Result<()>, CopyError> {
     let mut visitor = FilterVisitor { filters: attempt.filters()?, waiting: Vec::new(), emit };
     let list = match (attempt.terms.file_list, &attempt.terms.options.files_from) {
-        (Some(id), _) => Some(fetch_list(attempt, id)?),
-        (None, Some(path)) => Some(read_list(attempt, path)?),
+        (Some(id), _) => Some(fetch_list(attempt, tree, id)?),
+        (None, Some(path)) => Some(read_list(attempt, tree, path)?),
         (None, None) => None,
     };
     Ok(match (only, list) {
@@ -158,7 +159,7 @@ pub(crate) fn select_files(
 }
 
 pub(crate) fn source_has_files(attempt: &Attempt) -> bool {
-    let Ok((tree, only)) = attempt.context.storage.tree(&attempt.from) else { return false };
+    let Ok((tree, only)) = attempt.source_tree() else { return false };
     let mut found = false;
     let mut stop_at_one = |entry: Entry| {
         found = !entry.is_directory();
@@ -168,7 +169,29 @@ pub(crate) fn source_has_files(attempt: &Attempt) -> bool {
     found
 }
 
-fn fetch_list(attempt: &Attempt, id: Uuid) -> Result<Sorted<TreePath>, CopyError> {
+/// The paths of a list, with its ranges spelt out.
+struct ListSorter<'a> {
+    source: &'a dyn Tree,
+    sorter: ExternalSorter<TreePath>,
+    allowance: u64,
+}
+
+impl<'a> ListSorter<'a> {
+    fn new(attempt: &Attempt, source: &'a dyn Tree) -> Self {
+        Self { source, sorter: ExternalSorter::new(&attempt.context.storage.scratch), allowance: MAX_EXPANDED }
+    }
+
+    fn push(&mut self, item: &[u8]) -> Result<io::Result<()>, Invalid> {
+        let (path, sorter) = (TreePath(listed_path(item)?), &mut self.sorter);
+        let is_a_name = || path.is_valid() && self.source.stat(&path).is_ok_and(|found| found.is_some());
+        match str::from_utf8(&path).ok().filter(|text| has_range(text) && !is_a_name()) {
+            Some(text) => expand(text, &mut self.allowance, &mut |name| sorter.push(TreePath(name.into()), name.len())),
+            None => Ok(sorter.push(path.clone(), path.len())),
+        }
+    }
+}
+
+fn fetch_list(attempt: &Attempt, source: &dyn Tree, id: Uuid) -> Result<Sorted<TreePath>, CopyError> {
     let mut permit = attempt.permit.clone();
     let paths = attempt.runtime.block_on(async {
         tokio::select! {
@@ -176,15 +199,15 @@ fn fetch_list(attempt: &Attempt, id: Uuid) -> Result<Sorted<TreePath>, CopyError
             _ = permit.wait_for(|_| false) => Err(withdrawn()),
         }
     })??;
-    let mut sorter = ExternalSorter::new(&attempt.context.storage.scratch);
+    let mut list = ListSorter::new(attempt, source);
     for path in paths {
         let bad = |Invalid(why)| Failure::new(Code::InvalidRequest, format!("the file list: {why}"));
-        sorter.push(TreePath(listed_path(path.as_bytes()).map_err(bad)?), path.len())?;
+        list.push(path.as_bytes()).map_err(bad)??;
     }
-    Ok(sorter.finish()?)
+    Ok(list.sorter.finish()?)
 }
 
-fn read_list(attempt: &Attempt, path: &RootedPath) -> Result<Sorted<TreePath>, CopyError> {
+fn read_list(attempt: &Attempt, source: &dyn Tree, path: &RootedPath) -> Result<Sorted<TreePath>, CopyError> {
     let what = format!("the file list {}", inert(path.to_string()));
     let about = |error: io::Error| failure(&what, &error);
     let (tree, name) = attempt.context.storage.tree(path).map_err(about)?;
@@ -195,7 +218,7 @@ fn read_list(attempt: &Attempt, path: &RootedPath) -> Result<Sorted<TreePath>, C
         return Err(Failure::new(Code::InvalidRequest, format!("{what} is UTF-16; save it as UTF-8")).into());
     }
     let end = [0, b'\n', b'\r'].into_iter().find(|end| head.contains(end)).unwrap_or(b'\n');
-    let (mut sorter, mut line) = (ExternalSorter::new(&attempt.context.storage.scratch), Vec::new());
+    let (mut list, mut line) = (ListSorter::new(attempt, source), Vec::new());
     for number in 1u64.. {
         line.clear();
         if input.by_ref().take(2 * MAX_LISTED_PATH as u64).read_until(end, &mut line).map_err(about)? == 0 {
@@ -208,8 +231,8 @@ fn read_list(attempt: &Attempt, path: &RootedPath) -> Result<Sorted<TreePath>, C
             if end == 0 {
                 check_nul_ended(item).map_err(bad)?;
             }
-            sorter.push(TreePath(listed_path(item).map_err(bad)?), item.len())?;
+            list.push(item).map_err(bad)??;
         }
     }
-    Ok(sorter.finish()?)
+    Ok(list.sorter.finish()?)
 }

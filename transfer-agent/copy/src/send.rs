@@ -4,14 +4,16 @@
 
 use std::{io, sync::Arc, thread};
 
-use spanlease_model::{inert, options::Compare};
-use spanlease_storage::{BatchRunner, Entry, EntryKind, FileId, FileVersion, Tree, TreePath, failure};
+use spanlease_model::options::Compare;
+use spanlease_storage::{BatchRunner, Entry, EntryKind, FileId, FileVersion, Tree, TreePath};
 
 use crate::{
     attempt::Attempt,
     checksum::{HASHED_TOGETHER, hash_file},
     error::{BlockReason, CopyError},
     listing::{Assignment, Item, ListingHeader, ListingTrailer, ListingWriter},
+    marker_names::MarkerNames,
+    modes::{change_mode, chmod, open_source},
     partition::{Partitioner, Share},
     requests::{Listed, Responder, StoredListing},
     select::select_files,
@@ -24,7 +26,7 @@ const BATCH: usize = 64;
 
 pub(crate) fn send(attempt: &Attempt) -> Result<(), CopyError> {
     let had_files = attempt.terms.found_before > Some(0);
-    let (tree, only) = attempt.context.storage.tree(&attempt.from).map_err(|error| match error.kind() {
+    let (tree, only) = attempt.source_tree().map_err(|error| match error.kind() {
         io::ErrorKind::NotFound if had_files => CopyError::Blocked(BlockReason::SourceEmptied),
         _ => source_error(attempt, &error),
     })?;
@@ -56,8 +58,8 @@ fn abilities(attempt: &Attempt, tree: &dyn Tree) -> io::Result<Abilities> {
 }
 
 /// The version that all pairs will read, which the entry is then made to describe.
-fn open_for_stripes(tree: &dyn Tree, entry: &mut Entry) -> Option<Box<FileVersion>> {
-    let version = tree.open(&entry.path).ok()?.version();
+fn open_for_stripes(attempt: &Attempt, tree: &dyn Tree, entry: &mut Entry) -> Option<Box<FileVersion>> {
+    let version = open_source(attempt, tree, &entry.path).ok()?.version();
     (version.size == entry.size()).then(|| {
         entry.attributes = version.attributes;
         version.into()
@@ -67,7 +69,7 @@ fn open_for_stripes(tree: &dyn Tree, entry: &mut Entry) -> Option<Box<FileVersio
 fn source_error(attempt: &Attempt, error: &io::Error) -> CopyError {
     match attempt.unavailable_reason() {
         Some(_) => CopyError::Blocked(BlockReason::StorageLost),
-        None => failure(format_args!("source {}", inert(attempt.from.to_string())), error).into(),
+        None => attempt.context.storage.path_failure("source ", &attempt.from, error).into(),
     }
 }
 
@@ -139,15 +141,27 @@ fn send_listing(
 
     let mut partitioner = Partitioner::new(attempt.terms.other_pairs, takes_stripes);
     let (mut batch, mut weight, mut files) = (Vec::new(), 0u64, 0);
+    let (marker_names, chmod) = (MarkerNames::of(attempt), chmod(attempt));
     let mut emit = |mut entry: Entry| {
+        if let EntryKind::Symlink(target) = &entry.kind
+            && attempt.terms.options.links.follows(entry.path.link_target(target).is_none())
+        {
+            entry = Entry::unreadable(entry.path, "it is a link, and one in a bucket cannot be followed");
+        }
+        change_mode(attempt, chmod.as_ref(), &mut entry);
+        let is_marker = marker_names.is_marker(&entry);
+        // It is placed last, so no other name can wait for it.
+        if let (EntryKind::File { linked, .. }, true) = (&mut entry.kind, is_marker) {
+            *linked = None;
+        }
         files += u64::from(!entry.is_directory());
         let dated = matches!(entry.kind, EntryKind::File { .. } | EntryKind::Symlink(_));
         let is_too_recent = dated && cutoff.is_some_and(|cutoff| entry.attributes.modified.0 > cutoff);
         // In a dry run the first pair has all, since whether it would delete depends on every file.
         let share = (!entry.is_directory() && !is_too_recent)
-            .then(|| partitioner.assign(&entry))
+            .then(|| partitioner.assign(&entry, is_marker))
             .filter(|_| !attempt.terms.dry_run);
-        let striped = (share == Some(Share::Striped)).then(|| open_for_stripes(tree, &mut entry)).flatten();
+        let striped = (share == Some(Share::Striped)).then(|| open_for_stripes(attempt, tree, &mut entry)).flatten();
         let pair = if let Some(Share::Whole(pair)) = share { pair } else { 0 };
         let assignment = match pair == attempt.terms.pair || striped.is_some() {
             true if is_too_recent => Assignment::TooRecent,

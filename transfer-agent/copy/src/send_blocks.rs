@@ -17,6 +17,7 @@ use crate::{
     dealer::{BatchSize, Dealer, OpenFile, Work},
     digest::{BlockSet, Hash},
     error::CopyError,
+    modes::open_source,
     requests::RequestedFile,
     small_files,
     wire::{self, BlockRecord, Reading, RecordWriter},
@@ -124,7 +125,8 @@ impl BlockSender<'_> {
         out: &mut RecordWriter,
     ) -> Result<(), CopyError> {
         let read_ahead = |file: &RequestedFile| {
-            let (mut reader, mut buffered) = (self.tree.open(&file.path).ok()?, RecordWriter::default());
+            let (mut reader, mut buffered) =
+                (open_source(self.attempt, self.tree, &file.path).ok()?, RecordWriter::default());
             let is_small = reader.version().size <= self.tuning.batch.largest && file.part.is_none();
             (is_small && matches!(self.send_whole(file, 0, &mut *reader, &mut buffered), Ok(Ok(true))))
                 .then_some(buffered)
@@ -142,7 +144,7 @@ impl BlockSender<'_> {
     /// Sends a file that has one block, and leaves any other with the dealer.
     fn send_file(&self, file: RequestedFile, tries_used: u8, out: &mut RecordWriter) -> Result<(), CopyError> {
         for number in tries_used..TRIES {
-            let mut reader = match self.tree.open(&file.path) {
+            let mut reader = match open_source(self.attempt, self.tree, &file.path) {
                 Ok(reader) => reader,
                 Err(error) => return self.give_up(&file, &error, out),
             };
@@ -189,7 +191,7 @@ impl BlockSender<'_> {
     /// Where a file's times cannot vouch for it, a second read must.
     fn read_again(&self, file: &RequestedFile) -> io::Result<Option<Hash>> {
         let carry_on = || self.workers.check_stopped();
-        read_once(&mut *self.tree.open(&file.path)?, carry_on)
+        read_once(&mut *open_source(self.attempt, self.tree, &file.path)?, carry_on)
     }
 
     /// Says that a file whose blocks have all been sent is whole, or else tries it again.

@@ -103,9 +103,9 @@ impl StagingRegistry {
         figures
     }
 
-    /// If that fails, it is tried again once the transfer has ended.
-    pub fn remove(&self, task: Uuid, storage: &Storage) {
-        let Some(copy_target) = self.state.lock().targets.get(&task).cloned() else { return };
+    /// Returns whether it is gone. If not, it is tried again once the transfer has ended.
+    pub fn remove(&self, task: Uuid, storage: &Storage) -> bool {
+        let Some(copy_target) = self.state.lock().targets.get(&task).cloned() else { return true };
         let removed = storage.remove_staging(&copy_target);
         let mut state = self.state.lock();
         match removed {
@@ -119,6 +119,7 @@ impl StagingRegistry {
             }
             Err(_) => {}
         }
+        !state.targets.contains_key(&task)
     }
 
     /// Asks the broker about the transfers that have staging and are not being worked on.

@@ -1,6 +1,7 @@
-//! Carries out a plan, but for directories and deletions: files, then symbolic links, modes and times, then hard links.
+//! Carries out a plan, but for directories and deletions: files, modes and times, hard links, and at the end markers.
 
 use std::{
+    collections::BTreeMap,
     io,
     sync::{Arc, mpsc},
     thread,
@@ -14,8 +15,9 @@ use crate::{
     error::CopyError,
     incoming::Sink,
     journal::Journal,
-    place::Placement,
-    plan::{HardLink, LinkTarget, Plan, PlannedFile, Step},
+    markers::{in_order, open_directories, withheld},
+    place::{Finished, Placement},
+    plan::{HardLink, LinkTarget, Plan, PlannedFile, Touch},
     receive_blocks::receive_blocks,
     received_file::ReceivedFile,
     reports::ReportRow,
@@ -32,13 +34,14 @@ struct LinkWriter<'a> {
     batch: Vec<CommitOp>,
 }
 
-/// Returns the handles of the striped files, which are yet to be placed.
+/// Returns what is yet to be placed: the handles of the striped files, and the marker files.
 pub(crate) fn write_files(
     plan: &mut Plan,
     (destination, journal): (&dyn Destination, &Journal<'_>),
     results: &ResultRecorder,
-) -> Result<Vec<String>, CopyError> {
+) -> Result<(Vec<String>, Vec<Finished>), CopyError> {
     let (&Journal { attempt, staging, .. }, mut committer) = (journal, Committer::new(journal, destination, results));
+    committer.placer.hold_markers();
     let (shared_files, workers) = (open_shared_files((destination, journal), plan)?, Workers::of(attempt));
     thread::scope(|scope| {
         let ((commits, queue), committer, workers) =
@@ -55,7 +58,7 @@ pub(crate) fn write_files(
     let handles = close_shared_files(journal, shared_files)?;
 
     let mut writer = LinkWriter { journal, results, committer, batch: Vec::new() };
-    plan.steps.read().try_for_each(|step| writer.take(step?))?;
+    plan.touches.read().try_for_each(|touch| writer.touch(touch?))?;
     writer.finish(plan)?;
     let mut placed = Lookahead::new(writer.committer.placer.take_link_targets()?);
     for link in &mut plan.links {
@@ -67,7 +70,46 @@ pub(crate) fn write_files(
         let staged = staged.and_then(|link_target| hard_link(destination, staging, &planned.entry, link_target));
         writer.add(planned, staged, link_target.and_then(|link_target| link_target.hash))?;
     }
-    writer.finish(plan).map(|()| handles)
+    writer.finish(plan).map(|()| (handles, writer.committer.placer.take_markers()))
+}
+
+/// Places the symbolic links and the staged marker `files`, once every pair has stored all else.
+pub(crate) fn write_markers(
+    (plan, files): (&Plan, Vec<Finished>),
+    (destination, journal): (&dyn Destination, &Journal<'_>),
+    results: &ResultRecorder,
+    others_failures: u64,
+) -> Result<(), CopyError> {
+    let Journal { attempt, staging, .. } = *journal;
+    let all = || plan.markers.read().chain(files.iter().map(|(_, it)| Ok(it.planned.clone())));
+    open_directories(all(), &plan.directories, staging)?;
+    let sorted = in_order(attempt, all(), staging.tree())?;
+    let mut files = BTreeMap::from_iter(files.iter().map(|file| (file.1.planned.entry.path.clone(), file.clone())));
+    let committer = Committer::new(journal, destination, results);
+    let (mut writer, mut staged_files, mut last) =
+        (LinkWriter { journal, results, committer, batch: Vec::new() }, Vec::new(), None);
+    for marker in sorted {
+        let (rank, planned) = marker?;
+        attempt.check_cancelled()?;
+        if last.replace(rank) != Some(rank) || staged_files.len() >= writer.committer.round_size() {
+            writer.committer.placer.place_all(std::mem::take(&mut staged_files))?;
+            writer.finish(plan)?;
+        }
+        let (entry, file) = (&planned.entry, files.remove(&planned.entry.path));
+        match (withheld(entry, results, others_failures), &entry.kind) {
+            (Some(row), _) => {
+                file.iter().for_each(|(received, _)| received.staged.discard());
+                results.record(&row)?;
+            }
+            (None, EntryKind::Symlink(target)) => {
+                let staged = staging.symlink(&entry.path, target, entry.attributes);
+                writer.add(planned, staged, None)?;
+            }
+            (None, _) => staged_files.extend(file),
+        }
+    }
+    writer.committer.placer.place_all(staged_files)?;
+    writer.finish(plan)
 }
 
 /// Stages another name for a file, unless somebody has changed that file since its bytes were verified.
@@ -92,21 +134,13 @@ fn hard_link(
 }
 
 impl LinkWriter<'_> {
-    fn take(&mut self, step: Step) -> Result<(), CopyError> {
+    fn touch(&self, Touch { entry, seen, row }: Touch) -> Result<(), CopyError> {
         let Journal { attempt, staging, .. } = *self.journal;
         attempt.check_cancelled()?;
-        match step {
-            Step::Symlink(planned, target) => {
-                let staged = staging.symlink(&planned.entry.path, &target, planned.entry.attributes);
-                self.add(planned, staged, None)
-            }
-            Step::Touch { entry, seen, row } => {
-                let Err(error) = staging.set_attributes(&entry, &seen) else { return Ok(self.results.record(&row)?) };
-                attempt.check_fatal(&error, staging.tree())?;
-                let reason = format_args!("its mode and time are not set: {error}");
-                Ok(self.results.record(&ReportRow::failed(&entry, reason))?)
-            }
-        }
+        let Err(error) = staging.set_attributes(&entry, &seen) else { return Ok(self.results.record(&row)?) };
+        attempt.check_fatal(&error, staging.tree())?;
+        let reason = format_args!("its mode and time are not set: {error}");
+        Ok(self.results.record(&ReportRow::failed(&entry, reason))?)
     }
 
     fn add(
@@ -129,7 +163,7 @@ impl LinkWriter<'_> {
     }
 
     fn commit(&mut self) -> Result<(), CopyError> {
-        self.committer.commit(std::mem::take(&mut self.batch))
+        if self.batch.is_empty() { Ok(()) } else { self.committer.commit(std::mem::take(&mut self.batch)) }
     }
 
     fn finish(&mut self, plan: &Plan) -> Result<(), CopyError> {

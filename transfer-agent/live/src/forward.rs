@@ -33,7 +33,7 @@ pub(crate) async fn listen(
     let serve = |stream| {
         let refusal = refusal(service, &stream, allow_from);
         let (service, refused) = (service.clone(), refusal.is_some());
-        service.set_connection_error(refusal);
+        service.set_trouble(refusal);
         async move {
             if refused {
                 return Ok(());
@@ -53,9 +53,7 @@ pub(crate) async fn dial(service: &Arc<Service>, address: SocketAddr) -> Result<
         let service = service.clone();
         async move {
             let (reader, stream) = (ChannelReader::new(&channel)?, service.connect(address).await);
-            service.set_connection_error(
-                stream.as_ref().err().map(|error| format!("cannot connect to {address}: {error}")),
-            );
+            service.set_trouble(stream.as_ref().err().map(|error| format!("cannot connect to {address}: {error}")));
             splice(stream?, channel, reader).await
         }
     };

@@ -100,8 +100,7 @@ async fn connect_with_retries(
     let mut client_gone = std::pin::pin!(client_gone);
     loop {
         let connected = service.connect(server).await;
-        service
-            .set_connection_error(connected.as_ref().err().map(|error| format!("cannot connect to {server}: {error}")));
+        service.set_trouble(connected.as_ref().err().map(|error| format!("cannot connect to {server}: {error}")));
         match connected {
             Err(error) if error.kind() != io::ErrorKind::PermissionDenied && Instant::now() < give_up => {
                 tokio::select! {

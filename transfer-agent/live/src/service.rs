@@ -96,7 +96,7 @@ impl Service {
     }
 
     /// Says why the latest connection failed, or that it did not.
-    pub(crate) fn set_connection_error(&self, error: Option<String>) {
+    pub(crate) fn set_trouble(&self, error: Option<String>) {
         self.update_report(|report| report.trouble = error);
     }
 
@@ -153,7 +153,7 @@ impl Service {
             let stream = match listener.accept().await {
                 Ok((stream, _)) => stream,
                 Err(error) => {
-                    self.set_connection_error(Some(format!("cannot accept a connection: {error}")));
+                    self.set_trouble(Some(format!("cannot accept a connection: {error}")));
                     tokio::time::sleep(ACCEPT_PAUSE).await;
                     continue;
                 }
@@ -166,7 +166,7 @@ impl Service {
                     self.update_report(|report| report.connections += 1);
                     self.spawn(&mut connections, (connection_permit, ConnectionGuard(self.clone())), serve(stream));
                 }
-                Err(error) => self.set_connection_error(Some(error)),
+                Err(error) => self.set_trouble(Some(error)),
             }
         }
     }

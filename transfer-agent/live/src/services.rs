@@ -49,7 +49,7 @@ async fn run_service(service: &Arc<Service>, terms: &ServiceSpec, side: Side) ->
         ServiceSpec::Share { listener, listen, token_digest, tls, .. } if *listener == side => {
             share::serve(service, *listen, token_digest.clone(), *tls).await
         }
-        ServiceSpec::Share { path, .. } => share::serve_files(service, path).await,
+        ServiceSpec::Share { path, links, .. } => share::serve_files(service, path, *links).await,
         ServiceSpec::Route { nets: [own, far] } if side == Side::Source => route::run(service, own, far).await,
         ServiceSpec::Route { nets: [far, own] } => route::run(service, own, far).await,
         ServiceSpec::Unknown => Err(Failure::new(Code::InvalidRequest, "the agent is too old for this; upgrade it")),

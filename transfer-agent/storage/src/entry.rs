@@ -74,6 +74,20 @@ impl TreePath {
         !self.contains(&0) && self.names().all(|name| !matches!(name, b"" | b"." | b"..") && !is_staging(name))
     }
 
+    /// Where a symbolic link at this path leads, going by its text. `None` if that is out of the tree.
+    pub fn link_target(&self, target: &[u8]) -> Option<Self> {
+        let mut names = Vec::from_iter(self.names());
+        names.pop();
+        for name in target.split(|&byte| byte == b'/') {
+            match name {
+                b"" | b"." => {}
+                b".." => _ = names.pop()?,
+                _ => names.push(name),
+            }
+        }
+        (!target.starts_with(b"/")).then(|| Self(names.join(&b'/')))
+    }
+
     pub fn depth(&self) -> usize {
         self.names().count()
     }
@@ -197,6 +211,11 @@ impl Entry {
         if let EntryKind::File { linked, .. } = self.kind { linked } else { None }
     }
 
+    /// The user's and the group's numbers.
+    pub fn set_owner(&mut self, owner: (u32, u32)) {
+        self.metadata.get_or_insert_default().owner = Some(owner);
+    }
+
     /// Whether nothing has been done to it since it was `earlier`.
     pub fn is_unchanged_since(&self, earlier: &Self) -> bool {
         let same_file = match (earlier.linked_inode(), &earlier.kind) {
@@ -241,6 +260,13 @@ mod tests {
         let paths = ["a", "a/b", "a/b/c", "a/z", "a b", "a.txt", "ab"].map(|path| TreePath(path.into()));
         assert!(paths.is_sorted());
         assert!(paths[2].is_below(&paths[0]) && !paths[6].is_below(&paths[0]) && !paths[0].is_below(&paths[0]));
+    }
+
+    #[test]
+    fn a_link_leaves_the_tree_if_it_is_absolute_or_climbs_above_the_top() {
+        let target = |text: &str| TreePath("a/link".into()).link_target(text.as_bytes()).map(|it| it.0);
+        assert_eq!([target("./b/"), target("../c//d"), target("..")], ["a/b", "c/d", ""].map(|it| Some(it.into())));
+        assert_eq!([target("/a"), target("../.."), target("../../top/a")], [None, None, None]);
     }
 
     #[test]

@@ -22,7 +22,7 @@ mod traits;
 pub use self::{
     entry::{Attributes, Entry, EntryKind, FileId, FileVersion, Inode, MAX_DEPTH, Metadata, Timestamp, TreePath},
     error::failure,
-    local::{Folder, file_type},
+    local::{Folder, Version, Versions, file_type, find_owner},
     parallel::BatchRunner,
     private_file::write_private,
     spill::{

@@ -6,12 +6,15 @@ use object_store::aws::AmazonS3Builder;
 use spanlease_model::{
     Page, RootedPath,
     capacity::SelfTest,
+    inert,
+    options::Links,
     problem::{Code, Failure},
 };
 
 use crate::{
     entry::{Entry, TreePath},
-    local::{Folder, LocalBackend, Root, by_writing},
+    error::failure,
+    local::{Folder, FollowingTree, LocalBackend, Root, Versions, by_writing, open_destination},
     s3::S3Backend,
     self_test::by_reading,
     spill::ScratchDir,
@@ -110,12 +113,57 @@ impl Storage {
         self.backend()?.tree(path)
     }
 
-    /// The same as [`Self::tree`], as a descriptor. Only a file system has one.
-    pub fn open_folder<'p>(&self, path: &'p RootedPath) -> io::Result<(Folder, Option<&'p str>)> {
+    /// The same, with these of its links replaced by what they lead to. A bucket's stay as they are.
+    pub fn tree_following(&self, path: &RootedPath, links: Links) -> io::Result<(Box<dyn Tree>, Option<TreePath>)> {
+        let (plain, only) = self.tree(path)?;
+        let Some(root) = self.local_root.as_ref().filter(|_| links != Links::Keep) else { return Ok((plain, only)) };
+        // Whatever a single link leads to is outside what is copied.
+        let (directory, links) = match path.split_last().filter(|_| only.is_some()) {
+            Some((parent, _)) => (parent, Links::Follow),
+            None => (path.clone(), links),
+        };
+        Ok((Box::new(FollowingTree::new(root, &directory, plain, links)?), only))
+    }
+
+    /// What a path below `directory` leads to, from the root and with no link on the way.
+    pub fn resolve(&self, directory: &RootedPath, below: &[u8]) -> io::Result<TreePath> {
+        self.local_root()?.resolve(&[directory.relative().as_bytes(), b"/", below].concat())
+    }
+
+    /// For a path that begins with the root's own, and so was most likely written as the gateway knows it: what was meant.
+    pub fn without_root(&self, path: &RootedPath) -> Option<RootedPath> {
+        self.local_root.as_ref()?.without_own_path(path)
+    }
+
+    /// Explains an error about a path that a user gave.
+    pub fn path_failure(&self, what: &str, path: &RootedPath, error: &io::Error) -> Failure {
+        let mut failure = failure(format_args!("{what}{}", inert(path.to_string())), error);
+        if let Some(meant) = self.without_root(path).filter(|_| failure.code == Code::NotFound) {
+            failure.detail += &format!("; a path starts at the agent's --root, so try {}", inert(meant.to_string()));
+        }
+        failure
+    }
+
+    fn local_root(&self) -> io::Result<&Arc<Root>> {
         self.backend()?;
         let unsupported =
             || io::Error::new(io::ErrorKind::Unsupported, "this needs a root in a file system, and not in S3");
-        self.local_root.as_ref().ok_or_else(unsupported)?.source(path)
+        self.local_root.as_ref().ok_or_else(unsupported)
+    }
+
+    /// The directories beside an atomic copy's, whose [destination](Self::destination) has been opened.
+    pub fn versions(&self, copy_target: &CopyTarget) -> io::Result<Versions> {
+        Ok(Versions::new(self.local_root()?, copy_target))
+    }
+
+    /// The same as that destination, as if its directory were not there yet.
+    pub fn replacement(&self, copy_target: &CopyTarget, attempt_id: AttemptId) -> io::Result<Box<dyn Destination>> {
+        open_destination(self.local_root()?, copy_target, attempt_id, true)
+    }
+
+    /// The same as [`Self::tree`], as a descriptor. Only a file system has one.
+    pub fn open_folder<'p>(&self, path: &'p RootedPath) -> io::Result<(Folder, Option<&'p str>)> {
+        self.local_root()?.source(path)
     }
 
     /// Nothing is written yet. `writes` is false for a destination that will only be read.

@@ -159,6 +159,7 @@ pub struct AncestorDir {
 }
 
 /// What the scan has found out for writing.
+#[derive(Default)]
 pub struct WriteOptions {
     /// For the destination's directory, if it is new. Without one, new directories keep the usual mode.
     pub mode: Option<u32>,
@@ -280,9 +281,6 @@ pub trait Staging: Send + Sync {
 
     /// Removes what a walk has found. False if it is kept, since it has changed or is a directory with something in it.
     fn remove(&self, entry: &Entry) -> io::Result<bool>;
-
-    /// Gives an atomic copy its name.
-    fn publish(&self) -> io::Result<()>;
 }
 
 /// A file that does not have its final name yet. It outlives the attempt unless it is placed or discarded.

@@ -137,6 +137,11 @@ fn add(sum: &mut CopyStats, part: &CopyStats) {
     }
     (sum.listed, sum.space_bytes.1) = (sum.listed.max(part.listed), sum.space_bytes.1.max(part.space_bytes.1));
     sum.blocked = sum.blocked.take().or(part.blocked.clone());
+    for warning in &part.warnings {
+        if !sum.warnings.contains(warning) {
+            sum.warnings.push(warning.clone());
+        }
+    }
     sum.not_kept = sum.not_kept.take().or(part.not_kept.clone());
     sum.problems.extend(part.problems.iter().cloned());
     sum.problems.sort_by_key(|problem| problem.skipped);

@@ -61,7 +61,12 @@ impl Checkup {
 
     pub fn view(&self) -> api::Checkup {
         let Self { task, findings, .. } = self;
-        api::Checkup { id: task.header.id, done: task.is_final(), findings: findings.clone(), paths: task.path_views() }
+        api::Checkup {
+            id: task.header.id,
+            done: task.is_final(),
+            findings: findings.clone(),
+            paths: task.path_views(false),
+        }
     }
 
     fn probes_until(&self, lead: TimeDelta) -> Time {

@@ -11,13 +11,14 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 use rand::Rng;
+use rust_decimal::Decimal;
 use spanlease_api_types::{
     event::EventKind,
     reservation::{self as api, Purpose},
     state::State,
     tariff::Price,
 };
-use spanlease_model::{Name, Rate, Secret, Time, gateway::Hello, problem::Failure, refusal::Refusal};
+use spanlease_model::{Name, Rate, Secret, Time, gateway::Hello, labels::Labels, problem::Failure, refusal::Refusal};
 use spanlease_planner::{PairRequest, new_id};
 use spanlease_protocol::grant::{ServiceSpec, Side};
 use uuid::Uuid;
@@ -28,7 +29,7 @@ pub use self::{leg::LegSpec, services::ServiceTerms};
 use crate::{
     agents::AgentState,
     context::PlanContext,
-    header::{End, Header, TenantRef},
+    header::{End, Header, Renaming, TenantRef},
     lifecycle::{Action, Lifecycle, timestamp},
     stored::{Stored, format, stored_struct},
     task::{Booked, Reconcile, path_notice},
@@ -45,6 +46,7 @@ pub struct Reservation {
     terms: LegSpec,
     prefixes: BTreeMap<Name, Vec<IpNet>>,
     purpose: Option<Purpose>,
+    labels: Labels,
     dry_run: bool,
     lifecycle: Lifecycle,
     finished_at: Option<Time>,
@@ -71,6 +73,12 @@ impl PendingRelease {
     }
 }
 
+fn in_hundredths(amount: Decimal) -> Decimal {
+    let mut amount = amount.max(Decimal::ZERO);
+    amount.rescale(2);
+    amount
+}
+
 /// What can be read of it.
 impl Reservation {
     pub fn tenant(&self) -> &TenantRef {
@@ -79,6 +87,10 @@ impl Reservation {
 
     pub fn endpoints(&self) -> &[Name] {
         &self.endpoints
+    }
+
+    pub(crate) fn labels(&self) -> &Labels {
+        &self.labels
     }
 
     pub fn terms(&self) -> &LegSpec {
@@ -165,6 +177,22 @@ impl Reservation {
         self.legs.iter().find_map(|leg| Some(format!("{}: {}", leg.header().label(), leg.task().guarantee.risk()?)))
     }
 
+    /// What its window costs from `now` on, at the present rate and the price that it was admitted at.
+    fn cost_of_rest(&self, now: Time) -> Option<Decimal> {
+        let (LegSpec { rate, start, end, protect, .. }, leg) = (&self.terms, self.legs.first()?);
+        let left = Decimal::from((*end - now.clamp(*start, *end)).num_milliseconds()) / Decimal::from(3_600_000);
+        let gbps =
+            Decimal::from(rate.0) / Decimal::from(1_000_000_000) * Decimal::from(self.legs.len() << u8::from(*protect));
+        leg.task().meter().price()?.amount.checked_mul(gbps)?.checked_mul(left)
+    }
+
+    /// The part of its price that is for the time before `now`.
+    fn price_so_far(&self, now: Time) -> Option<Price> {
+        let price = self.price.clone()?;
+        let spent = if now <= self.terms.start { Decimal::ZERO } else { price.amount - self.cost_of_rest(now)? };
+        Some(Price { amount: in_hundredths(spent), ..price })
+    }
+
     fn requests(&self, context: &mut PlanContext, now: Time) -> Vec<PairRequest> {
         self.legs.iter().map(|leg| leg.request(context, now)).collect()
     }
@@ -190,6 +218,7 @@ impl Reservation {
             releasing: self.release.is_some(),
             dry_run: self.dry_run,
             purpose: self.purpose,
+            labels: self.labels.clone(),
             endpoints: self.endpoints.clone(),
             rate_bps: rate,
             burst_bps: burst,
@@ -234,6 +263,7 @@ impl Reservation {
             terms,
             prefixes: request.prefixes.clone(),
             purpose: request.purpose,
+            labels: request.labels.clone(),
             dry_run: request.dry_run,
             lifecycle: Lifecycle::new(State::Scheduled),
             finished_at: None,
@@ -242,6 +272,10 @@ impl Reservation {
             services: Services::default(),
             release: None,
         }
+    }
+
+    pub(crate) fn rename_tenant(&mut self, renaming: &Renaming) {
+        self.tenant.rename(renaming);
     }
 
     /// For its events, and for the step, which drives each leg by itself.
@@ -253,6 +287,9 @@ impl Reservation {
         if !self.lifecycle.is_final() {
             self.services.close_all(self.terms.end, &mut self.legs, &mut self.lifecycle, now);
             (self.finished_at, self.release) = (Some(now), None);
+            if !self.dry_run {
+                self.price = self.price_so_far(now).or(self.price.take());
+            }
             self.legs.iter_mut().for_each(|leg| leg.stop(now));
             self.lifecycle.enter(state, message, now);
         }
@@ -288,10 +325,15 @@ impl Reservation {
 
     /// Gives it another rate or window. After an error, it and the calendar must both be rolled back.
     pub(crate) fn amend(&mut self, terms: LegSpec, context: &mut PlanContext, now: Time) -> Result<(), Refusal> {
-        let was_at_risk = self.risk().is_some();
+        let (was_at_risk, so_far) = (self.risk().is_some(), self.price_so_far(now).filter(|_| now > self.terms.start));
         self.legs.iter_mut().for_each(|leg| leg.amend(&terms, context, now));
         self.terms = terms;
         self.book(true, context, now)?;
+        if let Some(((so_far, rest), price)) = so_far.zip(self.cost_of_rest(now)).zip(self.price.as_mut())
+            && so_far.currency == price.currency
+        {
+            price.amount = in_hundredths(so_far.amount.saturating_add(rest));
+        }
         self.lifecycle.note(EventKind::Changed, self.summary(), now);
         if was_at_risk {
             self.lifecycle.note(EventKind::OnTrack, "the promise is guaranteed again", now);
@@ -381,6 +423,7 @@ impl Reservation {
             terms: self.terms.store(),
             prefixes: self.prefixes.store(),
             purpose: self.purpose.store(),
+            labels: self.labels.clone(),
             dry_run: self.dry_run,
             state: self.state().store(),
             finished_at: self.finished_at,
@@ -403,6 +446,7 @@ impl Reservation {
             terms: Stored::restore(form.terms),
             prefixes: form.prefixes,
             purpose: Stored::restore(form.purpose),
+            labels: form.labels,
             dry_run: form.dry_run,
             lifecycle: Lifecycle::new(Stored::restore(form.state)),
             finished_at: form.finished_at,

@@ -76,7 +76,8 @@ impl ServiceTerms {
                 to: to.address,
                 allow_from: allow_from.clone(),
             },
-            Self::Share { share: NewShare { source, listen, tls, .. }, token_digest } => ServiceSpec::Share {
+            Self::Share { share: NewShare { source, listen, tls, links, .. }, token_digest } => ServiceSpec::Share {
+                links: *links,
                 listener: listener(&listen.endpoint.name, &source.endpoint.name)?,
                 listen: listen.address,
                 path: source.path.clone(),
@@ -281,24 +282,29 @@ impl Services {
             let state = service.observe(legs, now);
             service.enter(state, None, legs, lifecycle, now);
         }
-        if now >= end - WARNING.min((end - start) / 4) {
+        if now >= end - WARNING.min((end - start) / 4) && !lifecycle.is_final() {
             self.warn_of_end(end, lifecycle, now);
         }
     }
 
-    /// An early end has no notice period, but is announced all the same.
+    /// An early end has no notice period, but is announced all the same if it closes something.
     pub(super) fn close_all(&mut self, end: Time, legs: &mut [Leg], lifecycle: &mut Lifecycle, now: Time) {
-        self.warn_of_end(end.min(now), lifecycle, now);
+        if self.open_count() > 0 {
+            self.warn_of_end(end.min(now), lifecycle, now);
+        }
         for service in &mut self.list {
             service.enter(ServiceState::Closed, Some("its reservation has ended"), legs, lifecycle, now);
         }
     }
 
     fn warn_of_end(&mut self, end: Time, lifecycle: &mut Lifecycle, now: Time) {
-        if self.open_count() > 0 && self.warned_of.replace(end) != Some(end) {
-            let end = timestamp(end);
-            let message = format!("it ends at {end}, which resets the connections of its forwards, shares and routes");
-            lifecycle.note(EventKind::EndingSoon, message, now);
+        if self.warned_of.replace(end) != Some(end) {
+            let resets = if self.open_count() > 0 {
+                ", which resets the connections of its forwards, shares and routes"
+            } else {
+                ""
+            };
+            lifecycle.note(EventKind::EndingSoon, format!("it ends at {}{resets}", timestamp(end)), now);
         }
     }
 

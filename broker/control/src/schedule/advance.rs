@@ -2,7 +2,6 @@
 //!
 //! The booking is no promise. It gives way first when the network changes, and the run is admitted like any transfer.
 
-use chrono::TimeDelta;
 use spanlease_api_types::{event::EventKind, schedule::ExpectedRun};
 use spanlease_model::{Rate, Time, units::format_size};
 use spanlease_planner::{self as planner, Booking, Entry, PathDemand, Request, Route, Traffic, new_id};
@@ -55,7 +54,7 @@ impl Schedule {
     }
 
     fn window(&self, due: Time) -> Option<(Time, Time)> {
-        Some((due, due + TimeDelta::seconds(self.spec.within_s? as i64)))
+        Some((due, self.spec.recurrence.deadline(self.spec.deadline?, due)?))
     }
 
     /// When the run that it has booked for will need threads and ports, and on which routes.

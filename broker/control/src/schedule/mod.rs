@@ -4,25 +4,31 @@
 
 mod advance;
 mod recurrence;
+mod stored;
+mod view;
 
-use chrono::TimeDelta;
 use rand::Rng;
 use spanlease_api_types::{
     event::EventKind,
-    schedule::{self as api, Run},
+    schedule::{Run, RunResult},
     sharing::Permission,
     state::State,
 };
-use spanlease_model::{Rate, RootedPath, Time, options::CopyOptions, problem::Failure};
+use spanlease_model::{
+    Rate, RootedPath, Time,
+    labels::Labels,
+    options::CopyOptions,
+    problem::{Code, Failure},
+};
 use spanlease_planner::new_id;
 use uuid::Uuid;
 
 use self::advance::Advance;
-pub use self::recurrence::Recurrence;
+pub use self::recurrence::{Recurrence, RunDeadline};
 use crate::{
-    header::Header,
+    context::PlanContext,
+    header::{Header, Renaming},
     lifecycle::{Action, Lifecycle, timestamp},
-    stored::{Stored, format},
     task::Reconcile,
     transfer::{Transfer, TransferSpec},
     workload::Volume,
@@ -36,7 +42,7 @@ const MAX_MISSED: usize = 10_000;
 pub struct ScheduleSpec {
     pub paths: [RootedPath; 2],
     pub recurrence: Recurrence,
-    pub within_s: Option<u64>,
+    pub deadline: Option<RunDeadline>,
     pub max_rate: Option<Rate>,
     pub options: CopyOptions,
     pub file_list: Option<Uuid>,
@@ -50,6 +56,7 @@ pub struct Schedule {
     /// `None` while it is paused, and once it has ended.
     next_run: Option<Time>,
     last_run: Option<Run>,
+    last_result: Option<RunResult>,
     /// What the last few runs found to copy, and how many files they listed. Oldest first.
     earlier_runs: Vec<(Volume, u64)>,
     /// How many runs have been scanned.
@@ -64,18 +71,20 @@ pub(crate) struct RunStatus {
     id: Uuid,
     state: State,
     late: bool,
-    refusal: Option<String>,
+    /// What went wrong, or is doubtful. It names no file.
+    cause: Option<String>,
     scanned: Option<(Volume, u64)>,
 }
 
 impl RunStatus {
     pub(crate) fn of(transfer: &Transfer) -> Self {
-        let refusal = transfer.refusal().map(|refusal| refusal.detail.clone());
+        let shown = transfer.is_final().then(|| transfer.view_without_names());
+        let cause = shown.and_then(|it| it.cause().or(it.warnings.into_iter().next()));
         Self {
             id: transfer.header().id,
             state: transfer.task().lifecycle.state(),
             late: transfer.is_late(),
-            refusal,
+            cause,
             scanned: transfer.scanned(),
         }
     }
@@ -86,15 +95,15 @@ impl Schedule {
         let (mut lifecycle, next_run) = (Lifecycle::new(State::Scheduled), spec.recurrence.after(now).next());
         let first = next_run.map(timestamp).unwrap_or_default();
         lifecycle.note(EventKind::Submitted, format!("its first run is at {first}"), now);
-        let (last_run, earlier_runs, run_count, advance, risk) = Default::default();
-        Self { header, spec, lifecycle, next_run, last_run, earlier_runs, run_count, advance, risk }
+        let (last_run, last_result, earlier_runs, run_count, advance, risk) = Default::default();
+        Self { header, spec, lifecycle, next_run, last_run, last_result, earlier_runs, run_count, advance, risk }
     }
 
-    pub(crate) fn header(&self) -> &Header {
+    pub fn header(&self) -> &Header {
         &self.header
     }
 
-    pub(crate) fn spec(&self) -> &ScheduleSpec {
+    pub fn spec(&self) -> &ScheduleSpec {
         &self.spec
     }
 
@@ -118,6 +127,71 @@ impl Schedule {
     /// The host of its inbox now allows this, from the next run on.
     pub(crate) fn follow_inbox(&mut self, allowed: Permission) {
         self.header.destination.allowed = allowed;
+    }
+
+    pub(crate) fn rename(&mut self, renaming: &Renaming) {
+        self.header.rename(renaming);
+    }
+
+    /// Whether it does the same copy at the same times.
+    pub(crate) fn duplicates(&self, other: &Self) -> bool {
+        let (own, theirs, ends) = (&self.spec, &other.spec, |it: &Self| it.header.ends().map(|end| end.endpoint));
+        ends(self) == ends(other)
+            && (&own.paths, &own.recurrence, &own.options, own.file_list)
+                == (&theirs.paths, &theirs.recurrence, &theirs.options, theirs.file_list)
+    }
+
+    /// Gives it other terms from the next run on. `allowed` is what the host of an inbox allows at its destination.
+    pub(crate) fn amend(
+        &mut self,
+        spec: ScheduleSpec,
+        (labels, allowed): (Labels, Permission),
+        context: &mut PlanContext,
+        now: Time,
+    ) {
+        if (&spec.paths, &spec.options) != (&self.spec.paths, &self.spec.options) {
+            (self.earlier_runs, self.run_count) = (Vec::new(), 0);
+        }
+        if spec.recurrence != self.spec.recurrence && self.next_run.is_some() {
+            self.next_run = spec.recurrence.after(now).next();
+        }
+        (self.spec, self.header.labels, self.header.destination.allowed, self.risk) = (spec, labels, allowed, None);
+        self.release(context);
+        let next = self.next_run.map(|at| format!("; the next run is at {}", timestamp(at)));
+        self.lifecycle.note(EventKind::Changed, format!("its terms are changed{}", next.unwrap_or_default()), now);
+    }
+
+    fn run_with(&self, id: Uuid, deadline: Option<Time>, now: Time) -> (Header, TransferSpec) {
+        let [from, to] = self.spec.paths.clone();
+        let spec = TransferSpec {
+            from,
+            to,
+            schedule: Some(self.header.id),
+            deadline,
+            max_rate: self.spec.max_rate,
+            options: self.spec.options.clone(),
+            file_list: self.spec.file_list,
+            ..TransferSpec::default()
+        };
+        (Header { id, created_at: now, ..self.header.clone() }, spec)
+    }
+
+    /// A run beside the scheduled ones, with as long as the next of those has. A dry run is none of its runs.
+    pub(crate) fn extra_run(&self, id: Uuid, dry_run: bool, now: Time) -> Result<(Header, TransferSpec), Failure> {
+        if let Some(run) = self.running().filter(|_| !dry_run) {
+            return Err(Failure::new(
+                Code::WrongState,
+                format!("run {} has not finished, and runs never overlap", run.id),
+            ));
+        }
+        let allowance = self.spec.deadline.and_then(|deadline| self.spec.recurrence.allowance(deadline, now));
+        let (header, spec) = self.run_with(id, allowance.map(|allowance| now + allowance), now);
+        Ok((header, TransferSpec { dry_run, schedule: spec.schedule.filter(|_| !dry_run), ..spec }))
+    }
+
+    fn on_run_missed(&mut self, scheduled_at: Time, cause: String) {
+        self.last_result =
+            Some(RunResult { transfer_id: None, scheduled_at, state: State::Refused, late: false, cause: Some(cause) });
     }
 
     fn running(&self) -> Option<&Run> {
@@ -152,7 +226,7 @@ impl Schedule {
                 format!("{} runs from {} on were missed while the broker was down", missed.len(), timestamp(first));
             self.lifecycle.note(EventKind::RunSkipped, message, now);
         }
-        let deadline = self.spec.within_s.map(|seconds| due + TimeDelta::seconds(seconds as i64));
+        let deadline = self.spec.deadline.and_then(|deadline| self.spec.recurrence.deadline(deadline, due));
         let obstacle = match self.running() {
             Some(run) => Some(format!("run {} has not finished", run.id)),
             None => (deadline.into_iter().chain(self.next_run).any(|at| at <= now))
@@ -164,20 +238,11 @@ impl Schedule {
                 format!("the run at {} is skipped: {obstacle}", timestamp(due)),
                 now,
             );
+            self.on_run_missed(due, format!("it was skipped: {obstacle}"));
             return None;
         }
-        let [from, to] = self.spec.paths.clone();
-        let spec = TransferSpec {
-            from,
-            to,
-            schedule: Some(self.header.id),
-            deadline,
-            max_rate: self.spec.max_rate,
-            options: self.spec.options.clone(),
-            file_list: self.spec.file_list,
-            ..TransferSpec::default()
-        };
-        Some((Header { id: new_id(now, rng), created_at: now, ..self.header.clone() }, spec, due))
+        let (header, spec) = self.run_with(new_id(now, rng), deadline, now);
+        Some((header, spec, due))
     }
 
     /// The run that was due has been submitted as a transfer, or could not be.
@@ -185,11 +250,14 @@ impl Schedule {
         let due = timestamp(scheduled_at);
         match submitted {
             Ok(id) => {
-                self.lifecycle.set_state(State::Running);
+                if self.lifecycle.state() == State::Scheduled {
+                    self.lifecycle.set_state(State::Running);
+                }
                 self.last_run = Some(Run { id, scheduled_at, state: State::Scanning, late: false });
                 self.lifecycle.note(EventKind::RunStarted, format!("the run at {due} is transfer {id}"), now);
             }
             Err(failure) => {
+                self.on_run_missed(scheduled_at, failure.detail.clone());
                 self.lifecycle.note(EventKind::RunRefused, format!("the run at {due} is refused: {failure}"), now)
             }
         }
@@ -200,12 +268,13 @@ impl Schedule {
             .is_some_and(|run| run.id == transfer.id && (run.state, run.late) != (transfer.state, transfer.late))
     }
 
-    /// Follows a run. Operators see events too, so its error is given only by its id.
+    /// Follows a run. Operators see events too, so they name no file.
     pub(crate) fn on_run_changed(&mut self, transfer: &RunStatus, now: Time) {
         let Some(run) = self.last_run.as_mut().filter(|run| run.id == transfer.id && !run.state.is_final()) else {
             return;
         };
-        let (id, state, turned_late) = (run.id, transfer.state, transfer.late && !run.late);
+        let (id, scheduled_at, state, turned_late) =
+            (run.id, run.scheduled_at, transfer.state, transfer.late && !run.late);
         (run.state, run.late) = (state, transfer.late);
         if turned_late {
             self.lifecycle.note(EventKind::RunLate, format!("run {id} has passed its deadline"), now);
@@ -215,73 +284,15 @@ impl Schedule {
             if self.lifecycle.state() == State::Running {
                 self.lifecycle.set_state(State::Scheduled);
             }
-            let (kind, outcome) = match &transfer.refusal {
-                Some(refusal) => (EventKind::RunRefused, format!("is refused: {refusal}")),
-                None if state == State::Succeeded => (EventKind::RunSucceeded, "has succeeded".into()),
-                None => (EventKind::RunFailed, format!("has ended as {state}")),
+            let (late, cause) = (transfer.late, transfer.cause.clone());
+            let because = cause.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
+            let (kind, outcome) = match state {
+                State::Refused => (EventKind::RunRefused, format!("is refused{because}")),
+                State::Succeeded => (EventKind::RunSucceeded, "has succeeded".into()),
+                _ => (EventKind::RunFailed, format!("has ended as {state}{because}")),
             };
+            self.last_result = Some(RunResult { transfer_id: Some(id), scheduled_at, state, late, cause });
             self.lifecycle.note(kind, format!("run {id} {outcome}"), now);
-        }
-    }
-
-    pub(crate) fn view(&self, for_operator: bool) -> api::Schedule {
-        let named = !for_operator || self.header.by_operator;
-        let place = |side: usize| self.header.ends()[side].place(named.then(|| self.spec.paths[side].clone()));
-        api::Schedule {
-            id: self.header.id,
-            tenant: self.header.tenant.name.clone(),
-            state: self.lifecycle.state(),
-            source: place(0),
-            destination: place(1),
-            cron: self.spec.recurrence.cron.clone(),
-            time_zone: self.spec.recurrence.zone.name().into(),
-            within_s: self.spec.within_s,
-            max_rate_bps: self.spec.max_rate,
-            options: named.then(|| self.spec.options.clone()),
-            created_at: self.header.created_at,
-            next_run_at: self.next_run,
-            last_run: self.last_run.clone(),
-            expected: self.expected_run(),
-        }
-    }
-
-    pub(crate) fn store(&self) -> format::Schedule {
-        let Self { header, spec, lifecycle, next_run, last_run, earlier_runs, run_count, advance, risk } = self;
-        format::Schedule {
-            id: header.id,
-            tenant: header.tenant.store(),
-            by_operator: header.by_operator,
-            created_at: header.created_at,
-            ends: header.ends().map(Stored::store),
-            paths: spec.paths.store(),
-            recurrence: spec.recurrence.store(),
-            within_s: spec.within_s,
-            max_rate: spec.max_rate,
-            options: spec.options.store(),
-            file_list: spec.file_list,
-            state: lifecycle.state().store(),
-            next_run: *next_run,
-            last_run: last_run.store(),
-            earlier_runs: earlier_runs.store(),
-            run_count: *run_count,
-            advance: advance.store(),
-            risk: risk.clone(),
-        }
-    }
-
-    pub(crate) fn restore(form: format::Schedule) -> Self {
-        let format::Schedule { id, by_operator, created_at, paths, within_s, max_rate, file_list, next_run, .. } = form;
-        let (recurrence, options) = (Stored::restore(form.recurrence), Stored::restore(form.options));
-        Self {
-            header: Header::new(id, Stored::restore(form.tenant), by_operator, Stored::restore(form.ends), created_at),
-            spec: ScheduleSpec { paths, recurrence, within_s, max_rate, options, file_list },
-            lifecycle: Lifecycle::new(Stored::restore(form.state)),
-            next_run,
-            last_run: Stored::restore(form.last_run),
-            earlier_runs: Stored::restore(form.earlier_runs),
-            run_count: form.run_count,
-            advance: Stored::restore(form.advance),
-            risk: form.risk,
         }
     }
 }

@@ -3,7 +3,7 @@
 //! The pattern is matched against the wall clock alone. A time that happens twice when the clocks go back runs the
 //! first time, and one that is left out when they go forward runs as soon as the gap ends.
 
-use chrono::{NaiveDateTime, SubsecRound, TimeDelta, TimeZone, Timelike};
+use chrono::{Days, NaiveDateTime, NaiveTime, SubsecRound, TimeDelta, TimeZone, Timelike};
 use chrono_tz::Tz;
 use croner::Cron;
 use spanlease_model::{Time, inert, problem::Failure};
@@ -16,6 +16,33 @@ const LEAST_GAP: TimeDelta = TimeDelta::seconds(5);
 const CHECKED_RUNS: usize = 62;
 /// No clock has ever jumped forward by more than a day.
 const LONGEST_JUMP_MINUTES: i64 = 25 * 60;
+
+/// A month of runs is counted up to this, which is more than one each minute.
+const MAX_COUNTED: usize = 50_000;
+
+/// When each run has to be done.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RunDeadline {
+    /// In seconds from its scheduled time.
+    Within(u64),
+    /// At the first such time of day after that.
+    By(NaiveTime),
+}
+
+impl RunDeadline {
+    pub fn by(text: &str) -> Result<Self, Failure> {
+        let unread = |_| Failure::invalid("by", "write it as a time of day, such as 06:00 or 18:30");
+        NaiveTime::parse_from_str(text.trim(), "%R").map(Self::By).map_err(unread)
+    }
+
+    pub(super) fn within_s(self) -> Option<u64> {
+        if let Self::Within(seconds) = self { Some(seconds) } else { None }
+    }
+
+    pub(super) fn time_of_day(self) -> Option<NaiveTime> {
+        if let Self::By(time) = self { Some(time) } else { None }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Recurrence {
@@ -65,6 +92,37 @@ impl Recurrence {
             .map(|it| it.to_utc())
     }
 
+    pub fn cron(&self) -> &str {
+        &self.cron
+    }
+
+    pub fn zone(&self) -> &str {
+        self.zone.name()
+    }
+
+    /// For the run that is scheduled at `due`.
+    pub(super) fn deadline(&self, deadline: RunDeadline, due: Time) -> Option<Time> {
+        let time = match deadline {
+            RunDeadline::Within(seconds) => return Some(due + TimeDelta::seconds(seconds as i64)),
+            RunDeadline::By(time) => time,
+        };
+        let day = due.with_timezone(&self.zone).date_naive();
+        (0..3).filter_map(|days| self.instant((day + Days::new(days)).and_time(time))).find(|at| *at > due)
+    }
+
+    /// How long the next run has.
+    pub fn allowance(&self, deadline: RunDeadline, now: Time) -> Option<TimeDelta> {
+        let due = self.after(now).next()?;
+        Some(self.deadline(deadline, due)? - due)
+    }
+
+    /// In the next 30 days.
+    pub fn runs_in_a_month(&self, now: Time) -> Result<u32, Failure> {
+        let runs = self.after(now).take_while(|at| *at <= now + TimeDelta::days(30)).take(MAX_COUNTED + 1).count();
+        let too_many = || Failure::invalid("cron", format!("a month is priced for at most {MAX_COUNTED} runs"));
+        Some(runs as u32).filter(|_| runs <= MAX_COUNTED).ok_or_else(too_many)
+    }
+
     /// The runs after a time, in order.
     pub(super) fn after(&self, mut last: Time) -> impl Iterator<Item = Time> {
         let cron = self.cron.parse::<Cron>().ok();
@@ -106,6 +164,19 @@ mod tests {
         assert_eq!(runs("30 1-3 * * *", "2027-03-28T00:00:00Z", 3), ["28 01:30+01", "28 03:00+02", "28 03:30+02"]);
         assert_eq!(runs("15,45 2,3 * * *", "2027-10-31T00:00:00Z", 3), ["31 02:15+02", "31 02:45+02", "31 03:15+01"]);
         assert_eq!(runs("30 2 * * *", "2027-10-31T01:10:00Z", 1), ["01 02:30+01"]);
+    }
+
+    #[test]
+    fn a_time_of_day_is_the_next_one_by_the_wall_clock() {
+        let hours = |cron: &str, by: &str, now: &str| {
+            let recurrence = Recurrence::new(cron, "Europe/Berlin", Time::UNIX_EPOCH).unwrap();
+            recurrence.allowance(RunDeadline::by(by).unwrap(), now.parse().unwrap()).unwrap().num_hours()
+        };
+        assert_eq!(hours("0 22 * * *", "06:00", "2027-01-10T12:00:00Z"), 8);
+        assert_eq!(hours("0 22 * * *", "6:00", "2027-03-27T12:00:00Z"), 7);
+        assert_eq!(hours("0 22 * * *", "06:00", "2027-10-30T12:00:00Z"), 9);
+        assert_eq!(hours("0 6 * * *", "06:00", "2027-01-10T12:00:00Z"), 24);
+        assert!(RunDeadline::by("6am").is_err() && RunDeadline::by("24:00").is_err());
     }
 
     #[test]

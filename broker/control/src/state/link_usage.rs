@@ -33,6 +33,7 @@ impl Sum<'_> {
             rate_bps: self.rates.values().map(|rates| rates.1).max().unwrap_or_default(),
             tasks: self.tasks.len() as u32,
             suspect: self.some_down && !self.some_up,
+            answers: self.some_up,
         }
     }
 }
@@ -55,20 +56,27 @@ impl BrokerState {
     pub fn links(&mut self, now: Time) -> Vec<LinkStatus> {
         let mut sums: BTreeMap<&Name, Sum> = BTreeMap::new();
         for record in self.records.iter() {
-            for task in record.tasks().filter(|task| !task.is_final()) {
+            for (task, is_heard) in
+                record.kinds().map(|it| (it.task(), !it.misses_an_agent())).filter(|(task, _)| !task.is_final())
+            {
                 for (path, hop) in task.allocations.iter().flat_map(|it| it.route.hops.iter().map(move |hop| (it, hop)))
                 {
                     let sum = sums.entry(&hop.link).or_default();
                     let (granted, rate) = sum.rates.entry(&hop.from).or_default();
-                    (*granted, *rate) = (*granted + path.granted, *rate + path.health.rate_bps.min(Rate::MAX));
+                    let sent = if is_heard && !path.granted.is_zero() {
+                        path.health.rate_bps.min(Rate::MAX)
+                    } else {
+                        Rate::ZERO
+                    };
+                    (*granted, *rate) = (*granted + path.granted, *rate + sent);
                     if task.allocations.is_symmetric() {
                         let (granted, _) = sum.rates.entry(&hop.to).or_default();
                         *granted = *granted + path.granted;
                     }
                     sum.tasks.extend(path.carries_data().then(|| record.id()));
-                    sum.some_up |=
-                        matches!(path.health.state, PathState::Up | PathState::Degraded | PathState::Recovering);
-                    sum.some_down |= path.health.state == PathState::Down && !path.retired;
+                    sum.some_up |= is_heard
+                        && matches!(path.health.state, PathState::Up | PathState::Degraded | PathState::Recovering);
+                    sum.some_down |= is_heard && path.health.state == PathState::Down && !path.retired;
                 }
             }
         }
@@ -93,15 +101,32 @@ impl BrokerState {
         Some(LinkCalendar { capacity_bps: link.capacity_bps, between: link.between, steps, tasks })
     }
 
-    pub fn availability(&mut self, tenant: Uuid, [from, to]: [&End; 2], spans: &[(Time, Time)]) -> Availability {
+    /// With `protect`, what two disjoint paths each have.
+    pub fn availability(
+        &mut self,
+        tenant: Uuid,
+        [from, to]: [&End; 2],
+        protect: bool,
+        spans: &[(Time, Time)],
+    ) -> Availability {
         let owner = Owner { tenant, source: from.endpoint, destination: to.endpoint };
         let (routes, calendar) = (self.context.route_table.routes(&from.site, &to.site), &mut self.context.calendar);
-        let dedicated = routes.iter().filter(|route| !route.is_shared());
-        let paths: Vec<_> = dedicated
-            .map(|route| calendar.path_demand(Uuid::nil(), &route.hops, Some(owner), Traffic::Reservation))
-            .collect();
-        let step =
-            |&(start, end): &(Time, Time)| RateStep { start, end, rate_bps: calendar.free(&paths, Some((start, end))) };
-        Availability { capacity_bps: calendar.free(&paths, None), steps: spans.iter().map(step).collect() }
+        let dedicated = Vec::from_iter(routes.iter().filter(|route| !route.is_shared()));
+        let traffic = if protect { Traffic::Protected } else { Traffic::Reservation };
+        let paths = Vec::from_iter(
+            dedicated.iter().map(|route| calendar.path_demand(Uuid::nil(), &route.hops, Some(owner), traffic)),
+        );
+        let pairs = (0..paths.len()).flat_map(|a| (0..a).map(move |b| [a, b]));
+        let disjoint =
+            Vec::from_iter(pairs.filter(|&[a, b]| self.context.route_table.are_disjoint(dedicated[a], dedicated[b])));
+        let free = |span: Option<(Time, Time)>| {
+            let each = |&[a, b]: &[usize; 2]| {
+                let [alone_a, alone_b] = [a, b].map(|it| calendar.free(&paths[it..=it], span));
+                alone_a.min(alone_b).min(Rate(calendar.free(&[paths[a].clone(), paths[b].clone()], span).0 / 2))
+            };
+            if protect { disjoint.iter().map(each).max().unwrap_or_default() } else { calendar.free(&paths, span) }
+        };
+        let step = |&(start, end): &(Time, Time)| RateStep { start, end, rate_bps: free(Some((start, end))) };
+        Availability { capacity_bps: free(None), steps: spans.iter().map(step).collect() }
     }
 }

@@ -11,6 +11,7 @@ mod link_usage;
 mod records;
 mod replan;
 mod requests;
+mod schedules;
 mod shares;
 mod step;
 mod tenures;

@@ -56,6 +56,8 @@ impl BrokerState {
             self.records.edit_schedule(id).into_iter().for_each(|schedule| schedule.release(&mut self.context));
         }
         let touched = |task: &Task| crosses(task, &altered);
+        let drained = |settings: &Settings| BTreeSet::from_iter(settings.drained(now).cloned());
+        let displaced = self.sending_on(&(&drained(&self.context.settings) - &drained(&old)));
         self.former_settings.get_or_insert(old);
 
         let overbooked = self.context.calendar.on_overbooked_resources(now);
@@ -104,7 +106,22 @@ impl BrokerState {
         for key in broken {
             self.edit_booked(key).into_iter().for_each(|(it, context)| it.book_best_effort(context, now));
         }
+        let planned = BTreeSet::from_iter(unplanned.iter().map(|(key, _)| *key));
+        unplanned.extend(displaced.into_iter().filter(|key| !planned.contains(key)).map(|key| (key, None)));
         self.impact(&unplanned, now)
+    }
+
+    /// The tasks that have bandwidth on one of these links now, whether or not it is booked.
+    fn sending_on(&self, links: &BTreeSet<Name>) -> Vec<TaskKey> {
+        let sends = |task: &Task| {
+            task.allocations
+                .iter()
+                .any(|it| it.carries_data() && it.route.hops.iter().any(|hop| links.contains(&hop.link)))
+        };
+        let records = self.agenda.awake().iter().filter(|_| !links.is_empty()).filter_map(|id| self.records.get(*id));
+        let tasks =
+            records.flat_map(|record| record.bookable().enumerate().map(|(index, it)| ((record.id(), index), it)));
+        tasks.filter(|(_, it)| it.is_booked() && sends(it.task())).map(|(key, _)| key).collect()
     }
 
     fn impact(&mut self, planned: &[(TaskKey, Option<u128>)], now: Time) -> Impact {
@@ -128,7 +145,7 @@ impl BrokerState {
         for (id, outcome) in outcomes {
             let Some(record) = self.records.edit(id) else { continue };
             match outcome {
-                Outcome::Unchanged => {}
+                Outcome::Unchanged => impact.still_at_risk += 1,
                 Outcome::Recovered => impact.recovered += 1,
                 Outcome::Moved => {
                     impact.moved += 1;

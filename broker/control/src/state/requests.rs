@@ -6,7 +6,7 @@
 use chrono::TimeDelta;
 use spanlease_api_types::{quote::Offer, reservation::NewReservation, sharing::Permission};
 use spanlease_model::{
-    Rate, Time,
+    Rate, RootedPath, Time,
     problem::{Code, Failure},
     refusal::Refusal,
 };
@@ -16,18 +16,17 @@ use super::{BrokerState, tree_locks};
 use crate::{
     agents::AgentState,
     checkup::Checkup,
-    header::{End, Header, TenantRef},
+    header::{End, Header, Renaming, TenantRef},
     lifecycle::Action,
     record::Record,
     reservation::{LegSpec, Reservation, ServiceTerms},
-    schedule::{Schedule, ScheduleSpec},
     task::Reconcile,
-    transfer::{Transfer, TransferSpec},
+    transfer::{Transfer, TransferSpec, TreeAccess},
 };
 
 impl BrokerState {
     /// Refuses a tenant that has too many unfinished tasks.
-    fn check_count(&self, tenant: Uuid) -> Result<(), Failure> {
+    pub(super) fn check_count(&self, tenant: Uuid) -> Result<(), Failure> {
         let most = self.context.settings.terms(tenant).max_tasks;
         if self.records.count(tenant) < most {
             return Ok(());
@@ -112,12 +111,6 @@ impl BrokerState {
         let id = checkup.task().header().id;
         self.records.add(Record::Checkup(checkup.into()));
         Ok(self.claim_tenure(id)?)
-    }
-
-    pub fn submit_schedule(&mut self, header: Header, spec: ScheduleSpec, now: Time) -> Result<(), Failure> {
-        self.check_count(header.tenant.id)?;
-        self.records.add(Record::Schedule(Schedule::new(header, spec, now).into()));
-        Ok(())
     }
 
     /// How long the controllers may need to put a rate in force between these pairs.
@@ -209,6 +202,31 @@ impl BrokerState {
             (Some(Record::Schedule(schedule)), Some(allowed)) => schedule.follow_inbox(allowed),
             _ => {}
         }
+    }
+
+    /// Those that have ended keep the names that they had. Nothing else may depend on the old site, or on the old name of
+    /// a reservation's endpoint.
+    pub fn rename(&mut self, renaming: &Renaming) -> usize {
+        let changes = |header: &Header| {
+            let mut renamed = header.clone();
+            renamed.rename(renaming);
+            renamed != *header
+        };
+        let open = self.records.iter().filter(|record| !record.state().is_final());
+        let ids = Vec::from_iter(open.filter(|record| record.headers().any(changes)).map(Record::id));
+        for id in &ids {
+            self.records.edit(*id).into_iter().for_each(|record| record.rename(renaming));
+            self.records.edit_schedule(*id).into_iter().for_each(|schedule| schedule.release(&mut self.context));
+        }
+        ids.len()
+    }
+
+    /// A transfer that reads or writes at or around this path, or is about to.
+    pub fn transfer_at(&self, endpoint: Uuid, path: &RootedPath, now: Time) -> Option<&Header> {
+        let tree = TreeAccess::new(endpoint, path, true);
+        let at_work = |it: &&Transfer| it.tree_lock().is_held() || (!it.is_final() && now >= it.began_at());
+        let id = self.records.in_conflict_with(&tree).find(at_work)?.header().id;
+        self.records.transfer(id).map(Transfer::header)
     }
 
     /// Takes a revoked agent off all its work.

@@ -4,7 +4,7 @@ use spanlease_api_types::{
     checkup::{Check, Finding, Verdict},
     quote::Quote,
     reservation::Purpose,
-    schedule::Run,
+    schedule::{Run, RunResult},
     service::{NewForward, NewRoute, NewShare, ServiceState, Socket},
     sharing::Permission,
     state::State,
@@ -17,7 +17,7 @@ use spanlease_model::{
     controller::{Enforcer, Steering, Version},
     filter::Filter,
     gateway::{Hello, RdmaHost, RdmaPort},
-    options::{Compare, CopyOptions, Overwrite},
+    options::{Compare, CopyOptions, Links, Overwrite},
     path_health::{PathHealth, PathState, RdmaHealth, Transport},
     problem::{Code, Failure},
     progress::{FileCounts, FileProblem, Limit},
@@ -52,12 +52,15 @@ stored_struct!(Price as Price { amount, currency, tariff });
 stored_struct!(Money as Money { amount, currency });
 stored_struct!(Run as Run { id, scheduled_at, state, late });
 
+stored_struct!(RunResult as RunResult { transfer_id, scheduled_at, state, late, cause });
+
+stored_enum!(Links as Links { Keep, Outside, Follow });
 stored_enum!(Compare as Compare { Existence, Size, SizeAndTime, Checksum });
 stored_enum!(Overwrite as Overwrite { Always, UnlessNewer, Never });
 stored_enum!(Filter as Filter { Include(glob), Exclude(glob) });
 stored_struct! { CopyOptions as CopyOptions {
     compare, overwrite, filters, files_from, min_age_s, delete, max_delete, allow_empty_source, atomic, owner, acls,
-    xattrs, max_pairs
+    xattrs, max_pairs, replace, keep, latest, markers, links, chmod, chown
 }}
 
 stored_enum!(Check as Check { Reachability, Delay, Mtu, Buffers, Clock, Rdma, LockedMemory, Routing });
@@ -67,7 +70,7 @@ stored_struct!(Finding as Finding { check, verdict, subject, detail, fix });
 stored_enum!(Purpose as Purpose { Training, Inference, Access });
 stored_enum!(ServiceState as ServiceState { Pending, Active, Failed, Closed });
 stored_struct!(NewForward as Forward { listen, to, allow_from });
-stored_struct!(NewShare as Share { source, listen, tls, require_token });
+stored_struct!(NewShare as Share { source, listen, tls, links, require_token });
 stored_struct!(NewRoute as RoutedNets { nets });
 stored_struct!(Socket as Socket { endpoint, address });
 stored_struct!(Location as Location { endpoint, path });
@@ -80,7 +83,7 @@ stored_struct!(RdmaHost as RdmaHost { unavailable, ports, lockable_bytes, requir
 stored_struct!(RdmaPort as RdmaPort { device, port, gid_index, gid, mtu_bytes });
 
 stored_enum!(Limit as Limit { Grant, Path, SourceDisk, DestinationDisk, Cpu });
-stored_enum!(PathState as PathState { Connecting, Up, Degraded, Recovering, Down });
+stored_enum!(PathState as PathState { Connecting, Up, Degraded, Recovering, Down, Unused, Unknown });
 stored_enum!(Transport as Transport { Quic, Tcp, Rdma });
 stored_struct! { PathHealth as PathHealth {
     state, rate_bps, usable_bps, rtt_us, loss, mtu_bytes, lanes, dialled, sent_packets, lost_packets, transport,
@@ -89,7 +92,7 @@ stored_struct! { PathHealth as PathHealth {
 stored_struct!(RdmaHealth as RdmaHealth { queue_pairs, encrypted });
 stored_struct! { CopyStats as CopyStats {
     files, listed, needed_files, needed_bytes, received_bytes, discarded_bytes, space_bytes, to_delete, deleted,
-    problems, listing_digest, blocked, not_kept, needed_hole_bytes, received_hole_bytes
+    problems, listing_digest, blocked, not_kept, warnings, needed_hole_bytes, received_hole_bytes
 }}
 stored_struct!(FileCounts as FileCounts { found, copied, unchanged, skipped, failed });
 stored_struct!(FileProblem as FileProblem { path, skipped, reason });
@@ -106,8 +109,8 @@ stored_struct! { CopyTerms as CopyTerms {
 }}
 stored_struct!(ServiceGrant as ServiceGrant { service, terms });
 stored_enum! { ServiceSpec as ServiceSpec {
-    Forward { listener, listen, to, allow_from }, Share { listener, listen, path, token_digest, tls }, Route { nets },
-    Unknown,
+    Forward { listener, listen, to, allow_from }, Share { listener, listen, path, token_digest, tls, links },
+    Route { nets }, Unknown,
 }}
 stored_enum!(Side as Side { Source, Destination });
 stored_struct! { PathGrant as PathGrant {

@@ -30,7 +30,7 @@ impl Guarantee {
         self.risk.as_ref()
     }
 
-    pub(super) fn lost_links(&self) -> impl Iterator<Item = &Name> {
+    pub(crate) fn lost_links(&self) -> impl Iterator<Item = &Name> {
         self.lost_links.iter()
     }
 

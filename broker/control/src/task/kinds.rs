@@ -43,6 +43,11 @@ pub(crate) trait Reconcile {
     /// Whether its agents have work to do that needs no allocation, such as comparing listings.
     fn uses_control_rate(&self) -> bool;
 
+    /// One of its agents is away, so what was last heard of its paths says nothing about them.
+    fn misses_an_agent(&self) -> bool {
+        false
+    }
+
     /// False of a transfer that a reservation carries, which has that reservation's agents and paths.
     fn has_own_paths(&self) -> bool {
         true

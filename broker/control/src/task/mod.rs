@@ -21,6 +21,7 @@ use spanlease_api_types::{event::EventKind, state::State, transfer::TransferPath
 use spanlease_model::{
     Name, Rate, Time,
     controller::{self, Version},
+    path_health::PathState,
     problem::Failure,
     rates::RateStep,
     topology::Hop,
@@ -156,8 +157,19 @@ impl Task {
         merge_reports(snapshot, &self.pairing, |id| self.allocations.iter().find(|it| it.id == id).map(|it| it.pair))
     }
 
-    pub(crate) fn path_views(&self) -> Vec<TransferPath> {
-        self.allocations.iter().map(|allocation| allocation.view(self.is_final())).collect()
+    pub(crate) fn path_views(&self, misses_an_agent: bool) -> Vec<TransferPath> {
+        let (ended, has_begun) = (self.is_final(), self.issued().is_some());
+        let view = |allocation: &Allocation| {
+            let mut path = allocation.view(ended);
+            if path.health.state == PathState::Connecting && (ended || !has_begun) {
+                path.health.state = PathState::Unused;
+            } else if misses_an_agent && !ended {
+                (path.health.state, path.health.rate_bps, path.health.usable_bps) =
+                    (PathState::Unknown, Rate::ZERO, None);
+            }
+            path
+        };
+        self.allocations.iter().map(view).collect()
     }
 
     /// An endpoint that has no agent connected.

@@ -25,6 +25,7 @@ impl Task {
             created_at: header.created_at,
             source: header.source.store(),
             destination: header.destination.store(),
+            labels: header.labels.clone(),
             kind,
             status,
             booking: guarantee.booking().store(),
@@ -43,7 +44,10 @@ impl Task {
         let (ends, symmetric) =
             (Stored::restore([form.source, form.destination]), matches!(kind, format::Kind::Leg(_)));
         let task = Self {
-            header: Header::new(id, Stored::restore(form.tenant), by_operator, ends, created_at),
+            header: Header {
+                labels: form.labels,
+                ..Header::new(id, Stored::restore(form.tenant), by_operator, ends, created_at)
+            },
             lifecycle: Lifecycle::new(Stored::restore(std::mem::take(&mut status.state))),
             allocations: Allocations::new(
                 Stored::restore(form.allocations),

@@ -127,12 +127,12 @@ impl Transfer {
         view::view(self, !for_operator || self.header().by_operator)
     }
 
-    pub(crate) fn into_offer(self) -> Offer {
-        Offer { quote: self.promise.quote, refusal: self.promise.refusal }
+    pub(crate) fn view_without_names(&self) -> api::Transfer {
+        view::view(self, false)
     }
 
-    pub(crate) fn refusal(&self) -> Option<&Refusal> {
-        self.promise.refusal.as_ref()
+    pub(crate) fn into_offer(self) -> Offer {
+        Offer { quote: self.promise.quote, refusal: self.promise.refusal, monthly: None }
     }
 
     /// When it was submitted, or its start if that is later.
@@ -201,6 +201,14 @@ impl Transfer {
         (self.began_at(), self.open_deadline().unwrap_or(Time::MAX_UTC))
     }
 
+    /// It waits for an agent, its storage or its network, and not for its turn or because it was asked to.
+    pub(crate) fn is_stuck(&self) -> bool {
+        !self.is_final()
+            && !self.task.is_paused()
+            && !self.waits.is_queued()
+            && (self.waits.is_stalled() || self.waits.pause().is_some())
+    }
+
     /// It cannot send, and so must not keep the present from others.
     fn is_stopped(&self) -> bool {
         self.task.is_paused() || self.waits.is_stalled()
@@ -227,7 +235,7 @@ impl Transfer {
         progress.store_in(&mut status);
         throughput.store_in(&mut status);
         waits.store_in(&mut status);
-        task.store(format::Kind::Transfer(spec.store()), status)
+        task.store(format::Kind::Transfer(spec.store().into()), status)
     }
 
     pub(crate) fn restore(task: Task, spec: format::TransferSpec, mut status: format::Status) -> Self {

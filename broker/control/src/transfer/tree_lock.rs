@@ -8,10 +8,7 @@ use spanlease_model::{RootedPath, Time};
 use uuid::Uuid;
 
 use super::Transfer;
-use crate::{
-    header::End,
-    task::{Booked, Reconcile},
-};
+use crate::task::{Booked, Reconcile};
 
 /// A directory or file that a transfer reads or writes, with all that is below it.
 #[derive(Clone, Debug)]
@@ -23,8 +20,8 @@ pub(crate) struct TreeAccess {
 }
 
 impl TreeAccess {
-    fn new(end: &End, path: &RootedPath, writes: bool) -> Self {
-        Self { endpoint: end.endpoint, path: path.components().map(|name| name.to_lowercase() + "/").collect(), writes }
+    pub(crate) fn new(endpoint: Uuid, path: &RootedPath, writes: bool) -> Self {
+        Self { endpoint, path: path.components().map(|name| name.to_lowercase() + "/").collect(), writes }
     }
 
     /// Both must be at the same endpoint.
@@ -45,9 +42,10 @@ impl TreeLock<'_> {
     /// For a dry run, those that the real run would have.
     pub(crate) fn trees(self) -> [TreeAccess; 2] {
         let (header, spec) = (self.0.header(), &self.0.spec);
+        let parent = spec.to.split_last().filter(|_| spec.options.changes_siblings()).map(|(parent, _)| parent);
         [
-            TreeAccess::new(&header.source, &spec.from, false),
-            TreeAccess::new(&header.destination, &spec.to, !spec.verify),
+            TreeAccess::new(header.source.endpoint, &spec.from, false),
+            TreeAccess::new(header.destination.endpoint, parent.as_ref().unwrap_or(&spec.to), !spec.verify),
         ]
     }
 

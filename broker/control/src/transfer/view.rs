@@ -2,7 +2,7 @@
 
 use chrono::TimeDelta;
 use spanlease_api_types::{endpoint::Deadlines, state::State, transfer as api};
-use spanlease_model::Time;
+use spanlease_model::{Rate, Time};
 
 use super::{Transfer, limits};
 use crate::{
@@ -85,6 +85,8 @@ pub(super) fn view(transfer: &Transfer, named: bool) -> api::Transfer {
         state,
         at_risk: task.guarantee.risk().is_some(),
         late: promise.late,
+        paused_on_request: task.is_paused() && !task.is_final(),
+        labels: header.labels.clone(),
         dry_run: spec.dry_run,
         verify: spec.verify,
         options: named.then(|| spec.options.clone()),
@@ -106,16 +108,17 @@ pub(super) fn view(transfer: &Transfer, named: bool) -> api::Transfer {
         files_to_delete: stats.to_delete,
         files_deleted: stats.deleted,
         files: progress.files(),
-        rate_bps: throughput.rate(),
+        rate_bps: if state == State::Running && !waits.misses_an_agent() { throughput.rate() } else { Rate::ZERO },
         limited_by,
         rate_limit: limited_by.and_then(|limit| limits::of_rate(transfer, limit)),
         estimated_finish: estimated_finish(transfer),
         longest_stall_us: throughput.longest_stall_us(),
         notice: path_notice(task, waits.notice()).or(stats.not_kept.clone().filter(|_| task.is_final())),
+        warnings: stats.warnings.clone(),
         quote: promise.quote.clone(),
         refusal: promise.refusal.clone(),
         error: task.error().map(|error| if named { error.clone() } else { without_names(error) }),
         problems: if named { stats.problems.clone() } else { Vec::new() },
-        paths: task.path_views(),
+        paths: task.path_views(waits.misses_an_agent()),
     }
 }

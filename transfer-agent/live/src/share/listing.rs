@@ -10,7 +10,7 @@ use spanlease_model::inert;
 
 use super::wire::{Entry, RecordReader};
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'=');
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Format {

@@ -1,24 +1,20 @@
 //! The end of a share that has the directory.
 
 use std::{
-    convert::Infallible,
-    ffi::OsStr,
-    fs::File,
-    io,
-    os::{fd::AsFd, unix::ffi::OsStrExt},
-    path::{Component, Path, PathBuf},
-    sync::Arc,
-    time::Duration,
+    convert::Infallible, ffi::OsStr, fs::File, io, os::unix::ffi::OsStrExt, path::PathBuf, sync::Arc, time::Duration,
 };
 
 use bytes::Bytes;
 use rustix::fs::{FileType, Stat};
-use spanlease_model::{RootedPath, problem::Failure};
+use spanlease_model::{RootedPath, options::Links, problem::Failure};
 use spanlease_multipath::{Channel, StreamWriter};
-use spanlease_storage::{Folder, Storage, failure, file_type, is_staging};
+use spanlease_storage::{Folder, failure, file_type, is_staging};
 use tokio::sync::watch;
 
-use super::wire::{self, ByteRange, Entry, RecordReader, Reply, Request, Version};
+use super::{
+    directory::SharedDirectory,
+    wire::{self, ByteRange, Entry, RecordReader, Reply, Request, Version},
+};
 use crate::service::Service;
 
 const READ_SIZE: u64 = 512 << 10;
@@ -32,36 +28,21 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send
     tokio::task::spawn_blocking(work).await?
 }
 
-fn open_share(storage: &Storage, path: &RootedPath) -> io::Result<Folder> {
-    match storage.open_folder(path)? {
-        (folder, None) => Ok(folder),
-        (_, Some(_)) => Err(io::ErrorKind::NotADirectory.into()),
-    }
-}
-
-pub(crate) async fn serve_files(service: &Arc<Service>, path: &RootedPath) -> Result<Infallible, Failure> {
+pub(crate) async fn serve_files(
+    service: &Arc<Service>,
+    path: &RootedPath,
+    links: Links,
+) -> Result<Infallible, Failure> {
     let open = || {
-        let (context, path) = (service.context.clone(), path.clone());
-        move || open_share(&context.storage, &path)
+        let (storage, path) = (service.context.storage.clone(), path.clone());
+        move || SharedDirectory::open(storage, path, links)
     };
     // Operators see this too, so it does not name the path.
-    blocking(open()).await.map_err(|error| failure("the directory cannot be shared", &error))?;
+    let opened = open();
+    let warning = blocking(move || Ok(opened()?.warning())).await;
+    service.set_trouble(warning.map_err(|error| failure("the directory cannot be shared", &error))?);
     service.set_outcome(Ok(()));
     Ok(service.accept_each_channel(|channel, request| reply(channel, request, open())).await)
-}
-
-/// The directory that holds what a path leads to, and its name there. Links are followed while they stay in the share.
-fn locate(share: &Folder, path: &Path) -> io::Result<(Folder, Vec<u8>)> {
-    let real = cap_std::fs::Dir::from(share.as_fd().try_clone_to_owned()?).canonicalize(Path::new(".").join(path))?;
-    let (mut folder, mut name) = (share.child(b".")?, b".".as_slice());
-    for component in real.components().filter(|component| *component != Component::CurDir) {
-        folder = folder.child(name)?;
-        name = match component {
-            Component::Normal(name) if !is_staging(name.as_bytes()) => name.as_bytes(),
-            _ => return Err(io::ErrorKind::NotFound.into()),
-        };
-    }
-    Ok((folder, name.into()))
 }
 
 fn version(stat: &Stat) -> Version {
@@ -95,7 +76,7 @@ impl OpenFile {
 }
 
 struct Listing {
-    share: Folder,
+    share: SharedDirectory,
     path: PathBuf,
     folder: Folder,
     entries: rustix::fs::Dir,
@@ -110,7 +91,9 @@ impl Listing {
         {
             let name = entry.file_name().to_bytes();
             let stat = self.folder.stat(name).and_then(|stat| match file_type(&stat) {
-                FileType::Symlink => locate(&self.share, &self.path.join(OsStr::from_bytes(name)))
+                FileType::Symlink => self
+                    .share
+                    .locate(&self.path.join(OsStr::from_bytes(name)))
                     .and_then(|(folder, name)| folder.stat(&name)),
                 _ => Ok(stat),
             });
@@ -133,9 +116,9 @@ enum Found {
     Directory(Listing),
 }
 
-fn find(share: Folder, path: &[u8]) -> io::Result<Found> {
+fn find(share: SharedDirectory, path: &[u8]) -> io::Result<Found> {
     let path = PathBuf::from(OsStr::from_bytes(path));
-    let (folder, name) = locate(&share, &path)?;
+    let (folder, name) = share.locate(&path)?;
     match file_type(&folder.stat(&name)?) {
         FileType::Directory => {
             let folder = folder.child(&name)?;
@@ -152,7 +135,7 @@ fn find(share: Folder, path: &[u8]) -> io::Result<Found> {
 async fn reply(
     channel: Channel,
     Request { path, wanted }: Request,
-    open: impl FnOnce() -> io::Result<Folder> + Send + 'static,
+    open: impl FnOnce() -> io::Result<SharedDirectory> + Send + 'static,
 ) -> io::Result<()> {
     let writer = channel.live_writer(wire::REPLIES)?;
     // Storage that is not mounted must not pass for a file that is not there.

@@ -39,7 +39,7 @@ struct LocalDestination {
 }
 
 /// The directory that holds a transfer's staging.
-fn staging_parent(copy_target: &CopyTarget) -> RootedPath {
+pub(super) fn staging_parent(copy_target: &CopyTarget) -> RootedPath {
     copy_target
         .destination
         .split_last()
@@ -51,13 +51,15 @@ fn hidden_tree(copy_target: &CopyTarget) -> String {
     format!("{}/{}/{TREE}", staging_parent(copy_target).relative(), copy_target.staging_name())
 }
 
-pub(super) fn open(
+/// An atomic copy that `replaces` its directory is staged as if that were not there.
+pub(crate) fn open(
     root: &Arc<Root>,
     copy_target: &CopyTarget,
     attempt_id: AttemptId,
+    replaces: bool,
 ) -> io::Result<Box<dyn Destination>> {
     let path = copy_target.destination.relative();
-    let existing = if_exists(root.folder(path))?;
+    let existing = if replaces { None } else { if_exists(root.folder(path))? };
     let (published, hidden) = (copy_target.atomic && existing.is_some(), hidden_tree(copy_target));
     let tree = match copy_target.atomic && !published {
         true => LocalTree::new(root, &hidden, if_exists(root.folder(&hidden))?),

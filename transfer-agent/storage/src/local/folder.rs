@@ -113,8 +113,11 @@ impl Folder {
             .unwrap_or(4096)
     }
 
-    /// Removes a child directory and all that is in it, whatever its modes.
+    /// Removes a child directory and all that is in it, whatever its modes. It stops at another file system.
     pub(super) fn remove_all(&self, name: &[u8]) -> io::Result<()> {
+        if self.is_volume(&fresh_stat(self, name)?) {
+            return Err(io::Error::other("another file system is mounted in it"));
+        }
         let child = self.child(name)?;
         child.make_writable();
         for name in child.names()? {

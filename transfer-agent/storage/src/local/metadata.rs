@@ -6,6 +6,7 @@ use std::{
     os::fd::{AsFd, AsRawFd},
 };
 
+use nix::unistd;
 use rustix::{
     fs::{Gid, Uid, XattrFlags},
     io::Errno,
@@ -67,6 +68,27 @@ pub(super) fn set_xattrs(file: &File, metadata: &Metadata, kinds: &[MetadataKind
         rustix::fs::fsetxattr(file, &name[..], value, XattrFlags::empty()).map_err(|error| about(name, error))?;
     }
     Ok(())
+}
+
+/// The numbers for `USER`, `USER:GROUP` or `:GROUP`. What is left out is the agent's own.
+pub fn find_owner(text: &str) -> io::Result<(u32, u32)> {
+    let (user, group) = text.split_once(':').unwrap_or((text, ""));
+    let find = |what: &str, name: &str, own: u32, by_name: fn(&str) -> nix::Result<Option<u32>>| {
+        let unknown = || io::Error::new(io::ErrorKind::NotFound, format!("this gateway has no {what} {}", inert(name)));
+        match name.parse::<u32>() {
+            _ if name.is_empty() => Ok(own),
+            Ok(number) if number < u32::MAX => Ok(number),
+            _ => by_name(name)?.ok_or_else(unknown),
+        }
+    };
+    Ok((
+        find("user", user, unistd::geteuid().as_raw(), |name| {
+            Ok(unistd::User::from_name(name)?.map(|it| it.uid.as_raw()))
+        })?,
+        find("group", group, unistd::getegid().as_raw(), |name| {
+            Ok(unistd::Group::from_name(name)?.map(|it| it.gid.as_raw()))
+        })?,
+    ))
 }
 
 /// An empty name is `at` itself.

@@ -1,6 +1,7 @@
 //! A root in a file system.
 //!
-//! A transfer's own path may go through links that stay within the root. Below it, no link is ever followed.
+//! A transfer's own path may go through links that stay within the root. Below it, no link is followed, unless a
+//! source asks for that (`links`).
 //!
 //! It owns the `.spanlease-TASK` directories, which `staging_layout` describes. A crash leaves them for the next
 //! attempt, and can lose a staged file's bytes since its last sync.
@@ -9,6 +10,7 @@ mod destination;
 mod folder;
 mod folder_cache;
 mod group_sync;
+mod links;
 mod listing;
 mod metadata;
 mod mounts;
@@ -21,15 +23,20 @@ mod staging_layout;
 mod timestamps;
 mod tree;
 mod tree_writer;
+mod versions;
 mod work_dirs;
 
 use std::{io, sync::Arc};
 
 use spanlease_model::{Page, RootedPath};
 
-pub use self::folder::{Folder, file_type};
+pub(crate) use self::{destination::open as open_destination, links::FollowingTree, root::Root, self_test::by_writing};
+pub use self::{
+    folder::{Folder, file_type},
+    metadata::find_owner,
+    versions::{Version, Versions},
+};
 use self::{listing::ListingCache, tree::LocalTree};
-pub(crate) use self::{root::Root, self_test::by_writing};
 use crate::{
     entry::{Entry, TreePath},
     staging_name::{AttemptId, CopyTarget},
@@ -74,7 +81,7 @@ impl Backend for LocalBackend {
     }
 
     fn destination(&self, copy_target: &CopyTarget, attempt_id: AttemptId) -> io::Result<Box<dyn Destination>> {
-        destination::open(&self.root, copy_target, attempt_id)
+        destination::open(&self.root, copy_target, attempt_id, false)
     }
 
     fn remove_staging(&self, copy_target: &CopyTarget) -> io::Result<()> {

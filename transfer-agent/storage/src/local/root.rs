@@ -3,8 +3,9 @@
 //! It owns `root.json`. If a crash loses the latest change to that, the next look at the root makes it again.
 
 use std::{
+    ffi::OsStr,
     fs, io,
-    os::fd::AsFd,
+    os::{fd::AsFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
 };
 
@@ -61,6 +62,26 @@ impl Root {
         let path = self.path.join(relative);
         let resolved = |part: &Path| Some(part.canonicalize().ok()?.join(path.strip_prefix(part).ok()?));
         path.ancestors().find_map(resolved).unwrap_or_else(|| path.clone())
+    }
+
+    /// What a path leads to, from the root and with no link on the way. The error is the same for what is outside the
+    /// root as for what does not exist, so that nothing is learnt of the rest of the gateway.
+    pub(crate) fn resolve(&self, path: &[u8]) -> io::Result<TreePath> {
+        let real = self.path.join(OsStr::from_bytes(path)).canonicalize().ok();
+        let below = real.and_then(|real| {
+            Some(TreePath(real.strip_prefix(self.real_path(".")).ok()?.as_os_str().as_bytes().into()))
+        });
+        below
+            .filter(|path| path.is_empty() || path.is_valid())
+            .ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "it leads to nothing within the endpoint's root"))
+    }
+
+    /// For a path that was most likely written as the gateway knows it: the same path from the root.
+    pub(crate) fn without_own_path(&self, path: &RootedPath) -> Option<RootedPath> {
+        let full = PathBuf::from(path.to_string());
+        let own = [self.path.clone(), self.real_path(".")].into_iter().find(|own| full.starts_with(own))?;
+        let is_there_too = self.folder(Path::new(".").join(own.strip_prefix("/").ok()?)).is_ok();
+        full.strip_prefix(own).ok().filter(|_| !is_there_too)?.to_str()?.parse().ok()
     }
 
     pub(super) fn unmounted(&self, path: &RootedPath, matters: &dyn Fn(&TreePath, bool) -> bool) -> Option<String> {

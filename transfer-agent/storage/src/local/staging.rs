@@ -18,8 +18,8 @@ use rustix::{
 
 use super::{
     folder::{Folder, file_type, fresh_stat},
-    staged_file::{LocalStagedFile, rename_to_new, takes_stripes},
-    staging_layout::{JOURNAL, TREE, clear_volumes, is_handle, old_work_dirs},
+    staged_file::{LocalStagedFile, takes_stripes},
+    staging_layout::{JOURNAL, clear_volumes, is_handle, old_work_dirs},
     tree::{LocalTree, describe},
     tree_writer::TreeWriter,
     work_dirs::WorkDirs,
@@ -262,12 +262,5 @@ impl Staging for LocalStaging {
         removed?;
         self.writer.mark_dirty(&folder);
         Ok(true)
-    }
-
-    fn publish(&self) -> io::Result<()> {
-        let (_, name) = self.copy_target.destination.split_last().ok_or(io::ErrorKind::AlreadyExists)?;
-        let staging = self.staging_parent.child(self.copy_target.staging_name().as_bytes())?;
-        rename_to_new(&staging, TREE.as_bytes(), &self.staging_parent, name.as_bytes())?;
-        staging.sync().and(self.staging_parent.sync())
     }
 }

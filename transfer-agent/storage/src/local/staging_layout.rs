@@ -5,6 +5,7 @@
 //!     ATTEMPT-PAIR/           one pair's work directory: its staged files, its journal, its lock, and its list of volumes
 //!     old-ATTEMPT-PAIR/       a work directory that a later attempt has taken over
 //!     tree/                   an atomic copy, until it is complete
+//!     retired/                the directories that it has replaced or outlived, until they are deleted
 //! ```
 //!
 //! A staged file is placed by a path that goes through its work directory's name. Renaming a work directory therefore
@@ -16,7 +17,7 @@
 use std::{
     collections::BTreeSet,
     fs::TryLockError,
-    io::{self, BufRead, BufReader},
+    io::{self, BufRead, BufReader, Read},
     sync::Arc,
 };
 
@@ -29,6 +30,9 @@ pub(super) const VOLUMES: &[u8] = b"volumes";
 /// Locked while its pair is writing.
 pub(super) const LOCK: &[u8] = b"lock";
 pub(super) const TREE: &str = "tree";
+pub(super) const RETIRED: &[u8] = b"retired";
+/// A directory that is being removed takes a staging's name, and may have any file where a list of volumes would be.
+const MAX_VOLUMES_BYTES: u64 = 1 << 20;
 
 /// A journal lies where others may be able to write, so its word is taken only for a name in a work directory.
 pub(super) fn is_handle(text: &str) -> bool {
@@ -73,7 +77,7 @@ pub(super) fn volumes(staging: &Folder) -> io::Result<BTreeSet<TreePath>> {
         let work_dir = work_dir?;
         let list = (work_dir != TREE.as_bytes())
             .then(|| staging.child(&work_dir).and_then(|work_dir| work_dir.open_file(VOLUMES)).ok());
-        for path in list.flatten().into_iter().flat_map(|list| BufReader::new(list).split(0)) {
+        for path in list.flatten().into_iter().flat_map(|list| BufReader::new(list.take(MAX_VOLUMES_BYTES)).split(0)) {
             volumes.extend(Some(TreePath(path?)).filter(TreePath::is_valid));
         }
     }

@@ -272,8 +272,4 @@ impl Staging for S3Destination {
         });
         if same { bucket.run(bucket.store.delete(&key)).map(|()| true) } else { Ok(false) }
     }
-
-    fn publish(&self) -> io::Result<()> {
-        Err(unsupported("rename a directory"))
-    }
 }

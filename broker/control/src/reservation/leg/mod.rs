@@ -253,6 +253,10 @@ impl Reconcile for Leg {
         false
     }
 
+    fn misses_an_agent(&self) -> bool {
+        self.observed.absent.is_some()
+    }
+
     fn is_steady(&self) -> bool {
         self.task.is_steady() && self.observed.short_since.is_none() && self.observed.absent.is_none()
     }

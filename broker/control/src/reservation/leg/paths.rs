@@ -162,7 +162,8 @@ impl Leg {
                 format!("the shortest round trip of {}", format_duration(Duration::from_micros(*rtt)))
             }
             Shortfall::NotDisjoint => "the lack of two paths that share no link or risk group".into(),
-            Shortfall::Full(full, _) if full.is_empty() => "the rate that its paths have together".into(),
+            Shortfall::NotSteered => "a second path that cannot be steered: each of its links needs a controller, or it must be one link with addresses".into(),
+Shortfall::Full(full, _) if full.is_empty() => "the rate that its paths have together".into(),
             Shortfall::Full(full, _) => {
                 return describe_slots(full, (self.header(), None), context, now)
                     .into_iter()
@@ -225,7 +226,7 @@ impl Leg {
                 (true, true) => rates.max().unwrap_or_default(),
                 (true, false) => rates.sum(),
             },
-            paths: task.path_views(),
+            paths: task.path_views(self.observed.absent.is_some()),
         }
     }
 }

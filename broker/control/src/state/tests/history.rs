@@ -16,7 +16,7 @@ impl Scene {
         let spec = ScheduleSpec {
             paths,
             recurrence,
-            within_s: Some(30),
+            deadline: Some(crate::RunDeadline::Within(30)),
             max_rate: None,
             options: Default::default(),
             file_list: None,

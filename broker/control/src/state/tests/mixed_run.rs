@@ -114,7 +114,7 @@ impl MixedRun {
                 let spec = ScheduleSpec {
                     paths,
                     recurrence,
-                    within_s: b.then_some(8),
+                    deadline: (b.then_some(8)).map(crate::RunDeadline::Within),
                     max_rate: None,
                     options,
                     file_list: None,
@@ -259,7 +259,7 @@ fn service(forwards: bool, shares: bool) -> ServiceTerms {
         ServiceTerms::Forward(NewForward { listen, to, allow_from: net("a", "10.0.0.0/8").1 })
     } else if shares {
         let source = Location { endpoint: to.endpoint, path: "/x".parse().unwrap() };
-        let share = NewShare { source, listen, tls: true, require_token: false };
+        let share = NewShare { source, listen, tls: true, links: Default::default(), require_token: false };
         ServiceTerms::Share { share, token_digest: Some("digest".into()) }
     } else {
         ServiceTerms::Route(NewRoute { nets: [net("a", "10.1.0.0/16"), net("b", "10.2.0.0/16")].into() })

@@ -90,7 +90,8 @@ impl Transfer {
 
     /// Fails a mirror that may not delete. A verification only counts what it would delete.
     fn check_inbox(&mut self, now: Time) {
-        if let Err(failure) = self.header().destination.check_deletion(self.spec.options.delete && !self.spec.verify) {
+        if let Err(failure) = self.header().destination.check_deletion(self.spec.options.deletes() && !self.spec.verify)
+        {
             self.fail(failure, now);
         }
     }
@@ -131,6 +132,10 @@ impl Reconcile for Transfer {
 
     fn has_own_paths(&self) -> bool {
         self.spec.on_reservation.is_none()
+    }
+
+    fn misses_an_agent(&self) -> bool {
+        self.waits.misses_an_agent()
     }
 
     fn is_steady(&self) -> bool {
