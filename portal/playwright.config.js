@@ -1,11 +1,7 @@
-import { existsSync } from "node:fs";
-import { join } from "node:path";
+import { findProgram } from "./tests/support/programs.js";
 
 // The shell has no window to draw, and so is much the quickest.
 const BROWSERS = ["chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"];
-
-const onPath = (names) =>
-  names.flatMap((name) => process.env.PATH.split(":").map((directory) => join(directory, name))).find(existsSync);
 
 export default {
   testDir: "tests",
@@ -23,7 +19,7 @@ export default {
     reducedMotion: "reduce",
     screenshot: "only-on-failure",
     launchOptions: {
-      executablePath: process.env.CHROMIUM ?? onPath(BROWSERS),
+      executablePath: process.env.CHROMIUM ?? findProgram(BROWSERS),
       args: [
         "--disable-background-networking",
         "--disable-component-update",

@@ -1,5 +1,5 @@
 // Every page, who may see it, and its place in the menu.
-import { isOperator, may } from "./core/permissions.js";
+import { isOperator, may, mayGrant } from "./core/permissions.js";
 import { Account } from "./pages/access/account.js";
 import { AuditLog } from "./pages/access/audit.js";
 import { Security } from "./pages/access/security.js";
@@ -8,10 +8,12 @@ import { Users } from "./pages/access/users.js";
 import { Deliveries, Webhooks } from "./pages/access/webhooks.js";
 import { EndpointPage } from "./pages/endpoints/detail.js";
 import { Endpoints } from "./pages/endpoints/list.js";
+import { AllEndpoints } from "./pages/endpoints/operated.js";
 import { Sharing } from "./pages/endpoints/sharing.js";
 import { Health } from "./pages/network/health.js";
 import { LinkPage } from "./pages/network/link.js";
 import { Network } from "./pages/network/overview.js";
+import { Topology } from "./pages/network/topology.js";
 import { Overview } from "./pages/overview.js";
 import { ReservationPage } from "./pages/reservations/detail.js";
 import { Reservations } from "./pages/reservations/list.js";
@@ -19,6 +21,7 @@ import { NewReservation } from "./pages/reservations/new.js";
 import { SchedulePage } from "./pages/schedules/detail.js";
 import { Schedules } from "./pages/schedules/list.js";
 import { NewSchedule } from "./pages/schedules/new.js";
+import { Setup } from "./pages/setup.js";
 import { TenantPage } from "./pages/tenants/detail.js";
 import { Tenants } from "./pages/tenants/list.js";
 import { Tariffs } from "./pages/tenants/tariffs.js";
@@ -35,6 +38,7 @@ import { Usage } from "./pages/usage.js";
  * @property {"tenant" | "operator"} [only]
  * @property {import("./core/permissions.js").Role} [role]
  * @property {import("./core/permissions.js").Scope} [scope]
+ * @property {boolean} [grants] It needs an admin with every scope.
  */
 
 // prettier-ignore
@@ -44,6 +48,8 @@ const ROUTES = [
   { path: "/", page: Network, menu: ["", "Network", "network"], only: "operator", scope: "network" },
   { path: "/links/*", page: LinkPage, only: "operator", scope: "network" },
   { path: "/health", page: Health, menu: ["", "Health", "heart-pulse"], only: "operator", scope: "network" },
+  { path: "/topology", page: Topology, menu: ["", "Topology", "waypoints"], only: "operator", scope: "network" },
+  { path: "/setup", page: Setup, menu: ["", "Set-up", "list-checks"], only: "operator", grants: true },
   { path: "/transfers", page: Transfers, menu: ["Tasks", "Transfers", "send"], scope: "transfers" },
   { path: "/transfers/new", page: NewTransfer, only: "tenant", scope: "transfers" },
   { path: "/transfers/*", page: TransferPage, scope: "transfers" },
@@ -59,6 +65,7 @@ const ROUTES = [
   { path: "/usage", page: Usage, menu: ["Resources", "Usage", "receipt"], only: "tenant", scope: "usage" },
   { path: "/tenants", page: Tenants, menu: ["Customers", "Tenants", "building"], only: "operator" },
   { path: "/tenants/*", page: TenantPage, only: "operator" },
+  { path: "/endpoints", page: AllEndpoints, menu: ["Customers", "Endpoints", "server"], only: "operator", scope: "endpoints" },
   { path: "/tariffs", page: Tariffs, menu: ["Customers", "Tariffs", "tags"], only: "operator", scope: "usage" },
   { path: "/usage", page: Usage, menu: ["Customers", "Usage", "receipt"], only: "operator", scope: "usage" },
   { path: "/users", page: Users, menu: ["Access", "Users", "users"], role: "admin", scope: "access" },
@@ -73,7 +80,7 @@ const ROUTES = [
 const ofThisAccount = () => ROUTES.filter(({ only }) => !only || (only === "operator") === isOperator());
 
 /** @param {Route} route */
-export const isAllowed = ({ role = "viewer", scope }) => may(role, scope);
+export const isAllowed = ({ role = "viewer", scope, grants }) => (grants ? mayGrant() : may(role, scope));
 
 /** @param {string} path */
 export function findRoute(path) {

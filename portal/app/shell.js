@@ -13,8 +13,8 @@ import { Dialog } from "./ui/dialog.js";
 import { icon } from "./ui/icon.js";
 import { page, panel } from "./ui/layout.js";
 import { empty, failure, loading } from "./ui/states.js";
-import { Toasts } from "./ui/toasts.js";
-import { useErrorBoundary, useLayoutEffect, useRef, useState } from "./vendor/hooks.js";
+import { toast, Toasts } from "./ui/toasts.js";
+import { useEffect, useErrorBoundary, useLayoutEffect, useRef, useState } from "./vendor/hooks.js";
 
 async function signOut() {
   await unless(401, call("delete", "/v1/session"));
@@ -38,8 +38,20 @@ function Page({ path, query }) {
   return html`<${route.page} id=${id} query=${query} />`;
 }
 
+/** An admin may change this user's role at any time, and no call need fail for that. */
+function useCurrentRole() {
+  useResource("session", readSession, { every: 3000 });
+  const { role } = me();
+  const known = useRef(role);
+  useEffect(() => {
+    if (known.current !== role) toast(`Your role is now ${role}.`);
+    known.current = role;
+  }, [role]);
+}
+
 /** @param {{path: string, query: Record<string, string>}} props */
 function Frame({ path, query }) {
+  useCurrentRole();
   const [menuOpen, setMenuOpen] = useState(false);
   const main = useRef(/** @type {HTMLElement | null} */ (null));
   const firstPath = useRef(/** @type {string | null} */ (path));

@@ -2,9 +2,9 @@
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 
 const ICONS = `activity arrow-right building cable calendar-clock calendar-range check chevron-right circle-alert
-  circle-check copy download file folder heart-pulse inbox key-round layout-dashboard link log-out maximize menu minus
-  network pause pencil play plus receipt rotate-cw scroll-text send server shield-check tags triangle-alert user users
-  webhook wrench x`.split(/\s+/);
+  circle-check copy download file folder heart-pulse inbox key-round layout-dashboard link list-checks log-out maximize
+  menu minus network pause pencil play plus receipt rotate-cw scroll-text send server shield-check tags trash-2
+  triangle-alert user users waypoints webhook wrench x`.split(/\s+/);
 
 const read = (path) => readFileSync(new URL(`../node_modules/${path}`, import.meta.url), "utf8");
 const module = (path) => read(path).replace(/\/\/# sourceMappingURL=.*\n?/, "");

@@ -9,6 +9,7 @@ import {
   button,
   card,
   dialog,
+  downloaded,
   field,
   fill,
   open,
@@ -213,4 +214,66 @@ test("a host opens an inbox, and its guest limits where its own data may go", as
   await page.goto(`${cluster.portal}#/transfers/new`);
   await fill(page, { Size: "1" });
   await expect(card(page, "Quote").getByRole("alert")).toContainText("may not go to");
+});
+
+test("a token that will be cut short says so before it is made", async ({ page, cluster }) => {
+  const { context, expires_at } = await cluster.api("acme", "POST", "/tokens", { name: "brief", expires_in_s: 3600 });
+  cluster.write("brief.context", JSON.stringify(context));
+  await page.goto(await cluster.run("portal -q --context brief.context"));
+  await open(page, "API tokens");
+  await button(page, "New token").click();
+  await field(dialog(page), "Expires after").selectOption("1 year");
+  const end = new Date(expires_at).toLocaleTimeString("en-GB", { timeZone: "Asia/Kolkata", timeStyle: "short" });
+  await expect(dialog(page)).toContainText(new RegExp(`will end sooner, at (.*, )?${end}, with the token brief`));
+  await submitDialog(page, "Create token", { Name: "yearly" });
+  await expect(dialog(page)).toContainText(new RegExp(`It works until (.*, )?${end}`));
+});
+
+test("an open page follows a changed role, and a password reset lifts a lockout", async ({ page, cluster }) => {
+  const locked = await cluster.addUser("acme", "locked@acme.example", "member");
+  const attempt = async (password) => {
+    const request = { method: "POST", headers: { "Content-Type": "application/json" } };
+    return (await fetch(`${cluster.url}/v1/session`, { ...request, body: JSON.stringify({ ...locked, password }) }))
+      .status;
+  };
+  for (let tries = 0; tries < 10; tries++) await attempt("not the password");
+  expect(await attempt(PASSWORD)).toBe(429);
+
+  const rising = await cluster.api("acme", "POST", "/users", { name: "rising", role: "viewer", password: PASSWORD });
+  await signIn(page, cluster, rising);
+  await cluster.api("acme", "PATCH", `/users/${rising.id}`, { role: "admin" });
+  await expect(page.getByText("Your role is now admin.")).toBeVisible();
+  await open(page, "Users");
+  await button(page, `Edit ${locked.name}`).click();
+  await submitDialog(page, "Save", { "New password": "a longer passphrase" });
+  await expect(dialog(page)).toBeHidden();
+  expect(await attempt("a longer passphrase")).toBe(200);
+});
+
+test("the audit log says what happened, to whom, and by what", async ({ page, cluster }) => {
+  const admin = await cluster.addUser("acme", "auditor@acme.example", "admin");
+  const { id } = await cluster.api("acme", "POST", "/users", { name: "gone@acme.example", role: "viewer" });
+  await signIn(page, cluster, admin);
+  await open(page, "API tokens");
+  await button(page, "New token").click();
+  await dialog(page).getByRole("radio", { name: "Admin" }).check();
+  await dialog(page).getByRole("checkbox", { name: "Access" }).check();
+  await expect(dialog(page)).not.toContainText("will end sooner");
+  await submitDialog(page, "Create token", { Name: "robot" });
+  cluster.write("robot.context", await downloaded(page, button(page, "Download robot.context")));
+  await button(page, "Done").click();
+
+  const tooMuch = { endpoints: ["hq", "aidc"], rate_bps: 9e9, duration_s: 60 };
+  expect((await cluster.api("robot", "POST", "/reservations", tooMuch)).state).toBe("refused");
+  await cluster.api("robot", "PATCH", `/users/${id}`, { password: PASSWORD });
+  await cluster.api("robot", "DELETE", `/users/${id}`);
+  await expect(cluster.api("robot", "DELETE", `/users/${id}`)).rejects.toThrow(/not_found/);
+  await open(page, "Audit log");
+  await expect(row(page, "With the token robot")).toHaveText([
+    /Remove user.*Refused\s*Not found, HTTP 404/s,
+    /Remove user gone@acme.example.*auditor@acme.example.*Succeeded/s,
+    /Change user gone@acme.example\s*Password reset.*Succeeded/s,
+    /Create reservation.*Refused.*bit\/s/s,
+  ]);
+  await inspect(page, "audit with a refusal", false);
 });

@@ -76,7 +76,7 @@ test("an operator sets a tenant up, and revokes its agent", async ({ page, clust
   await signInByLink(page, cluster, OPERATOR);
   await open(page, "Tariffs");
   await button(page, "New tariff").click();
-  await submitDialog(page, "Save tariff", { Name: "gold", Currency: "usd", "Per TB": "1.5" });
+  await submitDialog(page, "Save tariff", { Name: "gold", Currency: "usd", "Per TB": "1,5" });
   await expect(row(page, "gold")).toContainText("1.5 USD");
 
   await open(page, "Tenants");

@@ -55,6 +55,7 @@ async function populate(cluster) {
   const schedule = await cluster.api("acme", "POST", "/schedules", {
     source,
     destination,
+    unchecked: true,
     cron: "30 2 1 1 *",
     time_zone: "UTC",
   });
@@ -115,6 +116,7 @@ test("an operator's pages, loading, failing and filled", async ({ page, cluster 
   await allThroughAllStates(page, [
     ["network", "/", "south-2"],
     ["link", "/links/north", "Reservation of acme"],
+    ["topology", "/topology", "south-2"],
     ["health", "/health", "acme/aidc"],
     ["tenants", "/tenants", "acme"],
     ["tenant", "/tenants/acme", "All scopes"],
@@ -123,6 +125,9 @@ test("an operator's pages, loading, failing and filled", async ({ page, cluster 
   ]);
   for (const [path, text] of [
     ["/transfers", "hq → aidc"],
+    ["/setup", "The first transfer"],
+    ["/endpoints", "Open invites"],
+    ["/usage", "Total so far"],
     ["/usage?tenant=acme", "Statement lines"],
     ["/audit", "Create transfer"],
   ]) {
@@ -146,6 +151,7 @@ test("pages with nothing to show say what to do", async ({ page, bare }) => {
     "/": "No links",
     "/links/north": "no such link",
     "/health": "No controllers",
+    "/topology": "No sites",
     "/tenants": "No tenants",
     "/tariffs": "No tariffs",
     "/security": "No identity provider",

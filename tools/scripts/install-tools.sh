@@ -29,6 +29,10 @@ has_chromium() {
         command -v chromium || command -v chromium-browser || command -v google-chrome
 }
 
+has_firefox() {
+    [ -n "${FIREFOX:-}" ] || firefox-esr --version || firefox --version
+}
+
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
@@ -41,6 +45,14 @@ from_conda_forge() {
     fi
     echo "Installing into target/tools/$1 from conda-forge: ${*:3}"
     micromamba create -y -q -p "$tools/$1" -c conda-forge "${@:3}"
+}
+
+# unpack DIRECTORY PACKAGE...: for a server, which installing its package would start.
+unpack() {
+    echo "Unpacking into target/tools/$1 with apt-get: ${*:2}"
+    mkdir -p "$tools/$1" "$tools/bin"
+    (cd "$tools/$1" && apt-get -qq -o APT::Sandbox::User=root download "${@:2}")
+    for deb in "$tools/$1"/*.deb; do dpkg-deb -x "$deb" "$tools/$1" && rm "$deb"; done
 }
 
 if ! command -v cargo >/dev/null; then
@@ -57,7 +69,12 @@ test)
     need bird2 command -v bird
     need ca-certificates test -d /etc/ssl/certs
     # Only Debian packages the shell, in which the browser tests are much quicker.
-    if grep -qsx ID=debian /etc/os-release; then need chromium-headless-shell has_chromium; else need chromium has_chromium; fi
+    if grep -qsx ID=debian /etc/os-release; then
+        need chromium-headless-shell has_chromium
+        need firefox-esr has_firefox
+    else
+        need chromium has_chromium
+    fi
     need curl command -v curl
     need diffutils command -v diff
     need e2fsprogs command -v mkfs.ext4
@@ -65,6 +82,7 @@ test)
     need mount command -v umount
     need nftables command -v nft
     need npm command -v npm
+    need openssl command -v openssl
     need pgbouncer command -v pgbouncer
     need python3-venv python3 -c 'import ensurepip'
     need shellcheck command -v shellcheck
@@ -197,6 +215,22 @@ if [ "$1" = test ]; then
         ln -sf "$tools"/node/bin/{node,npm} "$tools/bin/"
         hash -r
     fi
+    # Ubuntu packages Firefox only as a snap.
+    if ! has_firefox >/dev/null 2>&1; then
+        from_conda_forge firefox "put firefox on PATH" firefox
+        mkdir -p "$tools/bin"
+        ln -sf "$tools/firefox/bin/firefox" "$tools/bin/"
+    fi
+    if ! command -v nginx >/dev/null; then
+        if ! command -v apt-get >/dev/null; then
+            echo "Please put nginx on PATH" >&2
+            exit 1
+        fi
+        as_root apt-get update -qq
+        # Before nginx 1.22, the program is in nginx-light.
+        unpack nginx nginx nginx-light
+        ln -sf "$tools/nginx/usr/sbin/nginx" "$tools/bin/"
+    fi
     if ! cmp -s portal/package-lock.json portal/node_modules/installed-lock.json; then
         echo "Installing into portal/node_modules with npm: the portal's linters and test tools"
         npm --prefix portal ci
@@ -228,17 +262,13 @@ if [ "$1" = deploy ]; then
         echo "Installing into target/tools/dockerfile with npm: dockerfile-utils"
         npm install --silent --ignore-scripts --prefix "$tools/dockerfile" dockerfile-utils@0.16.3
     fi
-    # Installing it would start a server.
     if ! command -v promtool >/dev/null || ! command -v prometheus >/dev/null; then
         mapfile -t packages < <(apt-cache show prometheus promtool 2>/dev/null | sed -n 's/^Package: //p' | sort -u)
         if [ ${#packages[@]} = 0 ]; then
             echo "Please put prometheus and promtool on PATH, or run apt-get update so that they can be fetched" >&2
             exit 1
         fi
-        echo "Unpacking into target/tools/prometheus with apt-get: ${packages[*]}"
-        mkdir -p "$tools/prometheus" "$tools/bin"
-        (cd "$tools/prometheus" && apt-get -qq -o APT::Sandbox::User=root download "${packages[@]}")
-        for deb in "$tools"/prometheus/*.deb; do dpkg-deb -x "$deb" "$tools/prometheus" && rm "$deb"; done
+        unpack prometheus "${packages[@]}"
         ln -sf "$tools"/prometheus/usr/bin/{prometheus,promtool} "$tools/bin/"
     fi
 fi

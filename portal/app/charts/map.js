@@ -13,6 +13,7 @@ const WHOLE = { zoom: 1, x: 0, y: 0 };
 const CROWDED = 60;
 /** The more pressing come later, and so are drawn on top. */
 const KEYS = {
+  unknown: "Unknown",
   idle: "Idle",
   light: "Under 50%",
   heavy: "50 to 85%",
@@ -24,7 +25,7 @@ const KEYS = {
 /** @param {Api.Link} link */
 function styleOf(link) {
   const [condition, load] = [conditionOf(link), loadOf(link)];
-  if (condition !== "up") return condition === "drained" ? "drained" : "down";
+  if (condition !== "up") return condition === "suspect" ? "down" : condition;
   return load > 0.85 ? "full" : load >= 0.5 ? "heavy" : load >= 0.01 ? "light" : "idle";
 }
 
@@ -44,7 +45,7 @@ function linkLabel(name, x, y, dx, dy) {
 
 /** @type {(link: Api.Link, parallel: number) => View} */
 const tooltip = (link, parallel) => html`<div class="detail">
-  <strong>${link.name}</strong> is ${conditionOf(link)}${parallel > 1 && `, one of ${parallel} in parallel`}
+  <strong>${link.name}</strong>: ${conditionOf(link)}${parallel > 1 && `, one of ${parallel} in parallel`}
   <div class="muted">
     ${rate(link.granted_bps)} of ${rate(link.capacity_bps)} granted, to ${plural(link.tasks, "task")}
   </div>
@@ -113,7 +114,7 @@ export function NetworkMap({ sites, links, matches, choose }) {
   const ranks = new Map();
   for (const link of links) {
     parallels.set(endsOf(link), [...(parallels.get(endsOf(link)) ?? []), link]);
-    const weight = (matches(link) ? 1000 : 1) * (conditionOf(link) === "up" ? 1 : 20);
+    const weight = (matches(link) ? 1000 : 1) * (["up", "unknown"].includes(conditionOf(link)) ? 1 : 20);
     for (const [end, site] of link.between.entries()) {
       ranks.set(site, (ranks.get(site) ?? 0) + weight);
       neighbours.set(site, [...(neighbours.get(site) ?? []), link.between[1 - end]]);
@@ -142,7 +143,7 @@ export function NetworkMap({ sites, links, matches, choose }) {
       onClick=${onClick(() => go(`/links/${link.name}`))}
       onPointerEnter=${() => setPointed(link.name)} onPointerLeave=${() => setPointed("")}>
       <path class="target" d=${path} />
-      <path d=${path} stroke-width=${(style === "idle" ? 1 : 2) + 2 * Math.sqrt(link.capacity_bps / widest)} />
+      <path d=${path} stroke-width=${(["idle", "unknown"].includes(style) ? 1 : 2) + 2 * Math.sqrt(link.capacity_bps / widest)} />
       ${style === "down" && html`<path class="cross" d="M${x - 5},${y - 5}l10,10m0,-10l-10,10" />`}
       ${links.length <= 12 && linkLabel(link.name, x, y, (x2 - x1) / length, (y2 - y1) / length)}
     </g>`;

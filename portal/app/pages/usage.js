@@ -1,17 +1,19 @@
 // The monthly statement.
 import { DayBars } from "../charts/bars.js";
 import { everything } from "../core/api.js";
-import { count, DASH, moment, money, percent, rate, reserved, size, words } from "../core/format.js";
+import { count, moment, money, percent, rate, reserved, size, words } from "../core/format.js";
 import { html } from "../core/html.js";
 import { replace } from "../core/location.js";
 import { isOperator } from "../core/permissions.js";
 import { useGet, useList, useResource } from "../core/resource.js";
-import { button, download } from "../ui/buttons.js";
+import { button } from "../ui/buttons.js";
 import { picker } from "../ui/fields.js";
-import { card, columns, link, meter, page, panel, stats, twoLines } from "../ui/layout.js";
+import { card, columns, link, meter, page, panel, present, stats, twoLines } from "../ui/layout.js";
 import { empty, loaded } from "../ui/states.js";
 import { pagedTable } from "../ui/table.js";
 import { h } from "../vendor/preact.js";
+import { AllTenants } from "./statements/all-tenants.js";
+import { cost, downloadLines } from "./statements/charges.js";
 
 const MONTHS_OFFERED = 24;
 
@@ -29,9 +31,6 @@ function months() {
   });
 }
 
-/** @param {{amount: string, currency: string}[]} charges */
-const cost = (charges) => charges.map(money).join(" + ") || DASH;
-
 /** @param {Api.Statement} statement */
 function comparison({ totals, fixed_line_price: fixed, fixed_lines, closed }) {
   const paid = totals.length === 1 && totals[0].currency === fixed?.currency ? Number(totals[0].amount) : null;
@@ -46,7 +45,7 @@ function comparison({ totals, fixed_line_price: fixed, fixed_lines, closed }) {
   return card(
     {
       title: verdict,
-      lead: `A fixed line would hold your peak rate all month${closed ? "" : " so far"}, at your tariff: ${peaks.join(", ")}${rest}.`,
+      lead: `A line with room for all that was guaranteed at once, and for the busiest day, held all month${closed ? "" : " so far"} at the same tariff: ${peaks.join(", ")}${rest}.`,
     },
     html`<div class="gauges priced">
       <span>On demand</span>${meter(paid / most, "On demand")}<strong>${money(totals[0])}</strong>
@@ -76,24 +75,6 @@ function dailyCharts({ month, days }) {
       }),
     ),
   );
-}
-
-/** @param {{month: string, tenant?: string}} which */
-async function downloadLines(which) {
-  // Ids, names and numbers only: none can hold a comma or begin a formula.
-  const rows = (await everything("/v1/statements/{month}/lines", which)).map((it) =>
-    [
-      it.task_id,
-      it.kind,
-      it.endpoints.join(" "),
-      it.started_at,
-      it.reserved_bit_seconds,
-      it.delivered_bytes,
-      it.charges.map(({ amount, currency }) => `${amount} ${currency}`).join(" "),
-    ].join(),
-  );
-  const header = "task_id,kind,endpoints,started_at,reserved_bit_seconds,delivered_bytes,charges";
-  download(`statement-${which.month}.csv`, `${[header, ...rows].join("\n")}\n`);
 }
 
 /** @param {{month: string, tenant?: string}} props */
@@ -158,17 +139,16 @@ export function Usage({ query }) {
   const tenants = useResource("tenants", async () =>
     isOperator() ? (await everything("/v1/tenants")).map(({ name }) => name) : [],
   );
-  const { month = thisMonth(), tenant = tenants.data?.[0] } = query;
+  const { month = thisMonth(), tenant = "" } = query;
+  // A removed tenant is no longer listed, but its statements stay.
+  const names = new Set(present([...(tenants.data ?? []), tenant]));
   const actions = [
     isOperator() &&
-      tenant &&
-      picker("Tenant", tenants.data ?? [], tenant, (tenant) => replace("/usage", { ...query, tenant })),
+      picker("Tenant", [["", "All tenants"], ...names], tenant, (tenant) => replace("/usage", { ...query, tenant })),
     picker("Month", months(), month, (month) => replace("/usage", { ...query, month })),
   ];
   return page(
     { title: "Usage", lead: "What was reserved, delivered and charged. Months and days are in UTC.", actions },
-    loaded(tenants, () =>
-      isOperator() && !tenant ? panel(empty("building", "No tenants")) : h(Statement, { month, tenant }),
-    ),
+    isOperator() && !tenant ? h(AllTenants, { month }) : h(Statement, { month, tenant }),
   );
 }

@@ -4,7 +4,7 @@ import { randomBytes, randomInt } from "node:crypto";
 import { once } from "node:events";
 import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { dirname, join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { expect } from "@playwright/test";
@@ -41,6 +41,9 @@ export const eventually = (check) => expect.poll(check, { intervals: [50, 100], 
 
 export class Cluster {
   #processes = [];
+  #direct;
+  /** The agents of `startWan`, each with the line that starts it. */
+  #agents = {};
   #network = `127.${randomInt(16, 250)}.${randomInt(256)}`;
   dir = mkdtempSync(join(tmpdir(), "spanlease-portal-"));
   #options = { cwd: this.dir, env: { PATH: process.env.PATH, SPANLEASE_CONTEXT: `${OPERATOR}.context` } };
@@ -53,9 +56,15 @@ export class Cluster {
     writeFileSync(this.path(name), content, { mode: 0o600 });
   }
 
-  start(line) {
-    const child = spawn(BINARY, line.split(" "), { ...this.#options, stdio: ["ignore", "ignore", "pipe"] });
-    const started = { line, child, log: "", exited: once(child, "exit") };
+  /** For the processes that are started from now on. */
+  setEnvironment = (variables) => Object.assign(this.#options.env, variables);
+
+  start = (line) => this.spawn(BINARY, line.split(" "));
+
+  /** It is stopped with the cluster. */
+  spawn(program, words) {
+    const child = spawn(program, words, { ...this.#options, stdio: ["ignore", "ignore", "pipe"] });
+    const started = { line: [basename(program), ...words].join(" "), child, log: "", exited: once(child, "exit") };
     child.stderr.on("data", (text) => (started.log += text));
     this.#processes.push(started);
     return child;
@@ -65,7 +74,7 @@ export class Cluster {
   async #ready(check) {
     const failed = () => this.#processes.find(({ child }) => child.exitCode);
     await eventually(async () => failed() ?? (await check())).toBeTruthy();
-    if (failed()) throw new Error(`spanlease ${failed().line} stopped:\n${failed().log}`);
+    if (failed()) throw new Error(`${failed().line} stopped:\n${failed().log}`);
   }
 
   async run(line) {
@@ -74,21 +83,24 @@ export class Cluster {
 
   async api(account, method, route, body) {
     const headers = { Authorization: `Bearer ${this.#context(account).token}`, "Content-Type": "application/json" };
-    const response = await fetch(`${this.url}/v1${route}`, { method, headers, body: JSON.stringify(body) });
+    const response = await fetch(`${this.#direct}/v1${route}`, { method, headers, body: JSON.stringify(body) });
     const text = await response.text();
     if (!response.ok) throw new Error(`${method} ${route}: ${text}`);
     return text && JSON.parse(text);
   }
 
-  async startBroker() {
-    this.start("server --dir broker --listen 127.0.0.1:0 --webhook-allow-net 127.0.0.1/32");
+  /** A proxy has the `url` at which it answers, and the `upstream` address that it passes requests to. */
+  async startBroker(proxy) {
+    const listen = proxy ? `${proxy.upstream} --behind-proxy --url ${proxy.url}` : "127.0.0.1:0";
+    this.start(`server --dir broker --listen ${listen} --webhook-allow-net 127.0.0.1/32`);
     await this.#ready(() => existsSync(this.path(`${OPERATOR}.context`)));
     this.url = this.#context(OPERATOR).url;
+    this.#direct = proxy ? `http://${proxy.upstream}` : this.url;
     this.portal = `${this.url}/portal/`;
   }
 
-  /** Tenant acme gets the endpoints hq and aidc, whose roots are the directories of those names. */
-  async startWan(topology = WAN) {
+  /** Gives its controller's URL and secret, and for each site the flags that attach an agent to it. */
+  async startLab(topology) {
     const secret = `whsec_${randomBytes(32).toString("base64")}`;
     const loopback = GATEWAYS.map((site, index) => ({
       site,
@@ -102,22 +114,46 @@ export class Cluster {
     this.start("lab run --dir .");
     await this.#ready(() => existsSync(this.path("lab.sock")));
     const { controller_url } = JSON.parse(await this.run("lab status --dir . --json"));
-    await this.run(`controller register lab --url ${controller_url} --secret-file lab.secret`);
+    [this.hq, this.aidc] = loopback.map(({ inside }) => inside);
+    const flags = loopback.map(({ site, inside, outside }) => [
+      site,
+      `--bind ${inside} --advertise ${outside} --ports 4433-4464 --allow-net ${this.#network}.0/24`,
+    ]);
+    return { url: controller_url, secret, flags: Object.fromEntries(flags) };
+  }
+
+  /** Tenant acme gets the endpoints hq and aidc, whose roots are the directories of those names. */
+  async startWan(topology = WAN) {
+    const lab = await this.startLab(topology);
+    await this.run(`controller register lab --url ${lab.url} --secret-file lab.secret`);
     await this.api(OPERATOR, "PUT", "/topology", topology);
     // High, so that a few megabytes and seconds cost more than a cent.
     const prices = { currency: "EUR", per_tb: "20000", per_deadline_gbps: "500", per_gbps_hour: "4000" };
     await this.api(OPERATOR, "PUT", "/tariffs/default", prices);
     await this.addTenant("acme");
-    for (const { site, inside, outside } of loopback) {
+    for (const site of GATEWAYS) {
       mkdirSync(this.path(site), { recursive: true });
       await this.run(`agent invite ${site} --site ${site} --tenant acme ${DECLARED} --out ${site}.invite`);
-      this.start(
-        `agent run --dir ${site}-agent --invite ${site}.invite --root ${site} --bind ${inside} --advertise ${outside} ` +
-          `--ports 4433-4464 --allow-net ${this.#network}.0/24${site === "hq" ? " --read-only" : ""}`,
-      );
+      const access = site === "hq" ? " --read-only" : "";
+      const line = `agent run --dir ${site}-agent --invite ${site}.invite --root ${site} ${lab.flags[site]}${access}`;
+      this.#agents[site] = { line, child: this.start(line) };
     }
-    [this.hq, this.aidc] = loopback.map(({ inside }) => inside);
-    await this.#ready(async () => (await this.api("acme", "GET", "/endpoints")).items.every(({ online }) => online));
+    for (const site of GATEWAYS) await this.#untilOnline(site, true);
+  }
+
+  #untilOnline = (site, online) => this.#ready(async () => (await this.endpoint(site)).online === online);
+
+  /** Kills a site's agent, and starts it again afterwards. */
+  async withoutAgent(site, meanwhile) {
+    const agent = this.#agents[site];
+    agent.child.kill("SIGKILL");
+    await this.#untilOnline(site, false);
+    try {
+      await meanwhile();
+    } finally {
+      agent.child = this.start(agent.line);
+      await this.#untilOnline(site, true);
+    }
   }
 
   endpoint = async (name) => (await this.api("acme", "GET", "/endpoints")).items.find((it) => it.name === name);
@@ -134,7 +170,8 @@ export class Cluster {
   }
 
   reserve = (terms) => this.api("acme", "POST", "/reservations", { endpoints: GATEWAYS, duration_s: 3600, ...terms });
-  untilState = (id, state) => eventually(async () => (await this.api("acme", "GET", `/tasks/${id}`)).state).toBe(state);
+  untilState = (id, state, account = "acme") =>
+    eventually(async () => (await this.api(account, "GET", `/tasks/${id}`)).state).toBe(state);
 
   /** Leaves the WAN idle and whole for the next test. */
   async reset() {

@@ -1,4 +1,5 @@
 // Every test fails on a console error, a breach of the content security policy, or a request that leaves loopback.
+import { readFileSync } from "node:fs";
 import { test as base, expect } from "@playwright/test";
 import { Cluster, PASSWORD } from "./cluster.js";
 
@@ -13,6 +14,26 @@ async function provide(use, setUp) {
   }
 }
 
+/** The list to which the page's faults are added. */
+export async function watch(page) {
+  const faults = [];
+  page.on("pageerror", (error) => faults.push(error.stack));
+  page.on("console", (message) => {
+    // Chromium logs every call that the API refuses, such as the first question whether anyone is signed in.
+    const refusedCall = message.text().startsWith("Failed to load resource") && message.location().url.includes("/v1/");
+    if (message.type() === "error" && !refusedCall) faults.push(`${message.text()} at ${message.location().url}`);
+  });
+  page.on("response", (response) => response.status() === 500 && faults.push(`500 from ${response.url()}`));
+  page.on(
+    "request",
+    (request) => /^(blob:)?https?:\/\/127\./.test(request.url()) || faults.push(`a request to ${request.url()}`),
+  );
+  await page.addInitScript(() =>
+    addEventListener("securitypolicyviolation", (event) => console.error(`${event.violatedDirective} was violated`)),
+  );
+  return faults;
+}
+
 /* eslint no-empty-pattern: off -- Playwright reads a fixture's needs from its pattern. */
 export const test = base.extend({
   wan: [({}, use) => provide(use, (cluster) => cluster.startWan()), { scope: "worker", timeout: 120_000 }],
@@ -24,22 +45,7 @@ export const test = base.extend({
   /** A broker of the test's own, with nothing in it. */
   bare: ({}, use) => provide(use),
   page: async ({ page }, use) => {
-    const faults = [];
-    page.on("pageerror", (error) => faults.push(error.stack));
-    page.on("console", (message) => {
-      // Chromium logs every call that the API refuses, such as the first question whether anyone is signed in.
-      const refusedCall =
-        message.text().startsWith("Failed to load resource") && message.location().url.includes("/v1/");
-      if (message.type() === "error" && !refusedCall) faults.push(`${message.text()} at ${message.location().url}`);
-    });
-    page.on("response", (response) => response.status() === 500 && faults.push(`500 from ${response.url()}`));
-    page.on(
-      "request",
-      (request) => /^(blob:)?http:\/\/127\./.test(request.url()) || faults.push(`a request to ${request.url()}`),
-    );
-    await page.addInitScript(() =>
-      addEventListener("securitypolicyviolation", (event) => console.error(`${event.violatedDirective} was violated`)),
-    );
+    const faults = await watch(page);
     await use(page);
     await page.close();
     expect(faults).toEqual([]);
@@ -58,6 +64,12 @@ export const state = (page) => page.locator(".page-head .badge");
 export const open = (page, name) =>
   page.getByRole("navigation", { name: "Pages" }).getByRole("link", { name, exact: true }).click();
 export const idOf = (page) => page.url().split("/").at(-1);
+
+/** Presses a button, and gives the text of the file that it downloads. */
+export async function downloaded(page, control) {
+  const [file] = await Promise.all([page.waitForEvent("download"), control.click()]);
+  return readFileSync(await file.path(), "utf8");
+}
 
 /** Opens the month's statement, and turns its pages to a task's line: earlier tests' tasks come first. */
 export async function statementLine(page, id) {

@@ -1,6 +1,6 @@
 import { change } from "../../core/api.js";
 import { invalid } from "../../core/form.js";
-import { inert, ms, words } from "../../core/format.js";
+import { inert, moment, ms, words } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { isOperator, may, me, ROLES, SCOPES } from "../../core/permissions.js";
 import { useList } from "../../core/resource.js";
@@ -13,9 +13,11 @@ import { empty } from "../../ui/states.js";
 import { badge } from "../../ui/status.js";
 import { pagedTable } from "../../ui/table.js";
 import { h } from "../../vendor/preact.js";
+import { cutShort, readSignInToken } from "./life.js";
 import { roleField } from "./users.js";
 
-function createToken() {
+async function createToken() {
+  const parent = await readSignInToken();
   const offered = SCOPES.filter((scope) => may("viewer", scope) && (scope !== "network" || isOperator()));
   ask({
     title: "New API token",
@@ -49,11 +51,12 @@ function createToken() {
         ["365", "1 year"],
         ["730", "2 years"],
       ]),
+      cutShort("token", form.values.days * 86_400, parent),
     ],
     async run(form) {
       const [name, { role, scopes, days }] = [form.need("text", "name"), form.values];
       if (scopes.length === 0) throw invalid("scopes", "choose at least one");
-      const { token, context } = await change(
+      const { token, context, expires_at } = await change(
         "post",
         "/v1/tokens",
         {},
@@ -67,7 +70,7 @@ function createToken() {
       reveal({
         title: `Token ${name}`,
         secret: ["token", token],
-        text: "Send it as a bearer token, or give the command line the context file, which holds it too:",
+        text: `${expires_at ? `It works until ${moment(expires_at)}. ` : ""}Send it as a bearer token, or give the command line the context file, which holds it too:`,
         file: [`${name}.context`, context],
         command: `export SPANLEASE_CONTEXT=${name}.context`,
       });

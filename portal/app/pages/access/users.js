@@ -32,12 +32,15 @@ export const roleField = (form, ofOperators, roles = ROLES) =>
     { hint: POWERS[form.values.role][Number(ofOperators)] },
   );
 
-/** @param {string} [tenant] For an operator who adds a tenant's user. */
-export const addUser = (tenant) =>
+/**
+ * @param {string} [tenant] For an operator who adds a tenant's user.
+ * @param {import("../../core/permissions.js").Role} [role]
+ */
+export const addUser = (tenant, role = "member") =>
   ask({
     title: tenant ? `Add a user to ${tenant}` : "Add a user",
     verb: "Add user",
-    initial: { role: "member" },
+    initial: { role },
     fields: (form) => [
       input(form, "name", "User name", { hint: "For single sign-on, the e-mail address that the provider knows." }),
       roleField(form, isOperator() && !tenant),
@@ -72,7 +75,11 @@ const editUser = (id) =>
       initial: { role },
       fields: (form) => [
         roleField(form, !tenant),
-        input(form, "password", "New password", { ...NEW_PASSWORD, optional: true }),
+        input(form, "password", "New password", {
+          ...NEW_PASSWORD,
+          optional: true,
+          hint: "12 to 256 characters. It ends their sessions, and lifts a lockout of their name.",
+        }),
       ],
       run: (form) => change("patch", "/v1/users/{id}", { id }, form.edits(form.values), unchanged),
       done: "The user is saved.",

@@ -1,25 +1,13 @@
-// Inviting, showing and revoking agents, for tenants and operators alike.
+// Showing and revoking agents, for tenants and operators alike.
 import { change } from "../../core/api.js";
-import { DASH, moment, shortId } from "../../core/format.js";
+import { DASH, ID, sentence, shortId } from "../../core/format.js";
 import { may } from "../../core/permissions.js";
 import { button } from "../../ui/buttons.js";
 import { confirm } from "../../ui/dialog.js";
-import { ago, code, twoLines } from "../../ui/layout.js";
-import { reveal } from "../../ui/secret.js";
+import { ago, code, row, twoLines } from "../../ui/layout.js";
 import { badge } from "../../ui/status.js";
 
 /** @typedef {Api.Schema<"Agent">} Agent */
-
-/** @param {Api.Schema<"NewInvite">} request */
-export async function invite(request) {
-  const { endpoint, context, expires_at } = await change("post", "/v1/invites", {}, request);
-  reveal({
-    title: `Invite for ${endpoint}`,
-    text: `Take the file to the gateway and start the agent with it. It works once, until ${moment(expires_at)}.`,
-    file: [`${endpoint}.invite`, context],
-    command: `spanlease agent run --dir agent --invite ${endpoint}.invite --root /data`,
-  });
-}
 
 /** @param {Agent} agent */
 const nameOf = ({ id }) => shortId(id);
@@ -34,15 +22,24 @@ const revoke = (agent) =>
     done: "The agent is revoked.",
   });
 
+/**
+ * With other agents named as the table names them.
+ * @param {string} problem
+ */
+const inShort = (problem) =>
+  sentence(problem)
+    .split(ID)
+    .map((part, index) => (index % 2 ? code(shortId(part)) : part));
+
 /** @returns {import("../../ui/table.js").Column<Agent>[]} */
-export const agentColumns = () => [
+export const agentColumns = (withActions = true) => [
   ["Agent", (it) => twoLines(code(nameOf(it)), it.host?.addresses.join(", ")), "fifth"],
   [
     "State",
     (it) =>
       twoLines(
-        badge(it.online ? "online" : "offline"),
-        !it.online && it.last_seen_at && ["Last seen ", ago(it.last_seen_at)],
+        row(badge(it.online ? "online" : "offline"), it.problem && badge("warning")),
+        it.problem ? inShort(it.problem) : !it.online && it.last_seen_at && ["Last seen ", ago(it.last_seen_at)],
       ),
     "fifth",
   ],
@@ -52,9 +49,10 @@ export const agentColumns = () => [
     "fifth",
   ],
   ["Release", (it) => it.host?.release ?? DASH],
-  may("admin", "endpoints") && [
-    "Actions",
-    (it) => button("Revoke", () => revoke(it), { kind: "small danger", of: `agent ${nameOf(it)}` }),
-    "actions",
-  ],
+  withActions &&
+    may("admin", "endpoints") && [
+      "Actions",
+      (it) => button("Revoke", () => revoke(it), { kind: "small danger", of: `agent ${nameOf(it)}` }),
+      "actions",
+    ],
 ];

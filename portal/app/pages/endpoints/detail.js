@@ -1,6 +1,7 @@
 // One endpoint: how its promises have held, and the figures that new ones count on.
 import { change } from "../../core/api.js";
 import { count, plural, rate } from "../../core/format.js";
+import { replace } from "../../core/location.js";
 import { isOperator, may } from "../../core/permissions.js";
 import { useGet } from "../../core/resource.js";
 import { button } from "../../ui/buttons.js";
@@ -9,8 +10,10 @@ import { ago, card, code, facts, muted, page, twoLines } from "../../ui/layout.j
 import { loaded } from "../../ui/states.js";
 import { badge } from "../../ui/status.js";
 import { table } from "../../ui/table.js";
+import { agentColumns } from "./agents.js";
 import { deadlineStats } from "./deadlines.js";
-import { changeEndpoint } from "./settings.js";
+import { inviteAgent, invitesCard, mayInvite } from "./invites.js";
+import { changeEndpoint, overrideLimits, removeEndpoint } from "./settings.js";
 
 /** @typedef {Api.Schema<"Capacity">} Capacity */
 
@@ -77,11 +80,14 @@ const details = (it) =>
 export function EndpointPage({ id }) {
   const endpoint = useGet("/v1/endpoints/{id}", { id }, { every: 3000 });
   const { data } = endpoint;
+  const operates = isOperator() && may("admin", "endpoints");
   const actions = data &&
-    isOperator() &&
-    may("admin", "endpoints") && [
-      button("Override", () => changeEndpoint(id), { icon: "pencil" }),
-      button("Reset measurements", () => reset(data), { icon: "rotate-cw", kind: "danger" }),
+    operates && [
+      button("Change", () => changeEndpoint(id), { icon: "pencil" }),
+      button("Remove", () => removeEndpoint(data, () => replace(`/tenants/${data.tenant}`)), {
+        icon: "trash-2",
+        kind: "danger",
+      }),
     ];
   return page(
     {
@@ -103,9 +109,24 @@ export function EndpointPage({ id }) {
         {
           title: "Capacity",
           lead: "What promises count on. A measurement is used with a margin, and a declaration overrides it.",
+          actions: operates && [
+            button("Override", () => overrideLimits(id), { icon: "pencil", kind: "small" }),
+            button("Reset measurements", () => reset(it), { icon: "rotate-cw", kind: "small danger" }),
+          ],
         },
         table(it.capacity ?? [], COLUMNS),
       ),
+      card(
+        {
+          title: "Agents",
+          actions:
+            operates &&
+            mayInvite() &&
+            button("Invite an agent", () => inviteAgent(it), { icon: "plus", kind: "small" }),
+        },
+        table(it.agents, agentColumns(operates), muted("None has enrolled.")),
+      ),
+      operates && invitesCard({ tenant: it.tenant, endpoint: it.name }),
       card("Details", details(it)),
     ]),
   );

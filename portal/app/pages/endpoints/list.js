@@ -1,13 +1,13 @@
 import { count, rate } from "../../core/format.js";
-import { may } from "../../core/permissions.js";
 import { useList } from "../../core/resource.js";
 import { button, linkButton } from "../../ui/buttons.js";
 import { card, page, panel, present } from "../../ui/layout.js";
 import { empty, loaded } from "../../ui/states.js";
 import { showMore, table } from "../../ui/table.js";
 import { browse } from "../transfers/browser.js";
-import { agentColumns, invite } from "./agents.js";
+import { agentColumns } from "./agents.js";
 import { deadlineStats } from "./deadlines.js";
+import { inviteAgent, invitesCard, mayInvite } from "./invites.js";
 
 /** @param {Api.Endpoint} endpoint */
 function endpointCard(endpoint) {
@@ -20,8 +20,8 @@ function endpointCard(endpoint) {
     linkButton("Capacity", `/endpoints/${id}`, { kind: "small", of: `of ${name}` }),
     agents.some((agent) => agent.online && agent.host?.has_root) &&
       button("Browse", () => browse({ endpoint: name }), { icon: "folder", kind: "small", of: name }),
-    may("admin", "endpoints") &&
-      button("Invite an agent", () => invite({ endpoint: name }), { icon: "plus", kind: "small", of: `to ${name}` }),
+    mayInvite() &&
+      button("Invite an agent", () => inviteAgent(endpoint), { icon: "plus", kind: "small", of: `to ${name}` }),
   ];
   return card(
     { title: name, lead: present([`At site ${site}`, ...limits]).join(", "), actions },
@@ -41,7 +41,7 @@ export function Endpoints() {
     loaded(endpoints, ({ items }) =>
       items.length === 0
         ? panel(empty("server", "No endpoints", "Ask your operator to add an endpoint at each of your sites."))
-        : [items.map(endpointCard), showMore(endpoints)],
+        : [items.map(endpointCard), showMore(endpoints), invitesCard()],
     ),
   );
 }

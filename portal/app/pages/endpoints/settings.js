@@ -1,11 +1,12 @@
-// Adding an endpoint and changing its limits, for operators.
-import { call, change, readToEdit } from "../../core/api.js";
+// Adding, changing and removing an endpoint, for operators.
+import { call, change, everything, Problem, readToEdit } from "../../core/api.js";
 import { asQuantity, invalid } from "../../core/form.js";
 import { html } from "../../core/html.js";
+import { may } from "../../core/permissions.js";
 import { ask, edit } from "../../ui/dialog.js";
 import { input, quantity, select, sideBySide } from "../../ui/fields.js";
-import { announce, impactView } from "../network/drain.js";
-import { invite } from "./agents.js";
+import { announce, askToRemove, impactView } from "../network/impact.js";
+import { invite, INVITE_DEFAULTS, useInviteFields } from "./invites.js";
 
 /** @typedef {import("../../core/form.js").Form} Form */
 
@@ -21,45 +22,66 @@ const limitFields = (form) => [
   </p>`,
 ];
 
-/** @type {(tenant: string, existing: Api.Endpoint[]) => Promise<void>} */
-export async function addEndpoint(tenant, existing) {
-  const sites = (await call("get", "/v1/topology")).sites.map(({ name }) => name).sort();
+const siteNames = async () => (await call("get", "/v1/topology")).sites.map(({ name }) => name).sort();
+
+/** @param {string} [tenant] Without it, the form asks. */
+export async function addEndpoint(tenant) {
+  const [sites, tenants] = await Promise.all([
+    siteNames(),
+    tenant ? [tenant] : everything("/v1/tenants").then((all) => all.map(({ name }) => name).sort()),
+  ]);
+  if (sites.length === 0) throw new Problem({ detail: "an endpoint is at a site, so add one under Topology first" });
+  if (tenants.length === 0) throw new Problem({ detail: "an endpoint belongs to a tenant, so add one first" });
   ask({
-    title: `Add an endpoint to ${tenant}`,
+    title: tenant ? `Add an endpoint to ${tenant}` : "Add an endpoint",
     verb: "Add and invite",
-    initial: { site: sites[0] },
+    initial: { tenant: tenants[0], site: sites[0], ...INVITE_DEFAULTS },
     fields: (form) => [
+      !tenant && select(form, "tenant", "Tenant", tenants),
       sideBySide(input(form, "endpoint", "Name"), select(form, "site", "Site", sites)),
+      useInviteFields(form),
       limitFields(form),
     ],
-    run(form) {
-      const endpoint = form.need("text", "endpoint");
-      if (existing.some(({ name }) => name === endpoint.toLowerCase()))
-        throw invalid("endpoint", "there is an endpoint of this name; change it, or invite an agent, in its row");
-      return invite({
-        tenant,
-        endpoint,
+    async run(form) {
+      const request = {
+        tenant: form.need("text", "tenant"),
+        endpoint: form.need("text", "endpoint").toLowerCase(),
         site: form.need("text", "site"),
         max_rate_bps: form.number("max_rate_bps"),
         max_files_per_s: form.number("max_files_per_s"),
-      });
+      };
+      if (
+        (await everything("/v1/endpoints")).some((it) => it.tenant === request.tenant && it.name === request.endpoint)
+      )
+        throw invalid("endpoint", "there is an endpoint of this name; change it, or invite an agent, in its row");
+      await invite(form, request);
     },
   });
 }
 
 /** @param {Form} form */
 const editsOf = (form) =>
-  form.edits({ max_rate_bps: form.limit("max_rate_bps"), max_files_per_s: form.limit("max_files_per_s") });
+  form.edits({
+    name: form.need("text", "name"),
+    site: form.need("text", "site"),
+    max_rate_bps: form.limit("max_rate_bps"),
+    max_files_per_s: form.limit("max_files_per_s"),
+  });
 
-/** @param {string} id */
-export const changeEndpoint = (id) =>
+/** @type {(id: string, fields: (form: Form, endpoint: Api.Endpoint) => View) => Promise<void>} */
+const editEndpoint = (id, fields) =>
   edit(
     () => readToEdit("/v1/endpoints/{id}", { id }),
-    ({ tenant, name, max_rate_bps, max_files_per_s }, unchanged) => ({
-      title: `Change ${tenant}/${name}`,
+    (old, unchanged) => ({
+      title: `Change ${old.tenant}/${old.name}`,
       verb: "Change endpoint",
-      initial: { max_rate_bps: asQuantity(max_rate_bps, "rate"), max_files_per_s: String(max_files_per_s ?? "") },
-      fields: limitFields,
+      initial: {
+        name: old.name,
+        site: old.site,
+        max_rate_bps: asQuantity(old.max_rate_bps, "rate"),
+        max_files_per_s: String(old.max_files_per_s ?? ""),
+      },
+      fields: (form) => fields(form, old),
       review: async (form) =>
         impactView(await call("patch", "/v1/endpoints/{id}", { id, dry_run: true }, editsOf(form), unchanged)),
       run: async (form) =>
@@ -69,3 +91,25 @@ export const changeEndpoint = (id) =>
         ),
     }),
   );
+
+/** @param {string} id */
+export const overrideLimits = (id) => editEndpoint(id, limitFields);
+
+/** @param {string} id */
+export async function changeEndpoint(id) {
+  const sites = may("viewer", "network") ? await siteNames() : null;
+  return editEndpoint(id, (form, { site }) => [
+    sideBySide(input(form, "name", "Name"), select(form, "site", "Site", sites ?? [site])),
+    limitFields(form),
+  ]);
+}
+
+/** @type {(endpoint: Api.Endpoint, after?: () => void) => Promise<void>} */
+export const removeEndpoint = ({ id, tenant, name }, after) =>
+  askToRemove({
+    kind: "endpoint",
+    name: `${tenant}/${name}`,
+    text: "Its files stay where they are, and its tasks and their usage stay on record.",
+    remove: (send, options) => send("delete", "/v1/endpoints/{id}", { id, ...options }),
+    after,
+  });

@@ -1,5 +1,6 @@
 // Who may write to a tenant's endpoints, and where its own data may go.
 import { change, everything, readToEdit } from "../../core/api.js";
+import { invalid } from "../../core/form.js";
 import { inert, words } from "../../core/format.js";
 import { may, me } from "../../core/permissions.js";
 import { useGet, useList } from "../../core/resource.js";
@@ -28,11 +29,13 @@ const permissionField = (form) =>
   );
 
 async function addInbox() {
-  const endpoints = (await everything("/v1/endpoints")).map(({ name }) => name);
+  const all = await everything("/v1/endpoints");
+  const endpoints = all.map(({ name }) => name);
+  const writable = all.find(({ agents }) => agents.some(({ host }) => host?.has_root && !host.read_only));
   ask({
     title: "New inbox",
     verb: "Create inbox",
-    initial: { endpoint: endpoints[0], allow: "add" },
+    initial: { endpoint: writable?.name ?? endpoints[0], allow: "add" },
     fields: (form) => [
       input(form, "guest", "Guest tenant", {
         hint: "It may write and list files under the directory, and nowhere else.",
@@ -54,7 +57,9 @@ async function addInbox() {
           path: form.need("text", "path"),
           allow: form.values.allow,
         },
-      ),
+      ).catch((error) => {
+        throw error.status === 404 && error.message.includes("no tenant") ? invalid("guest", error.message) : error;
+      }),
     done: "The inbox is open.",
   });
 }

@@ -1,54 +1,12 @@
 // Draining a link and lifting a drain, each with a preview of what it does to admitted tasks.
 import { call, change, readToEdit, readToSet } from "../../core/api.js";
 import { asLocalTime, draft } from "../../core/form.js";
-import { count, moment, ms, plural, sentence, words } from "../../core/format.js";
+import { moment, ms } from "../../core/format.js";
 import { html } from "../../core/html.js";
-import { useResource } from "../../core/resource.js";
 import { edit } from "../../ui/dialog.js";
 import { sideBySide, timeInput } from "../../ui/fields.js";
-import { link, stats, twoLines } from "../../ui/layout.js";
-import { trial } from "../../ui/states.js";
 import { notice } from "../../ui/status.js";
-import { table } from "../../ui/table.js";
-import { toast } from "../../ui/toasts.js";
-
-/** @typedef {Api.Schema<"Impact">} Impact */
-
-/** @param {Impact} impact */
-export const impactView = ({ moved, at_risk, recovered, risks }) => [
-  stats(
-    { label: "Moved", value: count(moved), note: "Promise kept" },
-    { label: "Put at risk", value: count(at_risk), tone: at_risk && "bad", note: "Promise broken" },
-    recovered && { label: "Recovered", value: count(recovered), note: "No longer at risk" },
-  ),
-  table(
-    risks,
-    [
-      [
-        "Task",
-        (it) => twoLines(link(`${words(it.kind)} of ${it.tenant}`, `/${it.kind}s/${it.id}`), sentence(it.reason)),
-        "wide",
-      ],
-    ],
-    notice("good", "Every promise still holds."),
-  ),
-];
-
-/** @type {(key: unknown, tryOut: () => Promise<View>) => View} */
-function usePreview(key, tryOut) {
-  const preview = useResource(key, tryOut, { settle: 200, every: 5000 });
-  return html`<section class="stack" aria-label="Preview">
-    <h3>What this would do</h3>
-    ${trial(preview, (view) => view)}
-  </section>`;
-}
-
-/** @type {(lead: string, impact: Impact) => void} */
-export const announce = (lead, { moved, at_risk }) =>
-  toast(
-    moved + at_risk > 0 ? `${lead} ${plural(moved, "task")} moved, ${count(at_risk)} put at risk.` : lead,
-    at_risk ? "bad" : "good",
-  );
+import { announce, impactView, usePreview } from "./impact.js";
 
 /** @param {Api.Schema<"Drain">} window */
 const windowText = ({ start, end }) =>

@@ -2,7 +2,7 @@
 import { everything } from "../../core/api.js";
 import { count, delay, inert, plural, sentence } from "../../core/format.js";
 import { useResource } from "../../core/resource.js";
-import { card, code, link, page, present, stats, twoLines } from "../../ui/layout.js";
+import { card, link, page, present, stats, twoLines } from "../../ui/layout.js";
 import { empty, loaded } from "../../ui/states.js";
 import { badge } from "../../ui/status.js";
 import { table } from "../../ui/table.js";
@@ -30,8 +30,8 @@ const controllerTable = (controllers) =>
       ],
     ],
     empty("cable", "No controllers", [
-      "Only the agents' pacing enforces rates. Add one with ",
-      code("spanlease controller register"),
+      "Only the agents' pacing enforces rates. Controllers are added under ",
+      link("Topology", "/topology"),
       ".",
     ]),
   );
@@ -48,6 +48,7 @@ export function Health() {
         tone: well < all && "bad",
         note: well < all && `${count(all - well)} ${trouble}`,
       });
+      const misplaced = agents.filter((it) => it.problem).length;
       const unserved = endpoints.filter((it) => it.agents.length === 0).map((it) => `${it.tenant}/${it.name}`);
       return [
         stats(
@@ -59,6 +60,7 @@ export function Health() {
             endpoints.length,
             "with no agent online",
           ),
+          misplaced && { label: "Agents with a problem", value: count(misplaced), tone: "warn", note: "Named below" },
         ),
         card("Controllers", controllerTable(controllers)),
         card(
@@ -69,7 +71,7 @@ export function Health() {
               `${plural(unserved.length, "endpoint")} without an agent: ${unserved.slice(0, 10).join(", ")}${unserved.length > 10 ? "…" : "."}`,
           },
           table(
-            agents.toSorted((a, b) => Number(a.online) - Number(b.online)),
+            agents.toSorted((a, b) => Number(a.online) - Number(b.online) || Number(!a.problem) - Number(!b.problem)),
             [
               [
                 "Endpoint",
@@ -82,7 +84,7 @@ export function Health() {
               ],
               ...present(agentColumns()),
             ],
-            empty("server", "No agents", "Add an endpoint on a tenant's page, and run an agent with its invite."),
+            empty("server", "No agents", "Add an endpoint, and run an agent with its invite."),
           ),
         ),
       ];

@@ -1,21 +1,22 @@
-// One link: its load, its calendar and its drain.
+// One link: its load, its tasks, its calendar and its drain.
 import { stepPoints, timeChart } from "../../charts/time-chart.js";
 import { call, Problem } from "../../core/api.js";
-import { delay, moment, ms, percent, plural, rate, words } from "../../core/format.js";
+import { delay, moment, ms, percent, plural, rate } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { may } from "../../core/permissions.js";
 import { useResource } from "../../core/resource.js";
 import { button } from "../../ui/buttons.js";
 import { switcher } from "../../ui/fields.js";
 import { card, code, facts, link, page, stats } from "../../ui/layout.js";
-import { empty, failure, loaded } from "../../ui/states.js";
+import { failure, loaded } from "../../ui/states.js";
 import { badge, notice } from "../../ui/status.js";
-import { table } from "../../ui/table.js";
 import { useState } from "../../vendor/hooks.js";
 import { h } from "../../vendor/preact.js";
 import { horizon, HORIZONS } from "../reservations/availability.js";
 import { drain, undrain } from "./drain.js";
-import { conditionOf, hasDrain, loadOf, useNetwork } from "./links.js";
+import { changeLink } from "./link-form.js";
+import { LinkTasks } from "./link-tasks.js";
+import { carried, conditionOf, hasDrain, isUnheard, loadOf, useNetwork } from "./links.js";
 
 /** @typedef {Api.Answer<"get", "/v1/links/{name}/calendar">} Calendar */
 
@@ -52,30 +53,14 @@ function Bookings({ target }) {
     () => call("get", "/v1/links/{name}/calendar", { name, ...horizon(hours) }),
     { every: 5000 },
   );
-  return [
-    card(
-      {
-        title: "Calendar",
-        lead: `What is ${target.forecast_bps == null ? "guaranteed" : "booked, with what is forecast for others"}. Spare capacity is handed out on top.`,
-        actions: switcher("Period", HORIZONS, hours, setHours),
-      },
-      loaded(calendar, (it) => [0, 1].map((way) => direction(it, target, way))),
-    ),
-    calendar.data &&
-      card(
-        "Tasks booked in this period",
-        table(
-          calendar.data.tasks,
-          [
-            ["Task", (it) => link(`${words(it.kind)} of ${it.tenant}`, `/${it.kind}s/${it.id}`), "wide"],
-            ["From", (it) => moment(it.start)],
-            ["Until", (it) => moment(it.end)],
-            ["Peak rate", (it) => rate(it.peak_rate_bps), "number"],
-          ],
-          empty("calendar-range", "Nothing is booked"),
-        ),
-      ),
-  ];
+  return card(
+    {
+      title: "Calendar",
+      lead: `What is ${target.forecast_bps == null ? "guaranteed" : "booked, with what is forecast for others"}. Spare capacity is handed out on top.`,
+      actions: switcher("Period", HORIZONS, hours, setHours),
+    },
+    loaded(calendar, (it) => [0, 1].map((way) => direction(it, target, way))),
+  );
 }
 
 /** @param {Api.Link} it */
@@ -83,6 +68,13 @@ const notices = (it) => [
   it.down && notice("bad", "Its controller reports it down."),
   conditionOf(it) === "suspect" &&
     notice("warn", "Agents report every path over this link down, though no controller does."),
+  conditionOf(it) === "unknown" &&
+    notice(
+      "plain",
+      isUnheard(it)
+        ? "No agent reports on this link, so its state is unknown. The agents of its tasks may be away, or not yet connected."
+        : "No task is trying this link, so its state is unknown.",
+    ),
   hasDrain(it) &&
     notice(
       "warn",
@@ -96,9 +88,9 @@ const summary = (it) =>
     {
       label: "Granted now",
       value: rate(it.granted_bps),
-      note: `${percent(loadOf(it))}, to ${plural(it.tasks, "task")}`,
+      note: it.tasks > 0 && `${percent(loadOf(it))}, to ${plural(it.tasks, "task")}`,
     },
-    { label: "Carrying", value: rate(it.rate_bps), note: "In the busier direction" },
+    { label: "Carrying", value: carried(it), note: "In the busier direction" },
     {
       label: it.forecast_bps == null ? "Guaranteed now" : "Booked now",
       value: rate(it.booked_bps),
@@ -142,6 +134,7 @@ export function LinkPage({ id }) {
     may("member", "network") && [
       hasDrain(target) && button("Lift drain", () => undrain(target), { icon: "play" }),
       button(hasDrain(target) ? "Change drain" : "Drain", () => drain(target), { icon: "wrench" }),
+      may("admin", "network") && button("Change", () => changeLink(id), { icon: "pencil", of: "link" }),
     ];
   return page(
     {
@@ -153,7 +146,13 @@ export function LinkPage({ id }) {
     },
     loaded(network, () =>
       target
-        ? [notices(target), summary(target), h(Bookings, { target }), card("Details", details(target))]
+        ? [
+            notices(target),
+            summary(target),
+            h(LinkTasks, { name: id }),
+            h(Bookings, { target }),
+            card("Details", details(target)),
+          ]
         : failure(new Problem({ status: 404, detail: "the topology has no such link" }), network.reload),
     ),
   );

@@ -3,19 +3,20 @@ import { NetworkMap } from "../../charts/map.js";
 import { everything } from "../../core/api.js";
 import { count, delay, moment, percent, plural, rate } from "../../core/format.js";
 import { html } from "../../core/html.js";
+import { mayGrant } from "../../core/permissions.js";
 import { useResource } from "../../core/resource.js";
-import { button } from "../../ui/buttons.js";
-import { card, code, link, meter, page, panel, stats, twoLines } from "../../ui/layout.js";
+import { button, linkButton } from "../../ui/buttons.js";
+import { card, link, meter, page, panel, stats, twoLines } from "../../ui/layout.js";
 import { empty, loaded } from "../../ui/states.js";
 import { badge } from "../../ui/status.js";
 import { table } from "../../ui/table.js";
 import { useState } from "../../vendor/hooks.js";
 import { h } from "../../vendor/preact.js";
 import { keptStat, outcomesOf } from "../endpoints/deadlines.js";
-import { conditionOf, hasDrain, loadOf, useNetwork } from "./links.js";
+import { carried, conditionOf, hasDrain, isUnheard, loadOf, useNetwork } from "./links.js";
 
 const FIRST_ROWS = 12;
-const URGENCY = ["down", "suspect", "drained", "up"];
+const URGENCY = ["down", "suspect", "drained", "up", "unknown"];
 
 /** In bands, so that rows do not change places with every reading. @type {(a: Api.Link, b: Api.Link) => number} */
 const byUrgency = (a, b) =>
@@ -35,7 +36,8 @@ const COLUMNS = [
     (it) =>
       twoLines(
         badge(conditionOf(it)),
-        hasDrain(it) && conditionOf(it) !== "drained" && it.drain?.start && `Drain at ${moment(it.drain.start)}`,
+        (hasDrain(it) && conditionOf(it) !== "drained" && it.drain?.start && `Drain at ${moment(it.drain.start)}`) ||
+          (conditionOf(it) === "unknown" && (isUnheard(it) ? "No agent reports on it" : "Not in use")),
       ),
   ],
   [
@@ -46,7 +48,7 @@ const COLUMNS = [
       ${it.forecast_bps != null && html`<span class="muted small">${rate(it.forecast_bps)} forecast for others</span>`}
     </div>`,
   ],
-  ["Carrying", (it) => rate(it.rate_bps), "number"],
+  ["Carrying", carried, "number"],
   ["Tasks", (it) => count(it.tasks), "number"],
 ];
 
@@ -65,6 +67,7 @@ function Wan({ sites, links }) {
   const found = links.filter(matches).sort(byUrgency);
   const failed = links.filter((it) => ["down", "suspect"].includes(conditionOf(it))).length;
   const drained = links.filter((it) => conditionOf(it) === "drained").length;
+  const answering = links.filter((it) => it.answers).length;
   const planned = links.filter(hasDrain).length - drained;
   const [busiest] = links.toSorted((a, b) => loadOf(b) - loadOf(a));
   const searchBox = html`<input type="search" class="picker" aria-label="Find a site or link" placeholder="Find a site or link" value=${search}
@@ -76,7 +79,11 @@ function Wan({ sites, links }) {
         label: "Down or suspect",
         value: count(failed),
         tone: failed && "bad",
-        note: failed ? "First in the list below" : "Every link answers",
+        note: failed
+          ? "First in the list below"
+          : answering === links.length
+            ? "Every link answers"
+            : `Nothing is known of ${plural(links.length - answering, "link")}`,
       },
       {
         label: "Drained",
@@ -92,7 +99,11 @@ function Wan({ sites, links }) {
       outcomes.data && keptStat(outcomes.data),
     ),
     card(
-      { title: "Map", lead: "Colour shows how much of each link is granted now.", actions: searchBox },
+      {
+        title: "Map",
+        lead: "Colour shows how much is granted now, on the links that agents report on.",
+        actions: searchBox,
+      },
       h(NetworkMap, { sites, links, matches, choose: (site) => setSearch(site === search ? "" : site) }),
     ),
     card(
@@ -115,7 +126,14 @@ export function Network() {
       network.links.length > 0
         ? h(Wan, network)
         : panel(
-            empty("network", "No links", ["Describe the WAN with ", code("spanlease topology apply wan.toml"), "."]),
+            empty(
+              "network",
+              "No links",
+              "The broker can only promise bandwidth that it knows of.",
+              mayGrant()
+                ? linkButton("Set up the broker", "/setup", { icon: "list-checks", kind: "primary" })
+                : linkButton("Open the topology", "/topology"),
+            ),
           ),
     ),
   );

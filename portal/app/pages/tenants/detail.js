@@ -1,73 +1,35 @@
 // One tenant, for operators: its terms, endpoints, users and tokens.
-import { call, change, everything, readToEdit } from "../../core/api.js";
-import { asQuantity } from "../../core/form.js";
+import { call, everything } from "../../core/api.js";
 import { count, rate } from "../../core/format.js";
+import { replace } from "../../core/location.js";
 import { may, mayGrant } from "../../core/permissions.js";
 import { useResource } from "../../core/resource.js";
 import { button, linkButton } from "../../ui/buttons.js";
-import { edit } from "../../ui/dialog.js";
-import { input, quantity, select, sideBySide } from "../../ui/fields.js";
-import { card, facts, link, page, present, row, twoLines } from "../../ui/layout.js";
+import { card, facts, page } from "../../ui/layout.js";
 import { empty, loaded } from "../../ui/states.js";
 import { table } from "../../ui/table.js";
 import { h } from "../../vendor/preact.js";
 import { TokenTable } from "../access/tokens.js";
 import { addUser, UserTable } from "../access/users.js";
-import { invite } from "../endpoints/agents.js";
-import { keptStat } from "../endpoints/deadlines.js";
-import { endpointBadge } from "../endpoints/detail.js";
-import { addEndpoint, changeEndpoint } from "../endpoints/settings.js";
-import { announce } from "../network/drain.js";
-
-const NUMERIC = { inputmode: "numeric" };
+import { invitesCard, mayInvite } from "../endpoints/invites.js";
+import { endpointColumns } from "../endpoints/operated.js";
+import { addEndpoint } from "../endpoints/settings.js";
+import { askToRemove, askToRename } from "../network/impact.js";
+import { editTerms } from "./terms.js";
 
 /** @param {string} name */
-async function editTerms(name) {
-  const known = may("viewer", "usage") ? (await everything("/v1/tariffs")).map(({ name }) => name) : [];
-  return edit(
-    () => readToEdit("/v1/tenants/{name}/terms", { name }),
-    (terms, unchanged) => ({
-      title: `Terms of ${name}`,
-      verb: "Save terms",
-      initial: {
-        quota_bps: asQuantity(terms.quota_bps, "rate"),
-        tariff: terms.tariff ?? "default",
-        weight: String(terms.weight),
-        max_tasks: String(terms.max_tasks),
-        prefixes: terms.prefixes?.join(", "),
-        dscps: terms.dscps?.join(", "),
-      },
-      fields: (form) => [
-        sideBySide(
-          quantity(form, "quota_bps", "Quota", "Gbit/s", { optional: true, hint: "For all its tasks together." }),
-          select(form, "tariff", "Tariff", [
-            ["default", "The default"],
-            ...new Set(present([...known, terms.tariff]).filter((name) => name !== "default")),
-          ]),
-        ),
-        sideBySide(
-          input(form, "weight", "Weight", { ...NUMERIC, hint: "Its part of spare capacity, from 1 to 1,000." }),
-          input(form, "max_tasks", "Most unfinished tasks", NUMERIC),
-        ),
-        sideBySide(
-          input(form, "prefixes", "Prefixes", { optional: true, hint: "That its reservations may name." }),
-          input(form, "dscps", "DSCPs", { optional: true, hint: "Separated by commas." }),
-        ),
-      ],
-      async run(form) {
-        const edits = form.edits({
-          quota_bps: form.limit("quota_bps"),
-          tariff: form.text("tariff"),
-          weight: form.need("number", "weight"),
-          max_tasks: form.need("number", "max_tasks"),
-          prefixes: form.list("prefixes"),
-          dscps: form.list("dscps").map(Number),
-        });
-        announce("The terms are saved.", await change("patch", "/v1/tenants/{name}/terms", { name }, edits, unchanged));
-      },
-    }),
-  );
-}
+const rename = (name) => askToRename("tenant", name, (renamed) => replace(`/tenants/${renamed}`));
+
+/** @param {string} name */
+const remove = (name) =>
+  askToRemove({
+    kind: "tenant",
+    name,
+    text: "Its users are signed out, and its tokens and agents stop working. This cannot be undone.",
+    remove: (send, options) => send("delete", "/v1/tenants/{name}", { name, ...options }),
+    byName: true,
+    after: () => replace("/tenants"),
+  });
 
 /** @param {Api.Schema<"Tenant">} tenant */
 function termsCard(tenant) {
@@ -92,61 +54,41 @@ function termsCard(tenant) {
 }
 
 /** @type {(tenant: string, endpoints: Api.Endpoint[]) => View} */
-function endpointsCard(tenant, endpoints) {
-  const admin = may("admin", "endpoints");
-  return card(
+const endpointsCard = (tenant, endpoints) =>
+  card(
     {
       title: "Endpoints",
-      actions:
-        admin && button("Add an endpoint", () => addEndpoint(tenant, endpoints), { icon: "plus", kind: "small" }),
+      actions: mayInvite() && button("Add an endpoint", () => addEndpoint(tenant), { icon: "plus", kind: "small" }),
     },
     table(
       endpoints,
-      [
-        ["Endpoint", (it) => twoLines(link(it.name, `/endpoints/${it.id}`), `At site ${it.site}`)],
-        ["State", endpointBadge],
-        [
-          "Deadlines kept",
-          (it) => {
-            const { value, note } = keptStat(it.deadlines);
-            return twoLines(value, note);
-          },
-        ],
-        ["Highest rate", (it) => (it.max_rate_bps ? rate(it.max_rate_bps) : "Not declared"), "number"],
-        ["Files/s", (it) => (it.max_files_per_s ? count(it.max_files_per_s) : "Not declared"), "number"],
-        admin && [
-          "Actions",
-          (it) =>
-            row(
-              button("Change", () => changeEndpoint(it.id), { kind: "small", of: it.name }),
-              button("Invite an agent", () => invite({ tenant, endpoint: it.name }), {
-                kind: "small",
-                of: `to ${it.name}`,
-              }),
-            ),
-          "actions",
-        ],
-      ],
+      endpointColumns(false),
       empty("server", "No endpoints", "Give the tenant one at each site that it may use."),
     ),
   );
-}
 
 /** @param {{id: string}} props */
 export function TenantPage({ id }) {
   const read = () => Promise.all([call("get", "/v1/tenants/{name}", { name: id }), everything("/v1/endpoints")]);
+  const found = useResource(id, read, { every: 10_000 });
+  const actions = [
+    may("viewer", "transfers") && linkButton("Its transfers", `/transfers?tenant=${id}`, { icon: "send" }),
+    may("viewer", "usage") && linkButton("Statement", `/usage?tenant=${id}`, { icon: "receipt" }),
+    found.data &&
+      mayGrant() && [
+        button("Rename", () => rename(id.toLowerCase()), { icon: "pencil", of: "tenant" }),
+        button("Remove", () => remove(id.toLowerCase()), { icon: "trash-2", kind: "danger", of: `tenant ${id}` }),
+      ],
+  ];
   return page(
-    {
-      title: id,
-      parent: ["Tenants", "/tenants"],
-      actions: may("viewer", "usage") && linkButton("Statement", `/usage?tenant=${id}`, { icon: "receipt" }),
-    },
-    loaded(useResource(id, read, { every: 10_000 }), ([tenant, endpoints]) => [
+    { title: id, parent: ["Tenants", "/tenants"], actions },
+    loaded(found, ([tenant, endpoints]) => [
       termsCard(tenant),
       endpointsCard(
         tenant.name,
         endpoints.filter((it) => it.tenant === tenant.name),
       ),
+      invitesCard({ tenant: tenant.name }),
       may("admin", "access") && [
         card(
           {

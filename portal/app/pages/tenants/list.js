@@ -11,7 +11,8 @@ import { reveal } from "../../ui/secret.js";
 import { empty } from "../../ui/states.js";
 import { pagedTable } from "../../ui/table.js";
 
-const createTenant = () =>
+/** @param {(name: string) => void} [after] */
+export const createTenant = (after) =>
   ask({
     title: "New tenant",
     verb: "Create tenant",
@@ -19,7 +20,7 @@ const createTenant = () =>
       input(form, "name", "Name", { hint: "Letters, digits and hyphens. Its users type it when they sign in." }),
     async run(form) {
       const { name, token } = await change("post", "/v1/tenants", {}, { name: form.need("text", "name") });
-      replace(`/tenants/${name}`);
+      after?.(name);
       reveal({
         title: `The first token of ${name}`,
         secret: ["token", token],
@@ -29,7 +30,8 @@ const createTenant = () =>
   });
 
 export function Tenants() {
-  const actions = mayGrant() && button("New tenant", createTenant, { icon: "plus", kind: "primary" });
+  const create = () => createTenant((name) => replace(`/tenants/${name}`));
+  const actions = mayGrant() && button("New tenant", create, { icon: "plus", kind: "primary" });
   return page(
     { title: "Tenants", lead: "Who uses the network, and on what terms.", actions },
     panel(
