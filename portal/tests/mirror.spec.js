@@ -45,7 +45,7 @@ test("a mirror deletes no more than the count that was confirmed, also when it i
   await expect(stat(dialog(page), "To delete")).toHaveText("2");
   cluster.write("aidc/mirror/unseen", "data");
   await submitDialog(page, "Start and delete 2");
-  await expect(state(page)).toHaveText(["Partial"]);
+  await expect(state(page)).toHaveText(["1 failed", "Partial"]);
   expect(there()).toEqual(["kept", "old-1", "old-2", "unseen"]);
 
   await button(page, "Run again").click();
@@ -59,7 +59,7 @@ test("a mirror deletes no more than the count that was confirmed, also when it i
   await expect(stat(dialog(page), "To delete")).toHaveText("0");
   cluster.write("aidc/mirror/later", "data");
   await submitDialog(page, "Start");
-  await expect(state(page)).toHaveText(["Partial"]);
+  await expect(state(page)).toHaveText(["1 failed", "Partial"]);
   expect(there()).toEqual(["kept", "later"]);
 });
 
@@ -72,6 +72,7 @@ test("a scheduled mirror shows what it would delete, and binds its runs to a cou
   await button(dialog(page), "Go back").click();
 
   await fill(page, { "Source path": "/not-yet" });
+  await page.getByRole("checkbox", { name: "Skip the checks" }).check();
   await button(page, "Create schedule").click();
   await expect(dialog(page)).toContainText("What it would delete now is not known");
   await expect(field(dialog(page), "Most deletions in a run")).toHaveValue("0");

@@ -55,7 +55,7 @@ test("a copy that a reservation carried shows its own price before it is run aga
   await inspect(page, "run again");
   expect(await unfinished(cluster, "transfers")).toEqual([]);
   await submitDialog(page, "Start");
-  await expect(stat(page, "Quoted price")).toHaveText("0.14 EUR");
+  await expect(stat(page, "Charged")).toHaveText("0.14 EUR");
   expect(idOf(page)).not.toBe(id);
 });
 

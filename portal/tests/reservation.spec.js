@@ -1,4 +1,5 @@
 import { once } from "node:events";
+import { symlinkSync } from "node:fs";
 import { createServer } from "node:http";
 import { get } from "node:https";
 import { text } from "node:stream/consumers";
@@ -23,6 +24,8 @@ import { inspect } from "./support/inspect.js";
 
 test("a reservation goes from sign-in, through a forward and a share, to the statement", async ({ page, cluster }) => {
   cluster.write("hq/shared/labels.txt", "cat dog");
+  cluster.write("hq/blobs/f00d", "linked");
+  symlinkSync("../blobs/f00d", cluster.path("hq/shared/weights"));
   const server = createServer((_, response) => response.end(Buffer.alloc(3e6)))
     .listen(7101, cluster.aidc)
     .unref();
@@ -55,9 +58,12 @@ test("a reservation goes from sign-in, through a forward and a share, to the sta
     headers: { Authorization: `Bearer ${token}` },
   });
   expect(await shared.text()).toBe("cat dog");
+  const outside = await fetch(`http://${cluster.aidc}:7200/weights`, { headers: { Authorization: `Bearer ${token}` } });
+  expect(outside.ok).toBe(false);
 
   await button(page, "Share").click();
   await dialog(page).getByLabel("Use TLS on loopback too").check();
+  await dialog(page).getByLabel("Follow links that point outside").check();
   await submitDialog(page, "Add share", { Directory: "/shared", "Listen address": `${cluster.aidc}:7201` });
   const auth = `any:${await dialog(page).getByRole("group", { name: "token" }).locator("code").textContent()}`;
   await button(page, "Done").click();
@@ -65,8 +71,8 @@ test("a reservation goes from sign-in, through a forward and a share, to the sta
   const saved = page.waitForEvent("download");
   await row(page, ":7201").getByRole("button", { name: "Certificate" }).click();
   const ca = await text(await (await saved).createReadStream());
-  const [secured] = await once(get(`https://${cluster.aidc}:7201/labels.txt`, { ca, auth }), "response");
-  expect(await text(secured)).toBe("cat dog");
+  const [secured] = await once(get(`https://${cluster.aidc}:7201/weights`, { ca, auth }), "response");
+  expect(await text(secured)).toBe("linked");
 
   await button(page, "Route").click();
   await submitDialog(page, "Add route", { "Prefixes at hq": `${cluster.hq}/32` });
@@ -102,6 +108,12 @@ test("the picture shows when bandwidth is free, and a refusal offers a later sta
   await expect(legend).toContainText(/Free 1\d(\.\d)? Mbit\/s/);
   await chart.press("End");
   await expect(legend).toContainText(/Free 9\d(\.\d)? Mbit\/s/);
+  // Both paths must have the whole rate, and the slower has 40 Mbit/s.
+  await page.getByRole("checkbox", { name: /^Protect/ }).check();
+  await expect(card(page, "When bandwidth is free")).toContainText("With protection");
+  await chart.press("End");
+  await expect(legend).toContainText(/Free 3\d(\.\d)? Mbit\/s/);
+  await page.getByRole("checkbox", { name: /^Protect/ }).uncheck();
 
   await fill(page, { Rate: ["50", "Mbit/s"] });
   await expect(card(page, "Quote")).toContainText("This does not fit");

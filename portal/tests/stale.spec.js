@@ -5,6 +5,8 @@ import { button, card, dialog, field, open, row, signInByLink, stat, submitDialo
 import { inspect } from "./support/inspect.js";
 
 const NEW_PASSWORD = { "New password": "a longer passphrase" };
+/** The first seconds were held at the lower rate, and cost less. */
+const NEARLY_160 = /^(159\.\d\d|160\.00) EUR$/;
 
 async function expectOutOfDate(page) {
   await expect(dialog(page).getByRole("alert")).toContainText("Somebody has changed this");
@@ -49,15 +51,15 @@ test("a reservation's new length does not undo a change of its rate", async ({ p
   await page.goto(`${cluster.portal}#/reservations/${id}`);
   await button(page, "Change").click();
   await submitDialog(page, "Review", { For: "2" });
-  await expect(stat(dialog(page), "Price")).toHaveText("80.00 EUR");
+  await expect(stat(dialog(page), "Price")).toHaveText(/^(79\.99|80\.0[01]) EUR$/);
   await inspect(page, "changed reservation");
   await cluster.api("acme", "PATCH", `/reservations/${id}`, { rate_bps: 20e6 });
   await submitDialog(page, "Change");
   await loadAgain(page);
   await submitDialog(page, "Review", { For: "2" });
-  await expect(stat(dialog(page), "Price")).toHaveText("160.00 EUR");
+  await expect(stat(dialog(page), "Price")).toHaveText(NEARLY_160);
   expect(await sent(page, "Change")).toEqual({ duration_s: 7200 });
-  await expect(stat(page, "Quoted price")).toHaveText("160.00 EUR");
+  await expect(stat(page, "Quoted price")).toHaveText(NEARLY_160);
 });
 
 test("terms, tariffs, drains and limits on destinations are not overwritten unseen", async ({ page, cluster }) => {

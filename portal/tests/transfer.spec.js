@@ -75,7 +75,7 @@ test("a transfer goes from sign-in, through a cut path, to the statement", async
   await expect(page.getByRole("progressbar", { name: "Fixed line" })).toBeVisible();
   const [file] = await Promise.all([page.waitForEvent("download"), button(page, "Download CSV").click()]);
   expect(readFileSync(await file.path(), "utf8")).toMatch(
-    new RegExp(`^${id},transfer,hq aidc,.*,40000000,1.33 EUR$`, "m"),
+    new RegExp(`^acme,${id},transfer,hq aidc,.*,40000000,1.33,EUR$`, "m"),
   );
 });
 
@@ -181,7 +181,7 @@ test("file names stay text, and operators do not see them", async ({ page, clust
 
   await signInByLink(page, cluster, "acme");
   await page.goto(`${cluster.portal}#/transfers/${id}`);
-  await expect(state(page)).toHaveText(["Partial"]);
+  await expect(state(page)).toHaveText(["1 failed", "Partial"]);
   await expect(page.getByRole("heading", { level: 1 })).toHaveText(`hq:/${directory} → aidc:/${directory}`);
   await expect(row(card(page, "Files"), "<i>blocked")).toContainText("Failed");
   await inspect(page, "partial transfer");
@@ -204,12 +204,13 @@ test("file names stay text, and operators do not see them", async ({ page, clust
 });
 
 test("a schedule is made, paused and ended", async ({ page, cluster }) => {
+  cluster.write("hq/weekly/log", "data");
   await signInByLink(page, cluster, "acme");
   await open(page, "Schedules");
   await page.getByRole("link", { name: "New schedule" }).click();
   await page.getByRole("radio", { name: "Weekly" }).check();
   await field(page, "On").selectOption("Friday");
-  await fill(page, { "Source path": "/logs", "Destination path": "/archive", At: "22:15" });
+  await fill(page, { "Source path": "/weekly", "Destination path": "/archive", At: "22:15" });
   await button(page, "Create schedule").click();
   await expect(stat(page, "Repeats")).toHaveText("Every Friday at 22:15");
   await expect(stat(page, "Next run")).toContainText("22:15");

@@ -5,7 +5,7 @@ import { html } from "../core/html.js";
 import { useNow } from "../core/resource.js";
 import { card, muted, row } from "../ui/layout.js";
 import { empty, loaded } from "../ui/states.js";
-import { badge } from "../ui/status.js";
+import { pathBadge } from "../ui/status.js";
 import { timeChart } from "./time-chart.js";
 
 /** How soon after a failure another path must be in force for it to count as a failover. */
@@ -71,7 +71,7 @@ export function PathCharts({ task, paths, events }) {
       const live = !task.finished_at && paths.find((path) => route(path) === name);
       const load = `${rate(total(paths, name, "rate_bps"))} of ${rate(total(paths, name, "granted_bps"))}`;
       return html`<div key=${name} class="path-chart">
-        ${row(html`<h3>${name}</h3>`, live && [badge(live.state), muted(load)])}
+        ${row(html`<h3>${name}</h3>`, live && [pathBadge(live), live.state !== "unknown" && muted(load)])}
         ${timeChart({
           label: `Reserved and achieved rate on ${name}`,
           start,

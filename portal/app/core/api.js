@@ -40,17 +40,30 @@ export function url(route, params = {}) {
   return `..${route}${query.size ? `?${query}` : ""}`;
 }
 
+/**
+ * The broker explains a bad name in a body. One in an address is merely not found.
+ * @param {string} name
+ */
+function checkName(name) {
+  if (/^[a-z\d][\w.-]{0,62}$/i.test(name)) return;
+  const rule = "start with a letter or digit, then use up to 62 of a-z, 0-9, '-', '_' and '.', as in acme-corp";
+  throw new Problem({ field: "name", detail: `"${name}" is not a name: ${rule}` });
+}
+
 /** @typedef {Record<string, string>} Condition The headers with which the broker refuses a write that is out of date. */
 
 /** @type {(method: Api.Method, route: string, params?: Api.Params, content?: unknown, condition?: Condition) => Promise<{answer: any, etag: string | null}>} */
 async function exchange(method, route, params, content, condition) {
+  if (method === "put" && route.includes("{name}")) checkName(String(params?.name));
   const [target, body] = [url(route, params), JSON.stringify(content)];
   const request = `${target} ${body}`;
   const headers = new Headers({ ...(body && { "Content-Type": "application/json" }), ...condition });
   const asksWho = method === "get" && route === "/v1/session";
   // Reads have it too, so that they fail once another tab has signed the browser in as somebody else.
   if (!asksWho && session.value?.csrf_token) headers.set("X-CSRF-Token", session.value.csrf_token);
-  if (method === "post" && session.value) {
+  // Two dry runs must not become one, since whoever abandons the first cancels it.
+  const isDryRun = params?.dry_run || Object(content).dry_run;
+  if (method === "post" && session.value && !isDryRun) {
     unanswered.set(request, unanswered.get(request) ?? crypto.randomUUID());
     headers.set("Idempotency-Key", unanswered.get(request));
   }

@@ -1,6 +1,8 @@
 // A task's live state: its event stream and its samples.
 import { useEffect, useRef, useState } from "../vendor/hooks.js";
 import { call, url } from "./api.js";
+import { ID } from "./format.js";
+import { replace } from "./location.js";
 import { RETRY_MS, useResource } from "./resource.js";
 
 /** Beyond this many, the samples are read afresh, as the broker has thinned them meanwhile. */
@@ -10,13 +12,28 @@ const MOST_SAMPLES = 3000;
 export const hasEnded = (task) => !["scanning", "scheduled", "running", "paused"].includes(task.state);
 
 /**
+ * The page of the task that has this id, or is the only one whose id begins so.
+ * @param {string} id
+ */
+export async function pageOfTask(id) {
+  const task = await call("get", "/v1/tasks/{id}", { id });
+  return `/${task.kind}s/${task.id}`;
+}
+
+/**
+ * With only the beginning of an id, it goes to the page of the whole one.
  * @template {"transfer" | "reservation" | "schedule"} K
  * @param {K} kind
  * @param {string} id
  */
 export function useTask(kind, id) {
   /** @typedef {{transfer: Api.Transfer, reservation: Api.Reservation, schedule: Api.Schedule}[K]} Task */
-  const read = useResource([kind, id], () => call("get", `/v1/${/** @type {"transfer"} */ (kind)}s/{id}`, { id }));
+  const isWhole = ID.test(id);
+  const found = useResource(id, async () => (isWhole ? undefined : pageOfTask(id)));
+  useEffect(() => void (found.data && replace(found.data)), [found.data]);
+  const read = useResource([kind, id], async () =>
+    isWhole ? call("get", `/v1/${/** @type {"transfer"} */ (kind)}s/{id}`, { id }) : undefined,
+  );
   const [streamed, setStreamed] = useState(/** @type {Task | undefined} */ (undefined));
   const [events, setEvents] = useState(/** @type {Api.Event[]} */ ([]));
   const [interrupted, setInterrupted] = useState(false);
@@ -67,8 +84,8 @@ export function useTask(kind, id) {
     (!interrupted && streamed) || /** @type {Task | undefined} */ (read.error ? streamed : null) || read.data;
   return {
     data: /** @type {Task | undefined} */ (data),
-    error: data ? undefined : read.error,
-    reload: read.reload,
+    error: data ? undefined : (found.error ?? read.error),
+    reload: isWhole ? read.reload : found.reload,
     events,
     interrupted,
   };

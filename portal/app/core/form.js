@@ -1,8 +1,9 @@
 // A form's values, and their conversion to what the API takes. A field has the API's name for it where there is one,
 // so that the broker's complaint lands beside it.
-import { useState } from "../vendor/hooks.js";
+import { useRef, useState } from "../vendor/hooks.js";
 import { Problem } from "./api.js";
 import { iso, ms } from "./format.js";
+import { readAddress, readDecimal, readLabels, readWhole } from "./typed.js";
 
 /** A quantity is held as text, such as "2.5 Gbit/s". @type {Record<string, Record<string, number>>} */
 export const UNITS = {
@@ -60,6 +61,16 @@ export class Form {
     this.#update = { setValues, setError, setBusy };
     /** The fields that are on screen, and so can show an error themselves. */
     this.shown = new Set();
+    /** Each field's `inputmode`, which says how its text is read: as a `decimal`, or as a whole number if `numeric`. */
+    this.modes = useRef(/** @type {Map<string, unknown>} */ (new Map())).current;
+  }
+
+  /**
+   * The error, if it is about this field or an item of its list.
+   * @param {string} name
+   */
+  errorAt(name) {
+    return this.error?.field?.replace(/\[\d+\].*/, "") === name ? this.error : undefined;
   }
 
   /** @param {Values} values */
@@ -100,7 +111,26 @@ export class Form {
 
   /** @param {string} name */
   text(name) {
-    return String(this.values[name] ?? "").trim() || undefined;
+    const text = String(this.values[name] ?? "").trim() || undefined;
+    return text && this.modes.get(name) === "decimal" ? readDecimal(name, text) : text;
+  }
+
+  /** @param {string} name */
+  lines(name) {
+    return (this.text(name) ?? "")
+      .split("\n")
+      .map((line) => line.trim())
+      .filter(Boolean);
+  }
+
+  /** @param {string} name */
+  address(name) {
+    return readAddress(name, this.need("text", name));
+  }
+
+  /** @param {string} name */
+  labels(name) {
+    return readLabels(name, this.text(name) ?? "");
   }
 
   /** @param {string} name */
@@ -119,7 +149,9 @@ export class Form {
   number(name) {
     const [, amount, unit] = String(this.values[name] ?? "").match(/^(.*?)(?: ([A-Za-z/]+))?$/) ?? [];
     if (!amount.trim()) return undefined;
-    const value = unit ? Math.round(Number(amount) * FACTORS[unit]) : Number(amount);
+    const read = this.modes.get(name) === "numeric" ? readWhole : readDecimal;
+    const typed = Number(read(name, amount.trim()));
+    const value = unit ? Math.round(typed * FACTORS[unit]) : typed;
     if (!(value >= 0 && value < 2 ** 63)) throw invalid(name, "enter a number, such as 10 or 2.5");
     return value;
   }

@@ -13,7 +13,7 @@ addEventListener("hashchange", () => address.set(read()));
  * @param {string} path
  * @param {Record<string, string>} [query]
  */
-export const href = (path, query) => `#${path}${query ? `?${new URLSearchParams(query)}` : ""}`;
+export const href = (path, query) => `#${path}${`?${new URLSearchParams(query)}`.replace(/\?$/, "")}`;
 
 /** @param {string} path */
 export function go(path) {

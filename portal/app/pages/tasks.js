@@ -3,14 +3,12 @@ import { change } from "../core/api.js";
 import { hasEnded } from "../core/follow.js";
 import { DASH, delay, ID, moment, percent, phrase, rate, route, sentence, shortId, size } from "../core/format.js";
 import { html } from "../core/html.js";
-import { replace } from "../core/location.js";
 import { useState } from "../vendor/hooks.js";
 import { button } from "../ui/buttons.js";
 import { confirm } from "../ui/dialog.js";
-import { switcher } from "../ui/fields.js";
 import { card, code, link, twoLines } from "../ui/layout.js";
 import { empty } from "../ui/states.js";
-import { badge, notice } from "../ui/status.js";
+import { notice, pathBadge } from "../ui/status.js";
 import { table } from "../ui/table.js";
 
 const FIRST_EVENTS = 8;
@@ -22,27 +20,15 @@ const ENFORCERS = {
 
 /** @typedef {"transfer" | "reservation" | "schedule"} Kind */
 
-/** @type {(path: string, show: string | undefined) => View} */
-export const listFilter = (path, show = "all") =>
-  switcher(
-    "Show",
-    [
-      ["all", "All"],
-      ["unfinished", "Unfinished"],
-    ],
-    show,
-    (show) => replace(path, { show }),
-  );
-
-/** @param {Record<string, string>} query */
-export const listParams = (query) => ({ limit: 25, unfinished: query.show === "unfinished" || undefined });
-
 /** @type {(kind: Kind, id: string, verb: "pause" | "resume" | "cancel") => Promise<unknown>} */
 const steer = (kind, id, verb) => change("post", `/v1/${kind}s/{id}/${verb}`, { id });
 
-/** @type {(kind: Kind, task: {id: string, state: string}) => View} */
-export const pauseButton = (kind, { id, state }) =>
-  state === "paused"
+/**
+ * A transfer that waits for an agent is paused too, but goes on by itself.
+ * @type {(kind: Kind, task: {id: string, state: string, paused_on_request?: boolean}) => View}
+ */
+export const pauseButton = (kind, { id, state, paused_on_request = state === "paused" }) =>
+  paused_on_request
     ? button("Resume", () => steer(kind, id, "resume"), { icon: "play" })
     : button("Pause", () => steer(kind, id, "pause"), { icon: "pause" });
 
@@ -74,7 +60,7 @@ export const pathsTable = (paths, ended) =>
           twoLines(route(path), path.controller_error ? sentence(path.controller_error) : ENFORCERS[path.enforced_by]),
         "wide",
       ],
-      !ended && ["State", (path) => (path.lanes || path.state !== "connecting" ? badge(path.state) : badge("waiting"))],
+      !ended && ["State", pathBadge],
       [
         "Transport",
         (path) =>
@@ -84,8 +70,8 @@ export const pathsTable = (paths, ended) =>
           ),
       ],
       !ended && ["Reserved", (path) => rate(path.granted_bps), "number"],
-      ["Round trip", (path) => (path.rtt_us ? delay(path.rtt_us) : DASH), "number"],
-      ["Loss", (path) => percent(path.lost_packets / (path.sent_packets || 1)), "number"],
+      ["Round trip", (path) => (path.rtt_us && path.state !== "unknown" ? delay(path.rtt_us) : DASH), "number"],
+      ["Loss", (path) => (path.sent_packets ? percent(path.lost_packets / path.sent_packets) : DASH), "number"],
       ["Delivered", (path) => size(path.delivered_bytes), "number"],
     ],
     empty("cable", ended ? "It holds no path" : "It holds no path yet"),

@@ -1,10 +1,9 @@
 // Labelled controls, each bound to one value of a form.
 import { UNFINISHED, unfinished, UNITS } from "../core/form.js";
-import { sentence } from "../core/format.js";
 import { html } from "../core/html.js";
 import { useEffect, useId, useRef } from "../vendor/hooks.js";
 import { h } from "../vendor/preact.js";
-import { notice } from "./status.js";
+import { explained, explanation } from "./wording.js";
 
 /** @typedef {import("../core/form.js").Form} Form */
 /** @typedef {{hint?: View, optional?: boolean, after?: View} & Record<string, unknown>} Options The rest are attributes. */
@@ -16,22 +15,25 @@ const pair = (choice) => (typeof choice === "string" ? [choice, choice] : choice
 /** @param {readonly Choice[]} choices */
 const options = (choices) => choices.map(pair).map(([value, label]) => html`<option value=${value}>${label}</option>`);
 
-/** @param {{form: Form, name: string, label: string, group: boolean, options: Options, control: (attributes: object) => View}} props */
-function Field({ form, name, label, group, options: { hint, optional, after, ...rest }, control }) {
+/** @typedef {"labelled" | "group" | "bare"} Shape A bare control brings its own label. */
+
+/** @param {{form: Form, name: string, label: string, shape: Shape, options: Options, control: (attributes: object) => View}} props */
+function Field({ form, name, label, shape, options: { hint, optional, after, ...rest }, control }) {
   const id = useId();
   const element = useRef(/** @type {HTMLElement | null} */ (null));
-  const error = form.error?.field === name ? form.error : undefined;
+  const error = form.errorAt(name);
   useEffect(() => {
     if (!error) return;
     element.current?.closest("details")?.setAttribute("open", "");
     /** @type {HTMLElement | null | undefined} */ (element.current?.querySelector("input, select, textarea"))?.focus();
   }, [error]);
-  const note = error ? sentence(error.message) : hint;
+  const note = error ? explained(error.message) : hint;
   const described = { "aria-describedby": note ? `${id}-note` : undefined };
   const caption = html`${label}${optional && html` <span class="muted">(optional)</span>`}`;
   const footer =
     note && html`<p id="${id}-note" class=${error ? "error" : "muted"} role=${error && "alert"}>${note}</p>`;
-  if (group) {
+  if (shape === "bare") return html`<div class="field" ref=${element}>${control(described)}${footer}</div>`;
+  if (shape === "group") {
     return html`<fieldset class="field" ref=${element} ...${described}>
       <legend>${caption}</legend>${control({ name: id })}${footer}
     </fieldset>`;
@@ -43,10 +45,11 @@ function Field({ form, name, label, group, options: { hint, optional, after, ...
   </div>`;
 }
 
-/** @type {(form: Form, name: string, label: string, options: Options, control: (attributes: object) => View, group?: boolean) => View} */
-function field(form, name, label, options, control, group = false) {
+/** @type {(form: Form, name: string, label: string, options: Options, control: (attributes: object) => View, shape?: Shape) => View} */
+function field(form, name, label, options, control, shape = "labelled") {
   form.shown.add(name);
-  return h(Field, { key: name, form, name, label, options, control, group });
+  form.modes.set(name, options.inputmode);
+  return h(Field, { key: name, form, name, label, options, control, shape });
 }
 
 /** @type {(form: Form, name: string) => object} */
@@ -125,10 +128,19 @@ export function quantity(form, name, label, usualUnit, extra = {}) {
 }
 
 /** @type {(form: Form, name: string, label: string, hint?: string) => View} */
-export const checkbox = (form, name, label, hint) => html`<label class="check">
-  <input type="checkbox" checked=${Boolean(form.values[name])} onChange=${() => form.set({ [name]: !form.values[name] })} />
-  <span>${label}${hint && html` <span class="muted small">${hint}</span>`}</span>
-</label>`;
+export const checkbox = (form, name, label, hint) =>
+  field(
+    form,
+    name,
+    label,
+    {},
+    (attributes) => html`<label class="check">
+      <input type="checkbox" ...${attributes} checked=${Boolean(form.values[name])}
+        onChange=${() => form.set({ [name]: !form.values[name] })} />
+      <span>${label}${hint && html` <span class="muted small">${hint}</span>`}</span>
+    </label>`,
+    "bare",
+  );
 
 /** @type {(choices: readonly Choice[], chosen: string, choose: (value: string) => void, attributes: object) => View} */
 const segments = (choices, chosen, choose, attributes) => html`<div class="segments">
@@ -147,7 +159,7 @@ export const oneOf = (form, name, label, choices, extra = {}) =>
     label,
     extra,
     (attributes) => segments(choices, form.values[name], (value) => form.set({ [name]: value }), attributes),
-    true,
+    "group",
   );
 
 /** Any of several, as an array. @type {typeof select} */
@@ -168,7 +180,7 @@ export function anyOf(form, name, label, choices, extra = {}) {
         </label>`,
       )}
     </div>`,
-    true,
+    "group",
   );
 }
 
@@ -195,8 +207,8 @@ export const disclosure = (summary, ...fields) =>
  * The error that no field shows. Call it after the fields.
  * @param {Form} form
  */
-export const formError = ({ error, shown }) =>
-  error && !shown.has(error.field) && notice("bad", sentence(error.message));
+export const formError = (form) =>
+  form.error && ![...form.shown].some((name) => form.errorAt(name)) && explanation("bad", form.error.message);
 
 /** @type {(form: Form, label: string, kind?: string) => View} */
 export const submitButton = (form, label, kind = "primary") =>

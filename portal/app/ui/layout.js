@@ -1,5 +1,5 @@
 // The parts of a page.
-import { moment, relative, iso, DASH } from "../core/format.js";
+import { count, moment, relative, iso, DASH } from "../core/format.js";
 import { html } from "../core/html.js";
 import { useEffect } from "../vendor/hooks.js";
 import { icon } from "./icon.js";
@@ -93,6 +93,20 @@ export const stats = (...items) => html`<dl class="stats">
 export const facts = (items) => html`<dl class="facts">
   ${Object.entries(items).map(([label, value]) => (value ? html`<div><dt>${label}</dt><dd>${value}</dd></div>` : null))}
 </dl>`;
+
+/**
+ * The first of many names.
+ * @type {(label: string, names: string[], total?: number) => View}
+ */
+export const nameList = (label, names, total = names.length) =>
+  names.length > 0 &&
+  html`<div>
+    <h3>${label}</h3>
+    <ul class="names" aria-label=${label} tabindex="0">
+      ${names.map((name) => html`<li><bdi>${name}</bdi></li>`)}
+      ${total > names.length && html`<li class="muted">And ${count(total - names.length)} more</li>`}
+    </ul>
+  </div>`;
 
 /** @param {string | null | undefined} time */
 export const ago = (time, otherwise = DASH) =>

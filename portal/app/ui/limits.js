@@ -1,24 +1,15 @@
 // What limits a promise or a rate, where each figure comes from, and what would raise it.
 import { capital, prose } from "../core/format.js";
 import { html } from "../core/html.js";
-import { code } from "./layout.js";
-
-/**
- * The broker puts commands between backticks.
- * @param {string} text
- */
-const withCommands = (text) =>
-  prose(text)
-    .split(/`([^`]+)`/)
-    .map((part, index) => (index % 2 ? code(part) : part));
+import { withCode } from "./wording.js";
 
 /** @type {(label: string, limits: Api.Schema<"Constraint">[]) => View} */
 const list = (label, limits) => html`<ul aria-label=${label}>
   ${limits.map(
     ({ what, source, remedy }) => html`<li>
       <p>${capital(prose(what))}</p>
-      <p class="muted small">From: ${withCommands(source)}</p>
-      <p class="muted small">To raise it: ${withCommands(remedy)}</p>
+      <p class="muted small">From: ${withCode(prose(source))}</p>
+      <p class="muted small">To raise it: ${withCode(prose(remedy))}</p>
     </li>`,
   )}
 </ul>`;

@@ -4,6 +4,7 @@ import { html } from "../core/html.js";
 import { button } from "./buttons.js";
 import { icon } from "./icon.js";
 import { notice } from "./status.js";
+import { explanation } from "./wording.js";
 
 /** @type {(picture: import("./icon.js").Icon, title: string, text?: View, action?: View) => View} */
 export const empty = (picture, title, text, action) => html`<div class="blank">
@@ -44,6 +45,6 @@ export function trial(resource, show) {
   const { status = 0, message = "" } = resource.error ?? {};
   const objects = status >= 400 && status < 500 && status !== 429;
   return html`<div class="stack quote" aria-busy=${resource.busy}>
-    ${objects ? notice("bad", sentence(message)) : loaded(resource, show)}
+    ${objects ? explanation("bad", message) : loaded(resource, show)}
   </div>`;
 }

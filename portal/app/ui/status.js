@@ -1,5 +1,5 @@
 // Badges and notices.
-import { words } from "../core/format.js";
+import { count, words } from "../core/format.js";
 import { html } from "../core/html.js";
 import { icon } from "./icon.js";
 
@@ -19,9 +19,38 @@ export function badge(state) {
   return html`<span class="badge ${tone}">${words(state)}</span>`;
 }
 
-/** @param {{state: string, at_risk?: boolean, late?: boolean}} task */
-export const taskBadges = (task) =>
-  html`<span class="badges">${badge(task.state)}${task.late ? badge("late") : task.at_risk && badge("at_risk")}</span>`;
+/**
+ * A path that has no lanes is not being dialled yet.
+ * @param {Api.Path} path
+ */
+export const pathBadge = ({ state, lanes }) => badge(lanes || state !== "connecting" ? state : "waiting");
+
+/** @typedef {{state: string, at_risk?: boolean, late?: boolean, dry_run?: boolean} & Partial<Pick<Api.Transfer, "files">> & Partial<Pick<Api.Schedule, "last_result">>} Status */
+
+/**
+ * What has failed in a task, in a few words.
+ * @param {Status} task
+ */
+export function failureIn({ files, dry_run, state, last_result }) {
+  if (files?.failed) return `${count(files.failed)} ${dry_run ? "would fail" : "failed"}`;
+  const wentWrong = last_result && ["failed", "partial", "refused"].includes(last_result.state);
+  return wentWrong && state !== "cancelled" ? "Last run failed" : null;
+}
+
+/**
+ * A task's status, wherever it is shown. Failures come first.
+ * @param {Status} task
+ */
+export function taskBadges(task) {
+  const failure = failureIn(task);
+  const isRehearsed = task.dry_run && ["succeeded", "partial"].includes(task.state);
+  return html`<span class="badges">
+    ${failure && html`<span class="badge bad">${failure}</span>`}
+    ${task.dry_run && badge("dry_run")}
+    ${!isRehearsed && badge(task.state)}
+    ${task.late ? badge("late") : task.at_risk && badge("at_risk")}
+  </span>`;
+}
 
 /**
  * @param {Tone} tone

@@ -7,7 +7,7 @@ import { mayGrant } from "../../core/permissions.js";
 import { useList, useResource } from "../../core/resource.js";
 import { button } from "../../ui/buttons.js";
 import { ask, confirm } from "../../ui/dialog.js";
-import { anyOf, input, oneOf } from "../../ui/fields.js";
+import { anyOf, input, select } from "../../ui/fields.js";
 import { code, link, muted, page, panel, twoLines } from "../../ui/layout.js";
 import { reveal } from "../../ui/secret.js";
 import { empty } from "../../ui/states.js";
@@ -32,21 +32,34 @@ const EVENTS = [
   "run_late",
 ];
 
+const NEEDS_ME =
+  "Failures, refusals, skipped runs, stuck transfers, and promises that are at risk or missed. Each call names the cause.";
+
+/** @param {Api.Schema<"EventKind">} kind */
+const eventName = (kind) => (kind === "needs_attention" ? "When something needs me" : words(kind));
+
 const addWebhook = () =>
   ask({
     title: "New webhook",
     verb: "Add webhook",
-    initial: { which: "all", events: ["state_changed", "at_risk", "late"] },
+    initial: { which: "needs_attention", events: ["state_changed", "at_risk", "late"] },
     fields: (form) => [
       input(form, "url", "URL", {
         type: "url",
         placeholder: "https://example.com/spanlease",
         hint: "A private address needs your operator's permission.",
       }),
-      oneOf(form, "which", "Send", [
-        ["all", "All but rate changes"],
-        ["some", "Chosen events"],
-      ]),
+      select(
+        form,
+        "which",
+        "Send",
+        [
+          ["needs_attention", "Tell me when something needs me"],
+          ["all", "All events but rate changes"],
+          ["some", "Chosen events"],
+        ],
+        { hint: form.values.which === "needs_attention" && NEEDS_ME },
+      ),
       form.values.which === "some" &&
         anyOf(
           form,
@@ -56,7 +69,8 @@ const addWebhook = () =>
         ),
     ],
     async run(form) {
-      const events = form.values.which === "some" ? form.values.events : undefined;
+      const { which } = form.values;
+      const events = which === "all" ? undefined : which === "some" ? form.values.events : [which];
       if (events?.length === 0) throw invalid("events", "choose at least one");
       const { secret } = await change("post", "/v1/webhooks", {}, { url: form.need("text", "url"), events });
       reveal({
@@ -92,7 +106,7 @@ export function Webhooks() {
             (it) =>
               twoLines(
                 link(inert(it.url), `/webhooks/${it.id}`),
-                it.events?.map(words).join(", ") ?? "All events but rate changes",
+                it.events?.map(eventName).join(", ") ?? "All events but rate changes",
               ),
             "wide",
           ],

@@ -31,23 +31,24 @@ export function horizon(hours) {
 /**
  * @param {object} props
  * @param {string[][]} props.pairs
+ * @param {boolean} props.protect
  * @param {{start: number, end: number, value: number, fits: boolean} | null} props.wanted
  * @param {(start: number) => void} props.pick
  */
-export function Availability({ pairs, wanted, pick }) {
+export function Availability({ pairs, protect, wanted, pick }) {
   const [hours, setHours] = useState("24");
   const asked = pairs.slice(0, MOST_PAIRS);
   async function read() {
     const range = horizon(hours);
     const all = await Promise.all(
-      asked.map(([source, destination]) => call("get", "/v1/availability", { source, destination, ...range })),
+      asked.map(([source, destination]) => call("get", "/v1/availability", { source, destination, protect, ...range })),
     );
     return all[0]?.steps.map((step, index) => ({
       ...step,
       rate_bps: Math.min(...all.map(({ steps }) => steps[index].rate_bps)),
     }));
   }
-  const free = useResource([asked, hours], read, { every: 30_000 });
+  const free = useResource([asked, protect, hours], read, { every: 30_000 });
   const scope =
     pairs.length > MOST_PAIRS
       ? `For the tightest of the first ${MOST_PAIRS} pairs. `
@@ -57,7 +58,7 @@ export function Availability({ pairs, wanted, pick }) {
   return card(
     {
       title: "When bandwidth is free",
-      lead: `${scope}Choose a time in the chart to start then.`,
+      lead: `${protect ? "With protection. " : ""}${scope}Choose a time in the chart to start then.`,
       actions: switcher("Period", HORIZONS, hours, setHours),
     },
     pairs.length === 0

@@ -2,18 +2,21 @@ import { PathCharts } from "../../charts/path-charts.js";
 import { call, change, readToEdit } from "../../core/api.js";
 import { hasEnded, useTask } from "../../core/follow.js";
 import { asLocalTime, asQuantity } from "../../core/form.js";
-import { delay, moment, money, ms, rate, relative, span, words } from "../../core/format.js";
+import { delay, moment, ms, rate, relative, span, words } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { isOperator, may, mayCreate } from "../../core/permissions.js";
 import { useNow } from "../../core/resource.js";
 import { button } from "../../ui/buttons.js";
 import { ask, edit } from "../../ui/dialog.js";
 import { checkbox, quantity, sideBySide, timeInput } from "../../ui/fields.js";
+import { labelLinks } from "../../ui/labels.js";
 import { card, code, columns, facts, link, meter, page, panel, stats } from "../../ui/layout.js";
 import { amended, refusal } from "../../ui/refusal.js";
 import { loaded } from "../../ui/states.js";
 import { taskBadges } from "../../ui/status.js";
+import { table } from "../../ui/table.js";
 import { h } from "../../vendor/preact.js";
+import { priceStat, useUsage } from "../task-price.js";
 import { cancelButton, History, pathsTable, pauseButton, taskNotices } from "../tasks.js";
 import { reservationName } from "./list.js";
 import { reviewReservation, summary } from "./review.js";
@@ -73,7 +76,9 @@ function refusedReservation(reservation, refused) {
   const pairs = reservation.pairs.length > 0 ? reservation.pairs.map((pair) => pair.between) : null;
   const window = ms(start) > Date.now() ? { start, end } : { duration_s: Math.round((ms(end) - ms(start)) / 1000) };
   const request = { endpoints, pairs, rate_bps, burst_bps, protect, max_rtt_us, purpose, prefixes, dscp, ...window };
-  return refusal(refused, mayCreate("reservations") && ((change) => reviewReservation(amended(request, change))));
+  const choose = (/** @type {object} */ change) =>
+    reviewReservation(amended({ ...request, labels: reservation.labels }, change));
+  return refusal(refused, mayCreate("reservations") && choose);
 }
 
 /** @param {Api.Reservation} reservation */
@@ -102,11 +107,26 @@ function actions(reservation) {
   );
 }
 
+/** @param {Api.Schema<"TaskUsage">["held"]} held */
+const heldCard = (held) =>
+  card(
+    { title: "What was held", lead: "The guaranteed rates that are charged, summed over its pairs and paths." },
+    table(held, [
+      ["From", (step) => moment(step.start, true)],
+      ["For", (step) => span(step.start, step.end), "number"],
+      ["Rate", (step) => rate(step.rate_bps), "number"],
+    ]),
+  );
+
 /** @param {{reservation: Api.Reservation}} props */
-function Window({ reservation: { rate_bps, burst_bps, pairs, start, end, finished_at, price, at_risk } }) {
+function Window({ reservation }) {
+  const { rate_bps, burst_bps, pairs, start, end, finished_at, price, at_risk } = reservation;
   const now = useNow(1000);
   const inForce = Math.min(...pairs.map((pair) => pair.in_force_bps));
-  return panel(
+  const usage = useUsage(reservation, inForce);
+  const held = usage?.held ?? [];
+  const isEarly = finished_at && ms(finished_at) < ms(end);
+  const figures = panel(
     stats(
       { label: "Guaranteed", value: rate(rate_bps), note: burst_bps ? `Bursts to ${rate(burst_bps)}` : "Each way" },
       !finished_at && {
@@ -116,11 +136,16 @@ function Window({ reservation: { rate_bps, burst_bps, pairs, start, end, finishe
         note: pairs.length > 1 && "For the slowest pair",
       },
       { label: "Start", value: moment(start), note: relative(start) },
-      { label: finished_at ? "Ended" : "End", value: moment(finished_at ?? end), note: relative(finished_at ?? end) },
-      price && { label: "Quoted price", value: money(price), note: `For ${span(start, end)}` },
+      {
+        label: finished_at ? "Ended" : "End",
+        value: moment(finished_at ?? end),
+        note: isEarly ? `${span(finished_at, end)} early` : relative(finished_at ?? end),
+      },
+      priceStat(price, usage),
     ),
     meter((ms(finished_at ?? now) - ms(start)) / (ms(end) - ms(start)), "Window used", finished_at ? "plain" : ""),
   );
+  return [figures, held.length > (finished_at ? 0 : 1) && heldCard(held)];
 }
 
 /** @param {Api.Reservation} it */
@@ -128,6 +153,7 @@ const details = (it) =>
   facts({
     Id: code(it.id),
     Tenant: isOperator() && link(it.tenant, `/tenants/${it.tenant}`),
+    Labels: labelLinks(it.labels, "/reservations"),
     Submitted: moment(it.created_at, true),
     Endpoints: it.endpoints.join(", "),
     Purpose: it.purpose && words(it.purpose),

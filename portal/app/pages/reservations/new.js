@@ -17,6 +17,7 @@ import {
   submitButton,
   timeInput,
 } from "../../ui/fields.js";
+import { labelsField } from "../../ui/labels.js";
 import { aside, card, columns, page, panel } from "../../ui/layout.js";
 import { refusal } from "../../ui/refusal.js";
 import { empty, loaded, trial } from "../../ui/states.js";
@@ -95,7 +96,8 @@ function ReservationForm({ names }) {
   });
   const start = ms(draft(() => form.time("start")) ?? Date.now());
   const priced = !offer.busy && !offer.error && offer.data && !offer.data.refusal;
-  const submit = async () => (priced ? reserve : reviewReservation)(requestOf(form));
+  const submit = async () =>
+    (priced ? reserve : reviewReservation)({ ...requestOf(form), labels: form.labels("labels") });
 
   const terms = card(
     "What",
@@ -111,6 +113,7 @@ function ReservationForm({ names }) {
     ),
     timeInput(form, "start", "Start", { optional: true, hint: "Leave it empty to start as soon as the network can." }),
     checkbox(form, "protect", "Protect", "Books the full rate on two paths that cannot fail together."),
+    labelsField(form),
     disclosure("More options", optionFields(form)),
   );
   const quote = request
@@ -123,6 +126,7 @@ function ReservationForm({ names }) {
     submit,
     h(Availability, {
       pairs: pairsOf(form.values.endpoints, form.values.shape),
+      protect: Boolean(form.values.protect),
       wanted: request && {
         start,
         end: start + request.duration_s * 1000,

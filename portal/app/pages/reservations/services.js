@@ -18,7 +18,7 @@ import { prefixesOf } from "./new.js";
 /** @type {(form: Form, name: string) => Api.Schema<"Socket">} */
 const socketOf = (form, name) => ({
   endpoint: form.values[`${name}.endpoint`],
-  address: form.need("text", `${name}.address`),
+  address: form.address(`${name}.address`),
 });
 
 /** @type {(form: Form, endpoints: string[], name: string, verb: string) => View} */
@@ -66,11 +66,19 @@ const addShare = ({ id, endpoints }) =>
         input(form, "source.path", "Directory", { placeholder: "/samples" }),
       ),
       socketFields(form, endpoints, "listen", "Listen"),
+      checkbox(
+        form,
+        "links",
+        "Follow links that point outside",
+        "As far as the endpoint's root. Links within the directory are always followed.",
+      ),
       checkbox(form, "tls", "Use TLS on loopback too", "Any other address always has it."),
     ],
     async run(form) {
       const source = { endpoint: form.values["source.endpoint"], path: form.need("text", "source.path") };
-      const share = { source, listen: socketOf(form, "listen"), tls: form.values.tls };
+      /** @type {Api.Schema<"Links">} */
+      const links = form.values.links ? "outside" : "keep";
+      const share = { source, listen: socketOf(form, "listen"), tls: form.values.tls, links };
       const { token, url } = await change("post", "/v1/reservations/{id}/shares", { id }, share);
       const trust = url?.startsWith("https:") ? " Once it is active, its row has the certificate that they need." : "";
       const text = `Readers send it as a bearer token to ${url}.${trust}`;

@@ -1,67 +1,85 @@
 import { hasEnded, useTask } from "../../core/follow.js";
-import { count, duration, journey, moment, rate, relative } from "../../core/format.js";
-import { isOperator, may } from "../../core/permissions.js";
+import { journey, moment, rate, relative } from "../../core/format.js";
+import { isOperator, may, mayCreate } from "../../core/permissions.js";
+import { button } from "../../ui/buttons.js";
+import { labelLinks } from "../../ui/labels.js";
 import { card, code, columns, facts, link, page, stats } from "../../ui/layout.js";
 import { loaded } from "../../ui/states.js";
-import { notice, taskBadges } from "../../ui/status.js";
+import { failureIn, notice, taskBadges } from "../../ui/status.js";
+import { explanation } from "../../ui/wording.js";
 import { h } from "../../vendor/preact.js";
 import { cancelButton, History, pauseButton, taskNotices } from "../tasks.js";
-import { metadataOf } from "../transfers/copy-fields.js";
-import { expectedCard, riskOf, scheduleBadges } from "./expected.js";
-import { recurrence } from "./recurrence.js";
+import { optionFacts } from "../transfers/options.js";
+import { changeSchedule } from "./change.js";
+import { Expected, riskOf, scheduleBadges } from "./expected.js";
+import { recurrence, runDeadline } from "./recurrence.js";
+import { dryRun, runNow } from "./run.js";
+import { latestRun, runLink, Runs } from "./runs.js";
 
 /** @param {Api.Schedule} schedule */
-const summary = ({ cron, time_zone, next_run_at, last_run }) =>
-  stats(
+function summary(schedule) {
+  const [{ cron, time_zone, next_run_at }, run] = [schedule, latestRun(schedule)];
+  return stats(
     { label: "Repeats", value: recurrence(cron) ?? code(cron), note: time_zone },
     {
       label: "Next run",
       value: next_run_at ? moment(next_run_at) : "None",
       note: next_run_at && relative(next_run_at),
     },
-    {
-      label: "Last run",
-      value: last_run ? link(moment(last_run.scheduled_at), `/transfers/${last_run.id}`) : "None yet",
-      note: last_run && taskBadges(last_run),
-    },
+    { label: "Last run", value: run ? runLink(run) : "None yet", note: run && taskBadges(run) },
   );
+}
+
+/** @param {Api.Schedule} schedule */
+function lastTrouble(schedule) {
+  const { cause, scheduled_at = 0 } = schedule.last_result ?? {};
+  return cause && explanation(failureIn(schedule) ? "bad" : "warn", `the run of ${moment(scheduled_at)}: ${cause}`);
+}
+
+/** @param {Api.Schedule} schedule */
+const actions = (schedule) =>
+  !hasEnded(schedule) &&
+  may("member", "transfers") && [
+    mayCreate("transfers") && [
+      button("Run now", () => runNow(schedule), { icon: "send" }),
+      button("Dry run", () => dryRun(schedule)),
+    ],
+    button("Change", () => changeSchedule(schedule.id), { icon: "pencil" }),
+    pauseButton("schedule", schedule),
+    cancelButton("schedule", schedule.id, "No more runs start. One that is under way goes on."),
+  ];
 
 /** @param {Api.Schedule} it */
 const details = (it) =>
   facts({
     Id: code(it.id),
     Tenant: isOperator() && link(it.tenant, `/tenants/${it.tenant}`),
+    Labels: labelLinks(it.labels, "/schedules"),
     Created: moment(it.created_at),
     Cron: code(it.cron),
-    Deadline: it.within_s ? `${duration(it.within_s)} after each start` : "None",
+    Deadline: runDeadline(it),
     "Rate limit": it.max_rate_bps && rate(it.max_rate_bps),
-    Kind: it.options && (it.options.delete ? "Mirror" : "Copy"),
-    "Also keeps": metadataOf(it.options),
-    "Most deletions in a run": it.options?.max_delete != null && count(it.options.max_delete),
+    ...optionFacts(it),
   });
 
 /** @param {{id: string}} props */
 export function SchedulePage({ id }) {
   const task = useTask("schedule", id);
   const { data } = task;
-  const actions = data &&
-    !hasEnded(data) &&
-    may("member", "transfers") && [
-      pauseButton("schedule", data),
-      cancelButton("schedule", id, "No more runs start. One that is under way goes on."),
-    ];
   return page(
     {
       title: data ? journey(data) : "Schedule",
       parent: ["Schedules", "/schedules"],
       badges: data && scheduleBadges(data),
-      actions,
+      actions: data && actions(data),
     },
     loaded(task, (schedule) => [
       taskNotices(schedule, task.interrupted),
+      lastTrouble(schedule),
       riskOf(schedule) && notice("warn", riskOf(schedule)),
       summary(schedule),
-      expectedCard(schedule),
+      h(Expected, { schedule }),
+      h(Runs, { id: schedule.id }),
       columns(h(History, { events: task.events }), card("Details", details(schedule))),
     ]),
   );

@@ -3,6 +3,7 @@ import { hasEnded } from "../../core/follow.js";
 import { count, plural, sentence, size } from "../../core/format.js";
 import { card, stats } from "../../ui/layout.js";
 import { taskBadges } from "../../ui/status.js";
+import { monthStat, useMonthOf } from "./cost.js";
 
 /** @param {Api.Schedule} schedule */
 const expectedOf = (schedule) => (schedule.next_run_at && !hasEnded(schedule) ? schedule.expected : null);
@@ -14,19 +15,20 @@ export function riskOf(schedule) {
 }
 
 /** @param {Api.Schedule} schedule */
-export const scheduleBadges = (schedule) => taskBadges({ state: schedule.state, at_risk: Boolean(riskOf(schedule)) });
+export const scheduleBadges = (schedule) => taskBadges({ ...schedule, at_risk: Boolean(riskOf(schedule)) });
 
 /** @type {(schedule: Api.Schedule, expected: Api.Schema<"ExpectedRun">) => string} */
-function bookingNote({ within_s, last_run }, { booked, risk }) {
+function bookingNote({ within_s, by, last_run }, { booked, risk }) {
   if (booked) return "It is no promise until the run is admitted";
   if (risk) return "That much does not fit";
-  if (!within_s) return "Only a schedule with a deadline books ahead";
+  if (!within_s && !by) return "Only a schedule with a deadline books ahead";
   return last_run && !hasEnded(last_run) ? "A run is under way" : "";
 }
 
-/** @param {Api.Schedule} schedule */
-export function expectedCard(schedule) {
+/** @param {{schedule: Api.Schedule}} props */
+export function Expected({ schedule }) {
   const expected = expectedOf(schedule);
+  const month = useMonthOf(schedule, expected?.size_bytes, expected?.files);
   if (!expected) return null;
   const { size_bytes, files, runs, booked, risk } = expected;
   return card(
@@ -43,6 +45,7 @@ export function expectedCard(schedule) {
         note: bookingNote(schedule, expected),
         tone: risk ? "warn" : null,
       },
+      monthStat(month),
     ),
   );
 }

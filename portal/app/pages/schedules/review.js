@@ -1,56 +1,78 @@
-// What a mirror would delete now, and the most that each run of its schedule may.
+// What a schedule would delete now, and the most that each of its runs may.
 import { hasEnded } from "../../core/follow.js";
 import { useForm } from "../../core/form.js";
-import { count, sentence, size } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { button } from "../../ui/buttons.js";
 import { closeDialog, dialogButtons, openDialog } from "../../ui/dialog.js";
-import { formError, formOf, input, submitButton } from "../../ui/fields.js";
+import { checkbox, formError, formOf, input, submitButton } from "../../ui/fields.js";
 import { stats } from "../../ui/layout.js";
 import { notice } from "../../ui/status.js";
+import { explained, warningsOf } from "../../ui/wording.js";
 import { h } from "../../vendor/preact.js";
-import { useMeasurement } from "../transfers/measure.js";
-import { comparing, failures, placeOf, scanOf } from "../transfers/review.js";
+import { finished, scanOf, useMeasurement } from "../transfers/measure.js";
+import { isBounded } from "../transfers/options.js";
+import { cautions, comparing, copyStat, deletedNames, deletionStat, placeOf } from "../transfers/rehearsal.js";
 
-/** @typedef {{request: Api.Schema<"NewSchedule">, create: (request: Api.Schema<"NewSchedule">) => Promise<void>}} Props */
+/** @typedef {import("../../core/form.js").Form} Form */
+/**
+ * @typedef {object} Props
+ * @property {Parameters<typeof scanOf>[0]} copy
+ * @property {Api.Schedule} [checked] The broker's dry run of the schedule itself.
+ * @property {(options: Api.Schema<"CopyOptions">) => Promise<unknown>} save
+ */
 
-const LIMIT = "options.max_delete";
+export const LIMIT = "options.max_delete";
+
+/** @param {Form} form */
+export const limitField = (form) =>
+  input(form, LIMIT, "Most deletions in a run", {
+    inputmode: "numeric",
+    hint: "Runs do not ask again. One that would delete more deletes nothing, and does not succeed.",
+  });
+
+/** @param {Form} form */
+export const uncheckedField = (form) =>
+  checkbox(form, "unchecked", "Skip the checks", "For a source or an agent that is yet to come.");
 
 /** @param {Props & {scan?: Api.Transfer}} props */
-function Limit({ request, create, scan }) {
-  const deletions = scan?.files_to_delete ?? 0;
-  const form = useForm({ [LIMIT]: String(deletions) });
+function Limit({ copy: { options }, save, scan }) {
+  const form = useForm({ [LIMIT]: String(options?.max_delete ?? scan?.files_to_delete ?? 0) });
   return formOf(
     form,
-    () => create({ ...request, options: { ...request.options, max_delete: form.need("number", LIMIT) } }),
+    () => save({ ...options, max_delete: isBounded(options) ? form.need("number", LIMIT) : undefined }),
     scan && [
-      stats(
-        { label: "To delete now", value: count(deletions), note: "Files and directories", tone: deletions && "bad" },
-        { label: "To copy now", value: size(scan.size_bytes ?? 0) },
-      ),
-      failures(scan),
+      cautions(scan),
+      stats(deletionStat(scan, "To delete now"), copyStat(scan, "To copy now")),
+      deletedNames(scan),
     ],
-    input(form, LIMIT, "Most deletions in a run", {
-      inputmode: "numeric",
-      hint: "Runs do not ask again. One that would delete more deletes nothing, and ends as partial.",
-    }),
+    isBounded(options) && limitField(form),
     formError(form),
-    dialogButtons(button("Go back", closeDialog), submitButton(form, "Schedule the mirror", "primary danger")),
+    dialogButtons(
+      button("Go back", closeDialog),
+      submitButton(form, options?.delete ? "Schedule the mirror" : "Schedule it", "primary danger"),
+    ),
   );
 }
 
 /** @param {Props} props */
-function Review({ request, create }) {
-  const { scan, error } = useMeasurement(() => scanOf(request)) ?? {};
+function Review(props) {
+  const { copy, checked = {} } = props;
+  const measurement = useMeasurement(() => scanOf(copy));
+  const { scan, error } = measurement ?? {};
   // The source may not exist yet, which is no reason to refuse a schedule.
   return [
-    html`<p>From ${placeOf(request.source)} to ${placeOf(request.destination)}.</p>`,
-    error && notice("warn", `What it would delete now is not known. ${sentence(error.message)}`),
+    html`<p>From ${placeOf(copy.source)} to ${placeOf(copy.destination)}.</p>`,
+    warningsOf(checked),
+    error && notice("warn", html`<p>What it would delete now is not known. ${explained(error.message)}</p>`),
     error || (scan && hasEnded(scan))
-      ? h(Limit, { request, create, scan: error ? undefined : scan })
+      ? h(Limit, { ...props, scan: finished(measurement) })
       : [comparing(scan), dialogButtons(button("Go back", closeDialog))],
   ];
 }
 
 /** @param {Props} props */
-export const reviewMirror = (props) => openDialog("Schedule this mirror?", h(Review, props));
+export const reviewDeletions = (props) =>
+  openDialog(
+    props.copy.options?.delete ? "Schedule this mirror?" : "Schedule this copy, which deletes?",
+    h(Review, props),
+  );

@@ -1,38 +1,52 @@
-// What to copy and how: the part of the form that transfers and schedules share.
+// From where to where: the part of the form that transfers and schedules share.
 import { everything } from "../../core/api.js";
+import { inert } from "../../core/format.js";
 import { me } from "../../core/permissions.js";
 import { useResource } from "../../core/resource.js";
 import { button } from "../../ui/buttons.js";
-import { anyOf, checkbox, input, quantity, select, sideBySide, textArea } from "../../ui/fields.js";
+import { input, select, sideBySide } from "../../ui/fields.js";
 import { panel } from "../../ui/layout.js";
 import { empty, loaded } from "../../ui/states.js";
-import { browse } from "./browser.js";
+import { browse, isWritable } from "./browser.js";
+import { optionsOf, optionValues } from "./options.js";
 
 /**
  * @typedef {import("../../core/form.js").Form} Form
- * @typedef {{name: string, label: string, top: string, writable: boolean, foreign: boolean}} Place
+ * @typedef {"source" | "destination"} End
+ * @typedef {object} Place
+ * @property {string} key Its endpoint's name. A further inbox at one endpoint has a colon and its path too.
+ * @property {string} name
+ * @property {string} label
+ * @property {string} top
+ * @property {boolean} writable
+ * @property {boolean} foreign
  */
 
 /** @returns {Promise<Place[]>} */
 async function readPlaces() {
   const [endpoints, inboxes] = await Promise.all([everything("/v1/endpoints"), everything("/v1/inboxes")]);
-  const own = endpoints.map(({ name, online, agents }) => ({
-    name,
-    label: online ? name : `${name} (offline)`,
+  const own = endpoints.map((it) => ({
+    key: it.name,
+    name: it.name,
+    label: it.online ? it.name : `${it.name} (offline)`,
     top: "/",
-    writable: agents.length === 0 || agents.some((agent) => !agent.host?.read_only),
+    writable: isWritable(it),
     foreign: false,
   }));
   const lent = inboxes
     .filter((inbox) => inbox.guest === me().tenant)
     .map(({ host, endpoint, path }) => ({
       name: `${host}/${endpoint}`,
-      label: `${host}/${endpoint} (inbox)`,
+      label: `${host}/${endpoint}:${inert(path ?? "/")} (inbox)`,
       top: path ?? "/",
       writable: true,
       foreign: true,
+    }))
+    .map((it, _, all) => ({
+      ...it,
+      key: it === all.find(({ name }) => name === it.name) ? it.name : `${it.name}:${it.top}`,
     }));
-  return [...own, ...new Map(lent.map((place) => [place.name, place])).values()];
+  return [...own, ...lent];
 }
 
 /**
@@ -55,22 +69,28 @@ export function initialCopy(places) {
   const others = places.filter((place) => place !== source);
   const destination = others.find((place) => place.writable) ?? others[0];
   return {
-    "source.endpoint": source.name,
-    "destination.endpoint": destination.name,
+    "source.endpoint": source.key,
+    "destination.endpoint": destination.key,
     "destination.path": destination.foreign ? destination.top : "",
-    compare: "size_and_time",
-    overwrite: "always",
-    metadata: [],
+    ...optionValues(),
   };
 }
 
-/** @type {(form: Form, places: Place[], end: "source" | "destination", picked?: () => void) => View} */
+/** @type {(form: Form, places: Place[], end: End, picked?: () => void) => View} */
 export function locationFields(form, places, end, picked) {
   const isSource = end === "source";
-  const place = places.find(({ name }) => name === form.values[`${end}.endpoint`]) ?? places[0];
+  const place = places.find(({ key }) => key === form.values[`${end}.endpoint`]) ?? places[0];
   /** @param {string} path */
   function choose(path) {
     form.set({ [`${end}.path`]: path });
+    picked?.();
+  }
+  /** @param {{currentTarget: HTMLSelectElement}} event */
+  function move({ currentTarget }) {
+    const next = places.find(({ key }) => key === currentTarget.value);
+    const path = String(form.values[`${end}.path`] ?? "");
+    // An inbox can be written only below its own directory.
+    if (next?.foreign && !`${path}/`.startsWith(next.top.replace(/\/?$/, "/"))) form.set({ [`${end}.path`]: next.top });
     picked?.();
   }
   const open = () => browse({ endpoint: place.name, top: place.top, choose, files: isSource });
@@ -80,8 +100,8 @@ export function locationFields(form, places, end, picked) {
       form,
       `${end}.endpoint`,
       isSource ? "From" : "To",
-      choices.map(({ name, label }) => [name, label]),
-      { onChange: picked },
+      choices.map(({ key, label }) => [key, label]),
+      { onChange: move },
     ),
     input(form, `${end}.path`, isSource ? "Source path" : "Destination path", {
       onChange: picked,
@@ -91,65 +111,23 @@ export function locationFields(form, places, end, picked) {
   );
 }
 
-/** @type {["owner" | "acls" | "xattrs", string][]} */
-const METADATA = [
-  ["owner", "Owner and group"],
-  ["acls", "ACLs"],
-  ["xattrs", "Extended attributes"],
-];
-
-/** @param {Api.Schema<"CopyOptions"> | null} [options] */
-export const metadataOf = (options) =>
-  METADATA.filter(([name]) => options?.[name])
-    .map(([, label]) => label)
-    .join(", ");
+/**
+ * Not trimmed, since a name may end with a space.
+ * @type {(form: Form, end: End) => string}
+ */
+export function pathOf(form, end) {
+  form.need("text", `${end}.path`);
+  return String(form.values[`${end}.path`]);
+}
 
 /** @param {Form} form */
-export const optionFields = (form) => [
-  quantity(form, "max_rate_bps", "Rate limit", "Gbit/s", { optional: true }),
-  sideBySide(
-    select(form, "compare", "Skip a file with the same", [
-      ["size_and_time", "Size and time"],
-      ["checksum", "Checksum"],
-      ["size", "Size"],
-      ["existence", "Name"],
-    ]),
-    select(form, "overwrite", "Replace a file that differs", [
-      ["always", "Always"],
-      ["unless_newer", "Unless it is newer"],
-      ["never", "Never"],
-    ]),
-  ),
-  textArea(form, "options.filters", "Leave out", {
-    optional: true,
-    hint: "One pattern on each line, such as *.tmp or logs/.",
-  }),
-  checkbox(form, "delete", "Mirror", "Deletes what the source does not have. You are shown how much first."),
-  checkbox(form, "atomic", "Atomic", "The destination must be new, and appears only when it is complete."),
-  anyOf(form, "metadata", "Also keep", METADATA, {
-    hint: "Each works only where the destination's agent allows it, with --allow-metadata.",
-  }),
-];
+export const endpointsOf = (form) => ({
+  source: String(form.values["source.endpoint"]),
+  destination: String(form.values["destination.endpoint"]).split(":")[0],
+});
 
 /** @param {Form} form */
 export function copyRequest(form) {
-  /** @param {string} end */
-  function location(end) {
-    form.need("text", `${end}.path`);
-    // Not trimmed: a name may end with a space.
-    return { endpoint: form.need("text", `${end}.endpoint`), path: String(form.values[`${end}.path`]) };
-  }
-  const { compare, overwrite, atomic, delete: mirror } = form.values;
-  const patterns =
-    form
-      .text("options.filters")
-      ?.split("\n")
-      .map((line) => line.trim())
-      .filter(Boolean) ?? [];
-  const kept = Object.fromEntries(METADATA.map(([name]) => [name, form.values.metadata.includes(name)]));
-  return {
-    source: location("source"),
-    destination: location("destination"),
-    options: { compare, overwrite, atomic, delete: mirror, ...kept, filters: patterns.map((exclude) => ({ exclude })) },
-  };
+  const location = (/** @type {End} */ end) => ({ endpoint: endpointsOf(form)[end], path: pathOf(form, end) });
+  return { source: location("source"), destination: location("destination"), options: optionsOf(form) };
 }

@@ -2,21 +2,22 @@ import { PathCharts } from "../../charts/path-charts.js";
 import { call, change, readToEdit } from "../../core/api.js";
 import { hasEnded, useTask } from "../../core/follow.js";
 import { asLocalTime, asQuantity } from "../../core/form.js";
-import { count, delay, journey, moment, money, ms, rate, sentence, size, words } from "../../core/format.js";
+import { delay, journey, moment, money, ms, rate, size } from "../../core/format.js";
 import { isOperator, may, mayCreate } from "../../core/permissions.js";
 import { button } from "../../ui/buttons.js";
 import { edit } from "../../ui/dialog.js";
-import { quantity } from "../../ui/fields.js";
+import { labelLinks } from "../../ui/labels.js";
 import { card, code, columns, facts, link, page, stats } from "../../ui/layout.js";
 import { limitList, quoteLimits } from "../../ui/limits.js";
 import { loaded } from "../../ui/states.js";
 import { notice, taskBadges } from "../../ui/status.js";
+import { explanation, warningsOf } from "../../ui/wording.js";
 import { h } from "../../vendor/preact.js";
 import { cancelButton, History, pathsTable, pauseButton, taskNotices } from "../tasks.js";
-import { metadataOf } from "./copy-fields.js";
 import { deadlineFields, deadlineOf, valuesFor } from "./deadline.js";
 import { filesCard } from "./files.js";
-import { Outlook } from "./outlook.js";
+import { optionFacts, rateField } from "./options.js";
+import { dryRunOutlook, Outlook } from "./outlook.js";
 import { copyOf, refusedRequest, runAgain, secondsGiven } from "./review.js";
 
 /** @param {import("../../core/form.js").Form} form */
@@ -51,10 +52,7 @@ const changeTerms = (id) =>
         deadline: asLocalTime(transfer.deadline),
         max_rate_bps: asQuantity(transfer.max_rate_bps, "rate"),
       },
-      fields: (form) => [
-        deadlineFields(form, !transfer.deadline),
-        !transfer.reservation_id && quantity(form, "max_rate_bps", "Rate limit", "Gbit/s", { optional: true }),
-      ],
+      fields: (form) => [deadlineFields(form, !transfer.deadline), !transfer.reservation_id && rateField(form)],
       adopt: valuesFor,
       review: async (form) =>
         outcome(transfer, await call("patch", "/v1/transfers/{id}", { id, dry_run: true }, editsOf(form), unchanged)),
@@ -75,7 +73,7 @@ function refusedTransfer(transfer, refused) {
     reservation_id,
   };
   // The broker does not give a list of files back.
-  return refusedRequest(request, refused, mayCreate("transfers") && !transfer.has_file_list);
+  return refusedRequest(request, refused, mayCreate("transfers") && !transfer.has_file_list && !transfer.dry_run);
 }
 
 /** @param {Api.Transfer} transfer */
@@ -88,7 +86,7 @@ function actions(transfer) {
   return (
     may("member", "transfers") && [
       pauseButton("transfer", transfer),
-      button("Change deadline", () => changeTerms(id), { icon: "pencil" }),
+      !transfer.verify && button("Change deadline", () => changeTerms(id), { icon: "pencil" }),
       cancelButton("transfer", id, "Files that have arrived stay. Its bandwidth is given back."),
     ]
   );
@@ -114,26 +112,30 @@ const details = (it) =>
   facts({
     Id: code(it.id),
     Tenant: isOperator() && link(it.tenant, `/tenants/${it.tenant}`),
+    Labels: labelLinks(it.labels, "/transfers"),
     Submitted: moment(it.created_at, true),
     "Starts at": it.start && moment(it.start),
-    Kind: it.verify
-      ? "Verification only"
-      : it.dry_run
-        ? "Dry run"
-        : it.options?.delete
-          ? "Mirror"
-          : it.options?.atomic
-            ? "Atomic copy"
-            : "Copy",
-    "Deletes at most": it.options?.max_delete != null && count(it.options.max_delete),
-    "Compared by": it.options?.compare && words(it.options.compare),
-    "Also keeps": metadataOf(it.options),
+    ...optionFacts(it),
     "Rate limit": it.max_rate_bps && rate(it.max_rate_bps),
     "Longest stall": it.longest_stall_us && delay(it.longest_stall_us),
     "Sent again": it.resent_bytes && size(it.resent_bytes),
     "Run of": it.schedule_id && link("A schedule", `/schedules/${it.schedule_id}`),
     "Carried by": it.reservation_id && link("A reservation", `/reservations/${it.reservation_id}`),
   });
+
+/** @type {(transfer: Api.Transfer, events: Api.Event[]) => View} */
+function sections(transfer, events) {
+  const { dry_run, reservation_id, paths, files } = transfer;
+  if (dry_run) return [dryRunOutlook(transfer), filesCard(transfer), limitsCard(transfer)];
+  return [
+    h(Outlook, { transfer }),
+    files.failed > 0 && filesCard(transfer),
+    !reservation_id && h(PathCharts, { task: transfer, paths, events }),
+    files.failed === 0 && filesCard(transfer),
+    limitsCard(transfer),
+    paths.length > 0 && card("Paths", pathsTable(paths, hasEnded(transfer))),
+  ];
+}
 
 /** @param {{id: string}} props */
 export function TransferPage({ id }) {
@@ -148,16 +150,9 @@ export function TransferPage({ id }) {
     },
     loaded(task, (transfer) => [
       taskNotices(transfer, task.interrupted),
-      transfer.error && notice("bad", sentence(transfer.error.detail)),
-      transfer.refusal
-        ? refusedTransfer(transfer, transfer.refusal)
-        : [
-            h(Outlook, { transfer }),
-            !transfer.reservation_id && h(PathCharts, { task: transfer, paths: transfer.paths, events }),
-            filesCard(transfer),
-            limitsCard(transfer),
-            transfer.paths.length > 0 && card("Paths", pathsTable(transfer.paths, hasEnded(transfer))),
-          ],
+      transfer.error && explanation("bad", transfer.error.detail),
+      warningsOf(transfer),
+      transfer.refusal ? refusedTransfer(transfer, transfer.refusal) : sections(transfer, events),
       columns(h(History, { events }), card("Details", details(transfer))),
     ]),
   );

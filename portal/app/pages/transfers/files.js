@@ -1,49 +1,51 @@
 // What became of a transfer's files.
 import { hasEnded } from "../../core/follow.js";
-import { count, inert, sentence, size } from "../../core/format.js";
-import { html } from "../../core/html.js";
-import { useList } from "../../core/resource.js";
+import { count, plural } from "../../core/format.js";
 import { button } from "../../ui/buttons.js";
-import { openDialog } from "../../ui/dialog.js";
-import { card, muted, stats, twoLines } from "../../ui/layout.js";
-import { empty } from "../../ui/states.js";
+import { card, muted, stats } from "../../ui/layout.js";
 import { badge } from "../../ui/status.js";
-import { pagedTable, table } from "../../ui/table.js";
+import { table } from "../../ui/table.js";
+import { downloadReport, nameAndReason, showReport } from "./report.js";
 
-/** @type {(file: {path: string, reason?: string | null}) => View} */
-const nameAndReason = ({ path, reason }) => twoLines(html`<bdi>${inert(path)}</bdi>`, reason && sentence(reason));
+const MOST_PROBLEMS = 10;
 
-/** @param {{id: string}} props */
-function Report({ id }) {
-  return pagedTable(
-    useList("/v1/transfers/{id}/report", { id, limit: 200 }),
-    [
-      ["File", nameAndReason, "wide"],
-      ["Result", (file) => badge(file.result)],
-      ["Size", (file) => size(file.size_bytes), "number"],
-    ],
-    empty("file", "No files"),
+/**
+ * Such as "6 of 8 files failed".
+ * @param {Api.Transfer} transfer
+ */
+export const failedFiles = ({ files: { failed, found }, dry_run }) =>
+  failed > 0 && `${count(failed)} of ${plural(found, "file")} ${dry_run ? "would fail" : "failed"}`;
+
+/** @param {Api.Transfer} transfer */
+function reportButtons(transfer) {
+  const { id, files, files_to_delete, source } = transfer;
+  return (
+    hasEnded(transfer) &&
+    Boolean(files.found || files_to_delete) &&
+    source.path != null && [
+      files.failed > 0 && button("Failed files", () => showReport(transfer, "failed"), { kind: "small" }),
+      button("Every file", () => showReport(transfer), { kind: "small" }),
+      button("Download report", () => downloadReport(id), { icon: "download", kind: "small" }),
+    ]
   );
 }
 
 /** @param {Api.Transfer} transfer */
 export function filesCard(transfer) {
-  const { id, files, problems, files_deleted, source } = transfer;
-  const hasReport = hasEnded(transfer) && files.found > 0 && source.path != null;
+  const { files, files_deleted, dry_run, verify } = transfer;
+  // Until there is a report, these are all that can be named.
+  const problems = transfer.problems
+    .toSorted((a, b) => Number(a.skipped) - Number(b.skipped))
+    .slice(0, hasEnded(transfer) ? MOST_PROBLEMS : undefined);
   const unlisted = files.failed + files.skipped - problems.length;
   return card(
-    {
-      title: "Files",
-      actions:
-        hasReport &&
-        button("Every file", () => openDialog("Every file", html`<${Report} id=${id} />`), { kind: "small" }),
-    },
+    { title: "Files", actions: reportButtons(transfer) },
     stats(
+      { label: dry_run ? "Would fail" : "Failed", value: count(files.failed), tone: files.failed && "bad" },
       { label: "Found", value: count(files.found) },
-      { label: "Copied", value: count(files.copied) },
+      !dry_run && !verify && { label: "Copied", value: count(files.copied) },
       { label: "Unchanged", value: count(files.unchanged) },
       { label: "Skipped", value: count(files.skipped) },
-      { label: "Failed", value: count(files.failed), tone: files.failed && "bad" },
       files_deleted && { label: "Deleted", value: count(files_deleted) },
     ),
     table(problems, [

@@ -2,21 +2,29 @@
 import { call, Problem } from "../../core/api.js";
 import { hasEnded } from "../../core/follow.js";
 import { useEffect, useState } from "../../vendor/hooks.js";
+import { isBounded } from "./options.js";
 
 const POLL_MS = 250;
 
+/** A dry run is there to find the count, so it has no limit of its own. */
+export const UNLIMITED = Number.MAX_SAFE_INTEGER;
+
 /** @typedef {{scan?: Api.Transfer, error?: Problem}} Measurement */
 
-/** @param {Api.Schema<"NewTransfer">} request */
-export const startScan = (request) => call("post", "/v1/transfers", {}, { ...request, dry_run: true });
+/** @param {Pick<Api.Schema<"NewTransfer">, "source" | "destination" | "options">} request */
+export function scanOf({ source, destination, options }) {
+  const max_delete = isBounded(options) ? UNLIMITED : undefined;
+  return call("post", "/v1/transfers", {}, { source, destination, options: { ...options, max_delete }, dry_run: true });
+}
 
 /**
  * Follows a dry run to its end. It begins another when the key changes, and cancels one that is no longer wanted.
  * @param {(() => Promise<Api.Transfer>) | null} begin
  * @param {unknown} [id] Anything that JSON can hold.
+ * @param {number} [wait] It begins after this many milliseconds, if it is still wanted.
  * @returns {Measurement | null}
  */
-export function useMeasurement(begin, id) {
+export function useMeasurement(begin, id, wait) {
   const key = JSON.stringify([Boolean(begin), id]);
   const [state, setState] = useState(/** @type {Measurement & {key?: string}} */ ({}));
   useEffect(() => {
@@ -32,14 +40,20 @@ export function useMeasurement(begin, id) {
       if (!hasEnded(scan)) await call("post", "/v1/transfers/{id}/cancel", { id: scan.id });
       else if (wanted) setState({ key, scan, error: failureOf(scan) });
     };
-    measure().catch((error) => wanted && setState({ key, error: Problem.from(error) }));
+    const start = () => measure().catch((error) => wanted && setState({ key, error: Problem.from(error) }));
+    const timer = wait ? setTimeout(start, wait) : void start();
     return () => {
+      clearTimeout(timer);
       wanted = false;
       setState({});
     };
   }, [key]);
   return begin && (state.key === key ? state : {});
 }
+
+/** @param {Measurement | null} measurement */
+export const finished = (measurement) =>
+  measurement?.scan && !measurement.error && hasEnded(measurement.scan) ? measurement.scan : undefined;
 
 /**
  * Why a dry run that has ended has no counts to go by.

@@ -1,7 +1,6 @@
 import { change, everything } from "../../core/api.js";
-import { hasEnded } from "../../core/follow.js";
 import { draft, invalid, useForm } from "../../core/form.js";
-import { count, moment, plural, rate, sentence, size } from "../../core/format.js";
+import { moment, rate } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { go } from "../../core/location.js";
 import { may, mayCreate } from "../../core/permissions.js";
@@ -18,32 +17,35 @@ import {
   submitButton,
   timeInput,
 } from "../../ui/fields.js";
+import { labelsField } from "../../ui/labels.js";
 import { aside, card, columns, page, stack } from "../../ui/layout.js";
 import { notice } from "../../ui/status.js";
-import { useRef, useState } from "../../vendor/hooks.js";
+import { useRef } from "../../vendor/hooks.js";
 import { h } from "../../vendor/preact.js";
 import { reservationName } from "../reservations/list.js";
-import { copyRequest, initialCopy, locationFields, optionFields, usePlaces } from "./copy-fields.js";
+import { copyRequest, endpointsOf, initialCopy, locationFields, usePlaces } from "./copy-fields.js";
 import { deadlineFields, deadlineOf, valuesFor } from "./deadline.js";
-import { useMeasurement } from "./measure.js";
+import { useFormMeasurement } from "./form-measure.js";
+import { finished } from "./measure.js";
+import { deletes, optionFields, publishingFields, rateField } from "./options.js";
 import { QuotePanel } from "./quote.js";
-import { reviewTransfer, scanOf, volumeOf } from "./review.js";
+import { cautions, describe } from "./rehearsal.js";
+import { reviewTransfer, volumeOf } from "./review.js";
 
-/** @param {import("./measure.js").Measurement} measurement */
-function describe({ scan, error }) {
-  if (error) return `It could not be measured. ${sentence(error.message)}`;
-  if (!scan || !hasEnded(scan)) return `Comparing listings… ${plural(scan?.files.found ?? 0, "file")} so far.`;
-  const parts = [
-    `${size(scan.size_bytes ?? 0)} in ${plural(scan.files_to_copy ?? 0, "file")} to copy`,
-    scan.files.unchanged > 0 && `${count(scan.files.unchanged)} already there`,
-    scan.files_to_delete && `${count(scan.files_to_delete)} to delete`,
-  ].filter(Boolean);
-  return `${parts.join(", ")}.`;
+/**
+ * Why a copy that has been measured has no quote.
+ * @param {Api.Transfer} scan
+ */
+function withoutData({ files, files_to_copy, files_to_delete }) {
+  if (files.failed) return "All that has data to send would fail.";
+  return files_to_copy || files_to_delete
+    ? "It sends no data, so it needs no bandwidth. It can be started as it is."
+    : "There is nothing to copy.";
 }
 
 /** @param {import("../../core/form.js").Form} form */
 function statedVolume(form) {
-  const [size_bytes, file_count] = [form.number("size_bytes"), form.number("file_count")];
+  const [size_bytes, file_count] = [form.number("size_bytes") || undefined, form.number("file_count")];
   if (file_count === undefined) return { size_bytes };
   if (!Number.isInteger(file_count) || file_count < 1) throw invalid("file_count", "enter a whole number, 1 or more");
   if (size_bytes === undefined) throw invalid("file_count", "enter a size too, or leave this empty");
@@ -58,18 +60,9 @@ function TransferForm({ places, reservation }) {
   const reservations = useResource("reservations", readReservations).data ?? [];
   const allowed = mayCreate("transfers");
 
-  // A scan reads whole directories, so one starts when a path has been chosen or on request, never while typing.
-  const copy = draft(() => copyRequest(form));
-  const [asked, setAsked] = useState(/** @type {string | boolean} */ (false));
-  if (asked === true) setAsked(copy ? JSON.stringify(copy) : false);
-  const [round, setRound] = useState(0);
-  const typed = draft(() => form.number("size_bytes"));
-  const measurement = useMeasurement(
-    allowed && copy && typed === undefined && asked === JSON.stringify(copy) ? () => scanOf(copy) : null,
-    [copy, round],
-  );
-  const scan = measurement?.scan;
-  const scanned = scan && hasEnded(scan) ? scan : undefined;
+  const typed = draft(() => form.number("size_bytes") || undefined);
+  const { measurement, measure: picked, measureAgain } = useFormMeasurement(form, allowed && typed === undefined);
+  const scanned = finished(measurement);
   const volume = typed ?? scanned?.size_bytes ?? undefined;
   const amounts = () => {
     const stated = statedVolume(form);
@@ -79,23 +72,24 @@ function TransferForm({ places, reservation }) {
     form.submit(async () => {
       copyRequest(form);
       form.set({ size_bytes: "", file_count: "" });
-      setRound(round + 1);
-      setAsked(true);
+      measureAgain();
     });
 
   const carrier = form.text("reservation_id");
   const terms = () => ({ ...deadlineOf(form), start: form.time("start"), max_rate_bps: form.number("max_rate_bps") });
-  const ends = { source: form.values["source.endpoint"], destination: form.values["destination.endpoint"] };
+  const ends = endpointsOf(form);
   const request = volume && !carrier ? draft(() => ({ ...ends, ...terms(), ...amounts(), size_bytes: volume })) : null;
   const missing = carrier
     ? "The reservation carries this transfer, so nothing more is booked."
-    : volume === 0
-      ? "There is nothing to copy."
+    : scanned && volume === 0
+      ? withoutData(scanned)
       : volume
         ? draft(amounts)
           ? "Complete the deadline and the options."
           : "The number of files must be whole, and goes with a size that you enter."
-        : "Choose both paths or enter a size, to see when it would finish and what it would cost.";
+        : measurement && !measurement.error
+          ? "It comes when the two sides have been compared."
+          : "Choose both paths or enter a size, to see when it would finish and what it would cost.";
 
   const priced = useRef(false);
   async function submit() {
@@ -104,11 +98,11 @@ function TransferForm({ places, reservation }) {
       ...terms(),
       ...amounts(),
       reservation_id: carrier,
+      labels: form.labels("labels"),
     };
-    if (body.options.delete || !(carrier || priced.current)) return reviewTransfer(body);
+    if (deletes(body.options) || !(carrier || priced.current)) return reviewTransfer(body);
     go(`/transfers/${(await change("post", "/v1/transfers", {}, body)).id}`);
   }
-  const picked = () => setAsked(true);
   /** @type {[string, string][]} */
   const carriers = reservations.map((it) => [
     it.id,
@@ -133,20 +127,24 @@ function TransferForm({ places, reservation }) {
           hint: "How many that size is.",
         }),
       ),
+      labelsField(form),
     ),
     card(
-      "When",
+      "When and how",
       deadlineFields(form, true),
       (carriers.length > 0 || carrier) &&
         select(form, "reservation_id", "Bandwidth", [["", "Book it for this transfer"], ...carriers]),
       disclosure(
         "More options",
         timeInput(form, "start", "Start no sooner than", { optional: true }),
+        rateField(form),
         optionFields(form),
       ),
+      publishingFields(form),
     ),
   ];
   const right = [
+    cautions(scanned),
     h(QuotePanel, {
       request,
       missing,

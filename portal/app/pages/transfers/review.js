@@ -2,7 +2,7 @@
 import { call, change } from "../../core/api.js";
 import { hasEnded } from "../../core/follow.js";
 import { useForm } from "../../core/form.js";
-import { count, endpointOf, inert, moment, money, ms, plural, sentence, size } from "../../core/format.js";
+import { count, endpointOf, moment, money, ms, plural, size } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { go } from "../../core/location.js";
 import { useResource } from "../../core/resource.js";
@@ -14,46 +14,23 @@ import { quoteLimits } from "../../ui/limits.js";
 import { amended, refusal } from "../../ui/refusal.js";
 import { trial } from "../../ui/states.js";
 import { notice } from "../../ui/status.js";
+import { explanation } from "../../ui/wording.js";
 import { h } from "../../vendor/preact.js";
-import { startScan, useMeasurement } from "./measure.js";
+import { scanOf, UNLIMITED, useMeasurement } from "./measure.js";
+import { deletes, isBounded } from "./options.js";
+import { cautions, comparing, copyStat, deletedNames, deletionStat, placeOf } from "./rehearsal.js";
 
 /** @typedef {Api.Schema<"NewTransfer">} Request */
-
-/** A dry run is there to find the count, so it has no limit of its own. */
-const UNLIMITED = Number.MAX_SAFE_INTEGER;
-
-/** @param {Pick<Request, "source" | "destination" | "options">} request */
-export const scanOf = ({ source, destination, options }) =>
-  startScan({ source, destination, options: { ...options, max_delete: options?.delete ? UNLIMITED : undefined } });
-
-/** @param {Api.Schema<"Location">} location */
-export const placeOf = ({ endpoint, path }) => html`<strong><bdi>${endpoint}:${inert(path)}</bdi></strong>`;
-
-/** @param {Api.Transfer} [scan] */
-export const comparing = (scan) =>
-  notice(
-    "busy",
-    `Comparing listings… ${plural(scan?.files.found ?? 0, "file")} so far. `,
-    scan?.notice && sentence(scan.notice),
-  );
-
-/** @type {(scan: Api.Transfer) => View} */
-export const failures = ({ files: { failed }, options }) =>
-  failed > 0 &&
-  notice(
-    "warn",
-    `${plural(failed, "file")} would fail.`,
-    options?.delete && " Nothing is deleted in a run in which one does.",
-  );
 
 /** @typedef {Pick<Request, "size_bytes" | "file_count">} Volume */
 
 /**
  * The larger of what was stated and what was measured. The broker takes neither as 0, and a count only with a size.
- * @type {(stated: Volume, scan?: Api.Transfer) => Volume}
+ * What starts later needs a size, even if it sends no data.
+ * @type {(stated: Volume & Pick<Request, "start">, scan?: Api.Transfer) => Volume}
  */
 export function volumeOf(stated, scan) {
-  const size_bytes = Math.max(stated.size_bytes ?? 0, scan?.size_bytes ?? 0);
+  const size_bytes = Math.max(stated.size_bytes ?? 0, scan?.size_bytes ?? 0, stated.start && scan ? 1 : 0);
   const file_count = Math.max(stated.file_count ?? 0, scan?.files_to_copy ?? 0) || undefined;
   return size_bytes ? { size_bytes, file_count } : { size_bytes: undefined, file_count: undefined };
 }
@@ -66,6 +43,24 @@ async function offerFor(
   if (reservation_id || !size_bytes) return {};
   const ends = { source: source.endpoint, destination: destination.endpoint };
   return call("post", "/v1/quotes", {}, { ...ends, start, deadline, within_s, max_rate_bps, size_bytes, file_count });
+}
+
+/**
+ * What binds a copy that deletes. The number of versions binds `keep`, and the confirmed count the others.
+ * @type {(options: Api.Schema<"CopyOptions">, deletions: number) => View}
+ */
+function guard({ keep, replace, delete: mirror }, deletions) {
+  const most = deletions ? `more than ${count(deletions)}` : "anything";
+  const sentences = [
+    deletions > 0 && "Deleting cannot be undone.",
+    mirror &&
+      (deletions
+        ? `If by then ${most} would go, nothing is deleted.`
+        : "Nothing is deleted, even if the two sides change meanwhile."),
+    replace && `Files that differ are replaced. If by then ${most} that the source lacks would go, nothing is.`,
+    keep && `Old versions go with all that is in them, until ${count(keep)} ${keep === 1 ? "is" : "are"} left.`,
+  ];
+  return notice(deletions || !mirror ? "warn" : "good", sentences.filter(Boolean).join(" "));
 }
 
 /**
@@ -84,51 +79,38 @@ function Review({ request, first, start, fixed, remark }) {
   const counted = !error && (!first || Boolean(scan && hasEnded(scan)));
   const volume = volumeOf(request, scan);
   const offer = useResource(counted, async () => (counted ? offerFor(request, volume) : undefined), { every: 15_000 });
-  const deletions = request.options?.delete ? (scan?.files_to_delete ?? 0) : undefined;
+  const [{ options }, deletions] = [request, scan?.files_to_delete ?? 0];
   const ready = offer.data && !offer.data.refusal && !offer.error;
 
   async function submit() {
-    if (ready) go(`/transfers/${(await start({ max_delete: deletions, ...volume })).id}`);
+    const max_delete = isBounded(options) ? deletions : undefined;
+    if (ready) go(`/transfers/${(await start({ max_delete, ...volume })).id}`);
   }
   /** @param {Api.Schema<"Offer">} offer */
   const outlook = ({ quote, refusal: refused }) => [
+    cautions(scan),
     stats(
-      deletions !== undefined && {
-        label: "To delete",
-        value: count(deletions),
-        note: "Files and directories",
-        tone: deletions && "bad",
-      },
-      {
-        label: "To copy",
-        value: size(scan?.size_bytes ?? volume.size_bytes ?? 0),
-        note: scan
-          ? plural(scan.files_to_copy ?? 0, "file")
-          : request.file_count
-            ? `${plural(request.file_count, "file")}, as stated`
-            : "As stated",
-      },
+      scan && deletes(options) && deletionStat(scan),
+      scan
+        ? copyStat(scan)
+        : {
+            label: "To copy",
+            value: size(volume.size_bytes ?? 0),
+            note: request.file_count ? `${plural(request.file_count, "file")}, as stated` : "As stated",
+          },
       quote?.price && { label: "Price", value: money(quote.price) },
       (request.deadline || request.within_s) &&
         quote?.guaranteed_finish && { label: "Guaranteed by", value: moment(quote.guaranteed_finish) },
     ),
     quote && quoteLimits(quote),
-    scan && failures(scan),
-    refused
-      ? refusedRequest(request, refused, !fixed)
-      : deletions !== undefined &&
-        notice(
-          deletions ? "warn" : "good",
-          deletions
-            ? `Deleting cannot be undone. If by then more than ${count(deletions)} would go, nothing is deleted.`
-            : "Nothing is deleted, even if the two sides change meanwhile.",
-        ),
+    deletedNames(scan),
+    refused ? refusedRequest(request, refused, !fixed) : options && deletes(options) && guard(options, deletions),
   ];
   return formOf(
     form,
     submit,
     html`<p>From ${placeOf(request.source)} to ${placeOf(request.destination)}. ${remark}</p>`,
-    error ? notice("bad", sentence(error.message)) : counted ? trial(offer, outlook) : comparing(scan),
+    error ? explanation("bad", error.message) : counted ? trial(offer, outlook) : comparing(scan),
     formError(form),
     dialogButtons(
       button("Go back", closeDialog),
@@ -147,7 +129,7 @@ const open = (props) =>
 /** @param {Request} request */
 export async function reviewTransfer(request) {
   // It is begun before the dialog opens, so that a form can show an objection beside its field.
-  const first = request.options?.delete || !request.size_bytes ? await scanOf(request) : null;
+  const first = deletes(request.options) || !request.size_bytes ? await scanOf(request) : null;
   /** @type {Props["start"]} */
   const start = ({ max_delete, ...volume }) =>
     change("post", "/v1/transfers", {}, { ...request, ...volume, options: { ...request.options, max_delete } });
@@ -166,14 +148,15 @@ export function refusedRequest(request, refused, mayChoose) {
 
 /**
  * What was copied and how, without the terms.
- * @param {Api.Transfer} transfer
+ * @param {Api.Transfer | Api.Schedule} transfer
  */
 export function copyOf(transfer) {
   const [source, destination] = [transfer.source, transfer.destination].map((end) => ({
     endpoint: endpointOf(end),
     path: end.path ?? "",
   }));
-  return { source, destination, options: transfer.options ?? undefined, max_rate_bps: transfer.max_rate_bps };
+  const { options, max_rate_bps, labels } = transfer;
+  return { source, destination, options: options ?? undefined, max_rate_bps, labels };
 }
 
 /** @param {Api.Transfer} transfer */
@@ -187,7 +170,7 @@ export async function runAgain(transfer) {
   const repeat = (max_delete) => change("post", "/v1/transfers/{id}/repeat", { id, max_delete });
   // These write nothing and cost nothing.
   if (verify || dry_run) return go(`/transfers/${(await repeat()).id}`);
-  const max_delete = options?.delete ? UNLIMITED : undefined;
+  const max_delete = isBounded(options) ? UNLIMITED : undefined;
   open({
     request: { ...copyOf(transfer), within_s: secondsGiven(transfer) },
     first: await call("post", "/v1/transfers/{id}/repeat", { id, dry_run: true, max_delete }),
