@@ -12,7 +12,30 @@ UPDATE tasks SET tags = ARRAY(
     UNION
     SELECT 'risk' WHERE live AND record LIKE '%"risk":"%'
 ) WHERE NOT dry_run;
-CREATE INDEX ON tasks USING gin (tags) WHERE NOT live AND NOT dry_run;
+
+-- The same for the ended tasks that lists show, in the order of a page.
+CREATE TABLE ended_tags (
+    tag text NOT NULL,
+    kind text NOT NULL,
+    state text NOT NULL,
+    task_id uuid NOT NULL REFERENCES tasks ON DELETE CASCADE,
+    tenant_id uuid NOT NULL
+);
+INSERT INTO ended_tags SELECT unnest(tags), kind, state, id, tenant_id FROM tasks WHERE NOT live AND NOT dry_run;
+ALTER TABLE ended_tags ADD PRIMARY KEY (tag, kind, state, task_id) INCLUDE (tenant_id);
+-- A B-tree would tempt PostgreSQL to read all tasks in order, in search of a tag that none has.
+CREATE INDEX ON ended_tags USING hash (task_id);
+
+CREATE FUNCTION index_tags() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF TG_OP = 'UPDATE' AND NOT OLD.live THEN
+        DELETE FROM ended_tags WHERE task_id = OLD.id;
+    END IF;
+    INSERT INTO ended_tags SELECT unnest(NEW.tags), NEW.kind, NEW.state, NEW.id, NEW.tenant_id ON CONFLICT DO NOTHING;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER index_tags AFTER INSERT OR UPDATE ON tasks FOR EACH ROW WHEN (NOT NEW.live AND NOT NEW.dry_run)
+EXECUTE FUNCTION index_tags();
 
 -- What is removed keeps its row, for statements and history. A tenant's name stays taken, and an endpoint's is free again.
 ALTER TABLE tenants ADD removed_at timestamptz;

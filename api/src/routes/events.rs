@@ -108,7 +108,10 @@ macro_rules! follow {
             headers: HeaderMap,
         ) -> impl IntoResponse {
             let stream = stream_of(broker, actor, (TaskKind::$kind, id), options, headers).await;
-            stream.map(|stream| Sse::new(stream.take_until(stopping)).keep_alive(KeepAlive::new().interval(KEEP_ALIVE)))
+            let keep_alive = KeepAlive::new().interval(KEEP_ALIVE);
+            // A proxy such as nginx would otherwise hold the events back until its buffer is full.
+            let unbuffered = [("x-accel-buffering", "no")];
+            stream.map(|stream| (unbuffered, Sse::new(stream.take_until(stopping)).keep_alive(keep_alive)))
         }
     };
 }

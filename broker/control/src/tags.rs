@@ -10,7 +10,7 @@ use crate::record::Record;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tag<'a> {
     Endpoint(Uuid),
-    /// It has a booking or bandwidth there, has sent data there, or is at risk and has a path there.
+    /// It has a booking or bandwidth there, has sent data or lost a booking there, or is at risk with a path there.
     Link(&'a Name),
     Schedule(Uuid),
     /// With no value, any will do.
@@ -41,7 +41,7 @@ impl Record {
                 is_wanted || path.delivered != (0, 0) || !path.held().is_zero()
             });
             let links = used.flat_map(|path| &path.route.hops).map(|hop| &hop.link);
-            tags.extend(links.chain(task.guarantee.lost_links()).map(Tag::Link));
+            tags.extend(links.chain(task.guarantee.links_ever_lost()).map(Tag::Link));
         }
         let labels =
             self.labels().iter().flat_map(|(name, value)| [None, Some(&**value)].map(|it| Tag::Label(name, it)));

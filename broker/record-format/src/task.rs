@@ -108,6 +108,8 @@ pub struct Status {
     pub risk: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub lost_links: BTreeSet<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub former_links: BTreeSet<Name>,
     pub estimate: Option<Time>,
     pub late: bool,
     pub quote: Option<Quote>,

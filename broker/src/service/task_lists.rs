@@ -19,7 +19,10 @@ use super::{accounts, ends, paging::Paging, tasks::Tasks};
 use crate::{Account, Error, Result, plan::read_record};
 
 const SHORTEST_PREFIX: usize = 4;
-const UNFINISHED: [State; 4] = [State::Scanning, State::Scheduled, State::Running, State::Paused];
+const STATES: [State; 9] = {
+    use State::*;
+    [Scanning, Scheduled, Running, Paused, Succeeded, Partial, Failed, Refused, Cancelled]
+};
 
 /// Which tasks a list has. They meet all of it.
 #[derive(Clone, Debug, Default)]
@@ -67,9 +70,15 @@ impl Tasks<'_> {
             Some((name, value)) => Tag::Label(name, Some(value)),
             None => Tag::Label(label, None),
         });
-        let (link, risk) = (filter.link.as_ref().map(Tag::Link), filter.at_risk.then_some(Tag::Risk));
-        let others = [endpoint.map(Tag::Endpoint), filter.schedule.map(Tag::Schedule), link, risk];
-        Ok((scope, labels.chain(others.into_iter().flatten()).map(|tag| tag.to_string()).collect()))
+        let tags = filter.schedule.map(Tag::Schedule).into_iter().chain(labels).chain(endpoint.map(Tag::Endpoint));
+        let tags = tags.chain(filter.link.as_ref().map(Tag::Link)).chain(filter.at_risk.then_some(Tag::Risk));
+        let mut names = Vec::new();
+        for name in tags.map(|tag| tag.to_string()) {
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
+        Ok((scope, names))
     }
 
     /// Newest first. Dry runs are left out, and so are records that cannot be read.
@@ -96,11 +105,9 @@ impl Tasks<'_> {
             rows.sort_by_key(|row| Reverse(row.id));
             rows.dedup_by_key(|row| row.id);
         } else {
-            let open = Vec::from_iter(UNFINISHED.into_iter().filter(|it| states.is_empty() || states.contains(it)));
-            if !unfinished || !open.is_empty() {
-                let states = if unfinished { &open } else { &states };
-                rows = store::tasks::search(self.store, (scope, kind), (states, &tags), first, range).await?;
-            }
+            let is_wanted = |it: &State| (states.is_empty() || states.contains(it)) && !(unfinished && it.is_final());
+            let states = Vec::from_iter(STATES.into_iter().filter(is_wanted));
+            rows = store::tasks::search(self.store, (scope, kind), (&states, &tags), first, range).await?;
         }
         let Page { items, next_cursor } = paging.page(rows, |row: &RecordRow| row.id);
         let shown = |row: &RecordRow| read_record(row).ok()?.view(account == Account::Operator, chrono::Utc::now());

@@ -15,6 +15,11 @@ use crate::{Result, Transaction};
 
 const CONNECTIONS: u32 = 16;
 
+/// A replica that stalls inside a transaction must not hold the planning lock for ever. And every query is short, yet once a
+/// table is large, PostgreSQL would start workers and compile code even for the parts that its arguments switch off.
+const SETTINGS: &str =
+    "SET idle_in_transaction_session_timeout = '10s'; SET max_parallel_workers_per_gather = 0; SET jit = off";
+
 /// Clones share one pool.
 #[derive(Clone)]
 pub struct Store {
@@ -24,11 +29,9 @@ pub struct Store {
 impl Store {
     pub async fn connect(options: PgConnectOptions) -> anyhow::Result<Self> {
         let pool = PgPoolOptions::new().max_connections(CONNECTIONS).acquire_timeout(Duration::from_secs(5));
-        // A replica that stalls inside a transaction must not hold the planning lock for ever.
+
         let pool = pool.after_connect(|connection, _| {
-            Box::pin(async {
-                sqlx::raw_sql("SET idle_in_transaction_session_timeout = '10s'").execute(connection).await.map(drop)
-            })
+            Box::pin(async { sqlx::raw_sql(SETTINGS).execute(connection).await.map(drop) })
         });
         // PgBouncer refuses this parameter, and since PostgreSQL 12 floats are exact without it.
         let options = options.application_name("spanlease").extra_float_digits(None);

@@ -106,7 +106,8 @@ pub async fn list(
     .await
 }
 
-/// The same for those that have all of `tags`, one of `states` unless there are none, and an id from `first` on.
+/// The same for those that have all of `tags`, one of `states`, and an id from `first` on. Ended tasks are looked up by the
+/// first tag, so that should be the rarest.
 pub async fn search(
     store: &Store,
     (scope, kind): (Option<Uuid>, TaskKind),
@@ -114,18 +115,22 @@ pub async fn search(
     first: Uuid,
     page: PageRange,
 ) -> Result<Vec<RecordRow>> {
-    let mut transaction = store.begin().await?;
-    // Only the values say whether a tag is rare, and so which index to read.
-    query("SET LOCAL plan_cache_mode = force_custom_plan").execute(&mut *transaction).await?;
-    let rows = query_as!(
+    query_as!(
         RecordRow,
-        r#"WITH matching AS NOT MATERIALIZED (
-               SELECT id, live FROM tasks
-               WHERE kind = $2 AND NOT dry_run AND ($1::uuid IS NULL OR tenant_id = $1) AND tags @> $4
-                 AND (cardinality($3::text[]) = 0 OR state = ANY($3)) AND id >= $5 AND id < $6
-           ), found AS (
-               (SELECT id FROM matching WHERE live ORDER BY id DESC LIMIT $7)
-               UNION ALL (SELECT id FROM matching WHERE NOT live AND $8 ORDER BY id DESC LIMIT $7)
+        r#"WITH found AS (
+               (SELECT id FROM (SELECT * FROM tasks WHERE live AND id >= $5 AND id < $6 ORDER BY id DESC OFFSET 0) live
+                WHERE kind = $2 AND NOT dry_run AND ($1::uuid IS NULL OR tenant_id = $1) AND state = ANY($3) AND tags @> $4
+                ORDER BY id DESC LIMIT $7)
+               UNION ALL SELECT task_id FROM unnest($3::text[]) wanted (state), LATERAL (
+                   SELECT task_id FROM ended_tags own
+                   WHERE (tag, kind, own.state) = ($4[1], $2, wanted.state) AND task_id >= $5 AND task_id < $6
+                       AND ($1 IS NULL OR tenant_id = $1)
+                       AND (cardinality($4) = 1 OR cardinality($4) - 1 = (
+                           SELECT count(*) FROM ended_tags
+                           WHERE tag = ANY($4[2:]) AND (kind, state, task_id) = (own.kind, own.state, own.task_id)
+                       ))
+                   ORDER BY task_id DESC LIMIT $7
+               ) next
            )
            SELECT id, format, record FROM tasks
            WHERE id = ANY(ARRAY(SELECT id FROM found ORDER BY id DESC LIMIT $7)) ORDER BY id DESC"#,
@@ -136,11 +141,9 @@ pub async fn search(
         first,
         page.after.unwrap_or(Uuid::max()),
         page.rows,
-        states.is_empty() || states.iter().any(|state| state.is_final()),
     )
-    .fetch_all(&mut *transaction)
-    .await?;
-    transaction.commit().await.map(|()| rows)
+    .fetch_all(&store.pool)
+    .await
 }
 
 /// Up to two of the ids in a range, of the tasks that lists show.

@@ -19,7 +19,7 @@ TASKS, READS = 1_000_000, 30
 CLONES = """
 CREATE TEMPORARY TABLE new AS SELECT at, (lpad(to_hex((extract(epoch FROM at) * 1000)::bigint), 12, '0') || '7000' || lpad(to_hex(n), 16, '8'))::uuid AS id
 FROM generate_series(1, {count}) n, LATERAL (SELECT now() - interval '399 days' * (1 - n / {count}.0) - interval '1 min' AS at) times;
-INSERT INTO tasks SELECT new.id, tenant_id, kind, state, dry_run, live, format, 0, replace(record, '{task}', new.id::text), at FROM new, tasks WHERE tasks.id = '{task}';
+INSERT INTO tasks SELECT new.id, tenant_id, kind, state, dry_run, live, format, 0, replace(record, '{task}', new.id::text), at, tags FROM new, tasks WHERE tasks.id = '{task}';
 INSERT INTO meter_days SELECT id, at::date, currency, tenant_id, delivered_bytes, amount FROM new, meter_days WHERE task_id = '{task}';
 INSERT INTO meter_spans SELECT id, 0, at, at + interval '1 s', id, tenant_id, sites, rate_bps, currency, per_gbps_hour
 FROM new, (SELECT * FROM meter_spans WHERE task_id = '{task}' LIMIT 1) one;
@@ -29,7 +29,8 @@ SELECT count(*) FROM new
 
 def routes() -> list[str]:
     kinds = ["/transfers", "/transfers?state=failed", "/transfers?state=succeeded", "/transfers?unfinished=true"]
-    return [*kinds, "/reservations", "/schedules", "/endpoints"]
+    filters = ["label=team", "label=none", "endpoint=pair-a", "link=ab&state=failed,partial", "at_risk=true"]
+    return [*kinds, *(f"/transfers?{it}" for it in filters), "/reservations", "/schedules", "/endpoints"]
 
 
 def median_ms(sites: TwoSites, who: str, route: str) -> float:
@@ -55,7 +56,8 @@ def ended(_: Path) -> Iterator[Row]:
     for count in (2000, TASKS):
         with running(TwoSites) as sites:
             (sites.add_pair("pair", None)[0] / "file").write_bytes(os.urandom(10**6))
-            task = sites.tenant.call("POST", "/transfers", places("pair", "/file", "/in") | {"within_s": 60})["id"]
+            terms = {"within_s": 60, "labels": {"team": "vision"}}
+            task = sites.tenant.call("POST", "/transfers", places("pair", "/file", "/in") | terms)["id"]
             wait_for("the copy", partial(sites.ended, task))
             wait_for("its end", lambda: sites.sql("SELECT count(*) FROM tasks WHERE live") == "0")
             made = sites.sql(CLONES.format(count=count, task=task))

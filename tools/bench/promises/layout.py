@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from tools.rig import ADMIN_CONTEXT, TENANT_CONTEXT, Json, Replicated, cpu_seconds
@@ -36,9 +36,15 @@ class TwoSites(Replicated):
     def busy_seconds(self) -> tuple[float, float]:
         """The processor time of the broker, and of the database with all the processes that it has had."""
         server = self.database.child.pid
-        ended = sum(map(int, Path(f"/proc/{server}/stat").read_text().rsplit(")", 1)[1].split()[13:15])) / 100
-        children = map(int, Path(f"/proc/{server}/task/{server}/children").read_text().split())
-        return cpu_seconds(self.brokers[0].child.pid), ended + sum(map(cpu_seconds, [server, *children]))
+        listing = Path(f"/proc/{server}/task/{server}/children")
+        while True:
+            children = listing.read_text().split()
+            ended = sum(map(int, Path(f"/proc/{server}/stat").read_text().rsplit(")", 1)[1].split()[13:15])) / 100
+            # One that ends meanwhile would count twice, or not at all.
+            with suppress(FileNotFoundError, ProcessLookupError):
+                running = sum(map(cpu_seconds, [server, *map(int, children)]))
+                if listing.read_text().split() == children:
+                    return cpu_seconds(self.brokers[0].child.pid), ended + running
 
     def cores_used(self, seconds: float) -> tuple[float, float]:
         before = self.busy_seconds()

@@ -3,6 +3,7 @@
 use chrono::TimeDelta;
 use spanlease_model::{
     Name, Time,
+    controller::Enforcer,
     path_health::PathState,
     problem::{Code, Failure},
 };
@@ -57,6 +58,11 @@ pub(crate) fn blocked_ports(task: &Task) -> String {
     );
     if let Some(error) = task.allocations.iter().find_map(|allocation| allocation.controller_error()) {
         message += &format!("; {error}");
+    } else if task.guarantee.risk().is_some() {
+        // No controller steers its packets there, so their loss says nothing about that path.
+        let is_full = |it: &&Allocation| it.route.enforced_by == Enforcer::Controller && it.held().is_zero();
+        let full = task.allocations.iter().filter(silent).filter(is_full);
+        message.extend(full.map(|it| format!("; {} has no bandwidth left for it", it.route.label())));
     }
     message
 }

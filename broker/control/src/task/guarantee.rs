@@ -18,6 +18,8 @@ pub(crate) struct Guarantee {
     risk: Option<String>,
     /// The links of the paths that it was booked on and has lost, until its promise is whole again.
     lost_links: BTreeSet<Name>,
+    /// Those links from then on, so that operators can find what a failure has moved.
+    former_links: BTreeSet<Name>,
     rebooked_at: Option<Time>,
 }
 
@@ -32,6 +34,11 @@ impl Guarantee {
 
     pub(crate) fn lost_links(&self) -> impl Iterator<Item = &Name> {
         self.lost_links.iter()
+    }
+
+    /// Whether or not it has found another way since.
+    pub(crate) fn links_ever_lost(&self) -> impl Iterator<Item = &Name> {
+        self.lost_links.union(&self.former_links)
     }
 
     pub(super) fn may_rebook(&self, now: Time) -> bool {
@@ -64,7 +71,7 @@ impl Guarantee {
     }
 
     pub(super) fn on_promise_kept(&mut self) {
-        self.lost_links.clear();
+        self.former_links.append(&mut self.lost_links);
     }
 
     pub(super) fn on_rebooked(&mut self, now: Time) {
@@ -80,10 +87,12 @@ impl Guarantee {
     pub(super) fn store_in(&self, status: &mut format::Status) {
         (status.risk, status.lost_links, status.rebooked_at) =
             (self.risk.clone(), self.lost_links.clone(), self.rebooked_at);
+        status.former_links = self.former_links.clone();
     }
 
     pub(super) fn restore(booking: Vec<format::Segment>, status: &mut format::Status) -> Self {
         let (risk, lost_links) = (status.risk.take(), std::mem::take(&mut status.lost_links));
-        Self { booking: Stored::restore(booking), risk, lost_links, rebooked_at: status.rebooked_at }
+        let former_links = std::mem::take(&mut status.former_links);
+        Self { booking: Stored::restore(booking), risk, lost_links, former_links, rebooked_at: status.rebooked_at }
     }
 }
