@@ -215,7 +215,8 @@ fn no_object_is_asked_about_where_a_listing_says_enough() {
 
     rig.proxy.behave(|_| Act::Pass);
     assert_eq!(rig.copy("hq:/data aidc:/data").exits(0).json()["files"]["copied"], 41);
-    assert_eq!(rig.proxy.count("HEAD", "shard-"), rig.proxy.count("HEAD", "shard-7"));
+    // What a link leads to says when it may be placed.
+    assert_eq!(rig.proxy.count("HEAD", "shard-"), rig.proxy.count("HEAD", "shard-7") + 1);
     assert!(rig.proxy.count("GET", "list-type") < 40, "{}", rig.proxy.count("GET", "list-type"));
 
     rig.proxy.behave(|_| Act::Pass);
