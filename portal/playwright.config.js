@@ -5,7 +5,7 @@ const BROWSERS = ["chromium-headless-shell", "chromium", "chromium-browser", "go
 
 export default {
   testDir: "tests",
-  workers: 1,
+  workers: 2,
   forbidOnly: true,
   reporter: "list",
   timeout: 180_000,

@@ -48,7 +48,8 @@ pub struct CopyOptions {
     pub links: Links,
     /// Changes the modes on the way, such as `644`, `a+rX` or `D750,F640`.
     pub chmod: Option<String>,
-    /// `USER`, `USER:GROUP` or `:GROUP`, as the destination knows them. Its agent must run with `--allow-metadata owner`.
+    /// `USER:GROUP`, or `USER` with its login group, as the destination knows them. Its agent must run with
+    /// `--allow-metadata owner`.
     pub chown: Option<String>,
     /// Keeps the numeric owner and group. The destination's agent must run with `--allow-metadata owner`.
     pub owner: bool,
@@ -175,7 +176,7 @@ impl CopyOptions {
         let is_owner = |text: &String| {
             let (user, group) = text.split_once(':').unwrap_or((text, ""));
             let is_name = |name: &str| name.len() <= 64 && name.chars().all(|it| it.is_ascii_graphic() && it != ':');
-            is_name(user) && is_name(group) && user.len() + group.len() > 0
+            is_name(user) && is_name(group) && !user.is_empty()
         };
         let flaws = [
             (!self.atomic && self.replace, "replace", "`replace` needs `atomic`"),
@@ -193,7 +194,7 @@ impl CopyOptions {
                 "`replace` swaps the whole directory, and so cannot spare some files",
             ),
             (self.markers.len() > MAX_MARKERS, "markers", "give at most 16 markers"),
-            (!self.chown.iter().all(is_owner), "chown", "write it as USER, USER:GROUP or :GROUP, by name or number"),
+            (!self.chown.iter().all(is_owner), "chown", "write it as USER or USER:GROUP, by name or number"),
             (self.owner && self.chown.is_some(), "chown", "give `owner` or `chown`, not both"),
             (listed && self.files_from.is_some(), "files_from", "give `files` or `files_from`, not both"),
             (self.min_age_s > Some(MAX_MIN_AGE_S), "min_age_s", "a minimum age is at most 100 years"),

@@ -47,7 +47,7 @@ test("a checkpoint is published, after the version that goes has been named", as
   await expect(field(page, "Change modes to")).toBeFocused();
   await fill(page, { "Change modes to": "644", "Change the owner to": "a:b:c" });
   await button(page, "Start transfer").click();
-  await expect(field(page, "Change the owner to")).toHaveAccessibleDescription(/USER:GROUP or :GROUP, by name/);
+  await expect(field(page, "Change the owner to")).toHaveAccessibleDescription(/USER or USER:GROUP, by name/);
   await fill(page, { "Change the owner to": "" });
   await expect(page.getByText("9 B in 2 files to copy, 1 to delete.")).toBeVisible();
   await expect(warning).toHaveCount(0);

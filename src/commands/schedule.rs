@@ -82,11 +82,10 @@ pub(crate) struct TriggerArgs {
 }
 
 async fn amend(client: &Client, id: String, request: NewSchedule) -> anyhow::Result<Schedule> {
-    if request.files.is_some() {
-        return Err(Invalid(
-            "--amend keeps a schedule's list of files; for another list, make another schedule".into(),
-        )
-        .into());
+    let route = format!("/schedules/{}", tasks::Id::from(id).whole(client).await?);
+    if request.files.is_some() || client.get::<Schedule>(&route).await?.has_file_list {
+        let cause = "--amend cannot give, replace or drop a list of files or a range; make another schedule, or use --source-list";
+        return Err(Invalid(cause.into()).into());
     }
     let change = ScheduleChange {
         source: Some(request.source),
@@ -100,8 +99,7 @@ async fn amend(client: &Client, id: String, request: NewSchedule) -> anyhow::Res
         labels: Some(request.labels),
         unchecked: request.unchecked,
     };
-    let route = format!("/schedules/{}?dry_run={}", tasks::Id::from(id).whole(client).await?, request.dry_run);
-    client.exchange(Method::PATCH, &route, &change).await
+    client.exchange(Method::PATCH, &format!("{route}?dry_run={}", request.dry_run), &change).await
 }
 
 /// Shows what a run would do now, and what a month of such runs would cost.

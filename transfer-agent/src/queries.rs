@@ -55,9 +55,9 @@ fn page(agent: &Agent, Query { target, cursor, .. }: &Query, limit: usize) -> Re
             let Page { items, next_cursor } = listed.map_err(|error| explain(storage, path, *guest, &error))?;
             Ok(serde_json::json!(Page { items: items.iter().map(describe).collect(), next_cursor }))
         }
-        QueryTarget::Removal { path, guest, dry_run, max_delete } => {
+        QueryTarget::Removal { path, guest, dry_run, max_delete, not_after } => {
             reachable(agent, path, *guest)?;
-            let items = vec![remove(&agent.copies, path, *dry_run, *max_delete)?];
+            let items = vec![remove(&agent.copies, path, *dry_run, (*max_delete, *not_after))?];
             Ok(serde_json::json!(Page { items, next_cursor: None }))
         }
     }

@@ -6,7 +6,7 @@ use spanlease_api_types::{
     task::Task as View,
     timeline::{PathSample, Sample},
 };
-use spanlease_model::{RootedPath, Time, labels::Labels};
+use spanlease_model::{RootedPath, Time, labels::Labels, options::CopyOptions};
 use uuid::Uuid;
 
 use crate::{
@@ -160,6 +160,14 @@ impl Record {
         match self {
             Self::Transfer(it) => Some((&it.header().destination, &it.spec().to)),
             Self::Schedule(it) => Some((&it.header().destination, &it.spec().paths[1])),
+            Self::Checkup(_) | Self::Reservation(_) => None,
+        }
+    }
+
+    pub fn options(&self) -> Option<&CopyOptions> {
+        match self {
+            Self::Transfer(it) => Some(&it.spec().options),
+            Self::Schedule(it) => Some(&it.spec().options),
             Self::Checkup(_) | Self::Reservation(_) => None,
         }
     }

@@ -149,7 +149,8 @@ impl Files<'_> {
             ));
         }
         let max_delete = max_delete.unwrap_or(DEFAULT_MAX_DELETE);
-        let target = QueryTarget::Removal { path, guest: end.host.is_some(), dry_run, max_delete };
+        let not_after = Utc::now() + ANSWER_WITHIN;
+        let target = QueryTarget::Removal { path, guest: end.host.is_some(), dry_run, max_delete, not_after };
         let mut answer = self.ask::<Removal>(self.agent_of(&end, true).await?, &query(target, None, None)?).await?;
         let removal =
             answer.items.pop().ok_or_else(|| Error::new(Code::StorageError, "the agent's answer is empty"))?;
@@ -210,8 +211,17 @@ impl Files<'_> {
                 }
             }
         };
-        let late =
-            |_| Error::new(Code::Unavailable, format!("the agent has not answered in {} s", ANSWER_WITHIN.as_secs()));
+        let late = |_| {
+            let silent = format!("the agent has not answered in {} s", ANSWER_WITHIN.as_secs());
+            match query.target {
+                // Clients repeat what is merely unavailable.
+                QueryTarget::Removal { dry_run: false, .. } => Error::new(
+                    Code::EndpointOffline,
+                    format!("{silent}; it may have begun to remove the path, so look at what is there"),
+                ),
+                _ => Error::new(Code::Unavailable, silent),
+            }
+        };
         let answer = tokio::time::timeout(ANSWER_WITHIN, answered).await.map_err(late)??;
         match serde_json::from_str::<std::result::Result<Page<T>, Failure>>(&answer) {
             Ok(answer) => answer.map_err(|failure| {

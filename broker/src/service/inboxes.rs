@@ -95,7 +95,11 @@ async fn enforce(planning: &mut PlanTransaction, inbox: &InboxRow) -> Result<()>
     let (state, now) = (&mut planning.state, Utc::now());
     let affected = |record: &Record| {
         let (end, path) = record.destination().filter(|(end, _)| end.endpoint == inbox.endpoint_id)?;
-        let allowed = permission(&open, path);
+        let (own, options) = (permission(&open, path), record.options()?);
+        let allowed = match path.split_last().map(|(parent, _)| permission(&open, &parent)) {
+            Some(beside) if options.keep.is_some() || (options.atomic && beside.is_none()) => own.min(beside),
+            _ => own,
+        };
         (allowed != Some(end.allowed)).then_some((record.id(), allowed))
     };
     let guests = state.records().filter(|record| record.tenant().id == inbox.guest_id && !record.state().is_final());

@@ -193,6 +193,11 @@ impl Schedules<'_> {
                 return Err(Failure::invalid(format!("{field}.endpoint"), cause).into());
             }
         }
+        if change.source.as_ref().is_some_and(|it| it.path.split_range().is_some()) {
+            return Err(
+                Failure::invalid("source.path", "a change takes no range; make another schedule for that").into()
+            );
+        }
         let moved = change.source.as_ref().filter(|it| it.path != before.spec().paths[0] && !change.unchecked);
         let warnings = match moved {
             Some(source) => self.check_ends(header.ends(), &source.path).await?,
@@ -206,7 +211,7 @@ impl Schedules<'_> {
         let (mut end, labels) = (header.destination.clone(), change.labels.unwrap_or_else(|| header.labels.clone()));
         inboxes::enter(&mut planning.transaction, header.tenant.id, &mut end, &spec.paths[1], (&spec.options, false))
             .await?;
-        planning.state.amend_schedule(id, spec, labels, end.allowed, now);
+        planning.state.amend_schedule(id, spec, labels, (end.allowed, account == Account::Operator), now);
         planning.state.check_duplicate(id)?;
         let task = view(planning.state.record(id), account, Some(TaskKind::Schedule), id)?;
         if !dry_run {

@@ -258,5 +258,7 @@ pub enum QueryTarget {
         guest: bool,
         dry_run: bool,
         max_delete: u64,
+        /// Nobody waits for the answer after this, so nothing may be begun then.
+        not_after: Time,
     },
 }

@@ -66,6 +66,9 @@ fn modes_and_owners_are_changed_on_the_way_and_a_second_run_changes_nothing() {
     if is_root("--chown") {
         cluster.start_agent("aidc", "--allow-metadata owner");
         cluster.copy("--chown no-such-user").fails(3, "this gateway has no user no-such-user");
+        cluster.copy("--chown :567").fails(2, "write it as USER or USER:GROUP");
+        cluster.copy("--chown nobody").exits(0);
+        assert_eq!(stats().map(|it| (it.uid(), it.gid())), [(65534, 65534); 4]);
         write_noise(&source.join("new"), 10);
         cluster.copy("--chown nobody:567").exits(0);
         assert_eq!(stats().map(|it| (it.uid(), it.gid())), [(65534, 567); 4]);

@@ -70,3 +70,28 @@ fn a_failure_holds_back_just_the_markers_that_vouch_for_it_on_disk_and_in_a_buck
     assert_eq!(cluster.tenant("rm aidc:/data/a --yes --json").exits(0).json()["deleted"], 2);
     assert_eq!((store.keys("aidc/data/a/").len(), store.keys("aidc/data/b/").len()), (0, 4));
 }
+
+#[test]
+fn the_marker_of_a_mirror_waits_until_the_old_files_have_gone() {
+    let cluster = Cluster::direct(1000);
+    write_versions(&cluster);
+    let copy = cluster.path("aidc-root/data");
+    (0..300).for_each(|number| write_noise(&copy.join(format!("a/z/old-{number}")), 1));
+    write_noise(&copy.join("b/part-0/in-the-way"), 1);
+    for flags in ["--dry-run", ""] {
+        let partial = cluster.copy(&format!("--delete {flags}")).exits(6).json();
+        assert_eq!(
+            cluster.with_result(&partial, "failed"),
+            ["0-to-b", "_SUCCESS", "a/_SUCCESS", "b/_SUCCESS", "b/part-0"]
+        );
+    }
+    fs::remove_dir_all(copy.join("b/part-0")).unwrap();
+    std::thread::scope(|scope| {
+        let mirror = scope.spawn(|| drop(cluster.copy("--delete").exits(0)));
+        while !copy.join("a/_SUCCESS").exists() && !mirror.is_finished() {
+            std::thread::yield_now();
+        }
+        assert_eq!(names_in(&copy.join("a/z")), ["part-1"]);
+    });
+    assert_same_tree(&cluster.path("hq-root/data"), &copy);
+}

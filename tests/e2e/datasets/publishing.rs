@@ -81,6 +81,14 @@ fn a_reader_of_latest_sees_each_checkpoint_whole_while_only_published_ones_are_p
 
     let again = publish(&cluster, "runs/step-11", flags).exits(0).json();
     assert_eq!((&again["files"]["unchanged"], &again["files_deleted"]), (&SHARDS.into(), &0.into()));
+    // A job that is retried late undoes nothing.
+    cluster.tenant("copy aidc:/runs/step-10 hq:/step-10 --wait").exits(0);
+    for flags in ["--keep 1 --latest", "--latest"] {
+        let late = cluster.tenant(&format!("copy hq:/step-10 aidc:/runs/step-10 --atomic {flags} --wait"));
+        assert_contains(format!("{}{}", late.stderr, late.stdout), "a newer version has been published since");
+        late.exits(0);
+        assert_eq!(load(&runs.join("latest")).unwrap(), "11");
+    }
     write_checkpoint(&cluster, 12);
     publish(&cluster, "runs/step-11", flags).fails(2, "exists and differs: shard-0: its size differs");
     let preview = publish(&cluster, "runs/step-12", "--keep 2 --latest --dry-run").exits(0).json();

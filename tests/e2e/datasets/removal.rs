@@ -44,3 +44,15 @@ fn rm_counts_first_asks_first_and_deletes_nothing_if_any_guard_objects() {
     ["/alias", "/one"].iter().for_each(|path| drop(rm(&cluster, &format!("{path} --yes")).exits(0)));
     assert_eq!((names_in(&root), files_below(&root).len()), (vec!["kept".into()], 1));
 }
+
+#[test]
+fn a_removal_that_was_given_up_on_is_not_made_when_the_agent_wakes() {
+    let mut cluster = Cluster::direct(1000);
+    write_noise(&cluster.path("aidc-root/old/a"), 100);
+    cluster.agent("aidc").signal(rustix::process::Signal::STOP);
+    cluster.tenant("rm aidc:/old --yes").fails(5, "so look at what is there");
+    cluster.agent("aidc").signal(rustix::process::Signal::CONT);
+    wait_until("the agent", || cluster.tenant("ls aidc:/").stdout.contains("old"));
+    cluster.tenant("rm aidc:/old --dry-run").exits(0);
+    assert!(cluster.path("aidc-root/old/a").exists());
+}

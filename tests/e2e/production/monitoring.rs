@@ -56,6 +56,8 @@ fn metrics_follow_a_transfer_through_a_cut() {
     wait_until("the cut", || metric(&cluster, 200, r#"link_suspect{link="north"}"#) == Some(1.0));
     wait_until("the agent's count", || metric(&cluster, 2, "agent_path_failures_total") >= Some(1.0));
     let arrived = cluster.wait_for_bytes(&id, 1_000_000)["transferred_bytes"].as_f64();
+    // A report reads the paths' counts before the files'.
+    wait_until("the agent's bytes", || metric(&cluster, 2, "agent_received_bytes_total") >= arrived);
     cluster.tenant(&format!("cancel {id}")).exits(0);
     wait_until("the grant's end", || metric(&cluster, 2, "agent_grants") == Some(0.0));
     assert!(metric(&cluster, 2, "agent_received_bytes_total") >= arrived);

@@ -101,3 +101,15 @@ fn a_link_that_the_host_has_put_into_an_inbox_leads_no_guest_out_of_it() {
     cluster.with("cloud", "ls gpu:/in/out").exits(0);
     cluster.tenant("copy hq:/small cloud/gpu:/in --owner --wait").exits(4);
 }
+
+#[test]
+fn a_version_that_the_host_protects_is_not_pruned_by_a_publication_under_way() {
+    let cluster = two_tenants();
+    write_noise(&cluster.path("hq-root/small/one"), 100);
+    cluster.with("cloud", "inbox create gpu:/in --guest acme --allow delete").exits(0);
+    cluster.tenant("copy hq:/small cloud/gpu:/in/a --atomic --keep 1 --wait").exits(0);
+    let slow = cluster.tenant("copy hq:/data cloud/gpu:/in/b --atomic --keep 1 --max-rate 1Mbit/s -q").id();
+    cluster.with("cloud", "inbox create gpu:/in/a --guest acme").exits(0);
+    cluster.tenant(&format!("wait {slow}")).exits(4);
+    assert!(cluster.path("gpu-root/in/a/one").exists());
+}

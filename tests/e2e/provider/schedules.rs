@@ -30,6 +30,9 @@ fn a_schedule_is_checked_when_it_is_made_and_a_dry_run_prices_its_month() {
     let id = make("hq:/data aidc:/data -q").id();
     make("hq:/data aidc:/data --within 1h").fails(2, &format!("schedule {id} does the same copy"));
     make("hq:/later aidc:/later --unchecked").exits(0);
+    let range = make("hq:/data/part-{0..1} aidc:/some -q").id();
+    make(&format!("hq:/data aidc:/some --amend {range}")).fails(2, "cannot give, replace or drop a list");
+    make(&format!("hq:/data/part-{{0..1}} aidc:/data --amend {id}")).fails(2, "a change takes no range");
 }
 
 #[test]
@@ -71,4 +74,17 @@ fn a_schedule_keeps_its_id_through_changes_and_its_list_shows_how_the_last_run_w
     cluster.tenant(&format!("trigger {id} --wait")).exits(0);
     assert_same_tree(&cluster.path("hq-root/data"), &cluster.path("aidc-root/whole"));
     assert_eq!(cluster.show(&id)["last_result"]["state"], "succeeded");
+}
+
+#[test]
+fn an_operator_does_not_see_the_paths_that_a_tenant_gives_its_schedule() {
+    let cluster = Cluster::direct(1000);
+    write_dataset(&cluster.path("hq-root/data"), 1);
+    let mut command = cluster.command("broker/admin.context", "schedule acme/hq:/data acme/aidc:/known -q");
+    let id = run(command.args(["--cron", NIGHTLY])).id();
+    let seen = || cluster.admin(&format!("show {id} --json")).exits(0).stdout;
+    cluster.tenant(&format!("change {id} --by 06:00")).exits(0);
+    assert_contains(seen(), "/known");
+    cluster.with_cron(&format!("schedule hq:/data aidc:/private --amend {id}"), NIGHTLY).exits(0);
+    assert!(!seen().contains("/private"));
 }

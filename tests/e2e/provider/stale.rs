@@ -39,7 +39,7 @@ fn of_writes_from_one_reading_only_one_is_made() {
         ("acme", "PATCH", &inbox, ["replace", "delete", "delete"].map(|allow| json!({"allow": allow}))),
         ("acme", "PATCH", &transfer, rates("max_rate_bps")),
         ("acme", "PATCH", &reservation, rates("rate_bps")),
-        ("acme", "PUT", "/v1/destinations", ["a", "b", "c"].map(|name| json!({"tenants": [name]}))),
+        ("acme", "PUT", "/v1/destinations", [["guest"], ["acme"], ["guest"]].map(|names| json!({"tenants": names}))),
         (admin, "PATCH", &endpoint, [5, 6, 7].map(|files| json!({"max_files_per_s": files * 1000}))),
         (admin, "PATCH", "/v1/tenants/acme/terms", [2, 3, 4].map(|weight| json!({"weight": weight}))),
         (admin, "PUT", "/v1/tenants/acme/terms", [5, 6, 7].map(|weight| json!({"weight": weight}))),

@@ -1,4 +1,4 @@
-//! Deletes the extraneous files, last of all. Each deletion is in the journal before it is made, so that a crash hides
+//! Deletes the extraneous files, once all data is stored. Each deletion is in the journal before it is made, so that a crash hides
 //! none.
 
 use std::io;

@@ -56,13 +56,50 @@ pub(crate) fn in_order(
     sorter.finish()
 }
 
-/// The result for a marker that may not be placed. Of the other pairs' failures, only their number is known.
-pub(crate) fn withheld(marker: &Entry, results: &ResultRecorder, others_failures: u64) -> Option<ReportRow> {
+/// The directories from which a mirror deletes. Their marker files wait for that, or readers would take old files for new.
+pub(crate) struct Stale {
+    directories: BTreeSet<TreePath>,
+}
+
+impl Stale {
+    pub(crate) fn find(extraneous: Option<&SpillFile<Entry>>) -> io::Result<Self> {
+        let mut directories = BTreeSet::new();
+        for entry in extraneous.iter().flat_map(|it| it.read()) {
+            directories.insert(entry?.path.parent());
+            if directories.len() > MAX_SCOPES {
+                break;
+            }
+        }
+        Ok(Self { directories })
+    }
+
+    pub(crate) fn holds_up(&self, marker: &Entry) -> bool {
+        let scope = marker.path.parent();
+        let is_within = |it: &TreePath| *it == scope || it.is_below(&scope);
+        marker.file_kind() == FileKind::File
+            && (self.directories.len() > MAX_SCOPES || self.directories.range(&scope..).next().is_some_and(is_within))
+    }
+}
+
+/// What is known when markers are placed, beyond the gaps.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Doubts {
+    /// Of the other pairs' failures, only their number is known.
+    pub(crate) others_failures: u64,
+    /// The deletions that these markers have waited for were called off.
+    pub(crate) stale_files_stay: bool,
+}
+
+/// The result for a marker that may not be placed.
+pub(crate) fn withheld(marker: &Entry, results: &ResultRecorder, doubts: Doubts) -> Option<ReportRow> {
     let scope = scope(marker)?;
     let (outcome, why) = match results.gap_at(&scope) {
         Some((path, Outcome::Skipped)) => (Outcome::Skipped, format!("{} was left out", inert(&path.0))),
         Some((path, _)) => (Outcome::Failed, format!("{} failed", inert(&path.0))),
-        None if others_failures > 0 => (Outcome::Failed, "files of another pair of agents failed".into()),
+        None if doubts.stale_files_stay => {
+            (Outcome::Failed, "files that the source lacks stay in its directory".into())
+        }
+        None if doubts.others_failures > 0 => (Outcome::Failed, "files of another pair of agents failed".into()),
         None => return None,
     };
     results.note_gap(&marker.path, outcome);
@@ -72,13 +109,14 @@ pub(crate) fn withheld(marker: &Entry, results: &ResultRecorder, others_failures
 /// Records what a real run would do with these.
 pub(crate) fn predict_markers(
     attempt: &Attempt,
-    markers: &SpillFile<PlannedFile>,
+    markers: impl Iterator<Item = io::Result<PlannedFile>>,
     destination: &dyn Destination,
     results: &ResultRecorder,
+    doubts: Doubts,
 ) -> io::Result<()> {
-    in_order(attempt, markers.read(), destination.tree())?.try_for_each(|marker| {
+    in_order(attempt, markers, destination.tree())?.try_for_each(|marker| {
         let entry = marker?.1.entry;
-        results.record(&withheld(&entry, results, 0).unwrap_or_else(|| ReportRow::new(&entry, Outcome::WouldCopy)))
+        results.record(&withheld(&entry, results, doubts).unwrap_or_else(|| ReportRow::new(&entry, Outcome::WouldCopy)))
     })
 }
 

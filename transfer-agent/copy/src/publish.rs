@@ -36,6 +36,8 @@ pub(crate) struct Publication<'a> {
     /// The directory that it is swapped with, and what only that has.
     replaced: Option<(Version, SpillFile<Entry>)>,
     surplus: Vec<Version>,
+    /// An older publication is being repeated, which must not undo a newer one.
+    is_superseded: bool,
 }
 
 pub(crate) fn differs(attempt: &Attempt, how: &str) -> CopyError {
@@ -84,7 +86,7 @@ impl<'a> Publication<'a> {
         }
         let versions = attempt.context.storage.versions(&attempt.copy_target()).map_err(about)?;
         options.latest.iter().try_for_each(|name| versions.check_link(name)).map_err(about)?;
-        Ok(Some(Self { attempt, versions, replaced: None, surplus: Vec::new() }))
+        Ok(Some(Self { attempt, versions, replaced: None, surplus: Vec::new(), is_superseded: false }))
     }
 
     pub(crate) fn replaces(&self) -> bool {
@@ -148,11 +150,20 @@ impl<'a> Publication<'a> {
     /// Chooses the old versions that go. None of them is the source, holds it, or has a link beside it that leads there.
     pub(crate) fn find_surplus(&mut self, source: ListingHeader, requests: &mut Requester) -> Result<(), CopyError> {
         let (attempt, options) = (self.attempt, &self.attempt.terms.options);
+        let about = |error: io::Error| attempt.destination_error(&error, None);
+        self.is_superseded = options.changes_siblings()
+            && !self.replaces()
+            && self.versions.is_superseded(options.latest.as_deref()).map_err(about)?;
+        if self.is_superseded {
+            attempt
+                .progress
+                .warn("a newer version has been published since, so no link is moved and no old version removed");
+            return Ok(());
+        }
         let Some((keep, (parent, _))) = options.keep.filter(|_| attempt.is_first_pair()).zip(attempt.to.split_last())
         else {
             return Ok(());
         };
-        let about = |error: io::Error| attempt.destination_error(&error, None);
         for version in self.versions.surplus(keep).map_err(about)? {
             let Ok(destination) = format!("{parent}/{}", version.name).parse::<RootedPath>() else { continue };
             let copy_target = CopyTarget { task: attempt.task, destination, atomic: false };
@@ -210,7 +221,7 @@ impl<'a> Publication<'a> {
             self.versions.publish(replaced, options.keep.map(|_| attempt.terms.began_at))?;
             self.record_replaced(Outcome::Deleted, results).and_then(|()| results.flush())?;
         }
-        options.latest.iter().try_for_each(|name| self.versions.link(name))?;
+        options.latest.iter().filter(|_| !self.is_superseded).try_for_each(|name| self.versions.link(name))?;
         for version in &self.surplus {
             let retire = |is_linked: bool| if is_linked { Ok(false) } else { self.versions.retire(version) };
             match self.versions.is_linked(version, None).and_then(retire) {

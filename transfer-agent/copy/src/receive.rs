@@ -18,6 +18,7 @@ use crate::{
     error::{BlockReason, CopyError},
     finalize::{finish_directories, refuse_to_publish},
     journal::{Event, Journal},
+    markers::{Doubts, Stale},
     modes::{open_top, owner},
     place::Finished,
     plan::Plan,
@@ -74,12 +75,20 @@ pub(crate) fn receive(attempt: &Attempt) -> Result<(), CopyError> {
     if !header.is_one_file {
         open_top(attempt, &*staging, owner).map_err(about)?;
     }
-    write_markers((&plan, markers), (&*destination, &journal), &results, others_failures)?;
+    let stale = Stale::find(extraneous.as_ref())?;
+    let (late, early) = markers.into_iter().partition::<Vec<_>, _>(|(_, it)| stale.holds_up(&it.planned.entry));
+    let mut doubts = Doubts { others_failures, stale_files_stay: false };
+    write_markers((&plan, Some(&plan.markers), early), (&*destination, &journal), &results, doubts)?;
     let failed = || others_failures + attempt.progress.update(|stats| stats.files.failed);
 
+    doubts.stale_files_stay = failed() > 0;
     extraneous
         .iter()
         .try_for_each(|extraneous| delete_extraneous(attempt, extraneous, &journal, failed(), &results))?;
+    if !late.is_empty() {
+        staging.sync_directories().map_err(about)?;
+        write_markers((&plan, None, late), (&*destination, &journal), &results, doubts)?;
+    }
     finish_directories(attempt, &plan.directories, &*staging, &results)?;
     attempt.progress.update(|stats| stats.not_kept = staging.attribute_warning());
     refuse_to_publish(attempt, failed())?;

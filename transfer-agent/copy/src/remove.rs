@@ -5,11 +5,11 @@
 use std::{
     io,
     sync::{Arc, mpsc},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use spanlease_model::{
-    RootedPath,
+    RootedPath, Time,
     files::Removal,
     inert,
     problem::{Code, Failure},
@@ -126,7 +126,7 @@ pub fn remove(
     context: &Arc<CopyContext>,
     path: &RootedPath,
     dry_run: bool,
-    max_delete: u64,
+    (max_delete, not_after): (u64, Time),
 ) -> Result<Removal, Failure> {
     let (storage, task, began) = (&context.storage, Uuid::new_v4(), Instant::now());
     let about = |error: io::Error| storage.path_failure("", path, &error);
@@ -145,6 +145,11 @@ pub fn remove(
     removal.dry_run = dry_run;
     if dry_run {
         return Ok(removal);
+    }
+    if Time::from(SystemTime::now()) > not_after {
+        let cause = "the request has reached the agent too late, or the agent's clock is ahead; nothing is removed";
+        tracing::warn!("{cause}");
+        return Err(Failure::new(Code::EndpointOffline, cause));
     }
     if top.is_some_and(|top| top.kind == EntryKind::Directory) {
         let copy_target = CopyTarget { task, destination: path.clone(), atomic: true };

@@ -14,7 +14,7 @@ use crate::{
     finalize::refuse_to_publish,
     journal::{History, read_history},
     listing::{Item, ListingHeader, ListingReader},
-    markers::predict_markers,
+    markers::{Doubts, Stale, predict_markers},
     overlap::OverlapCheck,
     plan::{Plan, Planner},
     publish::{Publication, differs},
@@ -132,8 +132,15 @@ pub(crate) fn scan<'a>(
         if attempt.progress.update(|stats| stats.needed_files + stats.files.failed > 0) || tree.root_entry().is_err() {
             destination.check_writable(&TreePath::default()).map_err(about)?;
         }
-        predict_markers(attempt, &plan.markers, destination, results)?;
+        let stale = &Stale::find(extraneous.as_ref())?;
+        let markers = |late: bool| {
+            plan.markers.read().filter(move |it| it.as_ref().map_or(true, |it| stale.holds_up(&it.entry) == late))
+        };
+        predict_markers(attempt, markers(false), destination, results, Doubts::default())?;
+        let doubts =
+            Doubts { others_failures: 0, stale_files_stay: attempt.progress.update(|stats| stats.files.failed > 0) };
         extraneous.iter().try_for_each(|extraneous| predict_deletion(attempt, extraneous, destination, results))?;
+        predict_markers(attempt, markers(true), destination, results, doubts)?;
     } else if attempt.number > 1 && !terms.verify {
         destination.discard_staged_files(&plan.staged_handles).map_err(about)?;
     }

@@ -7,7 +7,7 @@ use std::{
     thread,
 };
 
-use spanlease_storage::{Destination, Entry, EntryKind, Lookahead, StagedFile, Staging};
+use spanlease_storage::{Destination, Entry, EntryKind, Lookahead, SpillFile, StagedFile, Staging};
 
 use crate::{
     commit::{CommitOp, Committer},
@@ -15,7 +15,7 @@ use crate::{
     error::CopyError,
     incoming::Sink,
     journal::Journal,
-    markers::{in_order, open_directories, withheld},
+    markers::{Doubts, in_order, open_directories, withheld},
     place::{Finished, Placement},
     plan::{HardLink, LinkTarget, Plan, PlannedFile, Touch},
     receive_blocks::receive_blocks,
@@ -75,13 +75,13 @@ pub(crate) fn write_files(
 
 /// Places the symbolic links and the staged marker `files`, once every pair has stored all else.
 pub(crate) fn write_markers(
-    (plan, files): (&Plan, Vec<Finished>),
+    (plan, links, files): (&Plan, Option<&SpillFile<PlannedFile>>, Vec<Finished>),
     (destination, journal): (&dyn Destination, &Journal<'_>),
     results: &ResultRecorder,
-    others_failures: u64,
+    doubts: Doubts,
 ) -> Result<(), CopyError> {
     let Journal { attempt, staging, .. } = *journal;
-    let all = || plan.markers.read().chain(files.iter().map(|(_, it)| Ok(it.planned.clone())));
+    let all = || links.iter().flat_map(|it| it.read()).chain(files.iter().map(|(_, it)| Ok(it.planned.clone())));
     open_directories(all(), &plan.directories, staging)?;
     let sorted = in_order(attempt, all(), staging.tree())?;
     let mut files = BTreeMap::from_iter(files.iter().map(|file| (file.1.planned.entry.path.clone(), file.clone())));
@@ -96,7 +96,7 @@ pub(crate) fn write_markers(
             writer.finish(plan)?;
         }
         let (entry, file) = (&planned.entry, files.remove(&planned.entry.path));
-        match (withheld(entry, results, others_failures), &entry.kind) {
+        match (withheld(entry, results, doubts), &entry.kind) {
             (Some(row), _) => {
                 file.iter().for_each(|(received, _)| received.staged.discard());
                 results.record(&row)?;

@@ -145,12 +145,14 @@ impl Schedule {
     pub(crate) fn amend(
         &mut self,
         spec: ScheduleSpec,
-        (labels, allowed): (Labels, Permission),
+        (labels, allowed, by_operator): (Labels, Permission, bool),
         context: &mut PlanContext,
         now: Time,
     ) {
         if (&spec.paths, &spec.options) != (&self.spec.paths, &self.spec.options) {
             (self.earlier_runs, self.run_count) = (Vec::new(), 0);
+            // Operators see only the paths that they have written themselves.
+            self.header.by_operator &= by_operator;
         }
         if spec.recurrence != self.spec.recurrence && self.next_run.is_some() {
             self.next_run = spec.recurrence.after(now).next();

@@ -41,9 +41,16 @@ impl BrokerState {
     }
 
     /// `allowed` is what the host of an inbox allows at its destination.
-    pub fn amend_schedule(&mut self, id: Uuid, spec: ScheduleSpec, labels: Labels, allowed: Permission, now: Time) {
+    pub fn amend_schedule(
+        &mut self,
+        id: Uuid,
+        spec: ScheduleSpec,
+        labels: Labels,
+        (allowed, by_operator): (Permission, bool),
+        now: Time,
+    ) {
         if let Some(schedule) = self.records.edit_schedule(id) {
-            schedule.amend(spec, (labels, allowed), &mut self.context, now);
+            schedule.amend(spec, (labels, allowed, by_operator), &mut self.context, now);
         }
     }
 

@@ -100,7 +100,7 @@ export const publishingFields = (form) =>
       input(form, "options.chmod", "Change modes to", { optional: true, hint: "Such as 644, a+rX or D750,F640." }),
       input(form, "options.chown", "Change the owner to", {
         optional: true,
-        hint: "USER, USER:GROUP or :GROUP. Its agent needs --allow-metadata owner.",
+        hint: "USER or USER:GROUP. Its agent needs --allow-metadata owner.",
       }),
     ),
   );

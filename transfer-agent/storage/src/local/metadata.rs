@@ -70,25 +70,24 @@ pub(super) fn set_xattrs(file: &File, metadata: &Metadata, kinds: &[MetadataKind
     Ok(())
 }
 
-/// The numbers for `USER`, `USER:GROUP` or `:GROUP`. What is left out is the agent's own.
+/// The numbers for `USER:GROUP`, or for `USER` and its login group.
 pub fn find_owner(text: &str) -> io::Result<(u32, u32)> {
     let (user, group) = text.split_once(':').unwrap_or((text, ""));
-    let find = |what: &str, name: &str, own: u32, by_name: fn(&str) -> nix::Result<Option<u32>>| {
-        let unknown = || io::Error::new(io::ErrorKind::NotFound, format!("this gateway has no {what} {}", inert(name)));
-        match name.parse::<u32>() {
-            _ if name.is_empty() => Ok(own),
-            Ok(number) if number < u32::MAX => Ok(number),
-            _ => by_name(name)?.ok_or_else(unknown),
-        }
+    let number = |name: &str| name.parse::<u32>().ok().filter(|number| *number < u32::MAX);
+    let unknown = |what: &str, name: &str| {
+        io::Error::new(io::ErrorKind::NotFound, format!("this gateway has no {what} {}", inert(name)))
     };
-    Ok((
-        find("user", user, unistd::geteuid().as_raw(), |name| {
-            Ok(unistd::User::from_name(name)?.map(|it| it.uid.as_raw()))
-        })?,
-        find("group", group, unistd::getegid().as_raw(), |name| {
-            Ok(unistd::Group::from_name(name)?.map(|it| it.gid.as_raw()))
-        })?,
-    ))
+    let account = || {
+        let found = number(user).map_or_else(|| unistd::User::from_name(user), |it| unistd::User::from_uid(it.into()));
+        found?.ok_or_else(|| unknown("user", user))
+    };
+    let user = number(user).map_or_else(|| account().map(|it| it.uid.as_raw()), Ok)?;
+    let group = match number(group) {
+        Some(number) => number,
+        None if group.is_empty() => account()?.gid.as_raw(),
+        None => unistd::Group::from_name(group)?.ok_or_else(|| unknown("group", group))?.gid.as_raw(),
+    };
+    Ok((user, group))
 }
 
 /// An empty name is `at` itself.

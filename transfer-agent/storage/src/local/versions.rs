@@ -181,6 +181,16 @@ impl Versions {
         Ok(kept.into_iter().map(|(_, name, identity)| Version { name, identity }).collect())
     }
 
+    /// Whether the destination is there, and older than one that is kept in turn or to which the link `latest` leads.
+    pub fn is_superseded(&self, latest: Option<&str>) -> io::Result<bool> {
+        let Some(parent) = if_exists(self.parent())? else { return Ok(false) };
+        let Some((_, born)) = identify(&parent, &self.name)? else { return Ok(false) };
+        let linked = latest.and_then(|name| rustix::fs::readlinkat(&parent, name, Vec::new()).ok()?.into_string().ok());
+        let linked =
+            linked.filter(|name| !name.contains('/') && name != "..").and_then(|name| identify(&parent, &name).ok()?);
+        Ok(self.surplus(1)?.into_iter().map(|it| it.identity).chain(linked).any(|(_, other)| other > born))
+    }
+
     /// Whether a symbolic link beside it leads to it or into it. One that is about to be `moved` does not count.
     pub fn is_linked(&self, version: &Version, moved: Option<&str>) -> io::Result<bool> {
         let (parent, at) = (self.parent()?, self.root.resolve(self.parent.relative().as_bytes())?);
