@@ -147,10 +147,14 @@ test("the map of 80 sites is readable, stable and searchable", async ({ page, ba
   await expect(page.locator(".link")).toHaveCount(wan.links.length - 1);
   await expect(page.locator('[data-link="spare"]')).toHaveClass(/drained/);
 
+  // Within the map, since what stands above it grows as it loads.
+  const places = () => page.locator(".site").evaluateAll((all) => all.map((it) => [it.getBBox().x, it.getBBox().y]));
+  const placed = await places();
+  expect(new Set(placed.map(String)).size).toBe(80);
   await bare.api(OPERATOR, "PUT", "/topology", { sites: wan.sites.toReversed(), links: wan.links.toReversed() });
   await page.reload();
   await expect(page.locator(".site")).toHaveCount(80);
-  expect(new Set(await boxes(".site"))).toEqual(new Set(sites));
+  expect(new Set(await places())).toEqual(new Set(placed));
   await inspect(page, "large map");
 
   await page.getByRole("searchbox").fill("core-1");
