@@ -160,6 +160,9 @@ impl CopyOptions {
         Filters::new(&self.filters)
             .and_then(|_| self.filters.iter().try_for_each(Filter::check_intent))
             .map_err(|error| Failure::invalid("options.filters", error))?;
+        if self.markers.len() > MAX_MARKERS {
+            return Err(Failure::invalid("options.markers", format!("give at most {MAX_MARKERS} markers")));
+        }
         self.marker_filters().map_err(|error| Failure::invalid("options.markers", error))?;
         self.chmod
             .as_deref()
@@ -193,7 +196,6 @@ impl CopyOptions {
                 "replace",
                 "`replace` swaps the whole directory, and so cannot spare some files",
             ),
-            (self.markers.len() > MAX_MARKERS, "markers", "give at most 16 markers"),
             (!self.chown.iter().all(is_owner), "chown", "write it as USER or USER:GROUP, by name or number"),
             (self.owner && self.chown.is_some(), "chown", "give `owner` or `chown`, not both"),
             (listed && self.files_from.is_some(), "files_from", "give `files` or `files_from`, not both"),

@@ -13,6 +13,7 @@ use spanlease_model::{
     inert,
     options::DEFAULT_MAX_DELETE,
     problem::{Code, Failure},
+    ranges,
 };
 use spanlease_protocol::message::{Query, QueryTarget};
 use spanlease_store::{self as store, Connection, Store, agents::AgentRow};
@@ -35,8 +36,14 @@ pub(super) async fn store_list(
     paths: Option<&[String]>,
 ) -> Result<Option<Uuid>> {
     let Some(paths) = paths else { return Ok(None) };
+    let mut allowance = ranges::MAX_EXPANDED;
     for (index, path) in paths.iter().enumerate() {
-        listed_path(path.as_bytes()).map_err(|error| Failure::invalid(format!("files[{index}]"), error))?;
+        let invalid = |error| Failure::invalid(format!("files[{index}]"), error);
+        listed_path(path.as_bytes()).map_err(invalid)?;
+        if ranges::has_range(path) {
+            // They are counted before the first is handed over.
+            let _ = ranges::expand(path, &mut allowance, &mut |_| Err(())).map_err(invalid)?;
+        }
     }
     store::file_lists::insert(connection, task, &serde_json::json!(paths).to_string()).await?;
     Ok(Some(task))
