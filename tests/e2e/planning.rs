@@ -59,10 +59,10 @@ fn a_running_transfer_is_paused_changed_and_resumed_without_losing_a_byte() {
 
     cluster.tenant(&format!("change {id} --within 5s")).fails(7, "the transfer's own limit of 10 Mbit/s");
     let unchanged = cluster.show(&id);
-    assert_eq!(
-        (&unchanged["deadline"], &unchanged["transferred_bytes"]),
-        (&paused["deadline"], &paused["transferred_bytes"])
-    );
+    assert_eq!((&unchanged["deadline"], &unchanged["state"]), (&paused["deadline"], &paused["state"]));
+    // What was on its way at the pause may be reported later.
+    assert!(unchanged["transferred_bytes"].as_u64() >= paused["transferred_bytes"].as_u64());
+    assert_eq!(unchanged["paths"][0]["held_bps"], 0);
     let changed = cluster.tenant(&format!("change {id} --within 3m --max-rate none --json")).exits(0).json();
     assert!(changed["deadline"].as_str() < paused["deadline"].as_str() && changed["max_rate_bps"].is_null());
     cluster.tenant(&format!("resume {id}")).exits(0);

@@ -52,8 +52,11 @@ fn a_copy_within_a_reservation_is_paused_restarted_cancelled_and_ended() {
     cluster.tenant(&format!("pause {copy}")).exits(0);
     wait_until("the pause", || cluster.show(&copy)["rate_bps"] == 0);
     write_dataset(&cluster.path("hq-root/small"), 3);
+    let other = |name: &str| drop(cluster.tenant(&format!("copy hq:/small aidc:/{name} {within} --wait")).exits(0));
+    // What was on its way at the pause arrives and is reported during the first.
+    other("first");
     let before = sent(&cluster);
-    cluster.tenant(&format!("copy hq:/small aidc:/small {within} --wait")).exits(0);
+    other("second");
     assert_eq!(sent(&cluster), before);
     cluster.tenant(&format!("resume {copy}")).exits(0);
     cluster.wait_for_bytes(&copy, before + 1_000_000);
