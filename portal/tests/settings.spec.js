@@ -70,6 +70,7 @@ test("adding an endpoint never changes one, and a change names what it puts at r
     await inspect(page, "changed endpoint");
     expect(await isAtRisk()).toBe(false);
     await submitDialog(page, "Change endpoint");
+    await expect(dialog(page)).toBeHidden();
     await expect(row(page, "5 Mbit/s")).toContainText("hq");
     expect(await isAtRisk()).toBe(true);
   } finally {
@@ -116,7 +117,7 @@ test("a second inbox at one path, one that cannot be written and misspelt limits
   await page.keyboard.press("Escape");
 
   await button(page, "Edit limits").click();
-  for (const only of await dialog(page).getByRole("radio", { name: "Only these" }).all()) await only.check();
+  for (const index of [0, 1]) await dialog(page).getByRole("radio", { name: "Only these" }).nth(index).check();
   await submitDialog(page, "Save", { "Allowed sites": "hq, aicd", "Allowed tenants": "twcie" });
   await expect(field(dialog(page), "Allowed sites")).toHaveAccessibleDescription("There is no site named aicd.");
   await submitDialog(page, "Save", { "Allowed sites": "hq, aidc" });
