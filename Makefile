@@ -3,7 +3,7 @@ PYTHON_TOOLS := target/tools/python/bin
 
 .PHONY: package check-install check-deploy check-api check-limits check-manual fuzz
 .PHONY: build demo test lint check-yang openapi queries scenarios soak-crash bench bench-broker bench-datasets bench-line-rate bench-live bench-rdma soak bench-load
-.PHONY: bench-promises bench-forecast soak-simulation
+.PHONY: bench-savings bench-promises bench-forecast soak-simulation
 
 build:
 	@tools/scripts/install-tools.sh run
@@ -112,6 +112,11 @@ bench-datasets: build
 bench-line-rate: build
 	@tools/scripts/install-tools.sh bench-line-rate
 	python3 -B -m tools.bench.line_rate $(CASES)
+
+# Needs root and 8 GiB in /dev/shm. It downloads two small models. For some cases only, without touching the docs: CASES="base edits"
+bench-savings: build
+	@tools/scripts/install-tools.sh bench-savings
+	python3 -B -m tools.bench.savings $(CASES)
 
 # Runs 500 agents, for which it needs 6 GiB.
 bench-load: build

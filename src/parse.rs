@@ -6,7 +6,7 @@ use chrono::{DateTime, Local, MappedLocalTime, NaiveDateTime, NaiveTime, TimeZon
 use ipnet::IpNet;
 use rust_decimal::Decimal;
 use spanlease_api_types::transfer::Location;
-use spanlease_model::{EndpointRef, Invalid, Name, Rate, Time, inert, units::parse_duration};
+use spanlease_model::{EndpointRef, Invalid, Name, Rate, RootedPath, Time, inert, units::parse_duration};
 
 pub(crate) fn cidr(text: &str) -> Result<IpNet, Invalid> {
     text.trim().parse().map_err(|_| Invalid(format!("\"{}\" is not a prefix; write it like 10.1.0.0/16", inert(text))))
@@ -22,6 +22,17 @@ pub(crate) fn location(text: &str) -> Result<Location, Invalid> {
     let (endpoint, path) =
         text.split_once(':').ok_or_else(|| Invalid("write it as ENDPOINT:/PATH, such as hq:/samples".into()))?;
     Ok(Location { endpoint: endpoint.parse()?, path: path.parse()? })
+}
+
+/// One at an endpoint that other arguments name.
+pub(crate) fn path(text: &str) -> Result<RootedPath, Invalid> {
+    match text.split_once(":/").filter(|(endpoint, _)| endpoint.parse::<EndpointRef>().is_ok()) {
+        Some((_, path)) => Err(Invalid(format!("leave the endpoint out, and write /{}", inert(path)))),
+        None if text.trim().is_empty() => {
+            Err(Invalid("write a path from the endpoint's root, such as /models/step-100".into()))
+        }
+        None => text.parse(),
+    }
 }
 
 /// `none` is read as zero.

@@ -190,7 +190,7 @@ impl<T: DeserializeOwned + Serialize> FromRequest<Broker> for Body<T> {
         let (value, unknown) = parse(request, broker).await?;
         let Some(field) = unknown else { return Ok(Self(value)) };
         let failure = Failure::new(Code::InvalidRequest, format!("unknown field `{field}`"));
-        Err(ApiError(Failure { field: Some(field), ..failure }))
+        Err(ApiError(failure.about(field)))
     }
 }
 

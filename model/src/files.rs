@@ -75,6 +75,9 @@ pub struct FileResult {
     pub kind: FileKind,
     pub result: Outcome,
     pub size_bytes: u64,
+    /// How much of it did not have to cross the WAN, for compression and deltas.
+    #[serde(default)]
+    pub saved_bytes: u64,
     /// In hex. Null unless the transfer read the whole file.
     pub blake3: Option<String>,
     pub reason: Option<String>,

@@ -60,6 +60,22 @@ pub struct CopyOptions {
     /// Splits the transfer among no more than this many pairs of agents. The default, and the most, is 8.
     #[schema(minimum = 1, maximum = 8)]
     pub max_pairs: Option<u8>,
+    /// Compresses what a sample shows to be worth it, as long as that is no slower.
+    pub compress: AutoOrOff,
+    /// Sends only what differs from the destination's own copy of a file, as long as reading that is no slower.
+    pub delta: AutoOrOff,
+    /// An earlier version at the destination's endpoint, such as the last checkpoint. Only what differs from it is sent.
+    pub base: Option<RootedPath>,
+    /// Where the source's endpoint has the same version as `base`, if that is neither at the same path nor beside the source.
+    pub source_base: Option<RootedPath>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum AutoOrOff {
+    #[default]
+    Auto,
+    Off,
 }
 
 /// What makes a file at the destination count as unchanged.
@@ -195,6 +211,12 @@ impl CopyOptions {
                 self.replace && self.overwrite != Overwrite::Always,
                 "replace",
                 "`replace` swaps the whole directory, and so cannot spare some files",
+            ),
+            (self.base.is_some() && self.delta == AutoOrOff::Off, "base", "a base is for deltas, which are turned off"),
+            (
+                self.source_base.is_some() && self.delta == AutoOrOff::Off,
+                "source_base",
+                "a base is for deltas, which are turned off",
             ),
             (!self.chown.iter().all(is_owner), "chown", "write it as USER or USER:GROUP, by name or number"),
             (self.owner && self.chown.is_some(), "chown", "give `owner` or `chown`, not both"),

@@ -78,7 +78,12 @@ impl Failure {
     }
 
     pub fn invalid(field: impl Into<String>, detail: impl ToString) -> Self {
-        Self { field: Some(field.into()), ..Self::new(Code::InvalidRequest, detail.to_string()) }
+        Self::new(Code::InvalidRequest, detail.to_string()).about(field)
+    }
+
+    /// Names the field of the request that is its cause.
+    pub fn about(self, field: impl Into<String>) -> Self {
+        Self { field: Some(field.into()), ..self }
     }
 }
 

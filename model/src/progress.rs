@@ -27,6 +27,33 @@ pub struct FileProblem {
     pub reason: String,
 }
 
+/// File bytes that have arrived without crossing the WAN.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+pub struct Savings {
+    pub compression_bytes: u64,
+    /// Made from what the destination had: its own copy of a file, or the base.
+    pub delta_bytes: u64,
+}
+
+impl Savings {
+    pub fn total(self) -> u64 {
+        self.compression_bytes.saturating_add(self.delta_bytes)
+    }
+
+    pub fn combine(self, other: Self, with: impl Fn(u64, u64) -> u64) -> Self {
+        Self {
+            compression_bytes: with(self.compression_bytes, other.compression_bytes),
+            delta_bytes: with(self.delta_bytes, other.delta_bytes),
+        }
+    }
+}
+
+impl std::ops::AddAssign for Savings {
+    fn add_assign(&mut self, other: Self) {
+        *self = self.combine(other, u64::saturating_add);
+    }
+}
+
 /// What keeps a running transfer from going faster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]

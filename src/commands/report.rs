@@ -35,9 +35,9 @@ pub(crate) struct Args {
     failed: bool,
 }
 
-const COLUMNS: [&str; 6] = ["path", "kind", "result", "size_bytes", "blake3", "reason"];
+const COLUMNS: [&str; 7] = ["path", "kind", "result", "size_bytes", "blake3", "reason", "saved_bytes"];
 
-fn csv_line(fields: [&str; 6]) -> anyhow::Result<String> {
+fn csv_line(fields: [&str; 7]) -> anyhow::Result<String> {
     let mut writer = csv::WriterBuilder::new().buffer_capacity(256).from_writer(Vec::new());
     writer.write_record(fields)?;
     Ok(String::from_utf8(writer.into_inner()?)?)
@@ -53,7 +53,7 @@ fn csv_row(file: &FileResult) -> anyhow::Result<String> {
     let reason = cell(file.reason.as_deref().unwrap_or_default().as_bytes(), "'");
     let hash = cell(file.blake3.as_deref().unwrap_or_default().as_bytes(), "'");
     let [kind, result, size] = [file.kind.to_string(), file.result.to_string(), file.size_bytes.to_string()];
-    csv_line([&cell(&file.path.bytes(), "./"), &kind, &result, &size, &hash, &reason])
+    csv_line([&cell(&file.path.bytes(), "./"), &kind, &result, &size, &hash, &reason, &file.saved_bytes.to_string()])
 }
 
 /// `None` for a name that b3sum cannot read back.

@@ -9,7 +9,7 @@ use clap::{ArgAction, ArgMatches, Command, FromArgMatches};
 use spanlease_model::{
     Invalid, RootedPath,
     filter::{Filter, Filters, MAX_FILTERS, listed_path, parse_list},
-    options::{Compare, CopyOptions, Links, Overwrite},
+    options::{AutoOrOff, Compare, CopyOptions, Links, Overwrite},
     units::parse_duration,
 };
 
@@ -20,6 +20,7 @@ use crate::{
 
 /// A request's body has 2 MiB, and this leaves room for the rest.
 const MAX_LIST: usize = 2_000_000;
+const SENDING_LESS: &str = "Sending less";
 pub(super) const PUBLISHING: &str = "Publishing";
 
 #[derive(clap::Args)]
@@ -117,6 +118,33 @@ pub(crate) struct Policy {
     /// Place files that match last, like _SUCCESS, and only if nothing in their directory failed; repeatable
     #[arg(long, value_name = "GLOB", help_heading = PUBLISHING)]
     marker: Vec<String>,
+    /// Compress what is worth it, as long as that is no slower
+    #[arg(long, value_enum, default_value = "auto", value_name = "WHEN", help_heading = SENDING_LESS)]
+    compress: When,
+    /// Send only what differs from the destination's copy of a file, as long as that is no slower
+    #[arg(long, value_enum, default_value = "auto", value_name = "WHEN", help_heading = SENDING_LESS)]
+    delta: When,
+    /// An earlier version at the destination, such as the last checkpoint; only what differs from it is sent
+    #[arg(long, value_name = "/PATH", value_parser = parse::path, help_heading = SENDING_LESS)]
+    base: Option<RootedPath>,
+    /// Where the source has that version, if neither at the same path nor beside the source
+    #[arg(long, value_name = "/PATH", value_parser = parse::path, help_heading = SENDING_LESS)]
+    source_base: Option<RootedPath>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum When {
+    Auto,
+    Off,
+}
+
+impl From<When> for AutoOrOff {
+    fn from(when: When) -> Self {
+        match when {
+            When::Auto => Self::Auto,
+            When::Off => Self::Off,
+        }
+    }
 }
 
 /// Each flag and its value, in the order in which they were given, which clap's own types would lose.
@@ -271,6 +299,10 @@ impl From<Policy> for CopyOptions {
             atomic,
             replace,
             marker: markers,
+            compress,
+            delta,
+            base,
+            source_base,
         } = policy;
         let compare = match if checksum { By::Checksum } else { compare } {
             By::Existence => Compare::Existence,
@@ -297,6 +329,10 @@ impl From<Policy> for CopyOptions {
             atomic,
             replace,
             markers,
+            compress: compress.into(),
+            delta: delta.into(),
+            base,
+            source_base,
             ..Self::default()
         }
     }

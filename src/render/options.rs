@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use spanlease_model::{
     filter::Filter,
-    options::{Compare, CopyOptions, Links, Overwrite},
+    options::{AutoOrOff, Compare, CopyOptions, Links, Overwrite},
     units::format_duration,
 };
 
@@ -30,6 +30,8 @@ fn flags(options: &CopyOptions) -> Vec<String> {
         ("--owner", options.owner),
         ("--acls", options.acls),
         ("--xattrs", options.xattrs),
+        ("--compress off", options.compress == AutoOrOff::Off),
+        ("--delta off", options.delta == AutoOrOff::Off),
     ];
     let values = [
         options.files_from.as_ref().map(|path| format!("--source-list {path}")),
@@ -39,6 +41,8 @@ fn flags(options: &CopyOptions) -> Vec<String> {
         options.latest.as_ref().map(|name| format!("--latest={name}")),
         options.chmod.as_ref().map(|modes| format!("--chmod {modes}")),
         options.chown.as_ref().map(|owner| format!("--chown {owner}")),
+        options.base.as_ref().map(|path| format!("--base {path}")),
+        options.source_base.as_ref().map(|path| format!("--source-base {path}")),
     ];
     let markers = options.markers.iter().map(|glob| format!("--marker '{glob}'"));
     let switches = switches.into_iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag.to_owned());

@@ -40,11 +40,24 @@ pub(crate) fn fraction(transfer: &Transfer) -> f64 {
     }
 }
 
+/// `None` unless it has saved a hundredth or more.
+fn saving(transfer: &Transfer) -> Option<String> {
+    let Transfer { savings, transferred_bytes, wan_bytes, .. } = *transfer;
+    let percent =
+        Some(u128::from(savings.total()) * 100 / u128::from(transferred_bytes.max(1))).filter(|it| *it > 0)?;
+    let ways = [(savings.compression_bytes, "compression"), (savings.delta_bytes, "deltas")].into_iter();
+    let ways = Vec::from_iter(
+        ways.filter(|(bytes, _)| *bytes > 0).map(|(bytes, way)| format!("{} by {way}", format_size(bytes))),
+    );
+    Some(format!("{}, {percent}% less: saved {}", format_size(wan_bytes), ways.join(" and ")))
+}
+
 pub(super) fn progress(transfer: &Transfer) -> String {
     let Some(size) = transfer.size_bytes else {
         return format!("{}: {} files so far", state(transfer), transfer.files.found);
     };
     let mut parts = vec![format!("{} of {}", format_size(transfer.transferred_bytes), format_size(size))];
+    parts.extend(saving(transfer).map(|_| format!("{} on the WAN", format_size(transfer.wan_bytes))));
     parts.extend((transfer.files.failed > 0).then(|| format!("{} failed", transfer.files.failed)));
     if !transfer.rate_bps.is_zero() {
         parts.push(transfer.rate_bps.to_string());
@@ -140,6 +153,7 @@ pub(crate) fn transfer(transfer: &Transfer, usage: Option<&TaskUsage>) -> String
     fields.maybe("within", transfer.reservation_id.map(|id| format!("reservation {id}")));
     let sent = |size| if booked { format!("{} of {size} sent", format_size(transfer.transferred_bytes)) } else { size };
     fields.maybe("size", transfer.size_bytes.filter(|_| !transfer.verify).map(format_size).map(sent));
+    fields.maybe("on the WAN", saving(transfer));
     fields.maybe("sent again", Some(transfer.resent_bytes).filter(|bytes| *bytes > 0).map(format_size));
     if files.found > 0 || transfer.state == State::Succeeded {
         let counts = match (transfer.verify, transfer.dry_run) {

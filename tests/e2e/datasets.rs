@@ -14,6 +14,7 @@ mod removal;
 mod reports;
 mod results;
 mod resume;
+mod savings;
 mod stores;
 mod sync;
 mod volumes;

@@ -27,6 +27,11 @@ class OverSsh:
         line = f"rsync -a --inplace {self.wan.data}/{name} 10.77.1.2:{self.wan.out}/ -e"
         self.wan.run("a", line, " ".join(["ssh -F none", *SSH]))
 
+    def rsync_with(self, name: str, flags: str) -> None:
+        """Not in place, which would keep it from using what an insertion has moved."""
+        line = f"rsync -a {flags} {self.wan.data}/{name}/ 10.77.1.2:{self.wan.out}/{name}/ -e"
+        self.wan.run("a", line, " ".join(["ssh -F none", *SSH]))
+
     def rsync(self, name: str) -> float:
         return self.wan.timed(name, lambda: self.rsync_tree(name))
 

@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 seconds=$1
 shift
-[ $# -gt 0 ] || set -- wire notifications bfd journals units files
+[ $# -gt 0 ] || set -- wire encodings notifications bfd journals units files
 out=target/fuzz
 host=$(rustc --print host-tuple)
 
@@ -28,6 +28,13 @@ seed s '{"id": "r1", "from": "a", "to": "b", "size_bytes": 5e11, "arrive_s": 0, 
 seed c '{"version": 1, "url": "https://[::1]:7443/", "pin": null, "token": "t"}'
 seed l $'/logs/**/*.{txt,gz}\n[a-c]?\\*/\n# note\nlogs/a/b.txt'
 
+mkdir -p "$out/corpus/encodings"
+for sample in transfer-agent/codec/samples/*; do
+    { printf l && cat "$sample"; } >"$out/corpus/encodings/${sample##*/}"
+    # The header or the pickle alone, which no checksum or length guards.
+    { printf l && tail -c "+$([[ $sample = *.pt ]] && echo 65 || echo 9)" "$sample"; } >"$out/corpus/encodings/${sample##*/}.part"
+done
+
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 status=0
@@ -35,7 +42,7 @@ for target in "$@"; do
     mkdir -p "$out/corpus/$target"
     echo "Fuzzing $target for $seconds s"
     if ! TMPDIR=$scratch "$out/$host/debug/examples/$target" "$out/corpus/$target" -max_total_time="$seconds" \
-        -dict=tools/fuzz/words.dict -max_len=2048 -timeout="${FUZZ_TIMEOUT:-10}" -malloc_limit_mb=64 -rss_limit_mb=1024 \
+        -dict=tools/fuzz/words.dict -max_len="$([ "$target" = encodings ] && echo 16384 || echo 2048)" -timeout="${FUZZ_TIMEOUT:-10}" -malloc_limit_mb=64 -rss_limit_mb=1024 \
         -artifact_prefix="$out/$target-" 2>"$out/$target.log"; then
         grep -v '^#' "$out/$target.log" | tail -n 30
         status=1

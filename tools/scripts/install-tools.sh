@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target needs, and says what it installs. Off Debian and Ubuntu it names what is missing.
-# usage: tools/scripts/install-tools.sh run|test|yang|api|limits|fuzz|package|deploy|scenarios|bench|bench-broker|bench-datasets|bench-line-rate|bench-live|bench-rdma|bench-load|bench-promises|soak
+# usage: tools/scripts/install-tools.sh run|test|yang|api|limits|fuzz|package|deploy|scenarios|bench|bench-broker|bench-datasets|bench-line-rate|bench-live|bench-savings|bench-rdma|bench-load|bench-promises|soak
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 tools=$PWD/target/tools
@@ -136,6 +136,16 @@ bench-datasets)
     need python3 command -v python3
     need rsync command -v rsync
     need util-linux command -v prlimit
+    ;;
+bench-savings)
+    need diffutils command -v diff
+    need iproute2 command -v ip
+    need openssh-server command -v sshd
+    need procps command -v sysctl
+    need python3 command -v python3
+    need rsync command -v rsync
+    need xdelta3 command -v xdelta3
+    need zstd command -v zstd
     ;;
 bench-promises)
     need haproxy command -v haproxy
@@ -299,12 +309,16 @@ if [ "$1" = bench ]; then
     fi
 fi
 
-if [ "$1" = bench-live ] || [ "$1" = scenarios ]; then
+if [ "$1" = bench-live ] || [ "$1" = bench-savings ] || [ "$1" = scenarios ]; then
     clients=(aiohttp fsspec numpy safetensors transformers webdataset)
     present='import importlib.util, sys; sys.exit(not all(map(importlib.util.find_spec, sys.argv[1:])))'
     if ! "$tools/torch/bin/python" -c "$present" torch "${clients[@]}" 2>/dev/null; then
         from_conda_forge torch "make a virtual environment in target/tools/torch with torch ${clients[*]}" \
-            python=3.12 pytorch-cpu 'transformers>=5,<6' "${clients[@]}"
+            python=3.12 pytorch-cpu 'transformers>=5,<6' pip "${clients[@]}"
+    fi
+    if [ "$1" = bench-savings ] && ! "$tools/torch/bin/python" -c "$present" zipnn; then
+        echo "Installing into target/tools/torch: zipnn"
+        "$tools/torch/bin/python" -m pip install -q zipnn
     fi
 fi
 

@@ -42,6 +42,7 @@ impl Agent {
             max_reports_bytes: config.max_reports_bytes,
             memory_bytes: config.memory_bytes,
             allowed_metadata: config.allowed_metadata.clone(),
+            contention: Default::default(),
             fetch_file_list: Box::new(move |id| Box::pin(fetch_file_list(for_lists.clone(), id))),
         };
         let live = LiveContext {

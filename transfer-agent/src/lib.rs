@@ -24,7 +24,7 @@ mod supervisor;
 /// Each feeds any bytes to private parsers, and panics if they misbehave.
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing {
-    pub use spanlease_copy::fuzzing::{copy_wire, journal, report};
+    pub use spanlease_copy::fuzzing::{copy_wire, journal, layouts, pieces, report};
     pub use spanlease_live::fuzzing::share;
     pub use spanlease_multipath::fuzzing::{flowlets, frame};
     pub use spanlease_storage::fuzzing::object;

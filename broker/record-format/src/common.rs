@@ -18,6 +18,8 @@ words! {
     Overwrite { #[default] Always, UnlessNewer, Never }
     #[derive(Default)]
     Links { #[default] Keep, Outside, Follow }
+    #[derive(Default)]
+    AutoOrOff { #[default] Auto, Off }
     Code {
         InvalidRequest, Unauthenticated, Forbidden, NotFound, MethodNotAllowed, AlreadyExists, InUse,
         IdempotencyMismatch, PreconditionFailed, TooLarge, LimitReached, EndpointOffline, NoCapacity, WrongState,
@@ -73,6 +75,14 @@ pub struct CopyOptions {
     pub chmod: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub chown: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub compress: AutoOrOff,
+    #[serde(skip_serializing_if = "is_default")]
+    pub delta: AutoOrOff,
+    #[serde(skip_serializing_if = "is_default")]
+    pub base: Option<RootedPath>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub source_base: Option<RootedPath>,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]

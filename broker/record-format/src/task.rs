@@ -135,9 +135,13 @@ pub struct Status {
     pub remaining: Option<(u64, u64)>,
     pub carried: (u64, u64),
     #[serde(skip_serializing_if = "is_default")]
+    pub carried_savings: Savings,
+    #[serde(skip_serializing_if = "is_default")]
     pub resent_bytes: u64,
     pub rate: Rate,
     pub rate_sample: Option<(Time, u64)>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub saving: (Rate, u64),
     pub limited_by: Option<Limit>,
     pub longest_stall_us: u64,
     pub rebooked_at: Option<Time>,
@@ -174,6 +178,8 @@ pub struct Quote {
 pub struct Stopwatch {
     pub since: Time,
     pub done_before: Volume,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub saved_before: Savings,
     pub granted: (Time, Rate),
     pub granted_bits: u64,
     pub sharers: u32,
@@ -202,6 +208,8 @@ pub struct CopyStats {
     pub needed_bytes: u64,
     pub received_bytes: u64,
     #[serde(skip_serializing_if = "is_default")]
+    pub savings: Savings,
+    #[serde(skip_serializing_if = "is_default")]
     pub needed_hole_bytes: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub received_hole_bytes: u64,
@@ -215,6 +223,12 @@ pub struct CopyStats {
     pub not_kept: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub struct Savings {
+    pub compression_bytes: u64,
+    pub delta_bytes: u64,
 }
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]

@@ -138,7 +138,7 @@ impl Inboxes<'_> {
         let open = store::inboxes::of_guest(&mut planning.transaction, guest, endpoint).await?;
         if open.iter().any(|(path, _)| *path == request.path) {
             let detail = format!("{} has an inbox at that path already; change what that allows", request.guest);
-            return Err(Failure { field: Some("path".into()), ..Failure::new(Code::AlreadyExists, detail) }.into());
+            return Err(Failure::new(Code::AlreadyExists, detail).about("path").into());
         }
         let hosts = Vec::from_iter(planning.agents(&[endpoint]).await?.into_iter().map(|agent| agent.hello));
         if !hosts.is_empty() && hosts.iter().all(|host| host.read_only || !host.has_root) {

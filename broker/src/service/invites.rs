@@ -50,7 +50,7 @@ fn check_same(request: &NewInvite, endpoint: &Endpoint) -> Checked<()> {
         return Ok(());
     };
     let failure = Failure::new(Code::AlreadyExists, format!("endpoint {tenant}/{name} {cause}"));
-    Err(Failure { field: Some(field.into()), ..failure })
+    Err(failure.about(field))
 }
 
 impl Endpoints<'_> {

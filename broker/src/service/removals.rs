@@ -26,7 +26,7 @@ pub(super) fn cancel_tasks(
     if let Some((kind, id)) = open.first().filter(|_| !force) {
         let detail =
             format!("it has tasks that have not ended ({}), such as {kind} {id}; `force` cancels them", open.len());
-        return Err(Failure { field: Some("force".into()), ..Failure::new(Code::InUse, detail) }.into());
+        return Err(Failure::new(Code::InUse, detail).about("force").into());
     }
     open.iter().for_each(|(_, id)| planning.state.act(*id, Action::Cancel, who, Utc::now()));
     let of_kind = |kind| counted(&format!("{kind}s cancelled"), open.iter().filter(|it| it.0 == kind).count());

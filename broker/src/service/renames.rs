@@ -19,7 +19,7 @@ const LIMITS: &str = "limits on destinations that follow";
 
 fn taken(what: &str, name: &Name) -> Error {
     let failure = Failure::new(Code::AlreadyExists, format!("there is already {what} named {name}"));
-    Failure { field: Some("name".into()), ..failure }.into()
+    failure.about("name").into()
 }
 
 /// Allocations and services are made for the names that they began with.

@@ -124,7 +124,7 @@ impl Schedules<'_> {
             Ok(page) => warnings.extend(page.items.is_empty().then(|| "the source is empty".into())),
             Err(Error::Refused(failure)) if failure.code == Code::NotFound => {
                 let detail = format!("at {}, {}; {UNCHECKED}", ends[0].name, failure.detail);
-                return Err(Failure { detail, field: Some("source.path".into()), ..failure }.into());
+                return Err(Failure { detail, ..failure }.about("source.path").into());
             }
             Err(Error::Refused(failure)) => {
                 warnings.push(format!("the source could not be checked: {}", failure.detail))

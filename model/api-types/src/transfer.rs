@@ -8,7 +8,7 @@ use spanlease_model::{
     options::CopyOptions,
     path_health::PathHealth,
     problem::Failure,
-    progress::{FileCounts, FileProblem, Limit},
+    progress::{FileCounts, FileProblem, Limit, Savings},
     refusal::{Constraint, Refusal},
 };
 use utoipa::ToSchema;
@@ -140,6 +140,12 @@ pub struct Transfer {
     /// What has to be copied. Null until it is known.
     pub size_bytes: Option<u64>,
     pub transferred_bytes: u64,
+    /// The part of `transferred_bytes` that has crossed the WAN, which is what usage counts.
+    #[serde(default)]
+    pub wan_bytes: u64,
+    /// The rest of it.
+    #[serde(default)]
+    pub savings: Savings,
     /// What had arrived and was sent again, after a crash or because its file changed.
     #[serde(default)]
     pub resent_bytes: u64,

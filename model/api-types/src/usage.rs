@@ -52,6 +52,7 @@ spanlease_model::text_form!(Month);
 pub struct Usage {
     /// The reserved rate, summed over time.
     pub reserved_bit_seconds: u64,
+    /// What has crossed the WAN, after compression and deltas.
     pub delivered_bytes: u64,
 }
 

@@ -12,11 +12,11 @@ use spanlease_model::{
     gateway::Hello,
     path_health::PathHealth,
     problem::Failure,
-    progress::{FileCounts, FileProblem, Limit},
+    progress::{FileCounts, FileProblem, Limit, Savings},
 };
 use uuid::Uuid;
 
-pub const PROTOCOL: u32 = 5;
+pub const PROTOCOL: u32 = 6;
 
 /// The largest message, in bytes.
 pub const MAX_MESSAGE: usize = 8 << 20;
@@ -187,6 +187,8 @@ pub struct CopyStats {
     pub needed_files: u64,
     pub needed_bytes: u64,
     pub received_bytes: u64,
+    /// The part of those that has not crossed the WAN.
+    pub savings: Savings,
     /// The holes in the needed files, which take time to hash though they are not sent.
     pub needed_hole_bytes: u64,
     pub received_hole_bytes: u64,

@@ -48,6 +48,13 @@ fn invent(random: &mut StdRng, has_several_pairs: bool) -> [Files; 2] {
         if index == 1 {
             bytes[random.random_range(0..9 << 20)..][..8 << 20].fill(0);
         }
+        if index % 5 == 0 {
+            make_weights(&mut bytes);
+        }
+        // Its first block is a delta.
+        if index == 2 {
+            old.insert(name.clone(), bytes[1000..7 << 20].into());
+        }
         if index > 3 && random.random_bool(0.3) {
             old.insert(name.clone(), noise(random, len + 1));
         }

@@ -13,6 +13,11 @@ pub(crate) fn write_noise(path: &Path, bytes: u64) {
     .unwrap();
 }
 
+/// Like bf16 weights, and compressible to five eighths: any sign and mantissa, and one of four exponents.
+pub(crate) fn make_weights(noise: &mut [u8]) {
+    noise.iter_mut().skip(1).step_by(2).for_each(|high| *high = *high & 0x81 | 0x3c);
+}
+
 /// One file for each megabyte.
 pub(crate) fn write_dataset(dir: &Path, megabytes: u64) {
     (0..megabytes).for_each(|index| write_noise(&dir.join(format!("part-{}/{index}", index % 3)), 1_000_000));

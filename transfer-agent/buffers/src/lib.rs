@@ -103,6 +103,13 @@ impl Buffer {
         Some(())
     }
 
+    /// As many as fit.
+    pub fn append_zeros(&mut self, len: usize) {
+        let len = len.min(self.room());
+        self.unfilled()[..len].fill(0);
+        self.filled += len;
+    }
+
     /// What has been filled. The memory goes back to the pool with the last slice of it.
     pub fn freeze(self) -> Bytes {
         if self.filled == 0 { Bytes::new() } else { Bytes::from_owner(self) }

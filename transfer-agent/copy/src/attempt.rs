@@ -6,10 +6,10 @@ use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use spanlease_model::{
-    RootedPath,
+    Rate, RootedPath,
     filter::{Filters, Verdict},
     inert,
-    options::{Compare, MetadataKind},
+    options::{AutoOrOff, Compare, MetadataKind},
     problem::{Code, Failure},
 };
 use spanlease_multipath::Channel;
@@ -20,6 +20,7 @@ use uuid::Uuid;
 
 use crate::{
     error::{BlockReason, CopyError, is_out_of_space},
+    pace::Contention,
     progress::Progress,
     staging_cleanup::StagingRegistry,
 };
@@ -40,6 +41,7 @@ pub struct CopyContext {
     /// What transfers may set on their files, beyond modes and times.
     pub allowed_metadata: Vec<MetadataKind>,
     pub fetch_file_list: FetchFileList,
+    pub contention: Contention,
 }
 
 /// One end of one pair, in one attempt.
@@ -64,6 +66,9 @@ pub struct Permit {
     pub admitted: bool,
     /// How many files have failed, once every pair has stored its own.
     pub all_stored: Option<u64>,
+    /// Over all its paths. A copy within a reservation has no rate of its own.
+    pub granted: Option<Rate>,
+    pub guaranteed: Rate,
 }
 
 impl Attempt {
@@ -114,6 +119,12 @@ impl Attempt {
     /// The first pair does all that is done once: directories, deletion, and what cannot be copied.
     pub(crate) fn is_first_pair(&self) -> bool {
         self.terms.pair == 0
+    }
+
+    /// Whether a delta fits would tell a guest what is in files that it may not read.
+    pub(crate) fn uses_deltas(&self) -> bool {
+        let CopyTerms { options, guest, dry_run, verify, .. } = &self.terms;
+        options.delta == AutoOrOff::Auto && !guest && !dry_run && !verify
     }
 
     /// A file that was modified after this second is too recent.

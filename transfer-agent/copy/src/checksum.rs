@@ -74,3 +74,13 @@ pub(crate) fn read_block(
     }
     Ok(Ok(Some(hasher.finish())))
 }
+
+/// A block's extents and its hash, or `None` if the file has changed.
+pub(crate) fn read_into_memory(reader: &mut dyn FileReader, block: u64) -> io::Result<Option<(Vec<Extent>, Hash)>> {
+    let mut extents = Vec::new();
+    let keep = |extent| {
+        extents.push(extent);
+        Ok(u64::MAX)
+    };
+    Ok(read_block(reader, block, u64::MAX, keep)??.map(|hash| (extents, hash)))
+}

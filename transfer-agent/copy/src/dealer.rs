@@ -2,29 +2,68 @@
 //! block.
 //!
 //! It owns the large files that are open, and knows which of their blocks have been sent. What follows an unfinished file
-//! waits at the destination for its turn, so it deals only a little beyond the oldest.
+//! waits at the destination for its turn, so it deals only a little beyond the oldest. It also keeps the blocks whose offers
+//! await an answer, and deals each again when that has come.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     io,
     ops::Range,
+    sync::Arc,
 };
 
 use spanlease_storage::{BLOCK, FileReader, Lookahead};
 
 use crate::{
+    delta::{FileHints, Offer},
     digest::{BlockSet, Hash, Subtree, block_bytes, block_count},
     requests::RequestedFile,
-    wire::{FILES_IN_FLIGHT, Reading},
+    wire::{Answer, FILES_IN_FLIGHT, Reading, Reply, protocol_error},
     workers::{Monitor, Workers},
 };
 
 /// For each worker.
 const BYTES_AHEAD: u64 = 4 * BLOCK;
+/// Of the blocks that are offered and not dealt again. The window grows by each block that is answered, so that a wrong base
+/// wastes little.
+const OFFERED_BYTES: Range<u64> = 2 * BLOCK..32 * BLOCK;
+/// Each may keep a file open.
+const MAX_OFFERS: usize = 128;
 
 pub(crate) enum Work {
     Files(Vec<RequestedFile>),
-    Block(Reading, u64, Box<dyn FileReader>),
+    Block(Block),
+    Answered(Block, Offer, Reply),
+}
+
+pub(crate) struct Block {
+    pub(crate) reading: Reading,
+    pub(crate) number: u64,
+    pub(crate) reader: Box<dyn FileReader>,
+    pub(crate) hints: Arc<FileHints>,
+}
+
+impl Block {
+    pub(crate) fn bytes(&self) -> Range<u64> {
+        block_bytes(self.reading.version.size, self.number)
+    }
+
+    fn size(&self) -> u64 {
+        self.bytes().end - self.bytes().start
+    }
+}
+
+#[derive(Default)]
+struct Offers {
+    /// By file and block.
+    open: BTreeMap<(u64, u64), (Block, Offer)>,
+    /// An answer may be quicker than the worker that has made the offer.
+    early: BTreeMap<(u64, u64), Reply>,
+    answered: VecDeque<(Block, Offer, Reply)>,
+    bytes: u64,
+    answered_bytes: u64,
+    /// New work and answers take turns, so that neither waits for all of the other.
+    is_turn_of_answers: bool,
 }
 
 /// Files of up to `largest` bytes go together, until there are so many or they have that many bytes.
@@ -35,7 +74,7 @@ pub(crate) struct BatchSize {
     pub(crate) bytes: u64,
 }
 
-/// One reading of a file that has several blocks.
+/// One reading of a file that has several blocks, tensors or a basis.
 pub(crate) struct OpenFile {
     pub(crate) file: RequestedFile,
     pub(crate) reading: Reading,
@@ -44,6 +83,7 @@ pub(crate) struct OpenFile {
     pub(crate) blocks: BlockSet,
     /// False once it has changed.
     pub(crate) is_intact: io::Result<bool>,
+    hints: Arc<FileHints>,
     undealt: Range<u64>,
     in_hand: usize,
 }
@@ -57,25 +97,47 @@ struct State<'a> {
     open: BTreeMap<u64, OpenFile>,
     /// The bytes dealt of each file beyond the oldest unfinished one, and their sum.
     ahead: (BTreeMap<u64, u64>, u64),
+    offers: Offers,
 }
 
 pub(crate) struct Dealer<'a>(Monitor<State<'a>>);
 
 impl OpenFile {
-    pub(crate) fn new(file: RequestedFile, reading: Reading, reader: Box<dyn FileReader>, blocks: BlockSet) -> Self {
+    pub(crate) fn new(
+        file: RequestedFile,
+        reading: Reading,
+        reader: Box<dyn FileReader>,
+        blocks: BlockSet,
+        hints: FileHints,
+    ) -> Self {
         let count = block_count(reading.version.size);
         let undealt = file.stripe().map_or(0..count, |stripe| stripe.start..stripe.end.min(count));
-        Self { file, reading, reader, blocks, is_intact: Ok(true), undealt, in_hand: 0 }
+        Self { file, reading, reader, blocks, is_intact: Ok(true), hints: hints.into(), undealt, in_hand: 0 }
     }
 
     fn next_block(&self) -> Option<u64> {
         self.blocks.first_missing(self.undealt.clone()).filter(|_| matches!(self.is_intact, Ok(true)))
     }
 
+    fn deal(&mut self) -> Option<Block> {
+        let number = self.next_block()?;
+        (self.undealt.start, self.in_hand) = (number + 1, self.in_hand + 1);
+        let reader = self.reader.range(block_bytes(self.reading.version.size, number));
+        Some(Block { reading: self.reading, number, reader, hints: self.hints.clone() })
+    }
+}
+
+impl Offers {
+    fn has_room(&self) -> bool {
+        let window = OFFERED_BYTES.end.min(OFFERED_BYTES.start + self.answered_bytes);
+        self.bytes < window && self.open.len() + self.answered.len() < MAX_OFFERS
+    }
+
     fn deal(&mut self) -> Option<Work> {
-        let block = self.next_block()?;
-        (self.undealt.start, self.in_hand) = (block + 1, self.in_hand + 1);
-        Some(Work::Block(self.reading, block, self.reader.range(block_bytes(self.reading.version.size, block))))
+        let (block, offer, reply) = self.answered.pop_front()?;
+        (self.bytes, self.answered_bytes) = (self.bytes - block.size(), self.answered_bytes + block.size());
+        self.is_turn_of_answers = false;
+        Some(Work::Answered(block, offer, reply))
     }
 }
 
@@ -95,11 +157,18 @@ impl State<'_> {
     }
 
     fn deal(&mut self, size: BatchSize, workers: u8) -> io::Result<Option<Work>> {
+        let is_due = std::mem::replace(&mut self.offers.is_turn_of_answers, true) && !self.offers.answered.is_empty();
+        let new = if is_due || !self.offers.has_room() { None } else { self.deal_new(size, workers)? };
+        Ok(new.or_else(|| self.offers.deal()))
+    }
+
+    fn deal_new(&mut self, size: BatchSize, workers: u8) -> io::Result<Option<Work>> {
         let has_room = self.ahead.1 < u64::from(workers) * BYTES_AHEAD;
         let last = self.unfinished.first().filter(|_| !has_room).map_or(u64::MAX, |oldest| *oldest);
         if let Some((number, block)) = self.open.range_mut(..=last).find_map(|(it, file)| Some((*it, file.deal()?))) {
-            self.count_ahead(number, BLOCK);
-            return Ok(Some(block));
+            // A file with one block has been counted with its batch.
+            self.count_ahead(number, if block.reading.version.size > BLOCK { BLOCK } else { 0 });
+            return Ok(Some(Work::Block(block)));
         }
         if !has_room {
             return Ok(None);
@@ -134,6 +203,7 @@ impl<'a> Dealer<'a> {
             unfinished: BTreeSet::new(),
             open: BTreeMap::new(),
             ahead: Default::default(),
+            offers: Offers::default(),
         }))
     }
 
@@ -148,7 +218,9 @@ impl<'a> Dealer<'a> {
     /// Whether one more worker would find something to do.
     pub(crate) fn has_more(&self) -> bool {
         self.0.with(|state| {
-            state.open.values().any(|file| file.next_block().is_some()) || matches!(state.files.peek(), Ok(Some(_)))
+            !state.offers.answered.is_empty()
+                || state.open.values().any(|file| file.next_block().is_some())
+                || matches!(state.files.peek(), Ok(Some(_)))
         })
     }
 
@@ -158,6 +230,29 @@ impl<'a> Dealer<'a> {
             let number = file.file.number;
             state.open.insert(number, file);
             state.take_if_done(number)
+        })
+    }
+
+    /// Keeps a block until the answer to its offer has come.
+    pub(crate) fn await_answer(&self, block: Block, offer: Offer) {
+        self.0.change(|State { offers, .. }| {
+            let key = (block.reading.file, block.number);
+            offers.bytes += block.size();
+            match offers.early.remove(&key) {
+                Some(reply) => offers.answered.push_back((block, offer, reply)),
+                None => _ = offers.open.insert(key, (block, offer)),
+            }
+        });
+    }
+
+    pub(crate) fn on_answer(&self, Answer { file, block, reply }: Answer) -> io::Result<()> {
+        self.0.change(|State { offers, .. }| {
+            match offers.open.remove(&(file, block)) {
+                Some((block, offer)) => offers.answered.push_back((block, offer, reply)),
+                None if offers.early.len() < MAX_OFFERS => _ = offers.early.insert((file, block), reply),
+                None => return Err(protocol_error("answers to offers that were not made")),
+            }
+            Ok(())
         })
     }
 

@@ -7,7 +7,7 @@ use blake3::{
     hazmat::{HasherExt, Mode, merge_subtrees_non_root, merge_subtrees_root},
 };
 use serde::{Deserialize, Serialize};
-use spanlease_storage::BLOCK;
+use spanlease_storage::{BLOCK, Extent};
 
 pub(crate) type Hash = [u8; 32];
 
@@ -56,6 +56,14 @@ impl BlockHasher {
 
     pub(crate) fn update_zeros(&mut self, len: u64) {
         (0..len).step_by(ZEROS.len()).for_each(|at| self.update(&ZEROS[..ZEROS.len().min((len - at) as usize)]));
+    }
+
+    pub(crate) fn add(&mut self, extent: &Extent) {
+        match extent {
+            Extent::Data(bytes) => self.update(bytes),
+            Extent::Hole(len) => self.update_zeros(*len),
+            Extent::Changed => {}
+        }
     }
 
     /// Of a file with one block, that is the file's hash.

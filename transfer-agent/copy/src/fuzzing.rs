@@ -2,6 +2,7 @@
 
 use std::{fs, sync::LazyLock};
 
+pub use spanlease_codec::fuzzing::{layouts, pieces};
 use spanlease_storage::{EntryKind, TreePath, fuzzing::records, write_frame};
 use tempfile::TempDir;
 use uuid::Uuid;
@@ -11,7 +12,7 @@ use crate::{
     journal::{JournalRecord, decode, encode},
     listing::{ListingHeader, Record, complete},
     reports::{self, ReportRow},
-    wire::{Abilities, BlockRecord, Request},
+    wire::{Abilities, Answer, BlockRecord, Request},
 };
 
 /// No listing names anything outside its tree.
@@ -19,6 +20,7 @@ pub fn copy_wire(input: &[u8]) {
     records::<ListingHeader>(input);
     records::<Abilities>(input);
     records::<BlockRecord>(input);
+    records::<Answer>(input);
     for request in records(input) {
         let Request::Part { part, .. } = request else { continue };
         if let Some(held) = BlockSet::of(part.version.size, &part.held) {

@@ -10,7 +10,7 @@ use std::{
     sync::{Arc, mpsc},
 };
 
-use spanlease_storage::{BLOCK, Destination, Entry, EntryKind, FileVersion, Staging};
+use spanlease_storage::{BLOCK, Destination, Entry, EntryKind, FileVersion, Staging, TreePath};
 
 use crate::{
     attempt::Attempt,
@@ -18,12 +18,14 @@ use crate::{
     digest::{BlockSet, Hash, Subtree, block_count, hash_mismatch},
     error::CopyError,
     journal::{Event, Interval, Staged},
+    pace::Pace,
     place::Placement,
     plan::FileStep,
     received_file::ReceivedFile,
     reports::ReportRow,
     results::ResultRecorder,
     stripes::SharedFile,
+    tally::Tally,
     unsynced::Held,
     wire::{Reading, protocol_error},
     workers::stopped,
@@ -37,6 +39,7 @@ pub(crate) struct Sink<'a> {
     pub(crate) results: &'a ResultRecorder,
     pub(crate) shared_files: &'a [SharedFile<'a>],
     pub(crate) commits: mpsc::SyncSender<Vec<CommitOp>>,
+    pub(crate) pace: Pace<'a>,
 }
 
 pub(crate) struct IncomingFile {
@@ -56,23 +59,22 @@ struct Draft {
     verified: BlockSet,
     in_hand: BTreeSet<u64>,
     open_intervals: BTreeMap<u64, OpenInterval>,
-    /// In the verified blocks, from any attempt, not counting holes.
-    bytes: u64,
+    /// In the verified blocks, from any attempt.
+    tally: Tally,
     /// Set once the source has said that it is whole, to the hash that came with that.
     vouched: Option<Option<Hash>>,
 }
 
 struct OpenInterval {
     blocks: BlockSet,
-    bytes: u64,
+    tally: Tally,
     held: Held,
 }
 
 /// A block that has been written.
 pub(crate) struct WrittenBlock {
     pub(crate) subtree: Subtree,
-    /// Not counting holes.
-    pub(crate) bytes: u64,
+    pub(crate) tally: Tally,
     pub(crate) held: Held,
 }
 
@@ -81,8 +83,15 @@ impl Sink<'_> {
         self.commits.send(ops).map_err(|_| stopped())
     }
 
-    pub(crate) fn count_as_discarded(&self, bytes: u64) {
+    /// This may wait for other copies.
+    pub(crate) fn count(&self, tally: Tally) -> io::Result<()> {
+        self.attempt.progress.count_received(tally);
+        self.pace.on_moved(tally.bytes, tally.savings.total() > 0)
+    }
+
+    pub(crate) fn count_as_discarded(&self, Tally { bytes, savings }: Tally) {
         self.attempt.progress.update(|stats| {
+            stats.savings = stats.savings.combine(savings, u64::saturating_sub);
             stats.received_bytes = stats.received_bytes.saturating_sub(bytes);
             stats.discarded_bytes += bytes;
         });
@@ -98,8 +107,8 @@ impl Sink<'_> {
         self.staging.reopen(&entry.path, &staged.version, &staged.handle, &staged.part_tags).map(ReceivedFile::new)
     }
 
-    fn discard(&self, received: io::Result<Arc<ReceivedFile>>, bytes: u64) -> io::Result<()> {
-        self.count_as_discarded(bytes);
+    fn discard(&self, received: io::Result<Arc<ReceivedFile>>, tally: Tally) -> io::Result<()> {
+        self.count_as_discarded(tally);
         received.map_or(Ok(()), |received| self.queue(vec![CommitOp::Discard(received)]))
     }
 
@@ -110,13 +119,13 @@ impl Sink<'_> {
         });
     }
 
-    fn placement(&self, step: FileStep, version: FileVersion, bytes: u64, hash: Hash) -> Placement {
-        self.correct_need(&step, bytes);
+    fn placement(&self, step: FileStep, version: FileVersion, tally: Tally, hash: Hash) -> Placement {
+        self.correct_need(&step, tally.bytes);
         let (FileVersion { size, attributes, change_id }, mut planned) = (version, step.planned);
         // If another file has taken this name at the source, the other names never had these bytes.
         let inode = planned.entry.linked_inode().filter(|inode| step.link_target && inode.number == change_id.0);
         (planned.entry.kind, planned.entry.attributes) = (EntryKind::File { size, holes: 0, linked: None }, attributes);
-        Placement { planned, hash: Some(hash), link_target: inode.map(|_| step.index) }
+        Placement { planned, hash: Some(hash), link_target: inode.map(|_| step.index), savings: tally.savings }
     }
 }
 
@@ -133,6 +142,11 @@ impl IncomingFile {
         self.step.is_none()
     }
 
+    /// `None` once it is concluded.
+    pub(crate) fn path(&self) -> Option<&TreePath> {
+        self.step.as_ref().map(|step| &step.planned.entry.path)
+    }
+
     pub(crate) fn is_striped(&self) -> bool {
         self.step.as_ref().is_some_and(|step| step.stripe.is_some())
     }
@@ -141,9 +155,9 @@ impl IncomingFile {
     fn start_over(&mut self, sink: &Sink<'_>) -> io::Result<()> {
         let step = self.step.as_mut().filter(|step| step.stripe.is_none()).ok_or_else(not_asked_for)?;
         if let Some(stale) = step.staged.take() {
-            sink.discard(sink.reopen(&step.planned.entry, &stale), stale.bytes)?;
+            sink.discard(sink.reopen(&step.planned.entry, &stale), stale.tally())?;
         }
-        self.draft.take().map_or(Ok(()), |draft| sink.discard(draft.received, draft.bytes))
+        self.draft.take().map_or(Ok(()), |draft| sink.discard(draft.received, draft.tally))
     }
 
     /// That of this reading, if it is the latest.
@@ -161,23 +175,24 @@ impl IncomingFile {
         }
         let step = self.step.as_mut().filter(|step| step.index == reading.index).ok_or_else(not_asked_for)?;
         let (entry, version, all) = (&step.planned.entry, reading.version, 0..block_count(reading.version.size));
-        let (received, wanted, verified, bytes) =
+        let (received, wanted, verified, tally) =
             match (step.stripe.map(|it| &sink.shared_files[it]), step.staged.take()) {
                 _ if !reading.resumes => {
                     let created = sink.staging.create(&entry.path, &version).map(ReceivedFile::new);
-                    (created, all, BlockSet::new(version.size), 0)
+                    (created, all, BlockSet::new(version.size), Tally::default())
                 }
                 (Some(SharedFile { stripe, received }), _) if stripe.version == version && self.draft.is_none() => {
-                    (Ok(received.clone()), stripe.blocks.clone(), stripe.held(), 0)
+                    (Ok(received.clone()), stripe.blocks.clone(), stripe.held(), Tally::default())
                 }
                 (None, Some(staged)) if staged.version == version => {
-                    (sink.reopen(entry, &staged), all, staged.blocks, staged.bytes)
+                    let tally = staged.tally();
+                    (sink.reopen(entry, &staged), all, staged.blocks, tally)
                 }
                 _ => return Err(not_asked_for()),
             };
         let (in_hand, open_intervals) = Default::default();
         let draft =
-            Draft { reading: *reading, received, wanted, verified, in_hand, open_intervals, bytes, vouched: None };
+            Draft { reading: *reading, received, wanted, verified, in_hand, open_intervals, tally, vouched: None };
         Ok(Some(self.draft.insert(draft)))
     }
 
@@ -205,24 +220,25 @@ impl IncomingFile {
         reading: &Reading,
         block: WrittenBlock,
     ) -> Result<(), CopyError> {
-        let WrittenBlock { subtree, bytes, held } = block;
+        let WrittenBlock { subtree, tally, held } = block;
         let (Some(step), Some(draft)) = (&self.step, self.draft.as_mut().filter(|it| it.reading == *reading)) else {
-            sink.count_as_discarded(bytes);
+            sink.count_as_discarded(tally);
             return Ok(());
         };
         let size = reading.version.size;
         draft.in_hand.remove(&subtree.first);
         draft.verified.insert(subtree);
-        draft.bytes += bytes;
+        draft.tally += tally;
         if size <= BLOCK {
             draft.vouched = Some(None);
             return self.conclude_if_whole(sink, Some(held.queued()));
         }
         let per_interval = sink.destination.checkpoint_interval(size) / BLOCK;
         let index = subtree.first / per_interval;
-        let mut interval = OpenInterval { blocks: BlockSet::new(size), bytes, held };
+        let mut interval = OpenInterval { blocks: BlockSet::new(size), tally, held };
         if let Some(earlier) = draft.open_intervals.remove(&index) {
-            (interval.blocks, interval.bytes) = (earlier.blocks, earlier.bytes + bytes);
+            interval.blocks = earlier.blocks;
+            interval.tally += earlier.tally;
             interval.held.absorb(earlier.held);
         }
         interval.blocks.insert(subtree);
@@ -230,7 +246,8 @@ impl IncomingFile {
         if interval.blocks.first_missing(blocks).is_some() {
             draft.open_intervals.insert(index, OpenInterval { held: interval.held.parked(), ..interval });
         } else if let Ok(received) = &draft.received {
-            let (OpenInterval { blocks, bytes, held }, handle) = (interval, received.staged.handle());
+            let (OpenInterval { blocks, tally: Tally { bytes, savings }, held }, handle) =
+                (interval, received.staged.handle());
             let interval = Interval {
                 handle,
                 version: reading.version,
@@ -238,6 +255,7 @@ impl IncomingFile {
                 subtrees: blocks.subtrees(),
                 bytes,
                 part_tag: None,
+                savings,
             };
             let (received, path) = (received.clone(), step.planned.entry.path.clone());
             sink.queue(vec![CommitOp::Journal {
@@ -250,16 +268,16 @@ impl IncomingFile {
         self.conclude_if_whole(sink, None)
     }
 
-    /// The source has given this reading up in the middle of a block, of which it has sent `bytes`.
-    pub(crate) fn abandon(&mut self, sink: &Sink<'_>, reading: &Reading, bytes: u64) -> Result<(), CopyError> {
-        sink.count_as_discarded(bytes);
+    /// The source has given this reading up in the middle of a block, of which it has sent this much.
+    pub(crate) fn abandon(&mut self, sink: &Sink<'_>, reading: &Reading, tally: Tally) -> Result<(), CopyError> {
+        sink.count_as_discarded(tally);
         let given_up = || io::Error::other("it has changed at the source, or cannot be read");
         if self.is_striped() {
             return Err(CopyError::Unstriped(given_up()));
         }
         let Some(draft) = self.draft_of(reading) else { return Ok(()) };
         draft.open_intervals.clear();
-        Ok(sink.discard(std::mem::replace(&mut draft.received, Err(given_up())), std::mem::take(&mut draft.bytes))?)
+        Ok(sink.discard(std::mem::replace(&mut draft.received, Err(given_up())), std::mem::take(&mut draft.tally))?)
     }
 
     /// The source has sent all blocks of this reading, and the file has not changed.
@@ -270,7 +288,7 @@ impl IncomingFile {
 
     fn conclude_if_whole(&mut self, sink: &Sink<'_>, held: Option<Held>) -> Result<(), CopyError> {
         let is_whole = |it: &mut Draft| it.vouched.is_some() && it.verified.first_missing(it.wanted.clone()).is_none();
-        let Some(Draft { reading, received, verified, bytes, vouched, .. }) = self.draft.take_if(is_whole) else {
+        let Some(Draft { reading, received, verified, tally, vouched, .. }) = self.draft.take_if(is_whole) else {
             return Ok(());
         };
         let (step, stated) = (self.step.take().ok_or_else(not_asked_for)?, vouched.flatten());
@@ -281,11 +299,11 @@ impl IncomingFile {
                 if stated.is_some_and(|stated| stated != hash) {
                     received.fail(hash_mismatch());
                 }
-                let placement = sink.placement(step, reading.version, bytes, hash).into();
+                let placement = sink.placement(step, reading.version, tally, hash).into();
                 ops = vec![CommitOp::Place { received, placement, turn: Some(self.number), held }];
             }
             (Ok(received), _) => {
-                sink.correct_need(&step, bytes);
+                sink.correct_need(&step, tally.bytes);
                 let (path, event) = (step.planned.entry.path, stated.map(Event::Vouched));
                 ops.extend(event.map(|event| CommitOp::Journal { received, path, event, held: None }));
             }
@@ -298,11 +316,11 @@ impl IncomingFile {
         &mut self,
         sink: &Sink<'_>,
         reading: &Reading,
-        (bytes, hash): (u64, Hash),
+        (tally, hash): (Tally, Hash),
     ) -> io::Result<Placement> {
         self.start_over(sink)?;
         let step = self.step.take().filter(|step| step.index == reading.index).ok_or_else(not_asked_for)?;
-        Ok(sink.placement(step, reading.version, bytes, hash))
+        Ok(sink.placement(step, reading.version, tally, hash))
     }
 
     pub(crate) fn conclude_as_unreadable(&mut self, sink: &Sink<'_>, reason: &str) -> Result<(), CopyError> {

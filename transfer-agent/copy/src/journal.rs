@@ -10,7 +10,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use spanlease_model::files::Outcome;
+use spanlease_model::{files::Outcome, progress::Savings};
 use spanlease_storage::{
     BLOCK, Destination, Entry, ExternalSorter, FileVersion, Lookahead, Sorted, Staging, TreePath, read_frame,
     write_frame,
@@ -21,6 +21,7 @@ use crate::{
     digest::{BlockSet, Hash, Subtree},
     reports::ReportRow,
     results::earlier_rows,
+    tally::{Tally, none_if_missing},
 };
 
 /// Version 1 has only the first two kinds of event.
@@ -66,6 +67,8 @@ pub(crate) struct Interval {
     /// How much of it is not holes.
     pub(crate) bytes: u64,
     pub(crate) part_tag: Option<String>,
+    #[serde(deserialize_with = "none_if_missing")]
+    pub(crate) savings: Savings,
 }
 
 /// What version 1 has in place of an interval: all of a staged file up to the interval's end.
@@ -88,6 +91,7 @@ pub(crate) struct Staged {
     pub(crate) blocks: BlockSet,
     /// How much of them is not holes.
     pub(crate) bytes: u64,
+    pub(crate) savings: Savings,
     pub(crate) part_tags: BTreeMap<u64, String>,
 }
 
@@ -102,6 +106,7 @@ impl Prefix {
             subtrees: levels.zip(self.subtrees).map(subtree).collect(),
             bytes: self.bytes.saturating_sub(earlier.map_or(0, |earlier| earlier.bytes)),
             part_tag: self.part_tags.pop(),
+            savings: Savings::default(),
             handle: self.handle,
             version: self.version,
         }
@@ -110,19 +115,31 @@ impl Prefix {
 
 impl Staged {
     pub(crate) fn new(handle: String, version: FileVersion) -> Self {
-        Self { handle, version, blocks: BlockSet::new(version.size), bytes: 0, part_tags: BTreeMap::new() }
+        Self {
+            handle,
+            version,
+            blocks: BlockSet::new(version.size),
+            bytes: 0,
+            savings: Savings::default(),
+            part_tags: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) fn tally(&self) -> Tally {
+        Tally { bytes: self.bytes, savings: self.savings }
     }
 
     pub(crate) fn is_file_of(&self, interval: &Interval) -> bool {
         (&self.handle, self.version) == (&interval.handle, interval.version)
     }
 
-    pub(crate) fn add(&mut self, Interval { index, subtrees, bytes, part_tag, .. }: Interval) {
+    pub(crate) fn add(&mut self, Interval { index, subtrees, bytes, part_tag, savings, .. }: Interval) {
         // Two attempts may have synced the same one.
         let is_new = subtrees.last().is_some_and(|last| !self.blocks.has_all_of(last));
         if is_new && BlockSet::of(self.version.size, &subtrees).is_some() {
             subtrees.into_iter().for_each(|subtree| _ = self.blocks.insert(subtree));
             self.bytes = self.bytes.saturating_add(bytes);
+            self.savings += savings;
             self.part_tags.extend(part_tag.map(|tag| (index, tag)));
         }
     }
@@ -299,10 +316,12 @@ mod tests {
         }
         for index in [6, 4, 5, 6] {
             let (subtrees, part_tag) = (vec![leaves[index as usize]], Some(index.to_string()));
-            history.add(Interval { handle: "h".into(), version, index, subtrees, bytes: BLOCK, part_tag });
+            let savings = Savings { compression_bytes: 10, delta_bytes: 1 };
+            history.add(Interval { handle: "h".into(), version, index, subtrees, bytes: BLOCK, part_tag, savings });
         }
         let part_tags = (0..7).map(|index| (index, index.to_string())).collect();
-        let whole = Staged { handle: "h".into(), version, blocks: set(7), bytes: version.size, part_tags };
+        let savings = Savings { compression_bytes: 20, delta_bytes: 2 };
+        let whole = Staged { handle: "h".into(), version, blocks: set(7), bytes: version.size, savings, part_tags };
         assert_eq!(history.staged, Some(whole));
     }
 

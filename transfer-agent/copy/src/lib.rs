@@ -6,8 +6,8 @@
 //! only then is it counted. Markers, deletions and directories' modes come last.
 //!
 //! ```text
-//! run -> send       select, partition, checksum, listing -> dealer -> send_blocks
-//!     -> receive    compare -> plan -> write -> receive_blocks -> incoming -> commit -> place
+//! run -> send       select, partition, checksum, listing -> dealer -> send_blocks -> delta, block_writer
+//!     -> receive    compare -> plan -> write -> receive_blocks -> block_reader, delta -> incoming -> commit -> place
 //!                   -> stripes -> markers -> delete -> finalize -> publish
 //! ```
 //!
@@ -16,17 +16,21 @@
 //! again, and learns from the journal what the transfer has stored so far.
 
 mod attempt;
+mod block_reader;
+mod block_writer;
 mod checksum;
 mod commit;
 mod compare;
 mod dealer;
 mod delete;
+mod delta;
 mod digest;
 mod error;
 mod extraneous;
 mod finalize;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod governor;
 mod hard_links;
 mod incoming;
 mod journal;
@@ -36,12 +40,14 @@ mod markers;
 mod modes;
 mod name_collisions;
 mod overlap;
+mod pace;
 mod partition;
 mod place;
 mod plan;
 mod policy;
 mod progress;
 mod publish;
+mod range_reader;
 mod receive;
 mod receive_blocks;
 mod received_file;
@@ -57,6 +63,7 @@ mod send_blocks;
 mod small_files;
 mod staging_cleanup;
 mod stripes;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod unsynced;
@@ -66,6 +73,7 @@ mod write;
 
 pub use self::{
     attempt::{Attempt, CopyContext, FetchFileList, Permit},
+    pace::Contention,
     progress::Progress,
     remove::remove,
     reports::report_page,

@@ -13,7 +13,7 @@ use crate::attempt::Attempt;
 const USUAL_DIRECTORY_MODE: u32 = 0o755;
 
 /// The broker has checked it.
-pub(crate) fn chmod(attempt: &Attempt) -> Option<Chmod> {
+fn chmod(attempt: &Attempt) -> Option<Chmod> {
     attempt.terms.options.chmod.as_ref()?.parse().ok()
 }
 
@@ -50,13 +50,24 @@ impl FileReader for WithMode {
     }
 }
 
-/// Opens a source's file, with the mode that the destination is to give it.
-pub(crate) fn open_source(attempt: &Attempt, tree: &dyn Tree, path: &TreePath) -> io::Result<Box<dyn FileReader>> {
-    let reader = tree.open(path)?;
-    Ok(match chmod(attempt).map(|chmod| chmod.apply(reader.version().attributes.mode, false)) {
-        Some(mode) => Box::new(WithMode(reader, mode)),
-        None => reader,
-    })
+/// Opens the source's files, each with the mode that the destination is to give it.
+pub(crate) struct SourceFiles<'a> {
+    tree: &'a dyn Tree,
+    pub(crate) chmod: Option<Chmod>,
+}
+
+impl<'a> SourceFiles<'a> {
+    pub(crate) fn new(attempt: &Attempt, tree: &'a dyn Tree) -> Self {
+        Self { tree, chmod: chmod(attempt) }
+    }
+
+    pub(crate) fn open(&self, path: &TreePath) -> io::Result<Box<dyn FileReader>> {
+        let reader = self.tree.open(path)?;
+        Ok(match self.chmod.as_ref().map(|chmod| chmod.apply(reader.version().attributes.mode, false)) {
+            Some(mode) => Box::new(WithMode(reader, mode)),
+            None => reader,
+        })
+    }
 }
 
 pub(crate) fn owner(attempt: &Attempt) -> Result<Option<(u32, u32)>, Failure> {

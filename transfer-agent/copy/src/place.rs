@@ -8,6 +8,7 @@ use std::{collections::BTreeSet, io, sync::Arc};
 use spanlease_model::{
     files::{FileKind, Outcome},
     options::Overwrite,
+    progress::Savings,
 };
 use spanlease_storage::{
     BLOCK, BatchRunner, Destination, Entry, EntryKind, ExternalSorter, Sorted, SpillFile, StagedFile, Staging, TreePath,
@@ -40,6 +41,7 @@ pub(crate) struct Placement {
     pub(crate) hash: Option<Hash>,
     /// The place in the listing of a file whose other names are waiting for it.
     pub(crate) link_target: Option<u64>,
+    pub(crate) savings: Savings,
 }
 
 enum Placed {
@@ -68,7 +70,7 @@ pub(crate) struct Placer<'a> {
 
 impl Placement {
     pub(crate) fn row(&self) -> ReportRow {
-        ReportRow { hash: self.hash, ..ReportRow::new(&self.planned.entry, Outcome::Copied) }
+        ReportRow { hash: self.hash, savings: self.savings, ..ReportRow::new(&self.planned.entry, Outcome::Copied) }
     }
 }
 

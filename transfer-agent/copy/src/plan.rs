@@ -18,6 +18,7 @@ use spanlease_storage::{
 
 use crate::{
     attempt::Attempt,
+    delta::BaseSurvey,
     digest::{BlockSet, Hash, block_count},
     journal::Staged,
     marker_names::MarkerNames,
@@ -26,6 +27,7 @@ use crate::{
     reports::ReportRow,
     requests::Requester,
     results::ResultRecorder,
+    tally::Tally,
     wire::{Part, protocol_error},
 };
 
@@ -187,6 +189,7 @@ pub(crate) struct Planner<'a, 'p> {
     block: u64,
     /// Otherwise the whole size of a file may have to be sent.
     source_counts_holes: bool,
+    base: BaseSurvey<'a>,
 }
 
 impl<'a, 'p> Planner<'a, 'p> {
@@ -195,7 +198,7 @@ impl<'a, 'p> Planner<'a, 'p> {
         destination: &'a dyn Destination,
         results: &'a ResultRecorder,
         requests: &'p mut Requester,
-        source_counts_holes: bool,
+        (source_counts_holes, base): (bool, BaseSurvey<'a>),
     ) -> io::Result<Self> {
         let scratch = &attempt.context.storage.scratch;
         Ok(Self {
@@ -216,6 +219,7 @@ impl<'a, 'p> Planner<'a, 'p> {
             staged_handles: HashSet::new(),
             block: destination.block_size(),
             source_counts_holes,
+            base,
         })
     }
 
@@ -275,7 +279,7 @@ impl<'a, 'p> Planner<'a, 'p> {
         }
         if row.outcome == Outcome::Copied {
             let bytes_to_send = if was_sent { self.bytes_to_send(&candidate.entry) } else { 0 };
-            self.need(bytes_to_send, bytes_to_send);
+            self.need(bytes_to_send, Tally { bytes: bytes_to_send, savings: row.savings });
         }
         self.results.record(row)
     }
@@ -330,7 +334,7 @@ impl<'a, 'p> Planner<'a, 'p> {
         if let Some(version) = striped {
             return self.copy_stripe(index, planned, *version, (staged, taken.unwrap_or(0)));
         }
-        self.need(bytes_to_send, staged.as_ref().map_or(0, |staged| staged.bytes));
+        self.need(bytes_to_send, staged.as_ref().map(Staged::tally).unwrap_or_default());
         let (left, old) = self.reserve(&planned, taken.unwrap_or(0));
         self.unstriped_space.add(left, old);
         let is_link = matches!(planned.entry.kind, EntryKind::Symlink(_));
@@ -339,7 +343,7 @@ impl<'a, 'p> Planner<'a, 'p> {
             return self.markers.push(&planned);
         }
         let part = |staged: &Staged| Part { version: staged.version, held: staged.blocks.subtrees(), stripe: None };
-        self.requests.add(index, staged.as_ref().map(part))?;
+        self.requests.add(index, staged.as_ref().map(part), self.base.note(&planned.entry, planned.seen.as_ref()))?;
         let staged = staged.map(Box::new);
         self.files.push(&FileStep { index, planned, staged, stripe: None, link_target, bytes_to_send })
     }
@@ -354,11 +358,11 @@ impl<'a, 'p> Planner<'a, 'p> {
         if self.stripes.len() == MAX_STRIPED_FILES {
             return Err(protocol_error("too many striped files"));
         }
-        let (terms, earlier) = (&self.attempt.terms, staged.as_ref().map_or(0, |staged| staged.bytes));
+        let (terms, earlier) = (&self.attempt.terms, staged.as_ref().map(Staged::tally).unwrap_or_default());
         let interval = self.destination.checkpoint_interval(version.size);
         let blocks = stripe_of(version.size, interval, terms.pair, terms.other_pairs);
         let stripe = Stripe { planned: planned.clone(), version, blocks: blocks.clone(), staged };
-        let (held, left) = (stripe.held(), self.bytes_to_send(&planned.entry).saturating_sub(earlier));
+        let (held, left) = (stripe.held(), self.bytes_to_send(&planned.entry).saturating_sub(earlier.bytes));
         // Taken as a difference, so that the pairs' parts add up exactly.
         let before = |block| {
             let all = held.count_missing(0..block_count(version.size)).max(1);
@@ -367,11 +371,12 @@ impl<'a, 'p> Planner<'a, 'p> {
         let bytes_to_send = before(blocks.end) - before(blocks.start);
         self.attempt.progress.update(|stats| stats.needed_bytes = stats.needed_bytes.saturating_add(bytes_to_send));
         if self.attempt.is_first_pair() {
-            self.need(earlier, earlier);
+            self.need(earlier.bytes, earlier);
             let (left, _) = self.reserve(&planned, taken);
             self.striped_space = self.striped_space.saturating_add(left);
         }
-        self.requests.add(index, Some(Part { version, held: held.subtrees(), stripe: Some(blocks) }))?;
+        let has_basis = self.base.note(&planned.entry, planned.seen.as_ref());
+        self.requests.add(index, Some(Part { version, held: held.subtrees(), stripe: Some(blocks) }), has_basis)?;
         self.stripes.push(stripe);
         let stripe = Some(self.stripes.len() - 1);
         self.files.push(&FileStep { index, planned, staged: None, stripe, link_target: false, bytes_to_send })
@@ -382,7 +387,7 @@ impl<'a, 'p> Planner<'a, 'p> {
         if !self.predict(&candidate)? {
             return Ok(());
         }
-        self.need(0, 0);
+        self.need(0, Tally::default());
         let heap = 3 * candidate.entry.path.len();
         self.links.push(
             HardLink { index, planned: PlannedFile { entry: candidate.entry, seen: candidate.existing }, stored },
@@ -394,11 +399,11 @@ impl<'a, 'p> Planner<'a, 'p> {
         if self.source_counts_holes { entry.allocated_bytes() } else { entry.size() }
     }
 
-    fn need(&self, bytes: u64, received: u64) {
+    fn need(&self, bytes: u64, received: Tally) {
+        self.attempt.progress.count_received(received);
         self.attempt.progress.update(|stats| {
             stats.needed_files += 1;
             stats.needed_bytes = stats.needed_bytes.saturating_add(bytes);
-            stats.received_bytes = stats.received_bytes.saturating_add(received);
         });
     }
 
@@ -418,6 +423,7 @@ impl<'a, 'p> Planner<'a, 'p> {
     }
 
     pub(crate) fn finish(self, directories: SpillFile<Entry>, paths: SpillFile<(TreePath, bool)>) -> io::Result<Plan> {
+        self.requests.describe_base(self.base.fingerprints())?;
         let space = self.space.into_iter().map(|(volume, it)| (volume, it.at_its_fullest())).collect();
         let unstriped =
             self.unstriped_space.at_its_fullest().saturating_mul(1 + u64::from(self.attempt.terms.other_pairs));

@@ -10,6 +10,8 @@ use spanlease_model::{
 use spanlease_protocol::message::{CopyStats, Stage};
 use tokio::sync::Notify;
 
+use crate::tally::Tally;
+
 /// The longest path or reason that is reported, in characters.
 const MAX_TEXT: usize = 1024;
 
@@ -42,6 +44,13 @@ impl Progress {
 
     pub fn update<T>(&self, change: impl FnOnce(&mut CopyStats) -> T) -> T {
         change(&mut self.state.lock().1)
+    }
+
+    pub(crate) fn count_received(&self, tally: Tally) {
+        self.update(|stats| {
+            stats.received_bytes = stats.received_bytes.saturating_add(tally.bytes);
+            stats.savings += tally.savings;
+        });
     }
 
     /// Says something once, in words that name no file.

@@ -15,17 +15,21 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use spanlease_storage::{BatchRunner, SpillReader, StagedFile};
+use spanlease_storage::{BatchRunner, Extent, SpillReader, StagedFile, TreePath};
 
 use crate::{
+    block_reader::{BlockReader, Next},
     commit::CommitOp,
+    delta::{Bases, BasisFiles},
     digest::{BlockHasher, Subtree, block_count, hash_mismatch},
     error::CopyError,
     incoming::{IncomingFile, Sink, WrittenBlock},
     plan::FileStep,
+    received_file::write_extent,
     small_files::{self, Contents, SmallFile},
+    tally::Tally,
     unsynced::Unsynced,
-    wire::{self, BlockRecord, FILES_IN_FLIGHT, Reading, RecordReader, protocol_error},
+    wire::{self, BlockRecord, FILES_IN_FLIGHT, Reading, RecordReader, Reply, protocol_error},
     workers::{Monitor, Workers},
 };
 
@@ -43,13 +47,15 @@ struct BlockReceiver<'a> {
     workers: &'a Workers,
     in_flight: Monitor<InFlight>,
     unsynced: Unsynced,
+    bases: Bases<'a>,
     /// A bit for each stream that has a worker.
     streams: AtomicU32,
 }
 
 struct Worker<'a> {
     shared: &'a BlockReceiver<'a>,
-    input: RecordReader,
+    reader: BlockReader,
+    basis_files: BasisFiles,
     small_files: Vec<SmallFile>,
     runner: BatchRunner,
 }
@@ -58,10 +64,23 @@ struct Worker<'a> {
 pub(crate) fn receive_blocks(sink: Sink<'_>, workers: &Workers, steps: SpillReader<FileStep>) {
     let unsynced = Unsynced::new(workers, sink.attempt.context.memory_bytes, sink.staging.tree().is_file_system());
     let in_flight = workers.monitor(InFlight { files: BTreeMap::new(), rest: steps, next: 0 });
-    let receiver = BlockReceiver { sink, workers, in_flight, unsynced, streams: 0.into() };
+    let receiver = BlockReceiver {
+        bases: Bases::new(sink.attempt, workers),
+        sink,
+        workers,
+        in_flight,
+        unsynced,
+        streams: 0.into(),
+    };
     thread::scope(|scope| workers.run(|| receiver.work(scope, wire::BLOCKS.start)));
     let is_complete = receiver.in_flight.with(|it| it.files.is_empty() && it.rest.next().is_none());
     workers.run(|| if is_complete { Ok(()) } else { Err(protocol_error("streams that end early").into()) });
+}
+
+fn check_block(reading: &Reading, block: u64) -> io::Result<()> {
+    (block < block_count(reading.version.size))
+        .then_some(())
+        .ok_or_else(|| protocol_error("a block beyond its file's end"))
 }
 
 impl InFlight {
@@ -86,7 +105,13 @@ impl BlockReceiver<'_> {
             return Err(protocol_error("a stream that is not allowed").into());
         }
         let input = RecordReader::new(self.sink.attempt.channel.reader(stream)?).until(&self.workers.stop);
-        let mut worker = Worker { shared: self, input, small_files: Vec::new(), runner: BatchRunner::default() };
+        let mut worker = Worker {
+            shared: self,
+            reader: BlockReader::new(input),
+            basis_files: BasisFiles::default(),
+            small_files: Vec::new(),
+            runner: BatchRunner::default(),
+        };
         while let Some(record) = worker.next_record()? {
             match record {
                 BlockRecord::Stream(stream) => {
@@ -94,7 +119,13 @@ impl BlockReceiver<'_> {
                     thread::Builder::new().name("blocks".into()).spawn_scoped(scope, work)?;
                 }
                 BlockRecord::Begin(reading, block) => worker.take_block(&reading, block)?,
-                BlockRecord::Whole(reading, hash) => {
+                BlockRecord::Delta(reading, block) => worker.take_delta(&reading, block)?,
+BlockRecord::Query(query) => {
+    let path = worker.path_for_delta(query.file)?;
+    self.bases.answer_query(&mut worker.basis_files, path, &query)?
+}
+BlockRecord::NoBase => self.sink.attempt.progress.warn("the source has no copy of the base, so changed tensors are sent whole; if it has one, name it with --source-base"),
+BlockRecord::Whole(reading, hash) => {
                     worker.conclude(reading.file, |file| file.vouch(&self.sink, &reading, hash))?
                 }
                 BlockRecord::Unreadable { file, reason } => {
@@ -120,10 +151,10 @@ impl BlockReceiver<'_> {
 impl Worker<'_> {
     fn next_record(&mut self) -> Result<Option<BlockRecord>, CopyError> {
         self.shared.workers.check_stopped()?;
-        if self.small_files.len() >= small_files::STAGED_TOGETHER || !self.input.has_arrived(0) {
+        if self.small_files.len() >= small_files::STAGED_TOGETHER || !self.reader.input.has_arrived(0) {
             self.stage_small_files()?;
         }
-        Ok(self.input.record()?)
+        Ok(self.reader.input.record()?)
     }
 
     /// A stream that is far ahead waits here for the others. The source deals no further ahead than that, so what it
@@ -146,13 +177,36 @@ impl Worker<'_> {
         self.shared.update(number, &file, last_word)
     }
 
-    fn take_block(&mut self, reading: &Reading, block: u64) -> Result<(), CopyError> {
-        let (sink, size) = (&self.shared.sink, reading.version.size);
-        if block >= block_count(size) {
-            return Err(protocol_error("a block beyond its file's end").into());
+    /// `None` if the file is concluded.
+    fn path_for_delta(&mut self, number: u64) -> Result<Option<TreePath>, CopyError> {
+        self.shared.bases.check_allowed()?;
+        Ok(self.file(number)?.and_then(|file| file.lock().path().cloned()))
+    }
+
+    /// Nothing of it is written, counted or believed unless all of it gives its hash.
+    fn take_delta(&mut self, reading: &Reading, block: u64) -> Result<(), CopyError> {
+        check_block(reading, block)?;
+        let (BlockReceiver { sink, bases, .. }, path) = (self.shared, self.path_for_delta(reading.file)?);
+        let read = |origin: &_, len| {
+            bases.read(&mut self.basis_files, path.as_ref().ok_or(io::ErrorKind::NotFound)?, origin, len)
+        };
+        match self.reader.decode_delta(BlockHasher::new(reading.version.size, block), read)? {
+            Ok(()) => {
+                bases.answer(reading.file, block, Reply::Accepted)?;
+                self.take_block(reading, block)
+            }
+            Err(in_vain) => {
+                sink.attempt.progress.update(|stats| stats.discarded_bytes += in_vain);
+                Ok(bases.answer(reading.file, block, Reply::Refused)?)
+            }
         }
+    }
+
+    fn take_block(&mut self, reading: &Reading, block: u64) -> Result<(), CopyError> {
+        check_block(reading, block)?;
+        let (sink, size) = (&self.shared.sink, reading.version.size);
         let is_small = size <= small_files::LARGEST && sink.staging.tree().is_file_system();
-        if !is_small || !self.input.has_arrived(size) {
+        if !is_small || !self.reader.input.has_arrived(size) {
             self.stage_small_files()?;
         }
         if is_small { self.gather(reading) } else { self.write_block(reading, block) }
@@ -160,12 +214,12 @@ impl Worker<'_> {
 
     fn gather(&mut self, reading: &Reading) -> Result<(), CopyError> {
         let (sink, mut contents) = (&self.shared.sink, Contents::default());
-        let Some(hash) = contents.read(&mut self.input, reading.version.size, &sink.attempt.progress)? else {
-            sink.count_as_discarded(contents.bytes);
+        let Some(hash) = contents.read(&mut self.reader, reading.version.size, sink)? else {
+            sink.count_as_discarded(contents.tally);
             return Ok(());
         };
         let placement =
-            self.conclude(reading.file, |file| Ok(file.conclude_in_memory(sink, reading, (contents.bytes, hash))?))?;
+            self.conclude(reading.file, |file| Ok(file.conclude_in_memory(sink, reading, (contents.tally, hash))?))?;
         self.small_files.push(SmallFile { number: reading.file, contents, version: reading.version, placement });
         Ok(())
     }
@@ -175,7 +229,7 @@ impl Worker<'_> {
         if files.is_empty() {
             return Ok(());
         }
-        let mut held = Some(unsynced.hold(files.iter().map(|file| file.contents.bytes).sum(), 0)?);
+        let mut held = Some(unsynced.hold(files.iter().map(|file| file.contents.tally.bytes).sum(), 0)?);
         let (staged, mut ops, mut fatal) =
             (self.runner.map(&files, |file| file.stage(sink.staging)), Vec::new(), Ok(()));
         for (SmallFile { number, placement, .. }, staged) in files.into_iter().zip(staged) {
@@ -196,7 +250,7 @@ impl Worker<'_> {
 
     fn write_block(&mut self, reading: &Reading, block: u64) -> Result<(), CopyError> {
         let (shared @ BlockReceiver { sink, unsynced, .. }, size) = (self.shared, reading.version.size);
-        let (file, mut hasher, mut bytes) = (self.file(reading.file)?, BlockHasher::new(size, block), 0);
+        let (file, mut hasher, mut tally) = (self.file(reading.file)?, BlockHasher::new(size, block), Tally::default());
         let mut held = unsynced.hold(hasher.left(), sink.destination.checkpoint_interval(size))?;
         let (received, is_striped) = match &file {
             Some(file) => shared.update(reading.file, file, |file| {
@@ -207,27 +261,19 @@ impl Worker<'_> {
         let store = |job: &dyn Fn(&dyn StagedFile) -> io::Result<()>| received.as_ref().and_then(|it| it.try_to(job));
         let mut error_checked = false;
         let hash = loop {
-            match self.input.expect()? {
-                BlockRecord::Data(len) if len <= hasher.left() => {
-                    let end = hasher.offset() + len;
-                    while hasher.offset() < end {
-                        let (at, piece) = (hasher.offset(), self.input.bytes(end - hasher.offset())?);
-                        hasher.update(&piece);
-                        store(&|staged| staged.write(at, piece.clone()));
-                        bytes += piece.len() as u64;
-                        sink.attempt.progress.update(|stats| stats.received_bytes += piece.len() as u64);
-                    }
-                }
-                BlockRecord::Hole(len) if len <= hasher.left() => {
-                    store(&|staged| staged.write_hole(hasher.offset(), len));
-                    hasher.update_zeros(len);
-                    sink.attempt.progress.update(|stats| stats.received_hole_bytes += len);
-                    // An object store is sent the zeros, and holds them until then.
-                    held.release(if sink.staging.tree().is_file_system() { len } else { 0 });
-                }
-                BlockRecord::End(hash) if hasher.left() == 0 => break Some(hash),
-                BlockRecord::Abandon => break None,
-                _ => return Err(protocol_error("a record that does not belong in a block").into()),
+            let (extent, more) = match self.reader.next(hasher.left())? {
+                Next::Extent(extent, more) => (extent, more),
+                Next::End(hash) => break hash,
+            };
+            store(&|staged| write_extent(staged, hasher.offset(), &extent));
+            hasher.add(&extent);
+            tally += more;
+            if let Extent::Hole(len) = extent {
+                sink.attempt.progress.update(|stats| stats.received_hole_bytes += len);
+                // An object store is sent the zeros, and holds them until then.
+                held.release(if sink.staging.tree().is_file_system() { len } else { 0 });
+            } else {
+                sink.count(more)?;
             }
             // If the disk is full, the rest would cross the WAN for nothing.
             if let Some(error) = received.as_ref().and_then(|it| it.error.get()).filter(|_| !error_checked) {
@@ -239,14 +285,14 @@ impl Worker<'_> {
             }
         };
         let Some(file) = file else {
-            sink.count_as_discarded(bytes);
+            sink.count_as_discarded(tally);
             return Ok(());
         };
-        let Some(hash) = hash else { return file.lock().abandon(sink, reading, bytes) };
+        let Some(hash) = hash else { return file.lock().abandon(sink, reading, tally) };
         if hasher.finish() != hash {
             store(&|_| Err(hash_mismatch()));
         }
-        let written = WrittenBlock { subtree: Subtree::of_block(block, hash), bytes, held };
+        let written = WrittenBlock { subtree: Subtree::of_block(block, hash), tally, held };
         shared.update(reading.file, &file, |file| file.end_block(sink, reading, written))
     }
 }

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use spanlease_storage::StagedFile;
+use spanlease_storage::{Extent, StagedFile};
 
 /// A sync that has failed may succeed the next time with its data lost, so after an error nothing more is believed of it.
 pub(crate) struct ReceivedFile {
@@ -25,5 +25,13 @@ impl ReceivedFile {
     /// `None` if this has failed, or anything before it.
     pub(crate) fn try_to<T>(&self, job: impl FnOnce(&dyn StagedFile) -> io::Result<T>) -> Option<T> {
         self.error.get().is_none().then(|| job(&*self.staged))?.map_err(|error| self.fail(error)).ok()
+    }
+}
+
+pub(crate) fn write_extent(staged: &dyn StagedFile, offset: u64, extent: &Extent) -> io::Result<()> {
+    match extent {
+        Extent::Data(bytes) => staged.write(offset, bytes.clone()),
+        Extent::Hole(len) => staged.write_hole(offset, *len),
+        Extent::Changed => Ok(()),
     }
 }

@@ -20,11 +20,12 @@ use spanlease_model::{
     Page,
     files::{FileKind, FilePath, FileResult, Outcome},
     problem::{Code, Failure},
+    progress::Savings,
 };
 use spanlease_storage::{AttemptId, Entry, Timestamp, TreePath, failure, read_frame};
 use uuid::Uuid;
 
-use crate::digest::Hash;
+use crate::{digest::Hash, tally::none_if_missing};
 
 pub(crate) const HEADER: &[u8] = b"spanlease report 2\n";
 /// Version 1 has nothing but rows.
@@ -41,12 +42,23 @@ pub(crate) struct ReportRow {
     pub(crate) modified: Timestamp,
     pub(crate) hash: Option<Hash>,
     pub(crate) reason: Option<String>,
+    #[serde(deserialize_with = "none_if_missing")]
+    pub(crate) savings: Savings,
 }
 
 impl ReportRow {
     pub(crate) fn new(entry: &Entry, outcome: Outcome) -> Self {
         let (path, kind, modified) = (entry.path.clone(), entry.file_kind(), entry.attributes.modified);
-        Self { path, kind, outcome, size: entry.size(), modified, hash: None, reason: None }
+        Self {
+            path,
+            kind,
+            outcome,
+            size: entry.size(),
+            modified,
+            hash: None,
+            reason: None,
+            savings: Savings::default(),
+        }
     }
 
     pub(crate) fn because(self, outcome: Outcome, reason: impl ToString) -> Self {
@@ -151,6 +163,7 @@ fn described(row: ReportRow) -> FileResult {
         kind: row.kind,
         result: row.outcome,
         size_bytes: row.size,
+        saved_bytes: row.savings.total(),
         blake3: row.hash.map(|hash| blake3::Hash::from(hash).to_string()),
         reason: row.reason,
     }

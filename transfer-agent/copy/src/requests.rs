@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use crate::{
     digest::Hash,
-    wire::{self, Part, Reading, RecordReader, RecordWriter, Request, protocol_error},
+    wire::{self, Fingerprint, Part, Reading, RecordReader, RecordWriter, Request, protocol_error},
 };
 
 /// The place of one item in this many is kept in memory.
@@ -22,6 +22,8 @@ pub(crate) struct RequestedFile {
     pub(crate) path: TreePath,
     pub(crate) size: u64,
     pub(crate) part: Option<Box<Part>>,
+    /// The destination may have an earlier version of it.
+    pub(crate) has_basis: bool,
 }
 
 impl RequestedFile {
@@ -41,25 +43,36 @@ pub(crate) struct Requester {
     /// The index after the last item that has been answered.
     answered: u64,
     run: Range<u64>,
+    run_has_basis: bool,
 }
 
 impl Requester {
     pub(crate) fn new(channel: &Channel) -> io::Result<Self> {
         let writer = RecordWriter::new(channel.writer(wire::REQUESTS, true)?, 1 << 10);
-        Ok(Self { writer, replies: RecordReader::new(channel.reader(wire::REPLIES)?), answered: 0, run: 0..0 })
+        Ok(Self {
+            writer,
+            replies: RecordReader::new(channel.reader(wire::REPLIES)?),
+            answered: 0,
+            run: 0..0,
+            run_has_basis: false,
+        })
     }
 
-    pub(crate) fn add(&mut self, index: u64, part: Option<Part>) -> io::Result<()> {
-        if part.is_some() || index != self.run.end {
+    pub(crate) fn add(&mut self, index: u64, part: Option<Part>, has_basis: bool) -> io::Result<()> {
+        if part.is_some() || index != self.run.end || has_basis != self.run_has_basis {
             self.close_run()?;
-            self.run = index..index;
+            (self.run, self.run_has_basis) = (index..index, has_basis);
         }
         let Some(part) = part else {
             self.run.end += 1;
             return Ok(());
         };
         let skip = index - std::mem::replace(&mut self.answered, index + 1);
-        self.writer.record(&Request::Part { skip, part: part.into() })
+        self.writer.record(&Request::Part { skip, part: part.into(), has_basis })
+    }
+
+    pub(crate) fn describe_base(&mut self, files: Vec<Fingerprint>) -> io::Result<()> {
+        if files.is_empty() { Ok(()) } else { self.writer.record(&Request::Base(files)) }
     }
 
     pub(crate) fn rewind(&mut self) -> io::Result<()> {
@@ -93,7 +106,7 @@ impl Requester {
             return Ok(());
         }
         let skip = self.run.start - std::mem::replace(&mut self.answered, self.run.end);
-        self.writer.record(&Request::Run { skip, take: self.run.end - self.run.start })
+        self.writer.record(&Request::Run { skip, take: self.run.end - self.run.start, has_basis: self.run_has_basis })
     }
 }
 
@@ -105,12 +118,13 @@ pub(crate) struct Responder {
     /// Most copies ask nothing, and never open this stream.
     replies: Option<RecordWriter>,
     requests: SpillWriter<Request>,
+    base: Vec<Fingerprint>,
 }
 
 impl Responder {
     pub(crate) fn new(channel: &Channel, tree: Arc<dyn Tree>, scratch: &ScratchDir) -> io::Result<Self> {
         let (input, requests) = (RecordReader::new(channel.reader(wire::REQUESTS)?), SpillWriter::new(scratch)?);
-        Ok(Self { channel: channel.clone(), tree, input, replies: None, requests })
+        Ok(Self { channel: channel.clone(), tree, input, replies: None, requests, base: Vec::new() })
     }
 
     /// Keeps the requests and answers probes, until the end or until the hashes of these items are asked for.
@@ -122,7 +136,10 @@ impl Responder {
                     let is_there = self.tree.has_probe(&directory, id).unwrap_or(false);
                     self.reply([is_there])?;
                 }
-                Request::Probe { .. } => return Err(protocol_error("a path that is not allowed")),
+                Request::Base(files) if files.iter().all(|it| it.path.is_empty() || it.path.is_valid()) => {
+                    self.base = files
+                }
+                Request::Probe { .. } | Request::Base(_) => return Err(protocol_error("a path that is not allowed")),
                 request => self.requests.push(&request)?,
             }
         }
@@ -137,8 +154,9 @@ impl Responder {
         replies.into_iter().try_for_each(|reply| writer.record(&reply)).and_then(|()| writer.flush())
     }
 
-    pub(crate) fn finish(self) -> io::Result<SpillFile<Request>> {
-        self.replies.map_or(Ok(()), RecordWriter::finish).and(self.requests.finish())
+    pub(crate) fn finish(self) -> io::Result<(SpillFile<Request>, Vec<Fingerprint>)> {
+        self.replies.map_or(Ok(()), RecordWriter::finish)?;
+        Ok((self.requests.finish()?, self.base))
     }
 }
 
@@ -181,22 +199,24 @@ impl StoredListing {
     /// Pairs it with the destination's answers.
     pub(crate) fn requested(&self, requests: &SpillFile<Request>) -> impl Iterator<Item = io::Result<RequestedFile>> {
         let from_the_top = || (0u64..).zip(self.items.read());
-        let (mut items, mut requests, mut left) = (from_the_top(), requests.read(), 0);
+        let (mut items, mut requests, mut left, mut has_basis) = (from_the_top(), requests.read(), 0, false);
         let mut next = move |number| {
             let (mut skip, mut part) = (0, None);
             while left == 0 {
                 match requests.next().transpose()? {
                     None => return Ok(None),
-                    Some(Request::Run { skip: skipped, take }) => (skip, left) = (skipped, take.max(1)),
-                    Some(Request::Part { skip: skipped, part: wanted }) => {
-                        (skip, left, part) = (skipped, 1, Some(wanted))
+                    Some(Request::Run { skip: skipped, take, has_basis: has }) => {
+                        (skip, left, has_basis) = (skipped, take.max(1), has)
+                    }
+                    Some(Request::Part { skip: skipped, part: wanted, has_basis: has }) => {
+                        (skip, left, part, has_basis) = (skipped, 1, Some(wanted), has)
                     }
                     Some(_) => items = from_the_top(),
                 }
             }
             left -= 1;
             let (index, item) = items.nth(skip as usize).ok_or_else(unlisted)?;
-            item.map(|(path, size)| Some(RequestedFile { number, index, path, size, part }))
+            item.map(|(path, size)| Some(RequestedFile { number, index, path, size, part, has_basis }))
         };
         (0..).map_while(move |number| next(number).transpose())
     }

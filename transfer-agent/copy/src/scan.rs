@@ -9,6 +9,7 @@ use crate::{
     attempt::Attempt,
     compare::Comparison,
     delete::predict_deletion,
+    delta::BaseSurvey,
     error::{BlockReason, CopyError},
     extraneous::find_extraneous,
     finalize::refuse_to_publish,
@@ -117,7 +118,8 @@ pub(crate) fn scan<'a>(
         owner.into_iter().for_each(|owner| item.entry.set_owner(owner));
         Ok(item)
     });
-    let planner = Planner::new(attempt, destination, results, &mut requests, header.counts_holes)?;
+    let base = BaseSurvey::new(attempt, destination.tree(), replaces);
+    let planner = Planner::new(attempt, destination, results, &mut requests, (header.counts_holes, base))?;
     let plan = Comparison::new(planner, overlap.as_ref(), takes_stripes)?.run(items, history)?;
     let trailer = listing.trailer.ok_or_else(|| protocol_error("a listing with no end"))?;
     let tree = destination.tree();

@@ -10,10 +10,11 @@ use spanlease_storage::{BatchRunner, Entry, EntryKind, FileId, FileVersion, Tree
 use crate::{
     attempt::Attempt,
     checksum::{HASHED_TOGETHER, hash_file},
+    delta::find_base,
     error::{BlockReason, CopyError},
     listing::{Assignment, Item, ListingHeader, ListingTrailer, ListingWriter},
     marker_names::MarkerNames,
-    modes::{change_mode, chmod, open_source},
+    modes::{SourceFiles, change_mode},
     partition::{Partitioner, Share},
     requests::{Listed, Responder, StoredListing},
     select::select_files,
@@ -45,8 +46,8 @@ pub(crate) fn send(attempt: &Attempt) -> Result<(), CopyError> {
         )?;
         request = responder.next_request();
     }
-    let requests = responder.finish()?;
-    send_blocks(attempt, &*tree, listed.requested(&requests))
+    let (requests, base) = responder.finish()?;
+    send_blocks(attempt, &*tree, listed.requested(&requests), find_base(attempt, only.is_some(), &base))
 }
 
 /// A listing need not wait for them unless they would change it.
@@ -58,8 +59,8 @@ fn abilities(attempt: &Attempt, tree: &dyn Tree) -> io::Result<Abilities> {
 }
 
 /// The version that all pairs will read, which the entry is then made to describe.
-fn open_for_stripes(attempt: &Attempt, tree: &dyn Tree, entry: &mut Entry) -> Option<Box<FileVersion>> {
-    let version = open_source(attempt, tree, &entry.path).ok()?.version();
+fn open_for_stripes(files: &SourceFiles<'_>, entry: &mut Entry) -> Option<Box<FileVersion>> {
+    let version = files.open(&entry.path).ok()?.version();
     (version.size == entry.size()).then(|| {
         entry.attributes = version.attributes;
         version.into()
@@ -141,14 +142,14 @@ fn send_listing(
 
     let mut partitioner = Partitioner::new(attempt.terms.other_pairs, takes_stripes);
     let (mut batch, mut weight, mut files) = (Vec::new(), 0u64, 0);
-    let (marker_names, chmod) = (MarkerNames::of(attempt), chmod(attempt));
+    let (marker_names, source_files) = (MarkerNames::of(attempt), SourceFiles::new(attempt, tree));
     let mut emit = |mut entry: Entry| {
         if let EntryKind::Symlink(target) = &entry.kind
             && attempt.terms.options.links.follows(entry.path.link_target(target).is_none())
         {
             entry = Entry::unreadable(entry.path, "it is a link, and one in a bucket cannot be followed");
         }
-        change_mode(attempt, chmod.as_ref(), &mut entry);
+        change_mode(attempt, source_files.chmod.as_ref(), &mut entry);
         let is_marker = marker_names.is_marker(&entry);
         // It is placed last, so no other name can wait for it.
         if let (EntryKind::File { linked, .. }, true) = (&mut entry.kind, is_marker) {
@@ -161,7 +162,7 @@ fn send_listing(
         let share = (!entry.is_directory() && !is_too_recent)
             .then(|| partitioner.assign(&entry, is_marker))
             .filter(|_| !attempt.terms.dry_run);
-        let striped = (share == Some(Share::Striped)).then(|| open_for_stripes(attempt, tree, &mut entry)).flatten();
+        let striped = (share == Some(Share::Striped)).then(|| open_for_stripes(&source_files, &mut entry)).flatten();
         let pair = if let Some(Share::Whole(pair)) = share { pair } else { 0 };
         let assignment = match pair == attempt.terms.pair || striped.is_some() {
             true if is_too_recent => Assignment::TooRecent,

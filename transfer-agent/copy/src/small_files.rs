@@ -1,18 +1,18 @@
 //! Small files, which are gathered in memory and then staged together, since each takes several calls that may wait.
 
-use std::{
-    io::{self, Read},
-    sync::Arc,
-};
+use std::{io, sync::Arc};
 
+use bytes::Bytes;
 use spanlease_storage::{Extent, FileVersion, Staging};
 
 use crate::{
+    block_reader::{BlockReader, Next},
     digest::{BlockHasher, Hash, hash_mismatch},
+    incoming::Sink,
     place::Placement,
-    progress::Progress,
-    received_file::ReceivedFile,
-    wire::{BlockRecord, RecordReader, protocol_error},
+    received_file::{ReceivedFile, write_extent},
+    tally::Tally,
+    wire::protocol_error,
 };
 
 pub(crate) const LARGEST: u64 = 256 << 10;
@@ -24,31 +24,30 @@ const MAX_EXTENTS: usize = 1024;
 #[derive(Default)]
 pub(crate) struct Contents {
     extents: Vec<Extent>,
-    /// Not counting holes.
-    pub(crate) bytes: u64,
+    pub(crate) tally: Tally,
 }
 
 impl Contents {
     /// Returns the source's hash, or `None` if the source abandons the file.
-    pub(crate) fn read(&mut self, from: &mut RecordReader, size: u64, progress: &Progress) -> io::Result<Option<Hash>> {
-        let mut left = size;
+    pub(crate) fn read(&mut self, from: &mut BlockReader, size: u64, sink: &Sink<'_>) -> io::Result<Option<Hash>> {
+        // A copy, since a slice would keep its whole flowlet in memory.
+        let (mut left, mut data) = (size, Vec::with_capacity(size as usize));
         while self.extents.len() <= MAX_EXTENTS {
-            match from.expect()? {
-                BlockRecord::Data(len) if (1..=left).contains(&len) => {
-                    // A copy, since a slice would keep its whole flowlet in memory.
-                    let mut bytes = vec![0; len as usize];
-                    from.read_exact(&mut bytes)?;
-                    self.extents.push(Extent::Data(bytes.into()));
-                    (left, self.bytes) = (left - len, self.bytes + len);
-                    progress.update(|stats| stats.received_bytes += len);
-                }
-                BlockRecord::Hole(len) if (1..=left).contains(&len) => {
-                    left -= len;
-                    self.extents.push(Extent::Hole(len));
-                }
-                BlockRecord::End(hash) if left == 0 => return Ok(Some(hash)),
-                BlockRecord::Abandon => return Ok(None),
-                _ => return Err(protocol_error("a record that does not belong in a block")),
+            let next = from.next(left)?;
+            if !matches!(next, Next::Extent(Extent::Data(_), _)) && !data.is_empty() {
+                data.shrink_to_fit();
+                self.extents.push(Extent::Data(Bytes::from(std::mem::take(&mut data))));
+            }
+            let (extent, tally) = match next {
+                Next::Extent(extent, tally) => (extent, tally),
+                Next::End(hash) => return Ok(hash),
+            };
+            left -= extent.size();
+            self.tally += tally;
+            sink.count(tally)?;
+            match extent {
+                Extent::Data(bytes) => data.extend_from_slice(&bytes),
+                hole => self.extents.push(hole),
             }
         }
         Err(protocol_error("a small file in too many pieces"))
@@ -69,17 +68,8 @@ impl SmallFile {
         let staged = staging.create(&entry.path, &self.version)?;
         let mut write = |extent: &Extent| {
             let offset = hasher.offset();
-            match extent {
-                Extent::Data(bytes) => {
-                    hasher.update(bytes);
-                    staged.write(offset, bytes.clone())
-                }
-                Extent::Hole(len) => {
-                    hasher.update_zeros(*len);
-                    staged.write_hole(offset, *len)
-                }
-                Extent::Changed => Ok(()),
-            }
+            hasher.add(extent);
+            write_extent(&*staged, offset, extent)
         };
         let written = self.contents.extents.iter().try_for_each(&mut write).and_then(|()| {
             if self.placement.hash != Some(hasher.finish()) {

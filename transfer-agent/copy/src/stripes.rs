@@ -138,7 +138,9 @@ fn assemble(journal: &Journal<'_>, stripes: &[Stripe], handles: Vec<String>) -> 
             return Err(hash_mismatch());
         }
         let reopened = journal.staging.reopen(stripe.path(), &stripe.version, &staged.handle, &staged.part_tags)?;
-        let placement = Placement { planned: stripe.planned.clone(), hash: Some(hash), link_target: None }.into();
+        let placement =
+            Placement { planned: stripe.planned.clone(), hash: Some(hash), link_target: None, savings: staged.savings }
+                .into();
         Ok(CommitOp::Place { received: ReceivedFile::new(reopened), placement, turn: None, held: None })
     };
     stripes.iter().map(place).collect()

@@ -10,8 +10,9 @@ use bytes::{Buf, Bytes};
 use futures_executor::block_on;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use spanlease_buffers::Buffer;
+use spanlease_codec::{Chunk, Encoded, Method};
 use spanlease_multipath::{StreamReader, StreamWriter};
-use spanlease_storage::{FileVersion, TreePath, read_frame, write_frame};
+use spanlease_storage::{FileVersion, Timestamp, TreePath, read_frame, write_frame};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
@@ -30,10 +31,14 @@ pub(crate) const BLOCKS: Range<u8> = 2..31;
 pub(crate) const REQUESTS: u8 = 0;
 /// From the destination.
 pub(crate) const ABILITIES: u8 = 1;
+/// From the destination, to deltas and queries.
+pub(crate) const ANSWERS: u8 = 2;
 
 /// No file is begun until the one so many before it is concluded.
 pub(crate) const FILES_IN_FLIGHT: u64 = 2048;
 
+/// The most records in a delta.
+pub(crate) const MAX_DELTA_RECORDS: usize = 1 << 15;
 /// Bytes of a file go to the stream as they are, and are not copied, from this many on.
 const LARGE: usize = 16 << 10;
 
@@ -49,10 +54,13 @@ pub(crate) struct Abilities {
 /// The destination's answer to the listing, item by item.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// It leaves the next `skip` items, and wants the `take` after them.
-    Run { skip: u64, take: u64 },
+    /// It leaves the next `skip` items, and wants the `take` after them. If it `has_basis`, it may be able to make them
+    /// from deltas.
+    Run { skip: u64, take: u64, has_basis: bool },
     /// The same for one item, of which it wants only some blocks.
-    Part { skip: u64, part: Box<Part> },
+    Part { skip: u64, part: Box<Part>, has_basis: bool },
+    /// Some files of its base, by which the source can find the same version.
+    Base(Vec<Fingerprint>),
     /// It goes through the listing once more, from the top.
     Rewind,
     /// Has this probe appeared in this directory? The answer is a `bool`.
@@ -68,6 +76,16 @@ pub(crate) struct Part {
     pub(crate) held: Vec<Subtree>,
     /// Other pairs bring the blocks outside this.
     pub(crate) stripe: Option<Range<u64>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Fingerprint {
+    /// Empty if the base is this one file.
+    pub(crate) path: TreePath,
+    pub(crate) size: u64,
+    pub(crate) modified: Timestamp,
+    /// Of a few slices of it.
+    pub(crate) hash: Hash,
 }
 
 /// One try at reading one file. A later one voids it.
@@ -86,8 +104,15 @@ pub(crate) struct Reading {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum BlockRecord {
     Begin(Reading, u64),
+    /// Begins a block that refers to the destination's files. It counts only if the destination answers that it has it.
+    Delta(Reading, u64),
     /// This many bytes follow the record.
     Data(u64),
+    Compressed(Piece),
+    /// Only in a delta: so many bytes of a file at the destination.
+    Reuse(Origin, u64),
+    /// Only in a delta: the same, XORed with what follows.
+    Xor(Origin, Piece),
     Hole(u64),
     /// The block's hash. That concludes a file with one block.
     End(Hash),
@@ -102,6 +127,65 @@ pub(crate) enum BlockRecord {
     },
     /// Blocks come on this stream too.
     Stream(u8),
+    Query(Query),
+    /// The source has looked for its own copy of the base in vain.
+    NoBase,
+}
+
+/// The `encoded` bytes that follow its record stand for `len`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Piece {
+    pub(crate) method: Method,
+    pub(crate) len: u32,
+    pub(crate) encoded: u32,
+}
+
+impl Piece {
+    pub(crate) fn of(encoded: &Encoded) -> Self {
+        Self { method: encoded.method, len: encoded.len as u32, encoded: encoded.bytes.len() as u32 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    /// A file of the base. Without one it is the basis: the earlier version of the file that is being sent.
+    pub(crate) file: Option<TreePath>,
+    pub(crate) offset: u64,
+}
+
+/// Asks which of a block's chunks the basis has.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Query {
+    pub(crate) file: u64,
+    pub(crate) block: u64,
+    /// Where in the basis the block most likely begins.
+    pub(crate) near: u64,
+    pub(crate) chunks: Vec<Chunk>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Answer {
+    pub(crate) file: u64,
+    pub(crate) block: u64,
+    pub(crate) reply: Reply,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Reply {
+    /// The delta has given the block's hash.
+    Accepted,
+    Refused,
+    /// In order.
+    Found(Vec<Match>),
+    NoBasis,
+}
+
+/// So many bytes from `start` in a block are those from `offset` in the basis.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Match {
+    pub(crate) start: u32,
+    pub(crate) len: u32,
+    pub(crate) offset: u64,
 }
 
 /// Waits for a stream, unless the workers are stopped.
@@ -116,10 +200,11 @@ pub(crate) fn protocol_error(what: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("the peer sent {what}"))
 }
 
-/// Blocking, buffered writing to a stream. By default it has no stream, and only buffers.
-#[derive(Default)]
+/// Blocking, buffered writing to a stream.
 pub(crate) struct RecordWriter {
-    stream: Option<(StreamWriter, usize)>,
+    stream: StreamWriter,
+    /// It is flushed once it holds this much.
+    size: usize,
     buffer: Vec<u8>,
     stop: Option<CancellationToken>,
     waited: Duration,
@@ -127,7 +212,7 @@ pub(crate) struct RecordWriter {
 
 impl RecordWriter {
     pub(crate) fn new(stream: StreamWriter, size: usize) -> Self {
-        Self { stream: Some((stream, size)), ..Self::default() }
+        Self { stream, size, buffer: Vec::new(), stop: None, waited: Duration::ZERO }
     }
 
     pub(crate) fn until(self, stop: &CancellationToken) -> Self {
@@ -136,7 +221,7 @@ impl RecordWriter {
 
     /// In bytes per second, over all streams.
     pub(crate) fn likely_rate(&self) -> usize {
-        self.stream.as_ref().map_or(0, |(stream, _)| stream.likely_rate())
+        self.stream.likely_rate()
     }
 
     /// How long it has waited for its stream since the last call.
@@ -146,7 +231,7 @@ impl RecordWriter {
 
     /// How much is worth reading ahead for it, which follows the rate.
     pub(crate) fn write_ahead(&self) -> u64 {
-        self.stream.as_ref().map_or(u64::MAX, |(stream, _)| stream.write_ahead() as u64)
+        self.stream.write_ahead() as u64
     }
 
     pub(crate) fn record(&mut self, record: &impl Serialize) -> io::Result<()> {
@@ -155,7 +240,7 @@ impl RecordWriter {
     }
 
     pub(crate) fn bytes(&mut self, bytes: Bytes) -> io::Result<()> {
-        if bytes.len() >= LARGE && self.stream.is_some() {
+        if bytes.len() >= LARGE {
             self.flush()?;
             return self.write(bytes);
         }
@@ -163,34 +248,27 @@ impl RecordWriter {
         self.flush_if_full()
     }
 
-    pub(crate) fn append(&mut self, buffered: Self) -> io::Result<()> {
-        self.bytes(buffered.buffer.into())
-    }
-
     fn write(&mut self, bytes: Bytes) -> io::Result<()> {
         let began = Instant::now();
-        self.stream.iter().try_for_each(|(stream, _)| wait(self.stop.as_ref(), stream.write(bytes.clone())))?;
+        wait(self.stop.as_ref(), self.stream.write(bytes))?;
         self.waited += began.elapsed();
         Ok(())
     }
 
     fn flush_if_full(&mut self) -> io::Result<()> {
-        if self.stream.as_ref().is_some_and(|(_, size)| self.buffer.len() >= *size) { self.flush() } else { Ok(()) }
+        if self.buffer.len() >= self.size { self.flush() } else { Ok(()) }
     }
 
     pub(crate) fn flush(&mut self) -> io::Result<()> {
-        if self.stream.is_some() {
-            let mut copy = Buffer::new(self.buffer.len());
-            copy.append(&self.buffer);
-            self.write(copy.freeze())?;
-            self.buffer.clear();
-        }
-        Ok(())
+        let mut copy = Buffer::new(self.buffer.len());
+        copy.append(&self.buffer);
+        self.buffer.clear();
+        self.write(copy.freeze())
     }
 
     pub(crate) fn finish(mut self) -> io::Result<()> {
         self.flush()?;
-        self.stream.map_or(Ok(()), |(stream, _)| stream.finish())
+        self.stream.finish()
     }
 }
 
@@ -233,6 +311,17 @@ impl RecordReader {
             self.current = wait(self.stop.as_ref(), self.stream.read())?.unwrap_or_default();
         }
         Ok(())
+    }
+
+    /// Exactly so many, which the caller bounds.
+    pub(crate) fn exactly(&mut self, len: usize) -> io::Result<Bytes> {
+        if self.current.len() >= len {
+            return Ok(self.current.split_to(len));
+        }
+        let mut buffer = Buffer::new(len);
+        self.read_exact(buffer.unfilled())?;
+        buffer.advance(len);
+        Ok(buffer.freeze())
     }
 
     /// Between 1 and `most` bytes, without copying.

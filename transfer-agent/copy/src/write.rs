@@ -7,6 +7,7 @@ use std::{
     thread,
 };
 
+use spanlease_model::progress::Savings;
 use spanlease_storage::{Destination, Entry, EntryKind, Lookahead, SpillFile, StagedFile, Staging};
 
 use crate::{
@@ -16,6 +17,7 @@ use crate::{
     incoming::Sink,
     journal::Journal,
     markers::{Doubts, in_order, open_directories, withheld},
+    pace::Pace,
     place::{Finished, Placement},
     plan::{HardLink, LinkTarget, Plan, PlannedFile, Touch},
     receive_blocks::receive_blocks,
@@ -50,7 +52,15 @@ pub(crate) fn write_files(
         thread::Builder::new()
             .name("commit".into())
             .spawn_scoped(scope, move || workers.run(|| committer.run(&queue)))?;
-        let sink = Sink { attempt, destination, staging, results, shared_files: &shared_files, commits };
+        let sink = Sink {
+            attempt,
+            destination,
+            staging,
+            results,
+            shared_files: &shared_files,
+            commits,
+            pace: Pace::new(attempt),
+        };
         receive_blocks(sink, workers, plan.files.read());
         io::Result::Ok(())
     })?;
@@ -151,7 +161,7 @@ impl LinkWriter<'_> {
     ) -> Result<(), CopyError> {
         match staged.map(ReceivedFile::new) {
             Ok(received) => {
-                let placement = Placement { planned, hash, link_target: None }.into();
+                let placement = Placement { planned, hash, link_target: None, savings: Savings::default() }.into();
                 self.batch.push(CommitOp::Place { received, placement, turn: None, held: None });
             }
             Err(error) => {

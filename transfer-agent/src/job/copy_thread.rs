@@ -2,6 +2,7 @@
 
 use std::{io, sync::Arc, thread};
 
+use chrono::Utc;
 use spanlease_copy::{Attempt, CopyContext, Permit, Progress};
 use spanlease_multipath::Channel;
 use spanlease_protocol::{
@@ -46,7 +47,10 @@ impl CopyThread {
 
     pub(super) fn update_grant(&self, grant: &Grant) {
         if let Work::Copy { admitted, terms, .. } = &grant.work {
-            self.admit.send_replace(Permit { admitted: *admitted, all_stored: terms.all_stored });
+            let paths = grant.paths_at(Utc::now());
+            let granted = grant.carrier.is_none().then(|| paths.iter().map(|path| path.forward_bps).sum());
+            let guaranteed = paths.iter().map(|path| path.guaranteed_bps.min(path.forward_bps)).sum();
+            self.admit.send_replace(Permit { admitted: *admitted, all_stored: terms.all_stored, granted, guaranteed });
         }
         self.channel.pause(grant.paused);
     }

@@ -135,6 +135,17 @@ pub enum Extent {
     Changed,
 }
 
+impl Extent {
+    /// How many of the file's bytes it stands for.
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::Data(bytes) => bytes.len() as u64,
+            Self::Hole(len) => *len,
+            Self::Changed => 0,
+        }
+    }
+}
+
 pub trait FileReader: Send {
     fn version(&self) -> FileVersion;
 

@@ -136,6 +136,7 @@ fn add(sum: &mut CopyStats, part: &CopyStats) {
         *sum = sum.saturating_add(part);
     }
     (sum.listed, sum.space_bytes.1) = (sum.listed.max(part.listed), sum.space_bytes.1.max(part.space_bytes.1));
+    sum.savings += part.savings;
     sum.blocked = sum.blocked.take().or(part.blocked.clone());
     for warning in &part.warnings {
         if !sum.warnings.contains(warning) {

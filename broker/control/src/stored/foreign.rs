@@ -17,10 +17,10 @@ use spanlease_model::{
     controller::{Enforcer, Steering, Version},
     filter::Filter,
     gateway::{Hello, RdmaHost, RdmaPort},
-    options::{Compare, CopyOptions, Links, Overwrite},
+    options::{AutoOrOff, Compare, CopyOptions, Links, Overwrite},
     path_health::{PathHealth, PathState, RdmaHealth, Transport},
     problem::{Code, Failure},
-    progress::{FileCounts, FileProblem, Limit},
+    progress::{FileCounts, FileProblem, Limit, Savings},
     rates::RateStep,
     refusal::{Alternative, Constraint, Refusal},
     topology::Hop,
@@ -54,13 +54,14 @@ stored_struct!(Run as Run { id, scheduled_at, state, late });
 
 stored_struct!(RunResult as RunResult { transfer_id, scheduled_at, state, late, cause });
 
+stored_enum!(AutoOrOff as AutoOrOff { Auto, Off });
 stored_enum!(Links as Links { Keep, Outside, Follow });
 stored_enum!(Compare as Compare { Existence, Size, SizeAndTime, Checksum });
 stored_enum!(Overwrite as Overwrite { Always, UnlessNewer, Never });
 stored_enum!(Filter as Filter { Include(glob), Exclude(glob) });
 stored_struct! { CopyOptions as CopyOptions {
     compare, overwrite, filters, files_from, min_age_s, delete, max_delete, allow_empty_source, atomic, owner, acls,
-    xattrs, max_pairs, replace, keep, latest, markers, links, chmod, chown
+    xattrs, max_pairs, replace, keep, latest, markers, links, chmod, chown, compress, delta, base, source_base
 }}
 
 stored_enum!(Check as Check { Reachability, Delay, Mtu, Buffers, Clock, Rdma, LockedMemory, Routing });
@@ -92,8 +93,9 @@ stored_struct! { PathHealth as PathHealth {
 stored_struct!(RdmaHealth as RdmaHealth { queue_pairs, encrypted });
 stored_struct! { CopyStats as CopyStats {
     files, listed, needed_files, needed_bytes, received_bytes, discarded_bytes, space_bytes, to_delete, deleted,
-    problems, listing_digest, blocked, not_kept, warnings, needed_hole_bytes, received_hole_bytes
+    problems, listing_digest, blocked, not_kept, warnings, needed_hole_bytes, received_hole_bytes, savings
 }}
+stored_struct!(Savings as Savings { compression_bytes, delta_bytes });
 stored_struct!(FileCounts as FileCounts { found, copied, unchanged, skipped, failed });
 stored_struct!(FileProblem as FileProblem { path, skipped, reason });
 stored_struct!(ServiceReport as ServiceReport { service, error, connections, trouble, certificate });

@@ -1,6 +1,9 @@
 //! How much a transfer has copied and has left, across its attempts.
 
-use spanlease_model::{progress::FileCounts, units::MAX_BYTES};
+use spanlease_model::{
+    progress::{FileCounts, Savings},
+    units::MAX_BYTES,
+};
 use spanlease_protocol::message::{CopyStats, Report, Stage};
 
 use crate::{
@@ -23,6 +26,8 @@ pub(super) struct Progress {
     remaining: Option<(u64, u64)>,
     /// The bytes and files that earlier attempts copied: as last reported, and after the scan, as it has found.
     carried: (u64, u64),
+    /// What they saved, as last reported.
+    carried_savings: Savings,
     /// What earlier attempts received in vain.
     resent_bytes: u64,
 }
@@ -33,7 +38,7 @@ pub(super) struct Scan {
     pub(super) needed_bytes: u64,
 }
 
-stored_in_status!(Progress { first_scan, scanned, stats, remaining, carried, resent_bytes });
+stored_in_status!(Progress { first_scan, scanned, stats, remaining, carried, carried_savings, resent_bytes });
 stored_struct!(Scan as Scan { found, needed_bytes });
 
 impl Progress {
@@ -71,6 +76,18 @@ impl Progress {
 
     pub(super) fn transferred_bytes(&self) -> u64 {
         if self.scanned { self.stats.received_bytes } else { self.carried.0 }
+    }
+
+    /// Never more than has been transferred, whatever an agent says.
+    pub(super) fn savings(&self) -> Savings {
+        let (said, most) =
+            (if self.scanned { self.stats.savings } else { self.carried_savings }, self.transferred_bytes());
+        let delta_bytes = said.delta_bytes.min(most);
+        Savings { delta_bytes, compression_bytes: said.compression_bytes.min(most - delta_bytes) }
+    }
+
+    pub(super) fn wan_bytes(&self) -> u64 {
+        self.transferred_bytes() - self.savings().total()
     }
 
     pub(super) fn resent_bytes(&self) -> u64 {
@@ -138,7 +155,7 @@ impl Progress {
     pub(super) fn on_new_attempt(&mut self) {
         let stats = std::mem::take(&mut self.stats);
         if std::mem::take(&mut self.scanned) {
-            self.carried = (stats.received_bytes, stats.files.copied);
+            (self.carried, self.carried_savings) = ((stats.received_bytes, stats.files.copied), stats.savings);
             self.resent_bytes = self.resent_bytes.saturating_add(stats.discarded_bytes);
         }
     }

@@ -57,7 +57,7 @@ pub(super) fn claim(transfer: &Transfer, context: &mut PlanContext, now: Time) -
     let elastic = sending && !waits.is_long_absent() && progress.remaining().is_some() && now >= transfer.start();
     let state = ClaimState { active, sending, scanning: !progress.is_scanned() };
     let mut claim = task.base_claim(&load(transfer, context), state, context, now);
-    claim.spare_limit.fill(if elastic { Rate::MAX } else { Rate::ZERO });
+    claim.spare_limit.fill(if elastic { transfer.throughput.usable_spare() } else { Rate::ZERO });
     Claim {
         deadline: transfer.spec.deadline,
         on_track: transfer.open_deadline().is_some() && task.guarantee.risk().is_none(),

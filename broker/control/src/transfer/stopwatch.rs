@@ -1,7 +1,10 @@
 //! Times a stretch of a transfer's run, and finds out what held it back, so that its endpoints' figures can follow.
 
 use chrono::TimeDelta;
-use spanlease_model::{Rate, Time, progress::Limit};
+use spanlease_model::{
+    Rate, Time,
+    progress::{Limit, Savings},
+};
 
 use crate::{
     stored::stored_struct,
@@ -20,6 +23,7 @@ const GRANT_USED: f64 = 0.8;
 pub(super) struct Stopwatch {
     since: Time,
     done_before: Volume,
+    saved_before: Savings,
     /// Since when it has had what rate, and the bits that it could have sent until then.
     granted: (Time, Rate),
     granted_bits: u64,
@@ -29,15 +33,23 @@ pub(super) struct Stopwatch {
     votes: [u32; 4],
 }
 
-stored_struct!(Stopwatch as Stopwatch { since, done_before, granted, granted_bits, sharers, votes });
+stored_struct!(Stopwatch as Stopwatch { since, done_before, saved_before, granted, granted_bits, sharers, votes });
 
 impl Stopwatch {
-    pub(super) fn start(done_before: Volume, granted: Rate, now: Time) -> Self {
-        Self { since: now, done_before, granted: (now, granted), granted_bits: 0, sharers: 1, votes: [0; 4] }
+    pub(super) fn start((done_before, saved_before): (Volume, Savings), granted: Rate, now: Time) -> Self {
+        Self {
+            since: now,
+            done_before,
+            saved_before,
+            granted: (now, granted),
+            granted_bits: 0,
+            sharers: 1,
+            votes: [0; 4],
+        }
     }
 
     /// The next stretch.
-    pub(super) fn lap(&self, done: Volume, at: Time) -> Self {
+    pub(super) fn lap(&self, done: (Volume, Savings), at: Time) -> Self {
         Self::start(done, self.granted.1, at)
     }
 
@@ -48,6 +60,10 @@ impl Stopwatch {
     /// How long it has run, and what has been done meanwhile.
     pub(super) fn read(&self, done: Volume, at: Time) -> (TimeDelta, Volume) {
         (at - self.since, done.combine(self.done_before, u64::saturating_sub))
+    }
+
+    pub(super) fn saved(&self, by_now: Savings) -> Savings {
+        by_now.combine(self.saved_before, u64::saturating_sub)
     }
 
     fn granted_bits(&self, at: Time) -> u64 {

@@ -16,6 +16,8 @@ pub(super) struct Throughput {
     rate: Rate,
     /// When the rate was last measured, and the bytes received by then.
     rate_sample: Option<(Time, u64)>,
+    /// The part of the rate that has not had to cross the WAN, and the bytes saved by that time.
+    saving: (Rate, u64),
     limited_by: Option<Limit>,
     longest_stall_us: u64,
     /// Since when a gateway has been what holds the transfer back.
@@ -31,6 +33,7 @@ pub(super) struct Throughput {
 stored_in_status!(Throughput {
     rate,
     rate_sample,
+    saving,
     limited_by,
     longest_stall_us,
     slow_since,
@@ -65,6 +68,15 @@ impl Throughput {
         self.ceiling.filter(|(_, cause)| *cause != Limit::Cpu).map_or(Rate::MAX, |(rate, _)| (rate + rate).max(SLOWEST))
     }
 
+    /// The most spare capacity that it has a use for, while it saves so much that a gateway sets its pace.
+    pub(super) fn usable_spare(&self) -> Rate {
+        let is_settled = self.slow_since.zip(self.measured_at()).is_some_and(|(since, at)| at >= since + SLOW_AFTER);
+        let on_wan = self.rate.saturating_sub(self.saving.0);
+        // Rounded, so that the grant seldom changes.
+        let usable = Rate((on_wan.0.min(Rate::MAX.0) * 2).next_power_of_two()).clamp(SLOWEST, Rate::MAX);
+        if is_settled && self.saving.0.0 > self.rate.0 / 4 { usable } else { Rate::MAX }
+    }
+
     pub(super) fn grant_limit(&self) -> Option<&Constraint> {
         self.grant_limit.as_ref()
     }
@@ -77,11 +89,15 @@ impl Throughput {
         self.longest_stall_us = self.longest_stall_us.max(micros);
     }
 
-    pub(super) fn on_received(&mut self, bytes: u64, at: Time) {
+    pub(super) fn on_received(&mut self, bytes: u64, saved: u64, at: Time) {
+        if self.rate_sample.is_none() {
+            self.saving.1 = saved;
+        }
         let (since, before) = *self.rate_sample.get_or_insert((at, bytes));
         let span = (at - since).to_std().unwrap_or_default();
         if span.as_millis() >= if self.rate.is_zero() { 150 } else { 900 } {
             (self.rate, self.rate_sample) = (Rate::of(bytes.saturating_sub(before), span), Some((at, bytes)));
+            self.saving = (Rate::of(saved.saturating_sub(self.saving.1), span), saved);
         }
     }
 

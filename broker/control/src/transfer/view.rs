@@ -103,6 +103,8 @@ pub(super) fn view(transfer: &Transfer, named: bool) -> api::Transfer {
         max_rate_bps: spec.max_rate,
         size_bytes,
         transferred_bytes: progress.transferred_bytes(),
+        wan_bytes: progress.wan_bytes(),
+        savings: progress.savings(),
         resent_bytes: progress.resent_bytes(),
         files_to_copy: stats.needed_files,
         files_to_delete: stats.to_delete,

@@ -88,14 +88,16 @@ fn contents(Object { bytes, metadata, tag }: &Object, range: Option<&str>) -> Re
         .header("last-modified", "Wed, 01 Jan 2020 00:00:00 GMT");
     response =
         metadata.iter().fold(response, |response, (name, value)| response.header(format!("x-amz-meta-{name}"), value));
-    if range.is_some() {
-        if bytes.is_empty() {
+    let mut bytes = &bytes[..];
+    if let Some((first, last)) = range.and_then(|range| range.strip_prefix("bytes=")?.split_once('-')) {
+        let (first, end) = (first.parse().unwrap(), bytes.len().min(last.parse::<usize>().unwrap() + 1));
+        if first >= end {
             return StatusCode::RANGE_NOT_SATISFIABLE.into_response();
         }
-        // The objects are smaller than the first range that is asked for.
-        response = response.status(206).header("content-range", format!("bytes 0-{}/{}", bytes.len() - 1, bytes.len()));
+        response = response.status(206).header("content-range", format!("bytes {first}-{}/{}", end - 1, bytes.len()));
+        bytes = &bytes[first..end];
     }
-    response.header("content-length", bytes.len()).body(bytes.clone().into()).unwrap()
+    response.header("content-length", bytes.len()).body(bytes.to_vec().into()).unwrap()
 }
 
 async fn answer(

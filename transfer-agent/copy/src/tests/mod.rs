@@ -3,6 +3,7 @@
 mod any_order;
 mod bucket;
 mod cases;
+mod encodings;
 mod model;
 mod rig;
 mod shared_storage;

@@ -40,6 +40,8 @@ pub(super) struct Rig {
     /// The task and the attempt of the next copy. Otherwise it is a new task.
     pub(super) attempt: Option<(Uuid, u32)>,
     pub(super) relay: Option<Relay>,
+    /// What encodings have to keep up with. The session is not held to it.
+    pub(super) granted: Rate,
     /// The grant is withdrawn when this returns, and the copy is not waited for.
     pub(super) withdraws_after: Option<Box<dyn Fn()>>,
 }
@@ -87,6 +89,7 @@ async fn agent(state_dir: PathBuf, root: Root, url: &str) -> Arc<CopyContext> {
         max_reports_bytes: 64 << 10,
         memory_bytes: 1 << 30,
         allowed_metadata: Vec::new(),
+        contention: Default::default(),
         fetch_file_list: Box::new(|id| panic!("there is no broker to hold the file list {id}")),
     })
 }
@@ -130,7 +133,18 @@ impl Rig {
             let sessions = connect().await;
             ([source, agent(dir.path().join("destination-agent"), roots[1], &url).await], sessions)
         });
-        Self { agents, sessions, roots, bucket, runtime, dir, attempt: None, relay: None, withdraws_after: None }
+        Self {
+            agents,
+            sessions,
+            roots,
+            bucket,
+            runtime,
+            dir,
+            attempt: None,
+            relay: None,
+            granted: Rate::MIN,
+            withdraws_after: None,
+        }
     }
 
     /// The source's end, and the destination's.
@@ -192,7 +206,7 @@ impl Rig {
         let mut error = reach(Stage::Scanned);
         if error.is_none() && !terms.dry_run {
             after_scan();
-            admit.send_replace(Permit { admitted: true, all_stored: None });
+            admit.send_replace(Permit { admitted: true, granted: Some(self.granted), ..Permit::default() });
             match &self.withdraws_after {
                 Some(wait) => wait(),
                 None => error = reach(Stage::Finished),

@@ -170,6 +170,16 @@ impl Place {
         }
     }
 
+    pub(super) fn write_bytes(&self, name: &str, bytes: &[u8]) {
+        match self {
+            Self::Disk(top) => fs::create_dir_all(top).and(fs::write(top.join(name), bytes)).unwrap(),
+            Self::Bucket(bucket, prefix) => {
+                let object = Object { bytes: bytes.into(), metadata: BTreeMap::new(), tag: rand::random() };
+                bucket.0.lock().insert(format!("{prefix}{name}"), object);
+            }
+        }
+    }
+
     pub(super) fn remove(&self, name: &Name) {
         match self {
             Self::Disk(_) => drop(fs::remove_file(self.on_disk(name).unwrap())),

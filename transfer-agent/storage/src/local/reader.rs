@@ -30,8 +30,8 @@ const IN_MEMORY: [u32; 3] = [TMPFS, 0x8584_58f6, 0x9584_58f6];
 struct LocalReader {
     file: Arc<File>,
     version: FileVersion,
-    /// There is no hole before this offset.
-    data_end: u64,
+    /// There is no hole within this.
+    data: Range<u64>,
     /// A write through a memory map might leave its times as they are.
     may_hide_writes: bool,
     had_writers: bool,
@@ -73,23 +73,23 @@ pub(super) fn open(folder: &Folder, name: &[u8]) -> io::Result<Box<dyn FileReade
         return Err(io::Error::other("it is not a regular file"));
     }
     let version = version(&stat);
-    let data_end = if stat.stx_blocks.saturating_mul(512) < version.size { 0 } else { version.size };
+    let data = 0..if stat.stx_blocks.saturating_mul(512) < version.size { 0 } else { version.size };
     let is_recent = stat.stx_ctime.tv_sec > chrono::Utc::now().timestamp() - WRITEBACK_WITHIN_S;
     let may_hide_writes = version.size > 0 && (is_recent || IN_MEMORY.contains(&file_system_type(&file)));
     let had_writers = may_hide_writes && may_have_writers(&file);
-    Ok(Box::new(LocalReader { file: file.into(), version, data_end, may_hide_writes, had_writers, reads: 0 }))
+    Ok(Box::new(LocalReader { file: file.into(), version, data, may_hide_writes, had_writers, reads: 0 }))
 }
 
 impl LocalReader {
     fn read_extent(&mut self, offset: u64, most: u64) -> io::Result<Extent> {
-        if offset >= self.data_end {
+        if !self.data.contains(&offset) {
             let (start, end) = next_data(&self.file, offset, self.version.size);
             if start > offset {
                 return Ok(Extent::Hole(most.min(start - offset)));
             }
-            self.data_end = end;
+            self.data = offset..end;
         }
-        let mut buffer = Buffer::new(most.min(READ).min(self.data_end - offset) as usize);
+        let mut buffer = Buffer::new(most.min(READ).min(self.data.end - offset) as usize);
         let read = retry_on_intr(|| pread(&self.file, buffer.unfilled(), offset))?;
         buffer.advance(read);
         Ok(if read == 0 { Extent::Changed } else { Extent::Data(buffer.freeze()) })

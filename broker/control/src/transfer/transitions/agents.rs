@@ -113,7 +113,7 @@ impl Transfer {
         self.task.allocations.on_delivery(report);
         self.throughput.on_stall(report.longest_stall_us);
         if self.progress.is_scanned() {
-            self.throughput.on_received(stats.received_bytes, at);
+            self.throughput.on_received(stats.received_bytes, self.progress.savings().total(), at);
         }
         if !scan_ended || self.spec.verify {
             return;

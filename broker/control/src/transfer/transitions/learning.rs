@@ -32,8 +32,8 @@ impl Transfer {
         let granted: Rate = self.task.allocations.iter().filter(|it| it.carries_data()).map(|it| it.granted).sum();
         let runs = self.task.lifecycle.state() == State::Running && self.progress.is_scanned() && !granted.is_zero();
         let stopwatch = self.throughput.stopwatch.take().filter(|_| runs);
-        self.throughput.stopwatch =
-            stopwatch.or_else(|| runs.then(|| Stopwatch::start(self.progress.done(), granted, now)));
+        self.throughput.stopwatch = stopwatch
+            .or_else(|| runs.then(|| Stopwatch::start((self.progress.done(), self.progress.savings()), granted, now)));
         self.throughput.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.on_granted(granted, sharers, now));
     }
 
@@ -84,7 +84,9 @@ impl Transfer {
         let Some(stopwatch) = &self.throughput.stopwatch else { return Vec::new() };
         let (took, done) = stopwatch.read(self.progress.done(), at);
         let work = Workload::as_measured(self.header(), done, self.gateways(), context);
-        let blame = stopwatch.blame(done, context.calendar.margins.wire_bits(done.bytes, done.files), at);
+        let saved = stopwatch.saved(self.progress.savings());
+        let sent = done.bytes.saturating_sub(saved.total());
+        let blame = stopwatch.blame(done, context.calendar.margins.wire_bits(sent, done.files), at);
         // Storage that stalls for a moment says nothing of its speed, until the stall is part of a longer stretch.
         let has_moved = done.bytes > 0 || done.hole_bytes > 0;
         let planned = work.seconds() * f64::from(stopwatch.sharers());
@@ -95,8 +97,16 @@ impl Transfer {
         }
         // The end of a run is mostly the last sync, so it shows a limit only if it is the whole run or long.
         let is_tail = self.progress.done() != done && took < SLOW_AFTER;
-        let samples = work.samples((at - took, at), if is_tail { Blame::Network } else { blame }, stopwatch.sharers());
-        self.throughput.stopwatch = Some(stopwatch.lap(self.progress.done(), at));
+        let mut samples =
+            work.samples((at - took, at), if is_tail { Blame::Network } else { blame }, stopwatch.sharers());
+        // Figures are of plain copies. Deltas read more than those, and compressed data is fewer packets.
+        samples.retain(|_| saved.delta_bytes <= done.bytes / 16);
+        for (_, sample) in
+            samples.iter_mut().filter(|(_, it)| it.figure == Figure::Packets && !it.is_limit && saved.total() > 0)
+        {
+            sample.value = (sample.value as f64 * sent as f64 / done.bytes.max(1) as f64) as u64;
+        }
+        self.throughput.stopwatch = Some(stopwatch.lap((self.progress.done(), self.progress.savings()), at));
         samples
     }
 }

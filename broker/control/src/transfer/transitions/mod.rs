@@ -71,7 +71,7 @@ impl Transfer {
     /// Call this after each change, before it is stored. What a reservation carries is counted there.
     pub(crate) fn update_meter(&mut self, now: Time) {
         if !self.spec.dry_run && !self.spec.verify && self.has_own_paths() {
-            self.task.meter_grant(self.progress.transferred_bytes(), now);
+            self.task.meter_grant(self.progress.wan_bytes(), now);
         }
     }
 
