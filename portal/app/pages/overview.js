@@ -150,7 +150,7 @@ function summary(work, statement, outcomes) {
       statement && {
         label: "This month",
         value: link(statement.totals.map(money).join(" + ") || size(statement.delivered_bytes), "/usage"),
-        note: `${statement.totals.length > 0 ? size(statement.delivered_bytes) : "Delivered"} in ${plural(statement.tasks, "task")}`,
+        note: `${statement.totals.length > 0 ? `${size(statement.delivered_bytes)} on` : "On"} the WAN in ${plural(statement.tasks, "task")}`,
       },
     ),
     section("Failures", failed, TROUBLE_COLUMNS, `/transfers?state=${FAILED}`),

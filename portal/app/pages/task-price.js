@@ -27,6 +27,9 @@ export function useUsage({ id, state, finished_at }, terms) {
  */
 export function priceStat(quoted, usage) {
   const charged = usage?.charges.map(money).join(" + ");
-  if (usage?.isFinal && (charged || quoted)) return { label: "Charged", value: charged || "Nothing" };
+  if (usage?.isFinal && (charged || quoted)) {
+    const note = quoted && money(quoted) !== charged && `Quoted at ${money(quoted)}`;
+    return { label: "Charged", value: charged || "Nothing", note };
+  }
   return quoted && { label: "Quoted price", value: money(quoted), note: charged && `${charged} charged so far` };
 }

@@ -62,8 +62,8 @@ function dailyCharts({ month, days }) {
     Array.from({ length }, (_, index) => days.find(({ day }) => Number(day.slice(8)) === index + 1)?.[field] ?? 0);
   return columns(
     card(
-      "Delivered each day",
-      h(DayBars, { label: "Bytes delivered each day", values: daily("delivered_bytes"), format: size }),
+      "Sent over the WAN each day",
+      h(DayBars, { label: "Bytes sent over the WAN each day", values: daily("delivered_bytes"), format: size }),
     ),
     card(
       "Reserved each day",
@@ -93,7 +93,7 @@ function Statement({ month, tenant }) {
               value: cost(it.totals),
               note: it.totals.length === 0 && "No tariff applies",
             },
-            { label: "Delivered", value: size(it.delivered_bytes) },
+            { label: "On the WAN", value: size(it.delivered_bytes), note: "After compression and deltas" },
             { label: "Reserved", value: reserved(it.reserved_bit_seconds) },
             { label: "Tasks", value: count(it.tasks) },
           ),
@@ -124,7 +124,7 @@ function Statement({ month, tenant }) {
                 ],
                 ["Started", (line) => moment(line.started_at)],
                 ["Reserved", (line) => reserved(line.reserved_bit_seconds), "number"],
-                ["Delivered", (line) => size(line.delivered_bytes), "number"],
+                ["On the WAN", (line) => size(line.delivered_bytes), "number"],
                 ["Charge", (line) => cost(line.charges), "number"],
               ],
               nothing,
@@ -148,7 +148,7 @@ export function Usage({ query }) {
     picker("Month", months(), month, (month) => replace("/usage", { ...query, month })),
   ];
   return page(
-    { title: "Usage", lead: "What was reserved, delivered and charged. Months and days are in UTC.", actions },
+    { title: "Usage", lead: "What was reserved, sent over the WAN and charged. Months and days are in UTC.", actions },
     isOperator() && !tenant ? h(AllTenants, { month }) : h(Statement, { month, tenant }),
   );
 }

@@ -10,6 +10,7 @@ const ADVICE = [
   ["--links outside sends the contents", "“Follow those that point outside”, under Publishing, sends the contents"],
   ["--replace swaps it for the new one", "“Replace”, under Publishing, swaps it for the new one"],
   ["needs `replace`", "needs “Replace”"],
+  ["name it with --source-base", "name it as “Base at the source”, under Sending less"],
   ["beyond --keep", "beyond the number to keep"],
 ];
 

@@ -18,6 +18,7 @@ import {
   optionValues,
   publishingFields,
   rateField,
+  savingFields,
 } from "../transfers/options.js";
 import { copyOf } from "../transfers/review.js";
 import { recurrence, runDeadline, timingFields, timingOf, timingValues } from "./recurrence.js";
@@ -27,6 +28,8 @@ import { LIMIT, limitField, reviewDeletions, uncheckedField } from "./review.js"
 
 const ROUTE = "/v1/schedules/{id}";
 const OPTIONS = Object.keys(optionValues());
+/** These change how files are sent, and not which. */
+const SAVING = ["options.compress", "options.delta", "options.base", "options.source_base"];
 
 /**
  * The API replaces them all, so those that the form does not have are carried over.
@@ -64,7 +67,7 @@ function editsOf(form, schedule) {
 /** Whether it would delete other files than before. @type {(form: Form, schedule: Api.Schedule) => boolean} */
 const deletesOthers = (form, { options }) =>
   Boolean(options) &&
-  ["source.path", "destination.path", ...OPTIONS].some((name) => form.isEdited(name)) &&
+  ["source.path", "destination.path", ...OPTIONS].some((name) => !SAVING.includes(name) && form.isEdited(name)) &&
   deletes(optionsOf(form));
 
 /** An operator is given neither the paths nor the options. @type {(form: Form, schedule: Api.Schedule) => View} */
@@ -79,6 +82,7 @@ const fields = (form, { source, destination, options }) => [
   labelsField(form),
   disclosure("More options", rateField(form), options && optionFields(form), isBounded(options) && limitField(form)),
   options && publishingFields(form),
+  options && savingFields(form),
 ];
 
 /** @param {Api.Schedule} it */

@@ -13,7 +13,14 @@ import { trial } from "../../ui/states.js";
 import { notice } from "../../ui/status.js";
 import { warningsOf } from "../../ui/wording.js";
 import { h } from "../../vendor/preact.js";
-import { copyRequest, endpointsOf, initialCopy, locationFields, usePlaces } from "../transfers/copy-fields.js";
+import {
+  browsableSavingFields,
+  copyRequest,
+  endpointsOf,
+  initialCopy,
+  locationFields,
+  usePlaces,
+} from "../transfers/copy-fields.js";
 import { useFormMeasurement } from "../transfers/form-measure.js";
 import { finished } from "../transfers/measure.js";
 import { deletes, optionFields, publishingFields, rateField } from "../transfers/options.js";
@@ -104,6 +111,7 @@ function ScheduleForm({ places }) {
           labelsField(form),
           disclosure("More options", rateField(form), optionFields(form)),
           publishingFields(form),
+          browsableSavingFields(form, places),
         ),
       ),
       aside(

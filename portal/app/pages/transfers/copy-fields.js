@@ -8,7 +8,7 @@ import { input, select, sideBySide } from "../../ui/fields.js";
 import { panel } from "../../ui/layout.js";
 import { empty, loaded } from "../../ui/states.js";
 import { browse, isWritable } from "./browser.js";
-import { optionsOf, optionValues } from "./options.js";
+import { optionsOf, optionValues, savingFields } from "./options.js";
 
 /**
  * @typedef {import("../../core/form.js").Form} Form
@@ -76,10 +76,14 @@ export function initialCopy(places) {
   };
 }
 
+/** @type {(form: Form, places: Place[], end: End) => Place} */
+const chosenPlace = (form, places, end) =>
+  places.find(({ key }) => key === form.values[`${end}.endpoint`]) ?? places[0];
+
 /** @type {(form: Form, places: Place[], end: End, picked?: () => void) => View} */
 export function locationFields(form, places, end, picked) {
   const isSource = end === "source";
-  const place = places.find(({ key }) => key === form.values[`${end}.endpoint`]) ?? places[0];
+  const place = chosenPlace(form, places, end);
   /** @param {string} path */
   function choose(path) {
     form.set({ [`${end}.path`]: path });
@@ -110,6 +114,14 @@ export function locationFields(form, places, end, picked) {
     }),
   );
 }
+
+/** @type {(form: Form, places: Place[]) => View} */
+export const browsableSavingFields = (form, places) =>
+  savingFields(form, (end, name, of) => {
+    const { name: endpoint, top } = chosenPlace(form, places, end);
+    const open = () => browse({ endpoint, top, choose: (path) => form.set({ [name]: path }), files: true });
+    return button("Browse", open, { icon: "folder", of });
+  });
 
 /**
  * Not trimmed, since a name may end with a space.

@@ -118,6 +118,8 @@ const details = (it) =>
     ...optionFacts(it),
     "Rate limit": it.max_rate_bps && rate(it.max_rate_bps),
     "Longest stall": it.longest_stall_us && delay(it.longest_stall_us),
+    "Saved by compression": it.savings?.compression_bytes && size(it.savings.compression_bytes),
+    "Saved by deltas": it.savings?.delta_bytes && size(it.savings.delta_bytes),
     "Sent again": it.resent_bytes && size(it.resent_bytes),
     "Run of": it.schedule_id && link("A schedule", `/schedules/${it.schedule_id}`),
     "Carried by": it.reservation_id && link("A reservation", `/reservations/${it.reservation_id}`),

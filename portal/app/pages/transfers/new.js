@@ -23,7 +23,14 @@ import { notice } from "../../ui/status.js";
 import { useRef } from "../../vendor/hooks.js";
 import { h } from "../../vendor/preact.js";
 import { reservationName } from "../reservations/list.js";
-import { copyRequest, endpointsOf, initialCopy, locationFields, usePlaces } from "./copy-fields.js";
+import {
+  browsableSavingFields,
+  copyRequest,
+  endpointsOf,
+  initialCopy,
+  locationFields,
+  usePlaces,
+} from "./copy-fields.js";
 import { deadlineFields, deadlineOf, valuesFor } from "./deadline.js";
 import { useFormMeasurement } from "./form-measure.js";
 import { finished } from "./measure.js";
@@ -141,6 +148,7 @@ function TransferForm({ places, reservation }) {
         optionFields(form),
       ),
       publishingFields(form),
+      browsableSavingFields(form, places),
     ),
   ];
   const right = [

@@ -44,6 +44,10 @@ export const optionValues = (options = {}) => ({
   "options.links": options.links ?? "keep",
   "options.chmod": options.chmod,
   "options.chown": options.chown,
+  "options.compress": options.compress !== "off",
+  "options.delta": options.delta !== "off",
+  "options.base": options.base,
+  "options.source_base": options.source_base,
 });
 
 /** @param {Form} form */
@@ -105,10 +109,32 @@ export const publishingFields = (form) =>
     ),
   );
 
+/** @type {(form: Form, browseButton?: (end: "source" | "destination", name: string, of: string) => View) => View} */
+export const savingFields = (form, browseButton) =>
+  disclosure(
+    "Sending less",
+    checkbox(form, "options.compress", "Compression", "Only where it is worth it, and no slower."),
+    checkbox(form, "options.delta", "Deltas", "Sends only what differs in a changed file, except to an inbox."),
+    form.values["options.delta"] && [
+      input(form, "options.base", "Base at the destination", {
+        optional: true,
+        hint: "An earlier version, such as the last checkpoint. Only what differs from it is sent.",
+        after: browseButton?.("destination", "options.base", "the base at the destination"),
+      }),
+      input(form, "options.source_base", "Base at the source", {
+        optional: true,
+        hint: "The same version, if it is neither at the same path nor beside the source.",
+        after: browseButton?.("source", "options.source_base", "the base at the source"),
+      }),
+    ],
+  );
+
 /** @type {(form: Form) => Options} */
 export function optionsOf(form) {
   const value = (/** @type {string} */ name) => form.values[`options.${name}`];
-  const atomic = value("atomic");
+  const [atomic, delta] = [value("atomic"), value("delta")];
+  // Not trimmed, since a name may end with a space.
+  const base = (/** @type {string} */ name) => (delta && form.text(`options.${name}`) ? value(name) : undefined);
   if (atomic && value("delete"))
     throw invalid("options.atomic", "an atomic copy cannot be a mirror too: tick “Replace” in place of “Mirror”");
   return {
@@ -125,6 +151,10 @@ export function optionsOf(form) {
     links: value("links"),
     chmod: form.text("options.chmod"),
     chown: form.text("options.chown"),
+    compress: value("compress") ? "auto" : "off",
+    delta: delta ? "auto" : "off",
+    base: base("base"),
+    source_base: base("source_base"),
   };
 }
 
@@ -157,6 +187,10 @@ export function optionFacts({ options, has_file_list, verify }) {
     "Symbolic links": links !== "keep" && LINKS[links],
     Modes: literal(options.chmod),
     Owner: literal(options.chown),
+    Compression: options.compress === "off" && "Off",
+    Deltas: options.delta === "off" && "Off",
+    "Base at the destination": literal(options.base),
+    "Base at the source": literal(options.source_base),
     "Also keeps": METADATA.filter(([name]) => options[name])
       .map(([, label]) => label)
       .join(", "),

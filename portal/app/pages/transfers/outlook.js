@@ -72,6 +72,15 @@ function copied(transfer) {
   };
 }
 
+/**
+ * Nothing unless it has saved a hundredth or more.
+ * @param {Api.Transfer} transfer
+ */
+function onTheWan({ transferred_bytes, wan_bytes = transferred_bytes }) {
+  const hundredths = Math.floor((100 * (transferred_bytes - wan_bytes)) / Math.max(1, transferred_bytes));
+  return hundredths > 0 && { label: "On the WAN", value: size(wan_bytes), note: `${hundredths}% less` };
+}
+
 /** @param {{transfer: Api.Transfer}} props */
 export function Outlook({ transfer }) {
   const now = useNow(1000);
@@ -90,6 +99,7 @@ export function Outlook({ transfer }) {
         tone: "bad",
       },
       copied(transfer),
+      onTheWan(transfer),
       finished_at
         ? { label: "Average rate", value: rate((transferred_bytes * 8000) / Math.max(1, ms(finished_at) - start)) }
         : {

@@ -46,7 +46,7 @@ function promise(offered, request) {
     stats(
       earliest_finish && { label: "Likely done", value: moment(earliest_finish) },
       { label: "Guaranteed by", value: deadline && guaranteed_finish ? moment(guaranteed_finish) : "No promise" },
-      price && { label: "Price", value: money(price) },
+      price && { label: "Price", value: money(price), note: "Before any saving" },
     ),
     deadline &&
       profile.length > 0 &&

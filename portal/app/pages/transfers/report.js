@@ -1,6 +1,6 @@
 // Each file's result, on screen and as a download.
 import { call, everything } from "../../core/api.js";
-import { inert, sentence, size, words } from "../../core/format.js";
+import { DASH, inert, sentence, size, words } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { useResource } from "../../core/resource.js";
 import { download } from "../../ui/buttons.js";
@@ -43,7 +43,7 @@ export async function firstResults(id, result, most) {
 }
 
 /** @param {{transfer: Api.Transfer, first: string}} props */
-function Report({ transfer: { id, files }, first }) {
+function Report({ transfer: { id, files, transferred_bytes, wan_bytes = transferred_bytes }, first }) {
   const [result, setResult] = useState(first);
   const most = useRef(ROWS);
   const found = useResource([id, result], () => firstResults(id, result, most.current));
@@ -61,6 +61,11 @@ function Report({ transfer: { id, files }, first }) {
         ["File", nameAndReason, "wide"],
         ["Result", (file) => badge(file.result)],
         ["Size", (file) => size(file.size_bytes), "number"],
+        wan_bytes < transferred_bytes && [
+          "Saved",
+          (file) => (file.saved_bytes ? size(file.saved_bytes) : DASH),
+          "number",
+        ],
       ],
       empty("file", "No files"),
     ),
@@ -92,7 +97,8 @@ export async function downloadReport(id) {
       file.size_bytes,
       cell(file.blake3, "'"),
       cell(file.reason, "'"),
+      file.saved_bytes,
     ].join(),
   );
-  download(`report-${id}.csv`, ["path,kind,result,size_bytes,blake3,reason", ...lines, ""].join("\n"));
+  download(`report-${id}.csv`, ["path,kind,result,size_bytes,blake3,reason,saved_bytes", ...lines, ""].join("\n"));
 }

@@ -98,7 +98,7 @@ function Review({ request, first, start, fixed, remark }) {
             value: size(volume.size_bytes ?? 0),
             note: request.file_count ? `${plural(request.file_count, "file")}, as stated` : "As stated",
           },
-      quote?.price && { label: "Price", value: money(quote.price) },
+      quote?.price && { label: "Price", value: money(quote.price), note: "Before any saving" },
       (request.deadline || request.within_s) &&
         quote?.guaranteed_finish && { label: "Guaranteed by", value: moment(quote.guaranteed_finish) },
     ),
