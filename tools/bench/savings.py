@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -152,7 +153,7 @@ def edits(data: Path) -> Iterator[Row]:
     )
     with running(Wan, data, LINK) as wan:
         costs, peers = [], OverSsh(wan)
-        for copy in [lambda: ours(wan, "edited"), lambda: rsync(peers, "edited", "")]:
+        for copy in [partial(ours, wan, "edited"), partial(rsync, peers, "edited", "")]:
             (wan.out / "edited").mkdir()
             (wan.out / "edited/file").write_bytes(old)
             costs.append(copy())

@@ -433,22 +433,6 @@ impl World {
             }
         }
         self.broker = broker;
-        if std::env::var("SIM").is_ok_and(|it| it == self.steps.to_string()) {
-            for r in self.broker.iter().flat_map(|it| it.state.records()) {
-                let (j, e) = &self.database.records[&r.id()];
-                println!(
-                    "{{\"record\": {j}, \"events\": {:?}, \"grants\": {:?}}}",
-                    e.iter().map(|e| format!("{} {:?} {}", e.at.time(), e.kind, e.message)).collect::<Vec<_>>(),
-                    self.database
-                        .grants
-                        .values()
-                        .filter(|g| g.0 == r.id())
-                        .map(|g| format!("{:?} {:?}", g.1.work, g.1.paths_at(self.now)))
-                        .collect::<Vec<_>>()
-                );
-            }
-            std::process::exit(0);
-        } // DEBUG
 
         Ok(())
     }
