@@ -3,7 +3,7 @@ PYTHON_TOOLS := target/tools/python/bin
 
 .PHONY: package check-install check-deploy check-api check-limits check-manual fuzz
 .PHONY: build demo test lint check-yang openapi queries scenarios soak-crash bench bench-broker bench-datasets bench-line-rate bench-live bench-rdma soak bench-load
-.PHONY: bench-savings bench-promises bench-forecast soak-simulation
+.PHONY: bench-savings bench-trees bench-promises bench-forecast soak-simulation
 
 build:
 	@tools/scripts/install-tools.sh run
@@ -118,6 +118,11 @@ bench-savings: build
 	@tools/scripts/install-tools.sh bench-savings
 	python3 -B -m tools.bench.savings $(CASES)
 
+# Needs root and 5 GiB in /dev/shm. For some cases only, without touching the docs: CASES="three mesh"
+bench-trees: build
+	@tools/scripts/install-tools.sh bench-trees
+	python3 -B -m tools.bench.trees "$(TOPOLOGIES)" $(CASES)
+
 # Runs 500 agents, for which it needs 6 GiB.
 bench-load: build
 	@tools/scripts/install-tools.sh bench-load
@@ -143,10 +148,10 @@ soak: build soak-simulation
 	@tools/scripts/install-tools.sh soak
 	python3 -B -m tools.soak $(or $(MINUTES),30) $(or $(SEED),0)
 
-# The crash test for 200 rounds, 40 in each setting. SEED=N gives other trees and other kills.
+# The crash test for 240 rounds, 40 in each setting. SEED=N gives other trees and other kills.
 soak-crash:
 	@tools/scripts/install-tools.sh test
-	CRASH_ROUNDS=40 CRASH_SEED=$(or $(SEED),0) cargo test --workspace --features rdma --locked --test e2e datasets::crash
+	CRASH_ROUNDS=40 CRASH_SEED=$(or $(SEED),0) cargo test --workspace --features rdma --locked --test e2e -- datasets::crash trees::any_member
 
 # In a QEMU guest with Soft-RoCE. For some cases only, without touching the docs: make bench-rdma CASES="20ms-1%"
 bench-rdma:

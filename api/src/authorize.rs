@@ -30,7 +30,7 @@ use crate::{
 const RECORDED: &str = "name role scopes expires_in_s tenant guest endpoint endpoints site sites tenants start end deadline \
                         within_s duration_s size_bytes rate_bps burst_bps max_rate_bps protect dry_run weight quota_bps \
                         max_tasks tariff prefixes dscps currency per_tb per_deadline_gbps per_gbps_hour issuer client_id events \
-                        allow max_files_per_s file_count cron time_zone by labels max_delete";
+                        allow max_files_per_s file_count cron time_zone by labels max_delete relays via";
 
 static OPERATIONS: LazyLock<HashMap<(String, Method), String>> = LazyLock::new(|| {
     let mut document = spec::openapi();

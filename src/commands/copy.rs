@@ -7,7 +7,7 @@ use spanlease_api_types::{
     transfer::{Location, NewTransfer},
 };
 use spanlease_model::{
-    Rate, Time,
+    EndpointRef, Rate, Time,
     options::CopyOptions,
     units::{parse_duration, parse_size},
 };
@@ -35,13 +35,22 @@ pub(crate) struct Timing {
 }
 
 #[derive(clap::Args)]
+pub(crate) struct Relays {
+    /// Let these endpoints of yours pass the data on too, with commas between; they store none of it
+    #[arg(long, value_name = "ENDPOINT", value_delimiter = ',')]
+    pub(super) via: Vec<EndpointRef>,
+}
+
+#[derive(clap::Args)]
 pub(crate) struct Args {
     /// ENDPOINT:/PATH of a directory, whose contents are copied, of one file, or of a range such as shard-{000..123}.tar
     #[arg(value_parser = parse::location)]
     source: Location,
-    /// ENDPOINT:/PATH of a directory, created if it is missing
-    #[arg(value_parser = parse::location)]
-    destination: Location,
+    /// ENDPOINT:/PATH of a directory, created if it is missing; up to 32, which pass the data on to each other
+    #[arg(value_parser = parse::location, required = true, value_name = "DESTINATION")]
+    destinations: Vec<Location>,
+    #[command(flatten)]
+    relays: Relays,
     #[command(flatten)]
     timing: Timing,
     /// The volume, such as 10TB, to be admitted or refused without waiting for the scan
@@ -86,7 +95,9 @@ pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::
     };
     let request = NewTransfer {
         source: args.source,
-        destination: args.destination,
+        destination: None,
+        destinations: args.destinations,
+        via: args.relays.via,
         start: args.timing.start,
         deadline: args.timing.by.map(|by| by.at),
         within_s: args.timing.within.map(parse::seconds),

@@ -2,7 +2,11 @@
 
 use serde::Serialize;
 use spanlease_api_types::{
-    access::Session, reservation::Reservation, schedule::Schedule, task::Task, transfer::Transfer,
+    access::Session,
+    reservation::Reservation,
+    schedule::Schedule,
+    task::Task,
+    transfer::{Place, Transfer},
 };
 use spanlease_model::{EndpointRef, Name, Time, units::format_size};
 
@@ -85,7 +89,7 @@ fn transfer_row(it: &Transfer) -> [String; 9] {
         failed => format!("{failed} of {} failed", it.files.found),
     };
     let (state, [from, to]) =
-        (render::state(&Task::Transfer(it.clone().into())), [&it.source, &it.destination].map(render::place));
+        (render::state(&Task::Transfer(it.clone().into())), ends(&it.source, &it.destination, it.destinations.len()));
     [
         it.id.to_string(),
         it.tenant.to_string(),
@@ -115,9 +119,14 @@ fn reservation_row(it: &Reservation) -> [String; 8] {
     ]
 }
 
+fn ends(source: &Place, first: &Place, count: usize) -> [String; 2] {
+    let more = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+    [render::place(source), render::place(first) + &more]
+}
+
 fn schedule_row(it: &Schedule) -> [String; 9] {
     let (state, [from, to]) =
-        (render::state(&Task::Schedule(it.clone().into())), [&it.source, &it.destination].map(render::place));
+        (render::state(&Task::Schedule(it.clone().into())), ends(&it.source, &it.destination, it.destinations.len()));
     let (when, last) =
         (format!("{} {}", it.cron, it.time_zone), it.last_result.as_ref().map_or("-".into(), render::run_result));
     [

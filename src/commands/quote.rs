@@ -6,7 +6,7 @@ use spanlease_model::{
     units::{format_size, parse_size},
 };
 
-use super::copy::Timing;
+use super::copy::{Relays, Timing};
 use crate::{
     client::Client,
     exit::Exit,
@@ -19,8 +19,11 @@ use crate::{
 pub(crate) struct Args {
     /// The endpoint that would send
     source: EndpointRef,
-    /// The endpoint that would receive
-    destination: EndpointRef,
+    /// The endpoint that would receive, or up to 32
+    #[arg(required = true, value_name = "DESTINATION")]
+    destinations: Vec<EndpointRef>,
+    #[command(flatten)]
+    relays: Relays,
     /// The volume, such as 10TB
     #[arg(long, value_parser = parse_size)]
     size: u64,
@@ -39,13 +42,15 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(
     client: &Client,
-    Args { source, destination, size, file_count, timing, cron, time_zone }: Args,
+    Args { source, destinations, relays, size, file_count, timing, cron, time_zone }: Args,
     output: Output,
 ) -> anyhow::Result<Exit> {
     let Timing { within, by, start, max_rate } = timing;
     let request = NewQuote {
         source,
-        destination,
+        destination: None,
+        destinations,
+        via: relays.via,
         size_bytes: size,
         file_count,
         start,
@@ -59,7 +64,10 @@ pub(crate) async fn run(
     let offer: Offer = client.post("/quotes", &request).await?;
     output.result(&offer, offer.quote.iter().filter_map(|quote| quote.price.as_ref()), || {
         let mut fields = Fields::default();
-        fields.line("quote", format!("{} from {} to {}", format_size(size), request.source, request.destination));
+        fields.line(
+            "quote",
+            format!("{} from {} to {}", format_size(size), request.source, render::list(&request.destinations)),
+        );
         if let Some(quote) = &offer.quote {
             fields.promise(quote, by.is_some() || within.is_some());
             fields.maybe("estimate", quote.earliest_finish.map(render::time));

@@ -2,15 +2,19 @@
 
 use std::io::IsTerminal;
 
+use spanlease_api_types::{task::Task, transfer::Place};
 use spanlease_model::{
+    EndpointRef, Invalid,
     files::{FileKind, FileResult, Outcome},
     inert,
 };
+use uuid::Uuid;
 
 use super::tasks::Id;
 use crate::{
     client::Client,
     output::{Output, Stream},
+    render,
 };
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -30,6 +34,9 @@ pub(crate) struct Args {
     /// [default: csv, or with --json, jsonl]
     #[arg(long, value_enum, conflicts_with = "json")]
     format: Option<Format>,
+    /// Which of several destinations to report on
+    #[arg(long, value_name = "ENDPOINT")]
+    destination: Option<EndpointRef>,
     /// Only the files that failed
     #[arg(long)]
     failed: bool,
@@ -68,8 +75,32 @@ fn checksum_line(hash: &str, path: &str) -> Option<String> {
     })
 }
 
+/// The transfer's own id, or that of one of its destinations.
+fn reported(task: &Task, wanted: Option<EndpointRef>) -> Result<Uuid, Invalid> {
+    let Task::Transfer(transfer) = task else { return Ok(task.id()) };
+    let (places, names) = (transfer.places(), || render::list(transfer.places().into_iter().map(Place::endpoint_ref)));
+    let is_it = |place: &&Place, it: &EndpointRef| {
+        place.endpoint == it.name
+            && it.tenant.as_ref().unwrap_or(&transfer.tenant) == place.tenant.as_ref().unwrap_or(&transfer.tenant)
+    };
+    let index = match wanted {
+        Some(it) => places
+            .iter()
+            .position(|place| is_it(place, &it))
+            .ok_or_else(|| Invalid(format!("{it} is not among its destinations: {}", names())))?,
+        None if places.len() > 1 => {
+            return Err(Invalid(format!(
+                "each destination has a report of its own; give --destination with one of {}",
+                names()
+            )));
+        }
+        None => 0,
+    };
+    Ok(transfer.destinations.get(index).map_or(transfer.id, |branch| branch.id))
+}
+
 pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::Result<()> {
-    let id = args.id.find(client).await?.id();
+    let id = reported(&args.id.find(client).await?, args.destination)?;
     let format = args.format.unwrap_or(if output.json { Format::Jsonl } else { Format::Csv });
     let (mut out, on_terminal) = (Stream::new(), std::io::stdout().is_terminal());
     let (mut header, mut unread, mut unnamable) =

@@ -31,9 +31,11 @@ pub(crate) struct Args {
     /// ENDPOINT:/PATH, as for `copy`
     #[arg(value_parser = parse::location)]
     source: Location,
-    /// ENDPOINT:/PATH, as for `copy`
-    #[arg(value_parser = parse::location)]
-    destination: Location,
+    /// ENDPOINT:/PATH, or several, as for `copy`
+    #[arg(value_parser = parse::location, required = true, value_name = "DESTINATION")]
+    destinations: Vec<Location>,
+    #[command(flatten)]
+    relays: copy::Relays,
     /// Minute, hour, day of month, month and day of week, such as "30 2 * * *"
     #[arg(long, value_name = "PATTERN")]
     cron: String,
@@ -83,13 +85,18 @@ pub(crate) struct TriggerArgs {
 
 async fn amend(client: &Client, id: String, request: NewSchedule) -> anyhow::Result<Schedule> {
     let route = format!("/schedules/{}", tasks::Id::from(id).whole(client).await?);
-    if request.files.is_some() || client.get::<Schedule>(&route).await?.has_file_list {
+    let before: Schedule = client.get(&route).await?;
+    if !request.via.iter().map(|it| &it.name).eq(&before.via) {
+        return Err(Invalid("--amend cannot change --via; give it as it was, or make another schedule".into()).into());
+    }
+    if request.files.is_some() || before.has_file_list {
         let cause = "--amend cannot give, replace or drop a list of files or a range; make another schedule, or use --source-list";
         return Err(Invalid(cause.into()).into());
     }
     let change = ScheduleChange {
         source: Some(request.source),
-        destination: Some(request.destination),
+        destination: None,
+        destinations: request.destinations,
         cron: Some(request.cron),
         time_zone: Some(request.time_zone),
         within_s: request.within_s.or(request.by.is_none().then_some(0)),
@@ -104,10 +111,13 @@ async fn amend(client: &Client, id: String, request: NewSchedule) -> anyhow::Res
 
 /// Shows what a run would do now, and what a month of such runs would cost.
 async fn rehearse(client: &Client, request: NewSchedule, schedule: Schedule, output: Output) -> anyhow::Result<Exit> {
-    let NewSchedule { source, destination, cron, time_zone, within_s, by, max_rate_bps, options, files, .. } = request;
+    let NewSchedule { source, destinations, via, cron, time_zone, within_s, by, max_rate_bps, options, files, .. } =
+        request;
     let mut quote = NewQuote {
         source: source.endpoint.clone(),
-        destination: destination.endpoint.clone(),
+        destination: None,
+        destinations: destinations.iter().map(|it| it.endpoint.clone()).collect(),
+        via: via.clone(),
         size_bytes: 1,
         file_count: None,
         start: None,
@@ -119,8 +129,15 @@ async fn rehearse(client: &Client, request: NewSchedule, schedule: Schedule, out
         by,
     };
     let within_s = client.post::<Offer>("/quotes", &quote).await?.monthly.and_then(|month| month.within_s);
-    let run =
-        NewTransfer { dry_run: true, within_s, max_rate_bps, options, files, ..NewTransfer::new(source, destination) };
+    let run = NewTransfer {
+        dry_run: true,
+        within_s,
+        max_rate_bps,
+        options,
+        files,
+        via,
+        ..NewTransfer::new(source, destinations)
+    };
     let mut run = tasks::create(client, TaskKind::Transfer, &run, output).await?;
     if !run.state().is_final() {
         let mut stream = EventStream::new(client, run.kind(), run.id(), true);
@@ -130,7 +147,10 @@ async fn rehearse(client: &Client, request: NewSchedule, schedule: Schedule, out
     if let Task::Transfer(scanned) = &run
         && let Some(size) = scanned.size_bytes.filter(|size| *size > 0)
     {
-        (quote.size_bytes, quote.file_count) = (size, Some(scanned.files_to_copy.max(1)));
+        // A quote is for what each destination lacks.
+        let count = quote.destinations.len() as u64;
+        (quote.size_bytes, quote.file_count) =
+            (size.div_ceil(count), Some(scanned.files_to_copy.div_ceil(count).max(1)));
         monthly = client.post::<Offer>("/quotes", &quote).await?.monthly;
     }
     let all = serde_json::json!({ "schedule": schedule, "run": run.untagged(), "monthly": monthly });
@@ -146,7 +166,9 @@ pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::
     let (options, files) = args.selection.apply(args.policy.into())?;
     let request = NewSchedule {
         source: args.source,
-        destination: args.destination,
+        destination: None,
+        destinations: args.destinations,
+        via: args.relays.via,
         cron: args.cron,
         time_zone: args.time_zone,
         within_s: args.within.map(parse::seconds),

@@ -50,7 +50,7 @@ pub(crate) enum InboxCommand {
 pub(crate) enum DestinationsCommand {
     /// Show where your data may go
     Show,
-    /// Limit where your data may go; what is left out stays
+    /// Limit where your data may go, or allow relays; what is left out stays
     #[command(group = clap::ArgGroup::new("limits").required(true).multiple(true))]
     Set {
         /// Only these sites, with commas between
@@ -59,6 +59,9 @@ pub(crate) enum DestinationsCommand {
         /// Only these other tenants' inboxes, with commas between; with no value, none
         #[arg(long, num_args = 0..=1, value_delimiter = ',', group = "limits")]
         tenants: Option<Vec<Name>>,
+        /// Let any of your transfers pass through these endpoints of yours, with commas between; with no value, none
+        #[arg(long, num_args = 0..=1, value_delimiter = ',', group = "limits")]
+        relays: Option<Vec<Name>>,
         /// Lift the limit on sites
         #[arg(long, conflicts_with = "sites", group = "limits")]
         any_site: bool,
@@ -107,10 +110,11 @@ pub(crate) async fn inbox(client: &Client, command: InboxCommand, output: Output
 pub(crate) async fn destinations(client: &Client, command: DestinationsCommand, output: Output) -> anyhow::Result<()> {
     let limit: Destinations = match command {
         DestinationsCommand::Show => client.get("/destinations").await?,
-        DestinationsCommand::Set { sites, tenants, any_site, any_tenant } => {
+        DestinationsCommand::Set { sites, tenants, relays, any_site, any_tenant } => {
             let change = |old: Destinations| Destinations {
                 sites: sites.or(old.sites).filter(|_| !any_site),
                 tenants: tenants.or(old.tenants).filter(|_| !any_tenant),
+                relays: relays.unwrap_or(old.relays),
             };
             client.update("/destinations", change).await?
         }
@@ -121,6 +125,7 @@ pub(crate) async fn destinations(client: &Client, command: DestinationsCommand, 
             let listed = names.iter().flatten().map(Name::to_string).reduce(|all, name| format!("{all}, {name}"));
             fields.line(label, listed.as_deref().unwrap_or(if names.is_some() { "none" } else { "any" }));
         }
+        fields.maybe("relays", (!limit.relays.is_empty()).then(|| render::list(&limit.relays)));
         fields.text()
     });
     Ok(())

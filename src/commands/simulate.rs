@@ -24,7 +24,7 @@ pub(crate) struct Args {
     /// A topology file, as for `topology apply`
     #[arg(long, value_name = "FILE")]
     topology: PathBuf,
-    /// One request on each line: {"id": "r1", "from": "hq", "to": "aidc", "size_bytes": 1000000000, "arrive_s": 0, "deadline_s": 600}
+    /// One request on each line: {"id": "r1", "from": "hq", "to": "aidc", "size_bytes": 1000000000, "arrive_s": 0, "deadline_s": 600}; "to" may be a list
     #[arg(long, value_name = "FILE")]
     requests: PathBuf,
     /// Allow nothing for overhead, guard, lead time or headroom
@@ -47,8 +47,8 @@ fn links(topology: &Topology, runs: &[(&Request, &Outcome)], span: f64) -> Strin
         outcome.bottlenecks.iter().for_each(|link| stats.entry(link).or_default().1 += 1);
         for sent in &outcome.sent {
             let mut site = &request.from;
-            for link in sent.links.iter().filter_map(|link| by_name.get(link)) {
-                let end = usize::from(link.between[1] == *site);
+            for (index, link) in sent.links.iter().filter_map(|link| by_name.get(link)).enumerate() {
+                let end = usize::from(link.between[1] == *sent.senders.get(index).unwrap_or(site));
                 stats.entry(&link.name).or_default().0[end] +=
                     sent.rate_bps.0 as f64 * (sent.end_s - sent.start_s) / link.capacity_bps.0 as f64;
                 site = &link.between[1 - end];

@@ -241,7 +241,7 @@ pub(super) async fn wait_and_print(
     if exit != Exit::Done {
         let cause = match &task {
             Task::Transfer(it) if exit == Exit::Partial => {
-                Some(format!("{} of {} files failed", it.files.failed, it.files.found))
+                it.shortfall().or(Some(format!("{} of {} files failed", it.files.failed, it.files.found)))
             }
             Task::Transfer(it) => it.refusal.clone().map(|it| it.detail).or(it.error.clone().map(|it| it.detail)),
             Task::Reservation(it) => it.refusal.clone().map(|it| it.detail),

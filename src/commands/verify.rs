@@ -7,18 +7,20 @@ use spanlease_api_types::{
     task::{Task, TaskKind},
     transfer::{Location, NewTransfer, Place},
 };
-use spanlease_model::{Invalid, options::CopyOptions, units::parse_duration};
+use spanlease_model::{EndpointRef, Invalid, options::CopyOptions, units::parse_duration};
 
-use super::{selection::Selection, tasks};
+use super::{copy::Relays, selection::Selection, tasks};
 use crate::{client::Client, exit::Exit, output::Output, parse};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// ENDPOINT:/PATH, as for `copy`, or the id of a transfer, for its paths and filters
     source: String,
-    /// ENDPOINT:/PATH of the copy
-    #[arg(value_parser = parse::location)]
-    destination: Option<Location>,
+    /// ENDPOINT:/PATH of the copy, or of several
+    #[arg(value_parser = parse::location, value_name = "DESTINATION")]
+    destinations: Vec<Location>,
+    #[command(flatten)]
+    relays: Relays,
     /// Also fail on what only the destination has
     #[arg(long)]
     exact: bool,
@@ -33,7 +35,7 @@ pub(crate) struct Args {
 }
 
 /// What a transfer copied, and whether it had a list that is not shown.
-async fn like_transfer(client: &Client, id: String) -> anyhow::Result<([Location; 2], CopyOptions, bool)> {
+async fn like_transfer(client: &Client, id: String) -> anyhow::Result<(NewTransfer, bool)> {
     if id.contains(':') {
         return Err(Invalid("give a source and a destination, or the id of a transfer".into()).into());
     }
@@ -45,30 +47,37 @@ async fn like_transfer(client: &Client, id: String) -> anyhow::Result<([Location
             .path
             .clone()
             .ok_or_else(|| Invalid("operators do not see a tenant's paths; use its context".into()))?;
-        Ok::<_, Invalid>(Location { endpoint: format!("{}/{}", transfer.tenant, place.endpoint).parse()?, path })
+        let tenant = place.tenant.clone().or(Some(transfer.tenant.clone()));
+        Ok::<_, Invalid>(Location { endpoint: EndpointRef { tenant, name: place.endpoint.clone() }, path })
     };
-    let ends = [locate(&transfer.source)?, locate(&transfer.destination)?];
+    let ends = NewTransfer::new(
+        locate(&transfer.source)?,
+        transfer.places().into_iter().map(locate).collect::<Result<_, _>>()?,
+    );
+    let via = transfer
+        .via
+        .iter()
+        .map(|name| EndpointRef { tenant: Some(transfer.tenant.clone()), name: name.clone() })
+        .collect();
     let CopyOptions { filters, files_from, min_age_s, max_pairs, links, .. } = transfer.options.unwrap_or_default();
     // What was too young then is still left out.
     let since = (Utc::now() - transfer.start.unwrap_or(transfer.created_at)).num_seconds().max(0) as u64;
     let min_age_s = min_age_s.map(|age| age + since + 1);
-    Ok((
-        ends,
-        CopyOptions { filters, files_from, min_age_s, max_pairs, links, ..CopyOptions::default() },
-        transfer.has_file_list,
-    ))
+    let options = CopyOptions { filters, files_from, min_age_s, max_pairs, links, ..CopyOptions::default() };
+    Ok((NewTransfer { via, options, ..ends }, transfer.has_file_list))
 }
 
 pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::Result<Exit> {
-    let ([source, destination], options, had_list) = match args.destination {
-        Some(destination) => ([parse::location(&args.source)?, destination], CopyOptions::default(), false),
-        None => like_transfer(client, args.source).await?,
+    let (mut copied, had_list) = match args.destinations.is_empty() {
+        false => (NewTransfer::new(parse::location(&args.source)?, args.destinations), false),
+        true => like_transfer(client, args.source).await?,
     };
-    let (options, files) = args.selection.apply(CopyOptions { delete: args.exact, ..options })?;
+    let (options, files) = args.selection.apply(CopyOptions { delete: args.exact, ..copied.options })?;
+    copied.via.extend(args.relays.via);
     if had_list && files.is_none() {
         return Err(Invalid("that transfer had a list of files; give it again with --files-from".into()).into());
     }
-    let request = NewTransfer { verify: true, options, files, ..NewTransfer::new(source, destination) };
+    let request = NewTransfer { verify: true, options, files, ..copied };
     let task = tasks::create(client, TaskKind::Transfer, &request, output).await?;
     tasks::wait_and_print(client, task, args.timeout, false, output, |_| false).await
 }

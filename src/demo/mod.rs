@@ -100,7 +100,7 @@ async fn run_transfer(args: &Args, cluster: &mut Cluster, output: Output) -> any
     let location =
         |endpoint: &str, path: &str| anyhow::Ok(Location { endpoint: endpoint.parse()?, path: path.parse()? });
     let (from, to) = (location("hq", "/")?, location("aidc", "/train")?);
-    let mut request = NewTransfer { dry_run: true, ..NewTransfer::new(from, to) };
+    let mut request = NewTransfer { dry_run: true, ..NewTransfer::new(from, vec![to]) };
     let scan: Transfer = client.post("/transfers", &request).await?;
     let scan = wait_for_end(&client, scan.id, Progress::new(output, false)).await?;
     let size = scan

@@ -6,6 +6,7 @@ mod reservation;
 mod schedule;
 mod service;
 mod transfer;
+mod tree;
 
 use std::time::Duration;
 
@@ -160,6 +161,11 @@ pub(crate) fn progress(task: &Task) -> (String, f64, String, Option<String>) {
             (format!("{}{}", it.state, next.unwrap_or_default()), 0.0, String::new(), None)
         }
     }
+}
+
+/// With commas between.
+pub(crate) fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    Vec::from_iter(items.into_iter().map(|it| it.to_string())).join(", ")
 }
 
 /// All that is worth knowing about a task in its present state.

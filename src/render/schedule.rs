@@ -5,7 +5,7 @@ use std::time::Duration;
 use spanlease_api_types::schedule::{RunResult, Schedule};
 use spanlease_model::units::{format_duration, format_size};
 
-use super::{Fields, place, time};
+use super::{Fields, list, place, time};
 
 pub(crate) fn run_result(result: &RunResult) -> String {
     let state = if result.transfer_id.is_some() { result.state.to_string() } else { "did not run".into() };
@@ -19,7 +19,8 @@ pub(crate) fn schedule(schedule: &Schedule, is_stored: bool) -> String {
         "schedule",
         if is_stored { schedule.id.to_string() } else { "it would be taken; nothing is stored".into() },
     );
-    fields.line("copy", format!("{} to {}", place(&schedule.source), place(&schedule.destination)));
+    fields.line("copy", format!("{} to {}", place(&schedule.source), list(schedule.destinations.iter().map(place))));
+    fields.maybe("via", (!schedule.via.is_empty()).then(|| list(&schedule.via)));
     fields.maybe("state", is_stored.then_some(schedule.state));
     fields.labels(&schedule.labels);
     fields.line("when", format!("{} in {}", schedule.cron, schedule.time_zone));

@@ -9,18 +9,18 @@ use spanlease_api_types::{
     usage::TaskUsage,
 };
 use spanlease_model::{
-    EndpointRef, Rate,
+    Rate,
     controller::Enforcer,
     inert,
     path_health::PathHealth,
     units::{format_duration, format_size},
 };
 
-use super::{Fields, between, time};
+use super::{Fields, between, list, time};
 use crate::output::table;
 
 pub(crate) fn place(place: &Place) -> String {
-    let endpoint = EndpointRef { tenant: place.tenant.clone(), name: place.endpoint.clone() };
+    let endpoint = place.endpoint_ref();
     place.path.as_ref().map_or(endpoint.to_string(), |path| format!("{endpoint}:{}", inert(path.to_string())))
 }
 
@@ -58,6 +58,11 @@ pub(super) fn progress(transfer: &Transfer) -> String {
     };
     let mut parts = vec![format!("{} of {}", format_size(transfer.transferred_bytes), format_size(size))];
     parts.extend(saving(transfer).map(|_| format!("{} on the WAN", format_size(transfer.wan_bytes))));
+    let done = transfer.destinations.iter().filter(|it| it.state == State::Succeeded).count();
+    parts.extend(
+        (transfer.destinations.len() > 1)
+            .then(|| format!("{done} of {} destinations done", transfer.destinations.len())),
+    );
     parts.extend((transfer.files.failed > 0).then(|| format!("{} failed", transfer.files.failed)));
     if !transfer.rate_bps.is_zero() {
         parts.push(transfer.rate_bps.to_string());
@@ -74,7 +79,11 @@ pub(super) fn progress(transfer: &Transfer) -> String {
 pub(crate) fn path_name(path: &TransferPath) -> String {
     let links = path.links.iter().map(ToString::to_string).collect::<Vec<_>>().join("+");
     let links = if links.is_empty() { "local".into() } else { links };
-    if path.pair == 0 { links } else { format!("{links} (pair {})", path.pair) }
+    match path.from.as_ref().zip(path.to.as_ref()) {
+        Some((from, to)) => format!("{from} to {to}: {links}"),
+        None if path.pair == 0 => links,
+        None => format!("{links} (pair {})", path.pair),
+    }
 }
 
 pub(super) fn enforcer(path: &TransferPath) -> String {
@@ -135,14 +144,19 @@ pub(crate) fn paths(paths: &[TransferPath]) -> String {
 pub(crate) fn transfer(transfer: &Transfer, usage: Option<&TaskUsage>) -> String {
     let mut fields = Fields::default();
     let (files, booked) = (transfer.files, !transfer.dry_run && transfer.quote.is_some());
+    let has_paths = transfer.reservation_id.or(transfer.part_of).is_none()
+        && (transfer.trees.is_empty() || !transfer.paths.is_empty());
     fields.line(if transfer.dry_run { "dry run" } else { "transfer" }, transfer.id);
     fields.line(
         if transfer.verify { "verify" } else { "copy" },
-        format!("{} to {}", place(&transfer.source), place(&transfer.destination)),
+        format!("{} to {}", place(&transfer.source), list(transfer.places().into_iter().map(place))),
     );
+    fields.maybe("via", (!transfer.via.is_empty()).then(|| list(&transfer.via)));
+    fields.maybe("part of", transfer.part_of);
     let state = match transfer.state {
         State::Succeeded if transfer.dry_run => "it would be admitted".into(),
         State::Partial if transfer.dry_run => "it would be admitted, and some files would fail".into(),
+        State::Partial if let Some(shortfall) = transfer.shortfall() => format!("{}: {shortfall}", state(transfer)),
         _ if files.failed > 0 => format!("{}: {} of {} files failed", state(transfer), files.failed, files.found),
         _ => state(transfer),
     };
@@ -206,7 +220,8 @@ pub(crate) fn transfer(transfer: &Transfer, usage: Option<&TaskUsage>) -> String
     }
     fields.refusal(transfer.refusal.as_ref());
     fields.maybe("error", transfer.error.as_ref());
-    if (transfer.quote.is_some() || !transfer.state.is_final()) && transfer.reservation_id.is_none() {
+    fields.destinations(transfer);
+    if (transfer.quote.is_some() || !transfer.state.is_final()) && has_paths {
         fields.block(paths(&transfer.paths));
     }
     fields.text()

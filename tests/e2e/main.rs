@@ -30,4 +30,5 @@ mod simulate;
 mod support;
 mod tcp;
 mod transfers;
+mod trees;
 mod turns;

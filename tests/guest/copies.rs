@@ -89,7 +89,7 @@ fn a_capture_holds_none_of_a_known_plaintext_unless_both_operators_allow_it() {
         tcpdump.args("-Z root -B 65536 -U -i any -Q in -w".split(' ')).arg(&capture).arg("udp and net 10.77.0.0/16");
         let mut tcpdump = Daemon::start(&mut tcpdump, log);
         tcpdump.wait_for_log("listening", 1);
-        wan.finish(&wan.submit(""));
+        wan.finish(&wan.submit("--compress off"));
         wait_until("the whole capture", || fs::metadata(&capture).unwrap().len() > 100_000 * SECRET.len() as u64);
         drop(tcpdump);
         let found = run(Command::new("grep").args(["-qaF", SECRET.trim()]).arg(&capture));

@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def write_large_file(path: Path, mebibytes: int) -> None:
-    path.parent.mkdir(parents=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     block = os.urandom(1 << 20)
     with path.open("wb") as file:
         for index in range(mebibytes):

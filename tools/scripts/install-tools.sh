@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target needs, and says what it installs. Off Debian and Ubuntu it names what is missing.
-# usage: tools/scripts/install-tools.sh run|test|yang|api|limits|fuzz|package|deploy|scenarios|bench|bench-broker|bench-datasets|bench-line-rate|bench-live|bench-savings|bench-rdma|bench-load|bench-promises|soak
+# usage: tools/scripts/install-tools.sh run|test|yang|api|limits|fuzz|package|deploy|scenarios|bench|bench-broker|bench-datasets|bench-line-rate|bench-live|bench-savings|bench-trees|bench-rdma|bench-load|bench-promises|soak
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 tools=$PWD/target/tools
@@ -126,7 +126,7 @@ scenarios | bench-live)
     need nftables command -v nft
     need python3 command -v python3
     ;;
-bench-broker)
+bench-broker | bench-trees)
     need python3-venv python3 -c 'import ensurepip'
     ;;
 bench-datasets)
@@ -294,6 +294,12 @@ if [ "$1" = bench-broker ] && ! "$tools/solver/bin/python" -c 'import scipy' 2>/
     echo "Installing into target/tools/solver: scipy"
     python3 -m venv "$tools/solver"
     "$tools/solver/bin/pip" install -q scipy
+fi
+
+if [ "$1" = bench-trees ] && ! "$tools/torrent/bin/python" -c 'import libtorrent' 2>/dev/null; then
+    echo "Installing into target/tools/torrent: libtorrent"
+    python3 -m venv "$tools/torrent"
+    "$tools/torrent/bin/pip" install -q libtorrent
 fi
 
 if [ "$1" = bench-promises ] && ! "$tools/sockets/bin/python" -c 'import websockets' 2>/dev/null; then

@@ -7,6 +7,7 @@ use spanlease_live::LiveContext;
 use spanlease_model::problem::{Code, Failure};
 use spanlease_multipath::{Cores, MemoryBudget, Rdma, SessionConfig};
 use spanlease_protocol::message::ToBroker;
+use spanlease_relay::Nodes;
 use spanlease_storage::Storage;
 use tokio::sync::broadcast;
 use uuid::Uuid;
@@ -20,6 +21,7 @@ pub(crate) struct Agent {
     pub(crate) sessions: SessionConfig,
     pub(crate) copies: Arc<CopyContext>,
     pub(crate) live: Arc<LiveContext>,
+    pub(crate) relays: Nodes,
     /// Messages are dropped while the broker is away, and their senders repeat them.
     pub(crate) to_broker: broadcast::Sender<ToBroker>,
     pub(crate) outbox: Arc<Outbox>,
@@ -43,6 +45,7 @@ impl Agent {
             memory_bytes: config.memory_bytes,
             allowed_metadata: config.allowed_metadata.clone(),
             contention: Default::default(),
+            shared_blocks: Default::default(),
             fetch_file_list: Box::new(move |id| Box::pin(fetch_file_list(for_lists.clone(), id))),
         };
         let live = LiveContext {
@@ -62,6 +65,7 @@ impl Agent {
             cores: Cores::new(tokio::runtime::Handle::current().metrics().num_workers()),
         };
         Self {
+            relays: Nodes::new(config.memory_bytes),
             config,
             identity,
             feedback,

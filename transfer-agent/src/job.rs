@@ -7,20 +7,25 @@ mod copy_thread;
 mod paths;
 mod reporter;
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
+use spanlease_copy::Carrier;
 use spanlease_live::Services;
 use spanlease_model::problem::{Code, Failure};
-use spanlease_multipath::{Channel, Session};
+use spanlease_multipath::Session;
 use spanlease_protocol::{
-    grant::{Grant, Side, Work},
+    grant::{Grant, HopTerms, Side, Work},
     message::{Report, Stage},
 };
+use spanlease_relay::{Hop, Tunnel};
 use tokio::sync::watch;
 
 pub(crate) use self::copy_thread::AttemptLock;
 use self::{copy_thread::CopyThread, paths::PathUpdater, reporter::Reporter};
 use crate::agent::Agent;
+
+/// How often a copy with no session of its own looks at its progress.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 /// What all parts of an attempt know.
 struct Job {
@@ -40,6 +45,10 @@ pub(crate) async fn run(agent: Arc<Agent>, grants: watch::Receiver<Grant>, side:
     let mut job = Job { agent, grants, side, label, reporter };
     let ended = match (&grant.work, grant.carrier) {
         (Work::Live { .. }, _) => job.serve().await,
+        (Work::Relay { terms }, _) => job.relay(terms).await,
+        (Work::Copy { terms, .. }, Some(transfer)) if terms.is_branch => {
+            job.copy_as_branch(transfer, attempt_lock).await
+        }
         (_, Some(carrier)) => job.copy_on_reservation(carrier, attempt_lock).await,
         (_, None) => job.copy(attempt_lock).await,
     };
@@ -60,6 +69,7 @@ enum Activity<'a> {
     Probing,
     Copying(&'a CopyThread),
     Serving(&'a mut Services),
+    Relaying(&'a Hop),
 }
 
 impl Activity<'_> {
@@ -68,6 +78,11 @@ impl Activity<'_> {
             Self::Probing => {}
             Self::Copying(thread) => thread.update_grant(grant),
             Self::Serving(services) => services.update_grant(grant).await,
+            Self::Relaying(hop) => {
+                if let Work::Relay { terms } = &grant.work {
+                    hop.set_terms(terms);
+                }
+            }
         }
     }
 
@@ -76,13 +91,14 @@ impl Activity<'_> {
             Self::Probing => {}
             Self::Copying(thread) => thread.fill_report(report),
             Self::Serving(services) => services.fill_report(report),
+            Self::Relaying(hop) => report.stage = hop.failure().map_or(Stage::Scanning, Stage::Interrupted),
         }
     }
 
     /// Returns when there is news that should not wait for the next status.
     async fn changed(&self) {
         match self {
-            Self::Probing => std::future::pending().await,
+            Self::Probing | Self::Relaying(_) => std::future::pending().await,
             Self::Copying(thread) => thread.changed().await,
             Self::Serving(services) => services.changed().await,
         }
@@ -100,15 +116,15 @@ impl Job {
     }
 
     /// `None` if the grant has nothing to copy.
-    fn start_copy(&self, channel: Channel, attempt_lock: AttemptLock) -> io::Result<Option<CopyThread>> {
+    fn start_copy(&self, carrier: Carrier, attempt_lock: AttemptLock) -> io::Result<Option<CopyThread>> {
         let grant = self.grants.borrow().clone();
-        CopyThread::start(self.agent.copies.clone(), grant, self.side, channel, attempt_lock)
+        CopyThread::start(self.agent.copies.clone(), grant, self.side, carrier, attempt_lock)
     }
 
     /// A copy or a probe, on a session of its own.
     async fn copy(&mut self, attempt_lock: AttemptLock) -> anyhow::Result<()> {
         let session = self.start_session()?;
-        let thread = self.start_copy(session.first_channel(), attempt_lock)?;
+        let thread = self.start_copy(Carrier::Channel(session.first_channel()), attempt_lock)?;
         self.run_session(&session, thread.as_ref().map_or(Activity::Probing, Activity::Copying)).await;
         // The session ends before the copy, so that the peer hears why from the broker, and not as a broken channel.
         Ok(session.stop().await?)
@@ -124,10 +140,39 @@ impl Job {
                 changed = self.grants.changed() => if changed.is_err() { return Ok(()) },
             }
         };
-        let thread = self.start_copy(channel, attempt_lock)?;
+        let thread = self.start_copy(Carrier::Channel(channel), attempt_lock)?;
         self.run_session(&session, thread.as_ref().map_or(Activity::Probing, Activity::Copying)).await;
         anyhow::ensure!(self.grants.has_changed().is_err(), "its reservation's session has ended");
         Ok(())
+    }
+
+    /// One destination's part of a transfer that goes along trees. The hops have jobs of their own.
+    async fn copy_as_branch(&mut self, transfer: uuid::Uuid, attempt_lock: AttemptLock) -> anyhow::Result<()> {
+        let Grant { task, attempt, .. } = *self.grants.borrow();
+        let tunnel = Tunnel::start(&self.agent.relays, transfer, (task, attempt), self.side);
+        let carrier = Carrier::Tunnel(tunnel, self.agent.copies.shared_blocks.of(transfer));
+        let Some(thread) = self.start_copy(carrier, attempt_lock)? else { return Ok(()) };
+        loop {
+            let grant = self.grants.borrow_and_update().clone();
+            thread.update_grant(&grant);
+            self.reporter.on_obeyed(&grant);
+            loop {
+                self.reporter.update(|report| thread.fill_report(report));
+                tokio::select! {
+                               changed = self.grants.changed() => if changed.is_ok() { break } else { return Ok(()) },
+                               _ = tokio::time::timeout(LOOK_EVERY, thread.changed()) => {}
+                }
+            }
+        }
+    }
+
+    /// One hop of such a transfer.
+    async fn relay(&mut self, terms: &HopTerms) -> anyhow::Result<()> {
+        let session = self.start_session()?;
+        let hop = Hop::start(&self.agent.relays, &session, self.side, terms);
+        self.run_session(&session, Activity::Relaying(&hop)).await;
+        drop(hop);
+        Ok(session.stop().await?)
     }
 
     /// A pair of a reservation. It needs no new attempt to start afresh, and so no broker.
@@ -161,13 +206,13 @@ impl Job {
             };
             activity.update_grant(&grant).await;
             self.reporter.on_obeyed(&grant);
-            let mut expiry = std::pin::pin!(tokio::time::sleep(lasts.unwrap_or(std::time::Duration::from_secs(3600))));
+            let mut expiry = std::pin::pin!(tokio::time::sleep(lasts.unwrap_or(Duration::from_secs(3600))));
             loop {
                 let current = status.borrow_and_update().clone();
                 self.reporter.update(|report| {
                     paths.iter().for_each(|paths| paths.fill_report(current.clone(), report));
                     activity.fill_report(report);
-                    if let (Activity::Copying(_), Some(cause)) = (&activity, &current.refusal) {
+                    if let (Activity::Copying(_) | Activity::Relaying(_), Some(cause)) = (&activity, &current.refusal) {
                         report.stage = Stage::Failed(Failure::new(Code::Unreachable, cause));
                     }
                 });

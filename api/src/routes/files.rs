@@ -59,7 +59,8 @@ pub(super) async fn list_files(
 
 /// List each file's result
 ///
-/// For a transfer that has ended. The destination's agents keep this for 30 days, and must be connected.
+/// For a transfer that has ended. The destination's agents keep this for 30 days, and must be connected. Of several
+/// destinations, each has its own report, under its id in `destinations`.
 #[utoipa::path(get, path = "/v1/transfers/{id}/report", tag = "transfers", params(("id" = Uuid, Path), Results, FilePage), responses((status = 200, description = "A page", body = Page<FileResult>)))]
 pub(super) async fn report_transfer(
     State(broker): State<Broker>,

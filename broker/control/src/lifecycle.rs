@@ -4,7 +4,7 @@
 
 use chrono::SecondsFormat;
 use spanlease_api_types::{
-    event::{Event, EventKind},
+    event::{EndedDestination, Event, EventKind},
     state::State,
 };
 use spanlease_model::Time;
@@ -60,7 +60,18 @@ impl Lifecycle {
 
     /// Operators see events too, so a message never holds a file's name.
     pub(crate) fn note(&mut self, kind: EventKind, message: impl Into<String>, now: Time) {
-        self.events.push(Event { id: 0, at: now, kind, state: self.state, message: message.into() });
+        self.events.push(Event { id: 0, at: now, kind, state: self.state, message: message.into(), destination: None });
+    }
+
+    pub(crate) fn note_destination(&mut self, destination: EndedDestination, message: String, now: Time) {
+        self.events.push(Event {
+            id: 0,
+            at: now,
+            kind: EventKind::DestinationEnded,
+            state: self.state,
+            message,
+            destination: Some(destination),
+        });
     }
 
     /// For a change that has an event of its own. Returns whether the state has changed.

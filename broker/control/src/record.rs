@@ -34,7 +34,7 @@ impl Record {
     /// In the stored format [`crate::FORMAT`]. Its events are not part of it.
     pub fn to_json(&self) -> serde_json::Result<String> {
         serde_json::to_string(&match self {
-            Self::Transfer(it) => format::Record::Task(it.store().into()),
+            Self::Transfer(it) => it.store(),
             Self::Checkup(it) => format::Record::Task(it.store().into()),
             Self::Reservation(it) => format::Record::Reservation(it.store().into()),
             Self::Schedule(it) => format::Record::Schedule(it.store().into()),
@@ -42,20 +42,24 @@ impl Record {
     }
 
     pub fn from_json(json: &str) -> std::io::Result<Self> {
+        let of_task = |task, fanout| match Task::restore(task) {
+            (task, format::Kind::Transfer(spec), status) => {
+                Some(Self::Transfer(Transfer::restore(task, *spec, (status, fanout)).into()))
+            }
+            (task, format::Kind::Checkup { findings }, status) => {
+                Some(Self::Checkup(Checkup::restore(task, findings, status).into()))
+            }
+            (_, format::Kind::Leg(_) | format::Kind::Hop, _) => None,
+        };
         let record = match serde_json::from_str(json)? {
-            format::Record::Task(task) => match Task::restore(*task) {
-                (task, format::Kind::Transfer(spec), status) => {
-                    Some(Self::Transfer(Transfer::restore(task, *spec, status).into()))
-                }
-                (task, format::Kind::Checkup { findings }, status) => {
-                    Some(Self::Checkup(Checkup::restore(task, findings, status).into()))
-                }
-                (_, format::Kind::Leg(_), _) => None,
-            },
+            format::Record::Task(task) => of_task(*task, None),
+            format::Record::AlongTrees { task, fanout } => of_task(*task, Some(fanout)),
             format::Record::Reservation(it) => Reservation::restore(*it).map(|it| Self::Reservation(it.into())),
             format::Record::Schedule(it) => Some(Self::Schedule(Schedule::restore(*it).into())),
         };
-        record.ok_or_else(|| std::io::Error::other("legs, and only legs, belong to a reservation"))
+        record.ok_or_else(|| {
+            std::io::Error::other("legs belong to a reservation and hops to a transfer, and nothing else does")
+        })
     }
 
     pub fn id(&self) -> Uuid {
@@ -76,7 +80,7 @@ impl Record {
         (header.id, &header.tenant)
     }
 
-    /// One for each leg of a reservation.
+    /// One for each of its tasks.
     pub fn headers(&self) -> impl Iterator<Item = &Header> {
         self.tasks().map(Task::header).chain(self.as_schedule().map(Schedule::header))
     }
@@ -110,11 +114,17 @@ impl Record {
 
     pub fn kind_name(&self) -> &'static str {
         match self {
+            Self::Transfer(_) if self.is_branch() => "branch",
             Self::Transfer(_) => "transfer",
             Self::Checkup(_) => "checkup",
             Self::Reservation(_) => "reservation",
             Self::Schedule(_) => "schedule",
         }
+    }
+
+    /// It is one destination's part of another transfer.
+    pub fn is_branch(&self) -> bool {
+        self.as_transfer().is_some_and(|it| it.spec().part_of.is_some())
     }
 
     pub fn as_transfer(&self) -> Option<&Transfer> {
@@ -133,12 +143,16 @@ impl Record {
         if let Self::Reservation(reservation) = self { Some(reservation) } else { None }
     }
 
-    /// One for a transfer or a checkup, one for each leg of a reservation, and none for a schedule.
+    /// One for a transfer or a checkup, one for each hop or leg, and none for a schedule.
     pub fn tasks(&self) -> impl Iterator<Item = &Task> {
         self.kinds().map(Reconcile::task)
     }
 
-    /// The same, each with the rules of its kind.
+    pub fn task(&self, id: Uuid) -> Option<&Task> {
+        self.tasks().find(|task| task.header().id == id)
+    }
+
+    /// All its tasks, each with the rules of its kind.
     pub(crate) fn kinds(&self) -> impl Iterator<Item = &dyn Reconcile> {
         let (own, legs): (Option<&dyn Reconcile>, &[Leg]) = match self {
             Self::Transfer(it) => (Some(&**it), &[]),
@@ -146,7 +160,8 @@ impl Record {
             Self::Reservation(it) => (None, it.legs()),
             Self::Schedule(_) => (None, &[]),
         };
-        own.into_iter().chain(legs.iter().map(|leg| leg as _))
+        let hops = self.as_transfer().into_iter().flat_map(Transfer::hops);
+        own.into_iter().chain(legs.iter().map(|leg| leg as _)).chain(hops)
     }
 
     /// Those of them that can have a booking.
@@ -155,12 +170,12 @@ impl Record {
         self.as_transfer().map(|it| it as &dyn Booked).into_iter().chain(legs.map(|leg| leg as _))
     }
 
-    /// Where a transfer, or a schedule's runs, write.
-    pub fn destination(&self) -> Option<(&End, &RootedPath)> {
+    /// Where a transfer, or a schedule's runs, write. A transfer that has branches leaves that to them.
+    pub fn destinations(&self) -> Vec<(&End, &RootedPath)> {
         match self {
-            Self::Transfer(it) => Some((&it.header().destination, &it.spec().to)),
-            Self::Schedule(it) => Some((&it.header().destination, &it.spec().paths[1])),
-            Self::Checkup(_) | Self::Reservation(_) => None,
+            Self::Transfer(it) if it.branch_ids().is_empty() => vec![(&it.header().destination, &it.spec().to)],
+            Self::Schedule(it) => it.header().destinations().zip(it.spec().destination_paths()).collect(),
+            _ => Vec::new(),
         }
     }
 
@@ -176,7 +191,8 @@ impl Record {
     pub fn receivers(&self) -> Vec<&End> {
         match self {
             Self::Reservation(_) => self.tasks().flat_map(|leg| leg.header().ends()).collect(),
-            _ => Vec::from_iter(self.destination().map(|(end, _)| end)),
+            Self::Checkup(_) => Vec::new(),
+            _ => self.headers().take(1).flat_map(|header| header.all_ends().skip(1)).collect(),
         }
     }
 
@@ -222,7 +238,11 @@ impl Record {
     /// Its rates and its progress, for a chart.
     pub fn sample(&self, at: Time) -> Sample {
         let metered = || self.tasks().map(|task| task.meter().delivered()).fold(0, u64::saturating_add);
-        let paths = self.kinds().flat_map(|it| it.task().path_views(it.misses_an_agent())).map(|path| PathSample {
+        let paths = match self {
+            Self::Transfer(it) => it.paths_from_source(),
+            _ => self.kinds().flat_map(|it| it.task().path_views(it.misses_an_agent())).collect(),
+        };
+        let paths = paths.into_iter().map(|path| PathSample {
             allocation_id: path.allocation_id,
             links: path.links,
             granted_bps: path.granted_bps,
@@ -243,14 +263,17 @@ impl Record {
         })
     }
 
-    pub(crate) fn kinds_mut(&mut self) -> impl Iterator<Item = &mut dyn Reconcile> {
-        let (own, legs): (Option<&mut dyn Reconcile>, &mut [Leg]) = match self {
-            Self::Transfer(it) => (Some(&mut **it), &mut []),
-            Self::Checkup(it) => (Some(&mut **it), &mut []),
-            Self::Reservation(it) => (None, it.parts_mut().1),
-            Self::Schedule(_) => (None, &mut []),
-        };
-        own.into_iter().chain(legs.iter_mut().map(|leg| leg as _))
+    /// In the order of [`Self::kinds`]. A transfer's change may add hops, which then have their turn too.
+    pub(crate) fn edit_kinds(&mut self, mut change: impl FnMut(&mut dyn Reconcile)) {
+        match self {
+            Self::Transfer(it) => {
+                change(&mut **it);
+                it.hops_mut().for_each(change);
+            }
+            Self::Checkup(it) => change(&mut **it),
+            Self::Reservation(it) => it.parts_mut().1.iter_mut().for_each(|leg| change(leg)),
+            Self::Schedule(_) => {}
+        }
     }
 
     pub(crate) fn bookable_mut(&mut self) -> impl Iterator<Item = &mut dyn Booked> {
@@ -276,11 +299,12 @@ impl Record {
     }
 
     pub(crate) fn rename(&mut self, renaming: &Renaming) {
-        self.kinds_mut().for_each(|it| it.task_mut().header.rename(renaming));
+        self.edit_kinds(|it| it.task_mut().header.rename(renaming));
         match self {
             Self::Reservation(it) => it.rename_tenant(renaming),
             Self::Schedule(it) => it.rename(renaming),
-            Self::Transfer(_) | Self::Checkup(_) => {}
+            Self::Transfer(it) => it.rename_members(renaming),
+            Self::Checkup(_) => {}
         }
     }
 
@@ -303,7 +327,7 @@ impl Record {
     pub(crate) fn conclude(&mut self, now: Time) {
         let was_booked = match self {
             Self::Transfer(transfer) => {
-                transfer.update_meter(now);
+                transfer.conclude(now);
                 transfer.was_booked()
             }
             Self::Reservation(reservation) => {

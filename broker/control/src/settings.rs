@@ -18,7 +18,7 @@ use spanlease_model::{
 use spanlease_planner::Route;
 use uuid::Uuid;
 
-use crate::other_traffic::OtherTraffic;
+use crate::{header::End, other_traffic::OtherTraffic};
 
 /// What an operator has declared, which overrides what is measured.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -57,6 +57,8 @@ pub struct Settings {
     pub endpoints: BTreeMap<Uuid, EndpointLimits>,
     pub tenants: BTreeMap<Uuid, Terms>,
     pub tariffs: BTreeMap<Name, Tariff>,
+    /// By tenant, the endpoints through which any of its transfers may pass.
+    pub relays: BTreeMap<Uuid, Vec<End>>,
     /// For the shared links that have enough history.
     pub other_traffic: BTreeMap<Name, OtherTraffic>,
 }
@@ -83,6 +85,10 @@ impl Settings {
 
     pub(crate) fn limits(&self, endpoint: Uuid) -> EndpointLimits {
         self.endpoints.get(&endpoint).copied().unwrap_or_default()
+    }
+
+    pub fn relays_of(&self, tenant: Uuid) -> &[End] {
+        self.relays.get(&tenant).map_or(&[], Vec::as_slice)
     }
 
     pub fn terms(&self, tenant: Uuid) -> Terms {

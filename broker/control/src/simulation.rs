@@ -3,12 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::TimeDelta;
-use spanlease_api_types::simulation::{Outcome, Request, Sent};
+use spanlease_api_types::{
+    simulation::{Outcome, Request, Sent},
+    tree::MAX_DESTINATIONS,
+};
 use spanlease_model::{
     Name, Rate, Time,
-    topology::{Link, Topology},
+    topology::{Hop, Link, Topology},
 };
-use spanlease_planner::{self as planner, Calendar, Claim, Entry, Margins, Resource, RouteTable, Traffic};
+use spanlease_planner::{
+    self as planner, Calendar, Claim, Edge, Entry, Margins, Multicast, Packed, PathDemand, Resource, Route, RouteTable,
+    Traffic,
+};
 use uuid::Uuid;
 
 /// How a simulation treats the network.
@@ -22,8 +28,10 @@ pub struct Conditions {
 
 /// An admitted request that has not finished.
 struct Flow {
-    /// Its two sites.
-    pair: [Name; 2],
+    /// Its source, and then its destinations.
+    sites: Vec<Name>,
+    /// For each path, if they are trees, the site that sends on each link.
+    senders: Vec<Vec<Name>>,
     /// How many were admitted before it.
     arrival: usize,
     request: planner::Request,
@@ -41,7 +49,7 @@ struct Flow {
 /// A flow's deadline, arrival and index, which is the order in which flows get spare capacity.
 type Place = (Option<Time>, usize, usize);
 
-/// Of the flows between two sites, the first in line takes all the spare capacity that any of them could. The others
+/// Of the flows between the same sites, the first in line takes all the spare capacity that any of them could. The others
 /// send just what they have booked, so they need no attention until they wake.
 struct Simulation {
     calendar: Calendar,
@@ -52,7 +60,7 @@ struct Simulation {
     flows: BTreeMap<usize, Flow>,
     arrivals: usize,
     /// The flows that have started, by their sites. No queue is empty.
-    queues: BTreeMap<[Name; 2], BTreeSet<Place>>,
+    queues: BTreeMap<Vec<Name>, BTreeSet<Place>>,
     wakes: BTreeSet<(Time, usize)>,
     /// The flows whose rates have to be worked out again.
     stale: BTreeSet<usize>,
@@ -130,32 +138,75 @@ fn run(topology: &Topology, requests: &[Request], conditions: Conditions) -> Sim
 }
 
 impl Simulation {
-    fn arrive(&mut self, index: usize, asked: &Request) {
-        let routes = self.route_table.routes(&asked.from, &asked.to);
-        let paths = |calendar: &mut Calendar| {
-            routes
+    /// What it may take, each with its links: paths to one site, or trees to several, which those relay.
+    fn ways(&mut self, sites: &[Name], until: Time) -> Vec<(PathDemand, Vec<Hop>)> {
+        let calendar = &mut self.calendar;
+        let mut demand = |id, route: &Route| calendar.path_demand(id, &route.hops, None, Traffic::Transfer);
+        if let [from, to] = sites {
+            let routes = self.route_table.routes(from, to);
+            return routes
                 .iter()
                 .enumerate()
-                .map(|(rank, route)| calendar.path_demand(key(rank), &route.hops, None, Traffic::Transfer))
-                .collect()
-        };
+                .map(|(rank, route)| (demand(key(rank), route), route.hops.clone()))
+                .collect();
+        }
+        let routes = planner::possible_edges(&mut self.route_table, &Vec::from_iter(sites), |_| true);
+        let edges = Vec::from_iter(routes.iter().map(|(from, to, route)| Edge {
+            from: *from,
+            to: *to,
+            demand: demand(Uuid::nil(), route),
+            reluctance: 0,
+        }));
+        let (terminals, ends) = (Vec::from_iter(1..sites.len()), PathDemand::combined(Uuid::nil(), []));
+        let multicast = Multicast { edges: &edges, terminals: &terminals, ends: &ends };
+        let trees =
+            multicast.pack(calendar, &calendar.mean_free(edges.iter().map(|edge| &edge.demand), (self.now, until)));
+        let hops = |(edges, _): &Packed| edges.iter().flat_map(|edge| routes[*edge].2.hops.clone()).collect();
+        trees.iter().enumerate().map(|(rank, tree)| (multicast.demand(key(rank), tree), hops(tree))).collect()
+    }
+
+    /// A circuit service needs one to each destination.
+    fn book_circuits(&mut self, index: usize, asked: &Request, request: &planner::Request) -> bool {
+        let admitted = asked.to.iter().enumerate().all(|(number, to)| {
+            let routes = self.route_table.routes(&asked.from, to);
+            let paths = routes
+                .iter()
+                .enumerate()
+                .map(|(rank, route)| self.circuits.path_demand(key(rank), &route.hops, None, Traffic::Transfer));
+            let circuit = planner::Request { paths: paths.collect(), ..request.clone() };
+            let booking = planner::circuit(&self.circuits, &circuit, self.now);
+            booking
+                .map(|it| self.circuits.put(key(index * MAX_DESTINATIONS + number), Entry::firm(circuit.paths, it)))
+                .is_some()
+        });
+        if !admitted {
+            self.circuits.undo(0);
+        }
+        self.circuits.commit();
+        admitted
+    }
+
+    fn arrive(&mut self, index: usize, asked: &Request) {
+        let (sites, deadline) =
+            (Vec::from_iter([&asked.from].into_iter().chain(&asked.to).cloned()), instant(asked.deadline_s, false));
+        let (paths, routes): (Vec<_>, Vec<_>) = self.ways(&sites, deadline).into_iter().unzip();
         let request = planner::Request {
-            paths: paths(&mut self.calendar),
+            paths,
             bits: self.calendar.margins.wire_bits(asked.size_bytes, 1),
             max_rate: Rate::MAX,
             start: self.now + self.lead,
-            deadline: Some(instant(asked.deadline_s, false)),
+            deadline: Some(deadline),
             lead: self.lead,
         };
-        let (outcome, circuit) =
-            (&mut self.outcomes[index], planner::Request { paths: paths(&mut self.circuits), ..request.clone() });
-        outcome.paths = routes.iter().map(|route| route.links()).collect();
-        outcome.circuit_admitted = planner::circuit(&self.circuits, &circuit, self.now)
-            .map(|booking| self.circuits.put(key(index), Entry::firm(circuit.paths, booking)))
-            .is_some();
+        let names = |name: fn(&Hop) -> &Name| {
+            Vec::from_iter(routes.iter().map(|hops| Vec::from_iter(hops.iter().map(name).cloned())))
+        };
+        self.outcomes[index].paths = names(|hop| &hop.link);
+        self.outcomes[index].circuit_admitted = self.book_circuits(index, asked, &request);
         if self.admit(index, &request) {
             let flow = Flow {
-                pair: [asked.from.clone(), asked.to.clone()],
+                sites,
+                senders: if asked.to.len() > 1 { names(|hop| &hop.from) } else { Vec::new() },
                 arrival: self.arrivals,
                 left: request.bits * 1000,
                 rates: vec![Rate::ZERO; routes.len()],
@@ -175,7 +226,6 @@ impl Simulation {
                 planner::bottlenecks(&self.calendar, &request, self.now).into_iter().filter_map(link).collect();
             self.outcomes[index].bottlenecks = Vec::from_iter(full);
         }
-        self.circuits.commit();
     }
 
     fn admit(&mut self, index: usize, request: &planner::Request) -> bool {
@@ -194,8 +244,7 @@ impl Simulation {
 
     fn claim(&self, index: usize) -> Claim {
         let (request, entry) = (&self.flows[&index].request, self.calendar.get(key(index)));
-        let due =
-            |path: &planner::PathDemand| entry.map_or(Rate::ZERO, |it| it.booking.peak_on(path.id, self.now, self.now));
+        let due = |path: &PathDemand| entry.map_or(Rate::ZERO, |it| it.booking.peak_on(path.id, self.now, self.now));
         Claim {
             tenant: Uuid::nil(),
             weight: 1,
@@ -215,7 +264,7 @@ impl Simulation {
             let mut changing = std::mem::take(&mut self.stale);
             for &index in &changing {
                 if let Some(flow) = self.flows.get(&index).filter(|flow| self.now >= flow.request.start) {
-                    self.queues.entry(flow.pair.clone()).or_default().insert(flow.place(index));
+                    self.queues.entry(flow.sites.clone()).or_default().insert(flow.place(index));
                 }
             }
             let first: BTreeSet<Place> = self.queues.values().filter_map(BTreeSet::first).copied().collect();
@@ -266,8 +315,8 @@ impl Simulation {
             return self.calendar.put(key(index), Entry::elastic(&flow.request, booking));
         }
         self.wakes.remove(&(flow.wakes_at, index));
-        if self.queues.get_mut(&flow.pair).is_some_and(|queue| queue.remove(&flow.place(index)) && queue.is_empty()) {
-            self.queues.remove(&flow.pair);
+        if self.queues.get_mut(&flow.sites).is_some_and(|queue| queue.remove(&flow.place(index)) && queue.is_empty()) {
+            self.queues.remove(&flow.sites);
         }
         self.flows.remove(&index);
         self.calendar.remove(key(index));
@@ -289,7 +338,8 @@ impl Simulation {
                 Some(last) if (last.end_s, last.rate_bps) == (start_s, rate_bps) => last.end_s = end_s,
                 _ => {
                     flow.stretches[rank] = Some(outcome.sent.len());
-                    outcome.sent.push(Sent { links: outcome.paths[rank].clone(), start_s, end_s, rate_bps });
+                    let senders = flow.senders.get(rank).cloned().unwrap_or_default();
+                    outcome.sent.push(Sent { links: outcome.paths[rank].clone(), senders, start_s, end_s, rate_bps });
                 }
             }
         }
@@ -316,7 +366,7 @@ mod tests {
         let request = |index: usize| Request {
             id: index.to_string(),
             from: name(PAIRS[index % 6].0),
-            to: name(PAIRS[index % 6].1),
+            to: vec![name(PAIRS[index % 6].1)],
             size_bytes: megabytes * (500_000 + index as u64 * 7919 % 1000 * 1000),
             arrive_s: 0.0,
             deadline_s: (count + index * 31 % count / 10) as f64,

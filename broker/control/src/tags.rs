@@ -34,7 +34,7 @@ impl fmt::Display for Tag<'_> {
 impl Record {
     pub fn tags(&self) -> BTreeSet<Tag<'_>> {
         let mut tags =
-            BTreeSet::from_iter(self.headers().flat_map(|it| it.ends()).map(|end| Tag::Endpoint(end.endpoint)));
+            BTreeSet::from_iter(self.headers().flat_map(|it| it.all_ends()).map(|end| Tag::Endpoint(end.endpoint)));
         for task in self.tasks() {
             let used = task.allocations.iter().filter(|path| {
                 let is_wanted = task.booking().uses(path.id) || task.guarantee.risk().is_some();

@@ -8,7 +8,12 @@ use spanlease_model::{Rate, Time, capacity::Figure};
 use spanlease_planner::{Resource, Traffic};
 use uuid::Uuid;
 
-use crate::{capacity::Sample, context::PlanContext, header::Header, stored::stored_struct};
+use crate::{
+    capacity::Sample,
+    context::PlanContext,
+    header::{End, Header},
+    stored::stored_struct,
+};
 
 /// A gateway's time for one transfer, whatever its size: threads, handshakes, heartbeats while it waits, and the journal.
 /// That is as much as sending so many bits, within these seconds.
@@ -46,7 +51,7 @@ impl Volume {
 pub(crate) struct Stage {
     pub(crate) side: usize,
     pub(crate) endpoint: Uuid,
-    is_storage: bool,
+    pub(crate) is_storage: bool,
     /// Each figure with its value, and the seconds that follow from it.
     terms: [(Figure, u64, f64); 2],
 }
@@ -83,6 +88,7 @@ pub(crate) enum Blame {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Workload {
+    volume: Volume,
     wire_bits: u128,
     set_up_s: f64,
 
@@ -92,7 +98,11 @@ pub(crate) struct Workload {
 impl Workload {
     /// `gateways` is how many share the work at each end.
     pub(crate) fn new(header: &Header, volume: Volume, gateways: [usize; 2], context: &PlanContext) -> Self {
-        Self::with(header, volume, gateways, context, |endpoint, figure| {
+        Self::between(header.ends(), volume, gateways, context)
+    }
+
+    pub(crate) fn between(ends: [&End; 2], volume: Volume, gateways: [usize; 2], context: &PlanContext) -> Self {
+        Self::with(ends, volume, gateways, context, |endpoint, figure| {
             match context.settings.limits(endpoint).of(figure) {
                 // A declared rate is a resource of its own, which reservations share.
                 Some(_) if !figure.counts_files() => u64::MAX,
@@ -104,11 +114,13 @@ impl Workload {
 
     /// Whatever an operator has declared.
     pub(crate) fn as_measured(header: &Header, volume: Volume, gateways: [usize; 2], context: &PlanContext) -> Self {
-        Self::with(header, volume, gateways, context, |endpoint, figure| context.capacities.measured(endpoint, figure))
+        Self::with(header.ends(), volume, gateways, context, |endpoint, figure| {
+            context.capacities.measured(endpoint, figure)
+        })
     }
 
     fn with(
-        header: &Header,
+        ends: [&End; 2],
         volume: Volume,
         gateways: [usize; 2],
         context: &PlanContext,
@@ -117,7 +129,7 @@ impl Workload {
         let wire_bits = context.calendar.margins.wire_bits(volume.bytes, volume.files);
         let (bits, files, holes) = (wire_bits as f64, volume.files as f64, volume.hole_bytes as f64 * 8.0);
         let stage = |side: usize, is_storage, amounts: [(Figure, f64); 2]| {
-            let endpoint = header.ends()[side].endpoint;
+            let endpoint = ends[side].endpoint;
             let term = |(figure, amount): (Figure, f64)| {
                 let value = value_of(endpoint, figure);
                 (figure, value, amount / value as f64)
@@ -130,9 +142,13 @@ impl Workload {
         };
         let source = stage(0, true, [(Figure::Reading, bits), (Figure::ReadingFiles, files)]);
         let destination = stage(1, true, [(Figure::Writing, bits), (Figure::WritingFiles, files)]);
-        let [a, b] = header.ends().map(|end| context.capacities.measured(end.endpoint, Figure::Packets));
+        let [a, b] = ends.map(|end| context.capacities.measured(end.endpoint, Figure::Packets));
         let set_up_s = (SET_UP_BITS / a.min(b) as f64).clamp(SET_UP_S.0, SET_UP_S.1);
-        Self { wire_bits, set_up_s, stages: [host(0), host(1), source, destination] }
+        Self { volume, wire_bits, set_up_s, stages: [host(0), host(1), source, destination] }
+    }
+
+    pub(crate) fn volume(&self) -> Volume {
+        self.volume
     }
 
     pub(crate) fn slowest(&self) -> &Stage {
@@ -158,13 +174,23 @@ impl Workload {
 
     /// Each resource that it takes time of on a path, with the rate at which it would take all of it.
     pub(crate) fn loads(&self, rtt_us: u64, traffic: Traffic, context: &PlanContext) -> Vec<(Resource, Rate)> {
+        self.loads_of(|_| true, (rtt_us, traffic), context)
+    }
+
+    /// The same for some of its stages.
+    pub(crate) fn loads_of(
+        &self,
+        counts: impl Fn(&Stage) -> bool,
+        (rtt_us, traffic): (u64, Traffic),
+        context: &PlanContext,
+    ) -> Vec<(Resource, Rate)> {
         let (bits, mut loads) = (self.bits() as f64, Vec::<(Resource, Rate)>::with_capacity(8));
         // The figures are of whole copies, so one with both ends on a resource does not take it twice.
         let mut add = |resource, full: f64| match loads.iter_mut().find(|(known, _)| *known == resource) {
             Some((_, rate)) => *rate = Rate(full as u64).min(*rate),
             None => loads.push((resource, Rate(full as u64))),
         };
-        for stage in &self.stages {
+        for stage in self.stages.iter().filter(|stage| counts(stage)) {
             let full = bits / (stage.seconds() + if stage.is_storage { 0.0 } else { self.set_up_s });
             stage.resources(context).for_each(|resource| add(resource, full));
             if traffic == Traffic::Floor {

@@ -1,6 +1,6 @@
 //! The resources that a task uses along one path, and what is free of them at one time.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use spanlease_model::{
     Rate,
@@ -65,6 +65,8 @@ pub(crate) enum Usage {
     Half,
     /// It takes the whole resource at this rate, which depends on its files as much as on its bytes.
     AllAt(Rate),
+    /// A tree crosses it so many times, and its acknowledgements so many.
+    Times(u16, u16),
 }
 
 impl Usage {
@@ -74,8 +76,36 @@ impl Usage {
             Self::Acks => reverse_of(rate).0,
             Self::DataPart => rate.0 / 51 * 50,
             Self::Half => rate.0 / 2,
+            Self::Times(full, acks) => {
+                u64::from(full).saturating_mul(rate.0).saturating_add(u64::from(acks) * reverse_of(rate).0)
+            }
             // Bounded, so that sums stay in range after a figure has fallen far below a booking.
             Self::AllAt(full) => ((rate.0 as f64 / full.0 as f64).min(64.0) * WHOLE as f64) as u64,
+        }
+    }
+
+    /// Both together. Only those of transfers are ever added.
+    fn plus(self, other: Self) -> Self {
+        let times = |usage| match usage {
+            Self::Times(full, acks) => (full, acks),
+            Self::Acks => (0, 1),
+            _ => (1, 0),
+        };
+        match (self, other) {
+            (Self::AllAt(a), Self::AllAt(b)) => {
+                Self::AllAt(Rate((1.0 / (1.0 / a.0 as f64 + 1.0 / b.0 as f64)) as u64 + 1))
+            }
+            _ => Self::Times(times(self).0 + times(other).0, times(self).1 + times(other).1),
+        }
+    }
+
+    /// How much more it takes for each further bit a second.
+    pub(crate) fn slope(self) -> f64 {
+        match self {
+            Self::Acks => 1.0 / 50.0,
+            Self::AllAt(full) => WHOLE as f64 / full.0 as f64,
+            Self::Times(full, acks) => f64::from(full) + f64::from(acks) / 50.0,
+            Self::Full | Self::DataPart | Self::Half => 1.0,
         }
     }
 
@@ -87,6 +117,12 @@ impl Usage {
             Self::Acks => room.saturating_mul(50),
             Self::DataPart => (room / 50).saturating_mul(51).saturating_add(50),
             Self::Half => room.saturating_mul(2),
+            Self::Times(full, acks) => {
+                let (full, acks) = (u64::from(full), u64::from(acks));
+                let beside_least_acks =
+                    room.checked_sub(acks * STANDBY_RATE.0).map(|rest| rest.checked_div(full).unwrap_or(u64::MAX));
+                (room / (50 * full + acks)).saturating_mul(50).min(beside_least_acks.unwrap_or(0))
+            }
             Self::AllAt(_) if room == UNLIMITED => room,
             Self::AllAt(full) => (room as f64 / WHOLE as f64 * full.0 as f64) as u64,
         })
@@ -123,6 +159,18 @@ pub struct PathDemand {
 }
 
 impl PathDemand {
+    /// For a tree, which has the same rate on all these paths at once.
+    pub fn combined<'a>(id: Uuid, parts: impl IntoIterator<Item = &'a Self>) -> Self {
+        let (mut usages, mut hops) = (BTreeMap::<Slot, Usage>::new(), 0);
+        for part in parts {
+            hops += part.hops;
+            for &(slot, usage) in part.usages.iter() {
+                usages.entry(slot).and_modify(|sum| *sum = sum.plus(usage)).or_insert(usage);
+            }
+        }
+        Self { id, usages: usages.into_iter().collect(), hops, cap: Rate::MAX }
+    }
+
     pub fn capped(&self, cap: Rate) -> Self {
         Self { cap: cap.min(self.cap), ..self.clone() }
     }
@@ -176,6 +224,13 @@ impl FreeCapacity {
     /// Raises `rates`, one path after another, as far as the paths' caps and a cap on their sum allow.
     pub(crate) fn fill(&mut self, paths: &[PathDemand], rates: &mut [Rate], total: Rate) {
         (0..paths.len()).for_each(|index| self.raise(paths, rates, index, Rate::MAX, total));
+    }
+
+    /// Takes all that these paths can carry, best first, and returns their sum.
+    pub fn take_all(&mut self, paths: &[PathDemand]) -> Rate {
+        let mut rates = vec![Rate::ZERO; paths.len()];
+        self.fill(paths, &mut rates, Rate::MAX);
+        rates.into_iter().sum()
     }
 
     /// The slots that keep a path that holds `held` from carrying noticeably more.

@@ -47,12 +47,28 @@ impl FreeProfile {
 impl Calendar {
     /// What these paths could carry together throughout a span or, without one, if nothing were booked.
     pub fn free(&self, paths: &[PathDemand], span: Option<(Time, Time)>) -> Rate {
-        let (mut free, mut rates) = (self.capacity.clone(), vec![Rate::ZERO; paths.len()]);
+        let mut free = self.capacity.clone();
         for (slot, (from, to)) in slots_of(paths).into_iter().filter_map(|slot| Some((slot, span?))) {
             free.0[slot.0] = free.0[slot.0].saturating_sub(self.peak(slot, from, to, Layer::All).0);
         }
-        free.fill(paths, &mut rates, Rate::MAX);
-        rates.into_iter().sum()
+        free.take_all(paths)
+    }
+
+    /// What is free along these paths on average over a span. What is full keeps a little, since bookings can be moved.
+    pub fn mean_free<'a>(
+        &self,
+        paths: impl IntoIterator<Item = &'a PathDemand>,
+        (from, to): (Time, Time),
+    ) -> FreeCapacity {
+        let (mut free, from) = (self.capacity.clone(), from.timestamp_millis());
+        let cell = ((to.timestamp_millis() - from) / CELLS as i64).max(1);
+        let cuts = Vec::from_iter((0..=CELLS as i64).map(|index| from + index * cell));
+        for slot in slots_of(paths).into_iter().filter(|slot| self.capacity.0[slot.0] != UNLIMITED) {
+            let (capacity, mut booked) = (self.capacity.0[slot.0], 0);
+            self.booked[slot.0].steps().peaks(&cuts, Layer::All, |peak| booked += peak.min(capacity) / CELLS);
+            free.0[slot.0] = (capacity - booked).max(capacity / 20);
+        }
+        free
     }
 
     /// The resources of these paths, except those that always have room for `limit` on all the paths together.
@@ -64,7 +80,11 @@ impl Calendar {
     ) -> Vec<Slot> {
         let is_scarce = |(slot, usage): &&(Slot, Usage)| {
             let capacity = self.capacity.0[slot.0];
-            let ample = if let Usage::AllAt(_) = usage { usage.of(limit + AMPLE) } else { (limit + AMPLE).0 };
+            let ample = match usage {
+                Usage::AllAt(_) => usage.of(limit + AMPLE),
+                Usage::Times(..) => usage.of(limit + AMPLE).max((limit + AMPLE).0),
+                _ => (limit + AMPLE).0,
+            };
 
             capacity != UNLIMITED
                 && capacity.checked_sub(ample).is_none_or(|most| self.booked[slot.0].ever_exceeds(layer, most))

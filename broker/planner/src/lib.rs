@@ -28,6 +28,7 @@ mod share;
 mod step_function;
 #[cfg(test)]
 mod tests;
+mod trees;
 
 pub use self::{
     admit::{admit, bottlenecks, circuit, earliest_deadline, finish_by, finish_soonest, room_for},
@@ -42,4 +43,5 @@ pub use self::{
     routes::{Route, RouteTable},
     share::{Claim, free_for, share, share_out},
     step_function::Layer,
+    trees::{Edge, Multicast, Packed, possible_edges},
 };

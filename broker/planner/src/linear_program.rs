@@ -8,10 +8,7 @@ use spanlease_model::{Rate, Time};
 use uuid::Uuid;
 
 use crate::{
-    Booking, Calendar, Entry, Layer, Request,
-    booking::Segment,
-    demand::{LEAST_RATE, Usage, WHOLE},
-    free_profile::FreeProfile,
+    Booking, Calendar, Entry, Layer, Request, booking::Segment, demand::LEAST_RATE, free_profile::FreeProfile,
 };
 
 pub(crate) const MAX_MEMBERS: usize = 96;
@@ -140,12 +137,7 @@ fn add_capacities(problem: &mut Problem, free_profile: &FreeProfile, members: &[
         for flow in flows {
             for (slot, usage) in member.request.paths[flow.path].usages.iter() {
                 if let Ok(slot) = free_profile.slots.binary_search(slot) {
-                    let taken = match usage {
-                        Usage::Acks => flow.scale / 50.0,
-                        Usage::AllAt(full) => flow.scale / full.0 as f64 * WHOLE as f64,
-                        Usage::Full | Usage::DataPart | Usage::Half => flow.scale,
-                    };
-                    rows.entry((slot, flow.interval)).or_default().push((flow.variable, taken));
+                    rows.entry((slot, flow.interval)).or_default().push((flow.variable, flow.scale * usage.slope()));
                 }
             }
         }

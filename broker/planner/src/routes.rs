@@ -64,6 +64,11 @@ impl Route {
         (&self.hops, &self.controllers, self.addresses) == (&other.hops, &other.controllers, other.addresses)
     }
 
+    /// Nothing makes packets take it: the network's own routing is only assumed to.
+    pub fn is_assumed(&self) -> bool {
+        self.hops.len() > 1 && self.enforced_by != Enforcer::Controller
+    }
+
     /// Whether a controller has to tell its packets from others.
     pub fn is_steered(&self) -> bool {
         !self.controllers.is_empty()

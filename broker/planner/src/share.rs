@@ -158,7 +158,9 @@ impl Shares<'_> {
     /// `Resource::Data` has left room for them.
     fn contested(&self, index: usize) -> Vec<Slot> {
         let usages = self.open_paths(index).flat_map(|path| path.usages.iter());
-        let limited = usages.filter(|(slot, usage)| *usage != Usage::Acks && self.free.0[slot.0] != UNLIMITED);
+        let limited = usages.filter(|(slot, usage)| {
+            !matches!(usage, Usage::Acks | Usage::Times(0, _)) && self.free.0[slot.0] != UNLIMITED
+        });
         let mut slots = Vec::from_iter(limited.map(|(slot, _)| *slot));
         slots.sort_unstable();
         slots.dedup();

@@ -17,6 +17,7 @@ macro_rules! words {
 mod allocation;
 mod capacity;
 mod common;
+mod fanout;
 mod pairing;
 mod reservation;
 mod schedule;
@@ -24,7 +25,7 @@ mod task;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::{allocation::*, capacity::*, common::*, pairing::*, reservation::*, schedule::*, task::*};
+pub use self::{allocation::*, capacity::*, common::*, fanout::*, pairing::*, reservation::*, schedule::*, task::*};
 
 /// The value of `tasks.format` for this layout.
 pub const FORMAT: i32 = 1;
@@ -34,6 +35,11 @@ pub const FORMAT: i32 = 1;
 pub enum Record {
     /// A transfer or a checkup.
     Task(Box<Task>),
+    /// A transfer that goes along trees.
+    AlongTrees {
+        task: Box<Task>,
+        fanout: Box<Fanout>,
+    },
     Reservation(Box<Reservation>),
     Schedule(Box<Schedule>),
 }

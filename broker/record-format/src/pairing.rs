@@ -119,6 +119,9 @@ pub enum Work {
         terms: Box<CopyTerms>,
     },
     Probe,
+    Relay {
+        terms: Box<HopTerms>,
+    },
     Live {
         #[serde(rename = "duties")]
         services: Vec<ServiceGrant>,
@@ -139,6 +142,8 @@ pub struct CopyTerms {
     pub all_stored: Option<u64>,
     pub guest: bool,
     pub add_only: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_branch: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -195,4 +200,17 @@ pub struct PathGrant {
     pub tcp: bool,
     #[serde(default)]
     pub backup: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct HopTerms {
+    pub transfer: Uuid,
+    pub branches: Vec<Uuid>,
+    pub colours: Vec<(u16, u16)>,
+    pub late_colours: Vec<(u16, u16)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub late_percent: u8,
+    pub rate_bps: Rate,
+    pub window_bytes: u64,
+    pub cache_bytes: u64,
 }

@@ -17,6 +17,12 @@ pub struct Schedule {
     pub created_at: Time,
     pub ends: [End; 2],
     pub paths: [RootedPath; 2],
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_destinations: Vec<End>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_paths: Vec<RootedPath>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub via: Vec<End>,
     pub recurrence: Recurrence,
     pub within_s: Option<u64>,
     /// In minutes after midnight.

@@ -1,4 +1,4 @@
-//! The work between two endpoints: a transfer, a checkup, or one leg of a reservation.
+//! The work between two endpoints: a transfer or one of its hops, a checkup, or one leg of a reservation.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,6 +26,10 @@ pub struct Task {
     pub created_at: Time,
     pub source: End,
     pub destination: End,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_destinations: Vec<End>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub via: Vec<End>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: BTreeMap<String, String>,
     pub kind: Kind,
@@ -46,6 +50,7 @@ pub struct Task {
 pub enum Kind {
     Transfer(Box<TransferSpec>),
     Leg(LegSpec),
+    Hop,
     Checkup { findings: Vec<Finding> },
 }
 
@@ -53,6 +58,10 @@ pub enum Kind {
 pub struct TransferSpec {
     pub from: RootedPath,
     pub to: RootedPath,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_paths: Vec<RootedPath>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub part_of: Option<Uuid>,
     pub start: Option<Time>,
     pub schedule: Option<Uuid>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -223,6 +232,8 @@ pub struct CopyStats {
     pub not_kept: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub needs: Option<Needs>,
 }
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -279,4 +290,11 @@ pub struct Span {
     pub until: Time,
     pub rate: Rate,
     pub per_gbps_hour: Option<Money>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Needs {
+    pub digest: u32,
+    pub listed_bytes: u64,
+    pub listed_bytes_left: u64,
 }

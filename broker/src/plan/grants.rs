@@ -28,8 +28,9 @@ pub(super) async fn agents(connection: &mut Connection, endpoints: &[Uuid]) -> R
 /// Signs, or withdraws, each of a record's grants that has changed.
 pub(super) fn sign(changes: &mut Changes, key: &Key, before: Option<&Record>, after: &Record) -> Result<()> {
     let terms = |task: &Task| task.issued().map(|grant| (grant.version, task.is_final()));
-    let mut old = before.into_iter().flat_map(Record::tasks);
-    for task in after.tasks().filter(move |task| terms(task) != old.next().and_then(terms)) {
+    for task in
+        after.tasks().filter(|task| terms(task) != before.and_then(|it| it.task(task.header().id)).and_then(terms))
+    {
         for grant in task.grants() {
             let token = (!task.is_final()).then(|| key.sign(&grant)).transpose()?;
             // The destination hears first, so that it is ready for a higher rate when the source begins.

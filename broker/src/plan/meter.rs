@@ -19,9 +19,9 @@ fn columns(price: Option<&Money>) -> (String, Decimal) {
 
 pub(super) fn read(readings: &mut Readings, before: Option<&Record>, after: &Record, now: Time) {
     let unread = Meter::default();
-    let mut earlier = before.into_iter().flat_map(Record::tasks).map(Task::meter);
+
     for task in after.tasks() {
-        let old = earlier.next().unwrap_or(&unread);
+        let old = before.and_then(|it| it.task(task.header().id)).map_or(&unread, Task::meter);
         read_spans(readings, after, task, old, now);
         if task.meter().delivered() != old.delivered() {
             let delivered_bytes = Decimal::from(task.meter().delivered()) - Decimal::from(old.delivered());
@@ -46,7 +46,8 @@ pub(super) fn read(readings: &mut Readings, before: Option<&Record>, after: &Rec
             is_source,
             outcome,
         };
-        readings.deadlines.extend(transfer.header().ends().into_iter().zip([true, false]).map(delta));
+        let (header, destinations) = (transfer.header(), transfer.header().destinations().map(|end| (end, false)));
+        readings.deadlines.extend([(&header.source, true)].into_iter().chain(destinations).map(delta));
     }
     let (Some(before), Some(began_at)) = (before, after.began_at()) else { return };
     if [before, after].iter().any(|it| it.state() == State::Running) {

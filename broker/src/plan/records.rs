@@ -83,7 +83,7 @@ pub(crate) fn subject_of(row: &RecordRow, kind: &str) -> Option<Subject> {
         // It is still charged for, so it still has its line.
         Err(_) => (Vec::new(), None),
         Ok(Record::Reservation(it)) => (it.endpoints().to_vec(), Some(it.terms().start)),
-        Ok(Record::Transfer(it)) => (it.header().ends().map(|end| end.name.clone()).into(), Some(it.began_at())),
+        Ok(Record::Transfer(it)) => (it.header().endpoint_names(), Some(it.began_at())),
         Ok(Record::Checkup(_) | Record::Schedule(_)) => return None,
     };
     Some(Subject { is_reservation: kind == "reservation", endpoints, started_at })

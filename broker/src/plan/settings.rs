@@ -2,7 +2,7 @@
 
 use chrono::TimeDelta;
 use spanlease_api_types::tariff::Tariff;
-use spanlease_control::{ControllerTiming, EndpointLimits, OtherTraffic, Settings};
+use spanlease_control::{ControllerTiming, End, EndpointLimits, OtherTraffic, Settings};
 use spanlease_model::Rate;
 use spanlease_store::{self as store, Connection};
 
@@ -25,6 +25,9 @@ pub(super) async fn load(connection: &mut Connection) -> Result<Settings> {
     for (id, limits) in store::endpoints::all_limits(connection).await? {
         let rate = limits.rate_bps.map(|rate| Rate(rate as u64));
         settings.endpoints.insert(id, EndpointLimits { rate, files_per_s: limits.files_per_s.map(|it| it as u32) });
+    }
+    for row in store::endpoints::relays(connection).await? {
+        settings.relays.entry(row.tenant_id).or_default().push(End::own(row.id, row.name.0, row.site.0));
     }
     for (name, prices) in store::tariffs::all(connection).await? {
         settings.tariffs.insert(name.clone(), Tariff { name, prices });

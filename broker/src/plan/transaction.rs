@@ -8,7 +8,7 @@ use spanlease_api_types::{
     event::{Event, EventKind},
     network::Impact,
 };
-use spanlease_control::{AgentState, BrokerState, FORMAT, Record, Task};
+use spanlease_control::{AgentState, BrokerState, End, FORMAT, Record, Task};
 use spanlease_store::{self as store, Transaction, meters::Readings, tasks::Batch};
 use uuid::Uuid;
 
@@ -48,6 +48,13 @@ impl PlanTransaction {
         if endpoints.is_empty() { Ok(Vec::new()) } else { grants::agents(&mut self.transaction, endpoints).await }
     }
 
+    /// Those of a new task's endpoints, and of its tenant's relays.
+    pub(crate) async fn agents_for(&mut self, tenant: Uuid, ends: &[End]) -> Result<Vec<AgentState>> {
+        let endpoints =
+            Vec::from_iter(ends.iter().chain(self.state.settings().relays_of(tenant)).map(|end| end.endpoint));
+        self.agents(&endpoints).await
+    }
+
     /// Plans again under the settings that this transaction has written.
     pub(crate) async fn replan(&mut self) -> Result<Impact> {
         store::planner::revise_settings(&mut self.transaction).await?;
@@ -82,7 +89,7 @@ impl PlanTransaction {
         let ring = self.keys.as_of(state.settings().revision, &mut self.transaction).await?;
         let (mut updates, mut notify, mut readings) = (Vec::new(), Vec::new(), Readings::default());
         let (mut durable, mut grants) = (!by_reconciler, store::grants::Changes::default());
-        let sequences = |record: &Record| record.tasks().map(Task::sequence).sum::<u64>();
+        let sequences = |record: &Record| Vec::from_iter(record.tasks().map(Task::sequence));
         for &(before, after) in &changes {
             meter::read(&mut readings, before, after, now);
             durable |= !after.events().is_empty() || before.map(sequences) != Some(sequences(after));

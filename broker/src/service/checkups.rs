@@ -19,7 +19,7 @@ pub struct Checkups<'a> {
 impl Checkups<'_> {
     pub async fn create(&self, account: Account, key: IdempotencyKey, request: NewCheckup) -> Result<Checkup> {
         let create = async |submission: &mut Submission| {
-            let (header, agents) = (submission.header(account, &Default::default()), submission.agents().await?);
+            let (header, agents) = (submission.header(account, 0, &Default::default())?, submission.agents().await?);
             Ok(submission.planning.state.submit_checkup(header, &agents, submission.at)?)
         };
         let record = submit(

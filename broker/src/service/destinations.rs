@@ -1,17 +1,19 @@
-//! A tenant's limit on the sites and tenants to which its data may go.
+//! A tenant's limit on the sites and tenants to which its data may go, and the relays that it allows.
 
 use spanlease_api_types::{
     etag::{Editable, Precondition},
     sharing::Destinations,
+    tree::MAX_RELAYS,
 };
 use spanlease_control::{End, Record};
 use spanlease_model::{
-    Name,
+    EndpointRef, Name,
     problem::{Code, Failure},
 };
 use spanlease_store::{self as store, Connection, Store};
 use uuid::Uuid;
 
+use super::ends;
 use crate::{Account, Error, Result, plan::Plan};
 
 const MAX_LISTED: usize = 1000;
@@ -70,6 +72,17 @@ impl DestinationLimits<'_> {
                 return Err(Failure::invalid("tenants", format!("there is no tenant named {name}")).into());
             }
         }
+        if limit.relays.len() > MAX_RELAYS {
+            return Err(Failure::invalid("relays", format!("at most {MAX_RELAYS} relays can be listed")).into());
+        }
+        for name in &limit.relays {
+            let found =
+                ends::find(&mut planning.transaction, account, &EndpointRef { tenant: None, name: name.clone() }).await;
+            found.map_err(|error| match error {
+                Error::Refused(failure) => Failure::invalid("relays", failure.detail).into(),
+                error => error,
+            })?;
+        }
         let own = planning.state.records().filter(|it| it.tenant().id == tenant && !it.state().is_final());
         let breach = |it: &Record| {
             Some((it.kind_name(), it.id(), it.receivers().into_iter().find_map(|end| objection(&limit, end))?))
@@ -78,7 +91,11 @@ impl DestinationLimits<'_> {
             return Err(Error::new(Code::InUse, format!("{kind} {id} sends data to {place}; cancel it first")));
         }
         store::tenants::set_destinations(&mut planning.transaction, tenant, &limit).await?;
-        planning.transaction.commit().await?;
+        if before.relays.is_empty() && limit.relays.is_empty() {
+            planning.transaction.commit().await?;
+        } else {
+            planning.apply(false).await?;
+        }
         Ok(limit)
     }
 }

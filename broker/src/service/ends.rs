@@ -1,23 +1,19 @@
 //! Resolves the endpoints that a request names to the ends of a task.
 
-use spanlease_control::{End, TenantRef};
+use spanlease_api_types::tree::{MAX_DESTINATIONS, MAX_VIA};
+use spanlease_control::{End, Header, TenantRef};
 use spanlease_model::{
-    EndpointRef,
+    EndpointRef, Time,
     problem::{Code, Failure},
 };
 use spanlease_store::{self as store, Connection, PageRange, endpoints::EndpointRow};
 use uuid::Uuid;
 
+use super::fields::Checked;
 use crate::{Account, Error, Result};
 
 fn end(row: &EndpointRow) -> End {
-    End {
-        endpoint: row.id,
-        name: row.name.0.clone(),
-        site: row.site.0.clone(),
-        host: None,
-        allowed: Default::default(),
-    }
+    End::own(row.id, row.name.0.clone(), row.site.0.clone())
 }
 
 fn tenant_of(row: &EndpointRow) -> TenantRef {
@@ -58,7 +54,7 @@ fn of_different_tenants() -> Error {
 }
 
 /// The tenant and the ends of a task. They must be different endpoints of one tenant, except that with `to_inbox`
-/// the second may be another's.
+/// all but the first may be another's.
 pub(super) async fn find_all(
     connection: &mut Connection,
     account: Account,
@@ -83,4 +79,47 @@ pub(super) async fn find_all(
         ends.push(end);
     }
     Ok((tenant.ok_or_else(|| Failure::invalid("endpoints", "give two endpoints"))?, ends))
+}
+
+/// What a request gives as its `destination` or its `destinations`. There is at least one.
+pub(super) fn one_or_several<T: Clone>(one: &Option<T>, several: &[T]) -> Checked<Vec<T>> {
+    match (one, several.len()) {
+        (Some(one), 0) => Ok(vec![one.clone()]),
+        (None, 1..=MAX_DESTINATIONS) => Ok(several.into()),
+        (None, 0) => Err(Failure::invalid("destination", "give `destination` or `destinations`")),
+        (Some(_), _) => Err(Failure::invalid("destinations", "give `destination` or `destinations`, not both")),
+        (None, _) => {
+            Err(Failure::invalid("destinations", format!("a transfer has at most {MAX_DESTINATIONS} destinations")))
+        }
+    }
+}
+
+/// All the endpoints of a copy, in the order that [`header`] takes.
+pub(super) fn of_copy<'a>(
+    source: &'a EndpointRef,
+    destinations: impl IntoIterator<Item = &'a EndpointRef>,
+    via: &'a [EndpointRef],
+) -> Checked<Vec<&'a EndpointRef>> {
+    if via.len() > MAX_VIA {
+        return Err(Failure::invalid("via", format!("a transfer names at most {MAX_VIA} relays")));
+    }
+    Ok([source].into_iter().chain(destinations).chain(via).collect())
+}
+
+/// The last `via` of the ends are relays.
+pub(super) fn header(
+    (id, tenant): (Uuid, TenantRef),
+    account: Account,
+    (ends, via): (&[End], usize),
+    now: Time,
+) -> Checked<Header> {
+    let (named, via) = ends.split_at(ends.len() - via);
+    if let Some(end) = via.iter().find(|end| end.host.is_some()) {
+        return Err(Failure::invalid(
+            "via",
+            format!("endpoint {} is another tenant's, and only your own may relay", end.name),
+        ));
+    }
+    let header = Header::new(id, tenant, account == Account::Operator, [named[0].clone(), named[1].clone()], now);
+    Ok(Header { other_destinations: named[2..].into(), via: via.into(), ..header })
 }

@@ -177,6 +177,16 @@ impl Files<'_> {
         let Some(Record::Transfer(transfer)) = tasks::find(self.store, account, id).await? else {
             return Err(missing(TaskKind::Transfer, id));
         };
+        match transfer.branch_ids()[..] {
+            [] => {}
+            [only] => return Box::pin(self.report(account, only, cursor, limit)).await,
+            _ => {
+                let detail = format!(
+                    "each destination of transfer {id} has a report of its own, under its id in `destinations`"
+                );
+                return Err(Error::new(Code::InvalidRequest, detail));
+            }
+        }
         let header = transfer.header();
         if account == Account::Operator && !header.by_operator {
             return Err(for_tenants_only());

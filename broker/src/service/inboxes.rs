@@ -94,7 +94,7 @@ async fn enforce(planning: &mut PlanTransaction, inbox: &InboxRow) -> Result<()>
     let open = store::inboxes::of_guest(&mut planning.transaction, inbox.guest_id, inbox.endpoint_id).await?;
     let (state, now) = (&mut planning.state, Utc::now());
     let affected = |record: &Record| {
-        let (end, path) = record.destination().filter(|(end, _)| end.endpoint == inbox.endpoint_id)?;
+        let (end, path) = record.destinations().into_iter().find(|(end, _)| end.endpoint == inbox.endpoint_id)?;
         let (own, options) = (permission(&open, path), record.options()?);
         let allowed = match path.split_last().map(|(parent, _)| permission(&open, &parent)) {
             Some(beside) if options.keep.is_some() || (options.atomic && beside.is_none()) => own.min(beside),
@@ -104,7 +104,7 @@ async fn enforce(planning: &mut PlanTransaction, inbox: &InboxRow) -> Result<()>
     };
     let guests = state.records().filter(|record| record.tenant().id == inbox.guest_id && !record.state().is_final());
     for (id, allowed) in Vec::from_iter(guests.filter_map(affected)) {
-        state.follow_inbox(id, allowed, now);
+        state.follow_inbox((id, inbox.endpoint_id), allowed, now);
     }
     Ok(())
 }

@@ -77,7 +77,7 @@ impl Monitoring<'_> {
             deliveries_pending: pending as u64,
             deadlines,
         };
-        for record in state.records().filter(|record| !record.state().is_final()) {
+        for record in state.records().filter(|record| !record.state().is_final() && !record.is_branch()) {
             *metrics.tasks.entry((record.kind_name(), record.state().to_string())).or_default() += 1;
             metrics.at_risk += u64::from(record.risk().is_some());
             metrics.late += u64::from(record.as_transfer().is_some_and(|transfer| transfer.is_late()));

@@ -21,7 +21,7 @@ pub(super) fn cancel_tasks(
     who: &str,
     force: bool,
 ) -> Result<Vec<String>> {
-    let open = planning.state.records().filter(|it| !it.state().is_final() && affects(it));
+    let open = planning.state.records().filter(|it| !it.state().is_final() && !it.is_branch() && affects(it));
     let open = Vec::from_iter(open.map(|it| (it.kind_name(), it.id())));
     if let Some((kind, id)) = open.first().filter(|_| !force) {
         let detail =
@@ -40,6 +40,7 @@ pub(super) async fn remove_endpoints(planning: &mut PlanTransaction, ids: &[Uuid
     }
     let (mut invites, mut inboxes) = (0, 0);
     for id in ids {
+        store::tenants::replace_relay(&mut planning.transaction, *id, None).await?;
         let removed = store::endpoints::remove(&mut planning.transaction, *id).await?;
         (invites, inboxes) = (invites + removed.0, inboxes + removed.1);
     }

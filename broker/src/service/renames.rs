@@ -45,7 +45,7 @@ pub(super) async fn endpoint(
         }
         check_unused(planning, "the endpoint cannot be moved", uses)?;
         // Tenants rely on their limits, so a schedule must not start to send where they forbid it.
-        let receives = |it: &&Record| it.destination().is_some_and(|(end, _)| end.endpoint == id);
+        let receives = |it: &&Record| it.receivers().iter().any(|end| end.endpoint == id);
         for (schedule, tenant) in
             Vec::from_iter(planning.state.records().filter(receives).map(|it| (it.id(), it.tenant().id)))
         {
@@ -69,6 +69,7 @@ pub(super) async fn endpoint(
         check_unused(planning, "the endpoint cannot be renamed", |it| it.as_reservation().is_some() && uses(it))?;
         effects.push(format!("commands and programs that name {} must name {name}", old.name));
     }
+    store::tenants::replace_relay(&mut planning.transaction, id, Some(&name)).await?;
     store::endpoints::set_place(&mut planning.transaction, id, &name, &site).await?;
     effects.extend(counted(FOLLOWING, planning.state.rename(&Renaming::Endpoint { id, name, site })));
     Ok(effects)
@@ -83,7 +84,7 @@ pub(super) async fn site(planning: &mut PlanTransaction, old: &Name, new: &Name)
     let links = Vec::from_iter(topology.links.iter().filter(|it| it.between.contains(old)).map(|it| it.name.clone()));
     check_unused(planning, "the site cannot be renamed", |record| {
         let tags = record.tags();
-        record.headers().flat_map(|it| it.ends()).any(|end| end.site == *old)
+        record.headers().flat_map(|it| it.all_ends()).any(|end| end.site == *old)
             || links.iter().any(|link| tags.contains(&Tag::Link(link)))
     })?;
     let names = topology.sites.iter_mut().map(|site| &mut site.name);

@@ -1,5 +1,7 @@
 //! Making, changing and triggering schedules. Their scheduled runs are submitted by the reconciler.
 
+use std::iter::repeat;
+
 use chrono::Utc;
 use spanlease_api_types::{
     etag::{Editable, Precondition},
@@ -55,7 +57,7 @@ pub(super) fn month_of_runs(request: &NewQuote, now: Time) -> Checked<Option<(u3
 }
 
 fn check(spec: &ScheduleSpec) -> Checked<()> {
-    spec.options.check(&spec.paths[1], spec.file_list.is_some())?;
+    spec.destination_paths().try_for_each(|path| spec.options.check(path, spec.file_list.is_some()))?;
     if spec.options.atomic && !spec.options.replace {
         let detail = "every run has the same destination, so an atomic one needs `replace`";
         return Err(Failure::invalid("options.atomic", detail));
@@ -81,15 +83,19 @@ async fn find(connection: &mut Connection, account: Account, id: Uuid) -> Result
     }
 }
 
-fn changed(old: &ScheduleSpec, change: &ScheduleChange, now: Time) -> Checked<ScheduleSpec> {
-    let path = |side: usize, new: &Option<Location>| new.as_ref().map_or(&old.paths[side], |it| &it.path).clone();
+/// `places` is empty if its destinations stay as they are.
+fn changed(old: &ScheduleSpec, change: &ScheduleChange, places: &[Location], now: Time) -> Checked<ScheduleSpec> {
+    let path = |side: usize, new: Option<&Location>| new.map_or(&old.paths[side], |it| &it.path).clone();
     let cron = change.cron.as_deref().unwrap_or(old.recurrence.cron());
     let deadline = match (change.within_s, change.by.as_deref()) {
         (None, None) => old.deadline,
         (within_s, by) => run_deadline(within_s.filter(|seconds| *seconds > 0), by, now)?,
     };
     let spec = ScheduleSpec {
-        paths: [path(0, &change.source), path(1, &change.destination)],
+        paths: [path(0, change.source.as_ref()), path(1, places.first())],
+        other_paths: places
+            .get(1..)
+            .map_or(old.other_paths.clone(), |others| others.iter().map(|it| it.path.clone()).collect()),
         recurrence: Recurrence::new(cron, change.time_zone.as_deref().unwrap_or(old.recurrence.zone()), now)?,
         deadline,
         max_rate: fields::rate("max_rate_bps", change.max_rate_bps.or(old.max_rate).filter(|rate| !rate.is_zero()))?,
@@ -108,11 +114,11 @@ pub struct Schedules<'a> {
 impl Schedules<'_> {
     /// Refuses what would make every run fail, and returns what could not be checked. It waits for an agent, and so must
     /// not be called with the planning lock.
-    async fn check_ends(&self, ends: [&End; 2], source: &RootedPath) -> Result<Vec<String>> {
-        let agents =
-            store::agents::of_endpoints(&mut *self.store.connection().await?, &ends.map(|it| it.endpoint)).await?;
+    async fn check_ends(&self, ends: &[End], source: &RootedPath) -> Result<Vec<String>> {
+        let endpoints = Vec::from_iter(ends.iter().map(|it| it.endpoint));
+        let agents = store::agents::of_endpoints(&mut *self.store.connection().await?, &endpoints).await?;
         let mut warnings = Vec::new();
-        for (end, field) in ends.into_iter().zip(["source.endpoint", "destination.endpoint"]) {
+        for (end, field) in ends.iter().zip(["source.endpoint"].into_iter().chain(repeat("destination.endpoint"))) {
             let own = Vec::from_iter(agents.iter().filter(|agent| agent.endpoint_id == end.endpoint));
             if own.is_empty() {
                 return Err(Failure::invalid(field, format!("endpoint {} has no agent; {UNCHECKED}", end.name)).into());
@@ -120,7 +126,7 @@ impl Schedules<'_> {
             warnings
                 .extend((!own.iter().any(|it| it.online)).then(|| format!("no agent of {} is connected", end.name)));
         }
-        match self.files.list_at(ends[0], source.clone(), None, Some(1)).await {
+        match self.files.list_at(&ends[0], source.clone(), None, Some(1)).await {
             Ok(page) => warnings.extend(page.items.is_empty().then(|| "the source is empty".into())),
             Err(Error::Refused(failure)) if failure.code == Code::NotFound => {
                 let detail = format!("at {}, {}; {UNCHECKED}", ends[0].name, failure.detail);
@@ -136,17 +142,19 @@ impl Schedules<'_> {
 
     pub async fn create(&self, account: Account, key: IdempotencyKey, mut request: NewSchedule) -> Result<View> {
         list_range(&mut request.source.path, &mut request.files);
-        let names = [&request.source.endpoint, &request.destination.endpoint];
+        let places = ends::one_or_several(&request.destination, &request.destinations)?;
+        let names = ends::of_copy(&request.source.endpoint, places.iter().map(|it| &it.endpoint), &request.via)?;
         let check_ends = async {
             let (_, ends) = ends::find_all(&mut *self.store.connection().await?, account, &names, true).await?;
-            self.check_ends([&ends[0], &ends[1]], &request.source.path).await
+            self.check_ends(&ends, &request.source.path).await
         };
         // It counts only for a request that is new.
         let (checked, mut warnings) = (if request.unchecked { Ok(Vec::new()) } else { check_ends.await }, Vec::new());
         let create = async |submission: &mut Submission| {
             let now = submission.at;
             let spec = ScheduleSpec {
-                paths: [request.source.path.clone(), request.destination.path.clone()],
+                paths: [request.source.path.clone(), places[0].path.clone()],
+                other_paths: places[1..].iter().map(|place| place.path.clone()).collect(),
                 recurrence: Recurrence::new(&request.cron, &request.time_zone, now)?,
                 deadline: run_deadline(request.within_s, request.by.as_deref(), now)?,
                 max_rate: fields::rate("max_rate_bps", request.max_rate_bps)?,
@@ -155,10 +163,12 @@ impl Schedules<'_> {
                     .await?,
             };
             check(&spec).and(labels::check(&request.labels))?;
-            submission.enter_inbox(&request.destination.path, &request.options, false).await?;
-            check_storage(&submission.pair(), &submission.agents().await?, now)?;
+            submission.enter_inboxes(&places, &request.options, false).await?;
+            let (header, agents) =
+                (submission.header(account, request.via.len(), &request.labels)?, submission.agents().await?);
+            header.destinations().try_for_each(|end| check_storage([&header.source, end], &agents, now))?;
             (warnings, submission.dry_run) = (checked?, request.dry_run);
-            let header = submission.header(account, &request.labels);
+
             submission.planning.state.submit_schedule(header, spec, now)?;
             Ok(submission.planning.state.check_duplicate(submission.id)?)
         };
@@ -180,15 +190,26 @@ impl Schedules<'_> {
         }
         change.labels.iter().try_for_each(labels::check)?;
         let before = find(&mut *self.store.connection().await?, account, id).await?;
-        let (header, places) = (before.header(), [&change.source, &change.destination]);
-        if account == Account::Operator && !header.by_operator && (places != [&None; 2] || change.options.is_some()) {
+        let (header, is_moved) = (before.header(), change.destination.is_some() || !change.destinations.is_empty());
+        let places =
+            if is_moved { ends::one_or_several(&change.destination, &change.destinations)? } else { Vec::new() };
+        if account == Account::Operator
+            && !header.by_operator
+            && (is_moved || change.source.is_some() || change.options.is_some())
+        {
             return Err(for_tenants_only());
         }
-        for ((place, end), field) in places.into_iter().zip(header.ends()).zip(["source", "destination"]) {
+        if is_moved && places.len() != header.destinations().count() {
+            let cause = format!(
+                "it keeps its {} destinations; make another schedule for others",
+                header.destinations().count()
+            );
+            return Err(Failure::invalid("destinations", cause).into());
+        }
+        let source = change.source.iter().map(|place| ((place, &header.source), "source"));
+        for ((place, end), field) in source.chain(places.iter().zip(header.destinations()).zip(repeat("destination"))) {
             let owner = end.host.as_ref().unwrap_or(&header.tenant.name);
-            let is_same =
-                |it: &Location| it.endpoint.name == end.name && it.endpoint.tenant.iter().all(|it| it == owner);
-            if !place.iter().all(is_same) {
+            if place.endpoint.name != end.name || place.endpoint.tenant.iter().any(|it| it != owner) {
                 let cause = format!("its {field} stays at endpoint {}; make another schedule for another", end.name);
                 return Err(Failure::invalid(format!("{field}.endpoint"), cause).into());
             }
@@ -200,18 +221,20 @@ impl Schedules<'_> {
         }
         let moved = change.source.as_ref().filter(|it| it.path != before.spec().paths[0] && !change.unchecked);
         let warnings = match moved {
-            Some(source) => self.check_ends(header.ends(), &source.path).await?,
+            Some(source) => self.check_ends(&Vec::from_iter(header.all_ends().cloned()), &source.path).await?,
             None => Vec::new(),
         };
 
         let (mut planning, now) = (self.plan.begin().await?, Utc::now());
         let schedule = find(&mut planning.transaction, account, id).await?;
         condition.check(Some(view(planning.state.record(id), account, None, id)?.etag()))?;
-        let (header, spec) = (schedule.header(), changed(schedule.spec(), &change, now)?);
-        let (mut end, labels) = (header.destination.clone(), change.labels.unwrap_or_else(|| header.labels.clone()));
-        inboxes::enter(&mut planning.transaction, header.tenant.id, &mut end, &spec.paths[1], (&spec.options, false))
-            .await?;
-        planning.state.amend_schedule(id, spec, labels, (end.allowed, account == Account::Operator), now);
+        let (header, spec) = (schedule.header(), changed(schedule.spec(), &change, &places, now)?);
+        let (mut allowed, labels) = (Vec::new(), change.labels.unwrap_or_else(|| header.labels.clone()));
+        for (mut end, path) in header.destinations().cloned().zip(spec.destination_paths()) {
+            inboxes::enter(&mut planning.transaction, header.tenant.id, &mut end, path, (&spec.options, false)).await?;
+            allowed.push(end.allowed);
+        }
+        planning.state.amend_schedule(id, spec, labels, (allowed, account == Account::Operator), now);
         planning.state.check_duplicate(id)?;
         let task = view(planning.state.record(id), account, Some(TaskKind::Schedule), id)?;
         if !dry_run {
@@ -233,7 +256,9 @@ impl Schedules<'_> {
             return Err(overloaded());
         }
         let schedule = find(&mut planning.transaction, account, id).await?;
-        let agents = planning.agents(&schedule.header().ends().map(|end| end.endpoint)).await?;
+        let agents = planning
+            .agents_for(schedule.header().tenant.id, &Vec::from_iter(schedule.header().all_ends().cloned()))
+            .await?;
         planning.state.run_schedule_now((id, run), dry_run, &agents, Utc::now())?;
         let task = view(planning.state.record(run), account, None, run)?;
         planning.commit().await.map(|()| task)

@@ -2,8 +2,9 @@
 
 use chrono::Utc;
 use serde::Serialize;
+use spanlease_api_types::transfer::Location;
 use spanlease_control::{AgentState, End, Header, Record, TenantRef};
-use spanlease_model::{EndpointRef, RootedPath, Time, labels::Labels, options::CopyOptions};
+use spanlease_model::{EndpointRef, Time, labels::Labels, options::CopyOptions};
 use spanlease_planner::new_id;
 use spanlease_store::{self as store, Store};
 use uuid::Uuid;
@@ -29,25 +30,28 @@ pub(super) struct Submission {
 }
 
 impl Submission {
-    pub(super) fn pair(&self) -> [End; 2] {
-        [self.ends[0].clone(), self.ends[1].clone()]
+    /// For each destination that is an inbox, notes what its host allows at the path there.
+    pub(super) async fn enter_inboxes(
+        &mut self,
+        places: &[Location],
+        options: &CopyOptions,
+        verifies: bool,
+    ) -> Result<()> {
+        for (end, place) in self.ends[1..].iter_mut().zip(places) {
+            inboxes::enter(&mut self.planning.transaction, self.tenant.id, end, &place.path, (options, verifies))
+                .await?;
+        }
+        Ok(())
     }
 
-    /// Notes what the host allows, if the destination is an inbox.
-    pub(super) async fn enter_inbox(&mut self, path: &RootedPath, options: &CopyOptions, verifies: bool) -> Result<()> {
-        inboxes::enter(&mut self.planning.transaction, self.tenant.id, &mut self.ends[1], path, (options, verifies))
-            .await
+    /// The last `via` of its endpoints are relays.
+    pub(super) fn header(&self, account: Account, via: usize, labels: &Labels) -> Result<Header> {
+        let header = ends::header((self.id, self.tenant.clone()), account, (&self.ends, via), self.at)?;
+        Ok(Header { labels: labels.clone(), ..header })
     }
 
-    pub(super) fn header(&self, account: Account, labels: &Labels) -> Header {
-        let header = Header::new(self.id, self.tenant.clone(), account == Account::Operator, self.pair(), self.at);
-        Header { labels: labels.clone(), ..header }
-    }
-
-    /// Those of its two endpoints.
     pub(super) async fn agents(&mut self) -> Result<Vec<AgentState>> {
-        let endpoints = [self.ends[0].endpoint, self.ends[1].endpoint];
-        self.planning.agents(&endpoints).await
+        self.planning.agents_for(self.tenant.id, &self.ends).await
     }
 }
 

@@ -157,8 +157,9 @@ impl Tenants<'_> {
         let endpoints =
             store::endpoints::list(&mut planning.transaction, Some(id), None, PageRange::first(i64::MAX)).await?;
         let endpoints = Vec::from_iter(endpoints.iter().map(|endpoint| endpoint.id));
-        let affects =
-            |record: &Record| record.headers().flat_map(|it| it.ends()).any(|end| endpoints.contains(&end.endpoint));
+        let affects = |record: &Record| {
+            record.headers().flat_map(|it| it.all_ends()).any(|end| endpoints.contains(&end.endpoint))
+        };
         let mut effects = removals::cancel_tasks(&mut planning, affects, "the removal of a tenant", force)?;
         effects.extend(removals::remove_endpoints(&mut planning, &endpoints).await?);
         let Removed { users, tokens, webhooks, inboxes } =

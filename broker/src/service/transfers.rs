@@ -9,7 +9,7 @@ use spanlease_api_types::{
     task::{Task as View, TaskKind},
     transfer::{Location, NewTransfer, TransferChange},
 };
-use spanlease_control::{BrokerState, End, Header, OnReservation, Record, TransferSpec};
+use spanlease_control::{BrokerState, End, OnReservation, Record, TransferSpec};
 use spanlease_model::{
     EndpointRef, Rate, RootedPath, Time, labels,
     options::CopyOptions,
@@ -74,17 +74,18 @@ fn promise(
     })
 }
 
-fn spec(request: &NewTransfer, now: Time) -> Checked<TransferSpec> {
+fn spec(request: &NewTransfer, places: &[Location], now: Time) -> Checked<TransferSpec> {
     let NewTransfer { start, deadline, within_s, max_rate_bps, size_bytes, dry_run, verify, ref options, .. } =
         *request;
     let promise = promise(start, (deadline, within_s), max_rate_bps, (size_bytes, request.file_count), now)?;
-    options.check(&request.destination.path, request.files.is_some())?;
+    places.iter().try_for_each(|place| options.check(&place.path, request.files.is_some()))?;
     labels::check(&request.labels)?;
     if verify && (promise != TransferSpec::default() || dry_run || options.atomic || request.reservation_id.is_some()) {
         return Err(Failure::invalid("verify", NOTHING_BOOKED));
     }
-    let (from, to) = (request.source.path.clone(), request.destination.path.clone());
-    Ok(TransferSpec { from, to, dry_run, verify, options: options.clone(), ..promise })
+    let (from, to) = (request.source.path.clone(), places[0].path.clone());
+    let other_paths = places[1..].iter().map(|place| place.path.clone()).collect();
+    Ok(TransferSpec { from, to, other_paths, dry_run, verify, options: options.clone(), ..promise })
 }
 
 /// The pair of this reservation that can carry a transfer between the two endpoints.
@@ -99,6 +100,13 @@ async fn on_reservation(submission: &mut Submission, id: Uuid, spec: &TransferSp
     }
     if reservation.releasing_for().is_some() {
         return Err(Error::new(Code::WrongState, format!("reservation {id} is being released, and takes no new copy")));
+    }
+    if submission.ends.len() > 2 {
+        return Err(Failure::invalid(
+            "reservation_id",
+            "a reservation carries a copy to one destination, with no relay",
+        )
+        .into());
     }
     if submission.ends[1].host.is_some() {
         return Err(Failure::invalid("reservation_id", "a reservation does not reach another tenant's inbox").into());
@@ -123,10 +131,11 @@ pub struct Transfers<'a> {
 impl Transfers<'_> {
     pub async fn create(&self, account: Account, key: IdempotencyKey, mut request: NewTransfer) -> Result<View> {
         list_range(&mut request.source.path, &mut request.files);
-        let ends = [&request.source.endpoint, &request.destination.endpoint];
+        let places = ends::one_or_several(&request.destination, &request.destinations)?;
+        let ends = ends::of_copy(&request.source.endpoint, places.iter().map(|it| &it.endpoint), &request.via)?;
         let create = async |submission: &mut Submission| {
-            let mut spec = spec(&request, submission.at)?;
-            submission.enter_inbox(&spec.to, &spec.options, spec.verify).await?;
+            let mut spec = spec(&request, &places, submission.at)?;
+            submission.enter_inboxes(&places, &spec.options, spec.verify).await?;
             spec.file_list =
                 store_list(&mut submission.planning.transaction, submission.id, request.files.as_deref()).await?;
             if let Some(reservation) = request.reservation_id {
@@ -134,7 +143,7 @@ impl Transfers<'_> {
             }
             // One that starts at once must find its agents now.
             let agents = if spec.start.is_none() { Some(submission.agents().await?) } else { None };
-            let header = submission.header(account, &request.labels);
+            let header = submission.header(account, request.via.len(), &request.labels)?;
             Ok(submission.planning.state.submit_transfer(header, spec, agents.as_deref(), submission.at)?)
         };
         let record =
@@ -174,7 +183,15 @@ impl Transfers<'_> {
             })?),
             None => None,
         };
+        let (mut destinations, mut via) = (Vec::new(), Vec::new());
+        for (end, path) in header.destinations().zip([&spec.to].into_iter().chain(&spec.other_paths)) {
+            destinations.push(location(end, path).await?);
+        }
+        for end in &header.via {
+            via.push(location(end, &spec.to).await?.endpoint);
+        }
         let request = NewTransfer {
+            via,
             within_s: transfer.seconds_given().map(|seconds| seconds.max(1)),
             max_rate_bps: spec.max_rate,
             dry_run: dry_run || spec.dry_run,
@@ -182,10 +199,7 @@ impl Transfers<'_> {
             options: CopyOptions { max_delete: max_delete.or(spec.options.max_delete), ..spec.options.clone() },
             files: files.map(|files| serde_json::from_str(&files)).transpose().context("a stored list of files")?,
             labels: header.labels.clone(),
-            ..NewTransfer::new(
-                location(&header.source, &spec.from).await?,
-                location(&header.destination, &spec.to).await?,
-            )
+            ..NewTransfer::new(location(&header.source, &spec.from).await?, destinations)
         };
         self.create(account, key, request).await
     }
@@ -195,13 +209,14 @@ impl Transfers<'_> {
         let month = schedules::month_of_runs(&request, now)?;
         let within_s = month.and_then(|(_, seconds)| seconds).or(*within_s);
         let spec = promise(*start, (*deadline, within_s), *max_rate_bps, (Some(*size_bytes), request.file_count), now)?;
-        let mut connection = self.store.connection().await?;
-        let (tenant, ends) =
-            ends::find_all(&mut connection, account, &[&request.source, &request.destination], true).await?;
-        destinations::check(&mut connection, tenant.id, &[&ends[1]]).await?;
+        let named = ends::one_or_several(&request.destination, &request.destinations)?;
+        let (named, mut connection) =
+            (ends::of_copy(&request.source, &named, &request.via)?, self.store.connection().await?);
+        let (tenant, ends) = ends::find_all(&mut connection, account, &named, true).await?;
+        destinations::check(&mut connection, tenant.id, &Vec::from_iter(&ends[1..])).await?;
         // The snapshot takes a connection too, and waiting for it while holding one could exhaust the pool.
         drop(connection);
-        let header = Header::new(new_id(now, &mut rand::rng()), tenant, false, [ends[0].clone(), ends[1].clone()], now);
+        let header = ends::header((new_id(now, &mut rand::rng()), tenant), account, (&ends, request.via.len()), now)?;
         let offer = self.plan.snapshot().await?.quote(header, spec, now);
         let monthly = month.map(|(runs, _)| {
             let each = offer.quote.as_ref().and_then(|quote| quote.price.clone());
@@ -233,6 +248,12 @@ impl Transfers<'_> {
             let Some(spec) = state.record(id).and_then(Record::as_transfer).map(|it| it.spec()) else { return Ok(()) };
             if spec.verify {
                 return Err(Failure::invalid("deadline", NOTHING_BOOKED));
+            }
+            if let Some(parent) = spec.part_of {
+                return Err(Failure::invalid(
+                    "deadline",
+                    format!("it is one destination of transfer {parent}, and has that one's terms"),
+                ));
             }
             if spec.on_reservation.is_some() && limit.flatten().is_some() {
                 return Err(Failure::invalid("max_rate_bps", NO_RATE_OF_ITS_OWN));

@@ -19,7 +19,7 @@ use spanlease_api_types::{
     event::{Event, EventKind},
     webhook::{Attempt, DeliveryState, TaskEvent, WebhookCall},
 };
-use spanlease_control::Record;
+use spanlease_control::{Header, Record};
 use spanlease_model::{Name, Secret, controller::signature_headers, pin};
 use spanlease_store::{self as store, Store, deliveries::Claimed, secrets::Column};
 use tokio::task::JoinSet;
@@ -98,7 +98,7 @@ fn schedule_of(record: &Record) -> Option<Uuid> {
 fn endpoints_of(record: &Record) -> Vec<Name> {
     match record.as_reservation() {
         Some(reservation) => reservation.endpoints().into(),
-        None => record.headers().flat_map(|header| header.ends()).map(|end| end.name.clone()).collect(),
+        None => record.headers().next().map(Header::endpoint_names).unwrap_or_default(),
     }
 }
 

@@ -128,3 +128,18 @@ pub async fn remove(transaction: &mut Connection, id: Uuid) -> Result<(i64, i64)
     .fetch_one(transaction)
     .await
 }
+
+/// Those that their tenants allow as relays, at sites to which their data may go.
+pub async fn relays(connection: &mut Connection) -> Result<Vec<EndpointRow>> {
+    query_as!(
+        EndpointRow,
+        r#"SELECT e.id, e.name AS "name: Text<Name>", site AS "site: Text<Name>", max_rate_bps, max_files_per_s,
+               tenant_id, t.name AS "tenant_name: Text<Name>", t.number AS tenant_number
+           FROM endpoints e JOIN tenants t ON t.id = e.tenant_id
+           WHERE destinations -> 'relays' ? e.name AND e.removed_at IS NULL
+               AND (jsonb_typeof(destinations -> 'sites') IS DISTINCT FROM 'array' OR destinations -> 'sites' ? site)
+           ORDER BY e.id"#,
+    )
+    .fetch_all(connection)
+    .await
+}

@@ -150,7 +150,7 @@ pub async fn search(
 pub async fn ids_between(store: &Store, scope: Option<Uuid>, [first, last]: [Uuid; 2]) -> Result<Vec<Uuid>> {
     query_scalar!(
         "SELECT id FROM tasks
-         WHERE id BETWEEN $2 AND $3 AND ($1::uuid IS NULL OR tenant_id = $1) AND NOT dry_run AND kind <> 'checkup'
+         WHERE id BETWEEN $2 AND $3 AND ($1::uuid IS NULL OR tenant_id = $1) AND NOT dry_run AND kind NOT IN ('checkup', 'branch')
          ORDER BY id LIMIT 2",
         scope,
         first,

@@ -92,6 +92,20 @@ pub async fn set_destinations(connection: &mut Connection, id: Uuid, limit: &Des
     Ok(())
 }
 
+/// If an endpoint is among its tenant's relays, takes its present name out of them, and puts any `new` one in.
+pub async fn replace_relay(connection: &mut Connection, endpoint: Uuid, new: Option<&Name>) -> Result<()> {
+    query!(
+        "UPDATE tenants t
+         SET destinations = jsonb_set(destinations, '{relays}', ((destinations -> 'relays') - e.name) || to_jsonb($2::text[]))
+         FROM endpoints e WHERE e.id = $1 AND e.tenant_id = t.id AND destinations -> 'relays' ? e.name",
+        endpoint,
+        &Vec::from_iter(new.map(Name::to_string)),
+    )
+    .execute(connection)
+    .await
+    .map(drop)
+}
+
 /// With whether each has been removed.
 pub async fn names(connection: &mut Connection, page: PageRange) -> Result<Vec<(Uuid, Name, bool)>> {
     query!(

@@ -97,7 +97,8 @@ pub async fn take_new_events(transaction: &mut Connection, limit: i64) -> Result
                task_id, to_json(kind) AS "kind!: Json<TaskKind>", e.id AS event_id, body AS "event: Json<Event>"
            FROM events e JOIN tasks t ON t.id = task_id JOIN webhooks w USING (tenant_id)
                JOIN tenants n ON n.id = tenant_id
-           WHERE e.id > $1 AND e.id <= $2 AND e.id > w.after_event AND NOT dry_run AND kind <> 'checkup'
+           WHERE e.id > $1 AND e.id <= $2 AND e.id > w.after_event AND NOT dry_run 
+               AND kind NOT IN ('checkup', 'branch')
            ORDER BY e.id FOR KEY SHARE OF w"#,
         after,
         last,

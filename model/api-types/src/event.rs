@@ -1,8 +1,9 @@
 //! What happened to a task, as its event stream and webhooks tell it.
 
 use serde::{Deserialize, Serialize};
-use spanlease_model::Time;
+use spanlease_model::{EndpointRef, Time};
 use utoipa::ToSchema;
+use uuid::Uuid;
 
 use crate::state::State;
 
@@ -16,6 +17,18 @@ pub struct Event {
     /// The task's state after the event.
     pub state: State,
     pub message: String,
+    /// Only with `destination_ended`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub destination: Option<EndedDestination>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct EndedDestination {
+    /// As in the transfer's `destinations`.
+    pub id: Uuid,
+    pub endpoint: EndpointRef,
+    /// It has the whole copy only if this is `succeeded`.
+    pub state: State,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -35,9 +48,11 @@ pub enum EventKind {
     AtRisk,
     OnTrack,
     Late,
+    /// One destination of a transfer that goes along trees has its copy, or will not get it.
+    DestinationEnded,
     /// Its terms were changed on request.
     Changed,
-    /// A change to the network moved its booking, and the promise holds.
+    /// A change to the network moved its booking, and the promise holds. Or its data goes along other trees.
     Replanned,
     /// A forward, share or route has been added, or has changed its state.
     ServiceChanged,

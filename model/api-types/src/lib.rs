@@ -20,5 +20,6 @@ pub mod task;
 pub mod tenant;
 pub mod timeline;
 pub mod transfer;
+pub mod tree;
 pub mod usage;
 pub mod webhook;

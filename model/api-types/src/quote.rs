@@ -15,7 +15,14 @@ use crate::tariff::Price;
 #[serde(deny_unknown_fields)]
 pub struct NewQuote {
     pub source: EndpointRef,
-    pub destination: EndpointRef,
+    /// Give this or `destinations`.
+    pub destination: Option<EndpointRef>,
+    /// Up to 32, each of which is taken to lack all of `size_bytes`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub destinations: Vec<EndpointRef>,
+    /// As for a transfer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub via: Vec<EndpointRef>,
     pub size_bytes: u64,
     /// How many files that is. Without it, one is assumed for every 16 MB.
     pub file_count: Option<u64>,

@@ -1,7 +1,7 @@
 //! Transfers that recur.
 
 use serde::{Deserialize, Serialize};
-use spanlease_model::{Name, Rate, Time, labels::Labels, options::CopyOptions};
+use spanlease_model::{EndpointRef, Name, Rate, Time, labels::Labels, options::CopyOptions};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
@@ -14,7 +14,14 @@ use crate::{
 #[serde(deny_unknown_fields)]
 pub struct NewSchedule {
     pub source: Location,
-    pub destination: Location,
+    /// Give this or `destinations`.
+    pub destination: Option<Location>,
+    /// As for a transfer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub destinations: Vec<Location>,
+    /// As for a transfer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub via: Vec<EndpointRef>,
     /// Minute, hour, day of month, month and day of week. A sixth field, first, is the second.
     #[schema(example = "30 2 * * *")]
     pub cron: String,
@@ -51,6 +58,9 @@ pub struct ScheduleChange {
     pub source: Option<Location>,
     /// Another path at the same endpoint.
     pub destination: Option<Location>,
+    /// In place of `destination`: a path at each of its destinations, in their order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub destinations: Vec<Location>,
     pub cron: Option<String>,
     pub time_zone: Option<String>,
     /// Takes the place of `by` too. 0 leaves the runs without a deadline.
@@ -76,7 +86,13 @@ pub struct Schedule {
     /// `scheduled`, `running` while a run is under way, `paused` or `cancelled`.
     pub state: State,
     pub source: Place,
+    /// The first, if there are several.
     pub destination: Place,
+    /// All of them.
+    #[serde(default)]
+    pub destinations: Vec<Place>,
+    #[serde(default)]
+    pub via: Vec<Name>,
     pub cron: String,
     pub time_zone: String,
     pub within_s: Option<u64>,
@@ -114,7 +130,7 @@ pub struct ExpectedRun {
     pub files: u64,
     /// How many runs that is from.
     pub runs: u32,
-    /// Room for that much is booked already. Only a schedule with `within_s` books ahead.
+    /// Room for that much is booked already. Only a schedule with a deadline, one destination and no `via` books ahead.
     pub booked: bool,
     /// Why it would not fit.
     pub risk: Option<String>,

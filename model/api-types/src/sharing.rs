@@ -78,4 +78,6 @@ pub struct Destinations {
     pub sites: Option<Vec<Name>>,
     /// The other tenants whose inboxes may be used. Null for any.
     pub tenants: Option<Vec<Name>>,
+    /// Up to 16 of the tenant's own endpoints, through which any of its transfers may pass. One at a site that is not allowed is not used.
+    pub relays: Vec<Name>,
 }

@@ -1,9 +1,12 @@
 //! What `spanlease simulate` reads and writes. Times are seconds from any origin.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
+use serde_json::Value;
 use spanlease_model::{Invalid, Name, Rate, decode, inert, topology::Topology, units::MAX_BYTES};
+
+use crate::tree::MAX_DESTINATIONS;
 
 pub const MAX_REQUESTS: usize = 100_000;
 const LATEST_S: f64 = 1e10;
@@ -15,7 +18,9 @@ const MAX_ID: usize = 256;
 pub struct Request {
     pub id: String,
     pub from: Name,
-    pub to: Name,
+    /// One site, or a list of them.
+    #[serde(deserialize_with = "one_or_several")]
+    pub to: Vec<Name>,
     #[serde(deserialize_with = "whole_bytes")]
     pub size_bytes: u64,
     pub arrive_s: f64,
@@ -27,7 +32,7 @@ pub struct Outcome {
     pub id: String,
     pub admitted: bool,
     pub sent: Vec<Sent>,
-    /// The paths that it could have used, each as its links.
+    /// The paths or trees that it could have used, each as its links.
     pub paths: Vec<Vec<Name>>,
     /// For one that was refused, the links that were full.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -39,9 +44,20 @@ pub struct Outcome {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sent {
     pub links: Vec<Name>,
+    /// For a tree, the site that sends on each of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub senders: Vec<Name>,
     pub start_s: f64,
     pub end_s: f64,
     pub rate_bps: Rate,
+}
+
+fn one_or_several<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Name>, D::Error> {
+    let sites = match Value::deserialize(input)? {
+        Value::Array(sites) => sites,
+        site => vec![site],
+    };
+    sites.into_iter().map(|site| Name::deserialize(site).map_err(D::Error::custom)).collect()
 }
 
 /// Many programs write a large whole number as `5e11` or `500000000000.0`.
@@ -80,12 +96,14 @@ impl Request {
     }
 
     fn check(&self, topology: &Topology) -> Result<(), String> {
-        if let Some(site) = [&self.from, &self.to].into_iter().find(|site| !topology.has_site(site)) {
+        if let Some(site) = [&self.from].into_iter().chain(&self.to).find(|site| !topology.has_site(site)) {
             return Err(format!("the topology has no site named {site}"));
         }
         let flaws = [
             (self.id.len() > MAX_ID, format!("an id has at most {MAX_ID} bytes")),
-            (self.from == self.to, "from and to are the same site".into()),
+            (self.to.contains(&self.from), "from and to are the same site".into()),
+            (!(1..=MAX_DESTINATIONS).contains(&self.to.len()), format!("to has 1 to {MAX_DESTINATIONS} sites")),
+            (HashSet::<&Name>::from_iter(&self.to).len() < self.to.len(), "to has a site twice".into()),
             (!(1..=MAX_BYTES).contains(&self.size_bytes), format!("size_bytes lies between 1 and {MAX_BYTES}")),
             (!(0.0..=LATEST_S).contains(&self.arrive_s), format!("arrive_s lies between 0 and {LATEST_S}")),
             (

@@ -14,7 +14,7 @@ use spanlease_model::{
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::{quote::Quote, state::State};
+use crate::{quote::Quote, state::State, tree::Tree};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Location {
@@ -27,8 +27,14 @@ pub struct Location {
 pub struct NewTransfer {
     /// A directory, whose contents are copied, one file, or a range of them such as `/set/shard-{000..123}.tar`.
     pub source: Location,
-    /// A directory, created if it is missing.
-    pub destination: Location,
+    /// A directory, created if it is missing. Give this or `destinations`.
+    pub destination: Option<Location>,
+    /// Up to 32 such directories, each at another endpoint. They pass the data on to each other.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub destinations: Vec<Location>,
+    /// Up to 8 more endpoints of the tenant's own, which may pass the data on. They store none of it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub via: Vec<EndpointRef>,
     /// Books it now, and starts it no sooner than this. It needs `size_bytes`.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub start: Option<Time>,
@@ -62,10 +68,12 @@ pub struct NewTransfer {
 
 impl NewTransfer {
     /// With no terms and no options.
-    pub fn new(source: Location, destination: Location) -> Self {
+    pub fn new(source: Location, destinations: Vec<Location>) -> Self {
         Self {
             source,
-            destination,
+            destination: None,
+            destinations,
+            via: Vec::new(),
             start: None,
             deadline: None,
             within_s: None,
@@ -123,7 +131,20 @@ pub struct Transfer {
     #[serde(default)]
     pub pair_count: u8,
     pub source: Place,
+    /// The first, if there are several.
     pub destination: Place,
+    /// Each destination of a transfer that goes along trees. Its own sizes, files and rate are then their sums.
+    #[serde(default)]
+    pub destinations: Vec<Branch>,
+    /// The relays that were named.
+    #[serde(default)]
+    pub via: Vec<Name>,
+    /// Each carries a part of the data to all destinations. The first one carries their listings too.
+    #[serde(default)]
+    pub trees: Vec<Tree>,
+    /// It is one destination's part of this transfer, and has no paths of its own.
+    #[serde(default)]
+    pub part_of: Option<Uuid>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Time,
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -182,6 +203,26 @@ pub struct Transfer {
     pub paths: Vec<TransferPath>,
 }
 
+/// One destination's part of a transfer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Branch {
+    /// Under this id it is a transfer of its own, with its events and its report, and can be paused or cancelled.
+    pub id: Uuid,
+    #[serde(flatten)]
+    pub place: Place,
+    pub state: State,
+    /// What it lacks. Null until that is known.
+    pub size_bytes: Option<u64>,
+    pub transferred_bytes: u64,
+    pub wan_bytes: u64,
+    pub files: FileCounts,
+    pub rate_bps: Rate,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub finished_at: Option<Time>,
+    /// What is holding it up, or why it has failed.
+    pub notice: Option<String>,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Place {
     /// The endpoint's tenant, if the place is in that tenant's inbox.
@@ -198,6 +239,11 @@ pub struct TransferPath {
     /// Which of the transfer's pairs of agents uses it, from 0.
     #[serde(default)]
     pub pair: u8,
+    /// For a transfer that goes along trees, the endpoints of its hop.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<EndpointRef>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to: Option<EndpointRef>,
     pub links: Vec<Name>,
     pub enforced_by: Enforcer,
     pub controllers: Vec<Name>,
@@ -213,13 +259,43 @@ pub struct TransferPath {
     pub health: PathHealth,
 }
 
+impl Place {
+    pub fn endpoint_ref(&self) -> EndpointRef {
+        EndpointRef { tenant: self.tenant.clone(), name: self.endpoint.clone() }
+    }
+}
+
 impl Transfer {
+    /// Those of all its destinations.
+    pub fn places(&self) -> Vec<&Place> {
+        if self.destinations.is_empty() {
+            vec![&self.destination]
+        } else {
+            self.destinations.iter().map(|it| &it.place).collect()
+        }
+    }
+
     /// In one line, why it has not done all that was asked.
     pub fn cause(&self) -> Option<String> {
         let first =
             self.problems.iter().find(|it| !it.skipped).map(|it| format!(", such as {}: {}", it.path, it.reason));
         let FileCounts { failed, found, .. } = self.files;
         let files = (failed > 0).then(|| format!("{failed} of {found} files failed{}", first.unwrap_or_default()));
-        self.refusal.as_ref().map(|it| it.detail.clone()).or(self.error.as_ref().map(|it| it.detail.clone())).or(files)
+        self.refusal
+            .as_ref()
+            .map(|it| it.detail.clone())
+            .or(self.error.as_ref().map(|it| it.detail.clone()))
+            .or(self.shortfall())
+            .or(files)
+    }
+
+    /// Which of several destinations have ended without all that was asked.
+    pub fn shortfall(&self) -> Option<String> {
+        let short =
+            self.destinations.iter().filter(|it| matches!(it.state, State::Partial | State::Failed | State::Cancelled));
+        let names = Vec::from_iter(short.map(|it| it.place.endpoint_ref().to_string()));
+        let (count, all) = (names.len(), self.destinations.len());
+        (count > 0 && all > 1 && self.state != State::Cancelled)
+            .then(|| format!("{count} of {all} destinations did not succeed: {}", names.join(", ")))
     }
 }

@@ -57,7 +57,7 @@ pub struct TaskEvent {
     pub needs_attention: bool,
     /// The schedule, or the one of which the transfer is a run.
     pub schedule_id: Option<Uuid>,
-    /// A transfer's or schedule's source and then its destination, or all of a reservation's.
+    /// A transfer's or schedule's source and then its destinations, or all of a reservation's.
     #[serde(default)]
     pub endpoints: Vec<Name>,
     #[serde(default)]

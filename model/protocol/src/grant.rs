@@ -41,7 +41,7 @@ pub struct Grant {
     /// From this time each path has only its guarantee.
     pub spare_until: Time,
     pub paths: Vec<PathGrant>,
-    /// A reservation's grant for the same two agents, whose session carries this work. It then has no paths.
+    /// What carries this work, which then has no paths: a reservation's grant for the same two agents, or a transfer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub carrier: Option<Uuid>,
     /// Work that has a carrier has no rate to lower, and is told to hold still.
@@ -74,11 +74,40 @@ pub enum Work {
     },
     /// Bring up lanes and report on them.
     Probe,
+    /// One hop of a transfer's trees. The parent is the grant's source.
+    Relay { terms: Box<HopTerms> },
     /// One pair of a reservation.
     Live {
         #[serde(rename = "duties")]
         services: Vec<ServiceGrant>,
     },
+}
+
+/// What a hop carries. Each parcel of file bytes has a colour, and each tree has a range of them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HopTerms {
+    pub transfer: Uuid,
+    /// The destinations' own tasks, for those that reach the source over it.
+    pub branches: Vec<Uuid>,
+    /// Ranges, with both ends included.
+    pub colours: Vec<(u16, u16)>,
+    /// The same for parcels that are sent again, to a destination that has fallen behind.
+    pub late_colours: Vec<(u16, u16)>,
+    /// The part of the hop that those get while others wait too.
+    pub late_percent: u8,
+    /// Over all trees.
+    pub rate_bps: Rate,
+    /// How much may be on its way to one destination.
+    pub window_bytes: u64,
+    /// How much of what has passed a member keeps.
+    pub cache_bytes: u64,
+}
+
+impl HopTerms {
+    pub fn carries(&self, colour: u16, is_late: bool) -> bool {
+        let ranges = if is_late { &self.late_colours } else { &self.colours };
+        ranges.iter().any(|(first, last)| (first..=last).contains(&&colour))
+    }
 }
 
 /// One pair's part in a forward, share or route.
@@ -143,6 +172,9 @@ pub struct CopyTerms {
     /// The host allows nothing that is there to be replaced, changed or deleted.
     #[serde(default)]
     pub add_only: bool,
+    /// It is one destination's part of the transfer that `carrier` names, and goes over that one's hops.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_branch: bool,
 }
 
 /// Both agents listen as `steering` says, and both dial.

@@ -208,6 +208,19 @@ pub struct CopyStats {
     /// What may not be as the user meant it, in words that name no file.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// From the source of a branch, once its scan is done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub needs: Option<Needs>,
+}
+
+/// What one destination lacks, as far as it takes to tell how much of that it shares with the others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Needs {
+    /// The same for destinations that lack the same.
+    pub digest: u32,
+    /// Of all the files in the listing, and of those from the one that is being sent on.
+    pub listed_bytes: u64,
+    pub listed_bytes_left: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -217,6 +230,16 @@ pub struct PathReport {
     pub health: PathHealth,
     /// Stream bytes that arrived first over this path.
     pub delivered_bytes: u64,
+}
+
+impl Stage {
+    /// Why its attempt has ended short.
+    pub fn trouble(&self) -> Option<&str> {
+        match self {
+            Self::Interrupted(reason) | Self::Failed(Failure { detail: reason, .. }) => Some(reason),
+            _ => None,
+        }
+    }
 }
 
 impl Report {

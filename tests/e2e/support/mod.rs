@@ -3,6 +3,7 @@ mod database;
 #[cfg(target_os = "linux")]
 mod disk;
 mod gateways;
+mod mesh;
 #[cfg(target_os = "linux")]
 mod netns;
 mod process;
@@ -19,7 +20,7 @@ use spanlease_model::pin::{Pin, client_config};
 
 #[cfg(target_os = "linux")]
 pub(crate) use self::disk::{Disk, Quirks, Spared};
-pub(crate) use self::{cluster::*, gateways::*, process::*, s3::*, signed::*, tree::*, volume::*};
+pub(crate) use self::{cluster::*, gateways::*, mesh::*, process::*, s3::*, signed::*, tree::*, volume::*};
 #[cfg(target_os = "linux")]
 pub(crate) use self::{netns::Namespace, sites::Sites};
 

@@ -10,13 +10,14 @@ use spanlease_control::AgentState;
 use spanlease_model::{Time, path_health::PathHealth, progress::Limit};
 use spanlease_protocol::{
     grant::{Grant, PathGrant, Work},
-    message::{CopyStats, GrantStatus, PathReport, Report, Stage},
+    message::{CopyStats, GrantStatus, Needs, PathReport, Report, Stage},
 };
 use uuid::Uuid;
 
 use crate::{
     controller::Controller,
     network::{Hop, Lane, Network, Offer, STEP},
+    trees::{self, LiveHop},
 };
 
 const STEPS_TO_SCAN: u32 = 8;
@@ -85,7 +86,9 @@ impl Agents {
         self.all[index].is_up = false;
         for id in std::mem::take(&mut self.all[index].jobs).into_keys() {
             let peers = self.all.iter_mut().filter_map(|agent| agent.jobs.get_mut(&id));
-            peers.filter(|job| matches!(job.grant.work, Work::Copy { .. })).for_each(|job| job.is_orphan = true);
+            peers
+                .filter(|job| matches!(job.grant.work, Work::Copy { .. } | Work::Relay { .. }))
+                .for_each(|job| job.is_orphan = true);
         }
     }
 
@@ -113,12 +116,15 @@ impl Agents {
                 let (grant, paths) = (&job.grant, job.grant.paths_at(now));
                 let has_data = matches!(grant.work, Work::Copy { admitted: true, .. })
                     && self.files.get(&grant.task).is_some_and(|(size, stored)| *stored < *size as f64);
+                let relays = matches!(grant.work, Work::Relay { .. });
                 let wanted: f64 = paths
                     .iter()
-                    .filter(|it| has_data && it.allocated)
+                    .filter(|it| (has_data || relays) && it.allocated)
                     .map(|it| it.forward_bps.bytes_per_second())
                     .sum();
-                [agent, peer].iter().for_each(|end| *demand.entry(end.state.id).or_insert(1.0) += wanted);
+                [agent, peer]
+                    .iter()
+                    .for_each(|end| *demand.entry(end.state.id).or_insert(1.0) += if relays { 0.0 } else { wanted });
                 active.insert(grant.id, (grant, [agent, peer], paths, wanted));
             }
         }
@@ -165,8 +171,34 @@ impl Agents {
         }
         network.carry(&mut offers, clock);
         let throttled = offers.iter().filter(|offer| offer.lane.is_throttled(offer.grant)).count();
-        for (offer, task) in offers.iter().zip(owners) {
-            self.files.entry(task).and_modify(|(_, stored)| *stored += offer.arrived / OVERHEAD);
+        let mut arrived = BTreeMap::<Uuid, f64>::new();
+        for (offer, task) in offers.iter().zip(owners).filter(|(offer, _)| !offer.lane.is_down()) {
+            *arrived.entry(task).or_default() += offer.arrived;
+        }
+        let hop = |(grant, [_, child], ..): &(&Grant, [&'_ Agent; 2], _, _)| {
+            let child = self.of(child.state.id)?;
+            let Work::Relay { terms } = &child.jobs.get(&grant.id)?.grant.work else { return None };
+            Some(LiveHop {
+                parent: grant.source.agent,
+                child: child.state.id,
+                terms,
+                arrived: *arrived.get(&grant.task)?,
+            })
+        };
+        let hops = Vec::from_iter(active.values().filter_map(hop));
+        for (grant, ends, ..) in active.values() {
+            let Some((transfer, session)) = grant.carrier.zip(sessions.get_mut(&grant.id)) else { continue };
+            let Some(bytes) = trees::arrived(&hops, (transfer, grant.task), ends.map(|it| it.state.id)) else {
+                continue;
+            };
+            session.steps_together += 1;
+            let disks = ends[0].disk.min(ends[1].disk) * STEP.as_secs_f64();
+            arrived.extend(
+                matches!(grant.work, Work::Copy { admitted: true, .. }).then(|| (grant.task, bytes.min(disks))),
+            );
+        }
+        for (task, bytes) in arrived {
+            self.files.entry(task).and_modify(|(_, stored)| *stored += bytes / OVERHEAD);
         }
         self.sessions = sessions;
         throttled as u64
@@ -199,6 +231,11 @@ impl Agents {
             let (received_bytes, is_done) = ((*stored as u64).min(*size), *stored >= *size as f64);
             report.stage = if is_done && !is_source { Stage::Finished } else { Stage::Scanned };
             report.stats = CopyStats { needed_files: 1, needed_bytes: *size, received_bytes, ..CopyStats::default() };
+            report.stats.needs = job.grant.carrier.map(|_| Needs {
+                digest: 0,
+                listed_bytes: *size,
+                listed_bytes_left: size - received_bytes,
+            });
             (report.stats.files.copied, report.limited_by) =
                 (is_done.into(), session.and_then(|it| it.limit).filter(|_| is_source));
         }

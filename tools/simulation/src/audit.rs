@@ -25,6 +25,8 @@ pub(crate) struct Tally {
     missed_with_no_broker: u32,
     /// For each of the others, how many milliseconds before its deadline it was last put at risk.
     warnings: Vec<i64>,
+    /// Of all the deadlines that were admitted.
+    pub(crate) along_trees: u32,
     /// How often rate control has held a lane below its grant.
     pub(crate) throttled_steps: u64,
     /// The most records that were awake at once.
@@ -38,6 +40,7 @@ impl Tally {
             (self.refused + other.refused, self.kept + other.kept, self.missed + other.missed);
         self.missed_with_no_broker += other.missed_with_no_broker;
         self.throttled_steps += other.throttled_steps;
+        self.along_trees += other.along_trees;
         self.most_awake = self.most_awake.max(other.most_awake);
         self.warnings.extend(&other.warnings);
         self.warnings.sort_unstable();
@@ -46,7 +49,9 @@ impl Tally {
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { faults, seconds, refused, kept, missed, missed_with_no_broker: unseen, most_awake, .. } = self;
+        let Self {
+            faults, seconds, refused, kept, missed, missed_with_no_broker: unseen, most_awake, along_trees, ..
+        } = self;
         let warning = self.warnings.get(self.warnings.len() / 2).map_or(0.0, |ms| *ms as f64 / 1e3);
         write!(
             f,
@@ -54,7 +59,7 @@ impl fmt::Display for Tally {
         )?;
         write!(
             f,
-            "Of the deadlines, {refused} were refused, {kept} kept and {missed} missed. {unseen} passed while no broker ran; "
+            "Of the deadlines, {refused} were refused, {kept} kept and {missed} missed, {along_trees} of these two along trees. {unseen} passed while no broker ran; "
         )?;
         write!(f, "every other miss was at risk before, at the median by {warning:.1} s.")
     }
@@ -115,7 +120,8 @@ pub(crate) fn at_the_end(
         let record = Record::from_json(json)?;
         ensure!(!record.is_live(), "this has not ended: {json} {events:#?}");
         let Some(Task::Transfer(transfer)) = record.view(false, now) else { continue };
-        let Some(deadline) = transfer.deadline else { continue };
+        let Some(deadline) = transfer.deadline.filter(|_| transfer.part_of.is_none()) else { continue };
+        tally.along_trees += u32::from(transfer.quote.is_some() && !transfer.trees.is_empty());
         if transfer.quote.is_none() {
             tally.refused += 1;
             continue;

@@ -8,6 +8,7 @@ mod audit;
 mod broker;
 mod controller;
 mod network;
+mod trees;
 mod world;
 
 use std::io::Write;

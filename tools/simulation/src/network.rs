@@ -65,7 +65,8 @@ impl Lane {
             Some(limit) => (PathState::Degraded, Some(bits(limit))),
             None => (PathState::Up, None),
         };
-        PathHealth { state, usable_bps, rate_bps: bits(self.rate), loss: self.loss, ..PathHealth::default() }
+        let rtt_us = (self.delivered > 0.0).then_some(1);
+        PathHealth { state, usable_bps, rtt_us, rate_bps: bits(self.rate), loss: self.loss, ..PathHealth::default() }
     }
 }
 

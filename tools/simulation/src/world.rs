@@ -7,7 +7,7 @@ use chrono::TimeDelta;
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use spanlease_api_types::{network::Condition, reservation::NewReservation};
 use spanlease_control::{
-    AgentState, Answer, ControllerTiming, End, Header, LegSpec, Settings, TenantRef, TransferSpec,
+    AgentState, Answer, ControllerTiming, End, Header, LegSpec, Record, Settings, TenantRef, Transfer, TransferSpec,
 };
 use spanlease_model::{
     Name, Rate, Time,
@@ -210,7 +210,11 @@ impl World {
                 allowed: Default::default(),
             })
         };
-        let ends = [end(from)?, end((from + rng.random_range(1..SITES.len())) % SITES.len())?];
+        let first = rng.random_range(0..SITES.len() - 1);
+        let others =
+            (0..SITES.len() - 1).map(|step| end((from + 1 + (first + step) % (SITES.len() - 1)) % SITES.len()));
+        let mut others = others.collect::<Result<Vec<_>>>()?;
+        let ends = [end(from)?, others.remove(0)];
         let (soon, lasts) =
             (now + TimeDelta::seconds(rng.random_range(2..10)), TimeDelta::seconds(rng.random_range(4..40)));
         let submitted = if count == 1 && rng.random_ratio(1, 6) {
@@ -229,7 +233,11 @@ impl World {
         } else {
             let (size, start) =
                 (rng.random_range(20_000_000..600_000_000) / count.isqrt(), rng.random_ratio(1, 5).then_some(soon));
+            // One in four goes along trees. Each other site is then a destination or a relay.
+            others.retain(|_| count == 1 && id.as_u128() % 4 == 0);
+            let via = others.split_off(rng.random_range(0..=others.len()));
             let spec = TransferSpec {
+                other_paths: vec![format!("/in/{id}").parse()?; others.len()],
                 from: format!("/out/{id}").parse()?,
                 to: format!("/in/{id}").parse()?,
                 start,
@@ -237,14 +245,14 @@ impl World {
                 stated_bytes: (start.is_some() || rng.random()).then_some(size),
                 ..TransferSpec::default()
             };
-            self.agents.files.insert(id, (size, 0.0));
+
             let agents = Vec::from_iter(self.agents.all.iter().map(|agent| agent.state.clone()));
-            broker.state.submit_transfer(
-                Header::new(id, tenant, false, ends, now),
-                spec,
-                start.is_none().then_some(&agents),
-                now,
-            )
+            let header = Header { other_destinations: others, via, ..Header::new(id, tenant, false, ends, now) };
+            let submitted = broker.state.submit_transfer(header, spec, start.is_none().then_some(&agents), now);
+            let branches =
+                broker.state.record(id).and_then(Record::as_transfer).map(Transfer::branch_ids).unwrap_or_default();
+            self.agents.files.extend(branches.into_iter().chain([id]).map(|task| (task, (size, 0.0))));
+            submitted
         };
         match submitted {
             Ok(()) => broker.commit(&mut self.database, now)?,

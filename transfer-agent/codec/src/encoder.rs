@@ -4,7 +4,10 @@ use std::io;
 
 use bytes::Bytes;
 use spanlease_buffers::Buffer;
-use zstd_safe::{CCtx, CParameter, InBuffer, OutBuffer, zstd_sys::ZSTD_EndDirective::ZSTD_e_flush};
+use zstd_safe::{
+    CCtx, CParameter, InBuffer, OutBuffer,
+    zstd_sys::ZSTD_EndDirective::{ZSTD_e_end, ZSTD_e_flush},
+};
 
 use crate::{
     format::{Method, WINDOW_LOG, Width, encoded_bound, xor},
@@ -25,6 +28,7 @@ const WORTH_XOR: f32 = 0.95;
 pub struct Encoder {
     planes: Option<PlaneEncoder>,
     stream: Option<CCtx<'static>>,
+    is_stateless: bool,
 }
 
 pub struct Encoded {
@@ -42,6 +46,11 @@ pub enum Difference {
 }
 
 impl Encoder {
+    /// One whose every piece stands by itself, so that any decoder can be given any of them.
+    pub fn stateless() -> Self {
+        Self { is_stateless: true, ..Self::default() }
+    }
+
     /// `None` if it is best sent as it is. Whatever this returns must reach the decoder. Without a `width`, a sample
     /// finds one.
     pub fn compress(&mut self, piece: &[u8], width: Option<Width>) -> io::Result<Option<Encoded>> {
@@ -67,7 +76,8 @@ impl Encoder {
         let start = || context(&[CParameter::CompressionLevel(3), CParameter::WindowLog(WINDOW_LOG)]);
         let mut out = Buffer::new(zstd_safe::compress_bound(piece.len()) + 64);
         let (mut input, mut output) = (InBuffer::around(piece), OutBuffer::around(out.unfilled()));
-        match self.stream.get_or_insert_with(start).compress_stream2(&mut output, &mut input, ZSTD_e_flush) {
+        let end = if self.is_stateless { ZSTD_e_end } else { ZSTD_e_flush };
+        match self.stream.get_or_insert_with(start).compress_stream2(&mut output, &mut input, end) {
             Ok(0) => {}
             Ok(_) => return Err(io::Error::other("zstd has exceeded its own bound")),
             Err(code) => return Err(io::Error::other(zstd_safe::get_error_name(code))),

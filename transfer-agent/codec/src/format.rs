@@ -21,7 +21,7 @@ pub enum Width {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Method {
-    /// The next part of one endless zstd frame. The decoder must have had all the parts before it, in order.
+    /// The next part of an endless zstd stream. The decoder must have had all the parts before it, in order.
     Stream,
     Planes(Width),
     /// The distances between the elements that are not zero, and then the planes of those.

@@ -4,7 +4,6 @@
 
 use std::{
     collections::HashMap,
-    hash::{DefaultHasher, Hash, Hasher},
     io::{self, Read, Seek, SeekFrom},
     ops::Range,
 };
@@ -12,7 +11,7 @@ use std::{
 use safetensors::tensor::Metadata;
 use zip::{CompressionMethod, ZipArchive};
 
-use crate::{format::Width, pickle};
+use crate::{format::Width, pickle, tensor_name::TensorName};
 
 /// Of a header, and of a zip file's directory and pickle together.
 const MAX_HEADER: u64 = 16 << 20;
@@ -21,10 +20,6 @@ const EXTENSIONS: [&str; 7] = [".safetensors", ".sft", ".pt", ".pth", ".pth.tar"
 const ZIP_ALIGNMENT: u64 = 64;
 /// A part that is shorter is not worth planes of its own.
 const LEAST_RUN: u64 = 4 << 10;
-
-/// A hash of the keys that lead to a tensor, which means something only within one process.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct TensorName(u64);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensor {
@@ -37,14 +32,6 @@ pub struct Tensor {
 /// Its tensors are in order, lie within the file, and do not overlap. Any other file's has none.
 #[derive(Debug, Default)]
 pub struct Layout(Vec<Tensor>);
-
-impl TensorName {
-    pub(crate) fn child(self, key: impl Hash) -> Self {
-        let mut hasher = DefaultHasher::new();
-        (self.0, key).hash(&mut hasher);
-        Self(hasher.finish())
-    }
-}
 
 /// It seems to end once it has given so many bytes, wherever they were.
 struct Rationed<R>(R, u64);

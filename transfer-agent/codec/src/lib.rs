@@ -21,13 +21,16 @@ mod pickle;
 mod planes;
 mod sample;
 mod sparse;
+mod tensor_name;
 #[cfg(test)]
 mod tests;
+mod transpose;
 
 pub use self::{
     chunks::{Chunk, chunk_hash, chunks},
     decoder::Decoder,
     encoder::{Difference, Encoded, Encoder},
     format::{MAX_PIECE, Method, Width, encoded_bound, xor},
-    layout::{Layout, Tensor, TensorName},
+    layout::{Layout, Tensor},
+    tensor_name::TensorName,
 };

@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use crate::{format::Width, layout::TensorName};
+use crate::{format::Width, tensor_name::TensorName};
 
 const MAX_STEPS: usize = 2_000_000;
 

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::{format::Width, planes::split};
+use crate::{format::Width, transpose::split};
 
 const SLICES: usize = 8;
 const SLICE: usize = 512;

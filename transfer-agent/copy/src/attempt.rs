@@ -12,16 +12,18 @@ use spanlease_model::{
     options::{AutoOrOff, Compare, MetadataKind},
     problem::{Code, Failure},
 };
-use spanlease_multipath::Channel;
+
 use spanlease_protocol::grant::{CopyTerms, Side};
 use spanlease_storage::{AttemptId, CopyTarget, Storage, Tree, TreePath, failure, is_scratch_error};
 use tokio::{runtime::Handle, sync::watch};
 use uuid::Uuid;
 
 use crate::{
+    carrier::Carrier,
+    contention::Contention,
     error::{BlockReason, CopyError, is_out_of_space},
-    pace::Contention,
     progress::Progress,
+    shared_blocks::SharedBlocksRegistry,
     staging_cleanup::StagingRegistry,
 };
 
@@ -42,6 +44,7 @@ pub struct CopyContext {
     pub allowed_metadata: Vec<MetadataKind>,
     pub fetch_file_list: FetchFileList,
     pub contention: Contention,
+    pub shared_blocks: SharedBlocksRegistry,
 }
 
 /// One end of one pair, in one attempt.
@@ -54,7 +57,7 @@ pub struct Attempt {
     pub from: RootedPath,
     pub to: RootedPath,
     pub terms: CopyTerms,
-    pub channel: Channel,
+    pub carrier: Carrier,
     /// The sender is dropped when the grant is withdrawn.
     pub permit: watch::Receiver<Permit>,
     pub progress: Arc<Progress>,
@@ -66,7 +69,7 @@ pub struct Permit {
     pub admitted: bool,
     /// How many files have failed, once every pair has stored its own.
     pub all_stored: Option<u64>,
-    /// Over all its paths. A copy within a reservation has no rate of its own.
+    /// Over all its paths. A branch, or a copy within a reservation, has no rate of its own.
     pub granted: Option<Rate>,
     pub guaranteed: Rate,
 }

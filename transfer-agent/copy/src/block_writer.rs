@@ -2,6 +2,7 @@
 
 use std::{
     io,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -9,20 +10,26 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use spanlease_codec::{Encoder, Layout, MAX_PIECE};
 use spanlease_model::{Rate, options::AutoOrOff};
-use spanlease_storage::{BLOCK, Extent, FileReader};
+use spanlease_relay::Parcel;
+use spanlease_storage::{BLOCK, Extent, FileReader, TreePath};
 
 use crate::{
     attempt::Attempt,
+    carrier::Carrier,
     checksum::read_block,
     digest::Hash,
     governor::Governor,
     pace::Pace,
+    shared_blocks::{BlockKey, EncodedBlock},
     wire::{BlockRecord, Piece, Reading, RecordWriter},
 };
 
 /// How far each may fall behind plain sending. A delta's bytes count a block at a time, and a round trip late.
 const COMPRESSION_LAG: Duration = Duration::from_millis(10);
 const DELTA_LAG: Duration = Duration::from_millis(500);
+
+/// `None` if the file has changed.
+pub(crate) type BlockHash = io::Result<Option<Hash>>;
 
 /// What the source's workers share: whether compression and deltas keep up, and the pace.
 pub(crate) struct Budget<'a> {
@@ -46,6 +53,8 @@ pub(crate) struct BlockWriter<'a> {
     pub(crate) out: RecordWriter,
     pub(crate) encoder: Encoder,
     budget: &'a Budget<'a>,
+    /// While a block is encoded for several destinations, its records go here, with the time that compressing has taken.
+    shared: Option<(EncodedBlock, Duration)>,
 }
 
 impl<'a> Budget<'a> {
@@ -65,7 +74,8 @@ impl<'a> Budget<'a> {
 
 impl<'a> BlockWriter<'a> {
     pub(crate) fn new(out: RecordWriter, budget: &'a Budget<'a>) -> Self {
-        Self { out, encoder: Encoder::default(), budget }
+        let encoder = if budget.attempt.carrier.is_tunnel() { Encoder::stateless() } else { Encoder::default() };
+        Self { out, encoder, budget, shared: None }
     }
 
     /// This may wait for other copies.
@@ -93,9 +103,7 @@ impl<'a> BlockWriter<'a> {
             let encoded = self.encoder.compress(&piece, width)?;
             (sent.compressing, sent.saved) = (sent.compressing + began.elapsed(), sent.saved || encoded.is_some());
             match encoded {
-                Some(it) => {
-                    self.out.record(&BlockRecord::Compressed(Piece::of(&it))).and_then(|()| self.out.bytes(it.bytes))?
-                }
+                Some(it) => self.write(BlockRecord::Compressed(Piece::of(&it)), it.bytes)?,
                 None => self.plain(piece)?,
             }
         }
@@ -103,7 +111,15 @@ impl<'a> BlockWriter<'a> {
     }
 
     fn plain(&mut self, bytes: Bytes) -> io::Result<()> {
-        self.out.record(&BlockRecord::Data(bytes.len() as u64)).and_then(|()| self.out.bytes(bytes))
+        self.write(BlockRecord::Data(bytes.len() as u64), bytes)
+    }
+
+    fn write(&mut self, record: BlockRecord, bytes: Bytes) -> io::Result<()> {
+        match &mut self.shared {
+            Some((block, _)) => block.records.push((record, Parcel::split(&bytes))),
+            None => self.out.record(&record).and_then(|()| self.out.bytes(bytes))?,
+        }
+        Ok(())
     }
 
     /// Writes and counts an extent of a block that is no delta, and moves `offset` past it.
@@ -111,39 +127,87 @@ impl<'a> BlockWriter<'a> {
         let start = std::mem::replace(offset, *offset + extent.size());
         match extent {
             Extent::Data(bytes) => {
-                self.data(start, bytes, layout).and_then(|sent| self.count(Sent { were_offered, ..sent }))
+                let sent = self.data(start, bytes, layout)?;
+                let Some((block, compressing)) = &mut self.shared else {
+                    return self.count(Sent { were_offered, ..sent });
+                };
+                (block.data_bytes, block.saves) = (block.data_bytes + sent.bytes, block.saves || sent.saved);
+                *compressing += sent.compressing;
+                Ok(())
             }
-            Extent::Hole(len) => self.out.record(&BlockRecord::Hole(len)),
+            Extent::Hole(len) => self.write(BlockRecord::Hole(len), Bytes::new()),
             Extent::Changed => Ok(()),
         }
+    }
+
+    /// Writes what `encode` does, unless another destination's worker has done that already. It also says whether
+    /// others may rely on what it has read.
+    fn once_for_all(
+        &mut self,
+        key: impl FnOnce() -> Option<BlockKey>,
+        (size, were_offered): (u64, bool),
+        encode: impl FnOnce(&mut Self) -> io::Result<(BlockHash, bool)>,
+    ) -> io::Result<BlockHash> {
+        let Carrier::Tunnel(tunnel, blocks) = &self.budget.attempt.carrier else { return Ok(encode(self)?.0) };
+        let entry = key().map(|key| blocks.entry(key, size, tunnel.cache_bytes())).unwrap_or_default();
+        let mut known = entry.lock();
+        let (block, compressing, error) = match &*known {
+            Some(block) => (block.clone(), Duration::ZERO, None),
+            None => {
+                self.shared = Some(Default::default());
+                let (encoded, (block, compressing)) = (encode(self), self.shared.take().unwrap_or_default());
+                let (read, is_reliable) = encoded?;
+                let block = Arc::new(EncodedBlock { hash: read.as_ref().ok().copied().flatten(), ..block });
+                *known = (is_reliable && block.hash.is_some()).then(|| block.clone());
+                (block, compressing, read.err())
+            }
+        };
+        drop(known);
+        for (record, parcels) in &block.records {
+            self.out.record(record)?;
+            parcels.iter().try_for_each(|parcel| self.out.parcel(parcel))?;
+        }
+        self.count(Sent { bytes: block.data_bytes, saved: block.saves, compressing, were_offered })?;
+        Ok(error.map_or(Ok(block.hash), Err))
     }
 
     /// All but the last record of a block that has been read.
     pub(crate) fn extents(
         &mut self,
         (reading, block): (Reading, u64),
-        extents: Vec<Extent>,
+        (extents, hash): (Vec<Extent>, Option<Hash>),
         layout: &Layout,
     ) -> io::Result<()> {
-        let mut offset = block * BLOCK;
+        let (mut offset, size) = (block * BLOCK, extents.iter().map(Extent::size).sum());
         self.out.record(&BlockRecord::Begin(reading, block))?;
-        extents.into_iter().try_for_each(|extent| self.extent(&mut offset, extent, layout, false))
+        let encode = |writer: &mut Self| {
+            extents.into_iter().try_for_each(|extent| writer.extent(&mut offset, extent, layout, false))?;
+            Ok((Ok(hash), true))
+        };
+        self.once_for_all(|| hash.map(BlockKey::Read), (size, false), encode).map(drop)
     }
 
     /// The same while it is read. The outer error is the stream's, and the inner one is this file's alone.
     pub(crate) fn block(
         &mut self,
         (reading, block): (Reading, u64),
-        reader: &mut dyn FileReader,
+        (path, reader): (&TreePath, &mut dyn FileReader),
         layout: &Layout,
         were_offered: bool,
-    ) -> io::Result<io::Result<Option<Hash>>> {
-        // BLAKE3 is fastest on a power of two.
-        let piece = |out: &RecordWriter| 1 << (out.write_ahead() / 4).ilog2();
+    ) -> io::Result<BlockHash> {
+        // BLAKE3 is fastest on a power of two. Parcels must be cut alike whatever the rate.
+        let piece = |writer: &Self| {
+            if writer.shared.is_some() { u64::MAX } else { 1 << (writer.out.write_ahead() / 4).ilog2() }
+        };
         self.out.record(&BlockRecord::Begin(reading, block))?;
-        let mut offset = block * BLOCK;
-        read_block(reader, block, piece(&self.out), |extent| {
-            self.extent(&mut offset, extent, layout, were_offered).map(|()| piece(&self.out))
-        })
+        let (mut offset, size) = (block * BLOCK, reading.version.size.saturating_sub(block * BLOCK).min(BLOCK));
+        let encode = |writer: &mut Self| {
+            let read = read_block(reader, block, piece(writer), |extent| {
+                writer.extent(&mut offset, extent, layout, were_offered).map(|()| piece(writer))
+            })?;
+            Ok((read, writer.shared.is_some() && !reader.may_have_missed_writes()))
+        };
+        let key = || (reading.number == 0).then(|| BlockKey::Unread(path.clone(), reading.version, block));
+        self.once_for_all(key, (size, were_offered), encode)
     }
 }

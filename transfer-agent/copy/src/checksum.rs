@@ -7,12 +7,13 @@ use spanlease_storage::{Extent, FileReader, Tree, TreePath};
 use crate::{
     attempt::Attempt,
     digest::{BlockHasher, BlockSet, Hash, Subtree, block_count},
-    small_files,
 };
 
 /// How often a file that changes while it is read is tried.
 pub(crate) const TRIES: u8 = 3;
 
+/// A file of up to this size is read in one piece.
+pub(crate) const READ_WHOLE: u64 = 256 << 10;
 pub(crate) const HASHED_TOGETHER: u64 = 256 << 20;
 
 pub(crate) fn kept_changing() -> io::Error {
@@ -56,8 +57,7 @@ pub(crate) fn read_block(
     mut each: impl FnMut(Extent) -> io::Result<u64>,
 ) -> io::Result<io::Result<Option<Hash>>> {
     let size = reader.version().size;
-    let (mut hasher, mut piece) =
-        (BlockHasher::new(size, block), if size <= small_files::LARGEST { size } else { first_piece });
+    let (mut hasher, mut piece) = (BlockHasher::new(size, block), if size <= READ_WHOLE { size } else { first_piece });
     while hasher.left() > 0 {
         piece = match reader.read(hasher.offset(), hasher.left().min(piece)) {
             Ok(Extent::Data(bytes)) => {

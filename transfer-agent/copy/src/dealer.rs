@@ -39,8 +39,19 @@ pub(crate) enum Work {
 pub(crate) struct Block {
     pub(crate) reading: Reading,
     pub(crate) number: u64,
+    listed_offset: u64,
     pub(crate) reader: Box<dyn FileReader>,
     pub(crate) hints: Arc<FileHints>,
+}
+
+impl Work {
+    /// The bytes that are listed before it.
+    pub(crate) fn listed_offset(&self) -> u64 {
+        match self {
+            Self::Files(files) => files.first().map_or(0, |file| file.listed_offset),
+            Self::Block(block) | Self::Answered(block, ..) => block.listed_offset,
+        }
+    }
 }
 
 impl Block {
@@ -123,7 +134,8 @@ impl OpenFile {
         let number = self.next_block()?;
         (self.undealt.start, self.in_hand) = (number + 1, self.in_hand + 1);
         let reader = self.reader.range(block_bytes(self.reading.version.size, number));
-        Some(Block { reading: self.reading, number, reader, hints: self.hints.clone() })
+        let listed_offset = self.file.listed_offset.saturating_add(number * BLOCK);
+        Some(Block { reading: self.reading, number, listed_offset, reader, hints: self.hints.clone() })
     }
 }
 

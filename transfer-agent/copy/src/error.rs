@@ -44,3 +44,7 @@ impl From<CopyError> for io::Error {
 pub(crate) fn is_out_of_space(error: &io::Error) -> bool {
     failure("", error).code == Code::NoSpace
 }
+
+pub(crate) fn stopped() -> io::Error {
+    io::Error::other("the copy has stopped")
+}

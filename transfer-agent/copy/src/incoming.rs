@@ -16,7 +16,7 @@ use crate::{
     attempt::Attempt,
     commit::CommitOp,
     digest::{BlockSet, Hash, Subtree, block_count, hash_mismatch},
-    error::CopyError,
+    error::{CopyError, stopped},
     journal::{Event, Interval, Staged},
     pace::Pace,
     place::Placement,
@@ -28,7 +28,6 @@ use crate::{
     tally::Tally,
     unsynced::Held,
     wire::{Reading, protocol_error},
-    workers::stopped,
 };
 
 /// Where the destination's workers put what they receive.

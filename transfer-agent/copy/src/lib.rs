@@ -1,4 +1,4 @@
-//! Copies a tree over a channel.
+//! Copies a tree over a channel or a tunnel.
 //!
 //! The source lists its tree in order, and the destination answers with the files that it wants. Once the transfer is
 //! admitted, the source's workers send their blocks, in any order. The destination's workers check each block's BLAKE3
@@ -18,9 +18,11 @@
 mod attempt;
 mod block_reader;
 mod block_writer;
+mod carrier;
 mod checksum;
 mod commit;
 mod compare;
+mod contention;
 mod dealer;
 mod delete;
 mod delta;
@@ -60,8 +62,10 @@ mod scan;
 mod select;
 mod send;
 mod send_blocks;
+mod shared_blocks;
 mod small_files;
 mod staging_cleanup;
+mod stream;
 mod stripes;
 mod tally;
 #[cfg(test)]
@@ -73,10 +77,12 @@ mod write;
 
 pub use self::{
     attempt::{Attempt, CopyContext, FetchFileList, Permit},
-    pace::Contention,
+    carrier::Carrier,
+    contention::Contention,
     progress::Progress,
     remove::remove,
     reports::report_page,
     run::run,
+    shared_blocks::{SharedBlocks, SharedBlocksRegistry},
     staging_cleanup::StagingRegistry,
 };

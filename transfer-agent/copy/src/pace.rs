@@ -18,18 +18,8 @@ const JUDGED_EVERY: Duration = Duration::from_millis(500);
 const KEEPING_UP: f64 = 0.8;
 /// What each piece is taken to cost beyond its bytes, so that a copy of tiny files does not seem to be behind.
 const OVERHEAD: u64 = 256;
-const YIELD_FOR: Duration = Duration::from_secs(5);
+
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
-
-/// When one of an agent's copies was last behind.
-#[derive(Default)]
-pub struct Contention(Mutex<Option<Instant>>);
-
-impl Contention {
-    fn is_on(&self, now: Instant) -> bool {
-        self.0.lock().is_some_and(|at| now < at + YIELD_FOR)
-    }
-}
 
 /// One end of one copy.
 pub(crate) struct Pace<'a> {
@@ -78,7 +68,7 @@ impl<'a> Pace<'a> {
         let mut state = self.state.lock();
         state.most_granted = state.most_granted.max(granted);
         if state.count(bytes, permit.guaranteed, now) {
-            *contention.0.lock() = Some(now);
+            contention.on_behind(now);
         }
         if !saved || !contention.is_on(now) {
             state.due = now;

@@ -104,7 +104,7 @@ impl BlockReceiver<'_> {
         if !wire::BLOCKS.contains(&stream) || self.streams.fetch_or(1 << stream, SeqCst) & 1 << stream != 0 {
             return Err(protocol_error("a stream that is not allowed").into());
         }
-        let input = RecordReader::new(self.sink.attempt.channel.reader(stream)?).until(&self.workers.stop);
+        let input = RecordReader::new(self.sink.attempt.carrier.reader(stream)?).until(&self.workers.stop);
         let mut worker = Worker {
             shared: self,
             reader: BlockReader::new(input),

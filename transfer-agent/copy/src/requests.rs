@@ -3,11 +3,12 @@
 
 use std::{io, ops::Range, sync::Arc};
 
-use spanlease_multipath::Channel;
-use spanlease_storage::{FileVersion, ScratchDir, SpillFile, SpillWriter, Tree, TreePath};
+use spanlease_protocol::message::Needs;
+use spanlease_storage::{FileVersion, ScratchDir, SpillFile, SpillWriter, Tree, TreePath, write_frame};
 use uuid::Uuid;
 
 use crate::{
+    carrier::Carrier,
     digest::Hash,
     wire::{self, Fingerprint, Part, Reading, RecordReader, RecordWriter, Request, protocol_error},
 };
@@ -21,6 +22,8 @@ pub(crate) struct RequestedFile {
     index: u64,
     pub(crate) path: TreePath,
     pub(crate) size: u64,
+    /// The bytes of all the files that are listed before it.
+    pub(crate) listed_offset: u64,
     pub(crate) part: Option<Box<Part>>,
     /// The destination may have an earlier version of it.
     pub(crate) has_basis: bool,
@@ -47,11 +50,11 @@ pub(crate) struct Requester {
 }
 
 impl Requester {
-    pub(crate) fn new(channel: &Channel) -> io::Result<Self> {
-        let writer = RecordWriter::new(channel.writer(wire::REQUESTS, true)?, 1 << 10);
+    pub(crate) fn new(carrier: &Carrier) -> io::Result<Self> {
+        let writer = RecordWriter::new(carrier.writer(wire::REQUESTS, true)?, 1 << 10);
         Ok(Self {
             writer,
-            replies: RecordReader::new(channel.reader(wire::REPLIES)?),
+            replies: RecordReader::new(carrier.reader(wire::REPLIES)?),
             answered: 0,
             run: 0..0,
             run_has_basis: false,
@@ -112,7 +115,7 @@ impl Requester {
 
 /// The source's end.
 pub(crate) struct Responder {
-    channel: Channel,
+    carrier: Carrier,
     tree: Arc<dyn Tree>,
     input: RecordReader,
     /// Most copies ask nothing, and never open this stream.
@@ -122,9 +125,9 @@ pub(crate) struct Responder {
 }
 
 impl Responder {
-    pub(crate) fn new(channel: &Channel, tree: Arc<dyn Tree>, scratch: &ScratchDir) -> io::Result<Self> {
-        let (input, requests) = (RecordReader::new(channel.reader(wire::REQUESTS)?), SpillWriter::new(scratch)?);
-        Ok(Self { channel: channel.clone(), tree, input, replies: None, requests, base: Vec::new() })
+    pub(crate) fn new(carrier: &Carrier, tree: Arc<dyn Tree>, scratch: &ScratchDir) -> io::Result<Self> {
+        let (input, requests) = (RecordReader::new(carrier.reader(wire::REQUESTS)?), SpillWriter::new(scratch)?);
+        Ok(Self { carrier: carrier.clone(), tree, input, replies: None, requests, base: Vec::new() })
     }
 
     /// Keeps the requests and answers probes, until the end or until the hashes of these items are asked for.
@@ -149,7 +152,7 @@ impl Responder {
     pub(crate) fn reply(&mut self, replies: impl IntoIterator<Item = impl serde::Serialize>) -> io::Result<()> {
         let writer = match &mut self.replies {
             Some(writer) => writer,
-            none => none.insert(RecordWriter::new(self.channel.writer(wire::REPLIES, true)?, 16 << 10)),
+            none => none.insert(RecordWriter::new(self.carrier.writer(wire::REPLIES, true)?, 16 << 10)),
         };
         replies.into_iter().try_for_each(|reply| writer.record(&reply)).and_then(|()| writer.flush())
     }
@@ -160,30 +163,36 @@ impl Responder {
     }
 }
 
+/// A path, its size, and the bytes before it.
+type ListedItem = (TreePath, u64, u64);
+
 /// Each listed item's path and size, so that what is sent is what was compared and booked.
 pub(crate) struct Listed<S> {
     items: S,
     marks: Vec<u64>,
     count: u64,
+    bytes: u64,
 }
 
-impl Listed<SpillWriter<(TreePath, u64)>> {
+impl Listed<SpillWriter<ListedItem>> {
     pub(crate) fn new(scratch: &ScratchDir) -> io::Result<Self> {
-        Ok(Self { items: SpillWriter::new(scratch)?, marks: Vec::new(), count: 0 })
+        Ok(Self { items: SpillWriter::new(scratch)?, marks: Vec::new(), count: 0, bytes: 0 })
     }
 
     pub(crate) fn push(&mut self, path: TreePath, size: u64) -> io::Result<()> {
         self.marks.extend(self.count.is_multiple_of(MARK_EVERY).then(|| self.items.offset()));
         self.count += 1;
-        self.items.push(&(path, size))
+        let before = self.bytes;
+        self.bytes = before.saturating_add(size);
+        self.items.push(&(path, size, before))
     }
 
     pub(crate) fn finish(self) -> io::Result<StoredListing> {
-        Ok(Listed { items: self.items.finish()?, marks: self.marks, count: self.count })
+        Ok(Listed { items: self.items.finish()?, marks: self.marks, count: self.count, bytes: self.bytes })
     }
 }
 
-pub(crate) type StoredListing = Listed<SpillFile<(TreePath, u64)>>;
+pub(crate) type StoredListing = Listed<SpillFile<ListedItem>>;
 
 fn unlisted() -> io::Error {
     protocol_error("a wish for what was not listed")
@@ -192,8 +201,21 @@ fn unlisted() -> io::Error {
 impl StoredListing {
     pub(crate) fn path(&self, index: u64) -> io::Result<TreePath> {
         let mark = self.marks.get((index / MARK_EVERY) as usize).ok_or_else(unlisted)?;
-        let (path, _) = self.items.read_from(*mark).nth((index % MARK_EVERY) as usize).ok_or_else(unlisted)??;
+        let (path, ..) = self.items.read_from(*mark).nth((index % MARK_EVERY) as usize).ok_or_else(unlisted)??;
         Some(path).filter(TreePath::is_valid).ok_or_else(unlisted)
+    }
+
+    pub(crate) fn needs(&self, requests: &SpillFile<Request>) -> io::Result<Needs> {
+        let (mut hasher, mut first) = (blake3::Hasher::new(), None);
+        for file in self.requested(requests) {
+            let RequestedFile { path, part, listed_offset, .. } = file?;
+            first.get_or_insert(listed_offset);
+            let mut record = Vec::new();
+            write_frame(&mut record, &(path, part))?;
+            hasher.update(&record);
+        }
+        let digest = u32::from_le_bytes(hasher.finalize().as_bytes().as_chunks().0[0]);
+        Ok(Needs { digest, listed_bytes: self.bytes, listed_bytes_left: first.map_or(0, |first| self.bytes - first) })
     }
 
     /// Pairs it with the destination's answers.
@@ -216,7 +238,9 @@ impl StoredListing {
             }
             left -= 1;
             let (index, item) = items.nth(skip as usize).ok_or_else(unlisted)?;
-            item.map(|(path, size)| Some(RequestedFile { number, index, path, size, part, has_basis }))
+            item.map(|(path, size, listed_offset)| {
+                Some(RequestedFile { number, index, path, size, listed_offset, part, has_basis })
+            })
         };
         (0..).map_while(move |number| next(number).transpose())
     }

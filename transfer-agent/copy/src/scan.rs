@@ -40,7 +40,7 @@ fn send_abilities(attempt: &Attempt, destination: &dyn Destination, history: &Hi
         takes_stripes: copies && terms.other_pairs > 0 && history.allows_stripes && destination.takes_stripes(),
         is_empty: copies && attempt.number == 1 && destination.is_empty(),
     };
-    let mut out = RecordWriter::new(attempt.channel.writer(wire::ABILITIES, true)?, 0);
+    let mut out = RecordWriter::new(attempt.carrier.writer(wire::ABILITIES, true)?, 0);
     out.record(&abilities).and_then(|()| out.finish()).map(|()| abilities)
 }
 
@@ -93,8 +93,8 @@ pub(crate) fn scan<'a>(
     let about = |error: io::Error| attempt.destination_error(&error, Some(found.tree()));
     let history = read_history(attempt, found).map_err(about)?;
     let Abilities { takes_stripes, .. } = send_abilities(attempt, found, &history)?;
-    let (header, mut listing) = ListingReader::new(RecordReader::new(attempt.channel.reader(wire::LISTING)?))?;
-    let mut requests = Requester::new(&attempt.channel)?;
+    let (header, mut listing) = ListingReader::new(RecordReader::new(attempt.carrier.reader(wire::LISTING)?))?;
+    let mut requests = Requester::new(&attempt.carrier)?;
     let overlap = (!terms.verify).then(|| OverlapCheck::new(attempt, found, header)).transpose()?;
     overlap.iter().try_for_each(|overlap| overlap.check_top(&mut requests))?;
 

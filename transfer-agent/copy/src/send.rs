@@ -5,6 +5,7 @@
 use std::{io, sync::Arc, thread};
 
 use spanlease_model::options::Compare;
+use spanlease_protocol::message::Stage;
 use spanlease_storage::{BatchRunner, Entry, EntryKind, FileId, FileVersion, Tree, TreePath};
 
 use crate::{
@@ -34,7 +35,7 @@ pub(crate) fn send(attempt: &Attempt) -> Result<(), CopyError> {
     let tree: Arc<dyn Tree> = tree.into();
     attempt.avoid_other_writers(&*tree);
     // The destination answers while the listing is still under way, and must never have to wait for that.
-    let mut responder = Responder::new(&attempt.channel, tree.clone(), &attempt.context.storage.scratch)?;
+    let mut responder = Responder::new(&attempt.carrier, tree.clone(), &attempt.context.storage.scratch)?;
     let responding =
         thread::Builder::new().name("wants".into()).spawn(move || (responder.next_request(), responder))?;
     let listed = send_listing(attempt, &*tree, only.as_ref(), had_files)?;
@@ -47,6 +48,11 @@ pub(crate) fn send(attempt: &Attempt) -> Result<(), CopyError> {
         request = responder.next_request();
     }
     let (requests, base) = responder.finish()?;
+    if attempt.carrier.is_tunnel() {
+        let needs = listed.needs(&requests)?;
+        attempt.progress.update(|stats| stats.needs = Some(needs));
+        attempt.progress.set_stage(Stage::Scanned);
+    }
     send_blocks(attempt, &*tree, listed.requested(&requests), find_base(attempt, only.is_some(), &base))
 }
 
@@ -55,7 +61,7 @@ fn abilities(attempt: &Attempt, tree: &dyn Tree) -> io::Result<Abilities> {
     if attempt.terms.other_pairs == 0 && tree.is_file_system() {
         return Ok(Abilities::default());
     }
-    RecordReader::new(attempt.channel.reader(wire::ABILITIES)?).expect()
+    RecordReader::new(attempt.carrier.reader(wire::ABILITIES)?).expect()
 }
 
 /// The version that all pairs will read, which the entry is then made to describe.
@@ -114,7 +120,7 @@ fn send_listing(
         counts_holes: tree.counts_holes(),
     };
     let mut listing =
-        ListingWriter::new(RecordWriter::new(attempt.channel.writer(wire::LISTING, false)?, 16 << 10), header)?;
+        ListingWriter::new(RecordWriter::new(attempt.carrier.writer(wire::LISTING, false)?, 16 << 10), header)?;
     let (mut stored, mut runner) = (Listed::new(&attempt.context.storage.scratch)?, BatchRunner::default());
     let hashes = attempt.compare_by() == Compare::Checksum;
     let completes = hashes || attempt.terms.dry_run || !attempt.terms.options.metadata().is_empty();

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     attempt::Attempt,
-    block_writer::{BlockWriter, Budget},
+    block_writer::{BlockHash, BlockWriter, Budget},
     checksum::{TRIES, kept_changing, read_into_memory, read_once},
     dealer::{BatchSize, Block, Dealer, OpenFile, Work},
     delta::{FileHints, Found, Offerer, Step},
@@ -50,8 +50,6 @@ const OBJECT_STORE: Tuning =
 const JUDGED_EVERY: Duration = Duration::from_millis(50);
 /// A worker on an object store holds a block, and all of them together at most this part of the agent's memory.
 const PART_OF_MEMORY: u64 = 8;
-
-type BlockHash = io::Result<Option<Hash>>;
 
 struct BlockSender<'a> {
     attempt: &'a Attempt,
@@ -114,7 +112,7 @@ pub(crate) fn send_blocks(
 
 impl BlockSender<'_> {
     fn open_stream(&self, number: u8) -> io::Result<RecordWriter> {
-        Ok(RecordWriter::new(self.attempt.channel.writer(number, false)?, 256 << 10).until(&self.workers.stop))
+        Ok(RecordWriter::new(self.attempt.carrier.writer(number, false)?, 256 << 10).until(&self.workers.stop))
     }
 
     fn work<'s>(&'s self, scope: &'s Scope<'s, '_>, out: RecordWriter) -> Result<(), CopyError> {
@@ -128,7 +126,11 @@ impl BlockSender<'_> {
             if is_starved || out.likely_rate() > usize::from(self.started.load(SeqCst)) * rate_per_worker {
                 self.add_worker(scope, out)?;
             }
-            let began = Instant::now();
+            let (began, offset) = (Instant::now(), work.listed_offset());
+            out.set_listed_offset(offset);
+            self.attempt.progress.update(|stats| {
+                stats.needs.iter_mut().for_each(|it| it.listed_bytes_left = it.listed_bytes.saturating_sub(offset))
+            });
             match work {
                 Work::Files(files) => self.send_files(files, &mut worker)?,
                 Work::Block(block) => self.send_block(scope, block, Step::First, &mut worker)?,
@@ -158,7 +160,7 @@ impl BlockSender<'_> {
     }
 
     fn read_answers(&self) -> Result<(), CopyError> {
-        let mut input = RecordReader::new(self.attempt.channel.reader(wire::ANSWERS)?).until(&self.all_finished);
+        let mut input = RecordReader::new(self.attempt.carrier.reader(wire::ANSWERS)?).until(&self.all_finished);
         loop {
             match input.expect() {
                 Ok(answer) => self.dealer.on_answer(answer)?,
@@ -179,7 +181,8 @@ impl BlockSender<'_> {
         let (reading, number, hints, writer) = (block.reading, block.number, block.hints.clone(), &mut worker.writer);
         let was_offered = !matches!(step, Step::First);
         if matches!(step, Step::Plain) || !(was_offered || (hints.may_gain() && self.budget.allows_deltas())) {
-            let read = writer.block((reading, number), &mut *block.reader, &hints.layout, was_offered)?;
+            let read =
+                writer.block((reading, number), (&hints.path, &mut *block.reader), &hints.layout, was_offered)?;
             let read = self.vouch(&hints.path, &*block.reader, read);
             return self.end_block(&block, read, writer);
         }
@@ -203,7 +206,7 @@ impl BlockSender<'_> {
             self.dealer.await_answer(block, offer);
             return Ok(());
         }
-        writer.extents((reading, number), extents, &hints.layout)?;
+        writer.extents((reading, number), (extents, read.as_ref().ok().copied().flatten()), &hints.layout)?;
         self.end_block(&block, read, writer)
     }
 
@@ -248,7 +251,7 @@ impl BlockSender<'_> {
                 self.send_file(file, 0, writer)?;
                 continue;
             };
-            writer.extents((reading, 0), extents, &Layout::default())?;
+            writer.extents((reading, 0), (extents, Some(hash)), &Layout::default())?;
             writer.out.record(&BlockRecord::End(hash))?;
             self.dealer.finish_file(file.number);
         }
@@ -280,7 +283,12 @@ impl BlockSender<'_> {
                 let open = OpenFile::new(file, reading, reader, held.unwrap_or(BlockSet::new(version.size)), hints);
                 return self.dealer.add(open).map_or(Ok(()), |open| self.conclude(open, writer));
             }
-            let read = writer.block((file.reading(number, version), 0), &mut *reader, &Layout::default(), false)?;
+            let read = writer.block(
+                (file.reading(number, version), 0),
+                (&file.path, &mut *reader),
+                &Layout::default(),
+                false,
+            )?;
             let read = self.vouch(&file.path, &*reader, read);
             writer.out.record(&block_end(&read))?;
             match read {

@@ -7,6 +7,7 @@ use spanlease_storage::{Extent, FileVersion, Staging};
 
 use crate::{
     block_reader::{BlockReader, Next},
+    checksum::READ_WHOLE,
     digest::{BlockHasher, Hash, hash_mismatch},
     incoming::Sink,
     place::Placement,
@@ -15,7 +16,7 @@ use crate::{
     wire::protocol_error,
 };
 
-pub(crate) const LARGEST: u64 = 256 << 10;
+pub(crate) const LARGEST: u64 = READ_WHOLE;
 pub(crate) const STAGED_TOGETHER: usize = 64;
 /// More than such a file has even if every other sector of it is a hole.
 const MAX_EXTENTS: usize = 1024;

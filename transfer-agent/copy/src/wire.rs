@@ -11,14 +11,15 @@ use futures_executor::block_on;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use spanlease_buffers::Buffer;
 use spanlease_codec::{Chunk, Encoded, Method};
-use spanlease_multipath::{StreamReader, StreamWriter};
-use spanlease_storage::{FileVersion, Timestamp, TreePath, read_frame, write_frame};
+use spanlease_relay::{LEAST_PARCEL, Parcel};
+use spanlease_storage::{BLOCK, FileVersion, Timestamp, TreePath, read_frame, write_frame};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use crate::{
     digest::{Hash, Subtree},
-    workers::stopped,
+    error::stopped,
+    stream::{Input, Output},
 };
 
 /// From the source.
@@ -202,17 +203,19 @@ pub(crate) fn protocol_error(what: &str) -> io::Error {
 
 /// Blocking, buffered writing to a stream.
 pub(crate) struct RecordWriter {
-    stream: StreamWriter,
+    stream: Output,
     /// It is flushed once it holds this much.
     size: usize,
     buffer: Vec<u8>,
     stop: Option<CancellationToken>,
     waited: Duration,
+    /// Where in the listing its file bytes are, in blocks.
+    rank: u32,
 }
 
 impl RecordWriter {
-    pub(crate) fn new(stream: StreamWriter, size: usize) -> Self {
-        Self { stream, size, buffer: Vec::new(), stop: None, waited: Duration::ZERO }
+    pub(crate) fn new(stream: Output, size: usize) -> Self {
+        Self { stream, size, buffer: Vec::new(), stop: None, waited: Duration::ZERO, rank: 0 }
     }
 
     pub(crate) fn until(self, stop: &CancellationToken) -> Self {
@@ -239,7 +242,33 @@ impl RecordWriter {
         self.flush_if_full()
     }
 
+    /// The file bytes from now on come after so many in the listing.
+    pub(crate) fn set_listed_offset(&mut self, offset: u64) {
+        self.rank = (offset / BLOCK).try_into().unwrap_or(u32::MAX);
+    }
+
+    pub(crate) fn parcel(&mut self, parcel: &Parcel) -> io::Result<()> {
+        if parcel.bytes().len() < LEAST_PARCEL {
+            return self.plain(parcel.bytes().clone());
+        }
+        self.flush()?;
+        let (Output::Tunnel(stream), began) = (&self.stream, Instant::now()) else {
+            return self.write(parcel.bytes().clone());
+        };
+        wait(self.stop.as_ref(), stream.write_parcel(parcel, self.rank))?;
+        self.waited += began.elapsed();
+        Ok(())
+    }
+
+    /// File bytes, plain or encoded, which other destinations may need too.
     pub(crate) fn bytes(&mut self, bytes: Bytes) -> io::Result<()> {
+        match self.stream {
+            Output::Tunnel(_) => Parcel::split(&bytes).iter().try_for_each(|parcel| self.parcel(parcel)),
+            Output::Channel(_) => self.plain(bytes),
+        }
+    }
+
+    fn plain(&mut self, bytes: Bytes) -> io::Result<()> {
         if bytes.len() >= LARGE {
             self.flush()?;
             return self.write(bytes);
@@ -274,14 +303,14 @@ impl RecordWriter {
 
 /// Blocking reading from a stream.
 pub(crate) struct RecordReader {
-    stream: StreamReader,
+    stream: Input,
     current: Bytes,
     body: Vec<u8>,
     stop: Option<CancellationToken>,
 }
 
 impl RecordReader {
-    pub(crate) fn new(stream: StreamReader) -> Self {
+    pub(crate) fn new(stream: Input) -> Self {
         Self { stream, current: Bytes::new(), body: Vec::new(), stop: None }
     }
 

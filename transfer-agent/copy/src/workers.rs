@@ -7,16 +7,15 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use crate::{attempt::Attempt, error::CopyError};
+use crate::{
+    attempt::Attempt,
+    error::{CopyError, stopped},
+};
 
 #[derive(Default)]
 pub(crate) struct Workers {
     pub(crate) stop: CancellationToken,
     error: Mutex<Option<CopyError>>,
-}
-
-pub(crate) fn stopped() -> io::Error {
-    io::Error::other("the copy has stopped")
 }
 
 impl Drop for Workers {

@@ -3,8 +3,8 @@
 use std::{io, sync::Arc, thread};
 
 use chrono::Utc;
-use spanlease_copy::{Attempt, CopyContext, Permit, Progress};
-use spanlease_multipath::Channel;
+use spanlease_copy::{Attempt, Carrier, CopyContext, Permit, Progress};
+
 use spanlease_protocol::{
     grant::{Grant, Side, Work},
     message::Report,
@@ -16,7 +16,7 @@ pub(crate) type AttemptLock = Arc<parking_lot::Mutex<()>>;
 
 /// Dropping it stops the thread.
 pub(super) struct CopyThread {
-    channel: Channel,
+    carrier: Carrier,
     admit: watch::Sender<Permit>,
     progress: Arc<Progress>,
 }
@@ -27,17 +27,17 @@ impl CopyThread {
         context: Arc<CopyContext>,
         grant: Grant,
         side: Side,
-        channel: Channel,
+        carrier: Carrier,
         attempt_lock: AttemptLock,
     ) -> io::Result<Option<Self>> {
         let Grant { task, attempt: number, work, .. } = grant;
         let Work::Copy { from, to, terms, .. } = work else { return Ok(None) };
         let (admit, permit) = watch::channel(Permit::default());
-        let handle = Self { channel: channel.clone(), admit, progress: Arc::default() };
+        let handle = Self { carrier: carrier.clone(), admit, progress: Arc::default() };
         let progress = handle.progress.clone();
         let runtime = tokio::runtime::Handle::current();
         let attempt =
-            Attempt { context, runtime, side, task, number, from, to, terms: *terms, channel, permit, progress };
+            Attempt { context, runtime, side, task, number, from, to, terms: *terms, carrier, permit, progress };
         thread::Builder::new().name("copy".into()).spawn(move || {
             let _guard = attempt_lock.lock();
             spanlease_copy::run(&attempt);
@@ -52,7 +52,7 @@ impl CopyThread {
             let guaranteed = paths.iter().map(|path| path.guaranteed_bps.min(path.forward_bps)).sum();
             self.admit.send_replace(Permit { admitted: *admitted, all_stored: terms.all_stored, granted, guaranteed });
         }
-        self.channel.pause(grant.paused);
+        self.carrier.pause(grant.paused);
     }
 
     pub(super) fn fill_report(&self, report: &mut Report) {
@@ -66,6 +66,6 @@ impl CopyThread {
 
 impl Drop for CopyThread {
     fn drop(&mut self) {
-        self.channel.cancel();
+        self.carrier.cancel();
     }
 }

@@ -86,6 +86,28 @@ impl Member {
         }
     }
 
+    /// Who does an endpoint's part in a transfer's trees now: the `known` agent in its latest run, unless it has gone and there
+    /// is another. One that lacks storage can still relay.
+    pub(crate) fn successor(
+        known: Option<&Self>,
+        (end, need): (&End, StorageNeed),
+        agents: &[AgentState],
+        watching_since: Time,
+        now: Time,
+    ) -> Option<Self> {
+        let own = || agents.iter().filter(|agent| agent.endpoint == end.endpoint);
+        let stays = |agent: &&AgentState| {
+            known.is_some_and(|it| it.party.agent == agent.id)
+                && (agent.is_present(now) || now < watching_since + RECENT)
+        };
+        let other = || {
+            Self::choose(end, agents, need, now).or_else(|_| Self::choose(end, agents, StorageNeed::Nothing, now)).ok()
+        };
+        let found = own().find(stays).map(Self::of).or_else(other);
+        let new = found.filter(|new| known.is_none_or(|known| known.hello.boot_id != new.hello.boot_id));
+        new.map(|new| Self { one_of_several: own().count() > 1, ..new }).or(known.cloned())
+    }
+
     pub(crate) fn choose_pair(
         [source, destination]: [&End; 2],
         agents: &[AgentState],
@@ -115,9 +137,9 @@ impl StorageNeed {
 }
 
 /// Refuses a copy that the agents now connected could not do. Those that are away are not held against it.
-pub fn check_storage(ends: &[End; 2], agents: &[AgentState], now: Time) -> Result<(), Failure> {
+pub fn check_storage(ends: [&End; 2], agents: &[AgentState], now: Time) -> Result<(), Failure> {
     let mut lacks = ends
-        .iter()
+        .into_iter()
         .zip([StorageNeed::Reading, StorageNeed::Writing])
         .filter_map(|(end, need)| Member::choose(end, agents, need, now).err());
     lacks.find(|lack| lack.code != Code::EndpointOffline).map_or(Ok(()), Err)

@@ -13,5 +13,5 @@ pub(crate) use self::{
     member::{Member, StorageNeed, not_connected},
     pairing::Pairing,
     ports::{PortUse, Ports, data_addresses},
-    reports::{Reports, merge_reports},
+    reports::{Reports, add_stats, merge_reports},
 };

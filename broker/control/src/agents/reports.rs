@@ -116,7 +116,7 @@ impl Reports<'_> {
     }
 }
 
-fn add(sum: &mut CopyStats, part: &CopyStats) {
+pub(crate) fn add_stats(sum: &mut CopyStats, part: &CopyStats) {
     for (sum, part) in [
         (&mut sum.files.found, part.files.found),
         (&mut sum.files.copied, part.files.copied),
@@ -180,7 +180,7 @@ pub(crate) fn merge_reports<'a>(
         let mut all = Report { attempt, version, stage: common_stage(&stages), ..Report::default() };
         for (pair, report) in (0..).zip(&reports).filter_map(|(pair, report)| Some((pair, &report.as_ref()?.0))) {
             let at_work = !pairing.has_stored(pair);
-            add(&mut all.stats, &report.stats);
+            add_stats(&mut all.stats, &report.stats);
             // A pair that is done has no allocation, and what becomes of its lanes says nothing of the paths.
             let own = report.paths.iter().filter(|path| pair_of(path.allocation) == Some(pair));
             all.paths.extend(own.filter(|_| at_work || side == 1).cloned());

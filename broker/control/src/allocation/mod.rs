@@ -203,6 +203,11 @@ impl Allocations {
         }
     }
 
+    /// A transfer that goes along trees has one for each, to book it by. They hold nothing, since its hops do.
+    pub(crate) fn stand_for_trees(&mut self, trees: impl Iterator<Item = (Uuid, Route)>) {
+        self.list = trees.map(|(id, route)| Allocation::new(id, route, 0)).collect();
+    }
+
     /// The paths that a leg is booked on come first, in this order.
     pub(crate) fn put_first(&mut self, paths: impl Iterator<Item = (Uuid, Route)>) {
         for (rank, (id, route)) in paths.enumerate() {

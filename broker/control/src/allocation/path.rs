@@ -126,6 +126,11 @@ impl Allocation {
         Self { is_forecast: self.is_forecast, ..Self::new(id, self.route.clone(), pair) }
     }
 
+    /// Its id begins with that.
+    pub(crate) fn created_at(&self) -> Time {
+        Time::from_timestamp_millis((self.id.as_u128() >> 80) as i64).unwrap_or_default()
+    }
+
     /// What the source may be sending.
     fn in_use(&self) -> Rate {
         self.granted.max(self.lingering.map_or(Rate::ZERO, |lingering| lingering.rate))
@@ -230,6 +235,8 @@ impl Allocation {
         TransferPath {
             allocation_id: self.id,
             pair: self.pair,
+            from: None,
+            to: None,
             links: self.route.links(),
             enforced_by: self.route.enforced_by,
             controllers: self.route.controllers.clone(),

@@ -65,7 +65,7 @@ impl Schedule {
 
     fn demands(&self, paths: &[(Uuid, Route)], context: &mut PlanContext) -> (Load, Vec<PathDemand>) {
         let work = self.expected().map(|(volume, _)| Workload::new(&self.header, volume, [1; 2], context));
-        let load = Load { traffic: Traffic::Transfer, work };
+        let load = Load { work, ..Traffic::Transfer.into() };
         let demands = paths.iter().map(|(id, route)| load.on(*id, route, &self.header, context)).collect();
         (load, demands)
     }
@@ -92,11 +92,11 @@ impl Schedule {
         self.book(context);
     }
 
-    /// Books the next run, unless one is under way. The caller then checks its [`Self::tenure`].
+    /// Books the next run, unless one is under way or the runs go along trees. The caller then checks its [`Self::tenure`].
     pub(crate) fn book_next_run(&mut self, context: &mut PlanContext, now: Time) -> Result<(), String> {
         let is_booked =
             self.advance.as_ref().is_some_and(|it| Some(it.due) == self.next_run) && !self.is_in_the_way(context, now);
-        if is_booked || self.running().is_some() {
+        if is_booked || self.running().is_some() || self.header.all_ends().count() > 2 {
             return Ok(());
         }
         self.release(context);

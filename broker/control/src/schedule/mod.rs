@@ -41,6 +41,8 @@ const MAX_MISSED: usize = 10_000;
 #[derive(Clone, Debug, PartialEq)]
 pub struct ScheduleSpec {
     pub paths: [RootedPath; 2],
+    /// At its other destinations.
+    pub other_paths: Vec<RootedPath>,
     pub recurrence: Recurrence,
     pub deadline: Option<RunDeadline>,
     pub max_rate: Option<Rate>,
@@ -74,6 +76,12 @@ pub(crate) struct RunStatus {
     /// What went wrong, or is doubtful. It names no file.
     cause: Option<String>,
     scanned: Option<(Volume, u64)>,
+}
+
+impl ScheduleSpec {
+    pub fn destination_paths(&self) -> impl Iterator<Item = &RootedPath> {
+        self.paths[1..].iter().chain(&self.other_paths)
+    }
 }
 
 impl RunStatus {
@@ -125,8 +133,8 @@ impl Schedule {
     }
 
     /// The host of its inbox now allows this, from the next run on.
-    pub(crate) fn follow_inbox(&mut self, allowed: Permission) {
-        self.header.destination.allowed = allowed;
+    pub(crate) fn follow_inbox(&mut self, endpoint: Uuid, allowed: Permission) {
+        self.header.destinations_mut().filter(|end| end.endpoint == endpoint).for_each(|end| end.allowed = allowed);
     }
 
     pub(crate) fn rename(&mut self, renaming: &Renaming) {
@@ -135,21 +143,26 @@ impl Schedule {
 
     /// Whether it does the same copy at the same times.
     pub(crate) fn duplicates(&self, other: &Self) -> bool {
-        let (own, theirs, ends) = (&self.spec, &other.spec, |it: &Self| it.header.ends().map(|end| end.endpoint));
-        ends(self) == ends(other)
+        let (own, theirs) = (&self.spec, &other.spec);
+        let ends = |it: &Self| {
+            Vec::from_iter([&it.header.source].into_iter().chain(it.header.destinations()).map(|end| end.endpoint))
+        };
+        (ends(self), &own.other_paths) == (ends(other), &theirs.other_paths)
             && (&own.paths, &own.recurrence, &own.options, own.file_list)
                 == (&theirs.paths, &theirs.recurrence, &theirs.options, theirs.file_list)
     }
 
-    /// Gives it other terms from the next run on. `allowed` is what the host of an inbox allows at its destination.
+    /// Gives it other terms from the next run on. `allowed` is what the host of an inbox allows, at each destination.
     pub(crate) fn amend(
         &mut self,
         spec: ScheduleSpec,
-        (labels, allowed, by_operator): (Labels, Permission, bool),
+        (labels, allowed, by_operator): (Labels, Vec<Permission>, bool),
         context: &mut PlanContext,
         now: Time,
     ) {
-        if (&spec.paths, &spec.options) != (&self.spec.paths, &self.spec.options) {
+        if (&spec.paths, &spec.other_paths, &spec.options)
+            != (&self.spec.paths, &self.spec.other_paths, &self.spec.options)
+        {
             (self.earlier_runs, self.run_count) = (Vec::new(), 0);
             // Operators see only the paths that they have written themselves.
             self.header.by_operator &= by_operator;
@@ -157,7 +170,8 @@ impl Schedule {
         if spec.recurrence != self.spec.recurrence && self.next_run.is_some() {
             self.next_run = spec.recurrence.after(now).next();
         }
-        (self.spec, self.header.labels, self.header.destination.allowed, self.risk) = (spec, labels, allowed, None);
+        (self.spec, self.header.labels, self.risk) = (spec, labels, None);
+        self.header.destinations_mut().zip(allowed).for_each(|(end, allowed)| end.allowed = allowed);
         self.release(context);
         let next = self.next_run.map(|at| format!("; the next run is at {}", timestamp(at)));
         self.lifecycle.note(EventKind::Changed, format!("its terms are changed{}", next.unwrap_or_default()), now);
@@ -168,6 +182,7 @@ impl Schedule {
         let spec = TransferSpec {
             from,
             to,
+            other_paths: self.spec.other_paths.clone(),
             schedule: Some(self.header.id),
             deadline,
             max_rate: self.spec.max_rate,

@@ -20,6 +20,9 @@ impl Schedule {
             created_at: header.created_at,
             ends: header.ends().map(Stored::store),
             paths: spec.paths.store(),
+            other_destinations: header.other_destinations.store(),
+            other_paths: spec.other_paths.store(),
+            via: header.via.store(),
             recurrence: spec.recurrence.store(),
             within_s: spec.deadline.and_then(RunDeadline::within_s),
             by: spec.deadline.and_then(RunDeadline::time_of_day).map(|time| time.num_seconds_from_midnight() / 60),
@@ -45,8 +48,21 @@ impl Schedule {
         let deadline = within_s.map(RunDeadline::Within).or(by.map(RunDeadline::By));
         let header = Header::new(id, Stored::restore(form.tenant), by_operator, Stored::restore(form.ends), created_at);
         Self {
-            header: Header { labels: form.labels, ..header },
-            spec: ScheduleSpec { paths, recurrence, deadline, max_rate, options, file_list },
+            header: Header {
+                labels: form.labels,
+                other_destinations: Stored::restore(form.other_destinations),
+                via: Stored::restore(form.via),
+                ..header
+            },
+            spec: ScheduleSpec {
+                paths,
+                other_paths: form.other_paths,
+                recurrence,
+                deadline,
+                max_rate,
+                options,
+                file_list,
+            },
             lifecycle: Lifecycle::new(Stored::restore(form.state)),
             next_run,
             last_run: Stored::restore(form.last_run),

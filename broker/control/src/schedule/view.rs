@@ -14,6 +14,13 @@ impl Schedule {
             state: self.lifecycle.state(),
             source: place(0),
             destination: place(1),
+            destinations: self
+                .header
+                .destinations()
+                .zip(self.spec.destination_paths())
+                .map(|(end, path)| end.place(named.then(|| path.clone())))
+                .collect(),
+            via: self.header.via.iter().map(|end| end.name.clone()).collect(),
             cron: self.spec.recurrence.cron.clone(),
             time_zone: self.spec.recurrence.zone.name().into(),
             within_s: self.spec.deadline.and_then(RunDeadline::within_s),

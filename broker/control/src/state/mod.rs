@@ -5,6 +5,7 @@
 //! the transaction under way.
 
 mod agenda;
+mod branches;
 mod capacities;
 mod controllers;
 mod link_usage;
@@ -232,6 +233,7 @@ impl BrokerState {
                 self.records.edit_tasks([&key], |it| it.task_mut().adopt_booking(calendar));
             }
         }
+        self.follow_branches(&self.records.edited(), now);
         self.follow_releases(now);
         let mut runs = Vec::new();
         for id in self.records.edited() {

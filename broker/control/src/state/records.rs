@@ -98,7 +98,7 @@ impl Records {
         mut change: impl FnMut(&mut dyn Reconcile),
     ) {
         for id in ids {
-            self.edit(*id).into_iter().flat_map(Record::kinds_mut).for_each(&mut change);
+            self.edit(*id).into_iter().for_each(|record| record.edit_kinds(&mut change));
         }
     }
 
@@ -109,7 +109,7 @@ impl Records {
     }
 
     pub(super) fn insert(&mut self, record: Record) {
-        *self.by_tenant.entry(record.tenant().id).or_default() += 1;
+        *self.by_tenant.entry(record.tenant().id).or_default() += u32::from(!record.is_branch());
         for tree in trees(&record) {
             self.trees.entry(tree.endpoint).or_default().insert(record.id(), tree);
         }
@@ -118,7 +118,7 @@ impl Records {
 
     pub(super) fn remove(&mut self, id: Uuid) -> Option<Record> {
         let record = self.all.remove(&id)?;
-        self.by_tenant.entry(record.tenant().id).and_modify(|count| *count -= 1);
+        self.by_tenant.entry(record.tenant().id).and_modify(|count| *count -= u32::from(!record.is_branch()));
         for tree in trees(&record) {
             self.trees.entry(tree.endpoint).or_default().remove(&id);
         }

@@ -55,7 +55,9 @@ impl BrokerState {
         for id in Vec::from_iter(in_the_way.map(Record::id)) {
             self.records.edit_schedule(id).into_iter().for_each(|schedule| schedule.release(&mut self.context));
         }
-        let touched = |task: &Task| crosses(task, &altered);
+        let (new, tenants) = (&self.context.settings, old.relays.keys());
+        let lost_relays = BTreeSet::from_iter(tenants.copied().filter(|it| old.relays_of(*it) != new.relays_of(*it)));
+        let touched = |task: &Task| crosses(task, &altered) || lost_relays.contains(&task.header().tenant.id);
         let drained = |settings: &Settings| BTreeSet::from_iter(settings.drained(now).cloned());
         let displaced = self.sending_on(&(&drained(&self.context.settings) - &drained(&old)));
         self.former_settings.get_or_insert(old);
@@ -81,7 +83,7 @@ impl BrokerState {
                 continue;
             }
             let Some((it, context)) = self.edit_booked(key) else { continue };
-            it.task_mut().follow_topology(context, now);
+            it.follow_topology(context, now);
             let sound = it.is_sound(context, now);
             // What a transfer has kept of a broken promise must not stand in the way of a whole one.
             if sound && !(is_transfer && left.is_some()) {
@@ -120,8 +122,10 @@ impl BrokerState {
         };
         let records = self.agenda.awake().iter().filter(|_| !links.is_empty()).filter_map(|id| self.records.get(*id));
         let tasks =
-            records.flat_map(|record| record.bookable().enumerate().map(|(index, it)| ((record.id(), index), it)));
-        tasks.filter(|(_, it)| it.is_booked() && sends(it.task())).map(|(key, _)| key).collect()
+            records.flat_map(|record| record.bookable().enumerate().map(move |(index, it)| (record, index, it)));
+        let hops_send = |record: &Record| record.as_transfer().is_some() && record.tasks().skip(1).any(sends);
+        let sending = tasks.filter(|(record, _, it)| it.is_booked() && (sends(it.task()) || hops_send(record)));
+        sending.map(|(record, index, _)| (record.id(), index)).collect()
     }
 
     fn impact(&mut self, planned: &[(TaskKey, Option<u128>)], now: Time) -> Impact {

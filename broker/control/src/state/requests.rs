@@ -46,6 +46,9 @@ impl BrokerState {
         let (id, mut transfer) = (header.id, Transfer::new(header, spec, &mut self.context.rng));
         self.check_count(transfer.header().tenant.id)?;
         transfer.task_mut().note_submission(now);
+        if transfer.choose_trees(agents, &mut self.context, now) {
+            return self.submit_branches(transfer, agents, now);
+        }
         match tree_locks::check_overlap(&self.records, &transfer, now) {
             Err(refusal) => transfer.refuse(refusal, now),
             Ok(()) if transfer.has_own_paths() => self.find_paths(&mut transfer, agents, now)?,
@@ -82,7 +85,9 @@ impl BrokerState {
     /// What such a transfer would be answered. Nothing is booked.
     pub fn quote(&mut self, header: Header, spec: TransferSpec, now: Time) -> Offer {
         let mut transfer = Transfer::new(header, TransferSpec { dry_run: true, ..spec }, &mut self.context.rng);
-        transfer.task_mut().follow_topology(&mut self.context, now);
+        if !transfer.choose_trees(None, &mut self.context, now) {
+            transfer.follow_topology(&mut self.context, now);
+        }
         match self.tenures.check(&Record::Transfer(transfer.clone().into()), &self.context) {
             Ok(()) => transfer.decide(&mut self.context, now),
             Err(refusal) => transfer.refuse(refusal, now),
@@ -99,9 +104,13 @@ impl BrokerState {
         now: Time,
     ) -> Result<(), Failure> {
         self.records.edit_transfer(id).map_or(Ok(()), |it| it.amend(deadline, max_rate, &mut self.context, now))?;
-        let moved = self.records.transfer(id).filter(|_| deadline.is_some());
-        moved.map_or(Ok(()), |transfer| tree_locks::check_overlap(&self.records, transfer, now))?;
-        Ok(deadline.map_or(Ok(()), |_| self.claim_tenure(id))?)
+        self.follow_branches(&[id], now);
+        for moved in self.with_relatives(vec![id]).into_iter().filter(|_| deadline.is_some()) {
+            let transfer = self.records.transfer(moved).filter(|it| !it.is_final());
+            transfer.map_or(Ok(()), |transfer| tree_locks::check_overlap(&self.records, transfer, now))?;
+            self.claim_tenure(moved)?;
+        }
+        Ok(())
     }
 
     pub fn submit_checkup(&mut self, header: Header, agents: &[AgentState], now: Time) -> Result<(), Failure> {
@@ -192,14 +201,16 @@ impl BrokerState {
             (Some(record), _) => record.act(action, who, now),
             (None, _) => {}
         }
+        self.branches_of(id).into_iter().for_each(|branch| self.act(branch, action, who, now));
+        self.follow_branches(&[id], now);
     }
 
     /// Holds a guest's transfer or schedule to what its inbox now allows. `None` is an inbox that has been removed.
-    pub fn follow_inbox(&mut self, id: Uuid, allowed: Option<Permission>, now: Time) {
+    pub fn follow_inbox(&mut self, (id, endpoint): (Uuid, Uuid), allowed: Option<Permission>, now: Time) {
         match (self.records.edit(id), allowed) {
             (Some(record), None) => record.act(Action::Cancel, "the removal of its inbox", now),
             (Some(Record::Transfer(transfer)), Some(allowed)) => transfer.follow_inbox(allowed, now),
-            (Some(Record::Schedule(schedule)), Some(allowed)) => schedule.follow_inbox(allowed),
+            (Some(Record::Schedule(schedule)), Some(allowed)) => schedule.follow_inbox(endpoint, allowed),
             _ => {}
         }
     }

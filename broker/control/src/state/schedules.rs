@@ -40,13 +40,13 @@ impl BrokerState {
         Ok(())
     }
 
-    /// `allowed` is what the host of an inbox allows at its destination.
+    /// `allowed` is what the host of an inbox allows, at each of its destinations.
     pub fn amend_schedule(
         &mut self,
         id: Uuid,
         spec: ScheduleSpec,
         labels: Labels,
-        (allowed, by_operator): (Permission, bool),
+        (allowed, by_operator): (Vec<Permission>, bool),
         now: Time,
     ) {
         if let Some(schedule) = self.records.edit_schedule(id) {

@@ -20,7 +20,7 @@ impl BrokerState {
 
     /// The records for the next step, oldest first. More may be due than one step takes.
     pub fn due(&self, now: Time) -> Vec<Uuid> {
-        self.agenda.due(now).into_iter().collect()
+        self.with_relatives(self.agenda.due(now).into_iter().collect())
     }
 
     /// If a step at `now` has left work for the next, since when that has waited.
@@ -41,8 +41,11 @@ impl BrokerState {
 
     /// The endpoints whose agents a step over these records needs to know.
     pub fn endpoints_of(&self, due: &[Uuid]) -> Vec<Uuid> {
-        let ends = self.records.tasks(due).flat_map(|task| task.header().ends().map(|end| end.endpoint));
-        Vec::from_iter(ends.collect::<BTreeSet<_>>())
+        let along_trees =
+            due.iter().filter_map(|id| self.records.transfer(*id)).filter(|it| !it.branch_ids().is_empty());
+        let relays = along_trees.flat_map(|it| self.context.settings.relays_of(it.header().tenant.id));
+        let ends = self.records.tasks(due).flat_map(|task| task.header().all_ends()).chain(relays);
+        Vec::from_iter(BTreeSet::from_iter(ends.map(|end| end.endpoint)))
     }
 
     /// Returns the calls that are owed to controllers. `leading_since` is when this broker began to plan.
@@ -67,8 +70,10 @@ impl BrokerState {
         let samples = self.observe(due, snapshot, leading_since, now);
         self.learn(samples, now);
         due.iter().for_each(|id| self.follow_reservation(*id, now));
+        self.follow_branches(due, now);
         tree_locks::hand_out(&mut self.records, due, now);
         self.plan(due, now);
+        self.follow_branches(due, now);
         due.iter().for_each(|id| self.book_next_run(*id, now));
         self.converge(due, snapshot, now)
     }
@@ -121,7 +126,7 @@ impl BrokerState {
                 it.task().book_unreleased(seen.context, now);
                 if !it.task().is_final() {
                     if it.task().allocations.settings_revision() != seen.context.settings.revision {
-                        it.task_mut().follow_topology(seen.context, now);
+                        it.follow_topology(seen.context, now);
                     }
                     if !awaits_reports && now >= it.wakes_at(&seen.context.settings) {
                         it.follow_agents(&mut seen);

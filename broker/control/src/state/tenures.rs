@@ -3,7 +3,7 @@
 //! A task holds its own from its start until its deadline or its window's end, since it may run at any time between. One
 //! with no deadline holds them until it has ended.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use chrono::TimeDelta;
 use spanlease_model::{
@@ -14,7 +14,12 @@ use spanlease_model::{
 use spanlease_planner::Route;
 use uuid::Uuid;
 
-use crate::{context::PlanContext, header::Header, record::Record, task::Reconcile};
+use crate::{
+    context::PlanContext,
+    header::{End, Header},
+    record::Record,
+    task::Reconcile,
+};
 
 /// Beyond the controllers' lead time, how long before and after that it may have them.
 const MARGIN: TimeDelta = TimeDelta::seconds(2);
@@ -32,22 +37,30 @@ struct Tenure {
 
 /// By endpoint and record. Every live record that involves an endpoint is there, if only with no tenure.
 #[derive(Default)]
-pub(super) struct Tenures(HashMap<Uuid, BTreeMap<Uuid, Vec<Tenure>>>);
+pub(super) struct Tenures {
+    at: HashMap<Uuid, BTreeMap<Uuid, Vec<Tenure>>>,
+    /// By record, since a transfer's relays come and go.
+    endpoints: HashMap<Uuid, Vec<Uuid>>,
+}
 
-fn headers(record: &Record) -> impl Iterator<Item = &Header> {
-    record.tasks().map(|task| task.header()).chain(record.as_schedule().map(|schedule| schedule.header()))
+/// Each once.
+fn ends(record: &Record) -> impl Iterator<Item = &End> {
+    let relays = record.as_transfer().into_iter().flat_map(|it| it.planned_hops()).flat_map(|(ends, _)| ends);
+    let all = record.headers().flat_map(Header::all_ends).chain(relays);
+    let mut seen = HashSet::new();
+    all.filter(move |end| seen.insert(end.endpoint))
 }
 
 /// At the source, and at the destination.
 fn at_ends(
-    header: &Header,
+    ends: [&End; 2],
     (from, until): (Time, Time),
     routes: &[&Route],
     most_pairs: u8,
     context: &PlanContext,
 ) -> [(Uuid, Tenure); 2] {
     let margin = MARGIN + context.settings.lead(routes.iter().copied());
-    let agents = header.ends().map(|end| context.capacities.get(end.endpoint).gateways().len().max(1));
+    let agents = ends.map(|end| context.capacities.get(end.endpoint).gateways().len().max(1));
     let (pairs, steered) =
         (agents[0].max(agents[1]).min(most_pairs.into()), routes.iter().filter(|it| it.is_steered()).count());
     [0, 1].map(|side| {
@@ -59,17 +72,22 @@ fn at_ends(
             own_ports: tasks * steered as i64,
             shares_a_port: steered < routes.len(),
         };
-        (header.ends()[side].endpoint, tenure)
+        (ends[side].endpoint, tenure)
     })
 }
 
 fn of(record: &Record, context: &PlanContext) -> Vec<(Uuid, Tenure)> {
     let of_task = |it: &dyn Reconcile, window, most_pairs| {
         let routes = Vec::from_iter(it.task().allocations.iter().filter(|it| !it.retired).map(|it| &it.route));
-        at_ends(it.task().header(), window, &routes, most_pairs, context)
+        at_ends(it.task().header().ends(), window, &routes, most_pairs, context)
     };
     match record {
         _ if record.state().is_final() => Vec::new(),
+        Record::Transfer(it) if !it.branch_ids().is_empty() => it
+            .planned_hops()
+            .into_iter()
+            .flat_map(|(ends, routes)| at_ends(ends, it.tenure(), &routes, 1, context))
+            .collect(),
         Record::Transfer(it) => of_task(&**it, it.tenure(), it.spec().options.max_pairs.unwrap_or(MAX_PAIRS)).into(),
         Record::Checkup(it) => of_task(&**it, (it.task().header().created_at, Time::MAX_UTC), 1).into(),
         Record::Reservation(it) => {
@@ -79,7 +97,7 @@ fn of(record: &Record, context: &PlanContext) -> Vec<(Uuid, Tenure)> {
             let most_pairs = it.spec().options.max_pairs.unwrap_or(MAX_PAIRS);
             it.tenure()
                 .into_iter()
-                .flat_map(|(window, routes)| at_ends(it.header(), window, &routes, most_pairs, context))
+                .flat_map(|(window, routes)| at_ends(it.header().ends(), window, &routes, most_pairs, context))
                 .collect()
         }
     }
@@ -94,33 +112,36 @@ fn peak<'a>(tenures: impl Iterator<Item = &'a Tenure>, amount: fn(&Tenure) -> i6
 
 impl Tenures {
     pub(super) fn records_at(&self, endpoint: Uuid) -> impl Iterator<Item = Uuid> {
-        self.0.get(&endpoint).into_iter().flat_map(BTreeMap::keys).copied()
+        self.at.get(&endpoint).into_iter().flat_map(BTreeMap::keys).copied()
     }
 
     pub(super) fn put(&mut self, record: &Record, context: &PlanContext) {
-        for end in headers(record).flat_map(Header::ends) {
-            self.0.entry(end.endpoint).or_default().insert(record.id(), Vec::new());
+        self.remove(record);
+        for endpoint in
+            self.endpoints.entry(record.id()).insert_entry(ends(record).map(|end| end.endpoint).collect()).get()
+        {
+            self.at.entry(*endpoint).or_default().insert(record.id(), Vec::new());
         }
         for (endpoint, tenure) in of(record, context) {
-            self.0.entry(endpoint).or_default().entry(record.id()).or_default().push(tenure);
+            self.at.entry(endpoint).or_default().entry(record.id()).or_default().push(tenure);
         }
     }
 
     pub(super) fn remove(&mut self, record: &Record) {
-        headers(record)
-            .flat_map(Header::ends)
-            .for_each(|end| _ = self.0.entry(end.endpoint).or_default().remove(&record.id()));
+        for endpoint in self.endpoints.remove(&record.id()).unwrap_or_default() {
+            self.at.entry(endpoint).or_default().remove(&record.id());
+        }
     }
 
     /// Refuses a record whose agents would run out. A schedule's run takes the place that its schedule has held.
     pub(super) fn check(&self, record: &Record, context: &PlanContext) -> Result<(), Refusal> {
         let (own, schedule) = (of(record, context), record.as_transfer().and_then(|it| it.spec().schedule));
-        for end in headers(record).flat_map(Header::ends) {
+        for end in ends(record) {
             let (gateways, name) = (context.capacities.get(end.endpoint).gateways(), &end.name);
             let own = Vec::from_iter(own.iter().filter(|(endpoint, _)| *endpoint == end.endpoint).map(|(_, it)| it));
             let (Some(mine), Some(ports)) = (own.first(), gateways.clone().map(|it| it.ports).min()) else { continue };
             let others = self
-                .0
+                .at
                 .get(&end.endpoint)
                 .into_iter()
                 .flatten()

@@ -20,6 +20,9 @@ fn find_overlap(records: &Records, transfer: &Transfer, matters: impl Fn(&Transf
 /// Refuses a transfer if it and another would need the lock at once, and a booked deadline hangs on that.
 pub(super) fn check_overlap(records: &Records, transfer: &Transfer, now: Time) -> Result<(), Refusal> {
     let own = transfer.tree_lock();
+    if !transfer.branch_ids().is_empty() {
+        return Ok(());
+    }
     let clashes = |other: &Transfer| {
         !other.is_final() && (own.may_delay(other.tree_lock(), now) || other.tree_lock().may_delay(own, now))
     };

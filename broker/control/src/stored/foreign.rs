@@ -27,8 +27,8 @@ use spanlease_model::{
 };
 use spanlease_planner::{Booking, Route, Segment};
 use spanlease_protocol::{
-    grant::{CopyTerms, Grant, Party, PathGrant, ServiceGrant, ServiceSpec, Side, Work},
-    message::{CopyStats, ServiceReport},
+    grant::{CopyTerms, Grant, HopTerms, Party, PathGrant, ServiceGrant, ServiceSpec, Side, Work},
+    message::{CopyStats, Needs, ServiceReport},
 };
 
 use super::{Stored, format, stored_enum, stored_struct};
@@ -93,7 +93,7 @@ stored_struct! { PathHealth as PathHealth {
 stored_struct!(RdmaHealth as RdmaHealth { queue_pairs, encrypted });
 stored_struct! { CopyStats as CopyStats {
     files, listed, needed_files, needed_bytes, received_bytes, discarded_bytes, space_bytes, to_delete, deleted,
-    problems, listing_digest, blocked, not_kept, warnings, needed_hole_bytes, received_hole_bytes, savings
+    problems, listing_digest, blocked, not_kept, warnings, needed_hole_bytes, received_hole_bytes, savings, needs
 }}
 stored_struct!(Savings as Savings { compression_bytes, delta_bytes });
 stored_struct!(FileCounts as FileCounts { found, copied, unchanged, skipped, failed });
@@ -105,9 +105,14 @@ stored_struct! { Grant as Grant {
 }}
 stored_struct!(Version as Version { epoch, sequence });
 stored_struct!(Party as Party { agent, key });
-stored_enum!(Work as Work { Copy { from, to, admitted, terms }, Probe, Live { services } });
+stored_enum!(Work as Work { Copy { from, to, admitted, terms }, Probe, Relay { terms }, Live { services } });
+stored_struct! { HopTerms as HopTerms {
+    transfer, branches, colours, late_colours, late_percent, rate_bps, window_bytes, cache_bytes
+}}
+stored_struct!(Needs as Needs { digest, listed_bytes, listed_bytes_left });
 stored_struct! { CopyTerms as CopyTerms {
-    options, dry_run, verify, file_list, began_at, pair, other_pairs, found_before, all_stored, guest, add_only
+    options, dry_run, verify, file_list, began_at, pair, other_pairs, found_before, all_stored, guest, add_only,
+    is_branch
 }}
 stored_struct!(ServiceGrant as ServiceGrant { service, terms });
 stored_enum! { ServiceSpec as ServiceSpec {

@@ -54,7 +54,8 @@ fn describe(
     context: &PlanContext,
     now: Time,
 ) -> Option<Constraint> {
-    let end = |id| if id == header.source.endpoint { &header.source } else { &header.destination };
+    let ends = || header.all_ends().chain(context.settings.relays_of(header.tenant.id));
+    let end = |id| ends().find(|end| end.endpoint == id).unwrap_or(&header.destination);
     Some(match resource {
         Resource::Link(hop) | Resource::Data(hop) | Resource::Floors(hop) => {
             let trouble = context.settings.trouble(&hop.link, now).map(|trouble| format!(" ({trouble})"));
@@ -75,8 +76,16 @@ fn describe(
             ..describe_figure(end(*id), Figure::Packets, context)
         },
         Resource::Host(_) | Resource::Volume(_) | Resource::EndpointFloors(_) => {
-            let stage = work?.stage_on(resource, context).unwrap_or(work?.slowest());
-            describe_figure(header.ends()[stage.side], stage.figure(), context)
+            let elsewhere = |other: &End| {
+                let work = Workload::between([&header.source, other], work?.volume(), [1; 2], context);
+                work.stage_on(resource, context).copied()
+            };
+            let stage = work?
+                .stage_on(resource, context)
+                .copied()
+                .or_else(|| ends().find_map(elsewhere))
+                .unwrap_or(*work?.slowest());
+            describe_figure(end(stage.endpoint), stage.figure(), context)
         }
         Resource::Memory(id) => {
             let bytes = context.capacities.get(*id).gateways().map(|it| it.resources.memory_bytes).min()?;

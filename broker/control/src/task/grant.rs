@@ -5,6 +5,7 @@
 use chrono::{SubsecRound, TimeDelta};
 use spanlease_api_types::event::EventKind;
 use spanlease_model::{Rate, Time, controller::Version, rates::STANDBY_RATE};
+use spanlease_planner::Booking;
 use spanlease_protocol::grant::{AUDIENCE, Grant, PathGrant, Work};
 use uuid::Uuid;
 
@@ -32,13 +33,15 @@ pub(crate) struct GrantTerms {
     pub(crate) until: Option<Time>,
     /// The allocations that agents use only in place of the others.
     pub(crate) backups: Vec<Uuid>,
-    /// The grant of the leg that carries a transfer.
+    /// The grant of the leg that carries a transfer, or the transfer of which it is a branch.
     pub(crate) carrier: Option<Uuid>,
+    /// A hop's part of its transfer's booking.
+    pub(crate) booking: Option<Booking>,
 }
 
 impl GrantTerms {
     pub(crate) fn new(work: Work, uses_control_rate: bool) -> Self {
-        Self { work, uses_control_rate, max_rate: None, until: None, backups: Vec::new(), carrier: None }
+        Self { work, uses_control_rate, max_rate: None, until: None, backups: Vec::new(), carrier: None, booking: None }
     }
 }
 
@@ -115,6 +118,7 @@ fn path_grant(task: &Task, allocation: &Allocation, terms: &GrantTerms, round: &
     let users = if users > 8 { users.next_power_of_two() } else { users };
     let control_rate = Rate(route.control_rate.0 / users).min(terms.max_rate.unwrap_or(Rate::MAX)).max(Rate::MIN);
     let unbooked = if terms.uses_control_rate { control_rate } else { STANDBY_RATE };
+    let booking = terms.booking.as_ref().unwrap_or(task.booking());
     Some(PathGrant {
         allocation: allocation.id,
         links: route.links(),
@@ -124,8 +128,8 @@ fn path_grant(task: &Task, allocation: &Allocation, terms: &GrantTerms, round: &
         allocated,
         forward_bps: if allocated { allocation.granted } else { unbooked },
         reverse_bps: if allocated { task.allocations.reverse_rate(allocation.granted) } else { unbooked },
-        guaranteed_bps: task.split().guarantee(allocation, task.booking(), round.now),
-        guaranteed_until: task.booking().at(round.now).map_or(Time::UNIX_EPOCH, |segment| segment.end),
+        guaranteed_bps: task.split().guarantee(allocation, booking, round.now),
+        guaranteed_until: booking.at(round.now).map_or(Time::UNIX_EPOCH, |segment| segment.end),
         symmetric: task.allocations.is_symmetric(),
         controlled: route.is_steered(),
         tcp: allocated && route.is_steered() && allocation.steers_tcp(),

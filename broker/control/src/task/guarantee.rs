@@ -66,7 +66,7 @@ impl Guarantee {
         self.risk = None;
     }
 
-    pub(super) fn on_links_lost(&mut self, links: Vec<Name>) {
+    pub(crate) fn on_links_lost(&mut self, links: Vec<Name>) {
         self.lost_links.extend(links);
     }
 

@@ -32,7 +32,7 @@ impl<'a> Observation<'a> {
     }
 }
 
-/// A transfer, a checkup or a leg. A step calls the transitions in the order in which they stand here.
+/// A transfer, a hop, a checkup or a leg. A step calls the transitions in the order in which they stand here.
 pub(crate) trait Reconcile {
     fn task(&self) -> &Task;
     fn task_mut(&mut self) -> &mut Task;
@@ -48,7 +48,7 @@ pub(crate) trait Reconcile {
         false
     }
 
-    /// False of a transfer that a reservation carries, which has that reservation's agents and paths.
+    /// False of a branch, and of a transfer that a reservation carries. Those have their carrier's agents and paths.
     fn has_own_paths(&self) -> bool {
         true
     }
@@ -70,6 +70,10 @@ pub(crate) trait Reconcile {
         self.task().next_change(settings, now).into_iter().chain(Some(self.start()).filter(|start| *start > now)).min()
     }
 
+    fn follow_topology(&mut self, context: &mut PlanContext, now: Time) {
+        self.task_mut().follow_topology(context, now);
+    }
+
     fn on_reports(&mut self, snapshot: &AgentSnapshot, now: Time);
 
     /// Finds agents and ports, and follows agents that restart, go away or join.
@@ -89,10 +93,14 @@ pub(crate) trait Reconcile {
     }
 
     fn on_agent_revoked(&mut self, agent: Uuid, now: Time) {
-        if self.uses_agent(agent) {
-            self.task_mut().pairing.revoke(agent);
-            self.restart("one of its agents has been revoked", now);
-        }
+        revoke(self, agent, now);
+    }
+}
+
+pub(crate) fn revoke(it: &mut (impl Reconcile + ?Sized), agent: Uuid, now: Time) {
+    if it.uses_agent(agent) {
+        it.task_mut().pairing.revoke(agent);
+        it.restart("one of its agents has been revoked", now);
     }
 }
 

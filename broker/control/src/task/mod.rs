@@ -26,7 +26,7 @@ use spanlease_model::{
     rates::RateStep,
     topology::Hop,
 };
-use spanlease_planner::{Booking, Calendar, Claim, Entry, PathDemand, Traffic};
+use spanlease_planner::{Booking, Calendar, Claim, Entry, PathDemand, Route, Traffic};
 use spanlease_protocol::grant::Grant;
 use uuid::Uuid;
 
@@ -38,8 +38,8 @@ pub(crate) use self::{
         without_names,
     },
     grant::{GrantTerms, SPARE_LASTS},
-    kinds::{Booked, Observation, Reconcile},
-    load::Load,
+    kinds::{Booked, Observation, Reconcile, revoke},
+    load::{Load, PartLoad, TreeLoad},
 };
 use self::{grant::Grants, guarantee::Guarantee};
 use crate::{
@@ -238,8 +238,10 @@ impl Task {
         let booked =
             |it: &Allocation, until| if sending { self.booking().peak_on(it.id, now, until) } else { Rate::ZERO };
         let probes = |it: &Allocation| self.split().pooled(it, |it| it.probe_rate(scanning));
-        // Only a reservation has any use for a path on which no agents meet.
-        let usable = |it: &Allocation| active && (self.allocations.is_symmetric() || it.steering.is_some());
+        // Only a reservation has any use for a path on which no agents meet. On a tree, it is the hops' agents that do.
+        let usable = |it: &Allocation| {
+            active && (self.allocations.is_symmetric() || load.trees.is_some() || it.steering.is_some())
+        };
         let cap = |it: &Allocation| if usable(it) { it.share_limit(lead, now) } else { Rate::ZERO };
         Claim {
             tenant,
@@ -293,7 +295,8 @@ impl Task {
     }
 
     pub(crate) fn note_submission(&mut self, now: Time) {
-        let message = format!("from {} to {}", self.header.source.name, self.header.destination.name);
+        let destinations = Vec::from_iter(self.header.destinations().map(|end| end.name.as_str()));
+        let message = format!("from {} to {}", self.header.source.name, destinations.join(", "));
         self.lifecycle.note(EventKind::Submitted, message, now);
     }
 
@@ -310,13 +313,17 @@ impl Task {
 
     /// Retires the allocations whose routes have gone. A task that is not a leg gets one on each of the best routes.
     pub(crate) fn follow_topology(&mut self, context: &mut PlanContext, now: Time) {
+        self.follow_routes(&context.routes(&self.header), context, now);
+    }
+
+    /// The same for just these routes.
+    pub(crate) fn follow_routes(&mut self, listed: &[Route], context: &mut PlanContext, now: Time) {
         self.adopt_booking(&context.calendar);
         self.book_unreleased(context, now);
-        let listed = context.routes(&self.header);
-        let lost = self.allocations.refresh_routes(&listed, self.guarantee.booking(), context);
+        let lost = self.allocations.refresh_routes(listed, self.guarantee.booking(), context);
         self.guarantee.on_links_lost(lost);
         if !self.allocations.is_symmetric() {
-            self.allocations.cover_routes(&listed, &self.pairing, &mut context.rng, now);
+            self.allocations.cover_routes(listed, &self.pairing, &mut context.rng, now);
             self.allocations.follow_forecasts(&context.settings);
         }
     }

@@ -25,6 +25,8 @@ impl Task {
             created_at: header.created_at,
             source: header.source.store(),
             destination: header.destination.store(),
+            other_destinations: header.other_destinations.store(),
+            via: header.via.store(),
             labels: header.labels.clone(),
             kind,
             status,
@@ -46,6 +48,8 @@ impl Task {
         let task = Self {
             header: Header {
                 labels: form.labels,
+                other_destinations: Stored::restore(form.other_destinations),
+                via: Stored::restore(form.via),
                 ..Header::new(id, Stored::restore(form.tenant), by_operator, ends, created_at)
             },
             lifecycle: Lifecycle::new(Stored::restore(std::mem::take(&mut status.state))),

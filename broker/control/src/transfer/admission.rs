@@ -12,11 +12,20 @@ use super::{
 use crate::{
     allocation::Allocation,
     context::PlanContext,
+    header::End,
     task::{LOOK_AHEAD, Load},
 };
 
 /// An unfinished transfer this close to its deadline is at risk, whatever its booking says.
 pub(super) const LAST_MOMENT: TimeDelta = TimeDelta::milliseconds(500);
+
+/// A destination to which the topology has no way.
+pub(super) fn stranded(transfer: &Transfer) -> Option<&End> {
+    match &transfer.fanout {
+        Some(fanout) => fanout.stranded(),
+        None => transfer.task.allocations.iter().all(|it| it.retired).then_some(&transfer.header().destination),
+    }
+}
 
 /// Finds a booking and quotes it. `None` while the volume is unknown. The transfer is left with no entry in the
 /// calendar.
@@ -26,9 +35,8 @@ pub(super) fn admit(
     now: Time,
 ) -> Result<Option<(Quote, Booking)>, Refusal> {
     let (task, header) = (&transfer.task, transfer.header());
-    if task.allocations.iter().all(|allocation| allocation.retired) {
-        let detail =
-            format!("the topology has no path from site {} to site {}", header.source.site, header.destination.site);
+    if let Some(end) = stranded(transfer) {
+        let detail = format!("the topology has no path from site {} to site {}", header.source.site, end.site);
         return Err(Refusal { detail, ..Refusal::default() });
     }
     let load = load(transfer, context);
@@ -64,7 +72,7 @@ pub(super) fn admit(
 
 pub(super) fn price(transfer: &Transfer, context: &PlanContext) -> Option<Price> {
     let scanned = transfer.progress.first_scan().map(|scan| scan.needed_bytes.min(MAX_BYTES));
-    let bytes = scanned.or(transfer.remaining().map(|left| left.bytes))?;
+    let bytes = scanned.or(transfer.stated_total())?.min(MAX_BYTES);
     Some(context.settings.tariff(transfer.header().tenant.id)?.of_transfer(bytes, transfer.seconds_given()))
 }
 

@@ -109,7 +109,10 @@ pub(super) fn assumptions(transfer: &Transfer, context: &PlanContext) -> Vec<Str
     let links = forecast
         .into_iter()
         .map(|link| format!("link {link} is shared, and others are assumed to send no more on it than is forecast"));
-    transfer.header().ends().into_iter().zip(figures).filter_map(of_end).chain(links).chain(files).collect()
+    let (header, held_up) = (transfer.header(), transfer.fanout.iter().flat_map(|it| it.notices()));
+    let ends = [(&header.source, figures[0])].into_iter().chain(header.destinations().map(|end| (end, figures[1])));
+    let held_up = held_up.map(|notice| format!("{notice}, and that is assumed to pass in time"));
+    ends.filter_map(of_end).chain(links).chain(files).chain(held_up).collect()
 }
 
 /// Why it is granted no more. It never names another tenant's task.

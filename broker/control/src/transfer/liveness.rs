@@ -20,7 +20,7 @@ use crate::{
 const FIRST_REPORT_WITHIN: TimeDelta = TimeDelta::seconds(1);
 const REPORT_WITHIN: TimeDelta = TimeDelta::seconds(3);
 /// Beyond the controllers' lead time, how long a new transfer's agents have to reach each other.
-const MEET_WITHIN: TimeDelta = TimeDelta::seconds(6);
+pub(super) const MEET_WITHIN: TimeDelta = TimeDelta::seconds(6);
 /// A transfer that has been neither scanned nor admitted yet waits this long for an agent.
 pub(super) const SCAN_WAITS: TimeDelta = TimeDelta::seconds(60);
 /// An agent that turns up is worth a new attempt if this many seconds of work are left, and the attempt is not new.

@@ -6,6 +6,7 @@
 //! A crash can lose the latest progress, which the agents report again. It cannot lose a promise, an event or a grant.
 
 mod admission;
+mod fanout;
 mod limits;
 mod liveness;
 mod on_reservation;
@@ -31,11 +32,12 @@ use uuid::Uuid;
 
 pub use self::on_reservation::OnReservation;
 pub(crate) use self::{
+    fanout::BranchStatus,
     limits::Contention,
     on_reservation::ReservationOffer,
     tree_lock::{TreeAccess, TreeLock},
 };
-use self::{progress::Progress, throughput::Throughput, waits::Waits};
+use self::{fanout::Fanout, progress::Progress, throughput::Throughput, waits::Waits};
 use crate::{
     agents::StorageNeed,
     header::Header,
@@ -54,6 +56,10 @@ const ASSUMED_FILE_BYTES: u64 = 16_000_000;
 pub struct TransferSpec {
     pub from: RootedPath,
     pub to: RootedPath,
+    /// At its other destinations.
+    pub other_paths: Vec<RootedPath>,
+    /// It is a branch: one destination's part of this transfer.
+    pub part_of: Option<Uuid>,
     pub start: Option<Time>,
     pub schedule: Option<Uuid>,
     pub on_reservation: Option<OnReservation>,
@@ -77,6 +83,7 @@ pub struct Transfer {
     progress: Progress,
     throughput: Throughput,
     waits: Waits,
+    fanout: Option<Box<Fanout>>,
 }
 
 /// What admission has answered, and how that stands.
@@ -90,7 +97,8 @@ struct Promise {
 }
 
 stored_struct! { TransferSpec as TransferSpec {
-    from, to, start, schedule, deadline, max_rate, stated_bytes, stated_files, dry_run, verify, options, file_list;
+    from, to, other_paths, part_of, start, schedule, deadline, max_rate, stated_bytes, stated_files, dry_run, verify,
+    options, file_list;
     on_reservation as ride
 }}
 stored_in_status!(Promise { quote, refusal, estimate, late });
@@ -174,12 +182,30 @@ impl Transfer {
             files: self.spec.stated_files.unwrap_or(bytes.div_ceil(ASSUMED_FILE_BYTES)),
             hole_bytes: 0,
         };
-        self.progress.remaining().or(self.spec.stated_bytes.map(stated))
+        let stated = self.spec.stated_bytes.map(stated);
+        match &self.fanout {
+            Some(fanout) => fanout.left().or_else(|| Some(fanout.stated(stated?))),
+            None => self.progress.remaining().or(stated),
+        }
+    }
+
+    /// What its scan has found to copy. For several destinations, that is what they lack together.
+    fn needed(&self) -> Option<Volume> {
+        self.fanout.as_ref().map_or(self.progress.needed(), |fanout| fanout.whole())
+    }
+
+    fn whole(&self) -> Option<Volume> {
+        self.needed().or(self.remaining())
+    }
+
+    /// Over all its destinations.
+    fn stated_total(&self) -> Option<u64> {
+        Some(self.spec.stated_bytes?.saturating_mul(self.header().destinations().count() as u64))
     }
 
     /// What its scan has found to copy, and how many files it has listed.
     pub(crate) fn scanned(&self) -> Option<(Volume, u64)> {
-        Some((self.progress.needed()?, self.progress.stats().listed))
+        Some((self.needed()?, self.progress.stats().listed))
     }
 
     /// By side, how many agents share the work.
@@ -229,18 +255,34 @@ impl Transfer {
         [StorageNeed::Reading, if self.spec.verify { StorageNeed::Reading } else { StorageNeed::Writing }]
     }
 
-    pub(crate) fn store(&self) -> format::Task {
-        let (Self { task, spec, promise, progress, throughput, waits }, mut status) = (self, Default::default());
+    pub(crate) fn store(&self) -> format::Record {
+        let (Self { task, spec, promise, progress, throughput, waits, fanout }, mut status) =
+            (self, format::Status::default());
+
         promise.store_in(&mut status);
         progress.store_in(&mut status);
         throughput.store_in(&mut status);
         waits.store_in(&mut status);
-        task.store(format::Kind::Transfer(spec.store().into()), status)
+        let task = task.store(format::Kind::Transfer(spec.store().into()), status);
+        match fanout.store() {
+            // The allocations that stand for its trees follow from those.
+            Some(fanout) => {
+                format::Record::AlongTrees { task: format::Task { allocations: Vec::new(), ..task }.into(), fanout }
+            }
+            None => format::Record::Task(task.into()),
+        }
     }
 
-    pub(crate) fn restore(task: Task, spec: format::TransferSpec, mut status: format::Status) -> Self {
+    pub(crate) fn restore(
+        mut task: Task,
+        spec: format::TransferSpec,
+        (mut status, fanout): (format::Status, Option<Box<format::Fanout>>),
+    ) -> Self {
+        let fanout: Option<Box<Fanout>> = Stored::restore(fanout);
+        fanout.iter().for_each(|fanout| fanout.stand_in(&mut task.allocations));
         Self {
             task,
+            fanout,
             spec: Stored::restore(spec),
             promise: Promise::take_from(&mut status),
             progress: Progress::take_from(&mut status),

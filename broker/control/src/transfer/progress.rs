@@ -126,7 +126,7 @@ impl Progress {
     /// Takes in the destination's report. Returns whether it ends this attempt's scan.
     pub(super) fn on_report(&mut self, report: &Report) -> bool {
         let (stats, was_scanned) = (&report.stats, self.scanned);
-        self.stats = stats.clone();
+        self.stats = CopyStats { needs: self.stats.needs, ..stats.clone() };
         self.scanned |= matches!(report.stage, Stage::Scanned | Stage::Stored | Stage::Finished);
         if self.scanned {
             let bytes = stats.needed_bytes.saturating_sub(stats.received_bytes).min(MAX_BYTES);
@@ -144,10 +144,45 @@ impl Progress {
         is_first
     }
 
-    /// How far the source's listing has come.
-    pub(super) fn on_listed(&mut self, listed: u64) {
+    /// Takes in how far the source's listing has come, and what it says that a branch needs.
+    pub(super) fn on_listed(&mut self, source: &CopyStats) {
+        self.stats.needs = source.needs;
         if !self.scanned {
-            self.stats.listed = listed;
+            self.stats.listed = source.listed;
+        }
+    }
+
+    /// For a branch. A `guest`'s counts are from another tenant's agent, which must not be able to raise the bill at will.
+    pub(super) fn over_all_attempts(&self, guest: bool) -> CopyStats {
+        let most = self.stats.needs.map_or(self.carried.0, |it| it.listed_bytes).min(MAX_BYTES);
+        let (received_bytes, files) =
+            (self.transferred_bytes().min(if guest { most } else { MAX_BYTES }), self.files());
+        let (bytes_left, files_left) = self.remaining.unwrap_or_default();
+        CopyStats {
+            files,
+            received_bytes,
+            needed_bytes: bytes_left.min(if guest && self.stats.needs.is_some() {
+                most.saturating_sub(received_bytes)
+            } else {
+                MAX_BYTES
+            }) + received_bytes,
+            needed_files: files_left.saturating_add(files.copied),
+            savings: self.savings(),
+            discarded_bytes: self.resent_bytes(),
+            needs: self.stats.needs.filter(|_| self.scanned),
+            ..self.stats.clone()
+        }
+    }
+
+    /// For a transfer that has branches, the sum of theirs.
+    pub(super) fn on_branches(&mut self, stats: CopyStats, scanned: bool) {
+        self.on_report(&Report {
+            stats,
+            stage: if scanned { Stage::Scanned } else { Stage::Scanning },
+            ..Report::default()
+        });
+        if self.first_scan.is_none() && scanned {
+            self.on_scanned();
         }
     }
 

@@ -26,7 +26,9 @@ pub(super) fn cause_of_risk(transfer: &Transfer, context: &mut PlanContext, now:
     let ceiling = transfer.throughput.ceiling();
     let slowed =
         ceiling.map(|(rate, cause)| format!("the {} manages only {rate}", cause.to_string().replace('_', " ")));
-    causes_of_risk(&transfer.task, (transfer.waits.stalls().collect(), slowed), context, now).unwrap_or_else(|| {
+    let stalled =
+        transfer.fanout.as_ref().map_or_else(|| transfer.waits.stalls().collect(), |it| it.troubles().collect());
+    causes_of_risk(&transfer.task, (stalled, slowed), context, now).unwrap_or_else(|| {
         let obstacles =
             safe_request(transfer, context, now).map(|it| names(&limits::of_refusal(transfer, &it, context, now)));
         format!("it no longer fits, because of {}", obstacles.unwrap_or_default().join(" and "))

@@ -15,9 +15,10 @@ use crate::{
 
 /// It goes by the whole volume, so that what a rate takes of the gateways stays the same while the transfer runs.
 pub(super) fn load(transfer: &Transfer, context: &PlanContext) -> Load {
-    let whole = transfer.progress.needed().or(transfer.remaining());
+    let (whole, traffic) = (transfer.whole(), transfer.traffic());
     let work = whole.map(|volume| Workload::new(transfer.header(), volume, transfer.gateways(), context));
-    Load { traffic: transfer.traffic(), work }
+    let trees = transfer.fanout.as_ref().map(|it| it.load(transfer.header(), (whole, traffic), context));
+    Load { traffic, work, trees }
 }
 
 /// One that is promised a deadline before its scan can send nothing until that is done.
@@ -31,7 +32,7 @@ pub(super) fn time_to_scan(transfer: &Transfer, context: &PlanContext) -> TimeDe
 /// What is left of it, over these paths. `None` until its volume is known.
 pub(super) fn request(transfer: &Transfer, paths: Vec<PathDemand>, context: &PlanContext) -> Option<Request> {
     let left = Workload::new(transfer.header(), transfer.remaining()?, transfer.gateways(), context);
-    let whole = load(transfer, context).work?;
+    let whole = Workload::new(transfer.header(), transfer.whole()?, transfer.gateways(), context);
     // What is left may be mostly small files or holes. The booking must then last for as long as those take.
     let pace = (whole.bits() as f64 / whole.seconds()).min(transfer.task.booking().peak().0 as f64);
     let scan = time_to_scan(transfer, context);
@@ -56,8 +57,10 @@ pub(super) fn claim(transfer: &Transfer, context: &mut PlanContext, now: Time) -
     let sending = active && transfer.is_booked() && !task.is_paused() && !progress.needs_no_bandwidth();
     let elastic = sending && !waits.is_long_absent() && progress.remaining().is_some() && now >= transfer.start();
     let state = ClaimState { active, sending, scanning: !progress.is_scanned() };
-    let mut claim = task.base_claim(&load(transfer, context), state, context, now);
+    let load = load(transfer, context);
+    let mut claim = task.base_claim(&load, state, context, now);
     claim.spare_limit.fill(if elastic { transfer.throughput.usable_spare() } else { Rate::ZERO });
+    transfer.fanout.iter().for_each(|fanout| fanout.claim_express(&mut claim, &load, context));
     Claim {
         deadline: transfer.spec.deadline,
         on_track: transfer.open_deadline().is_some() && task.guarantee.risk().is_none(),
@@ -76,6 +79,7 @@ pub(super) fn grant_terms(transfer: &Transfer) -> GrantTerms {
         began_at: transfer.began_at(),
         guest: destination.host.is_some(),
         add_only: destination.host.is_some() && destination.allowed < Permission::Replace,
+        is_branch: spec.part_of.is_some(),
         pair: 0,
         other_pairs: task.pairing.other_pairs(),
         found_before: progress.first_scan().map(|scan| scan.found),
@@ -86,7 +90,7 @@ pub(super) fn grant_terms(transfer: &Transfer) -> GrantTerms {
     let work = Work::Copy { from: spec.from.clone(), to: spec.to.clone(), admitted, terms: Box::new(terms) };
     GrantTerms {
         max_rate: spec.max_rate,
-        carrier: spec.on_reservation.map(|it| it.carrier),
+        carrier: spec.on_reservation.map(|it| it.carrier).or(spec.part_of),
         ..GrantTerms::new(work, transfer.uses_control_rate())
     }
 }

@@ -101,6 +101,12 @@ impl Throughput {
         }
     }
 
+    pub(super) fn on_branches(&mut self, rate: Rate, now: Time) {
+        if std::mem::replace(&mut self.rate, rate) != rate {
+            self.rate_sample = Some((now, 0));
+        }
+    }
+
     /// Takes in what each side is limited by, and measures a gateway that is slower than what it is `granted`.
     pub(super) fn on_limits(
         &mut self,

@@ -8,7 +8,7 @@ use spanlease_model::{RootedPath, Time};
 use uuid::Uuid;
 
 use super::Transfer;
-use crate::task::{Booked, Reconcile};
+use crate::task::Reconcile;
 
 /// A directory or file that a transfer reads or writes, with all that is below it.
 #[derive(Clone, Debug)]
@@ -49,9 +49,9 @@ impl TreeLock<'_> {
         ]
     }
 
-    /// A dry run changes nothing, so it neither waits nor holds others up.
+    /// A dry run changes nothing, so it neither waits nor holds others up. Branches have locks of their own.
     pub(crate) fn is_needed(self) -> bool {
-        !self.0.spec.dry_run
+        !self.0.spec.dry_run && self.0.fanout.is_none()
     }
 
     /// Its agents may be at work. Those of one that was cut short are, until they have said that they have stopped.
@@ -71,7 +71,8 @@ impl TreeLock<'_> {
 
     /// Its place in the queue: those that were promised a deadline go first, and otherwise the older ones.
     pub(crate) fn rank(self) -> (bool, Uuid) {
-        (!(self.0.is_booked() && self.0.spec.deadline.is_some()), self.id())
+        let is_booked = self.0.promise.quote.is_some() && !self.0.is_final() && self.0.spec.on_reservation.is_none();
+        (!(is_booked && self.0.spec.deadline.is_some()), self.id())
     }
 
     /// One that is paused while it waits keeps nobody else waiting.
@@ -95,7 +96,7 @@ impl TreeLock<'_> {
     pub(crate) fn may_delay(self, Self(booked): Self, now: Time) -> bool {
         let (begins, due) = (self.0.start().max(now), booked.start());
         let ends = self.0.spec.deadline.or(self.0.promise.quote.as_ref().and_then(|quote| quote.earliest_finish));
-        let promised = booked.spec.deadline.is_some() && booked.has_own_paths();
+        let promised = booked.spec.deadline.is_some() && booked.spec.on_reservation.is_none();
         promised && due > now && (begins == due || (begins < due && ends > Some(due)))
     }
 }

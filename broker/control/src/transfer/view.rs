@@ -14,9 +14,11 @@ use crate::{
 pub(super) fn derive_state(transfer: &Transfer, now: Time) -> (State, String) {
     let Transfer { task, progress, waits, .. } = transfer;
     let admitted = transfer.promise.quote.is_some();
-    let carries = match transfer.has_own_paths() {
-        true => progress.needs_no_bandwidth() || task.allocations.iter().any(Allocation::carries_data),
-        false => !waits.for_reservation(),
+    let carries = match &transfer.fanout {
+        _ if !transfer.has_own_paths() => !waits.for_carrier(),
+        _ if progress.needs_no_bandwidth() => true,
+        Some(fanout) => fanout.carries_data(),
+        None => task.allocations.iter().any(Allocation::carries_data),
     };
     match (waits.pause(), waits.absent()) {
         (Some(cause), _) => (State::Paused, cause.clone()),
@@ -56,7 +58,7 @@ pub(super) fn deadline_outcome(transfer: &Transfer) -> Option<Deadlines> {
     })
 }
 
-fn estimated_finish(transfer: &Transfer) -> Option<Time> {
+pub(super) fn estimated_finish(transfer: &Transfer) -> Option<Time> {
     let Transfer { task, throughput, .. } = transfer;
     let bytes = transfer.remaining().filter(|_| !task.is_final())?.bytes;
     // A limit that was just lowered does not yet show in the measured rate.
@@ -72,14 +74,14 @@ fn estimated_finish(transfer: &Transfer) -> Option<Time> {
 
 /// Files are `named` only to those who may see their names.
 pub(super) fn view(transfer: &Transfer, named: bool) -> api::Transfer {
-    let Transfer { task, spec, promise, progress, throughput, waits } = transfer;
+    let Transfer { task, spec, promise, progress, throughput, waits, .. } = transfer;
     let (header, state, stats) = (&task.header, task.lifecycle.state(), progress.stats());
     let size_bytes = match progress.is_scanned() {
         true => Some(stats.needed_bytes),
         false => transfer.remaining().map(|left| left.bytes.saturating_add(progress.transferred_bytes())),
     };
     let limited_by = throughput.limited_by().filter(|_| state == State::Running && progress.is_scanned());
-    api::Transfer {
+    let mut view = api::Transfer {
         id: header.id,
         tenant: header.tenant.name.clone(),
         state,
@@ -94,6 +96,10 @@ pub(super) fn view(transfer: &Transfer, named: bool) -> api::Transfer {
         pair_count: task.pairing.pairs().len() as u8,
         source: header.source.place(named.then(|| spec.from.clone())),
         destination: header.destination.place(named.then(|| spec.to.clone())),
+        destinations: Vec::new(),
+        via: header.via.iter().map(|end| end.name.clone()).collect(),
+        trees: Vec::new(),
+        part_of: spec.part_of,
         created_at: header.created_at,
         start: spec.start,
         schedule_id: spec.schedule,
@@ -122,5 +128,7 @@ pub(super) fn view(transfer: &Transfer, named: bool) -> api::Transfer {
         error: task.error().map(|error| if named { error.clone() } else { without_names(error) }),
         problems: if named { stats.problems.clone() } else { Vec::new() },
         paths: task.path_views(waits.misses_an_agent()),
-    }
+    };
+    transfer.show_branches(&mut view, named);
+    view
 }

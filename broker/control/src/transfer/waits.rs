@@ -24,13 +24,13 @@ pub(super) struct Waits {
     queued: Option<String>,
     /// When its next attempt begins after too many were interrupted, and that in words.
     retry: Option<(Time, String)>,
-    /// Why its reservation is not carrying it now.
-    reservation: Option<String>,
+    /// Why its reservation, or the transfer of which it is a branch, is not carrying it now.
+    carrier: Option<String>,
 }
 
 stored_in_status! { Waits {
     silent, unreachable, retry;
-    absent as waiting_for, long_absent as unattended, storage as blocked, queued as behind, reservation as hold_up
+    absent as waiting_for, long_absent as unattended, storage as blocked, queued as behind, carrier as hold_up
 }}
 
 pub(super) fn not_answering(end: &Name) -> String {
@@ -58,8 +58,8 @@ impl Waits {
         self.storage.is_some()
     }
 
-    pub(super) fn for_reservation(&self) -> bool {
-        self.reservation.is_some()
+    pub(super) fn for_carrier(&self) -> bool {
+        self.carrier.is_some()
     }
 
     pub(super) fn retry_at(&self) -> Option<Time> {
@@ -88,7 +88,7 @@ impl Waits {
 
     pub(super) fn notice(&self) -> Option<String> {
         let silent = self.silent.as_ref().map(not_answering);
-        self.stalls().next().or(self.reservation.clone()).or(silent).or(self.unreachable.clone())
+        self.stalls().next().or(self.carrier.clone()).or(silent).or(self.unreachable.clone())
     }
 
     pub(super) fn set_absent(&mut self, absent: Option<Name>) {
@@ -107,8 +107,8 @@ impl Waits {
         self.storage = cause;
     }
 
-    pub(super) fn set_reservation(&mut self, cause: Option<String>) {
-        self.reservation = cause;
+    pub(super) fn set_carrier(&mut self, cause: Option<String>) {
+        self.carrier = cause;
     }
 
     /// `overlap` names the transfer that goes first.

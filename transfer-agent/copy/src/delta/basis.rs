@@ -93,7 +93,7 @@ impl<'a> Bases<'a> {
         let out = match &mut *answers {
             Some(out) => out,
             none => none.insert(
-                RecordWriter::new(self.attempt.channel.writer(wire::ANSWERS, true)?, 0).until(&self.workers.stop),
+                RecordWriter::new(self.attempt.carrier.writer(wire::ANSWERS, true)?, 0).until(&self.workers.stop),
             ),
         };
         out.record(&Answer { file, block, reply })

@@ -19,6 +19,7 @@ use uuid::Uuid;
 use super::rig::{Ended, Rig, Root};
 use crate::{
     digest::{BlockHasher, BlockSet, Subtree},
+    stream::{Input, Output},
     wire::{self, BlockRecord, Reading, RecordReader, RecordWriter},
 };
 
@@ -26,7 +27,8 @@ use crate::{
 type Unit = Vec<(BlockRecord, Vec<u8>)>;
 
 fn read_units(source: &Channel, stream: u8) -> Vec<Unit> {
-    let (mut input, mut units) = (RecordReader::new(source.reader(stream).unwrap()), Vec::<Unit>::new());
+    let (mut input, mut units) =
+        (RecordReader::new(Input::Channel(source.reader(stream).unwrap())), Vec::<Unit>::new());
     thread::scope(|scope| {
         let mut others = Vec::new();
         while let Some(record) = input.record().unwrap() {
@@ -44,7 +46,7 @@ fn read_units(source: &Channel, stream: u8) -> Vec<Unit> {
 }
 
 fn write_units(destination: &Channel, stream: u8, units: Vec<Unit>) {
-    let mut out = RecordWriter::new(destination.writer(stream, false).unwrap(), 1 << 20);
+    let mut out = RecordWriter::new(Output::Channel(destination.writer(stream, false).unwrap()), 1 << 20);
     for (record, bytes) in units.into_iter().flatten() {
         out.record(&record).and_then(|()| out.bytes(bytes.into())).unwrap();
     }

@@ -17,6 +17,7 @@ use uuid::Uuid;
 use super::{bucket::Bucket, trees::Place};
 use crate::{
     attempt::{Attempt, CopyContext, Permit},
+    carrier::Carrier,
     progress::Progress,
     reports::report_page,
     run::run,
@@ -90,6 +91,7 @@ async fn agent(state_dir: PathBuf, root: Root, url: &str) -> Arc<CopyContext> {
         memory_bytes: 1 << 30,
         allowed_metadata: Vec::new(),
         contention: Default::default(),
+        shared_blocks: Default::default(),
         fetch_file_list: Box::new(|id| panic!("there is no broker to hold the file list {id}")),
     })
 }
@@ -183,7 +185,7 @@ impl Rig {
                 from: from.parse().unwrap(),
                 to: to.parse().unwrap(),
                 terms: CopyTerms { began_at: chrono::Utc::now(), ..terms.clone() },
-                channel: channels[end].clone(),
+                carrier: Carrier::Channel(channels[end].clone()),
                 permit: permit.clone(),
                 progress: progress[end].clone(),
             };

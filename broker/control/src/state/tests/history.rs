@@ -15,6 +15,7 @@ impl Scene {
         let paths = ["/nightly", "/nightly"].map(|path| path.parse().unwrap());
         let spec = ScheduleSpec {
             paths,
+            other_paths: Vec::new(),
             recurrence,
             deadline: Some(crate::RunDeadline::Within(30)),
             max_rate: None,

@@ -7,13 +7,14 @@ use spanlease_api_types::{
     transfer::Location,
 };
 use spanlease_model::{
+    RootedPath,
     options::CopyOptions,
     path_health::Transport,
     problem::{Code, Failure},
 };
 use spanlease_protocol::{
     grant::{Grant, PathGrant, Work},
-    message::ServiceReport,
+    message::{Needs, ServiceReport},
 };
 
 use super::*;
@@ -73,7 +74,14 @@ impl MixedRun {
         let host = self.one_in(5).then(|| name("cloud"));
         let header =
             Header::new(id, tenant(1), false, [end(from), End { host, allowed: Permission::Delete, ..end(to) }], now);
-        let paths = [0, 1].map(|_| format!("/{}", self.rng.random_range(0..12)).parse().unwrap());
+        let paths: [RootedPath; 2] = [0, 1].map(|_| format!("/{}", self.rng.random_range(0..12)).parse().unwrap());
+        let third = ["a", "b", "t"].into_iter().filter(|site| ![from, to].contains(site)).map(end).collect();
+        let fanned = match self.rng.random_range(0..6) {
+            0 | 1 => Header { other_destinations: third, ..header.clone() },
+            2 => Header { via: third, ..header.clone() },
+            _ => header.clone(),
+        };
+        let other_paths = std::iter::repeat_n(paths[1].clone(), fanned.other_destinations.len());
         let options = CopyOptions { delete: self.one_in(4), ..CopyOptions::default() };
         let [soon, later] = [2..9, 9..50].map(|seconds| now + TimeDelta::seconds(self.rng.random_range(seconds)));
         let rate = Rate::mbit(self.rng.random_range(20..600));
@@ -95,8 +103,15 @@ impl MixedRun {
                     ..TransferSpec::default()
                 };
                 let (deadline, stated_bytes, max_rate) = (a.then_some(later), b.then_some(rate.0), d.then_some(rate));
-                let spec = TransferSpec { start, deadline, stated_bytes, max_rate, ..spec };
-                state.submit_transfer(header, spec, start.is_none().then_some(agents), now)
+                let spec = TransferSpec {
+                    start,
+                    deadline,
+                    stated_bytes,
+                    max_rate,
+                    other_paths: other_paths.collect(),
+                    ..spec
+                };
+                state.submit_transfer(fanned, spec, start.is_none().then_some(agents), now)
             }
             (4..6, _) => {
                 let net = |site: &str| (name(site), vec![format!("10.{}.0.0/16", site.as_bytes()[0]).parse().unwrap()]);
@@ -112,6 +127,7 @@ impl MixedRun {
             (6, _) if c => {
                 let recurrence = Recurrence::new("*/10 * * * * *", "Europe/Berlin", now)?;
                 let spec = ScheduleSpec {
+                    other_paths: other_paths.collect(),
                     paths,
                     recurrence,
                     deadline: (b.then_some(8)).map(crate::RunDeadline::Within),
@@ -119,7 +135,7 @@ impl MixedRun {
                     options,
                     file_list: None,
                 };
-                state.submit_schedule(header, spec, now)
+                state.submit_schedule(fanned, spec, now)
             }
             (7..10, "reservation") => {
                 let ([from, to], ends) = (paths, if b { ["a", "b"] } else { ["b", "a"] });
@@ -142,7 +158,11 @@ impl MixedRun {
             }
             (7..9, "transfer") => state.amend_transfer(other, a.then_some(later), b.then_some(c.then_some(rate)), now),
             (9, "transfer" | "schedule") => {
-                state.follow_inbox(other, (!d).then_some(if a { Permission::Add } else { Permission::Replace }), now);
+                state.follow_inbox(
+                    (other, end(to).endpoint),
+                    (!d).then_some(if a { Permission::Add } else { Permission::Replace }),
+                    now,
+                );
                 Ok(())
             }
             _ => {
@@ -192,6 +212,7 @@ impl MixedRun {
     fn report(&mut self, grant: &Grant, ended: bool) {
         let (trouble, now) = (grant.id.as_u128() % 24, self.scene.now);
         let received = self.received.entry(grant.id).or_default();
+        *received += if grant.carrier.is_some() { 5_000_000 } else { 0 };
         *received += grant.paths.iter().filter(|it| it.allocated).map(|it| it.forward_bps.0 / 50).sum::<u64>();
         let received = *received;
         for (side, party) in [&grant.source, &grant.destination].into_iter().enumerate() {
@@ -215,6 +236,9 @@ impl MixedRun {
                     let (needed_bytes, stats) = (100_000_000 * (grant.id.as_u128() % 7) as u64, &mut report.stats);
                     (stats.needed_files, stats.needed_bytes, stats.received_bytes) =
                         (5, needed_bytes, received.min(needed_bytes));
+                    let (digest, listed_bytes) = (trouble as u32 % 2, 600_000_000);
+                    stats.needs =
+                        terms.is_branch.then_some(Needs { digest, listed_bytes, listed_bytes_left: listed_bytes });
                     stats.listing_digest = Some(if trouble == 3 { grant.id.to_string() } else { "same".into() });
                     stats.blocked = (trouble == 4 && now.timestamp() % 8 < 3).then(|| "the disk is full".into());
                     (stats.files.failed, stats.space_bytes) = (u64::from(trouble == 5), (u64::from(trouble == 6), 0));

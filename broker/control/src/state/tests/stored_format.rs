@@ -52,7 +52,7 @@ fn every_record_of_a_mixed_run_comes_back_as_it_was_stored() {
             }
         }
     }
-    assert_eq!(kinds.len(), 4);
+    assert_eq!(kinds.len(), 5);
 }
 
 #[test]

@@ -45,8 +45,8 @@ impl Transfer {
         }
     }
 
-    /// Takes the agents of the leg that carries it.
-    pub(super) fn take_agents(&mut self, members: [Member; 2], now: Time) -> Result<(), Failure> {
+    /// Takes the agents of its carrier.
+    pub(in crate::transfer) fn take_agents(&mut self, members: [Member; 2], now: Time) -> Result<(), Failure> {
         (0..2)
             .try_for_each(|side| self.storage_needs()[side].check(self.header().ends()[side], &members[side].hello))?;
         let changed = self.task.pairing.pairs().first().and_then(|old| (0..2).find(|&side| old[side] != members[side]));
@@ -92,7 +92,7 @@ impl Transfer {
         }
         let current = reports.current();
         if let Some(source) = current[0] {
-            self.progress.on_listed(source.stats.listed);
+            self.progress.on_listed(&source.stats);
         }
         let blocked = (0..2).find_map(|side| Some((side, current[side]?.stats.blocked.as_ref()?)));
         self.waits

@@ -13,6 +13,7 @@ use spanlease_model::{
     refusal::Refusal,
 };
 use spanlease_planner::Claim;
+use uuid::Uuid;
 
 use super::{Transfer, TransferSpec, admission::LAST_MOMENT, liveness, request, view::derive_state};
 use crate::{
@@ -22,22 +23,22 @@ use crate::{
     header::Header,
     lifecycle::Action,
     settings::Settings,
-    task::{Booked, Observation, Reconcile, Task},
+    task::{Booked, Observation, Reconcile, Task, revoke},
 };
 
 impl Transfer {
     pub(crate) fn new(header: Header, spec: TransferSpec, rng: &mut impl Rng) -> Self {
         let (promise, progress, throughput, waits) = Default::default();
-        Self { task: Task::new(header, false, rng), spec, promise, progress, throughput, waits }
+        Self { task: Task::new(header, false, rng), spec, promise, progress, throughput, waits, fanout: None }
     }
 
-    fn enter(&mut self, state: State, message: impl Into<String>, now: Time) {
+    pub(super) fn enter(&mut self, state: State, message: impl Into<String>, now: Time) {
         if self.task.enter(state, message, now) {
             self.on_ended(now);
         }
     }
 
-    fn fail(&mut self, failure: Failure, now: Time) {
+    pub(super) fn fail(&mut self, failure: Failure, now: Time) {
         if self.task.fail(failure, now) {
             self.on_ended(now);
         }
@@ -68,10 +69,14 @@ impl Transfer {
         self.update_state(now);
     }
 
-    /// Call this after each change, before it is stored. What a reservation carries is counted there.
-    pub(crate) fn update_meter(&mut self, now: Time) {
+    /// Call this after each change, before it is stored. What a carrier carries is counted there.
+    pub(crate) fn conclude(&mut self, now: Time) {
+        self.conclude_hops(now);
         if !self.spec.dry_run && !self.spec.verify && self.has_own_paths() {
-            self.task.meter_grant(self.progress.wan_bytes(), now);
+            match self.fanout {
+                Some(_) => self.task.meter.follow_transfer(None, self.progress.wan_bytes(), false, now),
+                None => self.task.meter_grant(self.progress.wan_bytes(), now),
+            }
         }
     }
 
@@ -125,13 +130,12 @@ impl Reconcile for Transfer {
     }
 
     fn uses_control_rate(&self) -> bool {
-        !self.is_final()
-            && !self.waits.is_queued()
-            && (!self.progress.is_scanned() || self.progress.needs_no_bandwidth())
+        let is_at_work = !self.is_final() && !self.waits.is_queued() && self.fanout.is_none();
+        is_at_work && (!self.progress.is_scanned() || self.progress.needs_no_bandwidth())
     }
 
     fn has_own_paths(&self) -> bool {
-        self.spec.on_reservation.is_none()
+        self.spec.on_reservation.is_none() && self.spec.part_of.is_none()
     }
 
     fn misses_an_agent(&self) -> bool {
@@ -148,7 +152,17 @@ impl Reconcile for Transfer {
         deadline.chain([self.start()]).filter(|at| *at > now).chain(self.task.next_change(settings, now)).min()
     }
 
+    fn follow_topology(&mut self, context: &mut PlanContext, now: Time) {
+        match self.fanout {
+            Some(_) => self.repack(true, context, now),
+            None => self.task.follow_topology(context, now),
+        }
+    }
+
     fn on_reports(&mut self, snapshot: &AgentSnapshot, now: Time) {
+        if self.fanout.is_some() {
+            return;
+        }
         if self.task.pairing.other_pairs() > 0 && !self.is_final() {
             let (stored, fullest) = liveness::compare_pairs(self, snapshot);
             self.task.pairing.mark_stored(stored);
@@ -165,6 +179,9 @@ impl Reconcile for Transfer {
     }
 
     fn follow_agents(&mut self, seen: &mut Observation) {
+        if self.fanout.is_some() {
+            return self.follow_members(seen);
+        }
         if !self.task.pairing.is_paired()
             && let Err(failure) = self.find_agents(seen.agents(), &mut seen.context.rng, seen.now)
         {
@@ -188,6 +205,10 @@ impl Reconcile for Transfer {
     }
 
     fn converge(&mut self, targets: Targets, snapshot: &AgentSnapshot, round: &mut Round) {
+        if self.fanout.is_some() {
+            self.spread_over_hops(&targets.rates, round.now);
+            return self.update_state(round.now);
+        }
         let sharers = targets.sharers;
         self.task.converge(targets, &LeaseTerms::default(), round);
         self.update_state(round.now);
@@ -201,6 +222,17 @@ impl Reconcile for Transfer {
             }
         }
         self.task.allocations.take_calls(&self.task.header, |_| None, round);
+    }
+
+    fn uses_agent(&self, agent: Uuid) -> bool {
+        !self.is_final() && self.fanout.as_ref().map_or(self.task.pairing.includes(agent), |it| it.has_agent(agent))
+    }
+
+    fn on_agent_revoked(&mut self, agent: Uuid, now: Time) {
+        match &mut self.fanout {
+            Some(fanout) => fanout.forget_agent(agent),
+            None => revoke(self, agent, now),
+        }
     }
 
     fn restart(&mut self, why: &str, now: Time) {

@@ -12,7 +12,7 @@ use spanlease_planner::{Booking, Entry};
 use crate::{
     context::PlanContext,
     lifecycle::timestamp,
-    task::Booked,
+    task::{Booked, Reconcile},
     transfer::{
         ReservationOffer, Transfer,
         admission::{self, LAST_MOMENT},
@@ -24,7 +24,7 @@ use crate::{
 impl Transfer {
     /// Admits or refuses it, if its volume is known.
     pub(crate) fn decide(&mut self, context: &mut PlanContext, now: Time) {
-        if self.spec.verify && !self.task.allocations.is_empty() {
+        if self.spec.verify && admission::stranded(self).is_none() {
             return;
         }
         let mark = context.calendar.mark();
@@ -67,7 +67,7 @@ impl Transfer {
         });
         let mut changes: Vec<String> = deadline.into_iter().chain(limit).collect();
         if self.is_booked() {
-            self.task.follow_topology(context, now);
+            self.follow_topology(context, now);
             context.calendar.remove(self.header().id);
             changes.extend(self.make_promise(context, now)?);
         }
@@ -91,14 +91,14 @@ impl Transfer {
         Ok(Some(promise))
     }
 
-    fn on_admitted(&mut self, promise: String, now: Time) {
+    pub(in crate::transfer) fn on_admitted(&mut self, promise: String, now: Time) {
         self.task.lifecycle.set_state(State::Scheduled);
         self.task.lifecycle.note(EventKind::Admitted, promise, now);
     }
 
     /// For one that fits. It ends as the real transfer would.
-    fn end_dry_run(&mut self, untouched: &str, now: Time) {
-        match self.progress.files().failed {
+    pub(in crate::transfer) fn end_dry_run(&mut self, untouched: &str, now: Time) {
+        match self.progress.files().failed + self.fanout.as_ref().map_or(0, |it| it.failed_branches()) {
             0 => self.enter(State::Succeeded, format!("it would be admitted; {untouched}"), now),
             failed => {
                 self.enter(State::Partial, format!("it would be admitted, and {failed} would fail; {untouched}"), now)
@@ -126,7 +126,8 @@ impl Transfer {
     /// Prices it again if its scan has found more than was stated.
     fn watch_volume(&mut self, context: &PlanContext, now: Time) {
         let Some(scan) = self.progress.first_scan() else { return };
-        if self.spec.stated_bytes.take_if(|stated| *stated < scan.needed_bytes).is_some() {
+        if self.stated_total().is_some_and(|stated| stated < scan.needed_bytes) {
+            self.spec.stated_bytes = None;
             let price = admission::price(self, context);
             let priced = price.as_ref().map(|price| format!(", so the price is {price}")).unwrap_or_default();
             self.promise.quote.iter_mut().for_each(|quote| quote.price = price.clone());
@@ -150,7 +151,7 @@ impl Transfer {
         if let Err(failure) = offer.members.take().map_or(Ok(()), |members| self.take_agents(members, now)) {
             return self.fail(failure, now);
         }
-        self.waits.set_reservation(offer.hold_up.take());
+        self.waits.set_carrier(offer.hold_up.take());
         let Some((finish, shortfall)) = offer.estimate(self, context, now) else { return };
         self.promise.estimate = Some(finish);
         if self.promise.quote.is_some() {
