@@ -49,5 +49,7 @@ def simulations(probe: Probe) -> None:
     for length in [257, 60_000_000]:
         refuses("256 bytes", id="a" * length)
     refuses("10000000000", arrive_s=10**10 + 1, deadline_s=10**10 + 2)
+    for count in [33, 1_000_000]:
+        refuses("1 to 32 sites", to=["b"] * count)
     refuses("366 days", deadline_s=366 * 86_400 + 1)
     refuses("whole number", size_bytes=[0] * 20_000_000)

@@ -1,6 +1,6 @@
 """The limits on what a tenant submits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from tools.rig import Answer, expect, from_now
@@ -38,6 +38,25 @@ def transfers(probe: Probe) -> None:
     probe.edge("1000000000000", lambda n: quote(probe, file_count=n), 10**12, 0, INT64)
     probe.edge("100 years", lambda n: transfer(probe, options={"min_age_s": n}), 100 * 366 * DAY, INT64)
     probe.edge("8 pairs", lambda n: transfer(probe, options={"max_pairs": n}), 8, 0)
+
+
+@covers("Destinations of a transfer", "Relays that a tenant allows")
+def destinations(probe: Probe) -> None:
+    rig, names = probe.rig, [f"end{n}" for n in range(HUGE // 50)]
+    for name in names[:33]:
+        rig.do("POST /invites", {"endpoint": name, "site": "aidc", "tenant": "acme"}, rig.operator)
+
+    def schedule(probe: Probe, **fields: object) -> Answer:
+        terms = {"cron": "30 2 * * *", "time_zone": "UTC", "unchecked": True, "dry_run": True}
+        return probe.rig.ask("POST /schedules", COPY | terms | fields)
+
+    places = [{"endpoint": name, "path": "/copy"} for name in names]
+    requests: list[tuple[Callable[..., Answer], Sequence[object]]]
+    requests = [(transfer, places), (schedule, places), (quote, names)]
+    for ask, ends in requests:
+        probe.edge("32 destinations", lambda n: ask(probe, destination=None, destinations=ends[:n]), 32, len(ends))
+        probe.edge("8 relays", lambda n: ask(probe, via=names[:n]), 8, len(names))
+    probe.edge("16 relays", lambda n: rig.ask("PUT /destinations", {"relays": names[:n]}), 16, len(names))
 
 
 @covers("A start", "A deadline", "Steps of a calendar")
