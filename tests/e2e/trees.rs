@@ -129,7 +129,8 @@ fn one_that_fails_is_paused_or_has_a_slow_link_holds_no_other_back() {
     assert_contains(&transfer["destinations"][3]["notice"], "it is not a directory");
     mesh.tenant(&format!("change {} --within 1h", branch(0))).fails(2, "has that one's terms");
     mesh.tenant(&format!("resume {}", branch(0))).exits(0);
-    mesh.tenant(&format!("cancel {}", branch(2)));
+    mesh.admin("endpoint remove acme/slow --yes").fails(2, &branch(2));
+    mesh.admin("endpoint remove acme/slow --force --yes").exits(0);
     assert_eq!(
         each(&finish(&mesh, &id).exits(6).json(), "/state"),
         json!(["succeeded", "succeeded", "cancelled", "failed"])
@@ -173,6 +174,15 @@ fn data_passes_only_through_relays_that_are_named_or_allowed_and_they_store_noth
     mesh.wait_for_transfer(&id, "the direct path alone", |it| !uses_it(it) && it["state"] == "running");
     mesh.tenant(&format!("cancel {id}"));
     assert_eq!(each(&finish(&mesh, &id).exits(9).json(), "/state"), json!(["cancelled"]));
+
+    // So is one whose agent is revoked.
+    mesh.tenant("destinations set --relays r").exits(0);
+    let id = submit(&mesh, "hq:/data a:/data --max-rate 60Mbit/s");
+    mesh.wait_for_transfer(&id, "the relay", uses_it);
+    let agents = mesh.tenant("agent list --json").json();
+    let relay = agents.as_array().unwrap().iter().find(|it| it["endpoint"] == "r").unwrap();
+    mesh.tenant(&format!("agent revoke {}", relay["id"].as_str().unwrap())).exits(0);
+    mesh.wait_for_transfer(&id, "trees without it", |it| !it["trees"].to_string().contains("\"r\""));
 
     for (line, cause) in
         [("a:/x a:/y", "is given twice"), ("a:/x --via a", "is given twice"), ("a:/x r:/ --atomic", "root")]

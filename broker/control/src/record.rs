@@ -187,6 +187,17 @@ impl Record {
         }
     }
 
+    /// Whether it cannot go on without these endpoints. A transfer can without one of its destinations or relays, and a branch
+    /// goes with its transfer.
+    pub fn depends_on(&self, endpoints: &[Uuid]) -> bool {
+        let is_one = |end: &End| endpoints.contains(&end.endpoint);
+        match self {
+            Self::Transfer(it) if self.is_branch() => is_one(&it.header().destination) && !is_one(&it.header().source),
+            Self::Transfer(it) if !it.branch_ids().is_empty() => is_one(&it.header().source),
+            _ => self.headers().flat_map(Header::all_ends).any(is_one),
+        }
+    }
+
     /// The ends to which it can bring its tenant's data.
     pub fn receivers(&self) -> Vec<&End> {
         match self {

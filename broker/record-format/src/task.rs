@@ -295,6 +295,7 @@ pub struct Span {
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct Needs {
     pub digest: u32,
+    pub listed_items: u64,
     pub listed_bytes: u64,
     pub listed_bytes_left: u64,
 }

@@ -8,7 +8,7 @@ use spanlease_api_types::{
     etag::{Editable, Precondition},
     network::Impact,
 };
-use spanlease_control::{EndpointCapacity, EndpointLimits, Record, Tag};
+use spanlease_control::{EndpointCapacity, EndpointLimits};
 use spanlease_model::{Page, Rate, capacity::Figure, problem::Failure};
 use spanlease_store::{
     self as store, Connection, Store,
@@ -141,8 +141,7 @@ impl Endpoints<'_> {
         account.require_operator()?;
         let mut planning = self.plan.begin().await?;
         find(&mut planning.transaction, account, id).await?;
-        let uses = |record: &Record| record.tags().contains(&Tag::Endpoint(id));
-        let mut effects = removals::cancel_tasks(&mut planning, uses, "the removal of its endpoint", force)?;
+        let mut effects = removals::cancel_tasks(&mut planning, &[id], "the removal of its endpoint", force)?;
         effects.extend(removals::remove_endpoints(&mut planning, &[id]).await?);
         Ok(Impact { effects, ..planning.apply(dry_run).await? })
     }

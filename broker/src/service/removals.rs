@@ -1,7 +1,7 @@
 //! What goes with an endpoint or a tenant that is removed. Each step returns what it did, in words.
 
 use chrono::Utc;
-use spanlease_control::{Action, Record};
+use spanlease_control::Action;
 use spanlease_model::problem::{Code, Failure};
 use spanlease_store as store;
 use uuid::Uuid;
@@ -17,12 +17,12 @@ pub(super) fn counted(what: &str, count: impl TryInto<u64>) -> Option<String> {
 /// Without `force`, a task that has not ended is a reason to refuse.
 pub(super) fn cancel_tasks(
     planning: &mut PlanTransaction,
-    affects: impl Fn(&Record) -> bool,
+    endpoints: &[Uuid],
     who: &str,
     force: bool,
 ) -> Result<Vec<String>> {
-    let open = planning.state.records().filter(|it| !it.state().is_final() && !it.is_branch() && affects(it));
-    let open = Vec::from_iter(open.map(|it| (it.kind_name(), it.id())));
+    let open = planning.state.records().filter(|it| !it.state().is_final() && it.depends_on(endpoints));
+    let open = Vec::from_iter(open.map(|it| (if it.is_branch() { "transfer" } else { it.kind_name() }, it.id())));
     if let Some((kind, id)) = open.first().filter(|_| !force) {
         let detail =
             format!("it has tasks that have not ended ({}), such as {kind} {id}; `force` cancels them", open.len());

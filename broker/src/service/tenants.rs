@@ -5,7 +5,6 @@ use spanlease_api_types::{
     network::Impact,
     tenant::{NewTenant, Tenant, TenantCredential, Terms},
 };
-use spanlease_control::Record;
 use spanlease_model::{
     Name, Page,
     problem::{Code, Failure},
@@ -157,10 +156,7 @@ impl Tenants<'_> {
         let endpoints =
             store::endpoints::list(&mut planning.transaction, Some(id), None, PageRange::first(i64::MAX)).await?;
         let endpoints = Vec::from_iter(endpoints.iter().map(|endpoint| endpoint.id));
-        let affects = |record: &Record| {
-            record.headers().flat_map(|it| it.all_ends()).any(|end| endpoints.contains(&end.endpoint))
-        };
-        let mut effects = removals::cancel_tasks(&mut planning, affects, "the removal of a tenant", force)?;
+        let mut effects = removals::cancel_tasks(&mut planning, &endpoints, "the removal of a tenant", force)?;
         effects.extend(removals::remove_endpoints(&mut planning, &endpoints).await?);
         let Removed { users, tokens, webhooks, inboxes } =
             store::tenants::remove(&mut planning.transaction, id).await?;

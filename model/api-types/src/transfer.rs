@@ -139,7 +139,7 @@ pub struct Transfer {
     /// The relays that were named.
     #[serde(default)]
     pub via: Vec<Name>,
-    /// Each carries a part of the data to all destinations. The first one carries their listings too.
+    /// Each carries a part of the data to all destinations.
     #[serde(default)]
     pub trees: Vec<Tree>,
     /// It is one destination's part of this transfer, and has no paths of its own.
@@ -291,8 +291,10 @@ impl Transfer {
 
     /// Which of several destinations have ended without all that was asked.
     pub fn shortfall(&self) -> Option<String> {
-        let short =
-            self.destinations.iter().filter(|it| matches!(it.state, State::Partial | State::Failed | State::Cancelled));
+        let short = self
+            .destinations
+            .iter()
+            .filter(|it| matches!(it.state, State::Partial | State::Failed | State::Refused | State::Cancelled));
         let names = Vec::from_iter(short.map(|it| it.place.endpoint_ref().to_string()));
         let (count, all) = (names.len(), self.destinations.len());
         (count > 0 && all > 1 && self.state != State::Cancelled)

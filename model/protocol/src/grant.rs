@@ -89,7 +89,7 @@ pub struct HopTerms {
     pub transfer: Uuid,
     /// The destinations' own tasks, for those that reach the source over it.
     pub branches: Vec<Uuid>,
-    /// Ranges, with both ends included.
+    /// Ranges, with both ends included. Each is of one tree.
     pub colours: Vec<(u16, u16)>,
     /// The same for parcels that are sent again, to a destination that has fallen behind.
     pub late_colours: Vec<(u16, u16)>,

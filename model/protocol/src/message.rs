@@ -218,6 +218,7 @@ pub struct CopyStats {
 pub struct Needs {
     /// The same for destinations that lack the same.
     pub digest: u32,
+    pub listed_items: u64,
     /// Of all the files in the listing, and of those from the one that is being sent on.
     pub listed_bytes: u64,
     pub listed_bytes_left: u64,

@@ -233,6 +233,7 @@ impl Agents {
             report.stats = CopyStats { needed_files: 1, needed_bytes: *size, received_bytes, ..CopyStats::default() };
             report.stats.needs = job.grant.carrier.map(|_| Needs {
                 digest: 0,
+                listed_items: 1,
                 listed_bytes: *size,
                 listed_bytes_left: size - received_bytes,
             });

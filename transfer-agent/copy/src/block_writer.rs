@@ -116,7 +116,13 @@ impl<'a> BlockWriter<'a> {
 
     fn write(&mut self, record: BlockRecord, bytes: Bytes) -> io::Result<()> {
         match &mut self.shared {
-            Some((block, _)) => block.records.push((record, Parcel::split(&bytes))),
+            Some((block, _)) => {
+                // Much of a compressed piece's buffer is empty, and the cache would keep all of it.
+                let is_plain = matches!(record, BlockRecord::Data(_));
+                block
+                    .records
+                    .push((record, Parcel::split(&if is_plain { bytes } else { Bytes::copy_from_slice(&bytes) })));
+            }
             None => self.out.record(&record).and_then(|()| self.out.bytes(bytes))?,
         }
         Ok(())

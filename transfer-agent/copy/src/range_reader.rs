@@ -102,6 +102,12 @@ impl<K> Default for OpenFiles<K> {
 }
 
 impl<K: PartialEq + Clone> OpenFiles<K> {
+    /// A file that has been replaced keeps its space for as long as it is open. A bucket's objects stay, with what has been read
+    /// of them.
+    pub(crate) fn close_local(&mut self) {
+        self.0.retain(|(_, file)| file.least > 0);
+    }
+
     /// A file with which `job` fails is opened afresh the next time.
     pub(crate) fn with<T>(
         &mut self,

@@ -122,8 +122,7 @@ impl BlockReceiver<'_> {
                 BlockRecord::Delta(reading, block) => worker.take_delta(&reading, block)?,
 BlockRecord::Query(query) => {
     let path = worker.path_for_delta(query.file)?;
-    self.bases.answer_query(&mut worker.basis_files, path, &query)?
-}
+    self.bases.answer_query(&mut worker.basis_files, path, &query)?; worker.basis_files.close_local(); }
 BlockRecord::NoBase => self.sink.attempt.progress.warn("the source has no copy of the base, so changed tensors are sent whole; if it has one, name it with --source-base"),
 BlockRecord::Whole(reading, hash) => {
                     worker.conclude(reading.file, |file| file.vouch(&self.sink, &reading, hash))?
@@ -190,7 +189,9 @@ impl Worker<'_> {
         let read = |origin: &_, len| {
             bases.read(&mut self.basis_files, path.as_ref().ok_or(io::ErrorKind::NotFound)?, origin, len)
         };
-        match self.reader.decode_delta(BlockHasher::new(reading.version.size, block), read)? {
+        let decoded = self.reader.decode_delta(BlockHasher::new(reading.version.size, block), read)?;
+        self.basis_files.close_local();
+        match decoded {
             Ok(()) => {
                 bases.answer(reading.file, block, Reply::Accepted)?;
                 self.take_block(reading, block)

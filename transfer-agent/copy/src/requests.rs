@@ -215,7 +215,12 @@ impl StoredListing {
             hasher.update(&record);
         }
         let digest = u32::from_le_bytes(hasher.finalize().as_bytes().as_chunks().0[0]);
-        Ok(Needs { digest, listed_bytes: self.bytes, listed_bytes_left: first.map_or(0, |first| self.bytes - first) })
+        Ok(Needs {
+            digest,
+            listed_items: self.count,
+            listed_bytes: self.bytes,
+            listed_bytes_left: first.map_or(0, |first| self.bytes - first),
+        })
     }
 
     /// Pairs it with the destination's answers.

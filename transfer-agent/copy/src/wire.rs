@@ -263,7 +263,10 @@ impl RecordWriter {
     /// File bytes, plain or encoded, which other destinations may need too.
     pub(crate) fn bytes(&mut self, bytes: Bytes) -> io::Result<()> {
         match self.stream {
-            Output::Tunnel(_) => Parcel::split(&bytes).iter().try_for_each(|parcel| self.parcel(parcel)),
+            // A copy, since a slice would keep its whole buffer in the cache.
+            Output::Tunnel(_) => {
+                Parcel::split(&Bytes::copy_from_slice(&bytes)).iter().try_for_each(|parcel| self.parcel(parcel))
+            }
             Output::Channel(_) => self.plain(bytes),
         }
     }

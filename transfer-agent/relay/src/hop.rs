@@ -40,7 +40,7 @@ impl Hop {
     pub fn start(nodes: &Nodes, session: &Session, side: Side, terms: &HopTerms) -> Self {
         let (node, (asks, asked), (failed, failure)) =
             (nodes.of(terms.transfer), unbounded_channel(), watch::channel(None));
-        let number = node.add_hop(HopEntry { side, terms: terms.clone(), session: session.clone(), asks });
+        let number = node.add_hop(HopEntry { side, terms: terms.clone().into(), session: session.clone(), asks });
         let (own, session, mut task) = (node.clone(), session.clone(), JoinSet::new());
         task.spawn(async move {
             let channel = session.first_channel();
@@ -88,10 +88,12 @@ async fn accept_tunnels(node: &Arc<Node>, hop: HopNumber, session: &Session) -> 
 
 async fn serve(node: &Node, hop: HopNumber, channel: &Channel) -> io::Result<Infallible> {
     let outbox = Arc::new(Outbox::default());
-    let get_more = |room| {
-        while let Some(ticket) = outbox.next_to_get(room) {
+    let get_more = || {
+        let (room, terms) = node.allowance(hop);
+        while let Some(ticket) = outbox.next_to_get(room, &terms) {
             outbox.hold(node.want(ticket, Some(&outbox)));
         }
+        terms.late_percent
     };
     let read = async {
         let mut asks = MessageReader::new(channel.reader(PARCELS)?);
@@ -100,18 +102,21 @@ async fn serve(node: &Node, hop: HopNumber, channel: &Channel) -> io::Result<Inf
                 Ask::Want(ticket) => outbox.add(ticket)?,
                 Ask::Withdraw(key) => outbox.remove(key),
             }
-            get_more(node.allowance(hop).0);
+            if !asks.has_message() {
+                get_more();
+            }
         }
     };
     let write = async {
-        let writer = channel.writer(PARCELS, false)?;
+        let (writer, mut routes) = (channel.writer(PARCELS, false)?, node.routes_changed.subscribe());
         loop {
-            let (changed, (room, late_percent)) = (pin!(outbox.changed.notified()), node.allowance(hop));
-            let Some((key, bytes)) = outbox.next_to_send(late_percent) else {
-                changed.await;
-                continue;
+            let changed = pin!(outbox.changed.notified());
+            let Some((key, bytes)) = outbox.next_to_send(get_more()) else {
+                tokio::select! {
+                    () = changed => continue,
+                    _ = routes.changed() => continue,
+                }
             };
-            get_more(room);
             writer.write(encode(&key)?).await?;
             writer.write(bytes).await?;
         }

@@ -47,7 +47,7 @@ pub(crate) struct Label {
 
 pub(crate) struct HopEntry {
     pub(crate) side: Side,
-    pub(crate) terms: HopTerms,
+    pub(crate) terms: Arc<HopTerms>,
     pub(crate) session: Session,
     pub(crate) asks: UnboundedSender<Ask>,
 }
@@ -142,15 +142,19 @@ impl Node {
         Sizes { window_bytes: sizes.window_bytes.min(most), cache_bytes: sizes.cache_bytes.min(most), ..sizes }
     }
 
+    /// Destinations that are out of step each keep a window of their own at the source. Where that takes too much, they share one part of its memory.
     pub(crate) fn sizes(&self) -> Sizes {
-        self.limited(self.state.lock().sizes)
+        let state = self.state.lock();
+        let (sizes, part) = (self.limited(state.sizes), self.memory_part());
+        let most = if state.publisher.live_bytes() > 2 * part { part / state.ends.len().max(1) as u64 } else { part };
+        Sizes { window_bytes: sizes.window_bytes.min(most), ..sizes }
     }
 
-    /// What one hop may hold for its child, and the part of it that late parcels get.
-    pub(crate) fn allowance(&self, hop: HopNumber) -> (u64, u8) {
+    /// What one hop may hold for its child, and its terms.
+    pub(crate) fn allowance(&self, hop: HopNumber) -> (u64, Arc<HopTerms>) {
         let hops = &self.state.lock().hops;
         let children = hops.values().filter(|hop| hop.side == Side::Source).count().max(1);
-        (self.memory_part() / children as u64, hops.get(&hop).map_or(0, |hop| hop.terms.late_percent))
+        (self.memory_part() / children as u64, hops.get(&hop).map(|hop| hop.terms.clone()).unwrap_or_default())
     }
 
     fn change_hops<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
@@ -180,8 +184,8 @@ impl Node {
     }
 
     pub(crate) fn set_terms(&self, hop: HopNumber, terms: &HopTerms) {
-        if self.state.lock().hops.get(&hop).is_some_and(|hop| hop.terms != *terms) {
-            self.change_hops(|state| state.hops.get_mut(&hop).map(|hop| hop.terms = terms.clone()));
+        if self.state.lock().hops.get(&hop).is_some_and(|hop| *hop.terms != *terms) {
+            self.change_hops(|state| state.hops.get_mut(&hop).map(|hop| hop.terms = terms.clone().into()));
         }
     }
 

@@ -1,13 +1,14 @@
 //! What a member's child has asked for on one hop, and which of that goes next.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     io,
     sync::Arc,
 };
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use spanlease_protocol::grant::HopTerms;
 use tokio::sync::Notify;
 
 use crate::{
@@ -38,9 +39,40 @@ struct Wanted {
 #[derive(Default)]
 struct Queue {
     waiting: BTreeMap<Place, Key>,
+    /// The same, by band.
+    waiting_in: BTreeMap<u8, BTreeSet<Place>>,
     ready: BTreeMap<Place, Key>,
-    /// Of those that have a slot.
+    /// Of those that have a slot, in all and by band.
     held_bytes: u64,
+    held_in: BTreeMap<u8, u64>,
+}
+
+/// Trees have whole bands of colours.
+fn band(colour: u16) -> u8 {
+    colour.to_be_bytes()[0]
+}
+
+impl Queue {
+    fn stop_waiting(&mut self, place: Place) -> Option<Key> {
+        let key = self.waiting.remove(&place)?;
+        self.waiting_in.entry(band(key.colour)).or_default().remove(&place);
+        Some(key)
+    }
+
+    /// Half of the room is kept for each tree's own part of it. Otherwise the hops of a circle could each be full of parcels that
+    /// wait behind the next one's.
+    fn next_to_get(&mut self, room: u64, trees: &[(u16, u16)]) -> Option<Key> {
+        let first = *self.waiting.first_key_value()?.0;
+        if self.held_bytes < room / 2 {
+            return self.stop_waiting(first);
+        }
+        let trees = trees.iter().filter(|(first, last)| first <= last).map(|&(first, last)| band(first)..=band(last));
+        let all = trees.clone().map(|bands| bands.len() as u64).sum::<u64>();
+        let held = |bands| self.held_in.range(bands).map(|(_, bytes)| bytes).sum::<u64>();
+        let open = trees.filter(|bands| held(bands.clone()) <= room / 2 / all * bands.len() as u64);
+        let first = open.flat_map(|bands| self.waiting_in.range(bands)).filter_map(|(_, places)| places.first()).min();
+        self.stop_waiting(*first?)
+    }
 }
 
 #[derive(Default)]
@@ -56,9 +88,12 @@ impl State {
     fn remove(&mut self, key: Key) -> Option<Arc<Slot>> {
         let Wanted { ticket, place, slot } = self.wanted.remove(&key)?;
         let queue = &mut self.queues[usize::from(ticket.is_late)];
-        queue.waiting.remove(&place);
+        queue.stop_waiting(place);
         queue.ready.remove(&place);
-        slot.inspect(|_| queue.held_bytes -= key.cost())
+        let slot = slot?;
+        queue.held_bytes -= key.cost();
+        *queue.held_in.entry(band(key.colour)).or_default() -= key.cost();
+        Some(slot)
     }
 
     fn mark_ready(&mut self, key: Key) {
@@ -78,7 +113,9 @@ impl Outbox {
             state.count += 1;
             let place = (ticket.rank, state.count);
             state.wanted.insert(ticket.key, Wanted { ticket, place, slot: None });
-            state.queues[usize::from(ticket.is_late)].waiting.insert(place, ticket.key);
+            let queue = &mut state.queues[usize::from(ticket.is_late)];
+            queue.waiting.insert(place, ticket.key);
+            queue.waiting_in.entry(band(ticket.key.colour)).or_default().insert(place);
         }
         Ok(())
     }
@@ -88,16 +125,19 @@ impl Outbox {
     }
 
     /// The next that there is room to get, within so many bytes. Late ones have a quarter as many again.
-    pub(crate) fn next_to_get(&self, room: u64) -> Option<Ticket> {
-        let State { queues, wanted, .. } = &mut *self.state.lock();
-        let mut open = queues.iter_mut().zip([room, room / 4]).filter(|(queue, room)| queue.held_bytes < *room);
-        open.find_map(|(queue, _)| Some(wanted.get(&queue.waiting.pop_first()?.1)?.ticket))
+    pub(crate) fn next_to_get(&self, room: u64, terms: &HopTerms) -> Option<Ticket> {
+        let State { queues: [current, late], wanted, .. } = &mut *self.state.lock();
+        let key =
+            current.next_to_get(room, &terms.colours).or_else(|| late.next_to_get(room / 4, &terms.late_colours))?;
+        wanted.get(&key).map(|it| it.ticket)
     }
 
     pub(crate) fn hold(&self, slot: Arc<Slot>) {
         let (state, key) = (&mut *self.state.lock(), slot.ticket.key);
         let Some(wanted) = state.wanted.get_mut(&key).filter(|it| it.slot.is_none()) else { return };
-        state.queues[usize::from(wanted.ticket.is_late)].held_bytes += key.cost();
+        let queue = &mut state.queues[usize::from(wanted.ticket.is_late)];
+        queue.held_bytes += key.cost();
+        *queue.held_in.entry(band(key.colour)).or_default() += key.cost();
         if wanted.slot.insert(slot).bytes.initialized() {
             state.mark_ready(key);
             self.changed.notify_waiters();

@@ -17,6 +17,8 @@ const MAX_SAMPLED: usize = 1 << 16;
 #[derive(Default)]
 pub(crate) struct Publisher {
     current: HashMap<Id, Weak<Slot>>,
+    /// Of those, as of the last sweep and since.
+    live_bytes: u64,
     colour: u16,
     /// Every parcel so far whose number ends in `sparseness` zero bits.
     sample: HashSet<u64>,
@@ -55,10 +57,16 @@ impl Publisher {
         let (slot, _) = store.slot(Ticket { key, is_late: *repeated > Some(allowance), rank }, None);
         store.fill(key, bytes.clone(), cache_bytes);
         self.current.insert(*id, Arc::downgrade(&slot));
+        self.live_bytes += key.cost();
         slot
     }
 
+    pub(crate) fn live_bytes(&self) -> u64 {
+        self.live_bytes
+    }
+
     pub(crate) fn sweep(&mut self) {
-        self.current.retain(|_, slot| slot.strong_count() > 0);
+        self.live_bytes = 0;
+        self.current.retain(|_, slot| slot.upgrade().map(|slot| self.live_bytes += slot.ticket.key.cost()).is_some());
     }
 }

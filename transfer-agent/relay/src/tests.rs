@@ -248,7 +248,7 @@ fn late_parcels_get_their_part_of_a_hop_and_no_more() {
             let key = Key { id: [number; 16], colour: 0, len: 2000 };
             outbox.add(Ticket { key, is_late: number % 2 == 1, rank: (200 - number).into() }).unwrap();
         }
-        while let Some(ticket) = outbox.next_to_get(u64::MAX) {
+        while let Some(ticket) = outbox.next_to_get(u64::MAX, &HopTerms::default()) {
             let slot = Slot::new(ticket);
             slot.bytes.set(Bytes::new()).unwrap();
             outbox.hold(slot);
@@ -258,4 +258,19 @@ fn late_parcels_get_their_part_of_a_hop_and_no_more() {
         assert!(late.len().abs_diff(percent.into()) <= 1, "{} of 100 at {percent}%", late.len());
         assert!(late.is_sorted_by(|a, b| a > b) && current.is_sorted_by(|a, b| a > b));
     }
+}
+
+#[test]
+fn parcels_of_one_tree_that_do_not_arrive_leave_room_for_those_of_another() {
+    let (outbox, terms) =
+        (Outbox::default(), HopTerms { colours: vec![(0, 0x7fff), (0x8000, u16::MAX)], ..HopTerms::default() });
+    for number in 0..200u8 {
+        let key = Key { id: [number; 16], colour: if number < 100 { 0 } else { 0x9000 }, len: 100_000 };
+        outbox.add(Ticket { key, is_late: false, rank: 0 }).unwrap();
+    }
+    let got = Vec::from_iter(std::iter::from_fn(|| {
+        outbox.next_to_get(2_000_000, &terms).inspect(|it| outbox.hold(Slot::new(*it)))
+    }));
+    let numbers = Vec::from_iter(got.iter().map(|ticket| ticket.key.id[0]));
+    assert_eq!(numbers, Vec::from_iter((0..10).chain(100..105)));
 }

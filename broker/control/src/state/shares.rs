@@ -134,7 +134,7 @@ impl Shares {
 
     /// What keeps a transfer from more.
     pub(super) fn contention(&self, id: Uuid) -> Vec<Contention> {
-        let (Some([share]), Some((_, left))) = (self.by_record.get(&id).map(Vec::as_slice), &self.outcome) else {
+        let (Some([share, ..]), Some((_, left))) = (self.by_record.get(&id).map(Vec::as_slice), &self.outcome) else {
             return Vec::new();
         };
         let open = share.claim.paths.iter().zip(&share.target).filter(|(path, rate)| **rate < path.cap);

@@ -109,7 +109,7 @@ stored_enum!(Work as Work { Copy { from, to, admitted, terms }, Probe, Relay { t
 stored_struct! { HopTerms as HopTerms {
     transfer, branches, colours, late_colours, late_percent, rate_bps, window_bytes, cache_bytes
 }}
-stored_struct!(Needs as Needs { digest, listed_bytes, listed_bytes_left });
+stored_struct!(Needs as Needs { digest, listed_items, listed_bytes, listed_bytes_left });
 stored_struct! { CopyTerms as CopyTerms {
     options, dry_run, verify, file_list, began_at, pair, other_pairs, found_before, all_stored, guest, add_only,
     is_branch

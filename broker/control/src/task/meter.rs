@@ -82,9 +82,13 @@ impl Meter {
             let since = |span: &Option<Span>| span.as_ref().map(|span| span.since);
             let over = before.iter().zip(&self.spans).filter(|(old, new)| since(old) != since(new));
             self.room += over.filter_map(|(old, _)| old.as_ref()).map(|old| old.room(now)).sum::<u64>();
-            self.delivered =
-                delivered.min(self.room + self.spans.iter().flatten().map(|span| span.room(now)).sum::<u64>());
+            self.delivered = delivered.min(self.room(now));
         }
+    }
+
+    /// For a guest's, the bytes that it has had room for so far.
+    pub(crate) fn room(&self, now: Time) -> u64 {
+        self.room + self.spans.iter().flatten().map(|span| span.room(now)).sum::<u64>()
     }
 
     fn follow_grant(&mut self, grant: Option<&Grant>, now: Time) {

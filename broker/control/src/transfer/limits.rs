@@ -122,7 +122,8 @@ pub(super) fn of_grant(
     context: &PlanContext,
     now: Time,
 ) -> Option<Constraint> {
-    let granted: Rate = transfer.task.allocations.iter().map(|it| it.granted).sum();
+    let granted =
+        transfer.fanout.as_ref().map_or(transfer.task.allocations.iter().map(|it| it.granted).sum(), |it| it.rate());
     if granted.0 >= transfer.max_rate().0 / 50 * 49 {
         return Some(own_limit(transfer.max_rate()));
     }

@@ -4,7 +4,7 @@ use spanlease_model::{
     progress::{FileCounts, Savings},
     units::MAX_BYTES,
 };
-use spanlease_protocol::message::{CopyStats, Report, Stage};
+use spanlease_protocol::message::{CopyStats, Needs, Report, Stage};
 
 use crate::{
     stored::{stored_in_status, stored_struct},
@@ -146,36 +146,38 @@ impl Progress {
 
     /// Takes in how far the source's listing has come, and what it says that a branch needs.
     pub(super) fn on_listed(&mut self, source: &CopyStats) {
-        self.stats.needs = source.needs;
+        self.stats.needs = source.needs.or(self.stats.needs);
         if !self.scanned {
             self.stats.listed = source.listed;
         }
     }
 
-    /// For a branch. A `guest`'s counts are from another tenant's agent, which must not be able to raise the bill at will.
-    pub(super) fn over_all_attempts(&self, guest: bool) -> CopyStats {
-        let most = self.stats.needs.map_or(self.carried.0, |it| it.listed_bytes).min(MAX_BYTES);
-        let (received_bytes, files) =
-            (self.transferred_bytes().min(if guest { most } else { MAX_BYTES }), self.files());
-        let (bytes_left, files_left) = self.remaining.unwrap_or_default();
-        CopyStats {
-            files,
+    /// For a branch: its stats over all attempts, and what is left. No more is believed of a `guest`'s agent than the source has
+    /// listed, since it is another tenant's.
+    pub(super) fn over_all_attempts(&self, guest: bool) -> (CopyStats, Option<Volume>) {
+        let Needs { listed_bytes, listed_items, .. } = self.stats.needs.unwrap_or_default();
+        let (bytes, files) = if guest { (listed_bytes.min(MAX_BYTES), listed_items) } else { (MAX_BYTES, u64::MAX) };
+        let (received_bytes, counts) = (self.transferred_bytes().min(bytes), self.files());
+        let left = self.remaining().filter(|_| !guest || self.stats.needs.is_some());
+        let left =
+            left.map(|left| left.combine(Volume { bytes: bytes - received_bytes, files, hole_bytes: bytes }, u64::min));
+        let stats = CopyStats {
+            files: counts,
             received_bytes,
-            needed_bytes: bytes_left.min(if guest && self.stats.needs.is_some() {
-                most.saturating_sub(received_bytes)
-            } else {
-                MAX_BYTES
-            }) + received_bytes,
-            needed_files: files_left.saturating_add(files.copied),
+            listed: self.stats.listed.min(files),
+            needed_bytes: left.unwrap_or_default().bytes + received_bytes,
+            needed_files: left.unwrap_or_default().files.saturating_add(counts.copied),
             savings: self.savings(),
             discarded_bytes: self.resent_bytes(),
             needs: self.stats.needs.filter(|_| self.scanned),
             ..self.stats.clone()
-        }
+        };
+        (stats, left)
     }
 
     /// For a transfer that has branches, the sum of theirs.
     pub(super) fn on_branches(&mut self, stats: CopyStats, scanned: bool) {
+        (self.carried, self.carried_savings) = ((stats.received_bytes, stats.files.copied), stats.savings);
         self.on_report(&Report {
             stats,
             stage: if scanned { Stage::Scanned } else { Stage::Scanning },
@@ -189,6 +191,7 @@ impl Progress {
     /// The agents compare listings again, and go on from what has been stored.
     pub(super) fn on_new_attempt(&mut self) {
         let stats = std::mem::take(&mut self.stats);
+        self.stats.needs = stats.needs;
         if std::mem::take(&mut self.scanned) {
             (self.carried, self.carried_savings) = ((stats.received_bytes, stats.files.copied), stats.savings);
             self.resent_bytes = self.resent_bytes.saturating_add(stats.discarded_bytes);

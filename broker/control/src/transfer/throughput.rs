@@ -101,7 +101,8 @@ impl Throughput {
         }
     }
 
-    pub(super) fn on_branches(&mut self, rate: Rate, now: Time) {
+    pub(super) fn on_branches(&mut self, rate: Rate, limited_by: Option<Limit>, now: Time) {
+        self.limited_by = limited_by;
         if std::mem::replace(&mut self.rate, rate) != rate {
             self.rate_sample = Some((now, 0));
         }

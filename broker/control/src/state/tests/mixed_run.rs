@@ -237,8 +237,12 @@ impl MixedRun {
                     (stats.needed_files, stats.needed_bytes, stats.received_bytes) =
                         (5, needed_bytes, received.min(needed_bytes));
                     let (digest, listed_bytes) = (trouble as u32 % 2, 600_000_000);
-                    stats.needs =
-                        terms.is_branch.then_some(Needs { digest, listed_bytes, listed_bytes_left: listed_bytes });
+                    stats.needs = terms.is_branch.then_some(Needs {
+                        digest,
+                        listed_items: 5,
+                        listed_bytes,
+                        listed_bytes_left: listed_bytes,
+                    });
                     stats.listing_digest = Some(if trouble == 3 { grant.id.to_string() } else { "same".into() });
                     stats.blocked = (trouble == 4 && now.timestamp() % 8 < 3).then(|| "the disk is full".into());
                     (stats.files.failed, stats.space_bytes) = (u64::from(trouble == 5), (u64::from(trouble == 6), 0));

@@ -9,7 +9,7 @@ use spanlease_api_types::{
 use spanlease_model::{
     Rate, Time,
     problem::{Code, Failure},
-    progress::{FileCounts, MAX_LISTED_PROBLEMS},
+    progress::{FileCounts, Limit, MAX_LISTED_PROBLEMS},
     refusal::Refusal,
     units::format_size,
 };
@@ -76,11 +76,15 @@ impl Branch {
         self.stats.needs.is_some()
     }
 
+    pub(super) fn wan_bytes(&self) -> u64 {
+        self.stats.received_bytes.saturating_sub(self.stats.savings.total())
+    }
+
     /// It names no file.
     fn outcome(&self) -> String {
         let FileCounts { copied, unchanged, skipped, failed, .. } = self.stats.files;
         match (&self.error, self.state) {
-            (Some(error), _) => format!("failed: {}", without_names(error).detail),
+            (Some(error), state) => format!("{state}: {}", without_names(error).detail),
             (_, State::Succeeded | State::Partial) => {
                 format!("{}: {copied} copied, {unchanged} unchanged, {skipped} skipped, {failed} failed", self.state)
             }
@@ -92,11 +96,13 @@ impl Branch {
 impl BranchStatus {
     pub(crate) fn of(transfer: &Transfer) -> Self {
         let (Transfer { task, progress, waits, .. }, state) = (transfer, transfer.task.lifecycle.state());
+        let (stats, left) = progress.over_all_attempts(task.header.destination.host.is_some());
+        let refused = transfer.promise.refusal.as_ref().map(|it| Failure::new(Code::NoCapacity, &it.detail));
         let branch = Branch {
             id: task.header.id,
             state,
-            stats: progress.over_all_attempts(task.header.destination.host.is_some()),
-            has_size: progress.remaining().is_some(),
+            stats,
+            has_size: left.is_some(),
             rate: if state == State::Running { transfer.throughput.rate() } else { Rate::ZERO },
             finish: task.finished_at().or_else(|| estimated_finish(transfer)),
             notice: if task.is_final() {
@@ -104,19 +110,26 @@ impl BranchStatus {
             } else {
                 task.grants.refusal().cloned().or(waits.stalls().next()).or(waits.pause().cloned())
             },
-            error: task.error().cloned(),
+            error: task.error().cloned().or(refused),
         };
-        Self {
-            branch,
-            left: progress.remaining(),
-            hold_up: (waits.is_stalled() || waits.pause().is_some()).then(|| waits.clone()),
-        }
+        Self { branch, left, hold_up: (waits.is_stalled() || waits.pause().is_some()).then(|| waits.clone()) }
     }
 }
 
 impl Fanout {
     pub(in crate::transfer) fn stated(&self, each: Volume) -> Volume {
         shared(&vec![(each, None); self.branches.len()])
+    }
+
+    /// What is charged for. Another tenant's agent cannot make it more than the hops to it have had room for.
+    pub(in crate::transfer) fn wan_bytes(&self, now: Time) -> u64 {
+        let room = |end: &End| {
+            self.hops.iter().filter(|hop| hop.ends()[1] == end.endpoint).map(|hop| hop.task.meter.room(now)).sum()
+        };
+        let each = self.branches.iter().zip(&self.nodes[1..]).map(|(branch, node)| {
+            branch.wan_bytes().min(if node.end.host.is_some() { room(&node.end) } else { u64::MAX })
+        });
+        each.fold(0, u64::saturating_add)
     }
 
     /// Each destination with what keeps it from its work.
@@ -173,6 +186,7 @@ impl Transfer {
                 |it| it.branch.clone(),
             );
             branch.stats.problems.truncate(problems_kept);
+            branch.error.take_if(|_| self.promise.refusal.is_some());
             if !branch.state.is_final() {
                 open.extend(status);
             } else if !self.task.is_final() {
@@ -193,8 +207,8 @@ impl Transfer {
         let is_ready =
             |it: &BranchStatus| it.branch.is_scanned() || (!self.spec.dry_run && (it.hold_up.is_some() || is_overdue));
         let was_scanned = self.progress.is_scanned();
-        let is_scanned =
-            was_scanned || (!self.spec.verify && listed.is_some() && !open.is_empty() && open.iter().all(is_ready));
+        let is_known = if open.is_empty() { fanout.branches.iter().any(|it| it.has_size) } else { listed.is_some() };
+        let is_scanned = was_scanned || (!self.spec.verify && is_known && open.iter().all(is_ready));
         let listed = listed.or(fanout.whole()).unwrap_or_default();
         if is_scanned {
             let left =
@@ -213,7 +227,9 @@ impl Transfer {
                 now,
             );
         }
-        self.throughput.on_branches(open.iter().map(|it| it.branch.rate).sum(), now);
+        let (rates, granted) = (open.iter().map(|it| it.branch.rate), fanout.trees.rate());
+        let limit = rates.clone().any(|rate| rate.0 > granted.0 / 4 * 3).then_some(Limit::Grant);
+        self.throughput.on_branches(rates.sum(), limit, now);
         let hold_ups: Option<Vec<Waits>> = open.into_iter().map(|it| it.hold_up).collect();
         match hold_ups.as_deref() {
             Some([]) => self.end_with_branches(now),
@@ -234,6 +250,9 @@ impl Transfer {
         match branches.iter().find_map(|it| it.error.clone()) {
             _ if succeeded == all => self.enter(State::Succeeded, message, now),
             _ if succeeded + count(State::Partial) > 0 => self.enter(State::Partial, message, now),
+            Some(error) if count(State::Refused) == all => {
+                self.refuse(Refusal { detail: error.detail, ..Refusal::default() }, now)
+            }
             Some(error) => self.fail(error, now),
             None => self.enter(State::Cancelled, "all its destinations have been cancelled", now),
         }

@@ -210,11 +210,14 @@ impl Transfer {
         fanout.forget_old_hops(seen.context);
         fanout.list_nodes(&task.header, seen.context);
         let is_due = task.guarantee.risk().is_some() && now >= fanout.trees.packed_at + REPACK_EVERY;
-        let (has_changed, before) =
-            (fanout.follow_nodes(needs, seen) | fanout.follow_edges(seen), fanout.trees.edges.clone());
+        let (before, is_gone) = (fanout.trees.edges.clone(), |endpoint| fanout.node(endpoint).is_none());
+        let has_changed = before.iter().flat_map(|edge| edge.ends).any(is_gone)
+            | fanout.follow_nodes(needs, seen)
+            | fanout.follow_edges(seen);
         if has_changed || is_due || fanout.feeds_an_ended_branch() {
             self.repack(has_changed || is_due, seen.context, now);
         }
+        self.suit_trees(seen.context, now);
         let (Some(fanout), task) = (&mut self.fanout, &mut self.task) else { return };
         if !fanout.hops.is_empty() && fanout.trees.edges.iter().any(|edge| !before.contains(edge)) {
             task.lifecycle.note(EventKind::Replanned, "its data now goes along other trees", now);

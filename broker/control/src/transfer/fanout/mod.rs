@@ -15,7 +15,7 @@ mod volume;
 
 use rand::Rng;
 use spanlease_api_types::state::State;
-use spanlease_model::Time;
+use spanlease_model::{Rate, Time};
 use spanlease_planner::Route;
 use uuid::Uuid;
 
@@ -98,7 +98,12 @@ impl Fanout {
     }
 
     pub(super) fn failed_branches(&self) -> u64 {
-        self.branches.iter().filter(|it| matches!(it.state, State::Failed | State::Cancelled)).count() as u64
+        self.branches.iter().filter(|it| matches!(it.state, State::Failed | State::Refused | State::Cancelled)).count()
+            as u64
+    }
+
+    pub(super) fn rate(&self) -> Rate {
+        self.trees.rate()
     }
 }
 

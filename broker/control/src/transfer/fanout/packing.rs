@@ -10,6 +10,7 @@ use uuid::Uuid;
 use super::{
     Fanout,
     trees::{Edge, Tree, Trees},
+    volume::is_mostly_records,
 };
 use crate::{
     agents::AgentState,
@@ -135,7 +136,11 @@ impl Fanout {
                 self.trees.rate_within(self.memory_bytes(node, context)?),
             ))
         };
-        gateways.extend(self.terminals().chain([0]).filter_map(memory));
+        gateways.extend(
+            (0..self.nodes.len())
+                .filter(|node| self.trees.has_member(self.nodes[*node].end.endpoint))
+                .filter_map(memory),
+        );
         PartLoad { hops: Vec::new(), owner: None, gateways }
     }
 
@@ -184,11 +189,21 @@ impl Fanout {
     }
 
     /// Also says whether the old trees would have done. Unless it is `thorough`, those are only pruned.
-    fn pack(&self, graph: &Graph, thorough: bool, context: &mut PlanContext, now: Time) -> (Trees, bool) {
+    fn pack(
+        &self,
+        graph: &Graph,
+        (thorough, just_one): (bool, bool),
+        context: &mut PlanContext,
+        now: Time,
+    ) -> (Trees, bool) {
         let (all, old) = (graph.to(&graph.terminals), &self.trees);
         let kept: Option<Vec<Packed>> = old.spanning().map(|tree| graph.find(old, tree, &graph.terminals)).collect();
-        let kept = kept.filter(|kept| !kept.is_empty());
-        let new = if thorough || kept.is_none() { all.pack(&context.calendar, &graph.free) } else { Vec::new() };
+        let kept = kept.filter(|kept| kept.len() == 1 || (!kept.is_empty() && !just_one));
+        let mut new = if thorough || kept.is_none() { all.pack(&context.calendar, &graph.free) } else { Vec::new() };
+        if just_one {
+            let alone = |tree: &Packed| all.take(std::slice::from_ref(tree), &mut graph.free.clone());
+            new = Vec::from_iter(new.into_iter().filter(|(_, cap)| *cap == Rate::MAX).rev().max_by_key(alone));
+        }
         let kept = kept.filter(|kept| new.is_empty() || all.reluctance(kept) <= all.reluctance(&new));
         let gains = |kept: &[Packed], free: &FreeCapacity, times| {
             is_more(all.take(&new, &mut free.clone()), times, all.take(kept, &mut free.clone()))
@@ -203,11 +218,7 @@ impl Fanout {
         let (spanning, mut present) = (kept.unwrap_or(new), graph.terminals.clone());
         present.retain(|node| self.nodes[*node].lost_at.is_none());
         let express = graph.express(&spanning, present, context);
-        let memory_bytes = (0..self.nodes.len())
-            .filter_map(|node| self.memory_bytes(node, context))
-            .min()
-            .unwrap_or(ASSUMED_MEMORY_BYTES);
-        let (mut trees, mut used) = (Trees { packed_at: now, memory_bytes, ..Trees::default() }, Vec::new());
+        let (mut trees, mut used) = (Trees { packed_at: now, ..Trees::default() }, Vec::new());
         for (place, (edges, cap)) in spanning.iter().chain(&express).enumerate() {
             used.extend(Vec::from_iter(edges.iter().copied().filter(|edge| !used.contains(edge))));
             let edges = edges.iter().filter_map(|edge| Some(used.iter().position(|it| it == edge)? as u16)).collect();
@@ -215,6 +226,9 @@ impl Fanout {
             trees.list.push(Tree { id, edges, cap: *cap, is_express: place >= spanning.len(), rate });
         }
         trees.edges = used.into_iter().map(|edge: usize| graph.edges[edge].clone()).collect();
+        let members = (0..self.nodes.len()).filter(|node| trees.has_member(self.nodes[*node].end.endpoint));
+        trees.memory_bytes =
+            members.filter_map(|node| self.memory_bytes(node, context)).min().unwrap_or(ASSUMED_MEMORY_BYTES);
         (trees, would_do)
     }
 }
@@ -224,6 +238,17 @@ impl Transfer {
         let Some(fanout) = &mut self.fanout else { return };
         fanout.trees = trees;
         fanout.stand_in(&mut self.task.allocations);
+    }
+
+    fn needs_one_tree(&self) -> bool {
+        self.whole().is_some_and(|whole| is_mostly_records(whole, self.header().destinations().count()))
+    }
+
+    /// Call this before it is promised anything, since its scan may have found what its trees do not suit.
+    pub(in crate::transfer) fn suit_trees(&mut self, context: &mut PlanContext, now: Time) {
+        if self.fanout.as_ref().is_some_and(|it| it.trees.spanning().count() > 1) && self.needs_one_tree() {
+            self.repack(true, context, now);
+        }
     }
 
     /// Packs its trees anew. A promise that holds is never given up for better ones.
@@ -238,10 +263,12 @@ impl Transfer {
             (fanout.graph(self, context, now), fanout.trees.spanning().map(|tree| tree.rate).sum::<Rate>());
         let is_nearly_done =
             fanout.left().is_some_and(|left| (left.bytes as f64) < NEARLY_DONE_S * rate.bytes_per_second());
-        let (trees, would_do) = fanout.pack(&graph, has_changed || !is_nearly_done, context, now);
+        let (trees, would_do) =
+            fanout.pack(&graph, (has_changed || !is_nearly_done, self.needs_one_tree()), context, now);
         let is_new = trees.list.first().map(|tree| tree.id) != fanout.trees.list.first().map(|tree| tree.id);
         let holds = self.is_booked() && self.open_deadline().is_some() && self.task.guarantee.risk().is_none();
-        let fallback = (is_new && would_do && holds).then(|| fanout.pack(&graph, false, context, now).0);
+        let fallback =
+            (is_new && would_do && holds).then(|| fanout.pack(&graph, (false, self.needs_one_tree()), context, now).0);
         let booked = fanout.trees.spanning().filter(|tree| self.task.booking().uses(tree.id));
         let edges = booked.flat_map(|tree| fanout.trees.edges_of(tree));
         let gone = edges.filter(|edge| context.route_table.refresh(&edge.route).is_none());

@@ -29,12 +29,16 @@ fn deal<'a>(trees: impl Iterator<Item = &'a Tree>) -> Vec<&'a Tree> {
 /// leaves one tree only for an earlier one, and cannot go round in a circle.
 fn colours(trees: &Trees, choices: &[&[&Tree]], ends: [Uuid; 2]) -> Vec<(u16, u16)> {
     let (width, mut ranges) = ((1 << 16) / BANDS, Vec::<(u16, u16)>::new());
+    let is_same = |bands: &[&Tree], band: u64| {
+        let [this, last] = [band, band - 1].map(|it| bands.get(it as usize).map(|tree| tree.id));
+        this == last
+    };
     for band in 0..BANDS {
         let edge = choices.iter().find_map(|bands| trees.edge_into(bands.get(band as usize)?, ends[1]));
         let (first, last) = ((band * width) as u16, ((band + 1) * width - 1) as u16);
         match ranges.last_mut() {
             _ if edge.is_none_or(|edge| edge.ends != ends) => {}
-            Some((_, end)) if *end + 1 == first => *end = last,
+            Some((_, end)) if *end + 1 == first && choices.iter().all(|bands| is_same(bands, band)) => *end = last,
             _ => ranges.push((first, last)),
         }
     }

@@ -79,9 +79,21 @@ impl Trees {
         edges.take(tree.edges.len())
     }
 
-    /// The way of a destination's tunnel, from its own end. It is empty if there is none.
+    /// The way of a destination's tunnel, from its own end. It is empty if there is none. It is along the first tree that is about as
+    /// fast as any, so that it seldom moves.
     pub(super) fn tunnel(&self, endpoint: Uuid) -> impl Iterator<Item = &Edge> {
-        self.list.first().into_iter().flat_map(move |tree| self.way_up(tree, endpoint))
+        let own = || self.list.iter().filter(|tree| self.edge_into(tree, endpoint).is_some());
+        let fastest = own().map(|tree| tree.rate.0).max().unwrap_or(0);
+        own().find(|tree| tree.rate.0 >= fastest / 2).into_iter().flat_map(move |tree| self.way_up(tree, endpoint))
+    }
+
+    /// What its fastest destinations have been given.
+    pub(super) fn rate(&self) -> Rate {
+        self.spanning().map(|it| it.rate).sum::<Rate>().max(self.express().map(|it| it.rate).sum())
+    }
+
+    pub(super) fn has_member(&self, endpoint: Uuid) -> bool {
+        self.edges.iter().any(|edge| edge.ends.contains(&endpoint))
     }
 
     /// To its farthest member.

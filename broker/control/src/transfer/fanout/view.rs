@@ -64,7 +64,7 @@ impl Transfer {
             state: branch.state,
             size_bytes: branch.has_size.then_some(branch.stats.needed_bytes),
             transferred_bytes: branch.stats.received_bytes,
-            wan_bytes: branch.stats.received_bytes.saturating_sub(branch.stats.savings.total()),
+            wan_bytes: branch.wan_bytes(),
             files: branch.stats.files,
             rate_bps: branch.rate,
             finished_at: branch.finish.filter(|_| branch.state.is_final()),

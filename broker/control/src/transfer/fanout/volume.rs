@@ -33,6 +33,11 @@ pub(super) fn shared(parts: &[(Volume, Option<Needs>)]) -> Volume {
     Volume { bytes: tunnels.fold(bytes, u64::saturating_add).min(MAX_BYTES), ..largest }
 }
 
+/// Whether so much of a shared volume may go through the tunnels, which take one tree, that several would not carry it.
+pub(super) fn is_mostly_records(volume: Volume, destinations: usize) -> bool {
+    volume.files.saturating_mul((RECORD_BYTES + LARGEST_IN_TUNNEL) * destinations as u64) > volume.bytes / 8
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -41,7 +46,7 @@ mod tests {
     fn what_destinations_lack_together_is_counted_once() {
         const GB: u64 = 1_000_000_000;
         let part = |gb, digest, left: u64| {
-            let needs = Needs { digest, listed_bytes: 100 * GB, listed_bytes_left: left * GB };
+            let needs = Needs { digest, listed_items: 1, listed_bytes: 100 * GB, listed_bytes_left: left * GB };
             (Volume { bytes: gb * GB, files: 1, hole_bytes: 0 }, Some(needs))
         };
         let gb = |parts: &[_]| shared(parts).bytes / GB;

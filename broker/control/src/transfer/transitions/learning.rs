@@ -46,7 +46,7 @@ impl Transfer {
     }
 
     pub(crate) fn explain_grant(&mut self, full: &[Contention], context: &PlanContext, now: Time) {
-        let runs = self.throughput.stopwatch.is_some();
+        let runs = self.throughput.stopwatch.is_some() || self.fanout.as_ref().is_some_and(|it| !it.rate().is_zero());
         self.throughput.set_grant_limit(runs.then(|| limits::of_grant(self, full, context, now)).flatten());
     }
 

@@ -73,8 +73,8 @@ impl Transfer {
     pub(crate) fn conclude(&mut self, now: Time) {
         self.conclude_hops(now);
         if !self.spec.dry_run && !self.spec.verify && self.has_own_paths() {
-            match self.fanout {
-                Some(_) => self.task.meter.follow_transfer(None, self.progress.wan_bytes(), false, now),
+            match &self.fanout {
+                Some(fanout) => self.task.meter.follow_transfer(None, fanout.wan_bytes(now), false, now),
                 None => self.task.meter_grant(self.progress.wan_bytes(), now),
             }
         }

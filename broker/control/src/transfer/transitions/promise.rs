@@ -27,6 +27,7 @@ impl Transfer {
         if self.spec.verify && admission::stranded(self).is_none() {
             return;
         }
+        self.suit_trees(context, now);
         let mark = context.calendar.mark();
         match self.make_promise(context, now) {
             Ok(None) => {}
