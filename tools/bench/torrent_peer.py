@@ -1,4 +1,4 @@
-"""One BitTorrent peer. usage: make FILE TORRENT | run TORRENT DIRECTORY OWN_ADDRESS PEER...
+"""One BitTorrent peer. usage: make FILE TORRENT | run TORRENT DIRECTORY  PEER...
 
 A peer prints a line when it is ready, connects when a file named `go` appears, and prints another when it has the whole file.
 """
@@ -20,13 +20,13 @@ def make(file: str, torrent: str) -> None:
     Path(torrent).write_bytes(libtorrent.bencode(creator.generate()))
 
 
-def run(torrent: str, directory: str, own: str, *peers: str) -> None:
+def run(torrent: str, directory: str, *peers: str) -> None:
     off = ["enable_dht", "enable_lsd", "enable_upnp", "enable_natpmp", "enable_outgoing_utp", "enable_incoming_utp"]
-    settings = {"listen_interfaces": f"0.0.0.0:{PORT},{own}:{PORT}", "unchoke_slots_limit": -1} | dict.fromkeys(
-        off, False
-    )
+    settings = {"listen_interfaces": f"0.0.0.0:{PORT}", "unchoke_slots_limit": -1} | dict.fromkeys(off, False)
     session = libtorrent.session(libtorrent.high_performance_seed() | settings)
-    handle = session.add_torrent({"ti": libtorrent.torrent_info(torrent), "save_path": directory})
+    params = libtorrent.load_torrent_file(torrent)
+    params.save_path = directory
+    handle = session.add_torrent(params)
     states = libtorrent.torrent_status
     while handle.status().state not in (states.downloading, states.seeding) or handle.status().paused:
         time.sleep(0.02)

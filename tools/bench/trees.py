@@ -1,6 +1,7 @@
 """Copies to several destinations. usage: TOPOLOGIES [CASE...]. With no case it runs all, and rewrites their table in the docs."""
 
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -30,14 +31,21 @@ class Result:
     seconds: float
     # How often the file has left the source, in IP bytes.
     copies: float
+    # How much of the machine was busy meanwhile.
+    cores: float
 
     def __str__(self) -> str:
         return f"{self.seconds:.1f} s and {self.copies:.2f} copies"
 
 
-def star(count: int) -> list[Link]:
+def star(count: int, mbit: int = 300) -> list[Link]:
     """The uplink leads to b, which has a wide link to each other destination."""
-    return [Link(300, 10), *(Link(1000, 2, between=("b", site)) for site in "cdefghi"[: count - 1])]
+    return [Link(mbit, 10), *(Link(1000, 2, between=("b", site)) for site in "cdefghi"[: count - 1])]
+
+
+def busy_seconds() -> float:
+    user, nice, system, _, _, irq, softirq = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
 
 
 def measure(wan: Routed, sites: list[str], copy: Callable[[], float]) -> Result:
@@ -47,12 +55,13 @@ def measure(wan: Routed, sites: list[str], copy: Callable[[], float]) -> Result:
         status = zip(wan.links, wan.lab.status()["links"], strict=True)
         return sum(counters["forward"]["carried_bytes"] for link, counters in status if link.between[0] == "a")
 
-    before, seconds, source = sent(), copy(), wan.data / "set/file"
+    before, busy, seconds, source = sent(), busy_seconds(), copy(), wan.data / "set/file"
+    cores = (busy_seconds() - busy) / seconds
     copies = (sent() - before) / source.stat().st_size
     for site in sites:
         subprocess.run(["cmp", source, wan.out / site / "set/file"], check=True)
         shutil.rmtree(wan.out / site / "set")
-    return Result(seconds, copies)
+    return Result(seconds, copies, cores)
 
 
 def submit(wan: Routed, sites: list[str], flags: str = "") -> str:
@@ -77,7 +86,7 @@ def by_torrent(wan: Routed) -> Result:
         peers = []
         for index, site in enumerate(wan.sites):
             directory = wan.data / "set" if site == "a" else wan.out / site / "set"
-            addresses = map(wan.address, [site, *wan.sites[:index]])
+            addresses = [wan.facing(other, site) for other in wan.sites[:index]]
             peers.append(wan.start(site, f"{PEER} run set.torrent {directory}", *addresses))
 
         def all_say(word: str) -> None:
@@ -104,18 +113,17 @@ def beside(wan: Routed) -> str:
     return f"separate copies {in_tasks(wan, [[site] for site in wan.sites[1:]])}; libtorrent {by_torrent(wan)}"
 
 
-def uplink(data: Path, count: int) -> Row:
-    write_large_file(data / "set/file", MIB)
-    with running(Routed, data, *star(count)) as wan:
+def uplink(data: Path, count: int, mbit: int = 300) -> Row:
+    """The target is set for 300 Mbit/s. A lower rate shows what the trees do when the processors keep up."""
+    write_large_file(data / "set/file", mib := MIB * mbit // 300)
+    with running(Routed, data, *star(count, mbit)) as wan:
         single, ours = in_tasks(wan, [["b"]]), middle([in_tasks(wan, [wan.sites[1:]]) for _ in range(3)])
-        times = ours.seconds / single.seconds
-        return Row(
-            f"{MIB} MiB over one 300 Mbit/s uplink to {count} destinations",
-            f"{ours}, {times:.2f}x the time of one",
-            f"one copy {single}; {beside(wan)}",
-            "1.1 copies, 1.15x",
-            ours.copies <= 1.1 and times <= 1.15,
-        )
+        times, case = ours.seconds / single.seconds, f"{mib} MiB over one {mbit} Mbit/s uplink to {count} destinations"
+        figure = f"{ours}, {times:.2f}x the time of one; {ours.cores:.1f} cores busy"
+        if mbit != 300:
+            return Row(case, figure, f"one copy {single}", "", None)
+        met = ours.copies <= 1.1 and times <= 1.15
+        return Row(case, figure, f"one copy {single}; {beside(wan)}", "1.1 copies, 1.15x", met)
 
 
 def three(data: Path) -> Iterator[Row]:
@@ -124,6 +132,7 @@ def three(data: Path) -> Iterator[Row]:
 
 def eight(data: Path) -> Iterator[Row]:
     yield uplink(data, 8)
+    yield uplink(data, 8, 75)
 
 
 def least_max_flow(links: dict[str, int]) -> int:
@@ -134,13 +143,21 @@ def least_max_flow(links: dict[str, int]) -> int:
 
 
 def mesh(data: Path) -> Iterator[Row]:
-    write_large_file(data / "set/file", MIB)
-    links = [Link(mbit, 8 + index, between=(ends[0], ends[1])) for index, (ends, mbit) in enumerate(MESH.items())]
-    with running(Routed, data, *links) as wan:
-        ours, bound = middle([in_tasks(wan, [wan.sites[1:]]) for _ in range(3)]), least_max_flow(MESH)
-        part = MIB * 8 * 1.048576 / ours.seconds / bound
-        case = f"The same to 5 others in a mesh of {len(MESH)} unequal links, whose least max-flow is {bound} Mbit/s"
-        yield Row(case, f"{ours}, {part:.0%} of that", beside(wan), "85%", part >= 0.85)
+    """The peers run in the slower mesh, where the processors keep up."""
+    for part_of_rates in [0.5, 1]:
+        write_large_file(data / "set/file", mib := 160)
+        rates = {ends: round(mbit * part_of_rates) for ends, mbit in MESH.items()}
+        links = [Link(mbit, 8 + n, between=(ends[0], ends[1])) for n, (ends, mbit) in enumerate(rates.items())]
+        with running(Routed, data, *links) as wan:
+            ours, bound = middle([in_tasks(wan, [wan.sites[1:]]) for _ in range(3)]), least_max_flow(rates)
+            part = mib * 8 * 1.048576 / ours.seconds / bound
+            yield Row(
+                f"{mib} MiB to 5 others in a mesh of {len(MESH)} unequal links, whose least max-flow is {bound} Mbit/s",
+                f"{ours}, {part:.0%} of that; {ours.cores:.1f} cores busy",
+                beside(wan) if part_of_rates < 1 else "",
+                "85%",
+                part >= 0.85,
+            )
 
 
 def others_seconds(wan: Routed, kills: bool) -> float:

@@ -17,9 +17,20 @@ class Routed(Wan):
         for site in self.sites:
             for other, n in self._first_links(site).items():
                 route = f"dev link{n} src {self.address(site)} congctl bbr"
-                self.run(site, f"ip route add {self.address(other)}/32 {route}")
-                if other == self.broker_host:
-                    self.run(site, f"ip route add 10.77.1.0/30 {route}")
+                far = [
+                    self._on_link(other, m)
+                    for m, link in enumerate(self.links, 1)
+                    if site not in link.between and other in link.between
+                ]
+                for address in [self.address(other), *far]:
+                    self.run(site, f"ip route add {address}/32 {route}")
+
+    def _on_link(self, site: str, n: int) -> str:
+        return f"10.77.{n}.{1 + self.links[n - 1].between.index(site)}"
+
+    def facing(self, site: str, other: str) -> str:
+        """The site's address on the link by which the other's packets arrive."""
+        return self._on_link(site, self._first_links(site)[other])
 
     def _first_links(self, site: str) -> dict[str, int]:
         """For each other site, the number of the link by which the shortest way there begins."""
