@@ -22,6 +22,7 @@ declare global {
     type Params = Record<string, string | number | boolean | null | undefined>;
     type Schema<Name extends keyof Schemas> = Schemas[Name];
 
+    type Branch = Schemas["Branch"];
     type Endpoint = Schemas["Endpoint"];
     type Event = Schemas["Event"];
     type Link = Schemas["Link"] &

@@ -43,8 +43,8 @@ const degradedTimes = (name, samples, end) =>
       : [],
   );
 
-/** @param {{task: {id: string, finished_at?: string | null}, paths: Api.Path[], events: Api.Event[]}} props */
-export function PathCharts({ task, paths, events }) {
+/** @param {{task: {id: string, finished_at?: string | null}, paths: Api.Path[], events: Api.Event[], title?: string}} props */
+export function PathCharts({ task, paths, events, title = "Rate on each path" }) {
   const now = useNow(1000);
   // The last sample is written when the bandwidth has been given back, a moment after the end.
   const samples = useSamples(task.id, !task.finished_at || now < ms(task.finished_at) + 5000);
@@ -89,5 +89,5 @@ export function PathCharts({ task, paths, events }) {
       </div>`;
     });
   }
-  return card("Rate on each path", loaded(samples, charts));
+  return card(title, loaded(samples, charts));
 }

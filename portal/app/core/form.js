@@ -70,7 +70,8 @@ export class Form {
    * @param {string} name
    */
   errorAt(name) {
-    return this.error?.field?.replace(/\[\d+\].*/, "") === name ? this.error : undefined;
+    const field = this.error?.field;
+    return field === name || field?.replace(/\[\d+\].*/, "") === name ? this.error : undefined;
   }
 
   /** @param {Values} values */

@@ -125,8 +125,17 @@ export const sentence = (text) => phrase(text).replace(/(?<![.?!])$/, ".");
 export const endpointOf = (place) => (place.tenant ? `${place.tenant}/${place.endpoint}` : place.endpoint);
 /** @param {Api.Schema<"Place">} place */
 export const place = (place) => endpointOf(place) + (place.path == null ? "" : `:${inert(place.path)}`);
-/** @param {{source: Api.Schema<"Place">, destination: Api.Schema<"Place">}} task */
-export const journey = (task) => `${place(task.source)} → ${place(task.destination)}`;
+/** @param {string[]} names */
+export const firstOf = ([first, ...rest]) => (rest.length > 0 ? `${first} and ${rest.length} more` : first);
+/**
+ * Those of a task or of a request, whether it has one or several.
+ * @template T
+ * @param {{destination?: T | null, destinations?: T[]}} copy
+ */
+export const destinationsOf = ({ destination, destinations }) =>
+  destinations?.length ? destinations : destination ? [destination] : [];
+/** @param {Api.Transfer | Api.Schedule} task */
+export const journey = (task) => `${place(task.source)} → ${firstOf(destinationsOf(task).map(place))}`;
 /** @param {{links: string[]}} path */
 export const route = (path) => path.links.join(" › ") || "local";
 

@@ -13,7 +13,7 @@ import { explained } from "../ui/wording.js";
 import { outcomesOf, shareStat } from "./endpoints/deadlines.js";
 import { reservationColumns, reservationName } from "./reservations/list.js";
 import { riskOf, scheduleBadges } from "./schedules/expected.js";
-import { failedFiles } from "./transfers/files.js";
+import { failedFiles, shortfall } from "./transfers/files.js";
 import { transferColumns } from "./transfers/list.js";
 import { thisMonth } from "./usage.js";
 
@@ -65,7 +65,7 @@ function failures({ failed, schedules }) {
     ...failed.map((it) => ({
       what: link(journey(it), `/transfers/${it.id}`),
       state: taskBadges(it),
-      why: it.error?.detail ?? (failedFiles(it) || "it has failed"),
+      why: it.error?.detail ?? (shortfall(it) || failedFiles(it) || "it has failed"),
     })),
     ...schedules
       .filter((it) => failureIn(it) && !failed.some(({ id }) => id === it.last_result?.transfer_id))

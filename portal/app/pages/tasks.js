@@ -1,7 +1,20 @@
 // What transfers, reservations and schedules have in common on screen.
 import { change } from "../core/api.js";
 import { hasEnded } from "../core/follow.js";
-import { DASH, delay, ID, moment, percent, phrase, rate, route, sentence, shortId, size } from "../core/format.js";
+import {
+  DASH,
+  delay,
+  ID,
+  moment,
+  percent,
+  phrase,
+  prose,
+  rate,
+  route,
+  sentence,
+  shortId,
+  size,
+} from "../core/format.js";
 import { html } from "../core/html.js";
 import { useState } from "../vendor/hooks.js";
 import { button } from "../ui/buttons.js";
@@ -54,6 +67,7 @@ export const pathsTable = (paths, ended) =>
   table(
     paths,
     [
+      paths.some((path) => path.from) && ["Hop", (path) => `${path.from} → ${path.to}`, "fifth"],
       [
         "Path",
         (path) =>
@@ -84,16 +98,25 @@ export const pathsTable = (paths, ended) =>
 const withArrows = (text) => text.replace(/^(\S+) - /, "$1 ↔ ").replace(/\b\+\b/g, " › ");
 
 /**
+ * A message about a destination or a hop begins with an endpoint's name, which takes no capital.
+ * @param {Api.Event} event
+ */
+function wording({ kind, message }) {
+  const text = kind === "destination_ended" || /^\S+ to \S+: /.test(message) ? prose(message) : phrase(message);
+  return kind === "path_changed" ? withArrows(text) : text;
+}
+
+/**
  * Its message, with ids cut short. Those of a schedule's runs lead to their transfers.
  * @param {Api.Event} event
  */
-const story = ({ kind, message }) =>
-  (kind === "path_changed" ? withArrows(phrase(message)) : phrase(message))
+const story = (event) =>
+  wording(event)
     .split(ID)
     .map((part, index) =>
       index % 2 === 0
         ? part
-        : kind.startsWith("run_")
+        : event.kind.startsWith("run_")
           ? link(shortId(part), `/transfers/${part}`)
           : code(shortId(part)),
     );

@@ -1,7 +1,7 @@
 // The monthly statement.
 import { DayBars } from "../charts/bars.js";
 import { everything } from "../core/api.js";
-import { count, moment, money, percent, rate, reserved, size, words } from "../core/format.js";
+import { count, firstOf, moment, money, percent, rate, reserved, size, words } from "../core/format.js";
 import { html } from "../core/html.js";
 import { replace } from "../core/location.js";
 import { isOperator } from "../core/permissions.js";
@@ -115,7 +115,9 @@ function Statement({ month, tenant }) {
                   (line) =>
                     twoLines(
                       link(
-                        line.endpoints.join(line.kind === "transfer" ? " → " : " ↔ "),
+                        line.kind === "transfer"
+                          ? `${line.endpoints[0]} → ${firstOf(line.endpoints.slice(1))}`
+                          : line.endpoints.join(" ↔ "),
                         `/${line.kind}s/${line.task_id}`,
                       ),
                       words(line.kind),

@@ -141,6 +141,31 @@ export class Cluster {
     for (const site of GATEWAYS) await this.#untilOnline(site, true);
   }
 
+  /** With no lab: tenant acme gets an endpoint at each site. A link is `[from, to, Mbit/s]`, and only the agents pace it. */
+  async startMesh(links) {
+    const sites = [...new Set(links.flatMap(([from, to]) => [from, to]))];
+    await this.api(OPERATOR, "PUT", "/topology", {
+      sites: sites.map((name) => ({ name })),
+      links: links.map(([from, to, mbit]) => ({
+        name: `${from}-${to}`,
+        between: [from, to],
+        capacity_bps: mbit * 1e6,
+        delay_us: 1000,
+      })),
+    });
+    await this.addTenant("acme");
+    await Promise.all(
+      sites.map(async (site, index) => {
+        const address = `${this.#network}.${1 + index}`;
+        mkdirSync(this.path(site), { recursive: true });
+        await this.run(`agent invite ${site} --site ${site} --tenant acme ${DECLARED} --out ${site}.invite`);
+        const flags = `--bind ${address} --advertise ${address} --allow-net ${this.#network}.0/24 --memory 256MB`;
+        this.start(`agent run --dir ${site}-agent --invite ${site}.invite --root ${site} ${flags}`);
+      }),
+    );
+    for (const site of sites) await this.#untilOnline(site, true);
+  }
+
   #untilOnline = (site, online) => this.#ready(async () => (await this.endpoint(site)).online === online);
 
   /** Kills a site's agent, and starts it again afterwards. */

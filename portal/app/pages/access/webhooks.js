@@ -22,6 +22,7 @@ const EVENTS = [
   "at_risk",
   "on_track",
   "late",
+  "destination_ended",
   "path_changed",
   "service_changed",
   "ending_soon",

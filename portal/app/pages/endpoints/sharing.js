@@ -6,7 +6,7 @@ import { may, me } from "../../core/permissions.js";
 import { useGet, useList } from "../../core/resource.js";
 import { button } from "../../ui/buttons.js";
 import { ask, confirm, edit } from "../../ui/dialog.js";
-import { input, oneOf, select, sideBySide } from "../../ui/fields.js";
+import { anyOf, input, oneOf, select, sideBySide } from "../../ui/fields.js";
 import { ago, card, facts, page, row, twoLines } from "../../ui/layout.js";
 import { empty, loaded } from "../../ui/states.js";
 import { pagedTable } from "../../ui/table.js";
@@ -90,8 +90,9 @@ const closeInbox = ({ id, guest }) =>
     run: () => change("delete", "/v1/inboxes/{id}", { id }),
   });
 
-/** @type {(limits: Api.Answer<"get", "/v1/destinations">, unchanged: import("../../core/api.js").Condition) => import("../../ui/dialog.js").Question} */
-function askDestinations({ sites, tenants }, unchanged) {
+/** @type {(limits: Api.Answer<"get", "/v1/destinations">, unchanged: import("../../core/api.js").Condition, endpoints: string[]) => import("../../ui/dialog.js").Question} */
+function askDestinations({ sites, tenants, relays = [] }, unchanged, endpoints) {
+  const candidates = [...new Set([...endpoints, ...relays])];
   /** @type {(form: import("../../core/form.js").Form, name: string, label: string, hint: string) => View} */
   const limit = (form, name, label, hint) => [
     oneOf(form, `${name}_limit`, label, [
@@ -106,24 +107,36 @@ function askDestinations({ sites, tenants }, unchanged) {
     initial: {
       sites: sites?.join(", "),
       tenants: tenants?.join(", "),
+      relays,
       sites_limit: sites ? "only" : "any",
       tenants_limit: tenants ? "only" : "any",
     },
     fields: (form) => [
       limit(form, "sites", "Sites", "Names, separated by commas."),
       limit(form, "tenants", "Other tenants", "Names, separated by commas. Leave it empty to allow none."),
+      candidates.length > 0 &&
+        anyOf(form, "relays", "Relays", candidates, {
+          optional: true,
+          hint: "Any of your transfers may pass through these, up to 16. They store nothing. One at a site that is not allowed is not used.",
+        }),
     ],
     run(form) {
       const [sites, tenants] = ["sites", "tenants"].map((name) =>
         form.values[`${name}_limit`] === "only" ? form.list(name) : null,
       );
-      return change("put", "/v1/destinations", {}, { sites, tenants }, unchanged);
+      return change("put", "/v1/destinations", {}, { sites, tenants, relays: form.values.relays }, unchanged);
     },
     done: "The limits are saved.",
   };
 }
 
-const editDestinations = () => edit(() => readToEdit("/v1/destinations"), askDestinations);
+async function editDestinations() {
+  const endpoints = (await everything("/v1/endpoints")).map(({ name }) => name);
+  await edit(
+    () => readToEdit("/v1/destinations"),
+    (limits, unchanged) => askDestinations(limits, unchanged, endpoints),
+  );
+}
 
 export function Sharing() {
   const inboxes = useList("/v1/inboxes");
@@ -175,7 +188,9 @@ export function Sharing() {
         lead: "Tasks that would take it anywhere else are refused.",
         actions: admin && limits && button("Edit limits", editDestinations, { icon: "pencil", kind: "small" }),
       },
-      loaded(destinations, ({ sites, tenants }) => facts({ Sites: allowed(sites), "Other tenants": allowed(tenants) })),
+      loaded(destinations, ({ sites, tenants, relays = [] }) =>
+        facts({ Sites: allowed(sites), "Other tenants": allowed(tenants), Relays: allowed(relays) }),
+      ),
     ),
   );
 }

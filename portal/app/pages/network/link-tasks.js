@@ -1,6 +1,17 @@
 // Who uses a link and when, and what has become of the tasks that it has lost.
 import { call, firstPages } from "../../core/api.js";
-import { count, DASH, endpointOf, iso, moment, rate, route, sentence } from "../../core/format.js";
+import {
+  count,
+  DASH,
+  destinationsOf,
+  endpointOf,
+  firstOf,
+  iso,
+  moment,
+  rate,
+  route,
+  sentence,
+} from "../../core/format.js";
 import { may } from "../../core/permissions.js";
 import { useResource } from "../../core/resource.js";
 import { linkButton } from "../../ui/buttons.js";
@@ -39,7 +50,9 @@ function useOf(link, task, booking) {
     tenant: task.tenant,
     booking,
     task,
-    ends: isTransfer ? [task.source, task.destination].map(endpointOf).join(" → ") : task.endpoints.join(" ↔ "),
+    ends: isTransfer
+      ? `${endpointOf(task.source)} → ${firstOf(destinationsOf(task).map(endpointOf))}`
+      : task.endpoints.join(" ↔ "),
     granted: here.reduce((sum, path) => sum + path.granted_bps, 0),
     elsewhere: here.length > 0 ? [] : inUse,
   };

@@ -1,7 +1,7 @@
 // Changes a schedule. Only what was edited is sent.
 import { call, change, readToEdit } from "../../core/api.js";
 import { asQuantity } from "../../core/form.js";
-import { endpointOf, moment } from "../../core/format.js";
+import { destinationsOf, endpointOf, moment } from "../../core/format.js";
 import { closeDialog, edit } from "../../ui/dialog.js";
 import { disclosure, input, sideBySide } from "../../ui/fields.js";
 import { labelsField, labelsText } from "../../ui/labels.js";
@@ -9,7 +9,7 @@ import { facts } from "../../ui/layout.js";
 import { notice } from "../../ui/status.js";
 import { toast } from "../../ui/toasts.js";
 import { warningsOf } from "../../ui/wording.js";
-import { pathOf } from "../transfers/copy-fields.js";
+import { endsFor, oneOrSeveral, pathOf } from "../transfers/copy-fields.js";
 import {
   deletes,
   isBounded,
@@ -32,6 +32,18 @@ const OPTIONS = Object.keys(optionValues());
 const SAVING = ["options.compress", "options.delta", "options.base", "options.source_base"];
 
 /**
+ * Each destination, with its name in the form.
+ * @param {Api.Schedule} schedule
+ */
+function destinationsIn(schedule) {
+  const places = destinationsOf(schedule);
+  return endsFor(places.length).map((end, index) => ({ end, place: places[index] }));
+}
+
+/** @type {(form: Form, schedule: Api.Schedule) => boolean} */
+const isMoved = (form, schedule) => destinationsIn(schedule).some(({ end }) => form.isEdited(`${end}.path`));
+
+/**
  * The API replaces them all, so those that the form does not have are carried over.
  * @type {(form: Form, old: Api.Schema<"CopyOptions">) => Api.Schema<"CopyOptions">}
  */
@@ -48,14 +60,14 @@ function editedOptions(form, old) {
 /** @type {(form: Form, schedule: Api.Schedule) => Api.Schema<"ScheduleChange">} */
 function editsOf(form, schedule) {
   const edited = (/** @type {string[]} */ ...names) => names.some((name) => form.isEdited(name)) || undefined;
-  const location = (/** @type {"source" | "destination"} */ end) =>
-    edited(`${end}.path`) && { endpoint: endpointOf(schedule[end]), path: pathOf(form, end) };
+  /** @param {{end: string, place: Api.Schema<"Place">}} at */
+  const location = ({ end, place }) => ({ endpoint: endpointOf(place), path: pathOf(form, end) });
   const { cron, time_zone, within_s = 0, by } = timingOf(form);
   return form.edits(
     { time_zone, max_rate_bps: form.limit("max_rate_bps"), labels: form.labels("labels") },
     {
-      source: location("source"),
-      destination: location("destination"),
+      source: edited("source.path") && location({ end: "source", place: schedule.source }),
+      ...(isMoved(form, schedule) && oneOrSeveral(destinationsIn(schedule).map(location))),
       unchecked: edited("source.path") && form.values.unchecked,
       cron: edited("repeat", "at", "weekday", "cron") && cron,
       ...(edited("due", "within_s", "by") && (by ? { by } : { within_s })),
@@ -65,24 +77,37 @@ function editsOf(form, schedule) {
 }
 
 /** Whether it would delete other files than before. @type {(form: Form, schedule: Api.Schedule) => boolean} */
-const deletesOthers = (form, { options }) =>
-  Boolean(options) &&
-  ["source.path", "destination.path", ...OPTIONS].some((name) => !SAVING.includes(name) && form.isEdited(name)) &&
+const deletesOthers = (form, schedule) =>
+  Boolean(schedule.options) &&
+  (isMoved(form, schedule) ||
+    ["source.path", ...OPTIONS].some((name) => !SAVING.includes(name) && form.isEdited(name))) &&
   deletes(optionsOf(form));
 
+/** @type {(form: Form, schedule: Api.Schedule) => View} */
+function pathFields(form, schedule) {
+  const source = input(form, "source.path", "Source path", { hint: `At ${endpointOf(schedule.source)}.` });
+  const destinations = destinationsIn(schedule).map(({ end, place }, _, all) =>
+    all.length === 1
+      ? input(form, `${end}.path`, "Destination path", { hint: `At ${endpointOf(place)}.` })
+      : input(form, `${end}.path`, `Path at ${endpointOf(place)}`),
+  );
+  return destinations.length === 1 ? sideBySide(source, destinations) : [source, sideBySide(destinations)];
+}
+
 /** An operator is given neither the paths nor the options. @type {(form: Form, schedule: Api.Schedule) => View} */
-const fields = (form, { source, destination, options }) => [
-  options &&
-    sideBySide(
-      input(form, "source.path", "Source path", { hint: `At ${endpointOf(source)}.` }),
-      input(form, "destination.path", "Destination path", { hint: `At ${endpointOf(destination)}.` }),
-    ),
+const fields = (form, schedule) => [
+  schedule.options && pathFields(form, schedule),
   form.isEdited("source.path") && uncheckedField(form),
   timingFields(form),
   labelsField(form),
-  disclosure("More options", rateField(form), options && optionFields(form), isBounded(options) && limitField(form)),
-  options && publishingFields(form),
-  options && savingFields(form),
+  disclosure(
+    "More options",
+    rateField(form),
+    schedule.options && optionFields(form),
+    isBounded(schedule.options) && limitField(form, schedule),
+  ),
+  schedule.options && publishingFields(form),
+  schedule.options && savingFields(form),
 ];
 
 /** @param {Api.Schedule} it */
@@ -104,7 +129,7 @@ export const changeSchedule = (id) =>
       verb: "Change",
       initial: {
         "source.path": schedule.source.path,
-        "destination.path": schedule.destination.path,
+        ...Object.fromEntries(destinationsIn(schedule).map(({ end, place }) => [`${end}.path`, place.path])),
         ...timingValues(schedule),
         ...optionValues(schedule.options ?? {}),
         [LIMIT]: schedule.options?.max_delete?.toString(),
@@ -126,8 +151,9 @@ export const changeSchedule = (id) =>
         }
         if (!deletesOthers(form, schedule)) return save(edits.options);
         const old = copyOf(schedule);
-        const [source, destination] = [edits.source ?? old.source, edits.destination ?? old.destination];
-        reviewDeletions({ copy: { source, destination, options: edits.options ?? old.options }, save });
+        const destinations = oneOrSeveral(destinationsOf(isMoved(form, schedule) ? edits : old));
+        const ends = { source: edits.source ?? old.source, ...destinations, via: old.via };
+        reviewDeletions({ copy: { ...ends, options: edits.options ?? old.options }, save });
       },
     }),
   );

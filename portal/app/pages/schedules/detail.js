@@ -1,5 +1,6 @@
 import { hasEnded, useTask } from "../../core/follow.js";
-import { journey, moment, rate, relative } from "../../core/format.js";
+import { journey, moment, place, rate, relative } from "../../core/format.js";
+import { html } from "../../core/html.js";
 import { isOperator, may, mayCreate } from "../../core/permissions.js";
 import { button } from "../../ui/buttons.js";
 import { labelLinks } from "../../ui/labels.js";
@@ -54,6 +55,8 @@ const details = (it) =>
   facts({
     Id: code(it.id),
     Tenant: isOperator() && link(it.tenant, `/tenants/${it.tenant}`),
+    Destinations: it.destinations?.[1] && it.destinations.map((end) => html`<div><bdi>${place(end)}</bdi></div>`),
+    Relays: it.via?.join(", "),
     Labels: labelLinks(it.labels, "/schedules"),
     Created: moment(it.created_at),
     Cron: code(it.cron),

@@ -18,9 +18,10 @@ export function riskOf(schedule) {
 export const scheduleBadges = (schedule) => taskBadges({ ...schedule, at_risk: Boolean(riskOf(schedule)) });
 
 /** @type {(schedule: Api.Schedule, expected: Api.Schema<"ExpectedRun">) => string} */
-function bookingNote({ within_s, by, last_run }, { booked, risk }) {
+function bookingNote({ within_s, by, last_run, destinations = [], via = [] }, { booked, risk }) {
   if (booked) return "It is no promise until the run is admitted";
   if (risk) return "That much does not fit";
+  if (destinations.length > 1 || via.length > 0) return "Only one with a single destination and no relay books ahead";
   if (!within_s && !by) return "Only a schedule with a deadline books ahead";
   return last_run && !hasEnded(last_run) ? "A run is under way" : "";
 }

@@ -18,8 +18,8 @@ import {
   copyRequest,
   endpointsOf,
   initialCopy,
-  locationFields,
   usePlaces,
+  useRouteFields,
 } from "../transfers/copy-fields.js";
 import { useFormMeasurement } from "../transfers/form-measure.js";
 import { finished } from "../transfers/measure.js";
@@ -80,7 +80,9 @@ function Cost({ form }) {
       form.set({ size_bytes: "" });
       measureAgain();
     });
-  const hint = measurement ? describe(measurement) : "An estimate, or what a dry run finds for the first run.";
+  const hint = measurement
+    ? describe(measurement)
+    : `An estimate${form.values.destination_count > 1 ? " for one destination" : ""}, or what a dry run finds for the first run.`;
   return card(
     "Cost",
     quantity(form, "size_bytes", "Size of a run", "GB", {
@@ -105,8 +107,7 @@ function ScheduleForm({ places }) {
       stack(
         card(
           "What",
-          locationFields(form, places, "source"),
-          locationFields(form, places, "destination"),
+          useRouteFields(form, places),
           uncheckedField(form),
           labelsField(form),
           disclosure("More options", rateField(form), optionFields(form)),

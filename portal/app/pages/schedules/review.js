@@ -9,9 +9,9 @@ import { stats } from "../../ui/layout.js";
 import { notice } from "../../ui/status.js";
 import { explained, warningsOf } from "../../ui/wording.js";
 import { h } from "../../vendor/preact.js";
-import { finished, scanOf, useMeasurement } from "../transfers/measure.js";
+import { finished, mostDeletions, scanOf, useMeasurement } from "../transfers/measure.js";
 import { isBounded } from "../transfers/options.js";
-import { cautions, comparing, copyStat, deletedNames, deletionStat, placeOf } from "../transfers/rehearsal.js";
+import { cautions, comparing, copyStat, deletedNames, deletionStat, fromAndTo } from "../transfers/rehearsal.js";
 
 /** @typedef {import("../../core/form.js").Form} Form */
 /**
@@ -23,11 +23,11 @@ import { cautions, comparing, copyStat, deletedNames, deletionStat, placeOf } fr
 
 export const LIMIT = "options.max_delete";
 
-/** @param {Form} form */
-export const limitField = (form) =>
+/** @type {(form: Form, copy: {destinations?: unknown[]}) => View} */
+export const limitField = (form, { destinations = [] }) =>
   input(form, LIMIT, "Most deletions in a run", {
     inputmode: "numeric",
-    hint: "Runs do not ask again. One that would delete more deletes nothing, and does not succeed.",
+    hint: `Runs do not ask again. One that would delete more deletes nothing, and does not succeed.${destinations.length > 1 ? " Each destination counts by itself." : ""}`,
   });
 
 /** @param {Form} form */
@@ -35,8 +35,9 @@ export const uncheckedField = (form) =>
   checkbox(form, "unchecked", "Skip the checks", "For a source or an agent that is yet to come.");
 
 /** @param {Props & {scan?: Api.Transfer}} props */
-function Limit({ copy: { options }, save, scan }) {
-  const form = useForm({ [LIMIT]: String(options?.max_delete ?? scan?.files_to_delete ?? 0) });
+function Limit({ copy, save, scan }) {
+  const { options } = copy;
+  const form = useForm({ [LIMIT]: String(options?.max_delete ?? mostDeletions(scan)) });
   return formOf(
     form,
     () => save({ ...options, max_delete: isBounded(options) ? form.need("number", LIMIT) : undefined }),
@@ -45,7 +46,7 @@ function Limit({ copy: { options }, save, scan }) {
       stats(deletionStat(scan, "To delete now"), copyStat(scan, "To copy now")),
       deletedNames(scan),
     ],
-    isBounded(options) && limitField(form),
+    isBounded(options) && limitField(form, copy),
     formError(form),
     dialogButtons(
       button("Go back", closeDialog),
@@ -61,7 +62,7 @@ function Review(props) {
   const { scan, error } = measurement ?? {};
   // The source may not exist yet, which is no reason to refuse a schedule.
   return [
-    html`<p>From ${placeOf(copy.source)} to ${placeOf(copy.destination)}.</p>`,
+    html`<p>${fromAndTo(copy)}</p>`,
     warningsOf(checked),
     error && notice("warn", html`<p>What it would delete now is not known. ${explained(error.message)}</p>`),
     error || (scan && hasEnded(scan))

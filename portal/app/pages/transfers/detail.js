@@ -2,7 +2,7 @@ import { PathCharts } from "../../charts/path-charts.js";
 import { call, change, readToEdit } from "../../core/api.js";
 import { hasEnded, useTask } from "../../core/follow.js";
 import { asLocalTime, asQuantity } from "../../core/form.js";
-import { delay, journey, moment, money, ms, rate, size } from "../../core/format.js";
+import { delay, endpointOf, journey, moment, money, ms, rate, shortId, size } from "../../core/format.js";
 import { isOperator, may, mayCreate } from "../../core/permissions.js";
 import { button } from "../../ui/buttons.js";
 import { edit } from "../../ui/dialog.js";
@@ -15,7 +15,8 @@ import { explanation, warningsOf } from "../../ui/wording.js";
 import { h } from "../../vendor/preact.js";
 import { cancelButton, History, pathsTable, pauseButton, taskNotices } from "../tasks.js";
 import { deadlineFields, deadlineOf, valuesFor } from "./deadline.js";
-import { filesCard } from "./files.js";
+import { destinationsCard, treeCard } from "./destinations.js";
+import { filesCard, shortfall } from "./files.js";
 import { optionFacts, rateField } from "./options.js";
 import { dryRunOutlook, Outlook } from "./outlook.js";
 import { copyOf, refusedRequest, runAgain, secondsGiven } from "./review.js";
@@ -73,21 +74,30 @@ function refusedTransfer(transfer, refused) {
     reservation_id,
   };
   // The broker does not give a list of files back.
-  return refusedRequest(request, refused, mayCreate("transfers") && !transfer.has_file_list && !transfer.dry_run);
+  const isWhole = !transfer.has_file_list && !transfer.part_of;
+  return refusedRequest(request, refused, mayCreate("transfers") && isWhole && !transfer.dry_run);
 }
 
 /** @param {Api.Transfer} transfer */
 function actions(transfer) {
-  const { id } = transfer;
+  const { id, part_of } = transfer;
   if (hasEnded(transfer))
     return (
-      mayCreate("transfers") && button("Run again", () => runAgain(transfer), { icon: "rotate-cw", kind: "primary" })
+      mayCreate("transfers") &&
+      button(part_of ? "Run again for this destination" : "Run again", () => runAgain(transfer), {
+        icon: "rotate-cw",
+        kind: "primary",
+      })
     );
   return (
     may("member", "transfers") && [
       pauseButton("transfer", transfer),
-      !transfer.verify && button("Change deadline", () => changeTerms(id), { icon: "pencil" }),
-      cancelButton("transfer", id, "Files that have arrived stay. Its bandwidth is given back."),
+      !transfer.verify && !part_of && button("Change deadline", () => changeTerms(id), { icon: "pencil" }),
+      cancelButton(
+        "transfer",
+        id,
+        `Files that have arrived stay. ${part_of ? "The other destinations go on." : "Its bandwidth is given back."}`,
+      ),
     ]
   );
 }
@@ -112,6 +122,8 @@ const details = (it) =>
   facts({
     Id: code(it.id),
     Tenant: isOperator() && link(it.tenant, `/tenants/${it.tenant}`),
+    "Part of": it.part_of && link(`Transfer ${shortId(it.part_of)}`, `/transfers/${it.part_of}`),
+    Relays: it.via?.join(", "),
     Labels: labelLinks(it.labels, "/transfers"),
     Submitted: moment(it.created_at, true),
     "Starts at": it.start && moment(it.start),
@@ -127,16 +139,28 @@ const details = (it) =>
 
 /** @type {(transfer: Api.Transfer, events: Api.Event[]) => View} */
 function sections(transfer, events) {
-  const { dry_run, reservation_id, paths, files } = transfer;
-  if (dry_run) return [dryRunOutlook(transfer), filesCard(transfer), limitsCard(transfer)];
+  const { dry_run, reservation_id, part_of, paths, files, destinations, source } = transfer;
+  // Along trees, the samples have only the paths that leave the source.
+  const charted = destinations?.length
+    ? { title: "Rate on each path from the source", paths: paths.filter(({ from }) => from === endpointOf(source)) }
+    : { paths };
+  if (dry_run) return [dryRunOutlook(transfer), destinationsCard(transfer), filesCard(transfer), limitsCard(transfer)];
   return [
     h(Outlook, { transfer }),
     files.failed > 0 && filesCard(transfer),
-    !reservation_id && h(PathCharts, { task: transfer, paths, events }),
+    treeCard(transfer),
+    destinationsCard(transfer),
+    !reservation_id && !part_of && h(PathCharts, { task: transfer, events, ...charted }),
     files.failed === 0 && filesCard(transfer),
     limitsCard(transfer),
     paths.length > 0 && card("Paths", pathsTable(paths, hasEnded(transfer))),
   ];
+}
+
+/** @param {Api.Transfer} transfer */
+function explainShortfall(transfer) {
+  const text = shortfall(transfer);
+  return text && explanation("bad", text);
 }
 
 /** @param {{id: string}} props */
@@ -146,13 +170,15 @@ export function TransferPage({ id }) {
   return page(
     {
       title: data ? journey(data) : "Transfer",
-      parent: ["Transfers", "/transfers"],
+      parent: data?.part_of ? ["The whole transfer", `/transfers/${data.part_of}`] : ["Transfers", "/transfers"],
+      lead: data?.part_of && "One destination's part of a transfer, which has the deadline, the paths and the price.",
       badges: data && taskBadges(data),
       actions: data && actions(data),
     },
     loaded(task, (transfer) => [
       taskNotices(transfer, task.interrupted),
       transfer.error && explanation("bad", transfer.error.detail),
+      explainShortfall(transfer),
       warningsOf(transfer),
       transfer.refusal ? refusedTransfer(transfer, transfer.refusal) : sections(transfer, events),
       columns(h(History, { events }), card("Details", details(transfer))),

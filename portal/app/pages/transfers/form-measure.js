@@ -9,7 +9,7 @@ const TYPING_MS = 500;
 /** @typedef {{copy: ReturnType<typeof copyRequest> | null, round: number}} Asked */
 
 /** @param {Asked["copy"]} copy */
-const placesIn = (copy) => JSON.stringify([copy?.source, copy?.destination]);
+const placesIn = (copy) => JSON.stringify([copy?.source, copy?.destination, copy?.destinations]);
 
 /**
  * A scan reads whole directories, so other paths are measured only on request, and never while they are typed. The

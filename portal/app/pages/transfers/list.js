@@ -10,9 +10,11 @@ import { taskBadges } from "../../ui/status.js";
 import { useTaskList } from "../task-list.js";
 import { failedFiles } from "./files.js";
 
+/** @typedef {Api.Branch & Partial<Pick<Api.Transfer, "at_risk" | "late">> | Api.Transfer} Progressing */
+
 /**
  * How much of it has arrived. A file that fails in the scan is no part of the size, so failures count by number.
- * @param {Api.Transfer} transfer
+ * @param {Progressing} transfer
  */
 export function shareDone({ state, transferred_bytes, size_bytes, files }) {
   if (state === "succeeded") return 1;
@@ -20,19 +22,19 @@ export function shareDone({ state, transferred_bytes, size_bytes, files }) {
   return Math.min(sent, 1 - files.failed / (files.found || 1));
 }
 
-/** @param {Api.Transfer} transfer */
-function toneOf({ state, files, at_risk, late }) {
+/** @param {Progressing} transfer */
+export function toneOf({ state, files, at_risk, late }) {
   if (files.failed || state === "partial" || state === "failed") return "bad";
   if (state === "succeeded") return "good";
   if (hasEnded({ state }) || state === "paused") return "plain";
   return at_risk || late ? "warn" : "";
 }
 
-/** @param {Api.Transfer} transfer */
+/** @param {Progressing} transfer */
 export const progressBar = (transfer) => meter(shareDone(transfer), "Progress", toneOf(transfer));
 
-/** @param {Api.Transfer} transfer */
-function progress(transfer) {
+/** @param {Progressing} transfer */
+export function progress(transfer) {
   if (transfer.size_bytes == null) return muted(hasEnded(transfer) ? DASH : "Not measured yet");
   const amount = failedFiles(transfer) || `${size(transfer.transferred_bytes)} of ${size(transfer.size_bytes)}`;
   const speed = transfer.state === "running" ? ` · ${rate(transfer.rate_bps)}` : "";

@@ -9,13 +9,28 @@ const POLL_MS = 250;
 /** A dry run is there to find the count, so it has no limit of its own. */
 export const UNLIMITED = Number.MAX_SAFE_INTEGER;
 
-/** @typedef {{scan?: Api.Transfer, error?: Problem}} Measurement */
+/** @typedef {Api.Transfer & {parts?: Api.Transfer[]}} Scan Of several destinations, it has the parts if any would delete. */
+/** @typedef {{scan?: Scan, error?: Problem}} Measurement */
 
-/** @param {Pick<Api.Schema<"NewTransfer">, "source" | "destination" | "options">} request */
-export function scanOf({ source, destination, options }) {
+/** @param {Pick<Api.Schema<"NewTransfer">, "source" | "destination" | "destinations" | "via" | "options">} request */
+export function scanOf({ source, destination, destinations, via, options }) {
   const max_delete = isBounded(options) ? UNLIMITED : undefined;
-  return call("post", "/v1/transfers", {}, { source, destination, options: { ...options, max_delete }, dry_run: true });
+  const ends = { source, destination, destinations, via };
+  return call("post", "/v1/transfers", {}, { ...ends, options: { ...options, max_delete }, dry_run: true });
 }
+
+/** @type {(scan: Api.Transfer) => Promise<Scan>} */
+async function withParts(scan) {
+  const { destinations = [], files_to_delete } = scan;
+  if (destinations.length < 2 || !files_to_delete) return scan;
+  return { ...scan, parts: await Promise.all(destinations.map(({ id }) => call("get", "/v1/transfers/{id}", { id }))) };
+}
+
+/**
+ * What `max_delete` must allow, which holds for each destination by itself.
+ * @param {Scan} [scan]
+ */
+export const mostDeletions = (scan) => Math.max(...(scan?.parts ?? [scan]).map((it) => it?.files_to_delete ?? 0));
 
 /**
  * Follows a dry run to its end. It begins another when the key changes, and cancels one that is no longer wanted.
@@ -38,7 +53,10 @@ export function useMeasurement(begin, id, wait) {
         scan = await call("get", "/v1/transfers/{id}", { id: scan.id });
       }
       if (!hasEnded(scan)) await call("post", "/v1/transfers/{id}/cancel", { id: scan.id });
-      else if (wanted) setState({ key, scan, error: failureOf(scan) });
+      else if (wanted) {
+        const whole = await withParts(scan);
+        if (wanted) setState({ key, scan: whole, error: failureOf(scan) });
+      }
     };
     const start = () => measure().catch((error) => wanted && setState({ key, error: Problem.from(error) }));
     const timer = wait ? setTimeout(start, wait) : void start();

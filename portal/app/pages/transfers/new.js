@@ -28,8 +28,8 @@ import {
   copyRequest,
   endpointsOf,
   initialCopy,
-  locationFields,
   usePlaces,
+  useRouteFields,
 } from "./copy-fields.js";
 import { deadlineFields, deadlineOf, valuesFor } from "./deadline.js";
 import { useFormMeasurement } from "./form-measure.js";
@@ -37,7 +37,7 @@ import { finished } from "./measure.js";
 import { deletes, optionFields, publishingFields, rateField } from "./options.js";
 import { QuotePanel } from "./quote.js";
 import { cautions, describe } from "./rehearsal.js";
-import { reviewTransfer, volumeOf } from "./review.js";
+import { isUneven, reviewTransfer, volumeOf, volumeToState } from "./review.js";
 
 /**
  * Why a copy that has been measured has no quote.
@@ -69,8 +69,9 @@ function TransferForm({ places, reservation }) {
 
   const typed = draft(() => form.number("size_bytes") || undefined);
   const { measurement, measure: picked, measureAgain } = useFormMeasurement(form, allowed && typed === undefined);
+  const routeFields = useRouteFields(form, places, picked);
   const scanned = finished(measurement);
-  const volume = typed ?? scanned?.size_bytes ?? undefined;
+  const volume = typed ?? (scanned?.size_bytes == null ? undefined : (volumeOf({}, scanned).size_bytes ?? 0));
   const amounts = () => {
     const stated = statedVolume(form);
     return stated.size_bytes === undefined ? volumeOf({}, scanned) : stated;
@@ -87,7 +88,9 @@ function TransferForm({ places, reservation }) {
   const ends = endpointsOf(form);
   const request = volume && !carrier ? draft(() => ({ ...ends, ...terms(), ...amounts(), size_bytes: volume })) : null;
   const missing = carrier
-    ? "The reservation carries this transfer, so nothing more is booked."
+    ? ends.destinations || ends.via
+      ? "A reservation carries a copy to one destination, with no relay. Book the bandwidth for this transfer instead."
+      : "The reservation carries this transfer, so nothing more is booked."
     : scanned && volume === 0
       ? withoutData(scanned)
       : volume
@@ -103,7 +106,7 @@ function TransferForm({ places, reservation }) {
     const body = {
       ...copyRequest(form),
       ...terms(),
-      ...amounts(),
+      ...(isUneven(scanned) ? volumeToState({ ...statedVolume(form), start: terms().start }, scanned) : amounts()),
       reservation_id: carrier,
       labels: form.labels("labels"),
     };
@@ -118,13 +121,12 @@ function TransferForm({ places, reservation }) {
   const left = [
     card(
       "What",
-      locationFields(form, places, "source", picked),
-      locationFields(form, places, "destination", picked),
+      routeFields,
       sideBySide(
         quantity(form, "size_bytes", "Size", "GB", {
           optional: true,
           placeholder: volume === undefined ? "" : "As measured",
-          hint: html`<span role="status">${measurement ? describe(measurement) : "Measure it, or enter an estimate."}</span>`,
+          hint: html`<span role="status">${measurement ? describe(measurement) : `Measure it, or enter an estimate${ends.destinations ? " for one destination" : ""}.`}</span>`,
           after: allowed && button("Measure", measure),
         }),
         input(form, "file_count", "Files", {
@@ -158,6 +160,7 @@ function TransferForm({ places, reservation }) {
       missing,
       priced,
       measured: typed === undefined,
+      uneven: isUneven(scanned),
       adopt: (change) => form.set(valuesFor(change)),
     }),
     formError(form),

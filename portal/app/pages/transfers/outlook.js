@@ -18,6 +18,7 @@ import { html } from "../../core/html.js";
 import { useNow } from "../../core/resource.js";
 import { panel, stats } from "../../ui/layout.js";
 import { priceStat, useUsage } from "../task-price.js";
+import { hasSeveral, shortfall } from "./files.js";
 import { progressBar, shareDone } from "./list.js";
 import { deletes } from "./options.js";
 import { copyStat, deletionStat } from "./rehearsal.js";
@@ -72,6 +73,13 @@ function copied(transfer) {
   };
 }
 
+/** @type {(transfer: Api.Transfer) => Parameters<typeof stats>[0]} */
+function destinationsStat(transfer) {
+  const { destinations = [] } = transfer;
+  const value = `${destinations.filter(({ state }) => state === "succeeded").length} of ${destinations.length}`;
+  return { label: "Destinations done", value, tone: shortfall(transfer) && "bad" };
+}
+
 /**
  * Nothing unless it has saved a hundredth or more.
  * @param {Api.Transfer} transfer
@@ -98,6 +106,7 @@ export function Outlook({ transfer }) {
         note: `Of ${count(files.found)}`,
         tone: "bad",
       },
+      hasSeveral(transfer) && destinationsStat(transfer),
       copied(transfer),
       onTheWan(transfer),
       finished_at

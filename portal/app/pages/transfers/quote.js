@@ -37,8 +37,11 @@ async function ladder(request) {
   return [...fitting.slice(0, RUNGS), { within_s: null, price: relaxed.price }];
 }
 
-/** @type {(offered: Api.Schema<"Quote">, request: Request) => View} */
-function promise(offered, request) {
+/** @param {boolean} [uneven] */
+export const priceNote = (uneven) => (uneven ? "At most: some destinations lack less" : "Before any saving");
+
+/** @type {(offered: Api.Schema<"Quote">, request: Request, uneven?: boolean) => View} */
+function promise(offered, request, uneven) {
   const { price, earliest_finish, guaranteed_finish, profile } = offered;
   const start = ms(request.start ?? Date.now());
   const deadline = request.deadline ? ms(request.deadline) : request.within_s ? start + request.within_s * 1000 : null;
@@ -46,7 +49,7 @@ function promise(offered, request) {
     stats(
       earliest_finish && { label: "Likely done", value: moment(earliest_finish) },
       { label: "Guaranteed by", value: deadline && guaranteed_finish ? moment(guaranteed_finish) : "No promise" },
-      price && { label: "Price", value: money(price), note: "Before any saving" },
+      price && { label: "Price", value: money(price), note: priceNote(uneven) },
     ),
     deadline &&
       profile.length > 0 &&
@@ -73,10 +76,11 @@ function promise(offered, request) {
  * @param {Request | null} props.request
  * @param {string} props.missing Why there is no request.
  * @param {boolean} props.measured The volume is a fact, and so no matter of choice.
+ * @param {boolean} [props.uneven] Some destinations lack less than the request says.
  * @param {(change: Record<string, any>) => void} props.adopt
  * @param {{current: boolean}} props.priced Is set to whether the quote on screen is this request's.
  */
-export function QuotePanel({ request, missing, measured, adopt, priced }) {
+export function QuotePanel({ request, missing, measured, uneven, adopt, priced }) {
   const open = request && { ...request, deadline: undefined, within_s: undefined };
   const offer = useResource(
     request,
@@ -101,7 +105,7 @@ export function QuotePanel({ request, missing, measured, adopt, priced }) {
   return card(
     "Quote",
     trial(offer, ({ request, quote, refusal: refused }) => {
-      if (!refused) return quote && promise(quote, request);
+      if (!refused) return quote && promise(quote, request, uneven);
       const alternatives = refused.alternatives.filter(({ change }) => !(measured && "size_bytes" in change));
       return refusal({ ...refused, alternatives }, adopt);
     }),

@@ -18,6 +18,7 @@ const LARGEST_PAGE = 4000;
 const ROWS = 200;
 
 /** @typedef {Api.Item<typeof ROUTE>} Result */
+/** @typedef {Api.Transfer | Api.Branch} Reported */
 
 /** @type {(file: {path: string, reason?: string | null}) => View} */
 export const nameAndReason = ({ path, reason }) =>
@@ -42,7 +43,7 @@ export async function firstResults(id, result, most) {
   return { items: items.slice(0, most), hasMore: Boolean(cursor) || items.length > most };
 }
 
-/** @param {{transfer: Api.Transfer, first: string}} props */
+/** @param {{transfer: Reported, first: string}} props */
 function Report({ transfer: { id, files, transferred_bytes, wan_bytes = transferred_bytes }, first }) {
   const [result, setResult] = useState(first);
   const most = useRef(ROWS);
@@ -72,7 +73,7 @@ function Report({ transfer: { id, files, transferred_bytes, wan_bytes = transfer
   ];
 }
 
-/** @type {(transfer: Api.Transfer, result?: string) => void} */
+/** @type {(transfer: Reported, result?: string) => void} */
 export const showReport = (transfer, first = "") => openDialog("Each file's result", h(Report, { transfer, first }));
 
 /**

@@ -2,7 +2,7 @@
 import { call, change } from "../../core/api.js";
 import { hasEnded } from "../../core/follow.js";
 import { useForm } from "../../core/form.js";
-import { count, endpointOf, moment, money, ms, plural, size } from "../../core/format.js";
+import { count, destinationsOf, endpointOf, moment, money, ms, plural, size } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { go } from "../../core/location.js";
 import { useResource } from "../../core/resource.js";
@@ -16,13 +16,33 @@ import { trial } from "../../ui/states.js";
 import { notice } from "../../ui/status.js";
 import { explanation } from "../../ui/wording.js";
 import { h } from "../../vendor/preact.js";
-import { scanOf, UNLIMITED, useMeasurement } from "./measure.js";
+import { oneOrSeveral } from "./copy-fields.js";
+import { hasSeveral } from "./files.js";
+import { mostDeletions, scanOf, UNLIMITED, useMeasurement } from "./measure.js";
 import { deletes, isBounded } from "./options.js";
-import { cautions, comparing, copyStat, deletedNames, deletionStat, placeOf } from "./rehearsal.js";
+import { priceNote } from "./quote.js";
+import { cautions, comparing, copyStat, deletedNames, deletionStat, fromAndTo } from "./rehearsal.js";
 
 /** @typedef {Api.Schema<"NewTransfer">} Request */
 
 /** @typedef {Pick<Request, "size_bytes" | "file_count">} Volume */
+
+/**
+ * A request's volume is that of each destination, so of several it is that of the one that lacks most.
+ * @param {Api.Transfer} [scan]
+ */
+function measured(scan) {
+  if (!scan?.destinations || !hasSeveral(scan))
+    return { bytes: scan?.size_bytes ?? 0, files: scan?.files_to_copy ?? 0 };
+  const lacking = scan.destinations.map(({ files }) => files.found - files.unchanged - files.skipped - files.failed);
+  return { bytes: Math.max(...scan.destinations.map((it) => it.size_bytes ?? 0)), files: Math.max(...lacking) };
+}
+
+/**
+ * Whether its destinations lack different amounts, so that a quote by its volume is for more than it sends.
+ * @param {Api.Transfer} [scan]
+ */
+export const isUneven = (scan) => new Set(scan?.destinations?.map((it) => it.size_bytes)).size > 1;
 
 /**
  * The larger of what was stated and what was measured. The broker takes neither as 0, and a count only with a size.
@@ -30,34 +50,42 @@ import { cautions, comparing, copyStat, deletedNames, deletionStat, placeOf } fr
  * @type {(stated: Volume & Pick<Request, "start">, scan?: Api.Transfer) => Volume}
  */
 export function volumeOf(stated, scan) {
-  const size_bytes = Math.max(stated.size_bytes ?? 0, scan?.size_bytes ?? 0, stated.start && scan ? 1 : 0);
-  const file_count = Math.max(stated.file_count ?? 0, scan?.files_to_copy ?? 0) || undefined;
+  const { bytes, files } = measured(scan);
+  const size_bytes = Math.max(stated.size_bytes ?? 0, bytes, stated.start && scan ? 1 : 0);
+  const file_count = Math.max(stated.file_count ?? 0, files) || undefined;
   return size_bytes ? { size_bytes, file_count } : { size_bytes: undefined, file_count: undefined };
 }
 
+/**
+ * No one volume is true of destinations that lack different amounts, so the broker is left to measure those.
+ * @type {typeof volumeOf}
+ */
+export const volumeToState = (stated, scan) =>
+  volumeOf(stated, isUneven(scan) && !stated.start && !stated.size_bytes ? undefined : scan);
+
 /** @type {(request: Request, volume: Volume) => Promise<Api.Schema<"Offer">>} */
-async function offerFor(
-  { source, destination, start, deadline, within_s, max_rate_bps, reservation_id },
-  { size_bytes, file_count },
-) {
+async function offerFor(request, { size_bytes, file_count }) {
+  const { source, via, start, deadline, within_s, max_rate_bps, reservation_id } = request;
   if (reservation_id || !size_bytes) return {};
-  const ends = { source: source.endpoint, destination: destination.endpoint };
+  const ends = { source: source.endpoint, ...oneOrSeveral(destinationsOf(request).map((it) => it.endpoint)), via };
   return call("post", "/v1/quotes", {}, { ...ends, start, deadline, within_s, max_rate_bps, size_bytes, file_count });
 }
 
 /**
  * What binds a copy that deletes. The number of versions binds `keep`, and the confirmed count the others.
- * @type {(options: Api.Schema<"CopyOptions">, deletions: number) => View}
+ * @type {(options: Api.Schema<"CopyOptions">, deletions: number, several: boolean) => View}
  */
-function guard({ keep, replace, delete: mirror }, deletions) {
+function guard({ keep, replace, delete: mirror }, deletions, several) {
   const most = deletions ? `more than ${count(deletions)}` : "anything";
+  const [where, there] = several ? [" at one destination", " there"] : ["", ""];
   const sentences = [
     deletions > 0 && "Deleting cannot be undone.",
     mirror &&
       (deletions
-        ? `If by then ${most} would go, nothing is deleted.`
+        ? `If by then ${most} would go${where}, nothing is deleted${there}.`
         : "Nothing is deleted, even if the two sides change meanwhile."),
-    replace && `Files that differ are replaced. If by then ${most} that the source lacks would go, nothing is.`,
+    replace &&
+      `Files that differ are replaced. If by then ${most} that the source lacks would go${where}, nothing is${there}.`,
     keep && `Old versions go with all that is in them, until ${count(keep)} ${keep === 1 ? "is" : "are"} left.`,
   ];
   return notice(deletions || !mirror ? "warn" : "good", sentences.filter(Boolean).join(" "));
@@ -80,11 +108,12 @@ function Review({ request, first, start, fixed, remark }) {
   const volume = volumeOf(request, scan);
   const offer = useResource(counted, async () => (counted ? offerFor(request, volume) : undefined), { every: 15_000 });
   const [{ options }, deletions] = [request, scan?.files_to_delete ?? 0];
+  const several = destinationsOf(request).length > 1;
   const ready = offer.data && !offer.data.refusal && !offer.error;
 
   async function submit() {
-    const max_delete = isBounded(options) ? deletions : undefined;
-    if (ready) go(`/transfers/${(await start({ max_delete, ...volume })).id}`);
+    const max_delete = isBounded(options) ? mostDeletions(scan) : undefined;
+    if (ready) go(`/transfers/${(await start({ max_delete, ...volumeToState(request, scan) })).id}`);
   }
   /** @param {Api.Schema<"Offer">} offer */
   const outlook = ({ quote, refusal: refused }) => [
@@ -94,22 +123,24 @@ function Review({ request, first, start, fixed, remark }) {
       scan
         ? copyStat(scan)
         : {
-            label: "To copy",
+            label: several ? "To copy to each" : "To copy",
             value: size(volume.size_bytes ?? 0),
             note: request.file_count ? `${plural(request.file_count, "file")}, as stated` : "As stated",
           },
-      quote?.price && { label: "Price", value: money(quote.price), note: "Before any saving" },
+      quote?.price && { label: "Price", value: money(quote.price), note: priceNote(isUneven(scan)) },
       (request.deadline || request.within_s) &&
         quote?.guaranteed_finish && { label: "Guaranteed by", value: moment(quote.guaranteed_finish) },
     ),
     quote && quoteLimits(quote),
     deletedNames(scan),
-    refused ? refusedRequest(request, refused, !fixed) : options && deletes(options) && guard(options, deletions),
+    refused
+      ? refusedRequest(request, refused, !fixed)
+      : options && deletes(options) && guard(options, mostDeletions(scan), several),
   ];
   return formOf(
     form,
     submit,
-    html`<p>From ${placeOf(request.source)} to ${placeOf(request.destination)}. ${remark}</p>`,
+    html`<p>${fromAndTo(request)} ${remark}</p>`,
     error ? explanation("bad", error.message) : counted ? trial(offer, outlook) : comparing(scan),
     formError(form),
     dialogButtons(
@@ -151,12 +182,13 @@ export function refusedRequest(request, refused, mayChoose) {
  * @param {Api.Transfer | Api.Schedule} transfer
  */
 export function copyOf(transfer) {
-  const [source, destination] = [transfer.source, transfer.destination].map((end) => ({
+  const [source, ...destinations] = [transfer.source, ...destinationsOf(transfer)].map((end) => ({
     endpoint: endpointOf(end),
     path: end.path ?? "",
   }));
   const { options, max_rate_bps, labels } = transfer;
-  return { source, destination, options: options ?? undefined, max_rate_bps, labels };
+  const via = transfer.via?.length ? transfer.via : undefined;
+  return { source, ...oneOrSeveral(destinations), via, options: options ?? undefined, max_rate_bps, labels };
 }
 
 /** @param {Api.Transfer} transfer */
