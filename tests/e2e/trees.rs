@@ -63,7 +63,8 @@ fn three_destinations_are_one_task_whose_bytes_cross_the_uplink_once() {
     let id = submit(&mesh, &format!("{ALL} --within 1m"));
     let transfer = finish(&mesh, &id).exits(0).json();
     mesh.assert_has_the_data(&["a", "b", "c"]);
-    assert!((30.0..41.0).contains(&carried(&mesh.show(&id), "hq-hub")), "{transfer:#}");
+    let (ended, sent) = (mesh.show(&id), transfer["destinations"][0]["wan_bytes"].as_f64().unwrap() / 1e6);
+    assert!(sent >= 30.0 && (sent..41.0).contains(&carried(&ended, "hq-hub")), "{ended:#}");
     assert_eq!((&transfer["transferred_bytes"], &transfer["late"]), (&json!(120_000_000), &json!(false)));
     assert_eq!(mesh.tenant("list -q").stdout.trim(), id);
     let lines =

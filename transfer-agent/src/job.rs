@@ -159,8 +159,8 @@ impl Job {
             loop {
                 self.reporter.update(|report| thread.fill_report(report));
                 tokio::select! {
-                               changed = self.grants.changed() => if changed.is_ok() { break } else { return Ok(()) },
-                               _ = tokio::time::timeout(LOOK_EVERY, thread.changed()) => {}
+                    changed = self.grants.changed() => if changed.is_ok() { break } else { return Ok(()) },
+                    _ = tokio::time::timeout(LOOK_EVERY, thread.changed()) => {}
                 }
             }
         }
@@ -217,7 +217,18 @@ impl Job {
                     }
                 });
                 tokio::select! {
-                    changed = self.grants.changed() => if changed.is_ok() { break } else { return },
+                    changed = self.grants.changed() => {
+                        if changed.is_ok() {
+                            break;
+                        }
+                        // A hop learns of its end only in this way, and has yet to count its last bytes.
+                        if let (Activity::Relaying(_), Some(paths)) = (&activity, &paths) {
+                            session.refresh_status().await;
+                            let last = status.borrow().clone();
+                            self.reporter.send_now(|report| paths.fill_report(last, report));
+                        }
+                        return;
+                    }
                     changed = status.changed() => if changed.is_err() { return },
                     () = &mut expiry => break,
                     // The last report of a copy must count the last bytes.

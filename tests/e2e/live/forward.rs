@@ -75,7 +75,10 @@ fn a_half_close_and_a_reset_each_arrive_as_what_they_were() {
         wait_until("a write to fail", || b.write_all(b"anyone?").is_err());
     }
 
+    let address = server.local_addr().unwrap();
     drop(server);
+    // A process that another test is starting holds a copy of the socket until it executes.
+    wait_until("the server to close", || std::net::TcpStream::connect(address).is_err());
     assert_reset(&connect(front));
     wait_until("the cause", || {
         let service = cluster.service(&id, &forward);

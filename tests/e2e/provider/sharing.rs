@@ -82,9 +82,9 @@ fn a_tenant_s_limit_on_destinations_binds_its_members_and_the_operators() {
     let nightly = json!({"source": place("hq"), "destination": place("aidc"), "cron": "0 0 * * *", "time_zone": "UTC"});
     assert_eq!(cluster.call("acme", "POST /v1/schedules", &nightly).status, 403);
     let limit = |flags: &str| cluster.tenant(&format!("destinations set {flags} --json")).exits(0).json();
-    assert_eq!(limit("--tenants cloud"), json!({"sites": ["hq"], "tenants": ["cloud"]}));
+    assert_eq!(limit("--tenants cloud"), json!({"sites": ["hq"], "tenants": ["cloud"], "relays": []}));
     cluster.tenant("destinations set").exits(2);
-    assert_eq!(limit("--any-site"), json!({"sites": null, "tenants": ["cloud"]}));
+    assert_eq!(limit("--any-site"), json!({"sites": null, "tenants": ["cloud"], "relays": []}));
     cluster.tenant("destinations set --tenants").exits(0);
     cluster.tenant("copy hq:/data cloud/gpu:/x").fails(4, "may not go to tenant cloud");
     assert!(names_in(&cluster.path("gpu-root")).is_empty());

@@ -47,6 +47,11 @@ impl Reporter {
         (self.report.version, self.grant) = (grant.version, grant.clone());
     }
 
+    pub(super) fn send_now(&mut self, update: impl FnOnce(&mut Report)) {
+        self.told_on = None;
+        self.update(update);
+    }
+
     /// Brings the report up to date, and sends it if it matters or is due.
     pub(super) fn update(&mut self, update: impl FnOnce(&mut Report)) {
         update(&mut self.report);

@@ -10,6 +10,7 @@ mod retries;
 mod scenarios;
 mod stored_format;
 mod tree_locks;
+mod trees;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -111,17 +111,22 @@ impl Hop {
             && now >= self.contact_since + AGREE_WITHIN
     }
 
-    /// Whether the trees would do better without one of its paths.
+    /// Whether one of its paths is down, or has never answered.
     pub(super) fn is_failing(&self, path: &Allocation, seen: &Observation) -> bool {
         let (lead, now) = (self.task.allocations.lead(&seen.context.settings), seen.now);
         if path.is_unanswered() && path.health.rtt_us.is_none() {
             let began = self.task.pairing.attempt_began().max(seen.watching_since).max(path.created_at());
             return now > began + MEET_WITHIN + lead + seen.context.report_every;
         }
-        let given = self.rates.iter().find(|(id, _)| *id == path.id).map_or(0, |(_, rate)| rate.0);
         let is_one_sided = self.contact[0] != self.contact[1] && now < self.contact_since + AGREE_WITHIN;
-        (path.is_down(lead, now) && !is_one_sided)
-            || (path.down_since.is_none() && path.is_bookable() && path.promise_limit(lead, now).0 < given / 2)
+        path.is_down(lead, now) && !is_one_sided
+    }
+
+    /// Whether one of its paths can be promised under half of what it has been given.
+    pub(super) fn is_slow(&self, path: &Allocation, seen: &Observation) -> bool {
+        let given = self.rates.iter().find(|(id, _)| *id == path.id).map_or(0, |(_, rate)| rate.0);
+        let limit = path.promise_limit(self.task.allocations.lead(&seen.context.settings), seen.now);
+        path.down_since.is_none() && path.health.rtt_us.is_some() && path.is_bookable() && limit.0 < given / 2
     }
 
     /// Takes these agents, and begins afresh if they are others or have restarted.
@@ -159,11 +164,11 @@ impl Reconcile for Hop {
 
     fn on_reports(&mut self, snapshot: &AgentSnapshot, now: Time) {
         let reports = self.task.reports(snapshot);
+        let current @ [parent, child] = reports.current();
+        child.into_iter().for_each(|it| self.task.allocations.on_delivery(it));
         if !self.task.is_final() {
-            let current @ [parent, child] = reports.current();
             self.task.on_refusals(&reports, now);
             parent.into_iter().for_each(|it| self.task.allocations.on_health(it, &mut self.task.lifecycle, now));
-            child.into_iter().for_each(|it| self.task.allocations.on_delivery(it));
             let contact = current.map(|report| report.map(Contact::of).unwrap_or_default());
             if std::mem::replace(&mut self.contact, contact) != contact {
                 self.contact_since = now;

@@ -3,7 +3,8 @@
 use chrono::TimeDelta;
 use spanlease_api_types::{event::EventKind, state::State};
 use spanlease_model::{
-    Time,
+    Name, Time,
+    path_health::PathState,
     problem::{Code, Failure},
 };
 use spanlease_planner::{Route, new_id};
@@ -12,6 +13,7 @@ use uuid::Uuid;
 use super::{Fanout, hop::Hop};
 use crate::{
     agents::{AgentState, Member, StorageNeed},
+    allocation::Allocation,
     context::PlanContext,
     header::{End, Header},
     stored::stored_struct,
@@ -49,6 +51,11 @@ pub(super) struct Avoided {
 
 stored_struct!(Node as Node { end, member, is_online, lost_at });
 stored_struct!(Avoided as Avoided { ends, route, until, times });
+
+/// Many degraded edges with no link in common have another cause, such as a busy gateway. Other trees would only add to its load.
+fn stand_out(degraded: &[Vec<Name>], in_use: usize) -> bool {
+    degraded.len() <= (in_use / 3).max(1) || degraded[0].iter().any(|link| degraded.iter().all(|it| it.contains(link)))
+}
 
 impl Fanout {
     /// The tenant's relays are among them only if they have ever had an agent.
@@ -117,11 +124,19 @@ impl Fanout {
     fn follow_edges(&mut self, seen: &Observation) -> bool {
         let is_there = |endpoint: &Uuid| self.node(*endpoint).is_some_and(|node| node.lost_at.is_none());
         let hops = self.live_hops().filter(|hop| hop.task.issued().is_some() && hop.ends().iter().all(is_there));
-        let paths =
-            hops.flat_map(|hop| hop.task.allocations.iter().filter(|it| !it.retired).map(move |path| (hop, path)));
-        let failing = Vec::from_iter(
-            paths.filter(|(hop, path)| hop.is_failing(path, seen)).map(|(hop, path)| (hop.ends(), path.route.clone())),
+        let paths = Vec::from_iter(
+            hops.flat_map(|hop| hop.task.allocations.iter().filter(|it| !it.retired).map(move |path| (hop, path))),
         );
+        let is_degraded = |path: &Allocation| path.health.state == PathState::Degraded;
+        let degraded =
+            Vec::from_iter(paths.iter().filter(|(_, path)| is_degraded(path)).map(|(_, path)| path.route.links()));
+        let blames_links = stand_out(&degraded, paths.len());
+        let is_failing = |(hop, path): &&(&Hop, &Allocation)| {
+            let is_to_blame = blames_links || !is_degraded(path) || self.avoids(hop.ends(), &path.route);
+            hop.is_failing(path, seen) || (hop.is_slow(path, seen) && is_to_blame)
+        };
+        let failing =
+            Vec::from_iter(paths.iter().filter(is_failing).map(|(hop, path)| (hop.ends(), path.route.clone())));
         let mut has_changed = false;
         for (ends, route) in &failing {
             if !self.avoided.iter().any(|it| it.ends == *ends && it.route.is_same_as(route)) {
