@@ -38,9 +38,9 @@ class Result:
         return f"{self.seconds:.1f} s and {self.copies:.2f} copies"
 
 
-def star(count: int, mbit: int = 300) -> list[Link]:
+def star(count: int) -> list[Link]:
     """The uplink leads to b, which has a wide link to each other destination."""
-    return [Link(mbit, 10), *(Link(1000, 2, between=("b", site)) for site in "cdefghi"[: count - 1])]
+    return [Link(300, 10), *(Link(1000, 2, between=("b", site)) for site in "cdefghi"[: count - 1])]
 
 
 def busy_seconds() -> float:
@@ -113,15 +113,12 @@ def beside(wan: Routed) -> str:
     return f"separate copies {in_tasks(wan, [[site] for site in wan.sites[1:]])}; libtorrent {by_torrent(wan)}"
 
 
-def uplink(data: Path, count: int, mbit: int = 300) -> Row:
-    """The target is set for 300 Mbit/s. A lower rate shows what the trees do when the processors keep up."""
-    write_large_file(data / "set/file", mib := MIB * mbit // 300)
-    with running(Routed, data, *star(count, mbit)) as wan:
+def uplink(data: Path, count: int) -> Row:
+    write_large_file(data / "set/file", MIB)
+    with running(Routed, data, *star(count)) as wan:
         single, ours = in_tasks(wan, [["b"]]), middle([in_tasks(wan, [wan.sites[1:]]) for _ in range(3)])
-        times, case = ours.seconds / single.seconds, f"{mib} MiB over one {mbit} Mbit/s uplink to {count} destinations"
+        times, case = ours.seconds / single.seconds, f"{MIB} MiB over one 300 Mbit/s uplink to {count} destinations"
         figure = f"{ours}, {times:.2f}x the time of one; {ours.cores:.1f} cores busy"
-        if mbit != 300:
-            return Row(case, figure, f"one copy {single}", "", None)
         met = ours.copies <= 1.1 and times <= 1.15
         return Row(case, figure, f"one copy {single}; {beside(wan)}", "1.1 copies, 1.15x", met)
 
@@ -132,7 +129,6 @@ def three(data: Path) -> Iterator[Row]:
 
 def eight(data: Path) -> Iterator[Row]:
     yield uplink(data, 8)
-    yield uplink(data, 8, 75)
 
 
 def least_max_flow(links: dict[str, int]) -> int:
@@ -228,7 +224,8 @@ def b4(_: Path) -> Iterator[Row]:
             yield Row(
                 f"Volume admitted on B4, with 3 to 6 destinations and {per_slot} arrivals a slot",
                 f"{trees / offered:.0%} of what is asked, {trees / parts:.2f}x",
-                f"separate copies {parts / offered:.0%}, of which {whole / offered:.0%} in requests that reach all",
+                f"separate copies {parts / offered:.0%}; only {whole / offered:.0%} is in requests that reach all, "
+                f"and trees admit {trees / whole:.1f}x that",
                 "2x",
                 trees >= 2 * parts,
             )

@@ -105,13 +105,19 @@ fn add_member(
     let peak = request.paths.iter().map(|path| calendar.bottleneck_rate(path)).sum::<Rate>().min(limit);
     let bits = request.bits as f64 + 2.0 * peak.0 as f64 * request.handover(&calendar.margins).as_seconds_f64();
     let (mut flows, mut volume) = (Vec::new(), Vec::new());
+    // A tree is listed with a cap, and again without.
+    let comes_again = |index: usize| {
+        let own = &request.paths[index];
+        request.paths[index + 1..].iter().any(|later| later.cap > own.cap && later.usages == own.usages)
+    };
+    let paths = Vec::from_iter(request.paths.iter().enumerate().filter(|(index, _)| !comes_again(*index)));
     for interval in free_profile.intervals() {
         let (start, end) = (free_profile.cuts[interval], free_profile.cuts[interval + 1]);
         if start < opens || end > closes {
             continue;
         }
         let first = flows.len();
-        for (index, path) in request.paths.iter().enumerate() {
+        for &(index, path) in &paths {
             let most = free_profile.fill(interval, std::slice::from_ref(path), limit).0[0].0 as f64;
             let part = most * (end - start) as f64 / 1000.0 / bits;
             if part > SAFETY {

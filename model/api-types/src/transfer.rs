@@ -139,7 +139,7 @@ pub struct Transfer {
     /// The relays that were named.
     #[serde(default)]
     pub via: Vec<Name>,
-    /// Each carries a part of the data to all destinations.
+    /// Each carries a part of the data to all destinations that have not ended. `paths` keeps what each hop has carried.
     #[serde(default)]
     pub trees: Vec<Tree>,
     /// It is one destination's part of this transfer, and has no paths of its own.

@@ -67,6 +67,11 @@ impl Channel {
         self.open_writer(number, StreamClass::Live)
     }
 
+    /// It goes ahead as a live stream does, but the session spends no processor time or rate to shorten its wait.
+    pub fn prompt_writer(&self, number: u8) -> io::Result<StreamWriter> {
+        self.open_writer(number, StreamClass::Prompt)
+    }
+
     fn open_writer(&self, number: u8, class: StreamClass) -> io::Result<StreamWriter> {
         let (stream, queue) = (self.stream(number), WriteQueue::new(LEAST_WRITE_AHEAD));
         self.send(StreamCommand::OpenWriter(stream, class, QueueDrain(queue.clone())))?;

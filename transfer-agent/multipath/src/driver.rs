@@ -28,6 +28,7 @@ use crate::{
     lane::SocketId,
     listeners::{Arrival, INBOX, Subscription},
     path::BATCHES_PER_TURN,
+    run_queue::RunQueue,
     socket::LaneSocket,
     status::SessionStatus,
     stream_io::StreamIo,
@@ -129,7 +130,7 @@ impl Driver {
     fn serve(&mut self) -> io::Result<()> {
         // Mapped, so that a slow session pays only for the pages that it touches.
         let mut incoming = MmapMut::map_anon(READ_BYTES)?;
-        let mut outgoing = Vec::new();
+        let (mut outgoing, mut run_queue) = (Vec::new(), RunQueue::of_this_thread());
         let (mut began, mut loaded_until, mut moved) = (Instant::now(), Instant::now(), 0);
         loop {
             let before = Instant::now();
@@ -137,8 +138,10 @@ impl Driver {
             if moved > LOAD_ABOVE && !self.engine.carries_messages(before) {
                 loaded_until = before + LOAD_LASTS;
             }
-            if before < loaded_until && moved < READ_BYTES / 2 {
-                std::thread::sleep(ITERATION_EVERY.saturating_sub(before - began));
+            let every =
+                self.engine.turn(before).max(if before < loaded_until { ITERATION_EVERY } else { Duration::ZERO });
+            if moved < READ_BYTES / 2 {
+                std::thread::sleep(every.saturating_sub(before - began));
             }
             let wake = self.engine.next_wake().min(self.published + self.engine.idle_pace());
             let (has_commands, readable) = self.wait(wake.saturating_duration_since(Instant::now()))?;
@@ -164,6 +167,7 @@ impl Driver {
             self.handle_outputs()?;
 
             if self.published.elapsed() >= self.engine.idle_pace() {
+                self.engine.core_wait = run_queue.mean_wait();
                 self.publish();
             }
         }

@@ -48,6 +48,11 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 const LONGEST_SLEEP_IN_A_CROWD: Duration = Duration::from_secs(1);
 /// Data that has waited for a lane this long would go sooner at a higher rate.
 const LONG_BACKLOG: Duration = Duration::from_millis(30);
+/// A thread that waits this long for a core, on average, is on a host whose cores are all taken.
+const STARVED_FROM: Duration = Duration::from_micros(100);
+/// It then leaves so many such waits between its turns.
+const WAITS_PER_TURN: u32 = 10;
+const LONGEST_TURN: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Listen {
@@ -121,6 +126,8 @@ pub(crate) struct Engine {
     last_long_backlog: Option<Instant>,
     /// Until then, one of the two ends is taken to be short of processor time.
     cpu_bound_until: Instant,
+    /// How long its thread has lately waited for a core each time.
+    pub(crate) core_wait: Duration,
     last_advance: Instant,
     last_status: Instant,
     /// How long each thing has held the sender back since the last status.
@@ -146,6 +153,7 @@ impl Engine {
             last_id: 0,
             last_data: None,
             cpu_bound_until: now,
+            core_wait: Duration::ZERO,
             last_advance: now,
             last_status: now,
             limits: Vec::new(),
@@ -215,6 +223,12 @@ impl Engine {
     /// Whether messages are crossing, so that a short wait is worth more than processor time or the last of the rate.
     pub(crate) fn carries_messages(&self, now: Instant) -> bool {
         self.send_buffer.last_message.is_some_and(|at| now < at + BUSY_FOR)
+    }
+
+    /// The least time between its turns. Where it has to queue for each, fewer and larger ones cost less and lose nothing.
+    pub(crate) fn turn(&self, now: Instant) -> Duration {
+        let is_starved = self.core_wait >= STARVED_FROM && !self.carries_messages(now);
+        if is_starved { (self.core_wait * WAITS_PER_TURN).min(LONGEST_TURN) } else { Duration::ZERO }
     }
 
     pub(crate) fn send_buffer(&mut self) -> &mut SendBuffer {
@@ -288,7 +302,7 @@ impl Engine {
 
         let busy = self.last_data.is_some_and(|at| now < at + BUSY_FOR);
         let (messages, is_delayed) = (self.carries_messages(now), self.waits_for_cpu(now));
-        let slowdown = self.config.crowd.slowdown();
+        let slowdown = Slowdown { turn: self.turn(now), ..self.config.crowd.slowdown() };
         let slowdown = if messages { Slowdown { batches: 1, ..slowdown } } else { slowdown };
         for index in 0..self.paths.len() {
             self.paths[index].set_slowdown(slowdown);
@@ -299,7 +313,7 @@ impl Engine {
             self.maintain_lanes(index, now);
             self.maintain_rdma(index, now);
             self.maintain_tcp(index, now);
-            self.paths[index].bucket.carries_messages(messages);
+            self.paths[index].bucket.catch_up(messages, slowdown.turn);
             self.paths[index].assign_rates(now, is_delayed);
         }
         self.review_overdue(now);

@@ -59,7 +59,8 @@ pub(crate) struct Lane {
 /// About a millisecond of `rate`, in bytes. In a crowd it is more, up to 20 ms.
 pub(crate) fn batch(rate: f64, slowdown: Slowdown) -> f64 {
     let alone = (rate * 0.001).max(3000.0);
-    (alone * f64::from(slowdown.batches)).min(rate * 0.02).max(alone).min(LARGEST_BATCH)
+    let slowed = (alone * f64::from(slowdown.batches)).max(rate * slowdown.turn.as_secs_f64());
+    slowed.min(rate * 0.02).max(alone).min(LARGEST_BATCH)
 }
 
 impl Lane {
@@ -125,11 +126,13 @@ impl Lane {
         } else {
             SILENT_LANE_RATE
         };
+        self.bucket.catch_up(false, self.slowdown.turn);
         self.bucket.pace_at(pace, now);
         self.share = share;
 
-        let longest_rtt = (2 * self.rate.base_rtt().unwrap_or(path.rtt) + WINDOW_SLACK).as_secs_f64();
-        let bound = (2.0 * pace * (rtt.min(longest_rtt) + WINDOW_SLACK.as_secs_f64())).max(LEAST_WINDOW);
+        let slack = WINDOW_SLACK + 2 * self.slowdown.turn;
+        let longest_rtt = (2 * self.rate.base_rtt().unwrap_or(path.rtt) + slack).as_secs_f64();
+        let bound = (2.0 * pace * (rtt.min(longest_rtt) + slack.as_secs_f64())).max(LEAST_WINDOW);
         self.window = if path.shared && self.transport.throughput().is_none() {
             bound.min(self.transport.cubic_window())
         } else {

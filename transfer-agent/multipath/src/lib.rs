@@ -7,7 +7,7 @@
 //! | Modules, from the top down | Hold |
 //! |---|---|
 //! | `session`, `channel`, `config` | The handles that other crates use |
-//! | `driver`, `cores`, `commands`, `waker`, `socket`, `stream_io`, `write_queue` | The session's thread, and its I/O |
+//! | `driver`, `run_queue`, `cores`, `commands`, `waker`, `socket`, `stream_io`, `write_queue` | The session's thread, and its I/O |
 //! | `listeners`, `addressing` | The ports that an agent's sessions share |
 //! | `engine` | The state machine, which has no sockets and no clock |
 //! | `path`, `lane`, `lane_transport` | A granted path, its lanes, and what a lane runs on |
@@ -44,6 +44,7 @@ mod path;
 mod path_spec;
 mod quic;
 mod rdma;
+mod run_queue;
 #[cfg(test)]
 #[allow(clippy::disallowed_methods)]
 mod scenarios;

@@ -32,7 +32,7 @@ impl Heartbeat {
         const HEARTBEAT_AND_ACK_BYTES: f64 = 160.0;
         let least = Duration::from_secs_f64(lanes as f64 * HEARTBEAT_AND_ACK_BYTES * 4.0 / slower_rate);
         let least = slowdown.of(if busy { least } else { least.max(Self::IDLE) }, Self::IN_A_CROWD);
-        (rtt / 2).clamp(Duration::from_millis(4), Duration::from_millis(25)).max(least)
+        (rtt / 2).clamp(Duration::from_millis(4), Duration::from_millis(25)).max(least).max(3 * slowdown.turn)
     }
 
     pub(crate) fn due_at(&self, interval: Duration) -> Instant {

@@ -93,7 +93,8 @@ impl StreamIo {
         let bulk = writers.clone().filter(|(class, _)| *class == StreamClass::Bulk).count();
         let part = (whole / bulk.max(1)).max(whole.min(LEAST_PART));
         for (class, queue) in writers {
-            queue.set_limit(if *class == StreamClass::Live { LIVE_WRITE_AHEAD } else { part }, self.rate);
+            let is_one_of_many = matches!(class, StreamClass::Prompt | StreamClass::Live);
+            queue.set_limit(if is_one_of_many { LIVE_WRITE_AHEAD } else { part }, self.rate);
         }
     }
 

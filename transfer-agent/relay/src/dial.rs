@@ -65,7 +65,7 @@ pub(crate) async fn connect<F: Future<Output = io::Result<Infallible>>>(
 }
 
 async fn pump(from: &Channel, to: &Channel) -> io::Result<()> {
-    let (mut reader, writer) = (from.reader(MESSAGES)?, to.live_writer(MESSAGES)?);
+    let (mut reader, writer) = (from.reader(MESSAGES)?, to.prompt_writer(MESSAGES)?);
     while let Some(bytes) = reader.read().await? {
         writer.write(bytes).await?;
     }

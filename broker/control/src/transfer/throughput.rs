@@ -138,3 +138,24 @@ impl Throughput {
         (self.rate, self.limited_by, self.grant_limit) = (Rate::ZERO, None, None);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spare_capacity_is_given_back_only_while_savings_let_a_gateway_set_the_pace() {
+        let usable = |saved_percent: u64, limit, seconds| {
+            let mut throughput = Throughput::default();
+            for second in 0..=seconds {
+                let (now, bytes) = (Time::default() + TimeDelta::seconds(second), second as u64 * 100_000_000);
+                throughput.on_received(bytes, bytes / 100 * saved_percent, now);
+                throughput.on_limits([Some(limit), None], Rate::mbit(10_000), true, now);
+            }
+            throughput.usable_spare()
+        };
+        // 80 Mbit/s of the 800 cross the WAN.
+        assert!((160..=320).contains(&(usable(90, Limit::Cpu, 5).0 / 1_000_000)));
+        assert_eq!([usable(90, Limit::Cpu, 2), usable(10, Limit::Cpu, 5), usable(90, Limit::Grant, 5)], [Rate::MAX; 3]);
+    }
+}

@@ -29,6 +29,8 @@ const MAX_HOPS: usize = 64;
 const LEAST_PART: f64 = 0.02;
 /// Of two packings that carry the same, the one with fewer links wins by this much for each.
 const PER_LINK: f64 = 1e-4;
+/// A gateway is likely to manage so many times its figures.
+const BEYOND_FIGURES: u64 = 2;
 /// A member's parent is the source, one of so many nearest members, or one of the so many nearest on the source's side.
 const NEAREST: (usize, usize) = (6, 2);
 
@@ -139,14 +141,18 @@ impl Multicast<'_> {
     /// whatever more is free at some time.
     ///
     /// Gateways' figures are cautious, and spare capacity is not held to them. So they shape the trees only where they would
-    /// otherwise cost a promise much.
+    /// otherwise cost a promise much, and the trees that suit them are likely to be no slower.
     pub fn pack(&self, calendar: &Calendar, free: &FreeCapacity) -> Vec<Packed> {
         let links = free.of_links(calendar);
         let (by_links, rate) =
             (self.pack_within(&links), |trees: &[Packed], free: &FreeCapacity| self.take(trees, &mut free.clone()).0);
         let promised = rate(&by_links, free);
         let by_all = (promised < rate(&by_links, &links) / 10 * 9).then(|| self.pack_within(free));
-        by_all.filter(|trees| rate(trees, free) / 10 * 9 > promised).unwrap_or(by_links)
+        let likely = free.with_gateways(calendar, |room| room.saturating_mul(BEYOND_FIGURES));
+        let is_better = |trees: &Vec<Packed>| {
+            rate(trees, free) / 10 * 9 > promised && rate(trees, &likely) >= rate(&by_links, &likely) / 20 * 19
+        };
+        by_all.filter(is_better).unwrap_or(by_links)
     }
 
     fn pack_within(&self, free: &FreeCapacity) -> Vec<Packed> {
@@ -196,9 +202,11 @@ impl Multicast<'_> {
 impl FreeCapacity {
     /// The same, with no limit on gateways' time.
     pub fn of_links(&self, calendar: &Calendar) -> Self {
-        let room = |(slot, room): (usize, &u64)| {
-            if calendar.resource(Slot(slot)).is_time_shared() { UNLIMITED } else { *room }
-        };
+        self.with_gateways(calendar, |_| UNLIMITED)
+    }
+
+    fn with_gateways(&self, calendar: &Calendar, time: impl Fn(u64) -> u64) -> Self {
+        let room = |(slot, &room)| if calendar.resource(Slot(slot)).is_time_shared() { time(room) } else { room };
         Self(self.0.iter().enumerate().map(room).collect())
     }
 }

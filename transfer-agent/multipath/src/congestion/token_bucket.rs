@@ -41,8 +41,9 @@ impl TokenBucket {
     }
 
     /// It takes effect when the pace is next set.
-    pub(crate) fn carries_messages(&mut self, messages: bool) {
-        self.catch_up = if messages { Self::CATCH_UP_WITH_MESSAGES } else { Self::CATCH_UP };
+    pub(crate) fn catch_up(&mut self, has_messages: bool, turn: Duration) {
+        self.catch_up =
+            if has_messages { Self::CATCH_UP_WITH_MESSAGES } else { Self::CATCH_UP + 2.0 * turn.as_secs_f64() };
     }
 
     pub(crate) fn rate(&self) -> f64 {

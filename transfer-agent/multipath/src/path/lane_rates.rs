@@ -63,6 +63,7 @@ impl Path {
         let rate = self.allowed_rate();
         let own_queue = (batch(rate, self.slowdown) - batch(rate, Slowdown::NONE)) / rate.max(1.0);
         let jitter = self.lanes[lane].transport.jitter().max(Duration::from_secs_f64(own_queue).min(MOST_OWN_JITTER));
+        let jitter = jitter.max(self.slowdown.turn);
         PathLoad {
             grant: self.allowed_rate(),
             delivered: self.meter.total(),

@@ -228,3 +228,18 @@ fn the_larger_batches_of_a_crowd_still_fill_a_shaped_path() {
         measured!(rig.run(ms(3000)) / mbit as f64, > 0.9);
     }
 }
+
+#[test]
+fn hosts_that_run_only_every_5_ms_keep_the_rate_and_no_path_is_doubted() {
+    let mut rig = Rig::new(&[(300, 2)], 1);
+    rig.run(ms(500));
+    rig.hosts.iter_mut().for_each(|host| host.engine.core_wait = ms(1));
+    let turn = |rig: &mut Rig| {
+        let next = rig.now + ms(5);
+        rig.hosts.iter_mut().for_each(|host| host.paused_until = next);
+        rig.run(ms(5) + Duration::from_micros(50))
+    };
+    let rates = Vec::from_iter((0..400).map(|_| turn(&mut rig)));
+    measured!(rates[100..].iter().sum::<f64>() / 300.0, > 265.0);
+    assert_eq!(rig.health(0).state, PathState::Up);
+}

@@ -24,6 +24,8 @@ const BULK_COST: u64 = 8;
 pub(crate) enum StreamClass {
     Urgent,
     /// Urgent while it has little to send.
+    Prompt,
+    /// The same, and somebody waits for each of its messages.
     Live,
     #[default]
     Bulk,
@@ -72,7 +74,7 @@ impl Stream {
     }
 
     fn is_urgent(&self) -> bool {
-        self.class == StreamClass::Urgent || (self.class == StreamClass::Live && self.queued <= SMALL_MESSAGE)
+        self.class == StreamClass::Urgent || (self.class != StreamClass::Bulk && self.queued <= SMALL_MESSAGE)
     }
 }
 
@@ -305,6 +307,7 @@ mod tests {
         let mut send_buffer = SendBuffer::default();
         fill(&mut send_buffer, 1, StreamClass::Live, (64 << 10) + 100);
         fill(&mut send_buffer, 2, StreamClass::Urgent, 100);
+        fill(&mut send_buffer, 3, StreamClass::Prompt, 100);
         drain(&mut send_buffer, usize::MAX);
         assert_eq!(send_buffer.last_message, None);
         fill(&mut send_buffer, 1, StreamClass::Live, 100);

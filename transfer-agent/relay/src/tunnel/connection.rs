@@ -52,7 +52,7 @@ async fn listen(shared: &Shared, label: Label) -> io::Error {
 }
 
 async fn talk(shared: &Shared, channel: Channel) -> io::Result<Infallible> {
-    let (writer, mut reader) = (channel.live_writer(MESSAGES)?, MessageReader::new(channel.reader(MESSAGES)?));
+    let (writer, mut reader) = (channel.prompt_writer(MESSAGES)?, MessageReader::new(channel.reader(MESSAGES)?));
     let receipt = encode(&shared.state.lock().receipt())?;
     writer.write(receipt).await?;
     let Message::<Frame>::Receipt(receipt) = reader.next().await? else {

@@ -294,7 +294,7 @@ impl Transfer {
                 return self.end_dry_run("nothing was copied", now);
             }
             Some(_) => return self.act(Action::Cancel, "the end of its transfer", now),
-            None if is_admitted => self.on_admitted("with its transfer".into(), now),
+            None if is_admitted => self.on_admitted("it is admitted as a part of its transfer".into(), now),
             None => {}
         }
         if let Err(failure) = offer.members.map_or(Ok(()), |members| self.take_agents(members, now)) {
