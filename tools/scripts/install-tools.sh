@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target needs, and says what it installs. Off Debian and Ubuntu it names what is missing.
-# usage: tools/scripts/install-tools.sh run|test|yang|api|limits|fuzz|package|deploy|scenarios|bench|bench-broker|bench-datasets|bench-line-rate|bench-live|bench-savings|bench-trees|bench-rdma|bench-load|bench-promises|soak
+# usage: tools/scripts/install-tools.sh run|test|yang|api|wheel|python|limits|fuzz|package|deploy|scenarios|bench|bench-broker|bench-datasets|bench-line-rate|bench-live|bench-savings|bench-trees|bench-rdma|bench-load|bench-promises|soak
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 tools=$PWD/target/tools
@@ -93,6 +93,17 @@ api | limits)
     need iproute2 command -v ip
     need python3-venv python3 -c 'import ensurepip'
     need util-linux command -v prlimit
+    ;;
+wheel)
+    need python3-venv python3 -c 'import ensurepip'
+    ;;
+python)
+    need iproute2 command -v ip
+    need python3-venv python3 -c 'import ensurepip'
+    # Slurm and MUNGE are unpacked below, and these are their libraries.
+    for library in libhwloc15:libhwloc.so.15 libmunge2:libmunge.so.2 libnuma1:libnuma.so.1; do
+        need "${library%:*}" compgen -G "/usr/lib/*/${library#*:}"
+    done
     ;;
 fuzz)
     need g++ command -v c++
@@ -207,16 +218,19 @@ if [ ${#missing[@]} -gt 0 ]; then
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
 fi
 
+if [ "$1" = test ] || [ "$1" = wheel ]; then
+    if ! cmp -s tools/scripts/requirements.txt "$tools/python/requirements.txt"; then
+        echo "Installing into target/tools/python: $(xargs <tools/scripts/requirements.txt)"
+        python3 -m venv "$tools/python"
+        "$tools/python/bin/pip" install -q --no-compile -r tools/scripts/requirements.txt
+        cp tools/scripts/requirements.txt "$tools/python/"
+    fi
+fi
+
 if [ "$1" = test ]; then
     if ! cargo fmt --version >/dev/null 2>&1 || ! cargo clippy --version >/dev/null 2>&1; then
         echo "Installing with rustup: rustfmt clippy"
         rustup component add rustfmt clippy
-    fi
-    if ! cmp -s tools/scripts/requirements.txt "$tools/python/requirements.txt"; then
-        echo "Installing into target/tools/python: $(xargs <tools/scripts/requirements.txt)"
-        python3 -m venv "$tools/python"
-        "$tools/python/bin/pip" install -q -r tools/scripts/requirements.txt
-        cp tools/scripts/requirements.txt "$tools/python/"
     fi
     # Debian 12's Node is too old for Playwright.
     if [ "$(node -p 'parseInt(process.versions.node)')" -lt 20 ]; then
@@ -290,6 +304,23 @@ if [ "$1" = api ] && ! cmp -s tools/checks/api/requirements.txt "$tools/api/requ
     cp tools/checks/api/requirements.txt "$tools/api/"
 fi
 
+if [ "$1" = python ]; then
+    if [ ! -x "$tools/slurm/usr/sbin/slurmctld" ]; then
+        if ! command -v apt-get >/dev/null; then
+            echo "Please unpack Debian's packages of Slurm and MUNGE into target/tools/slurm" >&2
+            exit 1
+        fi
+        as_root apt-get update -qq
+        unpack slurm munge slurm-client slurm-wlm-basic-plugins slurmctld slurmd
+    fi
+    if ! cmp -s tools/checks/python/requirements.txt "$tools/airflow/requirements.txt"; then
+        echo "Installing into target/tools/airflow: $(xargs <tools/checks/python/requirements.txt)"
+        python3 -m venv "$tools/airflow"
+        "$tools/airflow/bin/pip" install -q -r tools/checks/python/requirements.txt
+        cp tools/checks/python/requirements.txt "$tools/airflow/"
+    fi
+fi
+
 if [ "$1" = bench-broker ] && ! "$tools/solver/bin/python" -c 'import scipy' 2>/dev/null; then
     echo "Installing into target/tools/solver: scipy"
     python3 -m venv "$tools/solver"
@@ -315,7 +346,7 @@ if [ "$1" = bench ]; then
     fi
 fi
 
-if [ "$1" = bench-live ] || [ "$1" = bench-savings ] || [ "$1" = scenarios ]; then
+if [ "$1" = bench-live ] || [ "$1" = bench-savings ] || [ "$1" = scenarios ] || [ "$1" = python ]; then
     clients=(aiohttp fsspec numpy safetensors transformers webdataset)
     present='import importlib.util, sys; sys.exit(not all(map(importlib.util.find_spec, sys.argv[1:])))'
     if ! "$tools/torch/bin/python" -c "$present" torch "${clients[@]}" 2>/dev/null; then
