@@ -1,7 +1,8 @@
 export PATH := $(CURDIR)/target/tools/bin:$(PATH):/usr/sbin:/sbin
 PYTHON_TOOLS := target/tools/python/bin
+TEST_PYTHON := $(PYTHON_TOOLS)/python -B -m unittest discover -s python/tests
 
-.PHONY: package check-install check-deploy check-api check-limits check-manual fuzz
+.PHONY: package check-install check-deploy check-api check-limits check-manual fuzz wheel test-python check-python
 .PHONY: build demo test lint check-yang openapi queries scenarios soak-crash bench bench-broker bench-datasets bench-line-rate bench-live bench-rdma soak bench-load
 .PHONY: bench-savings bench-trees bench-promises bench-forecast soak-simulation
 
@@ -13,17 +14,37 @@ build:
 demo: build
 	target/release/spanlease demo $(ARGS) $(if $(findstring --keep,$(ARGS)),,$(if $(MAKE_TERMOUT),--keep))
 
-test: lint
+test: lint wheel
 	cargo test --workspace --features rdma --locked --no-fail-fast
 	npm --prefix portal test
+	$(TEST_PYTHON)
 	$(PYTHON_TOOLS)/python -B -m unittest tools.checks.manual.tests
 	$(PYTHON_TOOLS)/python -B -m tools.checks.manual
 
 # Runs the manual's commands and follows its links. To put real output into a page: ARGS="--update docs/tutorial.md"
-check-manual:
+check-manual: wheel
 	@tools/scripts/install-tools.sh test
 	cargo build --features rdma --locked
 	$(PYTHON_TOOLS)/python -B -m tools.checks.manual $(ARGS)
+
+# The Python package, in target/wheel. It is also installed where the tests and the manual's examples find it.
+wheel:
+	@tools/scripts/install-tools.sh wheel
+	rm -rf target/wheel
+	$(PYTHON_TOOLS)/pip wheel -q --no-index --no-deps --no-build-isolation -w target/wheel ./python
+	$(PYTHON_TOOLS)/pip install -q --no-index --no-deps --force-reinstall target/wheel/*.whl
+
+# The wheel's quick tests, which `make test` also runs. For some only: make test-python ARGS="-k reserve"
+test-python: wheel
+	cargo build --features rdma --locked
+	$(TEST_PYTHON) $(ARGS)
+
+# Needs root. The wheel with real Slurm, Airflow and PyTorch, and its leases. For some cases only: CASES="slurm lapse"
+check-python: build wheel
+	@tools/scripts/install-tools.sh python
+	for env in airflow torch; do pip="target/tools/$$env/bin/python -m pip install -q --root-user-action=ignore"; \
+		$$pip target/wheel/*.whl && $$pip --no-deps --force-reinstall target/wheel/*.whl || exit; done
+	tools/scripts/isolate.sh $(PYTHON_TOOLS)/python -B -u -m tools.checks.python $(CASES)
 
 lint:
 	@tools/scripts/install-tools.sh test
@@ -32,9 +53,9 @@ lint:
 	python3 -B -m tools.checks.import_cycles
 	cargo clippy --workspace --all-targets --features rdma,spanlease-agent/fuzzing --locked -- -D warnings
 	cargo clippy --workspace --locked -- -D warnings
-	shellcheck tools/scripts/*.sh tools/scripts/guest/*.sh examples/*.sh .ci/run
-	$(PYTHON_TOOLS)/ruff check examples tools
-	$(PYTHON_TOOLS)/ruff format --check examples tools
+	shellcheck tools/scripts/*.sh tools/scripts/guest/*.sh examples/*.sh python/*.sh .ci/run
+	$(PYTHON_TOOLS)/ruff check examples python tools
+	$(PYTHON_TOOLS)/ruff format --check examples python tools
 	$(PYTHON_TOOLS)/mypy
 	npm --prefix portal run lint
 
@@ -78,10 +99,11 @@ queries:
 	@tools/scripts/install-tools.sh run
 	tools/scripts/describe-queries.sh
 
-# Rewrites openapi/spanlease.json and docs/reference/commands.md from the code.
+# Rewrites openapi/spanlease.json, docs/reference/commands.md and the Python package's types from the code.
 openapi:
 	@tools/scripts/install-tools.sh test
 	UPDATE_OPENAPI=1 cargo test --workspace --features rdma --locked the_committed_
+	python/generate-types.sh
 
 # Runs the examples across an emulated WAN. Needs root. For some only: make scenarios CASES="training inference"
 scenarios: build

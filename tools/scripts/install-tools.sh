@@ -78,6 +78,7 @@ test)
     need curl command -v curl
     need diffutils command -v diff
     need e2fsprogs command -v mkfs.ext4
+    need iputils-ping command -v ping
     need jq command -v jq
     need mount command -v umount
     need nftables command -v nft
@@ -312,6 +313,8 @@ if [ "$1" = python ]; then
         fi
         as_root apt-get update -qq
         unpack slurm munge slurm-client slurm-wlm-basic-plugins slurmctld slurmd
+        # Debian 12 gives the servers their usual names only when it installs them.
+        for server in "$tools"/slurm/usr/sbin/slurm{ctld,d,stepd}; do [ -e "$server" ] || ln -sf "$server-wlm" "$server"; done
     fi
     if ! cmp -s tools/checks/python/requirements.txt "$tools/airflow/requirements.txt"; then
         echo "Installing into target/tools/airflow: $(xargs <tools/checks/python/requirements.txt)"
