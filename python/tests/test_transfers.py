@@ -7,6 +7,7 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
+from unittest import mock
 
 from support import PATIENCE, SLOW, ServiceTest
 
@@ -50,7 +51,7 @@ class Transfers(ServiceTest):
         self.assert_arrived()
         self.assertEqual((done["state"], done["late"], seen[-1]), ("succeeded", False, done))
         self.assertEqual(seen[0]["transferred_bytes"], 0)
-        with contextlib.redirect_stderr(Terminal()) as shown:
+        with contextlib.redirect_stderr(Terminal()) as shown, mock.patch.dict(os.environ, TERM="xterm"):
             again = spanlease.copy("hq:/samples", self.destination, wait=True, progress=True)
         self.assertEqual((again["files"]["unchanged"], again["wan_bytes"]), (3, 0))
         self.assertRegex(shown.getvalue(), r"^\r\x1b\[K\[ {20}\] scanning.*\r\x1b\[Ksucceeded: 0 B of 0 B\n$")

@@ -1,6 +1,7 @@
 """The ready-made progress display."""
 
 import math
+import os
 import shutil
 import sys
 import time
@@ -39,12 +40,15 @@ class Display:
         self._due = time.monotonic() + LINE_EVERY_S
         self._drawn = False
 
+    def _can_redraw(self) -> bool:
+        return self._out.isatty() and os.environ.get("TERM") != "dumb"
+
     def __call__(self, transfer: Transfer) -> None:
-        if has_ended(transfer) or (time.monotonic() >= self._due and not self._out.isatty()):
+        if has_ended(transfer) or (time.monotonic() >= self._due and not self._can_redraw()):
             self.clear()
             self._due = time.monotonic() + LINE_EVERY_S
             print(describe(transfer), file=self._out, flush=True)
-        elif self._out.isatty():
+        elif self._can_redraw():
             done = math.floor(20 * min(transfer["transferred_bytes"] / (transfer.get("size_bytes") or math.inf), 1))
             line = f"[{'=' * done:20}] {describe(transfer)}"[: shutil.get_terminal_size().columns - 1]
             print(f"\r\x1b[K{line}", end="", file=self._out, flush=True)

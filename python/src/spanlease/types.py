@@ -544,6 +544,14 @@ RootedPath: TypeAlias = str
 """A path below an endpoint's root, of at most 4,096 bytes and without `..`. `/` is the root itself."""
 
 
+class S3Access(TypedDict):
+    """The endpoint is the share's `url`, and the secret key is its `token`."""
+
+    access_key_id: str
+    bucket: str
+    region: str
+
+
 class Savings(TypedDict):
     """File bytes that have arrived without crossing the WAN."""
 
@@ -1307,8 +1315,12 @@ class NewReservation(TypedDict):
     """Give this or `duration_s`."""
     endpoints: list[EndpointRef]
     """2 to 16 endpoints of one tenant."""
+    extend_s: NotRequired[int | None]
+    """With `lease_s`: a renewal near the end moves the end later by this much, or by a part of it, if there is room."""
     labels: NotRequired[dict[str, str]]
     """Up to 16, such as `{"team": "vision"}`. Lists filter by them, and operators see them."""
+    lease_s: NotRequired[int | None]
+    """From 10 to 3600. It is cancelled unless it is renewed this often, so that it does not outlive whoever needs it."""
     max_rtt_us: NotRequired[int | None]
     """Uses only paths whose round trip, by the topology, is no longer."""
     pairs: NotRequired[list[list[EndpointRef]] | None]
@@ -1356,7 +1368,7 @@ class NewShare(TypedDict):
     links: NotRequired[Links]
     """Links within the share are always followed. Anything but `keep` also follows those that leave it, within the root."""
     listen: Socket
-    """Where the other endpoint's agent serves it over HTTP."""
+    """Where the other endpoint's agent serves it, over HTTP and as an S3 bucket."""
     require_token: NotRequired[bool]
     """Has no effect, since every share needs its token."""
     source: Location
@@ -1830,9 +1842,10 @@ class Service(TypedDict):
     nets: dict[str, list[str]]
     """Of a route."""
     notice: NotRequired[str | None]
-    """Why it is pending, or why its latest connection could not be made."""
+    """Why it is pending, what it cannot carry, or why its latest connection or packet failed."""
     requires_token: bool
     reservation_id: str
+    s3: NotRequired[S3Access | None]
     source: NotRequired[Place | None]
     state: ServiceState
     to: NotRequired[Socket | None]
@@ -2069,6 +2082,8 @@ class Hello(TypedDict):
     """New at each start of the process."""
     cannot_route: NotRequired[str | None]
     """What it lacks for a route, if it has such prefixes."""
+    cannot_route_packets: NotRequired[str | None]
+    """The same for a route's UDP and ICMP."""
     first_port: int
     """The UDP and TCP ports on which it may listen."""
     has_root: bool
@@ -2238,7 +2253,7 @@ class Item18(TypedDict):
     tenant: Name
     transferred_bytes: int
     trees: NotRequired[list[Tree]]
-    """Each carries a part of the data to all destinations."""
+    """Each carries a part of the data to all destinations that have not ended. `paths` keeps what each hop has carried."""
     verify: NotRequired[bool]
     """It only compares checksums."""
     via: NotRequired[list[Name]]
@@ -2275,9 +2290,13 @@ class Reservation(TypedDict):
     dscp: NotRequired[int | None]
     end: str
     endpoints: list[Name]
+    extend_s: NotRequired[int | None]
     finished_at: NotRequired[str | None]
     id: str
     labels: NotRequired[dict[str, str]]
+    lapses_at: NotRequired[str | None]
+    """When it is cancelled, unless it is renewed first."""
+    lease_s: NotRequired[int | None]
     max_rtt_us: NotRequired[int | None]
     notice: NotRequired[str | None]
     pairs: list[Pair]
@@ -2369,7 +2388,7 @@ class Transfer(TypedDict):
     tenant: Name
     transferred_bytes: int
     trees: NotRequired[list[Tree]]
-    """Each carries a part of the data to all destinations."""
+    """Each carries a part of the data to all destinations that have not ended. `paths` keeps what each hop has carried."""
     verify: NotRequired[bool]
     """It only compares checksums."""
     via: NotRequired[list[Name]]
@@ -2452,9 +2471,13 @@ class Item9(TypedDict):
     dscp: NotRequired[int | None]
     end: str
     endpoints: list[Name]
+    extend_s: NotRequired[int | None]
     finished_at: NotRequired[str | None]
     id: str
     labels: NotRequired[dict[str, str]]
+    lapses_at: NotRequired[str | None]
+    """When it is cancelled, unless it is renewed first."""
+    lease_s: NotRequired[int | None]
     max_rtt_us: NotRequired[int | None]
     notice: NotRequired[str | None]
     pairs: list[Pair]
