@@ -1,10 +1,11 @@
-"""DistributedDataParallel on Gloo. Each step all-reduces 37 MB of gradients.
+"""DistributedDataParallel, on Gloo or NCCL. Each step all-reduces 37 MB of gradients.
 
 Start one on each host, in any order, by torchrun or with RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT set.
 """
 
 import argparse
 import hashlib
+import os
 from pathlib import Path
 
 import safetensors.torch
@@ -14,9 +15,13 @@ from torch import distributed, nn
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--steps", type=int, default=6)
 parser.add_argument("--save", type=Path, help="where rank 0 writes the final weights")
+parser.add_argument("--backend", choices=["gloo", "nccl"], default="gloo", help="nccl needs a GPU for each rank")
 args = parser.parse_args()
 
-distributed.init_process_group("gloo")
+if args.backend == "nccl":
+    torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")))
+    torch.set_default_device("cuda")
+distributed.init_process_group(args.backend)
 rank = distributed.get_rank()
 # Each rank draws its own samples. Its first weights are replaced by rank 0's.
 torch.manual_seed(rank)

@@ -26,7 +26,7 @@ const TRIES: u32 = 4;
 const READ_TIMEOUT: Duration = Duration::from_secs(20);
 pub(crate) struct Client {
     pub(crate) context: Context,
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     http: reqwest::Client,
 }
 

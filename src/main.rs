@@ -20,6 +20,7 @@ mod progress;
 mod reference;
 mod render;
 mod server;
+mod share_env;
 mod tls;
 
 use std::{ffi::OsString, path::Path, process::ExitCode};
@@ -57,11 +58,13 @@ enum Command {
     Quote(quote::Args),
     /// Reserve a rate between endpoints for a window
     Reserve(reserve::Args),
+    /// Run a job on a reservation that lasts as long as the job does
+    Run(run::Args),
     /// Carry a TCP port to an address at another endpoint, on a reservation
     Forward(services::ForwardArgs),
-    /// Serve a directory read-only over HTTP at another endpoint, on a reservation
+    /// Serve a directory read-only over HTTP and S3 at another endpoint, on a reservation
     Share(services::ShareArgs),
-    /// Carry all TCP between the hosts behind gateways, on a reservation
+    /// Carry TCP, UDP and ICMP between the hosts behind gateways, on a reservation
     Route(services::RouteArgs),
     /// Close a forward, share or route, and reset its connections
     Close(services::CloseArgs),
@@ -170,6 +173,7 @@ async fn run(Cli { command, context, output }: Cli) -> anyhow::Result<Exit> {
         Command::Demo(args) => return demo::run(args, output).await,
         Command::Quote(args) => return quote::run(&client()?, args, output).await,
         Command::Reserve(args) => return reserve::run(&client()?, args, output).await,
+        Command::Run(args) => return run::run(&client()?, args, output).await,
         Command::Forward(args) => return services::forward(&client()?, args, output).await,
         Command::Share(args) => return services::share(&client()?, args, output).await,
         Command::Route(args) => return services::route(&client()?, args, output).await,

@@ -31,7 +31,7 @@ pub(crate) fn stop_or_hang_up() -> std::io::Result<impl Future<Output = ()> + Se
 fn raise_descriptor_limit() {
     use rustix::process::{Resource, getrlimit, setrlimit};
     let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.current.map(|current| current.max(limit.maximum.unwrap_or(u64::MAX).min(65_536)));
+    limit.current = limit.current.map(|current| current.max(limit.maximum.unwrap_or(u64::MAX).min(1 << 20)));
     let _ = setrlimit(Resource::Nofile, limit);
 }
 
@@ -57,7 +57,9 @@ fn log_to_stderr() {
     let filter = Targets::new()
         .with_default(tracing::Level::WARN.min(level))
         .with_target("spanlease", level)
-        .with_target("quinn_proto", tracing::Level::ERROR);
+        .with_target("quinn_proto", tracing::Level::ERROR)
+        // It calls every key that a share lacks an error.
+        .with_target("s3s", tracing::level_filters::LevelFilter::OFF);
     let layer = fmt::layer().with_writer(std::io::stderr).with_target(false);
     let layer = match std::env::var("SPANLEASE_LOG_FORMAT").is_ok_and(|format| format.eq_ignore_ascii_case("json")) {
         true => layer.json().flatten_event(true).with_span_list(false).boxed(),

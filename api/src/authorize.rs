@@ -30,7 +30,7 @@ use crate::{
 const RECORDED: &str = "name role scopes expires_in_s tenant guest endpoint endpoints site sites tenants start end deadline \
                         within_s duration_s size_bytes rate_bps burst_bps max_rate_bps protect dry_run weight quota_bps \
                         max_tasks tariff prefixes dscps currency per_tb per_deadline_gbps per_gbps_hour issuer client_id events \
-                        allow max_files_per_s file_count cron time_zone by labels max_delete relays via";
+                        allow max_files_per_s file_count cron time_zone by labels max_delete relays via lease_s extend_s";
 
 static OPERATIONS: LazyLock<HashMap<(String, Method), String>> = LazyLock::new(|| {
     let mut document = spec::openapi();
@@ -68,10 +68,10 @@ async fn actor(parts: &mut Parts, broker: &Broker) -> Result<Actor> {
     }
 }
 
-/// The rule for a request that only asks what would happen, and so is not recorded.
-fn dry_run_rule(operation: &str, rule: Rule, parts: &Parts, fields: &Map<String, Value>) -> Option<Rule> {
+/// The rule for a request that is not recorded: it only asks what would happen, or renews a lease.
+fn unrecorded_rule(operation: &str, rule: Rule, parts: &Parts, fields: &Map<String, Value>) -> Option<Rule> {
     match operation {
-        "quote_transfer" => Some(rule),
+        "quote_transfer" | "renew_reservation" => Some(rule),
         "create_reservation" if fields.get("dry_run") == Some(&true.into()) => {
             Some(Rule::In(Scope::Reservations, Role::Viewer))
         }
@@ -145,7 +145,7 @@ pub(crate) async fn authorize(State(broker): State<Broker>, request: Request, ne
     let RawBody(bytes) = RawBody::from_request(Request::from_parts(parts.clone(), body), &broker).await?;
     let mut fields: Map<String, Value> =
         serde_json::from_slice(crate::extract::without_bom(&bytes)).unwrap_or_default();
-    if let Some(rule) = dry_run_rule(operation, rule, &parts, &fields) {
+    if let Some(rule) = unrecorded_rule(operation, rule, &parts, &fields) {
         rule.check(&actor)?;
         return Ok(next.run(Request::from_parts(parts, Body::from(bytes))).await);
     }

@@ -46,6 +46,7 @@ pub(crate) fn rule(operation: &str) -> Option<Rule> {
         }
         "create_reservation"
         | "change_reservation"
+        | "renew_reservation"
         | "release_reservation"
         | "cancel_reservation"
         | "pause_reservation"

@@ -34,6 +34,9 @@ pub struct Hello {
     /// What it lacks for a route, if it has such prefixes.
     #[serde(default)]
     pub cannot_route: Option<String>,
+    /// The same for a route's UDP and ICMP.
+    #[serde(default)]
+    pub cannot_route_packets: Option<String>,
 }
 
 /// What a gateway has for RDMA, as of its agent's connecting.

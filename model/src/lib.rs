@@ -23,6 +23,7 @@ pub mod progress;
 pub mod ranges;
 pub mod rates;
 pub mod refusal;
+pub mod share_key;
 pub mod topology;
 pub mod units;
 

@@ -123,7 +123,7 @@ impl Controller {
         let store = self.store.lock().await;
         let (id, now, before) = (allocation.id, Utc::now(), self.ledger.lock().clone());
         let mut after = before.clone();
-        let mut decision = after.set(&allocation, &self.config.routers, now);
+        let mut decision = after.set(&allocation, &self.config, now);
         if after == before {
             return Ok(decision);
         }

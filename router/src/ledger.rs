@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use crate::{
     admission::{admit, is_release, refusal},
-    config::Router,
+    config::{Config, Router},
     instance::FIRST_CLASS,
 };
 
@@ -48,7 +48,7 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     /// Decides a call, and records it as if the routers had applied it.
-    pub(crate) fn set(&mut self, allocation: &Allocation, routers: &[Router], now: Time) -> Decision {
+    pub(crate) fn set(&mut self, allocation: &Allocation, config: &Config, now: Time) -> Decision {
         match self.seen.get(&allocation.id) {
             Some(seen) if allocation.version < seen.version => return refusal("a newer version has been seen"),
             Some(LastCall { version, decision: Some(decision), .. }) if allocation.version == *version => {
@@ -56,8 +56,14 @@ impl Ledger {
             }
             _ => {}
         }
+        let others =
+            self.held.values().filter(|it| it.allocation.id != allocation.id).filter_map(|it| it.allocation.steering);
+        let steering =
+            allocation.steering.map(|own| if is_release(allocation) { own } else { config.roce.steer(own, others) });
+        let confirmed =
+            Decision::Confirmed { steering: steering.filter(|_| steering != allocation.steering), tcp: true };
         let decision =
-            self.hold(allocation, routers, now).err().unwrap_or(Decision::Confirmed { steering: None, tcp: true });
+            self.hold(&Allocation { steering, ..allocation.clone() }, &config.routers, now).err().unwrap_or(confirmed);
         self.seen
             .insert(allocation.id, LastCall { version: allocation.version, decision: Some(decision.clone()), at: now });
         decision
@@ -103,7 +109,7 @@ mod tests {
 
     fn confirms(ledger: &mut Ledger, id: u8, sequence: u64, mbit: u64) -> bool {
         let allocation = Allocation { version: Version { epoch: 1, sequence }, ..allocation(id, TRANSIT, mbit, mbit) };
-        matches!(ledger.set(&allocation, &config().routers, NOW), Decision::Confirmed { .. })
+        matches!(ledger.set(&allocation, &config(), NOW), Decision::Confirmed { .. })
     }
 
     #[test]
@@ -130,21 +136,21 @@ mod tests {
         assert!(confirms(&mut ledger, 1, 1, 10));
         assert_eq!(ledger.expire(allocation.until), [allocation.id]);
         assert_ne!(
-            ledger.set(&allocation, &config().routers, allocation.until),
+            ledger.set(&allocation, &config(), allocation.until),
             Decision::Confirmed { steering: None, tcp: true }
         );
     }
 
     #[test]
     fn a_full_controller_still_changes_what_it_holds() {
-        let (mut ledger, routers) = (Ledger::default(), config().routers);
+        let mut ledger = Ledger::default();
         assert!(confirms(&mut ledger, 1, 1, 10));
         for class in FIRST_CLASS + 1..FIRST_CLASS + MAX_ALLOCATIONS {
             let allocation = Allocation { prefixes: None, ..allocation(9, DIRECT, 0, 0) };
             ledger.held.insert(Uuid::new_v4(), LedgerEntry { allocation, class });
         }
         let full = refusal("the controller is full, at 1000 allocations");
-        assert_eq!(ledger.set(&allocation(2, TRANSIT, 1, 1), &routers, NOW), full);
+        assert_eq!(ledger.set(&allocation(2, TRANSIT, 1, 1), &config(), NOW), full);
         assert!(confirms(&mut ledger, 1, 2, 20));
     }
 }

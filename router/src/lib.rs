@@ -26,6 +26,7 @@ mod policy_routes;
 #[deny(clippy::disallowed_methods)]
 mod queue_stats;
 #[deny(clippy::disallowed_methods)]
+mod roce;
 mod ruleset;
 mod store;
 

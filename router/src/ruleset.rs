@@ -13,6 +13,7 @@ use crate::{
     egress::{Egress, egresses, prefix_pairs},
     instance::{INSTANCE_MASK, Instance, MARK_MASK, UNBOOKED_CLASS},
     ledger::LedgerEntry,
+    roce,
 };
 
 fn family(ipv4: bool) -> &'static str {
@@ -25,7 +26,8 @@ fn agent_matches(egress: &Egress<'_>) -> Vec<String> {
     let ip = family(from.is_ipv4());
     let between = format!("{ip} saddr {} {ip} daddr {}", from.ip(), to.ip());
     let ports = [format!("sport {}", from.port()), format!("dport {}", to.port())];
-    ports.map(|port| format!("{between} meta l4proto {{ udp, tcp }} th {port}")).into()
+    let roce = steering.roce.then(|| format!("{between} {ip} dscp {} udp dport {}", steering.dscp, roce::PORT));
+    ports.iter().map(|port| format!("{between} meta l4proto {{ udp, tcp }} th {port}")).chain(roce).collect()
 }
 
 fn prefix_matches(egress: &Egress<'_>) -> Vec<String> {

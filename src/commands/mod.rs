@@ -20,6 +20,7 @@ pub(crate) mod report;
 pub(crate) mod reserve;
 pub(crate) mod rm;
 pub(crate) mod router;
+pub(crate) mod run;
 pub(crate) mod schedule;
 mod selection;
 pub(crate) mod services;

@@ -13,23 +13,15 @@ use spanlease_model::{EndpointRef, Invalid, Name, Rate, Time, units::parse_durat
 use super::tasks;
 use crate::{client::Client, exit::Exit, output::Output, parse};
 
+/// What is reserved, apart from its window.
 #[derive(clap::Args)]
-pub(crate) struct Args {
+pub(super) struct Terms {
     /// Two or more endpoints; three or more make a mesh
     #[arg(required = true, value_name = "ENDPOINT")]
     endpoints: Vec<EndpointRef>,
     /// Guaranteed each way, for each pair, such as 40Gbit/s
     #[arg(long)]
     rate: Rate,
-    /// How long, such as 12h
-    #[arg(long = "for", value_parser = parse_duration, value_name = "DURATION", required_unless_present = "until")]
-    duration: Option<Duration>,
-    /// The end, in place of --for
-    #[arg(long, value_parser = parse::time, value_name = "TIME", conflicts_with = "duration")]
-    until: Option<Time>,
-    /// Begin at 2027-01-31T06:00:00Z, or in local time "2027-01-31 06:00" or 06:00 [default: at once]
-    #[arg(long, value_parser = parse::time, value_name = "TIME")]
-    start: Option<Time>,
     /// The total to which a pair may rise while it is busy and capacity is spare
     #[arg(long, value_name = "RATE")]
     burst: Option<Rate>,
@@ -56,6 +48,21 @@ pub(crate) struct Args {
     purpose: Option<String>,
     #[command(flatten)]
     labels: tasks::LabelArgs,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    terms: Terms,
+    /// How long, such as 12h
+    #[arg(long = "for", value_parser = parse_duration, value_name = "DURATION", required_unless_present = "until")]
+    duration: Option<Duration>,
+    /// The end, in place of --for
+    #[arg(long, value_parser = parse::time, value_name = "TIME", conflicts_with = "duration")]
+    until: Option<Time>,
+    /// Begin at 2027-01-31T06:00:00Z, or in local time "2027-01-31 06:00" or 06:00 [default: at once]
+    #[arg(long, value_parser = parse::time, value_name = "TIME")]
+    start: Option<Time>,
     /// Quote it, but book nothing
     #[arg(long)]
     dry_run: bool,
@@ -72,25 +79,36 @@ fn pair(text: &str) -> Result<[EndpointRef; 2], Invalid> {
     Ok([a.trim().parse()?, b.trim().parse()?])
 }
 
+impl Terms {
+    pub(super) fn request(self) -> anyhow::Result<NewReservation> {
+        let mut request = NewReservation {
+            endpoints: self.endpoints,
+            shape: self.ring.then_some(Shape::Ring),
+            pairs: Some(self.pair).filter(|pairs| !pairs.is_empty()),
+            rate_bps: self.rate,
+            burst_bps: self.burst,
+            max_rtt_us: self.max_rtt.map(|rtt| rtt.as_micros().try_into().unwrap_or(u64::MAX)),
+            protect: self.protect,
+            dscp: self.dscp,
+            purpose: serde_json::from_value::<Option<Purpose>>(self.purpose.into())?,
+            labels: self.labels.labels()?,
+            ..NewReservation::default()
+        };
+        self.prefix
+            .into_iter()
+            .for_each(|(endpoint, prefix)| request.prefixes.entry(endpoint).or_default().push(prefix));
+        Ok(request)
+    }
+}
+
 pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::Result<Exit> {
-    let mut request = NewReservation {
-        endpoints: args.endpoints,
-        shape: args.ring.then_some(Shape::Ring),
-        pairs: Some(args.pair).filter(|pairs| !pairs.is_empty()),
-        rate_bps: args.rate,
-        burst_bps: args.burst,
+    let request = NewReservation {
         start: args.start,
         end: args.until,
         duration_s: args.duration.map(parse::seconds),
-        max_rtt_us: args.max_rtt.map(|rtt| rtt.as_micros().try_into().unwrap_or(u64::MAX)),
-        protect: args.protect,
-        prefixes: Default::default(),
-        dscp: args.dscp,
-        purpose: serde_json::from_value::<Option<Purpose>>(args.purpose.into())?,
-        labels: args.labels.labels()?,
         dry_run: args.dry_run,
+        ..args.terms.request()?
     };
-    args.prefix.into_iter().for_each(|(endpoint, prefix)| request.prefixes.entry(endpoint).or_default().push(prefix));
     let task = tasks::create(client, TaskKind::Reservation, &request, output).await?;
     let waits = args.wait && !task.state().is_final();
     if waits {

@@ -1,6 +1,7 @@
 //! `spanlease forward`, `share`, `route` and `close`
 
 use std::{
+    collections::BTreeSet,
     net::{IpAddr, SocketAddr},
     path::PathBuf,
     time::Duration,
@@ -24,6 +25,7 @@ use crate::{
     interrupt,
     output::Output,
     parse, render,
+    share_env::{self, ShareEnv},
 };
 
 /// A service that is pending for this long is worth a word.
@@ -78,6 +80,9 @@ pub(crate) struct ShareArgs {
     /// Write the certificate that readers are to trust to this file, and use TLS on loopback too
     #[arg(long, value_name = "FILE", conflicts_with = "no_wait")]
     cert_out: Option<PathBuf>,
+    /// Write the variables that S3 clients need to this file; with TLS and no --cert-out, the certificate goes to FILE.pem
+    #[arg(long, value_name = "FILE", conflicts_with = "no_wait")]
+    env_out: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -97,7 +102,7 @@ pub(crate) struct CloseArgs {
     service: Uuid,
 }
 
-fn socket(text: &str) -> Result<Socket, Invalid> {
+pub(super) fn socket(text: &str) -> Result<Socket, Invalid> {
     let malformed = || {
         Invalid("write it as ENDPOINT=ADDR:PORT with an IP address, such as hq=127.0.0.1:7100 or hq=[::1]:7100".into())
     };
@@ -133,7 +138,7 @@ impl Common {
         cert_out: Option<SecretFile<'_>>,
         output: Output,
     ) -> anyhow::Result<Exit> {
-        let (token, Service { kind, id, .. }) = (service.token.take(), &service);
+        let (token, s3, Service { kind, id, .. }) = (service.token.take(), service.s3.take(), &service);
         interrupt::leaves(format!("{kind} {id} stays; `spanlease close {} {id}` ends it", self.id), output);
         let waited = tokio::time::timeout(self.timeout.unwrap_or(Duration::MAX), async {
             let (mut stream, began) = (
@@ -170,12 +175,14 @@ impl Common {
         if let Some(error) = service.error {
             return Err(error.into());
         }
-        service.token = token;
+        (service.token, service.s3) = (token, s3);
         let mut shown = service.clone();
         if let Some(file) = cert_out {
             match shown.certificate.take() {
                 Some(certificate) => file.write(&certificate)?,
-                None => output.warn("--cert-out is not written; `spanlease show --json` has it once the share starts"),
+                None => {
+                    output.warn("the certificate is not written; `spanlease show --json` has it once the share starts")
+                }
             }
         }
         output.result(&service, [service.id], || render::service(&shown));
@@ -194,14 +201,22 @@ pub(crate) async fn forward(client: &Client, args: ForwardArgs, output: Output) 
 }
 
 pub(crate) async fn share(client: &Client, args: ShareArgs, output: Output) -> anyhow::Result<Exit> {
-    if output.quiet && args.token_out.is_none() {
-        return Err(Invalid("--quiet would not show the share's token; add --token-out FILE".into()).into());
+    let keeps_token = args.token_out.is_some() || args.env_out.is_some();
+    if output.quiet && !keeps_token {
+        return Err(
+            Invalid("--quiet would not show the share's token; add --token-out FILE or --env-out FILE".into()).into()
+        );
     }
-    if args.token_out.is_some() && args.token_out == args.cert_out {
-        return Err(Invalid("--token-out and --cert-out need different files".into()).into());
+    args.env_out.iter().try_for_each(|_| share_env::check_address(&args.listen, "--env-out"))?;
+    let beside = args.env_out.as_deref().filter(|_| !args.listen.address.ip().is_loopback());
+    let certificate = args.cert_out.or(beside.map(share_env::certificate_beside));
+    let paths = [&args.token_out, &certificate, &args.env_out].map(Option::as_deref);
+    let named = paths.iter().flatten().map(std::path::absolute).collect::<Result<Vec<_>, _>>()?;
+    if BTreeSet::from_iter(&named).len() < named.len() {
+        return Err(Invalid("--token-out and --cert-out need different files, and so does --env-out".into()).into());
     }
-    let file = args.token_out.as_deref().map(|path| client.secret_file(path)).transpose()?;
-    let cert_out = args.cert_out.as_deref().map(|path| client.secret_file(path)).transpose()?;
+    let [file, cert_out, env_out] = paths.map(|path| path.map(|path| client.secret_file(path)).transpose());
+    let (file, cert_out, env_out) = (file?, cert_out?, env_out?);
     let request = NewShare {
         source: args.source,
         listen: args.listen,
@@ -210,11 +225,13 @@ pub(crate) async fn share(client: &Client, args: ShareArgs, output: Output) -> a
         require_token: true,
     };
     let mut service = args.common.create(client, "shares", &request, output).await?;
-    if let Some(file) = file
-        && let Some(token) = service.token.take()
-    {
+    if let Some(file) = env_out {
+        file.write(&ShareEnv::new(&service, certificate.as_deref())?.lines())?;
+    }
+    if let Some((file, token)) = file.zip(service.token.as_ref()) {
         file.write(&format!("{}\n", token.expose()))?;
     }
+    service.token.take_if(|_| keeps_token);
     args.common.wait_and_print(client, service, cert_out, output).await
 }
 

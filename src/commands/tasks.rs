@@ -236,7 +236,15 @@ pub(super) async fn wait_and_print(
         };
         task = reached?;
     }
-    show(&task);
+    match task.state().is_final() && !output.json && !output.quiet && kind != TaskKind::Schedule {
+        // It is charged for what has happened, which can be less than its quote.
+        true => {
+            let usage = client.get(&format!("/tasks/{id}/usage")).await.ok();
+            output.result(&task.untagged(), [id], || render::task(&task, usage.as_ref()));
+            echo_warnings(&task, output);
+        }
+        false => show(&task),
+    }
     let exit = Exit::from(&task);
     if exit != Exit::Done {
         let cause = match &task {

@@ -76,6 +76,11 @@ pub(super) fn reservation(reservation: &Reservation, state: String, usage: Optio
         let lasted = format_duration(between(step.start, step.end));
         fields.line("held", format!("{} for {lasted} from {}", step.rate_bps, time(step.start)));
     }
+    let seconds = |count| format_duration(Duration::from_secs(count));
+    let extends = reservation.extend_s.map(|step| format!(", and is extended by {} at a time", seconds(step)));
+    let lease =
+        |lease| format!("it lapses unless it is renewed every {}{}", seconds(lease), extends.unwrap_or_default());
+    fields.maybe("lease", reservation.lease_s.filter(|_| reservation.lapses_at.is_some()).map(lease));
     fields.labels(&reservation.labels);
     fields.maybe("max rtt", reservation.max_rtt_us.map(|micros| format_duration(Duration::from_micros(micros))));
     fields.maybe("protect", reservation.protect.then_some("on two disjoint paths"));

@@ -31,6 +31,11 @@ pub(crate) fn service(service: &Service) -> String {
     fields.line("carries", carries(service));
     fields.line("state", service.state);
     fields.maybe("token", service.token.as_ref().map(|token| format!("{} (it is not shown again)", token.expose())));
+    let s3 = service.s3.as_ref().filter(|_| service.token.is_some());
+    fields.maybe(
+        "s3",
+        s3.map(|it| format!("bucket {}, key id {}, and the token as the secret key", it.bucket, it.access_key_id)),
+    );
     fields.maybe("notice", service.notice.as_ref());
     fields.maybe("error", service.error.as_ref());
     match service.certificate.as_ref().filter(|_| !service.state.is_final()) {

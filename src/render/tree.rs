@@ -4,7 +4,7 @@ use spanlease_api_types::transfer::{Branch, Transfer};
 use spanlease_model::units::format_size;
 
 use super::{Fields, place};
-use crate::output::table;
+use crate::output::table_without;
 
 impl Fields {
     pub(super) fn destinations(&mut self, transfer: &Transfer) {
@@ -25,8 +25,11 @@ impl Fields {
         if transfer.destinations.len() < 2 {
             return;
         }
-        self.block(table(
-            ["DESTINATION", "STATE", "SIZE", "COPIED", "UNCHANGED", "FAILED", "ID"],
+        let (hidden, same) =
+            if transfer.verify { (&["SIZE", "COPIED"][..], "IDENTICAL") } else { (&[][..], "UNCHANGED") };
+        self.block(table_without(
+            hidden,
+            ["DESTINATION", "STATE", "SIZE", "COPIED", same, "FAILED", "ID"],
             transfer.destinations.iter().map(row),
         ));
         for it in &transfer.destinations {

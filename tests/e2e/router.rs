@@ -117,6 +117,33 @@ fn ports_and_prefixes_are_steered_both_ways_in_both_families() {
 }
 
 #[test]
+fn the_agents_roce_is_steered_by_a_dscp_for_each_allocation() {
+    if !is_root("Linux routers") {
+        return;
+    }
+    let mut wan = Wan::new();
+    wan.configure(&format!("[roce]\nprefixes = ['{}/32', '{}/32']\ndscps = [26, 27]", HOSTS[0], HOSTS[1]));
+    wan.start_controller();
+    let book = |path, port: u16| {
+        let mut lanes = allocation(path, 1);
+        (lanes["steering"], lanes["prefixes"]) = (steering(HOSTS), Value::Null);
+        (lanes["steering"]["source_port"], lanes["steering"]["destination_port"]) = (port.into(), port.into());
+        wan.set(&lanes)["steering"].clone()
+    };
+    let [direct, transit, third] = [book(DIRECT, 4440), book(TRANSIT, 4441), book(TRANSIT, 4442)];
+    assert_eq!(json!([direct["dscp"], transit["dscp"], transit["roce"], third]), json!([26, 27, true, null]));
+    for (from, to, last_router, dscp, link) in [
+        (&wan.a, HOSTS[1], &wan.router_b, 27, "east"),
+        (&wan.b, HOSTS[0], &wan.router_a, 27, "west"),
+        (&wan.a, HOSTS[1], &wan.router_b, 26, "direct"),
+    ] {
+        let counter = Counter::new(last_router, &format!("iifname {link} ip daddr {to} ip dscp {dscp} udp dport 4791"));
+        let _flow = Flow::start(from, to, 4791, dscp, 1);
+        wait_until(&format!("DSCP {dscp} on {link}"), || counter.packets() >= 3);
+    }
+}
+
+#[test]
 fn a_router_s_own_packets_are_steered_too() {
     if !is_root("Linux routers") {
         return;

@@ -1,4 +1,4 @@
-"""Forwards and shares on two 5 ms paths, beside TCP that the gateways only route. Bulk data flows from a to b."""
+"""Forwards, shares and routes on two paths, beside what the gateways only route. Bulk data flows from a to b."""
 
 import json
 import sys
@@ -101,15 +101,16 @@ def messages(data: Path) -> Iterator[Row]:
             f"The same, while {bulk} fills the reservation",
             f"p99 {p99:.1f} ms, {p99 - direct:.1f} ms more, beside {rate:.0f} Mbit/s",
             f"directly, beside a BBR flow: p99 {direct_p99:.1f} ms",
-            "under 5 ms more",
-            p99 - direct < 5,
+            "under 3 ms more",
+            p99 - direct < 3,
         )
 
 
-def stream_cut(data: Path) -> Iterator[Row]:
-    def carried(wan: Sites) -> list[int]:
-        return [link["forward"]["carried_bytes"] for link in wan.lab.status()["links"]]
+def carried(wan: Sites) -> list[int]:
+    return [link["forward"]["carried_bytes"] for link in wan.lab.status()["links"]]
 
+
+def stream_cut(data: Path) -> Iterator[Row]:
     def trial(wan: Sites, flags: str) -> float:
         with forwarded(wan, flags):
             with draining(wan, "b", 1.3) as reads:
@@ -184,7 +185,66 @@ def share(data: Path) -> Iterator[Row]:
         )
 
 
-CASES = [messages, stream_cut, burst, share, allreduce]
+def samples(data: Path) -> Iterator[Row]:
+    far = Link(LINK.mbit, 20)
+    with running(Sites, data, far, far) as wan:
+        (wan.dir / "original").symlink_to(data / "500M/file")
+        reservation = wan.reserve(f"--rate {BOTH}Mbit/s")
+        wan.as_tenant(f"share {reservation} a:/500M --listen b=127.0.0.1:{HTTP} --env-out s3.env")
+        ours = float(wan.run("b", f"{CLIENT} sample 127.0.0.1:{HTTP} 8")) / BOTH / 1e4
+        wan.as_tenant(f"release {reservation}")
+        wan.lab.wait_for_release()
+        wan.start("a", f"rclone --config /dev/null serve http {data}/500M --baseurl share --addr 10.77.1.1:{HTTP}")
+        wan.wait_for_port("a", HTTP)
+        direct = float(wan.run("b", f"{CLIENT} sample 10.77.1.1:{HTTP} 8")) / LINK.mbit / 1e4
+    yield Row(
+        "Random reads of 128 kB through `share` by S3, 64 at a time, two paths of 400 Mbit/s, 20 ms",
+        f"{ours:.1f}% of the reservation",
+        f"rclone's HTTP server, directly: {direct:.1f}% of one link",
+        "90%",
+        ours >= 90,
+    )
+
+
+def packets(data: Path) -> Iterator[Row]:
+    def trial(wan: Sites, *, cuts: bool) -> tuple[int, int, float, float]:
+        """How many were lost and out of order, and the median and the longest delay in ms."""
+        receiver = wan.start("b1", f"{CLIENT} count {wan.address('b1')}:{ECHO} 1.5")
+        assert receiver.stdout
+        receiver.stdout.readline()
+        sender, before = wan.start("a1", f"{CLIENT} emit {wan.address('b1')}:{ECHO} 4"), carried(wan)
+        time.sleep(2)
+        busiest = max([1, 2], key=lambda link: carried(wan)[link - 1] - before[link - 1])
+        wan.change(busiest, cut=cuts)
+        sent, arrivals = int(sender.communicate()[0]), json.load(receiver.stdout)
+        wan.change(busiest, cut=False)
+        numbers, delays = zip(*arrivals, strict=True)
+        disorder = sum(late <= early for early, late in pairwise(numbers))
+        return sent - len(set(numbers)), disorder, median(delays) * 1e3, max(delays) * 1e3
+
+    def routed(wan: Sites) -> tuple[int, int, float, float]:
+        wan.route(reservation := wan.reserve(f"--rate {ONE}Mbit/s --protect"))
+        found = trial(wan, cuts=True)
+        wan.as_tenant(f"release {reservation}")
+        wan.lab.wait_for_release()
+        return found
+
+    lossy, trials = Link(LINK.mbit, LINK.rtt_ms, 0.01), 5
+    with running(Sites, data, lossy, lossy) as wan:
+        with wan.routed("cubic"):
+            direct_lost, _, direct, _ = trial(wan, cuts=False)
+        lost, disorder, medians, longest = zip(*(routed(wan) for _ in range(trials)), strict=True)
+    yield Row(
+        f"8,000 UDP packets in 4 s through `route`, two paths of 5 ms and 1% loss, one cut half-way, {trials} trials",
+        f"{sum(lost)} lost and {sum(disorder)} out of order; median at worst {max(medians) - direct:.2f} ms more, "
+        f"and the slowest packet {max(longest):.0f} ms",
+        f"directly, with no cut: {direct_lost} lost, median {direct:.2f} ms",
+        "none, and under 1 ms more",
+        sum(lost) + sum(disorder) == 0 and max(medians) - direct < 1,
+    )
+
+
+CASES = [messages, stream_cut, burst, share, samples, packets, allreduce]
 cases = select("make bench-live", CASES, sys.argv[1:], root=True)
 with large_files() as files:
     run_table("make bench-live", cases, files, publishes=not sys.argv[1:])

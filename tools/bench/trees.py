@@ -139,9 +139,9 @@ def least_max_flow(links: dict[str, int]) -> int:
 
 
 def mesh(data: Path) -> Iterator[Row]:
-    """The peers run in the slower mesh, where the processors keep up."""
-    for part_of_rates in [0.5, 1]:
-        write_large_file(data / "set/file", mib := 160)
+    """The peers run in the slower mesh. The larger file shows how much of the time is the start."""
+    for part_of_rates, mib in [(0.5, 160), (1, 160), (1, 640)]:
+        write_large_file(data / "set/file", mib)
         rates = {ends: round(mbit * part_of_rates) for ends, mbit in MESH.items()}
         links = [Link(mbit, 8 + n, between=(ends[0], ends[1])) for n, (ends, mbit) in enumerate(rates.items())]
         with running(Routed, data, *links) as wan:

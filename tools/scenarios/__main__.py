@@ -7,14 +7,17 @@ from pathlib import Path
 
 from tools.rig import run_all, select
 
-from . import samples, split, training
+from . import s3, samples, split, training
 
 SCENARIOS = [
     training.training,
     training.training_without_broker,
+    training.torchrun,
+    training.many_ranks,
     split.split_learning,
     split.inference,
     samples.remote_samples,
+    s3.s3_clients,
     samples.migration,
 ]
 

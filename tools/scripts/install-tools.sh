@@ -174,6 +174,7 @@ soak)
     need python3 command -v python3
     ;;
 bench-rdma)
+    need nftables command -v nft
     need perftest command -v ib_write_bw
     need python3 command -v python3
     ;;
@@ -186,6 +187,10 @@ bench | bench-line-rate)
     need rsync command -v rsync
     ;;
 esac
+if [ "$1" = scenarios ]; then
+    need fuse3 command -v fusermount3
+    need python3-venv python3 -c 'import ensurepip'
+fi
 if [ "$1" = bench-line-rate ]; then
     need globus-gass-copy-progs command -v globus-url-copy
     need globus-gridftp-server-progs command -v globus-gridftp-server
@@ -334,6 +339,12 @@ if [ "$1" = bench-trees ] && ! "$tools/torrent/bin/python" -c 'import libtorrent
     echo "Installing into target/tools/torrent: libtorrent"
     python3 -m venv "$tools/torrent"
     "$tools/torrent/bin/pip" install -q libtorrent
+fi
+
+if [ "$1" = scenarios ] && ! "$tools/s3-clients/bin/python" -c 'import boto3, pyarrow, s3fs, webdataset' 2>/dev/null; then
+    echo "Installing into target/tools/s3-clients: aiobotocore boto3 pyarrow s3fs webdataset"
+    python3 -m venv "$tools/s3-clients"
+    "$tools/s3-clients/bin/pip" install -q aiobotocore boto3 pyarrow 's3fs>=2025' webdataset
 fi
 
 if [ "$1" = bench-promises ] && ! "$tools/sockets/bin/python" -c 'import websockets' 2>/dev/null; then

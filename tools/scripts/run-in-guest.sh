@@ -5,6 +5,7 @@
 # The guest sees the host's files, read-only under a RAM overlay, and has no outside network. tools/scripts/guest/ sets it up.
 # Its kernel, and QEMU if none is on PATH, are fetched with apt-get and unpacked into target/guest, never installed.
 # GUEST_TIMEOUT is in seconds. GUEST_OUT is a directory that the guest may write, as /run/out.
+# GUEST_MODULES names more kernel modules to load.
 # Status 124 is a timeout and 125 a failure of the guest. stderr is merged into stdout.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
@@ -68,8 +69,9 @@ exec 9>&-
 
 # The modules in dependency order, decompressed here because that is slow under emulation.
 order=100
+# shellcheck disable=SC2086 # a list of words
 modprobe -C /dev/null -d "$kernel" -S "$release" -a --show-depends virtio_pci virtio_console 9pnet_virtio 9p overlay \
-    crc32_generic veth sch_netem sch_ingress cls_u32 act_gact rdma_rxe ib_uverbs |
+    crc32_generic veth sch_netem sch_ingress cls_u32 act_gact rdma_rxe ib_uverbs ${GUEST_MODULES:-} |
     awk '$1 == "insmod" && !seen[$2]++ {print $2}' |
     while read -r module; do
         case $module in

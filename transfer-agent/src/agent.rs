@@ -60,9 +60,8 @@ impl Agent {
             transport: config.transport,
             rdma,
             memory: MemoryBudget::new(config.memory_bytes),
-            listeners: Default::default(),
-            crowd: Default::default(),
             cores: Cores::new(tokio::runtime::Handle::current().metrics().num_workers()),
+            ..SessionConfig::default()
         };
         Self {
             relays: Nodes::new(config.memory_bytes),

@@ -8,7 +8,7 @@ use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
 use anyhow::{Context as _, bail};
 use chrono::Utc;
 use futures_util::{SinkExt, StreamExt};
-use spanlease_live::{cannot_route, connect_unrouted};
+use spanlease_live::{cannot_route, cannot_route_packets, connect_unrouted};
 use spanlease_model::{
     gateway::Hello,
     problem::{Code, Failure},
@@ -35,15 +35,15 @@ const MAX_ADDRESSES: usize = 16;
 /// Reconnects for ever. Returns only if the broker refuses this agent's credential.
 pub(crate) async fn serve(agent: &Arc<Agent>, supervisor: &mut Supervisor) -> anyhow::Error {
     let boot_id = Uuid::new_v4();
-    let cannot_route = cannot_route(&agent.config.allowed_nets).await;
+    let lacks =
+        [cannot_route(&agent.config.allowed_nets).await, cannot_route_packets(&agent.config.allowed_nets).await];
     let mut pause = Duration::ZERO;
     let mut last_warning = String::new();
     loop {
         let error = match timeout(3 * KEEP_ALIVE, connect(agent)).await.context("no answer").flatten() {
             Ok((socket, local)) => {
                 let Err(error) =
-                    exchange_messages(agent, supervisor, socket, hello(agent, boot_id, local, cannot_route.clone()))
-                        .await;
+                    exchange_messages(agent, supervisor, socket, hello(agent, boot_id, local, lacks.clone())).await;
                 if agent.config.monitor.set_connected(false) {
                     (pause, last_warning) = (Duration::ZERO, String::new());
                 }
@@ -83,7 +83,12 @@ async fn connect(agent: &Agent) -> anyhow::Result<(Socket, IpAddr)> {
     Ok((socket, local))
 }
 
-fn hello(agent: &Agent, boot_id: Uuid, toward_broker: IpAddr, cannot_route: Option<String>) -> Hello {
+fn hello(
+    agent: &Agent,
+    boot_id: Uuid,
+    toward_broker: IpAddr,
+    [cannot_route, cannot_route_packets]: [Option<String>; 2],
+) -> Hello {
     let config = &agent.config;
     let addresses = match config.advertise.or(config.bind) {
         Some(address) => vec![address],
@@ -108,6 +113,7 @@ fn hello(agent: &Agent, boot_id: Uuid, toward_broker: IpAddr, cannot_route: Opti
         rdma: agent.sessions.rdma.describe(),
         allowed_nets: config.allowed_nets.clone(),
         cannot_route,
+        cannot_route_packets,
     }
 }
 
@@ -122,7 +128,7 @@ async fn exchange_messages(
     hello: Hello,
 ) -> anyhow::Result<Infallible> {
     let mut outgoing = agent.to_broker.subscribe();
-    send(&mut socket, &ToBroker::Hello { hello, resources: self_test::resources(agent) }).await?;
+    send(&mut socket, &ToBroker::Hello { hello: hello.into(), resources: self_test::resources(agent) }).await?;
     let (mut last_heard, mut is_heard) = (Instant::now(), false);
     loop {
         tokio::select! {

@@ -112,7 +112,11 @@ impl Job {
     }
 
     fn start_session(&self) -> anyhow::Result<Session> {
-        Session::start(&self.agent.identity.credentials, self.peer(), &self.label, self.agent.sessions.clone())
+        let mut config = self.agent.sessions.clone();
+        if matches!(self.grants.borrow().work, Work::Live { .. }) {
+            config.max_channels += 2 * spanlease_live::MAX_CONNECTIONS;
+        }
+        Session::start(&self.agent.identity.credentials, self.peer(), &self.label, config)
     }
 
     /// `None` if the grant has nothing to copy.

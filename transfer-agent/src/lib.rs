@@ -25,7 +25,7 @@ mod supervisor;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing {
     pub use spanlease_copy::fuzzing::{copy_wire, journal, layouts, pieces, report};
-    pub use spanlease_live::fuzzing::share;
+    pub use spanlease_live::fuzzing::{packet, share};
     pub use spanlease_multipath::fuzzing::{flowlets, frame};
     pub use spanlease_storage::fuzzing::object;
 

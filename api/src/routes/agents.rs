@@ -93,7 +93,7 @@ async fn serve(broker: &Broker, agent: Uuid, socket: &mut WebSocket) -> Result<I
     let ToBroker::Hello { hello, resources } = receive(socket, Instant::now()).await? else {
         return Err(disconnected("it did not say hello"));
     };
-    let mut connection = broker.agents().greet(agent, hello, resources).await?;
+    let mut connection = broker.agents().greet(agent, *hello, resources).await?;
     // Otherwise a transfer could find it online before anything is known of it, and be refused.
     if connection.is_measuring() {
         send(socket, &ToAgent::Measure).await?;

@@ -72,6 +72,7 @@ pub(crate) fn all() -> OpenApiRouter<Broker> {
         .routes(routes!(files::report_transfer))
         .routes(routes!(reservations::create_reservation, reservations::list_reservations))
         .routes(routes!(reservations::get_reservation, reservations::change_reservation))
+        .routes(routes!(reservations::renew_reservation))
         .routes(routes!(reservations::release_reservation))
         .routes(routes!(reservations::cancel_reservation))
         .routes(routes!(reservations::pause_reservation))

@@ -68,6 +68,19 @@ pub(super) async fn change_reservation(
     changed(broker.reservations().change(account, id, change, dry_run, &condition).await?, dry_run)
 }
 
+/// Renew a reservation's lease
+///
+/// With `extend_s`, a renewal near the end also extends it if there is room, and otherwise `notice` says so. One that has
+/// already ended is left as it is.
+#[utoipa::path(post, path = "/v1/reservations/{id}/renew", tag = "reservations", params(("id" = Uuid, Path)), responses((status = 200, description = "As it is now", body = Reservation)))]
+pub(super) async fn renew_reservation(
+    State(broker): State<Broker>,
+    Authorized(account): Authorized,
+    Id(id): Id<Uuid>,
+) -> Shown {
+    shown(broker.reservations().renew(account, id).await?)
+}
+
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Release {

@@ -32,14 +32,14 @@ create!(
 create!(
     /// Share a directory
     ///
-    /// Another endpoint serves it read-only over HTTP, with TLS off loopback. Readers need its token, which only this
-    /// answer has.
+    /// Another endpoint serves it read-only, over HTTP and as an S3 bucket, with TLS off loopback. Readers need its token,
+    /// which only this answer has.
     create_share, Share, NewShare, "/v1/reservations/{id}/shares"
 );
 create!(
-    /// Route TCP between prefixes
+    /// Route between prefixes
     ///
-    /// The gateways proxy every connection between the hosts behind them.
+    /// The gateways proxy every TCP connection between the hosts behind them, and carry UDP and ICMP as whole packets.
     create_route, Route, NewRoute, "/v1/reservations/{id}/routes"
 );
 

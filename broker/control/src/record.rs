@@ -235,7 +235,10 @@ impl Record {
     pub fn wakes_at(&self, settings: &Settings) -> Time {
         let at = match self {
             Self::Schedule(it) => it.next_run(),
-            _ => self.kinds().map(|it| it.wakes_at(settings)).min(),
+            _ => {
+                let lapses_at = self.as_reservation().and_then(Reservation::lapses_at);
+                self.kinds().map(|it| it.wakes_at(settings)).chain(lapses_at).min()
+            }
         };
         at.unwrap_or(Time::MAX_UTC)
     }

@@ -66,6 +66,8 @@ pub struct Hello {
     #[serde(default)]
     pub allowed_nets: Vec<IpNet>,
     pub cannot_route: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cannot_route_packets: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -168,6 +170,8 @@ pub enum ServiceSpec {
         listen: SocketAddr,
         path: RootedPath,
         token_digest: Option<String>,
+        #[serde(default, skip_serializing_if = "crate::is_default")]
+        masked_token: Option<String>,
         #[serde(default)]
         tls: bool,
         #[serde(default, skip_serializing_if = "crate::is_default")]

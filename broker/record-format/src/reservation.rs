@@ -37,6 +37,16 @@ pub struct Reservation {
     pub warned_of: Option<Time>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub release: Option<PendingRelease>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lease: Option<ReservationLease>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct ReservationLease {
+    pub lasts_s: u64,
+    pub extend_s: Option<u64>,
+    pub lapses_at: Time,
+    pub no_room_after: Option<Time>,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -63,7 +73,12 @@ pub struct Service {
 #[serde(rename_all = "snake_case")]
 pub enum ServiceTerms {
     Forward(Forward),
-    Share { share: Share, token_digest: Option<String> },
+    Share {
+        share: Share,
+        token_digest: Option<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        masked_token: Option<String>,
+    },
     Route(RoutedNets),
 }
 

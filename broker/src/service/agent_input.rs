@@ -18,7 +18,7 @@ fn sanitize(text: &mut String) {
 pub(super) fn hello(mut hello: Hello) -> Hello {
     hello.addresses.truncate(MAX_ADDRESSES);
     hello.allowed_nets.truncate(MAX_ALLOWED_NETS);
-    hello.cannot_route.iter_mut().chain([&mut hello.release]).for_each(sanitize);
+    hello.cannot_route.iter_mut().chain(&mut hello.cannot_route_packets).chain([&mut hello.release]).for_each(sanitize);
     hello
 }
 

@@ -7,15 +7,16 @@ use ipnet::IpNet;
 use serde::Serialize;
 use spanlease_api_types::{
     reservation::MAX_PREFIXES,
-    service::{NewForward, NewRoute, NewShare, Service, Socket},
+    service::{NewForward, NewRoute, NewShare, S3Access, Service, Socket},
     task::{Task as View, TaskKind},
 };
 use spanlease_control::{BrokerState, Record, Reservation, ServiceTerms};
 use spanlease_model::{
-    EndpointRef, Name,
+    EndpointRef, Name, Secret,
     allow_net::check_allowed,
     gateway::Hello,
     problem::{Code, Failure},
+    share_key,
 };
 use spanlease_planner::new_id;
 use spanlease_protocol::grant::{ServiceSpec, Side};
@@ -131,7 +132,7 @@ pub struct LiveServices<'a> {
 }
 
 impl LiveServices<'_> {
-    fn terms(&self, reservation: &Reservation, id: Uuid, request: NewService) -> Checked<ServiceTerms> {
+    fn terms(reservation: &Reservation, token: &Secret, request: NewService) -> Checked<ServiceTerms> {
         Ok(match request {
             NewService::Forward(forward) => {
                 let NewForward { listen, to, allow_from } = &forward;
@@ -148,7 +149,11 @@ impl LiveServices<'_> {
                     reservation,
                     [("source.endpoint", &source.endpoint), ("listen.endpoint", &listen.endpoint)],
                 )?;
-                ServiceTerms::Share { token_digest: Some(self.keys.cached().newest().share_token(id).digest()), share }
+                ServiceTerms::Share {
+                    token_digest: Some(token.digest()),
+                    masked_token: Some(share_key::mask(token)),
+                    share,
+                }
             }
             NewService::Route(route) => {
                 check_route(reservation, &route)?;
@@ -185,7 +190,7 @@ impl LiveServices<'_> {
                     format!("reservation {owner} has already ended: {}", task.state()),
                 ));
             };
-            let terms = self.terms(reservation, id, request)?;
+            let terms = Self::terms(reservation, &ring.newest().share_token(id), request)?;
             reservation.check_agents(&terms, &agents, check_service, now)?;
             planning.state.add_service(owner, id, terms, account == Account::Operator, now)?;
             task = view(planning.state.record(owner), account, None, owner)?;
@@ -195,7 +200,13 @@ impl LiveServices<'_> {
             token = ring.iter().map(|key| key.share_token(id)).find(|token| reservation.is_opened_by(token));
         }
         let service = shown(task, id)?;
-        Ok(Service { token: token.filter(|_| service.requires_token), ..service })
+        let token = token.filter(|_| service.requires_token);
+        let s3 = token.as_ref().map(|token| S3Access {
+            bucket: share_key::BUCKET.into(),
+            region: share_key::REGION.into(),
+            access_key_id: share_key::access_key_id(token),
+        });
+        Ok(Service { token, s3, ..service })
     }
 
     pub async fn get(&self, account: Account, owner: Uuid, id: Uuid) -> Result<Service> {

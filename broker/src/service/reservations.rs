@@ -19,11 +19,26 @@ use super::{
     fields::{self, Checked},
     idempotency::IdempotencyKey,
     submission::{Submission, submit},
-    tasks::{amend_if, view},
+    tasks::{amend, amend_if, find, view},
 };
-use crate::{Account, Result, plan::Plan};
+use crate::{Account, Error, Result, plan::Plan};
 
 const SHORTEST: TimeDelta = TimeDelta::seconds(1);
+const LEASE_S: std::ops::RangeInclusive<u64> = 10..=3600;
+const EXTEND_S: std::ops::RangeInclusive<u64> = 1..=86_400;
+
+fn check_lease(request: &NewReservation) -> Checked<()> {
+    match (request.lease_s, request.extend_s) {
+        (Some(lease), _) if !LEASE_S.contains(&lease) => {
+            Err(Failure::invalid("lease_s", "a lease lasts from 10 s to 1 h"))
+        }
+        (None, Some(_)) => Err(Failure::invalid("extend_s", "only a renewal extends it, so give `lease_s` too")),
+        (_, Some(step)) if !EXTEND_S.contains(&step) => {
+            Err(Failure::invalid("extend_s", "an extension is from 1 s to 24 h"))
+        }
+        _ => Ok(()),
+    }
+}
 
 /// The pairs, as indices into the endpoints.
 fn pairs(request: &NewReservation) -> Checked<Vec<[usize; 2]>> {
@@ -155,13 +170,56 @@ pub struct Reservations<'a> {
 
 impl Reservations<'_> {
     pub async fn create(&self, account: Account, key: IdempotencyKey, request: NewReservation) -> Result<Task> {
-        pairs(&request)?;
+        pairs(&request).and(check_lease(&request))?;
         spanlease_model::labels::check(&request.labels)?;
         let ends: Vec<&EndpointRef> = request.endpoints.iter().collect();
         let create = async |submission: &mut Submission| reserve(submission, &request);
         let record =
             submit(self.store, self.plan, (account, key), &("reservation", &request), (&ends, false), create).await?;
         view(Some(&record), account, Some(TaskKind::Reservation), record.id())
+    }
+
+    /// One that has ended is shown as it is.
+    pub async fn renew(&self, account: Account, id: Uuid) -> Result<Task> {
+        match self.renew_and_extend(account, id).await {
+            Err(Error::Refused(Failure { code: Code::WrongState, .. })) => {
+                view(find(self.store, account, id).await?.as_ref(), account, Some(TaskKind::Reservation), id)
+            }
+            renewed => renewed,
+        }
+    }
+
+    /// Each try is a transaction, since one that does not fit has to be undone.
+    async fn renew_and_extend(&self, account: Account, id: Uuid) -> Result<Task> {
+        let later_ends = |state: &BrokerState, now| {
+            state.record(id).and_then(Record::as_reservation).map_or(Vec::new(), |it| it.later_ends(now))
+        };
+        let (task, mut ends) = ((TaskKind::Reservation, id), Vec::new());
+        let renew =
+            |state: &mut BrokerState, now| state.renew_reservation(id, now).map(|()| ends = later_ends(state, now));
+        let renewed = amend(self.plan, account, task, renew).await?;
+        for end in &ends {
+            let extend = |state: &mut BrokerState, now| {
+                // Another renewal, or a change, may have moved it meanwhile.
+                let due = state.record(id).and_then(Record::as_reservation).filter(|it| it.later_ends(now) == ends);
+                let change = ReservationChange { end: Some(*end), ..ReservationChange::default() };
+                due.map(|it| changed(it.terms(), &change, now))
+                    .transpose()?
+                    .map_or(Ok(()), |terms| state.amend_reservation(id, terms, now))
+            };
+            match amend(self.plan, account, task, extend).await {
+                Err(Error::Refused(Failure { code, .. })) if code != Code::WrongState => {}
+                extended => return extended,
+            }
+        }
+        if ends.is_empty() {
+            return Ok(renewed);
+        }
+        let give_up = |state: &mut BrokerState, now| {
+            state.on_no_room_to_extend(id, now);
+            Ok(())
+        };
+        amend(self.plan, account, task, give_up).await
     }
 
     pub async fn change(

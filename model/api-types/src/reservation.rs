@@ -44,6 +44,12 @@ pub struct NewReservation {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub end: Option<Time>,
     pub duration_s: Option<u64>,
+    /// From 10 to 3600. It is cancelled unless it is renewed this often, so that it does not outlive whoever needs it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lease_s: Option<u64>,
+    /// With `lease_s`: a renewal near the end moves the end later by this much, or by a part of it, if there is room.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extend_s: Option<u64>,
     /// Uses only paths whose round trip, by the topology, is no longer.
     pub max_rtt_us: Option<u64>,
     /// Books the full rate on two paths that share no link or risk group.
@@ -127,6 +133,11 @@ pub struct Reservation {
     pub end: Time,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub finished_at: Option<Time>,
+    pub lease_s: Option<u64>,
+    pub extend_s: Option<u64>,
+    /// When it is cancelled, unless it is renewed first.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub lapses_at: Option<Time>,
     pub max_rtt_us: Option<u64>,
     pub protect: bool,
     #[schema(value_type = BTreeMap<String, Vec<String>>)]

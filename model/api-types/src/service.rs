@@ -36,7 +36,7 @@ pub struct NewForward {
 pub struct NewShare {
     /// The directory that is read.
     pub source: Location,
-    /// Where the other endpoint's agent serves it over HTTP.
+    /// Where the other endpoint's agent serves it, over HTTP and as an S3 bucket.
     pub listen: Socket,
     /// Asks for TLS on loopback too. Any other address always has it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -112,11 +112,22 @@ pub struct Service {
     /// A share's token. Only the answer to its creation has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<Secret>,
+    /// What else an S3 client needs. Only the answer that has the token has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub s3: Option<S3Access>,
     /// The connections that its listeners have now.
     pub connections: u32,
-    /// Why it is pending, or why its latest connection could not be made.
+    /// Why it is pending, what it cannot carry, or why its latest connection or packet failed.
     pub notice: Option<String>,
     pub error: Option<Failure>,
+}
+
+/// The endpoint is the share's `url`, and the secret key is its `token`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct S3Access {
+    pub bucket: String,
+    pub region: String,
+    pub access_key_id: String,
 }
 
 spanlease_model::display_as_json!(ServiceKind, ServiceState);

@@ -135,6 +135,9 @@ pub enum ServiceSpec {
         path: RootedPath,
         /// Only a share from an earlier release lacks it, and is not served.
         token_digest: Option<String>,
+        /// For S3 requests. A share from an earlier release lacks it, and takes none.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        masked_token: Option<String>,
         /// Asks for TLS on loopback too.
         #[serde(default)]
         tls: bool,

@@ -16,7 +16,7 @@ use spanlease_model::{
 };
 use uuid::Uuid;
 
-pub const PROTOCOL: u32 = 6;
+pub const PROTOCOL: u32 = 7;
 
 /// The largest message, in bytes.
 pub const MAX_MESSAGE: usize = 8 << 20;
@@ -30,7 +30,7 @@ pub enum ToBroker {
     /// Always first.
     Hello {
         #[serde(flatten)]
-        hello: Hello,
+        hello: Box<Hello>,
         /// An agent that lacks them must still be told that it is too old.
         #[serde(default)]
         resources: Resources,

@@ -12,6 +12,7 @@ use toml::Spanned;
 use url::Url;
 
 use super::{Agent, Config, Link, Router, SafeName, Tls, check_callback_url};
+use crate::roce::Roce;
 
 const VERSION: u32 = 1;
 /// The instance and a link's number must fit their bits of the packet mark.
@@ -44,6 +45,7 @@ struct File {
     broker_pin: Option<Pin>,
     instance: Option<Spanned<u8>>,
     poll_interval: Option<Spanned<String>>,
+    roce: Option<Spanned<Roce>>,
     #[serde(default)]
     router: Vec<Spanned<RouterEntry>>,
     #[serde(default)]
@@ -177,6 +179,7 @@ impl Config {
             callback_url: file.callback_url.map(|it| checked(it, callback_url)).transpose()?,
             instance: file.instance.map_or(Ok(1), |it| checked(it, instance))?,
             poll_interval: file.poll_interval.map_or(Ok(Duration::from_millis(50)), |it| checked(it, poll_interval))?,
+            roce: file.roce.map_or(Ok(Roce::default()), |it| checked(it, Roce::checked))?,
             secret_file: dir.join(file.secret_file),
             state_dir: dir.join(file.state_dir),
             tls: file.tls.map(|tls| Tls { cert_file: dir.join(tls.cert_file), key_file: dir.join(tls.key_file) }),
@@ -209,6 +212,7 @@ mod tests {
             ("version = 1", "version = 2\nnew = 1", "line 1: this release reads version 1, not 2"),
             ("state_dir", "listen = '0.0.0.0:1'\nstate_dir", "line 3: listening off loopback needs [tls]"),
             ("state_dir", "callback_url = 'http://b.example'\nstate_dir", "line 3: the callback URL must be https"),
+            ("state_dir", "roce = { prefixes = ['10.0.0.0/8'], dscps = [64] }\nstate_dir", "line 3: roce: dscps takes"),
             ("state_dir", "instance = 16\nstate_dir", "line 3: instance is 1 to 15"),
             ("state_dir", "poll_interval = '1ms'\nstate_dir", "line 3: poll_interval is 5ms to 1s"),
             ("'eth1'", "'eth1 root'", "line 7: \"eth1 root\" must start with a letter or digit"),

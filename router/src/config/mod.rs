@@ -91,6 +91,7 @@ pub struct Config {
     pub(crate) broker_pin: Option<Pin>,
     pub(crate) instance: u8,
     pub(crate) poll_interval: Duration,
+    pub(crate) roce: crate::roce::Roce,
     pub(crate) routers: Vec<Router>,
 }
 

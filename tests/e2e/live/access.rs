@@ -76,8 +76,8 @@ fn no_request_and_no_stored_record_makes_a_share_without_a_token() {
         shares.iter().all(|share| cluster.service(&id, share)["state"] == "pending")
     });
     let strip = r#"UPDATE tasks SET record = regexp_replace(
-        regexp_replace(record, '("path":"/","token_digest":)"[^"]*","tls":false', '\1null', 'g'),
-        '(:7200"},"require_token":false},"token_digest":)"[^"]*"', '\1null'),
+        regexp_replace(record, '("path":"/","token_digest":)"[^"]*","masked_token":"[^"]*","tls":false', '\1null', 'g'),
+        '(:7200"},"require_token":false},"token_digest":)"[^"]*","masked_token":"[^"]*"', '\1null'),
         revision = revision + 1
         WHERE id IN (SELECT id FROM tasks FOR UPDATE SKIP LOCKED)
         RETURNING record LIKE '%"token_digest":null%"token_digest":null%"token_digest":null%'"#;

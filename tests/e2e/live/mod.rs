@@ -6,6 +6,8 @@ mod forward;
 mod lifecycle;
 #[cfg(target_os = "linux")]
 mod route;
+mod run;
+mod s3;
 mod share;
 
 use std::{

@@ -1,5 +1,7 @@
 //! Routes among three sites, each a gateway with a host behind it.
 
+mod packets;
+
 use std::fs;
 
 use tempfile::TempDir;
@@ -94,6 +96,24 @@ impl Wan {
     }
 }
 
+/// As NCCL's ranks do, they all connect before any has spoken: 128 of them, with 17 sockets each.
+fn assert_many_connections(wan: &Wan) {
+    use rustix::process::{Resource::Nofile, Rlimit, getrlimit, setrlimit};
+    setrlimit(Nofile, Rlimit { current: getrlimit(Nofile).maximum, ..getrlimit(Nofile) }).unwrap();
+    let servers =
+        wan.hosts[1].enter(|| Vec::from_iter((0..128).map(|_| TcpListener::bind(host(1, false, 0)).unwrap())));
+    let each = || servers.iter().flat_map(|server| [server; 17]);
+    let clients = wan.hosts[0].enter(|| Vec::from_iter(each().map(|server| connect(server.local_addr().unwrap()))));
+    let accepted = Vec::from_iter(each().map(|server| patient(server.accept().unwrap().0)));
+    let number = |mut stream: &TcpStream| {
+        let mut bytes = [0; 2];
+        stream.read_exact(&mut bytes).map(|()| u16::from_be_bytes(bytes)).unwrap()
+    };
+    (0u16..).zip(&clients).for_each(|(own, mut client)| client.write_all(&own.to_be_bytes()).unwrap());
+    accepted.iter().for_each(|mut stream| stream.write_all(&number(stream).to_be_bytes()).unwrap());
+    assert!(clients.iter().map(number).eq(0..128 * 17));
+}
+
 #[test]
 fn hosts_at_three_sites_reach_each_other_s_ports_and_the_rules_never_outlive_the_agent() {
     if !is_root("routes") {
@@ -112,6 +132,8 @@ fn hosts_at_three_sites_reach_each_other_s_ports_and_the_rules_never_outlive_the
         }
     }
 
+    assert_many_connections(&wan);
+
     // The client has connected, and spoken, before there is a server.
     let mut early = wan.connect(0, host(1, false, 29500));
     early.write_all(b"rank 1").and_then(|()| early.shutdown(Shutdown::Write)).unwrap();
@@ -122,7 +144,10 @@ fn hosts_at_three_sites_reach_each_other_s_ports_and_the_rules_never_outlive_the
     early.read_to_string(&mut answer).unwrap();
     assert_eq!(answer, "rank 1");
 
-    assert_echoes(&wan.connect(0, server), 6_000_000, || drop(wan.gateways[0].run("ip link set north down")));
+    let cut = || packets::assert_in_order_across(&wan, || drop(wan.gateways[0].run("ip link set north down")));
+    assert_echoes(&wan.connect(0, server), 6_000_000, cut);
+
+    packets::assert_carried(&wan, id);
 
     // The proxy's own port leads nowhere.
     let rules = wan.gateways[0].run("nft list ruleset");
@@ -131,18 +156,25 @@ fn hosts_at_three_sites_reach_each_other_s_ports_and_the_rules_never_outlive_the
 
     let old = wan.connect(0, server);
     ping(&old).unwrap();
-    assert_eq!(wan.tables(1), 2);
+    assert_eq!(wan.tables(1), 6);
     wan.agents[1].kill();
-    wait_until("the rules to go", || wan.tables(1) == 0);
+    wait_until("the rules to go", || wan.tables(1) == 0 && !wan.gateways[1].run("ip link").contains("spanlease0"));
     wan.agents[1] = wan.agent(1, "");
     assert_reset(&old);
     let back = wan.serve(0, false, 0);
-    wait_until("the route", || wan.tables(1) == 2 && ping(&wan.connect(1, back)).is_ok());
+    wait_until("the route", || wan.tables(1) == 6 && ping(&wan.connect(1, back)).is_ok());
+    packets::wait_for_both_ways(&wan);
 
     wan.agents.truncate(2);
     wait_until("the rules to go", || wan.tables(2) == 0);
     wan.tenant(&format!("close {id} {}", route.trim())).exits(0);
     wait_until("the rules to go", || wan.tables(0) + wan.tables(1) == 0);
+
+    wan.agents.truncate(1);
+    wan.agents.push(wan.agent(1, "setpriv --bounding-set -net_raw --inh-caps -net_raw"));
+    let only_tcp = wan.tenant(&format!("route {id} --net hq=10.1.0.0/24 --net aidc=10.2.0.0/24")).exits(0).stdout;
+    assert_contains(&only_tcp, "at aidc, a route carries only TCP, since UDP and ICMP need CAP_NET_RAW");
+    ping(&wan.connect(0, server)).unwrap();
 
     wan.agents.truncate(1);
     wan.agents.push(wan.agent(1, "setpriv --bounding-set -net_admin --inh-caps -net_admin"));

@@ -22,7 +22,8 @@ from tools.rig import BALANCER_HOST, PORT, Client, Json, expect, from_now, peak_
 
 from .layout import TwoSites, places
 
-PROTOCOL, AGENTS, SIZE = 4, 200, 10**11
+PROTOCOL = int(Path("model/protocol/src/message.rs").read_text().split("PROTOCOL: u32 = ")[1].split(";")[0])
+AGENTS, SIZE = 200, 10**11
 SETTLE_S, MEASURE_S, ADMISSIONS, ADMISSIONS_PER_S = 12, 40, 500, 20
 FIGURES = dict.fromkeys(["packets", "hashing", "reading", "writing"], 2 * 10**10)
 FIGURES |= dict.fromkeys(["reading_files", "writing_files", "listing"], 20_000)

@@ -13,15 +13,19 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import product
 from pathlib import Path
 
-from tools.rig import LOCAL, Cluster, running, wait_for
+from tools.rig import LOCAL, Cluster, expect, running, wait_for
+
+from ..files import write_large_file
 
 Figures = dict[str, float]
 CASES = {f"{rtt_ms}ms-{loss:g}%": (rtt_ms, loss) for rtt_ms in [4, 20] for loss in [0, 0.1, 1]}
 FLAGS = {"plaintext": "--rdma-plaintext line --ports 4433-4439", "encrypted": "--ports 4440-4449"}
 HOME = Path("/dev/shm/bench")
+LOOPBACK = "127.77.0.1"
 WARM_UP_S = 1
 WINDOW_S = 3
 PAYLOAD_BYTES = 1 << 20
+COPY_MIB = 600
 TOPOLOGY = """
 site = [{ name = "a" }, { name = "b" }]
 [[link]]
@@ -39,11 +43,11 @@ def eventually(what: str, check: Callable[[], object]) -> None:
 
 
 class Guest(Cluster):
-    def __init__(self, stack: ExitStack, home: Path) -> None:
+    def __init__(self, stack: ExitStack, home: Path, address: str = LOOPBACK) -> None:
         super().__init__(stack, home)
         # The admin context of a prepared directory is there already, so only the log shows this start.
         self.write("broker0.log", "")
-        self.broker = self.start_broker("--listen 127.77.0.1:7443")
+        self.broker = self.start_broker(f"--listen {address}:7443")
         eventually("the broker", lambda: "serving" in self.broker.log.read_text())
 
 
@@ -52,7 +56,7 @@ def prepare(home: Path) -> None:
     with running(Guest, home) as guest:
         guest.apply_topology(TOPOLOGY)
         guest.as_admin("tenant create acme")
-        for mode, site in product(FLAGS, "ab"):
+        for mode, site in product([*FLAGS, "route"], "ab"):
             guest.invite(f"{mode}-{site}", site)
 
 
@@ -118,20 +122,47 @@ def forward(guest: Guest, mode: str) -> float:
     return rate
 
 
+def copy(guest: Guest, mode: str) -> float:
+    """By how fast the file grows where it is staged."""
+
+    def staged() -> int:
+        return sum(file.stat().st_blocks * 512 for file in (HOME / "b").glob(f"{mode}/.spanlease-*/*/*"))
+
+    task = guest.as_tenant(f"copy {mode}-a:/set {mode}-b:/{mode} --compress off -q").strip()
+    eventually("the copy", lambda: staged() > PAYLOAD_BYTES)
+    with paused(guest.broker.child.pid):
+        time.sleep(WARM_UP_S)
+        before, began = staged(), time.monotonic()
+        time.sleep(WINDOW_S)
+        rate = (staged() - before) / (time.monotonic() - began) / 1e6
+    expect(rate > 0, "the copy has stalled, or has ended too soon")
+    guest.as_tenant(f"cancel {task}")
+    eventually(
+        "the rings and the file to go",
+        lambda: not staged() and " pid " not in guest.run(LOCAL, "rdma resource show qp"),
+    )
+    return rate
+
+
 def measure(guest: Guest, rtt_ms: int, loss: float) -> Figures:
     for device in ["a0", "b0"]:
         guest.run(LOCAL, f"tc qdisc replace dev {device} root netem delay {rtt_ms / 2}ms loss {loss}% limit 100000")
     guest.apply_topology(TOPOLOGY.replace('"2ms"', f'"{rtt_ms / 2}ms"'))
-    return {"one": write_bw(guest, 1), "eight": write_bw(guest, 8)} | {mode: forward(guest, mode) for mode in FLAGS}
+    figures = {"one": write_bw(guest, 1), "eight": write_bw(guest, 8)} | {mode: forward(guest, mode) for mode in FLAGS}
+    return figures | {f"{mode} copy": copy(guest, mode) for mode in FLAGS if loss == 0}
 
 
 def main(prepared: str, *names: str) -> None:
     subprocess.run(["cp", "-aT", prepared, HOME], check=True)
     (HOME / "payload").write_bytes(os.urandom(PAYLOAD_BYTES))
+    write_large_file(HOME / "a/set/file", COPY_MIB)
+    (HOME / "b").mkdir()
     results = {}
     with running(Guest, HOME) as guest:
         for mode, site in product(FLAGS, "ab"):
-            guest.start_agent(f"{mode}-{site}", f"--allow-net 127.0.0.1/32 --transport rdma {FLAGS[mode]}")
+            guest.start_agent(
+                f"{mode}-{site}", f"--root {site} --allow-net 127.0.0.1/32 --transport rdma {FLAGS[mode]}"
+            )
         eventually("the agents", lambda: all("is connected" in it.log.read_text() for it in guest.agents.values()))
         for name in names:
             results[name] = measure(guest, *CASES[name])

@@ -166,11 +166,12 @@ class Tour:
 
     def reservations(self) -> None:
         for name in ["cancel_reservation", "release_reservation", "pause_reservation"]:
-            reservation = self.call("create_reservation", RESERVATION)
+            reservation = self.call("create_reservation", RESERVATION | {"lease_s": 3600})
             self.rig.reaches(f"/reservations/{reservation['id']}", "running")
             self.call(name, id=reservation["id"])
         live = self.keep(reservation)
         self.call("resume_reservation", id=live)
+        self.call("renew_reservation", id=live)
         self.call("change_reservation", {"rate_bps": 2 * 10**7}, id=live)
         listen, to = ({"endpoint": end, "address": f"127.0.0.1:{port}"} for end, port in [("aidc", 7100), ("hq", 7101)])
         forward = self.call("create_forward", {"listen": listen, "to": to}, id=live)

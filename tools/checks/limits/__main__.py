@@ -13,6 +13,8 @@ from .probe import CASES, Case, Probe
 # These take a peer or a store that only the tests can stand in for. Each has the name of its test.
 TESTED = {
     "Channels of a pair": "a_peer_that_opens_too_many_channels_is_turned_away_and_then_cut_off",
+    "A routed packet's wait": "at_any_rate_every_packet_is_marked_before_one_is_dropped",
+    "A lease": "a_reservation_is_extended_as_far_as_there_is_room_and_lapses_without_its_holder",
     "An object, its key": "a_key_or_an_object_that_is_too_large_is_refused_before_any_request",
     "A request to an object store": "every_timeout_leaves_time_to_repeat_the_request",
     "A file's ACLs": "attributes_past_the_limit_fail_their_file",
@@ -26,6 +28,7 @@ TESTED = {
 NO_REFUSAL = [
     "Files that a share reads ahead",
     "A share's listing",
+    "A share's S3 listing",
     "Names of a file with hard links",
     "Files whose names are taken",
     "Reports on an agent",

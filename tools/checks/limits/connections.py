@@ -75,15 +75,17 @@ def broker(probe: Probe) -> None:
 def forwards(probe: Probe) -> None:
     rig, most = probe.rig, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # Few machines let one process have the descriptors for the whole limit.
+    resource.prlimit(rig.agents["aidc"].child.pid, resource.RLIMIT_NOFILE, (2048, 2048))
     server = rig.stack.enter_context(socket.create_server(FAR))
     server.settimeout(60)
     service, _ = serve(rig, "forwards", to={"endpoint": "hq", "address": f"{FAR[0]}:{FAR[1]}"})
-    for _ in range(1024):
+    for _ in range(1792):
         connect(rig, NEAR)
         rig.stack.enter_context(server.accept()[0])
     with probe.timed(), suppress(ConnectionResetError):
         until_closed(connect(rig, NEAR))
-    wait_for("the limit to be named", lambda: "has 1024 already" in rig.ask(f"GET {service}").text)
+    wait_for("the limit to be named", lambda: "has 1792 already" in rig.ask(f"GET {service}").text)
 
 
 @covers("A request to a share", "A request's body", "A request's head")

@@ -105,6 +105,7 @@ fn agent(site: usize, now: Time) -> Agent {
         rdma: Default::default(),
         allowed_nets: Vec::new(),
         cannot_route: None,
+        cannot_route_packets: None,
     };
     let state = AgentState {
         id,

@@ -16,8 +16,9 @@ use tokio::{
 };
 use uuid::Uuid;
 
-/// How many connections each end of a pair may accept, over all its services.
-const MAX_CONNECTIONS: usize = 1024;
+/// How many connections each end of a pair may accept, over all its services. That is four from each of 128 ranks to each
+/// of 128 others.
+pub const MAX_CONNECTIONS: usize = 65_536;
 const HEADER: u8 = 31;
 const MAX_HEADER: usize = 16 << 10;
 /// The peer may have had its grant first. A channel waits this long for its acceptor here.
@@ -30,6 +31,7 @@ pub(crate) struct Multiplexer {
     peer: Pin,
     acceptors: watch::Sender<HashMap<String, mpsc::UnboundedSender<IncomingChannel>>>,
     permits: Arc<Semaphore>,
+    max_connections: usize,
     unreachable: watch::Sender<bool>,
 }
 
@@ -42,8 +44,11 @@ pub(crate) struct Acceptor {
 
 impl Multiplexer {
     pub(crate) fn new(session: Session, peer: Pin) -> Self {
-        let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        Self { session, peer, acceptors: watch::Sender::default(), permits, unreachable: watch::Sender::default() }
+        // Lanes and copies need descriptors too.
+        let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
+        let max_connections = (descriptors / 8 * 7).min(MAX_CONNECTIONS as u64) as usize;
+        let (permits, (acceptors, unreachable)) = (Arc::new(Semaphore::new(max_connections)), Default::default());
+        Self { session, peer, acceptors, permits, max_connections, unreachable }
     }
 
     /// It does not wait for the peer, so data can follow at once.
@@ -84,7 +89,10 @@ impl Multiplexer {
 
     /// A permit for one more connection, or the reason why there is none.
     pub(crate) fn connection_permit(&self) -> Result<OwnedSemaphorePermit, String> {
-        let full = |_| format!("a connection was refused, since this end of the pair has {MAX_CONNECTIONS} already");
+        let most = self.max_connections;
+        let cause =
+            if most < MAX_CONNECTIONS { ", which is all that the agent's limit on open files allows" } else { "" };
+        let full = |_| format!("a connection was refused, since this end of the pair has {most} already{cause}");
         self.permits.clone().try_acquire_owned().map_err(full)
     }
 

@@ -17,9 +17,14 @@ use tokio::{
 };
 use uuid::Uuid;
 
-use crate::{context::LiveContext, multiplexer::Multiplexer, splice};
+use crate::{
+    context::LiveContext,
+    multiplexer::{Acceptor, Multiplexer},
+    splice,
+};
 
-const BACKLOG: u32 = 1024;
+/// All of a job's ranks connect at once. The kernel cuts it to `net.core.somaxconn`.
+const BACKLOG: u32 = 65_535;
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 /// After a failure to accept, which is most often a lack of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -30,6 +35,8 @@ pub(crate) struct Service {
     multiplexer: Arc<Multiplexer>,
     /// `None` until the service has started or failed to.
     report: Mutex<Option<ServiceReport>>,
+    /// What it does not do, though it is in force.
+    caveat: Mutex<Option<String>>,
     changed: Arc<Notify>,
 }
 
@@ -70,11 +77,12 @@ impl Service {
         id: Uuid,
         changed: Arc<Notify>,
     ) -> Self {
-        Self { context, id, multiplexer, report: Mutex::new(None), changed }
+        Self { context, id, multiplexer, report: Mutex::new(None), caveat: Mutex::new(None), changed }
     }
 
     pub(crate) fn report(&self) -> Option<ServiceReport> {
-        self.report.lock().clone()
+        let report = self.report.lock().clone()?;
+        Some(ServiceReport { trouble: self.caveat.lock().clone().or(report.trouble), ..report })
     }
 
     fn update_report(&self, change: impl FnOnce(&mut ServiceReport)) {
@@ -98,6 +106,11 @@ impl Service {
     /// Says why the latest connection failed, or that it did not.
     pub(crate) fn set_trouble(&self, error: Option<String>) {
         self.update_report(|report| report.trouble = error);
+    }
+
+    /// Unlike trouble, it outlasts the next connection.
+    pub(crate) fn set_caveat(&self, caveat: Option<String>) {
+        *self.caveat.lock() = caveat;
     }
 
     pub(crate) fn set_certificate(&self, certificate: String) {
@@ -126,6 +139,15 @@ impl Service {
     /// Opens a channel to the other end of this service.
     pub(crate) async fn open_channel(&self, request: &impl Serialize) -> io::Result<Channel> {
         self.multiplexer.open_channel(&self.id.to_string(), request).await
+    }
+
+    /// The same for a part of it that has channels of its own.
+    pub(crate) async fn open_channel_for(&self, part: &str) -> io::Result<Channel> {
+        self.multiplexer.open_channel(&format!("{}/{part}", self.id), &()).await
+    }
+
+    pub(crate) fn acceptor_for(&self, part: &str) -> Acceptor {
+        self.multiplexer.register(format!("{}/{part}", self.id))
     }
 
     /// Runs `work` beside the others, until it is done or the peer has been out of reach for too long.

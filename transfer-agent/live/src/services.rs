@@ -46,8 +46,8 @@ async fn run_service(service: &Arc<Service>, terms: &ServiceSpec, side: Side) ->
             forward::listen(service, *listen, allow_from).await
         }
         ServiceSpec::Forward { to, .. } => forward::dial(service, *to).await,
-        ServiceSpec::Share { listener, listen, token_digest, tls, .. } if *listener == side => {
-            share::serve(service, *listen, token_digest.clone(), *tls).await
+        ServiceSpec::Share { listener, listen, token_digest, masked_token, tls, .. } if *listener == side => {
+            share::serve(service, *listen, (token_digest.clone(), masked_token.clone()), *tls).await
         }
         ServiceSpec::Share { path, links, .. } => share::serve_files(service, path, *links).await,
         ServiceSpec::Route { nets: [own, far] } if side == Side::Source => route::run(service, own, far).await,

@@ -1,23 +1,25 @@
 //! Joins a TCP connection to a channel. An end of data passes as an end, and anything else as a reset.
 
 use std::{
+    cell::RefCell,
     io,
     sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use socket2::{SockRef, TcpKeepalive};
 use spanlease_multipath::{Channel, StreamReader};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt, Interest},
+    io::{AsyncWriteExt, Interest},
     net::TcpStream,
     sync::SetOnce,
     time::{sleep, timeout},
 };
 
 const DATA: u8 = 0;
-const READ_SIZE: usize = 128 << 10;
+/// The least and the most.
+const READ_SIZE: (usize, usize) = (16 << 10, 128 << 10);
 /// After a reset, how long what was sent before it may wait for a reader that is stalled.
 const GRACE: Duration = Duration::from_secs(2);
 /// Finds a host that has died while its connection was idle.
@@ -33,6 +35,23 @@ pub(crate) fn prepare(stream: &TcpStream) -> io::Result<()> {
 
 pub(crate) fn allow_close(stream: &TcpStream) -> io::Result<()> {
     SockRef::from(stream).set_linger(None)
+}
+
+/// Empty at the end of the data. A connection that waits holds no buffer, since there may be tens of thousands.
+async fn read(stream: &TcpStream, wanted: usize) -> io::Result<Bytes> {
+    thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_SIZE.1]));
+    let read = |buffer: &mut Vec<u8>| {
+        let len = stream.try_read(&mut buffer[..wanted.clamp(READ_SIZE.0, READ_SIZE.1)])?;
+        io::Result::Ok(Bytes::copy_from_slice(&buffer[..len]))
+    };
+    loop {
+        tokio::task::coop::consume_budget().await;
+        stream.readable().await?;
+        match BUFFER.with_borrow_mut(read) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            read => return read,
+        }
+    }
 }
 
 /// The far end's data, with what has been read ahead of a connection to write it to.
@@ -66,24 +85,21 @@ impl ChannelReader {
 
 pub(crate) async fn splice(mut stream: TcpStream, channel: Channel, mut reader: ChannelReader) -> io::Result<()> {
     // An owned half would send an end of data when dropped, ahead of the reset.
-    let (mut from, mut to) = stream.split();
+    let (from, mut to) = stream.split();
     let (sent_all, was_reset) = (SetOnce::new(), AtomicBool::new(false));
     let reset = || io::Error::from(io::ErrorKind::ConnectionReset);
 
     let outward = async {
-        let (writer, mut buffer) = (channel.live_writer(DATA)?, BytesMut::new());
+        let writer = channel.live_writer(DATA)?;
         loop {
-            if buffer.capacity() < READ_SIZE / 8 {
-                buffer = BytesMut::with_capacity(READ_SIZE);
-            }
-            let read = tokio::select! {
-                read = from.read_buf(&mut buffer) => read?,
+            let data = tokio::select! {
+                data = read(from.as_ref(), writer.room()) => data?,
                 () = channel.closed() => return Ok(()),
             };
-            if read == 0 {
+            if data.is_empty() {
                 break;
             }
-            let mut write = std::pin::pin!(writer.write(buffer.split().freeze()));
+            let mut write = std::pin::pin!(writer.write(data));
             let written = tokio::select! {
                 biased;
                 written = &mut write => written,

@@ -73,7 +73,8 @@ impl Channel {
     }
 
     fn open_writer(&self, number: u8, class: StreamClass) -> io::Result<StreamWriter> {
-        let (stream, queue) = (self.stream(number), WriteQueue::new(LEAST_WRITE_AHEAD));
+        let (stream, queue) =
+            (self.stream(number), WriteQueue::new(LEAST_WRITE_AHEAD, self.0.commands.queued_bytes.clone()));
         self.send(StreamCommand::OpenWriter(stream, class, QueueDrain(queue.clone())))?;
         Ok(StreamWriter { channel: self.clone(), stream, queue })
     }
@@ -117,15 +118,31 @@ impl StreamWriter {
         self.queue.rate()
     }
 
+    /// What has been written and no lane has taken yet.
+    pub fn queued(&self) -> usize {
+        self.queue.queued()
+    }
+
+    /// How much it would take without waiting.
+    pub fn room(&self) -> usize {
+        self.queue.room()
+    }
+
     pub async fn write(&self, mut data: Bytes) -> io::Result<()> {
         while !data.is_empty() {
-            let piece = data.split_to(data.len().min(self.write_ahead() / 4));
-            if !self.queue.reserve(piece.len()).await {
-                return Err(broken());
-            }
-            self.channel.send(StreamCommand::Write(self.stream, piece))?;
+            self.queue.wait_for_room().await;
+            self.push(data.split_to(data.len().min(self.write_ahead() / 4)))?;
         }
         Ok(())
+    }
+
+    /// Writes without waiting, for a caller that bounds what is [queued](Self::queued) by itself.
+    pub fn push(&self, data: Bytes) -> io::Result<()> {
+        match self.queue.add(data.len()) {
+            true if data.is_empty() => Ok(()),
+            true => self.channel.send(StreamCommand::Write(self.stream, data)),
+            false => Err(broken()),
+        }
     }
 
     pub fn finish(self) -> io::Result<()> {

@@ -1,6 +1,9 @@
 //! How other threads reach a session's thread: a queue of commands, and a waker that ends its `poll`.
 
-use std::{io, sync::mpsc};
+use std::{
+    io,
+    sync::{Arc, atomic::AtomicUsize, mpsc},
+};
 
 use spanlease_model::{Name, Rate, notification::LinkEvent};
 use tokio::sync::oneshot;
@@ -25,6 +28,8 @@ pub(crate) enum Command {
 pub(crate) struct CommandSender {
     queue: mpsc::Sender<Command>,
     waker: Waker,
+    /// What all the session's writers have sent this way, and no lane has taken yet.
+    pub(crate) queued_bytes: Arc<AtomicUsize>,
 }
 
 pub(crate) struct CommandReceiver {
@@ -35,7 +40,10 @@ pub(crate) struct CommandReceiver {
 pub(crate) fn command_queue() -> io::Result<(CommandSender, CommandReceiver)> {
     let waker = Waker::new()?;
     let (sender, receiver) = mpsc::channel();
-    Ok((CommandSender { queue: sender, waker: waker.clone() }, CommandReceiver { queue: receiver, waker }))
+    Ok((
+        CommandSender { queue: sender, waker: waker.clone(), queued_bytes: Arc::default() },
+        CommandReceiver { queue: receiver, waker },
+    ))
 }
 
 impl CommandSender {

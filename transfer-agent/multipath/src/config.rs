@@ -13,6 +13,8 @@ pub struct SessionConfig {
     pub listeners: Listeners,
     pub cores: Cores,
     pub crowd: Crowd,
+    /// The most that one end holds at once. Any more that the peer opens are closed unread.
+    pub max_channels: usize,
 }
 
 impl Default for SessionConfig {
@@ -24,6 +26,7 @@ impl Default for SessionConfig {
             listeners: Listeners::default(),
             cores: Cores::new(1),
             crowd: Crowd::default(),
+            max_channels: 4096,
         }
     }
 }

@@ -139,11 +139,11 @@ impl Engine {
         let mut engine = Self {
             connector,
             windows: Windows::new(&config.memory),
+            channels: ChannelTable::new(config.max_channels),
             config,
             peer: None,
             paths: Vec::new(),
             active_backup: None,
-            channels: ChannelTable::default(),
             backlog_since: None,
             last_long_backlog: None,
             send_buffer: SendBuffer::default(),

@@ -71,7 +71,7 @@ pub use self::{
     path_spec::{NOTICE_LIFETIME, PathSpec},
     rdma::Rdma,
     session::Session,
-    socket::{buffer_sizes, largest_datagram},
+    socket::{UNROUTED, buffer_sizes, keep_unrouted, largest_datagram},
     status::SessionStatus,
     tls::Credentials,
 };

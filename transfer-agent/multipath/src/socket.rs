@@ -46,6 +46,14 @@ fn buffered(domain: Domain) -> io::Result<Socket> {
     Ok(socket)
 }
 
+/// The firewall mark of what no route of this agent's may capture.
+pub const UNROUTED: u32 = 0x5350_4c00;
+
+pub fn keep_unrouted(socket: &socket2::Socket) {
+    // Without the privilege for this, there can be no route either.
+    let _ = socket.set_mark(UNROUTED);
+}
+
 /// The receive and send buffers that a lane gets on this host.
 pub fn buffer_sizes() -> io::Result<(usize, usize)> {
     let socket = buffered(Domain::IPV4)?;

@@ -50,7 +50,7 @@ pub(crate) struct Tls {
 impl Tls {
     /// `label` names the grant and the attempt. It goes into ALPN, so a peer with another label fails the handshake.
     pub(crate) fn new(own: &Credentials, peer: Pin, label: &str) -> anyhow::Result<Self> {
-        let protocols = vec![format!("spanlease/4/{label}").into_bytes()];
+        let protocols = vec![format!("spanlease/5/{label}").into_bytes()];
         let (chain, key) = (vec![own.certificate()?], PrivateKeyDer::Pkcs8(own.key.serialize_der().into()));
         let mut provider = CryptoProvider::clone(&pin::provider());
         provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);

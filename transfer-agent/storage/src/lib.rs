@@ -25,6 +25,7 @@ pub use self::{
     local::{Folder, Version, Versions, file_type, find_owner},
     parallel::BatchRunner,
     private_file::write_private,
+    s3::{ListFrom, ObjectPage, ObjectVersion, SharedObject, SharedPrefix},
     spill::{
         ExternalSorter, Lookahead, ScratchDir, Sorted, SpillFile, SpillReader, SpillWriter, is_scratch_error,
         read_frame, scratch_error, write_frame,

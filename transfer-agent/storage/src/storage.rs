@@ -15,7 +15,7 @@ use crate::{
     entry::{Entry, TreePath},
     error::failure,
     local::{Folder, FollowingTree, LocalBackend, Root, Versions, by_writing, open_destination},
-    s3::S3Backend,
+    s3::{S3Backend, SharedPrefix},
     self_test::by_reading,
     spill::ScratchDir,
     staging_name::{AttemptId, CopyTarget, is_staging},
@@ -164,6 +164,11 @@ impl Storage {
     /// The same as [`Self::tree`], as a descriptor. Only a file system has one.
     pub fn open_folder<'p>(&self, path: &'p RootedPath) -> io::Result<(Folder, Option<&'p str>)> {
         self.local_root()?.source(path)
+    }
+
+    /// What a bucket has in its place. `None` in a file system.
+    pub fn shared_prefix(&self, path: &RootedPath) -> io::Result<Option<SharedPrefix>> {
+        self.backend()?.shared_prefix(path).transpose()
     }
 
     /// Nothing is written yet. `writes` is false for a destination that will only be read.

@@ -45,6 +45,7 @@ impl AgentState {
             rdma: Default::default(),
             allowed_nets: vec![],
             cannot_route: None,
+            cannot_route_packets: None,
         };
         AgentState { id, endpoint: id, key: Pin::of_key(b""), hello, online: true, last_seen, clock_offset_ms: 0 }
     }

@@ -167,9 +167,8 @@ fn judge_routing(name: &Name, own: &Hello, far: &Hello) -> Vec<Finding> {
     if !own.allowed_nets.iter().any(|net| !net.addr().is_loopback()) {
         return vec![finding(Check::Routing, &gateway, format!("{allowed}, which has no hosts to route"), None)];
     }
-    let lack = own.cannot_route.as_ref();
-    let fix =
-        "for a route, install nftables and give the agent CAP_NET_ADMIN, as with AmbientCapabilities= in its unit";
+    let lack = own.cannot_route.as_ref().or(own.cannot_route_packets.as_ref());
+    let fix = "for a route, install nftables and give the agent CAP_NET_ADMIN and CAP_NET_RAW, as with AmbientCapabilities= in its unit";
     let detail = lack.map_or(format!("{allowed}, and so may routes"), |lack| format!("{allowed}, but {lack}"));
 
     let inside = |address: &&IpAddr| own.allowed_nets.iter().any(|net| net.contains(*address));
@@ -184,7 +183,8 @@ fn judge_routing(name: &Name, own: &Hello, far: &Hello) -> Vec<Finding> {
     let steps = steps.unwrap_or("`ip route add FAR-PREFIX via GATEWAY`".into());
     let advice = format!(
         "not checked. For a route each needs {steps}, unless its default route leads there; \
-         GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME set to its interface there; and for NCCL, NCCL_NET=Socket and NCCL_IB_DISABLE=1"
+         GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME set to its interface there; for NCCL over TCP, NCCL_NET=Socket and NCCL_IB_DISABLE=1; \
+         and for RoCE, no larger an MTU than the far hosts have"
     );
     vec![
         finding(Check::Routing, &gateway, detail, lack.map(|_| (Verdict::Warning, fix.into()))),
@@ -215,6 +215,7 @@ mod tests {
             rdma: Default::default(),
             allowed_nets: vec![],
             cannot_route: None,
+            cannot_route_packets: None,
         };
         let agent = AgentState {
             id,

@@ -4,6 +4,7 @@
 //! It is stored as one record with its legs and services, so a crash never leaves a part of a change.
 
 mod alternatives;
+mod lease;
 mod leg;
 mod services;
 
@@ -18,13 +19,19 @@ use spanlease_api_types::{
     state::State,
     tariff::Price,
 };
-use spanlease_model::{Name, Rate, Secret, Time, gateway::Hello, labels::Labels, problem::Failure, refusal::Refusal};
+use spanlease_model::{
+    Name, Rate, Secret, Time,
+    gateway::Hello,
+    labels::Labels,
+    problem::{Code, Failure},
+    refusal::Refusal,
+};
 use spanlease_planner::{PairRequest, new_id};
 use spanlease_protocol::grant::{ServiceSpec, Side};
 use uuid::Uuid;
 
 pub(crate) use self::leg::{Leg, NOT_IN_FORCE};
-use self::services::Services;
+use self::{lease::Lease, services::Services};
 pub use self::{leg::LegSpec, services::ServiceTerms};
 use crate::{
     agents::AgentState,
@@ -55,6 +62,7 @@ pub struct Reservation {
     legs: Vec<Leg>,
     services: Services,
     release: Option<PendingRelease>,
+    lease: Option<Lease>,
 }
 
 /// A release that waits for the reservation's copies.
@@ -104,6 +112,20 @@ impl Reservation {
     /// Who has asked for a release that waits for its copies.
     pub fn releasing_for(&self) -> Option<&str> {
         self.release.as_ref().map(|release| release.asked_by.as_str())
+    }
+
+    /// The ends to which a renewal should try to extend it, the latest first.
+    pub fn later_ends(&self, now: Time) -> Vec<Time> {
+        self.lease_in_force().map_or(Vec::new(), |lease| lease.later_ends(&self.terms, now))
+    }
+
+    pub(crate) fn lapses_at(&self) -> Option<Time> {
+        self.lease_in_force().map(|lease| lease.lapses_at)
+    }
+
+    /// One that has been released waits for its copies, whether or not anybody is there.
+    fn lease_in_force(&self) -> Option<&Lease> {
+        self.lease.as_ref().filter(|_| self.release.is_none() && !self.lifecycle.is_final())
     }
 
     /// Whether it is the token of one of its shares.
@@ -226,12 +248,19 @@ impl Reservation {
             start,
             end,
             finished_at: self.finished_at,
+            lease_s: self.lease.as_ref().map(|lease| lease.lasts_s),
+            extend_s: self.lease.as_ref().and_then(|lease| lease.extend_s),
+            lapses_at: self.lapses_at(),
             max_rtt_us,
             protect,
             prefixes: self.prefixes.clone(),
             dscp,
             price: self.price.clone(),
-            notice: self.risk().or(self.release.as_ref().map(PendingRelease::notice)).or_else(notice),
+            notice: self
+                .risk()
+                .or(self.release.as_ref().map(PendingRelease::notice))
+                .or_else(|| self.lease_in_force()?.notice(end))
+                .or_else(notice),
             refusal: self.refusal.clone(),
             pairs: self.legs.iter().map(|leg| leg.view(now)).collect(),
             services: self.services.views(self.id, for_operator),
@@ -271,6 +300,7 @@ impl Reservation {
             refusal: None,
             services: Services::default(),
             release: None,
+            lease: request.lease_s.map(|lasts_s| Lease::new(lasts_s, request.extend_s, now)),
         }
     }
 
@@ -391,9 +421,22 @@ impl Reservation {
         }
     }
 
-    pub(crate) fn watch_window(&mut self, now: Time) {
+    pub(crate) fn renew(&mut self, now: Time) -> Result<(), Failure> {
+        let unleased = || Failure::new(Code::InvalidRequest, "it was made without `lease_s`, and needs no renewing");
+        self.lease.as_mut().map(|lease| lease.renew(now)).ok_or_else(unleased)
+    }
+
+    pub(crate) fn on_no_room_to_extend(&mut self, now: Time) {
+        if let Some(notice) = self.lease.as_mut().and_then(|lease| lease.on_no_room(self.terms.end)) {
+            self.lifecycle.note(EventKind::Changed, notice, now);
+        }
+    }
+
+    pub(crate) fn watch_window(&mut self, leading_since: Time, now: Time) {
         if now >= self.terms.end {
             self.end(State::Succeeded, "its window has ended", now);
+        } else if let Some(lease) = self.lease_in_force().filter(|lease| lease.has_lapsed(leading_since, now)) {
+            self.end(State::Cancelled, format!("its lease has lapsed, with no renewal for {} s", lease.lasts_s), now);
         }
     }
 
@@ -433,6 +476,7 @@ impl Reservation {
             services,
             warned_of,
             release: self.release.store(),
+            lease: self.lease.store(),
         }
     }
 
@@ -455,6 +499,7 @@ impl Reservation {
             legs: form.legs.into_iter().map(Leg::restore).collect::<Option<_>>()?,
             services: Services::restore(form.services, form.warned_of),
             release: Stored::restore(form.release),
+            lease: Stored::restore(form.lease),
         })
     }
 }

@@ -23,10 +23,14 @@ use crate::{
 /// The warning comes this long before the end, or in the last quarter of a short window.
 const WARNING: TimeDelta = TimeDelta::minutes(5);
 
+pub(super) fn warning_at(start: Time, end: Time) -> Time {
+    end - WARNING.min((end - start) / 4)
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum ServiceTerms {
     Forward(NewForward),
-    Share { share: NewShare, token_digest: Option<String> },
+    Share { share: NewShare, token_digest: Option<String>, masked_token: Option<String> },
     Route(NewRoute),
 }
 
@@ -54,7 +58,7 @@ pub(super) struct Services {
     warned_of: Option<Time>,
 }
 
-stored_enum!(ServiceTerms as ServiceTerms { Forward(forward), Share { share, token_digest }, Route(route) });
+stored_enum!(ServiceTerms as ServiceTerms { Forward(forward), Share { share, token_digest, masked_token }, Route(route) });
 stored_struct! { Service as Service {
     id, created_at, by_operator, terms, state, has_worked, connections, notice, certificate, error
 }}
@@ -76,14 +80,17 @@ impl ServiceTerms {
                 to: to.address,
                 allow_from: allow_from.clone(),
             },
-            Self::Share { share: NewShare { source, listen, tls, links, .. }, token_digest } => ServiceSpec::Share {
-                links: *links,
-                listener: listener(&listen.endpoint.name, &source.endpoint.name)?,
-                listen: listen.address,
-                path: source.path.clone(),
-                token_digest: token_digest.clone(),
-                tls: *tls,
-            },
+            Self::Share { share: NewShare { source, listen, tls, links, .. }, token_digest, masked_token } => {
+                ServiceSpec::Share {
+                    links: *links,
+                    listener: listener(&listen.endpoint.name, &source.endpoint.name)?,
+                    listen: listen.address,
+                    path: source.path.clone(),
+                    token_digest: token_digest.clone(),
+                    masked_token: masked_token.clone(),
+                    tls: *tls,
+                }
+            }
             Self::Route(NewRoute { nets }) => {
                 ServiceSpec::Route { nets: [nets.get(ends[0])?.clone(), nets.get(ends[1])?.clone()] }
             }
@@ -123,6 +130,7 @@ impl Service {
             nets: Default::default(),
             requires_token: false,
             token: None,
+            s3: None,
             connections: self.connections,
             notice: error
                 .as_ref()
@@ -135,7 +143,7 @@ impl Service {
             ServiceTerms::Forward(NewForward { listen, to, allow_from }) => {
                 (view.listen, view.to, view.allow_from) = (Some(listen), Some(to), allow_from);
             }
-            ServiceTerms::Share { share: NewShare { source, listen, tls, .. }, token_digest } => {
+            ServiceTerms::Share { share: NewShare { source, listen, tls, .. }, token_digest, .. } => {
                 let scheme = if has_tls(listen.address, tls) { "https" } else { "http" };
                 view.url = Some(format!("{scheme}://{}/", listen.address));
                 view.source =
@@ -282,7 +290,7 @@ impl Services {
             let state = service.observe(legs, now);
             service.enter(state, None, legs, lifecycle, now);
         }
-        if now >= end - WARNING.min((end - start) / 4) && !lifecycle.is_final() {
+        if now >= warning_at(start, end) && !lifecycle.is_final() {
             self.warn_of_end(end, lifecycle, now);
         }
     }

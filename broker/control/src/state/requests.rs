@@ -153,6 +153,14 @@ impl BrokerState {
         self.check_prefixes(id)
     }
 
+    pub fn renew_reservation(&mut self, id: Uuid, now: Time) -> Result<(), Failure> {
+        self.records.edit_reservation(id).map_or(Ok(()), |it| it.renew(now))
+    }
+
+    pub fn on_no_room_to_extend(&mut self, id: Uuid, now: Time) {
+        self.records.edit_reservation(id).into_iter().for_each(|it| it.on_no_room_to_extend(now));
+    }
+
     /// A reservation with prefixes works without its agents, and so is never refused for them.
     fn claim_room_for_legs(&mut self, id: Uuid) -> Result<(), Refusal> {
         self.claim_tenure(id)

@@ -62,7 +62,7 @@ impl BrokerState {
         (self.looked_at, self.context.report_every) = (due.to_vec(), self.agenda.pause());
         for id in due {
             match self.records.edit(*id) {
-                Some(Record::Reservation(reservation)) => reservation.watch_window(now),
+                Some(Record::Reservation(reservation)) => reservation.watch_window(leading_since, now),
                 Some(Record::Schedule(_)) => self.run_schedule(*id, now),
                 _ => {}
             }

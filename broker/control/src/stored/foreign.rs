@@ -78,7 +78,7 @@ stored_struct!(Location as Location { endpoint, path });
 
 stored_struct! { Hello as Hello {
     protocol, release, boot_id, addresses, first_port, last_port, has_root, read_only, receive_buffer_bytes,
-    send_buffer_bytes, rdma, allowed_nets, cannot_route
+    send_buffer_bytes, rdma, allowed_nets, cannot_route, cannot_route_packets
 }}
 stored_struct!(RdmaHost as RdmaHost { unavailable, ports, lockable_bytes, required });
 stored_struct!(RdmaPort as RdmaPort { device, port, gid_index, gid, mtu_bytes });
@@ -116,7 +116,7 @@ stored_struct! { CopyTerms as CopyTerms {
 }}
 stored_struct!(ServiceGrant as ServiceGrant { service, terms });
 stored_enum! { ServiceSpec as ServiceSpec {
-    Forward { listener, listen, to, allow_from }, Share { listener, listen, path, token_digest, tls, links },
+    Forward { listener, listen, to, allow_from }, Share { listener, listen, path, token_digest, masked_token, tls, links },
     Route { nets }, Unknown,
 }}
 stored_enum!(Side as Side { Source, Destination });

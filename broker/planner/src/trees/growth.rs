@@ -21,6 +21,8 @@ pub(super) fn grow(
     let (mut has_joined, mut taken, mut tree) = (vec![false; count], vec![0.0; prices.len()], Vec::new());
     has_joined[0] = true;
     while terminals.iter().any(|terminal| !has_joined[*terminal]) {
+        // One that cannot pass data on joins last. Otherwise it could take the way in that those behind it need too.
+        let has_sender_left = terminals.iter().any(|it| !has_joined[*it] && !leaving[*it].is_empty());
         let price =
             |&(slot, part): &(Slot, f64)| prices[slot.0] * part * if spread { 2.0 * taken[slot.0] + part } else { 1.0 };
         let mut open: Vec<Option<Cost>> = has_joined.iter().map(|it| it.then_some(Cost::default())).collect();
@@ -29,7 +31,7 @@ pub(super) fn grow(
             let cheaper = |a: (usize, Cost), b: (usize, Cost)| if b.1 < a.1 { b } else { a };
             let (member, cost) =
                 open.iter().enumerate().filter_map(|(member, cost)| Some((member, (*cost)?))).reduce(cheaper)?;
-            if !has_joined[member] && terminals.contains(&member) {
+            if !has_joined[member] && terminals.contains(&member) && (!has_sender_left || !leaving[member].is_empty()) {
                 break member;
             }
             (open[member], is_settled[member]) = (None, true);

@@ -78,6 +78,13 @@ fn a_shared_uplink_is_crossed_once() {
 }
 
 #[test]
+fn a_member_that_passes_nothing_on_is_fed_from_behind_though_it_is_the_nearest() {
+    let mut network = Network::new(&[(0, 1, 300), (1, 2, 1000), (1, 3, 1000)], &[0, 1, 2, 3], Margins::IDEAL, None);
+    network.edges.retain(|edge| edge.from != 1);
+    assert_eq!(network.pack(&[1, 2, 3]).1.round(), 300.0);
+}
+
+#[test]
 fn where_gateways_are_the_limit_none_feeds_many() {
     let (links, members) = (Vec::from_iter((0..=8).map(|site| (99, site, 100_000))), Vec::from_iter(0..=8));
     let (_, rate) = Network::new(&links, &members, Margins::REAL, Some(Rate::mbit(1000))).pack(&members[1..]);

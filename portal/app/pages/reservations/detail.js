@@ -158,6 +158,11 @@ const details = (it) =>
     Endpoints: it.endpoints.join(", "),
     Purpose: it.purpose && words(it.purpose),
     Protection: it.protect ? "Two disjoint paths" : "None",
+    Lease: it.lapses_at && [
+      "Lapses at ",
+      moment(it.lapses_at, true),
+      `, unless its job renews it${it.extend_s ? ". Extended while there is room" : ""}`,
+    ],
     "Longest round trip": it.max_rtt_us && delay(it.max_rtt_us),
     Prefixes: Object.entries(it.prefixes)
       .map(([name, list]) => `${name} ${list}`)

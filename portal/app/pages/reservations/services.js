@@ -60,7 +60,7 @@ const addShare = ({ id, endpoints }) =>
     verb: "Add share",
     initial: { "source.endpoint": endpoints[0], "listen.endpoint": endpoints[1], tls: false },
     fields: (form) => [
-      muted("Another endpoint serves it read-only over HTTP, and stores none of it."),
+      muted("Another endpoint serves it read-only, over HTTP and as an S3 bucket, and stores none of it."),
       sideBySide(
         select(form, "source.endpoint", "Read from", endpoints),
         input(form, "source.path", "Directory", { placeholder: "/samples" }),
@@ -79,21 +79,28 @@ const addShare = ({ id, endpoints }) =>
       /** @type {Api.Schema<"Links">} */
       const links = form.values.links ? "outside" : "keep";
       const share = { source, listen: socketOf(form, "listen"), tls: form.values.tls, links };
-      const { token, url } = await change("post", "/v1/reservations/{id}/shares", { id }, share);
+      const { token, url, s3 } = await change("post", "/v1/reservations/{id}/shares", { id }, share);
       const trust = url?.startsWith("https:") ? " Once it is active, its row has the certificate that they need." : "";
-      const text = `Readers send it as a bearer token to ${url}.${trust}`;
-      if (token) reveal({ title: "The share's token", secret: ["token", token], text });
+      const text = `Readers send it as a bearer token to ${url}, and S3 clients take the variables below.${trust}`;
+      const variables = [
+        `AWS_ENDPOINT_URL=${url?.replace(/\/$/, "")}`,
+        `AWS_ACCESS_KEY_ID=${s3?.access_key_id}`,
+        `AWS_SECRET_ACCESS_KEY=${token}`,
+        `AWS_REGION=${s3?.region}`,
+        `SPANLEASE_BUCKET=${s3?.bucket}`,
+      ].join("\n");
+      if (token) reveal({ title: "The share's token", secret: ["token", token], text, variables });
     },
   });
 
 /** @param {Api.Reservation} reservation */
 const addRoute = ({ id, endpoints }) =>
   ask({
-    title: "Route TCP between prefixes",
+    title: "Route between prefixes",
     verb: "Add route",
     fields: (form) => [
       muted(
-        "The gateways carry every TCP connection between the hosts behind them. Give at least two endpoints' prefixes.",
+        "The gateways carry all TCP, UDP and ICMP between the hosts behind them. Give at least two endpoints' prefixes.",
       ),
       endpoints.map((name) => input(form, `prefixes.${name}`, `Prefixes at ${name}`, { placeholder: "10.1.0.0/24" })),
     ],

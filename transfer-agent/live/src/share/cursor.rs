@@ -13,7 +13,7 @@ use futures_util::{FutureExt, Stream, stream};
 use parking_lot::Mutex;
 use spanlease_multipath::{Channel, StreamWriter};
 
-use super::wire::{self, ByteRange, RecordReader, Reply, Request, Version};
+use super::wire::{self, ByteRange, KeyQuery, RecordReader, Reply, Request, Version};
 use crate::service::Service;
 
 /// Read-ahead starts with a reader's second request, and doubles with each one after it.
@@ -84,7 +84,7 @@ impl Cursors {
         {
             return Ok(Opened::File(cursor));
         }
-        let channel = self.service.open_channel(&Request { path: path.into(), wanted }).await?;
+        let channel = self.service.open_channel(&Request::Read { path: path.into(), wanted }).await?;
         let mut records = RecordReader::new(channel.reader(wire::REPLIES)?);
         Ok(match records.record().await? {
             Reply::File(version) => {
@@ -93,6 +93,11 @@ impl Cursors {
             }
             other => Opened::Other(other, records),
         })
+    }
+
+    pub(super) async fn keys(&self, query: KeyQuery) -> io::Result<Reply> {
+        let channel = self.service.open_channel(&Request::Keys(query)).await?;
+        RecordReader::new(channel.reader(wire::REPLIES)?).record().await
     }
 
     fn take_idle(&self, path: &[u8], wanted: ByteRange) -> Option<Cursor> {

@@ -7,8 +7,9 @@ use std::{
     sync::Arc,
 };
 
+use rustix::fs::{FileType, Stat};
 use spanlease_model::{RootedPath, options::Links};
-use spanlease_storage::{EntryKind, Folder, Storage, TreePath, is_staging};
+use spanlease_storage::{EntryKind, Folder, Storage, TreePath, file_type, is_staging};
 
 /// How many entries are looked at for links, so that a large share starts at once.
 const LOOKED_AT: usize = 10_000;
@@ -46,6 +47,17 @@ impl SharedDirectory {
             };
         }
         Ok((folder, name.into()))
+    }
+
+    /// Of what an entry leads to. `path` is its folder's.
+    pub(super) fn stat(&self, folder: &Folder, path: &Path, name: &[u8]) -> io::Result<Stat> {
+        match folder.stat(name)? {
+            link if file_type(&link) == FileType::Symlink => {
+                let (folder, name) = self.locate(&path.join(std::ffi::OsStr::from_bytes(name)))?;
+                folder.stat(&name)
+            }
+            stat => Ok(stat),
+        }
     }
 
     /// Says how many links are not served, in words that name no file.

@@ -20,7 +20,11 @@ fn check_within_a_file(wanted: ByteRange) {
 pub fn share(input: &[u8]) {
     records::<Reply>(input);
     records::<Vec<Entry>>(input);
-    records::<Request>(input).into_iter().for_each(|request| check_within_a_file(request.wanted));
+    for request in records::<Request>(input) {
+        if let Request::Read { wanted, .. } = request {
+            check_within_a_file(wanted);
+        }
+    }
     if let Ok(value) = HeaderValue::from_bytes(&[b"bytes=", input].concat()) {
         range_of(&HeaderMap::from_iter([(header::RANGE, value)])).into_iter().for_each(check_within_a_file);
     }

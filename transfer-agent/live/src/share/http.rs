@@ -1,4 +1,4 @@
-//! The end of a share that serves HTTP.
+//! The end of a share that serves HTTP. It hands signed requests on to S3.
 
 use std::{
     convert::Infallible,
@@ -35,6 +35,7 @@ use tokio_rustls::TlsAcceptor;
 use super::{
     cursor::{Cursor, Cursors, Opened},
     listing::{self, Format},
+    s3::{self, S3Server},
     tls,
     wire::{ByteRange, RecordReader, Reply},
 };
@@ -43,19 +44,18 @@ use crate::{service::Service, splice};
 const MAX_PATH: usize = 4096;
 /// For a handshake or a request's head, and so also for a connection that is idle.
 const HEAD_WITHIN: Duration = Duration::from_secs(120);
-/// The last second that an HTTP date can say.
-const LAST_DATE: i64 = 253_402_300_799;
 
 struct HttpServer {
     cursors: Arc<Cursors>,
     token_digest: String,
+    s3: S3Server,
     tls: Option<TlsAcceptor>,
 }
 
 pub(crate) async fn serve(
     service: &Arc<Service>,
     address: SocketAddr,
-    token_digest: Option<String>,
+    (token_digest, masked_token): (Option<String>, Option<String>),
     wants_tls: bool,
 ) -> Result<Infallible, Failure> {
     let token_digest = token_digest.ok_or_else(share_without_token)?;
@@ -67,7 +67,8 @@ pub(crate) async fn serve(
         tls = Some(acceptor);
     }
     service.set_outcome(Ok(()));
-    let server = Arc::new(HttpServer { cursors: Arc::new(Cursors::new(service.clone())), token_digest, tls });
+    let cursors = Arc::new(Cursors::new(service.clone()));
+    let server = Arc::new(HttpServer { s3: S3Server::new(cursors.clone(), masked_token), cursors, token_digest, tls });
     tokio::select! {
         never = service.accept_each_connection(listener, |stream| server.clone().serve_connection(stream)) => Ok(never),
         never = server.cursors.expire_idle() => Ok(never),
@@ -105,7 +106,7 @@ pub(super) fn range_of(headers: &HeaderMap) -> Option<ByteRange> {
 }
 
 /// What the request's conditions make of this version, if not a normal answer.
-fn precondition(headers: &HeaderMap, tag: &ETag, modified: SystemTime) -> Option<StatusCode> {
+pub(super) fn precondition(headers: &HeaderMap, tag: &ETag, modified: SystemTime) -> Option<StatusCode> {
     let holds = match headers.typed_get::<IfMatch>() {
         Some(condition) => condition.precondition_passes(tag),
         None => headers.typed_get::<IfUnmodifiedSince>().is_none_or(|it| it.precondition_passes(modified)),
@@ -119,7 +120,7 @@ fn precondition(headers: &HeaderMap, tag: &ETag, modified: SystemTime) -> Option
 
 fn validators(cursor: &Cursor) -> io::Result<(ETag, SystemTime)> {
     let tag = format!("\"{:032x}\"", cursor.version.tag).parse().map_err(|_| io::Error::other("a bad tag"))?;
-    Ok((tag, SystemTime::UNIX_EPOCH + Duration::from_secs(cursor.version.modified.clamp(0, LAST_DATE) as u64)))
+    Ok((tag, cursor.version.time()))
 }
 
 fn directory(request: &Parts, path: &[u8], records: RecordReader) -> Response {
@@ -157,7 +158,12 @@ impl HttpServer {
             async move {
                 let unreachable =
                     |error| plain(StatusCode::BAD_GATEWAY, format_args!("the source cannot be read: {error}"));
-                let mut response = server.respond(&request).await.unwrap_or_else(unreachable);
+                let response = if s3::is_signed(&request) {
+                    server.s3.respond(request).await
+                } else {
+                    server.respond(&request).await
+                };
+                let mut response = response.unwrap_or_else(unreachable);
                 let headers = response.headers_mut();
                 headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
                 headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("default-src 'none'"));

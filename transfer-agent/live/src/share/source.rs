@@ -1,31 +1,72 @@
-//! The end of a share that has the directory.
+//! The end of a share that has the files.
 
-use std::{
-    convert::Infallible, ffi::OsStr, fs::File, io, os::unix::ffi::OsStrExt, path::PathBuf, sync::Arc, time::Duration,
-};
+use std::{convert::Infallible, io, ops::Range, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use rustix::fs::{FileType, Stat};
 use spanlease_model::{RootedPath, options::Links, problem::Failure};
 use spanlease_multipath::{Channel, StreamWriter};
-use spanlease_storage::{Folder, failure, file_type, is_staging};
+use spanlease_storage::{SharedObject, SharedPrefix, failure};
 use tokio::sync::watch;
 
 use super::{
+    bucket,
     directory::SharedDirectory,
-    wire::{self, ByteRange, Entry, RecordReader, Reply, Request, Version},
+    files,
+    keys::{self, RecentRuns},
+    wire::{self, ByteRange, Entry, KeyQuery, MAX_KEYS, RecordReader, Reply, Request},
 };
 use crate::service::Service;
 
 const READ_SIZE: u64 = 512 << 10;
-/// How often a file that has been read ahead is checked for changes.
+/// How often a file that has been read ahead is checked for changes. For an object that takes a request.
 const CHECK_EVERY: Duration = Duration::from_millis(100);
-/// A listing is sorted in runs of this many entries, which bounds its memory.
-const SORTED_ENTRIES: usize = 20_000;
+const CHECK_OBJECT_EVERY: Duration = Duration::from_secs(1);
 const ENTRIES_PER_RECORD: usize = 1000;
+const LEFT_OUT: &str =
+    "an S3 listing has left out what may not be read, or has a path that is not UTF-8 or is over 1,024 bytes";
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
     tokio::task::spawn_blocking(work).await?
+}
+
+enum File {
+    Local(files::OpenFile),
+    Object(SharedObject),
+}
+
+impl File {
+    /// Some of the first bytes of `wanted`. It fails if they are of another version.
+    fn read(&mut self, wanted: Range<u64>) -> io::Result<Bytes> {
+        match self {
+            Self::Local(file) => file.read(wanted.start, (wanted.end - wanted.start).min(READ_SIZE)),
+            Self::Object(object) => object.read(wanted, READ_SIZE as usize),
+        }
+    }
+
+    fn check(&self) -> io::Result<()> {
+        match self {
+            Self::Local(file) => file.check(),
+            Self::Object(object) => object.check(),
+        }
+    }
+}
+
+/// Gives a directory's entries in runs, and an empty one at the end.
+type Listing = Box<dyn FnMut() -> io::Result<Vec<Entry>> + Send>;
+
+/// What follows a reply.
+enum Content {
+    File(Box<File>, Range<u64>, u64),
+    Directory(Listing),
+    Nothing,
+}
+
+struct Source {
+    service: Arc<Service>,
+    path: RootedPath,
+    links: Links,
+    prefix: Option<SharedPrefix>,
+    recent: RecentRuns,
 }
 
 pub(crate) async fn serve_files(
@@ -33,142 +74,99 @@ pub(crate) async fn serve_files(
     path: &RootedPath,
     links: Links,
 ) -> Result<Infallible, Failure> {
-    let open = || {
-        let (storage, path) = (service.context.storage.clone(), path.clone());
-        move || SharedDirectory::open(storage, path, links)
-    };
+    let (own, path) = (service.clone(), path.clone());
     // Operators see this too, so it does not name the path.
-    let opened = open();
-    let warning = blocking(move || Ok(opened()?.warning())).await;
-    service.set_trouble(warning.map_err(|error| failure("the directory cannot be shared", &error))?);
+    let source = blocking(move || Source::open(own, path, links)).await;
+    let source = Arc::new(source.map_err(|error| failure("the directory cannot be shared", &error))?);
     service.set_outcome(Ok(()));
-    Ok(service.accept_each_channel(|channel, request| reply(channel, request, open())).await)
+    Ok(service.accept_each_channel(|channel, request| reply(channel, request, source.clone())).await)
 }
 
-fn version(stat: &Stat) -> Version {
-    let identity = (stat.st_ino, stat.st_size, stat.st_mtime, stat.st_mtime_nsec, stat.st_ctime, stat.st_ctime_nsec);
-    let tag = blake3::hash(format!("{identity:?}").as_bytes())
-        .as_bytes()
-        .first_chunk()
-        .map_or(0, |it| u128::from_be_bytes(*it));
-    Version { size: stat.st_size as u64, modified: stat.st_mtime, tag }
-}
-
-struct OpenFile {
-    file: File,
-    folder: Folder,
-    name: Vec<u8>,
-    version: Version,
-}
-
-impl OpenFile {
-    /// Fails if the name no longer stands for the version that was promised, so that no reader gets a mix.
-    fn check(&self) -> io::Result<()> {
-        let same = version(&self.folder.stat(&self.name)?) == self.version;
-        if same { Ok(()) } else { Err(io::Error::other("the file has changed")) }
+impl Source {
+    fn open(service: Arc<Service>, path: RootedPath, links: Links) -> io::Result<Self> {
+        let (storage, is_root) = (service.context.storage.clone(), path.split_last().is_none());
+        let prefix = storage.shared_prefix(&path)?;
+        match &prefix {
+            Some(prefix) if prefix.is_directory(b"")? || is_root => service.set_trouble(None),
+            Some(_) => return Err(io::Error::new(io::ErrorKind::NotFound, "no key starts with that")),
+            None => service.set_trouble(SharedDirectory::open(storage, path.clone(), links)?.warning()),
+        }
+        Ok(Self { service, path, links, prefix, recent: RecentRuns::default() })
     }
 
-    fn read(&self, offset: u64, len: u64) -> io::Result<Bytes> {
-        let mut buffer = vec![0; len as usize];
-        std::os::unix::fs::FileExt::read_exact_at(&self.file, &mut buffer, offset)?;
-        self.check().map(|()| buffer.into())
+    /// Storage that is not mounted must not pass for a file that is not there.
+    fn directory(&self) -> io::Result<SharedDirectory> {
+        SharedDirectory::open(self.service.context.storage.clone(), self.path.clone(), self.links)
+            .map_err(|error| io::Error::other(format!("the shared directory cannot be opened: {error}")))
     }
-}
 
-struct Listing {
-    share: SharedDirectory,
-    path: PathBuf,
-    folder: Folder,
-    entries: rustix::fs::Dir,
-}
-
-impl Listing {
-    /// Empty at the end. What could not be fetched is left out.
-    fn next_run(&mut self) -> io::Result<Vec<Entry>> {
-        let mut run = Vec::new();
-        while run.len() < SORTED_ENTRIES
-            && let Some(entry) = self.entries.read().transpose()?
-        {
-            let name = entry.file_name().to_bytes();
-            let stat = self.folder.stat(name).and_then(|stat| match file_type(&stat) {
-                FileType::Symlink => self
-                    .share
-                    .locate(&self.path.join(OsStr::from_bytes(name)))
-                    .and_then(|(folder, name)| folder.stat(&name)),
-                _ => Ok(stat),
+    fn read(&self, path: &[u8], wanted: ByteRange) -> io::Result<(Reply, Content)> {
+        let file = |version: wire::Version, file| {
+            let content = Content::File(Box::new(file), wanted.of(version.size), version.size);
+            (Reply::File(version), content)
+        };
+        let directory = |listing| {
+            (
+                Reply::Directory,
+                if wanted == ByteRange::Nothing { Content::Nothing } else { Content::Directory(listing) },
+            )
+        };
+        let Some(prefix) = &self.prefix else {
+            return Ok(match files::find(self.directory()?, path)? {
+                files::Found::File(open) => file(open.version.clone(), File::Local(open)),
+                files::Found::Directory(mut listing) => directory(Box::new(move || listing.next_run())),
             });
-            if let Ok(stat) = stat
-                && let kind @ (FileType::RegularFile | FileType::Directory) = file_type(&stat)
-                && !matches!(name, b"." | b"..")
-                && !is_staging(name)
-            {
-                let size = (kind == FileType::RegularFile).then_some(stat.st_size as u64);
-                run.push(Entry { name: name.into(), size, modified: stat.st_mtime });
+        };
+        match if path.is_empty() { None } else { prefix.object(path)? } {
+            Some(object) => Ok(file(bucket::version(&object.version), File::Object(object))),
+            None if path.is_empty() || prefix.is_directory(path)? => {
+                let mut listing = bucket::Listing::new(prefix.clone(), path);
+                Ok(directory(Box::new(move || listing.next_run())))
             }
+            None => Err(io::ErrorKind::NotFound.into()),
         }
-        run.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        Ok(run)
+    }
+
+    fn keys(&self, mut query: KeyQuery) -> io::Result<Reply> {
+        query.most = query.most.clamp(1, MAX_KEYS);
+        let page = match &self.prefix {
+            Some(prefix) => bucket::keys(prefix, &query)?,
+            None => keys::keys(&self.directory()?, &self.recent, &query)?,
+        };
+        if page.is_incomplete {
+            self.service.set_trouble(Some(LEFT_OUT.into()));
+        }
+        Ok(Reply::Keys(page))
     }
 }
 
-enum Found {
-    File(OpenFile),
-    Directory(Listing),
-}
-
-fn find(share: SharedDirectory, path: &[u8]) -> io::Result<Found> {
-    let path = PathBuf::from(OsStr::from_bytes(path));
-    let (folder, name) = share.locate(&path)?;
-    match file_type(&folder.stat(&name)?) {
-        FileType::Directory => {
-            let folder = folder.child(&name)?;
-            Ok(Found::Directory(Listing { entries: rustix::fs::Dir::read_from(&folder)?, share, path, folder }))
-        }
-        FileType::RegularFile => {
-            let file = folder.open_file(&name)?;
-            Ok(Found::File(OpenFile { version: version(&rustix::fs::fstat(&file)?), file, folder, name }))
-        }
-        _ => Err(io::ErrorKind::NotFound.into()),
+fn refusal(error: io::Error) -> Reply {
+    match error.kind() {
+        _ if keys::is_gone(&error) => Reply::Missing,
+        io::ErrorKind::PermissionDenied => Reply::Forbidden,
+        _ => Reply::Failed(error.to_string()),
     }
 }
 
-async fn reply(
-    channel: Channel,
-    Request { path, wanted }: Request,
-    open: impl FnOnce() -> io::Result<SharedDirectory> + Send + 'static,
-) -> io::Result<()> {
+async fn reply(channel: Channel, request: Request, source: Arc<Source>) -> io::Result<()> {
     let writer = channel.live_writer(wire::REPLIES)?;
-    // Storage that is not mounted must not pass for a file that is not there.
-    let open = || open().map_err(|error| io::Error::other(format!("the shared directory cannot be opened: {error}")));
-    match blocking(move || find(open()?, &path)).await {
-        Ok(Found::File(file)) => {
-            wire::send(&writer, &Reply::File(file.version.clone())).await?;
-            send_file(&channel, &writer, Arc::new(file), wanted).await
-        }
-        Ok(Found::Directory(listing)) => {
-            wire::send(&writer, &Reply::Directory).await?;
-            if wanted != ByteRange::Nothing {
-                send_listing(&writer, listing).await?;
-            }
-            writer.finish()
-        }
-        Err(error) => {
-            use io::ErrorKind::*;
-            let answer = match error.kind() {
-                NotFound | NotADirectory | InvalidFilename | InvalidInput => Reply::Missing,
-                PermissionDenied => Reply::Forbidden,
-                _ if error.raw_os_error() == Some(rustix::io::Errno::LOOP.raw_os_error()) => Reply::Missing,
-                _ => Reply::Failed(error.to_string()),
-            };
-            wire::send(&writer, &answer).await
-        }
+    let answered = blocking(move || match request {
+        Request::Read { path, wanted } => source.read(&path, wanted),
+        Request::Keys(query) => Ok((source.keys(query)?, Content::Nothing)),
+    });
+    let (reply, content) = answered.await.unwrap_or_else(|error| (refusal(error), Content::Nothing));
+    wire::send(&writer, &reply).await?;
+    match content {
+        Content::File(file, range, size) => send_file(&channel, &writer, *file, range, size).await,
+        Content::Directory(listing) => send_listing(&writer, listing).await.and_then(|()| writer.finish()),
+        Content::Nothing => writer.finish(),
     }
 }
 
 async fn send_listing(writer: &StreamWriter, mut listing: Listing) -> io::Result<()> {
     loop {
         let run;
-        (run, listing) = blocking(move || Ok((listing.next_run()?, listing))).await?;
+        (run, listing) = blocking(move || Ok((listing()?, listing))).await?;
         if run.is_empty() {
             return Ok(());
         }
@@ -179,24 +177,35 @@ async fn send_listing(writer: &StreamWriter, mut listing: Listing) -> io::Result
 }
 
 /// Returns when the other end has let go, or the file has changed.
-async fn send_file(channel: &Channel, writer: &StreamWriter, file: Arc<OpenFile>, wanted: ByteRange) -> io::Result<()> {
-    let range = wanted.of(file.version.size);
+async fn send_file(
+    channel: &Channel,
+    writer: &StreamWriter,
+    mut file: File,
+    range: Range<u64>,
+    size: u64,
+) -> io::Result<()> {
     let (ask, mut until) = watch::channel(range.end);
+    let check_every = if matches!(file, File::Object(_)) { CHECK_OBJECT_EVERY } else { CHECK_EVERY };
     let read_requests = async {
         let mut records = RecordReader::new(channel.reader(wire::MORE)?);
         loop {
-            ask.send_replace(records.record::<u64>().await?.min(file.version.size));
+            ask.send_replace(records.record::<u64>().await?.min(size));
         }
     };
     let send = async {
         let mut offset = range.start;
         loop {
-            let (len, file) = (until.borrow_and_update().saturating_sub(offset).min(READ_SIZE), file.clone());
-            if len > 0 {
-                writer.write(blocking(move || file.read(offset, len)).await?).await?;
-                offset += len;
-            } else if tokio::time::timeout(CHECK_EVERY, until.changed()).await.is_err() {
-                blocking(move || file.check()).await?;
+            let wanted = offset..*until.borrow_and_update();
+            if !wanted.is_empty() {
+                let bytes;
+                (bytes, file) = blocking(move || Ok((file.read(wanted)?, file))).await?;
+                offset += bytes.len() as u64;
+                writer.write(bytes).await?;
+            } else if offset <= range.end {
+                // Nothing has been read ahead, so nothing can be out of date.
+                let _ = until.changed().await;
+            } else if tokio::time::timeout(check_every, until.changed()).await.is_err() {
+                file = blocking(move || file.check().map(|()| file)).await?;
             }
         }
     };

@@ -1,6 +1,10 @@
 //! What the two ends of a share say. A record is a 32-bit big-endian length and a body in postcard.
 
-use std::{io, ops::Range};
+use std::{
+    io,
+    ops::Range,
+    time::{Duration, SystemTime},
+};
 
 use bytes::{Buf, Bytes, BytesMut};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -11,13 +15,46 @@ use spanlease_storage::write_frame;
 pub(super) const REPLIES: u8 = 0;
 /// To the source: records that each hold the offset up to which the file is now wanted.
 pub(super) const MORE: u8 = 0;
-const MAX_RECORD: usize = 1 << 20;
+const MAX_RECORD: usize = 2 << 20;
+
+/// The most that an S3 listing has on a page, and the longest key.
+pub(super) const MAX_KEYS: usize = 1000;
+pub(super) const MAX_KEY: usize = 1024;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Request {
-    /// Below the share.
-    pub(super) path: Vec<u8>,
-    pub(super) wanted: ByteRange,
+pub(super) enum Request {
+    Read {
+        /// Below the share.
+        path: Vec<u8>,
+        wanted: ByteRange,
+    },
+    Keys(KeyQuery),
+}
+
+/// For a page of an S3 listing.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct KeyQuery {
+    pub(super) prefix: String,
+    /// A directory stands for all that is in it.
+    pub(super) is_shallow: bool,
+    pub(super) from: Position,
+    pub(super) most: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Position {
+    After(String),
+    /// The continuation token of the bucket that is shared.
+    Token(String),
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct KeyPage {
+    /// A directory's ends with a slash, and has no version.
+    pub(super) keys: Vec<(String, Option<Version>)>,
+    pub(super) next: Option<Position>,
+    /// Something that it should have had can be no key, or may not be read.
+    pub(super) is_incomplete: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,10 +88,25 @@ pub(super) struct Version {
     pub(super) tag: u128,
 }
 
+impl Version {
+    /// `identity` is whatever changes with the file.
+    pub(super) fn new(size: u64, modified: i64, identity: impl std::fmt::Debug) -> Self {
+        let hash = blake3::hash(format!("{identity:?}").as_bytes());
+        Self { size, modified, tag: u128::from_be_bytes(hash.as_bytes().as_chunks().0[0]) }
+    }
+
+    /// As far as an HTTP date can say it.
+    pub(super) fn time(&self) -> SystemTime {
+        const LAST_DATE: i64 = 253_402_300_799;
+        SystemTime::UNIX_EPOCH + Duration::from_secs(self.modified.clamp(0, LAST_DATE) as u64)
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Reply {
     File(Version),
     Directory,
+    Keys(KeyPage),
     Missing,
     Forbidden,
     Failed(String),

@@ -1,9 +1,11 @@
-//! Encrypts and authenticates the records of one direction of one queue pair, with AES-128-GCM.
+//! Encrypts and authenticates the records of one direction of one queue pair, with AES-128-GCM or ChaCha20-Poly1305.
 //!
 //! A record's number is its nonce and is never sent, so one that is replayed, dropped or out of order does not open.
 
+use std::{sync::LazyLock, time::Instant};
+
 use aws_lc_rs::{
-    aead::{AES_128_GCM, Aad, LessSafeKey, Nonce, UnboundKey},
+    aead::{AES_128_GCM, Aad, Algorithm, CHACHA20_POLY1305, LessSafeKey, Nonce, UnboundKey},
     error::Unspecified,
     hkdf::{HKDF_SHA256, Prk},
 };
@@ -12,7 +14,20 @@ pub(super) const TAG_LEN: usize = 16;
 /// At the largest record this is 16 GiB, far below what one AES-GCM key may safely protect.
 const RECORDS_PER_KEY: u64 = 1 << 16;
 
+/// Whether this processor seals clearly faster with ChaCha20, as one does that lacks quick AES or carry-less multiplication.
+pub(super) static PREFERS_CHACHA: LazyLock<bool> = LazyLock::new(|| {
+    let mut record = vec![0; 32 << 10];
+    let [aes, chacha] = [&AES_128_GCM, &CHACHA20_POLY1305].map(|algorithm| {
+        let mut cipher = RecordCipher { algorithm, ..RecordCipher::new(&[0; 32]) };
+        #[allow(clippy::disallowed_methods)]
+        let time = |_| Some(Instant::now()).filter(|_| cipher.seal(&mut record).is_ok()).map(|began| began.elapsed());
+        (0..4).filter_map(time).min()
+    });
+    aes.zip(chacha).is_some_and(|(aes, chacha)| chacha * 3 < aes * 2)
+});
+
 pub(super) struct RecordCipher {
+    algorithm: &'static Algorithm,
     secret: Prk,
     key: Option<LessSafeKey>,
     next: u64,
@@ -21,7 +36,12 @@ pub(super) struct RecordCipher {
 impl RecordCipher {
     /// `secret` must be uniformly random, and used for nothing else.
     pub(super) fn new(secret: &[u8]) -> Self {
-        Self { secret: Prk::new_less_safe(HKDF_SHA256, secret), key: None, next: 0 }
+        Self { algorithm: &AES_128_GCM, secret: Prk::new_less_safe(HKDF_SHA256, secret), key: None, next: 0 }
+    }
+
+    /// Before the first record.
+    pub(super) fn use_chacha(&mut self) {
+        self.algorithm = &CHACHA20_POLY1305;
     }
 
     fn advance(&mut self) -> Result<(&LessSafeKey, Nonce), Unspecified> {
@@ -29,7 +49,7 @@ impl RecordCipher {
         self.next += 1;
         if number.is_multiple_of(RECORDS_PER_KEY) {
             self.key = None;
-            let key: UnboundKey = self.secret.expand(&[&number.to_be_bytes()], &AES_128_GCM)?.into();
+            let key: UnboundKey = self.secret.expand(&[&number.to_be_bytes()], self.algorithm)?.into();
             self.key = Some(LessSafeKey::new(key));
         }
         let mut nonce = [0; 12];
@@ -77,6 +97,14 @@ mod tests {
         sealed(&mut stale);
         stale.next = sender.next;
         assert!(stale.open(&mut sealed(&mut sender)).is_err(), "the first key is still in use");
+    }
+
+    #[test]
+    fn a_record_opens_only_with_the_cipher_that_sealed_it() {
+        let [mut sender, mut same, mut other] = [(); 3].map(|()| RecordCipher::new(&[1; 32]));
+        [&mut sender, &mut same].into_iter().for_each(RecordCipher::use_chacha);
+        let record = sealed(&mut sender);
+        assert!(same.open(&mut record.clone()).is_ok() && other.open(&mut record.clone()).is_err());
     }
 
     #[test]

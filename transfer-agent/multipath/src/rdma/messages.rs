@@ -23,6 +23,8 @@ pub(crate) struct PairParameters {
     pub(super) mtu: u16,
     /// Records go unsealed if both ends say so.
     pub(super) plaintext: bool,
+    /// They are sealed with ChaCha20-Poly1305 if both say so.
+    pub(super) prefers_chacha: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

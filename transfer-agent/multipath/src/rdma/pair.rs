@@ -152,6 +152,9 @@ impl Pair {
         self.outgoing = Ring::new(self.parameters.staging_len.min(peer.ring_len) as usize);
         self.incoming = Ring::new(self.parameters.ring_len.min(peer.staging_len) as usize);
         self.ciphers.take_if(|_| self.parameters.plaintext && peer.plaintext);
+        if self.parameters.prefers_chacha && peer.prefers_chacha {
+            self.ciphers.iter_mut().flatten().for_each(RecordCipher::use_chacha);
+        }
         (self.mtu, self.state) = (mtu.into(), State::Connected);
         Ok(())
     }

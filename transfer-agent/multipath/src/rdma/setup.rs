@@ -88,6 +88,7 @@ impl RdmaLane {
             staging_len: staging_len as u32,
             mtu: MTUS.into_iter().find(fits).unwrap_or(1024).min(self.port.mtu()),
             plaintext: config.plaintext,
+            prefers_chacha: *super::cipher::PREFERS_CHACHA,
         };
         let mut pair = Pair::new(id, queue, parameters, secret, now);
         pair.wanted = wanted;

@@ -237,7 +237,7 @@ fn hosts_that_run_only_every_5_ms_keep_the_rate_and_no_path_is_doubted() {
     let turn = |rig: &mut Rig| {
         let next = rig.now + ms(5);
         rig.hosts.iter_mut().for_each(|host| host.paused_until = next);
-        rig.run(ms(5) + Duration::from_micros(50))
+        rig.run(ms(5) + ms(1) / 20)
     };
     let rates = Vec::from_iter((0..400).map(|_| turn(&mut rig)));
     measured!(rates[100..].iter().sum::<f64>() / 300.0, > 265.0);

@@ -6,8 +6,6 @@ use crate::frame::{ChannelId, ProtocolViolation};
 
 /// The channel that a session has from its start.
 pub(crate) const FIRST_CHANNEL: ChannelId = 0;
-/// The most that one end holds at once. Any more that the peer opens are closed unread.
-const MAX_HELD: usize = 4096;
 
 /// A channel is forgotten when both ends have let go of it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -17,8 +15,9 @@ pub(crate) struct ChannelState {
     pub(crate) closed: Option<u64>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct ChannelTable {
+    max_held: usize,
     live: HashMap<ChannelId, ChannelState>,
     held: usize,
     /// Every id there has been, as runs from a first to a last. Each end counts up, so the runs are few.
@@ -26,12 +25,16 @@ pub(crate) struct ChannelTable {
 }
 
 impl ChannelTable {
+    pub(crate) fn new(max_held: usize) -> Self {
+        Self { max_held, live: HashMap::new(), held: 0, seen: BTreeMap::new() }
+    }
+
     pub(crate) fn get(&self, id: ChannelId) -> Option<ChannelState> {
         self.live.get(&id).copied()
     }
 
     pub(crate) fn is_over_limit(&self) -> bool {
-        self.held > MAX_HELD
+        self.held > self.max_held
     }
 
     /// True if the id is new, and the channel now exists.
@@ -40,7 +43,7 @@ impl ChannelTable {
         if before.is_some_and(|(_, last)| id <= last) {
             return Ok(false);
         }
-        if self.seen.len() > 4 * MAX_HELD || self.live.len() > 4 * MAX_HELD {
+        if self.seen.len().max(self.live.len()) > 4 * self.max_held {
             return Err(ProtocolViolation("opened too many channels"));
         }
         let first = before.filter(|(_, last)| last + 1 == id).map_or(id, |(first, _)| first);
@@ -83,7 +86,7 @@ mod tests {
 
     #[test]
     fn a_channel_is_new_once_in_whatever_order_its_frames_come_and_leaves_nothing_behind() {
-        let mut channels = ChannelTable::default();
+        let mut channels = ChannelTable::new(4096);
         for id in [7, 9, 5, 8, 6] {
             assert_eq!(channels.register(id), Ok(true));
             assert!(channels.release(id));
@@ -96,7 +99,7 @@ mod tests {
 
     #[test]
     fn a_peer_that_opens_too_many_channels_is_turned_away_and_then_cut_off() {
-        let mut channels = ChannelTable::default();
+        let mut channels = ChannelTable::new(4096);
         assert!((0..4096).all(|id| channels.register(id) == Ok(true) && !channels.is_over_limit()));
         let mut turn_away = |id| channels.register(id).is_ok() && channels.is_over_limit() && channels.release(id);
         assert_eq!((4096..100_000).find(|id| !turn_away(*id)), Some(4 * 4096 + 1));

@@ -65,7 +65,11 @@ struct Stream {
     backed_up: bool,
     /// The fair queue's time at which its next flowlet is due.
     due: u64,
+    place: Option<Place>,
 }
+
+/// Where a stream stands in line: whether it is not urgent, and when it is due.
+type Place = (bool, u64, StreamId);
 
 impl Stream {
     /// What it takes from the pool.
@@ -91,6 +95,8 @@ pub(crate) struct SendBuffer {
     streams: BTreeMap<StreamId, Stream>,
     /// Those with something to send.
     active: BTreeSet<StreamId>,
+    /// The same, in the order of their turns, since there may be thousands.
+    line: BTreeSet<Place>,
     paused: BTreeSet<ChannelId>,
     /// How far one stream may run ahead of its reader.
     pub(crate) window: u64,
@@ -120,6 +126,16 @@ impl SendBuffer {
         Some(stream)
     }
 
+    /// Call this after each change to what a stream has queued, or to when it is due.
+    fn line_up(&mut self, id: StreamId) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        let place = self.active.contains(&id).then(|| (!stream.is_urgent(), stream.due, id));
+        if stream.place != place {
+            std::mem::replace(&mut stream.place, place).inspect(|old| _ = self.line.remove(old));
+            self.line.extend(place);
+        }
+    }
+
     /// `data` must not be empty.
     pub(crate) fn write(&mut self, id: StreamId, data: Bytes) {
         let len = data.len();
@@ -128,11 +144,13 @@ impl SendBuffer {
         stream.backed_up |= stream.queued > SMALL_MESSAGE;
         stream.queue.push_back(data);
         self.queued += len;
+        self.line_up(id);
     }
 
     pub(crate) fn end(&mut self, id: StreamId, end: End) {
         if let Some(stream) = self.wake(id) {
             (stream.sealed, stream.unsent_end) = (true, Some(end));
+            self.line_up(id);
         }
     }
 
@@ -152,6 +170,7 @@ impl SendBuffer {
     pub(crate) fn discard(&mut self, channel: ChannelId) {
         for (id, stream) in self.streams.extract_if(StreamId::all_of(channel), |_, _| true) {
             self.active.remove(&id);
+            stream.place.inspect(|place| _ = self.line.remove(place));
             self.queued -= stream.queued;
             self.borrowed -= stream.borrowed();
         }
@@ -182,10 +201,9 @@ impl SendBuffer {
 
     /// Urgent streams first, and otherwise the one that has had least lately.
     pub(crate) fn next_stream(&self) -> Option<ReadyStream> {
-        let active = self.active.iter().filter(|id| !self.paused.contains(&id.channel));
-        let streams = active.filter_map(|id| Some((*id, self.streams.get(id)?)));
-        let sendable = streams.filter(|(_, stream)| stream.queued == 0 || self.room(stream) > 0);
-        let (id, stream) = sendable.min_by_key(|(_, stream)| (!stream.is_urgent(), stream.due))?;
+        let line = self.line.iter().filter(|(.., id)| !self.paused.contains(&id.channel));
+        let mut streams = line.filter_map(|(.., id)| Some((*id, self.streams.get(id)?)));
+        let (id, stream) = streams.find(|(_, stream)| stream.queued == 0 || self.room(stream) > 0)?;
         Some(ReadyStream { stream: id, queued: stream.queued, urgent: stream.is_urgent() })
     }
 
@@ -217,6 +235,7 @@ impl SendBuffer {
             self.fair_time = stream.due;
             stream.due += len as u64 * if stream.class == StreamClass::Bulk { BULK_COST * siblings } else { 1 };
         }
+        self.line_up(id);
         (self.add_frame(chunks, ready.urgent, now), len)
     }
 

@@ -48,6 +48,7 @@ pub(crate) fn listen(ends: &TcpEnds, beside: bool) -> io::Result<TcpListener> {
 
 pub(super) async fn connect(ends: &TcpEnds) -> io::Result<tokio::net::TcpStream> {
     let socket = open(ends, SocketAddr::new(ends.local.ip(), 0), false)?;
+    crate::socket::keep_unrouted(&socket);
     tokio::net::TcpSocket::from_std_stream(socket.into()).connect(ends.remote).await
 }
 

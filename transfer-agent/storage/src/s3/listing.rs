@@ -110,10 +110,22 @@ impl Bucket {
 
     /// Keys come without the prefix. `shallow` folds all below the next slash into a common prefix.
     pub(super) fn page(&self, prefix: &str, shallow: bool, token: Option<&str>, most: usize) -> io::Result<Listed> {
+        self.page_from(prefix, shallow, token.map(|token| ("continuation-token", token)), most)
+    }
+
+    /// `position` is the parameter that says where to begin.
+    pub(super) fn page_from(
+        &self,
+        prefix: &str,
+        shallow: bool,
+        position: Option<(&str, &str)>,
+        most: usize,
+    ) -> io::Result<Listed> {
+        let token = position.filter(|(name, _)| *name == "continuation-token").map(|(_, token)| token);
         let most = most.min(LARGEST_PAGE).to_string();
         let mut query = vec![("encoding-type", "url"), ("list-type", "2"), ("max-keys", &most), ("prefix", prefix)];
         query.extend(shallow.then_some(("delimiter", "/")));
-        query.extend(token.map(|token| ("continuation-token", token)));
+        query.extend(position);
         let body = self.runtime.block_on(self.request("", &query, TRIES))?;
         let mut listed: Listed = quick_xml::de::from_reader(&*body).map_err(|_| malformed_listing())?;
         listed.next_continuation_token.take_if(|token| token.is_empty() || !listed.is_truncated);

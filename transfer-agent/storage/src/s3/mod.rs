@@ -13,6 +13,7 @@ mod key_lookup;
 mod keys;
 mod listing;
 mod reader;
+mod shared;
 mod tree;
 mod upload;
 
@@ -22,6 +23,7 @@ use object_store::aws::AmazonS3Builder;
 use spanlease_model::{Page, RootedPath};
 
 use self::bucket::Bucket;
+pub use self::shared::{ListFrom, ObjectPage, ObjectVersion, SharedObject, SharedPrefix};
 use crate::{
     entry::{Entry, TreePath},
     spill::ScratchDir,
@@ -45,6 +47,10 @@ impl S3Backend {
 }
 
 impl Backend for S3Backend {
+    fn shared_prefix(&self, path: &RootedPath) -> Option<io::Result<SharedPrefix>> {
+        Some(self.0.prefix_of(path).map(|prefix| SharedPrefix { bucket: self.0.clone(), prefix }))
+    }
+
     fn unavailable_reason(&self) -> Option<String> {
         self.0.unavailable_reason()
     }

@@ -288,7 +288,7 @@ fn service(forwards: bool, shares: bool) -> ServiceTerms {
     } else if shares {
         let source = Location { endpoint: to.endpoint, path: "/x".parse().unwrap() };
         let share = NewShare { source, listen, tls: true, links: Default::default(), require_token: false };
-        ServiceTerms::Share { share, token_digest: Some("digest".into()) }
+        ServiceTerms::Share { share, token_digest: Some("digest".into()), masked_token: Some("masked".into()) }
     } else {
         ServiceTerms::Route(NewRoute { nets: [net("a", "10.1.0.0/16"), net("b", "10.2.0.0/16")].into() })
     }

@@ -165,6 +165,9 @@ impl Fanout {
             }
             if self.branches.len() > 1 {
                 stats.problems.iter_mut().for_each(|it| it.reason = format!("at {}, {}", node.end.name, it.reason));
+                let is_common = |warning: &String| self.branches.iter().all(|it| it.stats.warnings.contains(warning));
+                let own = stats.warnings.iter_mut().filter(|warning| !is_common(warning));
+                own.for_each(|warning| *warning = format!("for {}, {warning}", node.end.reference()));
             }
             add_stats(&mut total, &stats);
         }
@@ -193,7 +196,7 @@ impl Transfer {
                 let ended = EndedDestination { id: branch.id, endpoint: node.end.reference(), state: branch.state };
                 self.task.lifecycle.note_destination(
                     ended,
-                    format!("{} has ended as {}", node.end.name, branch.outcome()),
+                    format!("{} has ended as {}", node.end.reference(), branch.outcome()),
                     now,
                 );
             }

@@ -13,12 +13,15 @@ use ipnet::IpNet;
 use spanlease_model::problem::Failure;
 use spanlease_multipath::Channel;
 use tokio::{
-    net::TcpStream,
+    net::{TcpListener, TcpStream},
     time::{Instant, sleep},
 };
 
-use crate::{
+use super::{
+    nft::Direction,
     redirect::{Rule, original_destination},
+};
+use crate::{
     service::{Service, bind},
     splice::{ChannelReader, splice},
 };
@@ -33,23 +36,24 @@ fn within(nets: &[IpNet], address: SocketAddr) -> bool {
     nets.iter().any(|net| net.contains(&address.ip()))
 }
 
-pub(crate) async fn run(service: &Arc<Service>, own: &[IpNet], far: &[IpNet]) -> Result<Infallible, Failure> {
-    own.iter().try_for_each(|net| service.check_allowed(*net))?;
-    let (mut listeners, mut rules) = (Vec::new(), Vec::new());
-    for any in [IpAddr::from(Ipv4Addr::UNSPECIFIED), Ipv6Addr::UNSPECIFIED.into()] {
-        let family =
-            |nets: &[IpNet]| Vec::from_iter(nets.iter().copied().filter(|net| net.addr().is_ipv4() == any.is_ipv4()));
-        let (from, to) = (family(own), family(far));
-        if !from.is_empty() && !to.is_empty() {
-            // A redirect goes to the address of whichever interface the packet came in by.
-            let listener = bind(SocketAddr::new(any, 0))?;
-            rules.push(Rule { from, to, port: listener.local_addr().map_or(0, |address| address.port()) });
-            listeners.push(listener);
-        }
-    }
-    let mut table = service.context.redirects.start(service.id, rules).await?;
-    service.set_outcome(Ok(()));
+/// Opens a listener for each direction.
+pub(super) fn listen(directions: &[Direction]) -> Result<(Vec<TcpListener>, Vec<Rule>), Failure> {
+    let open = |direction: &Direction| {
+        // A redirect goes to the address of whichever interface the packet came in by.
+        let any = if direction.is_ipv4() { IpAddr::from(Ipv4Addr::UNSPECIFIED) } else { Ipv6Addr::UNSPECIFIED.into() };
+        let listener = bind(SocketAddr::new(any, 0))?;
+        let port = listener.local_addr().map_or(0, |address| address.port());
+        Ok((listener, (direction.clone(), port)))
+    };
+    directions.iter().map(open).collect()
+}
 
+pub(super) async fn run(
+    service: &Arc<Service>,
+    listeners: Vec<TcpListener>,
+    own: &[IpNet],
+    far: &[IpNet],
+) -> Infallible {
     let accept = |stream: TcpStream| {
         // Anybody can reach the listener's own port, but then was not going to the far hosts.
         let from_own_host = stream.peer_addr().is_ok_and(|client| within(own, client));
@@ -72,9 +76,8 @@ pub(crate) async fn run(service: &Arc<Service>, own: &[IpNet], far: &[IpNet]) ->
         if each.is_empty() { pending().await } else { select_all(each).await.0 }
     };
     tokio::select! {
-        never = listening => Ok(never),
-        never = service.accept_each_channel(connect) => Ok(never),
-        lost = table.lost() => Err(lost),
+        never = listening => never,
+        never = service.accept_each_channel(connect) => never,
     }
 }
 
