@@ -9,7 +9,7 @@ from .job import Job, expect_same
 from .samples import expect_same_files, make_samples
 
 CLIENT = f"{TOOLS}/s3-clients/bin/python -B {Path(__file__).with_name('s3_client.py').resolve()}"
-RCLONE = "rclone --config /dev/null --s3-provider Other --s3-env-auth"
+RCLONE = "rclone --config /dev/null --s3-provider Other --s3-env-auth --ca-cert $AWS_CA_BUNDLE"
 
 
 def in_share(wan: Sites, line: str) -> Job:

@@ -43,7 +43,9 @@ def rows(table: "pyarrow.dataset.Dataset") -> Iterator[str]:
 
 
 def by_pyarrow() -> Iterator[str]:
-    files = pyarrow.fs.S3FileSystem(tls_ca_file_path=os.environ["AWS_CA_BUNDLE"])
+    files = pyarrow.fs.S3FileSystem(
+        endpoint_override=os.environ["AWS_ENDPOINT_URL"], tls_ca_file_path=os.environ["AWS_CA_BUNDLE"]
+    )
     return rows(pyarrow.dataset.dataset(f"{BUCKET}/table", filesystem=files, partitioning="hive"))
 
 

@@ -44,7 +44,7 @@ def route_row(figures: Figures) -> Row:
     return Row(
         f"`ib_write_bw` with one queue pair through `route`, {RTT_MS} ms, {LOSS_PERCENT}% loss",
         f"{routed:.1f} MB/s, {routed / direct:.1f}x; {figures['cut']:.1f} across a cut, which its queue pair survived",
-        f"without the route {direct:.1f} MB/s",
+        f"without the route {direct:.1f} MB/s, and {figures['lossless']:.1f} with no loss either",
         f"{TIMES_ONE}x",
         routed >= TIMES_ONE * direct,
     )

@@ -21,7 +21,6 @@ Figures = dict[str, float]
 CASES = {f"{rtt_ms}ms-{loss:g}%": (rtt_ms, loss) for rtt_ms in [4, 20] for loss in [0, 0.1, 1]}
 FLAGS = {"plaintext": "--rdma-plaintext line --ports 4433-4439", "encrypted": "--ports 4440-4449"}
 HOME = Path("/dev/shm/bench")
-LOOPBACK = "127.77.0.1"
 WARM_UP_S = 1
 WINDOW_S = 3
 PAYLOAD_BYTES = 1 << 20
@@ -43,7 +42,7 @@ def eventually(what: str, check: Callable[[], object]) -> None:
 
 
 class Guest(Cluster):
-    def __init__(self, stack: ExitStack, home: Path, address: str = LOOPBACK) -> None:
+    def __init__(self, stack: ExitStack, home: Path, address: str = "127.77.0.1") -> None:
         super().__init__(stack, home)
         # The admin context of a prepared directory is there already, so only the log shows this start.
         self.write("broker0.log", "")
@@ -56,7 +55,7 @@ def prepare(home: Path) -> None:
     with running(Guest, home) as guest:
         guest.apply_topology(TOPOLOGY)
         guest.as_admin("tenant create acme")
-        for mode, site in product([*FLAGS, "route"], "ab"):
+        for mode, site in product(FLAGS, "ab"):
             guest.invite(f"{mode}-{site}", site)
 
 

@@ -13,11 +13,12 @@ import time
 from pathlib import Path
 from statistics import median
 
-from tools.rig import LOCAL, expect, running
+from tools.rig import ADMIN_CONTEXT, LOCAL, TENANT_CONTEXT, expect, running
 
-from .guest import HOME, LOOPBACK, Guest, eventually, paused
+from .guest import HOME, Guest, eventually, paused
 
 MODULES = "tun crc32c_generic nf_tables nft_chain_nat nft_redir nft_ct nft_dup_ipv4"
+BROKER = "10.77.0.2"
 LINKS = {"north": 8, "south": 9}
 RTT_MS, LOSS_PERCENT = 20, 1
 RUNS, SECONDS = 3, 8
@@ -40,11 +41,12 @@ def connect(guest: Guest) -> None:
             guest.run(site, f"ip link set {link} up")
             # Received on one processor, or netem's delay reorders packets.
             guest.run(site, "sh -c", f"echo 1 > /sys/class/net/{link}/queues/rx-0/rps_cpus")
-            impair(guest, site, link, LOSS_PERCENT)
+        impair(guest, link, LOSS_PERCENT)
 
 
-def impair(guest: Guest, site: str, link: str, loss: int) -> None:
-    guest.run(site, f"tc qdisc replace dev {link} root netem delay {RTT_MS / 2}ms loss {loss}% limit 100000")
+def impair(guest: Guest, link: str, loss: int) -> None:
+    for site in "ab":
+        guest.run(site, f"tc qdisc replace dev {link} root netem delay {RTT_MS / 2}ms loss {loss}% limit 100000")
 
 
 def start_write_bw(guest: Guest) -> "subprocess.Popen[str]":
@@ -66,12 +68,16 @@ def sent_bytes(guest: Guest) -> dict[str, int]:
     return {link: int(guest.run("b", f"cat /sys/class/net/{link}/statistics/rx_bytes")) for link in LINKS}
 
 
-def directly(guest: Guest) -> float:
+def directly(guest: Guest) -> dict[str, float]:
+    """With no loss, the queue pair's own window is the limit, which no route can raise."""
     for n, site in enumerate("ab", 1):
         guest.run(site, "sysctl -qw net.ipv4.ip_forward=1")
         guest.run(site, f"ip route add 10.{3 - n}.0.0/24 via 10.77.{LINKS['north']}.{3 - n}")
     with paused(guest.broker.child.pid):
-        found = median(rate(start_write_bw(guest)) for _ in range(RUNS))
+        found = {"direct": median(rate(start_write_bw(guest)) for _ in range(RUNS))}
+        impair(guest, "north", 0)
+        found["lossless"] = rate(start_write_bw(guest))
+        impair(guest, "north", LOSS_PERCENT)
     for n, site in enumerate("ab", 1):
         guest.run(site, "sysctl -qw net.ipv4.ip_forward=0")
         guest.run(site, f"ip route del 10.{3 - n}.0.0/24")
@@ -84,9 +90,12 @@ def start_route(guest: Guest) -> None:
         topology += f'[[link]]\nname = "{link}"\nbetween = ["a", "b"]\ncapacity = "1Gbit/s"\n'
         topology += f'delay = "{RTT_MS / 2}ms"\naddresses = ["10.77.{n}.1", "10.77.{n}.2"]\n'
     guest.apply_topology(topology)
+    # The broker was prepared on loopback, and now has another address and TLS.
+    context = guest.context(ADMIN_CONTEXT) | {"token": guest.context(TENANT_CONTEXT)["token"]}
+    guest.write(TENANT_CONTEXT, json.dumps(context))
     for n, site in enumerate("ab", 1):
-        invite = guest.dir / f"route-{site}.invite"
-        invite.write_text(invite.read_text().replace(LOOPBACK, f"10.{n}.0.2"))
+        guest.run(site, f"ip route add {BROKER} via 10.{n}.0.2")
+        guest.invite(f"route-{site}", site)
         guest.start_agent(f"route-{site}", f"--allow-net 10.{n}.0.0/24", site)
     eventually("the agents", lambda: all("is connected" in it.log.read_text() for it in guest.agents.values()))
     task = guest.as_tenant("reserve route-a route-b --rate 980Mbit/s --for 20m --protect --wait -q").strip()
@@ -98,8 +107,7 @@ def across_a_cut(guest: Guest) -> float:
     before, client = sent_bytes(guest), start_write_bw(guest)
     time.sleep(SECONDS / 3)
     busier = max(LINKS, key=lambda link: sent_bytes(guest)[link] - before[link])
-    for site in "ab":
-        impair(guest, site, busier, 100)
+    impair(guest, busier, 100)
     at_cut, found = sent_bytes(guest), rate(client)
     expect(sum(sent_bytes(guest).values()) > sum(at_cut.values()) + 1e6, "nothing has crossed since the cut")
     return found
@@ -107,9 +115,9 @@ def across_a_cut(guest: Guest) -> float:
 
 def main(prepared: str) -> None:
     subprocess.run(["cp", "-aT", prepared, HOME], check=True)
-    with running(Guest, HOME, "0.0.0.0") as guest:
+    with running(Guest, HOME, BROKER) as guest:
         connect(guest)
-        figures = {"direct": directly(guest)}
+        figures = directly(guest)
         start_route(guest)
         with paused(guest.broker.child.pid):
             figures["routed"] = median(rate(start_write_bw(guest)) for _ in range(RUNS))
