@@ -54,7 +54,8 @@ def start_write_bw(guest: Guest) -> "subprocess.Popen[str]":
     eventually("the last ib_write_bw to end", lambda: " pid " not in guest.run(LOCAL, "rdma resource show qp"))
     guest.serve("ib_write_bw", LOCAL, f"{line} -d rxe_lan_b")
     eventually("ib_write_bw", lambda: guest.listens(LOCAL, 18515))
-    return guest.start(LOCAL, f"{line} -d rxe_lan_a 127.0.0.1")
+    # It polls without a pause, and belongs on another host.
+    return guest.start(LOCAL, f"chrt --idle 0 {line} -d rxe_lan_a 127.0.0.1")
 
 
 def rate(client: "subprocess.Popen[str]") -> float:
