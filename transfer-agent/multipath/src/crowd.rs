@@ -15,7 +15,7 @@ impl Crowd {
     pub(crate) fn slowdown(&self) -> Slowdown {
         let sessions = Arc::strong_count(&self.0) - 1;
         let [timers, batches] = [FOR_TIMERS, FOR_BATCHES].map(|step| sessions.div_ceil(step).max(1) as u32);
-        Slowdown { timers, batches, turn: Duration::ZERO }
+        Slowdown { timers, batches, ..Slowdown::NONE }
     }
 }
 
@@ -26,10 +26,12 @@ pub(crate) struct Slowdown {
     pub(crate) batches: u32,
     /// The least time between the thread's turns, on a host whose cores are all taken. Otherwise it is zero.
     pub(crate) turn: Duration,
+    /// Somebody waits for small messages, so batches shrink instead.
+    pub(crate) has_messages: bool,
 }
 
 impl Slowdown {
-    pub(crate) const NONE: Self = Self { timers: 1, batches: 1, turn: Duration::ZERO };
+    pub(crate) const NONE: Self = Self { timers: 1, batches: 1, turn: Duration::ZERO, has_messages: false };
 
     /// It lengthens no timer beyond `most`.
     pub(crate) fn of(self, time: Duration, most: Duration) -> Duration {

@@ -303,7 +303,7 @@ impl Engine {
         let busy = self.last_data.is_some_and(|at| now < at + BUSY_FOR);
         let (messages, is_delayed) = (self.carries_messages(now), self.waits_for_cpu(now));
         let slowdown = Slowdown { turn: self.turn(now), ..self.config.crowd.slowdown() };
-        let slowdown = if messages { Slowdown { batches: 1, ..slowdown } } else { slowdown };
+        let slowdown = if messages { Slowdown { batches: 1, has_messages: true, ..slowdown } } else { slowdown };
         for index in 0..self.paths.len() {
             self.paths[index].set_slowdown(slowdown);
             let others_are_alive = self.paths.iter().enumerate().any(|(other, path)| other != index && path.is_alive());

@@ -56,9 +56,9 @@ pub(crate) struct Lane {
     pub(crate) slowdown: Slowdown,
 }
 
-/// About a millisecond of `rate`, in bytes. In a crowd it is more, up to 20 ms.
+/// About a millisecond of `rate`, in bytes. It is less beside messages, which wait behind it, and in a crowd up to 20 ms.
 pub(crate) fn batch(rate: f64, slowdown: Slowdown) -> f64 {
-    let alone = (rate * 0.001).max(3000.0);
+    let alone = (rate * if slowdown.has_messages { 0.0004 } else { 0.001 }).max(3000.0);
     let slowed = (alone * f64::from(slowdown.batches)).max(rate * slowdown.turn.as_secs_f64());
     slowed.min(rate * 0.02).max(alone).min(LARGEST_BATCH)
 }

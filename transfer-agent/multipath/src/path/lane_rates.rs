@@ -61,7 +61,7 @@ impl Path {
     pub(crate) fn load(&self, lane: usize, cpu_bound: bool) -> PathLoad {
         // The larger batches of a crowd wait behind themselves in a shaper, and that is no congestion.
         let rate = self.allowed_rate();
-        let own_queue = (batch(rate, self.slowdown) - batch(rate, Slowdown::NONE)) / rate.max(1.0);
+        let own_queue = (batch(rate, self.slowdown) - batch(rate, Slowdown::NONE)).max(0.0) / rate.max(1.0);
         let jitter = self.lanes[lane].transport.jitter().max(Duration::from_secs_f64(own_queue).min(MOST_OWN_JITTER));
         let jitter = jitter.max(self.slowdown.turn);
         PathLoad {
