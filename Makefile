@@ -52,7 +52,7 @@ lint:
 	cargo fmt --manifest-path tools/fuzz/Cargo.toml --check
 	python3 -B -m tools.checks.import_cycles
 	cargo clippy --workspace --all-targets --features rdma,spanlease-agent/fuzzing --locked -- -D warnings
-	cargo clippy --workspace --locked -- -D warnings
+	cargo clippy --workspace --lib --bins --examples --locked -- -D warnings
 	shellcheck tools/scripts/*.sh tools/scripts/guest/*.sh examples/*.sh python/*.sh .ci/run
 	$(PYTHON_TOOLS)/ruff check examples python tools
 	$(PYTHON_TOOLS)/ruff format --check examples python tools

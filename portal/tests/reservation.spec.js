@@ -52,6 +52,7 @@ test("a reservation goes from sign-in, through a forward and a share, to the sta
   await button(page, "Share").click();
   await submitDialog(page, "Add share", { Directory: "/shared", "Listen address": `${cluster.aidc}:7200` });
   const token = await dialog(page).getByRole("group", { name: "token" }).locator("code").textContent();
+  await expect(dialog(page).getByRole("group", { name: "variables" })).toContainText(`AWS_SECRET_ACCESS_KEY=${token}`);
   await button(page, "Done").click();
   await expect(row(page, ":7200")).toContainText("Active");
   const shared = await fetch(`http://${cluster.aidc}:7200/labels.txt`, {

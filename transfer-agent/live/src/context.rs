@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use spanlease_storage::Storage;
 use uuid::Uuid;
 
-use crate::{multiplexer::ReservationSessions, route::RedirectTables};
+use crate::{multiplexer::ReservationSessions, redirect::RedirectTables};
 
 /// Gives a secret for a purpose and an id, which is the same after a restart.
 pub type DeriveSecret = Box<dyn Fn(&str, Uuid) -> [u8; 32] + Send + Sync>;

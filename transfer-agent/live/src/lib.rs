@@ -6,6 +6,8 @@
 mod context;
 mod forward;
 mod multiplexer;
+mod nft;
+mod redirect;
 mod route;
 mod service;
 mod services;
@@ -19,6 +21,7 @@ pub mod fuzzing {
 pub use self::{
     context::{DeriveSecret, LiveContext},
     multiplexer::{MAX_CONNECTIONS, ReservationSessions},
-    route::{RedirectTables, cannot_route, cannot_route_packets, connect_unrouted},
+    redirect::{RedirectTables, cannot_route, connect_unrouted},
+    route::cannot_route_packets,
     services::Services,
 };

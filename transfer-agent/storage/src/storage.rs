@@ -26,6 +26,8 @@ pub struct Storage {
     backend: Option<Box<dyn Backend>>,
     /// Set if the back end is a file system, whose descriptors a share reads directly.
     local_root: Option<Arc<Root>>,
+    /// The same for a bucket.
+    bucket: Option<S3Backend>,
     read_only: bool,
     pub scratch: ScratchDir,
 }
@@ -33,12 +35,14 @@ pub struct Storage {
 impl Storage {
     /// `root` is a directory, or `s3://BUCKET/PREFIX`. `state_dir` is the agent's own directory.
     pub async fn open(root: Option<&Path>, read_only: bool, state_dir: &Path) -> Result<Self, Failure> {
-        let mut storage = Self { backend: None, local_root: None, read_only, scratch: ScratchDir(state_dir.into()) };
+        let mut storage =
+            Self { backend: None, local_root: None, bucket: None, read_only, scratch: ScratchDir(state_dir.into()) };
         let Some(root) = root else { return Ok(storage) };
         let unusable = |error| Failure::new(Code::InvalidRequest, format!("--root {}: {error}", root.display()));
         storage.backend = Some(match root.as_os_str().as_bytes().split_at_checked(5) {
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case(b"s3://") => {
-                Box::new(S3Backend::open(rest, AmazonS3Builder::from_env(), &storage.scratch).await.map_err(unusable)?)
+                let bucket = S3Backend::open(rest, AmazonS3Builder::from_env(), &storage.scratch).await;
+                Box::new(storage.bucket.insert(bucket.map_err(unusable)?).clone())
             }
             _ => {
                 let root = Arc::new(Root::open(root, &storage.scratch).map_err(unusable)?);
@@ -53,7 +57,13 @@ impl Storage {
     pub async fn open_bucket(root: &str, client: AmazonS3Builder, state_dir: &Path) -> io::Result<Self> {
         let scratch = ScratchDir(state_dir.into());
         let backend = S3Backend::open(root.as_bytes(), client, &scratch).await?;
-        Ok(Self { backend: Some(Box::new(backend)), local_root: None, read_only: false, scratch })
+        Ok(Self {
+            backend: Some(Box::new(backend.clone())),
+            local_root: None,
+            bucket: Some(backend),
+            read_only: false,
+            scratch,
+        })
     }
 
     fn backend(&self) -> io::Result<&dyn Backend> {
@@ -168,7 +178,7 @@ impl Storage {
 
     /// What a bucket has in its place. `None` in a file system.
     pub fn shared_prefix(&self, path: &RootedPath) -> io::Result<Option<SharedPrefix>> {
-        self.backend()?.shared_prefix(path).transpose()
+        self.bucket.as_ref().map(|bucket| bucket.shared_prefix(path)).transpose()
     }
 
     /// Nothing is written yet. `writes` is false for a destination that will only be read.

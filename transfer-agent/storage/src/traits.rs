@@ -28,11 +28,6 @@ pub const WRITEBACK_WITHIN_S: i64 = 600;
 
 /// An endpoint's root, in one kind of storage. Paths are relative to it, and nothing outside it can be reached.
 pub(crate) trait Backend: Send + Sync {
-    /// Only a bucket has one.
-    fn shared_prefix(&self, _: &RootedPath) -> Option<io::Result<crate::s3::SharedPrefix>> {
-        None
-    }
-
     /// Why the root is out of reach just now, in words that name no file.
     fn unavailable_reason(&self) -> Option<String>;
 

@@ -10,7 +10,7 @@ use tokio::io::unix::AsyncFd;
 use tun_rs::{DeviceBuilder, SyncDevice};
 use uuid::Uuid;
 
-use super::nft::{self, Direction, Tables};
+use crate::nft::{self, Direction, Tables};
 
 /// Before fragments are put together, so that they travel as they are.
 const PRIORITY: i32 = -450;

@@ -13,11 +13,11 @@ use tokio::{sync::mpsc, task::JoinSet};
 
 use super::{
     inject::{Delivery, Injector},
-    nft::Direction,
     outbound::HEADER,
     packet::{Packet, Problem},
     queue::{CLOCK_STREAM, Pacer, Transit, stamp},
 };
+use crate::nft::Direction;
 use crate::service::Service;
 
 /// The timers are no finer.

@@ -10,7 +10,8 @@ use socket2::{Domain, Protocol, Socket, Type};
 use spanlease_multipath::keep_unrouted;
 use tokio::io::{Interest, unix::AsyncFd};
 
-use super::{nft::Direction, packet::Packet};
+use super::packet::Packet;
+use crate::nft::Direction;
 
 /// `IPPROTO_RAW`: the packets bring their own headers, and the socket receives nothing.
 const WHOLE_PACKETS: i32 = 255;

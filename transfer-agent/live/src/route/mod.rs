@@ -8,13 +8,11 @@
 mod capture;
 mod inbound;
 mod inject;
-mod nft;
 mod outbound;
 mod packet;
 mod packets;
 mod proxy;
 mod queue;
-mod redirect;
 
 use std::{convert::Infallible, sync::Arc};
 
@@ -23,12 +21,9 @@ use spanlease_model::problem::{Code, Failure};
 
 #[cfg(feature = "fuzzing")]
 pub use self::packet::fuzz as fuzz_packet;
-use self::{nft::Direction, packets::Packets};
-pub use self::{
-    packets::cannot_route_packets,
-    redirect::{RedirectTables, cannot_route, connect_unrouted},
-};
-use crate::service::Service;
+use self::packets::Packets;
+pub use self::packets::cannot_route_packets;
+use crate::{nft::Direction, service::Service};
 
 pub(crate) async fn run(service: &Arc<Service>, own: &[IpNet], far: &[IpNet]) -> Result<Infallible, Failure> {
     own.iter().try_for_each(|net| service.check_allowed(*net))?;

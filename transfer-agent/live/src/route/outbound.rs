@@ -13,10 +13,10 @@ use tun_rs::SyncDevice;
 
 use super::{
     inject::{Injector, address_toward},
-    nft::Direction,
     packet::{Packet, Problem},
     queue::{Backlog, CLOCK_EVERY, CLOCK_STREAM, STREAMS, Verdict, judge, stamp},
 };
+use crate::nft::Direction;
 
 pub(super) const HEADER: usize = 6;
 /// How many packets are read before the streams and other tasks get a turn.

@@ -8,7 +8,7 @@ use etherparse::{
     icmpv6,
 };
 
-use super::nft::Direction;
+use crate::nft::Direction;
 
 // In the seventh and eighth bytes of an IPv4 header.
 const DONT_FRAGMENT: u16 = 0x4000;

@@ -5,7 +5,8 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use ipnet::IpNet;
 use tokio::{sync::mpsc, task::JoinSet};
 
-use super::{capture::Capture, inbound, inject::Injector, nft::Direction, outbound};
+use super::{capture::Capture, inbound, inject::Injector, outbound};
+use crate::nft::Direction;
 use crate::service::Service;
 
 /// The name of the channels.

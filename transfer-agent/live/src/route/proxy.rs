@@ -17,10 +17,8 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{
-    nft::Direction,
-    redirect::{Rule, original_destination},
-};
+use crate::nft::Direction;
+use crate::redirect::{Rule, original_destination};
 use crate::{
     service::{Service, bind},
     splice::{ChannelReader, splice},

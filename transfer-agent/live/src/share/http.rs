@@ -14,8 +14,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use headers::{
-    AcceptRanges, Authorization, ContentLength, ContentRange, ETag, HeaderMapExt, IfMatch, IfModifiedSince,
-    IfNoneMatch, IfRange, IfUnmodifiedSince, LastModified,
+    AcceptRanges, Authorization, ContentLength, ContentRange, ETag, HeaderMapExt, IfRange, LastModified,
     authorization::{Basic, Bearer},
 };
 use hyper::{server::conn::http1, service::service_fn};
@@ -33,6 +32,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use super::{
+    conditions::precondition,
     cursor::{Cursor, Cursors, Opened},
     listing::{self, Format},
     s3::{self, S3Server},
@@ -103,19 +103,6 @@ pub(super) fn range_of(headers: &HeaderMap) -> Option<ByteRange> {
         (None, Some(count)) if first.is_empty() => Some(ByteRange::Last(count)),
         _ => None,
     }
-}
-
-/// What the request's conditions make of this version, if not a normal answer.
-pub(super) fn precondition(headers: &HeaderMap, tag: &ETag, modified: SystemTime) -> Option<StatusCode> {
-    let holds = match headers.typed_get::<IfMatch>() {
-        Some(condition) => condition.precondition_passes(tag),
-        None => headers.typed_get::<IfUnmodifiedSince>().is_none_or(|it| it.precondition_passes(modified)),
-    };
-    let differs = match headers.typed_get::<IfNoneMatch>() {
-        Some(condition) => condition.precondition_passes(tag),
-        None => headers.typed_get::<IfModifiedSince>().is_none_or(|it| it.is_modified(modified)),
-    };
-    (!holds).then_some(StatusCode::PRECONDITION_FAILED).or((!differs).then_some(StatusCode::NOT_MODIFIED))
 }
 
 fn validators(cursor: &Cursor) -> io::Result<(ETag, SystemTime)> {

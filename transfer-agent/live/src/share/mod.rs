@@ -4,6 +4,7 @@
 //! been asked to, or a directory's entries. The serving end keeps nothing but in memory.
 
 mod bucket;
+mod conditions;
 mod cursor;
 mod directory;
 mod files;

@@ -20,8 +20,8 @@ use s3s::{
 use spanlease_model::share_key::{self, BUCKET, REGION};
 
 use super::{
+    conditions::precondition,
     cursor::{Cursor, Cursors, Opened},
-    http::precondition,
     wire::{ByteRange, KeyPage, KeyQuery, MAX_KEY, MAX_KEYS, Position, Reply, Version},
 };
 

@@ -31,6 +31,7 @@ use crate::{
     traits::{Backend, Destination, Tree},
 };
 
+#[derive(Clone)]
 pub(crate) struct S3Backend(Arc<Bucket>);
 
 impl S3Backend {
@@ -44,13 +45,13 @@ impl S3Backend {
         }
         Ok(Self(bucket.into()))
     }
+
+    pub(crate) fn shared_prefix(&self, path: &RootedPath) -> io::Result<SharedPrefix> {
+        Ok(SharedPrefix { bucket: self.0.clone(), prefix: self.0.prefix_of(path)? })
+    }
 }
 
 impl Backend for S3Backend {
-    fn shared_prefix(&self, path: &RootedPath) -> Option<io::Result<SharedPrefix>> {
-        Some(self.0.prefix_of(path).map(|prefix| SharedPrefix { bucket: self.0.clone(), prefix }))
-    }
-
     fn unavailable_reason(&self) -> Option<String> {
         self.0.unavailable_reason()
     }

@@ -13,10 +13,10 @@ use spanlease_multipath::{UNROUTED, keep_unrouted};
 use tokio::net::{TcpSocket, TcpStream};
 use uuid::Uuid;
 
-use super::nft::{self, Direction, Tables};
+use crate::nft::{self, Direction, Tables};
 
 /// TCP in this direction goes to a local port instead.
-pub(super) type Rule = (Direction, u16);
+pub(crate) type Rule = (Direction, u16);
 
 /// It comes just before the usual destination NAT.
 fn script(table: &str, rules: &[Rule]) -> String {
@@ -45,14 +45,14 @@ type RouteRules = (Uuid, Vec<Rule>);
 pub struct RedirectTables(Mutex<Vec<Weak<RouteRules>>>);
 
 /// Dropping it removes the rules.
-pub(super) struct RedirectTable {
-    pub(super) tables: Tables,
+pub(crate) struct RedirectTable {
+    pub(crate) tables: Tables,
     _claim: Arc<RouteRules>,
 }
 
 impl RedirectTables {
     /// Returns once the rules are in force.
-    pub(super) async fn start(&self, service: Uuid, rules: Vec<Rule>) -> Result<RedirectTable, Failure> {
+    pub(crate) async fn start(&self, service: Uuid, rules: Vec<Rule>) -> Result<RedirectTable, Failure> {
         let (table, claim) = (nft::table_name(service), self.claim(service, rules)?);
         let tables = Tables::hold(&script(&table, &claim.1), &format!("inet {table}")).await.map_err(refused)?;
         Ok(RedirectTable { tables, _claim: claim })
@@ -72,7 +72,7 @@ impl RedirectTables {
 }
 
 /// Where a redirected connection was going.
-pub(super) fn original_destination(stream: &TcpStream) -> Option<SocketAddr> {
+pub(crate) fn original_destination(stream: &TcpStream) -> Option<SocketAddr> {
     let socket = socket2::SockRef::from(stream);
     if stream.local_addr().ok()?.is_ipv4() { socket.original_dst_v4() } else { socket.original_dst_v6() }
         .ok()?

@@ -17,41 +17,41 @@ const SILENT: &str = "nft does not answer";
 
 /// From these hosts to those. The prefixes are of one family.
 #[derive(Clone)]
-pub(super) struct Direction {
-    pub(super) from: Vec<IpNet>,
-    pub(super) to: Vec<IpNet>,
+pub(crate) struct Direction {
+    pub(crate) from: Vec<IpNet>,
+    pub(crate) to: Vec<IpNet>,
 }
 
 impl Direction {
     /// One for each family that both ends have.
-    pub(super) fn between(from: &[IpNet], to: &[IpNet]) -> Vec<Self> {
+    pub(crate) fn between(from: &[IpNet], to: &[IpNet]) -> Vec<Self> {
         let of = |nets: &[IpNet], v4| Vec::from_iter(nets.iter().copied().filter(|net| net.addr().is_ipv4() == v4));
         let both = [true, false].map(|v4| Self { from: of(from, v4), to: of(to, v4) });
         both.into_iter().filter(|it| !it.from.is_empty() && !it.to.is_empty()).collect()
     }
 
-    pub(super) fn is_ipv4(&self) -> bool {
+    pub(crate) fn is_ipv4(&self) -> bool {
         self.from.iter().all(|net| net.addr().is_ipv4())
     }
 
-    pub(super) fn family(&self) -> &'static str {
+    pub(crate) fn family(&self) -> &'static str {
         if self.is_ipv4() { "ip" } else { "ip6" }
     }
 
-    pub(super) fn collides_with(&self, other: &Self) -> bool {
+    pub(crate) fn collides_with(&self, other: &Self) -> bool {
         let overlap = |a: &[IpNet], b: &[IpNet]| a.iter().any(|a| b.iter().any(|b| a.contains(b) || b.contains(a)));
         overlap(&self.from, &other.from) && overlap(&self.to, &other.to)
     }
 
     /// What a rule matches its packets by.
-    pub(super) fn expression(&self) -> String {
+    pub(crate) fn expression(&self) -> String {
         let set = |nets: &[IpNet]| nets.iter().map(|net| net.trunc().to_string()).collect::<Vec<_>>().join(", ");
         let (family, from, to) = (self.family(), set(&self.from), set(&self.to));
         format!("{family} saddr {{ {from} }} {family} daddr {{ {to} }}")
     }
 }
 
-pub(super) fn table_name(service: Uuid) -> String {
+pub(crate) fn table_name(service: Uuid) -> String {
     format!("spanlease_{}_{:08x}", service.simple(), rand::random::<u32>())
 }
 
@@ -82,7 +82,7 @@ fn complaint(stderr: &[u8]) -> String {
 }
 
 /// Says why the kernel would not take these tables, and changes nothing.
-pub(super) async fn check(script: &str) -> Result<(), String> {
+pub(crate) async fn check(script: &str) -> Result<(), String> {
     let (child, _) = nft(&["--check", "--file", "-"], &format!("{script}\n")).await?;
     let output = tokio::time::timeout(ANSWERS_WITHIN, child.wait_with_output()).await.map_err(|_| SILENT)?;
     let output = output.map_err(|error| error.to_string())?;
@@ -90,14 +90,14 @@ pub(super) async fn check(script: &str) -> Result<(), String> {
 }
 
 /// Dropping it removes the tables.
-pub(super) struct Tables {
+pub(crate) struct Tables {
     child: Child,
     _pipe: Option<ChildStdin>,
 }
 
 impl Tables {
     /// Returns once they are in force. The script is one line, and so one transaction. `one` is a table's family and name.
-    pub(super) async fn hold(script: &str, one: &str) -> Result<Self, String> {
+    pub(crate) async fn hold(script: &str, one: &str) -> Result<Self, String> {
         // The second command answers on stdout only if the first has made the table.
         let (mut child, pipe) = nft(&["--interactive"], &format!("{script}\nlist table {one}\n")).await?;
         let (Some(stdout), Some(mut stderr)) = (child.stdout.as_mut(), child.stderr.take()) else {
@@ -122,7 +122,7 @@ impl Tables {
     }
 
     /// Returns if something else has ended the child, and so removed the rules.
-    pub(super) async fn lost(&mut self) -> &'static str {
+    pub(crate) async fn lost(&mut self) -> &'static str {
         let _ = self.child.wait().await;
         "the nft process that held the route's rules has ended"
     }
