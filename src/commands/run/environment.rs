@@ -1,6 +1,6 @@
 //! What a job is told of its reservation, its route and its shares.
 
-use std::{env, ffi::OsString, path::Path};
+use std::{env, ffi::OsString, fs::Permissions, os::unix::fs::PermissionsExt, path::Path};
 
 use spanlease_api_types::{reservation::Reservation, service::Service};
 use tempfile::TempDir;
@@ -48,7 +48,10 @@ impl Environment {
         if shares.is_empty() {
             return Ok(Self { variables, shares: None });
         }
-        let dir = tempfile::Builder::new().prefix("spanlease-shares-").tempdir()?;
+        let dir = tempfile::Builder::new()
+            .prefix("spanlease-shares-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir()?;
         variables.push(("SPANLEASE_SHARES", dir.path().into()));
         for (number, share) in (1..).zip(shares) {
             let file = dir.path().join(format!("{number}.env"));

@@ -39,6 +39,7 @@ fn a_job_has_its_rate_and_its_share_and_leaves_nothing_booked_however_it_ends() 
         test -z "$AWS_SESSION_TOKEN" && grep -q $AWS_ACCESS_KEY_ID $SPANLEASE_SHARES/1.env && echo $SPANLEASE_SHARES > shares
         curl -sSf --noproxy '*' --aws-sigv4 aws:amz:$AWS_REGION:s3 -H x-amz-content-sha256:UNSIGNED-PAYLOAD \
             -u $AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY $AWS_ENDPOINT_URL/$SPANLEASE_BUCKET/sample | cmp - hq-root/data/sample
+        test $(stat -c %a $SPANLEASE_SHARES) = 700
         exit 42"#
     );
     let mut job = cluster.job(&format!("{terms} --share hq:/data --listen aidc={address}"), &script);
