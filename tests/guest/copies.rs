@@ -24,7 +24,7 @@ fn rdma_carries_a_transfer_on_both_paths_and_its_rings_end_with_the_grant() {
         assert!(delivered > 2_000_000 && counted > delivered / 2, "the device counted {counted}: {path:#}");
         assert_eq!(path["transport"], "rdma");
     }
-    wait_until("the rings to go", || {
+    wait_until("the queue pairs to go", || {
         (shell("rdma resource show qp; rdma resource show mr")).matches(" pid ").count() == 0
     });
 }

@@ -117,7 +117,7 @@ def forward(guest: Guest, mode: str) -> float:
                 client.shutdown(socket.SHUT_RDWR)
             source.join()
     guest.as_tenant(f"cancel {task}")
-    eventually("the rings to go", lambda: " pid " not in guest.run(LOCAL, "rdma resource show qp"))
+    eventually("the queue pairs to go", lambda: " pid " not in guest.run(LOCAL, "rdma resource show qp"))
     return rate
 
 
@@ -137,7 +137,7 @@ def copy(guest: Guest, mode: str) -> float:
     expect(rate > 0, "the copy has stalled, or has ended too soon")
     guest.as_tenant(f"cancel {task}")
     eventually(
-        "the rings and the file to go",
+        "the queue pairs and the file to go",
         lambda: not staged() and " pid " not in guest.run(LOCAL, "rdma resource show qp"),
     )
     return rate

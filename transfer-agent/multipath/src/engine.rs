@@ -384,6 +384,19 @@ impl Engine {
                     self.paths[path_index].delivered += u64::from(len);
                 }
             }
+            LaneEvent::Flowlet { stream, mut offset, end, pieces } => {
+                self.last_data = Some(now);
+                let last = pieces.len() - 1;
+                for (index, piece) in pieces.into_iter().enumerate() {
+                    let len = piece.len() as u64;
+                    // If its first piece has come on another lane, all of it has.
+                    if !self.receive_flowlet((stream, offset, end.filter(|_| index == last)), piece, now)? {
+                        break;
+                    }
+                    self.paths[path_index].delivered += len;
+                    offset += len;
+                }
+            }
             LaneEvent::Frame(Header::Consumed { stream, offset }, _) => self.send_buffer.consumed(stream, offset),
             LaneEvent::Frame(Header::Close { channel, written }, _) => self.closed_by_peer(channel, written, now)?,
             LaneEvent::Frame(Header::Rdma { .. }, payload) if lane.connected && lane.is(Transport::Quic) => {

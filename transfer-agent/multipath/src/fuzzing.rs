@@ -4,12 +4,11 @@ use std::{collections::BTreeMap, time::Instant};
 
 use bytes::Bytes;
 
-use super::rdma::decode_frame;
 use crate::{
     frame::{End, HEADER_LEN, Header, MAX_FLOWLET, StreamId},
     lane_event::LaneEvent,
     partial_frame::PartialFrame,
-    rdma::Message,
+    rdma::{FrameReader, Message},
     streams::reorder::Reorder,
 };
 
@@ -17,12 +16,27 @@ fn accepted(event: LaneEvent) -> Option<(Header, Bytes)> {
     if let LaneEvent::Frame(header, payload) = event { Some((header, payload)) } else { None }
 }
 
+/// What a queue pair makes of these records, if they are one whole frame.
+fn over_rdma(records: &[&[u8]]) -> Option<(Header, Bytes)> {
+    let (mut reader, mut events) = (FrameReader::default(), Vec::new());
+    records.iter().try_for_each(|record| reader.read(Bytes::copy_from_slice(record), &mut events)).ok()?;
+    let (header, payload) = match <[LaneEvent; 1]>::try_from(events).ok()? {
+        [LaneEvent::Flowlet { stream, offset, end, pieces }] => {
+            let payload = pieces.concat();
+            (Header::Data { stream, offset, len: payload.len() as u32, end }, payload.into())
+        }
+        [event] => accepted(event)?,
+    };
+    (HEADER_LEN + payload.len() == records.concat().len()).then_some((header, payload))
+}
+
 /// Both transports must make the same of a frame, however QUIC cuts it up.
 pub fn frame(input: &[u8]) {
     let Some((piece, frame)) = input.split_first() else { return };
     let mut partial = PartialFrame::default();
     let gathered = frame.chunks(usize::from(*piece) + 1).try_for_each(|piece| partial.extend(piece));
-    let whole = accepted(decode_frame(frame.to_vec()));
+    let (first, second) = frame.split_at(frame.len().min(HEADER_LEN + usize::from(*piece)));
+    let whole = over_rdma(&[first, second]);
     assert_eq!(gathered.ok().and_then(|()| accepted(partial.complete())), whole);
     if let Some(Ok(header)) = frame.first_chunk().map(Header::decode) {
         assert!(header.payload_len() <= MAX_FLOWLET);
@@ -30,7 +44,7 @@ pub fn frame(input: &[u8]) {
     }
     if let Some(message) = Message::decode(frame) {
         let encoded = message.encode();
-        let (_, payload) = accepted(decode_frame(encoded.concat())).expect("a frame of our own");
+        let (_, payload) = over_rdma(&[&encoded.concat()]).expect("a frame of our own");
         assert_eq!(Message::decode(&payload).map(|again| again.encode()), Some(encoded));
     }
 }

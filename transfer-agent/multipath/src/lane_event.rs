@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use crate::{
     congestion::rate_control::Acked,
-    frame::{Header, ProtocolViolation},
+    frame::{End, Header, ProtocolViolation, StreamId},
     streams::send_buffer::FrameId,
 };
 
@@ -27,5 +27,12 @@ pub(crate) enum LaneEvent {
     MtuReduced,
     Delivered(FrameId),
     Frame(Header, Bytes),
+    /// A `Data` frame whose payload lies in several places. No piece is empty.
+    Flowlet {
+        stream: StreamId,
+        offset: u64,
+        end: Option<End>,
+        pieces: Vec<Bytes>,
+    },
     Violated(ProtocolViolation),
 }

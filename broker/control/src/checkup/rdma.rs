@@ -62,7 +62,8 @@ fn judge_host(subject: &str, host: &RdmaHost, addresses: &[IpAddr]) -> Vec<Findi
         })
         .collect();
     let limit = host.lockable_bytes.map_or("unlimited".into(), |bytes| format!("limited to {}", format_size(bytes)));
-    let fix = "give its agent `LimitMEMLOCK=infinity` in systemd, or `ulimit -l unlimited`; small rings hold RDMA back";
+    let fix =
+        "give its agent `LimitMEMLOCK=infinity` in systemd, or `ulimit -l unlimited`; small buffers hold RDMA back";
     let low = host.lockable_bytes.filter(|&bytes| bytes < ENOUGH_LOCKED).map(|_| (Verdict::Warning, fix.into()));
     findings.push(finding(Check::LockedMemory, subject, format!("locked memory is {limit}"), low));
     findings

@@ -152,7 +152,7 @@ impl QuicLane {
     /// Two secrets that only the ends of this connection can derive, by RFC 8446's exporter.
     pub(crate) fn export_secret(&self, context: &[u8]) -> Option<[[u8; 32]; 2]> {
         let (mut secret, session) = ([[0; 32]; 2], self.connection.crypto_session());
-        session.export_keying_material(secret.as_flattened_mut(), b"EXPORTER-spanlease-rdma-1", context).ok()?;
+        session.export_keying_material(secret.as_flattened_mut(), b"EXPORTER-spanlease-rdma-2", context).ok()?;
         Some(secret)
     }
 

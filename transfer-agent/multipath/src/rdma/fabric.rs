@@ -2,11 +2,14 @@
 
 use std::{net::IpAddr, ops::Range, os::fd::BorrowedFd, time::Duration};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use spanlease_model::gateway::RdmaPort;
 
-/// The most writes that a queue pair has under way in each direction.
-pub(crate) const DEPTH: usize = 128;
+/// The most records that a queue pair has under way in each direction. So many receive buffers are always posted.
+pub(crate) const DEPTH: usize = 24;
+/// Further receive buffers, which take the place of those whose data is still in use.
+pub(crate) const SPARE_BUFFERS: usize = 8;
 /// Of one path.
 pub(crate) const MAX_PAIRS: usize = 16;
 
@@ -26,8 +29,8 @@ pub(crate) trait Fabric: Send + Sync {
 pub(crate) trait Port: Send {
     /// The most payload in one packet.
     fn mtu(&self) -> u16;
-    /// `serial` names the pair in its completions. It is ready for [`DEPTH`] writes of the peer.
-    fn create(&self, serial: u32, ring_len: usize, staging_len: usize) -> Result<Box<dyn QueuePair>, String>;
+    /// `serial` names the pair in its completions. It is ready for [`DEPTH`] records of up to `buffer_len` bytes.
+    fn create(&self, serial: u32, buffer_len: usize, staging_len: usize) -> Result<Box<dyn QueuePair>, String>;
     fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<(), String>;
     /// Readable when there are new completions, until [`Self::rearm`].
     fn completion_fd(&self) -> Option<BorrowedFd<'_>>;
@@ -35,27 +38,24 @@ pub(crate) trait Port: Send {
     fn rearm(&self) -> Result<(), String>;
 }
 
-/// A reliable connection with two buffers: a ring that only its peer can write, and a staging area that it writes from.
-/// Dropping it ends the peer's access.
+/// A reliable connection, with a staging area that it sends from and buffers that it receives into.
 pub(crate) trait QueuePair: Send {
     fn address(&self) -> PairAddress;
     fn connect(&mut self, route: &Route) -> Result<(), String>;
     fn staging(&mut self, range: Range<usize>) -> &mut [u8];
-    /// Writes a part of the staging area to the same place in the peer's ring, with its length as the immediate.
+    /// Sends a part of the staging area as one record.
     fn write(&mut self, range: Range<usize>) -> Result<(), String>;
-    /// Appends a copy, since the peer could change the ring under a reader.
-    fn read(&self, range: Range<usize>, into: &mut Vec<u8>);
-    /// Gets ready for one more write of the peer.
-    fn post_receive(&mut self) -> Result<(), String>;
+    /// Takes the oldest record that has arrived, once `open` has worked on it in place, and gets ready for another.
+    fn read(&mut self, len: usize, open: OpenRecord<'_>) -> Result<Bytes, String>;
 }
 
-/// What the peer must know to reach a queue pair and its ring.
+pub(crate) type OpenRecord<'a> = &'a mut dyn FnMut(&mut [u8]) -> Result<(), String>;
+
+/// What the peer must know to reach a queue pair.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct PairAddress {
     pub(crate) number: u32,
     pub(crate) first_packet: u32,
-    pub(crate) ring: u64,
-    pub(crate) ring_key: u32,
 }
 
 #[derive(Clone, Copy, Debug)]

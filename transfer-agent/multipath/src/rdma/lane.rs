@@ -4,7 +4,7 @@
 //! deliver it soonest, which keeps little under way on each, and lets the others carry on while one goes back. The
 //! pairs share one pace and one heartbeat, since one that waits for a resend says nothing about the path.
 
-pub(super) mod receiving;
+mod receiving;
 
 use std::{
     collections::VecDeque,
@@ -114,7 +114,7 @@ impl RdmaLane {
         std::mem::take(&mut self.failed_pairs)
     }
 
-    /// A device takes whatever fits the ring, so a peer above its grant is slowed by getting no room back.
+    /// A device takes whatever fits its buffers, so a peer above its grant is slowed by getting no room back.
     pub(crate) fn withhold_receipts(&mut self, until: Instant) {
         self.withhold_until = until;
     }
@@ -188,8 +188,7 @@ impl RdmaLane {
     }
 
     /// The pair whose turn it is, and how much it takes. A frame that has been begun yields only to a more urgent one.
-    fn next_part(&mut self, now: Instant, rate: f64) -> Option<(usize, usize)> {
-        let budget = ((rate * 0.002) as usize).max(4096);
+    fn next_part(&mut self, now: Instant, rate: f64, budget: usize) -> Option<(usize, usize)> {
         let begun = self.pairs.iter().enumerate().filter_map(|(index, pair)| {
             let unread = pair.unfinished()?;
             Some((unread.frame.priority, index, pair.next_part(unread.unsent, budget)?))
@@ -281,8 +280,9 @@ impl LaneTransport for RdmaLane {
             let index = self.best(0, rate, now, |pair| pair.takes_receipt(receipt.len()))?;
             (index, self.pairs[index].write_receipt(&receipt, now))
         } else {
-            let (index, part) = self.next_part(now, rate)?;
-            (index, self.pairs[index].write_part(part, now))
+            let budget = ((rate * 0.002) as usize).max(4096);
+            let (index, part) = self.next_part(now, rate, budget)?;
+            (index, self.pairs[index].write_part((part, budget), &mut self.queue, now))
         };
         Some(Sent { datagrams: None, on_wire: written.map_err(|cause| self.fail(index, cause)).unwrap_or(0) })
     }

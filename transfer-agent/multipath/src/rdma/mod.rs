@@ -9,6 +9,7 @@ mod cipher;
 mod config;
 #[cfg_attr(not(feature = "rdma"), allow(dead_code))]
 pub(crate) mod fabric;
+mod frames;
 mod lane;
 mod messages;
 mod pair;
@@ -21,7 +22,7 @@ mod verbs;
 
 pub use self::config::Rdma;
 #[cfg(feature = "fuzzing")]
-pub(crate) use self::lane::receiving::decode as decode_frame;
+pub(crate) use self::frames::FrameReader;
 pub(crate) use self::{
     lane::RdmaLane,
     messages::{Message, Nonce, Proposal, Secret},

@@ -1,7 +1,7 @@
-//! Frames over one queue pair, as records in the peer's ring.
+//! Frames over one queue pair, as records in the peer's receive buffers.
 //!
-//! A record is one RDMA WRITE with immediate: a body, a byte for its [`Kind`], and a tag if it is sealed. The device's
-//! acknowledgement says only that the bytes reached the ring. A frame counts as delivered, and its room is used again,
+//! A record is one RDMA SEND: a body, a byte for its [`Kind`], and a tag if it is sealed. The device's
+//! acknowledgement says only that the bytes reached a buffer. A frame counts as delivered, and its room is used again,
 //! once a receipt says that the peer has read and opened it.
 
 use std::{
@@ -14,24 +14,20 @@ use bytes::Bytes;
 use super::{
     cipher::{RecordCipher, TAG_LEN},
     fabric::{DEPTH, QueuePair, Route},
+    frames::FrameReader,
     messages::{PairParameters, Secret},
     ring::Ring,
 };
-use crate::{
-    frame::{HEADER_LEN, MAX_FLOWLET},
-    streams::send_buffer::FrameId,
-};
+use crate::{lane_event::LaneEvent, streams::send_buffer::FrameId};
 
-const LARGEST_RECORD: usize = 256 << 10;
-/// The records and bytes that data leaves free, so that two full rings cannot keep each other's receipts out.
-const KEPT_FOR_RECEIPTS: (usize, usize) = (16, 2048);
-/// What the first and last packets of a write add: the RDMA header and the immediate.
-const WRITE_HEADERS: usize = 20;
+/// Data leaves the other records free, so that two full windows cannot keep each other's receipts out.
+pub(super) const DATA_RECORDS: usize = 16;
+/// Likewise, in bytes of the staging area.
+const KEPT_FOR_RECEIPTS: usize = 2048;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
-    Part,
-    LastPart,
+    Frames,
     Receipt,
 }
 
@@ -60,12 +56,6 @@ pub(super) struct Record {
     /// It is thought to have been sent twice.
     pub(super) resent: bool,
     position: u64,
-}
-
-pub(super) enum Arrival {
-    Part,
-    Frame(Vec<u8>),
-    Receipt(Vec<u8>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -101,13 +91,14 @@ pub(super) struct Pair {
     /// For writing and for reading.
     ciphers: Option<[RecordCipher; 2]>,
     outgoing: Ring,
-    incoming: Ring,
+    /// The largest record that the peer takes.
+    peer_buffer_len: usize,
+    incoming: FrameReader,
     /// From number `released` on.
     records: VecDeque<Record>,
     released: u64,
     acknowledged: u64,
     receipted: u64,
-    partial: Vec<u8>,
 }
 
 impl Pair {
@@ -136,21 +127,20 @@ impl Pair {
             queue,
             ciphers: Some(secret.each_ref().map(|secret| RecordCipher::new(secret))),
             outgoing: Ring::new(parameters.staging_len as usize),
-            incoming: Ring::new(parameters.ring_len as usize),
+            peer_buffer_len: 0,
+            incoming: FrameReader::default(),
             records: VecDeque::new(),
             released: 0,
             acknowledged: 0,
             receipted: 0,
-            partial: Vec::new(),
         }
     }
 
-    /// Both ends come to the same rings, MTU and sealing from their two sets of parameters.
+    /// Both ends come to the same MTU and sealing from their two sets of parameters.
     pub(super) fn connect(&mut self, peer: &PairParameters, route: Route) -> Result<(), String> {
         let mtu = self.parameters.mtu.min(peer.mtu);
         self.queue.connect(&Route { mtu, ..route })?;
-        self.outgoing = Ring::new(self.parameters.staging_len.min(peer.ring_len) as usize);
-        self.incoming = Ring::new(self.parameters.ring_len.min(peer.staging_len) as usize);
+        self.peer_buffer_len = peer.buffer_len as usize;
         self.ciphers.take_if(|_| self.parameters.plaintext && peer.plaintext);
         if self.parameters.prefers_chacha && peer.prefers_chacha {
             self.ciphers.iter_mut().flatten().for_each(RecordCipher::use_chacha);
@@ -168,7 +158,7 @@ impl Pair {
     }
 
     pub(super) fn on_wire(&self, record: usize) -> usize {
-        record.next_multiple_of(4) + WRITE_HEADERS + record.div_ceil(self.mtu) * self.packet_headers
+        record.next_multiple_of(4) + record.div_ceil(self.mtu) * self.packet_headers
     }
 
     /// The writes that the peer's device has not acknowledged, oldest first.
@@ -191,26 +181,43 @@ impl Pair {
 
     /// How much of `unsent` the next record would take, at about `budget` bytes a record, if there is room for it.
     pub(super) fn next_part(&self, unsent: usize, budget: usize) -> Option<usize> {
-        let most = self.outgoing.largest_record().min(LARGEST_RECORD) - self.trailer();
-        let part = unsent.div_ceil(unsent.div_ceil((budget + budget / 4).min(most)));
-        let (records, bytes) = KEPT_FOR_RECEIPTS;
-        let room = self.records.len() + records < DEPTH && self.outgoing.has_room(part + self.trailer(), bytes);
-        (self.state == State::Ready && room).then_some(part)
+        let most =
+            (self.state == State::Ready && self.records.len() < DATA_RECORDS).then(|| self.largest_body(budget))?;
+        Some(unsent.div_ceil(unsent.div_ceil(most))).filter(|part| self.has_room(*part))
+    }
+
+    fn largest_body(&self, budget: usize) -> usize {
+        (budget + budget / 4).min(self.outgoing.largest_record().min(self.peer_buffer_len) - self.trailer())
+    }
+
+    fn has_room(&self, body: usize) -> bool {
+        self.outgoing.has_room(body + self.trailer(), KEPT_FOR_RECEIPTS)
     }
 
     pub(super) fn begin(&mut self, frame: Frame) {
         self.frames.push_back(UnreadFrame { unsent: frame.len, frame, duplicated: false, records: 0 });
     }
 
-    /// Writes the next `part` bytes of the unfinished frame, and gives their size at the IP level.
-    pub(super) fn write_part(&mut self, part: usize, now: Instant) -> Result<usize, String> {
-        let Some(mut unread) = self.frames.pop_back() else { return Ok(0) };
-        let kind = if part == unread.unsent { Kind::LastPart } else { Kind::Part };
-        let written = self.write(kind, &unread.frame.chunks, unread.frame.len - unread.unsent, part, now);
-        unread.unsent -= part;
-        unread.records = self.released + self.records.len() as u64;
-        self.frames.push_back(unread);
-        written
+    /// Writes the next `part` bytes of the unfinished frame, and gives the record's size at the IP level. If that ends the
+    /// frame, those at the front of the `queue` go along as far as they fit whole, since records are few.
+    pub(super) fn write_part(
+        &mut self,
+        (part, budget): (usize, usize),
+        queue: &mut VecDeque<Frame>,
+        now: Instant,
+    ) -> Result<usize, String> {
+        let records = self.released + self.records.len() as u64 + 1;
+        let Some(unread) = self.frames.back_mut() else { return Ok(0) };
+        let (mut chunks, skip) = (unread.frame.chunks.clone(), unread.frame.len - unread.unsent);
+        (unread.unsent, unread.records) = (unread.unsent - part, records);
+        let (is_whole, mut len) = (unread.unsent == 0, part);
+        let most = if is_whole { self.largest_body(budget) } else { 0 };
+        while let Some(frame) = queue.pop_front_if(|next| len + next.len <= most && self.has_room(len + next.len)) {
+            len += frame.len;
+            chunks.extend_from_slice(&frame.chunks);
+            self.frames.push_back(UnreadFrame { frame, unsent: 0, duplicated: false, records });
+        }
+        self.write(Kind::Frames, &chunks, skip, len, now)
     }
 
     pub(super) fn takes_receipt(&self, len: usize) -> bool {
@@ -283,25 +290,23 @@ impl Pair {
         }
     }
 
-    /// Reads the peer's next record, which is `len` bytes long.
-    pub(super) fn read(&mut self, len: usize) -> Result<Arrival, String> {
-        let (start, trailer) = (self.partial.len(), self.trailer());
-        if !(trailer..=self.incoming.largest_record()).contains(&len) || start > MAX_FLOWLET + HEADER_LEN {
-            return Err("a record has an impossible length".into());
-        }
-        self.queue.read(self.incoming.push(len).0, &mut self.partial);
-        if let Some([_, cipher]) = &mut self.ciphers {
-            cipher.open(&mut self.partial[start..]).map_err(|_| "a record was changed on its way")?;
-        }
-        self.queue.post_receive()?;
+    /// Reads the peer's next record, which is `len` bytes long. Its frames become `events`, and a receipt is returned.
+    pub(super) fn read(&mut self, len: usize, events: &mut Vec<LaneEvent>) -> Result<Option<Bytes>, String> {
+        let body = len.checked_sub(self.trailer()).ok_or("a record has an impossible length")?;
+        let mut record = self.queue.read(len, &mut |record| match &mut self.ciphers {
+            Some([_, cipher]) => cipher.open(record).map_err(|_| "a record was changed on its way".into()),
+            None => Ok(()),
+        })?;
         (self.read, self.state) = (self.read + 1, State::Ready);
-        let kind = self.partial[start + len - trailer];
-        self.partial.truncate(start + len - trailer);
-        match [Kind::Part, Kind::LastPart, Kind::Receipt].get(usize::from(kind)) {
-            Some(Kind::Part) => Ok(Arrival::Part),
-            Some(Kind::LastPart) => Ok(Arrival::Frame(std::mem::take(&mut self.partial))),
-            Some(Kind::Receipt) => Ok(Arrival::Receipt(self.partial.split_off(start))),
-            None => Err("a record is of an unknown kind".into()),
+        let kind = record[body];
+        record.truncate(body);
+        match [Kind::Frames, Kind::Receipt].get(usize::from(kind)).ok_or("a record is of an unknown kind")? {
+            Kind::Frames => {
+                let violation = self.incoming.read(record, events).err();
+                events.extend(violation.map(LaneEvent::Violated));
+                Ok(None)
+            }
+            Kind::Receipt => Ok(Some(record)),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Where records lie in a ring. Both ends work this out from the lengths alone, so no offset crosses the network.
+//! Where records lie in a queue pair's staging area, which is used as a ring.
 
 use std::ops::Range;
 

@@ -6,15 +6,16 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    fabric::{MAX_PAIRS, Route},
+    fabric::{DEPTH, MAX_PAIRS, Route, SPARE_BUFFERS},
     lane::RdmaLane,
     messages::{Nonce, PairOffer, PairParameters, Proposal, Secret},
-    pair::{Pair, State},
+    pair::{DATA_RECORDS, Pair, State},
+    ring::ALIGN,
 };
 use crate::path_spec::PathSpec;
 
-/// Of one pair, each way.
-const RING_LEN: (usize, usize) = (32 << 10, 8 << 20);
+/// The least and the most data that one pair may have under way, each way.
+const WINDOW: (usize, usize) = (32 << 10, 8 << 20);
 const LEAST_PAIRS: usize = 4;
 /// A path gets another pair for each so many bytes under way.
 const BYTES_PER_PAIR: usize = 128 << 10;
@@ -42,7 +43,7 @@ impl PairConfig<'_> {
         let held = (3 * self.rtt.max(self.spec.rtt) + RECEIPT_WITHIN).as_secs_f64();
         let bytes = [self.spec.send_rate, self.spec.receive_rate].map(|rate| (rate.bytes_per_second() * held) as usize);
         let pairs = (bytes[0].max(bytes[1]) / BYTES_PER_PAIR).clamp(LEAST_PAIRS, MAX_PAIRS);
-        (pairs, bytes.map(|bytes| (2 * bytes / pairs).clamp(RING_LEN.0, RING_LEN.1)))
+        (pairs, bytes.map(|bytes| (2 * bytes / pairs).clamp(WINDOW.0, WINDOW.1)))
     }
 
     fn route(&self, peer: &PairParameters, flow_label: u32) -> Result<Route, String> {
@@ -51,8 +52,8 @@ impl PairConfig<'_> {
         if peer.host != host {
             return Err(format!("the agent at {host} has the address {}, and RoCE cannot cross NAT", peer.host));
         }
-        if !MTUS.contains(&peer.mtu) || (peer.ring_len.min(peer.staging_len) as usize) < RING_LEN.0 {
-            return Err(format!("the agent at {host} names an impossible MTU or ring"));
+        if !MTUS.contains(&peer.mtu) || (peer.buffer_len as usize) < WINDOW.0 / DATA_RECORDS {
+            return Err(format!("the agent at {host} names an impossible MTU or buffer"));
         }
         let timeout = 2 * self.rtt.max(self.spec.rtt) + Duration::from_millis(20);
         Ok(Route { host, peer: peer.address, mtu: peer.mtu, flow_label, dscp: self.spec.dscp, timeout })
@@ -60,11 +61,12 @@ impl PairConfig<'_> {
 }
 
 impl RdmaLane {
-    /// Shrinks a pair's two buffers to what may be locked.
+    /// Shrinks a pair's two windows to what may be locked.
     fn fit_memlock_limit(&self, lens: [usize; 2]) -> [usize; 2] {
         let allowed = self.lockable_bytes.map_or(f64::MAX, |bytes| (bytes / LOCKED_PART / MAX_PAIRS as u64) as f64);
-        let scale = (allowed / (lens[0] + lens[1]) as f64).min(1.0);
-        lens.map(|len| ((len as f64 * scale) as usize).clamp(RING_LEN.0, RING_LEN.1))
+        let locked = lens[0] + lens[1] / DATA_RECORDS * (DEPTH + SPARE_BUFFERS);
+        let scale = (allowed / locked as f64).min(1.0);
+        lens.map(|len| ((len as f64 * scale) as usize).clamp(WINDOW.0, WINDOW.1))
     }
 
     fn create(
@@ -78,13 +80,14 @@ impl RdmaLane {
         if let Some(old) = self.pairs.iter().position(|pair| pair.slot == id.0) {
             self.remove(old);
         }
-        let [staging_len, ring_len] = self.fit_memlock_limit(wanted);
-        let queue = self.port.create(id.1, ring_len, staging_len)?;
+        let [staging_len, window] = self.fit_memlock_limit(wanted);
+        let buffer_len = (window / DATA_RECORDS).next_multiple_of(ALIGN);
+        let queue = self.port.create(id.1, buffer_len, staging_len)?;
         let fits = |&mtu: &u16| config.largest_packet.is_none_or(|largest| usize::from(mtu) + HEADERS <= largest);
         let parameters = PairParameters {
             host: config.spec.local.ip(),
             address: queue.address(),
-            ring_len: ring_len as u32,
+            buffer_len: buffer_len as u32,
             staging_len: staging_len as u32,
             mtu: MTUS.into_iter().find(fits).unwrap_or(1024).min(self.port.mtu()),
             plaintext: config.plaintext,
@@ -135,7 +138,7 @@ impl RdmaLane {
             return Ok(None);
         }
         let route = config.route(&parameters, offer.flow_label)?;
-        let lens = [parameters.ring_len, parameters.staging_len].map(|len| len as usize);
+        let lens = [parameters.buffer_len as usize * DATA_RECORDS, parameters.staging_len as usize];
         let mut pair = self.create((slot, serial), lens, config, &[writing, reading], now)?;
         pair.connect(&parameters, route)?;
         let accepted = Proposal::Accept { serial, parameters: pair.parameters };

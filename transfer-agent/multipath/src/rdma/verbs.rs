@@ -1,6 +1,7 @@
 //! The fabric of libibverbs, which is loaded when the program starts, if the host has it.
 #![allow(unsafe_code)]
 
+mod memory;
 mod queue_pair;
 #[cfg(test)]
 mod tests;
@@ -154,14 +155,14 @@ impl Port for VerbsPort {
         self.info.mtu_bytes
     }
 
-    fn create(&self, serial: u32, ring_len: usize, staging_len: usize) -> Result<Box<dyn QueuePair>, String> {
-        Ok(Box::new(VerbsPair::new(self, serial, ring_len, staging_len)?))
+    fn create(&self, serial: u32, buffer_len: usize, staging_len: usize) -> Result<Box<dyn QueuePair>, String> {
+        Ok(Box::new(VerbsPair::new(self, serial, buffer_len, staging_len)?))
     }
 
     fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<(), String> {
         const DONE: u32 = WorkCompletionStatus::Success as u32;
         const TIMED_OUT: u32 = WorkCompletionStatus::RetryCounterExceededError as u32;
-        const REFUSED: u32 = WorkCompletionStatus::RemoteAccessError as u32;
+        const REFUSED: u32 = WorkCompletionStatus::RemoteInvalidRequestError as u32;
         let poller = match self.queue.start_poll() {
             Ok(poller) => poller,
             Err(PollCompletionQueueError::CompletionQueueEmpty) => return Ok(()),
@@ -171,9 +172,9 @@ impl Port for VerbsPort {
             serial: work.wr_id() as u32,
             outcome: match work.status() {
                 DONE if work.wr_id() & RECEIVE == 0 => Outcome::Written,
-                DONE => Outcome::Arrived(u32::from_be(work.imm_data()) as usize),
+                DONE => Outcome::Arrived(work.byte_len() as usize),
                 TIMED_OUT => Outcome::Failed(SILENT.into()),
-                REFUSED => Outcome::Failed("the peer's device refused a write".into()),
+                REFUSED => Outcome::Failed("the peer's device refused a record".into()),
                 status => Outcome::Failed(format!("a queue pair on {} failed with status {status}", self.info.device)),
             },
         }));

@@ -162,7 +162,7 @@ fn a_port_with_a_larger_mtu_than_its_path_comes_down_to_it() {
     rig.hosts.iter().for_each(|host| host.device.0.lock().mtu = 4096);
     rig.run(ms(4000));
     measured!(rig.run(ms(500)), > 85.0);
-    assert_eq!(rig.health(0).mtu_bytes, Some(1088));
+    assert_eq!(rig.health(0).mtu_bytes, Some(1068));
 }
 
 #[test]

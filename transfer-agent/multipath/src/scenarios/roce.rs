@@ -16,7 +16,9 @@ use parking_lot::Mutex;
 use spanlease_lab::Burst;
 use spanlease_model::gateway::RdmaPort;
 
-use crate::rdma::fabric::{Completion, DEPTH, Fabric, Outcome, PairAddress, Port, QueuePair, Route, SILENT};
+use crate::rdma::fabric::{
+    Completion, DEPTH, Fabric, OpenRecord, Outcome, PairAddress, Port, QueuePair, Route, SILENT,
+};
 
 pub(super) const ROCE_PORT: u16 = 4791;
 const PART: u8 = 0;
@@ -31,8 +33,9 @@ struct Connection {
     host: IpAddr,
     route: Option<Route>,
     completions: Completions,
-    ring: Vec<u8>,
-    expected_writes: usize,
+    buffer_len: usize,
+    arriving: Vec<u8>,
+    arrived: VecDeque<Vec<u8>>,
     next_in: u32,
     told_of_gap: bool,
     /// From packet number `acknowledged` on.
@@ -43,10 +46,12 @@ struct Connection {
 }
 
 impl Connection {
-    fn packet(&self, kind: u8, number: u32, place: [usize; 2], payload: &[u8]) -> Bytes {
+    fn packet(&self, kind: u8, number: u32, payload: &[u8]) -> Bytes {
         let mut packet = vec![kind];
         packet.put_uint(self.route.unwrap().peer.number.into(), 3);
-        [number, place[0] as u32, place[1] as u32].into_iter().for_each(|word| packet.put_u32(word));
+        packet.put_u32(number);
+        // The rest of the transport header, and the checksum.
+        packet.put_bytes(0, 8);
         packet.put_slice(payload);
         packet.into()
     }
@@ -72,7 +77,7 @@ pub(super) struct State {
     outgoing: Vec<Burst>,
     /// Queue pairs made so far.
     pub(super) created: u32,
-    /// Payload bytes placed in rings.
+    /// Payload bytes placed in buffers.
     pub(super) received: usize,
     /// A firewall drops what comes to these addresses.
     pub(super) blocked: Vec<IpAddr>,
@@ -126,7 +131,7 @@ impl Device {
     pub(super) fn receive(&self, burst: Burst, now: Instant) {
         let (state, mut packet) = (&mut *self.0.lock(), burst.payload);
         let (kind, pair, number) = (packet.get_u8(), packet.get_uint(3) as u32, packet.get_u32());
-        let (offset, len) = (packet.get_u32() as usize, packet.get_u32() as usize);
+        packet.advance(8);
         let open = !state.blocked.contains(&burst.to.ip());
         let Some(it) = state.connections.get_mut(&pair).filter(|it| open && it.route.is_some()) else { return };
         if kind >= ACK {
@@ -142,19 +147,21 @@ impl Device {
             return;
         }
         if number == it.next_in {
-            it.ring[offset..offset + packet.len()].copy_from_slice(&packet);
+            let offset = it.arriving.len();
+            it.arriving.extend_from_slice(&packet);
+            assert!(it.arrived.len() < DEPTH && it.arriving.len() <= it.buffer_len, "a record came without a buffer");
             if state.corrupt > 0 && kind == PART {
-                (it.ring[offset + 100], state.corrupt) = (it.ring[offset + 100] ^ 1, state.corrupt - 1);
+                (it.arriving[offset + 100], state.corrupt) = (it.arriving[offset + 100] ^ 1, state.corrupt - 1);
             }
             (it.next_in, it.told_of_gap, state.received) = (number + 1, false, state.received + packet.len());
             if kind == LAST_PART {
-                it.expected_writes = it.expected_writes.checked_sub(1).expect("a write came without credit");
-                it.complete(Outcome::Arrived(len));
+                it.complete(Outcome::Arrived(it.arriving.len()));
+                it.arrived.push_back(std::mem::take(&mut it.arriving));
             }
         }
         let gap = number > it.next_in;
         if if gap { !std::mem::replace(&mut it.told_of_gap, true) } else { kind == LAST_PART } {
-            state.outgoing.push(it.burst(&it.packet(if gap { GAP } else { ACK }, it.next_in, [0; 2], &[])));
+            state.outgoing.push(it.burst(&it.packet(if gap { GAP } else { ACK }, it.next_in, &[])));
         }
     }
 }
@@ -187,7 +194,7 @@ impl Port for ModelPort {
         self.device.0.lock().mtu
     }
 
-    fn create(&self, serial: u32, ring_len: usize, staging_len: usize) -> Result<Box<dyn QueuePair>, String> {
+    fn create(&self, serial: u32, buffer_len: usize, staging_len: usize) -> Result<Box<dyn QueuePair>, String> {
         let state = &mut *self.device.0.lock();
         state.created += 1;
         let connection = Connection {
@@ -195,8 +202,9 @@ impl Port for ModelPort {
             host: self.host,
             route: None,
             completions: self.completions.clone(),
-            ring: vec![0; ring_len],
-            expected_writes: DEPTH,
+            buffer_len,
+            arriving: vec![],
+            arrived: VecDeque::new(),
             next_in: 0,
             told_of_gap: false,
             unacknowledged: VecDeque::new(),
@@ -237,7 +245,7 @@ impl ModelPair {
 
 impl QueuePair for ModelPair {
     fn address(&self) -> PairAddress {
-        PairAddress { number: self.number, first_packet: 0, ring: 0, ring_key: 0 }
+        PairAddress { number: self.number, first_packet: 0 }
     }
 
     fn connect(&mut self, route: &Route) -> Result<(), String> {
@@ -258,7 +266,7 @@ impl QueuePair for ModelPair {
             for start in range.clone().step_by(mtu) {
                 let (end, number) = ((start + mtu).min(range.end), it.acknowledged + it.unacknowledged.len() as u32);
                 let kind = if end == range.end { LAST_PART } else { PART };
-                let packet = it.packet(kind, number, [start, range.len()], &self.staging[start..end]);
+                let packet = it.packet(kind, number, &self.staging[start..end]);
                 outgoing.push(it.burst(&packet));
                 it.unacknowledged.push_back(packet);
             }
@@ -266,13 +274,9 @@ impl QueuePair for ModelPair {
         })
     }
 
-    fn read(&self, range: Range<usize>, into: &mut Vec<u8>) {
-        self.with(|it, _, _| into.extend_from_slice(&it.ring[range]));
-    }
-
-    fn post_receive(&mut self) -> Result<(), String> {
-        self.with(|it, _, _| it.expected_writes += 1);
-        Ok(())
+    fn read(&mut self, _: usize, open: OpenRecord<'_>) -> Result<Bytes, String> {
+        let mut record = self.with(|it, _, _| it.arrived.pop_front().unwrap());
+        open(&mut record).map(|()| record.into())
     }
 }
 

@@ -2,16 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use bytes::{Buf, Bytes};
+use bytes::Buf;
 
 use super::{RECEIPT_ENTRY, RdmaLane};
 use crate::{
     congestion::rate_control::Acked,
-    frame::{HEADER_LEN, Header, ProtocolViolation},
     lane_event::LaneEvent,
     rdma::{
         fabric::{Completion, DEPTH, Outcome, SILENT, UNANSWERED},
-        pair::{Arrival, State},
+        pair::State,
     },
 };
 
@@ -20,17 +19,6 @@ const PEER_TIMEOUT: Duration = Duration::from_secs(2);
 const MOST_JITTER: Duration = Duration::from_millis(15);
 /// What an acknowledgement adds to a packet's headers.
 const ACK_HEADER: usize = 4;
-
-pub(crate) fn decode(frame: Vec<u8>) -> LaneEvent {
-    let header = frame.first_chunk().ok_or(ProtocolViolation("sent a frame with no header")).and_then(Header::decode);
-    match header {
-        Ok(header) if header.payload_len() + HEADER_LEN == frame.len() => {
-            LaneEvent::Frame(header, Bytes::from(frame).slice(HEADER_LEN..))
-        }
-        Ok(_) => LaneEvent::Violated(ProtocolViolation("sent a frame of another length than its header says")),
-        Err(violation) => LaneEvent::Violated(violation),
-    }
-}
 
 impl RdmaLane {
     /// Collects all that has happened. True if the lane may now be able to send.
@@ -102,25 +90,19 @@ impl RdmaLane {
 
     fn arrived(&mut self, index: usize, len: usize, now: Instant, events: &mut Vec<LaneEvent>) -> Result<(), String> {
         let pair = &mut self.pairs[index];
-        let arrival = pair.read(len)?;
+        let receipt = pair.read(len, events)?;
         self.last_heard = now;
         self.unpaced.arrived += pair.on_wire(len);
         self.unpaced.sent += pair.packet_headers + ACK_HEADER;
         // Receipts need room too, but must not call for one each.
-        if !matches!(arrival, Arrival::Receipt(_)) || pair.read - pair.told >= DEPTH as u64 / 4 {
+        if receipt.is_none() || pair.read - pair.told >= DEPTH as u64 / 4 {
             let delay = (self.clean_rtt / 4).clamp(Duration::from_millis(2), Duration::from_millis(5));
             self.receipt_due.get_or_insert(now + delay);
         }
-        match arrival {
-            Arrival::Part => {}
-            Arrival::Frame(frame) => events.push(decode(frame)),
-            Arrival::Receipt(receipt) => {
-                for mut entry in receipt.chunks_exact(RECEIPT_ENTRY) {
-                    let (serial, count) = (entry.get_u16(), entry.get_u32());
-                    if let Some(pair) = self.pairs.iter_mut().find(|pair| pair.serial as u16 == serial) {
-                        events.extend(pair.receipt(count).map(LaneEvent::Delivered));
-                    }
-                }
+        for mut entry in receipt.iter().flat_map(|receipt| receipt.chunks_exact(RECEIPT_ENTRY)) {
+            let (serial, count) = (entry.get_u16(), entry.get_u32());
+            if let Some(pair) = self.pairs.iter_mut().find(|pair| pair.serial as u16 == serial) {
+                events.extend(pair.receipt(count).map(LaneEvent::Delivered));
             }
         }
         Ok(())

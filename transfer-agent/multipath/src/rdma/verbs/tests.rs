@@ -2,12 +2,13 @@
 
 use std::{process::Command, time::Duration};
 
+use bytes::Bytes;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::*;
-use crate::rdma::fabric::{PairAddress, Route};
+use crate::rdma::fabric::{Route, SPARE_BUFFERS};
 
-const RING: usize = 8192;
+const BUFFER: usize = 4096;
 const HOSTS: [[u8; 4]; 2] = [[10, 77, 0, 1], [10, 77, 0, 2]];
 
 #[test]
@@ -31,10 +32,9 @@ impl Ends {
         Self { ports: HOSTS.map(|host| Verbs.open(host.into()).unwrap()) }
     }
 
-    /// The writer is told what `mislead` makes of the reader's address.
-    fn connect(&self, mislead: impl Fn(PairAddress) -> PairAddress) -> [Box<dyn QueuePair>; 2] {
-        let mut pairs = self.ports.each_ref().map(|port| port.create(7, RING, RING).unwrap());
-        let peers = [mislead(pairs[1].address()), pairs[0].address()];
+    fn connect(&self) -> [Box<dyn QueuePair>; 2] {
+        let mut pairs = self.ports.each_ref().map(|port| port.create(7, BUFFER, 2 * BUFFER).unwrap());
+        let peers = [pairs[1].address(), pairs[0].address()];
         for (side, peer) in peers.into_iter().enumerate() {
             let (host, timeout) = (HOSTS[1 - side].into(), Duration::from_millis(200));
             pairs[side].connect(&Route { host, peer, mtu: 1024, flow_label: 5, dscp: 0, timeout }).unwrap();
@@ -59,17 +59,20 @@ impl Ends {
         completions.swap_remove(0).outcome
     }
 
-    fn write(&mut self, writer: &mut dyn QueuePair) -> Outcome {
-        writer.staging(64..3064).fill(9);
+    /// The record as it is read, and whether it still lies where it was opened.
+    fn pass(&mut self, writer: &mut dyn QueuePair, reader: &mut dyn QueuePair, byte: u8) -> (Bytes, bool) {
+        writer.staging(64..3064).fill(byte);
         writer.write(64..3064).unwrap();
-        self.next(0)
+        assert!(matches!((self.next(0), self.next(1)), (Outcome::Written, Outcome::Arrived(3000))));
+        let mut opened_at = ptr::null();
+        let mut open = |record: &mut [u8]| {
+            opened_at = record.as_ptr();
+            Ok(())
+        };
+        let record = reader.read(3000, &mut open).unwrap();
+        let is_in_place = record.as_ptr() == opened_at;
+        (record, is_in_place)
     }
-}
-
-fn bytes_written(pair: &dyn QueuePair) -> usize {
-    let mut ring = Vec::new();
-    pair.read(0..RING, &mut ring);
-    ring.into_iter().filter(|&byte| byte != 0).count()
 }
 
 #[test]
@@ -83,36 +86,35 @@ fn a_device_and_gid_are_found_by_address() {
 
 #[test]
 #[ignore = "needs the guest"]
-fn a_write_signals_both_completion_channels_which_are_otherwise_silent() {
+fn a_record_signals_both_completion_channels_which_are_otherwise_silent() {
     let mut ends = Ends::new();
-    let [mut writer, reader] = ends.connect(|address| address);
+    let [mut writer, mut reader] = ends.connect();
     assert!(!ends.has_event(0, 0) && !ends.has_event(1, 0));
-    assert!(matches!((ends.write(&mut *writer), ends.next(1)), (Outcome::Written, Outcome::Arrived(3000))));
-    assert_eq!(bytes_written(&*reader), 3000);
+    assert_eq!(ends.pass(&mut *writer, &mut *reader, 9).0, [9; 3000][..]);
     assert!(!ends.has_event(0, 0) && !ends.has_event(1, 0));
 }
 
 #[test]
 #[ignore = "needs the guest"]
-fn a_peer_can_write_neither_beyond_its_ring_nor_another_pairs() {
-    for beyond in [true, false] {
+fn records_stay_in_their_buffers_unchanged_and_are_copied_only_when_none_is_spare() {
+    let mut ends = Ends::new();
+    let [mut writer, mut reader] = ends.connect();
+    let mut kept = Vec::from_iter((0..3 * DEPTH as u8).map(|byte| ends.pass(&mut *writer, &mut *reader, byte)));
+    assert_eq!(kept.iter().filter(|(_, is_in_place)| *is_in_place).count(), SPARE_BUFFERS);
+    kept[0].0 = Bytes::from(vec![0; 3000]);
+    assert!(ends.pass(&mut *writer, &mut *reader, 255).1, "a buffer that has come back is not used");
+    drop((writer, reader));
+    assert!((0..).zip(kept).all(|(byte, (record, _))| record == [byte; 3000][..]));
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn a_record_is_refused_if_it_is_longer_than_a_buffer_or_its_pair_is_dropped() {
+    for is_long in [true, false] {
         let mut ends = Ends::new();
-        let other = ends.ports[1].create(8, RING, RING).unwrap();
-        let [mut writer, reader] = ends.connect(|own| match other.address() {
-            _ if beyond => PairAddress { ring: own.ring + RING as u64, ..own },
-            PairAddress { ring, ring_key, .. } => PairAddress { ring, ring_key, ..own },
-        });
-        assert!(matches!(ends.write(&mut *writer), Outcome::Failed(cause) if cause.contains("refused")));
-        assert_eq!([bytes_written(&*reader), bytes_written(&*other)], [0, 0]);
+        let [mut writer, reader] = ends.connect();
+        let _reader = is_long.then_some(reader);
+        writer.write(0..BUFFER + usize::from(is_long)).unwrap();
+        assert!(matches!(ends.next(0), Outcome::Failed(_)));
     }
-}
-
-#[test]
-#[ignore = "needs the guest"]
-fn a_ring_takes_no_write_once_its_pair_is_dropped() {
-    let mut ends = Ends::new();
-    let [mut writer, reader] = ends.connect(|address| address);
-    assert!(matches!(ends.write(&mut *writer), Outcome::Written));
-    drop(reader);
-    assert!(matches!(ends.write(&mut *writer), Outcome::Failed(_)));
 }
