@@ -3,7 +3,7 @@ PYTHON_TOOLS := target/tools/python/bin
 TEST_PYTHON := $(PYTHON_TOOLS)/python -B -m unittest discover -s python/tests
 
 .PHONY: package check-install check-deploy check-api check-limits check-manual fuzz wheel test-python check-python
-.PHONY: build demo test lint check-yang openapi queries scenarios soak-crash bench bench-broker bench-datasets bench-line-rate bench-live bench-rdma soak bench-load
+.PHONY: build demo test lint check-yang check-restconf openapi queries scenarios soak-crash bench bench-broker bench-datasets bench-line-rate bench-live bench-rdma soak bench-load
 .PHONY: bench-savings bench-trees bench-promises bench-forecast soak-simulation
 
 build:
@@ -63,6 +63,10 @@ lint:
 check-yang:
 	@tools/scripts/install-tools.sh yang
 	tools/scripts/check-yang.sh
+
+# Books and releases slices on a running server: RESTCONF_URL=http://127.0.0.1:PORT/restconf RESTCONF_LOGIN=USER:PASSWORD
+check-restconf:
+	cargo test --workspace --features rdma --locked --lib restconf::interop -- --ignored --nocapture
 
 # A Debian package in target/package.
 package:

@@ -21,6 +21,7 @@ pub(super) struct Datastore {
 }
 
 /// A slice as it was read.
+#[derive(PartialEq)]
 pub(super) struct Found {
     pub(super) slice: Value,
     etag: Option<HeaderValue>,
@@ -43,8 +44,10 @@ struct Reply {
 }
 
 impl Reply {
+    /// A field of the first error. They are a list, but Clixon sends a single one with no array around it.
     fn error(&self, field: &str) -> Option<&str> {
-        self.body["ietf-restconf:errors"]["error"][0][field].as_str()
+        let errors = &self.body["ietf-restconf:errors"]["error"];
+        errors.get(0).unwrap_or(errors)[field].as_str()
     }
 }
 
@@ -98,12 +101,17 @@ impl Datastore {
     }
 
     fn reason(&self, reply: &Reply) -> Option<String> {
-        reply.error("error-message").or(reply.error("error-tag")).map(|text| self.credentials.hide_in(text))
+        let text = ["error-message", "error-app-tag", "error-tag"].into_iter().find_map(|field| reply.error(field));
+        text.map(|text| self.credentials.hide_in(text))
     }
 
     fn failure(&self, reply: &Reply) -> anyhow::Error {
         let reason = self.reason(reply).map(|reason| format!(": {reason:.300}"));
-        anyhow!("it answered {}{}", reply.status, reason.unwrap_or_default())
+        let cause = match reply.status {
+            StatusCode::UNAUTHORIZED => ", so the credentials are wrong or have expired",
+            _ => "",
+        };
+        anyhow!("it answered {}{cause}{}", reply.status, reason.unwrap_or_default())
     }
 
     /// A 404 need not have a body (section 7.1). But one from a wrong URL or a proxy has none either, and must not pass
@@ -162,7 +170,12 @@ impl Datastore {
         let denied = || Edit::Denied(self.reason(&reply).unwrap_or_else(|| format!("it answered {}", reply.status)));
         match (reply.status.as_u16(), reply.error("error-tag")) {
             (200 | 201 | 204, _) => Ok(Edit::Done),
-            (412, _) | (409, Some("data-exists" | "in-use" | "lock-denied")) => Ok(Edit::Raced),
+            (409, Some("data-exists" | "in-use" | "lock-denied")) => Ok(Edit::Raced),
+            // These stand for a stale entity tag and a slice that has gone, but also for a slice that breaks a rule of
+            // the server's (section 7, and RFC 7950 section 15). Only in a race does the slice or its tag change.
+            (412, _) | (409, Some("data-missing")) => {
+                Ok(if self.find(id).await?.as_ref() == found { denied() } else { Edit::Raced })
+            }
             (_, Some("data-missing")) if found.is_some() => Ok(Edit::Raced),
             // The slice has just gone, or this is how the server denies access (sections 4.4 to 4.7).
             (404, _) if self.is_missing(&reply).await? => {

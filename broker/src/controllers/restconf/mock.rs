@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     io::{self, BufRead, BufReader, Read, Write},
+    mem,
     net::{SocketAddr, TcpListener, TcpStream},
     sync::{Arc, Mutex, MutexGuard},
     thread,
@@ -33,6 +34,19 @@ pub(crate) struct Carrier {
     pub(crate) impostor: Option<Response>,
     /// Errors have no body, as RFC 8040 allows.
     pub(crate) terse: bool,
+    /// As with Clixon, an error is in no array, and there are no entity tags.
+    pub(crate) like_clixon: bool,
+    /// The password no longer works. The token still does.
+    pub(crate) expired: bool,
+    /// The next edit gets 429, and is asked to wait for this many seconds.
+    pub(crate) retry_after: Option<u64>,
+    /// The connection closes before the next edit is made.
+    pub(crate) lose_edit: bool,
+    /// The next edit is made, and the connection closes with no answer.
+    pub(crate) lose_answer: bool,
+    /// The next edit is made, and its client waits for as long as it likes.
+    pub(crate) hang: bool,
+    pub(crate) requests: usize,
     revision: u64,
 }
 
@@ -84,6 +98,9 @@ impl Carrier {
         }
         if ![AUTHORIZATION, "Bearer canary"].contains(&header("authorization")) {
             return error(401, "access-denied", &format!("{} is not known", header("authorization")));
+        }
+        if self.expired && header("authorization") == AUTHORIZATION {
+            return error(401, "access-denied", "log in again");
         }
         if request.path == "/restconf/yang-library-version" {
             return (200, json!({"ietf-restconf:yang-library-version": "2019-01-04"}));
@@ -156,11 +173,31 @@ fn read_request(stream: impl Read) -> io::Result<Request> {
 fn serve(mut stream: impl Read + Write, carrier: &Mutex<Carrier>) -> io::Result<()> {
     let request = read_request(&mut stream)?;
     let mut carrier = carrier.lock().unwrap();
-    let ((status, body), etag) = (carrier.answer(&request), carrier.etag());
+    carrier.requests += 1;
+    let is_edit = request.method != "GET";
+    if is_edit && mem::take(&mut carrier.lose_edit) {
+        return Ok(());
+    }
+    let ((status, mut body), mut head) = match carrier.retry_after.take_if(|_| is_edit) {
+        Some(seconds) => ((429, Value::Null), format!("retry-after: {seconds}\r\n")),
+        None => (carrier.answer(&request), String::new()),
+    };
+    if is_edit && mem::take(&mut carrier.lose_answer) {
+        return Ok(());
+    }
+    if is_edit && mem::take(&mut carrier.hang) {
+        drop(carrier);
+        return io::copy(&mut stream, &mut io::sink()).map(drop);
+    }
+    if !carrier.like_clixon {
+        head += &format!("etag: {}\r\n", carrier.etag());
+    } else if let Some(errors) = body.pointer_mut("/ietf-restconf:errors/error") {
+        *errors = errors[0].take();
+    }
     let terse = carrier.terse && status >= 400;
     drop(carrier);
     let body = if body.is_null() || terse { String::new() } else { body.to_string() };
-    let head = format!("etag: {etag}\r\ncontent-type: {MEDIA_TYPE}\r\ncontent-length: {}", body.len());
+    head += &format!("content-type: {MEDIA_TYPE}\r\ncontent-length: {}", body.len());
     stream.write_all(format!("HTTP/1.1 {status} -\r\nconnection: close\r\n{head}\r\n\r\n{body}").as_bytes())?;
     stream.flush()
 }

@@ -6,6 +6,8 @@
 
 mod datastore;
 #[cfg(test)]
+mod interop;
+#[cfg(test)]
 mod mock;
 mod settings;
 mod slice;

@@ -1,16 +1,24 @@
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use spanlease_control::Answer;
 use spanlease_model::{
     Rate,
     controller::{Allocation, Decision, DriverKind},
 };
+use tokio::time::sleep;
 
 use super::mock::{LOGIN, Mock};
 use crate::controllers::{Address, Driver};
 
 const BOUND: &str = "/connection-groups/connection-group/0/connectivity-construct/1/service-slo-sle-policy/slo-policy/metric-bound/0/bound";
+pub(super) const UNAUTHORIZED: &str = "it answered 401 Unauthorized, so the credentials are wrong or have expired";
 
 fn address(mock: &Mock) -> Address {
+    address_at(format!("http://{}/restconf/", mock.address))
+}
+
+pub(super) fn address_at(url: String) -> Address {
     let attachments = json!([
         {"link": "north", "site": "hq", "node": "pe1", "port": "ge-0/0/1"},
         {"link": "north", "site": "metro", "node": "pe2", "port": "ge-0/0/2"},
@@ -20,10 +28,12 @@ fn address(mock: &Mock) -> Address {
     Address {
         name: "carrier".parse().unwrap(),
         driver: DriverKind::Restconf,
-        url: format!("http://{}/restconf/", mock.address),
+        url,
         secret: String::new(),
         credentials: Some(LOGIN.into()),
         attachments: serde_json::from_value(attachments).unwrap(),
+        carrier: None,
+        lead_time: Default::default(),
         ca_pem: None,
     }
 }
@@ -39,7 +49,7 @@ pub(super) fn start() -> (Mock, Driver) {
     (mock, driver)
 }
 
-fn allocation(sequence: u64, mbit: u64) -> Allocation {
+pub(super) fn allocation(sequence: u64, mbit: u64) -> Allocation {
     let allocation = json!({
         "id": "5d0c7c0e-3f0b-4a53-9d53-0a5b1f6f2a11", "epoch": 7, "sequence": sequence, "tenant_number": 3,
         "hops": [{"link": "north", "from": "hq", "to": "metro"}],
@@ -278,6 +288,145 @@ async fn a_token_works_and_credentials_that_the_server_quotes_are_hidden() {
     assert_eq!(set(&with("Bearer canary"), allocation(1, 100)).await, "confirmed");
     for (login, scheme) in [("Bearer stale", "Bearer"), ("broker:stale", "Basic")] {
         let error = with(login).list().await.unwrap_err().to_string();
-        assert_eq!(error, format!("it answered 401 Unauthorized: {scheme} <secret> is not known"));
+        assert_eq!(error, format!("{UNAUTHORIZED}: {scheme} <secret> is not known"));
     }
+}
+
+async fn release(mock: &Mock, driver: &Driver, sequence: u64) {
+    assert_eq!(set(driver, allocation(sequence, 0)).await, "confirmed");
+    assert!(mock.carrier().slices.is_empty());
+}
+
+#[tokio::test]
+async fn an_error_that_is_in_no_array_is_understood() {
+    let (mock, driver) = start();
+    mock.carrier().like_clixon = true;
+    set(&driver, allocation(1, 100)).await;
+    for (deny, expected) in [
+        ((400, "bad-element"), "refused: the carrier says no"),
+        ((409, "lock-denied"), "failed: its datastore was locked or changed 5 times in a row"),
+    ] {
+        mock.carrier().deny = Some(deny);
+        assert_eq!(set(&driver, allocation(2, 200)).await, expected);
+    }
+    mock.carrier().deny = None;
+    release(&mock, &driver, 3).await;
+}
+
+#[tokio::test]
+async fn a_slice_that_breaks_the_server_s_rules_is_refused_and_not_taken_for_a_race() {
+    for like_clixon in [false, true] {
+        let (mock, driver) = start();
+        mock.carrier().like_clixon = like_clixon;
+        for (sequence, mbit) in [(1, 100), (2, 200)] {
+            let before = driver.list().await.unwrap();
+            for deny in [(412, "operation-failed"), (409, "data-missing")] {
+                mock.carrier().deny = Some(deny);
+                assert_eq!(set(&driver, allocation(sequence, mbit)).await, "refused: the carrier says no");
+                assert_eq!(driver.list().await.unwrap(), before);
+            }
+            mock.carrier().deny = None;
+            assert_eq!(set(&driver, allocation(sequence, mbit)).await, "confirmed");
+        }
+        release(&mock, &driver, 3).await;
+    }
+}
+
+#[tokio::test]
+async fn expired_credentials_are_named_and_new_ones_release_the_slice() {
+    let (mock, driver) = start();
+    set(&driver, allocation(1, 100)).await;
+    mock.carrier().expired = true;
+    for (sequence, mbit) in [(2, 200), (3, 0)] {
+        assert_eq!(set(&driver, allocation(sequence, mbit)).await, format!("failed: {UNAUTHORIZED}: log in again"));
+    }
+    mock.carrier().terse = true;
+    assert_eq!(driver.list().await.unwrap_err().to_string(), UNAUTHORIZED);
+
+    let renewed = Driver::new(Address { credentials: Some("Bearer canary".into()), ..address(&mock) }).unwrap();
+    assert_eq!(renewed.list().await.unwrap(), [allocation(1, 100)]);
+    mock.carrier().deny = Some((401, "access-denied"));
+    assert_eq!(set(&renewed, allocation(3, 0)).await, format!("failed: {UNAUTHORIZED}"), "between read and edit");
+    mock.carrier().deny = None;
+    release(&mock, &renewed, 3).await;
+}
+
+#[tokio::test]
+async fn a_server_that_limits_the_rate_gets_no_call_until_the_time_that_it_names() {
+    let (mock, driver) = start();
+    set(&driver, allocation(1, 100)).await;
+    mock.carrier().retry_after = Some(2);
+    let answer = set(&driver, allocation(2, 0)).await;
+    assert!(answer.starts_with("failed") && answer.contains("429"), "{answer}");
+    let requests = mock.carrier().requests;
+    assert_eq!(set(&new_driver(&mock), allocation(2, 0)).await, answer);
+    assert!(driver.list().await.is_err());
+    assert_eq!(mock.carrier().requests, requests);
+    sleep(Duration::from_secs(2)).await;
+    release(&mock, &driver, 2).await;
+}
+
+#[tokio::test]
+async fn a_lost_edit_or_answer_is_no_refusal_and_the_repeat_books_once() {
+    for made in [false, true] {
+        let (mock, driver) = start();
+        let lose = || {
+            let mut carrier = mock.carrier();
+            (carrier.lose_answer, carrier.lose_edit) = (made, !made);
+        };
+        for (sequence, mbit) in [(1, 100), (2, 200), (3, 0)] {
+            lose();
+            assert!(set(&driver, allocation(sequence, mbit)).await.starts_with("failed"));
+            assert_eq!(set(&driver, allocation(sequence, mbit)).await, "confirmed");
+            assert_eq!(driver.list().await.unwrap(), Vec::from_iter((mbit > 0).then(|| allocation(sequence, mbit))));
+        }
+        assert_eq!(mock.carrier().written.len(), 2);
+        // The broker may also give up on a slice that it never saw confirmed.
+        lose();
+        assert!(set(&driver, allocation(4, 100)).await.starts_with("failed"));
+        release(&mock, &driver, 5).await;
+    }
+}
+
+#[tokio::test]
+async fn a_driver_that_restarts_in_mid_call_finds_what_it_had_done() {
+    let (mock, _) = start();
+    for (sequence, mbit) in [(1, 100), (2, 200), (3, 0)] {
+        let (doomed, wanted) = (new_driver(&mock), allocation(sequence, mbit));
+        mock.carrier().hang = true;
+        let edited = async {
+            while mock.carrier().hang {
+                sleep(Duration::from_millis(5)).await;
+            }
+        };
+        tokio::select! {
+            answer = set(&doomed, wanted.clone()) => panic!("{answer}"),
+            () = edited => {}
+        }
+        let successor = new_driver(&mock);
+        assert_eq!(successor.list().await.unwrap(), Vec::from_iter((mbit > 0).then(|| wanted.clone())));
+        assert_eq!(set(&successor, wanted).await, "confirmed");
+    }
+    assert_eq!(mock.carrier().written.len(), 2);
+    assert!(mock.carrier().slices.is_empty());
+
+    // A call from before the restart may land even after the release.
+    let (late, successor) = (mock.carrier().written[0].clone(), new_driver(&mock));
+    mock.carrier().store(late);
+    assert_eq!(successor.list().await.unwrap(), [allocation(1, 100)]);
+    release(&mock, &successor, 4).await;
+}
+
+#[tokio::test]
+async fn a_slice_that_the_carrier_removed_is_missed_and_can_be_booked_again_or_released() {
+    let (mock, driver) = start();
+    set(&driver, allocation(1, 100)).await;
+    for (sequence, mbit) in [(1, 100), (2, 200)] {
+        mock.carrier().slices.clear();
+        assert_eq!(driver.list().await.unwrap(), []);
+        assert_eq!(set(&driver, allocation(sequence, mbit)).await, "confirmed");
+        assert_eq!(driver.list().await.unwrap(), [allocation(sequence, mbit)]);
+    }
+    mock.carrier().slices.clear();
+    release(&mock, &driver, 3).await;
 }
