@@ -215,8 +215,7 @@ async fn run(Cli { command, context, output }: Cli) -> anyhow::Result<Exit> {
         Command::Topology(topology::Command::Import(args)) => topology_import::run(args, output),
         Command::Topology(command) => topology::run(&client()?, command, output).await,
         Command::Tenant(command) => return tenant::run(&client()?, command, output).await,
-        Command::Controller(controller::Command::Linux(args)) => router::run(args).await,
-        Command::Controller(command) => controller::run(&client()?, command, output).await,
+        Command::Controller(command) => return controller::run(client, command, output).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "spanlease", &mut script);

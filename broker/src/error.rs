@@ -1,5 +1,6 @@
 //! The broker's errors: a refusal that the caller can act on, or a fault of the broker's own.
 
+use spanlease_control::Unbooked;
 use spanlease_model::problem::{Code, Failure};
 use uuid::Uuid;
 
@@ -9,6 +10,9 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     #[error(transparent)]
     Refused(#[from] Failure),
+    /// The request needs circuits that have not been confirmed.
+    #[error("a carrier has not confirmed the circuit that this needs in time, so nothing was booked; try again")]
+    AwaitsCarriers(Unbooked),
     #[error("database: {0}")]
     Database(#[from] spanlease_store::Error),
     #[error("{0:#}")]
@@ -24,6 +28,7 @@ impl Error {
     pub fn into_failure(self) -> Failure {
         let transient = match &self {
             Self::Refused(failure) => return failure.clone(),
+            Self::AwaitsCarriers(_) => return Failure::new(Code::Unavailable, self.to_string()),
             Self::Database(error) => spanlease_store::is_transient(error),
             Self::Internal(_) => false,
         };

@@ -21,13 +21,15 @@ mod service;
 mod status_relay;
 mod webhooks;
 
-pub use spanlease_control::{Action, Conditions, simulate};
+pub use spanlease_control::{Action, Bill, Conditions, Simulated, simulate};
+pub use spanlease_planner::Tiers;
 
 pub use self::{
     auth::{Account, Actor, Authenticator, Caller},
     broker::Broker,
     change_feed::Subscription,
     config::{Config, Retention},
+    controllers::transport::{body as controller_answer, client as controller_client},
     error::{Error, Result},
     json_body::{check_shape, with_integers},
     secrets::{KeyFile, discard_secrets},

@@ -9,7 +9,11 @@ use standardwebhooks::{Webhook, WebhookError};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::{Invalid, Name, Rate, Secret, Time, topology::Hop};
+use crate::{
+    Invalid, Name, Rate, Secret, Time,
+    carrier::{CarrierSettings, Circuit},
+    topology::Hop,
+};
 
 /// Refuses a secret that cannot sign calls.
 pub fn check_secret(secret: &Secret) -> Result<(), Invalid> {
@@ -28,6 +32,10 @@ pub enum DriverKind {
     Webhook,
     /// The IETF network slice service, over RESTCONF.
     Restconf,
+    /// A requester of OGF's NSI Connection Service 2.1.
+    Nsi,
+    /// The bandwidth of Equinix Fabric's connections.
+    Fabric,
 }
 
 impl DriverKind {
@@ -35,7 +43,14 @@ impl DriverKind {
         match self {
             Self::Webhook => "webhook",
             Self::Restconf => "restconf",
+            Self::Nsi => "nsi",
+            Self::Fabric => "fabric",
         }
+    }
+
+    /// It buys one circuit for each link, and knows nothing of allocations.
+    pub fn is_carrier(self) -> bool {
+        matches!(self, Self::Nsi | Self::Fabric)
     }
 }
 
@@ -43,8 +58,10 @@ impl TryFrom<String> for DriverKind {
     type Error = crate::Invalid;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let kind = [Self::Webhook, Self::Restconf].into_iter().find(|kind| text.eq_ignore_ascii_case(kind.as_str()));
-        kind.ok_or_else(|| crate::Invalid("a driver is webhook or restconf".into()))
+        let kind = [Self::Webhook, Self::Restconf, Self::Nsi, Self::Fabric]
+            .into_iter()
+            .find(|kind| text.eq_ignore_ascii_case(kind.as_str()));
+        kind.ok_or_else(|| crate::Invalid("a driver is webhook, restconf, nsi or fabric".into()))
     }
 }
 
@@ -53,7 +70,7 @@ impl TryFrom<String> for DriverKind {
 pub struct AttachmentPoint {
     pub link: Name,
     pub site: Name,
-    /// The carrier's id for its edge node.
+    /// The carrier's id for its edge node. For NSI, the STP with its VLAN.
     pub node: String,
     /// The carrier's id for the port on that node.
     pub port: Option<String>,
@@ -65,16 +82,19 @@ pub struct ControllerSettings {
     /// It cannot be changed later.
     #[serde(default)]
     pub driver: DriverKind,
-    /// Where calls are posted, or the RESTCONF root.
+    /// Where calls are posted, the RESTCONF root, the NSI provider's endpoint, or the root of Equinix's API.
     pub url: String,
-    /// For RESTCONF: `USER:PASSWORD`, or `Bearer TOKEN`. No answer ever holds it.
+    /// For RESTCONF: `USER:PASSWORD`, or `Bearer TOKEN`. For NSI: a certificate chain and its key, in PEM. For Fabric:
+    /// `CLIENT_ID:CLIENT_SECRET`. No answer ever holds it.
     pub credentials: Option<Secret>,
-    /// For RESTCONF: both ends of each of the controller's links.
+    /// For RESTCONF and NSI: both ends of each of the controller's links.
     #[serde(default)]
     pub attachments: Vec<AttachmentPoint>,
+    /// For NSI and Fabric.
+    pub carrier: Option<CarrierSettings>,
     /// `whsec_` and 24 to 64 bytes in base64. If this is absent, a new controller gets one and an old one keeps its own.
     pub secret: Option<Secret>,
-    /// How long the controller usually needs for a change. At most two minutes.
+    /// How long the controller usually needs for a change. At most two minutes, or six hours for NSI and Fabric.
     #[serde(default)]
     pub lead_time_ms: u64,
     /// The least time between two changes to one allocation. At most two minutes.
@@ -82,7 +102,7 @@ pub struct ControllerSettings {
     pub min_interval_ms: u64,
     /// The only certificate authority to trust for this controller, in PEM.
     pub ca_pem: Option<String>,
-    /// Permits plain HTTP off loopback. Calls are still signed, but answers can be forged. Not for RESTCONF.
+    /// Permits plain HTTP off loopback. Calls are still signed, but answers can be forged. Only for webhooks.
     #[serde(default)]
     pub allow_http: bool,
 }
@@ -93,13 +113,18 @@ pub struct Controller {
     pub driver: DriverKind,
     pub url: String,
     pub attachments: Vec<AttachmentPoint>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub carrier: Option<CarrierSettings>,
+    /// A carrier has one for each of its links.
+    #[serde(default)]
+    pub circuits: Vec<Circuit>,
     pub lead_time_ms: u64,
     pub min_interval_ms: u64,
     /// How many allocations it has been told to release because no task owned them.
     pub orphans_released: u64,
     /// Allocations that it holds and that may date from after the database's last backup. They are left alone.
     pub unknown_allocations: Vec<Uuid>,
-    /// Why it last failed to list its allocations. Null while it answers.
+    /// Why it last failed to list its allocations, or to read or change a circuit. Null while it answers.
     pub error: Option<String>,
     /// Present only in the answer to a registration.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -266,6 +291,11 @@ pub fn signature_headers(
         (standardwebhooks::HEADER_WEBHOOK_TIMESTAMP, now.timestamp().to_string()),
         (standardwebhooks::HEADER_WEBHOOK_SIGNATURE, signature),
     ])
+}
+
+/// Whether a message has a right signature that is at most five minutes off.
+pub fn is_signed(secret: &Secret, headers: &http::HeaderMap, body: &[u8]) -> bool {
+    Webhook::new(secret.expose()).and_then(|webhook| webhook.verify(body, headers)).is_ok()
 }
 
 /// Who keeps other traffic out of a booking.

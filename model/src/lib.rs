@@ -6,6 +6,7 @@
 
 pub mod allow_net;
 pub mod capacity;
+pub mod carrier;
 pub mod chmod;
 pub mod context;
 pub mod controller;

@@ -2,14 +2,19 @@
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
+use chrono::TimeDelta;
 use spanlease_api_types::simulation::{Outcome, Request};
-use spanlease_broker::{Conditions, simulate};
+use spanlease_broker::{Bill, Conditions, Simulated, Tiers, simulate};
 use spanlease_model::{
-    Invalid, Name, inert,
+    Invalid, Name, Rate,
+    carrier::{self, CarrierSettings},
+    controller::DriverKind,
+    inert,
     topology::Topology,
     units::{format_duration, format_size, parse_duration},
 };
 
+use super::tiers::TierArgs;
 use crate::{
     input::{read_file, read_up_to},
     output::{Output, print, table},
@@ -30,9 +35,61 @@ pub(crate) struct Args {
     /// Allow nothing for overhead, guard, lead time or headroom
     #[arg(long)]
     ideal: bool,
-    /// How long a controller needs for a change
+    /// How long a controller or a carrier needs for a change
     #[arg(long, value_parser = parse_duration, default_value = "0s", value_name = "DURATION", conflicts_with = "ideal")]
     lead_time: Duration,
+    #[command(flatten)]
+    tiers: TierArgs,
+    /// With --tier: fabric for links that rest at the lowest tier, or nsi for circuits that are booked ahead
+    #[arg(long, default_value = "fabric", requires = "tier", value_parser = |text: &str| DriverKind::try_from(text.to_owned()))]
+    driver: DriverKind,
+}
+
+fn conditions(args: &Args, topology: &Topology) -> anyhow::Result<Conditions> {
+    let (terms, ideal) = (args.tiers.settings(), args.ideal);
+    let is_sold = terms != CarrierSettings::default();
+    let longest = if is_sold { Duration::from_millis(carrier::MAX_LEAD_TIME_MS) } else { MAX_LEAD_TIME };
+    let invalid = |cause: String| Err(Invalid(cause).into());
+    if args.lead_time > longest {
+        return invalid(format!("the lead time is at most {}", format_duration(longest)));
+    }
+    if !is_sold {
+        return Ok(Conditions { ideal, lead_time: args.lead_time, carrier: None });
+    }
+    terms.check_terms().map_err(|failure| Invalid(failure.detail))?;
+    if !args.driver.is_carrier() {
+        return invalid("tiers are for --driver nsi or fabric".into());
+    }
+    if !topology.links.iter().any(|link| link.controller.is_some() && !link.shared) {
+        return invalid("the tiers are for the links that name a controller, and the topology has none".into());
+    }
+    let carrier = Some(Tiers::new(args.driver, &terms, TimeDelta::from_std(args.lead_time)?));
+    Ok(Conditions { ideal, lead_time: Duration::ZERO, carrier })
+}
+
+/// The dearest links, and all together.
+fn costs(bills: &[Bill]) -> String {
+    let row = |name: String, bills: &[Bill]| {
+        let [cost, fixed, least] = [|it: &Bill| it.cost, |it: &Bill| it.fixed_cost, |it: &Bill| it.least_cost]
+            .map(|part| bills.iter().map(part).sum::<f64>());
+        let beside =
+            |other: f64| if other >= 0.005 { format!("{other:.2} ({:.2}x)", cost / other) } else { "0.00".into() };
+        let raises: usize = bills.iter().map(|it| it.raised.runs(Rate(1)).len()).sum();
+        let peak = bills.iter().map(|it| it.raised.peak()).max().filter(|peak| !peak.is_zero());
+        [
+            name,
+            raises.to_string(),
+            peak.map_or("-".into(), |peak| peak.to_string()),
+            format!("{cost:.2}"),
+            beside(fixed),
+            beside(least),
+        ]
+    };
+    let mut dearest = bills.to_vec();
+    dearest.sort_by(|a, b| b.cost.total_cmp(&a.cost));
+    let rows = dearest.chunks(1).take(LINKS_SHOWN).map(|one| row(one[0].link.to_string(), one));
+    let total = (bills.len() > 1).then(|| row("all together".into(), bills));
+    table(["CARRIER'S LINKS", "RAISES", "UP TO", "COST", "FIXED AT THE PEAK", "LEAST POSSIBLE"], rows.chain(total))
 }
 
 fn percent(part: f64, whole: f64) -> String {
@@ -64,7 +121,7 @@ fn links(topology: &Topology, runs: &[(&Request, &Outcome)], span: f64) -> Strin
     table(["BUSIEST LINKS", "CAPACITY", "MEAN LOAD", "FULL FOR REFUSALS"], rows.iter().take(LINKS_SHOWN).map(row))
 }
 
-fn summary(topology: &Topology, requests: &[Request], outcomes: &[Outcome]) -> String {
+fn summary(topology: &Topology, requests: &[Request], Simulated { outcomes, bills }: &Simulated) -> String {
     let runs: Vec<(&Request, &Outcome)> = requests.iter().zip(outcomes).collect();
     let volume = |taken: fn(&Outcome) -> bool| {
         runs.iter().filter(|(_, it)| taken(it)).fold(0.0, |sum, (it, _)| sum + it.size_bytes as f64)
@@ -103,23 +160,23 @@ fn summary(topology: &Topology, requests: &[Request], outcomes: &[Outcome]) -> S
     lines
         .extend((pathless > 0).then(|| format!("{pathless} requests have no path, apart from any over shared links.")));
     lines.push(links(topology, &runs, span));
+    lines.extend((!bills.is_empty()).then(|| costs(bills)));
     lines.join("\n\n")
 }
 
 /// With `--json`, each outcome is one line, and the summary goes to stderr. `--quiet` prints the admitted ids.
 pub(crate) fn run(args: Args, output: Output) -> anyhow::Result<()> {
-    if args.lead_time > MAX_LEAD_TIME {
-        return Err(Invalid(format!("the lead time is at most {}", format_duration(MAX_LEAD_TIME))).into());
-    }
     let topology = read_file(&args.topology, Topology::from_toml)?;
+    let conditions = conditions(&args, &topology)?;
     let requests = read_up_to(&args.requests, MAX_REQUESTS_FILE, |file| Request::from_json_lines(file, &topology))?;
-    let outcomes = simulate(&topology, &requests, Conditions { ideal: args.ideal, lead_time: args.lead_time });
+    let simulated = simulate(&topology, &requests, &conditions);
+    let outcomes = &simulated.outcomes;
     if output.json {
         outcomes.iter().try_for_each(|outcome| serde_json::to_string(outcome).map(print))?;
-        output.note(summary(&topology, &requests, &outcomes));
+        output.note(summary(&topology, &requests, &simulated));
     } else {
         let admitted = outcomes.iter().filter(|it| it.admitted).map(|it| inert(&it.id));
-        output.result(&(), admitted, || summary(&topology, &requests, &outcomes));
+        output.result(&(), admitted, || summary(&topology, &requests, &simulated));
     }
     Ok(())
 }

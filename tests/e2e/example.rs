@@ -9,14 +9,19 @@ use spanlease_model::controller::{ControllerCall, ControllerCallback};
 use crate::support::*;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+pub(crate) const PROGRAM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/controller.py");
+
+fn start(dir: &Path, flags: &str) -> (Daemon, String) {
+    start_program(PROGRAM, dir, flags)
+}
 
 /// Returns the process and its URL.
-fn start(dir: &Path, flags: &str) -> (Daemon, String) {
+pub(crate) fn start_program(program: &str, dir: &Path, flags: &str) -> (Daemon, String) {
     let python = Path::new(ROOT).join("target/tools/python/bin/python");
     assert!(python.exists(), "run `tools/scripts/install-tools.sh test` first");
     fs::write(dir.join("secret"), LAB_SECRET).unwrap();
     let mut command = Command::new(python);
-    command.arg(Path::new(ROOT).join("examples/controller.py")).current_dir(dir).env("no_proxy", "*");
+    command.arg(program).current_dir(dir).env("no_proxy", "*");
     command.args(["--secret-file", "secret", "--port", "0"]).args(flags.split_whitespace());
     let mut example = Daemon::start(&mut command, dir.join("example.log"));
     example.wait_for_log("/\n", 1);

@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod carriers;
+mod controller_check;
 mod controllers;
 #[cfg(target_os = "linux")]
 mod datasets;

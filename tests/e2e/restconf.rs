@@ -91,7 +91,7 @@ fn settings_that_cannot_work_are_refused_with_the_cause() {
     for (flags, cause) in [
         ("--driver restconf --url https://127.0.0.1:1/", "needs --credentials-file"),
         ("--driver restconf --url http://carrier.invalid/ --allow-http --credentials-file login", "needs https"),
-        ("--url https://127.0.0.1:1/ --secret-file secret", "for the restconf driver only"),
+        ("--url https://127.0.0.1:1/ --secret-file secret", "takes no credentials or attachments"),
         ("--url https://127.0.0.1:1/", "needs --secret-file"),
     ] {
         cluster.admin(&format!("controller register lab {flags} {ATTACHED}")).fails(2, cause);

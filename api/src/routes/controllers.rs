@@ -28,7 +28,7 @@ pub(super) async fn list_controllers(
 /// Register a controller, or change its settings (operators)
 ///
 /// With the `webhook` driver, the broker makes the `controller_call` webhook to its URL. With `restconf`, it keeps a
-/// network slice for each allocation there.
+/// network slice for each allocation there. With `nsi` and `fabric`, it buys one circuit for each link, in the carrier's tiers.
 #[utoipa::path(
     put, path = "/v1/controllers/{name}", tag = "controllers", params(("name" = String, Path)), request_body = ControllerSettings,
     responses((status = 200, description = "The controller and its secret", body = Controller)),

@@ -2,19 +2,24 @@
 //!
 //! Those last two are not stored. After a crash they are built again from the settings and the tasks.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use chrono::TimeDelta;
 use rand::rngs::StdRng;
 use spanlease_api_types::{endpoint::Capacity, network::LinkStatus};
 use spanlease_model::{Name, Rate, Time, capacity::Figure, topology::Link};
 use spanlease_planner::{
-    self as planner, Calendar, Entry, FreeCapacity, Layer, Margins, PairRequest, Placement, Resource, Route,
+    self as planner, Calendar, Entry, FreeCapacity, Layer, Margins, PairRequest, Placement, Profile, Resource, Route,
     RouteTable, Shortfall, Traffic,
 };
 use uuid::Uuid;
 
-use crate::{capacity::Capacities, header::Header, settings::Settings};
+use crate::{
+    capacity::Capacities,
+    circuit::{Circuit, CircuitId},
+    header::Header,
+    settings::Settings,
+};
 
 /// Stands for the end of a drain that has none.
 const FOR_EVER: TimeDelta = TimeDelta::days(36_600);
@@ -26,6 +31,8 @@ pub(crate) struct PlanContext {
     pub(crate) capacities: Capacities,
     /// How often agents report on a task that runs as planned.
     pub(crate) report_every: TimeDelta,
+    /// When the calendar was last told how the circuits stand.
+    pub(crate) circuits_at: Time,
     /// For ids and ports. The caller seeds it.
     pub(crate) rng: StdRng,
 }
@@ -48,6 +55,7 @@ impl PlanContext {
             route_table: RouteTable::default(),
             capacities: Capacities::default(),
             report_every: TimeDelta::zero(),
+            circuits_at: Time::UNIX_EPOCH,
             rng,
         }
     }
@@ -56,8 +64,10 @@ impl PlanContext {
     pub(crate) fn configure(&mut self, new: Settings) -> Settings {
         let old = std::mem::replace(&mut self.settings, new);
         let (settings, links) = (&self.settings, &self.settings.topology.links);
-        if (&old.topology, &old.conditions) != (&settings.topology, &settings.conditions) {
-            self.route_table = RouteTable::new(links, |link| settings.is_closed(link));
+        if (&old.topology, &old.conditions, &old.carriers)
+            != (&settings.topology, &settings.conditions, &settings.carriers)
+        {
+            self.route_table = RouteTable::new(&settings.links_to_route(), |link| settings.is_closed(link));
         }
         let declared = settings.endpoints.iter().filter_map(|(id, limits)| Some((*id, limits.rate?)));
         let endpoints = declared.flat_map(|(id, rate)| [true, false].map(|sends| (Resource::Gateway(id, sends), rate)));
@@ -79,7 +89,28 @@ impl PlanContext {
                 self.calendar.put(forecast_key(index), Entry::firm(vec![both_ways], booking));
             }
         }
+        self.calendar.set_circuits(settings.carried().map(|(_, link, tiers)| (link, tiers)));
+        self.follow_circuits(self.circuits_at);
         old
+    }
+
+    /// What a carrier can still give in time changes with the clock, so each transaction begins with this.
+    pub(crate) fn follow_circuits(&mut self, now: Time) {
+        let unknown = Circuit::default();
+        for (id, link, tiers) in self.settings.carried() {
+            let circuit = self.settings.circuits.get(&id).unwrap_or(&unknown);
+            self.calendar.limit_circuit(&link.name, circuit.state(), |most| circuit.promisable(most, tiers), now);
+        }
+        self.circuits_at = now;
+    }
+
+    /// What carriers with a calendar must confirm, for the bookings that have been made since the `mark`.
+    pub(crate) fn unbooked(&mut self, mark: usize, now: Time) -> BTreeMap<CircuitId, Profile> {
+        let booked_ahead = self.settings.carried().filter(|(.., tiers)| tiers.has_calendar);
+        let demands = booked_ahead.map(|(id, link, _)| (id, self.calendar.new_circuit_demand(&link.name, mark, now)));
+        let is_booked =
+            |id: &CircuitId, demand: &Profile| self.settings.circuits.get(id).is_some_and(|it| it.has_booked(demand));
+        demands.filter(|(id, demand)| !demand.is_empty() && !is_booked(id, demand)).collect()
     }
 
     pub(crate) fn figure(&self, endpoint: Uuid, figure: Figure) -> Capacity {
@@ -104,6 +135,7 @@ impl PlanContext {
     /// What there is to hand out at this moment.
     pub(crate) fn capacity(&self, now: Time) -> FreeCapacity {
         let mut free = self.calendar.capacity(|_| true);
+        self.calendar.keep_to_circuits(&mut free);
         let drains = (0..self.settings.topology.links.len()).filter_map(|index| self.calendar.get(drain_key(index)));
         for drain in drains.filter(|drain| drain.booking.at(now).is_some()) {
             drain.paths.iter().for_each(|path| free.take(path, Rate::ZERO, Rate::MAX));

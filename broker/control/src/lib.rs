@@ -13,6 +13,7 @@ mod allocation;
 mod attention;
 mod capacity;
 mod checkup;
+mod circuit;
 mod context;
 #[cfg(test)]
 #[path = "../../planner/src/fixtures.rs"]
@@ -42,6 +43,7 @@ pub use self::{
     allocation::{Answer, Holdings},
     capacity::EndpointCapacity,
     checkup::Checkup,
+    circuit::{CarrierRefusal, Circuit, CircuitId, CircuitOrder, CircuitReport},
     header::{End, Header, Renaming, TenantRef},
     lifecycle::{Action, ITS_TENANT, timestamp},
     other_traffic::OtherTraffic,
@@ -49,8 +51,8 @@ pub use self::{
     reservation::{LegSpec, Reservation, ServiceTerms},
     schedule::{Recurrence, RunDeadline, Schedule, ScheduleSpec},
     settings::{ControllerTiming, EndpointLimits, Settings},
-    simulation::{Conditions, simulate},
-    state::BrokerState,
+    simulation::{Bill, Conditions, Simulated, simulate},
+    state::{BrokerState, CircuitChanges, Unbooked},
     tags::Tag,
     task::{Meter, Span, Task},
     transfer::{OnReservation, Transfer, TransferSpec},

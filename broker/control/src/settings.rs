@@ -1,4 +1,5 @@
-//! All that operators have set: the topology, links' conditions, controllers, limits and tariffs.
+//! All that operators have set: the topology, links' conditions, controllers, limits and tariffs. Carriers'
+//! circuits are kept with them.
 //!
 //! This is a copy of what the database holds at one revision.
 
@@ -15,10 +16,14 @@ use spanlease_model::{
     capacity::Figure,
     topology::{Link, Topology},
 };
-use spanlease_planner::Route;
+use spanlease_planner::{Route, Tiers};
 use uuid::Uuid;
 
-use crate::{header::End, other_traffic::OtherTraffic};
+use crate::{
+    circuit::{Circuit, CircuitId},
+    header::End,
+    other_traffic::OtherTraffic,
+};
 
 /// What an operator has declared, which overrides what is measured.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -54,6 +59,9 @@ pub struct Settings {
     pub topology: Topology,
     pub conditions: BTreeMap<Name, Condition>,
     pub timings: BTreeMap<Name, ControllerTiming>,
+    /// The controllers that sell circuits.
+    pub carriers: BTreeMap<Name, Tiers>,
+    pub circuits: BTreeMap<CircuitId, Circuit>,
     pub endpoints: BTreeMap<Uuid, EndpointLimits>,
     pub tenants: BTreeMap<Uuid, Terms>,
     pub tariffs: BTreeMap<Name, Tariff>,
@@ -73,6 +81,55 @@ impl Settings {
     pub(crate) fn lead<'a>(&self, routes: impl IntoIterator<Item = &'a Route>) -> TimeDelta {
         let timings = routes.into_iter().flat_map(|route| &route.controllers).map(|name| self.timing(name));
         timings.map(|timing| timing.lead * 2 + timing.lead.max(timing.interval)).max().unwrap_or_default()
+    }
+
+    /// The links that are carriers' circuits.
+    pub(crate) fn carried(&self) -> impl Iterator<Item = (CircuitId, &Link, &Tiers)> {
+        self.topology.links.iter().filter(|_| !self.carriers.is_empty()).filter_map(|link| {
+            let (controller, tiers) = self.carriers.get_key_value(link.controller.as_ref()?)?;
+            Some(((controller.clone(), link.name.clone()), link, tiers))
+        })
+    }
+
+    /// Those that are stored, and a new one for each link that has none yet.
+    pub(crate) fn all_circuits(&self) -> BTreeMap<CircuitId, Circuit> {
+        self.carried().map(|(id, ..)| (id, Circuit::default())).chain(self.circuits.clone()).collect()
+    }
+
+    fn carrier_of(&self, link: &Name) -> Option<(&Name, &Tiers)> {
+        let link = (!self.carriers.is_empty()).then(|| self.topology.link(link))??;
+        self.carriers.get_key_value(link.controller.as_ref()?)
+    }
+
+    pub(crate) fn tiers(&self, link: &Name) -> Option<&Tiers> {
+        self.carrier_of(link).map(|(_, tiers)| tiers)
+    }
+
+    fn circuit(&self, link: &Name) -> Option<(&Circuit, &Tiers)> {
+        let (controller, tiers) = self.carrier_of(link)?;
+        Some((self.circuits.get(&(controller.clone(), link.clone()))?, tiers))
+    }
+
+    /// How long the carriers of these links need to raise them.
+    pub(crate) fn notice<'a>(&self, links: impl IntoIterator<Item = &'a Name>) -> TimeDelta {
+        links.into_iter().filter_map(|link| self.tiers(link)).map(Tiers::notice).max().unwrap_or_default()
+    }
+
+    /// It is a circuit that has not been ordered for now, so its silence is no failure.
+    pub(crate) fn is_dark(&self, link: &Name, now: Time) -> bool {
+        self.circuit(link).is_some_and(|(circuit, tiers)| tiers.due(circuit.state().0, now).is_zero())
+    }
+
+    /// The links as packets see them. A carrier steers nothing, and may have only its lowest tier to spare 1% of.
+    pub(crate) fn links_to_route(&self) -> Vec<Link> {
+        let as_routed = |link: &Link| match link.controller.as_ref().and_then(|name| self.carriers.get(name)) {
+            Some(tiers) => {
+                let base_rate_bps = link.base_rate_bps.or(Some(Rate(tiers.lowest().0 / 50)));
+                Link { controller: None, base_rate_bps, ..link.clone() }
+            }
+            None => link.clone(),
+        };
+        self.topology.links.iter().map(as_routed).collect()
     }
 
     /// Whether a deadline can be promised over it: it has no shared link without a forecast.
@@ -117,11 +174,12 @@ impl Settings {
 
     /// Why a link carries less than the topology says, at some time from `now` on.
     pub(crate) fn trouble(&self, link: &Name, now: Time) -> Option<String> {
-        match self.conditions.get(link)? {
+        let reported = self.conditions.get(link).and_then(|condition| match condition {
             Condition { down: true, .. } => Some("down".into()),
             Condition { drain: Some(drain), .. } if drain.end.is_none_or(|end| now < end) => Some("drained".into()),
             condition => condition.reported_capacity_bps.map(|rate| format!("down to {rate}")),
-        }
+        });
+        reported.or_else(|| self.circuit(link).and_then(|(circuit, tiers)| circuit.trouble(tiers, now)))
     }
 
     /// The endpoints for which something else was declared in `old`.

@@ -78,10 +78,21 @@ fn latest_of(offers: &mut Offers, count: usize, request: &Request, margins: &Mar
 
 /// As late as the window allows, on as few of the best paths as will do.
 pub(crate) fn latest(calendar: &Calendar, request: &Request, window: (Time, Time), layer: Layer) -> Option<Booking> {
-    let limit = request.rate_limit(&calendar.margins);
     let mean =
         request.bits * 1000 / u128::try_from((window.1 - window.0).num_milliseconds()).ok().filter(|span| *span > 0)?;
     let smooth = Rate((mean * PEAK_OVER_MEAN).try_into().unwrap_or(u64::MAX)).max(Rate::MIN);
+    latest_up_to(calendar, request, window, smooth, layer)
+}
+
+/// The same, at no more than the `smooth` rate unless only a higher one fits.
+pub(crate) fn latest_up_to(
+    calendar: &Calendar,
+    request: &Request,
+    window: (Time, Time),
+    smooth: Rate,
+    layer: Layer,
+) -> Option<Booking> {
+    let limit = request.rate_limit(&calendar.margins);
     let counts: Vec<usize> =
         (1..=request.paths.len()).filter(|count| !request.paths[count - 1].cap.is_zero()).collect();
     // The best path alone is usually enough, and is quicker to look at.

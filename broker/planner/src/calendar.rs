@@ -16,6 +16,7 @@ use uuid::Uuid;
 
 use crate::{
     Booking, FreeCapacity, Layer, Margins, Owner, PathDemand, Request, Resource, Slot, Traffic,
+    circuits::Circuit,
     demand::{LEAST_RATE, UNLIMITED, Usage, WHOLE, slots_of},
     load::Load,
 };
@@ -61,6 +62,7 @@ pub struct Calendar {
     hop_slots: HashMap<Hop, [Slot; 5]>,
     /// The two directions of each link that has a capacity.
     link_slots: HashMap<Name, [Slot; 2]>,
+    pub(crate) circuits: BTreeMap<Name, Circuit>,
     resources: Vec<Resource>,
     pub(crate) capacity: FreeCapacity,
     /// Empty for a slot that sets no limit.
@@ -79,6 +81,7 @@ impl Calendar {
             slots: HashMap::new(),
             hop_slots: HashMap::new(),
             link_slots: HashMap::new(),
+            circuits: BTreeMap::new(),
             resources: Vec::new(),
             capacity: FreeCapacity(Vec::new()),
             booked: Vec::new(),
@@ -90,7 +93,7 @@ impl Calendar {
     /// Its capacity until it is given one.
     fn unset(resource: &Resource) -> u64 {
         match resource {
-            Resource::Link(_) | Resource::Data(_) | Resource::Floors(_) => 0,
+            Resource::Link(_) | Resource::Data(_) | Resource::Floors(_) | Resource::Circuit(_) => 0,
             Resource::Host(_) | Resource::Volume(_) | Resource::Memory(_) => WHOLE,
             Resource::EndpointFloors(_) => WHOLE / FLOORS,
             Resource::Gateway(..) | Resource::Quota(_) => UNLIMITED,
@@ -176,6 +179,11 @@ impl Calendar {
                 usages.extend([(back, Usage::Full), (data, Usage::DataPart), (back_data, Usage::DataPart)]);
             } else if acks {
                 usages.extend([(data, Usage::Full), (back, Usage::Acks)]);
+            }
+            if let Some(circuit) = self.circuits.get(&hop.link) {
+                let returning = if elastic { acks.then_some(Usage::Acks) } else { Some(Usage::Full) };
+                usages.push((circuit.slot(link), Usage::Full));
+                usages.extend(returning.map(|usage| (circuit.slot(back), usage)));
             }
             usages.extend((traffic == Traffic::Floor).then_some((floors, Usage::Full)));
         }
@@ -319,6 +327,11 @@ impl Calendar {
 
     pub fn changed_since(&self, mark: usize) -> BTreeSet<Uuid> {
         self.journal[mark..].iter().map(|(key, _)| *key).collect()
+    }
+
+    /// For a key that has changed since the mark.
+    pub(crate) fn as_of(&self, mark: usize, key: Uuid) -> Option<&Entry> {
+        self.journal[mark..].iter().find(|(changed, _)| *changed == key)?.1.as_deref()
     }
 
     /// Makes the changes so far final.

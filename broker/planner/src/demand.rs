@@ -24,6 +24,8 @@ pub enum Resource {
     Data(Hop),
     /// The part of a link that transfers with no deadline may book.
     Floors(Hop),
+    /// What a link's carrier can give.
+    Circuit(Hop),
     /// An endpoint's declared rate, out if `true` and otherwise in.
     Gateway(Uuid, bool),
     /// The time of a machine's processors, which all endpoints on it share.

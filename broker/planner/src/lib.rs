@@ -11,6 +11,7 @@
 mod admit;
 mod booking;
 mod calendar;
+mod circuits;
 mod demand;
 #[cfg(test)]
 mod fixtures;
@@ -34,6 +35,7 @@ pub use self::{
     admit::{admit, bottlenecks, circuit, earliest_deadline, finish_by, finish_soonest, room_for},
     booking::{Booking, Segment},
     calendar::{Calendar, Entry},
+    circuits::{Backlog, Profile, Tiers},
     demand::{FreeCapacity, Owner, PathDemand, Resource, Slot, Traffic},
     forecast::{Forecast, HISTORY, MIN_HISTORY},
     id::new_id,

@@ -8,6 +8,7 @@ use uuid::Uuid;
 use crate::{
     Booking, Calendar, Entry, Layer, PathDemand, Request, Slot,
     admit::{admit, bottlenecks, latest, room_for},
+    circuits::cheapest,
     linear_program::{self, Member},
 };
 
@@ -117,7 +118,8 @@ fn may_repack(calendar: &mut Calendar) -> bool {
 /// Books a transfer under `key`, which must have no entry, and moves others if it must. On failure nothing has changed.
 pub fn fit(calendar: &mut Calendar, key: Uuid, request: &Request, now: Time) -> Option<Booking> {
     let place = |calendar: &mut Calendar| {
-        admit(calendar, request, now).map(|booking| calendar.put(key, Entry::elastic(request, booking))).is_some()
+        let booking = cheapest(calendar, request, now).or_else(|| admit(calendar, request, now));
+        booking.map(|booking| calendar.put(key, Entry::elastic(request, booking))).is_some()
     };
     let window = request.window(&calendar.margins, now);
     // An upper bound, since the paths may share links.

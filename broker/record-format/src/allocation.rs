@@ -36,6 +36,8 @@ pub struct Allocation {
     pub retired: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_forecast: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_dark: bool,
     pub granted: Rate,
     pub lingering: Option<Lingering>,
     pub provisions: BTreeMap<Name, Provision>,

@@ -16,6 +16,7 @@ macro_rules! words {
 
 mod allocation;
 mod capacity;
+mod circuit;
 mod common;
 mod fanout;
 mod pairing;
@@ -25,7 +26,9 @@ mod task;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::{allocation::*, capacity::*, common::*, fanout::*, pairing::*, reservation::*, schedule::*, task::*};
+pub use self::{
+    allocation::*, capacity::*, circuit::*, common::*, fanout::*, pairing::*, reservation::*, schedule::*, task::*,
+};
 
 /// The value of `tasks.format` for this layout.
 pub const FORMAT: i32 = 1;

@@ -3,6 +3,7 @@
 //! Every planning transaction raises the revision and stamps it on the records that it writes, so a copy is brought up
 //! to date by reading only what has changed. The copy is a cache, and a crash loses nothing with it.
 
+mod carriers;
 mod grants;
 mod meter;
 mod records;
@@ -24,6 +25,7 @@ use tokio::{
 use self::state_guard::StateGuard;
 pub(crate) use self::{
     records::{find_record, read_capacities, read_record, subject_of},
+    settings::{read_circuits, tiers_of},
     transaction::PlanTransaction,
 };
 use crate::{Error, Result, auth::KeyCache};

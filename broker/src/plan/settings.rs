@@ -1,12 +1,27 @@
 //! Reads all that operators have set.
 
+use std::collections::BTreeMap;
+
+use anyhow::Context;
 use chrono::TimeDelta;
 use spanlease_api_types::tariff::Tariff;
-use spanlease_control::{ControllerTiming, End, EndpointLimits, OtherTraffic, Settings};
+use spanlease_control::{Circuit, CircuitId, ControllerTiming, End, EndpointLimits, OtherTraffic, Settings};
 use spanlease_model::Rate;
-use spanlease_store::{self as store, Connection};
+use spanlease_planner::Tiers;
+use spanlease_store::{self as store, Connection, controllers::ControllerRow};
 
 use crate::Result;
+
+/// `None` unless it is a carrier.
+pub(crate) fn tiers_of(controller: &ControllerRow) -> Option<Tiers> {
+    let lead = TimeDelta::milliseconds(controller.lead_time_ms);
+    controller.carrier.as_ref().map(|carrier| Tiers::new(controller.driver.0, carrier, lead))
+}
+
+pub(crate) async fn read_circuits(connection: &mut Connection) -> Result<BTreeMap<CircuitId, Circuit>> {
+    let read = |(id, record): (CircuitId, String)| Ok((id, Circuit::from_json(&record).context("a circuit's record")?));
+    store::circuits::all(connection).await?.into_iter().map(read).collect()
+}
 
 pub(super) async fn load(connection: &mut Connection) -> Result<Settings> {
     let mut settings = Settings {
@@ -14,9 +29,11 @@ pub(super) async fn load(connection: &mut Connection) -> Result<Settings> {
         topology: store::topology::get(connection).await?,
         conditions: store::topology::conditions(connection).await?.into_iter().collect(),
         tenants: store::tenants::all_terms(connection).await?.into_iter().collect(),
+        circuits: read_circuits(connection).await?,
         ..Settings::default()
     };
     for controller in store::controllers::all(connection).await? {
+        settings.carriers.extend(tiers_of(&controller).map(|tiers| (controller.name.0.clone(), tiers)));
         let [lead, interval] = [controller.lead_time_ms, controller.min_interval_ms].map(TimeDelta::milliseconds);
         settings
             .timings

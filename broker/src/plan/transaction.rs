@@ -8,12 +8,12 @@ use spanlease_api_types::{
     event::{Event, EventKind},
     network::Impact,
 };
-use spanlease_control::{AgentState, BrokerState, End, FORMAT, Record, Task};
+use spanlease_control::{AgentState, BrokerState, Circuit, CircuitChanges, End, FORMAT, Record, Task};
 use spanlease_store::{self as store, Transaction, meters::Readings, tasks::Batch};
 use uuid::Uuid;
 
 use super::{grants, meter, records, revision, settings, state_guard::StateGuard};
-use crate::{Result, auth::KeyCache};
+use crate::{Error, Result, auth::KeyCache};
 
 /// A record that wakes later than this is left to the reconciler's next tick.
 const SOON: TimeDelta = TimeDelta::seconds(1);
@@ -62,7 +62,25 @@ impl PlanTransaction {
         Ok(self.state.reconfigure(settings, Utc::now()))
     }
 
-    /// The same, and then commits unless it is a dry run.
+    /// Stores them and plans again, if there are any. Returns whether there were.
+    pub(crate) async fn save_circuits(&mut self, changes: CircuitChanges) -> Result<bool> {
+        for (id, circuit) in &changes {
+            let record = circuit.as_ref().map(Circuit::to_json).transpose().context("a circuit")?;
+            store::circuits::save(&mut self.transaction, id, record).await?;
+        }
+        if !changes.is_empty() {
+            self.replan().await?;
+        }
+        Ok(!changes.is_empty())
+    }
+
+    /// An error if its new bookings need circuits that carriers have yet to confirm, for [`super::Plan::with_carriers`].
+    pub(crate) fn require_circuits(&mut self) -> Result<()> {
+        let unbooked = self.state.unbooked(Utc::now());
+        if unbooked.is_empty() { Ok(()) } else { Err(Error::AwaitsCarriers(unbooked)) }
+    }
+
+    /// Plans again, and then commits unless it is a dry run.
     pub(crate) async fn apply(mut self, dry_run: bool) -> Result<Impact> {
         let impact = self.replan().await?;
         if !dry_run {

@@ -91,7 +91,12 @@ impl<'a> Calls<'a> {
         let rows = store::controllers::all(&mut *self.store.connection().await?).await?;
         for row in rows {
             let name = row.name.0.clone();
-            let driver = Address::open(row, self.secrets).and_then(|address| {
+            let is_carrier = row.driver.is_carrier();
+            let address = Address::open(row, self.secrets);
+            if is_carrier && address.is_ok() {
+                continue;
+            }
+            let driver = address.and_then(|address| {
                 old.remove(&name).filter(|driver| driver.address == address).map_or_else(|| Driver::new(address), Ok)
             });
             match driver {

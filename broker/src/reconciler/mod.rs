@@ -4,6 +4,7 @@
 //! the next leader makes those calls again. Agents' latest reports are in the leader's memory alone, and they repeat them.
 
 mod calls;
+mod circuits;
 mod orphans;
 
 use std::{
@@ -26,7 +27,7 @@ use tokio::{
 
 use uuid::Uuid;
 
-use self::{calls::Calls, orphans::Orphans};
+use self::{calls::Calls, circuits::Circuits, orphans::Orphans};
 use crate::{
     Config, Result,
     change_feed::ChangeFeed,
@@ -102,12 +103,21 @@ impl Reconciler<'_> {
     async fn reconcile(&self, epoch: u64, mut calls: Calls<'_>) -> Result<()> {
         let (since, mut snapshot, mut pruned_at) = (Utc::now(), AgentSnapshot::default(), Instant::now());
         let (mut announced, mut is_behind) = (None, false);
+        let mut circuits = Circuits::new(self.store, self.secrets, self.feed.plan.clone());
         loop {
             let statuses = status_relay::take(self.store).await?;
             let mut planning = self.plan.begin().await?;
             if planning.state.epoch != epoch {
                 tracing::info!("another broker has taken over planning");
                 return Ok(());
+            }
+            // A booking must have its order before a step judges whether it can be kept.
+            if circuits.advance(&mut planning).await? {
+                planning.commit().await?;
+                planning = self.plan.begin().await?;
+                if planning.state.epoch != epoch {
+                    return Ok(());
+                }
             }
             for (Relayed { record, agent, urgent, status }, at) in statuses {
                 snapshot.reports.entry((status.grant(), agent)).or_default().update(status, at);

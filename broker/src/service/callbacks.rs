@@ -3,7 +3,11 @@
 use chrono::Utc;
 use http::HeaderMap;
 use spanlease_control::Answer;
-use spanlease_model::{Name, controller::ControllerCallback, problem::Code};
+use spanlease_model::{
+    Name,
+    controller::{ControllerCallback, is_signed},
+    problem::Code,
+};
 use spanlease_store::Store;
 
 use super::{controllers::secret_of, network};
@@ -19,9 +23,7 @@ impl Callbacks<'_> {
     /// A decision about an unknown allocation, or about a call that has been superseded, is taken and ignored.
     pub async fn receive(&self, name: &Name, headers: &HeaderMap, body: &[u8]) -> Result<()> {
         let secret = secret_of(&mut *self.store.connection().await?, self.secrets, name).await?;
-        if secret.is_none_or(|secret| {
-            standardwebhooks::Webhook::new(secret.expose()).and_then(|webhook| webhook.verify(body, headers)).is_err()
-        }) {
+        if !secret.is_some_and(|secret| is_signed(&secret, headers, body)) {
             return Err(Error::new(
                 Code::Unauthenticated,
                 "the signature is missing, wrong, or more than five minutes old",

@@ -1,9 +1,13 @@
 //! Registering and removing controllers.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::Utc;
+use spanlease_control::{Circuit, CircuitId, Settings};
 use spanlease_model::{
-    Name, Secret,
+    Name, Secret, carrier,
     context::is_private_channel,
-    controller::{Controller, ControllerSettings, DriverKind, check_secret},
+    controller::{AttachmentPoint, Controller, ControllerSettings, DriverKind, check_secret},
     problem::{Code, Failure},
     topology::Topology,
 };
@@ -16,8 +20,8 @@ use url::Url;
 
 use crate::{
     Account, Error, Result,
-    controllers::{check_restconf, client},
-    plan::Plan,
+    controllers::{self, client},
+    plan::{Plan, read_circuits, tiers_of},
     secrets::SecretsKey,
     webhooks::new_secret,
 };
@@ -26,8 +30,11 @@ const MAX_CONTROLLERS: i64 = 256;
 const MAX_LEAD_TIME_MS: u64 = 120_000;
 const MAX_URL: usize = 2048;
 
-fn controller(row: ControllerRow, secret: Option<Secret>) -> Controller {
+fn controller(row: ControllerRow, circuits: &BTreeMap<CircuitId, Circuit>, secret: Option<Secret>) -> Controller {
+    let (tiers, own) = (tiers_of(&row), circuits.iter().filter(|((controller, _), _)| *controller == row.name.0));
     Controller {
+        circuits: own.filter_map(|((_, link), it)| Some(it.view(link.clone(), tiers.as_ref()?, Utc::now()))).collect(),
+        carrier: row.carrier.map(|it| it.0),
         name: row.name.0,
         driver: row.driver.0,
         url: row.url,
@@ -61,44 +68,79 @@ fn check(settings: &ControllerSettings) -> std::result::Result<Url, Failure> {
             format!("give an http or https URL of at most {MAX_URL} characters, with no user or password"),
         ));
     }
-    match settings.driver {
-        DriverKind::Restconf => check_restconf(&url, settings)?,
-        DriverKind::Webhook if settings.credentials.is_some() || !settings.attachments.is_empty() => {
-            return Err(Failure::invalid("driver", "credentials and attachments are for the restconf driver only"));
-        }
-        DriverKind::Webhook => {}
+    if let Some(pem) = &settings.ca_pem {
+        let usable =
+            if pem.contains('\0') { Err(anyhow::anyhow!("it is not text")) } else { client(url.as_str(), Some(pem)) };
+        usable.map_err(|error| Failure::invalid("ca_pem", error.root_cause()))?;
     }
+    controllers::check(&url, settings)?;
     if !is_private_channel(&url) && !settings.allow_http {
         return Err(Failure::invalid(
             "url",
             "over plain HTTP a controller's answers can be forged; use https, or allow HTTP explicitly",
         ));
     }
-    if settings.lead_time_ms > MAX_LEAD_TIME_MS {
-        return Err(Failure::invalid("lead_time_ms", format!("the lead time is at most {MAX_LEAD_TIME_MS} ms")));
+    let longest = if settings.driver.is_carrier() { carrier::MAX_LEAD_TIME_MS } else { MAX_LEAD_TIME_MS };
+    if settings.lead_time_ms > longest {
+        return Err(Failure::invalid("lead_time_ms", format!("the lead time is at most {longest} ms")));
     }
     if settings.min_interval_ms > MAX_LEAD_TIME_MS {
         return Err(Failure::invalid("min_interval_ms", format!("the interval is at most {MAX_LEAD_TIME_MS} ms")));
     }
     settings.secret.iter().try_for_each(check_secret).map_err(|why| Failure::invalid("secret", why.0))?;
-    if let Some(pem) = &settings.ca_pem {
-        let usable =
-            if pem.contains('\0') { Err(anyhow::anyhow!("it is not text")) } else { client(url.as_str(), Some(pem)) };
-        usable.map_err(|error| Failure::invalid("ca_pem", error.root_cause()))?;
-    }
     Ok(url)
 }
 
-/// A RESTCONF driver knows its links by their attachments alone, so it would pass over a link that has none.
+/// A driver for another's protocol knows its links by their attachments or connections, and would pass over any other.
 pub(super) async fn check_attachments(connection: &mut Connection, topology: &Topology) -> Result<()> {
-    let all = store::controllers::all(connection).await?.into_iter().map(|row| controller(row, None));
-    for Controller { name, attachments, .. } in all.filter(|it| it.driver == DriverKind::Restconf) {
+    let all = store::controllers::all(connection).await?.into_iter().map(|row| controller(row, &BTreeMap::new(), None));
+    for Controller { name, driver, attachments, carrier, .. } in all.filter(|it| it.driver != DriverKind::Webhook) {
         for link in topology.links.iter().filter(|link| link.controller.as_ref() == Some(&name)) {
+            if driver.is_carrier() && link.shared {
+                return Err(Failure::invalid(
+                    "links",
+                    format!("link {} is a carrier's circuit, and so cannot be shared", link.name),
+                )
+                .into());
+            }
+            if driver == DriverKind::Fabric {
+                if carrier.as_ref().is_some_and(|it| it.connections.contains_key(&link.name)) {
+                    continue;
+                }
+                return Err(Failure::invalid(
+                    "carrier.connections",
+                    format!("controller {name} needs a connection for link {}", link.name),
+                )
+                .into());
+            }
             let attached = |site: &&Name| attachments.iter().any(|it| it.link == link.name && it.site == **site);
             if let Some(site) = link.between.iter().find(|site| !attached(site)) {
                 let cause = format!("controller {name} needs an attachment for link {} at site {site}", link.name);
                 return Err(Failure::invalid("attachments", cause).into());
             }
+        }
+    }
+    Ok(())
+}
+
+/// A circuit that is raised or booked could no longer be found, and so never given back, if what names it changed.
+fn check_circuits(
+    old: &ControllerRow,
+    new: &ControllerSettings,
+    circuits: &BTreeMap<CircuitId, Circuit>,
+) -> Result<()> {
+    let (Some(tiers), Some(before), Some(after)) = (tiers_of(old), &old.carrier, &new.carrier) else { return Ok(()) };
+    for ((_, link), _) in circuits.iter().filter(|((name, _), it)| *name == old.name.0 && !it.is_at_rest(&tiers)) {
+        let ends = |all: &[AttachmentPoint]| {
+            BTreeSet::from_iter(all.iter().filter(|it| it.link == *link).map(|it| it.node.clone()))
+        };
+        if (before.connections.get(link), &before.requester_nsa, ends(&old.attachments))
+            != (after.connections.get(link), &after.requester_nsa, ends(&new.attachments))
+        {
+            let cause = format!(
+                "link {link} has a circuit on order, so its connection, its STPs and the requester's NSA must stay"
+            );
+            return Err(Error::new(Code::InUse, cause));
         }
     }
     Ok(())
@@ -117,6 +159,9 @@ impl Controllers<'_> {
         let url = check(&settings)?;
         let mut transaction = self.store.begin().await?;
         store::planner::revise_settings(&mut transaction).await?;
+        let circuits = read_circuits(&mut transaction).await?;
+        let all = store::controllers::all(&mut transaction).await?;
+        all.iter().filter(|old| old.name.0 == *name).try_for_each(|old| check_circuits(old, &settings, &circuits))?;
         let secret = match settings.secret {
             Some(secret) => secret,
             None => secret_of(&mut transaction, self.secrets, name).await?.unwrap_or_else(new_secret),
@@ -133,6 +178,7 @@ impl Controllers<'_> {
                 .map(|it| seal(Column::CONTROLLER_CREDENTIALS, it))
                 .transpose()?,
             attachments: &settings.attachments,
+            carrier: settings.carrier.as_ref(),
             ca_pem: settings.ca_pem.as_deref(),
             lead_time_ms: settings.lead_time_ms as i64,
             min_interval_ms: settings.min_interval_ms as i64,
@@ -149,13 +195,14 @@ impl Controllers<'_> {
         let topology = store::topology::get(&mut transaction).await?;
         check_attachments(&mut transaction, &topology).await?;
         transaction.commit().await?;
-        Ok(controller(row, Some(secret)))
+        Ok(controller(row, &circuits, Some(secret)))
     }
 
     pub async fn list(&self, account: Account) -> Result<Vec<Controller>> {
         account.require_operator()?;
-        let rows = store::controllers::all(&mut *self.store.connection().await?).await?;
-        Ok(rows.into_iter().map(|row| controller(row, None)).collect())
+        let mut connection = self.store.connection().await?;
+        let (rows, circuits) = (store::controllers::all(&mut connection).await?, read_circuits(&mut connection).await?);
+        Ok(rows.into_iter().map(|row| controller(row, &circuits, None)).collect())
     }
 
     pub async fn remove(&self, account: Account, name: &Name) -> Result<()> {
@@ -165,7 +212,11 @@ impl Controllers<'_> {
         if let Some(link) = links.iter().find(|link| link.controller.as_ref() == Some(name)) {
             return Err(Error::new(Code::InUse, format!("link {} still names controller {name}", link.name)));
         }
-        if !planning.state.holdings(name).is_empty() {
+        let Settings { carriers, circuits, .. } = planning.state.settings();
+        let is_raised = |((owner, _), it): (&CircuitId, &Circuit)| {
+            owner == name && !carriers.get(name).is_some_and(|tiers| it.is_at_rest(tiers))
+        };
+        if !planning.state.holdings(name).is_empty() || circuits.iter().any(is_raised) {
             return Err(Error::new(Code::InUse, format!("controller {name} still holds bandwidth")));
         }
         if !store::controllers::delete(&mut planning.transaction, name).await? {

@@ -140,7 +140,7 @@ fn reserve(submission: &mut Submission, request: &NewReservation) -> Result<()> 
         pairs(request)?.into_iter().map(|pair| pair.map(|index| submission.ends[index].clone())).collect();
     check_steering(request, &state.settings().terms(submission.tenant.id))?;
     let (rate, burst) = rates(request.rate_bps, request.burst_bps)?;
-    let soonest = (now + state.lead_time(&pairs)).trunc_subsecs(3);
+    let soonest = state.soonest_start(&pairs, rate, now).trunc_subsecs(3);
     let start = fields::start(request.start, now)?.unwrap_or(soonest);
     let end = window_end(request.end, request.duration_s, start, now)?;
     let end = end.ok_or_else(|| Failure::invalid("duration_s", "give a duration or an end"))?;
@@ -174,8 +174,9 @@ impl Reservations<'_> {
         spanlease_model::labels::check(&request.labels)?;
         let ends: Vec<&EndpointRef> = request.endpoints.iter().collect();
         let create = async |submission: &mut Submission| reserve(submission, &request);
-        let record =
-            submit(self.store, self.plan, (account, key), &("reservation", &request), (&ends, false), create).await?;
+        let known_as = ("reservation", &request);
+        let attempt = || submit(self.store, self.plan, (account, key.clone()), &known_as, (&ends, false), create);
+        let record = self.plan.with_carriers(attempt).await?;
         view(Some(&record), account, Some(TaskKind::Reservation), record.id())
     }
 
@@ -207,7 +208,7 @@ impl Reservations<'_> {
                     .transpose()?
                     .map_or(Ok(()), |terms| state.amend_reservation(id, terms, now))
             };
-            match amend(self.plan, account, task, extend).await {
+            match self.plan.with_carriers(|| amend(self.plan, account, task, extend)).await {
                 Err(Error::Refused(Failure { code, .. })) if code != Code::WrongState => {}
                 extended => return extended,
             }
@@ -237,6 +238,8 @@ impl Reservations<'_> {
             let Some(reservation) = state.record(id).and_then(Record::as_reservation) else { return Ok(()) };
             state.amend_reservation(id, changed(reservation.terms(), &change, now)?, now)
         };
-        amend_if(self.plan, account, (TaskKind::Reservation, id), (dry_run, condition), amend).await
+        self.plan
+            .with_carriers(|| amend_if(self.plan, account, (TaskKind::Reservation, id), (dry_run, condition), amend))
+            .await
     }
 }

@@ -89,6 +89,7 @@ pub(super) async fn submit(
     destinations::check(&mut planning.transaction, record.tenant().id, &record.receivers()).await?;
     // A transfer's dry run has a scan to do, and is followed like any transfer.
     if !submission.dry_run && (!record.is_dry_run() || matches!(record, Record::Transfer(_))) {
+        planning.require_circuits()?;
         planning.commit().await?;
     }
     Ok(record)

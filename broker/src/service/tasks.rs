@@ -76,6 +76,7 @@ pub(super) async fn amend_if(
     change(&mut planning.state, Utc::now())?;
     let task = view(planning.state.record(id), account, Some(kind), id)?;
     if !dry_run {
+        planning.require_circuits()?;
         planning.commit().await?;
     }
     Ok(task)

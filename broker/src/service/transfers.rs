@@ -146,8 +146,9 @@ impl Transfers<'_> {
             let header = submission.header(account, request.via.len(), &request.labels)?;
             Ok(submission.planning.state.submit_transfer(header, spec, agents.as_deref(), submission.at)?)
         };
-        let record =
-            submit(self.store, self.plan, (account, key), &("transfer", &request), (&ends, true), create).await?;
+        let known_as = ("transfer", &request);
+        let attempt = || submit(self.store, self.plan, (account, key.clone()), &known_as, (&ends, true), create);
+        let record = self.plan.with_carriers(attempt).await?;
         view(Some(&record), account, Some(TaskKind::Transfer), record.id())
     }
 
@@ -261,6 +262,8 @@ impl Transfers<'_> {
             let deadline = fields::deadline(change.deadline, change.within_s, spec.start, now)?;
             state.amend_transfer(id, deadline, limit.filter(|_| spec.on_reservation.is_none()), now)
         };
-        amend_if(self.plan, account, (TaskKind::Transfer, id), (dry_run, condition), amend).await
+        self.plan
+            .with_carriers(|| amend_if(self.plan, account, (TaskKind::Transfer, id), (dry_run, condition), amend))
+            .await
     }
 }

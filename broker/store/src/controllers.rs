@@ -2,6 +2,7 @@
 
 use spanlease_model::{
     Name,
+    carrier::CarrierSettings,
     controller::{AttachmentPoint, DriverKind},
 };
 use sqlx::{query, query_as, query_scalar};
@@ -25,6 +26,7 @@ pub struct ControllerRow {
     pub orphans_released: i64,
     pub unknown_allocations: Vec<Uuid>,
     pub error: Option<String>,
+    pub carrier: Option<Json<CarrierSettings>>,
 }
 
 pub struct Registration<'a> {
@@ -34,6 +36,7 @@ pub struct Registration<'a> {
     pub sealed_secret: Vec<u8>,
     pub sealed_credentials: Option<Vec<u8>>,
     pub attachments: &'a [AttachmentPoint],
+    pub carrier: Option<&'a CarrierSettings>,
     pub ca_pem: Option<&'a str>,
     pub lead_time_ms: i64,
     pub min_interval_ms: i64,
@@ -45,7 +48,8 @@ pub async fn all(connection: &mut Connection) -> Result<Vec<ControllerRow>> {
         ControllerRow,
         r#"SELECT name AS "name: Text<Name>", to_json(driver) AS "driver!: Json<DriverKind>", url, sealed_secret,
                sealed_credentials, attachments AS "attachments: Json<Vec<AttachmentPoint>>", ca_pem, lead_time_ms,
-               min_interval_ms, expires, orphans_released, unknown_allocations, error
+               min_interval_ms, expires, orphans_released, unknown_allocations, error,
+               carrier AS "carrier: Json<CarrierSettings>"
            FROM controllers ORDER BY name"#
     )
     .fetch_all(connection)
@@ -64,15 +68,16 @@ pub async fn upsert(connection: &mut Connection, new: Registration<'_>, limit: i
         ControllerRow,
         r#"INSERT INTO controllers (
                name, url, sealed_secret, lead_time_ms, ca_pem, min_interval_ms, driver, sealed_credentials, attachments,
-               expires
+               expires, carrier
            )
-           SELECT $1::text, $2, $3, $4, $5, $7, $8::text, $9, $10, $8 = 'webhook'
+           SELECT $1::text, $2, $3, $4, $5, $7, $8::text, $9, $10, $8 = 'webhook', $11
            WHERE (SELECT count(*) FROM controllers WHERE name <> $1) < $6
            ON CONFLICT (name) DO UPDATE SET url = $2, sealed_secret = $3, lead_time_ms = $4, ca_pem = $5,
-               min_interval_ms = $7, sealed_credentials = $9, attachments = $10, error = NULL
+               min_interval_ms = $7, sealed_credentials = $9, attachments = $10, carrier = $11, error = NULL
            RETURNING name AS "name: Text<Name>", to_json(driver) AS "driver!: Json<DriverKind>", url, sealed_secret,
                sealed_credentials, attachments AS "attachments: Json<Vec<AttachmentPoint>>", ca_pem, lead_time_ms,
-               min_interval_ms, expires, orphans_released, unknown_allocations, error"#,
+               min_interval_ms, expires, orphans_released, unknown_allocations, error,
+               carrier AS "carrier: Json<CarrierSettings>""#,
         new.name.as_str(),
         new.url,
         new.sealed_secret,
@@ -83,6 +88,7 @@ pub async fn upsert(connection: &mut Connection, new: Registration<'_>, limit: i
         new.driver.as_str(),
         new.sealed_credentials,
         Json(new.attachments) as _,
+        new.carrier.map(Json) as _,
     )
     .fetch_optional(connection)
     .await

@@ -14,6 +14,7 @@
 pub mod agents;
 pub mod audit;
 pub mod capacities;
+pub mod circuits;
 pub mod controllers;
 pub mod deadlines;
 pub mod deliveries;

@@ -108,7 +108,7 @@ class Drain(TypedDict):
     """Null for now."""
 
 
-DriverKind: TypeAlias = Literal["webhook", "restconf"]
+DriverKind: TypeAlias = Literal["webhook", "restconf", "nsi", "fabric"]
 """How the broker talks to a controller."""
 
 
@@ -681,6 +681,15 @@ class TermsChange(TypedDict):
     weight: NotRequired[int | None]
 
 
+class Tier(TypedDict):
+    """A bandwidth that a carrier sells."""
+
+    price_per_hour: NotRequired[str]
+    """A decimal number, in one currency for all carriers."""
+    rate_bps: Rate
+    """Each way, in whole Mbit/s."""
+
+
 class Token(TypedDict):
     created_at: str
     current: bool
@@ -790,7 +799,7 @@ class AttachmentPoint(TypedDict):
 
     link: Name
     node: str
-    """The carrier's id for its edge node."""
+    """The carrier's id for its edge node. For NSI, the STP with its VLAN."""
     port: NotRequired[str | None]
     """The carrier's id for the port on that node."""
     site: Name
@@ -853,6 +862,41 @@ class Capacity(TypedDict):
     source: CapacitySource
 
 
+class CarrierSettings(TypedDict):
+    """What a carrier sells, and how its driver finds its circuits."""
+
+    connections: NotRequired[dict[str, str]]
+    """For Fabric: each link's connection."""
+    min_period_ms: NotRequired[int]
+    """Each raise is billed for at least this long. At most 31 days."""
+    provider_nsa: NotRequired[str | None]
+    """For NSI: the URN of the provider's agent."""
+    reply_to: NotRequired[str | None]
+    """For NSI: where the provider sends its answers. The broker that plans listens on this URL's port."""
+    requester_nsa: NotRequired[str | None]
+    """For NSI: the URN under which the provider knows this broker."""
+    tiers: list[Tier]
+    """1 to 32, in any order. A Fabric connection rests at the lowest, and an NSI circuit is then gone."""
+
+
+class Circuit(TypedDict):
+    """One link's circuit at a carrier."""
+
+    booked: list[RateStep]
+    """What a carrier with a calendar has confirmed. At most the first 100."""
+    error: NotRequired[str | None]
+    """Why it cannot be read or changed."""
+    link: Name
+    ordered_bps: Rate
+    """What it is asked for now. The two differ while a change is under way."""
+    planned: list[RateStep]
+    """The raises that have not ended, each from when it is ordered. At most the first 100."""
+    rate_bps: Rate
+    """What the carrier last said that it carries."""
+    refusal: NotRequired[str | None]
+    """Its last refusal, while the planner still keeps to that."""
+
+
 class Condition(TypedDict):
     """What holds for a link beside its entry in the topology."""
 
@@ -864,9 +908,12 @@ class Condition(TypedDict):
 
 class Controller(TypedDict):
     attachments: list[AttachmentPoint]
+    carrier: NotRequired[CarrierSettings | None]
+    circuits: NotRequired[list[Circuit]]
+    """A carrier has one for each of its links."""
     driver: DriverKind
     error: NotRequired[str | None]
-    """Why it last failed to list its allocations. Null while it answers."""
+    """Why it last failed to list its allocations, or to read or change a circuit. Null while it answers."""
     lead_time_ms: int
     min_interval_ms: int
     name: Name
@@ -897,21 +944,22 @@ class ControllerCallback2(TypedDict):
 
 class ControllerSettings(TypedDict):
     allow_http: NotRequired[bool]
-    """Permits plain HTTP off loopback. Calls are still signed, but answers can be forged. Not for RESTCONF."""
+    """Permits plain HTTP off loopback. Calls are still signed, but answers can be forged. Only for webhooks."""
     attachments: NotRequired[list[AttachmentPoint]]
-    """For RESTCONF: both ends of each of the controller's links."""
+    """For RESTCONF and NSI: both ends of each of the controller's links."""
     ca_pem: NotRequired[str | None]
     """The only certificate authority to trust for this controller, in PEM."""
+    carrier: NotRequired[CarrierSettings | None]
     credentials: NotRequired[Secret | None]
     driver: NotRequired[DriverKind]
     """It cannot be changed later."""
     lead_time_ms: NotRequired[int]
-    """How long the controller usually needs for a change. At most two minutes."""
+    """How long the controller usually needs for a change. At most two minutes, or six hours for NSI and Fabric."""
     min_interval_ms: NotRequired[int]
     """The least time between two changes to one allocation. At most two minutes."""
     secret: NotRequired[Secret | None]
     url: str
-    """Where calls are posted, or the RESTCONF root."""
+    """Where calls are posted, the RESTCONF root, the NSI provider's endpoint, or the root of Equinix's API."""
 
 
 class CopyOptions(TypedDict):
@@ -1441,9 +1489,12 @@ class OidcProviderChange(TypedDict):
 
 class Item1(TypedDict):
     attachments: list[AttachmentPoint]
+    carrier: NotRequired[CarrierSettings | None]
+    circuits: NotRequired[list[Circuit]]
+    """A carrier has one for each of its links."""
     driver: DriverKind
     error: NotRequired[str | None]
-    """Why it last failed to list its allocations. Null while it answers."""
+    """Why it last failed to list its allocations, or to read or change a circuit. Null while it answers."""
     lead_time_ms: int
     min_interval_ms: int
     name: Name

@@ -119,6 +119,10 @@ impl Allocations {
         settings.lead(self.iter().map(|allocation| &allocation.route))
     }
 
+    pub(crate) fn links(&self) -> impl Iterator<Item = &Name> {
+        self.iter().flat_map(|allocation| &allocation.route.hops).map(|hop| &hop.link)
+    }
+
     pub(crate) fn hold_anything(&self) -> bool {
         self.iter().any(|allocation| !allocation.held().is_zero())
     }
@@ -186,6 +190,10 @@ impl Allocations {
     /// Only a transfer may count on a forecast.
     pub(crate) fn follow_forecasts(&mut self, settings: &Settings) {
         self.list.iter_mut().for_each(|allocation| allocation.follow_forecasts(settings));
+    }
+
+    pub(crate) fn follow_circuits(&mut self, settings: &Settings, now: Time) {
+        self.list.iter_mut().for_each(|allocation| allocation.follow_circuits(settings, now));
     }
 
     /// Gives every pair one on each of the first pair's routes, and retires those of pairs that have gone.

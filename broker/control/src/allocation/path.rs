@@ -43,6 +43,8 @@ pub(crate) struct Allocation {
     pub(crate) retired: bool,
     /// Its route is shared, and what others send on it has been forecast.
     is_forecast: bool,
+    /// It crosses a circuit that is not ordered for now.
+    is_dark: bool,
     pub(crate) granted: Rate,
     pub(super) lingering: Option<Lingering>,
     /// One for each of the route's controllers, from the first time that they are asked for something.
@@ -67,8 +69,8 @@ pub(super) struct Lingering {
 }
 
 stored_struct! { Allocation as Allocation {
-    id, route, pair, steering, retired, is_forecast, granted, lingering, provisions, needs_probe, down_since, health, dialled_back,
-    delivered
+    id, route, pair, steering, retired, is_forecast, is_dark, granted, lingering, provisions, needs_probe, down_since, health,
+    dialled_back, delivered
 }}
 stored_struct!(Lingering as Lingering { rate, since, until });
 
@@ -111,6 +113,7 @@ impl Allocation {
             steering: None,
             retired: false,
             is_forecast: false,
+            is_dark: false,
             granted: Rate::ZERO,
             lingering: None,
             needs_probe: false,
@@ -186,6 +189,10 @@ impl Allocation {
 
     pub(super) fn follow_forecasts(&mut self, settings: &Settings) {
         self.is_forecast = self.route.is_shared() && settings.is_bookable(&self.route);
+    }
+
+    pub(super) fn follow_circuits(&mut self, settings: &Settings, now: Time) {
+        self.is_dark = self.route.hops.iter().any(|hop| settings.is_dark(&hop.link, now));
     }
 
     /// The most that a promise may count on.
@@ -380,6 +387,9 @@ impl Allocation {
     }
 
     pub(super) fn on_health(&mut self, health: &PathHealth, lifecycle: &mut Lifecycle, now: Time) {
+        if self.is_dark && health.state == PathState::Down {
+            return (self.health, self.down_since) = (PathHealth::default(), None);
+        }
         let (before, state) = (self.health.state, health.state);
         if state != before
             && !matches!((before, state), (PathState::Connecting, PathState::Up) | (_, PathState::Connecting))

@@ -7,6 +7,7 @@
 mod agenda;
 mod branches;
 mod capacities;
+mod circuits;
 mod controllers;
 mod link_usage;
 mod records;
@@ -20,13 +21,14 @@ mod tenures;
 mod tests;
 mod tree_locks;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use rand::{SeedableRng, rngs::StdRng};
 use spanlease_model::Time;
 use spanlease_planner::Margins;
 use uuid::Uuid;
 
+pub use self::circuits::{CircuitChanges, Unbooked};
 use self::{agenda::Agenda, records::Records, shares::Shares, tenures::Tenures};
 use crate::{
     agents::{PortUse, Ports},
@@ -62,6 +64,8 @@ pub struct BrokerState {
     owners: HashMap<Uuid, Uuid>,
     /// What this transaction's step has looked at, in order.
     looked_at: Vec<Uuid>,
+    /// The transfers that the last step would have admitted, had their carriers confirmed.
+    deferred: BTreeMap<Uuid, Unbooked>,
 }
 
 impl BrokerState {
@@ -86,6 +90,7 @@ impl BrokerState {
             parts,
             owners,
             looked_at,
+            deferred: BTreeMap::new(),
         }
     }
 
@@ -122,6 +127,7 @@ impl BrokerState {
         now: Time,
     ) {
         let mut changed = Vec::new();
+        self.context.follow_circuits(now);
         if let Some(settings) = settings {
             let old = self.context.configure(settings);
             changed = self.context.settings.redeclared_since(&old);

@@ -3,7 +3,6 @@
 //! A request about a record that is not there, or is of another kind, changes nothing. After an error, the transaction
 //! must be rolled back.
 
-use chrono::TimeDelta;
 use spanlease_api_types::{quote::Offer, reservation::NewReservation, sharing::Permission};
 use spanlease_model::{
     Rate, RootedPath, Time,
@@ -122,10 +121,11 @@ impl BrokerState {
         Ok(self.claim_tenure(id)?)
     }
 
-    /// How long the controllers may need to put a rate in force between these pairs.
-    pub fn lead_time(&mut self, pairs: &[[End; 2]]) -> TimeDelta {
+    /// By when the controllers and carriers can have put a rate in force between these pairs.
+    pub fn soonest_start(&mut self, pairs: &[[End; 2]], rate: Rate, now: Time) -> Time {
         let routes: Vec<_> = pairs.iter().map(|[a, b]| self.context.route_table.routes(&a.site, &b.site)).collect();
-        self.context.settings.lead(routes.iter().flat_map(|routes| routes.iter()))
+        let steered_at = now + self.context.settings.lead(routes.iter().flat_map(|routes| routes.iter()));
+        self.circuits_ready_at(pairs, rate).map_or(steered_at, |ready_at| ready_at.max(steered_at))
     }
 
     /// It is added whether it is admitted or refused.

@@ -104,7 +104,9 @@ impl Shares {
 
     /// What no task holds of each link.
     pub(super) fn unheld(&self, context: &PlanContext) -> FreeCapacity {
-        let mut unheld = context.calendar.capacity(|resource| matches!(resource, Resource::Link(_)));
+        let mut unheld =
+            context.calendar.capacity(|resource| matches!(resource, Resource::Link(_) | Resource::Circuit(_)));
+        context.calendar.keep_to_circuits(&mut unheld);
         for share in self.by_record.values().flatten() {
             share.claim.paths.iter().zip(&share.held).for_each(|(path, held)| unheld.take(path, Rate::ZERO, *held));
         }

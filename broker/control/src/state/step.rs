@@ -112,6 +112,7 @@ impl BrokerState {
         for id in due {
             let was_scanned = self.records.transfer(*id).is_some_and(|it| it.scanned().is_some());
             self.records.edit_tasks([id], |it| {
+                it.task_mut().allocations.follow_circuits(&seen.context.settings, now);
                 let pairing = &it.task().pairing;
                 let awaits_reports = is_new_leader
                     && it.task().issued().is_some()
@@ -173,7 +174,20 @@ impl BrokerState {
                     .into_iter()
                     .for_each(|schedule| schedule.release(&mut self.context));
             }
-            self.records.edit_transfer(*id).into_iter().for_each(|transfer| transfer.decide(&mut self.context, now));
+            self.admit(*id, now);
+        }
+    }
+
+    /// A transfer that needs a circuit is left undecided until its carrier has answered, if that has a calendar.
+    fn admit(&mut self, id: Uuid, now: Time) {
+        let (Some(transfer), context) = (self.records.edit_transfer(id), &mut self.context) else { return };
+        let before = context.settings.carriers.values().any(|it| it.has_calendar).then(|| transfer.clone());
+        let mark = context.calendar.mark();
+        transfer.decide(context, now);
+        if let Some((before, unbooked)) = before.zip(Some(context.unbooked(mark, now)).filter(|it| !it.is_empty())) {
+            context.calendar.undo(mark);
+            *transfer = before;
+            self.deferred.insert(id, unbooked);
         }
     }
 

@@ -25,7 +25,7 @@ use spanlease_model::{
     refusal::{Alternative, Constraint, Refusal},
     topology::Hop,
 };
-use spanlease_planner::{Booking, Route, Segment};
+use spanlease_planner::{Booking, Profile, Route, Segment};
 use spanlease_protocol::{
     grant::{CopyTerms, Grant, HopTerms, Party, PathGrant, ServiceGrant, ServiceSpec, Side, Work},
     message::{CopyStats, Needs, ServiceReport},
@@ -128,6 +128,18 @@ stored_struct!(Steering as Steering { source_address, source_port, destination_a
 
 stored_enum!(Enforcer as Enforcer { Controller, Agents, None });
 stored_struct!(Segment as Segment { start, end, rates });
+
+impl Stored for Profile {
+    type Form = Vec<format::RateStep>;
+
+    fn store(&self) -> Self::Form {
+        self.iter().map(Stored::store).collect()
+    }
+
+    fn restore(form: Self::Form) -> Self {
+        form.into_iter().map(RateStep::restore).collect()
+    }
+}
 
 impl Stored for Booking {
     type Form = Vec<format::Segment>;

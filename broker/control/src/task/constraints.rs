@@ -3,7 +3,12 @@
 use std::collections::BTreeSet;
 
 use spanlease_api_types::endpoint::CapacitySource;
-use spanlease_model::{Time, capacity::Figure, refusal::Constraint, units::format_size};
+use spanlease_model::{
+    Time,
+    capacity::Figure,
+    refusal::Constraint,
+    units::{format_duration, format_size},
+};
 use spanlease_planner::{Resource, Slot};
 
 use crate::{
@@ -70,6 +75,13 @@ fn describe(
                 source,
                 "a faster link, or another path",
             )
+        }
+        Resource::Circuit(hop) => {
+            let (tiers, notice) =
+                (context.settings.tiers(&hop.link)?, context.settings.notice([&hop.link]).to_std().ok()?);
+            let terms = format!("its carrier sells up to {}, at {} notice", tiers.highest(), format_duration(notice));
+            let what = format!("link {} ({})", hop.link, context.settings.trouble(&hop.link, now).unwrap_or(terms));
+            Constraint::new(what, "its controller's tiers and lead time", "a later time, or another path")
         }
         Resource::Gateway(id, _) => Constraint {
             what: format!("endpoint {} ({})", end(*id).name, context.settings.limits(*id).rate?),

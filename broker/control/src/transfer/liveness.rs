@@ -57,8 +57,10 @@ pub(super) fn assess(transfer: &Transfer, seen: &Observation) -> Liveness {
     let returned = never_met && gone.or(silent).is_none() && waits.misses_an_agent();
 
     let began = if returned { now } else { task.pairing.attempt_began() }.max(seen.watching_since);
-    let overdue = present
-        && now > began + MEET_WITHIN + seen.context.report_every + task.allocations.lead(&seen.context.settings);
+    let settings = &seen.context.settings;
+    let switched = task.allocations.links().filter(|link| settings.tiers(link).is_some_and(|it| it.has_calendar));
+    let set_up = task.allocations.lead(settings) + settings.notice(switched);
+    let overdue = present && now > began + MEET_WITHIN + seen.context.report_every + set_up;
     let is_apart = |pair: &u8| {
         let mut own = task.allocations.iter().filter(|it| it.pair == *pair && !it.retired);
         own.all(|it| it.delivered.1 == 0 && it.is_unanswered())
@@ -76,7 +78,13 @@ pub(super) fn assess(transfer: &Transfer, seen: &Observation) -> Liveness {
             Some(Failure::new(Code::EndpointOffline, not_answering(name(side))))
         }
         (_, None) if never_met && overdue => {
-            Some(Failure::new(Code::Unreachable, task.grants.refusal().cloned().unwrap_or_else(|| blocked_ports(task))))
+            let mut circuits = task.allocations.links().filter(|link| settings.tiers(link).is_some());
+            let of_carrier =
+                || circuits.find_map(|link| Some(format!("link {link} is {}", settings.trouble(link, now)?)));
+            Some(Failure::new(
+                Code::Unreachable,
+                task.grants.refusal().cloned().or_else(of_carrier).unwrap_or_else(|| blocked_ports(task)),
+            ))
         }
         _ => None,
     };

@@ -240,6 +240,11 @@ impl Transfer {
         self.task.is_paused() || self.waits.is_stalled()
     }
 
+    /// It has begun, and would send on whatever capacity there is to spare.
+    pub(crate) fn takes_spare(&self, now: Time) -> bool {
+        !self.is_final() && !self.is_stopped() && self.scanned().is_some() && now >= self.start()
+    }
+
     /// While this holds, nothing that may pass fails it.
     fn has_time(&self, now: Time) -> bool {
         let unattended = self.spec.schedule.is_some() || self.spec.start.is_some();

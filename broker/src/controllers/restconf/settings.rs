@@ -1,14 +1,12 @@
 //! What a RESTCONF controller's registration must hold.
 
-use std::collections::BTreeSet;
-
 use base64::{Engine, prelude::BASE64_STANDARD};
 use spanlease_model::{context::is_private_channel, controller::ControllerSettings, problem::Failure};
 use url::Url;
 
+use crate::controllers::attachments;
+
 const MAX_CREDENTIALS: usize = 8192;
-const MAX_ATTACHMENTS: usize = 2000;
-const MAX_ID: usize = 255;
 
 /// A login, as the `Authorization` header carries it.
 pub(super) struct Credentials {
@@ -51,26 +49,5 @@ pub(crate) fn check(url: &Url, settings: &ControllerSettings) -> Result<(), Fail
             format!("credentials are one line of at most {MAX_CREDENTIALS} bytes: USER:PASSWORD, or Bearer TOKEN");
         return Err(Failure::invalid("credentials", cause));
     }
-    if !(2..=MAX_ATTACHMENTS).contains(&settings.attachments.len()) {
-        let cause = format!("give 2 to {MAX_ATTACHMENTS} attachments, one for each end of each link");
-        return Err(Failure::invalid("attachments", cause));
-    }
-    let mut ends = BTreeSet::new();
-    for (index, point) in settings.attachments.iter().enumerate() {
-        let invalid = |cause: &str| {
-            let cause = format!("link {} at site {}: {cause}", point.link, point.site);
-            Err(Failure::invalid(format!("attachments[{index}]"), cause))
-        };
-        let is_id = |id: &String| (1..=MAX_ID).contains(&id.len()) && !id.contains(char::is_control);
-        if !is_id(&point.node) || !point.port.iter().all(is_id) {
-            return invalid(&format!("a node or port is 1 to {MAX_ID} bytes of printable text"));
-        }
-        if !ends.insert((&point.link, &point.site)) {
-            return invalid("it is attached twice");
-        }
-        if settings.attachments.iter().filter(|other| other.link == point.link).count() != 2 {
-            return invalid("a link is attached at exactly two sites");
-        }
-    }
-    Ok(())
+    attachments::check(&settings.attachments)
 }

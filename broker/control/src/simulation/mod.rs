@@ -1,5 +1,9 @@
 //! Runs the planner on a virtual clock, with traffic as a fluid, beside a circuit service.
 
+mod carrier;
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::TimeDelta;
@@ -13,17 +17,29 @@ use spanlease_model::{
 };
 use spanlease_planner::{
     self as planner, Calendar, Claim, Edge, Entry, Margins, Multicast, Packed, PathDemand, Resource, Route, RouteTable,
-    Traffic,
+    Tiers, Traffic,
 };
 use uuid::Uuid;
 
+pub use self::carrier::Bill;
+use self::carrier::{Carried, Line};
+
 /// How a simulation treats the network.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Conditions {
     /// No overhead, guard, lead time or headroom.
     pub ideal: bool,
     /// How long a controller needs for a change.
     pub lead_time: std::time::Duration,
+    /// Every link that names a controller is a circuit on these terms.
+    pub carrier: Option<Tiers>,
+}
+
+pub struct Simulated {
+    /// In the order of the requests.
+    pub outcomes: Vec<Outcome>,
+    /// One for each of a carrier's links.
+    pub bills: Vec<Bill>,
 }
 
 /// An admitted request that has not finished.
@@ -56,6 +72,9 @@ struct Simulation {
     circuits: Calendar,
     route_table: RouteTable,
     lead: TimeDelta,
+    lines: Vec<Line>,
+    /// By request, the hops of each of its paths. They are kept only if there are lines to bill.
+    hops: BTreeMap<usize, Vec<Vec<Hop>>>,
     /// By the request's index.
     flows: BTreeMap<usize, Flow>,
     arrivals: usize,
@@ -87,13 +106,30 @@ fn seconds(time: Time) -> f64 {
     time.timestamp_millis() as f64 / 1e3
 }
 
-/// The outcomes, in the order of the requests. The planner learns of each request only when it arrives.
+/// The planner learns of each request only when it arrives.
 /// Every link is taken to be steerable, as under a controller, and shared links are left out.
-pub fn simulate(topology: &Topology, requests: &[Request], conditions: Conditions) -> Vec<Outcome> {
-    run(topology, requests, conditions).outcomes
+pub fn simulate(topology: &Topology, requests: &[Request], conditions: &Conditions) -> Simulated {
+    let simulation = run(topology, requests, conditions);
+    let window = |request: &Request| (instant(request.arrive_s, true), instant(request.deadline_s, false));
+    let whole = requests.iter().map(window).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or_default();
+    let bill = |line: &Line| {
+        let directions = topology.link(&line.link).map(Link::hops);
+        let carried = |(index, paths): (&usize, &Vec<Vec<Hop>>)| -> Option<Carried> {
+            let outcome = &simulation.outcomes[*index];
+            let bits = directions.as_ref()?.each_ref().map(|hop| {
+                let crosses = |sent: &&Sent| {
+                    outcome.paths.iter().zip(paths).any(|(links, hops)| *links == sent.links && hops.contains(hop))
+                };
+                outcome.sent.iter().filter(crosses).map(|it| it.rate_bps.0 as f64 * (it.end_s - it.start_s)).sum()
+            });
+            (bits != [0.0; 2]).then(|| (bits, window(&requests[*index])))
+        };
+        line.bill(simulation.hops.iter().filter_map(carried).collect(), whole.1 - whole.0)
+    };
+    Simulated { bills: simulation.lines.iter().map(bill).collect(), outcomes: simulation.outcomes }
 }
 
-fn run(topology: &Topology, requests: &[Request], conditions: Conditions) -> Simulation {
+fn run(topology: &Topology, requests: &[Request], conditions: &Conditions) -> Simulation {
     let steerable = |link: &Link| Link { controller: Some(link.name.clone()), addresses: None, ..link.clone() };
     let links: Vec<Link> = topology.links.iter().filter(|link| !link.shared).map(steerable).collect();
     let calendar = || {
@@ -111,8 +147,14 @@ fn run(topology: &Topology, requests: &[Request], conditions: Conditions) -> Sim
         circuit_admitted: false,
     };
     let lead = TimeDelta::from_std(conditions.lead_time).ok().filter(|_| !conditions.ideal).unwrap_or_default();
+    let sold = topology.links.iter().filter(|link| link.controller.is_some() && !link.shared);
+    let (sold, mut planned) =
+        (Vec::from_iter(sold.filter_map(|link| Some((link, conditions.carrier.as_ref()?)))), calendar());
+    planned.set_circuits(sold.iter().copied());
     let mut simulation = Simulation {
-        calendar: calendar(),
+        calendar: planned,
+        lines: sold.iter().map(|(link, tiers)| Line::new(link.name.clone(), tiers)).collect(),
+        hops: BTreeMap::new(),
         circuits: calendar(),
         route_table: RouteTable::new(&links, |_| false),
         lead: TimeDelta::milliseconds(3 * lead.num_milliseconds()),
@@ -189,6 +231,7 @@ impl Simulation {
     fn arrive(&mut self, index: usize, asked: &Request) {
         let (sites, deadline) =
             (Vec::from_iter([&asked.from].into_iter().chain(&asked.to).cloned()), instant(asked.deadline_s, false));
+        self.lines.iter().for_each(|line| line.limit(&mut self.calendar, self.now));
         let (paths, routes): (Vec<_>, Vec<_>) = self.ways(&sites, deadline).into_iter().unzip();
         let request = planner::Request {
             paths,
@@ -216,10 +259,11 @@ impl Simulation {
                 request,
             };
             self.flows.insert(index, flow);
+            self.hops.extend((!self.lines.is_empty()).then_some((index, routes)));
             (self.outcomes[index].admitted, self.arrivals) = (true, self.arrivals + 1);
         } else {
             let link = |slot| match self.calendar.resource(slot) {
-                Resource::Link(hop) | Resource::Data(hop) => Some(hop.link.clone()),
+                Resource::Link(hop) | Resource::Data(hop) | Resource::Circuit(hop) => Some(hop.link.clone()),
                 _ => None,
             };
             let full: BTreeSet<Name> =
@@ -239,6 +283,7 @@ impl Simulation {
         self.calendar.repacks = 1;
         let admitted = planner::fit(&mut self.calendar, key(index), request, self.now).is_some();
         self.stale.extend(self.calendar.changed_since(0).into_iter().map(|key| key.as_u128() as usize));
+
         admitted
     }
 
@@ -260,7 +305,14 @@ impl Simulation {
 
     /// Shares the capacity out again whenever a flow starts or finishes, or a guarantee changes.
     fn run_until(&mut self, until: Time) {
-        while self.now < until && !self.flows.is_empty() {
+        while self.now < until {
+            let has_begun =
+                |key: Uuid| self.flows.get(&(key.as_u128() as usize)).is_some_and(|it| self.now >= it.request.start);
+            self.lines.iter_mut().for_each(|line| line.advance(&mut self.calendar, &has_begun, self.now));
+            let lines_wake_at = self.lines.iter().filter_map(|line| line.wakes_at(self.now)).min();
+            if self.flows.is_empty() && lines_wake_at.is_none() {
+                break;
+            }
             let mut changing = std::mem::take(&mut self.stale);
             for &index in &changing {
                 if let Some(flow) = self.flows.get(&index).filter(|flow| self.now >= flow.request.start) {
@@ -279,7 +331,7 @@ impl Simulation {
                 self.set_rates(index, self.claim(index).due);
             }
 
-            self.now = self.wakes.first().map_or(until, |(at, _)| until.min(*at));
+            self.now = self.wakes.first().map(|(at, _)| *at).into_iter().chain(lines_wake_at).fold(until, Time::min);
             changing.extend(self.stale.iter().filter(|index| self.flows[index].is_sending()));
             let woken = Vec::from_iter(self.wakes.range(..=(self.now, usize::MAX)).map(|(_, index)| *index));
             self.stale.extend(&woken);
@@ -353,40 +405,5 @@ impl Flow {
 
     fn is_sending(&self) -> bool {
         self.rates.iter().any(|rate| !rate.is_zero())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::fixtures::{PAIRS, TRIANGLE, controlled, name};
-
-    /// How often a flow is looked at, when `count` requests of `megabytes` arrive at once with about a second for each.
-    fn visits(count: usize, megabytes: u64) -> usize {
-        let request = |index: usize| Request {
-            id: index.to_string(),
-            from: name(PAIRS[index % 6].0),
-            to: vec![name(PAIRS[index % 6].1)],
-            size_bytes: megabytes * (500_000 + index as u64 * 7919 % 1000 * 1000),
-            arrive_s: 0.0,
-            deadline_s: (count + index * 31 % count / 10) as f64,
-        };
-        let requests: Vec<Request> = (0..count).map(request).collect();
-        let simulation = run(&controlled(&TRIANGLE), &requests, Conditions::default());
-        for (request, outcome) in requests.iter().zip(&simulation.outcomes) {
-            let bits: f64 = outcome.sent.iter().map(|it| it.rate_bps.0 as f64 * (it.end_s - it.start_s)).sum();
-            assert!(outcome.admitted && bits >= request.size_bytes as f64 * 8.0, "{outcome:?}");
-            assert!(outcome.sent.iter().all(|it| it.end_s <= request.deadline_s), "{outcome:?}");
-        }
-        simulation.visits
-    }
-
-    #[test]
-    fn ten_times_the_requests_at_once_take_about_ten_times_the_work() {
-        // Small ones finish on spare capacity. Of large ones, many are sending on their guarantees at any time.
-        for megabytes in [10, 200] {
-            let (few, many) = (visits(150, megabytes), visits(1500, megabytes));
-            assert!(few >= 150 && many < 15 * few, "{few} and {many} visits at {megabytes} MB");
-        }
     }
 }
