@@ -129,6 +129,10 @@ test("the picture shows when bandwidth is free, and a refusal offers a later sta
   const { start } = await cluster.api("acme", "GET", `/reservations/${idOf(page)}`);
   expect(Math.abs(Date.parse(start) - Date.parse(end))).toBeLessThan(10_000);
 
+  const leased = await cluster.reserve({ rate_bps: 1e6, lease_s: 300, extend_s: 1800 });
+  await page.goto(`${cluster.portal}#/reservations/${leased.id}`);
+  await expect(card(page, "Details")).toContainText(/unless it is renewed\s*Each renewal lasts 5 min\..* up to 30 min/);
+
   const refused = await cluster.reserve({ rate_bps: 50e6 });
   await page.goto(`${cluster.portal}#/reservations/${refused.id}`);
   await button(page, /^A rate of/).click();

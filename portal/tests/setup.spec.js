@@ -149,7 +149,7 @@ test("sites, links and controllers are changed and removed, each after a preview
     await inspect(page, "new controller", false);
     await finish(page, "Add controller", { Attachments: "west:hq=pe1,ge-0/0/1\nwest:aidc=pe7" });
     await button(page, "Change controller spare").click();
-    await finish(page, "Change controller", { Credentials: "user:word", "Lead time in seconds": "1,5" });
+    await finish(page, "Change controller", { Credentials: "user:word", "Lead time": "1,5" });
     expect((await cluster.api(OPERATOR, "GET", "/controllers")).items.find((it) => it.name === "spare")).toMatchObject({
       lead_time_ms: 1500,
       attachments: [

@@ -26,6 +26,16 @@ export function asQuantity(value, kind) {
 }
 
 /**
+ * The values of a list of rows. A key is what follows the row's name in a field's, such as `.rate_bps`.
+ * @type {(name: string, rows: Values[]) => Values}
+ */
+export const asRows = (name, rows) =>
+  Object.fromEntries([
+    [`${name}.length`, rows.length],
+    ...rows.flatMap((row, index) => Object.entries(row).map(([key, value]) => [`${name}[${index}]${key}`, value])),
+  ]);
+
+/**
  * For a datetime-local input.
  * @param {import("./format.js").Time | null | undefined} time
  */
@@ -66,12 +76,13 @@ export class Form {
   }
 
   /**
-   * The error, if it is about this field or an item of its list.
+   * The error, if it is about this field or about an item of its list that has no field of its own.
    * @param {string} name
    */
   errorAt(name) {
     const field = this.error?.field;
-    return field === name || field?.replace(/\[\d+\].*/, "") === name ? this.error : undefined;
+    const owner = this.shown.has(field) ? field : field?.replace(/\[\d+\].*/, "");
+    return field === name || owner === name ? this.error : undefined;
   }
 
   /** @param {Values} values */
@@ -124,6 +135,14 @@ export class Form {
       .filter(Boolean);
   }
 
+  /**
+   * The name of each row of a list, with which the names of its fields begin.
+   * @param {string} name
+   */
+  rows(name) {
+    return Array.from({ length: this.values[`${name}.length`] ?? 0 }, (_, index) => `${name}[${index}]`);
+  }
+
   /** @param {string} name */
   address(name) {
     return readAddress(name, this.need("text", name));
@@ -146,13 +165,14 @@ export class Form {
   /**
    * A plain number, or a quantity in whole bit/s, bytes or seconds.
    * @param {string} name
+   * @param {number} [parts] Counts a quantity in smaller parts: 1000 gives a duration in milliseconds.
    */
-  number(name) {
+  number(name, parts = 1) {
     const [, amount, unit] = String(this.values[name] ?? "").match(/^(.*?)(?: ([A-Za-z/]+))?$/) ?? [];
     if (!amount.trim()) return undefined;
     const read = this.modes.get(name) === "numeric" ? readWhole : readDecimal;
     const typed = Number(read(name, amount.trim()));
-    const value = unit ? Math.round(typed * FACTORS[unit]) : typed;
+    const value = unit ? Math.round(typed * FACTORS[unit] * parts) : typed;
     if (!(value >= 0 && value < 2 ** 63)) throw invalid(name, "enter a number, such as 10 or 2.5");
     return value;
   }

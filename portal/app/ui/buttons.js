@@ -59,8 +59,9 @@ function Copyable({ label, text }) {
       () => setOutcome("Copied"),
       () => setOutcome("Not allowed"),
     );
-  return html`<div class="copyable" role="group" aria-label=${label}>
-    <code>${text}</code>${button(outcome, copy, { icon: outcome === "Copied" ? "check" : "copy", kind: "small", of: label })}
+  const lines = text.includes("\n") && text.split(/(?<=\n)/).map((line) => html`<span>${line}</span>`);
+  return html`<div class=${lines ? "copyable lines" : "copyable"} role="group" aria-label=${label}>
+    <code>${lines || text}</code>${button(outcome, copy, { icon: outcome === "Copied" ? "check" : "copy", kind: "small", of: label })}
   </div>`;
 }
 

@@ -1,14 +1,19 @@
 // Labelled controls, each bound to one value of a form.
 import { UNFINISHED, unfinished, UNITS } from "../core/form.js";
+import { capital } from "../core/format.js";
 import { html } from "../core/html.js";
 import { useEffect, useId, useRef } from "../vendor/hooks.js";
 import { h } from "../vendor/preact.js";
+import { button } from "./buttons.js";
 import { explained, explanation } from "./wording.js";
 
 /** @typedef {import("../core/form.js").Form} Form */
 /** @typedef {{hint?: View, optional?: boolean, after?: View} & Record<string, unknown>} Options The rest are attributes. */
 /** @typedef {string | [value: string, label: string]} Choice */
 /** @typedef {{currentTarget: HTMLInputElement}} Input */
+
+/** The attributes of a secret that is not the user's own password. */
+export const SECRET = { type: "password", autocomplete: "new-password" };
 
 /** @param {Choice} choice */
 const pair = (choice) => (typeof choice === "string" ? [choice, choice] : choice);
@@ -26,6 +31,8 @@ function Field({ form, name, label, shape, options: { hint, optional, after, ...
     if (!error) return;
     element.current?.closest("details")?.setAttribute("open", "");
     /** @type {HTMLElement | null | undefined} */ (element.current?.querySelector("input, select, textarea"))?.focus();
+    // In a long group it is far below the first field.
+    element.current?.querySelector(".error")?.scrollIntoView({ block: "nearest" });
   }, [error]);
   const note = error ? explained(error.message) : hint;
   const described = { "aria-describedby": note ? `${id}-note` : undefined };
@@ -182,6 +189,46 @@ export function anyOf(form, name, label, choices, extra = {}) {
     </div>`,
     "group",
   );
+}
+
+/**
+ * Fields that the API takes as one, and so complains of as one.
+ * @type {(form: Form, name: string, label: string, options: Options, ...fields: View[]) => View}
+ */
+export const fieldGroup = (form, name, label, extra, ...fields) =>
+  field(form, name, label, extra, () => html`<div class="stack grouped">${fields}</div>`, "group");
+
+/**
+ * The later rows move up.
+ * @type {(form: Form, name: string, index: number) => void}
+ */
+function removeRow(form, name, index) {
+  const rows = form.rows(name);
+  /** @type {import("../core/form.js").Values} */
+  const values = { [`${name}.length`]: rows.length - 1 };
+  rows.slice(index).forEach((row, offset) => {
+    for (const key of Object.keys(form.values).filter((key) => key.startsWith(row))) {
+      values[key] = undefined;
+      if (offset > 0) values[key.replace(row, rows[index + offset - 1])] = form.values[key];
+    }
+  });
+  form.set(values);
+}
+
+/**
+ * Rows of the same fields, which can be added and removed. `asRows` gives their first values.
+ * @type {(form: Form, name: string, label: string, options: Options & {noun: string}, fields: (row: string) => View) => View}
+ */
+export function rowList(form, name, label, { noun, ...extra }, fields) {
+  const rows = form.rows(name);
+  /** @type {(row: string, index: number) => View} */
+  const show = (row, index) => html`<div class="list-row" role="group" aria-label="${capital(noun)} ${index + 1}">
+    ${fields(row)}
+    ${rows.length > 1 && button("Remove", () => removeRow(form, name, index), { icon: "x", kind: "quiet bare", of: `${noun} ${index + 1}` })}
+  </div>`;
+  const add = () => form.set({ [`${name}.length`]: rows.length + 1 });
+  const more = html`<div>${button(`Another ${noun}`, add, { icon: "plus", kind: "small" })}</div>`;
+  return fieldGroup(form, name, label, extra, rows.map(show), more);
 }
 
 /**

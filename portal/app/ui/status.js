@@ -7,8 +7,8 @@ import { icon } from "./icon.js";
 
 /** @type {Record<string, string[]>} */
 const STATES = {
-  good: ["succeeded", "up", "online", "active", "delivered", "ok", "copied", "answering", "current"],
-  busy: ["running", "scanning", "connecting", "pending"],
+  good: ["succeeded", "up", "online", "active", "delivered", "ok", "copied", "answering", "current", "steady"],
+  busy: ["running", "scanning", "connecting", "pending", "raising", "lowering"],
   warn: ["paused", "partial", "at_risk", "degraded", "recovering", "warning", "drained", "suspect", "skipped"],
   bad: ["failed", "refused", "late", "down", "offline", "failing", "expired"],
 };

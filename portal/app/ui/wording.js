@@ -12,6 +12,9 @@ const ADVICE = [
   ["needs `replace`", "needs “Replace”"],
   ["name it with --source-base", "name it as “Base at the source”, under Sending less"],
   ["beyond --keep", "beyond the number to keep"],
+  ["at most 120000 ms", "at most 2 minutes"],
+  ["at most 21600000 ms", "at most 6 hours"],
+  ["credentials are one line: CLIENT_ID:CLIENT_SECRET", "the id and the secret are each one word of ASCII"],
 ];
 
 /**

@@ -8,7 +8,7 @@ import { promisify } from "node:util";
 import { needProgram } from "./programs.js";
 
 /** They are held together, so that they differ. */
-async function freePorts(count) {
+export async function freePorts(count) {
   const servers = Array.from({ length: count }, () => createServer().listen(0, "127.0.0.1"));
   await Promise.all(servers.map((server) => once(server, "listening")));
   const ports = servers.map((server) => server.address().port);
@@ -16,7 +16,7 @@ async function freePorts(count) {
   return ports;
 }
 
-async function makeCertificate(cluster, name) {
+export async function makeCertificate(cluster, name) {
   const request =
     `req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=${name} ` +
     `-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE -keyout ${name}.key -out ${name}.crt`;

@@ -1,12 +1,14 @@
-// Controllers and agents, with what is failing first.
+// Controllers, their circuits and agents, with what is failing first.
 import { everything } from "../../core/api.js";
-import { count, delay, inert, plural, sentence } from "../../core/format.js";
+import { count, DASH, inert, plural, sentence } from "../../core/format.js";
 import { useResource } from "../../core/resource.js";
 import { card, link, page, present, stats, twoLines } from "../../ui/layout.js";
 import { empty, loaded } from "../../ui/states.js";
 import { badge } from "../../ui/status.js";
 import { table } from "../../ui/table.js";
 import { agentColumns } from "../endpoints/agents.js";
+import { circuitsCard, leadTime } from "./circuits.js";
+import { DRIVERS } from "./controllers.js";
 
 const read = () => Promise.all([everything("/v1/controllers"), everything("/v1/endpoints")]);
 
@@ -17,15 +19,17 @@ const controllerTable = (controllers) =>
     [
       ["Controller", (it) => twoLines(it.name, inert(it.url)), "wide"],
       ["State", (it) => twoLines(badge(it.error ? "failing" : "answering"), it.error && sentence(it.error))],
-      ["Driver", (it) => (it.driver === "restconf" ? "RESTCONF" : "Webhook")],
-      ["Lead time", (it) => (it.lead_time_ms ? delay(it.lead_time_ms * 1000) : "None"), "number"],
-      [
+      ["Driver", (it) => DRIVERS[it.driver].name],
+      ["Lead time", leadTime, "number"],
+      controllers.some((it) => !it.carrier) && [
         "Orphans released",
         (it) =>
-          twoLines(
-            count(it.orphans_released),
-            it.unknown_allocations.length > 0 && `${it.unknown_allocations.length} unknown, left alone`,
-          ),
+          it.carrier
+            ? DASH
+            : twoLines(
+                count(it.orphans_released),
+                it.unknown_allocations.length > 0 && `${it.unknown_allocations.length} unknown, left alone`,
+              ),
         "number",
       ],
     ],
@@ -63,6 +67,7 @@ export function Health() {
           misplaced && { label: "Agents with a problem", value: count(misplaced), tone: "warn", note: "Named below" },
         ),
         card("Controllers", controllerTable(controllers)),
+        circuitsCard(controllers),
         card(
           {
             title: "Agents",

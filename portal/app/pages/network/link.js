@@ -1,6 +1,6 @@
-// One link: its load, its tasks, its calendar and its drain.
+// One link: its load, its circuit, its tasks, its calendar and its drain.
 import { stepPoints, timeChart } from "../../charts/time-chart.js";
-import { call, Problem } from "../../core/api.js";
+import { call, everything, Problem } from "../../core/api.js";
 import { delay, moment, ms, percent, plural, rate } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { may } from "../../core/permissions.js";
@@ -13,6 +13,8 @@ import { badge, notice } from "../../ui/status.js";
 import { useState } from "../../vendor/hooks.js";
 import { h } from "../../vendor/preact.js";
 import { horizon, HORIZONS } from "../reservations/availability.js";
+import { circuitCard } from "./circuits.js";
+import { DRIVERS } from "./controllers.js";
 import { drain, undrain } from "./drain.js";
 import { changeLink } from "./link-form.js";
 import { LinkTasks } from "./link-tasks.js";
@@ -108,11 +110,13 @@ const summary = (it) =>
     },
   );
 
-/** @param {Api.Link} it */
-const details = (it) =>
+/** @type {(it: Api.Link, controller?: Api.Schema<"Controller">) => View} */
+const details = (it, controller) =>
   facts({
     "One-way delay": delay(it.delay_us),
-    Controller: it.controller ? link(it.controller, "/health") : "None: the agents pace themselves",
+    Controller: it.controller
+      ? [link(it.controller, "/health"), controller && ` (${DRIVERS[controller.driver].name})`]
+      : "None: the agents pace themselves",
     "Base rate": it.base_rate_bps && rate(it.base_rate_bps),
     "Risk groups": it.risk_groups?.join(", "),
     Addresses: it.addresses?.join(", "),
@@ -130,6 +134,9 @@ const details = (it) =>
 export function LinkPage({ id }) {
   const network = useNetwork();
   const target = network.data?.links.find(({ name }) => name === id);
+  const owner = target?.controller;
+  const read = async () => (owner ? everything("/v1/controllers") : []);
+  const controller = useResource(["controller", owner], read, { every: 2000 }).data?.find(({ name }) => name === owner);
   const actions = target &&
     may("member", "network") && [
       hasDrain(target) && button("Lift drain", () => undrain(target), { icon: "play" }),
@@ -149,9 +156,10 @@ export function LinkPage({ id }) {
         ? [
             notices(target),
             summary(target),
+            controller && circuitCard(controller, id),
             h(LinkTasks, { name: id }),
             h(Bookings, { target }),
-            card("Details", details(target)),
+            card("Details", details(target, controller)),
           ]
         : failure(new Problem({ status: 404, detail: "the topology has no such link" }), network.reload),
     ),

@@ -97,7 +97,7 @@ const parts = ([{ sites, links }, controllers, endpoints]) => [
     rows: controllers,
     columns: [
       ["Controller", (it) => twoLines(it.name, inert(it.url)), "wide"],
-      ["Driver", (it) => DRIVERS[it.driver]],
+      ["Driver", (it) => DRIVERS[it.driver].name],
       ["Links", ({ name }) => count(links.filter((it) => it.controller === name).length), "number"],
     ],
     whenEmpty: empty("wrench", "No controllers", "Without one, only the agents' pacing enforces rates."),

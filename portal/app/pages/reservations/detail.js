@@ -2,7 +2,7 @@ import { PathCharts } from "../../charts/path-charts.js";
 import { call, change, readToEdit } from "../../core/api.js";
 import { hasEnded, useTask } from "../../core/follow.js";
 import { asLocalTime, asQuantity } from "../../core/form.js";
-import { delay, moment, ms, rate, relative, span, words } from "../../core/format.js";
+import { delay, duration, moment, ms, rate, relative, span, words } from "../../core/format.js";
 import { html } from "../../core/html.js";
 import { isOperator, may, mayCreate } from "../../core/permissions.js";
 import { useNow } from "../../core/resource.js";
@@ -10,7 +10,7 @@ import { button } from "../../ui/buttons.js";
 import { ask, edit } from "../../ui/dialog.js";
 import { checkbox, quantity, sideBySide, timeInput } from "../../ui/fields.js";
 import { labelLinks } from "../../ui/labels.js";
-import { card, code, columns, facts, link, meter, page, panel, stats } from "../../ui/layout.js";
+import { card, code, columns, facts, link, meter, page, panel, stats, twoLines } from "../../ui/layout.js";
 import { amended, refusal } from "../../ui/refusal.js";
 import { loaded } from "../../ui/states.js";
 import { taskBadges } from "../../ui/status.js";
@@ -148,6 +148,18 @@ function Window({ reservation }) {
   return [figures, held.length > (finished_at ? 0 : 1) && heldCard(held)];
 }
 
+/** @param {Api.Reservation} reservation */
+function leaseOf({ lapses_at, lease_s, extend_s }) {
+  if (!lapses_at || !lease_s) return null;
+  const extension = extend_s
+    ? ` One near the end adds up to ${duration(extend_s)} to the window, if there is room.`
+    : "";
+  return twoLines(
+    `It will be cancelled at ${moment(lapses_at, true)}, unless it is renewed`,
+    `Each renewal lasts ${duration(lease_s)}.${extension}`,
+  );
+}
+
 /** @param {Api.Reservation} it */
 const details = (it) =>
   facts({
@@ -158,11 +170,7 @@ const details = (it) =>
     Endpoints: it.endpoints.join(", "),
     Purpose: it.purpose && words(it.purpose),
     Protection: it.protect ? "Two disjoint paths" : "None",
-    Lease: it.lapses_at && [
-      "Lapses at ",
-      moment(it.lapses_at, true),
-      `, unless its job renews it${it.extend_s ? ". Extended while there is room" : ""}`,
-    ],
+    Lease: leaseOf(it),
     "Longest round trip": it.max_rtt_us && delay(it.max_rtt_us),
     Prefixes: Object.entries(it.prefixes)
       .map(([name, list]) => `${name} ${list}`)
