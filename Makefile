@@ -4,7 +4,7 @@ TEST_PYTHON := $(PYTHON_TOOLS)/python -B -m unittest discover -s python/tests
 
 .PHONY: package check-install check-deploy check-api check-limits check-manual fuzz wheel test-python check-python
 .PHONY: build demo test lint check-yang check-restconf openapi queries scenarios soak-crash bench bench-broker bench-datasets bench-line-rate bench-live bench-rdma soak bench-load
-.PHONY: bench-savings bench-trees bench-promises bench-forecast soak-simulation
+.PHONY: check-carriers check-nsi check-image bench-carriers bench-savings bench-trees bench-promises bench-forecast soak-simulation
 
 build:
 	@tools/scripts/install-tools.sh run
@@ -67,6 +67,20 @@ check-yang:
 # Books and releases slices on a running server: RESTCONF_URL=http://127.0.0.1:PORT/restconf RESTCONF_LOGIN=USER:PASSWORD
 check-restconf:
 	cargo test --workspace --features rdma --locked --lib restconf::interop -- --ignored --nocapture
+
+# The carriers' tests, with xmllint and Prism validating their traffic. It downloads the schemas, unless given SCHEMA_DIR=DIR.
+check-carriers:
+	@tools/scripts/install-tools.sh carriers
+	tools/scripts/check-carriers.sh
+
+# The NSI driver against a provider on loopback. NSI_FLAGS are as for `controller register`; see docs/internals/testing.md.
+check-nsi:
+	cargo test --workspace --features rdma --locked --test e2e carriers::nsi::another_s_provider -- --ignored
+
+# Needs root. Builds the container image and runs a broker and agents from it. Without a registry: BASES=debootstrap
+check-image:
+	@tools/scripts/install-tools.sh image
+	tools/scripts/check-image.sh
 
 # A Debian package in target/package.
 package:
@@ -148,6 +162,9 @@ bench-savings: build
 bench-trees: build
 	@tools/scripts/install-tools.sh bench-trees
 	python3 -B -m tools.bench.trees "$(TOPOLOGIES)" $(CASES)
+
+bench-carriers: build
+	python3 -B -m tools.bench.carriers
 
 # Runs 500 agents, for which it needs 6 GiB.
 bench-load: build

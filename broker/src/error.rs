@@ -11,7 +11,7 @@ pub enum Error {
     #[error(transparent)]
     Refused(#[from] Failure),
     /// The request needs circuits that have not been confirmed.
-    #[error("a carrier has not confirmed the circuit that this needs in time, so nothing was booked; try again")]
+    #[error("a carrier has yet to confirm the circuit that this needs, so nothing is promised; try again in a minute")]
     AwaitsCarriers(Unbooked),
     #[error("database: {0}")]
     Database(#[from] spanlease_store::Error),

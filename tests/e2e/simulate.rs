@@ -31,6 +31,21 @@ fn an_ideal_link_is_filled_to_the_bit_and_a_real_one_keeps_its_margins() {
 }
 
 #[test]
+fn a_carrier_s_bill_stands_beside_a_fixed_line_and_the_least_possible() {
+    let (line, nights) = (
+        ["north hq aidc 10000 controller = 'c'"],
+        request(1, 4500, 0.0, 28_800.0) + &request(2, 4500, 86_400.0, 115_200.0),
+    );
+    let report =
+        simulate(&line, &nights, "--driver nsi --tier 10Gbit/s=10 --min-period 2h --lead-time 10m").exits(0).stdout;
+    let row = Vec::from_iter(report.lines().last().unwrap().split_whitespace());
+    assert_eq!(row, ["north", "2", "10", "Gbit/s", "40.00", "320.00", "(0.12x)", "40.00", "(1.00x)"]);
+    simulate(&line, &nights, "--min-period 1h").fails(2, "give 1 to 32 tiers");
+    simulate(&line, &nights, "--lead-time 10m").fails(2, "at most 2m");
+    simulate(&["north hq aidc 10000"], &nights, "--tier 1Gbit/s").fails(2, "the topology has none");
+}
+
+#[test]
 fn what_is_admitted_arrives_in_time_within_capacity_and_is_more_than_a_circuit_takes() {
     let links = ["line hq aidc 1000", "west hq metro 500", "east metro aidc 500"];
     let asked = |id: usize| {

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target needs, and says what it installs. Off Debian and Ubuntu it names what is missing.
-# usage: tools/scripts/install-tools.sh run|test|yang|api|wheel|python|limits|fuzz|package|deploy|scenarios|bench|bench-broker|bench-datasets|bench-line-rate|bench-live|bench-savings|bench-trees|bench-rdma|bench-load|bench-promises|soak
+# usage: tools/scripts/install-tools.sh run|test|yang|carriers|image|api|wheel|python|limits|fuzz|package|deploy|scenarios|bench|bench-broker|bench-datasets|bench-line-rate|bench-live|bench-savings|bench-trees|bench-rdma|bench-load|bench-promises|soak
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 tools=$PWD/target/tools
@@ -113,6 +113,20 @@ yang)
     need ca-certificates test -d /etc/ssl/certs
     need curl command -v curl
     need libyang2-tools command -v yanglint
+    ;;
+carriers)
+    need ca-certificates test -d /etc/ssl/certs
+    need curl command -v curl
+    need libxml2-utils command -v xmllint
+    need npm command -v npm
+    ;;
+image)
+    need crun command -v crun
+    need curl command -v curl
+    need debootstrap command -v debootstrap
+    need iproute2 command -v ip
+    need jq command -v jq
+    need podman command -v podman
     ;;
 package)
     need curl command -v curl
@@ -301,6 +315,11 @@ if [ "$1" = deploy ]; then
         unpack prometheus "${packages[@]}"
         ln -sf "$tools"/prometheus/usr/bin/{prometheus,promtool} "$tools/bin/"
     fi
+fi
+
+if [ "$1" = carriers ] && [ ! -x "$tools/prism/node_modules/.bin/prism" ]; then
+    echo "Installing into target/tools/prism with npm: @stoplight/prism-cli"
+    npm install --silent --ignore-scripts --prefix "$tools/prism" @stoplight/prism-cli@5.14.2
 fi
 
 if [ "$1" = api ] && ! cmp -s tools/checks/api/requirements.txt "$tools/api/requirements.txt"; then

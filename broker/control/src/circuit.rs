@@ -16,8 +16,8 @@ const DENIAL_LASTS: TimeDelta = TimeDelta::minutes(15);
 const MOST_DENIALS: usize = 32;
 /// A carrier that has failed for this long, and for its lead time if it has no calendar, is no longer counted on.
 const FAILING_AFTER: TimeDelta = TimeDelta::seconds(10);
-/// For how long a request that waits for the carrier has its circuit, if nobody comes back for it.
-const AWAITED_FOR: TimeDelta = TimeDelta::seconds(60);
+/// For how long a request that waits for the carrier has its circuit. A client that has given up may be back meanwhile.
+const AWAITED_FOR: TimeDelta = TimeDelta::minutes(5);
 /// Such a request is planned again when the carrier has answered, and may then end this much later.
 const AWAITED_SLACK: TimeDelta = TimeDelta::seconds(30);
 const MAX_REASON: usize = 300;
@@ -45,6 +45,8 @@ pub struct Circuit {
 #[derive(Clone, Debug, PartialEq)]
 struct Awaited {
     by: Uuid,
+    /// `by` is a stored transfer, and not a request that has been rolled back.
+    is_transfer: bool,
     demand: Profile,
     until: Time,
 }
@@ -58,7 +60,7 @@ struct Denial {
 }
 
 stored_struct!(Circuit as Circuit { orders, in_force, booked, awaited, denials, error, is_failing, is_unsettled });
-stored_struct!(Awaited as Awaited { by, demand, until });
+stored_struct!(Awaited as Awaited { by, is_transfer, demand, until });
 stored_struct!(Denial as Denial { most, reason, until });
 
 /// What a driver is to bring about on one link.
@@ -127,6 +129,11 @@ impl Circuit {
         (&self.orders, self.in_force)
     }
 
+    /// The most of its present order that the carrier may have given. One that neither fails nor refuses is taken at its word.
+    pub(crate) fn given(&self, now: Time) -> Rate {
+        if self.error.is_none() && self.denials.is_empty() { Rate::MAX } else { self.in_force.max(self.booked.at(now)) }
+    }
+
     pub(crate) fn has_booked(&self, demand: &Profile) -> bool {
         self.booked.covers(demand)
     }
@@ -178,16 +185,16 @@ impl Circuit {
     }
 
     /// Asking again for what is awaited already changes nothing.
-    pub(crate) fn await_booking(&mut self, by: Uuid, demand: &Profile, now: Time) {
+    pub(crate) fn await_booking(&mut self, (by, is_transfer): (Uuid, bool), demand: &Profile, now: Time) {
         if !self.awaited.iter().any(|it| it.by == by && it.demand.covers(demand)) {
-            self.stop_awaiting(|other| other == by);
+            self.stop_awaiting(by);
             let demand = demand.iter().map(|it| RateStep { end: it.end + AWAITED_SLACK, ..*it }).collect();
-            self.awaited.push(Awaited { by, demand, until: now + AWAITED_FOR });
+            self.awaited.push(Awaited { by, is_transfer, demand, until: now + AWAITED_FOR });
         }
     }
 
-    pub(crate) fn stop_awaiting(&mut self, is_done: impl Fn(Uuid) -> bool) {
-        self.awaited.retain(|it| !is_done(it.by));
+    pub(crate) fn stop_awaiting(&mut self, by: Uuid) {
+        self.awaited.retain(|it| it.by != by);
     }
 
     pub(crate) fn on_report(&mut self, report: CircuitReport, tiers: &Tiers, now: Time) {
@@ -205,14 +212,16 @@ impl Circuit {
                 true if self.denials.len() < MOST_DENIALS => RateStep { rate_bps: lower, ..asked },
                 true => RateStep { start: now, end: now + crate::FURTHEST * 20, rate_bps: Rate::ZERO },
             };
+            // They are tried again, and must not be given a lower tier meanwhile that they may have no use for.
+            self.awaited.retain(|it| it.demand.between(asked.start, asked.end).is_empty());
             self.denials.retain(|earlier| earlier.most != most);
             self.denials.push(Denial { most, reason: format!("{}: {}", asked.rate_bps, clean(&reason)), until });
         }
     }
 
-    /// Brings about what depends on the clock alone.
-    pub(crate) fn watch(&mut self, tiers: &Tiers, now: Time) {
-        self.awaited.retain(|it| now < it.until);
+    /// Brings about what depends on the clock, and on which transfers are still `undecided`.
+    pub(crate) fn watch(&mut self, tiers: &Tiers, undecided: impl Fn(Uuid) -> bool, now: Time) {
+        self.awaited.retain(|it| now < it.until && (!it.is_transfer || undecided(it.by)));
         self.denials.retain(|it| now < it.until);
         let patience = if tiers.has_calendar { FAILING_AFTER } else { FAILING_AFTER.max(tiers.lead) };
         self.is_failing = self.error.as_ref().is_some_and(|(_, since)| now >= *since + patience);

@@ -115,6 +115,16 @@ impl Settings {
         links.into_iter().filter_map(|link| self.tiers(link)).map(Tiers::notice).max().unwrap_or_default()
     }
 
+    /// The same for those of them that carry nothing at all until then.
+    pub(crate) fn time_to_light<'a>(&self, links: impl IntoIterator<Item = &'a Name>) -> TimeDelta {
+        self.notice(links.into_iter().filter(|link| self.is_switched(link)))
+    }
+
+    /// It is a circuit that exists only while it is booked.
+    pub(crate) fn is_switched(&self, link: &Name) -> bool {
+        self.tiers(link).is_some_and(|tiers| tiers.resting().is_zero())
+    }
+
     /// It is a circuit that has not been ordered for now, so its silence is no failure.
     pub(crate) fn is_dark(&self, link: &Name, now: Time) -> bool {
         self.circuit(link).is_some_and(|(circuit, tiers)| tiers.due(circuit.state().0, now).is_zero())

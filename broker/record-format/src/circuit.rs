@@ -21,6 +21,7 @@ pub struct Circuit {
 #[derive(Serialize, Deserialize)]
 pub struct Awaited {
     pub by: Uuid,
+    pub is_transfer: bool,
     pub demand: Vec<RateStep>,
     pub until: Time,
 }

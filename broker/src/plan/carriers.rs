@@ -38,6 +38,8 @@ impl Plan {
         loop {
             let unbooked = match attempt().await {
                 Err(Error::AwaitsCarriers(unbooked)) if Instant::now() < give_up_at => unbooked,
+                // Its demand stays for a while, so that a slow carrier has answered by the time that it is sent again.
+                late @ Err(Error::AwaitsCarriers(_)) => return late,
                 outcome => {
                     if has_waited {
                         // It lapses by itself if this fails.

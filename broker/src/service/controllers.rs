@@ -157,14 +157,13 @@ impl Controllers<'_> {
     pub async fn register(&self, account: Account, name: &Name, settings: ControllerSettings) -> Result<Controller> {
         account.require_operator()?;
         let url = check(&settings)?;
-        let mut transaction = self.store.begin().await?;
-        store::planner::revise_settings(&mut transaction).await?;
-        let circuits = read_circuits(&mut transaction).await?;
-        let all = store::controllers::all(&mut transaction).await?;
+        let mut planning = self.plan.begin().await?;
+        let circuits = read_circuits(&mut planning.transaction).await?;
+        let all = store::controllers::all(&mut planning.transaction).await?;
         all.iter().filter(|old| old.name.0 == *name).try_for_each(|old| check_circuits(old, &settings, &circuits))?;
         let secret = match settings.secret {
             Some(secret) => secret,
-            None => secret_of(&mut transaction, self.secrets, name).await?.unwrap_or_else(new_secret),
+            None => secret_of(&mut planning.transaction, self.secrets, name).await?.unwrap_or_else(new_secret),
         };
         let seal = |column, secret: &Secret| self.secrets.seal(column, name.as_str(), secret.expose());
         let registration = Registration {
@@ -183,7 +182,7 @@ impl Controllers<'_> {
             lead_time_ms: settings.lead_time_ms as i64,
             min_interval_ms: settings.min_interval_ms as i64,
         };
-        let row = store::controllers::upsert(&mut transaction, registration, MAX_CONTROLLERS).await?;
+        let row = store::controllers::upsert(&mut planning.transaction, registration, MAX_CONTROLLERS).await?;
         let row = row.ok_or_else(|| {
             Error::new(Code::LimitReached, format!("there are at most {MAX_CONTROLLERS} controllers"))
         })?;
@@ -192,9 +191,9 @@ impl Controllers<'_> {
             let cause = format!("controller {name} has the {} driver; remove it to change that", row.driver.as_str());
             return Err(Failure::invalid("driver", cause).into());
         }
-        let topology = store::topology::get(&mut transaction).await?;
-        check_attachments(&mut transaction, &topology).await?;
-        transaction.commit().await?;
+        let topology = store::topology::get(&mut planning.transaction).await?;
+        check_attachments(&mut planning.transaction, &topology).await?;
+        planning.apply(false).await?;
         Ok(controller(row, &circuits, Some(secret)))
     }
 

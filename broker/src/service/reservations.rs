@@ -210,6 +210,7 @@ impl Reservations<'_> {
             };
             match self.plan.with_carriers(|| amend(self.plan, account, task, extend)).await {
                 Err(Error::Refused(Failure { code, .. })) if code != Code::WrongState => {}
+                Err(Error::AwaitsCarriers(_)) => return Ok(renewed),
                 extended => return extended,
             }
         }

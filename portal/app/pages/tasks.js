@@ -63,7 +63,7 @@ export const taskNotices = (task, interrupted) => [
 ];
 
 /** @type {(paths: Api.Path[], ended: boolean) => View} */
-export const pathsTable = (paths, ended) => [
+export const pathsTable = (paths, ended) =>
   table(
     paths,
     [
@@ -89,11 +89,7 @@ export const pathsTable = (paths, ended) => [
       ["Delivered", (path) => size(path.delivered_bytes), "number"],
     ],
     empty("cable", ended ? "It holds no path" : "It holds no path yet"),
-  ),
-  // A path does not say whether its controllers are carriers, and a tenant cannot look them up.
-  paths.some((path) => path.enforced_by === "controller") &&
-    html`<p class="muted small">Where a link is a carrier's circuit, only its whole rate is enforced. The agents' pacing shares that out.</p>`,
-];
+  );
 
 /**
  * Pairs and paths, as the rest of the page writes them.

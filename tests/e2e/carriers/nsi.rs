@@ -155,6 +155,33 @@ fn a_circuit_in_use_is_never_broken_for_a_change_and_one_that_the_provider_remov
 }
 
 #[test]
+fn a_refused_request_buys_no_lower_tier_and_a_tier_that_is_no_longer_sold_is_given_up() {
+    let (cluster, mock) = start(Cluster::bare());
+    cluster.admin(&format!("{} --min-period 2h", flags(&cluster))).exits(0);
+    add_endpoints(&cluster, &[LINE]);
+    let id = cluster.tenant(&format!("reserve hq aidc -q --for 1h --rate 50Mbit/s {}", start_in_days(1))).id();
+    assert_eq!(booked(&mock), [(100, 120)]);
+    mock.provider().most = 20;
+    cluster.tenant("reserve hq aidc --for 1h --rate 50Mbit/s").fails(7, "the trunk is full");
+    cluster.admin(&flags(&cluster).replace("--tier 100Mbit/s=3", "")).exits(0);
+    assert_eq!(cluster.show(&id)["at_risk"], true);
+    wait_until("the lower tier", || booked(&mock) == [(20, 60)]);
+    assert_eq!(mock.provider().reservations.iter().filter(|it| it.committed.is_some()).count(), 1);
+}
+
+#[test]
+fn a_provider_that_stays_silent_is_a_refusal_and_not_a_promise() {
+    let cluster = Cluster::bare();
+    let mock = Mock::start(&cluster);
+    // The certificate is not for this address, so the provider's answers never arrive.
+    cluster.admin(&flags(&cluster).replace(".200:8444", ".203:8444")).exits(0);
+    add_endpoints(&cluster, &[LINE]);
+    let ran = cluster.tenant(&format!("reserve hq aidc --for 1h --rate 10Mbit/s {}", start_in_days(1)));
+    ran.fails(7, "no answer came to the broker's URL for replies");
+    assert!(booked(&mock).is_empty());
+}
+
+#[test]
 fn each_side_needs_a_good_certificate_and_other_settings_that_cannot_work_are_refused() {
     let (cluster, mock) = start(Cluster::bare());
     let post = |identity: &[&str]| {

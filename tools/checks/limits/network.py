@@ -1,5 +1,7 @@
 """The limits on the topology and on controllers."""
 
+import uuid
+
 from tools.rig import Answer, from_now, wait_for
 
 from ..loopback import ENDPOINTS, LINK, TOPOLOGY
@@ -34,6 +36,34 @@ def traffic(probe: Probe) -> None:
     probe.edge("of link north", lambda n: report(rate_bps=n), 10**9, INT64)
     probe.edge("in the future", lambda minutes: report(at=from_now(minutes * 60 - 30)), 5, 10**6)
     probe.command("67108864 bytes", "link traffic /dev/zero")
+
+
+@covers("A carrier's lead time", "Fabric connections")
+def carriers(probe: Probe) -> None:
+    rig = probe.rig
+
+    def register(
+        lead_ms: int = 1, tiers: int = 1, price: int = 1, period_ms: int = 0, links: int = 1, secret: int = 1
+    ) -> Answer:
+        carrier = {
+            "tiers": [{"rate_bps": (n + 1) * 10**6, "price_per_hour": str(price)} for n in range(tiers)],
+            "min_period_ms": period_ms,
+            "connections": {str(n): str(uuid.UUID(int=n)) for n in range(links)},
+        }
+        settings = {
+            "driver": "fabric",
+            "url": rig.mock_url,
+            "credentials": "id:" + "s" * secret,
+            "lead_time_ms": lead_ms,
+        }
+        return rig.ask("PUT /controllers/fabric", settings | {"carrier": carrier}, rig.operator)
+
+    probe.edge("21600000 ms", lambda n: register(lead_ms=n), 21_600_000, INT64)
+    probe.edge("31 days", lambda n: register(period_ms=n), 31 * 86_400_000, INT64)
+    probe.edge("32 tiers", lambda n: register(tiers=n), 32, 20_000)
+    probe.edge("1000000000", lambda n: register(price=n), 10**9, INT64)
+    probe.edge("1000 connections", lambda n: register(links=n), 1000, 20_000)
+    probe.edge("1024 bytes", lambda n: register(secret=n), 1024, HUGE)
 
 
 @covers("Controllers", "A controller's lead time", "RESTCONF credentials")

@@ -44,7 +44,7 @@ pub(crate) struct Allocation {
     /// Its route is shared, and what others send on it has been forecast.
     is_forecast: bool,
     /// It crosses a circuit that is not ordered for now.
-    is_dark: bool,
+    pub(crate) is_dark: bool,
     pub(crate) granted: Rate,
     pub(super) lingering: Option<Lingering>,
     /// One for each of the route's controllers, from the first time that they are asked for something.

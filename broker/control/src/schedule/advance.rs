@@ -2,8 +2,10 @@
 //!
 //! The booking is no promise. It gives way first when the network changes, and the run is admitted like any transfer.
 
+use std::collections::BTreeSet;
+
 use spanlease_api_types::{event::EventKind, schedule::ExpectedRun};
-use spanlease_model::{Rate, Time, units::format_size};
+use spanlease_model::{Name, Rate, Time, units::format_size};
 use spanlease_planner::{self as planner, Booking, Entry, PathDemand, Request, Route, Traffic, new_id};
 use uuid::Uuid;
 
@@ -85,6 +87,14 @@ impl Schedule {
         self.advance
             .as_ref()
             .is_some_and(|it| it.paths.iter().any(is_gone) || context.calendar.overbooks(self.header.id, now))
+    }
+
+    pub(crate) fn crosses(&self, links: &BTreeSet<Name>) -> bool {
+        self.advance
+            .iter()
+            .flat_map(|it| &it.paths)
+            .flat_map(|(_, route)| &route.hops)
+            .any(|hop| links.contains(&hop.link))
     }
 
     pub(crate) fn release(&mut self, context: &mut PlanContext) {

@@ -48,7 +48,9 @@ impl Line {
     pub(super) fn advance(&mut self, calendar: &mut Calendar, backlog: Backlog<'_>, now: Time) {
         self.limit(calendar, now);
         let nothing = Profile::default();
-        if let Some(orders) = calendar.plan_circuit(&self.link, (&nothing, &nothing), backlog, |orders| orders, now) {
+        if let Some(orders) =
+            calendar.plan_circuit(&self.link, (&nothing, &nothing), backlog, (|orders| orders, Rate::MAX), now)
+        {
             self.orders = orders;
         }
         let wanted = self.orders.at(now).max(self.tiers.resting());
@@ -75,6 +77,12 @@ impl Line {
     /// any window is taken to serve them all.
     fn least_cost(&self, mut carried: Vec<Carried>) -> f64 {
         carried.sort_by_key(|(_, window)| *window);
+        let mean = |&([there, back], (start, end)): &Carried| RateStep {
+            start,
+            end,
+            rate_bps: Rate((there.max(back) / (end - start).as_seconds_f64()) as u64),
+        };
+        let to_reach = self.tiers.least_cost_to_reach(&Vec::from_iter(carried.iter().map(mean)));
         let mut groups: Vec<([f64; 2], TimeDelta, Time)> = Vec::new();
         for (bits, (start, end)) in carried {
             match groups.last_mut().filter(|(.., last)| start < *last + self.tiers.min_period()) {
@@ -85,7 +93,11 @@ impl Line {
                 None => groups.push((bits, end - start, end)),
             }
         }
-        groups.into_iter().map(|([there, back], time, _)| self.tiers.least_cost(there.max(back), time)).sum()
+        groups
+            .into_iter()
+            .map(|([there, back], time, _)| self.tiers.least_cost(there.max(back), time))
+            .sum::<f64>()
+            .max(to_reach)
     }
 
     /// `span` is from the first arrival to the last deadline.

@@ -91,6 +91,13 @@ fn one_raise_serves_transfers_whose_deadlines_are_hours_apart() {
 }
 
 #[test]
+fn transfers_that_would_each_take_a_low_tier_take_a_high_one_together() {
+    let requests = Vec::from_iter((0..10).map(f64::from).map(|task| (1.0, task / 6.0, 8.0 - task / 6.0)));
+    let bill = bill(DriverKind::Fabric, TIERS, 1, &requests);
+    assert!(bill.raised.peak() == Rate::mbit(10_000) && bill.cost < 1.1 * bill.least_cost, "{bill:?}");
+}
+
+#[test]
 fn what_the_resting_tier_carries_in_time_raises_nothing() {
     assert!(bill(DriverKind::Fabric, TIERS, 1, &[(0.1, 0.0, 8.0)]).raised.is_empty());
 }

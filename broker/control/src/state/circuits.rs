@@ -16,8 +16,9 @@ use crate::{
     record::Record,
 };
 
-/// A circuit that is a transfer's only way is kept up this far ahead, for as long as the transfer lasts.
-const STANDS_FOR: TimeDelta = TimeDelta::minutes(10);
+/// A circuit that is a transfer's only way is booked at least this far ahead, and ends with the transfer. Each extension
+/// is a break, at a provider that cannot modify.
+const STANDS_FOR: TimeDelta = TimeDelta::hours(1);
 
 /// By circuit, the tiers that a task needs and that the carrier has yet to confirm.
 pub type Unbooked = BTreeMap<CircuitId, Profile>;
@@ -35,8 +36,8 @@ impl BrokerState {
         let mut circuits = self.context.settings.all_circuits();
         for (id, circuit) in &mut circuits {
             match unbooked.get(id) {
-                Some(demand) => circuit.await_booking(by, demand, now),
-                None => circuit.stop_awaiting(|other| other == by),
+                Some(demand) => circuit.await_booking((by, false), demand, now),
+                None => circuit.stop_awaiting(by),
             }
         }
         let stored = &self.context.settings.circuits;
@@ -51,8 +52,11 @@ impl BrokerState {
     /// The links that must be up because some transfer has no other way, even to compare its listings.
     fn only_ways(&self) -> BTreeSet<Name> {
         let awake = self.agenda.awake().iter().filter_map(|id| self.records.get(*id));
-        let tasks = awake.filter(|it| it.as_transfer().is_some()).flat_map(Record::tasks).filter(|it| !it.is_final());
-        let switched = |link: &Name| self.context.settings.tiers(link).is_some_and(|it| it.resting().is_zero());
+        let tasks = awake
+            .filter(|it| it.as_transfer().is_some_and(|it| it.needs_a_way()))
+            .flat_map(Record::tasks)
+            .filter(|it| !it.is_final());
+        let switched = |link: &Name| self.context.settings.is_switched(link);
         let mut links = BTreeSet::new();
         for task in tasks {
             let mut paths = task.allocations.iter().filter(|it| !it.retired).map(|it| it.route.links());
@@ -77,18 +81,26 @@ impl BrokerState {
         for (id, mut circuit) in circuits {
             let ((controller, link), stored) = (&id, settings.circuits.get(&id));
             let Some(tiers) = settings.carriers.get(controller) else { continue };
-            circuit.watch(tiers, now);
-            circuit.stop_awaiting(|by| records.transfer(by).is_some_and(|it| !it.awaits_admission()));
+            circuit.watch(tiers, |by| records.transfer(by).is_some_and(|it| it.awaits_admission()), now);
             for (by, demand) in deferred.iter().filter_map(|(by, unbooked)| Some((*by, unbooked.get(&id)?))) {
-                circuit.await_booking(by, demand, now);
+                circuit.await_booking((by, true), demand, now);
             }
             let is_used = settings.topology.link(link).is_some_and(|it| it.controller.as_ref() == Some(controller));
             let orders = if is_used {
                 let (from, rate) =
                     (now + tiers.notice(), if only_ways.contains(link) { tiers.lowest() } else { Rate::ZERO });
-                let demand = (&circuit.awaited(), &Profile::flat(from, from + STANDS_FOR, rate));
+                let demand = (
+                    &circuit.awaited(),
+                    &Profile::flat(from, from + STANDS_FOR.max(tiers.notice() * 8).max(tiers.min_period()), rate),
+                );
                 let backlog = |key| records.transfer(key).is_some_and(|it| it.takes_spare(now));
-                calendar.plan_circuit(link, demand, &backlog, |orders| circuit.orderable(orders, tiers), now)
+                calendar.plan_circuit(
+                    link,
+                    demand,
+                    &backlog,
+                    (|orders| circuit.orderable(orders, tiers), circuit.given(now)),
+                    now,
+                )
             } else {
                 Some(Profile::default())
             };

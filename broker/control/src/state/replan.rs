@@ -50,8 +50,9 @@ impl BrokerState {
         let old = self.context.configure(settings);
         let altered = self.context.settings.altered_since(&old);
         self.book_again_at(&self.context.settings.redeclared_since(&old), now);
-        let in_the_way =
-            self.records.iter().filter(|it| it.as_schedule().is_some_and(|it| it.is_in_the_way(&self.context, now)));
+        let in_the_way = self.records.iter().filter(|it| {
+            it.as_schedule().is_some_and(|it| it.crosses(&altered) || it.is_in_the_way(&self.context, now))
+        });
         for id in Vec::from_iter(in_the_way.map(Record::id)) {
             self.records.edit_schedule(id).into_iter().for_each(|schedule| schedule.release(&mut self.context));
         }

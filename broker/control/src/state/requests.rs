@@ -124,8 +124,8 @@ impl BrokerState {
     /// By when the controllers and carriers can have put a rate in force between these pairs.
     pub fn soonest_start(&mut self, pairs: &[[End; 2]], rate: Rate, now: Time) -> Time {
         let routes: Vec<_> = pairs.iter().map(|[a, b]| self.context.route_table.routes(&a.site, &b.site)).collect();
-        let steered_at = now + self.context.settings.lead(routes.iter().flat_map(|routes| routes.iter()));
-        self.circuits_ready_at(pairs, rate).map_or(steered_at, |ready_at| ready_at.max(steered_at))
+        let lead = self.context.settings.lead(routes.iter().flat_map(|routes| routes.iter()));
+        self.circuits_ready_at(pairs, rate).map_or(now, |ready_at| ready_at.max(now)) + lead
     }
 
     /// It is added whether it is admitted or refused.

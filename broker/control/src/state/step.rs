@@ -165,29 +165,31 @@ impl BrokerState {
         }
         // A refusal is final, so admissions do not depend on what the repairs have left.
         self.context.calendar.repacks = REPACKS;
-        for id in due {
-            let Some(transfer) = self.records.transfer(*id).filter(|it| it.awaits_admission()) else { continue };
-            // A run that knows its volume takes over the room that its schedule has booked for it.
-            if let Some(schedule) = transfer.spec().schedule.filter(|_| transfer.scanned().is_some()) {
-                self.records
-                    .edit_schedule(schedule)
-                    .into_iter()
-                    .for_each(|schedule| schedule.release(&mut self.context));
-            }
-            self.admit(*id, now);
-        }
+        due.iter().for_each(|id| self.admit(*id, now));
     }
 
     /// A transfer that needs a circuit is left undecided until its carrier has answered, if that has a calendar.
     fn admit(&mut self, id: Uuid, now: Time) {
-        let (Some(transfer), context) = (self.records.edit_transfer(id), &mut self.context) else { return };
-        let before = context.settings.carriers.values().any(|it| it.has_calendar).then(|| transfer.clone());
-        let mark = context.calendar.mark();
-        transfer.decide(context, now);
-        if let Some((before, unbooked)) = before.zip(Some(context.unbooked(mark, now)).filter(|it| !it.is_empty())) {
+        let Self { records, context, deferred, .. } = self;
+        let Some(transfer) = records.transfer(id).filter(|it| it.awaits_admission()) else { return };
+        let (schedule, mark) =
+            (transfer.spec().schedule.filter(|_| transfer.scanned().is_some()), context.calendar.mark());
+        let may_wait = context.settings.carriers.values().any(|it| it.has_calendar);
+        let before = Vec::from_iter(
+            schedule.into_iter().chain([id]).filter(|_| may_wait).filter_map(|id| records.get(id).cloned()),
+        );
+        // A run that knows its volume takes over the room that its schedule has booked for it.
+        schedule.and_then(|id| records.edit_schedule(id)).into_iter().for_each(|schedule| schedule.release(context));
+        records.edit_transfer(id).into_iter().for_each(|transfer| transfer.decide(context, now));
+        let unbooked = context.unbooked(mark, now);
+        if !unbooked.is_empty() {
             context.calendar.undo(mark);
-            *transfer = before;
-            self.deferred.insert(id, unbooked);
+            for old in before {
+                if let Some(record) = records.edit(old.id()) {
+                    *record = old;
+                }
+            }
+            deferred.insert(id, unbooked);
         }
     }
 

@@ -58,8 +58,7 @@ pub(super) fn assess(transfer: &Transfer, seen: &Observation) -> Liveness {
 
     let began = if returned { now } else { task.pairing.attempt_began() }.max(seen.watching_since);
     let settings = &seen.context.settings;
-    let switched = task.allocations.links().filter(|link| settings.tiers(link).is_some_and(|it| it.has_calendar));
-    let set_up = task.allocations.lead(settings) + settings.notice(switched);
+    let set_up = task.allocations.lead(settings) + settings.time_to_light(task.allocations.links());
     let overdue = present && now > began + MEET_WITHIN + seen.context.report_every + set_up;
     let is_apart = |pair: &u8| {
         let mut own = task.allocations.iter().filter(|it| it.pair == *pair && !it.retired);

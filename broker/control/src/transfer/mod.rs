@@ -240,6 +240,11 @@ impl Transfer {
         self.task.is_paused() || self.waits.is_stalled()
     }
 
+    /// Its agents have reason to meet now.
+    pub(crate) fn needs_a_way(&self) -> bool {
+        !self.task.is_paused() && !self.waits.is_queued() && !self.waits.is_long_absent()
+    }
+
     /// It has begun, and would send on whatever capacity there is to spare.
     pub(crate) fn takes_spare(&self, now: Time) -> bool {
         !self.is_final() && !self.is_stopped() && self.scanned().is_some() && now >= self.start()

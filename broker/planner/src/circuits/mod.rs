@@ -167,11 +167,10 @@ impl Calendar {
         tiers.cost(&tiers.cover(&tiers.needs(demand, now), &circuit.orders, now), now)
     }
 
-    /// For how long the present tier should stay, because the backlog costs less on it now than where it is booked.
+    /// A raised link may finish its backlog now, at its tier or a higher one, for less than that costs where it is booked.
     fn keep_for_backlog(&mut self, circuit: &Circuit, demand: &Profile, backlog: Backlog<'_>, now: Time) -> Profile {
-        let tier = circuit.orders.at(now);
-        let mut waiting = Vec::new();
-        for (key, entry, request) in self.movable().filter(|(key, ..)| !tier.is_zero() && backlog(*key)) {
+        let (tiers, ordered, mut waiting) = (&circuit.tiers, circuit.orders.at(now), Vec::new());
+        for (key, entry, request) in self.movable().filter(|(key, ..)| !ordered.is_zero() && backlog(*key)) {
             let Some(path) = entry.used().find(|path| circuit.is_on(path)) else { continue };
             let fastest = self.bottleneck_rate(path).min(request.max_rate).max(Rate::MIN);
             waiting.push((key, request.bits as f64, request.bits as f64 / fastest.0 as f64));
@@ -179,41 +178,48 @@ impl Calendar {
         if waiting.is_empty() {
             return Profile::default();
         }
-        let together = waiting.iter().map(|it| it.1).sum::<f64>() / self.margins.bookable(tier).0 as f64;
-        let seconds = waiting.iter().map(|it| it.2).fold(together, f64::max).min(HORIZON.as_seconds_f64());
-        let begins = if circuit.tiers.due(&circuit.orders, now) >= tier { now } else { now + circuit.tiers.notice() };
-        let kept = Profile::flat(now, begins + TimeDelta::milliseconds((seconds * 1e3) as i64), tier);
         let others = self.load(circuit, &Vec::from_iter(waiting.iter().map(|it| it.0)), now);
-        let at_once = self.tiers_for(&circuit.tiers, &others).max(&kept);
-        if self.cost_of(circuit, &at_once, now) <= self.cost_of(circuit, demand, now) {
-            kept
-        } else {
-            Profile::default()
-        }
+        let (others, bits) = (self.tiers_for(tiers, &others), waiting.iter().map(|it| it.1).sum::<f64>());
+        let at_once = |tier: Rate| {
+            let seconds = waiting.iter().map(|it| it.2).fold(bits / self.margins.bookable(tier).0 as f64, f64::max);
+            let begins = if tiers.due(&circuit.orders, now) >= tier { now } else { now + tiers.notice() };
+            let lasts = TimeDelta::milliseconds((seconds.min(HORIZON.as_seconds_f64()) * 1e3) as i64);
+            let kept = Profile::flat(if tier == ordered { now } else { begins }, begins + lasts, tier);
+            (self.cost_of(circuit, &others.max(&kept), now), kept)
+        };
+        let cheapest = tiers.rates().filter(|tier| *tier >= ordered).map(at_once).min_by(|a, b| a.0.total_cmp(&b.0));
+        cheapest
+            .filter(|(cost, _)| *cost <= self.cost_of(circuit, demand, now))
+            .map(|(_, kept)| kept)
+            .unwrap_or_default()
     }
 
     /// The orders that a link's bookings need, if they are worth having in place of the present ones.
     ///
     /// `awaited` is demand that is not booked yet, and `standing` a tier that is needed until further notice. `lower`
-    /// takes out what the carrier has refused.
+    /// takes out what the carrier has refused. Of the orders that have been placed, no more than `given` has to be paid for.
     pub fn plan_circuit(
         &mut self,
         link: &Name,
         (awaited, standing): (&Profile, &Profile),
         backlog: Backlog<'_>,
-        lower: impl Fn(Profile) -> Profile,
+        (lower, given): (impl Fn(Profile) -> Profile, Rate),
         now: Time,
     ) -> Option<Profile> {
         let (circuit, now) = (self.circuits.get(link)?.clone(), now.trunc_subsecs(3));
         let (tiers, present) = (&circuit.tiers, &circuit.orders);
         let demand = self.circuit_demand(link, now).max(awaited);
         let kept = self.keep_for_backlog(&circuit, &demand, backlog, now).max(standing);
-        let orders = lower(tiers.cover(&tiers.needs(&demand.max(&kept), now), present, now));
+        let placed = present.combine(&Profile::default(), |rate, _| rate.min(given));
+        let orders = lower(tiers.cover(&tiers.needs(&demand.max(&kept), now), &placed, now));
         let soon = kept.between(now, now + tiers.notice() + EXTEND_AHEAD);
         let needed = lower(tiers.needs(&demand.max(&soon), now)).between(now, Time::MAX_UTC);
         let cost = tiers.cost(&orders, now);
         let saves = tiers.cost(present, now) - cost > WORTH_A_CHANGE * cost / orders.runs(Rate(1)).len().max(1) as f64;
-        let is_void = present.last().is_some_and(|last| last.end <= now) || lower(present.clone()) != *present;
+        let is_sold = |step: &RateStep| tiers.rates().any(|rate| rate == step.rate_bps);
+        let is_void = !present.iter().all(is_sold)
+            || present.last().is_some_and(|last| last.end <= now)
+            || lower(present.clone()) != *present;
         ((saves || is_void || !present.covers(&needed)) && orders != *present).then_some(orders)
     }
 

@@ -55,8 +55,16 @@ fn within_the_notice_only_what_is_on_order_is_promised_and_only_what_is_in_force
     let promised = |in_force, now| tiers.within_notice(&orders, Rate::mbit(in_force), at(now));
     assert_eq!(promised(1, 35), profile(&[(35, 45, 1)]));
     assert_eq!(promised(1, 43), profile(&[(43, 50, 1), (50, 53, 5)]));
+    assert_eq!(promised(5, 43), profile(&[(43, 53, 5)]));
     assert_eq!((promised(5, 60), promised(2, 60)), (profile(&[(60, 70, 5)]), profile(&[(60, 70, 2)])));
     assert_eq!([497, 498].map(|now| tiers.usable(&orders, Rate::mbit(5), at(now))), [5, 1].map(Rate::mbit));
+}
+
+#[test]
+fn windows_that_are_near_each_other_can_be_reached_by_one_raise() {
+    let windows = profile(&[(0, 8, 2), (24, 32, 2), (48, 56, 2), (72, 80, 5), (500, 508, 1)]);
+    let least = |min_period_s| tiers(DriverKind::Fabric, min_period_s).least_cost_to_reach(&windows).round();
+    assert_eq!([0, 10, 24, 40].map(least), [0.0, 32.0 + 20.0, 48.0 + 48.0, 64.0 + 80.0]);
 }
 
 proptest! {

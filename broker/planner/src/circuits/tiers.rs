@@ -91,7 +91,8 @@ impl Tiers {
             end,
             rate_bps: orders.least(ordered, now + Self::WIND_DOWN).max(self.resting()),
         };
-        starts.chain([now - self.notice()]).map(step).collect()
+        let at_hand = RateStep { start: now, end, rate_bps: self.usable(orders, in_force, now) };
+        starts.chain([now - self.notice()]).map(step).chain([at_hand]).collect()
     }
 
     /// When each tier of a demand has to be on order.
@@ -182,6 +183,32 @@ impl Tiers {
             Some((price - resting) * hours(self.min_period) + pairs.filter_map(mix).reduce(f64::min)? * hours(rest))
         };
         (0..self.levels.len()).filter_map(with_top).reduce(f64::min).unwrap_or_default()
+    }
+
+    /// Another lower bound. Each window needs a mean rate, so each tier up to that must be had at some moment within it.
+    pub fn least_cost_to_reach(&self, windows: &[RateStep]) -> f64 {
+        let layer = |pair: &[(Rate, f64)]| {
+            let mut apart = Vec::from_iter(windows.iter().filter(|it| it.rate_bps > pair[0].0));
+            apart.sort_by_key(|it| it.end);
+            apart.dedup_by(|later, kept| later.start < kept.end);
+            // By number of windows, the least that is billed for them. One raise lasts from the end of its first to the start of its
+            // last, and `first` is the earliest window for which that is still within the minimum period.
+            let (mut best, mut first, mut longer) = (vec![TimeDelta::zero()], 0, None::<Time>);
+            for last in &apart {
+                while last.start - apart[first].end > self.min_period {
+                    longer = longer.max(Some(apart[first].end - best[first]));
+                    first += 1;
+                }
+                best.push(
+                    longer
+                        .map(|from| last.start - from)
+                        .into_iter()
+                        .fold(best[first] + self.min_period, TimeDelta::min),
+                );
+            }
+            (pair[1].1 - pair[0].1) * hours(best[apart.len()])
+        };
+        self.levels.windows(2).map(layer).sum()
     }
 
     pub fn min_period(&self) -> TimeDelta {

@@ -22,7 +22,10 @@ const MAX_CONNECTIONS: usize = 1000;
 
 pub(super) fn check(settings: &ControllerSettings, carrier: &CarrierSettings) -> Result<(), Failure> {
     if settings.credentials.as_ref().and_then(|text| parse_login(text.expose())).is_none() {
-        return Err(Failure::invalid("credentials", "credentials are one line: CLIENT_ID:CLIENT_SECRET"));
+        return Err(Failure::invalid(
+            "credentials",
+            "credentials are one line, CLIENT_ID:CLIENT_SECRET, with at most 1024 bytes in each",
+        ));
     }
     if !settings.attachments.is_empty()
         || [&carrier.provider_nsa, &carrier.requester_nsa, &carrier.reply_to] != [&None; 3]

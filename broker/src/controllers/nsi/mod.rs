@@ -47,6 +47,11 @@ fn wanted(orders: &Profile, now: Time) -> Vec<RateStep> {
     orders.between(now, Time::MAX_UTC).runs(Rate(1)).into_iter().map(rounded).collect()
 }
 
+/// Too near to be worth a change.
+fn is_near(start: Time, now: Time) -> bool {
+    start <= now + AT_ONCE * 3
+}
+
 fn terms(span: RateStep) -> Terms {
     Terms { start: Some(span.start).filter(|start| *start > Utc::now() + AT_ONCE), end: span.end, rate: span.rate_bps }
 }
@@ -167,14 +172,15 @@ impl Nsi {
             ServiceException { text: "it cannot modify a circuit that is in use".into(), ..Default::default() };
         // A circuit that has begun keeps its start, and one that is to begin at once has to be told so.
         let start = (!has_begun).then(|| wanted.start.max((Utc::now() + AT_ONCE * 2).trunc_subsecs(0)));
-        let mut refusal = match self.unmodifiable.contains(&first.id) {
+        let must_stop = has_begun && !is_near(wanted.start, Utc::now());
+        let mut refusal = match must_stop || self.unmodifiable.contains(&first.id) {
             true => Some(cannot.clone()),
             false => exception(self.modify(first, Terms { start, ..terms(wanted) }).await)?,
         };
         let suffices = first.covers(wanted);
         if refusal.as_ref().is_some_and(|it| suffices || !it.is_refusal()) {
             self.unmodifiable.insert(first.id.clone());
-            refusal = match (has_begun, suffices) {
+            refusal = match (has_begun && !must_stop, suffices) {
                 (true, true) => None,
                 (true, false) if order.is_in_use => Some(cannot),
                 _ => {
@@ -238,9 +244,11 @@ impl Nsi {
 
     /// It is what is wanted, or more and cannot be changed without a break.
     fn satisfies(&self, circuit: &Circuit, wanted: RateStep, now: Time) -> bool {
-        let from_now = |span: RateStep| RateStep { start: span.start.max(now + AT_ONCE * 3), ..span };
+        let from_now =
+            |span: RateStep| RateStep { start: if is_near(span.start, now) { now } else { span.start }, ..span };
         let is_stuck = self.unmodifiable.contains(&circuit.id) && circuit.span.is_some_and(|it| it.start <= now);
-        circuit.span.map(from_now) == Some(from_now(wanted)) || (is_stuck && circuit.covers(wanted))
+        circuit.span.map(from_now) == Some(from_now(wanted))
+            || (is_stuck && circuit.covers(wanted) && is_near(wanted.start, now))
     }
 
     pub(super) async fn converge(&mut self, orders: &[CircuitOrder], reports: &mut Reports) -> anyhow::Result<bool> {

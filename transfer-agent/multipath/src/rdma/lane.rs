@@ -276,8 +276,15 @@ impl LaneTransport for RdmaLane {
     /// Writes one record, of about 2 ms of `rate` at most.
     fn transmit(&mut self, now: Instant, SendBudget { rate, .. }: SendBudget, _: &mut Vec<u8>) -> Option<Sent> {
         let (index, written) = if std::mem::take(&mut self.receipt_wanted) {
+            let has_news = now >= self.withhold_until && self.pairs.iter().any(|pair| pair.read > pair.told);
+            let Some(index) =
+                self.best(0, rate, now, |pair| pair.takes_receipt(self.pairs.len() * RECEIPT_ENTRY, has_news))
+            else {
+                // The next heartbeat tries again.
+                self.receipt_due.take_if(|_| now >= self.withhold_until);
+                return None;
+            };
             let receipt = self.receipt(now);
-            let index = self.best(0, rate, now, |pair| pair.takes_receipt(receipt.len()))?;
             (index, self.pairs[index].write_receipt(&receipt, now))
         } else {
             let budget = ((rate * 0.002) as usize).max(4096);

@@ -220,8 +220,10 @@ impl Pair {
         self.write(Kind::Frames, &chunks, skip, len, now)
     }
 
-    pub(super) fn takes_receipt(&self, len: usize) -> bool {
-        self.state == State::Ready && self.records.len() < DEPTH && self.outgoing.has_room(len + self.trailer(), 0)
+    /// The last two records are kept for receipts that give the peer room, or heartbeats could fill both directions for good.
+    pub(super) fn takes_receipt(&self, len: usize, has_news: bool) -> bool {
+        let most = if has_news { DEPTH } else { DEPTH - 2 };
+        self.state == State::Ready && self.records.len() < most && self.outgoing.has_room(len + self.trailer(), 0)
     }
 
     pub(super) fn write_receipt(&mut self, receipt: &[u8], now: Instant) -> Result<usize, String> {

@@ -216,7 +216,7 @@ fn records_go_unsealed_only_where_both_ends_name_the_link() {
 }
 
 #[test]
-fn a_paused_reader_is_never_overrun_and_a_withdrawn_path_takes_its_rings_along() {
+fn a_paused_reader_is_never_overrun_and_a_withdrawn_path_takes_its_buffers_along() {
     let mut rig = Rig::with_rdma(&[(100, 5)], true);
     rig.run(ms(1000));
     // Its device goes on taking writes, and would object to one without credit.
@@ -236,4 +236,17 @@ fn a_sender_above_the_receivers_grant_is_held_to_it() {
     rig.hosts[1].engine.set_paths(vec![narrow], rig.now);
     rig.run(ms(3000));
     measured!(rig.run(ms(2000)), < 56.0);
+}
+
+#[test]
+fn heartbeats_never_use_up_the_records_that_withheld_receipts_need() {
+    let mut rig = Rig::with_rdma(&[(20, 1)], true);
+    rig.run(ms(1000));
+    let (mut narrow, created) = (rig.specs[0].clone(), rig.hosts[1].device.0.lock().created);
+    (narrow.local, narrow.remote) = (narrow.remote, narrow.local);
+    (narrow.send_rate, narrow.receive_rate) = (narrow.receive_rate, Rate::mbit(1));
+    rig.hosts[1].engine.set_paths(vec![narrow], rig.now);
+    rig.run(ms(6000));
+    measured!(rig.run(ms(4000)), > 0.3);
+    assert_eq!(rig.hosts[1].device.0.lock().created, created, "the lane had to be set up again");
 }

@@ -1,6 +1,7 @@
 //! The whole broker on a virtual clock, with model agents and controllers around it.
 
 mod capacity;
+mod circuits;
 mod crowds;
 mod history;
 mod mixed_run;
@@ -298,7 +299,8 @@ impl Scene {
                 let enforced =
                     self.held.iter().filter(|((_, id), _)| *id == path.allocation).map(|(_, it)| it.forward_bps);
                 rate += if works && path.allocated {
-                    enforced.min().unwrap_or_default().min(path.forward_bps).0
+                    let is_circuit = path.links.iter().any(|link| self.state.settings().tiers(link).is_some());
+                    enforced.min().unwrap_or(if is_circuit { Rate::MAX } else { Rate::ZERO }).min(path.forward_bps).0
                 } else {
                     0
                 };

@@ -116,7 +116,8 @@ impl Hop {
         let (lead, now) = (self.task.allocations.lead(&seen.context.settings), seen.now);
         if path.is_unanswered() && path.health.rtt_us.is_none() {
             let began = self.task.pairing.attempt_began().max(seen.watching_since).max(path.created_at());
-            return now > began + MEET_WITHIN + lead + seen.context.report_every;
+            let lit_in = seen.context.settings.time_to_light(path.route.hops.iter().map(|hop| &hop.link));
+            return !path.is_dark && now > began + MEET_WITHIN + lead + lit_in + seen.context.report_every;
         }
         let is_one_sided = self.contact[0] != self.contact[1] && now < self.contact_since + AGREE_WITHIN;
         path.is_down(lead, now) && !is_one_sided
