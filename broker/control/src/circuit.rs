@@ -147,8 +147,9 @@ impl Circuit {
         let cause = match (&self.error, self.denials.last()) {
             (Some((error, _)), _) => format!("fails: {error}"),
             (None, Some(denial)) => format!("has refused {}", denial.reason),
-            _ if self.in_force < tiers.due(&self.orders, now) => format!("gives only {}", self.in_force),
-            _ => return None,
+            _ if self.in_force >= tiers.due(&self.orders, now) => return None,
+            _ if self.in_force.is_zero() => "has not confirmed any rate yet".into(),
+            _ => format!("gives only {}", self.in_force),
         };
         Some(format!("held back by its carrier, which {cause}"))
     }

@@ -36,6 +36,7 @@ fn wait_until_at_rest(cluster: &Cluster, mock: &Mock) {
 fn one_raise_serves_two_transfers_which_are_never_granted_more_than_is_in_force() {
     let (mut cluster, mock) = start("--tier 1Mbit/s=0.1 --tier 100Mbit/s=3 --lead-time 500ms");
     cluster.populate(&topology(&[LINE]));
+    wait_until_at_rest(&cluster, &mock);
     ["data", "other"].into_iter().for_each(|name| write_dataset(&cluster.path(&format!("hq-root/{name}")), 5));
     let later = cluster.tenant("copy hq:/other aidc:/other --within 25s --compress off -q").id();
     let first = cluster.submit("--within 10s --compress off");
@@ -46,7 +47,8 @@ fn one_raise_serves_two_transfers_which_are_never_granted_more_than_is_in_force(
         transfers.iter().all(|it| !it["finished_at"].is_null())
     });
     cluster.finish(&first);
-    assert_eq!(cluster.show(&later)["state"], "succeeded");
+    let later = cluster.show(&later);
+    assert_eq!([&later["state"], &later["paths"][0]["enforced_by"]], ["succeeded", "agents"]);
     wait_until_at_rest(&cluster, &mock);
     let fabric = mock.fabric();
     assert_eq!((&fabric.patches[..], fabric.pages), (&[100, 1][..], 2));
@@ -57,6 +59,7 @@ fn one_raise_serves_two_transfers_which_are_never_granted_more_than_is_in_force(
 fn a_lost_answer_a_crash_a_rate_limit_and_an_expired_token_change_nothing_twice_and_leave_nothing_raised() {
     let (mut cluster, mock) = start(TERMS);
     add_endpoints(&cluster, &[LINE]);
+    wait_until_at_rest(&cluster, &mock);
     cluster
         .tenant(&format!("reserve hq aidc --rate 10Mbit/s --for 1h {}", start_in(1)))
         .fails(7, "its carrier sells up to 100 Mbit/s, at 3s notice");
@@ -92,6 +95,7 @@ fn a_lost_answer_a_crash_a_rate_limit_and_an_expired_token_change_nothing_twice_
 fn a_refusal_a_removed_connection_and_refused_credentials_are_each_named() {
     let (mut cluster, mock) = start(TERMS);
     add_endpoints(&cluster, &[LINE]);
+    wait_until_at_rest(&cluster, &mock);
     mock.fabric().most = 20;
     let id = cluster.tenant("reserve hq aidc --rate 50Mbit/s --for 10m -q").id();
     wait_for_risk(&cluster, &id, "its carrier, which has refused 100 Mbit/s: the port is full");

@@ -69,6 +69,7 @@ fn a_reservation_is_answered_only_when_the_provider_has_booked_or_refused_its_ci
     });
     assert_eq!(booked(&mock), [(100, 120), (20, 60)]);
     ids.iter().for_each(|id| drop(cluster.tenant(&format!("cancel {id}")).exits(0)));
+    wait_until("the small circuit to go", || booked(&mock) == [(100, 120)]);
     release(&cluster, &mock, &id);
     assert!(mock.provider().reservations.iter().any(|it| it.description == "voice" && !it.is_terminated));
 }

@@ -121,5 +121,7 @@ pub(crate) fn describe_slots(
 ) -> Vec<Constraint> {
     let described =
         full.iter().filter_map(|slot| describe(context.calendar.resource(*slot), header, work, context, now));
-    Vec::from_iter(described.collect::<BTreeSet<_>>())
+    let mut described = Vec::from_iter(described.collect::<BTreeSet<_>>());
+    described.dedup_by(|a, b| a.what == b.what);
+    described
 }

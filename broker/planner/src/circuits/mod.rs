@@ -20,7 +20,7 @@ use crate::{
     demand::Usage, request::HORIZON,
 };
 
-/// Orders stay as they are unless others would save this part of an average raise. Each change is a call to the carrier.
+/// Orders stay as they are unless others would save this part of their cheapest raise. Each change is a call to the carrier.
 const WORTH_A_CHANGE: f64 = 0.02;
 /// What is merely kept up is extended this long before it would have to be lowered.
 const EXTEND_AHEAD: TimeDelta = TimeDelta::seconds(5);
@@ -214,8 +214,9 @@ impl Calendar {
         let orders = lower(tiers.cover(&tiers.needs(&demand.max(&kept), now), &placed, now));
         let soon = kept.between(now, now + tiers.notice() + EXTEND_AHEAD);
         let needed = lower(tiers.needs(&demand.max(&soon), now)).between(now, Time::MAX_UTC);
-        let cost = tiers.cost(&orders, now);
-        let saves = tiers.cost(present, now) - cost > WORTH_A_CHANGE * cost / orders.runs(Rate(1)).len().max(1) as f64;
+        let raises = present.chunk_by(|a, b| a.end == b.start).filter(|steps| steps.iter().any(|it| it.end > now));
+        let least = raises.map(|steps| tiers.cost(&steps.iter().copied().collect(), now)).fold(f64::MAX, f64::min);
+        let saves = tiers.cost(present, now) - tiers.cost(&orders, now) > WORTH_A_CHANGE * least;
         let is_sold = |step: &RateStep| tiers.rates().any(|rate| rate == step.rate_bps);
         let is_void = !present.iter().all(is_sold)
             || present.last().is_some_and(|last| last.end <= now)

@@ -123,7 +123,14 @@ fn a_carrier_that_is_slower_than_it_said_puts_a_reservation_at_risk_until_it_del
         let id = carrier.reserve(100, 600);
         carrier.run(3 * LEAD - 10);
         let risk = carrier.scene.record(id).risk().unwrap();
-        assert!(risk.contains("its carrier, which gives only"), "{risk}");
+        assert!(
+            risk.contains(if driver == DriverKind::Nsi {
+                "has not confirmed any rate"
+            } else {
+                "gives only 10 Mbit/s"
+            }),
+            "{risk}"
+        );
         carrier.run(20);
         assert_eq!((carrier.state(id), carrier.scene.record(id).risk()), (State::Running, None));
     }
