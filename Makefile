@@ -4,7 +4,7 @@ TEST_PYTHON := $(PYTHON_TOOLS)/python -B -m unittest discover -s python/tests
 
 .PHONY: package check-install check-deploy check-api check-limits check-manual fuzz wheel test-python check-python
 .PHONY: build demo test lint check-yang check-restconf openapi queries scenarios soak-crash bench bench-broker bench-datasets bench-line-rate bench-live bench-rdma soak bench-load
-.PHONY: check-carriers check-nsi check-image bench-carriers bench-savings bench-trees bench-promises bench-forecast soak-simulation
+.PHONY: check-carriers check-nsi check-image check-upgrade bench-carriers bench-savings bench-trees bench-promises bench-forecast soak-simulation
 
 build:
 	@tools/scripts/install-tools.sh run
@@ -81,6 +81,11 @@ check-nsi:
 check-image:
 	@tools/scripts/install-tools.sh image
 	tools/scripts/check-image.sh
+
+# Builds the released commit, and takes over its broker and agents in mid-transfer.
+check-upgrade: build
+	@tools/scripts/install-tools.sh upgrade
+	tools/scripts/check-upgrade.sh target/release/spanlease
 
 # A Debian package in target/package.
 package:

@@ -346,3 +346,15 @@ fn a_reservation_s_roce_traffic_takes_the_planned_path_through_a_flood() {
     wan.tenant(&format!("release {id}")).exits(0);
     wait_until("the release", || wan.held().is_empty());
 }
+
+#[test]
+fn it_passes_the_check_of_the_contract() {
+    if !is_root("Linux routers") {
+        return;
+    }
+    let wan = running();
+    let idle = wan.snapshot();
+    fs::write(wan.path("check.secret"), SECRET).unwrap();
+    wan.admin(&format!("controller check {URL} --secret-file check.secret --link direct:a:b")).exits(0);
+    wait_until("the routers to be as they were", || wan.snapshot() == idle);
+}

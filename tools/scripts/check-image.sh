@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 PATH=$PATH:/usr/sbin:$(find /usr/lib/postgresql -maxdepth 2 -name bin | sort -V | tail -1)
 store=$PWD/target/image
-engine=(podman --root "$store/root" --runroot "$store/run" --cgroup-manager cgroupfs --events-backend none)
+engine=(podman --root "$store/root" --runroot "$store/run" --runtime runc --cgroup-manager cgroupfs --events-backend none)
 
 make_bases() {
     local root=$store/debian
@@ -53,8 +53,11 @@ install -d -o 10001 -g 10001 secrets state work work/{hq,aidc} work/hq/samples
 head -c 32 /dev/urandom | od -An -v -tx1 | tr -d ' \n' | install -m 400 -o 10001 /dev/stdin secrets/secrets.key
 head -c 20000000 /dev/urandom | split -b 3000000 - work/hq/samples/
 
+# By default podman asks for higher limits than some hosts allow.
+export CONTAINERS_CONF=$scratch/containers.conf
+printf '[containers]\ndefault_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]\n' >"$CONTAINERS_CONF"
 # As the chart runs it: with a read-only root, and no capabilities.
-run=("${engine[@]}" run --network host --cgroups disabled --read-only --cap-drop all --security-opt no-new-privileges
+run=("${engine[@]}" run --network host --read-only --cap-drop all --security-opt no-new-privileges
     -v "$scratch/state:/var/lib/spanlease" -v "$scratch/work:/work" -w /work)
 admin() { "${run[@]}" --rm -e SPANLEASE_CONTEXT=/var/lib/spanlease/admin.context localhost/spanlease "$@"; }
 tenant() { "${run[@]}" --rm -e SPANLEASE_CONTEXT=acme.context localhost/spanlease "$@"; }
@@ -69,7 +72,7 @@ both_online() { [ "$(tenant endpoint list --json | jq 'map(select(.online)) | le
     -e 'DATABASE_URL=postgres://spanlease@localhost/postgres?host=/run/postgresql' localhost/spanlease >/dev/null
 eventually test -e state/admin.context
 [ "$(stat -c %u state/admin.context)" = 10001 ]
-curl -fsS --noproxy '*' --cacert state/tls.crt "$(jq -r .url state/admin.context)/" | grep -qi '<html'
+curl -fsS --noproxy '*' --cacert state/tls.crt "$(jq -r .url state/admin.context)/portal/" | grep '<html' >/dev/null
 cat >work/wan.toml <<TOML
 site = [{name = "hq"}, {name = "aidc"}]
 link = [{name = "north", between = ["hq", "aidc"], capacity = "1Gbit/s", delay = "1ms"}]

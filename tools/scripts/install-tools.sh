@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target needs, and says what it installs. Off Debian and Ubuntu it names what is missing.
-# usage: tools/scripts/install-tools.sh run|test|yang|carriers|image|api|wheel|python|limits|fuzz|package|deploy|scenarios|bench|bench-broker|bench-datasets|bench-line-rate|bench-live|bench-savings|bench-trees|bench-rdma|bench-load|bench-promises|soak
+# usage: tools/scripts/install-tools.sh run|test|yang|carriers|image|upgrade|api|wheel|python|limits|fuzz|package|deploy|scenarios|bench|bench-broker|bench-datasets|bench-line-rate|bench-live|bench-savings|bench-trees|bench-rdma|bench-load|bench-promises|soak
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 tools=$PWD/target/tools
@@ -120,8 +120,13 @@ carriers)
     need libxml2-utils command -v xmllint
     need npm command -v npm
     ;;
+upgrade)
+    need git command -v git
+    need iproute2 command -v ip
+    need jq command -v jq
+    ;;
 image)
-    need crun command -v crun
+    need runc command -v runc
     need curl command -v curl
     need debootstrap command -v debootstrap
     need iproute2 command -v ip
