@@ -69,7 +69,7 @@ for name in hq aidc; do admin agent invite $name --site $name --tenant acme --ou
 start_agents
 ended=$(tenant copy hq:/done aidc:/done --wait -q)
 report=$(tenant report "$ended" --json | jq -c '[.path, .result]')
-reservation=$(tenant reserve hq aidc --rate 10Mbit/s --for 1h --start 'tomorrow 06:00' -q)
+reservation=$(tenant reserve hq aidc --rate 10Mbit/s --for 1h --start "$(date -Is -d tomorrow)" -q)
 running=$(tenant copy hq:/large aidc:/large --within 1h --max-rate 200Mbit/s -q)
 eventually shows "$running" '.transferred_bytes > 120e6'
 stop broker

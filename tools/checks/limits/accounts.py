@@ -83,8 +83,8 @@ def sharing(probe: Probe) -> None:
     rig.do("POST /tenants", {"name": "guest"}, rig.operator)
     inbox = {"endpoint": "hq", "guest": "guest"}
     probe.count("1000 inboxes", lambda n: rig.ask("POST /inboxes", inbox | {"path": f"/{n}"}), 1000)
-    for field in ["sites", "tenants"]:
-        probe.edge(f"1000 {field}", lambda n: rig.ask("PUT /destinations", {field: ["a"] * n}), 1000, HUGE // 4)
+    for field, name in [("sites", "hq"), ("tenants", "guest")]:
+        probe.edge(f"1000 {field}", lambda n: rig.ask("PUT /destinations", {field: [name] * n}), 1000, HUGE // 8)
     probe.refuses("not of the right form", lambda: rig.ask(f"DELETE /inboxes/{'a' * 60_000}"))
     long_path, long_body = rig.do("GET /audit?limit=2")["items"]
     expect(len(long_path["target"]) == len(long_body["detail"]) == 1000, "both should be cut to 1,000 characters")

@@ -52,7 +52,7 @@ def carriers(probe: Probe) -> None:
         }
         settings = {
             "driver": "fabric",
-            "url": rig.mock_url,
+            "url": "http://127.0.0.1:9",
             "credentials": "id:" + "s" * secret,
             "lead_time_ms": lead_ms,
         }
