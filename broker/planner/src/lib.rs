@@ -21,6 +21,7 @@ mod id;
 mod linear_program;
 mod load;
 mod offers;
+mod orders;
 mod repack;
 mod request;
 mod reserve;
@@ -35,10 +36,11 @@ pub use self::{
     admit::{admit, bottlenecks, circuit, earliest_deadline, finish_by, finish_soonest, room_for},
     booking::{Booking, Segment},
     calendar::{Calendar, Entry},
-    circuits::{Backlog, Profile, Tiers},
+    circuits::{Profile, Tiers},
     demand::{FreeCapacity, Owner, PathDemand, Resource, Slot, Traffic},
     forecast::{Forecast, HISTORY, MIN_HISTORY},
     id::new_id,
+    orders::Backlog,
     repack::fit,
     request::{Margins, Request},
     reserve::{PairRequest, Placement, Shortfall, best_effort, reserve, shortfall},

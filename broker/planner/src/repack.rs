@@ -8,8 +8,8 @@ use uuid::Uuid;
 use crate::{
     Booking, Calendar, Entry, Layer, PathDemand, Request, Slot,
     admit::{admit, bottlenecks, latest, room_for},
-    circuits::cheapest,
     linear_program::{self, Member},
+    orders::cheapest,
 };
 
 /// How many transfers are taken out and booked again, in each try.

@@ -36,7 +36,7 @@ impl Profile {
     }
 
     /// The step must not begin before the last one ends.
-    pub(super) fn push(&mut self, start: Time, end: Time, rate_bps: Rate) {
+    pub(crate) fn push(&mut self, start: Time, end: Time, rate_bps: Rate) {
         match self.0.last_mut() {
             _ if start >= end || rate_bps.is_zero() => {}
             Some(last) if (last.end, last.rate_bps) == (start, rate_bps) => last.end = end,

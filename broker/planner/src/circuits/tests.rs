@@ -1,3 +1,4 @@
+use chrono::TimeDelta;
 use proptest::{prelude::*, test_runner::RngSeed};
 use spanlease_model::{carrier::CarrierSettings, controller::DriverKind};
 

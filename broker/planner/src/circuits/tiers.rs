@@ -96,7 +96,7 @@ impl Tiers {
     }
 
     /// When each tier of a demand has to be on order.
-    pub(super) fn needs(&self, demand: &Profile, now: Time) -> Profile {
+    pub(crate) fn needs(&self, demand: &Profile, now: Time) -> Profile {
         let raised = demand.iter().filter(|step| step.rate_bps > self.resting() && step.end > now);
         let order = |step: &RateStep| RateStep {
             start: (step.start - self.notice()).max(now - PLANNED_WITHIN),
@@ -127,7 +127,7 @@ impl Tiers {
     }
 
     /// The cheapest orders that meet these needs, and go on from the present ones. A tier is kept while it is paid for.
-    pub(super) fn cover(&self, needs: &Profile, present: &Profile, now: Time) -> Profile {
+    pub(crate) fn cover(&self, needs: &Profile, present: &Profile, now: Time) -> Profile {
         let in_effect = |rate| {
             let run = present.runs(rate).into_iter().find(|run| run.start <= now && now < run.end);
             run.map(|run| Profile::flat(run.start, run.end.min(now + Self::WIND_DOWN), rate)).unwrap_or_default()
