@@ -14,14 +14,14 @@ fn submit(wan: &Wan, megabytes: u64) -> String {
 
 #[test]
 #[ignore = "needs the guest"]
-fn rdma_carries_a_transfer_on_both_paths_and_its_rings_end_with_the_grant() {
+fn rdma_carries_a_transfer_on_both_paths_and_its_buffers_end_with_the_grant() {
     let wan = Wan::with_agents("--transport rdma");
     let before = [0, 1].map(|link| wan.rdma_bytes(link));
     let transfer = wan.finish(&submit(&wan, 24));
     for link in [0, 1] {
         let (counted, path) = (wan.rdma_bytes(link) - before[link], path(&transfer, link));
         let delivered = path["delivered_bytes"].as_i64().unwrap();
-        assert!(delivered > 2_000_000 && counted > delivered / 2, "the device counted {counted}: {path:#}");
+        assert!(delivered > 2_000_000 && counted > delivered / 2, "the link counted {counted}: {path:#}");
         assert_eq!(path["transport"], "rdma");
     }
     wait_until("the queue pairs to go", || {

@@ -9,7 +9,7 @@ use crate::{
 
 #[test]
 #[ignore = "needs the guest"]
-fn a_low_locked_memory_limit_shrinks_the_rings_and_doctor_reports_it_with_the_devices() {
+fn a_low_locked_memory_limit_shrinks_the_buffers_and_doctor_reports_it_with_the_devices() {
     let mut wan = Wan::with_agents("");
     wan.start_agent("aidc", "prlimit --memlock=1048576 setpriv --bounding-set=-ipc_lock", "");
     let mut said = String::new();

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     support::*,
-    wan::{Wan, links, path, shell},
+    wan::{Wan, bytes_matched, links, path, shell},
 };
 
 const DSCP: u8 = 26;
@@ -40,7 +40,7 @@ fn rdma_runs_only_where_the_controller_takes_it_in_and_carries_the_dscp() {
     fs::write(wan.path("secret"), LAB_SECRET).unwrap();
     wan.admin("controller register carrier --url http://127.0.0.1:7300/ --secret-file secret").exits(0);
     wan.apply(&links("controller = 'carrier'")).exits(0);
-    let marked = format!("match ip dsfield {:#x} 0xfc", DSCP << 2);
+    let marked = format!("match ip dport 4791 0xffff match ip dsfield {:#x} 0xfc", DSCP << 2);
     shell(&format!("for d in a0 b0; do tc filter add dev $d ingress pref 1 protocol ip u32 {marked} action ok; done"));
     wan.block_roce(0);
 
@@ -48,8 +48,8 @@ fn rdma_runs_only_where_the_controller_takes_it_in_and_carries_the_dscp() {
     let id = wan.submit("--max-rate 2Mbit/s");
     wan.wait_for_transfer(&id, "RDMA on north", |it| path(it, 0)["rdma"].is_object());
     wan.tenant(&format!("change {id} --max-rate 100Mbit/s")).exits(0);
-    wan.wait_for_rdma(&[0], 500_000);
     let transfer = wan.finish(&id);
+    assert!(bytes_matched(0, 1) > 2_000_000, "only {} bytes of marked RoCE", bytes_matched(0, 1));
     wan.apply(&links("")).exits(0);
     assert_contains(&path(&transfer, 1)["transport_note"], "by their ports");
     assert!(path(&transfer, 1)["delivered_bytes"].as_u64() > Some(500_000));

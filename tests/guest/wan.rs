@@ -41,6 +41,19 @@ pub(crate) fn shell(script: &str) -> String {
     run(Command::new("sh").args(["-ec", script])).exits(0).stdout
 }
 
+/// These filters come after any that drops. The first takes heartbeats and acknowledgements out of the count.
+fn count_roce(link: usize) {
+    let add =
+        |pref| format!("tc filter add dev b{link} ingress pref {pref} protocol ip u32 match ip dport 4791 0xffff");
+    shell(&format!("{} match u16 0 0xfc00 at 2 action pass; {} action pass", add(60_000), add(60_001)));
+}
+
+/// By one filter on `aidc`'s end of a link.
+pub(crate) fn bytes_matched(link: usize, pref: u16) -> i64 {
+    let shown = shell(&format!("tc -s filter show dev b{link} ingress pref {pref}"));
+    shown.split("Sent ").nth(1).and_then(|rest| rest.split(' ').next()?.parse().ok()).expect(&shown)
+}
+
 struct Shared {
     cluster: Cluster,
     /// What each agent was started with.
@@ -70,6 +83,7 @@ impl Wan {
     pub(crate) fn with_agents(flags: &str) -> Self {
         let mut wan = Self(SHARED.lock().unwrap_or_else(|poisoned| poisoned.into_inner()));
         shell("for device in a0 b0 a1 b1; do tc qdisc add dev $device clsact; done");
+        (0..2).for_each(count_roce);
         ["hq", "aidc"].into_iter().for_each(|name| wan.start_agent(name, "", flags));
         wan
     }
@@ -112,17 +126,12 @@ impl Wan {
 
     pub(crate) fn repair(&self, link: usize) {
         shell(&format!("tc filter del dev a{link} ingress; tc filter del dev b{link} ingress"));
+        count_roce(link);
     }
 
-    /// The least that RDMA has carried to `aidc` on a link, by its device's own counters. The device sends one packet
-    /// for each write that it receives, and receives one for each that it sends. What remains are the packets before a
-    /// write's last, which are full.
+    /// What has reached `aidc` on a link in RoCE packets of 1 KiB or more, since the test began or the link was repaired.
     pub(crate) fn rdma_bytes(&self, link: usize) -> i64 {
-        let [received, sent] = ["rcvd_pkts", "sent_pkts"].map(|counter| {
-            let file = format!("/sys/class/infiniband/rxe_b{link}/ports/1/hw_counters/{counter}");
-            fs::read_to_string(file).unwrap().trim().parse::<i64>().unwrap()
-        });
-        (received - sent) * 4096
+        bytes_matched(link, 60_001)
     }
 
     /// Waits until RDMA has carried `bytes` more on each of these links.

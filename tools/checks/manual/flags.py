@@ -44,6 +44,8 @@ def invocations(line: str) -> Iterator[list[str]]:
 def first_unknown(binary: Path, arguments: list[str]) -> str | None:
     command: tuple[str, ...] = ()
     for before, word in zip(["", *arguments], arguments, strict=False):
+        if word == "--":
+            break
         subcommands, flags = usage(binary, command)
         if re.match(r"--?[a-zA-Z]", word):
             if word.partition("=")[0] not in flags:
