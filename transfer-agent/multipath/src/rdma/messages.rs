@@ -18,8 +18,8 @@ pub(crate) type Secret = [[u8; 32]; 2];
 pub(crate) struct PairParameters {
     pub(super) host: IpAddr,
     pub(super) address: PairAddress,
-    /// Of each receive buffer, and so of the largest record that it takes.
-    pub(super) buffer_len: u32,
+    /// How much it can have under way toward itself, which decides the size of its receive buffers.
+    pub(super) window: u32,
     pub(super) staging_len: u32,
     pub(super) mtu: u16,
     /// Records go unsealed if both ends say so.

@@ -16,14 +16,21 @@ use super::{
     fabric::{DEPTH, QueuePair, Route},
     frames::FrameReader,
     messages::{PairParameters, Secret},
-    ring::Ring,
+    ring::{ALIGN, Ring},
 };
 use crate::{lane_event::LaneEvent, streams::send_buffer::FrameId};
 
 /// Data leaves the other records free, so that two full windows cannot keep each other's receipts out.
-pub(super) const DATA_RECORDS: usize = 16;
+const DATA_RECORDS: usize = 16;
 /// Likewise, in bytes of the staging area.
 const KEPT_FOR_RECEIPTS: usize = 2048;
+
+/// The data records hold at least the window. Each costs time, so beyond the least window they grow four times as fast as
+/// that takes, up to 256 KiB.
+pub(super) fn buffer_len(window: usize) -> usize {
+    let least = window / DATA_RECORDS;
+    least.max((4 * least).saturating_sub(6 << 10).min(256 << 10)).next_multiple_of(ALIGN)
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -140,7 +147,7 @@ impl Pair {
     pub(super) fn connect(&mut self, peer: &PairParameters, route: Route) -> Result<(), String> {
         let mtu = self.parameters.mtu.min(peer.mtu);
         self.queue.connect(&Route { mtu, ..route })?;
-        self.peer_buffer_len = peer.buffer_len as usize;
+        self.peer_buffer_len = buffer_len(peer.window as usize);
         self.ciphers.take_if(|_| self.parameters.plaintext && peer.plaintext);
         if self.parameters.prefers_chacha && peer.prefers_chacha {
             self.ciphers.iter_mut().flatten().for_each(RecordCipher::use_chacha);

@@ -9,8 +9,7 @@ use super::{
     fabric::{DEPTH, MAX_PAIRS, Route, SPARE_BUFFERS},
     lane::RdmaLane,
     messages::{Nonce, PairOffer, PairParameters, Proposal, Secret},
-    pair::{DATA_RECORDS, Pair, State},
-    ring::ALIGN,
+    pair::{Pair, State, buffer_len},
 };
 use crate::path_spec::PathSpec;
 
@@ -52,8 +51,8 @@ impl PairConfig<'_> {
         if peer.host != host {
             return Err(format!("the agent at {host} has the address {}, and RoCE cannot cross NAT", peer.host));
         }
-        if !MTUS.contains(&peer.mtu) || (peer.buffer_len as usize) < WINDOW.0 / DATA_RECORDS {
-            return Err(format!("the agent at {host} names an impossible MTU or buffer"));
+        if !MTUS.contains(&peer.mtu) || (peer.window as usize) < WINDOW.0 {
+            return Err(format!("the agent at {host} names an impossible MTU or window"));
         }
         let timeout = 2 * self.rtt.max(self.spec.rtt) + Duration::from_millis(20);
         Ok(Route { host, peer: peer.address, mtu: peer.mtu, flow_label, dscp: self.spec.dscp, timeout })
@@ -63,10 +62,12 @@ impl PairConfig<'_> {
 impl RdmaLane {
     /// Shrinks a pair's two windows to what may be locked.
     fn fit_memlock_limit(&self, lens: [usize; 2]) -> [usize; 2] {
-        let allowed = self.lockable_bytes.map_or(f64::MAX, |bytes| (bytes / LOCKED_PART / MAX_PAIRS as u64) as f64);
-        let locked = lens[0] + lens[1] / DATA_RECORDS * (DEPTH + SPARE_BUFFERS);
-        let scale = (allowed / locked as f64).min(1.0);
-        lens.map(|len| ((len as f64 * scale) as usize).clamp(WINDOW.0, WINDOW.1))
+        let allowed = self.lockable_bytes.map_or(u64::MAX, |bytes| bytes / LOCKED_PART / MAX_PAIRS as u64);
+        let mut lens = lens.map(|len| len.clamp(WINDOW.0, WINDOW.1));
+        while (lens[0] + buffer_len(lens[1]) * (DEPTH + SPARE_BUFFERS)) as u64 > allowed && lens != [WINDOW.0; 2] {
+            lens = lens.map(|len| (len - len / 8).max(WINDOW.0));
+        }
+        lens
     }
 
     fn create(
@@ -81,13 +82,12 @@ impl RdmaLane {
             self.remove(old);
         }
         let [staging_len, window] = self.fit_memlock_limit(wanted);
-        let buffer_len = (window / DATA_RECORDS).next_multiple_of(ALIGN);
-        let queue = self.port.create(id.1, buffer_len, staging_len)?;
+        let queue = self.port.create(id.1, buffer_len(window), staging_len)?;
         let fits = |&mtu: &u16| config.largest_packet.is_none_or(|largest| usize::from(mtu) + HEADERS <= largest);
         let parameters = PairParameters {
             host: config.spec.local.ip(),
             address: queue.address(),
-            buffer_len: buffer_len as u32,
+            window: window as u32,
             staging_len: staging_len as u32,
             mtu: MTUS.into_iter().find(fits).unwrap_or(1024).min(self.port.mtu()),
             plaintext: config.plaintext,
@@ -138,7 +138,7 @@ impl RdmaLane {
             return Ok(None);
         }
         let route = config.route(&parameters, offer.flow_label)?;
-        let lens = [parameters.buffer_len as usize * DATA_RECORDS, parameters.staging_len as usize];
+        let lens = [parameters.window, parameters.staging_len].map(|len| len as usize);
         let mut pair = self.create((slot, serial), lens, config, &[writing, reading], now)?;
         pair.connect(&parameters, route)?;
         let accepted = Proposal::Accept { serial, parameters: pair.parameters };
