@@ -65,10 +65,10 @@ fn a_transfer_mixes_both_transports_and_finishes_over_quic_when_all_rdma_is_lost
     wan.finish(&id);
     for (link, name) in ["north", "south"].into_iter().enumerate() {
         assert!(wan.rdma_bytes(link) <= counted[link] + 100_000);
-        assert_contains(
-            wan.events(&id),
-            &format!("{name} moved to QUIC: RoCE packets, on UDP port 4791, get no answer"),
-        );
+        // In a busy guest, a trial of QUIC can be the first reason to move. The cause is then logged after it.
+        assert_contains(wan.events(&id), &format!("{name} moved to QUIC: "));
+        let cause = format!("no RDMA to 10.77.{link}.2: RoCE packets, on UDP port 4791, get no answer");
+        assert_contains(wan.agents["hq"].log(), &cause);
     }
 }
 
