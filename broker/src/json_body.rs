@@ -112,6 +112,7 @@ mod tests {
         let wanted =
             json!({"a\\": [1_000_000_000, 7, 0, 1.5, 1e30, 9_007_199_254_740_993_u64, true, null], "\"2.0": "3.0"});
         assert_eq!(serde_json::from_slice::<Value>(&with_integers(given)).unwrap(), wanted);
+        assert_eq!(&*with_integers(b"1822340874686815.0"), b"1822340874686815");
         let repeated = br#"[{"a": 1e9, "a": "\u003a"}]"#;
         for untouched in [&b"[7.0, 01.0]"[..], br#"[7.0, "3.0"#, b"[ 1.5,\n 2 ]", br#"{"a": 1e9, "a": 2}"#, repeated] {
             assert_eq!(with_integers(untouched), untouched);
