@@ -48,6 +48,9 @@ def before_call(context: schemathesis.HookContext, case: Case, kwargs: dict[str,
     rng = random.Random(repr(case))
     if name in TOUR["requests"] and case.meta and case.meta.phase.name != "stateful" and rng.random() < 0.75:
         use_known_values(case, TOUR["requests"][name], rng)
+    # A key that an earlier scenario used would replay its answer, about something that it may since have removed.
+    if case.meta and case.meta.phase.name == "stateful" and is_valid(case, ParameterLocation.HEADER):
+        case.headers.pop("Idempotency-Key", None)
     if DESTRUCTIVE.match(name):
         for key, value in case.path_parameters.items():
             if str(value).lower() in TOUR["kept"]:
