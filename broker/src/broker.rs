@@ -29,7 +29,7 @@ struct Parts {
     store: Store,
     secrets: Arc<SecretsKey>,
     keys: Arc<KeyCache>,
-    feed: ChangeFeed,
+    feed: Arc<ChangeFeed>,
     plan: Arc<Plan>,
     statuses: Arc<StatusRelay>,
     leader: LeaderStatus,
@@ -50,7 +50,8 @@ impl Broker {
         let secrets = Arc::new(SecretsKey::unlock(&store, key).await?);
         store::plaintext_upgrade::erase(&store, own_server).await?;
         let keys = Arc::new(KeyCache::load(&store, secrets.clone()).await?);
-        let (plan, (feed, statuses, leader)) = (Plan::new(store.clone(), keys.clone()).into(), Default::default());
+        let (feed, statuses, leader): (Arc<ChangeFeed>, _, _) = Default::default();
+        let plan = Plan::new(store.clone(), keys.clone(), feed.clone()).into();
         Ok(Self(Arc::new(Parts { config, store, secrets, keys, feed, plan, statuses, leader })))
     }
 

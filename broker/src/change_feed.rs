@@ -23,7 +23,7 @@ pub(crate) struct ChangeFeed {
     pub(crate) plan: Arc<Notify>,
 }
 
-/// Hints about one task or agent.
+/// Hints about one subject, such as a task or an agent.
 pub struct Subscription {
     subject: Uuid,
     watched: Watched,

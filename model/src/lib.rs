@@ -32,7 +32,7 @@ mod name;
 mod text;
 
 pub use name::{EndpointRef, Name, RootedPath};
-pub use text::{Secret, decode, inert};
+pub use text::{Secret, decode, excerpt, inert};
 pub use units::Rate;
 
 use serde::{Deserialize, Serialize};

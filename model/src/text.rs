@@ -49,6 +49,11 @@ pub fn inert(text: impl AsRef<[u8]>) -> String {
     out
 }
 
+/// The first `limit` characters of [`inert`], for text of any length that a peer has sent.
+pub fn excerpt(text: impl AsRef<[u8]>, limit: usize) -> String {
+    inert(text).chars().take(limit).collect()
+}
+
 /// Displays an enum's variants by their names in JSON.
 #[macro_export]
 macro_rules! display_as_json {
@@ -85,6 +90,12 @@ mod tests {
     fn names_cannot_steer_a_terminal() {
         assert_eq!(inert(b"a\x1b[2J\nb\xff"), "a\\u{1b}[2J\\nb\\xff");
         assert_eq!(inert("gpj.\u{202e}exe größe"), "gpj.\\u{202e}exe größe");
+    }
+
+    #[test]
+    fn an_excerpt_keeps_to_its_limit_however_its_text_is_spelt_out() {
+        assert_eq!(excerpt("größe", 3), "grö");
+        assert_eq!(excerpt("\n\n\n", 4), "\\n\\n");
     }
 
     #[test]

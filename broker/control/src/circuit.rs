@@ -4,7 +4,7 @@
 //! with what the carrier has, so a crash or a lost answer leaves nothing to remember.
 
 use chrono::TimeDelta;
-use spanlease_model::{Name, Rate, Time, carrier, inert, rates::RateStep};
+use spanlease_model::{Name, Rate, Time, carrier, excerpt, rates::RateStep};
 use spanlease_planner::{Profile, Tiers};
 use uuid::Uuid;
 
@@ -95,7 +95,7 @@ pub struct CarrierRefusal {
 }
 
 fn clean(text: &str) -> String {
-    inert(text).chars().take(MAX_REASON).collect()
+    excerpt(text, MAX_REASON)
 }
 
 impl Circuit {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use chrono::Utc;
 use spanlease_control::Unbooked;
 use spanlease_store as store;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
 use super::Plan;
@@ -16,7 +16,6 @@ use crate::{Error, Result};
 
 /// Longer than a carrier may fail before it counts as a refusal, and shorter than clients wait.
 const ANSWER_WITHIN: Duration = Duration::from_secs(15);
-const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 impl Plan {
     /// Returns the revision of the settings that has this.
@@ -28,6 +27,17 @@ impl Plan {
             planning.commit().await?;
         }
         Ok(revision)
+    }
+
+    /// Waits until the settings have another revision.
+    async fn settings_after(&self, revision: i64) -> Result<()> {
+        let mut changes = self.feed.subscribe(store::notifications::SETTINGS);
+        loop {
+            changes.next().await;
+            if store::planner::revisions(&mut *self.store.connection().await?).await?.settings != revision {
+                return Ok(());
+            }
+        }
     }
 
     pub(crate) async fn with_carriers<T, F: Future<Output = Result<T>>>(
@@ -50,11 +60,7 @@ impl Plan {
             };
             let revision = self.await_circuits(by, &unbooked).await?;
             has_waited = true;
-            while Instant::now() < give_up_at
-                && store::planner::revisions(&mut *self.store.connection().await?).await?.settings == revision
-            {
-                sleep(LOOK_EVERY).await;
-            }
+            timeout_at(give_up_at, self.settings_after(revision)).await.unwrap_or(Ok(()))?;
         }
     }
 }

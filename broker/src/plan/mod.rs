@@ -28,7 +28,7 @@ pub(crate) use self::{
     settings::{read_circuits, tiers_of},
     transaction::PlanTransaction,
 };
-use crate::{Error, Result, auth::KeyCache};
+use crate::{Error, Result, auth::KeyCache, change_feed::ChangeFeed};
 
 /// So many new tasks may wait for the planning lock, each with a connection to the database. Others wait without one.
 const SUBMISSIONS_AT_ONCE: usize = 4;
@@ -37,6 +37,7 @@ const SUBMIT_WITHIN: Duration = Duration::from_secs(10);
 pub(crate) struct Plan {
     store: Store,
     keys: Arc<KeyCache>,
+    feed: Arc<ChangeFeed>,
     state: Arc<Mutex<BrokerState>>,
     /// A second copy, so that readers and the planner never wait for each other.
     for_readers: Arc<Mutex<BrokerState>>,
@@ -51,9 +52,9 @@ pub(crate) fn overloaded() -> Error {
 }
 
 impl Plan {
-    pub(crate) fn new(store: Store, keys: Arc<KeyCache>) -> Self {
+    pub(crate) fn new(store: Store, keys: Arc<KeyCache>, feed: Arc<ChangeFeed>) -> Self {
         let [state, for_readers] = [(); 2].map(|()| Arc::new(Mutex::new(BrokerState::new(rand::random()))));
-        Self { store, keys, state, for_readers, submissions: Semaphore::new(SUBMISSIONS_AT_ONCE) }
+        Self { store, keys, feed, state, for_readers, submissions: Semaphore::new(SUBMISSIONS_AT_ONCE) }
     }
 
     /// A new task keeps this until it is decided, so that a flood of them leaves the reconciler its turn.

@@ -7,7 +7,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use chrono::Utc;
 use parking_lot::Mutex;
 use spanlease_control::{CircuitId, CircuitOrder, CircuitReport};
-use spanlease_model::{Name, inert};
+use spanlease_model::{Name, excerpt};
 use spanlease_store::{self as store, Store};
 use tokio::{
     sync::{Notify, watch},
@@ -51,11 +51,7 @@ impl Worker {
         };
         let of_link =
             || reports.iter().find_map(|(link, report)| Some(format!("link {link}: {}", report.error.as_ref()?)));
-        let error = outcome
-            .clone()
-            .err()
-            .or_else(of_link)
-            .map(|error| inert(error).chars().take(MAX_ERROR).collect::<String>());
+        let error = outcome.clone().err().or_else(of_link).map(|error| excerpt(error, MAX_ERROR));
         if store::controllers::set_error(&self.store, name, error.as_deref()).await.unwrap_or(false)
             && let Some(error) = &error
         {

@@ -2,7 +2,7 @@
 
 use spanlease_api_types::service::MAX_SERVICES;
 use spanlease_model::{
-    allow_net::MAX_ALLOWED_NETS, gateway::Hello, inert, problem::Failure, progress::MAX_LISTED_PROBLEMS,
+    allow_net::MAX_ALLOWED_NETS, excerpt, gateway::Hello, problem::Failure, progress::MAX_LISTED_PROBLEMS,
 };
 use spanlease_protocol::message::{GrantStatus, Report, Stage};
 
@@ -12,7 +12,7 @@ const MAX_WARNINGS: usize = 8;
 const MAX_TEXT: usize = 8192;
 
 fn sanitize(text: &mut String) {
-    *text = inert(&*text).chars().take(MAX_TEXT).collect();
+    *text = excerpt(&*text, MAX_TEXT);
 }
 
 pub(super) fn hello(mut hello: Hello) -> Hello {

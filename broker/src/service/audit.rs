@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use spanlease_api_types::access::AuditEntry;
-use spanlease_model::{Name, Page, inert};
+use spanlease_model::{Name, Page, excerpt};
 use spanlease_store::{
     self as store, Connection, Store,
     audit::{EntryRow, NewEntry},
@@ -27,7 +27,7 @@ pub struct AuditedRequest {
 }
 
 fn sanitize(text: &str) -> String {
-    inert(text).chars().take(MAX_TEXT).collect()
+    excerpt(text, MAX_TEXT)
 }
 
 /// See [`store::audit`] for when an entry reaches the disk.

@@ -11,6 +11,8 @@ pub(crate) const CHANNEL: &str = "spanlease";
 
 /// Stands for the plan as a whole, where a notification otherwise names a task, an agent or a question.
 pub const PLAN: Uuid = Uuid::nil();
+/// Stands for the planner's settings, of which carriers' circuits are a part.
+pub const SETTINGS: Uuid = Uuid::max();
 
 /// They go out when the transaction commits.
 pub async fn send(connection: &mut Connection, subjects: &[Uuid]) -> Result<()> {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::Value;
-use spanlease_model::{Invalid, Name, Rate, decode, inert, topology::Topology, units::MAX_BYTES};
+use spanlease_model::{Invalid, Name, Rate, decode, excerpt, topology::Topology, units::MAX_BYTES};
 
 use crate::tree::MAX_DESTINATIONS;
 
@@ -75,9 +75,7 @@ impl Request {
         let text = decode(file)?.replace("\r\n", "\n").replace('\r', "\n");
         let (mut requests, mut lines) = (Vec::new(), HashMap::new());
         for (line, number) in text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()) {
-            let at = |cause: String| {
-                Invalid(format!("line {number}: {}", inert(cause.chars().take(300).collect::<String>())))
-            };
+            let at = |cause: String| Invalid(format!("line {number}: {}", excerpt(cause, 300)));
             if requests.len() == MAX_REQUESTS {
                 return Err(at(format!("a simulation has at most {MAX_REQUESTS} requests")));
             }

@@ -15,7 +15,6 @@ use serde_json::{Value, json};
 use spanlease_model::{
     Secret, Time,
     controller::{Allocation, ControllerCallback, Decision, Holdings, is_signed, signature_headers},
-    inert,
 };
 use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::timeout};
 use url::Url;
@@ -40,7 +39,7 @@ pub(super) struct Caller {
 }
 
 pub(super) fn excerpt(text: impl ToString) -> String {
-    inert(text.to_string().chars().take(200).collect::<String>())
+    spanlease_model::excerpt(text.to_string(), 200)
 }
 
 async fn receive(State(state): State<Arc<(Secret, Callbacks)>>, headers: HeaderMap, body: Bytes) -> StatusCode {

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use spanlease_model::{
-    inert,
+    excerpt,
     progress::{FileProblem, MAX_LISTED_PROBLEMS},
 };
 use spanlease_protocol::message::{CopyStats, Stage};
@@ -78,7 +78,7 @@ impl Progress {
 
     /// Lists a file by name, if there is room.
     pub(crate) fn list_problem(&self, path: &[u8], skipped: bool, reason: &str) {
-        let text = |bytes: &[u8]| inert(bytes).chars().take(MAX_TEXT).collect();
+        let text = |bytes: &[u8]| excerpt(bytes, MAX_TEXT);
         self.update(|CopyStats { problems, .. }| {
             // Failures matter more than skipped files, and take their places in a full list.
             if !skipped

@@ -7,7 +7,7 @@ use chrono::TimeDelta;
 use spanlease_model::{
     Name, Rate, Time,
     controller::{Decision, Steering, Version},
-    inert,
+    excerpt,
 };
 
 use crate::{settings::ControllerTiming, stored::stored_struct};
@@ -228,7 +228,7 @@ impl Provision {
     ) -> Option<Lease> {
         let in_force = self.in_force(now);
         let pending = self.pending.as_mut().filter(|pending| pending.lease.version == version)?;
-        let clean = |reason: &str| inert(reason).chars().take(MAX_REASON).collect::<String>();
+        let clean = |reason: &str| excerpt(reason, MAX_REASON);
         let error = match answer {
             Answer::Accepted => {
                 pending.call_at = now + lead * 2 + CALL_AGAIN / 2;

@@ -7,6 +7,8 @@ mod alternatives;
 mod lease;
 mod leg;
 mod services;
+mod stored;
+mod view;
 
 use std::collections::BTreeMap;
 
@@ -38,8 +40,7 @@ use crate::{
     context::PlanContext,
     header::{End, Header, Renaming, TenantRef},
     lifecycle::{Action, Lifecycle, timestamp},
-    stored::{Stored, format, stored_struct},
-    task::{Booked, Reconcile, path_notice},
+    task::{Booked, Reconcile},
     transfer::ReservationOffer,
 };
 
@@ -72,8 +73,6 @@ struct PendingRelease {
     /// The oldest of them.
     waits_for: Uuid,
 }
-
-stored_struct!(PendingRelease as PendingRelease { asked_by, waits_for });
 
 impl PendingRelease {
     fn notice(&self) -> String {
@@ -223,48 +222,6 @@ impl Reservation {
         let LegSpec { rate, burst, start, end, .. } = self.terms;
         let burst = burst.map_or("no burst".into(), |burst| format!("bursts to {burst}"));
         format!("{rate} each way, with {burst}, from {} to {}", timestamp(start), timestamp(end))
-    }
-
-    pub(crate) fn view(&self, for_operator: bool, now: Time) -> api::Reservation {
-        let LegSpec { rate, burst, start, end, max_rtt_us, protect, dscp, .. } = self.terms;
-        let notice = || {
-            self.legs
-                .iter()
-                .find_map(|leg| Some(format!("{}: {}", leg.header().label(), path_notice(leg.task(), None)?)))
-        };
-        api::Reservation {
-            id: self.id,
-            tenant: self.tenant.name.clone(),
-            state: self.state(),
-            at_risk: self.risk().is_some(),
-            releasing: self.release.is_some(),
-            dry_run: self.dry_run,
-            purpose: self.purpose,
-            labels: self.labels.clone(),
-            endpoints: self.endpoints.clone(),
-            rate_bps: rate,
-            burst_bps: burst,
-            created_at: self.created_at,
-            start,
-            end,
-            finished_at: self.finished_at,
-            lease_s: self.lease.as_ref().map(|lease| lease.lasts_s),
-            extend_s: self.lease.as_ref().and_then(|lease| lease.extend_s),
-            lapses_at: self.lapses_at(),
-            max_rtt_us,
-            protect,
-            prefixes: self.prefixes.clone(),
-            dscp,
-            price: self.price.clone(),
-            notice: self
-                .risk()
-                .or(self.release.as_ref().map(PendingRelease::notice))
-                .or_else(|| self.lease_in_force()?.notice(end))
-                .or_else(notice),
-            refusal: self.refusal.clone(),
-            pairs: self.legs.iter().map(|leg| leg.view(now)).collect(),
-            services: self.services.views(self.id, for_operator),
-        }
     }
 }
 
@@ -454,52 +411,5 @@ impl Reservation {
         self.services.follow((self.terms.start, self.terms.end), &mut self.legs, &mut self.lifecycle, now);
         let holds = !self.lifecycle.is_final() && (self.state() != State::Scheduled || now >= self.terms.start);
         self.legs.iter_mut().for_each(|leg| leg.update_meter(holds, now));
-    }
-
-    pub(crate) fn store(&self) -> format::Reservation {
-        let (services, warned_of) = self.services.store();
-        format::Reservation {
-            id: self.id,
-            tenant: self.tenant.store(),
-            created_at: self.created_at,
-            endpoints: self.endpoints.store(),
-            terms: self.terms.store(),
-            prefixes: self.prefixes.store(),
-            purpose: self.purpose.store(),
-            labels: self.labels.clone(),
-            dry_run: self.dry_run,
-            state: self.state().store(),
-            finished_at: self.finished_at,
-            price: self.price.store(),
-            refusal: self.refusal.store(),
-            legs: self.legs.iter().map(Leg::store).collect(),
-            services,
-            warned_of,
-            release: self.release.store(),
-            lease: self.lease.store(),
-        }
-    }
-
-    /// `None` if one of its legs is another kind of task.
-    pub(crate) fn restore(form: format::Reservation) -> Option<Self> {
-        Some(Self {
-            id: form.id,
-            tenant: Stored::restore(form.tenant),
-            created_at: form.created_at,
-            endpoints: form.endpoints,
-            terms: Stored::restore(form.terms),
-            prefixes: form.prefixes,
-            purpose: Stored::restore(form.purpose),
-            labels: form.labels,
-            dry_run: form.dry_run,
-            lifecycle: Lifecycle::new(Stored::restore(form.state)),
-            finished_at: form.finished_at,
-            price: Stored::restore(form.price),
-            refusal: Stored::restore(form.refusal),
-            legs: form.legs.into_iter().map(Leg::restore).collect::<Option<_>>()?,
-            services: Services::restore(form.services, form.warned_of),
-            release: Stored::restore(form.release),
-            lease: Stored::restore(form.lease),
-        })
     }
 }
