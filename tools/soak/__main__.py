@@ -13,7 +13,7 @@ from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
-from tools.rig import memory_mib, running
+from tools.rig import Json, memory_mib, running
 
 from . import audit, faults
 from .cluster import SoakCluster
@@ -21,6 +21,10 @@ from .work import Records, Worker
 
 WORKERS = 5
 PR_SET_THP_DISABLE = 41
+
+
+def kind_of(task: Json) -> str:
+    return "reservations" if "protect" in task else "trees" if task["destinations"] else "transfers"
 
 
 def soak(cluster: SoakCluster, minutes: float, rng: random.Random) -> list[str]:
@@ -49,9 +53,7 @@ def soak(cluster: SoakCluster, minutes: float, rng: random.Random) -> list[str]:
         for worker in work:
             worker.result()
 
-    ends = Counter(
-        f"{'reservations' if 'protect' in it else 'transfers'} {it['state']}" for it in records.tasks.values()
-    )
+    ends = Counter(f"{kind_of(it)} {it['state']}" for it in records.tasks.values())
     for title, counts in [("Faults", injected), ("Tasks", ends)]:
         print(f"{title}: {', '.join(f'{count} {name}' for name, count in sorted(counts.items()))}")
     late = [it for it in records.tasks.values() if it.get("late") and it["finished_at"]]

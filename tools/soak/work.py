@@ -25,7 +25,7 @@ class Records:
 
     tasks: dict[str, Json] = field(default_factory=dict)
     cancelled: set[str] = field(default_factory=set)
-    # For each transfer that succeeded, the size of its dataset.
+    # For each transfer that succeeded, the size of its dataset times its destinations.
     copied: dict[str, int] = field(default_factory=dict)
     highest_rates: dict[str, int] = field(default_factory=dict)
     echoed: list[int] = field(default_factory=list)
@@ -83,25 +83,32 @@ class Worker:
     def transfer(self, source: str, destination: str) -> None:
         dataset = f"sets/{self.rng.choices(range(DATASETS), [*[4] * (DATASETS - 1), 1])[0]}"
         target = f"copies/{uuid.uuid4()}"
-        body = {
+        (third,), draw = SITES.keys() - {source, destination}, self.rng.random()
+        receivers = [destination, third] if draw < 0.2 else [destination]
+        body: Json = {
             "source": {"endpoint": source, "path": f"/{dataset}"},
-            "destination": {"endpoint": destination, "path": f"/{target}"},
+            "destinations": [{"endpoint": it, "path": f"/{target}"} for it in receivers],
+            "via": [third] if draw > 0.9 else [],
             "within_s": self.rng.choice([None, 15, 120, 600]),
             "max_rate_bps": self.rng.choice([None, 20 * 10**6, 8 * 10**6]),
         }
         route = f"/transfers/{self.api.call('POST', '/transfers', body)['id']}"
         self._maybe_change(route, [{"within_s": 60}, {"max_rate_bps": 30 * 10**6}])
-        task = self._await_end(route)
-        original, copy = self.cluster.root(source) / dataset, self.cluster.root(destination) / target
+        task, original = self._await_end(route), self.cluster.root(source) / dataset
         if task["state"] == "succeeded":
-            self.records.copied[task["id"]] = sum((original / path).stat().st_size for path in files_in(original))
-            if files_in(copy) != files_in(original):
-                self.records.faults.append(f"{route} succeeded without all its files")
+            size = sum((original / path).stat().st_size for path in files_in(original))
+            self.records.copied[task["id"]] = size * len(receivers)
+        for receiver in receivers:
+            self._compare(route, original, self.cluster.root(receiver) / target, is_whole=task["state"] == "succeeded")
+
+    def _compare(self, route: str, original: Path, copy: Path, *, is_whole: bool) -> None:
+        if is_whole and files_in(copy) != files_in(original):
+            self.records.faults.append(f"{route} succeeded without all its files")
         # What a cancelled transfer has placed must be right too. Its staging is left for the agent to clear.
         for path in files_in(original):
             if (copy / path).exists() and not filecmp.cmp(original / path, copy / path, shallow=False):
                 self.records.faults.append(f"{route} has placed a wrong {path}")
-        if task["state"] == "succeeded":
+        if is_whole:
             for directory in copy.glob("[0-9]"):
                 shutil.rmtree(directory)
 

@@ -5,7 +5,7 @@ use spanlease_model::{carrier::CarrierSettings, controller::DriverKind};
 use spanlease_planner::{Profile, Tiers};
 
 use super::*;
-use crate::{CircuitReport, fixtures::controlled};
+use crate::{CircuitReport, Recurrence, RunDeadline, ScheduleSpec, fixtures::controlled};
 
 const LEAD: i64 = 60;
 const DRIVERS: [DriverKind; 2] = [DriverKind::Fabric, DriverKind::Nsi];
@@ -25,10 +25,13 @@ struct Carrier {
 
 impl Carrier {
     fn new(driver: DriverKind) -> Self {
+        Self::among(driver, controlled(&["ab a b 1000 2"]))
+    }
+
+    fn among(driver: DriverKind, topology: Topology) -> Self {
         let tiers = ["10Mbit/s=1", "200Mbit/s=6", "1Gbit/s=20"].map(|tier| tier.parse().unwrap()).into();
         let settings = CarrierSettings { tiers, min_period_ms: 300_000, ..CarrierSettings::default() };
-        let (tiers, mut scene) =
-            (Tiers::new(driver, &settings, TimeDelta::seconds(LEAD)), Scene::new(controlled(&["ab a b 1000 2"]), 0));
+        let (tiers, mut scene) = (Tiers::new(driver, &settings, TimeDelta::seconds(LEAD)), Scene::new(topology, 0));
         scene.configure(true, |settings| _ = settings.carriers.insert(name("c"), tiers.clone()));
         let mut carrier = Self {
             scene,
@@ -66,8 +69,8 @@ impl Carrier {
             self.writes += 1;
         }
         scene.tick();
-        let granted =
-            scene.state.records().flat_map(Record::tasks).flat_map(|it| it.allocations.iter()).map(|it| it.granted);
+        let paths = scene.state.records().flat_map(Record::tasks).flat_map(|it| it.allocations.iter());
+        let granted = paths.filter(|it| it.route.hops.iter().any(|hop| hop.link == name("ab"))).map(|it| it.granted);
         assert!(granted.sum::<Rate>() <= certain, "more than {certain} is granted at {now}");
     }
 
@@ -149,5 +152,66 @@ fn work_with_no_deadline_gets_the_lowest_tier_and_none_while_it_is_paused() {
         carrier.run(500);
         assert_eq!(carrier.state(id), State::Succeeded);
         assert!(carrier.is_at_rest() && carrier.history.iter().all(|mbit| *mbit <= 10), "{:?}", carrier.history);
+    }
+}
+
+#[test]
+fn a_tree_waits_for_the_circuit_that_is_its_only_way_out() {
+    let mut topology = controlled(&["ab a b 1000 2", "bt b t 1000 2"]);
+    topology.links[1].controller = None;
+    let mut carrier = Carrier::among(DriverKind::Nsi, topology);
+    let scene = &mut carrier.scene;
+    let (id, other_paths) = (scene.new_id(), ["/x".parse().unwrap()].into_iter().collect());
+    let header = Header::new(id, tenant(1), false, ["a", "b"].map(end), scene.now);
+    let header = Header { other_destinations: [end("t")].into_iter().collect(), ..header };
+    let spec = TransferSpec {
+        other_paths,
+        stated_bytes: Some(1 << 30),
+        deadline: scene.later(900),
+        ..TransferSpec::default()
+    };
+    scene.state.submit_transfer(header, spec, Some(&scene.snapshot.agents), scene.now).unwrap();
+    scene.commit();
+    for _ in 0..2 * LEAD {
+        carrier.run(1);
+        let transfer = carrier.scene.transfer(id);
+        assert!(transfer.destinations.iter().all(|it| it.notice.is_none()), "{transfer:#?}");
+    }
+    assert!(!carrier.in_force.is_zero());
+    assert_eq!([EventKind::AtRisk, EventKind::Replanned].map(|kind| carrier.scene.first(id, kind)), [None; 2]);
+    carrier.scene.act(id, Action::Cancel);
+    carrier.run(400);
+    assert!(carrier.is_at_rest(), "{:?}", carrier.scene.state.settings().circuits);
+}
+
+#[test]
+fn a_schedule_s_runs_keep_their_deadlines_on_the_circuit_that_it_books_ahead() {
+    for driver in DRIVERS {
+        let mut carrier = Carrier::new(driver);
+        let scene = &mut carrier.scene;
+        let id = scene.new_id();
+        let spec = ScheduleSpec {
+            paths: ["/x", "/x"].map(|path| path.parse().unwrap()),
+            other_paths: Vec::new(),
+            recurrence: Recurrence::new("*/15 * * * *", "UTC", scene.now).unwrap(),
+            deadline: Some(RunDeadline::Within(500)),
+            max_rate: None,
+            options: Default::default(),
+            file_list: None,
+        };
+        let header = Header::new(id, tenant(1), false, ["a", "b"].map(end), scene.now);
+        scene.state.submit_schedule(header, spec, scene.now).unwrap();
+        scene.commit();
+        for _ in 0..5 * (3 * 900 + 500) {
+            carrier.tick();
+            for run in carrier.scene.stored.keys().filter(|it| **it != id) {
+                carrier.scene.bytes.entry(*run).or_insert((3_000_000_000, 0.0));
+            }
+        }
+        let runs = carrier.scene.bytes.keys().map(|run| carrier.scene.transfer(*run));
+        assert_eq!(Vec::from_iter(runs.map(|it| (it.state, it.late))), [(State::Succeeded, false); 3], "{driver:?}");
+        carrier.scene.act(id, Action::Cancel);
+        carrier.run(400);
+        assert!(carrier.is_at_rest(), "{:?}", carrier.scene.state.settings().circuits);
     }
 }
