@@ -65,6 +65,8 @@ pub(crate) struct QuicLane {
     cubic_window: u64,
     ip_header: usize,
     last_mtu: u16,
+    /// Packets sent and lost until the handshake ended. One that came before the peer listened says nothing of the path.
+    handshake_packets: Option<(u64, u64)>,
     /// Packets that have yet to be decrypted, and what has come of those that have been.
     undigested: Vec<ConnectionEvent>,
     digested: Vec<LaneEvent>,
@@ -82,6 +84,7 @@ impl QuicLane {
             receiving: HashMap::new(),
             backlog: 0,
             last_mtu: 0,
+            handshake_packets: None,
             undigested: Vec::new(),
             digested: Vec::new(),
             unsent_since_write: false,
@@ -120,6 +123,8 @@ impl QuicLane {
         while let Some(event) = self.connection.poll() {
             match event {
                 Event::Connected => {
+                    let path = self.connection.stats().path;
+                    self.handshake_packets = Some((path.sent_packets, path.lost_packets));
                     events.push(self.peer_certificate().map_or(LaneEvent::Closed, LaneEvent::Connected))
                 }
                 Event::ConnectionLost { reason } => {
@@ -225,7 +230,7 @@ impl LaneTransport for QuicLane {
 
     fn packets(&self) -> (u64, u64) {
         let path = self.connection.stats().path;
-        (path.sent_packets, path.lost_packets)
+        self.handshake_packets.map_or((0, 0), |(sent, lost)| (path.sent_packets - sent, path.lost_packets - lost))
     }
 
     fn pending_frames(&self) -> Box<dyn Iterator<Item = FrameId> + '_> {

@@ -37,6 +37,20 @@ fn a_notified_cut_stalls_the_stream_less_than_a_round_trip_and_ten_milliseconds(
 }
 
 #[test]
+fn dialling_a_peer_that_does_not_listen_yet_is_no_loss() {
+    let mut rig = Rig::new(&[(20, 5)], 1);
+    rig.cut(0, true);
+    rig.run(ms(100));
+    rig.cut(0, false);
+    rig.run(ms(500));
+    let health = rig.health(0);
+    assert!(health.sent_packets > 100 && health.lost_packets == 0, "{health:?}");
+    rig.change(0, Change { loss: Some(0.05), ..Change::default() });
+    rig.run(ms(500));
+    assert!(rig.health(0).lost_packets > 10);
+}
+
+#[test]
 fn a_repaired_path_returns_gradually() {
     let mut rig = Rig::new(&TWINS, 1);
     rig.run(ms(200));
