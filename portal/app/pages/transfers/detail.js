@@ -20,6 +20,7 @@ import { filesCard, shortfall } from "./files.js";
 import { optionFacts, rateField } from "./options.js";
 import { dryRunOutlook, Outlook } from "./outlook.js";
 import { copyOf, refusedRequest, runAgain, secondsGiven } from "./review.js";
+import { verifyButton } from "./verify.js";
 
 /** @param {import("../../core/form.js").Form} form */
 function editsOf(form) {
@@ -83,11 +84,13 @@ function actions(transfer) {
   const { id, part_of } = transfer;
   if (hasEnded(transfer))
     return (
-      mayCreate("transfers") &&
-      button(part_of ? "Run again for this destination" : "Run again", () => runAgain(transfer), {
-        icon: "rotate-cw",
-        kind: "primary",
-      })
+      mayCreate("transfers") && [
+        verifyButton(transfer),
+        button(part_of ? "Run again for this destination" : "Run again", () => runAgain(transfer), {
+          icon: "rotate-cw",
+          kind: "primary",
+        }),
+      ]
     );
   return (
     may("member", "transfers") && [
@@ -150,7 +153,7 @@ function sections(transfer, events) {
     files.failed > 0 && filesCard(transfer),
     treeCard(transfer),
     destinationsCard(transfer),
-    !reservation_id && !part_of && h(PathCharts, { task: transfer, events, ...charted }),
+    !reservation_id && !part_of && !transfer.verify && h(PathCharts, { task: transfer, events, ...charted }),
     files.failed === 0 && filesCard(transfer),
     limitsCard(transfer),
     paths.length > 0 && card("Paths", pathsTable(paths, hasEnded(transfer))),
@@ -171,7 +174,9 @@ export function TransferPage({ id }) {
     {
       title: data ? journey(data) : "Transfer",
       parent: data?.part_of ? ["The whole transfer", `/transfers/${data.part_of}`] : ["Transfers", "/transfers"],
-      lead: data?.part_of && "One destination's part of a transfer, which has the deadline, the paths and the price.",
+      lead: data?.part_of
+        ? "One destination's part of a transfer, which has the deadline, the paths and the price."
+        : data?.verify && "A verification. It compares every file at both ends, and writes nothing.",
       badges: data && taskBadges(data),
       actions: data && actions(data),
     },

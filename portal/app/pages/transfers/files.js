@@ -62,7 +62,7 @@ export function filesCard(transfer) {
       { label: dry_run ? "Would fail" : "Failed", value: count(files.failed), tone: files.failed && "bad" },
       { label: "Found", value: count(files.found) },
       !dry_run && !verify && { label: "Copied", value: count(files.copied) },
-      { label: "Unchanged", value: count(files.unchanged) },
+      { label: verify ? "Identical" : "Unchanged", value: count(files.unchanged) },
       { label: "Skipped", value: count(files.skipped) },
       files_deleted && { label: "Deleted", value: count(files_deleted) },
     ),

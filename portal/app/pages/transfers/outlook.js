@@ -89,10 +89,20 @@ function onTheWan({ transferred_bytes, wan_bytes = transferred_bytes }) {
   return hundredths > 0 && { label: "On the WAN", value: size(wan_bytes), note: `${hundredths}% less` };
 }
 
+/** @type {(transfer: Api.Transfer, start: number) => Parameters<typeof stats>[0]} */
+const rateStat = ({ state, transferred_bytes, finished_at, rate_bps, rate_limit }, start) =>
+  finished_at
+    ? { label: "Average rate", value: rate((transferred_bytes * 8000) / Math.max(1, ms(finished_at) - start)) }
+    : {
+        label: "Rate",
+        value: state === "running" ? rate(rate_bps) : DASH,
+        note: rate_limit && `Limited by ${prose(rate_limit.what)}`,
+      };
+
 /** @param {{transfer: Api.Transfer}} props */
 export function Outlook({ transfer }) {
   const now = useNow(1000);
-  const { state, files, transferred_bytes, finished_at, estimated_finish, deadline, quote, rate_limit } = transfer;
+  const { state, files, finished_at, estimated_finish, deadline, quote } = transfer;
   const usage = useUsage(transfer);
   const isWhole = !files.failed && state !== "partial";
   const start = ms(transfer.start ?? transfer.created_at);
@@ -109,13 +119,7 @@ export function Outlook({ transfer }) {
       hasSeveral(transfer) && destinationsStat(transfer),
       copied(transfer),
       onTheWan(transfer),
-      finished_at
-        ? { label: "Average rate", value: rate((transferred_bytes * 8000) / Math.max(1, ms(finished_at) - start)) }
-        : {
-            label: "Rate",
-            value: state === "running" ? rate(transfer.rate_bps) : DASH,
-            note: rate_limit && `Limited by ${prose(rate_limit.what)}`,
-          },
+      !transfer.verify && rateStat(transfer, start),
       finished_at
         ? { label: "Ended", value: moment(finished_at), note: `After ${span(start, finished_at)}` }
         : {
