@@ -89,6 +89,27 @@ fn three_destinations_are_one_task_whose_bytes_cross_the_uplink_once() {
 }
 
 #[test]
+fn many_small_files_are_scanned_with_no_booking_and_then_copied_mirrored_and_verified() {
+    let (mesh, mut rng) = (Mesh::new(&STAR), StdRng::seed_from_u64(1));
+    for _ in 0..1500 {
+        let name = format!("hq-root/data/{}/{:x}", rng.random_range(0..20), rng.random::<u128>());
+        write_noise(&mesh.path(&name), rng.random_range(0..3000));
+    }
+    let counts = |ran: Ran, field| each(&ran.json(), field);
+    assert_eq!(counts(copy(&mesh, &format!("{ALL} --dry-run")).exits(0), "/files/found"), json!([1500, 1500, 1500]));
+    assert_eq!(counts(copy(&mesh, ALL).exits(0), "/files/copied"), json!([1500, 1500, 1500]));
+    mesh.assert_has_the_data(&["a", "b", "c"]);
+
+    fs::remove_dir_all(mesh.path("a-root/data")).unwrap();
+    fs::write(mesh.path("b-root/data/extra"), "x").unwrap();
+    let mirrored = copy(&mesh, &format!("{ALL} --delete --checksum")).exits(0);
+    assert_eq!(counts(mirrored, "/files/copied"), json!([1500, 0, 0]));
+    mesh.assert_has_the_data(&["a", "b", "c"]);
+    let verified = mesh.tenant(&format!("verify {ALL} --timeout 90s --json")).exits(0);
+    assert_eq!(counts(verified, "/files/unchanged"), json!([1500, 1500, 1500]));
+}
+
+#[test]
 fn those_behind_a_relay_that_dies_or_freezes_go_on_and_it_catches_up() {
     let mut mesh = Mesh::new(&STAR);
     write_noise(&mesh.path("hq-root/data/file"), 90_000_000);

@@ -123,7 +123,7 @@ impl<'a> BlockWriter<'a> {
                     .records
                     .push((record, Parcel::split(&if is_plain { bytes } else { Bytes::copy_from_slice(&bytes) })));
             }
-            None => self.out.record(&record).and_then(|()| self.out.bytes(bytes))?,
+            None => self.out.record(&record).and_then(|()| self.out.file_bytes(bytes))?,
         }
         Ok(())
     }

@@ -91,14 +91,14 @@ impl ListingWriter {
         self.deflater.write_all(&self.records)?;
         self.records.clear();
         self.deflater.flush()?;
-        self.writer.bytes(std::mem::take(self.deflater.get_mut()).into())?;
+        self.writer.plain(std::mem::take(self.deflater.get_mut()).into())?;
         self.writer.flush()
     }
 
     pub(crate) fn finish(mut self, trailer: ListingTrailer) -> io::Result<()> {
         write_frame(&mut self.records, &Record::End(trailer))?;
         self.deflater.write_all(&self.records)?;
-        self.writer.bytes(self.deflater.finish()?.into())?;
+        self.writer.plain(self.deflater.finish()?.into())?;
         self.writer.finish()
     }
 }

@@ -260,8 +260,8 @@ impl RecordWriter {
         Ok(())
     }
 
-    /// File bytes, plain or encoded, which other destinations may need too.
-    pub(crate) fn bytes(&mut self, bytes: Bytes) -> io::Result<()> {
+    /// Plain or encoded, and other destinations may need them too. Along trees they wait until the transfer has a rate.
+    pub(crate) fn file_bytes(&mut self, bytes: Bytes) -> io::Result<()> {
         match self.stream {
             // A copy, since a slice would keep its whole buffer in the cache.
             Output::Tunnel(_) => {
@@ -271,7 +271,8 @@ impl RecordWriter {
         }
     }
 
-    fn plain(&mut self, bytes: Bytes) -> io::Result<()> {
+    /// For this stream's reader alone.
+    pub(crate) fn plain(&mut self, bytes: Bytes) -> io::Result<()> {
         if bytes.len() >= LARGE {
             self.flush()?;
             return self.write(bytes);

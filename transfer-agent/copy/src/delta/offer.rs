@@ -299,7 +299,7 @@ impl Offerer {
                 Part::Reuse(origin, len) => writer.out.record(&BlockRecord::Reuse(origin, len))?,
                 Part::Xor(origin, encoded) => {
                     writer.out.record(&BlockRecord::Xor(origin, Piece::of(&encoded)))?;
-                    writer.out.bytes(encoded.bytes)?;
+                    writer.out.file_bytes(encoded.bytes)?;
                 }
             }
         }

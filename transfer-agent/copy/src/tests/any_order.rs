@@ -48,7 +48,7 @@ fn read_units(source: &Channel, stream: u8) -> Vec<Unit> {
 fn write_units(destination: &Channel, stream: u8, units: Vec<Unit>) {
     let mut out = RecordWriter::new(Output::Channel(destination.writer(stream, false).unwrap()), 1 << 20);
     for (record, bytes) in units.into_iter().flatten() {
-        out.record(&record).and_then(|()| out.bytes(bytes.into())).unwrap();
+        out.record(&record).and_then(|()| out.file_bytes(bytes.into())).unwrap();
     }
     out.finish().unwrap();
 }

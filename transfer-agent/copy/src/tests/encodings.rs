@@ -31,6 +31,10 @@ fn weights(seed: u64, len: usize) -> Vec<u8> {
     bytes
 }
 
+fn rigs() -> [Rig; 3] {
+    [Rig::new(DISKS), Rig::new(FROM_A_BUCKET), Rig::new(DISKS).along_a_tree()]
+}
+
 fn trained(mut tensor: Vec<u8>) -> Vec<u8> {
     let (mut random, count) = (StdRng::seed_from_u64(tensor.len() as u64), tensor.len() / 2);
     (0..count / 100).for_each(|_| tensor[2 * random.random_range(0..count)] = random.next_u32() as u8);
@@ -97,7 +101,7 @@ fn what_compresses_is_compressed_unless_that_is_turned_off() {
     let text = include_bytes!("model.rs").to_vec();
     let files =
         vec![("a.rs", text.clone()), ("b.rs", text), ("noise", noise(1, MIB)), ("weights", weights(2, 9 * MIB))];
-    for rig in [DISKS, FROM_A_BUCKET].map(Rig::new) {
+    for rig in rigs() {
         let (_, ended) = send(&rig, ["a", "a"], &files, &CopyTerms::default());
         let left =
             |name: &str| 100 - 100 * ended.rows[name.as_bytes()].saved_bytes / ended.rows[name.as_bytes()].size_bytes;
@@ -113,7 +117,7 @@ fn a_changed_file_sends_little_more_than_its_changes() {
     let old = noise(1, 26 * MIB);
     let edited =
         [&old[..MIB], &noise(2, 100_001), &old[MIB..10 * MIB], &noise(3, 50_000), &old[11 * MIB..], b"end"].concat();
-    for rig in [DISKS, FROM_A_BUCKET].map(Rig::new) {
+    for rig in rigs() {
         put(&rig, Side::Destination, "d", &vec![("large", old.clone())]);
         let (sent, _) = send(&rig, ["d", "d"], &vec![("large", edited.clone())], &CopyTerms::default());
         assert!((150_004.0..260_000.0).contains(&(sent * edited.len() as f64)), "{sent}");
@@ -155,7 +159,7 @@ fn holes_stay_holes_in_a_delta() {
 #[test]
 fn tensors_are_xored_with_those_of_their_names_wherever_the_source_keeps_its_base() {
     let [first, second] = checkpoints();
-    for rig in [DISKS, FROM_A_BUCKET].map(Rig::new) {
+    for rig in rigs() {
         put(&rig, Side::Source, "run/0", &vec![("1-of-2.safetensors", trained(first[0].1.clone()))]);
         put(&rig, Side::Source, "run/1", &first);
         put(&rig, Side::Destination, "old", &first);

@@ -241,9 +241,9 @@ impl Case<'_> {
     }
 }
 
-fn check_cases(roots: [Root; 2], first: u64) {
+fn check_cases(rig: Rig, first: u64) {
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (rig, first) = (Rig::new(roots), first + number("MODEL_SEED", 0));
+    let first = first + number("MODEL_SEED", 0);
     for seed in first..first + number("MODEL_CASES", 120) {
         let mut random = StdRng::seed_from_u64(seed);
         let case = Case::invent(&rig, seed, &mut random);
@@ -254,20 +254,25 @@ fn check_cases(roots: [Root; 2], first: u64) {
 
 #[test]
 fn between_file_systems() {
-    check_cases([Root::Disk("from"), Root::Disk("to")], 0);
+    check_cases(Rig::new([Root::Disk("from"), Root::Disk("to")]), 0);
 }
 
 #[test]
 fn into_a_bucket() {
-    check_cases([Root::Disk("from"), Root::Bucket("to")], 1_000_000);
+    check_cases(Rig::new([Root::Disk("from"), Root::Bucket("to")]), 1_000_000);
 }
 
 #[test]
 fn out_of_a_bucket() {
-    check_cases([Root::Bucket("from"), Root::Disk("to")], 2_000_000);
+    check_cases(Rig::new([Root::Bucket("from"), Root::Disk("to")]), 2_000_000);
 }
 
 #[test]
 fn within_a_bucket() {
-    check_cases([Root::Bucket("from"), Root::Bucket("to")], 3_000_000);
+    check_cases(Rig::new([Root::Bucket("from"), Root::Bucket("to")]), 3_000_000);
+}
+
+#[test]
+fn along_a_tree() {
+    check_cases(Rig::new([Root::Disk("from"), Root::Disk("to")]).along_a_tree(), 4_000_000);
 }

@@ -6,9 +6,10 @@ use object_store::aws::AmazonS3Builder;
 use spanlease_model::{Rate, files::FileResult, problem::Failure};
 use spanlease_multipath::{Channel, Credentials, PathSpec, Session, SessionConfig};
 use spanlease_protocol::{
-    grant::{CopyTerms, Side},
+    grant::{CopyTerms, HopTerms, Side},
     message::{CopyStats, Stage},
 };
+use spanlease_relay::{Hop, Nodes, Tunnel};
 use spanlease_storage::Storage;
 use tempfile::TempDir;
 use tokio::{runtime::Runtime, sync::watch};
@@ -24,6 +25,9 @@ use crate::{
     staging_cleanup::StagingRegistry,
 };
 
+const TREE: Uuid = Uuid::nil();
+const SIDES: [Side; 2] = [Side::Source, Side::Destination];
+
 /// An agent's root, as a name in the rig's directory or as a prefix in its bucket.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Root {
@@ -34,6 +38,8 @@ pub(super) enum Root {
 pub(super) struct Rig {
     agents: [Arc<CopyContext>; 2],
     sessions: [Session; 2],
+    /// If copies go through tunnels, as along a tree.
+    hop: Option<[(Nodes, Hop); 2]>,
     roots: [Root; 2],
     bucket: Bucket,
     runtime: Runtime,
@@ -138,6 +144,7 @@ impl Rig {
         Self {
             agents,
             sessions,
+            hop: None,
             roots,
             bucket,
             runtime,
@@ -147,6 +154,45 @@ impl Rig {
             granted: Rate::MIN,
             withdraws_after: None,
         }
+    }
+
+    pub(super) fn along_a_tree(mut self) -> Self {
+        let _runtime = self.runtime.enter();
+        self.hop = Some([0, 1].map(|end| {
+            let nodes = Nodes::new(256 << 20);
+            let hop = Hop::start(&nodes, &self.sessions[end], SIDES[end], &HopTerms::default());
+            (nodes, hop)
+        }));
+        self
+    }
+
+    /// As with the broker, a hop carries no file bytes until the transfer is admitted.
+    fn set_hop_terms(&self, branch: Uuid, is_admitted: bool) {
+        let colours = Vec::from_iter(is_admitted.then_some((0, u16::MAX)));
+        let terms = HopTerms {
+            transfer: TREE,
+            branches: vec![branch],
+            late_colours: colours.clone(),
+            colours,
+            window_bytes: 2 << 20,
+            cache_bytes: 8 << 20,
+            ..HopTerms::default()
+        };
+        self.hop.iter().flatten().for_each(|(_, hop)| hop.set_terms(&terms));
+    }
+
+    fn carriers(&self, attempt: (Uuid, u32)) -> [Carrier; 2] {
+        if let Some(hop) = &self.hop {
+            let _runtime = self.runtime.enter();
+            let tunnel = |end: usize| Tunnel::start(&hop[end].0, TREE, attempt, SIDES[end]);
+            return [0, 1].map(|end| Carrier::Tunnel(tunnel(end), self.agents[end].shared_blocks.of(attempt.0)));
+        }
+        let mut channels = self.channel();
+        if let Some(relay) = &self.relay {
+            let [to_destination, destination] = self.channel();
+            relay([std::mem::replace(&mut channels[1], destination), to_destination]);
+        }
+        channels.map(Carrier::Channel)
     }
 
     /// The source's end, and the destination's.
@@ -169,23 +215,20 @@ impl Rig {
     pub(super) fn copy(&self, [from, to]: [&str; 2], terms: &CopyTerms, after_scan: impl FnOnce()) -> Ended {
         let ((task, number), (admit, permit)) =
             (self.attempt.unwrap_or((Uuid::new_v4(), 1)), watch::channel(Permit::default()));
-        let mut channels = self.channel();
-        if let Some(relay) = &self.relay {
-            let [to_destination, destination] = self.channel();
-            relay([std::mem::replace(&mut channels[1], destination), to_destination]);
-        }
+        self.set_hop_terms(task, false);
+        let carriers = self.carriers((task, number));
         let progress: [Arc<Progress>; 2] = Default::default();
-        let threads = [(0, Side::Source), (1, Side::Destination)].map(|(end, side)| {
+        let threads = [0, 1].map(|end| {
             let attempt = Attempt {
                 context: self.agents[end].clone(),
                 runtime: self.runtime.handle().clone(),
-                side,
+                side: SIDES[end],
                 task,
                 number,
                 from: from.parse().unwrap(),
                 to: to.parse().unwrap(),
                 terms: CopyTerms { began_at: chrono::Utc::now(), ..terms.clone() },
-                carrier: Carrier::Channel(channels[end].clone()),
+                carrier: carriers[end].clone(),
                 permit: permit.clone(),
                 progress: progress[end].clone(),
             };
@@ -208,6 +251,7 @@ impl Rig {
         let mut error = reach(Stage::Scanned);
         if error.is_none() && !terms.dry_run {
             after_scan();
+            self.set_hop_terms(task, !terms.verify);
             admit.send_replace(Permit { admitted: true, granted: Some(self.granted), ..Permit::default() });
             match &self.withdraws_after {
                 Some(wait) => wait(),
@@ -216,7 +260,7 @@ impl Rig {
         }
         let stats = progress[1].snapshot().1;
         drop(admit);
-        channels.iter().for_each(|channel| channel.cancel());
+        carriers.iter().for_each(Carrier::cancel);
         threads.into_iter().for_each(|thread| thread.join().unwrap());
         let CopyContext { staging_registry, storage, state_dir, .. } = &*self.agents[1];
         staging_registry.remove_ended(&[task], storage);
