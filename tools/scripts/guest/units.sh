@@ -84,7 +84,7 @@ follow how-to/monitor.md "Find a task in the logs" | grep -F "$id" | tail -n 1
 
 grep -q '^CapEff:\s*0*$' "/proc/$(property agent MainPID)/status"
 follow how-to/install.md "Allow an agent more"
-grep -q '^CapEff:\s*0*1000$' "/proc/$(property agent MainPID)/status"
+grep -q '^CapEff:\s*0*3000$' "/proc/$(property agent MainPID)/status"
 
 ip link add eth1 up type veth peer name eth2
 ip link set eth2 up

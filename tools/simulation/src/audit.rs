@@ -10,7 +10,7 @@ use spanlease_api_types::{
     task::Task,
 };
 use spanlease_control::{Record, Settings};
-use spanlease_model::{Name, Rate, Time, topology::Hop};
+use spanlease_model::{Name, Rate, Time, problem::Code, topology::Hop};
 
 use crate::{broker::Database, controller::Controller};
 
@@ -25,6 +25,8 @@ pub(crate) struct Tally {
     missed_with_no_broker: u32,
     /// For each of the others, how many milliseconds before its deadline it was last put at risk.
     warnings: Vec<i64>,
+    /// Those that failed after their deadline, since no path had ever joined their agents.
+    never_met: u32,
     /// Of all the deadlines that were admitted.
     pub(crate) along_trees: u32,
     /// How often rate control has held a lane below its grant.
@@ -40,6 +42,7 @@ impl Tally {
             (self.refused + other.refused, self.kept + other.kept, self.missed + other.missed);
         self.missed_with_no_broker += other.missed_with_no_broker;
         self.throttled_steps += other.throttled_steps;
+        self.never_met += other.never_met;
         self.along_trees += other.along_trees;
         self.most_awake = self.most_awake.max(other.most_awake);
         self.warnings.extend(&other.warnings);
@@ -50,7 +53,16 @@ impl Tally {
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self {
-            faults, seconds, refused, kept, missed, missed_with_no_broker: unseen, most_awake, along_trees, ..
+            faults,
+            seconds,
+            refused,
+            kept,
+            missed,
+            missed_with_no_broker: unseen,
+            most_awake,
+            along_trees,
+            never_met,
+            ..
         } = self;
         let warning = self.warnings.get(self.warnings.len() / 2).map_or(0.0, |ms| *ms as f64 / 1e3);
         write!(
@@ -61,7 +73,8 @@ impl fmt::Display for Tally {
             f,
             "Of the deadlines, {refused} were refused, {kept} kept and {missed} missed, {along_trees} of these two along trees. {unseen} passed while no broker ran; "
         )?;
-        write!(f, "every other miss was at risk before, at the median by {warning:.1} s.")
+        write!(f, "every other miss was at risk before, at the median by {warning:.1} s. ")?;
+        write!(f, "{never_met} of the missed ones failed, as their agents had never met.")
     }
 }
 
@@ -126,8 +139,12 @@ pub(crate) fn at_the_end(
             tally.refused += 1;
             continue;
         }
-        ensure!(transfer.state == State::Succeeded, "this was admitted, and is {}: {events:#?}", transfer.state);
         let is_late = transfer.finished_at > Some(deadline);
+        let is_unreachable = transfer.error.as_ref().is_some_and(|it| it.code == Code::Unreachable);
+        let never_met = is_unreachable && is_late && transfer.transferred_bytes == 0;
+        tally.never_met += u32::from(never_met);
+        let state = transfer.state;
+        ensure!(state == State::Succeeded || never_met, "this was admitted, and is {state}: {events:#?}");
         ensure!(is_late == transfer.late, "this says the wrong thing of its deadline: {transfer:?}");
         let is_news = |it: &&Event| it.at < deadline && matches!(it.kind, EventKind::AtRisk | EventKind::OnTrack);
         let warned = events.iter().rfind(is_news).filter(|last| last.kind == EventKind::AtRisk);
