@@ -9,7 +9,7 @@ use tokio::sync::SetOnce;
 /// Fewer bytes go through each destination's tunnel, since asking for them would cost too much.
 pub const LEAST_PARCEL: usize = 1 << 10;
 /// A member passes a parcel on only once it has all of it.
-pub(crate) const MAX_PARCEL: usize = 256 << 10;
+pub(crate) const MAX_PARCEL: usize = 128 << 10;
 /// What keeping track of a parcel is taken to cost, in bytes.
 const OVERHEAD: u64 = 256;
 
