@@ -82,8 +82,9 @@ impl Path {
         let health = health.map(|it| RdmaHealth { queue_pairs: it.ready_pairs() as u32, encrypted: it.is_sealed() });
         let transport = if health.is_some() || self.needs_rdma() { Transport::Rdma } else { Transport::Quic };
 
-        if note != self.rdma.logged_note && (note.is_some() || health.is_some()) {
-            let remote = self.spec.remote.ip();
+        // Loopback, on which an agent tests itself, never has RDMA.
+        let remote = self.spec.remote.ip();
+        if note != self.rdma.logged_note && (note.is_some() || health.is_some()) && !remote.is_loopback() {
             match &note {
                 Some(note) => tracing::info!("no RDMA to {remote}: {}", spanlease_model::inert(note)),
                 None => tracing::info!("RDMA to {remote} is in use"),
