@@ -27,6 +27,7 @@ pub mod fuzzing {
     pub use spanlease_copy::fuzzing::{copy_wire, journal, layouts, pieces, report};
     pub use spanlease_live::fuzzing::{packet, share};
     pub use spanlease_multipath::fuzzing::{flowlets, frame};
+    pub use spanlease_relay::fuzzing::{asks, tunnel};
     pub use spanlease_storage::fuzzing::object;
 
     pub use crate::feedback::fuzzing::bfd;

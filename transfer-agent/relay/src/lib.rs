@@ -14,6 +14,8 @@
 
 mod dial;
 mod framing;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod hop;
 mod node;
 mod outbox;

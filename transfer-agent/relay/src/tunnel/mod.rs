@@ -1,7 +1,7 @@
 //! Ordered, reliable streams between the source and one destination, over whichever hops lie between them at the time.
 
 mod connection;
-mod state;
+pub(crate) mod state;
 
 use std::{io, pin::pin, sync::Arc};
 

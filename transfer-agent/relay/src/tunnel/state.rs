@@ -11,9 +11,9 @@ use crate::{
     publisher::Repeats,
 };
 
-pub(super) const STREAMS: usize = 32;
+pub(crate) const STREAMS: usize = 32;
 /// What any stream may have written and not yet read.
-pub(super) const LEAST_WINDOW: u64 = 1 << 20;
+pub(crate) const LEAST_WINDOW: u64 = 1 << 20;
 /// A reader tells of its progress in steps of this size.
 const READ_STEP: u64 = 128 << 10;
 /// What a frame costs of a window beyond its bytes.
@@ -21,16 +21,16 @@ const FRAME_COST: u64 = 64;
 const WRITTEN_AT_ONCE: usize = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Frame {
+pub(crate) enum Frame {
     Data(Bytes),
     Parcel(Ticket),
     Finish,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Receipt {
+pub(crate) struct Receipt {
     /// Random, so that an agent that has restarted is not taken for the one before.
-    pub(super) run: u64,
+    pub(crate) run: u64,
     frames: u64,
     /// By stream, in the cost of its frames.
     read: Vec<(u8, u64)>,
@@ -38,13 +38,13 @@ pub(super) struct Receipt {
 
 /// A connection begins with a receipt each way, and the frames then go on from there.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Message<F> {
+pub(crate) enum Message<F> {
     Frame(u8, F),
     Receipt(Receipt),
 }
 
 #[derive(Clone)]
-pub(super) enum Item {
+pub(crate) enum Item {
     Data(Bytes),
     Parcel(Arc<Slot>),
     End,
@@ -66,7 +66,7 @@ struct Incoming {
 }
 
 #[derive(Default)]
-pub(super) struct State {
+pub(crate) struct State {
     run: u64,
     peer_run: Option<u64>,
     unconfirmed: VecDeque<(u8, Frame)>,
@@ -75,9 +75,9 @@ pub(super) struct State {
     unread: u64,
     outgoing: [Outgoing; STREAMS],
     incoming: [Incoming; STREAMS],
-    pub(super) repeats: Repeats,
-    pub(super) is_paused: bool,
-    pub(super) failure: Option<String>,
+    pub(crate) repeats: Repeats,
+    pub(crate) is_paused: bool,
+    pub(crate) failure: Option<String>,
 }
 
 impl Frame {
@@ -92,44 +92,44 @@ impl Frame {
 }
 
 impl State {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { run: rand::random(), ..Self::default() }
     }
 
     /// The streams that have parcels under way share the `window`.
-    pub(super) fn may_write(&self, stream: u8, window: u64) -> bool {
+    pub(crate) fn may_write(&self, stream: u8, window: u64) -> bool {
         let (own, busy) = (&self.outgoing[usize::from(stream)], self.outgoing.iter().filter(|it| !it.held.is_empty()));
         let share = if own.held.is_empty() { 0 } else { window / busy.count() as u64 };
         !self.is_paused && own.written - own.read < share.max(LEAST_WINDOW)
     }
 
-    pub(super) fn write(&mut self, stream: u8, frame: Frame, slot: Option<Arc<Slot>>) {
+    pub(crate) fn write(&mut self, stream: u8, frame: Frame, slot: Option<Arc<Slot>>) {
         let own = &mut self.outgoing[usize::from(stream)];
         own.written += frame.cost();
         own.held.extend(slot.map(|slot| (own.written, slot)));
         self.unconfirmed.push_back((stream, frame));
     }
 
-    pub(super) fn peek(&self, stream: u8) -> Option<&Item> {
+    pub(crate) fn peek(&self, stream: u8) -> Option<&Item> {
         self.incoming[usize::from(stream)].items.front().map(|(item, _)| item)
     }
 
     /// Returns whether the other end should hear of it.
-    pub(super) fn advance(&mut self, stream: u8) -> bool {
+    pub(crate) fn advance(&mut self, stream: u8) -> bool {
         let own = &mut self.incoming[usize::from(stream)];
         let cost = own.items.pop_front().map_or(0, |(_, cost)| cost);
         (own.read, self.unread) = (own.read + cost, self.unread - cost);
         own.read >= own.reported + READ_STEP
     }
 
-    pub(super) fn receipt(&mut self) -> Message<&Frame> {
+    pub(crate) fn receipt(&mut self) -> Message<&Frame> {
         self.incoming.iter_mut().for_each(|it| it.reported = it.read);
         let read = (0..).zip(&self.incoming).filter(|(_, it)| it.read > 0).map(|(stream, it)| (stream, it.read));
         Message::Receipt(Receipt { run: self.run, frames: self.received, read: read.collect() })
     }
 
     /// Returns how many frames the other end has.
-    pub(super) fn on_receipt(&mut self, Receipt { run, frames, read }: Receipt) -> io::Result<u64> {
+    pub(crate) fn on_receipt(&mut self, Receipt { run, frames, read }: Receipt) -> io::Result<u64> {
         if *self.peer_run.get_or_insert(run) != run {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "the other agent has restarted"));
         }
@@ -146,7 +146,7 @@ impl State {
     }
 
     /// No more than `most` may wait to be read. `want` begins to get a parcel, where that is allowed.
-    pub(super) fn on_frame(
+    pub(crate) fn on_frame(
         &mut self,
         (stream, frame): (u8, Frame),
         most: u64,
@@ -167,7 +167,7 @@ impl State {
     }
 
     /// What there is to say on a connection that has carried the frames before `next`. It may be nothing.
-    pub(super) fn take_output(&mut self, next: &mut u64) -> io::Result<Vec<u8>> {
+    pub(crate) fn take_output(&mut self, next: &mut u64) -> io::Result<Vec<u8>> {
         let mut out = Vec::new();
         if self.incoming.iter().any(|it| it.read >= it.reported + READ_STEP) {
             append(&mut out, &self.receipt())?;
