@@ -58,7 +58,6 @@ impl PlanTransaction {
     /// Plans again under the settings that this transaction has written.
     pub(crate) async fn replan(&mut self) -> Result<Impact> {
         store::planner::revise_settings(&mut self.transaction).await?;
-        store::notifications::send(&mut self.transaction, &[store::notifications::SETTINGS]).await?;
         let settings = settings::load(&mut self.transaction).await?;
         Ok(self.state.reconfigure(settings, Utc::now()))
     }

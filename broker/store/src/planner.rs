@@ -35,7 +35,7 @@ pub async fn revisions(connection: &mut Connection) -> Result<Revisions> {
 /// Takes the planning lock, and tells every broker to read its settings again.
 pub async fn revise_settings(transaction: &mut Connection) -> Result<()> {
     query!("UPDATE planner SET settings_revision = settings_revision + 1").execute(&mut *transaction).await?;
-    notifications::send(transaction, &[notifications::PLAN]).await
+    notifications::send(transaction, &[notifications::PLAN, notifications::SETTINGS]).await
 }
 
 /// Tells the other brokers, and through them the agents, how busy the reconciler is.

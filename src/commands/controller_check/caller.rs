@@ -38,7 +38,7 @@ pub(super) struct Caller {
     _server: JoinSet<()>,
 }
 
-pub(super) fn excerpt(text: impl ToString) -> String {
+pub(super) fn briefly(text: impl ToString) -> String {
     spanlease_model::excerpt(text.to_string(), 200)
 }
 
@@ -48,7 +48,7 @@ async fn receive(State(state): State<Arc<(Secret, Callbacks)>>, headers: HeaderM
             (StatusCode::UNAUTHORIZED, Err("its callback has a missing, wrong or stale signature".into()))
         }
         Ok(callback) => (StatusCode::NO_CONTENT, Ok(callback)),
-        Err(error) => (StatusCode::BAD_REQUEST, Err(format!("its callback is not understood: {}", excerpt(error)))),
+        Err(error) => (StatusCode::BAD_REQUEST, Err(format!("its callback is not understood: {}", briefly(error)))),
     };
     state.1.send_modify(|all| all.extend((all.len() < MAX_CALLBACKS).then_some(callback)));
     status
@@ -100,7 +100,7 @@ impl Caller {
             let response = request.body(call.to_string()).send().await?;
             anyhow::Ok((response.status(), spanlease_broker::controller_answer(response).await?))
         };
-        answer.await.map_err(|error| format!("it did not answer: {}", excerpt(error.root_cause())))
+        answer.await.map_err(|error| format!("it did not answer: {}", briefly(error.root_cause())))
     }
 
     pub(super) async fn post(&self, id: &str, call: &Value) -> Outcome<(StatusCode, Vec<u8>)> {
@@ -111,7 +111,7 @@ impl Caller {
         match self.post(&Uuid::new_v4().to_string(), &json!({"type": "allocation.list"})).await? {
             (StatusCode::OK, body) => serde_json::from_slice::<Holdings>(&body)
                 .map(|holdings| holdings.allocations)
-                .map_err(|error| format!("its list is not understood: {}", excerpt(error))),
+                .map_err(|error| format!("its list is not understood: {}", briefly(error))),
             (status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN), _) => {
                 Err(format!("it answered {status} to a signed list; is the secret its own, and is its clock right?"))
             }
@@ -126,7 +126,7 @@ impl Caller {
         match self.post(&format!("{id}_{}_{}", version.epoch, version.sequence), call).await? {
             (StatusCode::OK, body) => {
                 return serde_json::from_slice(&body)
-                    .map_err(|error| format!("its answer is not a decision: {}", excerpt(error)));
+                    .map_err(|error| format!("its answer is not a decision: {}", briefly(error)));
             }
             (StatusCode::ACCEPTED, _) => {}
             (status, _) => return Err(format!("it answered {status}, where a decision needs 200 or 202")),

@@ -18,7 +18,7 @@ use spanlease_model::{
 use tokio::time::sleep;
 use uuid::Uuid;
 
-use super::caller::{Caller, Outcome, excerpt};
+use super::caller::{Caller, Outcome, briefly};
 
 /// How far the two clocks may differ.
 const CLOCK_SLACK: TimeDelta = TimeDelta::seconds(2);
@@ -114,13 +114,13 @@ impl Trial<'_> {
         };
         let wrong = expected.as_object().into_iter().flatten().find(|(name, value)| listed[name] != **value);
         wrong.map_or(Ok(()), |(name, value)| {
-            Err(format!("{when}, it lists {name} as {}, and not {value}", excerpt(&listed[name])))
+            Err(format!("{when}, it lists {name} as {}, and not {value}", briefly(&listed[name])))
         })
     }
 
     async fn confirms(&self, allocation: &Allocation, what: &str) -> Outcome<()> {
         match self.caller.set(allocation).await? {
-            Decision::Refused { reason, .. } => Err(format!("it refused {what}: {}", excerpt(reason))),
+            Decision::Refused { reason, .. } => Err(format!("it refused {what}: {}", briefly(reason))),
             Decision::Confirmed { steering: Some(own), .. }
                 if own.dscp > 63 || own.source().is_ipv4() != own.destination().is_ipv4() =>
             {
@@ -189,7 +189,7 @@ impl Trial<'_> {
                     (json!(1), json!({"list": [true]}));
                 match self.caller.decide(first, &call).await? {
                     Decision::Confirmed { .. } => self.lists(Some(first), "after confirming it").await,
-                    Decision::Refused { reason, .. } => Err(format!("it refused: {}", excerpt(reason))),
+                    Decision::Refused { reason, .. } => Err(format!("it refused: {}", briefly(reason))),
                 }
             }
             Rule::Repeat => self.confirms(first, "the same call again").await,
