@@ -1,5 +1,6 @@
 //! Which files a transfer takes, and what it may do to those that are already there.
 
+use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -155,6 +156,14 @@ impl CopyOptions {
             (self.xattrs, MetadataKind::Xattrs),
         ];
         asked.into_iter().filter_map(|(asked, kind)| asked.then_some(kind)).collect()
+    }
+
+    /// Those that choose the same files for a verification, `since` the copy's start.
+    pub fn for_verification(self, since: TimeDelta) -> Self {
+        let Self { filters, files_from, min_age_s, max_pairs, links, .. } = self;
+        // What was too young then is still left out.
+        let min_age_s = min_age_s.map(|age| age + since.num_seconds().max(0).unsigned_abs() + 1);
+        Self { filters, files_from, min_age_s, max_pairs, links, ..Self::default() }
     }
 
     /// Whether it may remove something that the source does not bring anew.

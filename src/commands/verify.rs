@@ -8,9 +8,10 @@ use spanlease_api_types::{
     transfer::{Location, NewTransfer, Place},
 };
 use spanlease_model::{EndpointRef, Invalid, options::CopyOptions, units::parse_duration};
+use uuid::Uuid;
 
 use super::{copy::Relays, selection::Selection, tasks};
-use crate::{client::Client, exit::Exit, output::Output, parse};
+use crate::{client::Client, exit::Exit, interrupt, output::Output, parse};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -34,8 +35,8 @@ pub(crate) struct Args {
     selection: Selection,
 }
 
-/// What a transfer copied, and whether it had a list that is not shown.
-async fn like_transfer(client: &Client, id: String) -> anyhow::Result<(NewTransfer, bool)> {
+/// What a transfer copied, and its id if it had a list of files, which only the broker knows.
+async fn like_transfer(client: &Client, id: String) -> anyhow::Result<(NewTransfer, Option<Uuid>)> {
     if id.contains(':') {
         return Err(Invalid("give a source and a destination, or the id of a transfer".into()).into());
     }
@@ -59,25 +60,31 @@ async fn like_transfer(client: &Client, id: String) -> anyhow::Result<(NewTransf
         .iter()
         .map(|name| EndpointRef { tenant: Some(transfer.tenant.clone()), name: name.clone() })
         .collect();
-    let CopyOptions { filters, files_from, min_age_s, max_pairs, links, .. } = transfer.options.unwrap_or_default();
-    // What was too young then is still left out.
-    let since = (Utc::now() - transfer.start.unwrap_or(transfer.created_at)).num_seconds().max(0) as u64;
-    let min_age_s = min_age_s.map(|age| age + since + 1);
-    let options = CopyOptions { filters, files_from, min_age_s, max_pairs, links, ..CopyOptions::default() };
-    Ok((NewTransfer { via, options, ..ends }, transfer.has_file_list))
+    let since = Utc::now() - transfer.start.unwrap_or(transfer.created_at);
+    let options = transfer.options.unwrap_or_default().for_verification(since);
+    Ok((NewTransfer { via, options, ..ends }, transfer.has_file_list.then_some(transfer.id)))
 }
 
 pub(crate) async fn run(client: &Client, args: Args, output: Output) -> anyhow::Result<Exit> {
-    let (mut copied, had_list) = match args.destinations.is_empty() {
-        false => (NewTransfer::new(parse::location(&args.source)?, args.destinations), false),
+    let (mut copied, listed_in) = match args.destinations.is_empty() {
+        false => (NewTransfer::new(parse::location(&args.source)?, args.destinations), None),
         true => like_transfer(client, args.source).await?,
     };
-    let (options, files) = args.selection.apply(CopyOptions { delete: args.exact, ..copied.options })?;
-    copied.via.extend(args.relays.via);
-    if had_list && files.is_none() {
-        return Err(Invalid("that transfer had a list of files; give it again with --files-from".into()).into());
-    }
-    let request = NewTransfer { verify: true, options, files, ..copied };
-    let task = tasks::create(client, TaskKind::Transfer, &request, output).await?;
+    let (options, files) = args.selection.apply(CopyOptions { delete: args.exact, ..copied.options.clone() })?;
+    let task = match listed_in.filter(|_| files.is_none()) {
+        Some(id) if options == copied.options && args.relays.via.is_empty() => {
+            interrupt::may_leave("list transfers", output);
+            client.submit(TaskKind::Transfer, &format!("/transfers/{id}/repeat?verify=true"), &()).await?
+        }
+        Some(_) => {
+            let cause = "that transfer had a list of files; with these options, give it again with --files-from";
+            return Err(Invalid(cause.into()).into());
+        }
+        None => {
+            copied.via.extend(args.relays.via);
+            let request = NewTransfer { verify: true, options, files, ..copied };
+            tasks::create(client, TaskKind::Transfer, &request, output).await?
+        }
+    };
     tasks::wait_and_print(client, task, args.timeout, false, output, |_| false).await
 }

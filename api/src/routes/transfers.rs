@@ -109,6 +109,9 @@ pub(super) struct Repeat {
     dry_run: bool,
     /// Takes the place of a mirror's `options.max_delete`.
     max_delete: Option<u64>,
+    /// Compare the same files at both ends by their hashes, and copy nothing. It goes with no other option.
+    #[serde(default)]
+    verify: bool,
 }
 
 /// Run a transfer again
@@ -121,7 +124,7 @@ pub(super) async fn repeat_transfer(
     Authorized(account): Authorized,
     Idempotency(key): Idempotency,
     Id(id): Id<Uuid>,
-    Options(Repeat { dry_run, max_delete }): Options<Repeat>,
+    Options(Repeat { dry_run, max_delete, verify }): Options<Repeat>,
 ) -> Shown {
-    created(broker.transfers().repeat(account, key, id, dry_run, max_delete).await?)
+    created(broker.transfers().repeat(account, key, id, (dry_run, verify), max_delete).await?)
 }

@@ -2,6 +2,7 @@
 
 use anyhow::Context;
 use chrono::{TimeDelta, Utc};
+use serde::Serialize;
 use spanlease_api_types::{
     etag::Precondition,
     quote::{Monthly, NewQuote, Offer},
@@ -131,10 +132,21 @@ pub struct Transfers<'a> {
 impl Transfers<'_> {
     pub async fn create(&self, account: Account, key: IdempotencyKey, mut request: NewTransfer) -> Result<View> {
         list_range(&mut request.source.path, &mut request.files);
+        self.admit(account, key, &request, &("transfer", &request)).await
+    }
+
+    /// A second call with the `key` must be `known_as` the same.
+    async fn admit(
+        &self,
+        account: Account,
+        key: IdempotencyKey,
+        request: &NewTransfer,
+        known_as: &(impl Serialize + Sync),
+    ) -> Result<View> {
         let places = ends::one_or_several(&request.destination, &request.destinations)?;
         let ends = ends::of_copy(&request.source.endpoint, places.iter().map(|it| &it.endpoint), &request.via)?;
         let create = async |submission: &mut Submission| {
-            let mut spec = spec(&request, &places, submission.at)?;
+            let mut spec = spec(request, &places, submission.at)?;
             submission.enter_inboxes(&places, &spec.options, spec.verify).await?;
             spec.file_list =
                 store_list(&mut submission.planning.transaction, submission.id, request.files.as_deref()).await?;
@@ -146,21 +158,23 @@ impl Transfers<'_> {
             let header = submission.header(account, request.via.len(), &request.labels)?;
             Ok(submission.planning.state.submit_transfer(header, spec, agents.as_deref(), submission.at)?)
         };
-        let known_as = ("transfer", &request);
-        let attempt = || submit(self.store, self.plan, (account, key.clone()), &known_as, (&ends, true), create);
+        let attempt = || submit(self.store, self.plan, (account, key.clone()), known_as, (&ends, true), create);
         let record = self.plan.with_carriers(attempt).await?;
         view(Some(&record), account, Some(TaskKind::Transfer), record.id())
     }
 
-    /// Submits the same copy again, with as long to run. It takes no start, size or reservation along.
+    /// Submits the same copy again, with as long to run, or its verification. It takes no start, size or reservation along.
     pub async fn repeat(
         &self,
         account: Account,
         key: IdempotencyKey,
         id: Uuid,
-        dry_run: bool,
+        (dry_run, verify): (bool, bool),
         max_delete: Option<u64>,
     ) -> Result<View> {
+        if verify && (dry_run || max_delete.is_some()) {
+            return Err(Failure::invalid("verify", "this goes with neither `dry_run` nor `max_delete`").into());
+        }
         let Some(Record::Transfer(transfer)) = tasks::find(self.store, account, id).await? else {
             return Err(missing("transfer", id));
         };
@@ -191,16 +205,25 @@ impl Transfers<'_> {
         for end in &header.via {
             via.push(location(end, &spec.to).await?.endpoint);
         }
-        let request = NewTransfer {
+        let same_files = NewTransfer {
             via,
+            files: files.map(|files| serde_json::from_str(&files)).transpose().context("a stored list of files")?,
+            labels: header.labels.clone(),
+            ..NewTransfer::new(location(&header.source, &spec.from).await?, destinations)
+        };
+        if verify {
+            let since = Utc::now() - spec.start.unwrap_or(header.created_at);
+            let request = NewTransfer { verify, options: spec.options.clone().for_verification(since), ..same_files };
+            // Its options change with the time, so they cannot tell a second call from another request.
+            return self.admit(account, key, &request, &("verification", id)).await;
+        }
+        let request = NewTransfer {
             within_s: transfer.seconds_given().map(|seconds| seconds.max(1)),
             max_rate_bps: spec.max_rate,
             dry_run: dry_run || spec.dry_run,
             verify: spec.verify,
             options: CopyOptions { max_delete: max_delete.or(spec.options.max_delete), ..spec.options.clone() },
-            files: files.map(|files| serde_json::from_str(&files)).transpose().context("a stored list of files")?,
-            labels: header.labels.clone(),
-            ..NewTransfer::new(location(&header.source, &spec.from).await?, destinations)
+            ..same_files
         };
         self.create(account, key, request).await
     }

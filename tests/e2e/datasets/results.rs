@@ -7,7 +7,7 @@ use std::{
     process::Command,
 };
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -82,6 +82,37 @@ fn verify_reads_both_sides_and_changes_nothing() {
     assert_contains(&verified["problems"], "its contents differ");
     assert!(copy.join("extra").exists() && !copy.join("back\\slash").exists());
     cluster.tenant("verify hq:/misspelt aidc:/data").exits(3);
+}
+
+#[test]
+fn a_transfer_with_a_list_of_files_is_verified_by_its_id() {
+    let cluster = with_odd_names();
+    fs::write(cluster.path("list"), "sub/large\n").unwrap();
+    let id = cluster.copy("--files-from list").exits(0).json()["id"].as_str().unwrap().to_owned();
+    assert_eq!(cluster.tenant(&format!("verify {id} --json")).exits(0).json()["files"]["unchanged"], 1);
+    fs::write(cluster.path("aidc-root/data/sub/large"), "damaged").unwrap();
+    cluster.tenant(&format!("verify {id}")).fails(6, "1 of 1 file");
+    cluster.tenant(&format!("verify {id} --exclude x")).fails(2, "give it again with --files-from");
+    let both =
+        cluster.curl("acme.context", "POST", &format!("/v1/transfers/{id}/repeat?verify=true&dry_run=true"), &[]);
+    assert_contains(both.1, "neither `dry_run` nor `max_delete`");
+}
+
+#[test]
+fn a_verification_leaves_out_what_was_too_young_and_is_safe_to_ask_for_twice() {
+    let cluster = with_odd_names();
+    let id = cluster.copy("--min-age 1h").exits(0).json()["id"].as_str().unwrap().to_owned();
+    let ask = |key: &str| {
+        let (route, key) = (format!("/v1/transfers/{id}/repeat?verify=true"), format!("Idempotency-Key: {key}"));
+        let answer: Value =
+            serde_json::from_str(&cluster.curl("acme.context", "POST", &route, &["-H", &key]).1).unwrap();
+        (answer["id"].clone(), answer["options"]["min_age_s"].as_u64().unwrap())
+    };
+    let first = ask("first");
+    assert!(first.1 > 3600);
+    let mut keys = 0..;
+    wait_until("a later one to leave out more", || ask(&keys.next().unwrap().to_string()).1 > first.1);
+    assert_eq!(ask("first"), first);
 }
 
 #[test]

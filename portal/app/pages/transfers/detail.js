@@ -19,8 +19,7 @@ import { destinationsCard, treeCard } from "./destinations.js";
 import { filesCard, shortfall } from "./files.js";
 import { optionFacts, rateField } from "./options.js";
 import { dryRunOutlook, Outlook } from "./outlook.js";
-import { copyOf, refusedRequest, runAgain, secondsGiven } from "./review.js";
-import { verifyButton } from "./verify.js";
+import { copyOf, refusedRequest, runAgain, secondsGiven, verifyAgain } from "./review.js";
 
 /** @param {import("../../core/form.js").Form} form */
 function editsOf(form) {
@@ -85,7 +84,9 @@ function actions(transfer) {
   if (hasEnded(transfer))
     return (
       mayCreate("transfers") && [
-        verifyButton(transfer),
+        ["succeeded", "partial"].includes(transfer.state) &&
+          !(transfer.verify || transfer.dry_run) &&
+          button("Verify", () => verifyAgain(transfer), { icon: "list-checks" }),
         button(part_of ? "Run again for this destination" : "Run again", () => runAgain(transfer), {
           icon: "rotate-cw",
           kind: "primary",

@@ -211,3 +211,7 @@ export async function runAgain(transfer) {
     remark: transfer.reservation_id && "A reservation carried it before. This time it is booked and charged by itself.",
   });
 }
+
+/** @param {Api.Transfer} transfer */
+export const verifyAgain = async ({ id }) =>
+  go(`/transfers/${(await change("post", "/v1/transfers/{id}/repeat", { id, verify: true })).id}`);
