@@ -111,7 +111,7 @@ test("an operator sets a tenant up, and revokes its agent", async ({ page, clust
   await button(row(page, "initech/depot"), /^Revoke/).click();
   await submitDialog(page, "Revoke agent");
   await expect(row(page, "initech/depot")).toHaveCount(0);
-  agent.kill();
+  expect(await cluster.exitCodeOf(agent)).toBeGreaterThan(0);
 });
 
 /** A ring of 16 hubs with chords, each with a metro ring of four more sites. */

@@ -143,7 +143,8 @@ test("a further agent with another root is named when it joins", async ({ page, 
     await open(page, "Health");
     await expect(stat(page, "Agents with a problem")).toHaveText("1");
   } finally {
-    agent.kill();
+    // At once, or it might still hear that it is revoked, and exit with a failure.
+    agent.kill("SIGKILL");
     for (const { id } of (await cluster.endpoint("hq")).agents)
       if (id !== first.id) await cluster.api("acme", "DELETE", `/agents/${id}`);
   }

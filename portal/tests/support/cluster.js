@@ -70,6 +70,14 @@ export class Cluster {
     return child;
   }
 
+  /** The exit code of a process that is meant to end, and so has not failed. */
+  async exitCodeOf(child) {
+    const started = this.#processes.find((it) => it.child === child);
+    await eventually(() => child.exitCode).not.toBeNull();
+    this.#processes = this.#processes.filter((it) => it !== started);
+    return child.exitCode;
+  }
+
   /** Waits, and gives up at once with its log if a process has failed. */
   async #ready(check) {
     const failed = () => this.#processes.find(({ child }) => child.exitCode);
