@@ -4,20 +4,16 @@ use std::{fs, process::Command};
 
 use crate::{
     support::*,
-    wan::{Wan, path, shell},
+    wan::{MBIT, Wan, links, path, shell},
 };
-
-fn submit(wan: &Wan, megabytes: u64) -> String {
-    write_dataset(&wan.path("hq-root/data"), megabytes);
-    wan.submit("")
-}
 
 #[test]
 #[ignore = "needs the guest"]
 fn rdma_carries_a_transfer_on_both_paths_and_its_buffers_end_with_the_grant() {
     let wan = Wan::with_agents("--transport rdma");
     let before = [0, 1].map(|link| wan.rdma_bytes(link));
-    let transfer = wan.finish(&submit(&wan, 24));
+    write_dataset(&wan.path("hq-root/data"), 24);
+    let transfer = wan.finish(&wan.submit(""));
     for link in [0, 1] {
         let (counted, path) = (wan.rdma_bytes(link) - before[link], path(&transfer, link));
         let delivered = path["delivered_bytes"].as_i64().unwrap();
@@ -56,12 +52,16 @@ fn a_transfer_verifies_across_a_cut_path_and_takes_it_back_on_new_queue_pairs() 
 #[ignore = "needs the guest"]
 fn a_transfer_mixes_both_transports_and_finishes_over_quic_when_all_rdma_is_lost() {
     let wan = Wan::with_agents("");
-    let id = submit(&wan, 50);
-    wan.wait_for_rdma(&[0, 1], 500_000);
+    write_dataset(&wan.path("hq-root/data"), 50);
+    // Narrow, so that RDMA fills them in a busy guest too. QUIC would otherwise be tried, and might win.
+    wan.apply(&links(4, "")).exits(0);
+    let id = wan.submit("");
+    wan.wait_for_rdma(&[0, 1], 200_000);
     wan.block_roce(0);
-    wan.wait_for_rdma(&[1], 2_000_000);
+    wan.wait_for_rdma(&[1], 500_000);
     wan.block_roce(1);
     let counted = [0, 1].map(|link| wan.rdma_bytes(link));
+    wan.apply(&links(MBIT, "")).exits(0);
     wan.finish(&id);
     for (link, name) in ["north", "south"].into_iter().enumerate() {
         assert!(wan.rdma_bytes(link) <= counted[link] + 100_000);

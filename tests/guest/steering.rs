@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     support::*,
-    wan::{Wan, bytes_matched, links, path, shell},
+    wan::{MBIT, Wan, bytes_matched, links, path, shell},
 };
 
 const DSCP: u8 = 26;
@@ -39,7 +39,7 @@ fn rdma_runs_only_where_the_controller_takes_it_in_and_carries_the_dscp() {
     wan.runtime.spawn(axum::serve(listener, controller()).into_future());
     fs::write(wan.path("secret"), LAB_SECRET).unwrap();
     wan.admin("controller register carrier --url http://127.0.0.1:7300/ --secret-file secret").exits(0);
-    wan.apply(&links("controller = 'carrier'")).exits(0);
+    wan.apply(&links(MBIT, "controller = 'carrier'")).exits(0);
     let marked = format!("match ip dport 4791 0xffff match ip dsfield {:#x} 0xfc", DSCP << 2);
     shell(&format!("for d in a0 b0; do tc filter add dev $d ingress pref 1 protocol ip u32 {marked} action ok; done"));
     wan.block_roce(0);
@@ -50,7 +50,7 @@ fn rdma_runs_only_where_the_controller_takes_it_in_and_carries_the_dscp() {
     wan.tenant(&format!("change {id} --max-rate 100Mbit/s")).exits(0);
     let transfer = wan.finish(&id);
     assert!(bytes_matched(0, 1) > 2_000_000, "only {} bytes of marked RoCE", bytes_matched(0, 1));
-    wan.apply(&links("")).exits(0);
+    wan.apply(&links(MBIT, "")).exits(0);
     assert_contains(&path(&transfer, 1)["transport_note"], "by their ports");
     assert!(path(&transfer, 1)["delivered_bytes"].as_u64() > Some(500_000));
 }

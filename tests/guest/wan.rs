@@ -18,16 +18,19 @@ use crate::support::*;
 pub(crate) const PREPARED: &str = "SPANLEASE_PREPARED";
 pub(crate) const LINKS: [&str; 2] = ["north", "south"];
 
+/// Each link's capacity, unless a test changes it.
+pub(crate) const MBIT: u32 = 50;
+
 /// The topology, with one `more` line for each link.
-pub(crate) fn links(more: &str) -> String {
-    let link = |n: usize| format!("{} hq aidc 50 addresses = ['10.77.{n}.1', '10.77.{n}.2']\n{more}", LINKS[n]);
+pub(crate) fn links(mbit: u32, more: &str) -> String {
+    let link = |n: usize| format!("{} hq aidc {mbit} addresses = ['10.77.{n}.1', '10.77.{n}.2']\n{more}", LINKS[n]);
     topology(&[&link(0), &link(1)])
 }
 
 /// Sets a broker up on the host, since making a database takes the guest a minute.
 pub(crate) fn prepare() -> TempDir {
     let cluster = Cluster::bare();
-    cluster.apply(&links("")).exits(0);
+    cluster.apply(&links(MBIT, "")).exits(0);
     cluster.admin("tenant create acme --out acme.context").exits(0);
     for name in ["hq", "aidc"] {
         cluster.admin(&format!("agent invite {name} --site {name} --tenant acme --out {name}.invite")).exits(0);
