@@ -56,9 +56,9 @@ fn a_transfer_mixes_both_transports_and_finishes_over_quic_when_all_rdma_is_lost
     // Narrow, so that RDMA fills them in a busy guest too. QUIC would otherwise be tried, and might win.
     wan.apply(&links(4, "")).exits(0);
     let id = wan.submit("");
-    wan.wait_for_rdma(&[0, 1], 200_000);
+    wan.wait_for_rdma(&[0, 1], 500_000);
     wan.block_roce(0);
-    wan.wait_for_rdma(&[1], 500_000);
+    wan.wait_for_rdma(&[1], 2_000_000);
     wan.block_roce(1);
     let counted = [0, 1].map(|link| wan.rdma_bytes(link));
     wan.apply(&links(MBIT, "")).exits(0);
